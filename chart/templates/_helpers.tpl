@@ -1,0 +1,43 @@
+{{/* The driver's name is cluster-wide, so there is one release and its objects have fixed names. */}}
+{{- define "polydra.labels" -}}
+app.kubernetes.io/name: polydra
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "polydra.agentSelector" -}}
+app.kubernetes.io/name: polydra
+app.kubernetes.io/component: node
+{{- end }}
+
+{{- define "polydra.agentPort" -}}8080{{- end }}
+
+{{- define "polydra.image" -}}
+{{- $name := list (trimSuffix "/" .Values.image.registry) .Values.image.repository | compact | join "/" -}}
+image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What every pod of ours needs in order to run on an accelerator node. */}}
+{{- define "polydra.placement" -}}
+tolerations:
+  - operator: Exists
+imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
+nodeSelector: {{ .Values.nodeSelector | default dict | toJson }}
+affinity: {{ .Values.affinity | default dict | toJson }}
+{{- end }}
+
+{{/* The newest version that the cluster serves; v1 when rendering without one. */}}
+{{- define "polydra.resourceApi" -}}
+{{- $chosen := "v1" -}}
+{{- range list "v1beta1" "v1beta2" "v1" -}}
+{{- if $.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/DeviceClass" .) }}{{ $chosen = . }}{{ end -}}
+{{- end -}}
+resource.k8s.io/{{ $chosen }}
+{{- end }}
+
+{{/* Kubernetes expands $(NAME) in a variable's value, unless the $ is doubled. */}}
+{{- define "polydra.literal" -}}
+{{ . | toString | replace "$" "$$" | toJson }}
+{{- end }}

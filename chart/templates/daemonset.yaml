@@ -1,0 +1,88 @@
+{{- $kubeletDir := clean .Values.kubeletDir }}
+{{- $pluginDir := printf "%s/plugins/polydra.dev" $kubeletDir }}
+{{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
+{{- $own := dict
+  "POLYDRA_CONFIG" "/etc/polydra/config.yaml"
+  "POLYDRA_KUBELET_DIR" $kubeletDir
+  "POLYDRA_CDI_DIR" .Values.cdiDir
+  "POLYDRA_HOST_ROOT" (printf "/host/%s" .Values.hostRoot | clean)
+  "POLYDRA_CDI_HOST_ROOT" .Values.hostRoot
+  "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .))
+  "NVIDIA_VISIBLE_DEVICES" "void" }}
+{{- range $name, $_ := .Values.env }}
+{{- if or (hasKey $own $name) (eq $name "POLYDRA_NODE_NAME") }}
+{{- fail (printf "env.%s: the chart sets this variable itself, from its other values" $name) }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: polydra-node
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "polydra.agentSelector" . | nindent 6 }}
+  # The old agent leaves only once the new one is ready, so the node is never without a driver.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels: {{ merge (include "polydra.agentSelector" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
+      annotations: {{ merge (dict "polydra.dev/config-sum" (toJson .Values.nodeConfig | sha256sum)) (.Values.podAnnotations | default dict) | toJson }}
+    spec:
+      serviceAccountName: polydra-node
+      priorityClassName: system-node-critical
+      {{- include "polydra.placement" . | nindent 6 }}
+      containers:
+        - name: node
+          {{- include "polydra.image" . | nindent 10 }}
+          env:
+            - name: POLYDRA_NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- range $name, $value := merge $own (.Values.env | default dict) }}
+            - name: {{ $name | quote }}
+              value: {{ include "polydra.literal" $value }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ include "polydra.agentPort" . }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          resources: {{ .Values.resources | default dict | toJson }}
+          securityContext:
+            # NVML opens every GPU, and AMD's topology is unreadable without access to its devices.
+            privileged: true
+            readOnlyRootFilesystem: true
+          # The default is under /dev, which is the host's here.
+          terminationMessagePath: /termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # A driver container mounts its files after we have started.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # A container's own /dev lacks the devices that appear after it has started.
+            - {name: dev, mountPath: /dev}
+            - {name: plugin, mountPath: {{ $pluginDir | toJson }}}
+            - {name: registry, mountPath: {{ $registryDir | toJson }}}
+            - {name: cdi, mountPath: {{ .Values.cdiDir | toJson }}}
+            - {name: config, mountPath: /etc/polydra, readOnly: true}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: plugin
+          hostPath: {path: {{ $pluginDir | toJson }}, type: DirectoryOrCreate}
+        - name: registry
+          hostPath: {path: {{ $registryDir | toJson }}, type: Directory}
+        - name: cdi
+          hostPath: {path: {{ .Values.cdiDir | toJson }}, type: DirectoryOrCreate}
+        - name: config
+          configMap: {name: polydra-node}

@@ -1,0 +1,67 @@
+{{- /* Each hook's account exists only while that hook runs, and may do only its job. */}}
+{{- $hooks := dict
+  "before-uninstall" (dict "event" "pre-delete" "resource" "resourceclaims" "verb" "list")
+  "after-uninstall" (dict "event" "post-delete" "resource" "resourceslices" "verb" "deletecollection") }}
+{{- range $command, $hook := $hooks }}
+{{- $name := printf "polydra-%s" $command }}
+{{- $annotations := dict "helm.sh/hook" $hook.event "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $global := dict "name" $name "labels" (include "polydra.labels" $ | fromYaml) "annotations" $annotations }}
+{{- $local := merge (dict "namespace" $.Release.Namespace) $global }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" $name "namespace" $.Release.Namespace) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{ toJson $local }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{ toJson $global }}
+rules:
+  - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{ toJson $global }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects: {{ toJson $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{ toJson $local }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- if eq $command "before-uninstall" }}
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{ toJson $local }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: {{ toJson $subjects }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{ merge (dict "annotations" (dict "helm.sh/hook-weight" "1" "helm.sh/hook-output-log-policy" "hook-failed")) $local | toJson }}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      serviceAccountName: {{ $name }}
+      restartPolicy: Never
+      {{- include "polydra.placement" $ | nindent 6 }}
+      containers:
+        - name: {{ $command }}
+          {{- include "polydra.image" $ | nindent 10 }}
+          args:
+            - {{ $command }}
+            - --agent-selector={{ include "polydra.agentSelector" $ | replace ": " "=" | replace "\n" "," }}
+            - --agent-port={{ include "polydra.agentPort" $ }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,117 @@
+//! `polydra discover`: one round of the discovery that the node agent repeats.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use polydra_api::ConfigFile;
+use polydra_families::Settings;
+use polydra_model::{Discovery, Host, Labels};
+
+use crate::output::{self, Format, Found};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where this process sees the host's /
+    #[arg(
+        long,
+        env = "POLYDRA_HOST_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    host_root: PathBuf,
+
+    /// A file of NodeConfig documents
+    #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// The node's labels, which choose the NodeConfig document
+    #[arg(long, env = "POLYDRA_NODE_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
+    node_labels: Vec<(String, String)>,
+
+    /// The node's name in `-o slices`
+    #[arg(
+        long,
+        env = "POLYDRA_NODE_NAME",
+        value_name = "NAME",
+        default_value = "localhost"
+    )]
+    node_name: String,
+
+    /// Output format
+    #[arg(
+        short,
+        long,
+        env = "POLYDRA_OUTPUT",
+        value_name = "FORMAT",
+        default_value = "table"
+    )]
+    output: Format,
+
+    #[command(flatten)]
+    families: Settings,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(
+        args.host_root.is_dir(),
+        "--host-root {}: expected a directory",
+        args.host_root.display()
+    );
+    let file = ConfigFile::load(args.config.as_deref())?;
+    if file.selects_by_label() && args.node_labels.is_empty() {
+        eprintln!(
+            "note: documents with a nodeSelector were skipped; give --node-labels to use them"
+        );
+    }
+    let config = file.for_node(&Labels::from_iter(args.node_labels.clone()));
+
+    let mut found = Found::default();
+    for (family, discovery) in discover(&Host::new(&args.host_root), &args.families) {
+        found.devices.extend(
+            discovery
+                .devices
+                .into_iter()
+                .filter(|device| !config.excludes(device)),
+        );
+        found.problems.extend(
+            discovery
+                .problems
+                .into_iter()
+                .map(|problem| (family, problem)),
+        );
+    }
+    io::stdout().write_all(output::render(&found, args.output, &args.node_name)?.as_bytes())?;
+    if matches!(args.output, Format::Table | Format::Slices) {
+        for (family, problem) in &found.problems {
+            eprintln!("problem: {family}: {problem}");
+        }
+    }
+    Ok(())
+}
+
+/// Each family on a thread of its own, so that one that hangs costs no other.
+fn discover(host: &Host, settings: &Settings) -> Vec<(&'static str, Discovery)> {
+    let deadline = Instant::now() + settings.discovery_deadline();
+    let mut running = Vec::new();
+    for family in polydra_families::all(settings) {
+        let (sender, receiver) = mpsc::channel();
+        running.push((family.clone(), receiver));
+        let host = host.clone();
+        thread::spawn(move || sender.send(family.discover(&host)));
+    }
+    let results = running.into_iter().map(|(family, receiver)| {
+        let result = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        family.let_go();
+        (family.name(), result.unwrap_or_else(|_| Discovery::hung()))
+    });
+    results.collect()
+}

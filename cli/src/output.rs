@@ -1,0 +1,127 @@
+//! The output formats of `polydra discover`. JSON and YAML are a public contract.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use polydra_model::{Device, Problem, Value};
+use polydra_slices::Owner;
+use serde::Serialize;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+    Slices,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub devices: Vec<Device>,
+    /// Each with its family.
+    pub problems: Vec<(&'static str, Problem)>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    devices: Vec<DeviceReport<'a>>,
+    problems: Vec<ProblemReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct DeviceReport<'a> {
+    name: &'a str,
+    attributes: BTreeMap<&'static str, Value>,
+    capacity: BTreeMap<&'static str, String>,
+    healthy: bool,
+}
+
+#[derive(Serialize)]
+struct ProblemReport<'a> {
+    family: &'a str,
+    #[serde(flatten)]
+    problem: &'a Problem,
+}
+
+pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
+    Ok(match format {
+        Format::Table => table(&found.devices),
+        Format::Json => serde_json::to_string_pretty(&report(found))? + "\n",
+        Format::Yaml => serde_saphyr::to_string(&report(found))?,
+        Format::Slices => {
+            let healthy: Vec<_> = found
+                .devices
+                .iter()
+                .filter(|device| device.fault.is_none())
+                .cloned()
+                .collect();
+            serde_saphyr::to_string_multiple(&polydra_slices::slices(
+                &Owner {
+                    name: node.into(),
+                    uid: None,
+                },
+                &healthy,
+            ))?
+        }
+    })
+}
+
+fn report(found: &Found) -> Report<'_> {
+    let devices = found.devices.iter().map(|device| DeviceReport {
+        name: &device.name,
+        attributes: device.attributes(),
+        capacity: device.capacity(),
+        healthy: device.fault.is_none(),
+    });
+    let problems = found
+        .problems
+        .iter()
+        .map(|(family, problem)| ProblemReport { family, problem });
+    Report {
+        devices: devices.collect(),
+        problems: problems.collect(),
+    }
+}
+
+fn table(devices: &[Device]) -> String {
+    const COLUMNS: [(&str, &str); 7] = [
+        ("KIND", "kind"),
+        ("MODEL", "model"),
+        ("ARCH", "architecture"),
+        ("GIB", "memoryGiB"),
+        ("LINK", "interconnect"),
+        ("DRIVER", "driverVersion"),
+        ("PRECISIONS", "precisions"),
+    ];
+    if devices.is_empty() {
+        return "No accelerators found.\n".into();
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(
+        ["NAME", "HEALTHY"]
+            .into_iter()
+            .chain(COLUMNS.map(|(heading, _)| heading)),
+    );
+    for device in devices {
+        let attributes = device.attributes();
+        let cell = |(_, name)| {
+            attributes
+                .get(name)
+                .map(Value::to_string)
+                .filter(|text| !text.is_empty())
+                .unwrap_or_else(|| "-".into())
+        };
+        let healthy = if device.fault.is_none() { "yes" } else { "no" };
+        table.add_row(
+            [device.name.clone(), healthy.into()]
+                .into_iter()
+                .chain(COLUMNS.map(cell)),
+        );
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}

@@ -1,0 +1,10 @@
+# Any accelerator. A claim narrows it by capability.
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: accelerator.polydra.dev
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "polydra.dev"

@@ -1,0 +1,131 @@
+//! The opaque parameters of a claim or a class.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ApiVersion;
+
+/// The settings alone, as the ledger stores them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceConfig {
+    /// Variables for the containers that use the request.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with apiVersion and kind")]
+struct Document {
+    #[serde(rename = "apiVersion")]
+    _api_version: ApiVersion,
+    #[serde(rename = "kind")]
+    _kind: Kind,
+    env: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Deserialize)]
+enum Kind {
+    DeviceConfig,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceConfigError {
+    #[error(transparent)]
+    Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
+    #[error(
+        "env: {0:?} is not a variable name; expected letters, digits and _, with no digit first"
+    )]
+    BadName(String),
+    #[error("env.{0}: the driver sets this variable itself")]
+    Reserved(String),
+    #[error("env.{0}: the value contains a NUL character")]
+    Nul(String),
+}
+
+impl DeviceConfig {
+    /// Reads parameters that may come from any tenant. `reserved` are variables they may not set.
+    pub fn parse(
+        parameters: &serde_json::Value,
+        reserved: &[&str],
+    ) -> Result<Self, DeviceConfigError> {
+        let document: Document = serde_path_to_error::deserialize(parameters)?;
+        let env = document.env.unwrap_or_default();
+        for (name, value) in &env {
+            let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+            if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(DeviceConfigError::BadName(name.clone()));
+            }
+            if name.starts_with("POLYDRA_") || reserved.contains(&name.as_str()) {
+                return Err(DeviceConfigError::Reserved(name.clone()));
+            }
+            if value.contains('\0') {
+                return Err(DeviceConfigError::Nul(name.clone()));
+            }
+        }
+        Ok(Self { env })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn with_env(env: Value) -> Value {
+        json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": env})
+    }
+
+    #[test]
+    fn values_stay_text() {
+        let config = DeviceConfig::parse(&with_env(json!({"A": "$(x) \"y\"=z\n"})), &[]).unwrap();
+        assert_eq!(config.env["A"], "$(x) \"y\"=z\n");
+    }
+
+    #[test]
+    fn errors_name_the_field() {
+        for (parameters, expected) in [
+            (json!("text"), "expected an object with apiVersion and kind"),
+            (
+                json!({"kind": "DeviceConfig"}),
+                "missing field `apiVersion`",
+            ),
+            (
+                json!({"apiVersion": "v2"}),
+                "apiVersion: unknown variant `v2`, expected `polydra.dev/v1beta1`",
+            ),
+            (
+                json!({"kind": "GpuConfig"}),
+                "kind: unknown variant `GpuConfig`, expected `DeviceConfig`",
+            ),
+            (json!({"sharing": {}}), "unknown field `sharing`"),
+            (
+                with_env(json!({"A": 1})),
+                "env.A: invalid type: integer `1`, expected a string",
+            ),
+            (
+                with_env(json!({"A=B": ""})),
+                "\"A=B\" is not a variable name",
+            ),
+            (with_env(json!({"": ""})), "\"\" is not a variable name"),
+            (
+                with_env(json!({"A": "\0"})),
+                "env.A: the value contains a NUL",
+            ),
+            (
+                with_env(json!({"GUARD": "all"})),
+                "env.GUARD: the driver sets",
+            ),
+            (
+                with_env(json!({"POLYDRA_DEVICE_X": ""})),
+                "env.POLYDRA_DEVICE_X: the driver sets",
+            ),
+        ] {
+            let error = DeviceConfig::parse(&parameters, &["GUARD"])
+                .unwrap_err()
+                .to_string();
+            assert!(error.contains(expected), "{parameters}: {error}");
+        }
+    }
+}

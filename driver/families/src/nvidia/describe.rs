@@ -1,0 +1,129 @@
+//! Turns NVML's report into devices.
+
+use std::collections::BTreeSet;
+
+use polydra_model::pci::{self, Address, Locality};
+use polydra_model::{Device, Discovery, Host, Interconnect, Memory, Problem, lenient_version};
+
+use super::edits::UVM_ADVICE;
+use super::install::Install;
+use super::nvml::{Gpu, Report};
+use super::{NAME, models};
+use crate::model_name;
+
+pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
+    let mut found = Discovery::default();
+    found
+        .problems
+        .extend(report.errors.iter().map(Problem::of_family));
+    let mut gpus: Vec<_> = report
+        .gpus
+        .iter()
+        .filter_map(|gpu| Some((gpu.address()?, gpu)))
+        .collect();
+    gpus.sort_by_key(|(address, _)| *address);
+    gpus.dedup_by_key(|(address, _)| *address);
+    for (address, gpu) in gpus {
+        let mut device = Device::pci_gpu(NAME, address);
+        if gpu.mig_enabled {
+            found.problems.push(Problem::of_device(
+                &device,
+                "not offered: it is in MIG mode, and only whole GPUs are supported",
+            ));
+            continue;
+        }
+        found.problems.extend(
+            gpu.errors
+                .iter()
+                .map(|error| Problem::of_device(&device, error)),
+        );
+        let listed = models::find(gpu.device_id);
+        device.vendor = NAME;
+        device.runtime = "cuda";
+        device.product = gpu.product.clone().unwrap_or_default();
+        device.model = match listed {
+            Some((model, _)) => model.to_owned(),
+            None => model_name::from_product(&device.product, models::BRANDS),
+        };
+        if let Some(uuid) = &gpu.uuid {
+            device.id.clone_from(uuid);
+        }
+        if let Some((major, minor)) = gpu.capability {
+            device.architecture = format!("sm_{major}{minor}");
+            device.precisions = models::precisions((major, minor));
+        }
+        device.memory = Memory::on_board(gpu.memory_bytes, listed.map(|(_, gib)| gib));
+        device.ecc = gpu.ecc;
+        device.driver_version = lenient_version(&install.version);
+        if !gpu.nvlink_peers.is_empty() {
+            device.interconnect = Interconnect::NvLink;
+            device.island = island(gpu, &report.gpus);
+        }
+        device.locality = pci::function(host, address)
+            .map(|f| Locality::of(host, &f))
+            .unwrap_or_default();
+        device.fault = fault(host, install, gpu);
+        found.add(device);
+    }
+    found
+}
+
+fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {
+    if gpu.lost {
+        return Some("it has fallen off the bus".into());
+    }
+    let missing = |name: &str| host.missing_node(&[install.dev_root.join("dev").join(name)]);
+    missing("nvidiactl")
+        .or_else(|| missing(&format!("nvidia{}", gpu.minor?)))
+        .or_else(|| missing("nvidia-uvm").map(|fault| format!("{fault}; {UVM_ADVICE}")))
+}
+
+/// Named after the lowest GPU that this one reaches, through other GPUs or switches.
+fn island(gpu: &Gpu, all: &[Gpu]) -> Option<String> {
+    let ends = |gpu: &Gpu| {
+        gpu.nvlink_peers
+            .iter()
+            .chain([&gpu.bus_id])
+            .cloned()
+            .collect::<BTreeSet<_>>()
+    };
+    let mut reached = ends(gpu);
+    let mut members = BTreeSet::<Address>::new();
+    let is_new =
+        |members: &BTreeSet<_>, gpu: &Gpu| gpu.address().is_some_and(|own| !members.contains(&own));
+    while let Some(next) = all
+        .iter()
+        .find(|gpu| is_new(&members, gpu) && !ends(gpu).is_disjoint(&reached))
+    {
+        members.extend(next.address());
+        reached.extend(ends(next));
+    }
+    members.first().map(|lowest| format!("nvlink-{lowest}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn islands_follow_bridges_and_switches() {
+        let bus_id = |bus: &u8| format!("00000000:{bus:02X}:00.0");
+        let gpu = |bus, peers: &[u8]| Gpu {
+            bus_id: bus_id(&bus),
+            nvlink_peers: peers.iter().map(bus_id).collect(),
+            ..Gpu::default()
+        };
+        let gpus = [
+            gpu(2, &[1]),
+            gpu(1, &[2]),
+            gpu(3, &[0xf0]),
+            gpu(4, &[0xf0, 0xf1]),
+            gpu(5, &[0xf1]),
+        ];
+        let (bridged, switched) = ("nvlink-0000:01:00.0", "nvlink-0000:03:00.0");
+        assert_eq!(
+            gpus.each_ref().map(|gpu| island(gpu, &gpus).unwrap()),
+            [bridged, bridged, switched, switched, switched]
+        );
+    }
+}

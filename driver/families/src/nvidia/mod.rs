@@ -1,0 +1,140 @@
+//! NVIDIA GPUs, described by NVML and given to containers with no toolkit on the host.
+//!
+//! NVML can hang, crash and pin the kernel module, so it runs in a child process (`nvml`). Container
+//! edits never wait for it: they come from procfs and the driver's files.
+
+mod describe;
+mod edits;
+mod install;
+mod libraries;
+mod models;
+mod nvml;
+mod procfs;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use polydra_model::pci::{self, Address};
+use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Problem};
+
+use install::Install;
+pub use nvml::run_as_child;
+
+const NAME: &str = "nvidia";
+const VENDOR_ID: u16 = 0x10de;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Flags {
+    /// A directory of the host to search for NVIDIA's driver before the usual places
+    #[arg(long, env = "POLYDRA_NVIDIA_DRIVER_ROOT", value_name = "DIR")]
+    nvidia_driver_root: Option<PathBuf>,
+}
+
+pub struct Nvidia {
+    flags: Flags,
+    nvml: nvml::Client,
+    /// As NVML last gave them, for sandboxes whose procfs does not list GPUs.
+    minors: Mutex<BTreeMap<Address, u32>>,
+}
+
+impl Nvidia {
+    pub fn new(flags: Flags, timeout: Duration) -> Self {
+        Self {
+            flags,
+            nvml: nvml::Client::new(timeout),
+            minors: Mutex::default(),
+        }
+    }
+
+    fn install(&self, host: &Host) -> Result<Install, HostError> {
+        Install::find(host, self.flags.nvidia_driver_root.as_deref())
+    }
+
+    fn ask_nvml(&self, host: &Host, functions: &[pci::Function]) -> Result<Discovery, HostError> {
+        let install = self.install(host).inspect_err(|_| self.let_go())?;
+        let bound = functions
+            .iter()
+            .filter(|f| f.driver.as_deref() == Some(NAME));
+        let target = nvml::Target {
+            library: host.path(&install.nvml),
+            gpus: bound.map(|f| f.address).collect(),
+        };
+        let report = self.nvml.report(&target)?;
+        let minors = report
+            .gpus
+            .iter()
+            .filter_map(|gpu| Some((gpu.address()?, gpu.minor?)));
+        *self.minors.lock().unwrap_or_else(PoisonError::into_inner) = minors.collect();
+
+        let mut found = describe::describe(host, &install, &report);
+        for function in functions.iter().filter(|f| !report.lists(f.address)) {
+            let message = match function.driver.as_deref() {
+                Some(NAME) => "not offered: NVML does not list it",
+                _ => "not offered: it is not bound to the nvidia driver",
+            };
+            found.problems.push(Problem::of_device(
+                &Device::pci_gpu(NAME, function.address),
+                message,
+            ));
+        }
+        Ok(found)
+    }
+}
+
+impl Family for Nvidia {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host) -> Discovery {
+        let mut functions = pci::functions(host);
+        functions
+            .retain(|function| function.vendor_id == Some(VENDOR_ID) && function.is_accelerator());
+        if functions.is_empty() && !procfs::driver_is_loaded(host) {
+            self.let_go();
+            return Discovery::default();
+        }
+        self.ask_nvml(host, &functions)
+            .unwrap_or_else(Discovery::failed)
+    }
+
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        let address = device
+            .address
+            .ok_or_else(|| HostError::new("it has no PCI address"))?;
+        let reported = || {
+            self.minors
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .get(&address)
+                .copied()
+        };
+        let minor = procfs::minor(host, address, &device.id)?.or_else(reported);
+        let minor =
+            minor.ok_or_else(|| HostError::new("the driver does not give its minor number"))?;
+        edits::for_gpu(host, &self.install(host)?, address, minor)
+    }
+
+    fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
+        let forward_compatible = devices
+            .iter()
+            .all(|device| models::is_forward_compatible(&device.product));
+        edits::for_driver(host, &self.install(host)?, forward_compatible)
+    }
+
+    /// An image may say `all`, on which NVIDIA's runtime adds every GPU. `none` still injects the driver.
+    fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
+        &[("NVIDIA_VISIBLE_DEVICES", "void")]
+    }
+
+    /// The GPU Operator sets, or appends, `paused-for-driver-upgrade` and the like.
+    fn is_pause_label(&self, key: &str, value: &str) -> bool {
+        key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-")
+    }
+
+    fn let_go(&self) {
+        self.nvml.stop();
+    }
+}

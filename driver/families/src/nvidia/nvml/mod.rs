@@ -1,0 +1,53 @@
+//! NVML in a process of its own. The parent writes a byte to the child's standard input, which is
+//! a socket, and the child answers on it with one line of JSON.
+
+mod child;
+mod client;
+
+use std::collections::BTreeSet;
+
+use polydra_model::pci::Address;
+use serde::{Deserialize, Serialize};
+
+pub use child::run_as_child;
+pub use client::{Client, Target};
+
+const CHILD_ARGUMENT: &str = "--nvml-child";
+
+type Answer = Result<Report, String>;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub gpus: Vec<Gpu>,
+    /// About GPUs that could not even be identified.
+    pub errors: Vec<String>,
+}
+
+impl Report {
+    pub fn lists(&self, address: Address) -> bool {
+        self.gpus.iter().any(|gpu| gpu.address() == Some(address))
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Gpu {
+    pub bus_id: String,
+    pub device_id: u16,
+    pub uuid: Option<String>,
+    pub minor: Option<u32>,
+    pub product: Option<String>,
+    pub memory_bytes: Option<u64>,
+    pub capability: Option<(i32, i32)>,
+    pub ecc: bool,
+    pub mig_enabled: bool,
+    /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
+    pub nvlink_peers: BTreeSet<String>,
+    pub lost: bool,
+    pub errors: Vec<String>,
+}
+
+impl Gpu {
+    pub fn address(&self) -> Option<Address> {
+        self.bus_id.parse().ok()
+    }
+}

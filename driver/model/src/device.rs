@@ -1,0 +1,269 @@
+//! One allocatable device and the attributes that it publishes.
+
+use std::collections::BTreeMap;
+
+use semver::Version;
+
+use crate::Value;
+use crate::pci::{Address, Locality};
+
+const GIB: u64 = 1 << 30;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// A DNS label: the family's name, a dash, and the device's physical identity.
+    pub name: String,
+    pub vendor: &'static str,
+    pub kind: Kind,
+    pub model: String,
+    /// The vendor's own name for the product. Not an attribute.
+    pub product: String,
+    pub architecture: String,
+    pub runtime: &'static str,
+    pub id: String,
+    pub memory: Memory,
+    pub precisions: Vec<Precision>,
+    pub interconnect: Interconnect,
+    pub partition: String,
+    pub shared: bool,
+    pub ecc: bool,
+    pub driver_version: Version,
+    pub stack: String,
+    pub island: Option<String>,
+    pub address: Option<Address>,
+    pub locality: Locality,
+    /// Why no container can use the device now.
+    pub fault: Option<String>,
+}
+
+impl Device {
+    /// A whole GPU of which only the address is known.
+    pub fn pci_gpu(family: &str, address: Address) -> Self {
+        Self {
+            name: format!("{family}-{}", address.to_string().replace([':', '.'], "-")),
+            vendor: "",
+            kind: Kind::Gpu,
+            model: String::new(),
+            product: String::new(),
+            architecture: String::new(),
+            runtime: "",
+            id: address.to_string(),
+            memory: Memory::default(),
+            precisions: Vec::new(),
+            interconnect: Interconnect::Pcie,
+            partition: String::new(),
+            shared: false,
+            ecc: false,
+            driver_version: Version::new(0, 0, 0),
+            stack: String::new(),
+            island: None,
+            address: Some(address),
+            locality: Locality::default(),
+            fault: None,
+        }
+    }
+
+    /// Selector attributes are always present, because a selector that reads a missing one aborts
+    /// scheduling. Grouping attributes are absent when unknown, because equal fillers would
+    /// satisfy `matchAttribute`.
+    pub fn attributes(&self) -> BTreeMap<&'static str, Value> {
+        let precisions: Vec<_> = self.precisions.iter().map(|p| p.as_str()).collect();
+        let selectors = [
+            ("vendor", Value::text(self.vendor)),
+            ("kind", Value::text(self.kind.as_str())),
+            ("model", Value::text(&self.model)),
+            ("architecture", Value::text(&self.architecture)),
+            ("runtime", Value::text(self.runtime)),
+            ("id", Value::text(&self.id)),
+            ("memoryGiB", Value::Int(self.memory.sold_gib.into())),
+            ("precisions", Value::text(&precisions.join(","))),
+            ("interconnect", Value::text(self.interconnect.as_str())),
+            ("partition", Value::text(&self.partition)),
+            ("shared", Value::Bool(self.shared)),
+            ("rdma", Value::Bool(self.locality.near_rdma_nic)),
+            ("ecc", Value::Bool(self.ecc)),
+            ("driverVersion", Value::Version(self.driver_version.clone())),
+            ("stack", Value::text(&self.stack)),
+        ];
+        let bus_id = self.address.and_then(Address::standard_bus_id);
+        let groupings = [
+            ("island", self.island.as_deref().map(Value::text)),
+            (
+                "resource.kubernetes.io/pciBusID",
+                bus_id.as_deref().map(Value::text),
+            ),
+            (
+                "resource.kubernetes.io/pcieRoot",
+                self.locality.pcie_root.as_deref().map(Value::text),
+            ),
+            (
+                "resource.kubernetes.io/numaNode",
+                self.locality.numa_node.map(|n| Value::Int(n.into())),
+            ),
+        ];
+        let known = groupings
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)));
+        selectors.into_iter().chain(known).collect()
+    }
+
+    /// Capacities as Kubernetes quantities.
+    pub fn capacity(&self) -> BTreeMap<&'static str, String> {
+        self.memory
+            .bytes
+            .map(|bytes| ("memory", bytes.to_string()))
+            .into_iter()
+            .collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Memory {
+    /// What the hardware reports.
+    pub bytes: Option<u64>,
+    /// The size it is sold as; 0 if unknown.
+    pub sold_gib: u32,
+}
+
+impl Memory {
+    /// On-board memory, which always reports a little under its nominal size. The model's listed
+    /// size counts only if the report is near it: a virtual GPU has its board's PCI ID and a
+    /// fraction of its memory.
+    pub fn on_board(bytes: Option<u64>, listed_gib: Option<u32>) -> Self {
+        let bytes = plausible(bytes);
+        let reported = bytes.and_then(|bytes| u32::try_from(bytes.div_ceil(GIB)).ok());
+        let sold_gib = match (reported, listed_gib) {
+            (Some(reported), Some(listed))
+                if reported <= listed && listed - reported <= listed / 10 =>
+            {
+                listed
+            }
+            _ => reported.or(listed_gib).unwrap_or(0),
+        };
+        Self { bytes, sold_gib }
+    }
+
+    /// An allowance of host RAM. It has no nominal size, so it rounds down.
+    pub fn from_host(bytes: Option<u64>) -> Self {
+        let bytes = plausible(bytes);
+        let sold_gib = bytes
+            .and_then(|bytes| u32::try_from(bytes / GIB).ok())
+            .unwrap_or(0);
+        Self { bytes, sold_gib }
+    }
+}
+
+/// A failed register read gives no bits or all of them.
+fn plausible(bytes: Option<u64>) -> Option<u64> {
+    bytes.filter(|bytes| (1..1 << 50).contains(bytes))
+}
+
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant),+ }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word),+ }
+            }
+        }
+    };
+}
+
+words!(Kind {
+    Gpu = "gpu",
+    Igpu = "igpu",
+    Tpu = "tpu",
+    Asic = "asic",
+    Npu = "npu",
+    Fpga = "fpga",
+    Cpu = "cpu",
+});
+
+words!(
+    /// A number format that the matrix units accelerate.
+    Precision {
+        Fp64 = "fp64",
+        Tf32 = "tf32",
+        Fp16 = "fp16",
+        Bf16 = "bf16",
+        Fp8 = "fp8",
+        Fp8Fnuz = "fp8fnuz",
+        Fp6 = "fp6",
+        Fp4 = "fp4",
+        Int8 = "int8",
+        Int4 = "int4",
+    }
+);
+
+words!(Interconnect {
+    NvLink = "nvlink",
+    Xgmi = "xgmi",
+    Pcie = "pcie",
+    None = "none",
+});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ATTRIBUTES, AttributeType};
+
+    fn unknown_gpu() -> Device {
+        Device::pci_gpu("test", "0000:0c:00.0".parse().unwrap())
+    }
+
+    #[test]
+    fn an_unknown_device_has_every_selector_attribute_and_no_filler_groups() {
+        let attributes = unknown_gpu().attributes();
+        for (name, _) in ATTRIBUTES.iter().take(15) {
+            assert!(attributes.contains_key(name), "{name}");
+        }
+        assert_eq!(
+            attributes.len(),
+            16,
+            "only the bus ID is known: {attributes:?}"
+        );
+        assert!(unknown_gpu().capacity().is_empty());
+    }
+
+    #[test]
+    fn the_schema_lists_exactly_what_a_device_can_publish() {
+        let mut device = unknown_gpu();
+        device.island = Some("a".into());
+        device.locality.pcie_root = Some("pci0000:00".into());
+        device.locality.numa_node = Some(0);
+        let type_of = |value| match value {
+            Value::Bool(_) => AttributeType::Bool,
+            Value::Int(_) => AttributeType::Int,
+            Value::String(_) => AttributeType::String,
+            Value::Version(_) => AttributeType::Version,
+        };
+        let published: BTreeMap<_, _> = device
+            .attributes()
+            .into_iter()
+            .map(|(n, v)| (n, type_of(v)))
+            .collect();
+        assert_eq!(published, ATTRIBUTES.iter().copied().collect());
+    }
+
+    #[test]
+    fn memory_is_the_size_it_is_sold_as() {
+        let sold =
+            |mib: Option<u64>, listed| Memory::on_board(mib.map(|mib| mib << 20), listed).sold_gib;
+        assert_eq!(sold(Some(81559), None), 80);
+        assert_eq!(sold(Some(46068), Some(48)), 48);
+        assert_eq!(sold(Some(4096), Some(24)), 4, "a virtual GPU");
+        assert_eq!(
+            sold(Some(49140), Some(24)),
+            48,
+            "a larger variant under the same ID"
+        );
+        assert_eq!(sold(None, Some(192)), 192);
+        assert_eq!(sold(None, None), 0);
+        assert_eq!(Memory::on_board(Some(u64::MAX), None), Memory::default());
+    }
+}

@@ -1,0 +1,147 @@
+//! The host's file tree, wherever this process sees it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+const MAX_SYMLINKS: usize = 40;
+const MAX_FACT_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    root: PathBuf,
+}
+
+impl Host {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Where this process finds a path of the host. Right as it is for sysfs and procfs, whose
+    /// symlinks are relative; elsewhere [`resolve`](Self::resolve) the path first.
+    pub fn path(&self, host_path: impl AsRef<Path>) -> PathBuf {
+        join_under(&self.root, host_path.as_ref())
+    }
+
+    /// The host's own name for an existing file, with symlinks followed as the host would.
+    pub fn resolve(&self, host_path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        self.resolve_under(Path::new("/"), host_path.as_ref())
+    }
+
+    /// Like [`resolve`](Self::resolve), for a path in a tree such as a driver container's, whose
+    /// absolute symlinks start at `root`. The result includes `root`.
+    pub fn resolve_under(&self, root: &Path, path: &Path) -> io::Result<PathBuf> {
+        let mut resolved = PathBuf::from("/");
+        let mut rest = path.to_owned();
+        let mut links = 0;
+        loop {
+            let mut components = rest.components();
+            let Some(next) = components.next() else {
+                return Ok(join_under(root, &resolved));
+            };
+            let mut after = components.as_path().to_owned();
+            match next {
+                Component::RootDir => resolved = PathBuf::from("/"),
+                Component::ParentDir => drop(resolved.pop()),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    let entry = self.path(join_under(root, &resolved.join(name)));
+                    if entry.symlink_metadata()?.is_symlink() {
+                        links += 1;
+                        if links > MAX_SYMLINKS {
+                            return Err(io::Error::other("too many levels of symbolic links"));
+                        }
+                        after = entry.read_link()?.join(after);
+                    } else {
+                        resolved.push(name);
+                    }
+                }
+            }
+            rest = after;
+        }
+    }
+
+    /// Whether there is a `/dev` to judge devices by. A copy of a machine's sysfs has none.
+    pub fn has_device_nodes(&self) -> bool {
+        self.path("/dev").is_dir()
+    }
+
+    /// A fault that names the first of these device nodes that does not exist.
+    pub fn missing_node(&self, nodes: &[PathBuf]) -> Option<String> {
+        let missing = nodes.iter().find(|node| self.resolve(node).is_err())?;
+        Some(format!("device node {} is missing", missing.display()))
+    }
+}
+
+/// `path`, which is usually absolute, taken as relative to `root`.
+pub fn join_under(root: &Path, path: &Path) -> PathBuf {
+    root.components()
+        .chain(path.components().filter(|c| *c != Component::RootDir))
+        .collect()
+}
+
+/// The text of a small kernel file, without padding. `None` if it is absent or blank.
+pub fn read_fact(path: &Path) -> io::Result<Option<String>> {
+    let mut bytes = Vec::new();
+    match File::open(path) {
+        Ok(file) => file.take(MAX_FACT_BYTES).read_to_end(&mut bytes)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let text = String::from_utf8_lossy(&bytes);
+    let text = text.trim_matches(|c: char| c == '\0' || c.is_whitespace());
+    Ok((!text.is_empty()).then(|| text.to_owned()))
+}
+
+/// A fact that has another source, or that is not worth a report when it cannot be read.
+pub fn fact(path: &Path) -> Option<String> {
+    read_fact(path).ok().flatten()
+}
+
+/// The value of `key` in lines of the form `key<separator>value`.
+pub fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
+    text.lines()
+        .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(separator)?.trim()))
+}
+
+/// The names in a directory, sorted; none if it cannot be read.
+pub fn entry_names(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    names.sort();
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn symlinks_resolve_inside_their_own_root() {
+        let dir = tempfile::tempdir().unwrap();
+        let host = Host::new(dir.path());
+        fs::create_dir_all(host.path("/driver/usr/lib")).unwrap();
+        fs::write(host.path("/driver/usr/lib/real"), "").unwrap();
+        symlink("/usr/lib", host.path("/driver/lib")).unwrap();
+        symlink("../../../../lib/real", host.path("/driver/usr/lib/up")).unwrap();
+        symlink("loop", host.path("/loop")).unwrap();
+        symlink("/etc/passwd", host.path("/outside")).unwrap();
+
+        let resolved = host.resolve_under(Path::new("/driver"), Path::new("/lib/up"));
+        assert_eq!(resolved.unwrap(), Path::new("/driver/usr/lib/real"));
+        assert!(
+            host.resolve("/loop")
+                .unwrap_err()
+                .to_string()
+                .contains("too many")
+        );
+        assert_eq!(
+            host.resolve("/outside").unwrap_err().kind(),
+            io::ErrorKind::NotFound
+        );
+    }
+}

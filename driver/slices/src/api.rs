@@ -1,0 +1,276 @@
+//! `resource.k8s.io` in whichever version the cluster serves, seen as v1.
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::resource::v1::{AllocationResult, ResourceSlice};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PostParams,
+    Preconditions,
+};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use polydra_model::DRIVER;
+use serde_json::{Value, json};
+
+const GROUP: &str = "resource.k8s.io";
+/// Newest first.
+const VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
+const PAGE: u32 = 500;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error(
+        "the cluster serves none of {GROUP} v1, v1beta2 and v1beta1; use Kubernetes 1.34 or later, or on 1.32 and 1.33 turn on the DynamicResourceAllocation gate and {GROUP}/v1beta1"
+    )]
+    NotServed,
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("cannot reach the API server: {0}")]
+    Unreachable(String),
+    #[error("cannot convert an API object: {0}")]
+    Convert(#[from] serde_json::Error),
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused {
+                code: status.code,
+                message: status.message,
+            },
+            other => Self::Unreachable(polydra_model::describe(&other)),
+        }
+    }
+}
+
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { code: 404, .. })
+    }
+
+    /// Whether the same request may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Unreachable(_)
+                | Self::Refused {
+                    code: 429 | 500..,
+                    ..
+                }
+        )
+    }
+}
+
+/// The parts of a claim that a driver acts on. They are the same in every version, unlike its spec.
+#[derive(Debug)]
+pub struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub allocation: Option<AllocationResult>,
+    pub reserved: bool,
+}
+
+#[derive(Clone)]
+pub struct ResourceApi {
+    client: Client,
+    version: &'static str,
+}
+
+impl ResourceApi {
+    pub async fn discover(client: Client) -> Result<Self, ApiError> {
+        for version in VERSIONS {
+            match client
+                .list_api_group_resources(&format!("{GROUP}/{version}"))
+                .await
+                .map_err(ApiError::from)
+            {
+                Ok(list)
+                    if list
+                        .resources
+                        .iter()
+                        .any(|resource| resource.name == "resourceslices") =>
+                {
+                    return Ok(Self { client, version });
+                }
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => {}
+            }
+        }
+        Err(ApiError::NotServed)
+    }
+
+    pub fn version(&self) -> &'static str {
+        self.version
+    }
+
+    pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
+        let claims = Api::namespaced_with(
+            self.client.clone(),
+            namespace,
+            &self.resource("ResourceClaim"),
+        );
+        claims.get_opt(name).await?.map(claim).transpose()
+    }
+
+    /// The claims of the whole cluster that `keep` accepts. Not for a node agent.
+    pub async fn all_claims(&self, keep: impl Fn(&Claim) -> bool) -> Result<Vec<Claim>, ApiError> {
+        let claims = Api::all_with(self.client.clone(), &self.resource("ResourceClaim"));
+        let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let page = claims.list(&params).await?;
+            for object in page.items {
+                kept.extend(Some(claim(object)?).filter(&keep));
+            }
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(&token),
+                None => return Ok(kept),
+            }
+        }
+    }
+
+    /// Deletes this driver's slices on every node.
+    pub async fn delete_all_slices(&self) -> Result<(), ApiError> {
+        let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
+        self.slices()
+            .delete_collection(&DeleteParams::default(), &ours)
+            .await?;
+        Ok(())
+    }
+
+    pub(crate) async fn list_slices(&self, node: &str) -> Result<Vec<ResourceSlice>, ApiError> {
+        let list = self
+            .slices()
+            .list(&ListParams::default().fields(&selector(node)))
+            .await?;
+        list.items
+            .into_iter()
+            .map(|object| self.decode(object))
+            .collect()
+    }
+
+    /// Yields whenever the node's slices may have changed.
+    pub(crate) fn slice_changes(&self, node: &str) -> impl Stream<Item = ()> + Send + use<> {
+        let config = watcher::Config::default().fields(&selector(node));
+        watcher(self.slices(), config)
+            .default_backoff()
+            .filter_map(|event| async move {
+                event
+                    .inspect_err(|error| tracing::warn!(%error, "cannot watch slices"))
+                    .ok()
+                    .map(drop)
+            })
+    }
+
+    /// Creates the slice, or updates it if it has a resource version. Returns what was stored.
+    pub(crate) async fn write_slice(
+        &self,
+        slice: &ResourceSlice,
+        dry_run: bool,
+    ) -> Result<ResourceSlice, ApiError> {
+        let (object, params) = (
+            self.encode(slice)?,
+            PostParams {
+                dry_run,
+                field_manager: Some(DRIVER.into()),
+            },
+        );
+        let stored = match slice.metadata.resource_version {
+            Some(_) => {
+                self.slices()
+                    .replace(&slice.name_any(), &params, &object)
+                    .await?
+            }
+            None => self.slices().create(&params, &object).await?,
+        };
+        self.decode(stored)
+    }
+
+    pub(crate) async fn delete_slice(&self, slice: &ResourceSlice) -> Result<(), ApiError> {
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: slice.uid(),
+            resource_version: None,
+        });
+        match self
+            .slices()
+            .delete(&slice.name_any(), &params)
+            .await
+            .map_err(ApiError::from)
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn resource(&self, kind: &str) -> ApiResource {
+        ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, self.version, kind))
+    }
+
+    fn slices(&self) -> Api<DynamicObject> {
+        Api::all_with(self.client.clone(), &self.resource("ResourceSlice"))
+    }
+
+    /// v1beta1 nests every field of a device but its name under `basic`.
+    fn encode(&self, slice: &ResourceSlice) -> Result<DynamicObject, ApiError> {
+        let mut spec = serde_json::to_value(&slice.spec)?;
+        for device in self.beta1_devices(&mut spec) {
+            let name = device
+                .as_object_mut()
+                .and_then(|fields| fields.remove("name"));
+            *device = json!({"name": name, "basic": device.take()});
+        }
+        let mut object =
+            DynamicObject::new("", &self.resource("ResourceSlice")).data(json!({"spec": spec}));
+        object.metadata = slice.metadata.clone();
+        Ok(object)
+    }
+
+    fn decode(&self, mut object: DynamicObject) -> Result<ResourceSlice, ApiError> {
+        let mut spec = object
+            .data
+            .get_mut("spec")
+            .map(Value::take)
+            .unwrap_or_default();
+        for device in self
+            .beta1_devices(&mut spec)
+            .filter_map(Value::as_object_mut)
+        {
+            if let Some(Value::Object(basic)) = device.remove("basic") {
+                device.extend(basic);
+            }
+        }
+        Ok(ResourceSlice {
+            metadata: object.metadata,
+            spec: serde_json::from_value(spec)?,
+        })
+    }
+
+    fn beta1_devices<'a>(
+        &self,
+        spec: &'a mut Value,
+    ) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+        let devices = spec.get_mut("devices").and_then(Value::as_array_mut);
+        devices
+            .filter(|_| self.version == "v1beta1")
+            .into_iter()
+            .flatten()
+    }
+}
+
+fn selector(node: &str) -> String {
+    format!("spec.nodeName={node},spec.driver={DRIVER}")
+}
+
+fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
+    let allocation = object
+        .data
+        .pointer_mut("/status/allocation")
+        .map(Value::take)
+        .unwrap_or_default();
+    Ok(Claim {
+        namespace: object.namespace().unwrap_or_default(),
+        name: object.name_any(),
+        uid: object.uid().unwrap_or_default(),
+        allocation: serde_json::from_value(allocation)?,
+        reserved: object.data.pointer("/status/reservedFor/0").is_some(),
+    })
+}

@@ -1,0 +1,175 @@
+//! The loop that keeps the API server's slices equal to the offer.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::resource::v1 as api;
+use kube::ResourceExt;
+use polydra_model::Device;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::plan::plan;
+use crate::{ApiError, Owner, ResourceApi, render};
+
+/// Catches what a watch missed.
+const RESYNC: Duration = Duration::from_secs(120);
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const LAST_RETRY: Duration = Duration::from_secs(15);
+const SYNC_DEADLINE: Duration = Duration::from_secs(30);
+
+/// What the node should publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub owner: Owner,
+    pub devices: Vec<Device>,
+    /// Families still on their first discovery. What is published for them stays, so that a
+    /// restart changes nothing and a slow family holds up no other.
+    pub undecided: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Publisher,
+    /// Another instance publishes. This one checks by dry run that it could.
+    Standby,
+}
+
+pub struct Controller {
+    api: ResourceApi,
+    generation: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum SyncError {
+    #[error("cannot list slices: {0}")]
+    List(ApiError),
+    #[error("cannot write slice {0}: {1}")]
+    Write(String, ApiError),
+    #[error(
+        "the API server did not store slice {0} as it was written; an admission plugin or a feature gate changed it"
+    )]
+    Altered(String),
+    #[error("the API server did not answer within {SYNC_DEADLINE:?}")]
+    TimedOut,
+}
+
+impl Controller {
+    pub fn new(api: ResourceApi) -> Self {
+        Self { api, generation: 0 }
+    }
+
+    /// Tells `report` after each pass whether the pool is published. Returns only if the offer's
+    /// sender is gone, or with an error once the cluster stops serving this API version.
+    pub async fn run(
+        &mut self,
+        mut offers: watch::Receiver<Offer>,
+        role: Role,
+        report: impl Fn(Result<(), String>),
+    ) -> Result<(), ApiError> {
+        let node = offers.borrow().owner.name.clone();
+        let mut changes = pin!(self.api.slice_changes(&node).ready_chunks(64));
+        let mut retry = FIRST_RETRY;
+        loop {
+            let offer = offers.borrow_and_update().clone();
+            let outcome = timeout(SYNC_DEADLINE, self.sync(&offer, role))
+                .await
+                .unwrap_or(Err(SyncError::TimedOut));
+            let failed = outcome.is_err();
+            match outcome {
+                Err(SyncError::List(error)) if error.is_not_found() => return Err(error),
+                // The kubelet wiped a slice, or the other instance wrote it, since the list.
+                Err(SyncError::Write(
+                    _,
+                    ApiError::Refused {
+                        code: 404 | 409, ..
+                    },
+                )) if retry == FIRST_RETRY => {}
+                outcome => report(outcome.map_err(|error| error.to_string())),
+            }
+            let wait = if failed { retry } else { RESYNC };
+            retry = if failed {
+                (retry * 2).min(LAST_RETRY)
+            } else {
+                FIRST_RETRY
+            };
+            tokio::select! {
+                () = sleep(wait) => {}
+                // After a failure, the echo of our own write must not defeat the back-off.
+                Some(_) = changes.next(), if !failed => {}
+                changed = offers.changed() => if changed.is_err() {
+                    return Ok(());
+                },
+            }
+        }
+    }
+
+    async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), SyncError> {
+        let existing = self
+            .api
+            .list_slices(&offer.owner.name)
+            .await
+            .map_err(SyncError::List)?;
+        let plan = plan(
+            &offer.owner,
+            &devices(offer, &existing),
+            &existing,
+            self.generation,
+        );
+        let dry_run = role == Role::Standby;
+        for slice in plan.delete.iter().filter(|_| !dry_run) {
+            self.api
+                .delete_slice(slice)
+                .await
+                .map_err(|error| SyncError::Write(slice.name_any(), error))?;
+        }
+        for slice in &plan.write {
+            let stored = self.api.write_slice(slice, dry_run).await;
+            if stored
+                .map_err(|error| SyncError::Write(slice.name_any(), error))?
+                .spec
+                != slice.spec
+            {
+                return Err(SyncError::Altered(slice.name_any()));
+            }
+        }
+        if !dry_run && !plan.write.is_empty() {
+            tracing::info!(
+                generation = plan.generation,
+                devices = offer.devices.len(),
+                "published"
+            );
+        }
+        if !dry_run || plan.write.is_empty() {
+            self.generation = self.generation.max(plan.generation);
+        }
+        Ok(())
+    }
+}
+
+/// Families in name order, each keeping its own order, which is the scheduler's order of choice.
+fn devices(offer: &Offer, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
+    let newest = existing
+        .iter()
+        .map(|slice| slice.spec.pool.generation)
+        .max();
+    let current = existing
+        .iter()
+        .filter(|slice| Some(slice.spec.pool.generation) == newest);
+    let published = current.flat_map(|slice| slice.spec.devices.iter().flatten());
+    let carried = published.filter(|device| {
+        offer
+            .undecided
+            .iter()
+            .any(|family| polydra_model::is_of_family(&device.name, family))
+    });
+    let mut devices: Vec<_> = offer
+        .devices
+        .iter()
+        .map(render::device)
+        .chain(carried.cloned())
+        .collect();
+    devices.sort_by(|a, b| a.name.split('-').next().cmp(&b.name.split('-').next()));
+    devices
+}

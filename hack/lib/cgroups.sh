@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Each node gets a cgroup of its own as its root, so that nothing is left among the machine's.
+
+is_cgroup_v2() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
+
+cgroup_roots() {
+  if is_cgroup_v2; then
+    echo /sys/fs/cgroup
+  else
+    awk '$3 ~ /^cgroup2?$/ && $2 ~ /^\/sys\/fs\/cgroup\// {print $2}' /proc/self/mounts
+  fi
+}
+
+delegate_controllers() { # CGROUP
+  local controller
+  for controller in cpu cpuset memory pids; do
+    echo "+$controller" 2>/dev/null >"$1/cgroup.subtree_control" || echo "cannot delegate $controller in $1" >&2
+  done
+}
+
+enter_cgroup() { # NAME
+  local root file
+  ! is_cgroup_v2 || delegate_controllers /sys/fs/cgroup
+  for root in $(cgroup_roots); do
+    mkdir -p "$root/$1"
+    # A new v1 cpuset is empty, and takes no process.
+    for file in cpuset.cpus cpuset.mems; do
+      is_cgroup_v2 || [[ ! -f $root/$file ]] || cat "$root/$file" >"$root/$1/$file"
+    done
+    echo $$ >"$root/$1/cgroup.procs"
+  done
+}
+
+remove_cgroups() { # NAME_PATTERN
+  local root dir
+  for root in $(cgroup_roots); do
+    for dir in "$root"/$1; do
+      [[ ! -d $dir ]] || find "$dir" -depth -type d -delete || return
+    done
+  done
+}
+
+# As process 1 of a node, in its new namespaces.
+mount_node_sys() {
+  local hierarchies controllers
+  if is_cgroup_v2; then
+    mount -t sysfs sysfs /sys
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    # Only a cgroup with no process of its own can delegate, so ours moves down.
+    mkdir -p /sys/fs/cgroup/init
+    echo $$ >/sys/fs/cgroup/init/cgroup.procs
+    delegate_controllers /sys/fs/cgroup
+    return
+  fi
+  hierarchies=$(awk -F: '$2 != "" {print $2}' /proc/self/cgroup)
+  mount -t sysfs sysfs /sys
+  mount -t tmpfs tmpfs /sys/fs/cgroup
+  for controllers in $hierarchies; do
+    mkdir "/sys/fs/cgroup/${controllers#name=}"
+    mount -t cgroup -o "${controllers/name=/none,name=}" cgroup "/sys/fs/cgroup/${controllers#name=}"
+  done
+}

@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# What every script here starts with.
+set -euo pipefail
+
+REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+TARGET=${CARGO_TARGET_DIR:-$REPO/target}
+PATH=$PATH:/usr/sbin:/sbin
+
+# sudo drops the user's toolchain from PATH.
+if ! command -v cargo >/dev/null && [[ -n ${SUDO_USER:-} ]]; then
+  user_home=$(getent passwd "$SUDO_USER" | cut -d: -f6)
+  export PATH=$PATH:$user_home/.cargo/bin RUSTUP_HOME=${RUSTUP_HOME:-$user_home/.rustup}
+fi
+
+step() { printf '==> [%3ds] %s\n' "$SECONDS" "$*" >&2; }
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 1
+}
+
+need_linux_root() {
+  [[ $(uname -s) == Linux ]] || die "needs Linux"
+  [[ $EUID == 0 ]] || die "needs root, to create namespaces and run kubelets; try: sudo $0"
+}
+
+need_commands() {
+  local name missing=()
+  for name; do command -v "$name" >/dev/null || missing+=("$name"); done
+  [[ ${#missing[@]} == 0 ]] || die "needs these on PATH: ${missing[*]}"
+}
+
+architecture() {
+  case $(uname -m) in
+    x86_64) echo amd64 ;;
+    aarch64) echo arm64 ;;
+    *) die "$(uname -m) is not supported; amd64 and arm64 are" ;;
+  esac
+}
+
+await() { # WHAT COMMAND...
+  local deadline=$((SECONDS + ${PATIENCE:-120}))
+  until "${@:2}" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || die "timed out waiting for $1${STATE:+; logs are in $STATE}"
+    sleep 0.2
+  done
+}
+
+export REPO TARGET

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# etcd, the API server, the scheduler and the controller manager, in the cluster's own network.
+
+# The `kubernetes` Service's address. Serving it directly saves running kube-proxy.
+API_ADDRESS=10.96.0.1
+
+daemon() { # NAME NETWORK COMMAND...
+  setsid nsenter "--net=/run/netns/$2" "${@:3}" </dev/null >>"$STATE/$1.log" 2>&1 &
+  echo $! >"$STATE/$1.pid"
+  disown
+}
+
+add_user() { # NAME USER GROUP
+  local token
+  token=$(openssl rand -hex 16)
+  echo "$token,$2,$2,$3" >>"$STATE/tokens.csv"
+  cat >"$STATE/$1.conf" <<YAML
+apiVersion: v1
+kind: Config
+current-context: local
+contexts: [{name: local, context: {cluster: local, user: local}}]
+clusters: [{name: local, cluster: {server: "https://$API_ADDRESS", certificate-authority: "$STATE/pki/apiserver.crt"}}]
+users: [{name: local, user: {token: "$token"}}]
+YAML
+  chmod 600 "$STATE/$1.conf"
+}
+
+start_control_plane() {
+  ip netns add "$CLUSTER"
+  ip -n "$CLUSTER" -batch - <<IP
+link set lo up
+link add br0 type bridge
+addr add $API_ADDRESS/32 dev br0
+addr add 10.99.0.254/24 dev br0
+link set br0 up
+IP
+  in_cluster sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+  openssl genrsa -out "$STATE/service-accounts.key" 2048 2>/dev/null
+  daemon etcd "$CLUSTER" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync
+  daemon kube-apiserver "$CLUSTER" kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir "$STATE/pki" \
+    --secure-port 443 --advertise-address 10.99.0.254 --service-cluster-ip-range 10.96.0.0/24 \
+    --token-auth-file "$STATE/tokens.csv" --authorization-mode Node,RBAC --allow-privileged \
+    --service-account-key-file "$STATE/service-accounts.key" --service-account-signing-key-file "$STATE/service-accounts.key" \
+    --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
+    --feature-gates="$GATES" --runtime-config="$RUNTIME_CONFIG"
+  await "the API server" in_cluster kubectl get --raw /readyz
+  local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates="$GATES")
+  daemon kube-scheduler "$CLUSTER" kube-scheduler "${common[@]}"
+  daemon kube-controller-manager "$CLUSTER" kube-controller-manager "${common[@]}" \
+    --service-account-private-key-file "$STATE/service-accounts.key" --root-ca-file "$STATE/pki/apiserver.crt" \
+    --flex-volume-plugin-dir "$STATE/flex-volumes"
+}

@@ -1,0 +1,137 @@
+# shellcheck shell=bash
+# A node: containerd and a kubelet in namespaces of their own, with a private /run, /var/lib and
+# /var/log. The last two are $STATE/NODE/lib and $STATE/NODE/log, and outlast a reboot.
+
+SHELL_IMAGE=polydra-shell:local
+
+node_init_pid() { pgrep -P "$(cat "$STATE/$1.pid")"; }
+
+in_node() { # NODE COMMAND...
+  [[ -f $STATE/$1.pid ]] || die "there is no node $1"
+  nsenter -t "$(node_init_pid "$1")" -m -n -p -u -C "${@:2}"
+}
+
+configure_node() { # NUMBER
+  local dir=$STATE/node$1
+  mkdir -p "$dir"/{lib,log,cni}
+  cat >"$dir/cni/10-local.conflist" <<JSON
+{"cniVersion": "1.0.0", "name": "local", "plugins": [
+  {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni", "subnet": "10.100.$1.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
+JSON
+  cat >"$dir/containerd.toml" <<TOML
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+  enable_cdi = true
+  sandbox_image = "$SHELL_IMAGE"
+  restrict_oom_score_adj = true # works without CAP_SYS_RESOURCE
+  disable_apparmor = true
+  cni = { bin_dir = "$(dirname "$(find "$SUPPORT_DIR" -name host-local | sed -n 1p)")", conf_dir = "$dir/cni" }
+TOML
+  cat >"$dir/kubelet.yaml" <<YAML
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+# Its port exists only inside the cluster's own network.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupsPerQOS: false
+enforceNodeAllocatable: []
+failSwapOn: false
+oomScoreAdj: 0
+maxOpenFiles: $(ulimit -Hn)
+resolvConf: ""
+makeIPTablesUtilChains: false
+volumePluginDir: /var/lib/flex-volumes
+imageGCHighThresholdPercent: 100
+evictionHard: {memory.available: 50Mi}
+# So that a pod whose prepare failed is tried again soon.
+syncFrequency: 5s
+YAML
+}
+
+boot_node() { # NUMBER
+  local node=node$1 network=$CLUSTER-node$1
+  ip netns add "$network"
+  ip -n "$CLUSTER" -batch - <<IP
+link add v$1 type veth peer name eth0 address 02:00:00:00:00:$(printf %02x "$1") netns $network
+link set v$1 master br0 up
+route replace 10.100.$1.0/24 via 10.99.0.$1
+IP
+  ip -n "$network" -batch - <<IP
+link set lo up
+addr add 10.99.0.$1/24 dev eth0
+link set eth0 up
+route add default via 10.99.0.254
+IP
+  daemon "$node" "$network" unshare --mount --pid --uts --fork --kill-child --mount-proc "$REPO/hack/cluster" _enter "$node"
+}
+
+# Kills only a process that still lives in the given network, since a stale ID may have been reused.
+kill_daemon() { # PID_FILE NETWORK
+  [[ -f $1 && $(ip netns identify "$(cat "$1")" 2>/dev/null) == "$2" ]] || return 0
+  kill -9 "$(cat "$1")" || true
+}
+
+is_empty() { [[ -z $(ip netns pids "$1") ]]; }
+
+remove_network() { # NAME
+  [[ -e /run/netns/$1 ]] || return 0
+  await "the processes in $1 to end" is_empty "$1"
+  ip netns delete "$1"
+}
+
+# Like pulling its plug: the death of process 1 takes every other with it.
+halt_node() { # NUMBER
+  kill_daemon "$STATE/node$1.pid" "$CLUSTER-node$1"
+  remove_network "$CLUSTER-node$1"
+  ip -n "$CLUSTER" link delete "v$1" 2>/dev/null || true
+  await "the cgroups of node$1 to empty" remove_cgroups "$CLUSTER-node$1"
+}
+
+# Restarts a service that dies, as systemd would, except while it is stopped.
+supervise() { # NODE SERVICE ARGUMENT...
+  while :; do
+    while [[ -e /run/$2.stopped ]]; do sleep 0.2; done
+    "${@:2}" &
+    echo $! >"/run/$2.pid"
+    wait $! || sleep 0.5
+  done >>"$STATE/$1/$2.log" 2>&1
+}
+
+# Process 1 of a node.
+node_init() { # NODE
+  local dir=$STATE/$1 setting mask
+  echo "$1" >/proc/sys/kernel/hostname
+  mount -t tmpfs tmpfs /run
+  mount --bind "$dir/lib" /var/lib
+  mount --bind "$dir/log" /var/log
+  mount_node_sys
+  # The kubelet writes these machine-wide settings unless they already read as it wants.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    mask=/run/${setting//[\/=]/_}
+    echo "${setting#*=}" >"$mask"
+    mount --bind "$mask" "/proc/sys/${setting%=*}"
+  done
+  cat /proc/sys/kernel/random/uuid >/run/boot_id
+  mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
+  mount --make-rshared /
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  supervise "$1" containerd --config "$dir/containerd.toml" &
+  await containerd ctr -n k8s.io images import "$STATE/shell.tar"
+  supervise "$1" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
+    --cert-dir "$KUBELET_DIR/pki" --feature-gates="$GATES" -v 2 &
+  wait
+}
+
+signal_service() { # stop|start|restart NODE SERVICE
+  [[ $# == 3 && $3 =~ ^(kubelet|containerd)$ ]] || die "usage: hack/cluster $1 NODE kubelet|containerd"
+  [[ $1 != stop ]] || in_node "$2" touch "/run/$3.stopped"
+  if [[ $1 == start ]]; then
+    in_node "$2" rm -f "/run/$3.stopped"
+  else
+    # shellcheck disable=SC2016 # the node's shell expands this
+    in_node "$2" sh -c 'kill -9 "$(cat "/run/$0.pid")"' "$3"
+  fi
+}

@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# Fetches the programs that a local cluster runs, into a cache of its own. Installs nothing else,
+# except iproute2 on a Debian-like machine that lacks it.
+
+export K8S=${K8S:-1.34.3}
+CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
+K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime LINT_DIR=$CACHE/lint
+PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PATH
+
+RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0
+
+conda_client() { command -v micromamba || command -v mamba || command -v conda; }
+
+from_conda() { # DIR PACKAGE...
+  local client
+  client=$(conda_client) || return
+  rm -rf "$1"
+  "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
+}
+
+# Debian 12's containerd has no CDI. Debian 13's builds run on 12 too, so they are unpacked, not installed.
+from_debian() { # DIR PACKAGE...
+  local apt=$1/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror deb
+  [[ -f $keyring ]] && command -v apt-get >/dev/null || return
+  # shellcheck disable=SC2016 # apt expands this
+  mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/?$' | sed -n 1p) || return
+  mkdir -p "$apt"/{lists/partial,cache/archives/partial}
+  echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
+  local options=(-qq "-oDir::Etc::SourceList=$apt/sources.list" -oDir::Etc::SourceParts=-
+    "-oDir::State::Lists=$apt/lists" "-oDir::Cache=$apt/cache" -oAPT::Sandbox::User=root)
+  apt-get "${options[@]}" update && (cd "$apt" && apt-get "${options[@]}" download "${@:2}") || return
+  for deb in "$apt"/*.deb; do dpkg -x "$deb" "$apt/root" || return; done
+  mv "$apt/root/usr/bin" "$1/bin" && rm -r "$apt"
+}
+
+download() { # FILE URL [CHECKSUMS_URL]
+  need_commands curl
+  mkdir -p "$(dirname "$1")"
+  curl -fL --retry 3 --progress-bar -o "$1" "$2" || die "cannot download $2"
+  [[ -n ${3:-} ]] || return 0
+  local sums
+  sums=$(curl -fsSL --retry 3 "$3") || die "cannot download $3"
+  [[ $sums == *"$(sha256sum "$1" | cut -d' ' -f1)"* ]] || die "$2 does not match its published checksum"
+}
+
+unpack() { # DIR STRIP URL [CHECKSUMS_URL]
+  download "$1/archive" "${@:3}"
+  tar -xf "$1/archive" -C "$1" --strip-components "$2" --no-same-owner
+  rm "$1/archive"
+}
+
+fetch_kubernetes() {
+  from_conda "$1" "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" && return
+  local name url
+  for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
+    url=https://dl.k8s.io/release/v$K8S/bin/linux/$(architecture)/$name
+    download "$1/bin/$name" "$url" "$url.sha256"
+    chmod +x "$1/bin/$name"
+  done
+}
+
+fetch_support() {
+  from_conda "$1" "runc=$RUNC" "kubernetes-helm=$HELM" "cni-plugins=$CNI" && return
+  local url=https://github.com/opencontainers/runc/releases/download/v$RUNC
+  download "$1/bin/runc" "$url/runc.$(architecture)" "$url/runc.sha256sum"
+  chmod +x "$1/bin/runc"
+  url=https://get.helm.sh/helm-v$HELM-linux-$(architecture).tar.gz
+  unpack "$1/bin" 1 "$url" "$url.sha256sum"
+  url=https://github.com/containernetworking/plugins/releases/download/v$CNI/cni-plugins-linux-$(architecture)-v$CNI.tgz
+  unpack "$1/bin" 0 "$url" "$url.sha256"
+}
+
+# conda-forge has no containerd, and its etcd is older than Kubernetes supports.
+fetch_runtime() {
+  from_debian "$1" containerd etcd-server && return
+  local url=https://github.com/containerd/containerd/releases/download/v$CONTAINERD
+  url+=/containerd-static-$CONTAINERD-linux-$(architecture).tar.gz
+  unpack "$1/bin" 1 "$url" "$url.sha256sum"
+  url=https://github.com/etcd-io/etcd/releases/download/v$ETCD
+  unpack "$1/bin" 1 "$url/etcd-v$ETCD-linux-$(architecture).tar.gz" "$url/SHA256SUMS"
+}
+
+# Its releases publish no checksum.
+fetch_lint() {
+  from_conda "$1" "shellcheck=$SHELLCHECK" && return
+  unpack "$1/bin" 1 "https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK/shellcheck-v$SHELLCHECK.linux.$(uname -m).tar.xz"
+}
+
+fetch_once() { # DIR FUNCTION WHAT
+  [[ -f $1/complete ]] && return
+  step "Fetching $3 into $1"
+  rm -rf "$1"
+  mkdir -p "$1"
+  "$2" "$1"
+  touch "$1/complete"
+}
+
+fetch_cluster_tools() {
+  if ! command -v ip >/dev/null && command -v apt-get >/dev/null; then
+    step "Installing iproute2"
+    apt-get update -qq
+    apt-get install -y -qq iproute2 >/dev/null
+  fi
+  need_commands ip nsenter unshare setsid pgrep openssl tar ldd ldconfig
+  fetch_once "$K8S_DIR" fetch_kubernetes "Kubernetes $K8S"
+  fetch_once "$SUPPORT_DIR" fetch_support "runc, Helm and the CNI plugins"
+  fetch_once "$RUNTIME_DIR" fetch_runtime "containerd and etcd"
+}

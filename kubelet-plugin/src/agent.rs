@@ -1,0 +1,149 @@
+//! Starts the agent's tasks, and ends with the first of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use polydra_api::ConfigFile;
+use polydra_model::Host;
+use polydra_slices::{ApiError, ResourceApi};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use crate::args::Args;
+use crate::cdi::{Builder, SpecDir};
+use crate::checks::Checks;
+use crate::inventory::Scanner;
+use crate::kubelet::{Checkpoint, Plugin, Sockets};
+use crate::ledger::Ledger;
+use crate::prepare::Preparer;
+use crate::runtime::Runtime;
+use crate::{http, node, publish};
+
+pub type Tasks = JoinSet<Result<()>>;
+
+pub async fn run(args: Args) -> Result<()> {
+    let config = Arc::new(ConfigFile::load(args.config.as_deref())?);
+    ensure!(
+        args.host_root.is_dir(),
+        "--host-root {}: expected a directory",
+        args.host_root.display()
+    );
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let mut tasks = Tasks::new();
+    let mut plugin = None;
+    let work = async {
+        plugin = Some(start(&args, config, &mut tasks).await?);
+        // The tasks run for ever, so any end is a failure.
+        tasks.join_next().await.transpose()?.transpose()?;
+        Err(anyhow!("a task ended unexpectedly"))
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    // Publishing stops first, or it would restore the slices that the kubelet wipes when we leave.
+    tasks.shutdown().await;
+    if let Some(plugin) = plugin {
+        plugin.stop().await;
+    }
+    outcome
+}
+
+async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Result<Plugin> {
+    let node_name = args.node_name.clone().context("--node-name is required")?;
+    Sockets::check_kubelet_dir(args)?;
+    let checks = Arc::new(Checks::default());
+    let ledger = Arc::new(open_ledger(args)?);
+    let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone()));
+    if let Some(addresses) = args.http_address.clone() {
+        tasks.spawn(http::listen(addresses.0, probes.clone()).await?);
+    }
+
+    let client = kube::Client::try_default()
+        .await
+        .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
+    let api = patiently(|| ResourceApi::discover(client.clone())).await?;
+    let facts = patiently(|| node::get(client.clone(), &node_name))
+        .await
+        .context("cannot read the Node that --node-name names")?;
+    tracing::info!(node = node_name, mode = ?args.mode, api = api.version(), version = env!("CARGO_PKG_VERSION"), "starting");
+    let sockets = Sockets::choose(args, &facts.kubelet_version)?;
+    let (node, follow) = node::follow(client, facts);
+    tasks.spawn(follow);
+
+    let host = Host::new(&args.host_root);
+    let families = polydra_families::all(&args.families);
+    let scanner = Scanner::new(
+        &families,
+        host.clone(),
+        Duration::from_secs(args.discovery_interval),
+        args.families.discovery_deadline(),
+    );
+    let inventory = scanner.inventory();
+    for family in &families {
+        tasks.spawn(scanner.clone().scan(family.clone(), node.clone()));
+    }
+    let (offers, keep_offering) = publish::offers(config.clone(), node.clone(), inventory.clone());
+    tasks.spawn(keep_offering);
+
+    let preparer = Arc::new(Preparer {
+        api: api.clone(),
+        node: node.clone(),
+        config,
+        inventory,
+        builder: Arc::new(Builder::new(
+            host,
+            families,
+            args.cdi_host_root.clone(),
+            &args.plugin_dir(),
+        )?),
+        ledger,
+        runtime: Runtime::new(args, node),
+        checks: checks.clone(),
+    });
+    tasks.spawn(preparer.clone().keep_repaired());
+    tasks.spawn(publish::run(api, offers, args.plugin_dir(), checks.clone()));
+
+    probes.watch_sockets(sockets.clone());
+    Plugin::start(sockets, preparer, checks, tasks)
+}
+
+pub fn release(args: &Args, claim_uid: &str) -> Result<()> {
+    Sockets::check_kubelet_dir(args)?;
+    ensure!(
+        open_ledger(args)?.lock()?.release(claim_uid)?,
+        "this node holds nothing for claim UID {claim_uid}"
+    );
+    println!("released {claim_uid}");
+    Ok(())
+}
+
+fn open_ledger(args: &Args) -> Result<Ledger> {
+    let dir = args.plugin_dir();
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(Ledger::new(
+        dir,
+        SpecDir::new(args.cdi_dir.clone()),
+        Checkpoint::new(args.node_root(), &args.kubelet_dir),
+    ))
+}
+
+/// Outlasts an API server that is down, rather than crash-looping with it.
+async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, ApiError> {
+    loop {
+        match attempt().await {
+            Err(error) if error.is_transient() => {
+                tracing::warn!(%error, "waiting for the API server")
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}

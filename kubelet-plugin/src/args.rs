@@ -1,0 +1,194 @@
+//! The command line, and the paths that follow from it.
+
+use std::net::SocketAddr;
+use std::path::{Component, Path, PathBuf};
+
+use clap::value_parser;
+use polydra_model::{DRIVER, Host};
+
+use crate::uninstall::Agents;
+
+const RUNTIME_SOCKETS: [&str; 4] = [
+    "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/var/snap/microk8s/common/run/containerd.sock",
+    "/run/containerd/containerd.sock",
+];
+
+/// Polydra's node agent: publishes this node's accelerators and prepares them for pods
+#[derive(clap::Parser)]
+#[command(name = "polydra-node", version, subcommand_negates_reqs = true)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// This node's name in the cluster
+    #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", required = true, value_parser = node_name)]
+    pub node_name: Option<String>,
+
+    /// A file of NodeConfig documents
+    #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Which kubelet API serves the devices
+    #[arg(long, env = "POLYDRA_MODE", default_value = "auto")]
+    pub mode: Mode,
+
+    /// The kubelet's --root-dir, which this process must see at the same path
+    #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
+    pub kubelet_dir: PathBuf,
+
+    /// Where the container runtime reads CDI specs, which this process must see at the same path
+    #[arg(long, env = "POLYDRA_CDI_DIR", value_name = "DIR", default_value = "/var/run/cdi", value_parser = absolute)]
+    pub cdi_dir: PathBuf,
+
+    /// Where this process sees the host's /
+    #[arg(
+        long,
+        env = "POLYDRA_HOST_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    pub host_root: PathBuf,
+
+    /// Where the container runtime sees that same tree
+    #[arg(long, env = "POLYDRA_CDI_HOST_ROOT", value_name = "DIR", default_value = "/", value_parser = absolute)]
+    pub cdi_host_root: PathBuf,
+
+    /// The node's paths at which to look for containerd, to ask whether CDI is on
+    #[arg(long, env = "POLYDRA_RUNTIME_SOCKET", value_name = "PATH,...", value_delimiter = ',', default_values = RUNTIME_SOCKETS, value_parser = absolute)]
+    pub runtime_socket: Vec<PathBuf>,
+
+    /// Seconds between discoveries
+    #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
+    pub discovery_interval: u64,
+
+    #[command(flatten)]
+    pub families: polydra_families::Settings,
+
+    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
+    #[arg(long, env = "POLYDRA_HTTP_ADDRESS", value_name = "[IP]:PORT", value_parser = listen_addresses)]
+    pub http_address: Option<ListenAddresses>,
+
+    /// error, warn, info, debug or trace
+    #[arg(
+        long,
+        env = "POLYDRA_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Mode {
+    Auto,
+    Dra,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Free the devices of a claim that the kubelet has forgotten; no container may still use them
+    Release { claim_uid: String },
+    /// Fail while any claim is prepared; the chart runs this
+    BeforeUninstall(Agents),
+    /// Delete the driver's slices once its agents have gone; the chart runs this
+    AfterUninstall(Agents),
+}
+
+impl Args {
+    pub fn plugin_dir(&self) -> PathBuf {
+        self.kubelet_dir.join("plugins").join(DRIVER)
+    }
+
+    /// The `/` of the kubelet and the runtime: the host root, less the part that they see too.
+    pub fn node_root(&self) -> Host {
+        let mut root = self.host_root.clone();
+        let shared = self
+            .cdi_host_root
+            .strip_prefix("/")
+            .unwrap_or(&self.cdi_host_root);
+        if root.ends_with(shared) {
+            root = root
+                .ancestors()
+                .nth(shared.components().count())
+                .map(Path::to_owned)
+                .unwrap_or(root);
+        }
+        Host::new(root)
+    }
+}
+
+/// To be tried in order.
+#[derive(Clone)]
+pub struct ListenAddresses(pub Vec<SocketAddr>);
+
+/// `:PORT` is every address: both families where the kernel has IPv6.
+fn listen_addresses(text: &str) -> Result<ListenAddresses, &'static str> {
+    let hosts: &[&str] = if text.starts_with(':') {
+        &["[::]", "0.0.0.0"]
+    } else {
+        &[""]
+    };
+    let addresses = hosts
+        .iter()
+        .map(|host| format!("{host}{text}").parse())
+        .collect::<Result<_, _>>();
+    addresses
+        .map(ListenAddresses)
+        .map_err(|_| "expected :PORT or IP:PORT")
+}
+
+fn absolute(text: &str) -> Result<PathBuf, &'static str> {
+    let path: PathBuf = Path::new(text).components().collect();
+    let plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
+    plain
+        .then_some(path)
+        .ok_or("expected an absolute path without ..")
+}
+
+fn node_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    let valid = (1..=253).contains(&text.len()) && text.chars().all(allowed);
+    valid
+        .then(|| text.to_owned())
+        .ok_or("expected a Node's name: lower-case letters, digits, - and .")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_an_environment_variable() {
+        for arg in Args::command().get_arguments() {
+            let expected = format!(
+                "POLYDRA_{}",
+                arg.get_long().unwrap().to_uppercase().replace('-', "_")
+            );
+            assert_eq!(arg.get_env().unwrap(), expected.as_str());
+        }
+    }
+
+    #[test]
+    fn the_node_root_is_the_host_root_less_the_runtimes_view() {
+        for (host, cdi, node) in [
+            ("/host", "/", "/host"),
+            ("/host/a/b", "/a/b/", "/host"),
+            ("/a", "/a", "/"),
+            ("/host", "/a", "/host"),
+        ] {
+            let args = Args::parse_from([
+                "",
+                "--node-name=n",
+                "--host-root",
+                host,
+                "--cdi-host-root",
+                cdi,
+            ]);
+            assert_eq!(args.node_root().path("/"), Path::new(node));
+        }
+    }
+}

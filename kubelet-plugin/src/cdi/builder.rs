@@ -1,0 +1,147 @@
+//! Turns a claim's grants into its spec, asking the host afresh.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use polydra_model::host::join_under;
+use polydra_model::{Edits, Family, Host};
+
+use super::spec::{self, ContainerEdits, Spec};
+use super::{hook, name};
+use crate::inventory::Inventory;
+use crate::ledger::Record;
+
+pub struct Builder {
+    host: Host,
+    families: Vec<Arc<dyn Family>>,
+    /// Where the runtime sees the host's `/`.
+    runtime_root: PathBuf,
+    hook: PathBuf,
+}
+
+impl Builder {
+    pub fn new(
+        host: Host,
+        families: Vec<Arc<dyn Family>>,
+        runtime_root: PathBuf,
+        plugin_dir: &Path,
+    ) -> Result<Self> {
+        Ok(Self {
+            host,
+            families,
+            runtime_root,
+            hook: hook::install(plugin_dir)?,
+        })
+    }
+
+    /// The variables that every spec sets, whichever families it has.
+    pub fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.families
+            .iter()
+            .flat_map(|family| family.guard_env().iter().copied())
+    }
+
+    /// The spec, and the CDI IDs of each grant in order. Blocks on the host.
+    pub fn build(
+        &self,
+        record: &Record,
+        inventory: &Inventory,
+    ) -> Result<(Spec, Vec<Vec<String>>)> {
+        let mut entries = BTreeMap::new();
+        let mut by_family = BTreeMap::<_, Vec<_>>::new();
+        let mut ids = Vec::new();
+        for grant in &record.grants {
+            let unusable = || format!("device {} cannot be used", grant.device);
+            let (family, device) = inventory
+                .usable(&grant.device)
+                .map_err(|cause| anyhow!(cause))
+                .with_context(unusable)?;
+            let mut edits = self
+                .family(family)?
+                .device_edits(&self.host, device)
+                .with_context(unusable)?;
+            edits.env.extend(grant.config.env.clone());
+            // A variable for each device, because a list would be overwritten by a second claim.
+            edits.env.insert(
+                format!(
+                    "POLYDRA_DEVICE_{}",
+                    device.name.to_uppercase().replace('-', "_")
+                ),
+                device.id.clone(),
+            );
+            let names = [
+                name::of_family(&record.uid, family),
+                name::of_grant(&record.uid, grant),
+            ];
+            ids.push(names.iter().map(|name| name::qualified(name)).collect());
+            let [_, own] = names;
+            entries.insert(own, self.translate(edits)?);
+            by_family.entry(family).or_default().push(device);
+        }
+        for (family, devices) in by_family {
+            let edits = self
+                .family(family)?
+                .shared_edits(&self.host, &devices)
+                .with_context(|| format!("the {family} driver cannot be used"))?;
+            entries.insert(name::of_family(&record.uid, family), self.translate(edits)?);
+        }
+        let devices = entries
+            .into_iter()
+            .map(|(name, container_edits)| spec::Device {
+                name,
+                container_edits,
+            });
+        let guards = self
+            .guard_env()
+            .map(|(name, value)| format!("{name}={value}"));
+        Ok((Spec::new(devices.collect(), guards.collect()), ids))
+    }
+
+    fn family(&self, name: &str) -> Result<&Arc<dyn Family>> {
+        self.families
+            .iter()
+            .find(|family| family.name() == name)
+            .with_context(|| format!("there is no family {name}"))
+    }
+
+    fn translate(&self, edits: Edits) -> Result<ContainerEdits> {
+        // The runtime makes the container a node of its own, which any of its users may open. The
+        // group is for runtimes that bind the host's node instead.
+        let groups: BTreeSet<_> = edits.nodes.iter().filter_map(|node| node.group).collect();
+        let nodes = edits.nodes.into_iter().map(|node| spec::DeviceNode {
+            host_path: Some(join_under(&self.runtime_root, &node.host_path))
+                .filter(|path| *path != node.container_path),
+            path: node.container_path,
+            file_mode: 0o666,
+            permissions: "rw",
+        });
+        let mounts = edits.mounts.into_iter().map(|mount| spec::Mount {
+            host_path: join_under(&self.runtime_root, &mount.host_path),
+            container_path: mount.container_path,
+            options: [
+                if mount.socket { "noexec" } else { "ro" },
+                "nosuid",
+                "nodev",
+                "rbind",
+                "rprivate",
+            ],
+        });
+        Ok(ContainerEdits {
+            env: edits
+                .env
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect(),
+            device_nodes: nodes.collect(),
+            mounts: mounts.collect(),
+            hooks: edits
+                .libraries
+                .iter()
+                .map(|libraries| hook::link_libraries(&self.hook, libraries))
+                .collect::<Result<_>>()?,
+            additional_gids: groups.into_iter().collect(),
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! The part of the CDI file format that we write.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::name::KIND;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    cdi_version: &'static str,
+    kind: &'static str,
+    devices: Vec<Device>,
+    container_edits: ContainerEdits,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Device {
+    pub name: String,
+    pub container_edits: ContainerEdits,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerEdits {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_nodes: Vec<DeviceNode>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub additional_gids: Vec<u32>,
+}
+
+/// The runtime reads the device's numbers from the host each time it creates a container.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceNode {
+    pub path: PathBuf,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_path: Option<PathBuf>,
+    pub file_mode: u32,
+    pub permissions: &'static str,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    pub host_path: PathBuf,
+    pub container_path: PathBuf,
+    pub options: [&'static str; 5],
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    pub hook_name: &'static str,
+    pub path: PathBuf,
+    pub args: Vec<String>,
+    pub env: [&'static str; 1],
+    pub timeout: u32,
+}
+
+impl Spec {
+    /// Declares the lowest version that fits, since a runtime voids a file newer than it knows.
+    pub fn new(devices: Vec<Device>, common_env: Vec<String>) -> Self {
+        let any = |uses: fn(&ContainerEdits) -> bool| {
+            devices.iter().any(|device| uses(&device.container_edits))
+        };
+        let cdi_version = if any(|edits| !edits.additional_gids.is_empty()) {
+            "0.7.0"
+        } else if any(|edits| {
+            edits
+                .device_nodes
+                .iter()
+                .any(|node| node.host_path.is_some())
+        }) {
+            "0.5.0"
+        } else {
+            "0.3.0"
+        };
+        Self {
+            cdi_version,
+            kind: KIND,
+            devices,
+            container_edits: ContainerEdits {
+                env: common_env,
+                ..ContainerEdits::default()
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Spec {
+        pub fn naming(name: String) -> Self {
+            Self::new(
+                vec![Device {
+                    name,
+                    container_edits: ContainerEdits::default(),
+                }],
+                vec![],
+            )
+        }
+    }
+
+    #[test]
+    fn the_version_is_the_lowest_that_fits() {
+        let version = |host_path: Option<&str>, additional_gids| {
+            let node = DeviceNode {
+                path: "/dev/a".into(),
+                host_path: host_path.map(Into::into),
+                file_mode: 0,
+                permissions: "rw",
+            };
+            let container_edits = ContainerEdits {
+                device_nodes: vec![node],
+                additional_gids,
+                ..ContainerEdits::default()
+            };
+            Spec::new(
+                vec![Device {
+                    name: "a".into(),
+                    container_edits,
+                }],
+                vec![],
+            )
+            .cdi_version
+        };
+        assert_eq!(
+            [
+                version(None, vec![]),
+                version(Some("/b"), vec![]),
+                version(None, vec![44])
+            ],
+            ["0.3.0", "0.5.0", "0.7.0"]
+        );
+    }
+}

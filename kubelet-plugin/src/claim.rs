@@ -1,0 +1,151 @@
+//! Reads what an allocation grants on this node.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::resource::v1::{AllocationResult, DeviceAllocationConfiguration};
+use polydra_api::DeviceConfig;
+use polydra_model::DRIVER;
+
+use crate::ledger::Grant;
+
+/// One grant for each of our results. Other drivers' results and configs are theirs.
+pub fn grants(
+    allocation: &AllocationResult,
+    node: &str,
+    reserved_env: &[&str],
+) -> Result<Vec<Grant>> {
+    let devices = allocation.devices.as_ref();
+    let configs = configs(
+        devices
+            .and_then(|devices| devices.config.as_deref())
+            .unwrap_or_default(),
+        reserved_env,
+    )?;
+    let results = devices
+        .and_then(|devices| devices.results.as_deref())
+        .unwrap_or_default();
+    let grants = results
+        .iter()
+        .filter(|result| result.driver == DRIVER)
+        .map(|result| {
+            ensure!(
+                result.pool == node,
+                "device {} is in pool {}, not on node {node}",
+                result.device,
+                result.pool
+            );
+            // The kubelet knows a subrequest only by its parent's name.
+            let request = result
+                .request
+                .split_once('/')
+                .map_or(result.request.as_str(), |(parent, _)| parent);
+            let applies = |requests: &[String]| {
+                requests.is_empty()
+                    || requests
+                        .iter()
+                        .any(|name| *name == result.request || name == request)
+            };
+            Ok(Grant {
+                device: result.device.clone(),
+                request: request.to_owned(),
+                admin_access: result.admin_access.unwrap_or(false),
+                config: configs
+                    .iter()
+                    .rfind(|(requests, _)| applies(requests))
+                    .map(|(_, config)| config.clone())
+                    .unwrap_or_default(),
+            })
+        });
+    grants.collect()
+}
+
+/// Ours, weakest first: the class's before the claim's, and within each in order. All are checked,
+/// since a mistake in one that loses is still a mistake.
+fn configs<'a>(
+    all: &'a [DeviceAllocationConfiguration],
+    reserved_env: &[&str],
+) -> Result<Vec<(&'a [String], DeviceConfig)>> {
+    let mut ours: Vec<_> = all
+        .iter()
+        .filter_map(|config| {
+            Some((
+                config,
+                config
+                    .opaque
+                    .as_ref()
+                    .filter(|opaque| opaque.driver == DRIVER)?,
+            ))
+        })
+        .collect();
+    ours.sort_by_key(|(config, _)| config.source == "FromClaim");
+    let parsed = ours.into_iter().map(|(config, opaque)| {
+        let origin = if config.source == "FromClaim" {
+            "claim"
+        } else {
+            "DeviceClass"
+        };
+        let settings = DeviceConfig::parse(&opaque.parameters.0, reserved_env)
+            .with_context(|| format!("the {origin}'s opaque config is invalid"))?;
+        Ok((config.requests.as_deref().unwrap_or_default(), settings))
+    });
+    parsed.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn config(source: &str, requests: &[&str], mark: &str) -> Value {
+        let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": {"MARK": mark}});
+        json!({"source": source, "requests": requests, "opaque": {"driver": DRIVER, "parameters": parameters}})
+    }
+
+    fn result(driver: &str, request: &str) -> Value {
+        json!({"driver": driver, "pool": "node", "device": "d", "request": request})
+    }
+
+    fn allocation(results: &[Value], config: &[Value]) -> AllocationResult {
+        serde_json::from_value(json!({"devices": {"results": results, "config": config}})).unwrap()
+    }
+
+    #[test]
+    fn claim_beats_class_later_beats_earlier_and_a_parent_covers_its_subrequests() {
+        let results = ["a", "b/big", "c/small", "d"].map(|request| result(DRIVER, request));
+        let configs = [
+            config("FromClaim", &["a", "b"], "earlier"),
+            config("FromClaim", &["a"], "later"),
+            config("FromClaim", &["c/small"], "sub"),
+            config("FromClaim", &["c/big"], "other sub"),
+            config("FromClass", &[], "class"),
+        ];
+        let grants = grants(&allocation(&results, &configs), "node", &[]).unwrap();
+        let won: Vec<_> = grants
+            .iter()
+            .map(|grant| (grant.request.as_str(), grant.config.env["MARK"].as_str()))
+            .collect();
+        assert_eq!(
+            won,
+            [
+                ("a", "later"),
+                ("b", "earlier"),
+                ("c", "sub"),
+                ("d", "class")
+            ]
+        );
+    }
+
+    #[test]
+    fn other_drivers_are_skipped_and_other_nodes_refused() {
+        let theirs =
+            json!({"source": "FromClaim", "opaque": {"driver": "other", "parameters": {"any": 1}}});
+        let allocation = allocation(&[result("other", "a"), result(DRIVER, "b")], &[theirs]);
+        assert_eq!(grants(&allocation, "node", &[]).unwrap().len(), 1);
+        assert!(
+            grants(&allocation, "elsewhere", &[])
+                .unwrap_err()
+                .to_string()
+                .contains("not on node elsewhere")
+        );
+    }
+}

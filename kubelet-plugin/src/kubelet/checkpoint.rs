@@ -1,0 +1,71 @@
+//! The kubelet's own record of prepared claims. Its format is private to the kubelet, so it is only
+//! ever a second witness when our ledger is damaged, and failing to read it is no error.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use polydra_model::{DRIVER, Host};
+use serde_json::Value;
+
+use crate::cdi::name;
+use crate::ledger::Record;
+
+pub struct Checkpoint {
+    node_root: Host,
+    path: PathBuf,
+}
+
+impl Checkpoint {
+    pub fn new(node_root: Host, kubelet_dir: &Path) -> Self {
+        Self {
+            node_root,
+            path: kubelet_dir.join("dra_manager_state"),
+        }
+    }
+
+    /// The claims that have devices of ours, by UID.
+    pub fn claims(&self) -> BTreeMap<String, Record> {
+        let data = self.data().unwrap_or_default();
+        list(&data, "/ClaimInfoStateList")
+            .filter_map(record)
+            .map(|record| (record.uid.clone(), record))
+            .collect()
+    }
+
+    fn data(&self) -> Option<Value> {
+        let file = std::fs::read(
+            self.node_root
+                .path(self.node_root.resolve(&self.path).ok()?),
+        )
+        .ok()?;
+        serde_json::from_str(
+            serde_json::from_slice::<Value>(&file)
+                .ok()?
+                .get("Data")?
+                .as_str()?,
+        )
+        .ok()
+    }
+}
+
+fn record(claim: &Value) -> Option<Record> {
+    let text = |key| claim.get(key)?.as_str();
+    let ids = list(claim.get("DriverState")?.get(DRIVER)?, "/Devices")
+        .flat_map(|device| list(device, "/CDIDeviceIDs"));
+    let grants: Vec<_> = ids.filter_map(|id| name::to_grant(id.as_str()?)).collect();
+    Some(Record::new(
+        text("ClaimUID")?,
+        text("Namespace")?,
+        text("ClaimName")?,
+        grants,
+    ))
+    .filter(|record| !record.grants.is_empty())
+}
+
+fn list<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+}

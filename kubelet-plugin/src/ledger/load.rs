@@ -1,0 +1,159 @@
+//! Reads the ledger, and rebuilds what is damaged or lost from two witnesses: our CDI specs, which
+//! last until a reboot, and the kubelet's checkpoint, which outlasts one.
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use polydra_model::host::entry_names;
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::record::VERSION;
+use super::{Ledger, LedgerError, Record, Result, failed, is_uid, put, remove_durably, sync};
+
+/// Its absence means that the ledger is new or was wiped.
+const MARKER: &str = "format";
+/// No call that staged a file lives this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
+#[derive(Serialize, Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+impl Ledger {
+    /// Call only under the lock.
+    pub(super) fn load(&self) -> Result<BTreeMap<String, Record>> {
+        let marker = self.dir.join(MARKER);
+        let is_marked = read(&marker)?.is_ok();
+        let (mut records, mut damaged) = (BTreeMap::new(), BTreeMap::new());
+        for uid in self.uids()? {
+            match read(&self.path(&uid))?.and_then(|bytes| parse(&bytes, &uid)) {
+                Ok(record) => drop(records.insert(uid, record)),
+                Err(cause) => drop(damaged.insert(uid, cause)),
+            }
+        }
+
+        // The checkpoint lags a release, so it is no evidence of a claim unless the ledger is gone.
+        let kubelet = LazyCell::new(|| self.checkpoint.claims());
+        let mut missing: BTreeSet<_> = damaged.keys().cloned().chain(self.specs.uids()).collect();
+        if !is_marked {
+            missing.extend(kubelet.keys().cloned());
+        }
+        missing.retain(|uid| is_uid(uid) && !records.contains_key(uid));
+
+        let mut all_stored = true;
+        for uid in missing {
+            let mut record = kubelet
+                .get(&uid)
+                .cloned()
+                .unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
+            record.rebuilt = true;
+            record.grants.extend(self.specs.grants(&uid));
+            record
+                .grants
+                .sort_by(|a, b| (&a.device, a.admin_access).cmp(&(&b.device, b.admin_access)));
+            record.grants.dedup();
+            let cause = damaged.get(&uid).map_or("it was missing", String::as_str);
+            tracing::error!(uid, cause, held = ?Vec::from_iter(record.held()), "rebuilt a ledger record");
+            // On a full disk it still counts, and is rebuilt again next time.
+            if let Err(error) = self.store_rebuilt(&record, damaged.contains_key(&uid)) {
+                tracing::error!(uid, %error, "cannot store the rebuilt record");
+                all_stored = false;
+            }
+            records.insert(uid, record);
+        }
+        if !is_marked && all_stored {
+            put(self.synced_file(&Versioned { version: VERSION })?, &marker)?;
+            self.sync_dir()?;
+            sync(&self.plugin_dir).map_err(failed("sync", &self.plugin_dir))?;
+        }
+        Ok(records)
+    }
+
+    fn store_rebuilt(&self, record: &Record, is_damaged: bool) -> Result<()> {
+        let path = self.path(&record.uid);
+        if is_damaged {
+            self.set_aside(&path, &record.uid)
+                .map_err(failed("set aside", &path))?;
+        }
+        if record.grants.is_empty() {
+            self.specs
+                .remove(&record.uid)
+                .map_err(failed("remove", &self.specs.path(&record.uid)))?;
+            return remove_durably(&path)
+                .map(drop)
+                .map_err(failed("remove", &path));
+        }
+        put(self.synced_file(record)?, &path)?;
+        self.sync_dir()
+    }
+
+    /// By a link, so that the damaged file marks the claim until its successor is in place.
+    fn set_aside(&self, path: &Path, uid: &str) -> std::io::Result<()> {
+        let dir = self.dir.join("damaged");
+        fs::create_dir_all(&dir)?;
+        let copy = dir.join(format!("{uid}.{}", path.symlink_metadata()?.ino()));
+        if copy.exists() {
+            Ok(())
+        } else {
+            fs::hard_link(path, copy)
+        }
+    }
+
+    /// Removes files that a killed instance staged and never committed.
+    pub fn sweep(&self) {
+        let is_old = |path: &Path| {
+            Some(path.metadata().ok()?.modified().ok()?.elapsed().ok()? > ABANDONED_AFTER)
+        };
+        for dir in [&self.dir, &self.plugin_dir] {
+            for path in entry_names(dir)
+                .iter()
+                .filter(|name| name.starts_with(".tmp"))
+                .map(|name| dir.join(name))
+            {
+                if is_old(&path) == Some(true) {
+                    drop(fs::remove_file(path));
+                }
+            }
+        }
+    }
+}
+
+/// The outer error is a newer version, which is not damage. The inner one is damage.
+fn read(path: &Path) -> Result<Result<Vec<u8>, String>> {
+    let bytes = match fs::read(path) {
+        Ok(bytes) => bytes,
+        // Running out of memory or descriptors says nothing about the file.
+        Err(cause)
+            if matches!(
+                Errno::from_io_error(&cause),
+                Some(Errno::NOMEM | Errno::NFILE | Errno::MFILE)
+            ) =>
+        {
+            return Err(failed("read", path)(cause));
+        }
+        Err(cause) => return Ok(Err(cause.to_string())),
+    };
+    match serde_json::from_slice(&bytes) {
+        Ok(Versioned { version }) if version > VERSION => Err(LedgerError::Newer {
+            path: path.to_owned(),
+            version,
+        }),
+        Ok(_) => Ok(Ok(bytes)),
+        Err(cause) => Ok(Err(cause.to_string())),
+    }
+}
+
+fn parse(bytes: &[u8], uid: &str) -> Result<Record, String> {
+    let record: Record = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
+    if record.uid == uid {
+        Ok(record)
+    } else {
+        Err(format!("it is the record of {}", record.uid))
+    }
+}

@@ -1,0 +1,251 @@
+//! Who holds each device: one file for each claim, shared by every live instance of the agent.
+//!
+//! Nothing is cached. Each operation takes the lock, reads every record, and acts. The slow parts,
+//! building a spec and syncing a record, happen outside the lock.
+//!
+//! A record is written before its spec and removed after it. So a spec with no record means that
+//! the record was lost, never that the claim was released.
+
+mod load;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+pub use record::{Grant, Record, is_uid};
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::cdi::{Spec, SpecDir};
+use crate::kubelet::Checkpoint;
+
+const LOCK_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    #[error(
+        "device {device} is still held by claim {holder}; it is free once that claim's pod has ended"
+    )]
+    Held { device: String, holder: String },
+    #[error("{} is in format {version}, from a newer Polydra; this version will not change the ledger, so upgrade the agent", path.display())]
+    Newer { path: PathBuf, version: u64 },
+    #[error("another process has held {} for {LOCK_DEADLINE:?}", .0.display())]
+    Busy(PathBuf),
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: io::Error,
+    },
+}
+
+type Result<T, E = LedgerError> = std::result::Result<T, E>;
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
+    let path = path.to_owned();
+    move |cause| LedgerError::Io {
+        action,
+        path,
+        cause,
+    }
+}
+
+pub struct Ledger {
+    plugin_dir: PathBuf,
+    dir: PathBuf,
+    specs: SpecDir,
+    checkpoint: Checkpoint,
+}
+
+/// A record that is on disk but does not count yet.
+pub struct Staged {
+    record: Record,
+    file: TempPath,
+}
+
+pub struct Locked<'a> {
+    ledger: &'a Ledger,
+    records: BTreeMap<String, Record>,
+    lock: File,
+}
+
+impl Ledger {
+    pub fn new(plugin_dir: PathBuf, specs: SpecDir, checkpoint: Checkpoint) -> Self {
+        Self {
+            dir: plugin_dir.join("ledger"),
+            plugin_dir,
+            specs,
+            checkpoint,
+        }
+    }
+
+    pub fn lock(&self) -> Result<Locked<'_>> {
+        let path = self.plugin_dir.join("serialize.lock");
+        let lock = File::create(&path).map_err(failed("open", &path))?;
+        // Polled, so that a frozen instance costs an error and not every thread that we have.
+        let started = Instant::now();
+        loop {
+            match lock.try_lock() {
+                Ok(()) => {
+                    return Ok(Locked {
+                        ledger: self,
+                        records: self.load()?,
+                        lock,
+                    });
+                }
+                Err(TryLockError::Error(cause)) => return Err(failed("lock", &path)(cause)),
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_DEADLINE => {
+                    return Err(LedgerError::Busy(path));
+                }
+                Err(TryLockError::WouldBlock) => {
+                    sleep(Duration::from_micros(100) + started.elapsed() / 16)
+                }
+            }
+        }
+    }
+
+    pub fn stage(&self, record: Record) -> Result<Staged> {
+        let file = self.synced_file(&record)?;
+        Ok(Staged { record, file })
+    }
+
+    /// The claims that have a record. A directory that cannot be read is not an empty one.
+    pub fn uids(&self) -> Result<Vec<String>> {
+        let entries: Vec<_> = match fs::read_dir(&self.dir).and_then(Iterator::collect) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.map_err(failed("list", &self.dir))?,
+        };
+        let uid = |entry: &fs::DirEntry| {
+            Some(
+                entry
+                    .file_name()
+                    .to_str()?
+                    .strip_suffix(".json")?
+                    .to_owned(),
+            )
+        };
+        Ok(entries
+            .iter()
+            .filter_map(uid)
+            .filter(|uid| is_uid(uid))
+            .collect())
+    }
+
+    fn path(&self, uid: &str) -> PathBuf {
+        self.dir.join(format!("{uid}.json"))
+    }
+
+    fn synced_file(&self, content: &impl serde::Serialize) -> Result<TempPath> {
+        let write = || {
+            fs::create_dir_all(&self.dir)?;
+            let mut file = NamedTempFile::new_in(&self.dir)?;
+            file.write_all(&serde_json::to_vec(content)?)?;
+            file.as_file().sync_all()?;
+            Ok(file.into_temp_path())
+        };
+        write().map_err(failed("write in", &self.dir))
+    }
+
+    fn sync_dir(&self) -> Result<()> {
+        sync(&self.dir).map_err(failed("sync", &self.dir))
+    }
+}
+
+impl Locked<'_> {
+    pub fn records(&self) -> &BTreeMap<String, Record> {
+        &self.records
+    }
+
+    /// Grants the claim its devices and writes its spec, unless another claim holds one of them.
+    /// Durable when it returns.
+    pub fn commit(self, mut staged: Staged, spec: &Spec) -> Result<()> {
+        let Self {
+            ledger,
+            records,
+            lock,
+        } = self;
+        let record = &staged.record;
+        for other in records.values().filter(|other| other.uid != record.uid) {
+            if let Some(device) = record
+                .held()
+                .find(|device| other.held().any(|held| held == *device))
+            {
+                // The message reaches the pod's events, so another tenant's names stay out of it.
+                let holder = if other.namespace == record.namespace {
+                    format!("{} (UID {})", other.name, other.uid)
+                } else {
+                    format!("UID {}", other.uid)
+                };
+                return Err(LedgerError::Held {
+                    device: device.clone(),
+                    holder,
+                });
+            }
+        }
+        let before = records.get(&record.uid).into_iter().flat_map(Record::held);
+        let also_held: Vec<_> = before
+            .filter(|device| !record.held().any(|held| held == *device))
+            .cloned()
+            .collect();
+        if !also_held.is_empty() {
+            staged = ledger.stage(Record {
+                also_held,
+                ..staged.record
+            })?;
+        }
+        let uid = &staged.record.uid;
+        put(staged.file, &ledger.path(uid))?;
+        ledger
+            .specs
+            .write(uid, spec)
+            .map_err(failed("write", &ledger.specs.path(uid)))?;
+        drop(lock);
+        ledger.sync_dir()
+    }
+
+    /// Makes a held claim's spec this one, or takes it away. Returns whether anything changed.
+    pub fn set_spec(&self, record: &Record, spec: Option<&Spec>) -> Result<bool> {
+        let (specs, uid) = (&self.ledger.specs, &record.uid);
+        let changed = match spec {
+            _ if self.records.get(uid) != Some(record) => Ok(false),
+            Some(spec) => specs.write(uid, spec),
+            None => specs.remove(uid),
+        };
+        changed.map_err(failed("change", &specs.path(uid)))
+    }
+
+    /// Needs nothing but the ledger. Returns whether the claim held anything.
+    pub fn release(self, uid: &str) -> Result<bool> {
+        if !is_uid(uid) {
+            return Ok(false);
+        }
+        let (specs, path) = (&self.ledger.specs, self.ledger.path(uid));
+        specs
+            .remove(uid)
+            .map_err(failed("remove", &specs.path(uid)))?;
+        remove_durably(&path).map_err(failed("remove", &path))
+    }
+}
+
+fn put(file: TempPath, path: &Path) -> Result<()> {
+    file.persist(path)
+        .map_err(|error| failed("write", path)(error.error))
+}
+
+fn sync(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
+}
+
+/// Returns whether the file existed.
+pub fn remove_durably(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Ok(()) => path.parent().map_or(Ok(()), sync).map(|()| true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,60 @@
+//! What the ledger stores for one claim. Later releases must read this format whole.
+
+use polydra_api::DeviceConfig;
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub version: u64,
+    pub uid: String,
+    /// These two are empty if the record was rebuilt from a CDI spec alone.
+    pub namespace: String,
+    pub name: String,
+    pub grants: Vec<Grant>,
+    /// Devices of an earlier allocation of this claim that was never unprepared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_held: Vec<String>,
+    /// Only which devices it holds is known, not their requests and configs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rebuilt: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    pub device: String,
+    pub request: String,
+    pub admin_access: bool,
+    pub config: DeviceConfig,
+}
+
+impl Record {
+    pub fn new(uid: &str, namespace: &str, name: &str, grants: Vec<Grant>) -> Self {
+        Self {
+            version: VERSION,
+            uid: uid.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+            grants,
+            also_held: Vec::new(),
+            rebuilt: false,
+        }
+    }
+
+    /// The devices that no other claim may have. Admin access holds none.
+    pub fn held(&self) -> impl Iterator<Item = &String> {
+        self.grants
+            .iter()
+            .filter(|grant| !grant.admin_access)
+            .map(|grant| &grant.device)
+            .chain(&self.also_held)
+    }
+}
+
+/// A UID becomes part of file names and CDI names, so it may hold nothing that means something there.
+pub fn is_uid(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}

@@ -1,0 +1,69 @@
+//! `polydra-node`, the agent on every node.
+//!
+//! ```text
+//! Node labels ─► inventory ─┬─► publish ─► ResourceSlices
+//!                           └─► prepare ─► ledger ─► CDI specs
+//! kubelet ─► kubelet::dra ────────┘
+//! ```
+//!
+//! Two instances may run at once during an update. They share the ledger under a file lock, and
+//! only one of them publishes.
+
+mod agent;
+mod args;
+mod cdi;
+mod checks;
+mod claim;
+mod http;
+mod inventory;
+mod kubelet;
+mod ledger;
+mod node;
+mod prepare;
+mod publish;
+mod runtime;
+mod uninstall;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use args::{Args, Command};
+
+fn main() -> ExitCode {
+    if let Some(code) = polydra_families::run_as_child() {
+        return code;
+    }
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(args.log_level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
+    match run(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("polydra-node: {}", polydra_model::describe(error.as_ref()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: Args) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start")?;
+    let outcome = runtime.block_on(async {
+        match &args.command {
+            None => agent::run(args).await,
+            Some(Command::Release { claim_uid }) => agent::release(&args, claim_uid),
+            Some(Command::BeforeUninstall(agents)) => uninstall::refuse_if_in_use(agents).await,
+            Some(Command::AfterUninstall(agents)) => uninstall::delete_slices(agents).await,
+        }
+    });
+    // A thread stuck on a hung device must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,72 @@
+//! This agent's own Node object.
+
+use std::pin::pin;
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client};
+use polydra_model::Labels;
+use polydra_slices::{ApiError, Owner};
+use tokio::sync::watch;
+
+/// What we use of a Node, so that its heartbeats wake nobody.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub owner: Owner,
+    pub labels: Labels,
+    pub kubelet_version: String,
+    /// Such as `containerd://1.7.24`.
+    pub runtime_version: String,
+}
+
+impl From<Node> for NodeFacts {
+    fn from(node: Node) -> Self {
+        let info = node
+            .status
+            .and_then(|status| status.node_info)
+            .unwrap_or_default();
+        Self {
+            owner: Owner {
+                name: node.metadata.name.unwrap_or_default(),
+                uid: node.metadata.uid,
+            },
+            labels: node.metadata.labels.unwrap_or_default(),
+            kubelet_version: info.kubelet_version,
+            runtime_version: info.container_runtime_version,
+        }
+    }
+}
+
+pub async fn get(client: Client, name: &str) -> Result<NodeFacts, ApiError> {
+    Ok(Api::<Node>::all(client).get(name).await?.into())
+}
+
+/// The facts from now on, and the task that keeps them current.
+pub fn follow(
+    client: Client,
+    facts: NodeFacts,
+) -> (watch::Receiver<NodeFacts>, impl Future<Output = Result<()>>) {
+    let config = watcher::Config::default().fields(&format!("metadata.name={}", facts.owner.name));
+    let (sender, receiver) = watch::channel(facts);
+    let task = async move {
+        let mut nodes = pin!(
+            watcher(Api::<Node>::all(client), config)
+                .default_backoff()
+                .applied_objects()
+        );
+        while let Some(node) = nodes.next().await {
+            match node {
+                Ok(node) => send_if_different(&sender, node.into()),
+                Err(error) => tracing::warn!(%error, "cannot watch the Node"),
+            }
+        }
+        Ok(())
+    };
+    (receiver, task)
+}
+
+pub fn send_if_different<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
+}

@@ -1,0 +1,184 @@
+//! Prepare means "make it so": a repeated call checks the host again and repairs what it finds.
+
+mod repair;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use polydra_api::ConfigFile;
+use polydra_proto::dra::v1 as dra;
+use polydra_slices::ResourceApi;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use crate::cdi::{Builder, Spec};
+use crate::checks::{Check, Checks};
+use crate::claim;
+use crate::inventory::Inventory;
+use crate::ledger::{Ledger, Locked, Record, is_uid};
+use crate::node::NodeFacts;
+use crate::runtime::Runtime;
+
+/// For each of three waits. With the ledger's own they stay under the kubelet's 45 s, so that the
+/// pod's event has our message and not a bare timeout.
+const STEP_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Preparer {
+    pub api: ResourceApi,
+    pub node: watch::Receiver<NodeFacts>,
+    pub config: Arc<ConfigFile>,
+    pub inventory: watch::Receiver<Inventory>,
+    pub builder: Arc<Builder>,
+    pub ledger: Arc<Ledger>,
+    pub runtime: Runtime,
+    pub checks: Arc<Checks>,
+}
+
+impl Preparer {
+    pub async fn prepare(&self, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
+        self.check_runtime().await.map_err(|fix| anyhow!(fix))?;
+        let record = self.read_claim(claim).await?;
+        if record.grants.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (spec, ids) = self.build(&record).await?;
+        let pool = self.node.borrow().owner.name.clone();
+        let devices = record
+            .grants
+            .iter()
+            .zip(ids)
+            .map(|(grant, cdi_device_ids)| dra::Device {
+                request_names: vec![grant.request.clone()],
+                pool_name: pool.clone(),
+                device_name: grant.device.clone(),
+                cdi_device_ids,
+                share_id: None,
+            });
+        let devices = devices.collect();
+        let refusal = self
+            .excluded(&record)
+            .map(|device| format!("device {device} is excluded by the node's config"));
+        self.commit(record, spec, refusal).await?;
+        Ok(devices)
+    }
+
+    /// Returns whether the claim held anything.
+    pub async fn unprepare(&self, uid: &str) -> Result<bool> {
+        let uid = uid.to_owned();
+        self.locked(move |locked| Ok(locked.release(&uid)?)).await
+    }
+
+    async fn check_runtime(&self) -> Result<(), String> {
+        let verdict = self.runtime.check().await;
+        self.checks.set(Check::Runtime, verdict.clone());
+        verdict
+    }
+
+    async fn read_claim(&self, wanted: &dra::Claim) -> Result<Record> {
+        let dra::Claim {
+            namespace,
+            name,
+            uid,
+        } = wanted;
+        ensure!(is_uid(uid), "{uid:?} is not a claim UID");
+        let is_name = |text: &str| {
+            !text.is_empty()
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+        };
+        ensure!(
+            is_name(namespace) && is_name(name),
+            "{namespace:?} and {name:?} do not name a claim"
+        );
+        let claim = timeout(STEP_DEADLINE, self.api.claim(namespace, name))
+            .await
+            .context("the API server did not answer")?;
+        let claim = claim
+            .context("cannot read the claim")?
+            .with_context(|| format!("claim {namespace}/{name} no longer exists"))?;
+        ensure!(
+            claim.uid == *uid,
+            "claim {namespace}/{name} has been replaced: its UID is {}, not {uid}",
+            claim.uid
+        );
+        let allocation = claim
+            .allocation
+            .with_context(|| format!("claim {namespace}/{name} is not allocated"))?;
+        let reserved: Vec<_> = self.builder.guard_env().map(|(name, _)| name).collect();
+        let grants = claim::grants(&allocation, &self.node.borrow().owner.name, &reserved)?;
+        Ok(Record::new(uid, namespace, name, grants))
+    }
+
+    async fn build(&self, record: &Record) -> Result<(Spec, Vec<Vec<String>>)> {
+        // After a reboot the kubelet may call before the first discovery has ended.
+        let mut inventory = self.inventory.clone();
+        drop(
+            timeout(
+                STEP_DEADLINE,
+                inventory.wait_for(|inventory| !inventory.is_undecided_on(record)),
+            )
+            .await,
+        );
+        let (builder, record, inventory) = (
+            self.builder.clone(),
+            record.clone(),
+            inventory.borrow().clone(),
+        );
+        let build = spawn_blocking(move || builder.build(&record, &inventory));
+        let hung = |_| {
+            anyhow!(
+                "the host did not answer for the claim's devices within {STEP_DEADLINE:?}; a kernel driver may be hung"
+            )
+        };
+        timeout(STEP_DEADLINE, build).await.map_err(hung)??
+    }
+
+    fn excluded(&self, record: &Record) -> Option<String> {
+        let (config, inventory) = (
+            self.config.for_node(&self.node.borrow().labels),
+            self.inventory.borrow(),
+        );
+        let mut granted = inventory.devices().filter(|device| {
+            record
+                .grants
+                .iter()
+                .any(|grant| grant.device == device.name)
+        });
+        granted
+            .find(|device| config.excludes(device))
+            .map(|device| device.name.clone())
+    }
+
+    /// `unless_held` is a reason to refuse a claim that is not in the ledger already.
+    async fn commit(&self, record: Record, spec: Spec, unless_held: Option<String>) -> Result<()> {
+        let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
+        let staged = spawn_blocking(move || ledger.stage(record)).await??;
+        self.locked(move |locked| {
+            match unless_held.filter(|_| !locked.records().contains_key(&uid)) {
+                Some(refusal) => Err(anyhow!(refusal)),
+                None => Ok(locked.commit(staged, &spec)?),
+            }
+        })
+        .await
+    }
+
+    /// Acts under the ledger's lock, unless the caller has gone by then. A kubelet that gave up on a
+    /// prepare may since have unprepared the claim, and would never release it again.
+    async fn locked<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(Locked) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let ledger = self.ledger.clone();
+        let waiting = Arc::new(());
+        let caller = Arc::downgrade(&waiting);
+        let task = spawn_blocking(move || {
+            let locked = ledger.lock()?;
+            ensure!(caller.strong_count() > 0, "the caller stopped waiting");
+            act(locked)
+        });
+        task.await?
+    }
+}

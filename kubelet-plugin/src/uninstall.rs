@@ -1,0 +1,123 @@
+//! The chart's delete hooks. A pod whose driver has gone hangs in Terminating, because the kubelet
+//! waits for unprepare.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use polydra_model::DRIVER;
+use polydra_slices::{Claim, ResourceApi};
+use tokio::time::{sleep, timeout};
+
+const AGENT_DEADLINE: Duration = Duration::from_secs(3);
+const AGENTS_AT_ONCE: usize = 50;
+const EXIT_DEADLINE: Duration = Duration::from_secs(60);
+const MOST_NAMED: usize = 20;
+
+/// The agents' pods, in this pod's namespace.
+#[derive(clap::Args)]
+pub struct Agents {
+    /// The label selector of the agents' pods
+    #[arg(long, env = "POLYDRA_AGENT_SELECTOR")]
+    agent_selector: String,
+
+    /// The port of their --http-address
+    #[arg(long, env = "POLYDRA_AGENT_PORT")]
+    agent_port: u16,
+}
+
+impl Agents {
+    async fn list(&self, client: &Client) -> Result<Vec<Pod>> {
+        let pods = Api::<Pod>::default_namespaced(client.clone());
+        Ok(pods
+            .list(&ListParams::default().labels(&self.agent_selector))
+            .await
+            .context("cannot list the agents")?
+            .items)
+    }
+
+    /// What one agent's ledger holds, in words. An agent that is down must not make the chart
+    /// impossible to remove.
+    async fn holdings(&self, client: &Client, pod: &Pod) -> Option<String> {
+        let node = pod.spec.as_ref()?.node_name.as_ref()?;
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}:{}/proxy/prepared",
+            pod.namespace()?,
+            pod.name_any(),
+            self.agent_port
+        );
+        let ask = async {
+            let request = http::Request::get(path).body(Vec::new())?;
+            anyhow::Ok(timeout(AGENT_DEADLINE, client.request::<u64>(request)).await??)
+        };
+        let count = ask
+            .await
+            .inspect_err(|error| {
+                tracing::warn!(node, "cannot ask the agent what it holds: {error}")
+            })
+            .ok()?;
+        (count > 0).then(|| format!("{count} prepared on node {node}"))
+    }
+}
+
+/// The API knows claims that are about to be prepared; only the agents know those of pods that
+/// were deleted by force.
+pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
+    let client = Client::try_default().await?;
+    let is_ours = |claim: &Claim| {
+        let results = claim
+            .allocation
+            .iter()
+            .filter_map(|allocation| allocation.devices.as_ref()?.results.as_ref());
+        claim.reserved && results.flatten().any(|result| result.driver == DRIVER)
+    };
+    let claims = ResourceApi::discover(client.clone())
+        .await?
+        .all_claims(is_ours)
+        .await
+        .context("cannot list claims")?;
+    let mut users: Vec<_> = claims
+        .iter()
+        .map(|claim| format!("{}/{}", claim.namespace, claim.name))
+        .collect();
+    if users.is_empty() {
+        let pods = agents.list(&client).await?;
+        let answers = stream::iter(&pods)
+            .map(|pod| agents.holdings(&client, pod))
+            .buffered(AGENTS_AT_ONCE);
+        users = answers.filter_map(std::future::ready).collect().await;
+    }
+    if users.len() > MOST_NAMED {
+        let more = users.split_off(MOST_NAMED).len();
+        users.push(format!("and {more} more"));
+    }
+    ensure!(
+        users.is_empty(),
+        "refusing to uninstall while claims are in use: {}. Delete their pods, then uninstall again",
+        users.join(", ")
+    );
+    Ok(())
+}
+
+/// Kubelets would do this too, but half a minute later, and not on a node that is down.
+pub async fn delete_slices(agents: &Agents) -> Result<()> {
+    let client = Client::try_default().await?;
+    let all_gone = async {
+        while !agents.list(&client).await?.is_empty() {
+            sleep(Duration::from_millis(500)).await;
+        }
+        anyhow::Ok(())
+    };
+    timeout(EXIT_DEADLINE, all_gone).await.unwrap_or_else(|_| {
+        tracing::warn!("some agents have not stopped, perhaps because their nodes are down");
+        Ok(())
+    })?;
+    ResourceApi::discover(client)
+        .await?
+        .delete_all_slices()
+        .await
+        .context("cannot delete the slices")
+}

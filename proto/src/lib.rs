@@ -1,0 +1,36 @@
+//! The gRPC contracts of the kubelet and the container runtime, generated from `contracts/`.
+
+use std::path::Path;
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::transport::{Channel, Endpoint, Error};
+
+pub mod dra {
+    pub mod v1 {
+        tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
+    }
+    pub mod v1beta1 {
+        tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1beta1");
+    }
+}
+
+pub mod registration {
+    tonic::include_proto!("pluginregistration");
+}
+
+pub mod cri {
+    tonic::include_proto!("runtime.v1");
+}
+
+/// Opens a channel to the gRPC server on a Unix socket.
+pub async fn connect(socket: &Path) -> Result<Channel, Error> {
+    let socket = socket.to_owned();
+    let connector = tower::service_fn(move |_| {
+        let socket = socket.clone();
+        async move { UnixStream::connect(socket).await.map(TokioIo::new) }
+    });
+    Endpoint::from_static("http://localhost")
+        .connect_with_connector(connector)
+        .await
+}

@@ -1,0 +1,162 @@
+//! GPUs on the `amdgpu` driver.
+
+use anyhow::Result;
+
+use crate::{Tree, pci};
+
+const KFD: &str = "sys/class/kfd/kfd";
+const CPU_NODES: u32 = 2;
+
+#[derive(Clone)]
+pub struct Gpu {
+    pub bus: u8,
+    pub device_id: u16,
+    pub revision: u8,
+    pub product: &'static str,
+    pub gfx_target_version: u32,
+    pub vram_bytes: u64,
+    pub unique_id: u64,
+    pub hive_id: u64,
+    /// A data-centre part with partition and RAS files.
+    pub instinct: bool,
+}
+
+impl Gpu {
+    pub fn mi300x(bus: u8) -> Self {
+        Self {
+            bus,
+            device_id: 0x74a1,
+            revision: 0,
+            product: "AMD Instinct MI300X OAM",
+            gfx_target_version: 90402,
+            vram_bytes: 206_141_652_992,
+            unique_id: 0xe3aa_140f_9a5f_9e00 | u64::from(bus),
+            hive_id: 15_188_982_192_727_901_047,
+            instinct: true,
+        }
+    }
+
+    pub fn rx7900xtx(bus: u8) -> Self {
+        Self {
+            device_id: 0x744c,
+            revision: 0xc8,
+            product: "",
+            gfx_target_version: 110_000,
+            vram_bytes: 25_753_026_560,
+            hive_id: 0,
+            instinct: false,
+            ..Self::mi300x(bus)
+        }
+    }
+}
+
+/// Probes the GPUs in this order. DRM numbers start after the `drm_before` devices of other drivers.
+pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
+    tree.facts("sys/module/amdgpu", &[("version", "6.12.12")])?;
+    tree.facts(KFD, &[("dev", "237:0")])?;
+    tree.device_node("dev/kfd", (237, 0), Some(pci::RENDER_GROUP))?;
+    for node in 0..CPU_NODES {
+        let properties = "cpu_cores_count 96\nsimd_count 0\nvendor_id 0\ndevice_id 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0";
+        tree.facts(
+            &format!("{KFD}/topology/nodes/{node}"),
+            &[("gpu_id", "0"), ("properties", properties)],
+        )?;
+    }
+    let (mut drm, mut xcp) = (drm_before, 0);
+    for (node, gpu) in (CPU_NODES..).zip(gpus) {
+        add_kfd_node(tree, node, gpu, 128 + drm)?;
+        add_function(tree, gpu, drm)?;
+        drm += 1;
+        // An MI300 reserves nodes for seven more partitions in every mode.
+        for _ in (0..7).filter(|_| gpu.instinct) {
+            let dir = format!("sys/devices/platform/amdgpu_xcp_{xcp}");
+            tree.facts(
+                &dir,
+                &[("uevent", &format!("MODALIAS=platform:amdgpu_xcp_{xcp}"))],
+            )?;
+            pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
+            (drm, xcp) = (drm + 1, xcp + 1);
+        }
+    }
+    Ok(())
+}
+
+fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
+    let dir = pci::dir(gpu.bus);
+    tree.facts(
+        &dir,
+        &[
+            ("revision", &format!("{:#04x}", gpu.revision)),
+            ("product_name", gpu.product),
+            ("unique_id", &format!("{:016x}", gpu.unique_id)),
+            ("mem_info_vram_total", &gpu.vram_bytes.to_string()),
+            ("mem_info_gtt_total", "540000000000"),
+        ],
+    )?;
+    if gpu.instinct {
+        tree.facts(
+            &dir,
+            &[
+                ("current_compute_partition", "SPX"),
+                ("available_compute_partition", "SPX, DPX, QPX, CPX"),
+                ("current_memory_partition", "NPS1"),
+                ("ras/umc_err_count", "ue: 0\nce: 0\nde: 0"),
+                ("xgmi_hive_info/xgmi_hive_id", &gpu.hive_id.to_string()),
+            ],
+        )?;
+    }
+    // card0 is the board's own display.
+    pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
+    let class = if gpu.instinct { 0x120000 } else { 0x030000 };
+    pci::Function {
+        bus: gpu.bus,
+        vendor: 0x1002,
+        device: gpu.device_id,
+        class,
+        driver: "amdgpu",
+    }
+    .add(tree)
+    .map(drop)
+}
+
+fn add_kfd_node(tree: &Tree, node: u32, gpu: &Gpu, render_minor: u32) -> Result<()> {
+    let (simds, simds_per_cu, dies, capability) = if gpu.instinct {
+        (1216, 4, 8, 2_893_521_536)
+    } else {
+        (192, 2, 1, 709_075_584)
+    };
+    let properties: [(&str, u64); 15] = [
+        ("cpu_cores_count", 0),
+        ("simd_count", simds),
+        ("mem_banks_count", 1),
+        ("simd_per_cu", simds_per_cu),
+        ("gfx_target_version", gpu.gfx_target_version.into()),
+        ("vendor_id", 4098),
+        ("device_id", gpu.device_id.into()),
+        ("location_id", u64::from(gpu.bus) << 8),
+        ("domain", 0),
+        ("drm_render_minor", render_minor.into()),
+        ("hive_id", gpu.hive_id),
+        ("local_mem_size", 0),
+        ("capability", capability),
+        ("unique_id", gpu.unique_id),
+        ("num_xcc", dies),
+    ];
+    tree.facts(
+        &format!("{KFD}/topology/nodes/{node}"),
+        &[
+            ("name", "ip discovery"),
+            ("gpu_id", &(40_000 + node).to_string()),
+            (
+                "mem_banks/0/properties",
+                &format!("heap_type 1\nsize_in_bytes {}\nflags 0", gpu.vram_bytes),
+            ),
+            (
+                "properties",
+                &properties
+                    .map(|(key, value)| format!("{key} {value}"))
+                    .join("\n"),
+            ),
+        ],
+    )
+}

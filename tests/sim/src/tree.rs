@@ -1,0 +1,160 @@
+//! A directory that stands for a host's `/`.
+
+use std::cell::Cell;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use rustix::io::Errno;
+
+/// Marks a tree as ours to replace, and holds the stand-ins' state.
+pub(crate) const STATE: &str = ".polydra-sim";
+/// Reserved for local use, so no driver answers to it.
+const UNUSED_MAJOR: u32 = 120;
+
+pub struct Tree {
+    root: PathBuf,
+    real_nodes: Cell<bool>,
+}
+
+impl Tree {
+    /// An empty host. Refuses a directory that holds anything but an earlier simulated host.
+    pub fn create(dir: &Path) -> Result<Self> {
+        let cannot_use = || format!("cannot use {}", dir.display());
+        fs::create_dir_all(dir).with_context(cannot_use)?;
+        let entries = fs::read_dir(dir)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(cannot_use)?;
+        ensure!(
+            entries.is_empty() || dir.join(STATE).is_dir(),
+            "{} is not empty and is not a simulated host; choose a new directory",
+            dir.display()
+        );
+        let tree = Self::open(dir);
+        for entry in entries {
+            tree.remove(entry.file_name())?;
+        }
+        for dir in [STATE, "dev", "sys/bus/pci/devices"] {
+            fs::create_dir_all(tree.path(dir)).with_context(cannot_use)?;
+        }
+        tree.write("proc/sys/kernel/osrelease", "6.8.0-51-generic\n")?;
+        Ok(tree)
+    }
+
+    /// A host that exists already, to be changed.
+    pub fn open(dir: &Path) -> Self {
+        Self {
+            root: dir.to_owned(),
+            real_nodes: Cell::new(true),
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    pub fn has_real_nodes(&self) -> bool {
+        self.real_nodes.get()
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+        self.replace(path.as_ref(), |new| Ok(fs::write(new, content)?))
+    }
+
+    pub fn executable(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<()> {
+        self.replace(path.as_ref(), |new| {
+            fs::write(new, content)?;
+            Ok(fs::set_permissions(new, Permissions::from_mode(0o755))?)
+        })
+    }
+
+    /// One-line files in a directory.
+    pub fn facts(&self, dir: &str, facts: &[(&str, &str)]) -> Result<()> {
+        facts
+            .iter()
+            .try_for_each(|(name, value)| self.write(format!("{dir}/{name}"), format!("{value}\n")))
+    }
+
+    pub fn symlink(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
+        self.replace(path.as_ref(), |new| Ok(symlink(target, new)?))
+    }
+
+    /// A relative link, as sysfs makes them, between two paths that do not start with `/`.
+    pub fn sysfs_link(&self, path: &str, target: &str) -> Result<()> {
+        self.symlink(
+            path,
+            "../".repeat(path.matches('/').count().saturating_sub(1))
+                + target.trim_start_matches("sys/"),
+        )
+    }
+
+    /// A file that blocks whoever opens it, like one whose driver is hung.
+    pub fn hang(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.replace(path.as_ref(), |new| {
+            Ok(mknodat(CWD, new, FileType::Fifo, Mode::from(0o644), 0)?)
+        })
+    }
+
+    /// A character device with no driver behind it: opening it gives ENXIO where it is allowed.
+    /// Without a group, everyone may open it.
+    pub fn device_node(
+        &self,
+        path: impl AsRef<Path>,
+        (major, minor): (u32, u32),
+        group: Option<u32>,
+    ) -> Result<()> {
+        // On a machine with real accelerators, their numbers would hand them to simulated pods.
+        let drivers = fs::read_to_string("/proc/devices").unwrap_or_default();
+        let taken = drivers
+            .lines()
+            .any(|line| line.split_whitespace().next() == Some(&major.to_string()));
+        let number = if taken {
+            makedev(UNUSED_MAJOR, major << 8 | minor)
+        } else {
+            makedev(major, minor)
+        };
+        self.replace(path.as_ref(), |new| {
+            match mknodat(CWD, new, FileType::CharacterDevice, Mode::empty(), number) {
+                Err(Errno::PERM) => {
+                    self.real_nodes.set(false);
+                    fs::write(new, "")?;
+                }
+                made => made
+                    .map_err(Into::into)
+                    .and_then(|()| chown(new, None, group))?,
+            }
+            Ok(fs::set_permissions(
+                new,
+                Permissions::from_mode(if group.is_some() { 0o660 } else { 0o666 }),
+            )?)
+        })
+    }
+
+    pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = self.path(path);
+        let removed = match path.symlink_metadata() {
+            Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(&path),
+            Ok(_) => fs::remove_file(&path),
+            Err(_) => Ok(()),
+        };
+        removed.with_context(|| format!("cannot remove {}", path.display()))
+    }
+
+    /// By rename, so that a running agent never sees half a file.
+    fn replace(&self, path: &Path, create: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let (path, new) = (self.path(path), self.path(STATE).join("new"));
+        let replace = || {
+            fs::create_dir_all(path.parent().unwrap_or(&self.root))?;
+            create(&new)?;
+            anyhow::Ok(fs::rename(&new, &path)?)
+        };
+        replace().with_context(|| format!("cannot create {}", path.display()))
+    }
+}

@@ -1,0 +1,170 @@
+/* Stands in for libnvidia-ml. Its state is in the nearest `.polydra-sim` directory above it:
+ *
+ *   nvml-gpus    one GPU a line, read at start as the real library enumerates only then
+ *   nvml-faults  lines of `FUNCTION ACTION [BUS_ID]`, read at every call. FUNCTION is the start of
+ *                a name. ACTION is `hang`, `crash` or an NVML return code.
+ */
+#include "own_path.h"
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 18, ARGUMENT_VERSION_MISMATCH = 25 };
+
+typedef struct {
+    char bus_id[32], uuid[96], name[96];
+    unsigned minor, device_id, links, ecc, mig;
+    int major_capability, minor_capability;
+    unsigned long long memory_mib;
+} Gpu;
+
+typedef struct {
+    char legacy_bus_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char bus_id[32];
+} PciInfo;
+
+typedef struct {
+    unsigned version;
+    unsigned long long total, reserved, free, used;
+} Memory;
+
+static Gpu gpus[64];
+static unsigned gpu_count;
+
+static FILE *open_above(const char *relative) {
+    char dir[PATH_MAX], path[2 * PATH_MAX];
+    strcpy(dir, own_path());
+    for (char *slash; (slash = strrchr(dir, '/'));) {
+        *slash = 0;
+        snprintf(path, sizeof path, "%s/.polydra-sim", dir);
+        if (access(path, F_OK)) continue;
+        snprintf(path, sizeof path, "%s/%s", dir, relative);
+        return fopen(path, "r");
+    }
+    return NULL;
+}
+
+static int fault(const char *function, const Gpu *gpu) {
+    FILE *file = open_above(".polydra-sim/nvml-faults");
+    char line[256], start[96], action[32], bus_id[32];
+    int code = SUCCESS;
+    while (file && fgets(line, sizeof line, file)) {
+        int fields = sscanf(line, "%95s %31s %31s", start, action, bus_id);
+        if (fields < 2 || strncmp(function, start, strlen(start))) continue;
+        if (fields == 3 && !(gpu && strcasestr(gpu->bus_id, bus_id))) continue;
+        while (!strcmp(action, "hang")) pause();
+        if (!strcmp(action, "crash")) raise(SIGKILL);
+        code = atoi(action);
+    }
+    if (file) fclose(file);
+    return code;
+}
+
+#define OBEY_FAULTS(gpu) do { int code = fault(__func__, gpu); if (code) return code; } while (0)
+
+static int copy(char *to, unsigned size, const char *text) {
+    return (unsigned)snprintf(to, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    OBEY_FAULTS(NULL);
+    char line[512] = "";
+    FILE *file = open_above("proc/driver/nvidia/version");
+    if (!file) return DRIVER_NOT_LOADED;
+    int matches = fgets(line, sizeof line, file) && strstr(line, own_version());
+    fclose(file);
+    if (!matches) return VERSION_MISMATCH;
+    if (!(file = open_above(".polydra-sim/nvml-gpus"))) return DRIVER_NOT_LOADED;
+    for (gpu_count = 0; gpu_count < sizeof gpus / sizeof *gpus && fgets(line, sizeof line, file);) {
+        Gpu *g = &gpus[gpu_count];
+        gpu_count += 11 == sscanf(line, "%31s %95s %u %x %llu %d.%d %u %u %u %95[^\n]", g->bus_id, g->uuid, &g->minor, &g->device_id,
+                                  &g->memory_mib, &g->major_capability, &g->minor_capability, &g->links, &g->ecc, &g->mig, g->name);
+    }
+    fclose(file);
+    return SUCCESS;
+}
+
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) { return SUCCESS; }
+int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, own_version()); }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    OBEY_FAULTS(NULL);
+    *count = gpu_count;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **gpu) {
+    if (index >= gpu_count) return INVALID_ARGUMENT;
+    OBEY_FAULTS(&gpus[index]);
+    *gpu = &gpus[index];
+    return SUCCESS;
+}
+
+int nvmlDeviceGetPciInfo_v3(Gpu *gpu, PciInfo *pci) {
+    OBEY_FAULTS(gpu);
+    sscanf(gpu->bus_id, "%x:%x:%x", &pci->domain, &pci->bus, &pci->device);
+    pci->device_id = gpu->device_id << 16 | 0x10de;
+    copy(pci->legacy_bus_id, sizeof pci->legacy_bus_id, gpu->bus_id + 4);
+    return copy(pci->bus_id, sizeof pci->bus_id, gpu->bus_id);
+}
+
+int nvmlDeviceGetUUID(Gpu *gpu, char *to, unsigned size) {
+    OBEY_FAULTS(gpu);
+    return copy(to, size, gpu->uuid);
+}
+
+int nvmlDeviceGetName(Gpu *gpu, char *to, unsigned size) {
+    OBEY_FAULTS(gpu);
+    return copy(to, size, gpu->name);
+}
+
+int nvmlDeviceGetMinorNumber(Gpu *gpu, unsigned *minor) {
+    OBEY_FAULTS(gpu);
+    *minor = gpu->minor;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, Memory *memory) {
+    OBEY_FAULTS(gpu);
+    if (memory->version != (sizeof *memory | 2 << 24)) return ARGUMENT_VERSION_MISMATCH;
+    if (!gpu->memory_mib) return NOT_SUPPORTED;
+    memory->total = memory->free = gpu->memory_mib << 20;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetCudaComputeCapability(Gpu *gpu, int *major, int *minor) {
+    OBEY_FAULTS(gpu);
+    *major = gpu->major_capability;
+    *minor = gpu->minor_capability;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetEccMode(Gpu *gpu, unsigned *current, unsigned *pending) {
+    OBEY_FAULTS(gpu);
+    *current = *pending = gpu->ecc;
+    return gpu->ecc ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *current, unsigned *pending) {
+    OBEY_FAULTS(gpu);
+    *current = *pending = gpu->mig;
+    return gpu->ecc && gpu->major_capability >= 8 ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkState(Gpu *gpu, unsigned link, unsigned *active) {
+    OBEY_FAULTS(gpu);
+    *active = 1;
+    return !gpu->links ? NOT_SUPPORTED : link < gpu->links ? SUCCESS : INVALID_ARGUMENT;
+}
+
+/* Every link ends at one of four switches. */
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Gpu *gpu, unsigned link, PciInfo *pci) {
+    OBEY_FAULTS(gpu);
+    pci->bus = 5 + link % 4;
+    pci->device_id = 0x22a310de;
+    snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", pci->bus);
+    return link < gpu->links ? SUCCESS : INVALID_ARGUMENT;
+}
