@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use polydra_model::{ATTRIBUTES, AttributeType, Device, Kind, Labels, Value, lenient_version};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::ApiVersion;
 
@@ -42,6 +42,17 @@ enum DocumentKind {
     NodeConfig,
 }
 
+/// A document whose errors name the field. The YAML parser's own give only a line and column.
+struct WithFieldPath(Document);
+
+impl<'de> Deserialize<'de> for WithFieldPath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        serde_path_to_error::deserialize(deserializer)
+            .map(Self)
+            .map_err(de::Error::custom)
+    }
+}
+
 impl ConfigFile {
     /// No path means no settings.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
@@ -60,9 +71,10 @@ impl ConfigFile {
     fn parse(mut bytes: &[u8]) -> Result<Self, String> {
         let mut documents = Vec::new();
         // The reader, unlike the string API, also decodes UTF-16.
-        for (index, document) in serde_saphyr::read::<_, Document>(&mut bytes).enumerate() {
+        for (index, document) in serde_saphyr::read::<_, WithFieldPath>(&mut bytes).enumerate() {
             let in_document = |message: String| format!("document {}: {message}", index + 1);
-            let document = document.map_err(|error| in_document(error.to_string()))?;
+            let WithFieldPath(document) =
+                document.map_err(|error| in_document(error.to_string()))?;
             let rules = document.exclude.unwrap_or_default().into_iter().enumerate();
             let exclude = rules
                 .map(|(index, rule)| {

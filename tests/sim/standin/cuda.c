@@ -2,4 +2,3 @@
 #include "own_path.h"
 
 const char *standin_path(void) { return own_path(); }
-const char *standin_version(void) { return own_version(); }

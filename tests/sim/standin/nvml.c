@@ -32,6 +32,12 @@ typedef struct {
 static Gpu gpus[64];
 static unsigned gpu_count;
 
+/* The driver version, which is the end of this library's file name. */
+static const char *own_version(void) {
+    const char *suffix = strstr(strrchr(own_path(), '/'), ".so.");
+    return suffix ? suffix + 4 : "";
+}
+
 static FILE *open_above(const char *relative) {
     char dir[PATH_MAX], path[2 * PATH_MAX];
     strcpy(dir, own_path());

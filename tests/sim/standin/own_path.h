@@ -11,9 +11,3 @@ static const char *own_path(void) {
     if (!path[0] && (!dladdr((void *)own_path, &info) || !realpath(info.dli_fname, path))) abort();
     return path;
 }
-
-/* The driver version, which is the end of this library's file name. */
-static const char *own_version(void) {
-    const char *suffix = strstr(strrchr(own_path(), '/'), ".so.");
-    return suffix ? suffix + 4 : "";
-}

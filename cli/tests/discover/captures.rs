@@ -1,0 +1,102 @@
+//! Sysfs trees from real machines, unchanged, against their recorded ground truth. They are not in
+//! this repository: see docs/development.md.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use crate::*;
+
+fn capture(name: &str) -> Option<Found> {
+    let beside_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
+    let archive = std::env::var_os("POLYDRA_CAPTURES")
+        .map_or_else(beside_checkout, PathBuf::from)
+        .join(format!("{name}.tar.gz"));
+    if !archive.exists() {
+        // Straight to the stream, past the test runner's capture.
+        writeln!(
+            std::io::stderr(),
+            "skipped: there is no {}",
+            archive.display()
+        )
+        .unwrap();
+        return None;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    assert!(
+        Command::new("tar")
+            .arg("-xzf")
+            .arg(archive)
+            .current_dir(&dir)
+            .status()
+            .unwrap()
+            .success()
+    );
+    Some(Found::at(&dir.path().join(name), &[]))
+}
+
+fn assert_one_gpu(capture_name: &str, name: &str, bytes: &str, attributes: Value) {
+    let Some(found) = capture(capture_name) else {
+        return;
+    };
+    found.assert_no_problems();
+    assert_eq!(found.names(), [name]);
+    assert_eq!(found.devices()[0]["capacity"]["memory"], bytes);
+    found.assert_attributes(0, attributes);
+    found.assert_attributes(
+        0,
+        json!({"partition": "", "island": null, "resource.kubernetes.io/numaNode": null}),
+    );
+}
+
+#[test]
+fn an_mi25_on_a_kernel_that_omits_keys() {
+    let attributes = json!({"model": "mi25", "kind": "gpu", "architecture": "gfx900", "id": "c34ec50444dd0a6c", "memoryGiB": 16, "precisions": ""});
+    assert_one_gpu(
+        "amd-mi25-old-kernel",
+        "amd-0000-19-00-0",
+        "17163091968",
+        attributes,
+    );
+}
+
+#[test]
+fn an_apu_has_its_share_of_host_memory_not_its_carve_out() {
+    let attributes = json!({"model": "780m", "kind": "igpu", "architecture": "gfx1103", "id": "0000:64:00.0", "memoryGiB": 29, "ecc": false});
+    assert_one_gpu(
+        "amd-radeon-780m-apu",
+        "amd-0000-64-00-0",
+        "31433977856",
+        attributes,
+    );
+}
+
+#[test]
+fn a_consumer_card_with_padded_files_and_no_kfd() {
+    let attributes = json!({"model": "rx6900xt", "kind": "gpu", "architecture": "gfx1030", "id": "946d7e1ef9b172dd", "memoryGiB": 16});
+    assert_one_gpu(
+        "amd-rx6900xt",
+        "amd-0000-0c-00-0",
+        "17163091968",
+        attributes,
+    );
+}
+
+#[test]
+fn partitioned_gpus_are_each_reported_once_and_never_offered_whole() {
+    let Some(found) = capture("amd-mi300x-cpx") else {
+        return;
+    };
+    assert_eq!(found.devices().len(), 0);
+    let reported: Vec<_> = found.0["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|problem| problem["device"].as_str().unwrap())
+        .collect();
+    assert_eq!(
+        reported,
+        ["05", "27", "47", "65", "85", "a7", "c7", "e5"].map(|bus| format!("amd-0000-{bus}-00-0"))
+    );
+}

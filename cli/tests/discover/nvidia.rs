@@ -1,0 +1,134 @@
+use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
+use serde_json::json;
+
+use crate::*;
+
+fn with_gpus(gpus: &[Gpu]) -> (TempDir, Tree) {
+    let (dir, tree) = empty_host();
+    nvidia::install(&tree, gpus, Layout::Host, VERSION).unwrap();
+    (dir, tree)
+}
+
+#[test]
+fn nvml_is_found_under_every_driver_root_beside_an_older_leftover() {
+    for layout in Layout::ALL {
+        let (_dir, tree) = empty_host();
+        nvidia::install(&tree, &[Gpu::l4(1, 0)], layout, VERSION).unwrap();
+        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.1", "")
+            .unwrap();
+        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.535.104.05", "")
+            .unwrap();
+        let found = Found::on(&tree);
+        found.assert_no_problems();
+        assert_eq!(found.names(), ["nvidia-0000-01-00-0"], "{layout:?}");
+    }
+}
+
+#[test]
+fn another_driver_root_can_be_named() {
+    let (_dir, tree) = empty_host();
+    nvidia::install(&tree, &[Gpu::l4(1, 0)], Layout::Gke, VERSION).unwrap();
+    std::fs::rename(tree.path("home/kubernetes/bin/nvidia"), tree.path("opt")).unwrap();
+    Found::on(&tree).assert_problem("libnvidia-ml.so.550.163.01 is under none of");
+    assert_eq!(
+        Found::at(tree.root(), &["--nvidia-driver-root=/opt"])
+            .devices()
+            .len(),
+        1
+    );
+}
+
+#[test]
+fn names_and_order_do_not_follow_enumeration() {
+    let (_one, first) = with_gpus(&[Gpu::h100(1, 0), Gpu::h100(2, 1)]);
+    let (_two, second) = with_gpus(&[Gpu::h100(2, 0), Gpu::h100(1, 1)]);
+    assert_eq!(Found::on(&first).devices().len(), 2);
+    assert_eq!(Found::on(&first).0, Found::on(&second).0);
+}
+
+#[test]
+fn a_model_that_no_table_knows_has_what_it_reports() {
+    let future = Gpu {
+        device_id: 0x7fff,
+        product: "NVIDIA Z900 SXM9 500GB",
+        memory_mib: 511_000,
+        capability: "13.0",
+        ..Gpu::l4(1, 0)
+    };
+    let unified = Gpu {
+        device_id: 0x2e12,
+        product: "NVIDIA GB10",
+        memory_mib: 0,
+        ecc: false,
+        ..Gpu::l4(2, 1)
+    };
+    let (_dir, tree) = with_gpus(&[future, unified]);
+    let found = Found::on(&tree);
+    found.assert_no_problems();
+    found.assert_attributes(0, json!({"model": "z900", "memoryGiB": 500, "architecture": "sm_130", "interconnect": "pcie", "island": null}));
+    found.assert_attributes(1, json!({"model": "gb10", "memoryGiB": 0, "ecc": false}));
+    assert_eq!(found.devices()[1]["capacity"], json!({}));
+}
+
+#[test]
+fn a_failing_query_costs_one_fact_or_one_device() {
+    let (_dir, tree) = simulate("h100x8");
+    let faults = "nvmlDeviceGetHandle 15 2a:00.0\nnvmlDeviceGetMemory 999 18:00.0\nnvmlDeviceGetEcc 15 3a:00.0";
+    nvidia::set_faults(&tree, faults).unwrap();
+    let found = Found::on(&tree);
+    let healthy: Vec<_> = found
+        .devices()
+        .iter()
+        .map(|device| device["healthy"] == true)
+        .collect();
+    assert_eq!(healthy, [true, false, true, true, true, true, true]);
+    assert_eq!(found.devices()[0]["capacity"], json!({}));
+    found.assert_attributes(0, json!({"memoryGiB": 80}));
+    for problem in [
+        "NVML cannot read its memory",
+        "NVML cannot open GPU 1",
+        "nvidia-0000-2a-00-0",
+        "fallen off the bus",
+    ] {
+        found.assert_problem(problem);
+    }
+}
+
+#[test]
+fn a_broken_nvml_costs_only_its_family() {
+    for (fault, problem) in [
+        ("nvmlInit hang", "NVML did not answer within 2 s"),
+        ("nvmlDeviceGetUUID hang", "NVML did not answer within 2 s"),
+        ("nvmlDeviceGetName crash", "the NVML process crashed"),
+        ("nvmlInit 18", "NVML did not start"),
+    ] {
+        let (_dir, tree) = simulate("mixed");
+        nvidia::set_faults(&tree, fault).unwrap();
+        let found = Found::at(tree.root(), &["--discovery-timeout=2"]);
+        assert_eq!(found.names(), ["amd-0000-23-00-0"], "{fault}");
+        found.assert_problem(problem);
+    }
+}
+
+#[test]
+fn hardware_that_cannot_be_offered_says_why() {
+    let (_dir, tree) = with_gpus(&[
+        Gpu {
+            mig: true,
+            ..Gpu::h100(1, 0)
+        },
+        Gpu::h100(2, 1),
+    ]);
+    let found = Found::on(&tree);
+    assert_eq!(found.names(), ["nvidia-0000-02-00-0"]);
+    found.assert_problem("it is in MIG mode");
+
+    tree.remove("dev/nvidia-uvm").unwrap();
+    let found = Found::on(&tree);
+    assert_eq!(found.devices()[0]["healthy"], false);
+    found.assert_problem("/dev/nvidia-uvm is missing; `nvidia-modprobe");
+    assert!(!stdout(tree.root(), &["-o=slices"]).contains("nvidia-0000"));
+
+    tree.remove("proc/driver/nvidia").unwrap();
+    Found::on(&tree).assert_problem("the nvidia kernel module is not loaded");
+}

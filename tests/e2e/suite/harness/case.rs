@@ -1,0 +1,232 @@
+//! One test's namespace, and the clean-up after it.
+
+use std::cell::RefCell;
+use std::sync::Once;
+
+use polydra_proto::dra::v1::Claim;
+use polydra_sim::Tree;
+
+use super::*;
+
+pub struct Case {
+    pub namespace: String,
+    undo: RefCell<Vec<Box<dyn FnOnce()>>>,
+}
+
+impl Case {
+    pub fn new() -> Self {
+        static SET_UP: Once = Once::new();
+        SET_UP.call_once(|| {
+            kubectl(&[
+                "delete",
+                "deployment/by-capability",
+                "--cascade=foreground",
+                "--ignore-not-found",
+            ]);
+            helm_upgrade(&[]);
+        });
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}});
+        let namespace = try_kubectl(
+            &["create", "-f-", "-o=jsonpath={.metadata.name}"],
+            &namespace.to_string(),
+        )
+        .unwrap();
+        let case = Self {
+            namespace,
+            undo: RefCell::default(),
+        };
+        wait_until("the service account", || {
+            case.try_kubectl(&["get", "serviceaccount/default"], "")
+                .is_ok()
+        });
+        case
+    }
+
+    /// Runs when the test ends, however it ends, and before its pods are deleted.
+    pub fn finally(&self, undo: impl FnOnce() + 'static) {
+        self.undo.borrow_mut().push(Box::new(undo));
+    }
+
+    /// A node's hardware, to be changed. It is put back afterwards.
+    pub fn hardware(&self, node: Node) -> Tree {
+        self.finally(move || {
+            polydra_sim::build(node.profile, node.tree().root()).unwrap();
+            // Let a discovery pass that began on the half-built tree.
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            wait_for(
+                "the usual devices",
+                || node.published(),
+                |names| names.len() == 8 && names[0] == node.first,
+            );
+        });
+        node.tree()
+    }
+
+    pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
+        try_kubectl(&[&["-n", &self.namespace], args].concat(), input)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        kubectl(&[&["-n", &self.namespace], args].concat())
+    }
+
+    #[track_caller]
+    pub fn get(&self, object: &str) -> Value {
+        get(&["-n", &self.namespace, object])
+    }
+
+    #[track_caller]
+    pub fn apply(&self, object: &Value) {
+        self.try_kubectl(&["create", "-f-"], &object.to_string())
+            .unwrap();
+    }
+
+    /// Creates an object outside any namespace, for the length of the test.
+    pub fn apply_globally(&self, object: &Value) {
+        self.apply(object);
+        let object = object.to_string();
+        self.finally(move || drop(try_kubectl(&["delete", "-f-"], &object)));
+    }
+
+    pub fn claim(&self, name: &str, devices: Value) -> Claim {
+        self.apply(&resource(
+            "ResourceClaim",
+            name,
+            json!({"devices": devices}),
+        ));
+        let uid = text(&self.get(&format!("resourceclaim/{name}"))["metadata"]["uid"]);
+        Claim {
+            namespace: self.namespace.clone(),
+            name: name.into(),
+            uid,
+        }
+    }
+
+    /// A claim that has this device whether or not it is free or even exists, as after a forced deletion.
+    pub fn allocated_claim(&self, name: &str, node: Node, device: &str) -> Claim {
+        let claim = self.claim(name, only(device));
+        let status = json!({"status": {"allocation": {
+            "devices": {"results": [{"request": "gpu", "driver": "polydra.dev", "pool": node.name, "device": device}]},
+            "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}]},
+        }}});
+        self.kubectl(&[
+            "patch",
+            "resourceclaim",
+            name,
+            "--subresource=status",
+            "--type=merge",
+            "-p",
+            &status.to_string(),
+        ]);
+        claim
+    }
+
+    /// Creates a claim for the device and a pod, both with this name.
+    pub fn start(&self, name: &str, device: &str) -> Claim {
+        let claim = self.claim(name, only(device));
+        self.apply(&pod(name, &[name]));
+        claim
+    }
+
+    /// Like `start`, with an allocation that the scheduler had no say in.
+    pub fn start_allocated(&self, name: &str, node: Node, device: &str) -> Claim {
+        let claim = self.allocated_claim(name, node, device);
+        self.apply(&pod(name, &[name]));
+        claim
+    }
+
+    #[track_caller]
+    pub fn run(&self, name: &str, device: &str) -> Claim {
+        let claim = self.start(name, device);
+        self.await_running(name);
+        claim
+    }
+
+    pub fn pod(&self, name: &str) -> Value {
+        self.get(&format!("pod/{name}"))
+    }
+
+    #[track_caller]
+    pub fn await_running(&self, pod: &str) {
+        let look = || {
+            if is_ready(&self.pod(pod)) {
+                Ok(())
+            } else {
+                Err(self.events(pod))
+            }
+        };
+        wait_for(&format!("pod {pod} to run"), look, Result::is_ok).unwrap();
+    }
+
+    fn events(&self, pod: &str) -> String {
+        self.kubectl(&[
+            "get",
+            "events",
+            &format!("--field-selector=involvedObject.name={pod}"),
+            "-o=jsonpath={.items[*].message}",
+        ])
+    }
+
+    #[track_caller]
+    pub fn await_event(&self, pod: &str, message: &str) {
+        wait_for(
+            &format!("the event {message:?}"),
+            || self.events(pod),
+            |events| events.contains(message),
+        );
+    }
+
+    #[track_caller]
+    pub fn sh(&self, pod: &str, script: &str) -> String {
+        self.kubectl(&["exec", pod, "--", "bash", "-c", script])
+    }
+
+    /// Kills the pod's first container, and waits for the one that follows.
+    pub fn restart_container(&self, pod: &str) {
+        let restarts = || self.pod(pod)["status"]["containerStatuses"][0]["restartCount"].clone();
+        let before = restarts();
+        drop(self.try_kubectl(&["exec", pod, "--", "bash", "-c", "kill 1"], ""));
+        wait_until("the container to restart", || restarts() != before);
+        self.await_running(pod);
+    }
+
+    /// The GPU nodes that the pod has and may open. With no driver behind a node, an open that gets
+    /// past the file's mode and the device cgroup ends in ENXIO.
+    #[track_caller]
+    pub fn usable_gpus(&self, pod: &str) -> String {
+        let script = r#"shopt -s nullglob; for node in /dev/nvidia[0-9]* /dev/dri/renderD*; do
+            [[ $( (: <>$node) 2>&1) == *"No such device or address" ]] && echo -n "$node " || echo -n "DENIED:$node "; done"#;
+        self.sh(pod, script)
+    }
+}
+
+impl Drop for Case {
+    fn drop(&mut self) {
+        self.undo.take().into_iter().rev().for_each(|undo| undo());
+        drop(self.try_kubectl(
+            &[
+                "delete",
+                "deployments,daemonsets,pods",
+                "--all",
+                "--timeout=2m",
+            ],
+            "",
+        ));
+        drop(try_kubectl(
+            &["delete", "namespace", &self.namespace, "--wait=false"],
+            "",
+        ));
+        if !std::thread::panicking() {
+            self.kubectl(&["delete", "resourceclaims", "--all", "--timeout=2m"]);
+            for node in [NVIDIA, AMD] {
+                wait_for(
+                    "an empty ledger and no spec",
+                    || (node.held(), node.specs()),
+                    |(held, specs)| held.is_empty() && specs.is_empty(),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! A node: its files, its agent and its slices.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
+use polydra_proto::dra::v1::{
+    Claim, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest,
+};
+use polydra_sim::Tree;
+use serde_json::Value;
+
+use super::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Node {
+    pub name: &'static str,
+    pub profile: &'static str,
+    /// Two of its devices.
+    pub first: &'static str,
+    pub second: &'static str,
+}
+
+pub const NVIDIA: Node = Node {
+    name: "node1",
+    profile: "h100x8",
+    first: "nvidia-0000-18-00-0",
+    second: "nvidia-0000-2a-00-0",
+};
+pub const AMD: Node = Node {
+    name: "node2",
+    profile: "mi300x-x8",
+    first: "amd-0000-05-00-0",
+    second: "amd-0000-27-00-0",
+};
+
+impl Node {
+    /// Where this process finds a path under the node's /var/lib.
+    pub fn path(self, path: &str) -> PathBuf {
+        state_dir()
+            .join(self.name)
+            .join(path.strip_prefix("/var/").unwrap())
+    }
+
+    pub fn plugin_path(self, name: &str) -> PathBuf {
+        self.path(&format!("{}/plugins/polydra.dev/{name}", kubelet_dir()))
+    }
+
+    pub fn tree(self) -> Tree {
+        Tree::open(&self.path("/var/lib/polydra-sim"))
+    }
+
+    #[track_caller]
+    pub fn sh(self, script: &str) -> String {
+        cluster(&["on", self.name, "sh", "-c", script])
+    }
+
+    pub fn service(self, action: &str, service: &str) {
+        cluster(&[action, self.name, service]);
+    }
+
+    pub fn label(self, label: &str) {
+        kubectl(&["label", "--overwrite", "node", self.name, label]);
+    }
+
+    /// The UIDs in its ledger.
+    pub fn held(self) -> Vec<String> {
+        let names = fs::read_dir(self.plugin_path("ledger"))
+            .into_iter()
+            .flatten();
+        let mut uids: Vec<_> = names
+            .filter_map(|entry| {
+                Some(
+                    entry
+                        .ok()?
+                        .file_name()
+                        .to_str()?
+                        .strip_suffix(".json")?
+                        .to_owned(),
+                )
+            })
+            .collect();
+        uids.sort();
+        uids
+    }
+
+    pub fn specs(self) -> String {
+        self.sh("ls -A /var/run/cdi 2>/dev/null || true")
+    }
+
+    pub fn sockets(self) -> String {
+        self.sh(&format!(
+            "find {0}/plugins {0}/plugins_registry -type s -name 'polydra*'",
+            kubelet_dir()
+        ))
+    }
+
+    /// Makes the agent's calls wait, as a frozen second instance would, until the file is dropped.
+    pub fn hold_ledger_lock(self) -> File {
+        let file = File::open(self.plugin_path("serialize.lock")).unwrap();
+        file.lock().unwrap();
+        file
+    }
+
+    pub fn slices(self) -> Vec<Value> {
+        items(&[
+            "resourceslices",
+            &format!(
+                "--field-selector=spec.nodeName={},spec.driver=polydra.dev",
+                self.name
+            ),
+        ])
+    }
+
+    pub fn published(self) -> Vec<String> {
+        let devices = |slice: Value| {
+            slice["spec"]["devices"]
+                .as_array()
+                .cloned()
+                .unwrap_or_default()
+        };
+        self.slices()
+            .into_iter()
+            .flat_map(devices)
+            .map(|device| text(&device["name"]))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn await_published(self, count: usize) -> Vec<String> {
+        wait_for(
+            &format!("{count} devices on {}", self.name),
+            || self.published(),
+            |names| names.len() == count,
+        )
+    }
+
+    pub fn agents(self) -> Vec<Value> {
+        items(&[
+            "pods",
+            "-n=polydra",
+            "-l=app.kubernetes.io/component=node",
+            &format!("--field-selector=spec.nodeName={}", self.name),
+        ])
+    }
+
+    /// Its one agent, once that is ready by its own account and by the kubelet's.
+    #[track_caller]
+    pub fn await_agent(self) -> Value {
+        let is_settled = |agents: &Vec<Value>| matches!(&agents[..], [agent] if is_ready(agent) && agent["metadata"]["deletionTimestamp"].is_null() && ask(agent, "readyz").is_ok());
+        wait_for("one ready agent", || self.agents(), is_settled).remove(0)
+    }
+
+    pub fn agent_log(self) -> String {
+        kubectl(&[
+            "-n=polydra",
+            "logs",
+            &text(&self.agents()[0]["metadata"]["name"]),
+        ])
+    }
+
+    pub fn ask_agent(self, path: &str) -> Result<String, String> {
+        ask(&self.agents()[0], path)
+    }
+
+    /// Sends SIGKILL, and waits for the container that follows.
+    pub fn kill_agent(self) {
+        let container =
+            |agent: &Value| text(&agent["status"]["containerStatuses"][0]["containerID"]);
+        let killed = container(&self.await_agent());
+        self.sh(&format!(
+            "ctr -n k8s.io tasks kill -s KILL {}",
+            killed.trim_start_matches("containerd://")
+        ));
+        wait_until("a new agent container", || {
+            container(&self.agents()[0]) != killed
+        });
+        self.await_agent();
+    }
+
+    pub fn stop_agent(self) {
+        self.label("no-agent=true");
+        wait_for("the agent to leave", || self.agents(), Vec::is_empty);
+    }
+
+    pub fn start_agent(self) {
+        self.label("no-agent-");
+        self.await_agent();
+    }
+
+    pub fn dra_socket(self) -> PathBuf {
+        self.path(
+            self.sockets()
+                .lines()
+                .find(|path| path.contains("@dra"))
+                .unwrap(),
+        )
+    }
+
+    /// Calls the agent as the kubelet would, for what a kubelet cannot be made to send.
+    pub fn prepare(self, claims: &[Claim]) -> Vec<NodePrepareResourceResponse> {
+        let mut answers = block_on(async {
+            let mut client =
+                DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
+            client
+                .node_prepare_resources(NodePrepareResourcesRequest {
+                    claims: claims.to_vec(),
+                })
+                .await
+                .unwrap()
+                .into_inner()
+                .claims
+        });
+        assert_eq!(answers.len(), claims.len());
+        claims
+            .iter()
+            .map(|claim| answers.remove(&claim.uid).unwrap())
+            .collect()
+    }
+
+    pub fn unprepare(self, claims: &[Claim]) {
+        let answers = block_on(async {
+            let mut client =
+                DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
+            client
+                .node_unprepare_resources(NodeUnprepareResourcesRequest {
+                    claims: claims.to_vec(),
+                })
+                .await
+                .unwrap()
+                .into_inner()
+                .claims
+        });
+        claims
+            .iter()
+            .for_each(|claim| assert_eq!(answers[&claim.uid].error, ""));
+    }
+}
+
+fn ask(agent: &Value, path: &str) -> Result<String, String> {
+    try_kubectl(
+        &[
+            "get",
+            "--raw",
+            &format!(
+                "/api/v1/namespaces/polydra/pods/{}:8080/proxy/{path}",
+                text(&agent["metadata"]["name"])
+            ),
+        ],
+        "",
+    )
+}

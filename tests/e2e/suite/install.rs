@@ -1,0 +1,197 @@
+//! The chart's values, updates, and nodes that are set up wrongly.
+
+use std::fs;
+
+use crate::harness::*;
+
+fn restore_release(case: &Case) {
+    case.finally(|| helm_upgrade(&[]));
+}
+
+#[test]
+fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
+    let case = Case::new();
+    restore_release(&case);
+    let before = [NVIDIA, AMD].map(Node::slices);
+
+    helm_upgrade(&["--set-string=podAnnotations.update=rolling"]);
+
+    try_helm_upgrade(&["--set=env.POLYDRA_DISCOVERY_INTERVAL=soon"]).unwrap();
+    let statuses = || {
+        kubectl(&[
+            "-n=polydra",
+            "get",
+            "pods",
+            "-o=jsonpath={..terminated.message}",
+        ])
+    };
+    wait_for("the new agent to fail", statuses, |messages| {
+        messages.contains("invalid value 'soon' for '--discovery-interval")
+    });
+    case.run("during-failure", AMD.first);
+
+    for update in 0..3 {
+        try_helm_upgrade(&[&format!("--set-string=podAnnotations.update={update}")]).unwrap();
+    }
+    await_rollout();
+    case.run("afterwards", AMD.second);
+    assert_eq!([NVIDIA, AMD].map(Node::slices), before);
+}
+
+#[test]
+fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
+    let case = Case::new();
+    let slices = AMD.slices();
+    // A stand-alone twin of the agent, which would publish nothing if it had its way.
+    let mut twin = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "twin"}, "spec": AMD.await_agent()["spec"]});
+    twin["spec"]["containers"][0]["args"] = json!(["--host-root=/etc/polydra"]);
+    try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
+    case.finally(|| {
+        drop(kubectl(&[
+            "-n=polydra",
+            "delete",
+            "pod/twin",
+            "--ignore-not-found",
+        ]))
+    });
+    kubectl(&[
+        "-n=polydra",
+        "wait",
+        "--for=condition=Ready",
+        "pod/twin",
+        "--timeout=2m",
+    ]);
+    assert_eq!(AMD.sockets().lines().count(), 4);
+    assert_eq!(AMD.slices(), slices);
+    kubectl(&["-n=polydra", "delete", "pod/twin"]);
+
+    twin["spec"]["containers"][0]["args"] = json!([]);
+    let first = case.run("first", AMD.first);
+    try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
+    kubectl(&[
+        "-n=polydra",
+        "wait",
+        "--for=condition=Ready",
+        "pod/twin",
+        "--timeout=2m",
+    ]);
+    case.start_allocated("second", AMD, AMD.first);
+    case.await_event("second", "is still held by claim first");
+    case.kubectl(&["delete", "pod/first"]);
+    case.await_running("second");
+    let log = kubectl(&["-n=polydra", "logs", "twin"]);
+    assert!(
+        log.lines()
+            .any(|line| line.contains("unprepared") && line.contains(&first.uid)),
+        "the twin released what the other prepared:\n{log}"
+    );
+}
+
+#[test]
+fn node_config_excludes_devices_on_the_nodes_that_it_selects_and_spares_a_held_one() {
+    let case = Case::new();
+    restore_release(&case);
+    let held = [case.run("held", AMD.first)];
+    helm_upgrade(&[
+        "--set-json",
+        r#"nodeConfig=[{"nodeSelector": {"half": "true"}, "exclude": [{"resource.kubernetes.io/numaNode": 0}]}]"#,
+    ]);
+    case.finally(|| AMD.label("half-"));
+    AMD.label("half=true");
+    assert_eq!(AMD.await_published(4)[0], "amd-0000-85-00-0");
+    assert_eq!(NVIDIA.published().len(), 8);
+    assert_eq!(AMD.prepare(&held)[0].error, "");
+    case.start_allocated("late", AMD, AMD.second);
+    case.await_event("late", "is excluded by the node's config");
+}
+
+#[test]
+fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
+    let case = Case::new();
+    let set_cdi = |from: &str, to: &str| {
+        let path = state_dir().join(AMD.name).join("containerd.toml");
+        fs::write(
+            &path,
+            fs::read_to_string(&path).unwrap().replace(
+                &format!("enable_cdi = {from}"),
+                &format!("enable_cdi = {to}"),
+            ),
+        )
+        .unwrap();
+        AMD.service("restart", "containerd");
+    };
+    case.finally(move || {
+        set_cdi("false", "true");
+        AMD.await_agent();
+    });
+    set_cdi("true", "false");
+    case.start("pod", AMD.first);
+    case.await_event("pod", "CDI is turned off in containerd, so pods would start without their devices; set enable_cdi = true");
+    assert!(AMD.ask_agent("readyz").is_err());
+
+    set_cdi("false", "true");
+    case.await_running("pod");
+    assert_eq!(case.usable_gpus("pod"), "/dev/dri/renderD128");
+}
+
+#[test]
+fn a_wrong_kubelet_directory_is_named() {
+    let case = Case::new();
+    restore_release(&case);
+    for node in [NVIDIA, AMD] {
+        node.sh("mkdir -p /var/lib/stale/plugins_registry");
+    }
+    try_helm_upgrade(&["--set=kubeletDir=/var/lib/stale"]).unwrap();
+    let logs = || {
+        try_kubectl(
+            &[
+                "-n=polydra",
+                "logs",
+                "-l=app.kubernetes.io/component=node",
+                "--tail=20",
+            ],
+            "",
+        )
+        .unwrap_or_default()
+    };
+    let log = wait_for("the message", logs, |log| {
+        log.contains("the kubelet has not called /var/lib/stale/plugins_registry/")
+    });
+    assert_contains(&log, "chart value kubeletDir");
+}
+
+#[test]
+fn values_are_checked_and_reach_every_pod() {
+    let chart = repo().join("chart");
+    let render = |flag: &str| try_cluster(&["helm", "template", chart.to_str().unwrap(), flag], "");
+    for (flag, named) in [
+        ("--set=kubletDir=/x", "kubletDir"),
+        ("--set=kubeletDir=relative", "/kubeletDir"),
+        ("--set=nodeConfig[0].exclued=x", "exclued"),
+        (
+            "--set=env.POLYDRA_KUBELET_DIR=/x",
+            "env.POLYDRA_KUBELET_DIR: the chart sets this",
+        ),
+    ] {
+        assert_contains(&render(flag).unwrap_err(), named);
+    }
+    let manifests = render(
+        "--set=image.registry=mirror.test/team/,imagePullSecrets[0].name=key,nodeSelector.pool=gpu",
+    )
+    .unwrap();
+    for rendered in [
+        "image: \"mirror.test/team/polydra:",
+        "imagePullSecrets: [{\"name\":\"key\"}]",
+        "\"pool\":\"gpu\"",
+    ] {
+        assert_eq!(
+            manifests.matches(rendered).count(),
+            3,
+            "{rendered} in the DaemonSet and both Jobs"
+        );
+    }
+    assert_eq!(
+        AMD.await_agent()["spec"]["priorityClassName"],
+        "system-node-critical"
+    );
+}

@@ -1,0 +1,88 @@
+//! A ledger that is damaged, lost or too new.
+
+use std::fs;
+
+use crate::harness::*;
+
+#[test]
+fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_stay_held() {
+    let case = Case::new();
+    let mut devices = only(AMD.first);
+    devices["config"] = json!([env_config(&[], json!({"FROM": "claim"}))]);
+    let claim = case.claim("pod", devices);
+    case.apply(&pod("pod", &["pod"]));
+    case.await_running("pod");
+    let rival = [case.allocated_claim("rival", AMD, AMD.first)];
+    let record = AMD.plugin_path(&format!("ledger/{}.json", claim.uid));
+    let original = fs::read_to_string(&record).unwrap();
+    case.finally(|| AMD.start_agent());
+
+    let damage = || fs::write(&record, &original[..40]).unwrap();
+    let lose = || fs::remove_dir_all(AMD.plugin_path("ledger")).unwrap();
+    for harm in [&lose as &dyn Fn(), &damage] {
+        AMD.stop_agent();
+        AMD.sh("rm /var/run/cdi/*");
+        harm();
+        AMD.start_agent();
+        assert_contains(&AMD.prepare(&rival)[0].error, "is still held");
+        assert_contains(&AMD.agent_log(), "rebuilt a ledger record");
+        wait_for(
+            "the whole record",
+            || fs::read_to_string(&record).unwrap(),
+            |rebuilt| *rebuilt == original,
+        );
+    }
+    let aside = fs::read_dir(AMD.plugin_path("ledger/damaged"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap();
+    assert_eq!(fs::read_to_string(aside.path()).unwrap(), original[..40]);
+    case.restart_container("pod");
+    assert_eq!(case.sh("pod", "echo $FROM"), "claim");
+}
+
+#[test]
+fn a_ledger_from_a_newer_version_is_left_alone_and_says_so() {
+    let case = Case::new();
+    let marker = AMD.plugin_path("ledger/format");
+    let (current, path) = (fs::read(&marker).unwrap(), marker.clone());
+    case.finally(move || {
+        fs::write(path, current).unwrap();
+        AMD.await_agent();
+    });
+    fs::write(&marker, r#"{"version":2}"#).unwrap();
+    case.start("pod", AMD.first);
+    case.await_event("pod", "from a newer Polydra");
+    wait_until("the agent to be unready", || {
+        AMD.ask_agent("readyz").is_err()
+    });
+    assert_eq!(
+        (fs::read_to_string(&marker).unwrap().as_str(), AMD.held()),
+        (r#"{"version":2}"#, vec![])
+    );
+}
+
+#[test]
+fn an_admin_can_release_a_claim_that_the_kubelet_does_not_know() {
+    let case = Case::new();
+    let forgotten = [case.allocated_claim("forgotten", AMD, AMD.first)];
+    assert_eq!(AMD.prepare(&forgotten)[0].error, "");
+    let agent = text(&AMD.await_agent()["metadata"]["name"]);
+    let release = || {
+        try_kubectl(
+            &[
+                "-n=polydra",
+                "exec",
+                &agent,
+                "--",
+                "polydra-node",
+                "release",
+                &forgotten[0].uid,
+            ],
+            "",
+        )
+    };
+    assert_contains(&release().unwrap(), "released");
+    assert_contains(&release().unwrap_err(), "holds nothing");
+}

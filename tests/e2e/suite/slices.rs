@@ -1,0 +1,241 @@
+//! What the real API server holds, and who may write it.
+
+use std::time::Duration;
+
+use polydra_sim::{Tree, amd};
+
+use crate::harness::*;
+
+/// Every request to write a slice that the API server has had.
+fn slice_writes() -> u64 {
+    let metrics = kubectl(&["get", "--raw", "/metrics"]);
+    let requests = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total{") && line.contains("resource=\"resourceslices\"")
+    });
+    let writes = requests.filter(|line| {
+        ["POST", "PUT", "PATCH", "DELETE"]
+            .iter()
+            .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    });
+    writes
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+        .sum()
+}
+
+#[test]
+fn slices_are_node_owned_and_nothing_is_written_at_rest() {
+    let case = Case::new();
+    for node in [NVIDIA, AMD] {
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": get(&["node", node.name])["metadata"]["uid"], "controller": true});
+        assert_eq!(
+            node.slices()[0]["metadata"]["ownerReferences"],
+            json!([owner])
+        );
+    }
+    let before = slice_writes();
+    assert!(before > 0);
+    case.run("pod", AMD.first);
+    AMD.label("unrelated=change");
+    std::thread::sleep(Duration::from_secs(10));
+    assert_eq!(slice_writes(), before);
+}
+
+#[test]
+fn a_deleted_or_edited_slice_is_put_right_at_a_newer_generation() {
+    let _case = Case::new();
+    let name = text(&AMD.slices()[0]["metadata"]["name"]);
+    let generation = || {
+        AMD.slices()[0]["spec"]["pool"]["generation"]
+            .as_i64()
+            .unwrap()
+    };
+    let first = generation();
+    kubectl(&["delete", "resourceslice", &name, "--wait=false"]);
+    AMD.await_published(8);
+    kubectl(&[
+        "patch",
+        "resourceslice",
+        &name,
+        "--type=json",
+        "-p",
+        r#"[{"op": "remove", "path": "/spec/devices/0"}]"#,
+    ]);
+    AMD.await_published(8);
+    assert_eq!(generation(), first + 2);
+}
+
+#[test]
+fn a_large_pool_with_awkward_vendor_strings_is_accepted_and_allocates() {
+    let case = Case::new();
+    let tree = Tree::create(case.hardware(AMD).root()).unwrap();
+    let odd = |bus| amd::Gpu {
+        device_id: 0x7fff,
+        product: "Ünknown \"GPU\" with a name that goes on and on for far more than the sixty-four bytes that any attribute may have",
+        vram_bytes: 16_000_000_000,
+        ..amd::Gpu::rx7900xtx(bus)
+    };
+    amd::install(&tree, &(1..=130).map(odd).collect::<Vec<_>>(), 0).unwrap();
+    tree.write("sys/module/amdgpu/version", "06.10.5.4-custom\n")
+        .unwrap();
+
+    AMD.await_published(130);
+    let version = "/spec/devices/0/attributes/driverVersion/version";
+    let slices = wait_for(
+        "the version",
+        || AMD.slices(),
+        |slices| {
+            slices
+                .iter()
+                .all(|slice| slice.pointer(version) == Some(&json!("6.10.5")))
+        },
+    );
+    assert_eq!(slices[0]["spec"]["pool"]["resourceSliceCount"], 2);
+    assert_eq!(slices[0]["spec"]["pool"], slices[1]["spec"]["pool"]);
+    AMD.await_agent();
+    case.run("pod", "amd-0000-82-00-0");
+}
+
+#[test]
+fn a_rejected_slice_shows_in_readiness_and_metrics() {
+    let case = Case::new();
+    case.finally(|| drop(AMD.await_agent()));
+    let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no-slices"}, "spec": spec});
+    let rule = json!({"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["resourceslices"]});
+    let validation = json!({"expression": "false", "message": "no slices today"});
+    case.apply_globally(&admission(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+    ));
+    case.apply_globally(&admission(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": "no-slices", "validationActions": ["Deny"]}),
+    ));
+
+    wait_until("the agent to be unready", || {
+        kubectl(&[
+            "delete",
+            "resourceslices",
+            "--field-selector=spec.nodeName=node2",
+            "--wait=false",
+        ]);
+        !is_ready(&AMD.agents()[0])
+    });
+    assert_contains(&AMD.agent_log(), "no slices today");
+    assert_contains(
+        &AMD.ask_agent("metrics").unwrap(),
+        "polydra_node_check_passing{check=\"slices\"} 0",
+    );
+}
+
+#[test]
+fn an_agent_can_write_only_its_own_nodes_slices() {
+    let _case = Case::new();
+    let agent = text(&AMD.await_agent()["metadata"]["name"]);
+    let token = |binding: &[&str]| {
+        kubectl(&[&["-n=polydra", "create", "token", "polydra-node"], binding].concat())
+    };
+    let (bound, unbound) = (
+        token(&["--bound-object-kind=Pod", "--bound-object-name", &agent]),
+        token(&[]),
+    );
+    let create = |token: &str, name: &str, driver: &str, node: &str, pool: &str| {
+        let spec = json!({"driver": driver, "nodeName": node, "pool": {"name": pool, "generation": 99, "resourceSliceCount": 1}});
+        try_kubectl(
+            &["--token", token, "create", "--dry-run=server", "-f-"],
+            &resource("ResourceSlice", name, spec).to_string(),
+        )
+    };
+    let own = "00009-polydra.dev-node2";
+    create(&bound, own, "polydra.dev", "node2", "node2").unwrap();
+    for (refused, reason) in [
+        (
+            create(&unbound, own, "polydra.dev", "node2", "node2"),
+            "bound to its pod",
+        ),
+        (
+            create(&bound, own, "polydra.dev", "node1", "node2"),
+            "only the polydra.dev slices of node node2",
+        ),
+        (
+            create(&bound, own, "other.example.com", "node2", "node2"),
+            "only the polydra.dev slices of node node2",
+        ),
+        (
+            create(&bound, own, "polydra.dev", "node2", "node1"),
+            "must name its pool and slices after node node2",
+        ),
+        (
+            create(
+                &bound,
+                "00009-polydra.dev-node1",
+                "polydra.dev",
+                "node2",
+                "node2",
+            ),
+            "must name its pool and slices after node node2",
+        ),
+        (
+            try_kubectl(
+                &[
+                    "--token",
+                    &bound,
+                    "delete",
+                    "resourceslice/00000-polydra.dev-node1",
+                ],
+                "",
+            ),
+            "only the polydra.dev slices of node node2",
+        ),
+        (
+            try_kubectl(&["--token", &bound, "get", "resourceclaims", "-A"], ""),
+            "Forbidden",
+        ),
+        (
+            try_kubectl(&["--token", &bound, "label", "node/node2", "a=b"], ""),
+            "Forbidden",
+        ),
+    ] {
+        assert_contains(&refused.unwrap_err(), reason);
+    }
+}
+
+/// A selector that reads a missing attribute would abort scheduling instead of falling through.
+#[test]
+fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
+    let case = Case::new();
+    let tree = Tree::create(case.hardware(AMD).root()).unwrap();
+    let unknown = amd::Gpu {
+        device_id: 0x7fff,
+        gfx_target_version: 0,
+        vram_bytes: 0,
+        unique_id: 0,
+        ..amd::Gpu::rx7900xtx(0x23)
+    };
+    amd::install(&tree, &[unknown], 0).unwrap();
+    AMD.await_published(1);
+
+    let reads_everything = "cel.bind(a, device.attributes['polydra.dev'], a.model + a.architecture + a.precisions + a.partition + a.stack == '' \
+        && a.memoryGiB == 0 && !a.shared && !a.rdma && !a.ecc && a.id != '' && a.runtime == 'rocm' && a.interconnect == 'pcie' && a.driverVersion.major() == 6)";
+    let classes = items(&["deviceclasses", "-l=app.kubernetes.io/name=polydra"]);
+    let (matching, others): (Vec<_>, Vec<_>) = classes
+        .iter()
+        .map(|class| text(&class["metadata"]["name"]))
+        .partition(|name| {
+            ["accelerator", "amd", "gpu"].contains(&name.trim_end_matches(".polydra.dev"))
+        });
+    assert_eq!((matching.len(), others.len()), (3, 10));
+    for (index, (right, wrong)) in matching.iter().zip(others.chunks(4)).enumerate() {
+        let choice = |class: &String| json!({"name": class.replace('.', "-"), "deviceClassName": class, "selectors": [{"cel": {"expression": reads_everything}}]});
+        let name = format!("pod{index}");
+        case.claim(&name, json!({"requests": [{"name": "gpu", "firstAvailable": wrong.iter().chain([right]).map(choice).collect::<Vec<_>>()}]}));
+        case.apply(&pod(&name, &[&name]));
+        case.await_running(&name);
+        let result = &case.get(&format!("resourceclaim/{name}"))["status"]["allocation"]["devices"]
+            ["results"][0];
+        assert_eq!(
+            result["request"],
+            format!("gpu/{}", right.replace('.', "-"))
+        );
+        case.kubectl(&["delete", "pod", &name]);
+    }
+}
