@@ -158,10 +158,9 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
             Some(message) => case.await_event(&name, message),
             None => {
                 case.await_running(&name);
-                assert_eq!(
-                    case.sh(&name, "LD_DEBUG= load-cuda | grep libcuda.so"),
-                    host_libcuda()
-                );
+                // The shell's own loader talks first.
+                let output = case.sh(&name, "LD_DEBUG= load-cuda");
+                assert_eq!(output.lines().last().unwrap(), host_libcuda());
             }
         }
         assert_eq!(victim(), before, "{paths:?} -> {target}");
