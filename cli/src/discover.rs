@@ -16,12 +16,7 @@ use crate::output::{self, Format, Found};
 #[derive(clap::Args)]
 pub struct Args {
     /// Where this process sees the host's /
-    #[arg(
-        long,
-        env = "POLYDRA_HOST_ROOT",
-        value_name = "DIR",
-        default_value = "/"
-    )]
+    #[arg(long, env = "POLYDRA_HOST_ROOT", value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
 
     /// A file of NodeConfig documents
@@ -33,22 +28,11 @@ pub struct Args {
     node_labels: Vec<(String, String)>,
 
     /// The node's name in `-o slices`
-    #[arg(
-        long,
-        env = "POLYDRA_NODE_NAME",
-        value_name = "NAME",
-        default_value = "localhost"
-    )]
+    #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", default_value = "localhost")]
     node_name: String,
 
     /// Output format
-    #[arg(
-        short,
-        long,
-        env = "POLYDRA_OUTPUT",
-        value_name = "FORMAT",
-        default_value = "table"
-    )]
+    #[arg(short, long, env = "POLYDRA_OUTPUT", value_name = "FORMAT", default_value = "table")]
     output: Format,
 
     #[command(flatten)]
@@ -76,18 +60,10 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut found = Found::default();
     for (family, discovery) in discover(&Host::new(&args.host_root), &args.families) {
-        found.devices.extend(
-            discovery
-                .devices
-                .into_iter()
-                .filter(|device| !config.excludes(device)),
-        );
-        found.problems.extend(
-            discovery
-                .problems
-                .into_iter()
-                .map(|problem| (family, problem)),
-        );
+        found
+            .devices
+            .extend(discovery.devices.into_iter().filter(|device| !config.excludes(device)));
+        found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }
     io::stdout().write_all(output::render(&found, args.output, &args.node_name)?.as_bytes())?;
     if matches!(args.output, Format::Table | Format::Slices) {

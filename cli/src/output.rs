@@ -50,17 +50,10 @@ pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
         Format::Json => serde_json::to_string_pretty(&report(found))? + "\n",
         Format::Yaml => serde_saphyr::to_string(&report(found))?,
         Format::Slices => {
-            let healthy: Vec<_> = found
-                .devices
-                .iter()
-                .filter(|device| device.fault.is_none())
-                .cloned()
-                .collect();
+            let healthy: Vec<_> =
+                found.devices.iter().filter(|device| device.fault.is_none()).cloned().collect();
             serde_saphyr::to_string_multiple(&polydra_slices::slices(
-                &Owner {
-                    name: node.into(),
-                    uid: None,
-                },
+                &Owner { name: node.into(), uid: None },
                 &healthy,
             ))?
         }
@@ -74,14 +67,8 @@ fn report(found: &Found) -> Report<'_> {
         capacity: device.capacity(),
         healthy: device.fault.is_none(),
     });
-    let problems = found
-        .problems
-        .iter()
-        .map(|(family, problem)| ProblemReport { family, problem });
-    Report {
-        devices: devices.collect(),
-        problems: problems.collect(),
-    }
+    let problems = found.problems.iter().map(|(family, problem)| ProblemReport { family, problem });
+    Report { devices: devices.collect(), problems: problems.collect() }
 }
 
 fn table(devices: &[Device]) -> String {
@@ -99,11 +86,7 @@ fn table(devices: &[Device]) -> String {
     }
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.set_header(
-        ["NAME", "HEALTHY"]
-            .into_iter()
-            .chain(COLUMNS.map(|(heading, _)| heading)),
-    );
+    table.set_header(["NAME", "HEALTHY"].into_iter().chain(COLUMNS.map(|(heading, _)| heading)));
     for device in devices {
         let attributes = device.attributes();
         let cell = |(_, name)| {
@@ -114,11 +97,7 @@ fn table(devices: &[Device]) -> String {
                 .unwrap_or_else(|| "-".into())
         };
         let healthy = if device.fault.is_none() { "yes" } else { "no" };
-        table.add_row(
-            [device.name.clone(), healthy.into()]
-                .into_iter()
-                .chain(COLUMNS.map(cell)),
-        );
+        table.add_row([device.name.clone(), healthy.into()].into_iter().chain(COLUMNS.map(cell)));
     }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));

@@ -29,10 +29,8 @@ pub async fn run(args: Args) -> Result<()> {
         "--host-root {}: expected a directory",
         args.host_root.display()
     );
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut tasks = Tasks::new();
     let mut plugin = None;
     let work = async {

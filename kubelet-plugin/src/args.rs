@@ -43,12 +43,7 @@ pub struct Args {
     pub cdi_dir: PathBuf,
 
     /// Where this process sees the host's /
-    #[arg(
-        long,
-        env = "POLYDRA_HOST_ROOT",
-        value_name = "DIR",
-        default_value = "/"
-    )]
+    #[arg(long, env = "POLYDRA_HOST_ROOT", value_name = "DIR", default_value = "/")]
     pub host_root: PathBuf,
 
     /// Where the container runtime sees that same tree
@@ -71,12 +66,7 @@ pub struct Args {
     pub http_address: Option<ListenAddresses>,
 
     /// error, warn, info, debug or trace
-    #[arg(
-        long,
-        env = "POLYDRA_LOG_LEVEL",
-        value_name = "LEVEL",
-        default_value = "info"
-    )]
+    #[arg(long, env = "POLYDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
 }
 
@@ -104,10 +94,7 @@ impl Args {
     /// The `/` of the kubelet and the runtime: the host root, less the part that they see too.
     pub fn node_root(&self) -> Host {
         let mut root = self.host_root.clone();
-        let shared = self
-            .cdi_host_root
-            .strip_prefix("/")
-            .unwrap_or(&self.cdi_host_root);
+        let shared = self.cdi_host_root.strip_prefix("/").unwrap_or(&self.cdi_host_root);
         if root.ends_with(shared) {
             root = root
                 .ancestors()
@@ -125,26 +112,16 @@ pub struct ListenAddresses(pub Vec<SocketAddr>);
 
 /// `:PORT` is every address: both families where the kernel has IPv6.
 fn listen_addresses(text: &str) -> Result<ListenAddresses, &'static str> {
-    let hosts: &[&str] = if text.starts_with(':') {
-        &["[::]", "0.0.0.0"]
-    } else {
-        &[""]
-    };
-    let addresses = hosts
-        .iter()
-        .map(|host| format!("{host}{text}").parse())
-        .collect::<Result<_, _>>();
-    addresses
-        .map(ListenAddresses)
-        .map_err(|_| "expected :PORT or IP:PORT")
+    let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
+    let addresses =
+        hosts.iter().map(|host| format!("{host}{text}").parse()).collect::<Result<_, _>>();
+    addresses.map(ListenAddresses).map_err(|_| "expected :PORT or IP:PORT")
 }
 
 fn absolute(text: &str) -> Result<PathBuf, &'static str> {
     let path: PathBuf = Path::new(text).components().collect();
     let plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
-    plain
-        .then_some(path)
-        .ok_or("expected an absolute path without ..")
+    plain.then_some(path).ok_or("expected an absolute path without ..")
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {
@@ -164,10 +141,8 @@ mod tests {
     #[test]
     fn every_flag_has_an_environment_variable() {
         for arg in Args::command().get_arguments() {
-            let expected = format!(
-                "POLYDRA_{}",
-                arg.get_long().unwrap().to_uppercase().replace('-', "_")
-            );
+            let expected =
+                format!("POLYDRA_{}", arg.get_long().unwrap().to_uppercase().replace('-', "_"));
             assert_eq!(arg.get_env().unwrap(), expected.as_str());
         }
     }

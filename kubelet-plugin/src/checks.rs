@@ -13,12 +13,7 @@ pub enum Check {
 }
 
 impl Check {
-    const ALL: [Self; 4] = [
-        Self::Registration,
-        Self::Slices,
-        Self::Runtime,
-        Self::Ledger,
-    ];
+    const ALL: [Self; 4] = [Self::Registration, Self::Slices, Self::Runtime, Self::Ledger];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -36,11 +31,8 @@ pub struct Checks(Mutex<BTreeMap<Check, Result<(), String>>>);
 impl Checks {
     /// Logs each change once.
     pub fn set(&self, check: Check, outcome: Result<(), String>) {
-        let previous = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(check, outcome.clone());
+        let previous =
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(check, outcome.clone());
         match outcome {
             _ if previous.as_ref() == Some(&outcome) => {}
             Ok(()) => tracing::info!(check = check.name(), "ok"),
@@ -49,22 +41,13 @@ impl Checks {
     }
 
     pub fn is_set(&self, check: Check) -> bool {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .contains_key(&check)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&check)
     }
 
     pub fn all(&self) -> [(Check, Result<(), String>); 4] {
         let outcomes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         Check::ALL.map(|check| {
-            (
-                check,
-                outcomes
-                    .get(&check)
-                    .cloned()
-                    .unwrap_or_else(|| Err("starting".into())),
-            )
+            (check, outcomes.get(&check).cloned().unwrap_or_else(|| Err("starting".into())))
         })
     }
 }

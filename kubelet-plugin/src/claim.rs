@@ -15,46 +15,35 @@ pub fn grants(
 ) -> Result<Vec<Grant>> {
     let devices = allocation.devices.as_ref();
     let configs = configs(
-        devices
-            .and_then(|devices| devices.config.as_deref())
-            .unwrap_or_default(),
+        devices.and_then(|devices| devices.config.as_deref()).unwrap_or_default(),
         reserved_env,
     )?;
-    let results = devices
-        .and_then(|devices| devices.results.as_deref())
-        .unwrap_or_default();
-    let grants = results
-        .iter()
-        .filter(|result| result.driver == DRIVER)
-        .map(|result| {
-            ensure!(
-                result.pool == node,
-                "device {} is in pool {}, not on node {node}",
-                result.device,
-                result.pool
-            );
-            // The kubelet knows a subrequest only by its parent's name.
-            let request = result
-                .request
-                .split_once('/')
-                .map_or(result.request.as_str(), |(parent, _)| parent);
-            let applies = |requests: &[String]| {
-                requests.is_empty()
-                    || requests
-                        .iter()
-                        .any(|name| *name == result.request || name == request)
-            };
-            Ok(Grant {
-                device: result.device.clone(),
-                request: request.to_owned(),
-                admin_access: result.admin_access.unwrap_or(false),
-                config: configs
-                    .iter()
-                    .rfind(|(requests, _)| applies(requests))
-                    .map(|(_, config)| config.clone())
-                    .unwrap_or_default(),
-            })
-        });
+    let results = devices.and_then(|devices| devices.results.as_deref()).unwrap_or_default();
+    let grants = results.iter().filter(|result| result.driver == DRIVER).map(|result| {
+        ensure!(
+            result.pool == node,
+            "device {} is in pool {}, not on node {node}",
+            result.device,
+            result.pool
+        );
+        // The kubelet knows a subrequest only by its parent's name.
+        let request =
+            result.request.split_once('/').map_or(result.request.as_str(), |(parent, _)| parent);
+        let applies = |requests: &[String]| {
+            requests.is_empty()
+                || requests.iter().any(|name| *name == result.request || name == request)
+        };
+        Ok(Grant {
+            device: result.device.clone(),
+            request: request.to_owned(),
+            admin_access: result.admin_access.unwrap_or(false),
+            config: configs
+                .iter()
+                .rfind(|(requests, _)| applies(requests))
+                .map(|(_, config)| config.clone())
+                .unwrap_or_default(),
+        })
+    });
     grants.collect()
 }
 
@@ -67,22 +56,12 @@ fn configs<'a>(
     let mut ours: Vec<_> = all
         .iter()
         .filter_map(|config| {
-            Some((
-                config,
-                config
-                    .opaque
-                    .as_ref()
-                    .filter(|opaque| opaque.driver == DRIVER)?,
-            ))
+            Some((config, config.opaque.as_ref().filter(|opaque| opaque.driver == DRIVER)?))
         })
         .collect();
     ours.sort_by_key(|(config, _)| config.source == "FromClaim");
     let parsed = ours.into_iter().map(|(config, opaque)| {
-        let origin = if config.source == "FromClaim" {
-            "claim"
-        } else {
-            "DeviceClass"
-        };
+        let origin = if config.source == "FromClaim" { "claim" } else { "DeviceClass" };
         let settings = DeviceConfig::parse(&opaque.parameters.0, reserved_env)
             .with_context(|| format!("the {origin}'s opaque config is invalid"))?;
         Ok((config.requests.as_deref().unwrap_or_default(), settings))
@@ -124,15 +103,7 @@ mod tests {
             .iter()
             .map(|grant| (grant.request.as_str(), grant.config.env["MARK"].as_str()))
             .collect();
-        assert_eq!(
-            won,
-            [
-                ("a", "later"),
-                ("b", "earlier"),
-                ("c", "sub"),
-                ("d", "class")
-            ]
-        );
+        assert_eq!(won, [("a", "later"), ("b", "earlier"), ("c", "sub"), ("d", "class")]);
     }
 
     #[test]

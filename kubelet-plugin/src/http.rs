@@ -25,11 +25,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn new(checks: Arc<Checks>, ledger: Arc<Ledger>) -> Self {
-        Self {
-            checks,
-            ledger,
-            sockets: OnceLock::new(),
-        }
+        Self { checks, ledger, sockets: OnceLock::new() }
     }
 
     /// Until this is called, waiting for the API server counts as alive.
@@ -52,11 +48,7 @@ pub async fn listen(
         .route("/metrics", get(metrics))
         .route("/prepared", get(prepared))
         .with_state(probes);
-    Ok(async {
-        axum::serve(listener, routes)
-            .await
-            .context("the HTTP server failed")
-    })
+    Ok(async { axum::serve(listener, routes).await.context("the HTTP server failed") })
 }
 
 async fn liveness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
@@ -76,20 +68,9 @@ async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     let checks = probes.checks.all();
     let ready = checks.iter().all(|(_, outcome)| outcome.is_ok());
     let lines = checks.map(|(check, outcome)| {
-        format!(
-            "{}: {}\n",
-            check.name(),
-            outcome.err().as_deref().unwrap_or("ok")
-        )
+        format!("{}: {}\n", check.name(), outcome.err().as_deref().unwrap_or("ok"))
     });
-    (
-        if ready {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        },
-        lines.concat(),
-    )
+    (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, lines.concat())
 }
 
 async fn metrics(
@@ -97,9 +78,7 @@ async fn metrics(
 ) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
     let passing = Family::<[(&str, &str); 1], Gauge>::default();
     for (check, outcome) in probes.checks.all() {
-        passing
-            .get_or_create(&[("check", check.name())])
-            .set(outcome.is_ok().into());
+        passing.get_or_create(&[("check", check.name())]).set(outcome.is_ok().into());
     }
     let mut registry = Registry::default();
     registry.register(
@@ -111,10 +90,7 @@ async fn metrics(
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok((
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
+        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         text,
     ))
 }

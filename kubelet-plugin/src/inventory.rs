@@ -43,46 +43,32 @@ impl Inventory {
 
     /// Whether it is too early to say if the claim's devices exist.
     pub fn is_undecided_on(&self, record: &Record) -> bool {
-        self.undecided().iter().any(|family| {
-            record
-                .grants
-                .iter()
-                .any(|grant| is_of_family(&grant.device, family))
-        })
+        self.undecided()
+            .iter()
+            .any(|family| record.grants.iter().any(|grant| is_of_family(&grant.device, family)))
     }
 
     /// The device and its family, or why it cannot be had.
     pub fn usable(&self, name: &str) -> Result<(&'static str, &Device), String> {
         let gone = "it is no longer on this node";
-        let (family, state) = self
-            .0
-            .iter()
-            .find(|(family, _)| is_of_family(name, family))
-            .ok_or(gone)?;
+        let (family, state) =
+            self.0.iter().find(|(family, _)| is_of_family(name, family)).ok_or(gone)?;
         let found = match state {
             State::Undecided => {
                 return Err(format!("discovery of {family} devices has not finished"));
             }
             State::Paused(label) => {
-                return Err(format!(
-                    "{family} devices are paused by the node label {label}"
-                ));
+                return Err(format!("{family} devices are paused by the node label {label}"));
             }
             State::Found(found) => found,
         };
         match found.devices.iter().find(|device| device.name == name) {
             Some(device) => device.fault.clone().map_or(Ok((*family, device)), Err),
             None => {
-                let own = found
-                    .problems
-                    .iter()
-                    .find(|problem| problem.device.as_deref() == Some(name));
-                let cause = own.or_else(|| {
-                    found
-                        .problems
-                        .iter()
-                        .find(|problem| problem.device.is_none())
-                });
+                let own =
+                    found.problems.iter().find(|problem| problem.device.as_deref() == Some(name));
+                let cause =
+                    own.or_else(|| found.problems.iter().find(|problem| problem.device.is_none()));
                 Err(cause.map_or_else(
                     || gone.into(),
                     |problem| format!("discovery no longer finds it: {}", problem.message),
@@ -107,18 +93,9 @@ impl Scanner {
         interval: Duration,
         deadline: Duration,
     ) -> Self {
-        let inventory = Inventory(
-            families
-                .iter()
-                .map(|family| (family.name(), State::Undecided))
-                .collect(),
-        );
-        Self {
-            inventory: watch::Sender::new(inventory),
-            host,
-            interval,
-            deadline,
-        }
+        let inventory =
+            Inventory(families.iter().map(|family| (family.name(), State::Undecided)).collect());
+        Self { inventory: watch::Sender::new(inventory), host, interval, deadline }
     }
 
     pub fn inventory(&self) -> watch::Receiver<Inventory> {
@@ -183,10 +160,7 @@ fn log(family: &str, state: &State) {
         State::Paused(label) => tracing::info!(family, label, "paused"),
         State::Found(found) => {
             tracing::info!(family, devices = found.devices.len(), "discovered");
-            found
-                .problems
-                .iter()
-                .for_each(|problem| tracing::warn!(family, "{problem}"));
+            found.problems.iter().for_each(|problem| tracing::warn!(family, "{problem}"));
         }
     }
 }
@@ -197,8 +171,5 @@ fn pause_label(family: &dyn Family, labels: &Labels) -> Option<String> {
     let pauses = |(key, value): &(&String, &String)| {
         (**key == ours && *value != "false") || family.is_pause_label(key, value)
     };
-    labels
-        .iter()
-        .find(pauses)
-        .map(|(key, value)| format!("{key}={value}"))
+    labels.iter().find(pauses).map(|(key, value)| format!("{key}={value}"))
 }

@@ -23,15 +23,9 @@ pub struct NodeFacts {
 
 impl From<Node> for NodeFacts {
     fn from(node: Node) -> Self {
-        let info = node
-            .status
-            .and_then(|status| status.node_info)
-            .unwrap_or_default();
+        let info = node.status.and_then(|status| status.node_info).unwrap_or_default();
         Self {
-            owner: Owner {
-                name: node.metadata.name.unwrap_or_default(),
-                uid: node.metadata.uid,
-            },
+            owner: Owner { name: node.metadata.name.unwrap_or_default(), uid: node.metadata.uid },
             labels: node.metadata.labels.unwrap_or_default(),
             kubelet_version: info.kubelet_version,
             runtime_version: info.container_runtime_version,
@@ -51,11 +45,8 @@ pub fn follow(
     let config = watcher::Config::default().fields(&format!("metadata.name={}", facts.owner.name));
     let (sender, receiver) = watch::channel(facts);
     let task = async move {
-        let mut nodes = pin!(
-            watcher(Api::<Node>::all(client), config)
-                .default_backoff()
-                .applied_objects()
-        );
+        let mut nodes =
+            pin!(watcher(Api::<Node>::all(client), config).default_backoff().applied_objects());
         while let Some(node) = nodes.next().await {
             match node {
                 Ok(node) => send_if_different(&sender, node.into()),

@@ -40,9 +40,8 @@ pub fn offers(
 
 fn offer(config: &ConfigFile, node: &NodeFacts, inventory: &Inventory) -> Offer {
     let config = config.for_node(&node.labels);
-    let devices = inventory
-        .devices()
-        .filter(|device| device.fault.is_none() && !config.excludes(device));
+    let devices =
+        inventory.devices().filter(|device| device.fault.is_none() && !config.excludes(device));
     Offer {
         owner: node.owner.clone(),
         devices: devices.cloned().collect(),
@@ -79,8 +78,5 @@ pub async fn run(
         acquired = acquire => acquired?,
         ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
     }
-    controller
-        .run(offers, Role::Publisher, report)
-        .await
-        .context(unserved)
+    controller.run(offers, Role::Publisher, report).await.context(unserved)
 }

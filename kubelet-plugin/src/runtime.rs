@@ -51,13 +51,7 @@ struct Settings {
 impl Runtime {
     pub fn new(args: &Args, node: watch::Receiver<NodeFacts>) -> Self {
         let (sockets, cdi_dir) = (args.runtime_socket.clone(), args.cdi_dir.clone());
-        Self {
-            node_root: args.node_root(),
-            sockets,
-            cdi_dir,
-            node,
-            memory: Mutex::default(),
-        }
+        Self { node_root: args.node_root(), sockets, cdi_dir, node, memory: Mutex::default() }
     }
 
     /// Fails, with the fix, only on evidence: a runtime that cannot be asked passes. CRI-O always
@@ -72,17 +66,10 @@ impl Runtime {
                 "containerd {version} cannot read our CDI specs; upgrade it to {OLDEST_CONTAINERD} or later"
             ));
         }
-        let sockets: Vec<_> = self
-            .sockets
-            .iter()
-            .filter_map(|path| self.socket_file(path))
-            .collect();
+        let sockets: Vec<_> =
+            self.sockets.iter().filter_map(|path| self.socket_file(path)).collect();
         let mut memory = self.memory.lock().await;
-        if let Some((_, verdict)) = memory
-            .verdict
-            .as_ref()
-            .filter(|(asked, _)| *asked == sockets)
-        {
+        if let Some((_, verdict)) = memory.verdict.as_ref().filter(|(asked, _)| *asked == sockets) {
             return verdict.clone();
         }
         for socket in &sockets {
@@ -99,10 +86,7 @@ impl Runtime {
             tracing::warn!(tried = ?self.sockets, "cannot ask containerd whether CDI is on; if its socket is elsewhere, set --runtime-socket");
         }
         // While it restarts, what it last said is the best guess.
-        memory
-            .verdict
-            .as_ref()
-            .map_or(Ok(()), |(_, verdict)| verdict.clone())
+        memory.verdict.as_ref().map_or(Ok(()), |(_, verdict)| verdict.clone())
     }
 
     fn socket_file(&self, path: &Path) -> Option<SocketFile> {
@@ -117,21 +101,9 @@ impl Runtime {
 
 async fn ask(socket: &Path) -> Option<(String, Settings)> {
     let mut client = RuntimeServiceClient::new(polydra_proto::connect(socket).await.ok()?);
-    let version = client
-        .version(VersionRequest {})
-        .await
-        .ok()?
-        .into_inner()
-        .runtime_version;
-    let status = client
-        .status(StatusRequest { verbose: true })
-        .await
-        .ok()?
-        .into_inner();
-    Some((
-        version,
-        serde_json::from_str(status.info.get("config")?).ok()?,
-    ))
+    let version = client.version(VersionRequest {}).await.ok()?.into_inner().runtime_version;
+    let status = client.status(StatusRequest { verbose: true }).await.ok()?.into_inner();
+    Some((version, serde_json::from_str(status.info.get("config")?).ok()?))
 }
 
 fn judge(settings: &Settings, major_version: u64, cdi_dir: &Path) -> Result<(), String> {
@@ -169,20 +141,13 @@ mod tests {
     use super::*;
 
     fn verdict(config: &str, major_version: u64) -> Result<(), String> {
-        judge(
-            &serde_json::from_str(config).unwrap(),
-            major_version,
-            Path::new("/var/run/cdi"),
-        )
+        judge(&serde_json::from_str(config).unwrap(), major_version, Path::new("/var/run/cdi"))
     }
 
     #[test]
     fn fails_only_on_evidence_and_gives_the_fix() {
         assert_eq!(
-            verdict(
-                r#"{"enableCDI": true, "cdiSpecDirs": ["/etc/cdi", "/run/cdi/"]}"#,
-                1
-            ),
+            verdict(r#"{"enableCDI": true, "cdiSpecDirs": ["/etc/cdi", "/run/cdi/"]}"#, 1),
             Ok(())
         );
         assert_eq!(verdict(r#"{"enableCDI": null}"#, 2), Ok(()));
@@ -197,9 +162,7 @@ mod tests {
                 .contains("io.containerd.cri.v1.runtime")
         );
         assert!(
-            verdict(r#"{"cdiSpecDirs": ["/etc/cdi"]}"#, 2)
-                .unwrap_err()
-                .contains("set --cdi-dir")
+            verdict(r#"{"cdiSpecDirs": ["/etc/cdi"]}"#, 2).unwrap_err().contains("set --cdi-dir")
         );
     }
 }

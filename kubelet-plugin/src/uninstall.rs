@@ -79,15 +79,12 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
         .all_claims(is_ours)
         .await
         .context("cannot list claims")?;
-    let mut users: Vec<_> = claims
-        .iter()
-        .map(|claim| format!("{}/{}", claim.namespace, claim.name))
-        .collect();
+    let mut users: Vec<_> =
+        claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.name)).collect();
     if users.is_empty() {
         let pods = agents.list(&client).await?;
-        let answers = stream::iter(&pods)
-            .map(|pod| agents.holdings(&client, pod))
-            .buffered(AGENTS_AT_ONCE);
+        let answers =
+            stream::iter(&pods).map(|pod| agents.holdings(&client, pod)).buffered(AGENTS_AT_ONCE);
         users = answers.filter_map(std::future::ready).collect().await;
     }
     if users.len() > MOST_NAMED {

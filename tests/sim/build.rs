@@ -24,11 +24,7 @@ const LIBRARIES: &[(&str, &str)] = &[
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=standin");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let compiler = cc::Build::new()
-        .opt_level(1)
-        .debug(false)
-        .warnings(true)
-        .try_get_compiler()?;
+    let compiler = cc::Build::new().opt_level(1).debug(false).warnings(true).try_get_compiler()?;
     let compile = |name: &str, source: &str, flags: &[&str]| -> Result<(), Box<dyn Error>> {
         let mut command = compiler.to_command();
         command
@@ -44,16 +40,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let mut table = String::from("&[\n");
     for (soname, source) in LIBRARIES {
-        compile(
-            soname,
-            source,
-            &["-shared", &format!("-Wl,-soname,{soname}")],
-        )?;
-        writeln!(
-            table,
-            "({soname:?}, include_bytes!({:?})),",
-            out.join(soname)
-        )?;
+        compile(soname, source, &["-shared", &format!("-Wl,-soname,{soname}")])?;
+        writeln!(table, "({soname:?}, include_bytes!({:?})),", out.join(soname))?;
     }
     compile("nvidia-smi", "smi.c", &[])?;
     Ok(std::fs::write(out.join("libraries.rs"), table + "]")?)

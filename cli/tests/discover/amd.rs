@@ -18,10 +18,7 @@ fn an_mi300x_is_one_device_whatever_partition_nodes_it_reserves() {
     let found = Found::on(&tree);
     found.assert_no_problems();
     assert_eq!(found.devices().len(), 8);
-    assert_eq!(
-        found.devices()[0]["capacity"],
-        json!({"memory": "206141652992"})
-    );
+    assert_eq!(found.devices()[0]["capacity"], json!({"memory": "206141652992"}));
     found.assert_attributes(0, json!({
         "vendor": "amd", "kind": "gpu", "model": "mi300x", "architecture": "gfx942", "runtime": "rocm", "id": "e3aa140f9a5f9e05",
         "memoryGiB": 192, "precisions": "fp64,tf32,fp16,bf16,fp8fnuz,int8", "interconnect": "xgmi", "island": "xgmi-d2ca1ad46147c377",
@@ -73,14 +70,9 @@ fn any_one_unreadable_or_garbled_file_costs_no_more_than_its_device() {
     ];
     let node_files =
         ["properties", "mem_banks/0/properties"].map(|file| format!("{FIRST_NODE}/{file}"));
-    for path in files
-        .map(|file| format!("{FIRST}/{file}"))
-        .iter()
-        .chain(&node_files)
-    {
+    for path in files.map(|file| format!("{FIRST}/{file}")).iter().chain(&node_files) {
         let original = std::fs::read(tree.path(path)).unwrap();
-        tree.write(path, b"\xff\x00 -1 99999999999999999999999")
-            .unwrap();
+        tree.write(path, b"\xff\x00 -1 99999999999999999999999").unwrap();
         let garbled = Found::on(&tree);
         make_unreadable(&tree, path);
         for found in [garbled, Found::on(&tree)] {
@@ -99,10 +91,7 @@ fn what_cannot_be_read_is_reported_and_left_out() {
     make_unreadable(&tree, &format!("{FIRST}/mem_info_vram_total"));
     let found = Found::on(&tree);
     assert_eq!(
-        (
-            &found.devices()[0]["healthy"],
-            &found.devices()[0]["capacity"]
-        ),
+        (&found.devices()[0]["healthy"], &found.devices()[0]["capacity"]),
         (&json!(true), &json!({}))
     );
     found.assert_problem("nodes/2/properties");
@@ -112,8 +101,7 @@ fn what_cannot_be_read_is_reported_and_left_out() {
 #[test]
 fn a_hung_sysfs_file_costs_only_its_family() {
     let (_dir, tree) = simulate("mixed");
-    tree.hang("sys/bus/pci/devices/0000:23:00.0/mem_info_vram_total")
-        .unwrap();
+    tree.hang("sys/bus/pci/devices/0000:23:00.0/mem_info_vram_total").unwrap();
     let found = Found::at(tree.root(), &["--discovery-timeout=2"]);
     assert_eq!(found.names(), ["nvidia-0000-11-00-0"]);
     found.assert_problem("did not finish in time");
@@ -122,22 +110,15 @@ fn a_hung_sysfs_file_costs_only_its_family() {
 #[test]
 fn hardware_that_cannot_be_offered_says_why() {
     let (_dir, tree) = simulate("mi300x-x8");
-    tree.write(format!("{FIRST}/current_compute_partition"), "CPX\n")
-        .unwrap();
+    tree.write(format!("{FIRST}/current_compute_partition"), "CPX\n").unwrap();
     tree.remove("dev/dri/renderD136").unwrap();
     tree.remove("sys/class/kfd/kfd/topology/nodes/4").unwrap();
     let found = Found::on(&tree);
-    let healthy: Vec<_> = found
-        .devices()
-        .iter()
-        .map(|device| device["healthy"] == true)
-        .collect();
+    let healthy: Vec<_> = found.devices().iter().map(|device| device["healthy"] == true).collect();
     assert_eq!(healthy, [false, false, true, true, true, true, true]);
-    for problem in [
-        "split into compute partitions",
-        "/dev/dri/renderD136 is missing",
-        "it has no KFD node",
-    ] {
+    for problem in
+        ["split into compute partitions", "/dev/dri/renderD136 is missing", "it has no KFD node"]
+    {
         found.assert_problem(problem);
     }
 }

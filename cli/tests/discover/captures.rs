@@ -15,23 +15,12 @@ fn capture(name: &str) -> Option<Found> {
         .join(format!("{name}.tar.gz"));
     if !archive.exists() {
         // Straight to the stream, past the test runner's capture.
-        writeln!(
-            std::io::stderr(),
-            "skipped: there is no {}",
-            archive.display()
-        )
-        .unwrap();
+        writeln!(std::io::stderr(), "skipped: there is no {}", archive.display()).unwrap();
         return None;
     }
     let dir = tempfile::tempdir().unwrap();
     assert!(
-        Command::new("tar")
-            .arg("-xzf")
-            .arg(archive)
-            .current_dir(&dir)
-            .status()
-            .unwrap()
-            .success()
+        Command::new("tar").arg("-xzf").arg(archive).current_dir(&dir).status().unwrap().success()
     );
     Some(Found::at(&dir.path().join(name), &[]))
 }
@@ -53,34 +42,19 @@ fn assert_one_gpu(capture_name: &str, name: &str, bytes: &str, attributes: Value
 #[test]
 fn an_mi25_on_a_kernel_that_omits_keys() {
     let attributes = json!({"model": "mi25", "kind": "gpu", "architecture": "gfx900", "id": "c34ec50444dd0a6c", "memoryGiB": 16, "precisions": ""});
-    assert_one_gpu(
-        "amd-mi25-old-kernel",
-        "amd-0000-19-00-0",
-        "17163091968",
-        attributes,
-    );
+    assert_one_gpu("amd-mi25-old-kernel", "amd-0000-19-00-0", "17163091968", attributes);
 }
 
 #[test]
 fn an_apu_has_its_share_of_host_memory_not_its_carve_out() {
     let attributes = json!({"model": "780m", "kind": "igpu", "architecture": "gfx1103", "id": "0000:64:00.0", "memoryGiB": 29, "ecc": false});
-    assert_one_gpu(
-        "amd-radeon-780m-apu",
-        "amd-0000-64-00-0",
-        "31433977856",
-        attributes,
-    );
+    assert_one_gpu("amd-radeon-780m-apu", "amd-0000-64-00-0", "31433977856", attributes);
 }
 
 #[test]
 fn a_consumer_card_with_padded_files_and_no_kfd() {
     let attributes = json!({"model": "rx6900xt", "kind": "gpu", "architecture": "gfx1030", "id": "946d7e1ef9b172dd", "memoryGiB": 16});
-    assert_one_gpu(
-        "amd-rx6900xt",
-        "amd-0000-0c-00-0",
-        "17163091968",
-        attributes,
-    );
+    assert_one_gpu("amd-rx6900xt", "amd-0000-0c-00-0", "17163091968", attributes);
 }
 
 #[test]

@@ -25,11 +25,7 @@ fn run(root: &Path, flags: &[&str]) -> Output {
 
 fn stdout(root: &Path, flags: &[&str]) -> String {
     let output = run(root, flags);
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -49,10 +45,7 @@ impl Found {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.devices()
-            .iter()
-            .map(|device| device["name"].as_str().unwrap())
-            .collect()
+        self.devices().iter().map(|device| device["name"].as_str().unwrap()).collect()
     }
 
     /// One device has these attributes among its others. `null` means absent.

@@ -14,10 +14,8 @@ fn nvml_is_found_under_every_driver_root_beside_an_older_leftover() {
     for layout in Layout::ALL {
         let (_dir, tree) = empty_host();
         nvidia::install(&tree, &[Gpu::l4(1, 0)], layout, VERSION).unwrap();
-        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.1", "")
-            .unwrap();
-        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.535.104.05", "")
-            .unwrap();
+        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.1", "").unwrap();
+        tree.write("run/nvidia/driver/usr/lib64/libnvidia-ml.so.535.104.05", "").unwrap();
         let found = Found::on(&tree);
         found.assert_no_problems();
         assert_eq!(found.names(), ["nvidia-0000-01-00-0"], "{layout:?}");
@@ -30,12 +28,7 @@ fn another_driver_root_can_be_named() {
     nvidia::install(&tree, &[Gpu::l4(1, 0)], Layout::Gke, VERSION).unwrap();
     std::fs::rename(tree.path("home/kubernetes/bin/nvidia"), tree.path("opt")).unwrap();
     Found::on(&tree).assert_problem("libnvidia-ml.so.550.163.01 is under none of");
-    assert_eq!(
-        Found::at(tree.root(), &["--nvidia-driver-root=/opt"])
-            .devices()
-            .len(),
-        1
-    );
+    assert_eq!(Found::at(tree.root(), &["--nvidia-driver-root=/opt"]).devices().len(), 1);
 }
 
 #[test]
@@ -76,11 +69,7 @@ fn a_failing_query_costs_one_fact_or_one_device() {
     let faults = "nvmlDeviceGetHandle 15 2a:00.0\nnvmlDeviceGetMemory 999 18:00.0\nnvmlDeviceGetEcc 15 3a:00.0";
     nvidia::set_faults(&tree, faults).unwrap();
     let found = Found::on(&tree);
-    let healthy: Vec<_> = found
-        .devices()
-        .iter()
-        .map(|device| device["healthy"] == true)
-        .collect();
+    let healthy: Vec<_> = found.devices().iter().map(|device| device["healthy"] == true).collect();
     assert_eq!(healthy, [true, false, true, true, true, true, true]);
     assert_eq!(found.devices()[0]["capacity"], json!({}));
     found.assert_attributes(0, json!({"memoryGiB": 80}));
@@ -112,13 +101,7 @@ fn a_broken_nvml_costs_only_its_family() {
 
 #[test]
 fn hardware_that_cannot_be_offered_says_why() {
-    let (_dir, tree) = with_gpus(&[
-        Gpu {
-            mig: true,
-            ..Gpu::h100(1, 0)
-        },
-        Gpu::h100(2, 1),
-    ]);
+    let (_dir, tree) = with_gpus(&[Gpu { mig: true, ..Gpu::h100(1, 0) }, Gpu::h100(2, 1)]);
     let found = Found::on(&tree);
     assert_eq!(found.names(), ["nvidia-0000-02-00-0"]);
     found.assert_problem("it is in MIG mode");

@@ -59,11 +59,7 @@ fn a_host_with_no_accelerator_is_no_error() {
 #[test]
 fn the_example_config_excludes_by_label() {
     let (_dir, tree) = simulate("mixed");
-    let config = concat!(
-        "--config=",
-        env!("CARGO_MANIFEST_DIR"),
-        "/../examples/node-config.yaml"
-    );
+    let config = concat!("--config=", env!("CARGO_MANIFEST_DIR"), "/../examples/node-config.yaml");
     assert_eq!(Found::at(tree.root(), &[config]).devices().len(), 2);
     assert_eq!(
         Found::at(tree.root(), &[config, "--node-labels=a=b,pool=inference"]).names(),
@@ -87,18 +83,11 @@ fn bad_input_stops_it_with_the_file_field_and_expected_value() {
             "bad.yaml: document 1: exclude[0].ecc: expected true or false, found \"maybe\"",
         ),
         ("", config("absent.yaml"), "absent.yaml: No such file"),
-        (
-            "",
-            "-o=xml".into(),
-            "possible values: table, json, yaml, slices",
-        ),
+        ("", "-o=xml".into(), "possible values: table, json, yaml, slices"),
         ("absent", "-o=json".into(), "absent: expected a directory"),
     ] {
         let output = run(&tree.path(root), &[&flag]);
         let error = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            !output.status.success() && error.contains(expected),
-            "{flag}: {error}"
-        );
+        assert!(!output.status.success() && error.contains(expected), "{flag}: {error}");
     }
 }

@@ -87,10 +87,7 @@ mod tests {
     fn errors_name_the_field() {
         for (parameters, expected) in [
             (json!("text"), "expected an object with apiVersion and kind"),
-            (
-                json!({"kind": "DeviceConfig"}),
-                "missing field `apiVersion`",
-            ),
+            (json!({"kind": "DeviceConfig"}), "missing field `apiVersion`"),
             (
                 json!({"apiVersion": "v2"}),
                 "apiVersion: unknown variant `v2`, expected `polydra.dev/v1beta1`",
@@ -100,31 +97,14 @@ mod tests {
                 "kind: unknown variant `GpuConfig`, expected `DeviceConfig`",
             ),
             (json!({"sharing": {}}), "unknown field `sharing`"),
-            (
-                with_env(json!({"A": 1})),
-                "env.A: invalid type: integer `1`, expected a string",
-            ),
-            (
-                with_env(json!({"A=B": ""})),
-                "\"A=B\" is not a variable name",
-            ),
+            (with_env(json!({"A": 1})), "env.A: invalid type: integer `1`, expected a string"),
+            (with_env(json!({"A=B": ""})), "\"A=B\" is not a variable name"),
             (with_env(json!({"": ""})), "\"\" is not a variable name"),
-            (
-                with_env(json!({"A": "\0"})),
-                "env.A: the value contains a NUL",
-            ),
-            (
-                with_env(json!({"GUARD": "all"})),
-                "env.GUARD: the driver sets",
-            ),
-            (
-                with_env(json!({"POLYDRA_DEVICE_X": ""})),
-                "env.POLYDRA_DEVICE_X: the driver sets",
-            ),
+            (with_env(json!({"A": "\0"})), "env.A: the value contains a NUL"),
+            (with_env(json!({"GUARD": "all"})), "env.GUARD: the driver sets"),
+            (with_env(json!({"POLYDRA_DEVICE_X": ""})), "env.POLYDRA_DEVICE_X: the driver sets"),
         ] {
-            let error = DeviceConfig::parse(&parameters, &["GUARD"])
-                .unwrap_err()
-                .to_string();
+            let error = DeviceConfig::parse(&parameters, &["GUARD"]).unwrap_err().to_string();
             assert!(error.contains(expected), "{parameters}: {error}");
         }
     }

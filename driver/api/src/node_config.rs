@@ -47,9 +47,7 @@ struct WithFieldPath(Document);
 
 impl<'de> Deserialize<'de> for WithFieldPath {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        serde_path_to_error::deserialize(deserializer)
-            .map(Self)
-            .map_err(de::Error::custom)
+        serde_path_to_error::deserialize(deserializer).map(Self).map_err(de::Error::custom)
     }
 }
 
@@ -62,10 +60,7 @@ impl ConfigFile {
         let bytes = std::fs::read(path).map_err(|error| error.to_string());
         bytes
             .and_then(|bytes| Self::parse(&bytes))
-            .map_err(|message| ConfigError {
-                path: path.into(),
-                message,
-            })
+            .map_err(|message| ConfigError { path: path.into(), message })
     }
 
     fn parse(mut bytes: &[u8]) -> Result<Self, String> {
@@ -82,44 +77,30 @@ impl ConfigFile {
                         .map_err(|message| in_document(format!("exclude[{index}]{message}")))
                 })
                 .collect::<Result<_, _>>()?;
-            documents.push((
-                document.node_selector.unwrap_or_default(),
-                NodeConfig { exclude },
-            ));
+            documents.push((document.node_selector.unwrap_or_default(), NodeConfig { exclude }));
         }
         Ok(Self { documents })
     }
 
     /// The first document whose `nodeSelector` matches.
     pub fn for_node(&self, labels: &Labels) -> NodeConfig {
-        let matches = |selector: &Labels| {
-            selector
-                .iter()
-                .all(|(key, value)| labels.get(key) == Some(value))
-        };
-        let document = self
-            .documents
-            .iter()
-            .find(|(selector, _)| matches(selector));
-        document
-            .map(|(_, config)| config.clone())
-            .unwrap_or_default()
+        let matches =
+            |selector: &Labels| selector.iter().all(|(key, value)| labels.get(key) == Some(value));
+        let document = self.documents.iter().find(|(selector, _)| matches(selector));
+        document.map(|(_, config)| config.clone()).unwrap_or_default()
     }
 
     pub fn selects_by_label(&self) -> bool {
-        self.documents
-            .iter()
-            .any(|(selector, _)| !selector.is_empty())
+        self.documents.iter().any(|(selector, _)| !selector.is_empty())
     }
 }
 
 impl NodeConfig {
     pub fn excludes(&self, device: &Device) -> bool {
         let attributes = device.attributes();
-        self.exclude.iter().any(|rule| {
-            rule.iter()
-                .all(|(name, value)| attributes.get(name) == Some(value))
-        })
+        self.exclude
+            .iter()
+            .any(|rule| rule.iter().all(|(name, value)| attributes.get(name) == Some(value)))
     }
 }
 
@@ -127,7 +108,7 @@ impl NodeConfig {
 fn typed_rule(rule: &BTreeMap<String, String>) -> Result<BTreeMap<&'static str, Value>, String> {
     if rule.is_empty() {
         return Err(
-            ": expected at least one attribute; an empty rule would exclude every device".into(),
+            ": expected at least one attribute; an empty rule would exclude every device".into()
         );
     }
     let typed = |(name, text): (&String, &String)| {
@@ -148,15 +129,10 @@ fn typed_rule(rule: &BTreeMap<String, String>) -> Result<BTreeMap<&'static str, 
 /// The error is what was expected.
 fn typed_value(name: &str, kind: AttributeType, text: &str) -> Result<Value, String> {
     match kind {
-        AttributeType::Bool => text
-            .to_ascii_lowercase()
-            .parse()
-            .map(Value::Bool)
-            .map_err(|_| "true or false".into()),
-        AttributeType::Int => text
-            .parse()
-            .map(Value::Int)
-            .map_err(|_| "a whole number".into()),
+        AttributeType::Bool => {
+            text.to_ascii_lowercase().parse().map(Value::Bool).map_err(|_| "true or false".into())
+        }
+        AttributeType::Int => text.parse().map(Value::Int).map_err(|_| "a whole number".into()),
         AttributeType::Version if text.starts_with(|c: char| c.is_ascii_digit()) => {
             Ok(Value::Version(lenient_version(text)))
         }
@@ -183,10 +159,7 @@ mod tests {
     fn assert_first_match_wins(bytes: &[u8]) {
         let file = ConfigFile::parse(bytes).unwrap();
         let mut device = Device::pci_gpu("test", "0000:01:00.0".parse().unwrap());
-        assert!(
-            file.for_node(&[("gpu".into(), "true".into())].into())
-                .excludes(&device)
-        );
+        assert!(file.for_node(&[("gpu".into(), "true".into())].into()).excludes(&device));
         assert!(!file.for_node(&Labels::new()).excludes(&device));
         device.id = "0123".into();
         assert!(file.for_node(&Labels::new()).excludes(&device));
@@ -199,10 +172,7 @@ mod tests {
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         assert_first_match_wins(windows.as_bytes());
         assert_first_match_wins(
-            &windows
-                .encode_utf16()
-                .flat_map(u16::to_le_bytes)
-                .collect::<Vec<_>>(),
+            &windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
         );
     }
 
@@ -218,14 +188,8 @@ mod tests {
                 "exclude: [{id: x}, {memoryGiB: 80Gi}]",
                 "exclude[1].memoryGiB: expected a whole number, found \"80Gi\"",
             ),
-            (
-                "exclude: [{kind: GPU}]",
-                "exclude[0].kind: expected one of gpu, igpu,",
-            ),
-            (
-                "exclude: [{}]",
-                "exclude[0]: expected at least one attribute",
-            ),
+            ("exclude: [{kind: GPU}]", "exclude[0].kind: expected one of gpu, igpu,"),
+            ("exclude: [{}]", "exclude[0]: expected at least one attribute"),
             ("exclude: igpu", "exclude"),
             ("nodeSelector: [a]", "nodeSelector"),
         ] {

@@ -37,10 +37,7 @@ impl Settings {
 pub fn all(settings: &Settings) -> Vec<Arc<dyn Family>> {
     vec![
         Arc::new(amd::Amd),
-        Arc::new(nvidia::Nvidia::new(
-            settings.nvidia.clone(),
-            settings.library_timeout(),
-        )),
+        Arc::new(nvidia::Nvidia::new(settings.nvidia.clone(), settings.library_timeout())),
     ]
 }
 

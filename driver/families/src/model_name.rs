@@ -8,9 +8,7 @@ pub fn from_product(product: &str, brands: &[&str]) -> String {
         ["sxm", "hbm", "pcie", "nvl", "oam", "generation"]
             .iter()
             .any(|start| word.starts_with(start))
-            || word
-                .strip_suffix("gb")
-                .is_some_and(|size| size.parse::<u32>().is_ok())
+            || word.strip_suffix("gb").is_some_and(|size| size.parse::<u32>().is_ok())
     };
     product
         .split(|c: char| !c.is_ascii_alphanumeric())

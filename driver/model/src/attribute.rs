@@ -80,11 +80,8 @@ impl Serialize for Value {
 pub fn lenient_version(text: &str) -> Version {
     let text = text.trim().trim_start_matches(['v', 'V']);
     let numeric = text.split(|c: char| !c.is_ascii_digit() && c != '.').next();
-    let mut numbers = numeric
-        .unwrap_or("")
-        .split('.')
-        .map_while(|part| part.parse::<u32>().ok())
-        .fuse();
+    let mut numbers =
+        numeric.unwrap_or("").split('.').map_while(|part| part.parse::<u32>().ok()).fuse();
     let mut next = || numbers.next().map_or(0, u64::from);
     Version::new(next(), next(), next())
 }

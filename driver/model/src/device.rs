@@ -88,10 +88,7 @@ impl Device {
         let bus_id = self.address.and_then(Address::standard_bus_id);
         let groupings = [
             ("island", self.island.as_deref().map(Value::text)),
-            (
-                "resource.kubernetes.io/pciBusID",
-                bus_id.as_deref().map(Value::text),
-            ),
+            ("resource.kubernetes.io/pciBusID", bus_id.as_deref().map(Value::text)),
             (
                 "resource.kubernetes.io/pcieRoot",
                 self.locality.pcie_root.as_deref().map(Value::text),
@@ -101,19 +98,13 @@ impl Device {
                 self.locality.numa_node.map(|n| Value::Int(n.into())),
             ),
         ];
-        let known = groupings
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)));
+        let known = groupings.into_iter().filter_map(|(name, value)| Some((name, value?)));
         selectors.into_iter().chain(known).collect()
     }
 
     /// Capacities as Kubernetes quantities.
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
-        self.memory
-            .bytes
-            .map(|bytes| ("memory", bytes.to_string()))
-            .into_iter()
-            .collect()
+        self.memory.bytes.map(|bytes| ("memory", bytes.to_string())).into_iter().collect()
     }
 }
 
@@ -146,9 +137,7 @@ impl Memory {
     /// An allowance of host RAM. It has no nominal size, so it rounds down.
     pub fn from_host(bytes: Option<u64>) -> Self {
         let bytes = plausible(bytes);
-        let sold_gib = bytes
-            .and_then(|bytes| u32::try_from(bytes / GIB).ok())
-            .unwrap_or(0);
+        let sold_gib = bytes.and_then(|bytes| u32::try_from(bytes / GIB).ok()).unwrap_or(0);
         Self { bytes, sold_gib }
     }
 }
@@ -222,11 +211,7 @@ mod tests {
         for (name, _) in ATTRIBUTES.iter().take(15) {
             assert!(attributes.contains_key(name), "{name}");
         }
-        assert_eq!(
-            attributes.len(),
-            16,
-            "only the bus ID is known: {attributes:?}"
-        );
+        assert_eq!(attributes.len(), 16, "only the bus ID is known: {attributes:?}");
         assert!(unknown_gpu().capacity().is_empty());
     }
 
@@ -242,11 +227,8 @@ mod tests {
             Value::String(_) => AttributeType::String,
             Value::Version(_) => AttributeType::Version,
         };
-        let published: BTreeMap<_, _> = device
-            .attributes()
-            .into_iter()
-            .map(|(n, v)| (n, type_of(v)))
-            .collect();
+        let published: BTreeMap<_, _> =
+            device.attributes().into_iter().map(|(n, v)| (n, type_of(v))).collect();
         assert_eq!(published, ATTRIBUTES.iter().copied().collect());
     }
 
@@ -257,11 +239,7 @@ mod tests {
         assert_eq!(sold(Some(81559), None), 80);
         assert_eq!(sold(Some(46068), Some(48)), 48);
         assert_eq!(sold(Some(4096), Some(24)), 4, "a virtual GPU");
-        assert_eq!(
-            sold(Some(49140), Some(24)),
-            48,
-            "a larger variant under the same ID"
-        );
+        assert_eq!(sold(Some(49140), Some(24)), 48, "a larger variant under the same ID");
         assert_eq!(sold(None, Some(192)), 192);
         assert_eq!(sold(None, None), 0);
         assert_eq!(Memory::on_board(Some(u64::MAX), None), Memory::default());

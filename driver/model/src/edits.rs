@@ -35,23 +35,15 @@ impl DeviceNode {
                 root.join("dev").join(name).display()
             ))
         };
-        let host_path = host
-            .resolve_under(root, &container_path)
-            .map_err(|e| missing(e.to_string()))?;
-        let metadata = host
-            .path(&host_path)
-            .metadata()
-            .map_err(|e| missing(e.to_string()))?;
+        let host_path =
+            host.resolve_under(root, &container_path).map_err(|e| missing(e.to_string()))?;
+        let metadata = host.path(&host_path).metadata().map_err(|e| missing(e.to_string()))?;
         if !metadata.file_type().is_char_device() {
             return Err(missing("it is not a character device".into()));
         }
         let open_to_all = metadata.mode() & 0o006 == 0o006;
         let group = Some(metadata.gid()).filter(|gid| *gid != 0 && !open_to_all);
-        Ok(Self {
-            container_path,
-            host_path,
-            group,
-        })
+        Ok(Self { container_path, host_path, group })
     }
 }
 

@@ -44,9 +44,7 @@ pub trait Family: Send + Sync {
 
 /// Whether a device's name says that it belongs to this family.
 pub fn is_of_family(device: &str, family: &str) -> bool {
-    device
-        .strip_prefix(family)
-        .is_some_and(|rest| rest.starts_with('-'))
+    device.strip_prefix(family).is_some_and(|rest| rest.starts_with('-'))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,10 +56,7 @@ pub struct Discovery {
 impl Discovery {
     /// The result when the family as a whole is out of reach.
     pub fn failed(message: impl ToString) -> Self {
-        Self {
-            devices: Vec::new(),
-            problems: vec![Problem::of_family(message)],
-        }
+        Self { devices: Vec::new(), problems: vec![Problem::of_family(message)] }
     }
 
     /// What a caller makes of a discovery that has outlasted its deadline.
@@ -71,12 +66,7 @@ impl Discovery {
 
     /// Adds a device, and its fault as a problem.
     pub fn add(&mut self, device: Device) {
-        self.problems.extend(
-            device
-                .fault
-                .iter()
-                .map(|fault| Problem::of_device(&device, fault)),
-        );
+        self.problems.extend(device.fault.iter().map(|fault| Problem::of_device(&device, fault)));
         self.devices.push(device);
     }
 }
@@ -91,17 +81,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn of_family(message: impl ToString) -> Self {
-        Self {
-            device: None,
-            message: message.to_string(),
-        }
+        Self { device: None, message: message.to_string() }
     }
 
     pub fn of_device(device: &Device, message: impl ToString) -> Self {
-        Self {
-            device: Some(device.name.clone()),
-            message: message.to_string(),
-        }
+        Self { device: Some(device.name.clone()), message: message.to_string() }
     }
 }
 

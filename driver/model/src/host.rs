@@ -75,9 +75,7 @@ impl Host {
 
 /// `path`, which is usually absolute, taken as relative to `root`.
 pub fn join_under(root: &Path, path: &Path) -> PathBuf {
-    root.components()
-        .chain(path.components().filter(|c| *c != Component::RootDir))
-        .collect()
+    root.components().chain(path.components().filter(|c| *c != Component::RootDir)).collect()
 }
 
 /// The text of a small kernel file, without padding. `None` if it is absent or blank.
@@ -100,16 +98,14 @@ pub fn fact(path: &Path) -> Option<String> {
 
 /// The value of `key` in lines of the form `key<separator>value`.
 pub fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
-    text.lines()
-        .find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(separator)?.trim()))
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(separator)?.trim()))
 }
 
 /// The names in a directory, sorted; none if it cannot be read.
 pub fn entry_names(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
+    let mut names: Vec<_> =
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
 }
@@ -133,15 +129,7 @@ mod tests {
 
         let resolved = host.resolve_under(Path::new("/driver"), Path::new("/lib/up"));
         assert_eq!(resolved.unwrap(), Path::new("/driver/usr/lib/real"));
-        assert!(
-            host.resolve("/loop")
-                .unwrap_err()
-                .to_string()
-                .contains("too many")
-        );
-        assert_eq!(
-            host.resolve("/outside").unwrap_err().kind(),
-            io::ErrorKind::NotFound
-        );
+        assert!(host.resolve("/loop").unwrap_err().to_string().contains("too many"));
+        assert_eq!(host.resolve("/outside").unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

@@ -26,11 +26,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{:04x}:{:02x}:{:02x}.{:x}",
-            self.domain, self.bus, self.device, self.function
-        )
+        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
     }
 }
 
@@ -54,10 +50,7 @@ impl FromStr for Address {
 }
 
 pub fn hex<T: TryFrom<u64>>(text: &str) -> Option<T> {
-    u64::from_str_radix(text.trim_start_matches("0x"), 16)
-        .ok()?
-        .try_into()
-        .ok()
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()?.try_into().ok()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,30 +73,18 @@ impl Function {
         let link = |path: PathBuf| Some(path.read_link().ok()?.file_name()?.to_str()?.to_owned());
         let ids = stated("PCI_ID").and_then(|ids| ids.split_once(':'));
         Some(Self {
-            address: stated("PCI_SLOT_NAME")
-                .or_else(|| dir.file_name()?.to_str())?
-                .parse()
-                .ok()?,
-            vendor_id: ids
-                .and_then(|(vendor, _)| hex(vendor))
-                .or_else(|| hex(&own("vendor")?)),
-            device_id: ids
-                .and_then(|(_, device)| hex(device))
-                .or_else(|| hex(&own("device")?)),
-            class: stated("PCI_CLASS")
-                .and_then(hex)
-                .or_else(|| hex(&own("class")?)),
-            driver: stated("DRIVER")
-                .map(str::to_owned)
-                .or_else(|| link(dir.join("driver"))),
+            address: stated("PCI_SLOT_NAME").or_else(|| dir.file_name()?.to_str())?.parse().ok()?,
+            vendor_id: ids.and_then(|(vendor, _)| hex(vendor)).or_else(|| hex(&own("vendor")?)),
+            device_id: ids.and_then(|(_, device)| hex(device)).or_else(|| hex(&own("device")?)),
+            class: stated("PCI_CLASS").and_then(hex).or_else(|| hex(&own("class")?)),
+            driver: stated("DRIVER").map(str::to_owned).or_else(|| link(dir.join("driver"))),
             dir,
         })
     }
 
     /// A display controller or a processing accelerator, as opposed to a card's audio function.
     pub fn is_accelerator(&self) -> bool {
-        self.class
-            .is_some_and(|class| matches!(class >> 16, 0x03 | 0x12))
+        self.class.is_some_and(|class| matches!(class >> 16, 0x03 | 0x12))
     }
 
     /// Its `card<N>` and `renderD<M>` names under `/dev/dri`.
@@ -121,15 +102,9 @@ pub fn has_bus(host: &Host) -> bool {
 
 /// Every function in address order. Without the bus, those that the DRM class leads to.
 pub fn functions(host: &Host) -> Vec<Function> {
-    let (parent, child) = if has_bus(host) {
-        (DEVICES, "")
-    } else {
-        ("/sys/class/drm", "device")
-    };
+    let (parent, child) = if has_bus(host) { (DEVICES, "") } else { ("/sys/class/drm", "device") };
     let parent = host.path(parent);
-    let dirs = entry_names(&parent)
-        .into_iter()
-        .map(|name| parent.join(name).join(child));
+    let dirs = entry_names(&parent).into_iter().map(|name| parent.join(name).join(child));
     let mut functions: Vec<_> = dirs.filter_map(Function::read).collect();
     functions.sort_by_key(|function| function.address);
     functions.dedup_by_key(|function| function.address);
@@ -166,12 +141,7 @@ impl Locality {
 
 fn pcie_root(host: &Host, device: &Path) -> Option<String> {
     let path = host.resolve(device).ok()?;
-    let first = path
-        .strip_prefix("/sys/devices")
-        .ok()?
-        .iter()
-        .next()?
-        .to_str()?;
+    let first = path.strip_prefix("/sys/devices").ok()?.iter().next()?.to_str()?;
     first.starts_with("pci").then(|| first.to_owned())
 }
 
@@ -184,10 +154,7 @@ mod tests {
         let address: Address = "00000000:1B:00.0".parse().unwrap();
         assert_eq!(address.standard_bus_id().unwrap(), "0000:1b:00.0");
         let wide: Address = "10000:01:00.0".parse().unwrap();
-        assert_eq!(
-            (wide.to_string().as_str(), wide.standard_bus_id()),
-            ("10000:01:00.0", None)
-        );
+        assert_eq!((wide.to_string().as_str(), wide.standard_bus_id()), ("10000:01:00.0", None));
         assert!("amdgpu_xcp_3".parse::<Address>().is_err());
     }
 }

@@ -33,10 +33,9 @@ pub enum ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Refused {
-                code: status.code,
-                message: status.message,
-            },
+            kube::Error::Api(status) => {
+                Self::Refused { code: status.code, message: status.message }
+            }
             other => Self::Unreachable(polydra_model::describe(&other)),
         }
     }
@@ -49,14 +48,7 @@ impl ApiError {
 
     /// Whether the same request may well succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(
-            self,
-            Self::Unreachable(_)
-                | Self::Refused {
-                    code: 429 | 500..,
-                    ..
-                }
-        )
+        matches!(self, Self::Unreachable(_) | Self::Refused { code: 429 | 500.., .. })
     }
 }
 
@@ -85,10 +77,7 @@ impl ResourceApi {
                 .map_err(ApiError::from)
             {
                 Ok(list)
-                    if list
-                        .resources
-                        .iter()
-                        .any(|resource| resource.name == "resourceslices") =>
+                    if list.resources.iter().any(|resource| resource.name == "resourceslices") =>
                 {
                     return Ok(Self { client, version });
                 }
@@ -104,11 +93,8 @@ impl ResourceApi {
     }
 
     pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
-        let claims = Api::namespaced_with(
-            self.client.clone(),
-            namespace,
-            &self.resource("ResourceClaim"),
-        );
+        let claims =
+            Api::namespaced_with(self.client.clone(), namespace, &self.resource("ResourceClaim"));
         claims.get_opt(name).await?.map(claim).transpose()
     }
 
@@ -131,34 +117,21 @@ impl ResourceApi {
     /// Deletes this driver's slices on every node.
     pub async fn delete_all_slices(&self) -> Result<(), ApiError> {
         let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
-        self.slices()
-            .delete_collection(&DeleteParams::default(), &ours)
-            .await?;
+        self.slices().delete_collection(&DeleteParams::default(), &ours).await?;
         Ok(())
     }
 
     pub(crate) async fn list_slices(&self, node: &str) -> Result<Vec<ResourceSlice>, ApiError> {
-        let list = self
-            .slices()
-            .list(&ListParams::default().fields(&selector(node)))
-            .await?;
-        list.items
-            .into_iter()
-            .map(|object| self.decode(object))
-            .collect()
+        let list = self.slices().list(&ListParams::default().fields(&selector(node))).await?;
+        list.items.into_iter().map(|object| self.decode(object)).collect()
     }
 
     /// Yields whenever the node's slices may have changed.
     pub(crate) fn slice_changes(&self, node: &str) -> impl Stream<Item = ()> + Send + use<> {
         let config = watcher::Config::default().fields(&selector(node));
-        watcher(self.slices(), config)
-            .default_backoff()
-            .filter_map(|event| async move {
-                event
-                    .inspect_err(|error| tracing::warn!(%error, "cannot watch slices"))
-                    .ok()
-                    .map(drop)
-            })
+        watcher(self.slices(), config).default_backoff().filter_map(|event| async move {
+            event.inspect_err(|error| tracing::warn!(%error, "cannot watch slices")).ok().map(drop)
+        })
     }
 
     /// Creates the slice, or updates it if it has a resource version. Returns what was stored.
@@ -167,35 +140,19 @@ impl ResourceApi {
         slice: &ResourceSlice,
         dry_run: bool,
     ) -> Result<ResourceSlice, ApiError> {
-        let (object, params) = (
-            self.encode(slice)?,
-            PostParams {
-                dry_run,
-                field_manager: Some(DRIVER.into()),
-            },
-        );
+        let (object, params) =
+            (self.encode(slice)?, PostParams { dry_run, field_manager: Some(DRIVER.into()) });
         let stored = match slice.metadata.resource_version {
-            Some(_) => {
-                self.slices()
-                    .replace(&slice.name_any(), &params, &object)
-                    .await?
-            }
+            Some(_) => self.slices().replace(&slice.name_any(), &params, &object).await?,
             None => self.slices().create(&params, &object).await?,
         };
         self.decode(stored)
     }
 
     pub(crate) async fn delete_slice(&self, slice: &ResourceSlice) -> Result<(), ApiError> {
-        let params = DeleteParams::default().preconditions(Preconditions {
-            uid: slice.uid(),
-            resource_version: None,
-        });
-        match self
-            .slices()
-            .delete(&slice.name_any(), &params)
-            .await
-            .map_err(ApiError::from)
-        {
+        let params = DeleteParams::default()
+            .preconditions(Preconditions { uid: slice.uid(), resource_version: None });
+        match self.slices().delete(&slice.name_any(), &params).await.map_err(ApiError::from) {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
@@ -213,9 +170,7 @@ impl ResourceApi {
     fn encode(&self, slice: &ResourceSlice) -> Result<DynamicObject, ApiError> {
         let mut spec = serde_json::to_value(&slice.spec)?;
         for device in self.beta1_devices(&mut spec) {
-            let name = device
-                .as_object_mut()
-                .and_then(|fields| fields.remove("name"));
+            let name = device.as_object_mut().and_then(|fields| fields.remove("name"));
             *device = json!({"name": name, "basic": device.take()});
         }
         let mut object =
@@ -225,23 +180,13 @@ impl ResourceApi {
     }
 
     fn decode(&self, mut object: DynamicObject) -> Result<ResourceSlice, ApiError> {
-        let mut spec = object
-            .data
-            .get_mut("spec")
-            .map(Value::take)
-            .unwrap_or_default();
-        for device in self
-            .beta1_devices(&mut spec)
-            .filter_map(Value::as_object_mut)
-        {
+        let mut spec = object.data.get_mut("spec").map(Value::take).unwrap_or_default();
+        for device in self.beta1_devices(&mut spec).filter_map(Value::as_object_mut) {
             if let Some(Value::Object(basic)) = device.remove("basic") {
                 device.extend(basic);
             }
         }
-        Ok(ResourceSlice {
-            metadata: object.metadata,
-            spec: serde_json::from_value(spec)?,
-        })
+        Ok(ResourceSlice { metadata: object.metadata, spec: serde_json::from_value(spec)? })
     }
 
     fn beta1_devices<'a>(
@@ -249,10 +194,7 @@ impl ResourceApi {
         spec: &'a mut Value,
     ) -> impl Iterator<Item = &'a mut Value> + use<'a> {
         let devices = spec.get_mut("devices").and_then(Value::as_array_mut);
-        devices
-            .filter(|_| self.version == "v1beta1")
-            .into_iter()
-            .flatten()
+        devices.filter(|_| self.version == "v1beta1").into_iter().flatten()
     }
 }
 
@@ -261,11 +203,8 @@ fn selector(node: &str) -> String {
 }
 
 fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
-    let allocation = object
-        .data
-        .pointer_mut("/status/allocation")
-        .map(Value::take)
-        .unwrap_or_default();
+    let allocation =
+        object.data.pointer_mut("/status/allocation").map(Value::take).unwrap_or_default();
     Ok(Claim {
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),

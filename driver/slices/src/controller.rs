@@ -80,20 +80,12 @@ impl Controller {
             match outcome {
                 Err(SyncError::List(error)) if error.is_not_found() => return Err(error),
                 // The kubelet wiped a slice, or the other instance wrote it, since the list.
-                Err(SyncError::Write(
-                    _,
-                    ApiError::Refused {
-                        code: 404 | 409, ..
-                    },
-                )) if retry == FIRST_RETRY => {}
+                Err(SyncError::Write(_, ApiError::Refused { code: 404 | 409, .. }))
+                    if retry == FIRST_RETRY => {}
                 outcome => report(outcome.map_err(|error| error.to_string())),
             }
             let wait = if failed { retry } else { RESYNC };
-            retry = if failed {
-                (retry * 2).min(LAST_RETRY)
-            } else {
-                FIRST_RETRY
-            };
+            retry = if failed { (retry * 2).min(LAST_RETRY) } else { FIRST_RETRY };
             tokio::select! {
                 () = sleep(wait) => {}
                 // After a failure, the echo of our own write must not defeat the back-off.
@@ -106,17 +98,8 @@ impl Controller {
     }
 
     async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), SyncError> {
-        let existing = self
-            .api
-            .list_slices(&offer.owner.name)
-            .await
-            .map_err(SyncError::List)?;
-        let plan = plan(
-            &offer.owner,
-            &devices(offer, &existing),
-            &existing,
-            self.generation,
-        );
+        let existing = self.api.list_slices(&offer.owner.name).await.map_err(SyncError::List)?;
+        let plan = plan(&offer.owner, &devices(offer, &existing), &existing, self.generation);
         let dry_run = role == Role::Standby;
         for slice in plan.delete.iter().filter(|_| !dry_run) {
             self.api
@@ -126,10 +109,7 @@ impl Controller {
         }
         for slice in &plan.write {
             let stored = self.api.write_slice(slice, dry_run).await;
-            if stored
-                .map_err(|error| SyncError::Write(slice.name_any(), error))?
-                .spec
-                != slice.spec
+            if stored.map_err(|error| SyncError::Write(slice.name_any(), error))?.spec != slice.spec
             {
                 return Err(SyncError::Altered(slice.name_any()));
             }
@@ -150,26 +130,14 @@ impl Controller {
 
 /// Families in name order, each keeping its own order, which is the scheduler's order of choice.
 fn devices(offer: &Offer, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
-    let newest = existing
-        .iter()
-        .map(|slice| slice.spec.pool.generation)
-        .max();
-    let current = existing
-        .iter()
-        .filter(|slice| Some(slice.spec.pool.generation) == newest);
+    let newest = existing.iter().map(|slice| slice.spec.pool.generation).max();
+    let current = existing.iter().filter(|slice| Some(slice.spec.pool.generation) == newest);
     let published = current.flat_map(|slice| slice.spec.devices.iter().flatten());
     let carried = published.filter(|device| {
-        offer
-            .undecided
-            .iter()
-            .any(|family| polydra_model::is_of_family(&device.name, family))
+        offer.undecided.iter().any(|family| polydra_model::is_of_family(&device.name, family))
     });
-    let mut devices: Vec<_> = offer
-        .devices
-        .iter()
-        .map(render::device)
-        .chain(carried.cloned())
-        .collect();
+    let mut devices: Vec<_> =
+        offer.devices.iter().map(render::device).chain(carried.cloned()).collect();
     devices.sort_by(|a, b| a.name.split('-').next().cmp(&b.name.split('-').next()));
     devices
 }

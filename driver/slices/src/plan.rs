@@ -28,15 +28,10 @@ pub(crate) fn plan(
     };
 
     // A generation stands while every slice that exists is right; missing ones are filled in.
-    let highest = existing
-        .iter()
-        .map(|slice| slice.spec.pool.generation)
-        .max();
+    let highest = existing.iter().map(|slice| slice.spec.pool.generation).max();
     let standing = highest.filter(|generation| {
         let wanted = render::pool(owner, devices, *generation);
-        existing
-            .iter()
-            .all(|slice| wanted.iter().any(|wanted| is_current(slice, wanted)))
+        existing.iter().all(|slice| wanted.iter().any(|wanted| is_current(slice, wanted)))
     });
     let generation =
         standing.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(1));
@@ -53,18 +48,11 @@ pub(crate) fn plan(
             Some(slice) => {
                 let mut metadata = slice.metadata.clone();
                 metadata.owner_references = wanted.metadata.owner_references;
-                Some(ResourceSlice {
-                    metadata,
-                    spec: wanted.spec,
-                })
+                Some(ResourceSlice { metadata, spec: wanted.spec })
             }
         }
     });
-    Plan {
-        generation,
-        delete,
-        write: write.collect(),
-    }
+    Plan { generation, delete, write: write.collect() }
 }
 
 #[cfg(test)]
@@ -72,36 +60,23 @@ mod tests {
     use super::*;
 
     fn owner() -> Owner {
-        Owner {
-            name: "node".into(),
-            uid: Some("uid".into()),
-        }
+        Owner { name: "node".into(), uid: Some("uid".into()) }
     }
 
     fn devices(count: usize) -> Vec<Device> {
-        (0..count)
-            .map(|index| Device {
-                name: format!("d{index}"),
-                ..Device::default()
-            })
-            .collect()
+        (0..count).map(|index| Device { name: format!("d{index}"), ..Device::default() }).collect()
     }
 
     fn stored(count: usize, generation: i64) -> Vec<ResourceSlice> {
         let mut slices = render::pool(&owner(), &devices(count), generation);
-        slices
-            .iter_mut()
-            .for_each(|slice| slice.metadata.resource_version = Some("7".into()));
+        slices.iter_mut().for_each(|slice| slice.metadata.resource_version = Some("7".into()));
         slices
     }
 
     /// Each write's device count, generation, slice count, and whether it is an update.
     fn writes(plan: &Plan) -> Vec<(usize, i64, i64, bool)> {
         let summary = |slice: &ResourceSlice| {
-            let (devices, pool) = (
-                slice.spec.devices.iter().flatten().count(),
-                &slice.spec.pool,
-            );
+            let (devices, pool) = (slice.spec.devices.iter().flatten().count(), &slice.spec.pool);
             (
                 devices,
                 pool.generation,
@@ -125,10 +100,7 @@ mod tests {
     fn a_current_pool_needs_nothing() {
         assert_eq!(
             plan(&owner(), &devices(129), &stored(129, 4), 0),
-            Plan {
-                generation: 4,
-                ..Plan::default()
-            }
+            Plan { generation: 4, ..Plan::default() }
         );
     }
 
@@ -139,10 +111,7 @@ mod tests {
             [(128, 5, 2, true), (2, 5, 2, true)]
         );
         let shrunk = plan(&owner(), &devices(3), &stored(129, 4), 0);
-        assert_eq!(
-            (writes(&shrunk), shrunk.delete.len()),
-            (vec![(3, 5, 1, true)], 1)
-        );
+        assert_eq!((writes(&shrunk), shrunk.delete.len()), (vec![(3, 5, 1, true)], 1));
     }
 
     #[test]
@@ -160,22 +129,13 @@ mod tests {
             writes(&plan(&owner(), &devices(129), &stored(129, 4)[..1], 4)),
             [(1, 4, 2, false)]
         );
-        assert_eq!(
-            writes(&plan(&owner(), &devices(8), &[], 4)),
-            [(8, 5, 1, false)]
-        );
+        assert_eq!(writes(&plan(&owner(), &devices(8), &[], 4)), [(8, 5, 1, false)]);
     }
 
     #[test]
     fn a_node_that_registered_again_takes_its_slices_over() {
-        let reborn = Owner {
-            uid: Some("new".into()),
-            ..owner()
-        };
+        let reborn = Owner { uid: Some("new".into()), ..owner() };
         let plan = plan(&reborn, &devices(1), &stored(1, 1), 1);
-        assert_eq!(
-            plan.write[0].metadata.owner_references.as_ref().unwrap()[0].uid,
-            "new"
-        );
+        assert_eq!(plan.write[0].metadata.owner_references.as_ref().unwrap()[0].uid, "new");
     }
 }

@@ -70,17 +70,12 @@ fn slice_name(owner: &Owner, index: usize) -> String {
 }
 
 pub(crate) fn device(device: &Device) -> api::Device {
-    let attributes = device
-        .attributes()
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), attribute(value)));
+    let attributes =
+        device.attributes().into_iter().map(|(name, value)| (name.to_owned(), attribute(value)));
     let capacity = device.capacity().into_iter().map(|(name, amount)| {
         (
             name.to_owned(),
-            api::DeviceCapacity {
-                value: canonical(amount),
-                ..api::DeviceCapacity::default()
-            },
+            api::DeviceCapacity { value: canonical(amount), ..api::DeviceCapacity::default() },
         )
     });
     api::Device {
@@ -128,10 +123,7 @@ mod tests {
     #[test]
     fn names_fit_for_any_node() {
         for length in [MAX_NODE_NAME, MAX_NODE_NAME + 1, 253] {
-            let owner = Owner {
-                name: "n".repeat(length),
-                uid: Some("uid".into()),
-            };
+            let owner = Owner { name: "n".repeat(length), uid: Some("uid".into()) };
             assert!(slice_name(&owner, 0).len() <= 253);
         }
     }

@@ -36,20 +36,11 @@ async fn answer(server: Shared, request: Request<Body>) -> Result<Response<Body>
     let mut server = server.lock().unwrap();
     let path: Vec<_> = request.uri.path().split('/').skip(3).collect();
     let (status, reply) = if !server.versions.contains(&path[0]) {
-        (
-            404,
-            json!({"kind": "Status", "status": "Failure", "code": 404, "reason": "NotFound"}),
-        )
+        (404, json!({"kind": "Status", "status": "Failure", "code": 404, "reason": "NotFound"}))
     } else if path.len() == 1 {
-        (
-            200,
-            json!({"groupVersion": path[0], "resources": [{"name": "resourceslices"}]}),
-        )
+        (200, json!({"groupVersion": path[0], "resources": [{"name": "resourceslices"}]}))
     } else if request.method == Method::GET {
-        (
-            200,
-            json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter(&server.slice)}),
-        )
+        (200, json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter(&server.slice)}))
     } else {
         let mut slice: Value = serde_json::from_slice(&body).unwrap();
         slice["metadata"]["resourceVersion"] = "1".into();
@@ -62,25 +53,16 @@ async fn answer(server: Shared, request: Request<Body>) -> Result<Response<Body>
         }
         (200, slice)
     };
-    Ok(Response::builder()
-        .status(status)
-        .body(reply.to_string().into_bytes().into())
-        .unwrap())
+    Ok(Response::builder().status(status).body(reply.to_string().into_bytes().into()).unwrap())
 }
 
 fn server(versions: &[&'static str]) -> Shared {
-    Arc::new(Mutex::new(Server {
-        versions: versions.to_vec(),
-        ..Server::default()
-    }))
+    Arc::new(Mutex::new(Server { versions: versions.to_vec(), ..Server::default() }))
 }
 
 fn client(server: &Shared) -> kube::Client {
     let server = server.clone();
-    kube::Client::new(
-        tower::service_fn(move |request| answer(server.clone(), request)),
-        "default",
-    )
+    kube::Client::new(tower::service_fn(move |request| answer(server.clone(), request)), "default")
 }
 
 fn offer(families: &[&str]) -> Offer {
@@ -90,10 +72,7 @@ fn offer(families: &[&str]) -> Offer {
         device
     };
     Offer {
-        owner: Owner {
-            name: "node".into(),
-            uid: Some("uid".into()),
-        },
+        owner: Owner { name: "node".into(), uid: Some("uid".into()) },
         devices: families.iter().map(gpu).collect(),
         undecided: vec![],
     }
@@ -113,10 +92,7 @@ async fn start(server: &Shared, offer: Offer, role: Role) -> watch::Sender<Offer
 #[tokio::test(start_paused = true)]
 async fn speaks_the_newest_version_served_and_then_rests() {
     for (served, attributes) in [
-        (
-            &["v1beta1", "v1beta2", "v1"][..],
-            "/spec/devices/0/attributes",
-        ),
+        (&["v1beta1", "v1beta2", "v1"][..], "/spec/devices/0/attributes"),
         (&["v1beta1", "v1beta2"], "/spec/devices/0/attributes"),
         (&["v1beta1"], "/spec/devices/0/basic/attributes"),
     ] {
@@ -125,28 +101,16 @@ async fn speaks_the_newest_version_served_and_then_rests() {
         sleep(Duration::from_secs(3600)).await;
         let server = server.lock().unwrap();
         let slice = server.slice.as_ref().unwrap();
-        assert_eq!(
-            slice["apiVersion"],
-            format!("resource.k8s.io/{}", served.last().unwrap())
-        );
-        assert_eq!(
-            slice.pointer(attributes).unwrap()["kind"],
-            json!({"string": "gpu"})
-        );
+        assert_eq!(slice["apiVersion"], format!("resource.k8s.io/{}", served.last().unwrap()));
+        assert_eq!(slice.pointer(attributes).unwrap()["kind"], json!({"string": "gpu"}));
         assert_eq!((server.writes, &server.report), (1, &Some(Ok(()))));
     }
 }
 
 #[tokio::test]
 async fn a_cluster_without_dra_is_told_what_to_turn_on() {
-    let error = ResourceApi::discover(client(&server(&["v1alpha3"])))
-        .await
-        .err()
-        .unwrap();
-    assert!(
-        error.to_string().contains("DynamicResourceAllocation"),
-        "{error}"
-    );
+    let error = ResourceApi::discover(client(&server(&["v1alpha3"]))).await.err().unwrap();
+    assert!(error.to_string().contains("DynamicResourceAllocation"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,10 +119,7 @@ async fn a_deletion_that_the_watch_missed_is_repaired() {
     let _running = start(&server, offer(&["a"]), Role::Publisher).await;
     server.lock().unwrap().slice = None;
     sleep(Duration::from_secs(121)).await;
-    assert_eq!(
-        server.lock().unwrap().slice.as_ref().unwrap()["spec"]["pool"]["generation"],
-        2
-    );
+    assert_eq!(server.lock().unwrap().slice.as_ref().unwrap()["spec"]["pool"]["generation"], 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -168,14 +129,7 @@ async fn a_field_that_the_server_drops_is_reported_without_a_write_storm() {
     let _running = start(&server, offer(&["a"]), Role::Publisher).await;
     sleep(Duration::from_secs(60)).await;
     let server = server.lock().unwrap();
-    assert!(
-        server
-            .report
-            .clone()
-            .unwrap()
-            .unwrap_err()
-            .contains("did not store slice")
-    );
+    assert!(server.report.clone().unwrap().unwrap_err().contains("did not store slice"));
     assert!(server.writes < 15, "{} writes", server.writes);
 }
 
@@ -184,15 +138,8 @@ async fn neither_a_standby_nor_an_undecided_family_changes_the_pool() {
     let server = server(&["v1"]);
     drop(start(&server, offer(&["a", "b"]), Role::Publisher).await);
     drop(start(&server, offer(&["c"]), Role::Standby).await);
-    let restarted = start(
-        &server,
-        Offer {
-            undecided: vec!["a"],
-            ..offer(&["b"])
-        },
-        Role::Publisher,
-    )
-    .await;
+    let restarted =
+        start(&server, Offer { undecided: vec!["a"], ..offer(&["b"]) }, Role::Publisher).await;
     assert_eq!(server.lock().unwrap().writes, 1);
 
     restarted.send(offer(&["b"])).unwrap();

@@ -26,11 +26,7 @@ const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_STRING_BYTES: usize = 4096;
 
 /// An ELF library for glibc on this architecture.
-const NATIVE_FLAGS: u32 = if cfg!(target_arch = "aarch64") {
-    0x0a03
-} else {
-    0x0303
-};
+const NATIVE_FLAGS: u32 = if cfg!(target_arch = "aarch64") { 0x0a03 } else { 0x0303 };
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Cache {
@@ -55,9 +51,7 @@ impl Cache {
         } else {
             0
         };
-        let table = file
-            .get(legacy_bytes..)
-            .filter(|table| table.starts_with(MAGIC))?;
+        let table = file.get(legacy_bytes..).filter(|table| table.starts_with(MAGIC))?;
         let mut budget = MAX_TEXT_BYTES;
         let mut string = |offset: usize| {
             let rest = table.get(offset..)?;
@@ -77,12 +71,9 @@ impl Cache {
                 hwcap: u64::from_ne_bytes(*table.get(at + 16..)?.first_chunk()?),
             })
         };
-        let mut entries: Vec<_> = (0..offset_at(table, 20)?)
-            .map(entry)
-            .collect::<Option<_>>()?;
-        let offsets = hwcaps_section(file, offset_at(table, 32)?)
-            .unwrap_or_default()
-            .chunks_exact(4);
+        let mut entries: Vec<_> = (0..offset_at(table, 20)?).map(entry).collect::<Option<_>>()?;
+        let offsets =
+            hwcaps_section(file, offset_at(table, 32)?).unwrap_or_default().chunks_exact(4);
         let hwcaps: Vec<_> = offsets
             .map(|offset| string(offset_at(offset, 0)?))
             .collect::<Option<_>>()
@@ -93,8 +84,7 @@ impl Cache {
 
     /// Makes `name` load from `dir` and nowhere else.
     pub fn set(&mut self, name: &str, dir: &Path) {
-        self.entries
-            .retain(|entry| entry.name != name.as_bytes() || entry.flags != NATIVE_FLAGS);
+        self.entries.retain(|entry| entry.name != name.as_bytes() || entry.flags != NATIVE_FLAGS);
         let path = dir.join(name).into_os_string().into_encoded_bytes();
         self.entries.push(Entry {
             flags: NATIVE_FLAGS,
@@ -111,9 +101,7 @@ impl Cache {
         entries.sort_by(|a, b| compare(&b.name, &a.name).then(b.flags.cmp(&a.flags)));
 
         let word = |value: usize| {
-            u32::try_from(value)
-                .map(u32::to_ne_bytes)
-                .context("the linker cache is too large")
+            u32::try_from(value).map(u32::to_ne_bytes).context("the linker cache is too large")
         };
         let strings_start = HEADER_BYTES + entries.len() * ENTRY_BYTES;
         let mut strings = Vec::new();
@@ -130,38 +118,20 @@ impl Cache {
                 intern(&entry.path)?,
                 entry.os_version.to_ne_bytes(),
             ];
-            table.extend(
-                words
-                    .as_flattened()
-                    .iter()
-                    .chain(&entry.hwcap.to_ne_bytes()),
-            );
+            table.extend(words.as_flattened().iter().chain(&entry.hwcap.to_ne_bytes()));
         }
-        let hwcaps = self
-            .hwcaps
-            .iter()
-            .map(|name| intern(name))
-            .collect::<Result<Vec<_>>>()?;
-        let extension = if hwcaps.is_empty() {
-            0
-        } else {
-            (strings_start + strings.len()).next_multiple_of(4)
-        };
+        let hwcaps = self.hwcaps.iter().map(|name| intern(name)).collect::<Result<Vec<_>>>()?;
+        let extension =
+            if hwcaps.is_empty() { 0 } else { (strings_start + strings.len()).next_multiple_of(4) };
 
-        let counts = [
-            word(entries.len())?,
-            word(strings.len())?,
-            [BYTE_ORDER, 0, 0, 0],
-            word(extension)?,
-        ];
+        let counts =
+            [word(entries.len())?, word(strings.len())?, [BYTE_ORDER, 0, 0, 0], word(extension)?];
         let mut file = [MAGIC, counts.as_flattened(), &[0; 12], &table, &strings].concat();
         if !hwcaps.is_empty() {
             file.resize(extension, 0);
             // One section: its tag, flags, offset and size.
             file.extend(
-                [EXTENSION_MAGIC, 1, HWCAPS_SECTION, 0]
-                    .map(u32::to_ne_bytes)
-                    .as_flattened(),
+                [EXTENSION_MAGIC, 1, HWCAPS_SECTION, 0].map(u32::to_ne_bytes).as_flattened(),
             );
             file.extend([word(extension + 24)?, word(hwcaps.len() * 4)?].as_flattened());
             file.extend(hwcaps.as_flattened());
@@ -172,13 +142,10 @@ impl Cache {
 
 fn hwcaps_section(file: &[u8], extension: usize) -> Option<&[u8]> {
     u32_at(file, extension).filter(|magic| *magic == EXTENSION_MAGIC)?;
-    let mut sections = file
-        .get(extension + 8..)?
-        .chunks_exact(16)
-        .take(offset_at(file, extension + 4)?);
+    let mut sections =
+        file.get(extension + 8..)?.chunks_exact(16).take(offset_at(file, extension + 4)?);
     let section = sections.find(|section| u32_at(section, 0) == Some(HWCAPS_SECTION))?;
-    file.get(offset_at(section, 8)?..)?
-        .get(..offset_at(section, 12)?)
+    file.get(offset_at(section, 8)?..)?.get(..offset_at(section, 12)?)
 }
 
 fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
@@ -192,16 +159,15 @@ fn offset_at(bytes: &[u8], at: usize) -> Option<usize> {
 /// The loader's order: runs of digits compare as numbers, and rank above any other character.
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
     fn tokens(name: &[u8]) -> impl Iterator<Item = (bool, u64)> {
-        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit())
-            .map(|run| match run {
-                [other] if !other.is_ascii_digit() => (false, u64::from(*other)),
-                digits => (
-                    true,
-                    digits.iter().fold(0u64, |n, digit| {
-                        n.saturating_mul(10).saturating_add(u64::from(digit - b'0'))
-                    }),
-                ),
-            })
+        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| match run {
+            [other] if !other.is_ascii_digit() => (false, u64::from(*other)),
+            digits => (
+                true,
+                digits.iter().fold(0u64, |n, digit| {
+                    n.saturating_mul(10).saturating_add(u64::from(digit - b'0'))
+                }),
+            ),
+        })
     }
     tokens(a).cmp(tokens(b))
 }
@@ -220,18 +186,12 @@ mod tests {
         assert!(original.entries.len() > 10);
         let mut shuffled = Cache::parse(&this_machines()).unwrap();
         shuffled.entries.sort_by(|a, b| a.name.cmp(&b.name));
-        assert_eq!(
-            Cache::parse(&shuffled.to_bytes().unwrap()).unwrap(),
-            original
-        );
+        assert_eq!(Cache::parse(&shuffled.to_bytes().unwrap()).unwrap(), original);
     }
 
     #[test]
     fn a_damaged_cache_never_panics() {
-        let mut cache = Cache {
-            hwcaps: vec![b"x86-64-v3".into()],
-            ..Cache::default()
-        };
+        let mut cache = Cache { hwcaps: vec![b"x86-64-v3".into()], ..Cache::default() };
         cache.set("liba.so.1", Path::new("/lib"));
         let good = cache.to_bytes().unwrap();
         assert_eq!(Cache::parse(&good).unwrap(), cache);

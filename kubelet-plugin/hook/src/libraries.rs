@@ -32,28 +32,16 @@ pub fn link(rootfs: &Rootfs, libraries: &Libraries) -> Result<()> {
         }
     }
     // So that a later `ldconfig` in the container comes to the same result.
-    rootfs
-        .dir(Path::new("/etc/ld.so.conf.d"))?
-        .write("00-polydra.conf", search_path.as_bytes())?;
-    rootfs
-        .dir(Path::new("/etc"))?
-        .write("ld.so.cache", &cache.to_bytes()?)
+    rootfs.dir(Path::new("/etc/ld.so.conf.d"))?.write("00-polydra.conf", search_path.as_bytes())?;
+    rootfs.dir(Path::new("/etc"))?.write("ld.so.cache", &cache.to_bytes()?)
 }
 
 /// Judged by file name alone: the image's libraries are never parsed.
 fn newer_in_image(rootfs: &Rootfs, image: &LibraryOverride) -> BTreeSet<String> {
     let names = rootfs.file_names(&image.dir);
-    let major = |name: &String| {
-        name.strip_prefix(&image.prefix)?
-            .split_once('.')?
-            .0
-            .parse::<u64>()
-            .ok()
-    };
-    let is_newer = names
-        .iter()
-        .filter_map(major)
-        .any(|major| major > image.host_major);
+    let major =
+        |name: &String| name.strip_prefix(&image.prefix)?.split_once('.')?.0.parse::<u64>().ok();
+    let is_newer = names.iter().filter_map(major).any(|major| major > image.host_major);
     names
         .into_iter()
         .filter(|name| is_newer && name.starts_with("lib") && name.contains(".so"))

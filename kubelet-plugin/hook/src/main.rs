@@ -57,8 +57,5 @@ fn run() -> Result<()> {
         .context("cannot read the bundle's config.json")?;
     let config: Config =
         serde_json::from_slice(&config).context("cannot parse the bundle's config.json")?;
-    libraries::link(
-        &rootfs::Rootfs::open(&state.bundle.join(config.root.path))?,
-        &libraries,
-    )
+    libraries::link(&rootfs::Rootfs::open(&state.bundle.join(config.root.path))?, &libraries)
 }

@@ -32,10 +32,7 @@ impl Rootfs {
             .with_context(|| format!("cannot open the container's root {}", path.display()))?;
         // The modes below must hold whatever the runtime's mask is.
         rustix::process::umask(Mode::empty());
-        Ok(Self {
-            mount: mount_id(&root)?,
-            root,
-        })
+        Ok(Self { mount: mount_id(&root)?, root })
     }
 
     /// The content of a regular file of the image; `None` for anything else.
@@ -53,11 +50,10 @@ impl Rootfs {
 
     /// The names in a directory of the image that lead to regular files of the image, sorted.
     pub fn file_names(&self, dir: &Path) -> Vec<String> {
-        let opened = self.resolve(dir).ok().and_then(|handle| {
-            handle
-                .reopen(OpenFlags::O_RDONLY | OpenFlags::O_DIRECTORY)
-                .ok()
-        });
+        let opened = self
+            .resolve(dir)
+            .ok()
+            .and_then(|handle| handle.reopen(OpenFlags::O_RDONLY | OpenFlags::O_DIRECTORY).ok());
         let entries = opened
             .and_then(|dir| fs::Dir::new(dir).ok())
             .into_iter()
@@ -66,21 +62,16 @@ impl Rootfs {
         let mut names: Vec<_> = entries
             .filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned))
             .collect();
-        names.retain(|name| {
-            self.resolve(&dir.join(name))
-                .is_ok_and(|handle| is_file(&handle))
-        });
+        names.retain(|name| self.resolve(&dir.join(name)).is_ok_and(|handle| is_file(&handle)));
         names.sort();
         names
     }
 
     /// Opens a directory for changes, creating what is missing of it.
     pub fn dir(&self, path: &Path) -> Result<Dir> {
-        if let (Err(_), Some(parent), Some(name)) = (
-            self.root.resolve_nofollow(path),
-            path.parent(),
-            path.file_name(),
-        ) {
+        if let (Err(_), Some(parent), Some(name)) =
+            (self.root.resolve_nofollow(path), path.parent(), path.file_name())
+        {
             fs::mkdirat(self.dir(parent)?.0, name, Mode::from(0o755))
                 .with_context(|| format!("cannot create {}", path.display()))?;
         }
@@ -117,9 +108,7 @@ impl Dir {
 
     pub fn symlink(&self, name: &str, target: &str) -> Result<()> {
         let link = || anyhow::Ok(fs::symlinkat(target, &self.0, name)?);
-        self.remove(name)
-            .and_then(|()| link())
-            .with_context(|| format!("cannot link {name}"))
+        self.remove(name).and_then(|()| link()).with_context(|| format!("cannot link {name}"))
     }
 
     fn remove(&self, name: &str) -> Result<()> {
@@ -140,7 +129,5 @@ fn is_file(handle: &Handle) -> bool {
 fn mount_id(file: &impl AsFd) -> Result<String> {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd()));
     let info = info.context("cannot read /proc/self/fdinfo")?;
-    Ok(field(&info, "mnt_id", ':')
-        .context("the kernel gives no mount ID")?
-        .to_owned())
+    Ok(field(&info, "mnt_id", ':').context("the kernel gives no mount ID")?.to_owned())
 }

@@ -19,11 +19,7 @@ impl Bundle {
     fn new() -> Self {
         let bundle = Self(tempfile::tempdir().unwrap());
         fs::create_dir_all(bundle.path("rootfs/etc")).unwrap();
-        fs::write(
-            bundle.path("config.json"),
-            r#"{"root": {"path": "rootfs"}}"#,
-        )
-        .unwrap();
+        fs::write(bundle.path("config.json"), r#"{"root": {"path": "rootfs"}}"#).unwrap();
         bundle
     }
 
@@ -40,12 +36,7 @@ impl Bundle {
             .stdin(Stdio::piped())
             .stderr(Stdio::piped());
         let mut hook = hook.spawn().unwrap();
-        write!(
-            hook.stdin.take().unwrap(),
-            "{}",
-            json!({"bundle": self.0.path()})
-        )
-        .unwrap();
+        write!(hook.stdin.take().unwrap(), "{}", json!({"bundle": self.0.path()})).unwrap();
         hook.wait_with_output().unwrap()
     }
 
@@ -54,10 +45,7 @@ impl Bundle {
     fn succeed(&self) {
         let output = self.run();
         assert_eq!(
-            (
-                output.status.success(),
-                String::from_utf8_lossy(&output.stderr).as_ref()
-            ),
+            (output.status.success(), String::from_utf8_lossy(&output.stderr).as_ref()),
             (true, "")
         );
     }
@@ -65,12 +53,8 @@ impl Bundle {
 
 /// The entries of a cache, as glibc's own tool reads them.
 fn entries(cache: &Path) -> Vec<String> {
-    let listing = Command::new("/sbin/ldconfig")
-        .args(["-p", "-C"])
-        .arg(cache)
-        .output()
-        .unwrap()
-        .stdout;
+    let listing =
+        Command::new("/sbin/ldconfig").args(["-p", "-C"]).arg(cache).output().unwrap().stdout;
     String::from_utf8(listing)
         .unwrap()
         .lines()
@@ -94,10 +78,7 @@ fn adds_to_a_cache_of_either_format_and_keeps_its_tuned_libraries() {
             .status();
         assert!(compile.unwrap().success());
         let mut ldconfig = Command::new("/sbin/ldconfig");
-        ldconfig
-            .args(["-X", "-i", "-c", format, "-C"])
-            .arg(&cache)
-            .arg(bundle.path("libraries"));
+        ldconfig.args(["-X", "-i", "-c", format, "-C"]).arg(&cache).arg(bundle.path("libraries"));
         assert!(ldconfig.output().unwrap().status.success());
         // glibc itself cannot name a tuned library in the legacy format.
         let comparable = |cache| {
@@ -115,10 +96,7 @@ fn adds_to_a_cache_of_either_format_and_keeps_its_tuned_libraries() {
             .partition(|line| line.ends_with("=> /usr/lib/driver/libx.so.1"));
         assert_eq!((added.len(), kept), (1, before));
         assert_eq!(
-            bundle
-                .path("rootfs/usr/lib/driver/libx.so.1")
-                .read_link()
-                .unwrap(),
+            bundle.path("rootfs/usr/lib/driver/libx.so.1").read_link().unwrap(),
             Path::new("libx.so.5.5")
         );
     }
@@ -128,13 +106,7 @@ fn adds_to_a_cache_of_either_format_and_keeps_its_tuned_libraries() {
 fn a_cache_that_is_garbage_or_a_fifo_is_replaced() {
     let bundle = Bundle::new();
     let cache = bundle.path("rootfs/etc/ld.so.cache");
-    assert!(
-        Command::new("mkfifo")
-            .arg(&cache)
-            .status()
-            .unwrap()
-            .success()
-    );
+    assert!(Command::new("mkfifo").arg(&cache).status().unwrap().success());
     bundle.succeed();
     assert_eq!(entries(&cache).len(), 1);
     fs::write(&cache, b"glibc-ld.so.cache1.1\xff\xff\xff\xff").unwrap();
@@ -174,11 +146,7 @@ fn no_symlink_on_any_path_leads_out_of_the_root() {
                 output.status.success() || error.contains("leads to nothing inside the image"),
                 "{path} -> {target}: {error}"
             );
-            assert_eq!(
-                fs::read_dir(&outside).unwrap().count(),
-                1,
-                "{path} -> {target}"
-            );
+            assert_eq!(fs::read_dir(&outside).unwrap().count(), 1, "{path} -> {target}");
             assert_eq!(
                 fs::read_to_string(outside.join("file")).unwrap(),
                 "precious",

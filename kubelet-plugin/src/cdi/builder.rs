@@ -28,19 +28,12 @@ impl Builder {
         runtime_root: PathBuf,
         plugin_dir: &Path,
     ) -> Result<Self> {
-        Ok(Self {
-            host,
-            families,
-            runtime_root,
-            hook: hook::install(plugin_dir)?,
-        })
+        Ok(Self { host, families, runtime_root, hook: hook::install(plugin_dir)? })
     }
 
     /// The variables that every spec sets, whichever families it has.
     pub fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        self.families
-            .iter()
-            .flat_map(|family| family.guard_env().iter().copied())
+        self.families.iter().flat_map(|family| family.guard_env().iter().copied())
     }
 
     /// The spec, and the CDI IDs of each grant in order. Blocks on the host.
@@ -58,23 +51,15 @@ impl Builder {
                 .usable(&grant.device)
                 .map_err(|cause| anyhow!(cause))
                 .with_context(unusable)?;
-            let mut edits = self
-                .family(family)?
-                .device_edits(&self.host, device)
-                .with_context(unusable)?;
+            let mut edits =
+                self.family(family)?.device_edits(&self.host, device).with_context(unusable)?;
             edits.env.extend(grant.config.env.clone());
             // A variable for each device, because a list would be overwritten by a second claim.
             edits.env.insert(
-                format!(
-                    "POLYDRA_DEVICE_{}",
-                    device.name.to_uppercase().replace('-', "_")
-                ),
+                format!("POLYDRA_DEVICE_{}", device.name.to_uppercase().replace('-', "_")),
                 device.id.clone(),
             );
-            let names = [
-                name::of_family(&record.uid, family),
-                name::of_grant(&record.uid, grant),
-            ];
+            let names = [name::of_family(&record.uid, family), name::of_grant(&record.uid, grant)];
             ids.push(names.iter().map(|name| name::qualified(name)).collect());
             let [_, own] = names;
             entries.insert(own, self.translate(edits)?);
@@ -89,13 +74,8 @@ impl Builder {
         }
         let devices = entries
             .into_iter()
-            .map(|(name, container_edits)| spec::Device {
-                name,
-                container_edits,
-            });
-        let guards = self
-            .guard_env()
-            .map(|(name, value)| format!("{name}={value}"));
+            .map(|(name, container_edits)| spec::Device { name, container_edits });
+        let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
         Ok((Spec::new(devices.collect(), guards.collect()), ids))
     }
 
@@ -129,11 +109,7 @@ impl Builder {
             ],
         });
         Ok(ContainerEdits {
-            env: edits
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={value}"))
-                .collect(),
+            env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             device_nodes: nodes.collect(),
             mounts: mounts.collect(),
             hooks: edits

@@ -14,22 +14,16 @@ const NAME: &str = "polydra-hook";
 
 /// Copies the hook from beside this program to the plugin directory, which the host sees too.
 pub fn install(plugin_dir: &Path) -> Result<PathBuf> {
-    let source = std::env::current_exe()
-        .context("cannot find this program")?
-        .with_file_name(NAME);
+    let source = std::env::current_exe().context("cannot find this program")?.with_file_name(NAME);
     let program = fs::read(&source).with_context(|| {
-        format!(
-            "cannot read {}; install {NAME} beside polydra-node",
-            source.display()
-        )
+        format!("cannot read {}; install {NAME} beside polydra-node", source.display())
     })?;
     let target = plugin_dir.join(NAME);
     if fs::read(&target).ok().as_ref() != Some(&program) {
         let replace = || {
             let mut new = tempfile::NamedTempFile::new_in(plugin_dir)?;
             new.write_all(&program)?;
-            new.as_file()
-                .set_permissions(Permissions::from_mode(0o755))?;
+            new.as_file().set_permissions(Permissions::from_mode(0o755))?;
             // Closed first: a program that is open for writing cannot be run.
             anyhow::Ok(new.into_temp_path().persist(&target)?)
         };
@@ -42,11 +36,7 @@ pub fn link_libraries(path: &Path, libraries: &Libraries) -> Result<Hook> {
     Ok(Hook {
         hook_name: "createContainer",
         path: path.to_owned(),
-        args: vec![
-            NAME.into(),
-            "link-libraries".into(),
-            serde_json::to_string(libraries)?,
-        ],
+        args: vec![NAME.into(), "link-libraries".into(), serde_json::to_string(libraries)?],
         // Given no environment, a hook inherits the container's.
         env: ["PATH="],
         timeout: 30,

@@ -7,11 +7,7 @@ use crate::ledger::Grant;
 pub const KIND: &str = "polydra.dev/device";
 
 pub fn of_grant(uid: &str, grant: &Grant) -> String {
-    format!(
-        "claim_{uid}_{}{}",
-        grant.device,
-        if grant.admin_access { "_admin" } else { "" }
-    )
+    format!("claim_{uid}_{}{}", grant.device, if grant.admin_access { "_admin" } else { "" })
 }
 
 /// What all of a family's devices in the claim need. It is a device of its own, not the spec's
@@ -32,9 +28,5 @@ pub fn to_grant(name: &str) -> Option<Grant> {
         ["claim", _, device, "admin"] => (device, true),
         _ => return None,
     };
-    Some(Grant {
-        device: device.to_owned(),
-        admin_access,
-        ..Grant::default()
-    })
+    Some(Grant { device: device.to_owned(), admin_access, ..Grant::default() })
 }

@@ -74,12 +74,7 @@ impl Spec {
         };
         let cdi_version = if any(|edits| !edits.additional_gids.is_empty()) {
             "0.7.0"
-        } else if any(|edits| {
-            edits
-                .device_nodes
-                .iter()
-                .any(|node| node.host_path.is_some())
-        }) {
+        } else if any(|edits| edits.device_nodes.iter().any(|node| node.host_path.is_some())) {
             "0.5.0"
         } else {
             "0.3.0"
@@ -88,10 +83,7 @@ impl Spec {
             cdi_version,
             kind: KIND,
             devices,
-            container_edits: ContainerEdits {
-                env: common_env,
-                ..ContainerEdits::default()
-            },
+            container_edits: ContainerEdits { env: common_env, ..ContainerEdits::default() },
         }
     }
 }
@@ -102,13 +94,7 @@ mod tests {
 
     impl Spec {
         pub fn naming(name: String) -> Self {
-            Self::new(
-                vec![Device {
-                    name,
-                    container_edits: ContainerEdits::default(),
-                }],
-                vec![],
-            )
+            Self::new(vec![Device { name, container_edits: ContainerEdits::default() }], vec![])
         }
     }
 
@@ -126,21 +112,10 @@ mod tests {
                 additional_gids,
                 ..ContainerEdits::default()
             };
-            Spec::new(
-                vec![Device {
-                    name: "a".into(),
-                    container_edits,
-                }],
-                vec![],
-            )
-            .cdi_version
+            Spec::new(vec![Device { name: "a".into(), container_edits }], vec![]).cdi_version
         };
         assert_eq!(
-            [
-                version(None, vec![]),
-                version(Some("/b"), vec![]),
-                version(None, vec![44])
-            ],
+            [version(None, vec![]), version(Some("/b"), vec![]), version(None, vec![44])],
             ["0.3.0", "0.5.0", "0.7.0"]
         );
     }

@@ -17,10 +17,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn new(node_root: Host, kubelet_dir: &Path) -> Self {
-        Self {
-            node_root,
-            path: kubelet_dir.join("dra_manager_state"),
-        }
+        Self { node_root, path: kubelet_dir.join("dra_manager_state") }
     }
 
     /// The claims that have devices of ours, by UID.
@@ -33,18 +30,10 @@ impl Checkpoint {
     }
 
     fn data(&self) -> Option<Value> {
-        let file = std::fs::read(
-            self.node_root
-                .path(self.node_root.resolve(&self.path).ok()?),
-        )
-        .ok()?;
-        serde_json::from_str(
-            serde_json::from_slice::<Value>(&file)
-                .ok()?
-                .get("Data")?
-                .as_str()?,
-        )
-        .ok()
+        let file =
+            std::fs::read(self.node_root.path(self.node_root.resolve(&self.path).ok()?)).ok()?;
+        serde_json::from_str(serde_json::from_slice::<Value>(&file).ok()?.get("Data")?.as_str()?)
+            .ok()
     }
 }
 
@@ -53,19 +42,10 @@ fn record(claim: &Value) -> Option<Record> {
     let ids = list(claim.get("DriverState")?.get(DRIVER)?, "/Devices")
         .flat_map(|device| list(device, "/CDIDeviceIDs"));
     let grants: Vec<_> = ids.filter_map(|id| name::to_grant(id.as_str()?)).collect();
-    Some(Record::new(
-        text("ClaimUID")?,
-        text("Namespace")?,
-        text("ClaimName")?,
-        grants,
-    ))
-    .filter(|record| !record.grants.is_empty())
+    Some(Record::new(text("ClaimUID")?, text("Namespace")?, text("ClaimName")?, grants))
+        .filter(|record| !record.grants.is_empty())
 }
 
 fn list<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    value
-        .pointer(pointer)
-        .and_then(Value::as_array)
-        .into_iter()
-        .flatten()
+    value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
 }

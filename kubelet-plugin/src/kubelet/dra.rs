@@ -18,11 +18,7 @@ pub struct Service(pub Arc<Preparer>);
 impl Service {
     async fn prepare(&self, claim: Claim) -> (String, NodePrepareResourceResponse) {
         let mut response = NodePrepareResourceResponse::default();
-        let Claim {
-            namespace,
-            name,
-            uid,
-        } = &claim;
+        let Claim { namespace, name, uid } = &claim;
         match self.0.prepare(&claim).await {
             Ok(devices) => {
                 tracing::info!(namespace, name, uid, devices = ?Vec::from_iter(devices.iter().map(|device| &device.device_name)), "prepared");
@@ -30,13 +26,7 @@ impl Service {
             }
             Err(error) => {
                 response.error = describe(error.as_ref());
-                tracing::warn!(
-                    namespace,
-                    name,
-                    uid,
-                    error = response.error,
-                    "cannot prepare"
-                );
+                tracing::warn!(namespace, name, uid, error = response.error, "cannot prepare");
             }
         }
         (claim.uid, response)
@@ -44,22 +34,12 @@ impl Service {
 
     async fn unprepare(&self, claim: Claim) -> (String, NodeUnprepareResourceResponse) {
         let mut response = NodeUnprepareResourceResponse::default();
-        let Claim {
-            namespace,
-            name,
-            uid,
-        } = &claim;
+        let Claim { namespace, name, uid } = &claim;
         match self.0.unprepare(uid).await {
             Ok(was_held) => tracing::info!(namespace, name, uid, was_held, "unprepared"),
             Err(error) => {
                 response.error = describe(error.as_ref());
-                tracing::warn!(
-                    namespace,
-                    name,
-                    uid,
-                    error = response.error,
-                    "cannot unprepare"
-                );
+                tracing::warn!(namespace, name, uid, error = response.error, "cannot unprepare");
             }
         }
         (claim.uid, response)

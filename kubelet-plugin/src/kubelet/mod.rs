@@ -60,29 +60,17 @@ impl Plugin {
         // The kubelet dials the DRA socket as soon as it sees the other.
         let service = Arc::new(dra::Service(preparer));
         let routes = Server::builder()
-            .add_service(v1::dra_plugin_server::DraPluginServer::from_arc(
-                service.clone(),
-            ))
-            .add_service(v1beta1::dra_plugin_server::DraPluginServer::from_arc(
-                service,
-            ));
+            .add_service(v1::dra_plugin_server::DraPluginServer::from_arc(service.clone()))
+            .add_service(v1beta1::dra_plugin_server::DraPluginServer::from_arc(service));
         let dra_file = serve(&sockets.dra, routes)?;
-        let registration = registration::Service {
-            endpoint: sockets.dra.clone(),
-            checks: checks.clone(),
-        };
+        let registration =
+            registration::Service { endpoint: sockets.dra.clone(), checks: checks.clone() };
         let registration_file = serve(
             &sockets.registration,
             Server::builder().add_service(RegistrationServer::new(registration)),
         )?;
-        tasks.spawn(registration::report_silence(
-            sockets.registration.clone(),
-            checks,
-        ));
-        Ok(Self {
-            files: [registration_file, dra_file],
-            stopping,
-        })
+        tasks.spawn(registration::report_silence(sockets.registration.clone(), checks));
+        Ok(Self { files: [registration_file, dra_file], stopping })
     }
 
     /// Deregisters, and lets calls in flight end.

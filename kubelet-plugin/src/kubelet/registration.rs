@@ -54,10 +54,7 @@ pub async fn report_silence(socket: PathBuf, checks: Arc<Checks>) -> anyhow::Res
         let advice = "check that it runs with DRA on, and that --kubelet-dir (chart value kubeletDir) is its --root-dir";
         checks.set(
             Check::Registration,
-            Err(format!(
-                "the kubelet has not called {}; {advice}",
-                socket.display()
-            )),
+            Err(format!("the kubelet has not called {}; {advice}", socket.display())),
         );
     }
     std::future::pending().await

@@ -52,13 +52,9 @@ impl Sockets {
         } else {
             String::new()
         };
-        let registration = args
-            .kubelet_dir
-            .join(REGISTRY)
-            .join(format!("{DRIVER}@reg{instance}.sock"));
-        let dra = args
-            .plugin_dir()
-            .join(format!("{DRIVER}@dra{instance}.sock"));
+        let registration =
+            args.kubelet_dir.join(REGISTRY).join(format!("{DRIVER}@reg{instance}.sock"));
+        let dra = args.plugin_dir().join(format!("{DRIVER}@dra{instance}.sock"));
         let excess = dra.as_os_str().len().saturating_sub(MAX_PATH_BYTES);
         ensure!(
             excess == 0,
@@ -70,13 +66,9 @@ impl Sockets {
 
     /// Unlinks the sockets of instances that were killed. Nobody else will.
     pub fn remove_abandoned(&self) {
-        for dir in [&self.registration, &self.dra]
-            .into_iter()
-            .filter_map(|path| path.parent())
-        {
-            let ours = entry_names(dir)
-                .into_iter()
-                .filter(|name| name.starts_with(&format!("{DRIVER}@")));
+        for dir in [&self.registration, &self.dra].into_iter().filter_map(|path| path.parent()) {
+            let ours =
+                entry_names(dir).into_iter().filter(|name| name.starts_with(&format!("{DRIVER}@")));
             for path in ours.map(|name| dir.join(name)) {
                 if UnixStream::connect(&path)
                     .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
@@ -121,23 +113,13 @@ impl SocketFile {
         let bind = || anyhow::Ok((UnixListener::bind(path)?, path.metadata()?.ino()));
         let (listener, inode) =
             bind().with_context(|| format!("cannot listen on {}", path.display()))?;
-        Ok((
-            Self {
-                path: path.to_owned(),
-                inode,
-            },
-            listener,
-        ))
+        Ok((Self { path: path.to_owned(), inode }, listener))
     }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|metadata| metadata.ino() == self.inode)
-        {
+        if self.path.metadata().is_ok_and(|metadata| metadata.ino() == self.inode) {
             drop(fs::remove_file(&self.path));
         }
     }

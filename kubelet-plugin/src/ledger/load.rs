@@ -48,10 +48,8 @@ impl Ledger {
 
         let mut all_stored = true;
         for uid in missing {
-            let mut record = kubelet
-                .get(&uid)
-                .cloned()
-                .unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
+            let mut record =
+                kubelet.get(&uid).cloned().unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
             record.rebuilt = true;
             record.grants.extend(self.specs.grants(&uid));
             record
@@ -78,16 +76,13 @@ impl Ledger {
     fn store_rebuilt(&self, record: &Record, is_damaged: bool) -> Result<()> {
         let path = self.path(&record.uid);
         if is_damaged {
-            self.set_aside(&path, &record.uid)
-                .map_err(failed("set aside", &path))?;
+            self.set_aside(&path, &record.uid).map_err(failed("set aside", &path))?;
         }
         if record.grants.is_empty() {
             self.specs
                 .remove(&record.uid)
                 .map_err(failed("remove", &self.specs.path(&record.uid)))?;
-            return remove_durably(&path)
-                .map(drop)
-                .map_err(failed("remove", &path));
+            return remove_durably(&path).map(drop).map_err(failed("remove", &path));
         }
         put(self.synced_file(record)?, &path)?;
         self.sync_dir()
@@ -98,11 +93,7 @@ impl Ledger {
         let dir = self.dir.join("damaged");
         fs::create_dir_all(&dir)?;
         let copy = dir.join(format!("{uid}.{}", path.symlink_metadata()?.ino()));
-        if copy.exists() {
-            Ok(())
-        } else {
-            fs::hard_link(path, copy)
-        }
+        if copy.exists() { Ok(()) } else { fs::hard_link(path, copy) }
     }
 
     /// Removes files that a killed instance staged and never committed.
@@ -140,10 +131,9 @@ fn read(path: &Path) -> Result<Result<Vec<u8>, String>> {
         Err(cause) => return Ok(Err(cause.to_string())),
     };
     match serde_json::from_slice(&bytes) {
-        Ok(Versioned { version }) if version > VERSION => Err(LedgerError::Newer {
-            path: path.to_owned(),
-            version,
-        }),
+        Ok(Versioned { version }) if version > VERSION => {
+            Err(LedgerError::Newer { path: path.to_owned(), version })
+        }
         Ok(_) => Ok(Ok(bytes)),
         Err(cause) => Ok(Err(cause.to_string())),
     }
@@ -151,9 +141,5 @@ fn read(path: &Path) -> Result<Result<Vec<u8>, String>> {
 
 fn parse(bytes: &[u8], uid: &str) -> Result<Record, String> {
     let record: Record = serde_json::from_slice(bytes).map_err(|cause| cause.to_string())?;
-    if record.uid == uid {
-        Ok(record)
-    } else {
-        Err(format!("it is the record of {}", record.uid))
-    }
+    if record.uid == uid { Ok(record) } else { Err(format!("it is the record of {}", record.uid)) }
 }

@@ -37,22 +37,14 @@ pub enum LedgerError {
     #[error("another process has held {} for {LOCK_DEADLINE:?}", .0.display())]
     Busy(PathBuf),
     #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: io::Error,
-    },
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
 }
 
 type Result<T, E = LedgerError> = std::result::Result<T, E>;
 
 fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> LedgerError {
     let path = path.to_owned();
-    move |cause| LedgerError::Io {
-        action,
-        path,
-        cause,
-    }
+    move |cause| LedgerError::Io { action, path, cause }
 }
 
 pub struct Ledger {
@@ -76,12 +68,7 @@ pub struct Locked<'a> {
 
 impl Ledger {
     pub fn new(plugin_dir: PathBuf, specs: SpecDir, checkpoint: Checkpoint) -> Self {
-        Self {
-            dir: plugin_dir.join("ledger"),
-            plugin_dir,
-            specs,
-            checkpoint,
-        }
+        Self { dir: plugin_dir.join("ledger"), plugin_dir, specs, checkpoint }
     }
 
     pub fn lock(&self) -> Result<Locked<'_>> {
@@ -92,11 +79,7 @@ impl Ledger {
         loop {
             match lock.try_lock() {
                 Ok(()) => {
-                    return Ok(Locked {
-                        ledger: self,
-                        records: self.load()?,
-                        lock,
-                    });
+                    return Ok(Locked { ledger: self, records: self.load()?, lock });
                 }
                 Err(TryLockError::Error(cause)) => return Err(failed("lock", &path)(cause)),
                 Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_DEADLINE => {
@@ -121,19 +104,9 @@ impl Ledger {
             entries => entries.map_err(failed("list", &self.dir))?,
         };
         let uid = |entry: &fs::DirEntry| {
-            Some(
-                entry
-                    .file_name()
-                    .to_str()?
-                    .strip_suffix(".json")?
-                    .to_owned(),
-            )
+            Some(entry.file_name().to_str()?.strip_suffix(".json")?.to_owned())
         };
-        Ok(entries
-            .iter()
-            .filter_map(uid)
-            .filter(|uid| is_uid(uid))
-            .collect())
+        Ok(entries.iter().filter_map(uid).filter(|uid| is_uid(uid)).collect())
     }
 
     fn path(&self, uid: &str) -> PathBuf {
@@ -164,16 +137,11 @@ impl Locked<'_> {
     /// Grants the claim its devices and writes its spec, unless another claim holds one of them.
     /// Durable when it returns.
     pub fn commit(self, mut staged: Staged, spec: &Spec) -> Result<()> {
-        let Self {
-            ledger,
-            records,
-            lock,
-        } = self;
+        let Self { ledger, records, lock } = self;
         let record = &staged.record;
         for other in records.values().filter(|other| other.uid != record.uid) {
-            if let Some(device) = record
-                .held()
-                .find(|device| other.held().any(|held| held == *device))
+            if let Some(device) =
+                record.held().find(|device| other.held().any(|held| held == *device))
             {
                 // The message reaches the pod's events, so another tenant's names stay out of it.
                 let holder = if other.namespace == record.namespace {
@@ -181,29 +149,18 @@ impl Locked<'_> {
                 } else {
                     format!("UID {}", other.uid)
                 };
-                return Err(LedgerError::Held {
-                    device: device.clone(),
-                    holder,
-                });
+                return Err(LedgerError::Held { device: device.clone(), holder });
             }
         }
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
-        let also_held: Vec<_> = before
-            .filter(|device| !record.held().any(|held| held == *device))
-            .cloned()
-            .collect();
+        let also_held: Vec<_> =
+            before.filter(|device| !record.held().any(|held| held == *device)).cloned().collect();
         if !also_held.is_empty() {
-            staged = ledger.stage(Record {
-                also_held,
-                ..staged.record
-            })?;
+            staged = ledger.stage(Record { also_held, ..staged.record })?;
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
-        ledger
-            .specs
-            .write(uid, spec)
-            .map_err(failed("write", &ledger.specs.path(uid)))?;
+        ledger.specs.write(uid, spec).map_err(failed("write", &ledger.specs.path(uid)))?;
         drop(lock);
         ledger.sync_dir()
     }
@@ -225,16 +182,13 @@ impl Locked<'_> {
             return Ok(false);
         }
         let (specs, path) = (&self.ledger.specs, self.ledger.path(uid));
-        specs
-            .remove(uid)
-            .map_err(failed("remove", &specs.path(uid)))?;
+        specs.remove(uid).map_err(failed("remove", &specs.path(uid)))?;
         remove_durably(&path).map_err(failed("remove", &path))
     }
 }
 
 fn put(file: TempPath, path: &Path) -> Result<()> {
-    file.persist(path)
-        .map_err(|error| failed("write", path)(error.error))
+    file.persist(path).map_err(|error| failed("write", path)(error.error))
 }
 
 fn sync(dir: &Path) -> io::Result<()> {

@@ -8,11 +8,7 @@ use crate::cdi::name;
 struct Node(TempDir);
 
 fn grant(device: &str) -> Grant {
-    Grant {
-        device: device.into(),
-        request: "r".into(),
-        ..Grant::default()
-    }
+    Grant { device: device.into(), request: "r".into(), ..Grant::default() }
 }
 
 impl Node {
@@ -28,11 +24,7 @@ impl Node {
 
     fn ledger(&self) -> Ledger {
         let checkpoint = Checkpoint::new(polydra_model::Host::new(self.0.path()), Path::new("/"));
-        Ledger::new(
-            self.path("plugin"),
-            SpecDir::new(self.path("cdi")),
-            checkpoint,
-        )
+        Ledger::new(self.path("plugin"), SpecDir::new(self.path("cdi")), checkpoint)
     }
 
     fn grant(&self, uid: &str, grant: Grant) -> Result<()> {
@@ -52,18 +44,12 @@ impl Node {
 
     #[track_caller]
     fn assert_held(&self, device: &str) {
-        assert!(matches!(
-            self.hold("rival", device),
-            Err(LedgerError::Held { .. })
-        ));
+        assert!(matches!(self.hold("rival", device), Err(LedgerError::Held { .. })));
     }
 
     fn kubelet_knows(&self, uid: &str, device: &str) {
-        let ids = [
-            name::of_family(uid, "f"),
-            name::of_grant(uid, &grant(device)),
-        ]
-        .map(|name| name::qualified(&name));
+        let ids = [name::of_family(uid, "f"), name::of_grant(uid, &grant(device))]
+            .map(|name| name::qualified(&name));
         let state = json!({"polydra.dev": {"Devices": [{"CDIDeviceIDs": ids}]}, "other": {"Devices": null}});
         let data = json!({"ClaimInfoStateList": [{"ClaimUID": uid, "ClaimName": "claim", "Namespace": "team", "DriverState": state}]});
         fs::write(
@@ -81,11 +67,7 @@ fn a_device_has_one_holder_until_it_is_released() {
     node.hold("a", "gpu").unwrap();
     node.assert_held("gpu");
     assert_eq!(
-        [
-            node.release("a"),
-            node.release("a"),
-            node.release("../format")
-        ],
+        [node.release("a"), node.release("a"), node.release("../format")],
         [true, false, false]
     );
     node.hold("b", "gpu").unwrap();
@@ -94,10 +76,7 @@ fn a_device_has_one_holder_until_it_is_released() {
 #[test]
 fn admin_access_neither_holds_nor_waits() {
     let node = Node::new();
-    let admin = || Grant {
-        admin_access: true,
-        ..grant("gpu")
-    };
+    let admin = || Grant { admin_access: true, ..grant("gpu") };
     node.grant("monitor", admin()).unwrap();
     node.hold("a", "gpu").unwrap();
     node.grant("second-monitor", admin()).unwrap();
@@ -117,10 +96,7 @@ fn of_many_instances_racing_for_a_device_one_wins() {
                     })
                 })
                 .collect();
-            racers
-                .into_iter()
-                .filter_map(|racer| racer.join().unwrap().ok())
-                .count()
+            racers.into_iter().filter_map(|racer| racer.join().unwrap().ok()).count()
         });
         assert_eq!(winners, 1);
     }
@@ -138,13 +114,7 @@ fn a_claim_allocated_anew_keeps_its_old_device_too() {
 
 #[test]
 fn a_damaged_record_is_set_aside_and_rebuilt_from_either_witness() {
-    for damage in [
-        "",
-        "\0\0\0",
-        "{\"version\":1,\"uid\":\"a\"",
-        "{\"version\":1}",
-        "[]",
-    ] {
+    for damage in ["", "\0\0\0", "{\"version\":1,\"uid\":\"a\"", "{\"version\":1}", "[]"] {
         for spec_survives in [true, false] {
             let node = Node::new();
             node.hold("a", "gpu").unwrap();
@@ -154,14 +124,9 @@ fn a_damaged_record_is_set_aside_and_rebuilt_from_either_witness() {
                 node.kubelet_knows("a", "gpu");
             }
             node.assert_held("gpu");
-            let aside: Vec<_> = fs::read_dir(node.path("plugin/ledger/damaged"))
-                .unwrap()
-                .collect();
+            let aside: Vec<_> = fs::read_dir(node.path("plugin/ledger/damaged")).unwrap().collect();
             assert_eq!(aside.len(), 1);
-            assert_eq!(
-                fs::read_to_string(aside[0].as_ref().unwrap().path()).unwrap(),
-                damage
-            );
+            assert_eq!(fs::read_to_string(aside[0].as_ref().unwrap().path()).unwrap(), damage);
             assert!(node.release("a"));
             node.hold("b", "gpu").unwrap();
         }
@@ -188,13 +153,7 @@ fn a_released_claim_stays_released() {
     let ledger = node.ledger();
     let record = ledger.lock().unwrap().records()["a"].clone();
     node.release("a");
-    assert!(
-        !ledger
-            .lock()
-            .unwrap()
-            .set_spec(&record, Some(&Spec::naming("late".into())))
-            .unwrap()
-    );
+    assert!(!ledger.lock().unwrap().set_spec(&record, Some(&Spec::naming("late".into()))).unwrap());
     node.hold("b", "gpu").unwrap();
 }
 
@@ -205,21 +164,9 @@ fn a_newer_ledger_is_left_alone() {
         node.hold("a", "gpu").unwrap();
         fs::write(node.path("plugin/ledger/a.json"), "damaged").unwrap();
         fs::write(node.path(file), r#"{"version": 2, "holders": []}"#).unwrap();
-        assert!(
-            node.hold("b", "other")
-                .unwrap_err()
-                .to_string()
-                .contains("from a newer Polydra")
-        );
-        assert_eq!(
-            fs::read_to_string(node.path("plugin/ledger/a.json")).unwrap(),
-            "damaged"
-        );
-        assert!(
-            fs::read_to_string(node.path(file))
-                .unwrap()
-                .contains("holders")
-        );
+        assert!(node.hold("b", "other").unwrap_err().to_string().contains("from a newer Polydra"));
+        assert_eq!(fs::read_to_string(node.path("plugin/ledger/a.json")).unwrap(), "damaged");
+        assert!(fs::read_to_string(node.path(file)).unwrap().contains("holders"));
     }
 }
 
@@ -233,10 +180,7 @@ fn format_1_opens_whole() {
         "grants":[{"device":"gpu","request":"r","adminAccess":true,"config":{"env":{"A":"b"}}}]}"#;
     fs::write(node.path("plugin/ledger/a.json"), stored).unwrap();
 
-    let mut grant = Grant {
-        admin_access: true,
-        ..grant("gpu")
-    };
+    let mut grant = Grant { admin_access: true, ..grant("gpu") };
     grant.config.env.insert("A".into(), "b".into());
     let expected = Record {
         also_held: vec!["old".into()],

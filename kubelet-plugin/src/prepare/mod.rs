@@ -45,17 +45,13 @@ impl Preparer {
         }
         let (spec, ids) = self.build(&record).await?;
         let pool = self.node.borrow().owner.name.clone();
-        let devices = record
-            .grants
-            .iter()
-            .zip(ids)
-            .map(|(grant, cdi_device_ids)| dra::Device {
-                request_names: vec![grant.request.clone()],
-                pool_name: pool.clone(),
-                device_name: grant.device.clone(),
-                cdi_device_ids,
-                share_id: None,
-            });
+        let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
+            request_names: vec![grant.request.clone()],
+            pool_name: pool.clone(),
+            device_name: grant.device.clone(),
+            cdi_device_ids,
+            share_id: None,
+        });
         let devices = devices.collect();
         let refusal = self
             .excluded(&record)
@@ -77,17 +73,11 @@ impl Preparer {
     }
 
     async fn read_claim(&self, wanted: &dra::Claim) -> Result<Record> {
-        let dra::Claim {
-            namespace,
-            name,
-            uid,
-        } = wanted;
+        let dra::Claim { namespace, name, uid } = wanted;
         ensure!(is_uid(uid), "{uid:?} is not a claim UID");
         let is_name = |text: &str| {
             !text.is_empty()
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
         };
         ensure!(
             is_name(namespace) && is_name(name),
@@ -122,11 +112,8 @@ impl Preparer {
             )
             .await,
         );
-        let (builder, record, inventory) = (
-            self.builder.clone(),
-            record.clone(),
-            inventory.borrow().clone(),
-        );
+        let (builder, record, inventory) =
+            (self.builder.clone(), record.clone(), inventory.borrow().clone());
         let build = spawn_blocking(move || builder.build(&record, &inventory));
         let hung = |_| {
             anyhow!(
@@ -137,19 +124,12 @@ impl Preparer {
     }
 
     fn excluded(&self, record: &Record) -> Option<String> {
-        let (config, inventory) = (
-            self.config.for_node(&self.node.borrow().labels),
-            self.inventory.borrow(),
-        );
-        let mut granted = inventory.devices().filter(|device| {
-            record
-                .grants
-                .iter()
-                .any(|grant| grant.device == device.name)
-        });
-        granted
-            .find(|device| config.excludes(device))
-            .map(|device| device.name.clone())
+        let (config, inventory) =
+            (self.config.for_node(&self.node.borrow().labels), self.inventory.borrow());
+        let mut granted = inventory
+            .devices()
+            .filter(|device| record.grants.iter().any(|grant| grant.device == device.name));
+        granted.find(|device| config.excludes(device)).map(|device| device.name.clone())
     }
 
     /// `unless_held` is a reason to refuse a claim that is not in the ledger already.

@@ -26,10 +26,7 @@ impl Preparer {
             inventory.mark_unchanged();
             drop(self.check_runtime().await);
             let records = self.locked(|locked| Ok(locked.records().clone())).await;
-            self.checks.set(
-                Check::Ledger,
-                records.as_ref().map(drop).map_err(ToString::to_string),
-            );
+            self.checks.set(Check::Ledger, records.as_ref().map(drop).map_err(ToString::to_string));
             running.retain(|_, task| task.try_join_next().is_none());
             for (uid, record) in records.unwrap_or_default() {
                 let task = running.entry(uid).or_default();
@@ -57,21 +54,15 @@ impl Preparer {
     /// A spec that can no longer be built is withdrawn: after a driver reload its device nodes may
     /// be another tenant's.
     async fn refresh(&self, record: Record) -> Result<()> {
-        let (builder, inventory, held) = (
-            self.builder.clone(),
-            self.inventory.borrow().clone(),
-            record.clone(),
-        );
+        let (builder, inventory, held) =
+            (self.builder.clone(), self.inventory.borrow().clone(), record.clone());
         if inventory.is_undecided_on(&record) {
             return Ok(());
         }
         let built = spawn_blocking(move || builder.build(&held, &inventory)).await?;
         self.locked(move |locked| {
             let uid = &record.uid;
-            match (
-                locked.set_spec(&record, built.as_ref().ok().map(|(spec, _)| spec))?,
-                &built,
-            ) {
+            match (locked.set_spec(&record, built.as_ref().ok().map(|(spec, _)| spec))?, &built) {
                 (false, _) => {}
                 (true, Ok(_)) => tracing::info!(uid, "rewrote the claim's CDI spec"),
                 (true, Err(error)) => tracing::warn!(
@@ -93,7 +84,6 @@ impl Preparer {
         };
         let record = self.read_claim(&claim).await?;
         let (spec, _) = self.build(&record).await?;
-        self.commit(record, spec, Some("it was released meanwhile".into()))
-            .await
+        self.commit(record, spec, Some("it was released meanwhile".into())).await
     }
 }

@@ -14,10 +14,7 @@ fn a_second_claim_on_a_held_device_waits_for_the_first_even_across_a_restart() {
     let first = case.run("first", AMD.first);
     AMD.kill_agent();
     case.start_allocated("second", AMD, AMD.first);
-    case.await_event(
-        "second",
-        &format!("device {} is still held by claim first", AMD.first),
-    );
+    case.await_event("second", &format!("device {} is still held by claim first", AMD.first));
     assert_eq!(AMD.held(), [first.uid]);
 
     case.kubectl(&["delete", "pod/first"]);
@@ -44,29 +41,14 @@ fn a_subrequest_gets_its_device_and_its_parents_config() {
 fn an_admin_access_daemonset_sees_every_device_and_holds_none() {
     let case = Case::new();
     case.run("before", NVIDIA.first);
-    kubectl(&[
-        "label",
-        "namespace",
-        &case.namespace,
-        "resource.kubernetes.io/admin-access=true",
-    ]);
-    case.kubectl(&[
-        "apply",
-        "-f",
-        repo().join("examples/admin-access.yaml").to_str().unwrap(),
-    ]);
+    kubectl(&["label", "namespace", &case.namespace, "resource.kubernetes.io/admin-access=true"]);
+    case.kubectl(&["apply", "-f", repo().join("examples/admin-access.yaml").to_str().unwrap()]);
     case.kubectl(&["rollout", "status", "daemonset/monitor", "--timeout=3m"]);
     let monitors = items(&["pods", "-n", &case.namespace, "-l=app=monitor"]);
     assert_eq!(monitors.len(), 2);
     for monitor in monitors {
         let gpus = case.usable_gpus(&text(&monitor["metadata"]["name"]));
-        assert_eq!(
-            gpus.split(' ')
-                .filter(|node| node.starts_with("/dev/"))
-                .count(),
-            8,
-            "{gpus}"
-        );
+        assert_eq!(gpus.split(' ').filter(|node| node.starts_with("/dev/")).count(), 8, "{gpus}");
     }
     case.run("after", NVIDIA.second);
 }
@@ -82,11 +64,7 @@ fn a_bad_claim_fails_with_its_cause_and_others_go_on() {
             unknown,
             "the claim's opaque config is invalid: kind: unknown variant `GpuConfig`",
         ),
-        (
-            "malformed",
-            env_config(&[], json!(["A"])),
-            "env: invalid type: sequence, expected a map",
-        ),
+        ("malformed", env_config(&[], json!(["A"])), "env: invalid type: sequence, expected a map"),
         (
             "grabbing",
             env_config(&[], json!({"NVIDIA_VISIBLE_DEVICES": "all"})),
@@ -114,46 +92,20 @@ fn each_claim_in_a_call_gets_its_own_answer() {
     let good = case.allocated_claim("good", AMD, AMD.first);
     let bad = [
         (
-            Claim {
-                uid: "0123".into(),
-                ..good.clone()
-            },
+            Claim { uid: "0123".into(), ..good.clone() },
             format!("has been replaced: its UID is {}, not 0123", good.uid),
         ),
         (
-            Claim {
-                uid: "4567".into(),
-                name: "absent".into(),
-                ..good.clone()
-            },
+            Claim { uid: "4567".into(), name: "absent".into(), ..good.clone() },
             "no longer exists".into(),
         ),
-        (
-            Claim {
-                uid: "../../x".into(),
-                ..good.clone()
-            },
-            "is not a claim UID".into(),
-        ),
-        (
-            case.claim("pending", only(AMD.second)),
-            "is not allocated".into(),
-        ),
-        (
-            case.allocated_claim("elsewhere", NVIDIA, NVIDIA.first),
-            "not on node node2".into(),
-        ),
+        (Claim { uid: "../../x".into(), ..good.clone() }, "is not a claim UID".into()),
+        (case.claim("pending", only(AMD.second)), "is not allocated".into()),
+        (case.allocated_claim("elsewhere", NVIDIA, NVIDIA.first), "not on node node2".into()),
     ];
-    let claims: Vec<_> = bad
-        .iter()
-        .map(|(claim, _)| claim)
-        .chain([&good])
-        .cloned()
-        .collect();
+    let claims: Vec<_> = bad.iter().map(|(claim, _)| claim).chain([&good]).cloned().collect();
     let answers = AMD.prepare(&claims);
-    bad.iter()
-        .zip(&answers)
-        .for_each(|((_, cause), answer)| assert_contains(&answer.error, cause));
+    bad.iter().zip(&answers).for_each(|((_, cause), answer)| assert_contains(&answer.error, cause));
     assert_eq!(answers[bad.len()].devices[0].device_name, AMD.first);
 
     let through_v1beta1 = block_on(async {
@@ -161,9 +113,7 @@ fn each_claim_in_a_call_gets_its_own_answer() {
             polydra_proto::connect(&AMD.dra_socket()).await.unwrap(),
         );
         client
-            .node_prepare_resources(NodePrepareResourcesRequest {
-                claims: vec![good.clone()],
-            })
+            .node_prepare_resources(NodePrepareResourcesRequest { claims: vec![good.clone()] })
             .await
             .unwrap()
             .into_inner()
@@ -181,9 +131,7 @@ fn a_slow_prepare_holds_up_no_other() {
     let case = Case::new();
     let [slow, quick] = [("slow", NVIDIA.first), ("quick", NVIDIA.second)]
         .map(|(name, device)| [case.allocated_claim(name, NVIDIA, device)]);
-    case.hardware(NVIDIA)
-        .hang("proc/driver/nvidia/gpus/0000:18:00.0/information")
-        .unwrap();
+    case.hardware(NVIDIA).hang("proc/driver/nvidia/gpus/0000:18:00.0/information").unwrap();
     std::thread::scope(|scope| {
         let started = Instant::now();
         let hung = scope.spawn(|| NVIDIA.prepare(&slow).remove(0));

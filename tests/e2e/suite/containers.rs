@@ -13,29 +13,16 @@ fn one_selector_runs_a_pod_on_each_vendor_and_neither_can_open_a_neighbour() {
     } else {
         repo().join("examples/to-v1beta1.sed")
     };
-    let manifest = cluster(&[
-        "run",
-        "sed",
-        "-f",
-        script.to_str().unwrap(),
-        example.to_str().unwrap(),
-    ]);
+    let manifest =
+        cluster(&["run", "sed", "-f", script.to_str().unwrap(), example.to_str().unwrap()]);
     case.try_kubectl(&["apply", "-f-"], &manifest).unwrap();
-    case.kubectl(&[
-        "rollout",
-        "status",
-        "deployment/by-capability",
-        "--timeout=3m",
-    ]);
+    case.kubectl(&["rollout", "status", "deployment/by-capability", "--timeout=3m"]);
 
     for (node, own, neighbour) in [
         (NVIDIA, "/dev/nvidia2", "/dev/nvidia3"),
         (AMD, "/dev/dri/renderD128", "/dev/dri/renderD136"),
     ] {
-        assert_eq!(
-            get(&["node", node.name])["spec"]["taints"][0]["effect"],
-            "NoSchedule"
-        );
+        assert_eq!(get(&["node", node.name])["spec"]["taints"][0]["effect"], "NoSchedule");
         let pod = items(&[
             "pods",
             "-n",
@@ -47,10 +34,7 @@ fn one_selector_runs_a_pod_on_each_vendor_and_neither_can_open_a_neighbour() {
             "resourceclaim/{}",
             text(&pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"])
         ));
-        assert_eq!(
-            claim["status"]["allocation"]["devices"]["results"][0]["device"],
-            node.first
-        );
+        assert_eq!(claim["status"]["allocation"]["devices"]["results"][0]["device"], node.first);
         let pod = text(&pod["metadata"]["name"]);
         assert_eq!(case.usable_gpus(&pod), own);
 
@@ -118,11 +102,8 @@ fn each_container_gets_only_its_requests_devices_and_configs() {
     let report = "echo ${!POLYDRA_DEVICE_*} $(ls /dev/nvidia[0-9]* /usr/bin/nvidia-smi 2>/dev/null) from=$FROM";
     let lasting = format!("{report}; {IDLE}");
     let mut pod = pod("pod", &["pair", "third"]);
-    pod["spec"]["initContainers"] = json!([container(
-        "init",
-        report,
-        json!([{"name": "pair", "request": "a"}])
-    )]);
+    pod["spec"]["initContainers"] =
+        json!([container("init", report, json!([{"name": "pair", "request": "a"}]))]);
     pod["spec"]["containers"] = json!([
         container(
             "two-claims",
@@ -142,10 +123,7 @@ fn each_container_gets_only_its_requests_devices_and_configs() {
         )
     };
     let [a, b, c] = [NVIDIA.first, NVIDIA.second, "nvidia-0000-3a-00-0"].map(variable);
-    assert_eq!(
-        log("init"),
-        format!("{a} /dev/nvidia2 /usr/bin/nvidia-smi from=class")
-    );
+    assert_eq!(log("init"), format!("{a} /dev/nvidia2 /usr/bin/nvidia-smi from=class"));
     assert_eq!(
         log("two-claims"),
         format!("{b} {c} /dev/nvidia0 /dev/nvidia3 /usr/bin/nvidia-smi from=claim $(x)")
@@ -160,11 +138,8 @@ fn unused_claims_and_crash_loops_hold_their_devices() {
         .map(|(name, device)| case.claim(name, only(device)).uid);
     uids.sort();
     let mut pod = pod("pod", &["unused", "crashing"]);
-    pod["spec"]["containers"] = json!([container(
-        "main",
-        "ls /dev/dri/renderD*; exit 1",
-        json!([{"name": "crashing"}])
-    )]);
+    pod["spec"]["containers"] =
+        json!([container("main", "ls /dev/dri/renderD*; exit 1", json!([{"name": "crashing"}]))]);
     case.apply(&pod);
     wait_until("a restart", || {
         case.pod("pod")["status"]["containerStatuses"][0]["restartCount"].as_u64() >= Some(1)

@@ -14,11 +14,7 @@ fn nvml_processes(node: Node) -> String {
 
 fn make_mixed(case: &Case) -> Tree {
     let tree = polydra_sim::build("mixed", case.hardware(NVIDIA).root()).unwrap();
-    wait_for(
-        "both vendors",
-        || NVIDIA.published(),
-        |names| names == &[RADEON, L4],
-    );
+    wait_for("both vendors", || NVIDIA.published(), |names| names == &[RADEON, L4]);
     tree
 }
 
@@ -40,21 +36,12 @@ fn hardware_that_appears_late_is_published_without_a_restart() {
 fn every_platforms_driver_root_works_even_if_mounted_after_the_agent_started() {
     let case = Case::new();
     for (index, layout) in Layout::ALL.into_iter().enumerate() {
-        let tree = Tree::create(
-            if index == 0 {
-                case.hardware(NVIDIA)
-            } else {
-                NVIDIA.tree()
-            }
-            .root(),
-        )
-        .unwrap();
+        let tree =
+            Tree::create(if index == 0 { case.hardware(NVIDIA) } else { NVIDIA.tree() }.root())
+                .unwrap();
         NVIDIA.await_published(0);
         nvidia::install(&tree, &[Gpu::l4(0x11, 0)], layout, VERSION).unwrap();
-        let (name, root) = (
-            format!("pod{index}"),
-            "/var/lib/polydra-sim/run/nvidia/driver",
-        );
+        let (name, root) = (format!("pod{index}"), "/var/lib/polydra-sim/run/nvidia/driver");
         let is_a_mount = matches!(layout, Layout::GpuOperator);
         if is_a_mount {
             NVIDIA.sh(&format!("mv {root} {root}-container; mkdir {root}"));
@@ -63,10 +50,7 @@ fn every_platforms_driver_root_works_even_if_mounted_after_the_agent_started() {
         }
         case.run(&name, L4);
         assert_eq!(case.usable_gpus(&name), "/dev/nvidia0");
-        let seen = case.sh(
-            &name,
-            &format!("nvidia-smi; ls /lib/firmware/nvidia/{VERSION}"),
-        );
+        let seen = case.sh(&name, &format!("nvidia-smi; ls /lib/firmware/nvidia/{VERSION}"));
         assert_eq!(
             seen,
             format!(
@@ -87,11 +71,7 @@ fn a_pause_label_lets_go_of_the_driver_and_later_claims_get_its_successor() {
     let tree = make_mixed(&case);
     for (index, (key, value, version)) in [
         ("polydra.dev/pause.nvidia", "true", "570.86.10"),
-        (
-            "nvidia.com/gpu.deploy.device-plugin",
-            "paused-for-driver-upgrade",
-            "580.65.06",
-        ),
+        ("nvidia.com/gpu.deploy.device-plugin", "paused-for-driver-upgrade", "580.65.06"),
     ]
     .into_iter()
     .enumerate()
@@ -121,10 +101,7 @@ fn a_hung_or_crashed_nvml_costs_only_its_family_until_it_recovers() {
     let case = Case::new();
     let tree = make_mixed(&case);
     let agent = NVIDIA.await_agent()["status"]["containerStatuses"].clone();
-    for (fault, cause) in [
-        ("hang", "NVML did not answer"),
-        ("crash", "the NVML process crashed"),
-    ] {
+    for (fault, cause) in [("hang", "NVML did not answer"), ("crash", "the NVML process crashed")] {
         nvidia::set_faults(&tree, &format!("nvml {fault}")).unwrap();
         assert_eq!(NVIDIA.await_published(1), [RADEON]);
         case.run(fault, RADEON);
@@ -151,19 +128,14 @@ fn on_a_mixed_node_each_container_gets_only_its_vendors_files() {
     let sees =
         |container| case.kubectl(&["exec", "pod", "-c", container, "--", "bash", "-c", script]);
     assert_eq!(sees("amd"), "void /dev/dri/renderD130 /dev/kfd");
-    assert_eq!(
-        sees("nvidia"),
-        "void /dev/dri/renderD129 /dev/nvidiactl /usr/bin/nvidia-smi"
-    );
+    assert_eq!(sees("nvidia"), "void /dev/dri/renderD129 /dev/nvidiactl /usr/bin/nvidia-smi");
 }
 
 #[test]
 fn a_device_that_vanishes_is_withdrawn_and_its_pod_can_still_end() {
     let case = Case::new();
     case.run("pod", AMD.first);
-    case.hardware(AMD)
-        .remove("sys/bus/pci/devices/0000:05:00.0")
-        .unwrap();
+    case.hardware(AMD).remove("sys/bus/pci/devices/0000:05:00.0").unwrap();
     assert_eq!(AMD.await_published(7)[0], AMD.second);
     wait_for("its spec to be withdrawn", || AMD.specs(), String::is_empty);
     case.kubectl(&["delete", "pod/pod", "--timeout=1m"]);
@@ -173,10 +145,8 @@ fn a_device_that_vanishes_is_withdrawn_and_its_pod_can_still_end() {
 fn prepare_fails_while_a_required_file_is_missing_and_remembers_nothing_of_it() {
     let case = Case::new();
     let tree = case.hardware(NVIDIA);
-    let libcuda = tree.path(format!(
-        "usr/lib/{}-linux-gnu/libcuda.so.{VERSION}",
-        std::env::consts::ARCH
-    ));
+    let libcuda =
+        tree.path(format!("usr/lib/{}-linux-gnu/libcuda.so.{VERSION}", std::env::consts::ARCH));
     std::fs::rename(&libcuda, tree.path("aside")).unwrap();
     case.start("pod", NVIDIA.first);
     case.await_event("pod", &format!("there is no usable libcuda.so.{VERSION}"));

@@ -40,10 +40,7 @@ fn libcuda_loads_by_its_soname_and_the_images_own_libraries_still_do() {
         assert_contains(&cache, &format!("\t{name} ("));
     }
     assert_contains(
-        &case.sh(
-            "pod",
-            "LD_DEBUG=libs load-cuda 2>&1 | grep -A2 'find library=libcuda'",
-        ),
+        &case.sh("pod", "LD_DEBUG=libs load-cuda 2>&1 | grep -A2 'find library=libcuda'"),
         "search cache=/etc/ld.so.cache\n",
     );
     assert_eq!(
@@ -64,20 +61,15 @@ fn libcuda_loads_by_its_soname_and_the_images_own_libraries_still_do() {
 #[test]
 fn an_images_compatibility_libraries_win_only_if_they_are_newer() {
     let case = Case::new();
-    for (name, device, version, is_used) in [
-        ("newer", NVIDIA.first, "570.86.10", true),
-        ("older", NVIDIA.second, "535.104.05", false),
-    ] {
+    for (name, device, version, is_used) in
+        [("newer", NVIDIA.first, "570.86.10", true), ("older", NVIDIA.second, "535.104.05", false)]
+    {
         let compat = format!("/usr/local/cuda-12/compat/libcuda.so.{version}");
         let image = load_image(name, &[], |rootfs| {
             let file = rootfs.join(&compat[1..]);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(&file, libcuda()).unwrap();
-            symlink(
-                file.file_name().unwrap(),
-                file.with_file_name("libcuda.so.1"),
-            )
-            .unwrap();
+            symlink(file.file_name().unwrap(), file.with_file_name("libcuda.so.1")).unwrap();
             symlink("/usr/local/cuda-12", rootfs.join("usr/local/cuda")).unwrap();
         });
         case.apply(&pod_with_image(&case, name, device, image));
@@ -96,14 +88,9 @@ fn an_images_compatibility_libraries_win_only_if_they_are_newer() {
 fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
     const VICTIM: &str = "/var/lib/victim";
     let case = Case::new();
-    NVIDIA.sh(&format!(
-        "rm -rf {VICTIM}; mkdir {VICTIM}; echo precious >{VICTIM}/file"
-    ));
-    let victim = || {
-        NVIDIA.sh(&format!(
-            "find {VICTIM} -printf '%p %s %T@ %C@\\n'; cat {VICTIM}/file"
-        ))
-    };
+    NVIDIA.sh(&format!("rm -rf {VICTIM}; mkdir {VICTIM}; echo precious >{VICTIM}/file"));
+    let victim =
+        || NVIDIA.sh(&format!("find {VICTIM} -printf '%p %s %T@ %C@\\n'; cat {VICTIM}/file"));
     let before = victim();
 
     let link = format!("usr/lib/{ARCH}-linux-gnu/libcuda.so.1");
@@ -112,11 +99,7 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
     // The last is the pod's event, or `None` if it should run all the same.
     let attacks = [
         (&files[..], file.clone(), None),
-        (
-            &files,
-            format!("../../../../../../../../../../../..{file}"),
-            None,
-        ),
+        (&files, format!("../../../../../../../../../../../..{file}"), None),
         (&files, "/volume/file".into(), None),
         (
             &["etc/ld.so.conf.d"],
@@ -128,11 +111,7 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
             format!("/proc/1/root{VICTIM}"),
             Some("/etc/ld.so.conf.d leads to nothing inside the image"),
         ),
-        (
-            &["etc/ld.so.conf.d"],
-            "/volume".into(),
-            Some("/etc/ld.so.conf.d is on a volume"),
-        ),
+        (&["etc/ld.so.conf.d"], "/volume".into(), Some("/etc/ld.so.conf.d is on a volume")),
     ];
     for ((index, (paths, target, refusal)), device) in
         attacks.into_iter().enumerate().zip(NVIDIA.published())

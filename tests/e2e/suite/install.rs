@@ -17,14 +17,7 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
     helm_upgrade(&["--set-string=podAnnotations.update=rolling"]);
 
     try_helm_upgrade(&["--set=env.POLYDRA_DISCOVERY_INTERVAL=soon"]).unwrap();
-    let statuses = || {
-        kubectl(&[
-            "-n=polydra",
-            "get",
-            "pods",
-            "-o=jsonpath={..terminated.message}",
-        ])
-    };
+    let statuses = || kubectl(&["-n=polydra", "get", "pods", "-o=jsonpath={..terminated.message}"]);
     wait_for("the new agent to fail", statuses, |messages| {
         messages.contains("invalid value 'soon' for '--discovery-interval")
     });
@@ -46,21 +39,8 @@ fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
     let mut twin = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "twin"}, "spec": AMD.await_agent()["spec"]});
     twin["spec"]["containers"][0]["args"] = json!(["--host-root=/etc/polydra"]);
     try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
-    case.finally(|| {
-        drop(kubectl(&[
-            "-n=polydra",
-            "delete",
-            "pod/twin",
-            "--ignore-not-found",
-        ]))
-    });
-    kubectl(&[
-        "-n=polydra",
-        "wait",
-        "--for=condition=Ready",
-        "pod/twin",
-        "--timeout=2m",
-    ]);
+    case.finally(|| drop(kubectl(&["-n=polydra", "delete", "pod/twin", "--ignore-not-found"])));
+    kubectl(&["-n=polydra", "wait", "--for=condition=Ready", "pod/twin", "--timeout=2m"]);
     assert_eq!(AMD.sockets().lines().count(), 4);
     assert_eq!(AMD.slices(), slices);
     kubectl(&["-n=polydra", "delete", "pod/twin"]);
@@ -68,21 +48,14 @@ fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
     twin["spec"]["containers"][0]["args"] = json!([]);
     let first = case.run("first", AMD.first);
     try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
-    kubectl(&[
-        "-n=polydra",
-        "wait",
-        "--for=condition=Ready",
-        "pod/twin",
-        "--timeout=2m",
-    ]);
+    kubectl(&["-n=polydra", "wait", "--for=condition=Ready", "pod/twin", "--timeout=2m"]);
     case.start_allocated("second", AMD, AMD.first);
     case.await_event("second", "is still held by claim first");
     case.kubectl(&["delete", "pod/first"]);
     case.await_running("second");
     let log = kubectl(&["-n=polydra", "logs", "twin"]);
     assert!(
-        log.lines()
-            .any(|line| line.contains("unprepared") && line.contains(&first.uid)),
+        log.lines().any(|line| line.contains("unprepared") && line.contains(&first.uid)),
         "the twin released what the other prepared:\n{log}"
     );
 }
@@ -112,10 +85,9 @@ fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
         let path = state_dir().join(AMD.name).join("containerd.toml");
         fs::write(
             &path,
-            fs::read_to_string(&path).unwrap().replace(
-                &format!("enable_cdi = {from}"),
-                &format!("enable_cdi = {to}"),
-            ),
+            fs::read_to_string(&path)
+                .unwrap()
+                .replace(&format!("enable_cdi = {from}"), &format!("enable_cdi = {to}")),
         )
         .unwrap();
         AMD.service("restart", "containerd");
@@ -143,16 +115,8 @@ fn a_wrong_kubelet_directory_is_named() {
     }
     try_helm_upgrade(&["--set=kubeletDir=/var/lib/stale"]).unwrap();
     let logs = || {
-        try_kubectl(
-            &[
-                "-n=polydra",
-                "logs",
-                "-l=app.kubernetes.io/component=node",
-                "--tail=20",
-            ],
-            "",
-        )
-        .unwrap_or_default()
+        try_kubectl(&["-n=polydra", "logs", "-l=app.kubernetes.io/component=node", "--tail=20"], "")
+            .unwrap_or_default()
     };
     let log = wait_for("the message", logs, |log| {
         log.contains("the kubelet has not called /var/lib/stale/plugins_registry/")
@@ -168,10 +132,7 @@ fn values_are_checked_and_reach_every_pod() {
         ("--set=kubletDir=/x", "kubletDir"),
         ("--set=kubeletDir=relative", "/kubeletDir"),
         ("--set=nodeConfig[0].exclued=x", "exclued"),
-        (
-            "--set=env.POLYDRA_KUBELET_DIR=/x",
-            "env.POLYDRA_KUBELET_DIR: the chart sets this",
-        ),
+        ("--set=env.POLYDRA_KUBELET_DIR=/x", "env.POLYDRA_KUBELET_DIR: the chart sets this"),
     ] {
         assert_contains(&render(flag).unwrap_err(), named);
     }
@@ -190,8 +151,5 @@ fn values_are_checked_and_reach_every_pod() {
             "{rendered} in the DaemonSet and both Jobs"
         );
     }
-    assert_eq!(
-        AMD.await_agent()["spec"]["priorityClassName"],
-        "system-node-critical"
-    );
+    assert_eq!(AMD.await_agent()["spec"]["priorityClassName"], "system-node-critical");
 }

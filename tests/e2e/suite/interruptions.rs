@@ -8,9 +8,7 @@ fn await_hung_prepare() {
     let is_staged = |entry: std::io::Result<std::fs::DirEntry>| {
         entry.is_ok_and(|entry| entry.file_name().to_string_lossy().starts_with(".tmp"))
     };
-    wait_until("a prepare in flight", || {
-        std::fs::read_dir(&dir).unwrap().any(is_staged)
-    });
+    wait_until("a prepare in flight", || std::fs::read_dir(&dir).unwrap().any(is_staged));
 }
 
 #[test]
@@ -52,9 +50,7 @@ fn a_pod_deleted_in_the_middle_of_prepare_leaks_nothing() {
     case.kubectl(&["delete", "pod/pod", "--force"]);
     drop(lock);
     wait_until("unprepare", || {
-        AMD.agent_log()
-            .lines()
-            .any(|line| line.contains("unprepared") && line.contains(&claim.uid))
+        AMD.agent_log().lines().any(|line| line.contains("unprepared") && line.contains(&claim.uid))
     });
     case.run("next", AMD.first);
 }

@@ -32,11 +32,7 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
             |rebuilt| *rebuilt == original,
         );
     }
-    let aside = fs::read_dir(AMD.plugin_path("ledger/damaged"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap();
+    let aside = fs::read_dir(AMD.plugin_path("ledger/damaged")).unwrap().next().unwrap().unwrap();
     assert_eq!(fs::read_to_string(aside.path()).unwrap(), original[..40]);
     case.restart_container("pod");
     assert_eq!(case.sh("pod", "echo $FROM"), "claim");
@@ -54,9 +50,7 @@ fn a_ledger_from_a_newer_version_is_left_alone_and_says_so() {
     fs::write(&marker, r#"{"version":2}"#).unwrap();
     case.start("pod", AMD.first);
     case.await_event("pod", "from a newer Polydra");
-    wait_until("the agent to be unready", || {
-        AMD.ask_agent("readyz").is_err()
-    });
+    wait_until("the agent to be unready", || AMD.ask_agent("readyz").is_err());
     assert_eq!(
         (fs::read_to_string(&marker).unwrap().as_str(), AMD.held()),
         (r#"{"version":2}"#, vec![])
@@ -71,15 +65,7 @@ fn an_admin_can_release_a_claim_that_the_kubelet_does_not_know() {
     let agent = text(&AMD.await_agent()["metadata"]["name"]);
     let release = || {
         try_kubectl(
-            &[
-                "-n=polydra",
-                "exec",
-                &agent,
-                "--",
-                "polydra-node",
-                "release",
-                &forgotten[0].uid,
-            ],
+            &["-n=polydra", "exec", &agent, "--", "polydra-node", "release", &forgotten[0].uid],
             "",
         )
     };

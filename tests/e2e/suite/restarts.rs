@@ -10,10 +10,7 @@ fn assert_keeps_its_device(case: &Case, node: &str, rival: &str) {
     assert_eq!(case.usable_gpus("pod"), node);
     assert_contains(&case.sh("pod", "nvidia-smi"), VERSION);
     let rival = [case.allocated_claim(rival, NVIDIA, NVIDIA.first)];
-    assert_contains(
-        &NVIDIA.prepare(&rival)[0].error,
-        "is still held by claim pod",
-    );
+    assert_contains(&NVIDIA.prepare(&rival)[0].error, "is still held by claim pod");
 }
 
 #[test]
@@ -25,11 +22,7 @@ fn a_pod_outlives_an_agent_sigkill_a_kubelet_restart_and_a_rolling_update() {
 
     NVIDIA.kill_agent();
     assert_keeps_its_device(&case, "/dev/nvidia2", "after-sigkill");
-    assert_eq!(
-        NVIDIA.sockets().lines().count(),
-        2,
-        "the killed agent's sockets are gone"
-    );
+    assert_eq!(NVIDIA.sockets().lines().count(), 2, "the killed agent's sockets are gone");
 
     let wiped = NVIDIA.slices()[0]["metadata"]["uid"].clone();
     NVIDIA.service("restart", "kubelet");
@@ -59,14 +52,7 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
     let claim = case.run("pod", NVIDIA.first);
     let id = || {
         case.try_kubectl(
-            &[
-                "exec",
-                "pod",
-                "--",
-                "bash",
-                "-c",
-                &format!("echo ${}", variable(NVIDIA.first)),
-            ],
+            &["exec", "pod", "--", "bash", "-c", &format!("echo ${}", variable(NVIDIA.first))],
             "",
         )
     };
@@ -90,10 +76,7 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
     assert_eq!(NVIDIA.specs(), "");
     NVIDIA.start_agent();
 
-    assert_eq!(
-        wait_for("the pod to start again", id, Result::is_ok).unwrap(),
-        before
-    );
+    assert_eq!(wait_for("the pod to start again", id, Result::is_ok).unwrap(), before);
     assert_keeps_its_device(&case, "/dev/nvidia3", "rival");
 }
 

@@ -17,9 +17,7 @@ fn slice_writes() -> u64 {
             .iter()
             .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
     });
-    writes
-        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
-        .sum()
+    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
 }
 
 #[test]
@@ -27,10 +25,7 @@ fn slices_are_node_owned_and_nothing_is_written_at_rest() {
     let case = Case::new();
     for node in [NVIDIA, AMD] {
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": get(&["node", node.name])["metadata"]["uid"], "controller": true});
-        assert_eq!(
-            node.slices()[0]["metadata"]["ownerReferences"],
-            json!([owner])
-        );
+        assert_eq!(node.slices()[0]["metadata"]["ownerReferences"], json!([owner]));
     }
     let before = slice_writes();
     assert!(before > 0);
@@ -44,11 +39,7 @@ fn slices_are_node_owned_and_nothing_is_written_at_rest() {
 fn a_deleted_or_edited_slice_is_put_right_at_a_newer_generation() {
     let _case = Case::new();
     let name = text(&AMD.slices()[0]["metadata"]["name"]);
-    let generation = || {
-        AMD.slices()[0]["spec"]["pool"]["generation"]
-            .as_i64()
-            .unwrap()
-    };
+    let generation = || AMD.slices()[0]["spec"]["pool"]["generation"].as_i64().unwrap();
     let first = generation();
     kubectl(&["delete", "resourceslice", &name, "--wait=false"]);
     AMD.await_published(8);
@@ -75,19 +66,14 @@ fn a_large_pool_with_awkward_vendor_strings_is_accepted_and_allocates() {
         ..amd::Gpu::rx7900xtx(bus)
     };
     amd::install(&tree, &(1..=130).map(odd).collect::<Vec<_>>(), 0).unwrap();
-    tree.write("sys/module/amdgpu/version", "06.10.5.4-custom\n")
-        .unwrap();
+    tree.write("sys/module/amdgpu/version", "06.10.5.4-custom\n").unwrap();
 
     AMD.await_published(130);
     let version = "/spec/devices/0/attributes/driverVersion/version";
     let slices = wait_for(
         "the version",
         || AMD.slices(),
-        |slices| {
-            slices
-                .iter()
-                .all(|slice| slice.pointer(version) == Some(&json!("6.10.5")))
-        },
+        |slices| slices.iter().all(|slice| slice.pointer(version) == Some(&json!("6.10.5"))),
     );
     assert_eq!(slices[0]["spec"]["pool"]["resourceSliceCount"], 2);
     assert_eq!(slices[0]["spec"]["pool"], slices[1]["spec"]["pool"]);
@@ -134,10 +120,8 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
     let token = |binding: &[&str]| {
         kubectl(&[&["-n=polydra", "create", "token", "polydra-node"], binding].concat())
     };
-    let (bound, unbound) = (
-        token(&["--bound-object-kind=Pod", "--bound-object-name", &agent]),
-        token(&[]),
-    );
+    let (bound, unbound) =
+        (token(&["--bound-object-kind=Pod", "--bound-object-name", &agent]), token(&[]));
     let create = |token: &str, name: &str, driver: &str, node: &str, pool: &str| {
         let spec = json!({"driver": driver, "nodeName": node, "pool": {"name": pool, "generation": 99, "resourceSliceCount": 1}});
         try_kubectl(
@@ -148,10 +132,7 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
     let own = "00009-polydra.dev-node2";
     create(&bound, own, "polydra.dev", "node2", "node2").unwrap();
     for (refused, reason) in [
-        (
-            create(&unbound, own, "polydra.dev", "node2", "node2"),
-            "bound to its pod",
-        ),
+        (create(&unbound, own, "polydra.dev", "node2", "node2"), "bound to its pod"),
         (
             create(&bound, own, "polydra.dev", "node1", "node2"),
             "only the polydra.dev slices of node node2",
@@ -165,35 +146,18 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
             "must name its pool and slices after node node2",
         ),
         (
-            create(
-                &bound,
-                "00009-polydra.dev-node1",
-                "polydra.dev",
-                "node2",
-                "node2",
-            ),
+            create(&bound, "00009-polydra.dev-node1", "polydra.dev", "node2", "node2"),
             "must name its pool and slices after node node2",
         ),
         (
             try_kubectl(
-                &[
-                    "--token",
-                    &bound,
-                    "delete",
-                    "resourceslice/00000-polydra.dev-node1",
-                ],
+                &["--token", &bound, "delete", "resourceslice/00000-polydra.dev-node1"],
                 "",
             ),
             "only the polydra.dev slices of node node2",
         ),
-        (
-            try_kubectl(&["--token", &bound, "get", "resourceclaims", "-A"], ""),
-            "Forbidden",
-        ),
-        (
-            try_kubectl(&["--token", &bound, "label", "node/node2", "a=b"], ""),
-            "Forbidden",
-        ),
+        (try_kubectl(&["--token", &bound, "get", "resourceclaims", "-A"], ""), "Forbidden"),
+        (try_kubectl(&["--token", &bound, "label", "node/node2", "a=b"], ""), "Forbidden"),
     ] {
         assert_contains(&refused.unwrap_err(), reason);
     }
@@ -217,10 +181,8 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
     let reads_everything = "cel.bind(a, device.attributes['polydra.dev'], a.model + a.architecture + a.precisions + a.partition + a.stack == '' \
         && a.memoryGiB == 0 && !a.shared && !a.rdma && !a.ecc && a.id != '' && a.runtime == 'rocm' && a.interconnect == 'pcie' && a.driverVersion.major() == 6)";
     let classes = items(&["deviceclasses", "-l=app.kubernetes.io/name=polydra"]);
-    let (matching, others): (Vec<_>, Vec<_>) = classes
-        .iter()
-        .map(|class| text(&class["metadata"]["name"]))
-        .partition(|name| {
+    let (matching, others): (Vec<_>, Vec<_>) =
+        classes.iter().map(|class| text(&class["metadata"]["name"])).partition(|name| {
             ["accelerator", "amd", "gpu"].contains(&name.trim_end_matches(".polydra.dev"))
         });
     assert_eq!((matching.len(), others.len()), (3, 10));
@@ -232,10 +194,7 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
         case.await_running(&name);
         let result = &case.get(&format!("resourceclaim/{name}"))["status"]["allocation"]["devices"]
             ["results"][0];
-        assert_eq!(
-            result["request"],
-            format!("gpu/{}", right.replace('.', "-"))
-        );
+        assert_eq!(result["request"], format!("gpu/{}", right.replace('.', "-")));
         case.kubectl(&["delete", "pod", &name]);
     }
 }

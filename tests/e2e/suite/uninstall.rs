@@ -10,21 +10,12 @@ fn uninstall_refuses_while_claims_are_prepared_and_otherwise_leaves_nothing() {
     case.run("pod", NVIDIA.first);
     assert_contains(
         &uninstall().unwrap_err(),
-        &format!(
-            "refusing to uninstall while claims are in use: {}/pod",
-            case.namespace
-        ),
+        &format!("refusing to uninstall while claims are in use: {}/pod", case.namespace),
     );
     assert_eq!(case.usable_gpus("pod"), "/dev/nvidia2");
 
     // Helm now calls the release "uninstalling". This is the documented way back.
-    cluster(&[
-        "helm",
-        "rollback",
-        "polydra",
-        "-n=polydra",
-        &revision().to_string(),
-    ]);
+    cluster(&["helm", "rollback", "polydra", "-n=polydra", &revision().to_string()]);
     helm_upgrade(&[]);
     case.kubectl(&["delete", "pod/pod"]);
 
@@ -43,26 +34,11 @@ fn uninstall_refuses_while_claims_are_prepared_and_otherwise_leaves_nothing() {
         );
     }
     let kinds = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,deviceclasses,validatingadmissionpolicies";
-    assert_eq!(
-        kubectl(&[
-            "get",
-            kinds,
-            "-A",
-            "-l=app.kubernetes.io/name=polydra",
-            "-o=name"
-        ]),
-        ""
-    );
+    assert_eq!(kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=polydra", "-o=name"]), "");
 }
 
 fn revision() -> Value {
-    serde_json::from_str::<Value>(&cluster(&[
-        "helm",
-        "status",
-        "polydra",
-        "-n=polydra",
-        "-o=json",
-    ]))
-    .unwrap()["version"]
+    serde_json::from_str::<Value>(&cluster(&["helm", "status", "polydra", "-n=polydra", "-o=json"]))
+        .unwrap()["version"]
         .clone()
 }

@@ -70,10 +70,7 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
         // An MI300 reserves nodes for seven more partitions in every mode.
         for _ in (0..7).filter(|_| gpu.instinct) {
             let dir = format!("sys/devices/platform/amdgpu_xcp_{xcp}");
-            tree.facts(
-                &dir,
-                &[("uevent", &format!("MODALIAS=platform:amdgpu_xcp_{xcp}"))],
-            )?;
+            tree.facts(&dir, &[("uevent", &format!("MODALIAS=platform:amdgpu_xcp_{xcp}"))])?;
             pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
             (drm, xcp) = (drm + 1, xcp + 1);
         }
@@ -108,23 +105,14 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
     // card0 is the board's own display.
     pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
     let class = if gpu.instinct { 0x120000 } else { 0x030000 };
-    pci::Function {
-        bus: gpu.bus,
-        vendor: 0x1002,
-        device: gpu.device_id,
-        class,
-        driver: "amdgpu",
-    }
-    .add(tree)
-    .map(drop)
+    pci::Function { bus: gpu.bus, vendor: 0x1002, device: gpu.device_id, class, driver: "amdgpu" }
+        .add(tree)
+        .map(drop)
 }
 
 fn add_kfd_node(tree: &Tree, node: u32, gpu: &Gpu, render_minor: u32) -> Result<()> {
-    let (simds, simds_per_cu, dies, capability) = if gpu.instinct {
-        (1216, 4, 8, 2_893_521_536)
-    } else {
-        (192, 2, 1, 709_075_584)
-    };
+    let (simds, simds_per_cu, dies, capability) =
+        if gpu.instinct { (1216, 4, 8, 2_893_521_536) } else { (192, 2, 1, 709_075_584) };
     let properties: [(&str, u64); 15] = [
         ("cpu_cores_count", 0),
         ("simd_count", simds),
@@ -151,12 +139,7 @@ fn add_kfd_node(tree: &Tree, node: u32, gpu: &Gpu, render_minor: u32) -> Result<
                 "mem_banks/0/properties",
                 &format!("heap_type 1\nsize_in_bytes {}\nflags 0", gpu.vram_bytes),
             ),
-            (
-                "properties",
-                &properties
-                    .map(|(key, value)| format!("{key} {value}"))
-                    .join("\n"),
-            ),
+            ("properties", &properties.map(|(key, value)| format!("{key} {value}")).join("\n")),
         ],
     )
 }

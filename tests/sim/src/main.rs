@@ -25,15 +25,8 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args {
-        profile: Some(profile),
-        dir: Some(dir),
-        ..
-    } = Args::parse()
-    else {
-        PROFILES
-            .iter()
-            .for_each(|profile| println!("{:<12}{}", profile.name, profile.summary));
+    let Args { profile: Some(profile), dir: Some(dir), .. } = Args::parse() else {
+        PROFILES.iter().for_each(|profile| println!("{:<12}{}", profile.name, profile.summary));
         return ExitCode::SUCCESS;
     };
     match polydra_sim::build(&profile, &dir) {

@@ -77,13 +77,8 @@ struct Places {
 }
 
 impl Layout {
-    pub const ALL: [Self; 5] = [
-        Self::Host,
-        Self::GpuOperator,
-        Self::Gke,
-        Self::Talos,
-        Self::Bottlerocket,
-    ];
+    pub const ALL: [Self; 5] =
+        [Self::Host, Self::GpuOperator, Self::Gke, Self::Talos, Self::Bottlerocket];
 
     fn places(self) -> Places {
         let debian = Places {
@@ -94,10 +89,7 @@ impl Layout {
         };
         match self {
             Self::Host => debian,
-            Self::GpuOperator => Places {
-                root: "/run/nvidia/driver",
-                ..debian
-            },
+            Self::GpuOperator => Places { root: "/run/nvidia/driver", ..debian },
             Self::Gke => Places {
                 root: "/home/kubernetes/bin/nvidia",
                 libraries: "/lib64".into(),
@@ -121,11 +113,7 @@ impl Layout {
 /// The hardware, a loaded kernel module and its user space. NVML lists the GPUs in this order.
 pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Result<()> {
     install_user_space(tree, layout, version)?;
-    let dev = if matches!(layout, Layout::GpuOperator) {
-        "run/nvidia/driver/dev"
-    } else {
-        "dev"
-    };
+    let dev = if matches!(layout, Layout::GpuOperator) { "run/nvidia/driver/dev" } else { "dev" };
     for (name, number) in [
         ("nvidiactl", (195, 255)),
         ("nvidia-modeset", (195, 254)),
@@ -135,26 +123,14 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         tree.device_node(format!("{dev}/{name}"), number, None)?;
     }
     let line = |gpu: &Gpu| {
-        let Gpu {
-            bus,
-            minor,
-            device_id,
-            product,
-            memory_mib,
-            capability,
-            nvlinks,
-            ecc,
-            mig,
-        } = *gpu;
+        let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, mig } =
+            *gpu;
         let (uuid, ecc, mig) = (gpu.uuid(), u8::from(ecc), u8::from(mig));
         format!(
             "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {ecc} {mig} {product}\n"
         )
     };
-    tree.write(
-        format!("{STATE}/nvml-gpus"),
-        gpus.iter().map(line).collect::<String>(),
-    )?;
+    tree.write(format!("{STATE}/nvml-gpus"), gpus.iter().map(line).collect::<String>())?;
     for gpu in gpus {
         let address = pci::address(gpu.bus);
         tree.device_node(format!("{dev}/nvidia{}", gpu.minor), (195, gpu.minor), None)?;
@@ -164,10 +140,7 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
             gpu.uuid(),
             gpu.minor,
         );
-        tree.write(
-            format!("proc/driver/nvidia/gpus/{address}/information"),
-            information,
-        )?;
+        tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)?;
         pci::Function {
             bus: gpu.bus,
             vendor: 0x10de,
@@ -184,29 +157,17 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
 }
 
 fn install_user_space(tree: &Tree, layout: Layout, version: &str) -> Result<()> {
-    let Places {
-        root,
-        libraries,
-        programs,
-        firmware,
-    } = layout.places();
+    let Places { root, libraries, programs, firmware } = layout.places();
     for (soname, content) in LIBRARIES {
         let stem = soname.trim_end_matches(|c: char| c.is_ascii_digit());
         let dir = format!(
             "{root}{libraries}{}",
-            if stem.starts_with("libvdpau") {
-                "/vdpau"
-            } else {
-                ""
-            }
+            if stem.starts_with("libvdpau") { "/vdpau" } else { "" }
         );
         tree.executable(format!("{dir}/{stem}{version}"), content)?;
         tree.symlink(format!("{dir}/{soname}"), format!("{stem}{version}"))?;
     }
-    tree.symlink(
-        format!("{root}{libraries}/libnvidia-ml.so"),
-        "libnvidia-ml.so.1",
-    )?;
+    tree.symlink(format!("{root}{libraries}/libnvidia-ml.so"), "libnvidia-ml.so.1")?;
     tree.executable(format!("{root}{programs}/nvidia-smi"), SMI)?;
     for chip in ["ga10x", "tu10x"] {
         tree.write(

@@ -23,23 +23,13 @@ pub fn address(bus: u8) -> String {
 /// Each sixteen buses share a root complex.
 pub fn dir(bus: u8) -> String {
     let root = bus & 0xf0;
-    format!(
-        "sys/devices/pci0000:{root:02x}/0000:{root:02x}:01.{}/{}",
-        bus & 7,
-        address(bus)
-    )
+    format!("sys/devices/pci0000:{root:02x}/0000:{root:02x}:01.{}/{}", bus & 7, address(bus))
 }
 
 impl Function {
     /// Returns its directory. The upper half of the buses is on the second socket.
     pub fn add(&self, tree: &Tree) -> Result<String> {
-        let Self {
-            bus,
-            vendor,
-            device,
-            class,
-            driver,
-        } = *self;
+        let Self { bus, vendor, device, class, driver } = *self;
         let (dir, address) = (dir(bus), address(bus));
         let uevent = format!(
             "DRIVER={driver}\nPCI_CLASS={class:X}\nPCI_ID={vendor:04X}:{device:04X}\nPCI_SLOT_NAME={address}"
@@ -55,10 +45,7 @@ impl Function {
             ],
         )?;
         tree.sysfs_link(&format!("sys/bus/pci/drivers/{driver}/{address}"), &dir)?;
-        tree.sysfs_link(
-            &format!("{dir}/driver"),
-            &format!("sys/bus/pci/drivers/{driver}"),
-        )?;
+        tree.sysfs_link(&format!("{dir}/driver"), &format!("sys/bus/pci/drivers/{driver}"))?;
         tree.sysfs_link(&format!("sys/bus/pci/devices/{address}"), &dir)?;
         Ok(dir)
     }
@@ -71,31 +58,20 @@ pub fn add_drm(tree: &Tree, dir: &str, card: u32, render: u32) -> Result<()> {
         (format!("renderD{render}"), render, RENDER_GROUP),
     ] {
         add_class_device(tree, dir, "drm", &name)?;
-        tree.write(
-            format!("{dir}/drm/{name}/dev"),
-            format!("{DRM_MAJOR}:{minor}\n"),
-        )?;
+        tree.write(format!("{dir}/drm/{name}/dev"), format!("{DRM_MAJOR}:{minor}\n"))?;
         tree.device_node(format!("dev/dri/{name}"), (DRM_MAJOR, minor), Some(group))?;
     }
     Ok(())
 }
 
 pub fn add_rdma_nic(tree: &Tree, bus: u8, index: usize) -> Result<()> {
-    let dir = Function {
-        bus,
-        vendor: 0x15b3,
-        device: 0x1021,
-        class: 0x020700,
-        driver: "mlx5_core",
-    }
-    .add(tree)?;
+    let dir =
+        Function { bus, vendor: 0x15b3, device: 0x1021, class: 0x020700, driver: "mlx5_core" }
+            .add(tree)?;
     add_class_device(tree, &dir, "infiniband", &format!("mlx5_{index}"))
 }
 
 fn add_class_device(tree: &Tree, dir: &str, class: &str, name: &str) -> Result<()> {
     tree.sysfs_link(&format!("{dir}/{class}/{name}/device"), dir)?;
-    tree.sysfs_link(
-        &format!("sys/class/{class}/{name}"),
-        &format!("{dir}/{class}/{name}"),
-    )
+    tree.sysfs_link(&format!("sys/class/{class}/{name}"), &format!("{dir}/{class}/{name}"))
 }

@@ -70,14 +70,9 @@ fn mi300x_x8(tree: &Tree) -> Result<()> {
 }
 
 fn mixed(tree: &Tree) -> Result<()> {
-    let igpu = pci::Function {
-        bus: 0,
-        vendor: 0x8086,
-        device: 0xa780,
-        class: 0x030000,
-        driver: "i915",
-    }
-    .add(tree)?;
+    let igpu =
+        pci::Function { bus: 0, vendor: 0x8086, device: 0xa780, class: 0x030000, driver: "i915" }
+            .add(tree)?;
     pci::add_drm(tree, &igpu, 1, 128)?;
     pci::add_drm(tree, &pci::dir(0x11), 2, 129)?;
     nvidia::install(tree, &[nvidia::Gpu::l4(0x11, 0)], Layout::Host, VERSION)?;

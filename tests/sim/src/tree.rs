@@ -45,10 +45,7 @@ impl Tree {
 
     /// A host that exists already, to be changed.
     pub fn open(dir: &Path) -> Self {
-        Self {
-            root: dir.to_owned(),
-            real_nodes: Cell::new(true),
-        }
+        Self { root: dir.to_owned(), real_nodes: Cell::new(true) }
     }
 
     pub fn root(&self) -> &Path {
@@ -112,23 +109,17 @@ impl Tree {
     ) -> Result<()> {
         // On a machine with real accelerators, their numbers would hand them to simulated pods.
         let drivers = fs::read_to_string("/proc/devices").unwrap_or_default();
-        let taken = drivers
-            .lines()
-            .any(|line| line.split_whitespace().next() == Some(&major.to_string()));
-        let number = if taken {
-            makedev(UNUSED_MAJOR, major << 8 | minor)
-        } else {
-            makedev(major, minor)
-        };
+        let taken =
+            drivers.lines().any(|line| line.split_whitespace().next() == Some(&major.to_string()));
+        let number =
+            if taken { makedev(UNUSED_MAJOR, major << 8 | minor) } else { makedev(major, minor) };
         self.replace(path.as_ref(), |new| {
             match mknodat(CWD, new, FileType::CharacterDevice, Mode::empty(), number) {
                 Err(Errno::PERM) => {
                     self.real_nodes.set(false);
                     fs::write(new, "")?;
                 }
-                made => made
-                    .map_err(Into::into)
-                    .and_then(|()| chown(new, None, group))?,
+                made => made.map_err(Into::into).and_then(|()| chown(new, None, group))?,
             }
             Ok(fs::set_permissions(
                 new,

@@ -3,28 +3,17 @@
 use std::process::{Command, Output};
 
 fn sim(args: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_polydra-sim"))
-        .args(args)
-        .output()
-        .unwrap()
+    Command::new(env!("CARGO_BIN_EXE_polydra-sim")).args(args).output().unwrap()
 }
 
 #[test]
 fn every_listed_profile_builds_and_replaces_the_last() {
     let dir = tempfile::tempdir().unwrap();
     let list = String::from_utf8(sim(&["--list"]).stdout).unwrap();
-    let profiles: Vec<_> = list
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .collect();
+    let profiles: Vec<_> = list.lines().filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(profiles, ["h100x8", "mi300x-x8", "mixed"]);
     for profile in profiles {
-        assert!(
-            sim(&[profile, dir.path().to_str().unwrap()])
-                .status
-                .success(),
-            "{profile}"
-        );
+        assert!(sim(&[profile, dir.path().to_str().unwrap()]).status.success(), "{profile}");
         assert_eq!(dir.path().join("dev/nvidia7").exists(), profile == "h100x8");
     }
 }

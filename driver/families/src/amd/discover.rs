@@ -22,10 +22,7 @@ struct Gpu<'a> {
 
 pub fn discover(host: &Host) -> Discovery {
     let topology = kfd::read(host);
-    let mut found = Discovery {
-        devices: Vec::new(),
-        problems: topology.problems.clone(),
-    };
+    let mut found = Discovery { devices: Vec::new(), problems: topology.problems.clone() };
     let mut gpus = BTreeMap::<Address, Gpu>::new();
     for function in pci::functions(host) {
         if function.driver.as_deref() == Some(KERNEL_DRIVER) {
@@ -67,10 +64,7 @@ fn parent_of(node: &kfd::Node, gpus: &BTreeMap<Address, Gpu>) -> Address {
     match owner {
         Some(function) => function.address,
         None if gpus.contains_key(&node.location) => node.location,
-        None => Address {
-            function: 0,
-            ..node.location
-        },
+        None => Address { function: 0, ..node.location },
     }
 }
 
@@ -92,9 +86,7 @@ fn describe(host: &Host, gpu: &Gpu, device: &mut Device, problems: &mut Vec<Prob
             None
         })
     };
-    let device_id = function
-        .and_then(|f| f.device_id)
-        .or(node.and_then(|n| n.device_id));
+    let device_id = function.and_then(|f| f.device_id).or(node.and_then(|n| n.device_id));
     let revision = file("revision").and_then(|text| pci::hex(&text));
     let model = device_id.and_then(|id| models::find(id, revision));
 
@@ -106,15 +98,11 @@ fn describe(host: &Host, gpu: &Gpu, device: &mut Device, problems: &mut Vec<Prob
         Some(listed) => listed.to_owned(),
     };
     let reported = node.and_then(|node| node.architecture.as_deref());
-    device.architecture = reported
-        .or(model.map(|model| model.architecture))
-        .unwrap_or_default()
-        .to_owned();
+    device.architecture =
+        reported.or(model.map(|model| model.architecture)).unwrap_or_default().to_owned();
     device.precisions = models::precisions(&device.architecture).to_vec();
     // KFD first: the function's own file fails while the GPU resets.
-    let unique_id = node
-        .and_then(|node| node.unique_id)
-        .or_else(|| pci::hex(&file("unique_id")?));
+    let unique_id = node.and_then(|node| node.unique_id).or_else(|| pci::hex(&file("unique_id")?));
     if let Some(id) = unique_id.filter(|id| *id != 0) {
         device.id = format!("{id:016x}");
     }
@@ -144,9 +132,7 @@ fn describe(host: &Host, gpu: &Gpu, device: &mut Device, problems: &mut Vec<Prob
         || function.is_some_and(|f| f.dir.join("ras/umc_err_count").exists());
     device.driver_version =
         lenient_version(&fact(&host.path("/sys/module/amdgpu/version")).unwrap_or_default());
-    device.locality = function
-        .map(|function| Locality::of(host, function))
-        .unwrap_or_default();
+    device.locality = function.map(|function| Locality::of(host, function)).unwrap_or_default();
 }
 
 fn fault(host: &Host, gpu: &Gpu, topology_is_complete: bool) -> Option<String> {

@@ -50,28 +50,18 @@ pub fn read(host: &Host) -> Topology {
 /// `None` for a CPU.
 fn read_node(dir: &Path) -> Result<Option<Node>, String> {
     // EPERM means that our device cgroup lacks this GPU's render node, not that there is no GPU.
-    let properties = read_fact(&dir.join("properties"))
-        .map_err(|e| e.to_string())?
-        .unwrap_or_default();
+    let properties =
+        read_fact(&dir.join("properties")).map_err(|e| e.to_string())?.unwrap_or_default();
     let number = |key| number(&properties, key);
     let nonzero = |key| number(key).filter(|value| *value != 0);
     if number("simd_count").ok_or("it has no simd_count")? == 0 {
         return Ok(None);
     }
-    let [slot, bus, ..] = number("location_id")
-        .ok_or("it has no location_id")?
-        .to_le_bytes();
-    let domain = number("domain")
-        .unwrap_or(0)
-        .try_into()
-        .map_err(|_| "its domain is out of range")?;
+    let [slot, bus, ..] = number("location_id").ok_or("it has no location_id")?.to_le_bytes();
+    let domain =
+        number("domain").unwrap_or(0).try_into().map_err(|_| "its domain is out of range")?;
     Ok(Some(Node {
-        location: Address {
-            domain,
-            bus,
-            device: slot >> 3,
-            function: slot & 7,
-        },
+        location: Address { domain, bus, device: slot >> 3, function: slot & 7 },
         device_id: nonzero("device_id").and_then(|id| id.try_into().ok()),
         render_minor: nonzero("drm_render_minor"),
         architecture: nonzero("gfx_target_version").map(architecture),
@@ -89,25 +79,14 @@ fn number(properties: &str, key: &str) -> Option<u64> {
 
 /// Unknown unless every bank can be read.
 fn memory_bytes(banks: &Path) -> Option<u64> {
-    let size = |bank: &String| {
-        number(
-            &fact(&banks.join(bank).join("properties"))?,
-            "size_in_bytes",
-        )
-    };
-    let total = entry_names(banks)
-        .iter()
-        .try_fold(0u64, |sum, bank| sum.checked_add(size(bank)?));
+    let size =
+        |bank: &String| number(&fact(&banks.join(bank).join("properties"))?, "size_in_bytes");
+    let total = entry_names(banks).iter().try_fold(0u64, |sum, bank| sum.checked_add(size(bank)?));
     total.filter(|total| *total != 0)
 }
 
 fn architecture(version: u64) -> String {
-    format!(
-        "gfx{}{:x}{:x}",
-        version / 10000,
-        version / 100 % 100,
-        version % 100
-    )
+    format!("gfx{}{:x}{:x}", version / 10000, version / 100 % 100, version % 100)
 }
 
 #[cfg(test)]

@@ -26,30 +26,20 @@ impl Family for Amd {
     /// No `*_VISIBLE_DEVICES`: ROCm numbers the GPUs whose render nodes it can open, so a host
     /// index would be wrong in the container.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
-        let function = device
-            .address
-            .and_then(|address| pci::function(host, address));
+        let function = device.address.and_then(|address| pci::function(host, address));
         let function = function
             .filter(|function| function.driver.as_deref() == Some(KERNEL_DRIVER))
             .ok_or_else(|| {
                 HostError::new("it is no longer on the PCI bus with the amdgpu driver")
             })?;
         if let Some(mode) = discover::partition_mode(&function) {
-            return Err(HostError::new(format!(
-                "it has been split into {mode} partitions"
-            )));
+            return Err(HostError::new(format!("it has been split into {mode} partitions")));
         }
         let find = |name: &str| DeviceNode::find(host, Path::new("/"), &format!("dri/{name}"));
         let mut nodes = vec![find(&render_node(&function)?)?];
-        let cards = function
-            .drm_nodes()
-            .into_iter()
-            .filter(|name| name.starts_with("card"));
+        let cards = function.drm_nodes().into_iter().filter(|name| name.starts_with("card"));
         nodes.extend(cards.filter_map(|name| find(&name).ok()));
-        Ok(Edits {
-            nodes,
-            ..Edits::default()
-        })
+        Ok(Edits { nodes, ..Edits::default() })
     }
 
     fn shared_edits(&self, host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
@@ -61,9 +51,6 @@ impl Family for Amd {
 }
 
 fn render_node(function: &pci::Function) -> Result<String, HostError> {
-    let render = function
-        .drm_nodes()
-        .into_iter()
-        .find(|name| name.starts_with("renderD"));
+    let render = function.drm_nodes().into_iter().find(|name| name.starts_with("renderD"));
     render.ok_or_else(|| HostError::new("amdgpu has not created its render node"))
 }

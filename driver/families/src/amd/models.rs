@@ -19,13 +19,7 @@ const fn model(
     architecture: &'static str,
     gib: Option<u32>,
 ) -> Model {
-    Model {
-        device_ids,
-        revisions,
-        name,
-        architecture,
-        gib,
-    }
+    Model { device_ids, revisions, name, architecture, gib }
 }
 
 const ANY: &[u8] = &[];
@@ -78,15 +72,11 @@ pub fn find(device_id: u16, revision: Option<u8>) -> Option<&'static Model> {
     let has_revision = |model: &Model| {
         model.revisions == ANY || revision.is_some_and(|own| model.revisions.contains(&own))
     };
-    MODELS
-        .iter()
-        .find(|model| model.device_ids.contains(&device_id) && has_revision(model))
+    MODELS.iter().find(|model| model.device_ids.contains(&device_id) && has_revision(model))
 }
 
 pub fn is_integrated(architecture: &str) -> bool {
-    let chips = [
-        "gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1103",
-    ];
+    let chips = ["gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1103"];
     chips.contains(&architecture) || architecture.starts_with("gfx115")
 }
 

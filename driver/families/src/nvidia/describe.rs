@@ -13,14 +13,9 @@ use crate::model_name;
 
 pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
     let mut found = Discovery::default();
-    found
-        .problems
-        .extend(report.errors.iter().map(Problem::of_family));
-    let mut gpus: Vec<_> = report
-        .gpus
-        .iter()
-        .filter_map(|gpu| Some((gpu.address()?, gpu)))
-        .collect();
+    found.problems.extend(report.errors.iter().map(Problem::of_family));
+    let mut gpus: Vec<_> =
+        report.gpus.iter().filter_map(|gpu| Some((gpu.address()?, gpu))).collect();
     gpus.sort_by_key(|(address, _)| *address);
     gpus.dedup_by_key(|(address, _)| *address);
     for (address, gpu) in gpus {
@@ -32,11 +27,7 @@ pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
             ));
             continue;
         }
-        found.problems.extend(
-            gpu.errors
-                .iter()
-                .map(|error| Problem::of_device(&device, error)),
-        );
+        found.problems.extend(gpu.errors.iter().map(|error| Problem::of_device(&device, error)));
         let listed = models::find(gpu.device_id);
         device.vendor = NAME;
         device.runtime = "cuda";
@@ -59,9 +50,8 @@ pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
             device.interconnect = Interconnect::NvLink;
             device.island = island(gpu, &report.gpus);
         }
-        device.locality = pci::function(host, address)
-            .map(|f| Locality::of(host, &f))
-            .unwrap_or_default();
+        device.locality =
+            pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
         device.fault = fault(host, install, gpu);
         found.add(device);
     }
@@ -80,20 +70,14 @@ fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {
 
 /// Named after the lowest GPU that this one reaches, through other GPUs or switches.
 fn island(gpu: &Gpu, all: &[Gpu]) -> Option<String> {
-    let ends = |gpu: &Gpu| {
-        gpu.nvlink_peers
-            .iter()
-            .chain([&gpu.bus_id])
-            .cloned()
-            .collect::<BTreeSet<_>>()
-    };
+    let ends =
+        |gpu: &Gpu| gpu.nvlink_peers.iter().chain([&gpu.bus_id]).cloned().collect::<BTreeSet<_>>();
     let mut reached = ends(gpu);
     let mut members = BTreeSet::<Address>::new();
     let is_new =
         |members: &BTreeSet<_>, gpu: &Gpu| gpu.address().is_some_and(|own| !members.contains(&own));
-    while let Some(next) = all
-        .iter()
-        .find(|gpu| is_new(&members, gpu) && !ends(gpu).is_disjoint(&reached))
+    while let Some(next) =
+        all.iter().find(|gpu| is_new(&members, gpu) && !ends(gpu).is_disjoint(&reached))
     {
         members.extend(next.address());
         reached.extend(ends(next));
@@ -113,13 +97,8 @@ mod tests {
             nvlink_peers: peers.iter().map(bus_id).collect(),
             ..Gpu::default()
         };
-        let gpus = [
-            gpu(2, &[1]),
-            gpu(1, &[2]),
-            gpu(3, &[0xf0]),
-            gpu(4, &[0xf0, 0xf1]),
-            gpu(5, &[0xf1]),
-        ];
+        let gpus =
+            [gpu(2, &[1]), gpu(1, &[2]), gpu(3, &[0xf0]), gpu(4, &[0xf0, 0xf1]), gpu(5, &[0xf1])];
         let (bridged, switched) = ("nvlink-0000:01:00.0", "nvlink-0000:03:00.0");
         assert_eq!(
             gpus.each_ref().map(|gpu| island(gpu, &gpus).unwrap()),

@@ -22,13 +22,8 @@ const PROGRAMS: &[&str] = &[
     "nvidia-imex",
     "nvidia-imex-ctl",
 ];
-const PROGRAM_DIRS: &[&str] = &[
-    "/usr/bin",
-    "/bin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/libexec/nvidia/tesla/bin",
-];
+const PROGRAM_DIRS: &[&str] =
+    &["/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/usr/libexec/nvidia/tesla/bin"];
 const SOCKETS: &[&str] = &["nvidia-persistenced/socket", "nvidia-fabricmanager/socket"];
 
 pub fn for_gpu(
@@ -37,22 +32,13 @@ pub fn for_gpu(
     address: Address,
     minor: u32,
 ) -> Result<Edits, HostError> {
-    let mut nodes = vec![DeviceNode::find(
-        host,
-        &install.dev_root,
-        &format!("nvidia{minor}"),
-    )?];
-    let drm = pci::function(host, address)
-        .map(|function| function.drm_nodes())
-        .unwrap_or_default();
+    let mut nodes = vec![DeviceNode::find(host, &install.dev_root, &format!("nvidia{minor}"))?];
+    let drm = pci::function(host, address).map(|function| function.drm_nodes()).unwrap_or_default();
     nodes
         .extend(drm.iter().filter_map(|name| {
             DeviceNode::find(host, Path::new("/"), &format!("dri/{name}")).ok()
         }));
-    Ok(Edits {
-        nodes,
-        ..Edits::default()
-    })
+    Ok(Edits { nodes, ..Edits::default() })
 }
 
 /// Files land in the same places whatever the host's layout, so one image works on every node.
@@ -65,22 +51,16 @@ pub fn for_driver(
     let uvm = node("nvidia-uvm").map_err(|error| HostError::new(format!("{error}; {UVM_ADVICE}")));
     let mut nodes = vec![node("nvidiactl")?, uvm?];
     nodes.extend(
-        ["nvidia-uvm-tools", "nvidia-modeset"]
-            .into_iter()
-            .filter_map(|name| node(name).ok()),
+        ["nvidia-uvm-tools", "nvidia-modeset"].into_iter().filter_map(|name| node(name).ok()),
     );
 
     let found = libraries::find(host, install)?;
     let dir = multiarch_dir();
-    let mut mounts: Vec<_> = found
-        .files
-        .into_iter()
-        .map(|(name, file)| file_mount(dir.join(name), file))
-        .collect();
+    let mut mounts: Vec<_> =
+        found.files.into_iter().map(|(name, file)| file_mount(dir.join(name), file)).collect();
     mounts.extend(PROGRAMS.iter().filter_map(|name| {
-        let file = PROGRAM_DIRS
-            .iter()
-            .find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
+        let file =
+            PROGRAM_DIRS.iter().find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
         Some(file_mount(Path::new("/usr/bin").join(name), file))
     }));
     mounts.extend(firmware(host, install));
@@ -88,11 +68,7 @@ pub fn for_driver(
         let host_path = ["/run", "/var/run"]
             .iter()
             .find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
-        Some(Mount {
-            container_path: Path::new("/run").join(name),
-            host_path,
-            socket: true,
-        })
+        Some(Mount { container_path: Path::new("/run").join(name), host_path, socket: true })
     }));
 
     let image_override = forward_compatible.then(|| LibraryOverride {
@@ -100,17 +76,8 @@ pub fn for_driver(
         prefix: "libcuda.so.".into(),
         host_major: lenient_version(&install.version).major,
     });
-    let libraries = Some(Libraries {
-        dir,
-        names: found.names,
-        image_override,
-    });
-    Ok(Edits {
-        nodes,
-        mounts,
-        libraries,
-        ..Edits::default()
-    })
+    let libraries = Some(Libraries { dir, names: found.names, image_override });
+    Ok(Edits { nodes, mounts, libraries, ..Edits::default() })
 }
 
 /// From the first directory that has any, in the kernel's own search order.
@@ -119,13 +86,9 @@ fn firmware(host: &Host, install: &Install) -> Vec<Mount> {
     let custom = fact(&host.path("/sys/module/firmware_class/parameters/path"));
     let kernel = fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default();
     let standard = ["/lib/firmware/updates", "/lib/firmware", "/firmware"].map(Path::new);
-    let standard = standard
-        .iter()
-        .flat_map(|dir| [dir.join(&kernel), dir.to_path_buf()]);
+    let standard = standard.iter().flat_map(|dir| [dir.join(&kernel), dir.to_path_buf()]);
     let custom = custom.map(|dir| (Path::new("/"), PathBuf::from(dir)));
-    let places = custom
-        .into_iter()
-        .chain(standard.map(|dir| (install.root.as_path(), dir)));
+    let places = custom.into_iter().chain(standard.map(|dir| (install.root.as_path(), dir)));
     let files_in = |(root, dir): (&Path, PathBuf)| {
         let dir = dir.join(&versioned);
         let names = entry_names(&host.path(host.resolve_under(root, &dir).ok()?));
@@ -134,10 +97,7 @@ fn firmware(host: &Host, install: &Install) -> Vec<Mount> {
             .filter(|name| name.starts_with("gsp") && name.ends_with(".bin"))
             .filter_map(|name| {
                 let file = host.resolve_under(root, &dir.join(name)).ok()?;
-                Some(file_mount(
-                    Path::new("/lib/firmware").join(&versioned).join(name),
-                    file,
-                ))
+                Some(file_mount(Path::new("/lib/firmware").join(&versioned).join(name), file))
             })
             .collect();
         (!mounts.is_empty()).then_some(mounts)
@@ -146,9 +106,5 @@ fn firmware(host: &Host, install: &Install) -> Vec<Mount> {
 }
 
 fn file_mount(container_path: PathBuf, host_path: PathBuf) -> Mount {
-    Mount {
-        container_path,
-        host_path,
-        socket: false,
-    }
+    Mount { container_path, host_path, socket: false }
 }

@@ -29,29 +29,17 @@ impl Install {
         }
         let loaded = procfs::driver_version(host);
         let library = format!("{NVML}{}", loaded.as_deref().unwrap_or("1"));
-        let roots: Vec<_> = preferred_root
-            .into_iter()
-            .chain(ROOTS.iter().map(Path::new))
-            .collect();
+        let roots: Vec<_> = preferred_root.into_iter().chain(ROOTS.iter().map(Path::new)).collect();
         let in_root = |root: &&Path| {
             let root = host.resolve(root).ok()?;
             let nvml = library_dirs()
                 .find_map(|dir| host.resolve_under(&root, &dir.join(&library)).ok())?;
             let suffix = || Some(nvml.file_name()?.to_str()?.strip_prefix(NVML)?.to_owned());
-            let version = loaded
-                .clone()
-                .or_else(suffix)
-                .filter(|version| procfs::is_version(version))?;
-            let has_nodes = host
-                .resolve_under(&root, Path::new("/dev/nvidiactl"))
-                .is_ok();
+            let version =
+                loaded.clone().or_else(suffix).filter(|version| procfs::is_version(version))?;
+            let has_nodes = host.resolve_under(&root, Path::new("/dev/nvidiactl")).is_ok();
             let dev_root = if has_nodes { root.clone() } else { "/".into() };
-            Some(Self {
-                root,
-                version,
-                nvml,
-                dev_root,
-            })
+            Some(Self { root, version, nvml, dev_root })
         };
         roots.iter().find_map(in_root).ok_or_else(|| {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();

@@ -32,9 +32,7 @@ pub fn find(host: &Host, install: &Install) -> Result<Found, HostError> {
     let mut found = Found::default();
     let mut seen = BTreeSet::new();
     for dir in library_dirs() {
-        let Some(host_dir) = install
-            .locate(host, &dir)
-            .filter(|dir| seen.insert(dir.clone()))
+        let Some(host_dir) = install.locate(host, &dir).filter(|dir| seen.insert(dir.clone()))
         else {
             continue;
         };
@@ -74,15 +72,9 @@ impl Found {
         let Some(soname) = soname(&host.path(&file), name) else {
             return;
         };
-        let stem = name
-            .split_once(".so.")
-            .map(|(stem, _)| format!("{stem}.so"));
+        let stem = name.split_once(".so.").map(|(stem, _)| format!("{stem}.so"));
         let bare = stem.filter(|bare| install.locate(host, dir.join(bare)).as_ref() == Some(&file));
-        self.names.extend(
-            bare.into_iter()
-                .chain([soname])
-                .map(|alias| (alias, name.to_owned())),
-        );
+        self.names.extend(bare.into_iter().chain([soname]).map(|alias| (alias, name.to_owned())));
         self.files.insert(name.into(), file);
     }
 }

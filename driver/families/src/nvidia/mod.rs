@@ -41,11 +41,7 @@ pub struct Nvidia {
 
 impl Nvidia {
     pub fn new(flags: Flags, timeout: Duration) -> Self {
-        Self {
-            flags,
-            nvml: nvml::Client::new(timeout),
-            minors: Mutex::default(),
-        }
+        Self { flags, nvml: nvml::Client::new(timeout), minors: Mutex::default() }
     }
 
     fn install(&self, host: &Host) -> Result<Install, HostError> {
@@ -54,18 +50,13 @@ impl Nvidia {
 
     fn ask_nvml(&self, host: &Host, functions: &[pci::Function]) -> Result<Discovery, HostError> {
         let install = self.install(host).inspect_err(|_| self.let_go())?;
-        let bound = functions
-            .iter()
-            .filter(|f| f.driver.as_deref() == Some(NAME));
+        let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
         let target = nvml::Target {
             library: host.path(&install.nvml),
             gpus: bound.map(|f| f.address).collect(),
         };
         let report = self.nvml.report(&target)?;
-        let minors = report
-            .gpus
-            .iter()
-            .filter_map(|gpu| Some((gpu.address()?, gpu.minor?)));
+        let minors = report.gpus.iter().filter_map(|gpu| Some((gpu.address()?, gpu.minor?)));
         *self.minors.lock().unwrap_or_else(PoisonError::into_inner) = minors.collect();
 
         let mut found = describe::describe(host, &install, &report);
@@ -74,10 +65,9 @@ impl Nvidia {
                 Some(NAME) => "not offered: NVML does not list it",
                 _ => "not offered: it is not bound to the nvidia driver",
             };
-            found.problems.push(Problem::of_device(
-                &Device::pci_gpu(NAME, function.address),
-                message,
-            ));
+            found
+                .problems
+                .push(Problem::of_device(&Device::pci_gpu(NAME, function.address), message));
         }
         Ok(found)
     }
@@ -96,21 +86,13 @@ impl Family for Nvidia {
             self.let_go();
             return Discovery::default();
         }
-        self.ask_nvml(host, &functions)
-            .unwrap_or_else(Discovery::failed)
+        self.ask_nvml(host, &functions).unwrap_or_else(Discovery::failed)
     }
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
-        let address = device
-            .address
-            .ok_or_else(|| HostError::new("it has no PCI address"))?;
-        let reported = || {
-            self.minors
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .get(&address)
-                .copied()
-        };
+        let address = device.address.ok_or_else(|| HostError::new("it has no PCI address"))?;
+        let reported =
+            || self.minors.lock().unwrap_or_else(PoisonError::into_inner).get(&address).copied();
         let minor = procfs::minor(host, address, &device.id)?.or_else(reported);
         let minor =
             minor.ok_or_else(|| HostError::new("the driver does not give its minor number"))?;
@@ -118,9 +100,8 @@ impl Family for Nvidia {
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
-        let forward_compatible = devices
-            .iter()
-            .all(|device| models::is_forward_compatible(&device.product));
+        let forward_compatible =
+            devices.iter().all(|device| models::is_forward_compatible(&device.product));
         edits::for_driver(host, &self.install(host)?, forward_compatible)
     }
 

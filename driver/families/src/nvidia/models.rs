@@ -26,18 +26,12 @@ const MODELS: &[(&[u16], &str, u32)] = &[
 ];
 
 pub fn find(device_id: u16) -> Option<(&'static str, u32)> {
-    MODELS
-        .iter()
-        .find(|(ids, ..)| ids.contains(&device_id))
-        .map(|(_, model, gib)| (*model, *gib))
+    MODELS.iter().find(|(ids, ..)| ids.contains(&device_id)).map(|(_, model, gib)| (*model, *gib))
 }
 
 pub fn precisions(capability: (i32, i32)) -> Vec<Precision> {
     let table = [
-        (
-            Fp64,
-            [(8, 0), (9, 0), (10, 0), (10, 7)].contains(&capability),
-        ),
+        (Fp64, [(8, 0), (9, 0), (10, 0), (10, 7)].contains(&capability)),
         (Tf32, capability >= (8, 0)),
         (Fp16, capability >= (7, 0)),
         (Bf16, capability >= (8, 0)),
@@ -47,10 +41,7 @@ pub fn precisions(capability: (i32, i32)) -> Vec<Precision> {
         (Int8, capability >= (7, 5) && capability != (10, 7)),
         (Int4, ((7, 5)..=(8, 9)).contains(&capability)),
     ];
-    table
-        .into_iter()
-        .filter_map(|(precision, has)| has.then_some(precision))
-        .collect()
+    table.into_iter().filter_map(|(precision, has)| has.then_some(precision)).collect()
 }
 
 /// On consumer cards an image's forward-compatibility libraries refuse to start CUDA, where the

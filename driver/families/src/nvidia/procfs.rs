@@ -18,10 +18,7 @@ pub fn driver_version(host: &Host) -> Option<String> {
 }
 
 fn version_in(text: &str) -> Option<&str> {
-    text.lines()
-        .next()?
-        .split_whitespace()
-        .find(|word| is_version(word))
+    text.lines().next()?.split_whitespace().find(|word| is_version(word))
 }
 
 pub fn is_version(word: &str) -> bool {
@@ -40,9 +37,7 @@ pub fn minor(host: &Host, address: Address, id: &str) -> Result<Option<u32>, Hos
     // The UUID is all question marks until the GPU is first opened.
     let uuid = field(&information, "GPU UUID", ':').filter(|uuid| !uuid.contains('?'));
     if let Some(uuid) = uuid.filter(|uuid| id.starts_with("GPU-") && *uuid != id) {
-        return Err(HostError::new(format!(
-            "its slot now holds {uuid}, not {id}"
-        )));
+        return Err(HostError::new(format!("its slot now holds {uuid}, not {id}")));
     }
     Ok(field(&information, "Device Minor", ':').and_then(|minor| minor.parse().ok()))
 }

@@ -27,18 +27,12 @@ impl Case {
         });
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}});
-        let namespace = try_kubectl(
-            &["create", "-f-", "-o=jsonpath={.metadata.name}"],
-            &namespace.to_string(),
-        )
-        .unwrap();
-        let case = Self {
-            namespace,
-            undo: RefCell::default(),
-        };
+        let namespace =
+            try_kubectl(&["create", "-f-", "-o=jsonpath={.metadata.name}"], &namespace.to_string())
+                .unwrap();
+        let case = Self { namespace, undo: RefCell::default() };
         wait_until("the service account", || {
-            case.try_kubectl(&["get", "serviceaccount/default"], "")
-                .is_ok()
+            case.try_kubectl(&["get", "serviceaccount/default"], "").is_ok()
         });
         case
     }
@@ -79,8 +73,7 @@ impl Case {
 
     #[track_caller]
     pub fn apply(&self, object: &Value) {
-        self.try_kubectl(&["create", "-f-"], &object.to_string())
-            .unwrap();
+        self.try_kubectl(&["create", "-f-"], &object.to_string()).unwrap();
     }
 
     /// Creates an object outside any namespace, for the length of the test.
@@ -91,17 +84,9 @@ impl Case {
     }
 
     pub fn claim(&self, name: &str, devices: Value) -> Claim {
-        self.apply(&resource(
-            "ResourceClaim",
-            name,
-            json!({"devices": devices}),
-        ));
+        self.apply(&resource("ResourceClaim", name, json!({"devices": devices})));
         let uid = text(&self.get(&format!("resourceclaim/{name}"))["metadata"]["uid"]);
-        Claim {
-            namespace: self.namespace.clone(),
-            name: name.into(),
-            uid,
-        }
+        Claim { namespace: self.namespace.clone(), name: name.into(), uid }
     }
 
     /// A claim that has this device whether or not it is free or even exists, as after a forced deletion.
@@ -151,11 +136,7 @@ impl Case {
     #[track_caller]
     pub fn await_running(&self, pod: &str) {
         let look = || {
-            if is_ready(&self.pod(pod)) {
-                Ok(())
-            } else {
-                Err(self.events(pod))
-            }
+            if is_ready(&self.pod(pod)) { Ok(()) } else { Err(self.events(pod)) }
         };
         wait_for(&format!("pod {pod} to run"), look, Result::is_ok).unwrap();
     }
@@ -205,19 +186,13 @@ impl Case {
 impl Drop for Case {
     fn drop(&mut self) {
         self.undo.take().into_iter().rev().for_each(|undo| undo());
-        drop(self.try_kubectl(
-            &[
-                "delete",
-                "deployments,daemonsets,pods",
-                "--all",
-                "--timeout=2m",
-            ],
-            "",
-        ));
-        drop(try_kubectl(
-            &["delete", "namespace", &self.namespace, "--wait=false"],
-            "",
-        ));
+        drop(
+            self.try_kubectl(
+                &["delete", "deployments,daemonsets,pods", "--all", "--timeout=2m"],
+                "",
+            ),
+        );
+        drop(try_kubectl(&["delete", "namespace", &self.namespace, "--wait=false"], ""));
         if !std::thread::panicking() {
             self.kubectl(&["delete", "resourceclaims", "--all", "--timeout=2m"]);
             for node in [NVIDIA, AMD] {

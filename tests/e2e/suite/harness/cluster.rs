@@ -29,9 +29,7 @@ pub static RESOURCE_API: LazyLock<String> = LazyLock::new(|| {
     let mut versions = ["v1", "v1beta2", "v1beta1"]
         .into_iter()
         .map(|version| format!("resource.k8s.io/{version}"));
-    versions
-        .find(|version| served.lines().any(|line| line == version))
-        .unwrap()
+    versions.find(|version| served.lines().any(|line| line == version)).unwrap()
 });
 
 /// Standard output, or on failure both outputs.
@@ -44,22 +42,13 @@ pub fn try_cluster(args: &[&str], input: &str) -> Result<String, String> {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(input.as_bytes())
-        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
     if output.status.success() {
         Ok(text(&output.stdout))
     } else {
-        Err(format!(
-            "{}\n{}",
-            text(&output.stdout),
-            text(&output.stderr)
-        ))
+        Err(format!("{}\n{}", text(&output.stdout), text(&output.stderr)))
     }
 }
 
@@ -89,10 +78,7 @@ pub fn items(args: &[&str]) -> Vec<Value> {
 
 #[track_caller]
 pub fn text(value: &Value) -> String {
-    value
-        .as_str()
-        .unwrap_or_else(|| panic!("{value} is not a string"))
-        .to_owned()
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).to_owned()
 }
 
 /// Waits until what `look` sees is accepted, and returns it.
@@ -108,10 +94,7 @@ pub fn wait_for<T: Debug>(
         if accept(&seen) {
             return seen;
         }
-        assert!(
-            started.elapsed() < PATIENCE,
-            "timed out waiting for {what}; last saw {seen:#?}"
-        );
+        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}; last saw {seen:#?}");
         std::thread::sleep(Duration::from_millis(400));
     }
 }
@@ -152,22 +135,12 @@ pub fn helm_upgrade(flags: &[&str]) {
 }
 
 pub fn await_rollout() {
-    kubectl(&[
-        "-n=polydra",
-        "rollout",
-        "status",
-        "daemonset/polydra-node",
-        "--timeout=3m",
-    ]);
+    kubectl(&["-n=polydra", "rollout", "status", "daemonset/polydra-node", "--timeout=3m"]);
     for node in [super::NVIDIA, super::AMD] {
         node.await_agent();
     }
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap()
-        .block_on(work)
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }

@@ -8,22 +8,12 @@ use super::*;
 /// Puts the image `NAME:local` on every node. It has `/usr/bin/load-cuda`, and `env` as its variables.
 pub fn load_image(name: &str, env: &[&str], change: impl FnOnce(&Path)) -> String {
     let dir = tempfile::tempdir().unwrap();
-    let (rootfs, archive, reference) = (
-        dir.path().join("rootfs"),
-        dir.path().join("image.tar"),
-        format!("{name}:local"),
-    );
+    let (rootfs, archive, reference) =
+        (dir.path().join("rootfs"), dir.path().join("image.tar"), format!("{name}:local"));
     let succeed = |command: &mut Command| {
-        assert!(
-            command.current_dir(repo()).status().unwrap().success(),
-            "{command:?}"
-        )
+        assert!(command.current_dir(repo()).status().unwrap().success(), "{command:?}")
     };
-    succeed(
-        Command::new("cp")
-            .arg("-a")
-            .args([&state_dir().join("shell"), &rootfs]),
-    );
+    succeed(Command::new("cp").arg("-a").args([&state_dir().join("shell"), &rootfs]));
     succeed(
         Command::new("cc")
             .args(["tests/e2e/load-cuda.c", "-ldl", "-o"])

@@ -37,9 +37,7 @@ pub const AMD: Node = Node {
 impl Node {
     /// Where this process finds a path under the node's /var/lib.
     pub fn path(self, path: &str) -> PathBuf {
-        state_dir()
-            .join(self.name)
-            .join(path.strip_prefix("/var/").unwrap())
+        state_dir().join(self.name).join(path.strip_prefix("/var/").unwrap())
     }
 
     pub fn plugin_path(self, name: &str) -> PathBuf {
@@ -65,19 +63,10 @@ impl Node {
 
     /// The UIDs in its ledger.
     pub fn held(self) -> Vec<String> {
-        let names = fs::read_dir(self.plugin_path("ledger"))
-            .into_iter()
-            .flatten();
+        let names = fs::read_dir(self.plugin_path("ledger")).into_iter().flatten();
         let mut uids: Vec<_> = names
             .filter_map(|entry| {
-                Some(
-                    entry
-                        .ok()?
-                        .file_name()
-                        .to_str()?
-                        .strip_suffix(".json")?
-                        .to_owned(),
-                )
+                Some(entry.ok()?.file_name().to_str()?.strip_suffix(".json")?.to_owned())
             })
             .collect();
         uids.sort();
@@ -105,25 +94,14 @@ impl Node {
     pub fn slices(self) -> Vec<Value> {
         items(&[
             "resourceslices",
-            &format!(
-                "--field-selector=spec.nodeName={},spec.driver=polydra.dev",
-                self.name
-            ),
+            &format!("--field-selector=spec.nodeName={},spec.driver=polydra.dev", self.name),
         ])
     }
 
     pub fn published(self) -> Vec<String> {
-        let devices = |slice: Value| {
-            slice["spec"]["devices"]
-                .as_array()
-                .cloned()
-                .unwrap_or_default()
-        };
-        self.slices()
-            .into_iter()
-            .flat_map(devices)
-            .map(|device| text(&device["name"]))
-            .collect()
+        let devices =
+            |slice: Value| slice["spec"]["devices"].as_array().cloned().unwrap_or_default();
+        self.slices().into_iter().flat_map(devices).map(|device| text(&device["name"])).collect()
     }
 
     #[track_caller]
@@ -152,11 +130,7 @@ impl Node {
     }
 
     pub fn agent_log(self) -> String {
-        kubectl(&[
-            "-n=polydra",
-            "logs",
-            &text(&self.agents()[0]["metadata"]["name"]),
-        ])
+        kubectl(&["-n=polydra", "logs", &text(&self.agents()[0]["metadata"]["name"])])
     }
 
     pub fn ask_agent(self, path: &str) -> Result<String, String> {
@@ -172,9 +146,7 @@ impl Node {
             "ctr -n k8s.io tasks kill -s KILL {}",
             killed.trim_start_matches("containerd://")
         ));
-        wait_until("a new agent container", || {
-            container(&self.agents()[0]) != killed
-        });
+        wait_until("a new agent container", || container(&self.agents()[0]) != killed);
         self.await_agent();
     }
 
@@ -189,12 +161,7 @@ impl Node {
     }
 
     pub fn dra_socket(self) -> PathBuf {
-        self.path(
-            self.sockets()
-                .lines()
-                .find(|path| path.contains("@dra"))
-                .unwrap(),
-        )
+        self.path(self.sockets().lines().find(|path| path.contains("@dra")).unwrap())
     }
 
     /// Calls the agent as the kubelet would, for what a kubelet cannot be made to send.
@@ -203,19 +170,14 @@ impl Node {
             let mut client =
                 DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
             client
-                .node_prepare_resources(NodePrepareResourcesRequest {
-                    claims: claims.to_vec(),
-                })
+                .node_prepare_resources(NodePrepareResourcesRequest { claims: claims.to_vec() })
                 .await
                 .unwrap()
                 .into_inner()
                 .claims
         });
         assert_eq!(answers.len(), claims.len());
-        claims
-            .iter()
-            .map(|claim| answers.remove(&claim.uid).unwrap())
-            .collect()
+        claims.iter().map(|claim| answers.remove(&claim.uid).unwrap()).collect()
     }
 
     pub fn unprepare(self, claims: &[Claim]) {
@@ -223,17 +185,13 @@ impl Node {
             let mut client =
                 DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
             client
-                .node_unprepare_resources(NodeUnprepareResourcesRequest {
-                    claims: claims.to_vec(),
-                })
+                .node_unprepare_resources(NodeUnprepareResourcesRequest { claims: claims.to_vec() })
                 .await
                 .unwrap()
                 .into_inner()
                 .claims
         });
-        claims
-            .iter()
-            .for_each(|claim| assert_eq!(answers[&claim.uid].error, ""));
+        claims.iter().for_each(|claim| assert_eq!(answers[&claim.uid].error, ""));
     }
 }
 

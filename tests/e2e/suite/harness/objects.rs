@@ -47,10 +47,8 @@ pub fn container(name: &str, script: &str, claims: Value) -> Value {
 /// A pod whose one container idles with these claims.
 pub fn pod(name: &str, claims: &[&str]) -> Value {
     let used: Vec<_> = claims.iter().map(|claim| json!({"name": claim})).collect();
-    let sources: Vec<_> = claims
-        .iter()
-        .map(|claim| json!({"name": claim, "resourceClaimName": claim}))
-        .collect();
+    let sources: Vec<_> =
+        claims.iter().map(|claim| json!({"name": claim, "resourceClaimName": claim})).collect();
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
         "containers": [container("main", IDLE, used.into())],
         "resourceClaims": sources,

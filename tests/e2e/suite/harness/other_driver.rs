@@ -31,24 +31,14 @@ struct State {
 
 impl OtherDriver {
     pub fn start(node: Node) -> Self {
-        let socket = node.path(&format!(
-            "{}/plugins_registry/other@reg.sock",
-            kubelet_dir()
-        ));
-        let (state, runtime) = (
-            Arc::<State>::default(),
-            tokio::runtime::Runtime::new().unwrap(),
-        );
+        let socket = node.path(&format!("{}/plugins_registry/other@reg.sock", kubelet_dir()));
+        let (state, runtime) = (Arc::<State>::default(), tokio::runtime::Runtime::new().unwrap());
         let listener = runtime.block_on(async { tokio::net::UnixListener::bind(&socket).unwrap() });
         let routes = tonic::transport::Server::builder()
             .add_service(RegistrationServer::from_arc(state.clone()))
             .add_service(DraPluginServer::from_arc(state.clone()));
         runtime.spawn(routes.serve_with_incoming(UnixListenerStream::new(listener)));
-        Self {
-            state,
-            socket,
-            _runtime: runtime,
-        }
+        Self { state, socket, _runtime: runtime }
     }
 
     pub fn mend(&self) {
@@ -88,36 +78,20 @@ impl DraPlugin for State {
         &self,
         request: Request<NodePrepareResourcesRequest>,
     ) -> Result<Response<NodePrepareResourcesResponse>, Status> {
-        let error = if self.mended.load(Ordering::Relaxed) {
-            ""
-        } else {
-            "the other driver is broken"
-        };
-        let answer = NodePrepareResourceResponse {
-            devices: vec![],
-            error: error.into(),
-        };
-        let claims = request
-            .into_inner()
-            .claims
-            .into_iter()
-            .map(|claim| (claim.uid, answer.clone()));
-        Ok(Response::new(NodePrepareResourcesResponse {
-            claims: claims.collect(),
-        }))
+        let error =
+            if self.mended.load(Ordering::Relaxed) { "" } else { "the other driver is broken" };
+        let answer = NodePrepareResourceResponse { devices: vec![], error: error.into() };
+        let claims =
+            request.into_inner().claims.into_iter().map(|claim| (claim.uid, answer.clone()));
+        Ok(Response::new(NodePrepareResourcesResponse { claims: claims.collect() }))
     }
 
     async fn node_unprepare_resources(
         &self,
         request: Request<NodeUnprepareResourcesRequest>,
     ) -> Result<Response<NodeUnprepareResourcesResponse>, Status> {
-        let claims = request
-            .into_inner()
-            .claims
-            .into_iter()
-            .map(|claim| (claim.uid, Default::default()));
-        Ok(Response::new(NodeUnprepareResourcesResponse {
-            claims: claims.collect(),
-        }))
+        let claims =
+            request.into_inner().claims.into_iter().map(|claim| (claim.uid, Default::default()));
+        Ok(Response::new(NodeUnprepareResourcesResponse { claims: claims.collect() }))
     }
 }

@@ -19,19 +19,12 @@ const MAX_LINKS: u32 = 36;
 pub fn run_as_child() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     args.next().filter(|first| first == CHILD_ARGUMENT)?;
-    Some(if serve(&args.next()?).is_ok() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Some(if serve(&args.next()?).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn serve(library: &OsStr) -> io::Result<()> {
     let mut parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let nvml = Nvml::builder()
-        .lib_path(library)
-        .flags(InitFlags::NO_GPUS)
-        .init();
+    let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
     while parent.read(&mut [0])? != 0 {
         let answer: Answer = match &nvml {
             Ok(nvml) => report(nvml),
@@ -45,19 +38,12 @@ fn serve(library: &OsStr) -> io::Result<()> {
 }
 
 fn report(nvml: &Nvml) -> Answer {
-    let count = nvml
-        .device_count()
-        .map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
+    let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
     let mut report = Report::default();
     for index in 0..count {
-        match nvml
-            .device_by_index(index)
-            .and_then(|device| query(&device))
-        {
+        match nvml.device_by_index(index).and_then(|device| query(&device)) {
             Ok(gpu) => report.gpus.push(gpu),
-            Err(error) => report
-                .errors
-                .push(format!("NVML cannot open GPU {index}: {error}")),
+            Err(error) => report.errors.push(format!("NVML cannot open GPU {index}: {error}")),
         }
     }
     Ok(report)
@@ -65,34 +51,22 @@ fn report(nvml: &Nvml) -> Answer {
 
 fn query(device: &Device) -> Result<Gpu, NvmlError> {
     let pci = device.pci_info()?;
-    let mut gpu = Gpu {
-        bus_id: pci.bus_id,
-        device_id: (pci.pci_device_id >> 16) as u16,
-        ..Gpu::default()
-    };
+    let mut gpu =
+        Gpu { bus_id: pci.bus_id, device_id: (pci.pci_device_id >> 16) as u16, ..Gpu::default() };
     gpu.uuid = gpu.fact("UUID", device.uuid());
     gpu.minor = gpu.fact("minor number", device.minor_number());
     gpu.product = gpu.fact("name", device.name());
-    gpu.memory_bytes = gpu
-        .fact("memory", device.memory_info())
-        .map(|memory| memory.total);
+    gpu.memory_bytes = gpu.fact("memory", device.memory_info()).map(|memory| memory.total);
     gpu.capability = gpu
         .fact("compute capability", device.cuda_compute_capability())
         .map(|c| (c.major, c.minor));
-    gpu.ecc = gpu
-        .fact("ECC mode", device.is_ecc_enabled())
-        .is_some_and(|mode| mode.currently_enabled);
-    gpu.mig_enabled = gpu
-        .fact("MIG mode", device.mig_mode())
-        .is_some_and(|mode| mode.current != 0);
+    gpu.ecc =
+        gpu.fact("ECC mode", device.is_ecc_enabled()).is_some_and(|mode| mode.currently_enabled);
+    gpu.mig_enabled = gpu.fact("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current != 0);
     let links = (0..MAX_LINKS).map(|link| device.link_wrapper_for(link));
     let active = links.filter(|link| link.is_active().unwrap_or(false));
     gpu.nvlink_peers = active
-        .map(|link| {
-            link.remote_pci_info()
-                .map(|pci| pci.bus_id)
-                .unwrap_or_default()
-        })
+        .map(|link| link.remote_pci_info().map(|pci| pci.bus_id).unwrap_or_default())
         .collect();
     Ok(gpu)
 }
@@ -103,9 +77,7 @@ impl Gpu {
         match &result {
             Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {}
             Err(NvmlError::GpuLost) => self.lost = true,
-            Err(error) => self
-                .errors
-                .push(format!("NVML cannot read its {what}: {error}")),
+            Err(error) => self.errors.push(format!("NVML cannot read its {what}: {error}")),
         }
         result.ok()
     }

@@ -49,10 +49,7 @@ struct Process {
 
 impl Client {
     pub fn new(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            state: Mutex::default(),
-        }
+        Self { timeout, state: Mutex::default() }
     }
 
     pub fn report(&self, target: &Target) -> Result<Report, HostError> {
@@ -69,9 +66,7 @@ impl Client {
             target.gpus.iter().all(|gpu| report.lists(*gpu))
                 && !report.gpus.iter().any(|gpu| gpu.lost)
         };
-        if !answer
-            .as_ref()
-            .is_ok_and(|report| is_whole(report) || started.elapsed() < RESCAN_AFTER)
+        if !answer.as_ref().is_ok_and(|report| is_whole(report) || started.elapsed() < RESCAN_AFTER)
         {
             self.stop();
         }
@@ -80,36 +75,23 @@ impl Client {
 
     pub fn stop(&self) {
         let mut state = self.state();
-        if let Some(Process {
-            mut child, socket, ..
-        }) = state.running.take()
-        {
+        if let Some(Process { mut child, socket, .. }) = state.running.take() {
             // Both fail only if the process is gone already.
             let _ = child.kill();
             let _ = socket.shutdown(Shutdown::Both);
-            state.reaper = thread::Builder::new()
-                .spawn(move || drop(child.wait()))
-                .ok();
+            state.reaper = thread::Builder::new().spawn(move || drop(child.wait())).ok();
         }
     }
 
     fn connect(&self, target: &Target) -> Result<(Arc<UnixStream>, Instant), HostError> {
-        if let Some(process) = self
-            .state()
-            .running
-            .as_ref()
-            .filter(|process| process.target == *target)
+        if let Some(process) =
+            self.state().running.as_ref().filter(|process| process.target == *target)
         {
             return Ok((process.socket.clone(), process.started));
         }
         self.stop();
         let deadline = Instant::now() + EXIT_GRACE;
-        while self
-            .state()
-            .reaper
-            .as_ref()
-            .is_some_and(|reaper| !reaper.is_finished())
-        {
+        while self.state().reaper.as_ref().is_some_and(|reaper| !reaper.is_finished()) {
             if Instant::now() > deadline {
                 return Err(HostError::new(
                     "the last NVML process is stuck in the kernel; no other starts until it ends",
