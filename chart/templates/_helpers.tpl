@@ -19,15 +19,6 @@ image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) |
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* What every pod of ours needs in order to run on an accelerator node. */}}
-{{- define "polydra.placement" -}}
-tolerations:
-  - operator: Exists
-imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
-nodeSelector: {{ .Values.nodeSelector | default dict | toJson }}
-affinity: {{ .Values.affinity | default dict | toJson }}
-{{- end }}
-
 {{/* The newest version that the cluster serves; v1 when rendering without one. */}}
 {{- define "polydra.resourceApi" -}}
 {{- $chosen := "v1" -}}

@@ -36,7 +36,11 @@ spec:
     spec:
       serviceAccountName: polydra-node
       priorityClassName: system-node-critical
-      {{- include "polydra.placement" . | nindent 6 }}
+      tolerations:
+        - operator: Exists
+      nodeSelector: {{ .Values.nodeSelector | default dict | toJson }}
+      affinity: {{ .Values.affinity | default dict | toJson }}
+      imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
       containers:
         - name: node
           {{- include "polydra.image" . | nindent 10 }}

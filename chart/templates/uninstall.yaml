@@ -49,7 +49,11 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
-      {{- include "polydra.placement" $ | nindent 6 }}
+      # Any live node will do: the accelerator nodes may be all there is, or all gone.
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}
+      nodeSelector: {kubernetes.io/os: linux}
+      imagePullSecrets: {{ $.Values.imagePullSecrets | default list | toJson }}
       containers:
         - name: {{ $command }}
           {{- include "polydra.image" $ | nindent 10 }}

@@ -3,14 +3,17 @@
 set -euo pipefail
 
 REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-TARGET=${CARGO_TARGET_DIR:-$REPO/target}
 PATH=$PATH:/usr/sbin:/sbin
 
-# sudo drops the user's toolchain from PATH.
-if ! command -v cargo >/dev/null && [[ -n ${SUDO_USER:-} ]]; then
+# sudo drops the user's toolchain from PATH, and would leave root's files in their checkout.
+if [[ $EUID == 0 && ${SUDO_USER:-root} != root ]]; then
+  export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-~root/.cache/polydra/target}
   user_home=$(getent passwd "$SUDO_USER" | cut -d: -f6)
-  export PATH=$PATH:$user_home/.cargo/bin RUSTUP_HOME=${RUSTUP_HOME:-$user_home/.rustup}
+  if [[ -x $user_home/.cargo/bin/cargo ]]; then
+    export PATH=$user_home/.cargo/bin:$PATH RUSTUP_HOME=${RUSTUP_HOME:-$user_home/.rustup}
+  fi
 fi
+TARGET=${CARGO_TARGET_DIR:-$REPO/target}
 
 step() { printf '==> [%3ds] %s\n' "$SECONDS" "$*" >&2; }
 
@@ -28,6 +31,11 @@ need_commands() {
   local name missing=()
   for name; do command -v "$name" >/dev/null || missing+=("$name"); done
   [[ ${#missing[@]} == 0 ]] || die "needs these on PATH: ${missing[*]}"
+}
+
+need_toolchain() {
+  need_commands cargo cc
+  [[ -f $(cc -print-file-name=libc.a) ]] || die "needs a static glibc to link the hook; on Fedora and RHEL install glibc-static"
 }
 
 architecture() {

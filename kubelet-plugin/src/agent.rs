@@ -12,9 +12,10 @@ use tokio::task::JoinSet;
 
 use crate::args::Args;
 use crate::cdi::{Builder, SpecDir};
-use crate::checks::Checks;
+use crate::checks::{Check, Checks};
 use crate::inventory::Scanner;
 use crate::kubelet::{Checkpoint, Plugin, Sockets};
+use crate::lead::Lead;
 use crate::ledger::Ledger;
 use crate::prepare::Preparer;
 use crate::runtime::Runtime;
@@ -35,9 +36,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut plugin = None;
     let work = async {
         plugin = Some(start(&args, config, &mut tasks).await?);
-        // The tasks run for ever, so any end is a failure.
-        tasks.join_next().await.transpose()?.transpose()?;
-        Err(anyhow!("a task ended unexpectedly"))
+        first_failure(&mut tasks).await
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
@@ -50,6 +49,12 @@ pub async fn run(args: Args) -> Result<()> {
         plugin.stop().await;
     }
     outcome
+}
+
+/// The tasks run for ever, so any end is a failure.
+async fn first_failure(tasks: &mut Tasks) -> Result<()> {
+    tasks.join_next().await.transpose()?.transpose()?;
+    Err(anyhow!("a task ended unexpectedly"))
 }
 
 async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Result<Plugin> {
@@ -103,10 +108,20 @@ async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Resul
         ledger,
         runtime: Runtime::new(args, node),
         checks: checks.clone(),
+        hung: Default::default(),
     });
-    tasks.spawn(preparer.clone().keep_repaired());
-    tasks.spawn(publish::run(api, offers, args.plugin_dir(), checks.clone()));
+    let (lead, seek) = Lead::seek(&args.plugin_dir());
+    tasks.spawn(seek);
+    tasks.spawn(preparer.clone().keep_checked());
+    tasks.spawn(preparer.clone().keep_repaired(lead.clone()));
+    tasks.spawn(publish::run(api, offers, lead.clone(), checks.clone()));
 
+    // The kubelet calls the newest instance, so beside another this one registers only if it works.
+    tokio::select! {
+        () = lead.gained() => {}
+        () = checks.passing(&[Check::Slices, Check::Runtime, Check::Ledger]) => {}
+        failure = first_failure(tasks) => failure?,
+    }
     probes.watch_sockets(sockets.clone());
     Plugin::start(sockets, preparer, checks, tasks)
 }

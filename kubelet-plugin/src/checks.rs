@@ -2,7 +2,8 @@
 //! devices, and must not stall an update of the DaemonSet.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+
+use tokio::sync::watch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
@@ -26,26 +27,36 @@ impl Check {
 }
 
 #[derive(Default)]
-pub struct Checks(Mutex<BTreeMap<Check, Result<(), String>>>);
+pub struct Checks(watch::Sender<BTreeMap<Check, Result<(), String>>>);
 
 impl Checks {
     /// Logs each change once.
     pub fn set(&self, check: Check, outcome: Result<(), String>) {
-        let previous =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(check, outcome.clone());
+        let is_news = self
+            .0
+            .send_if_modified(|all| all.insert(check, outcome.clone()).as_ref() != Some(&outcome));
         match outcome {
-            _ if previous.as_ref() == Some(&outcome) => {}
+            _ if !is_news => {}
             Ok(()) => tracing::info!(check = check.name(), "ok"),
             Err(cause) => tracing::error!(check = check.name(), "{cause}"),
         }
     }
 
     pub fn is_set(&self, check: Check) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).contains_key(&check)
+        self.0.borrow().contains_key(&check)
+    }
+
+    pub async fn passing(&self, checks: &[Check]) {
+        drop(
+            self.0
+                .subscribe()
+                .wait_for(|all| checks.iter().all(|check| all.get(check) == Some(&Ok(()))))
+                .await,
+        );
     }
 
     pub fn all(&self) -> [(Check, Result<(), String>); 4] {
-        let outcomes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let outcomes = self.0.borrow();
         Check::ALL.map(|check| {
             (check, outcomes.get(&check).cloned().unwrap_or_else(|| Err("starting".into())))
         })

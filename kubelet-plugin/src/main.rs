@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Two instances may run at once during an update. They share the ledger under a file lock, and
-//! only one of them publishes.
+//! one of them has the `lead`.
 
 mod agent;
 mod args;
@@ -17,6 +17,7 @@ mod claim;
 mod http;
 mod inventory;
 mod kubelet;
+mod lead;
 mod ledger;
 mod node;
 mod prepare;

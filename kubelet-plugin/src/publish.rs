@@ -1,7 +1,5 @@
-//! Decides what the node offers, and which of two live instances publishes it.
+//! Decides what the node offers, and publishes it.
 
-use std::fs::{File, TryLockError};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +7,15 @@ use anyhow::{Context, Result};
 use polydra_api::ConfigFile;
 use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::checks::{Check, Checks};
 use crate::inventory::Inventory;
+use crate::lead::Lead;
 use crate::node::{NodeFacts, send_if_different};
 
 /// Most families are found well within this, which saves a write for each.
 const GATHER: Duration = Duration::from_secs(1);
-const LOCK_POLL: Duration = Duration::from_millis(250);
 
 /// The offer from now on, and the task that keeps it current.
 pub fn offers(
@@ -46,27 +44,16 @@ fn offer(config: &ConfigFile, node: &NodeFacts, inventory: &Inventory) -> Offer 
         owner: node.owner.clone(),
         devices: devices.cloned().collect(),
         undecided: inventory.undecided(),
+        unseen: inventory.unseen(),
     }
 }
 
-/// Two versions that both published would overwrite each other for as long as both ran.
 pub async fn run(
     api: ResourceApi,
     mut offers: watch::Receiver<Offer>,
-    plugin_dir: PathBuf,
+    lead: Lead,
     checks: Arc<Checks>,
 ) -> Result<()> {
-    let path = plugin_dir.join("publish.lock");
-    let cannot_lock = || format!("cannot lock {}", path.display());
-    let lock = File::create(&path).with_context(cannot_lock)?;
-    let acquire = async {
-        loop {
-            match lock.try_lock() {
-                Err(TryLockError::WouldBlock) => sleep(LOCK_POLL).await,
-                outcome => return outcome.with_context(cannot_lock),
-            }
-        }
-    };
     drop(timeout(GATHER, offers.wait_for(|offer| offer.undecided.is_empty())).await);
 
     let mut controller = Controller::new(api);
@@ -75,7 +62,7 @@ pub async fn run(
         "the cluster has stopped serving this version of resource.k8s.io; restarting picks another";
     tokio::select! {
         biased;
-        acquired = acquire => acquired?,
+        () = lead.gained() => {}
         ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
     }
     controller.run(offers, Role::Publisher, report).await.context(unserved)

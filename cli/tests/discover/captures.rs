@@ -13,7 +13,7 @@ fn capture(name: &str) -> Option<Found> {
     let archive = std::env::var_os("POLYDRA_CAPTURES")
         .map_or_else(beside_checkout, PathBuf::from)
         .join(format!("{name}.tar.gz"));
-    if !archive.exists() {
+    if !archive.exists() && std::env::var_os("POLYDRA_CAPTURES").is_none() {
         // Straight to the stream, past the test runner's capture.
         writeln!(std::io::stderr(), "skipped: there is no {}", archive.display()).unwrap();
         return None;

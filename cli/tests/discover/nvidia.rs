@@ -84,6 +84,29 @@ fn a_failing_query_costs_one_fact_or_one_device() {
 }
 
 #[test]
+fn a_gpu_that_needs_a_reset_or_may_be_in_mig_mode_is_not_offered() {
+    for (fault, problem) in [
+        ("nvmlDeviceGetMemory 16", "it needs a reset"),
+        ("nvmlDeviceGetMigMode 999", "whole or in MIG mode"),
+    ] {
+        let (_dir, tree) = with_gpus(&[Gpu::h100(1, 0)]);
+        nvidia::set_faults(&tree, fault).unwrap();
+        let found = Found::on(&tree);
+        assert_eq!(found.devices()[0]["healthy"], false);
+        found.assert_problem(problem);
+    }
+}
+
+#[test]
+fn a_driver_containers_nodes_may_be_split_with_the_hosts() {
+    let (_dir, tree) = empty_host();
+    nvidia::install(&tree, &[Gpu::l4(1, 0)], Layout::GpuOperator, VERSION).unwrap();
+    std::fs::rename(tree.path("run/nvidia/driver/dev/nvidia-uvm"), tree.path("dev/nvidia-uvm"))
+        .unwrap();
+    assert_eq!(Found::on(&tree).devices()[0]["healthy"], true);
+}
+
+#[test]
 fn a_broken_nvml_costs_only_its_family() {
     for (fault, problem) in [
         ("nvmlInit hang", "NVML did not answer within 2 s"),

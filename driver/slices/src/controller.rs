@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::resource::v1 as api;
 use kube::ResourceExt;
-use polydra_model::Device;
+use polydra_model::{Device, is_of_family};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -27,12 +27,15 @@ pub struct Offer {
     /// Families still on their first discovery. What is published for them stays, so that a
     /// restart changes nothing and a slow family holds up no other.
     pub undecided: Vec<&'static str>,
+    /// Families of which discovery found nothing at all.
+    pub unseen: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Publisher,
-    /// Another instance publishes. This one checks by dry run that it could.
+    /// Another instance publishes. This one checks that it could: by dry run, and that it
+    /// sees every family that the other does.
     Standby,
 }
 
@@ -53,6 +56,8 @@ enum SyncError {
     Altered(String),
     #[error("the API server did not answer within {SYNC_DEADLINE:?}")]
     TimedOut,
+    #[error("the running agent publishes {0} devices, and this one has found none")]
+    Blind(&'static str),
 }
 
 impl Controller {
@@ -101,6 +106,13 @@ impl Controller {
         let existing = self.api.list_slices(&offer.owner.name).await.map_err(SyncError::List)?;
         let plan = plan(&offer.owner, &devices(offer, &existing), &existing, self.generation);
         let dry_run = role == Role::Standby;
+        let is_published =
+            |family: &&&str| published(&existing).any(|device| is_of_family(&device.name, family));
+        if let Some(family) =
+            offer.undecided.iter().chain(&offer.unseen).find(is_published).filter(|_| dry_run)
+        {
+            return Err(SyncError::Blind(family));
+        }
         for slice in plan.delete.iter().filter(|_| !dry_run) {
             self.api
                 .delete_slice(slice)
@@ -130,14 +142,16 @@ impl Controller {
 
 /// Families in name order, each keeping its own order, which is the scheduler's order of choice.
 fn devices(offer: &Offer, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
-    let newest = existing.iter().map(|slice| slice.spec.pool.generation).max();
-    let current = existing.iter().filter(|slice| Some(slice.spec.pool.generation) == newest);
-    let published = current.flat_map(|slice| slice.spec.devices.iter().flatten());
-    let carried = published.filter(|device| {
-        offer.undecided.iter().any(|family| polydra_model::is_of_family(&device.name, family))
-    });
+    let carried = published(existing)
+        .filter(|device| offer.undecided.iter().any(|family| is_of_family(&device.name, family)));
     let mut devices: Vec<_> =
         offer.devices.iter().map(render::device).chain(carried.cloned()).collect();
     devices.sort_by(|a, b| a.name.split('-').next().cmp(&b.name.split('-').next()));
     devices
+}
+
+fn published(slices: &[api::ResourceSlice]) -> impl Iterator<Item = &api::Device> {
+    let newest = slices.iter().map(|slice| slice.spec.pool.generation).max();
+    let current = slices.iter().filter(move |slice| Some(slice.spec.pool.generation) == newest);
+    current.flat_map(|slice| slice.spec.devices.iter().flatten())
 }

@@ -75,6 +75,7 @@ fn offer(families: &[&str]) -> Offer {
         owner: Owner { name: "node".into(), uid: Some("uid".into()) },
         devices: families.iter().map(gpu).collect(),
         undecided: vec![],
+        unseen: vec![],
     }
 }
 

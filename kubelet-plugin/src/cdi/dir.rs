@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use polydra_model::host::entry_names;
-use serde::Deserialize;
+use serde_json::Value;
 
 use super::{Spec, name};
 use crate::ledger::{Grant, remove_durably};
@@ -49,21 +49,24 @@ impl SpecDir {
 
     /// What a claim's spec shows it to hold.
     pub fn grants(&self, uid: &str) -> Vec<Grant> {
-        #[derive(Deserialize)]
-        struct Names {
-            devices: Vec<Named>,
-        }
-        #[derive(Deserialize)]
-        struct Named {
-            name: String,
-        }
-        let names = fs::read(self.path(uid))
-            .ok()
-            .and_then(|bytes| serde_json::from_slice::<Names>(&bytes).ok());
-        names
-            .into_iter()
-            .flat_map(|names| names.devices)
-            .filter_map(|device| name::to_grant(&device.name))
-            .collect()
+        let spec = self.read(uid);
+        devices(&spec).filter_map(|device| name::to_grant(device.get("name")?.as_str()?)).collect()
     }
+
+    pub fn has_nodes_of(&self, uid: &str, spec: &Spec) -> bool {
+        let nodes = |spec: &Value| {
+            devices(spec)
+                .map(|device| device.pointer("/containerEdits/deviceNodes").cloned())
+                .collect::<Vec<_>>()
+        };
+        serde_json::to_value(spec).is_ok_and(|spec| nodes(&spec) == nodes(&self.read(uid)))
+    }
+
+    fn read(&self, uid: &str) -> Value {
+        serde_json::from_slice(&fs::read(self.path(uid)).unwrap_or_default()).unwrap_or_default()
+    }
+}
+
+fn devices(spec: &Value) -> impl Iterator<Item = &Value> {
+    spec.get("devices").and_then(Value::as_array).into_iter().flatten()
 }

@@ -1,5 +1,5 @@
 //! The kubelet's own record of prepared claims. Its format is private to the kubelet, so it is only
-//! ever a second witness when our ledger is damaged, and failing to read it is no error.
+//! ever a second witness against loss in our ledger, and failing to read it is no error.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,24 +1,19 @@
 //! Reads the ledger, and rebuilds what is damaged or lost from two witnesses: our CDI specs, which
 //! last until a reboot, and the kubelet's checkpoint, which outlasts one.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
-use polydra_model::host::entry_names;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
 use super::{Ledger, LedgerError, Record, Result, failed, is_uid, put, remove_durably, sync};
 
-/// Its absence means that the ledger is new or was wiped.
+/// Holds the version, so that even an empty ledger has one.
 const MARKER: &str = "format";
-/// No call that staged a file lives this long.
-const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 struct Versioned {
@@ -38,15 +33,12 @@ impl Ledger {
             }
         }
 
-        // The checkpoint lags a release, so it is no evidence of a claim unless the ledger is gone.
-        let kubelet = LazyCell::new(|| self.checkpoint.claims());
-        let mut missing: BTreeSet<_> = damaged.keys().cloned().chain(self.specs.uids()).collect();
-        if !is_marked {
-            missing.extend(kubelet.keys().cloned());
-        }
-        missing.retain(|uid| is_uid(uid) && !records.contains_key(uid));
-
-        let mut all_stored = true;
+        let kubelet = self.checkpoint.claims();
+        let witnessed = kubelet.keys().cloned().chain(self.specs.uids());
+        let lost = witnessed.filter(|uid| {
+            is_uid(uid) && !records.contains_key(uid) && !self.tombstone(uid).exists()
+        });
+        let missing: BTreeSet<_> = lost.chain(damaged.keys().cloned()).collect();
         for uid in missing {
             let mut record =
                 kubelet.get(&uid).cloned().unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
@@ -61,11 +53,10 @@ impl Ledger {
             // On a full disk it still counts, and is rebuilt again next time.
             if let Err(error) = self.store_rebuilt(&record, damaged.contains_key(&uid)) {
                 tracing::error!(uid, %error, "cannot store the rebuilt record");
-                all_stored = false;
             }
             records.insert(uid, record);
         }
-        if !is_marked && all_stored {
+        if !is_marked {
             put(self.synced_file(&Versioned { version: VERSION })?, &marker)?;
             self.sync_dir()?;
             sync(&self.plugin_dir).map_err(failed("sync", &self.plugin_dir))?;
@@ -94,24 +85,6 @@ impl Ledger {
         fs::create_dir_all(&dir)?;
         let copy = dir.join(format!("{uid}.{}", path.symlink_metadata()?.ino()));
         if copy.exists() { Ok(()) } else { fs::hard_link(path, copy) }
-    }
-
-    /// Removes files that a killed instance staged and never committed.
-    pub fn sweep(&self) {
-        let is_old = |path: &Path| {
-            Some(path.metadata().ok()?.modified().ok()?.elapsed().ok()? > ABANDONED_AFTER)
-        };
-        for dir in [&self.dir, &self.plugin_dir] {
-            for path in entry_names(dir)
-                .iter()
-                .filter(|name| name.starts_with(".tmp"))
-                .map(|name| dir.join(name))
-            {
-                if is_old(&path) == Some(true) {
-                    drop(fs::remove_file(path));
-                }
-            }
-        }
     }
 }
 

@@ -3,11 +3,12 @@
 //! Nothing is cached. Each operation takes the lock, reads every record, and acts. The slow parts,
 //! building a spec and syncing a record, happen outside the lock.
 //!
-//! A record is written before its spec and removed after it. So a spec with no record means that
-//! the record was lost, never that the claim was released.
+//! A record is written before its spec, and becomes a tombstone after it. So a claim that a spec or
+//! the kubelet knows, and that has neither, is one whose record was lost.
 
 mod load;
 mod record;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -24,6 +25,7 @@ use tempfile::{NamedTempFile, TempPath};
 use crate::cdi::{Spec, SpecDir};
 use crate::kubelet::Checkpoint;
 
+const RELEASED: &str = "released";
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -113,6 +115,10 @@ impl Ledger {
         self.dir.join(format!("{uid}.json"))
     }
 
+    fn tombstone(&self, uid: &str) -> PathBuf {
+        self.dir.join(RELEASED).join(uid)
+    }
+
     fn synced_file(&self, content: &impl serde::Serialize) -> Result<TempPath> {
         let write = || {
             fs::create_dir_all(&self.dir)?;
@@ -160,6 +166,7 @@ impl Locked<'_> {
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
+        drop(fs::remove_file(ledger.tombstone(uid)));
         ledger.specs.write(uid, spec).map_err(failed("write", &ledger.specs.path(uid)))?;
         drop(lock);
         ledger.sync_dir()
@@ -176,6 +183,11 @@ impl Locked<'_> {
         changed.map_err(failed("change", &specs.path(uid)))
     }
 
+    /// Whether the claim's spec on disk grants the same device nodes as this one.
+    pub fn has_nodes_of(&self, uid: &str, spec: &Spec) -> bool {
+        self.ledger.specs.has_nodes_of(uid, spec)
+    }
+
     /// Needs nothing but the ledger. Returns whether the claim held anything.
     pub fn release(self, uid: &str) -> Result<bool> {
         if !is_uid(uid) {
@@ -183,6 +195,14 @@ impl Locked<'_> {
         }
         let (specs, path) = (&self.ledger.specs, self.ledger.path(uid));
         specs.remove(uid).map_err(failed("remove", &specs.path(uid)))?;
+        let bury = || {
+            fs::create_dir_all(self.ledger.dir.join(RELEASED))
+                .and_then(|()| fs::rename(&path, self.ledger.tombstone(uid)))
+        };
+        if bury().is_ok() {
+            return self.ledger.sync_dir().map(|()| true);
+        }
+        // There is no record, or a full disk has no room for its tombstone.
         remove_durably(&path).map_err(failed("remove", &path))
     }
 }

@@ -146,6 +146,27 @@ fn a_wiped_ledger_is_rebuilt() {
 }
 
 #[test]
+fn one_lost_record_is_rebuilt_even_while_its_spec_is_withdrawn() {
+    let node = Node::new();
+    node.hold("a", "gpu").unwrap();
+    node.kubelet_knows("a", "gpu");
+    fs::remove_dir_all(node.path("cdi")).unwrap();
+    fs::remove_file(node.path("plugin/ledger/a.json")).unwrap();
+    node.assert_held("gpu");
+}
+
+#[test]
+fn a_release_by_an_instance_with_another_cdi_directory_counts() {
+    let node = Node::new();
+    node.hold("a", "gpu").unwrap();
+    let other = Ledger { specs: SpecDir::new(node.path("other-cdi")), ..node.ledger() };
+    assert!(other.lock().unwrap().release("a").unwrap());
+    node.hold("b", "gpu").unwrap();
+    node.ledger().lock().unwrap().sweep();
+    assert_eq!(node.ledger().specs.uids(), ["b"]);
+}
+
+#[test]
 fn a_released_claim_stays_released() {
     let node = Node::new();
     node.hold("a", "gpu").unwrap();

@@ -2,14 +2,15 @@
 
 mod repair;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use polydra_api::ConfigFile;
 use polydra_proto::dra::v1 as dra;
 use polydra_slices::ResourceApi;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -34,6 +35,8 @@ pub struct Preparer {
     pub ledger: Arc<Ledger>,
     pub runtime: Runtime,
     pub checks: Arc<Checks>,
+    /// Builds that outlasted their deadline, by their devices, for as long as their threads last.
+    pub hung: Mutex<BTreeMap<Vec<String>, Weak<()>>>,
 }
 
 impl Preparer {
@@ -43,7 +46,7 @@ impl Preparer {
         if record.grants.is_empty() {
             return Ok(Vec::new());
         }
-        let (spec, ids) = self.build(&record).await?;
+        let (spec, ids) = self.build(&record, self.decided_inventory(&record).await).await?;
         let pool = self.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
@@ -102,8 +105,8 @@ impl Preparer {
         Ok(Record::new(uid, namespace, name, grants))
     }
 
-    async fn build(&self, record: &Record) -> Result<(Spec, Vec<Vec<String>>)> {
-        // After a reboot the kubelet may call before the first discovery has ended.
+    /// After a reboot the kubelet may call before the first discovery has ended.
+    async fn decided_inventory(&self, record: &Record) -> Inventory {
         let mut inventory = self.inventory.clone();
         drop(
             timeout(
@@ -112,15 +115,35 @@ impl Preparer {
             )
             .await,
         );
-        let (builder, record, inventory) =
-            (self.builder.clone(), record.clone(), inventory.borrow().clone());
-        let build = spawn_blocking(move || builder.build(&record, &inventory));
-        let hung = |_| {
-            anyhow!(
-                "the host did not answer for the claim's devices within {STEP_DEADLINE:?}; a kernel driver may be hung"
-            )
+        inventory.borrow().clone()
+    }
+
+    /// A thread that hangs on a device cannot be ended. So that retries do not use up every
+    /// thread, the same devices are refused until it returns.
+    async fn build(
+        &self,
+        record: &Record,
+        inventory: Inventory,
+    ) -> Result<(Spec, Vec<Vec<String>>)> {
+        let devices: Vec<_> = record.grants.iter().map(|grant| grant.device.clone()).collect();
+        let hung = anyhow!(
+            "the host does not answer for {}; a kernel driver may be hung",
+            devices.join(", ")
+        );
+        if self.hung.lock().await.get(&devices).is_some_and(|thread| thread.strong_count() > 0) {
+            return Err(hung);
+        }
+        let (builder, record, running) = (self.builder.clone(), record.clone(), Arc::new(()));
+        let thread = Arc::downgrade(&running);
+        let build = spawn_blocking(move || {
+            let _running = running;
+            builder.build(&record, &inventory)
+        });
+        let Ok(built) = timeout(STEP_DEADLINE, build).await else {
+            self.hung.lock().await.insert(devices, thread);
+            return Err(hung);
         };
-        timeout(STEP_DEADLINE, build).await.map_err(hung)??
+        built?
     }
 
     fn excluded(&self, record: &Record) -> Option<String> {

@@ -6,68 +6,80 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::future::join_all;
 use polydra_proto::dra::v1 as dra;
-use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Preparer;
 use crate::checks::Check;
+use crate::lead::Lead;
 use crate::ledger::Record;
 
 const INTERVAL: Duration = Duration::from_secs(15);
 
 impl Preparer {
-    pub async fn keep_repaired(self: Arc<Self>) -> Result<()> {
+    /// Keeps the readiness checks of the runtime and the ledger current.
+    pub async fn keep_checked(self: Arc<Self>) -> Result<()> {
+        loop {
+            drop(self.check_runtime().await);
+            self.checks.set(
+                Check::Ledger,
+                self.locked(|_| Ok(())).await.map_err(|error| error.to_string()),
+            );
+            sleep(INTERVAL).await;
+        }
+    }
+
+    pub async fn keep_repaired(self: Arc<Self>, lead: Lead) -> Result<()> {
+        // An agent that the kubelet does not call may be looking at the wrong ledger.
+        lead.gained().await;
+        self.checks.passing(&[Check::Registration]).await;
         let mut inventory = self.inventory.clone();
-        // A claim's repair is seen out before its next, so that threads do not pile up on a hung device.
-        let mut running = BTreeMap::<String, JoinSet<()>>::new();
-        self.ledger.sweep();
         loop {
             inventory.mark_unchanged();
-            drop(self.check_runtime().await);
-            let records = self.locked(|locked| Ok(locked.records().clone())).await;
-            self.checks.set(Check::Ledger, records.as_ref().map(drop).map_err(ToString::to_string));
-            running.retain(|_, task| task.try_join_next().is_none());
-            for (uid, record) in records.unwrap_or_default() {
-                let task = running.entry(uid).or_default();
-                if task.is_empty() {
-                    task.spawn(self.clone().repair(record));
+            let records = self.locked(|locked| {
+                locked.sweep();
+                Ok(locked.records().clone())
+            });
+            let records: BTreeMap<_, _> = records.await.unwrap_or_default();
+            join_all(records.into_iter().map(async |(uid, record)| {
+                if let Err(error) = self.repair(record).await {
+                    tracing::error!(uid, "cannot repair the claim's CDI spec: {error:#}");
                 }
-            }
+            }))
+            .await;
             if let Ok(changed) = timeout(INTERVAL, inventory.changed()).await {
                 changed?;
             }
         }
     }
 
-    async fn repair(self: Arc<Self>, record: Record) {
-        let uid = record.uid.clone();
-        if record.rebuilt {
-            if let Err(error) = self.complete(&record).await {
-                tracing::debug!(uid, "cannot complete a rebuilt record: {error:#}");
-            }
-        } else if let Err(error) = self.refresh(record).await {
-            tracing::error!(uid, "cannot repair the claim's CDI spec: {error:#}");
-        }
-    }
-
     /// A spec that can no longer be built is withdrawn: after a driver reload its device nodes may
     /// be another tenant's.
-    async fn refresh(&self, record: Record) -> Result<()> {
-        let (builder, inventory, held) =
-            (self.builder.clone(), self.inventory.borrow().clone(), record.clone());
-        if inventory.is_undecided_on(&record) {
+    async fn repair(&self, record: Record) -> Result<()> {
+        let inventory = self.inventory.borrow().for_holders();
+        if inventory.is_undecided_on(&record)
+            || (record.rebuilt && self.complete(&record).await.is_ok())
+        {
             return Ok(());
         }
-        let built = spawn_blocking(move || builder.build(&held, &inventory)).await?;
+        let built = self.build(&record, inventory).await;
         self.locked(move |locked| {
             let uid = &record.uid;
-            match (locked.set_spec(&record, built.as_ref().ok().map(|(spec, _)| spec))?, &built) {
+            // Without the claim's config, its spec can be checked but not written anew.
+            let spec = match built {
+                Ok((spec, _)) if !record.rebuilt => Ok(spec),
+                Ok((spec, _)) if locked.has_nodes_of(uid, &spec) => return Ok(()),
+                Ok(_) => Err("its device nodes have changed and its claim cannot be read".into()),
+                Err(error) => Err(format!("{error:#}")),
+            };
+            match (locked.set_spec(&record, spec.as_ref().ok())?, spec) {
                 (false, _) => {}
                 (true, Ok(_)) => tracing::info!(uid, "rewrote the claim's CDI spec"),
-                (true, Err(error)) => tracing::warn!(
+                (true, Err(cause)) => tracing::warn!(
                     uid,
-                    "withdrew the claim's CDI spec, so its containers cannot restart: {error:#}"
+                    cause,
+                    "withdrew the claim's CDI spec, so its containers cannot restart"
                 ),
             }
             Ok(())
@@ -77,13 +89,10 @@ impl Preparer {
 
     /// Reads a rebuilt record's requests and configs from its claim again.
     async fn complete(&self, rebuilt: &Record) -> Result<()> {
-        let claim = dra::Claim {
-            namespace: rebuilt.namespace.clone(),
-            name: rebuilt.name.clone(),
-            uid: rebuilt.uid.clone(),
-        };
-        let record = self.read_claim(&claim).await?;
-        let (spec, _) = self.build(&record).await?;
+        let Record { namespace, name, uid, .. } = rebuilt.clone();
+        let record = self.read_claim(&dra::Claim { namespace, name, uid }).await?;
+        let inventory = self.inventory.borrow().for_holders();
+        let (spec, _) = self.build(&record, inventory).await?;
         self.commit(record, spec, Some("it was released meanwhile".into())).await
     }
 }

@@ -131,7 +131,10 @@ fn a_slow_prepare_holds_up_no_other() {
     let case = Case::new();
     let [slow, quick] = [("slow", NVIDIA.first), ("quick", NVIDIA.second)]
         .map(|(name, device)| [case.allocated_claim(name, NVIDIA, device)]);
-    case.hardware(NVIDIA).hang("proc/driver/nvidia/gpus/0000:18:00.0/information").unwrap();
+    let (tree, information) =
+        (case.hardware(NVIDIA), "proc/driver/nvidia/gpus/0000:18:00.0/information");
+    let content = std::fs::read(tree.path(information)).unwrap();
+    tree.hang(information).unwrap();
     std::thread::scope(|scope| {
         let started = Instant::now();
         let hung = scope.spawn(|| NVIDIA.prepare(&slow).remove(0));
@@ -142,6 +145,14 @@ fn a_slow_prepare_holds_up_no_other() {
         assert_contains(&hung.join().unwrap().error, "a kernel driver may be hung");
         assert!(started.elapsed() < Duration::from_secs(45));
     });
+
+    let started = Instant::now();
+    assert_contains(&NVIDIA.prepare(&slow)[0].error, "a kernel driver may be hung");
+    assert!(started.elapsed() < Duration::from_secs(9), "a retry takes no further thread");
+    std::fs::write(tree.path(information), &content).unwrap();
+    tree.write(information, content).unwrap();
+    wait_for("the device to recover", || NVIDIA.prepare(&slow).remove(0).error, String::is_empty);
+    NVIDIA.unprepare(&slow);
 }
 
 #[test]

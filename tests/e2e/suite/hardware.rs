@@ -101,11 +101,13 @@ fn a_hung_or_crashed_nvml_costs_only_its_family_until_it_recovers() {
     let case = Case::new();
     let tree = make_mixed(&case);
     let agent = NVIDIA.await_agent()["status"]["containerStatuses"].clone();
+    let bystander = case.run("bystander", L4);
     for (fault, cause) in [("hang", "NVML did not answer"), ("crash", "the NVML process crashed")] {
         nvidia::set_faults(&tree, &format!("nvml {fault}")).unwrap();
         assert_eq!(NVIDIA.await_published(1), [RADEON]);
         case.run(fault, RADEON);
         assert_contains(&NVIDIA.agent_log(), cause);
+        assert_contains(&NVIDIA.specs(), &bystander.uid);
         case.kubectl(&["delete", "pod", fault]);
         nvidia::set_faults(&tree, "").unwrap();
         NVIDIA.await_published(2);

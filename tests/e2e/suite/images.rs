@@ -114,7 +114,7 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
         (&["etc/ld.so.conf.d"], "/volume".into(), Some("/etc/ld.so.conf.d is on a volume")),
     ];
     for ((index, (paths, target, refusal)), device) in
-        attacks.into_iter().enumerate().zip(NVIDIA.published())
+        attacks.into_iter().enumerate().zip(NVIDIA.await_published(8))
     {
         let name = format!("hostile{index}");
         let image = load_image(

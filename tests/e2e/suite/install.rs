@@ -4,6 +4,11 @@ use std::fs;
 
 use crate::harness::*;
 
+fn all_agent_logs() -> String {
+    try_kubectl(&["-n=polydra", "logs", "-l=app.kubernetes.io/component=node", "--tail=20"], "")
+        .unwrap_or_default()
+}
+
 fn restore_release(case: &Case) {
     case.finally(|| helm_upgrade(&[]));
 }
@@ -21,7 +26,20 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
     wait_for("the new agent to fail", statuses, |messages| {
         messages.contains("invalid value 'soon' for '--discovery-interval")
     });
-    case.run("during-failure", AMD.first);
+    let held = case.run("during-failure", AMD.first);
+
+    // These start, but could not do the job.
+    for (value, cause) in [
+        ("--set=hostRoot=/var/log", "publishes amd devices, and this one has found none"),
+        ("--set=cdiDir=/run/unread", "containerd reads CDI specs from"),
+    ] {
+        try_helm_upgrade(&[value]).unwrap();
+        wait_for("the new agent to complain", all_agent_logs, |logs| logs.contains(cause));
+        case.run("served-by-the-old", AMD.second);
+        assert_eq!(AMD.sockets().lines().count(), 2, "the new agent has not registered");
+        assert_contains(&AMD.specs(), &held.uid);
+        case.kubectl(&["delete", "pod/served-by-the-old", "resourceclaim/served-by-the-old"]);
+    }
 
     for update in 0..3 {
         try_helm_upgrade(&[&format!("--set-string=podAnnotations.update={update}")]).unwrap();
@@ -35,24 +53,24 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
 fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
     let case = Case::new();
     let slices = AMD.slices();
-    // A stand-alone twin of the agent, which would publish nothing if it had its way.
+    let first = case.run("first", AMD.first);
+
+    // A stand-alone twin of the agent, which would publish one device fewer if it had its way.
+    let config =
+        "{apiVersion: polydra.dev/v1beta1, kind: NodeConfig, exclude: [{id: e3aa140f9a5f9ee5}]}";
+    AMD.sh(&format!("echo '{config}' >/var/lib/twin.yaml"));
     let mut twin = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "twin"}, "spec": AMD.await_agent()["spec"]});
-    twin["spec"]["containers"][0]["args"] = json!(["--host-root=/etc/polydra"]);
+    twin["spec"]["containers"][0]["args"] = json!(["--config=/host/var/lib/twin.yaml"]);
     try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
-    case.finally(|| drop(kubectl(&["-n=polydra", "delete", "pod/twin", "--ignore-not-found"])));
+    case.finally(|| drop(kubectl(&["-n=polydra", "delete", "pod/twin"])));
     kubectl(&["-n=polydra", "wait", "--for=condition=Ready", "pod/twin", "--timeout=2m"]);
     assert_eq!(AMD.sockets().lines().count(), 4);
-    assert_eq!(AMD.slices(), slices);
-    kubectl(&["-n=polydra", "delete", "pod/twin"]);
 
-    twin["spec"]["containers"][0]["args"] = json!([]);
-    let first = case.run("first", AMD.first);
-    try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
-    kubectl(&["-n=polydra", "wait", "--for=condition=Ready", "pod/twin", "--timeout=2m"]);
     case.start_allocated("second", AMD, AMD.first);
     case.await_event("second", "is still held by claim first");
     case.kubectl(&["delete", "pod/first"]);
     case.await_running("second");
+    assert_eq!(AMD.slices(), slices);
     let log = kubectl(&["-n=polydra", "logs", "twin"]);
     assert!(
         log.lines().any(|line| line.contains("unprepared") && line.contains(&first.uid)),
@@ -114,18 +132,14 @@ fn a_wrong_kubelet_directory_is_named() {
         node.sh("mkdir -p /var/lib/stale/plugins_registry");
     }
     try_helm_upgrade(&["--set=kubeletDir=/var/lib/stale"]).unwrap();
-    let logs = || {
-        try_kubectl(&["-n=polydra", "logs", "-l=app.kubernetes.io/component=node", "--tail=20"], "")
-            .unwrap_or_default()
-    };
-    let log = wait_for("the message", logs, |log| {
+    let log = wait_for("the message", all_agent_logs, |log| {
         log.contains("the kubelet has not called /var/lib/stale/plugins_registry/")
     });
     assert_contains(&log, "chart value kubeletDir");
 }
 
 #[test]
-fn values_are_checked_and_reach_every_pod() {
+fn values_are_checked_and_only_the_agent_is_tied_to_the_selected_nodes() {
     let chart = repo().join("chart");
     let render = |flag: &str| try_cluster(&["helm", "template", chart.to_str().unwrap(), flag], "");
     for (flag, named) in [
@@ -140,16 +154,12 @@ fn values_are_checked_and_reach_every_pod() {
         "--set=image.registry=mirror.test/team/,imagePullSecrets[0].name=key,nodeSelector.pool=gpu",
     )
     .unwrap();
-    for rendered in [
-        "image: \"mirror.test/team/polydra:",
-        "imagePullSecrets: [{\"name\":\"key\"}]",
-        "\"pool\":\"gpu\"",
+    for (rendered, pods) in [
+        ("image: \"mirror.test/team/polydra:", 3),
+        ("imagePullSecrets: [{\"name\":\"key\"}]", 3),
+        ("\"pool\":\"gpu\"", 1),
     ] {
-        assert_eq!(
-            manifests.matches(rendered).count(),
-            3,
-            "{rendered} in the DaemonSet and both Jobs"
-        );
+        assert_eq!(manifests.matches(rendered).count(), pods, "{rendered}");
     }
     assert_eq!(AMD.await_agent()["spec"]["priorityClassName"], "system-node-critical");
 }

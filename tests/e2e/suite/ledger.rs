@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
+
 use crate::harness::*;
 
 #[test]
@@ -36,6 +38,26 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
     assert_eq!(fs::read_to_string(aside.path()).unwrap(), original[..40]);
     case.restart_container("pod");
     assert_eq!(case.sh("pod", "echo $FROM"), "claim");
+}
+
+#[test]
+fn the_spec_of_a_record_that_cannot_be_completed_stays_only_while_it_is_true() {
+    let case = Case::new();
+    let claim = [case.allocated_claim("claim", NVIDIA, NVIDIA.first)];
+    assert_eq!(NVIDIA.prepare(&claim)[0].error, "");
+    let record = NVIDIA.plugin_path(&format!("ledger/{}.json", claim[0].uid));
+    fs::write(&record, "").unwrap();
+    let tree = case.hardware(NVIDIA);
+    tree.remove("dev/nvidia7").unwrap();
+    NVIDIA.await_published(7);
+    wait_until("the rebuilt record", || fs::read_to_string(&record).unwrap().contains("rebuilt"));
+    assert_contains(&NVIDIA.specs(), &claim[0].uid);
+
+    nvidia::install(&tree, &[Gpu::h100(0x18, 3), Gpu::h100(0x2a, 2)], Layout::Host, VERSION)
+        .unwrap();
+    wait_for("the spec to be withdrawn", || NVIDIA.specs(), String::is_empty);
+    assert_eq!(NVIDIA.held(), [claim[0].uid.clone()]);
+    NVIDIA.unprepare(&claim);
 }
 
 #[test]

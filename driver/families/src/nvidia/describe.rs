@@ -59,10 +59,11 @@ pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
 }
 
 fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {
-    if gpu.lost {
-        return Some("it has fallen off the bus".into());
+    if gpu.fault.is_some() {
+        return gpu.fault.clone();
     }
-    let missing = |name: &str| host.missing_node(&[install.dev_root.join("dev").join(name)]);
+    let missing =
+        |name: &str| host.missing_node(&[install.dev_root(host, name).join("dev").join(name)]);
     missing("nvidiactl")
         .or_else(|| missing(&format!("nvidia{}", gpu.minor?)))
         .or_else(|| missing("nvidia-uvm").map(|fault| format!("{fault}; {UVM_ADVICE}")))

@@ -32,7 +32,8 @@ pub fn for_gpu(
     address: Address,
     minor: u32,
 ) -> Result<Edits, HostError> {
-    let mut nodes = vec![DeviceNode::find(host, &install.dev_root, &format!("nvidia{minor}"))?];
+    let name = format!("nvidia{minor}");
+    let mut nodes = vec![DeviceNode::find(host, install.dev_root(host, &name), &name)?];
     let drm = pci::function(host, address).map(|function| function.drm_nodes()).unwrap_or_default();
     nodes
         .extend(drm.iter().filter_map(|name| {
@@ -47,7 +48,7 @@ pub fn for_driver(
     install: &Install,
     forward_compatible: bool,
 ) -> Result<Edits, HostError> {
-    let node = |name| DeviceNode::find(host, &install.dev_root, name);
+    let node = |name| DeviceNode::find(host, install.dev_root(host, name), name);
     let uvm = node("nvidia-uvm").map_err(|error| HostError::new(format!("{error}; {UVM_ADVICE}")));
     let mut nodes = vec![node("nvidiactl")?, uvm?];
     nodes.extend(

@@ -17,8 +17,6 @@ pub struct Install {
     pub root: PathBuf,
     pub version: String,
     pub nvml: PathBuf,
-    /// The directory that holds this driver's `dev`.
-    pub dev_root: PathBuf,
 }
 
 impl Install {
@@ -37,9 +35,7 @@ impl Install {
             let suffix = || Some(nvml.file_name()?.to_str()?.strip_prefix(NVML)?.to_owned());
             let version =
                 loaded.clone().or_else(suffix).filter(|version| procfs::is_version(version))?;
-            let has_nodes = host.resolve_under(&root, Path::new("/dev/nvidiactl")).is_ok();
-            let dev_root = if has_nodes { root.clone() } else { "/".into() };
-            Some(Self { root, version, nvml, dev_root })
+            Some(Self { root, version, nvml })
         };
         roots.iter().find_map(in_root).ok_or_else(|| {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
@@ -48,6 +44,16 @@ impl Install {
                 roots.join(", ")
             ))
         })
+    }
+
+    /// The directory whose `dev` has this node. A driver container makes some in its own, while
+    /// `nvidia-modprobe` on the host makes them in the host's.
+    pub fn dev_root(&self, host: &Host, node: &str) -> &Path {
+        if self.locate(host, Path::new("/dev").join(node)).is_some() {
+            &self.root
+        } else {
+            Path::new("/")
+        }
     }
 
     /// The host's name for a path in the driver's tree, if it exists.

@@ -62,7 +62,11 @@ fn query(device: &Device) -> Result<Gpu, NvmlError> {
         .map(|c| (c.major, c.minor));
     gpu.ecc =
         gpu.fact("ECC mode", device.is_ecc_enabled()).is_some_and(|mode| mode.currently_enabled);
+    let earlier_errors = gpu.errors.len();
     gpu.mig_enabled = gpu.fact("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current != 0);
+    if gpu.errors.len() > earlier_errors {
+        gpu.fault.get_or_insert("it is not known whether it is whole or in MIG mode".into());
+    }
     let links = (0..MAX_LINKS).map(|link| device.link_wrapper_for(link));
     let active = links.filter(|link| link.is_active().unwrap_or(false));
     gpu.nvlink_peers = active
@@ -76,7 +80,8 @@ impl Gpu {
     fn fact<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
         match &result {
             Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {}
-            Err(NvmlError::GpuLost) => self.lost = true,
+            Err(NvmlError::GpuLost) => self.fault = Some("it has fallen off the bus".into()),
+            Err(NvmlError::ResetRequired) => self.fault = Some("it needs a reset".into()),
             Err(error) => self.errors.push(format!("NVML cannot read its {what}: {error}")),
         }
         result.ok()

@@ -18,7 +18,8 @@ use super::{Answer, CHILD_ARGUMENT, Report};
 /// NVML looks for GPUs only when it starts, and a start is slow. So it is restarted for a GPU that
 /// it misses, but no more often than this.
 const RESCAN_AFTER: Duration = Duration::from_secs(60);
-const EXIT_GRACE: Duration = Duration::from_secs(1);
+/// The last process to close a GPU waits while the kernel shuts it down.
+const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 /// What a process was started for. When this changes, so must the process.
 #[derive(Clone, PartialEq, Eq)]
@@ -64,7 +65,7 @@ impl Client {
         });
         let is_whole = |report: &Report| {
             target.gpus.iter().all(|gpu| report.lists(*gpu))
-                && !report.gpus.iter().any(|gpu| gpu.lost)
+                && !report.gpus.iter().any(|gpu| gpu.fault.is_some())
         };
         if !answer.as_ref().is_ok_and(|report| is_whole(report) || started.elapsed() < RESCAN_AFTER)
         {

@@ -42,7 +42,7 @@ pub struct Gpu {
     pub mig_enabled: bool,
     /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
     pub nvlink_peers: BTreeSet<String>,
-    pub lost: bool,
+    pub fault: Option<String>,
     pub errors: Vec<String>,
 }
 

@@ -1,82 +1,17 @@
-//! What the node has, kept current by one task for each family.
+//! Keeps the inventory current, with one task for each family.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_model::{DRIVER, Device, Discovery, Family, Host, Labels, is_of_family};
+use polydra_model::{DRIVER, Discovery, Family, Host, Labels};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::ledger::Record;
+use super::{Inventory, State};
 use crate::node::NodeFacts;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum State {
-    /// The first discovery has not ended.
-    Undecided,
-    /// By this label.
-    Paused(String),
-    Found(Discovery),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Inventory(BTreeMap<&'static str, State>);
-
-impl Inventory {
-    pub fn devices(&self) -> impl Iterator<Item = &Device> {
-        self.0.values().flat_map(|state| match state {
-            State::Found(found) => found.devices.as_slice(),
-            State::Undecided | State::Paused(_) => &[],
-        })
-    }
-
-    pub fn undecided(&self) -> Vec<&'static str> {
-        self.0
-            .iter()
-            .filter(|(_, state)| **state == State::Undecided)
-            .map(|(family, _)| *family)
-            .collect()
-    }
-
-    /// Whether it is too early to say if the claim's devices exist.
-    pub fn is_undecided_on(&self, record: &Record) -> bool {
-        self.undecided()
-            .iter()
-            .any(|family| record.grants.iter().any(|grant| is_of_family(&grant.device, family)))
-    }
-
-    /// The device and its family, or why it cannot be had.
-    pub fn usable(&self, name: &str) -> Result<(&'static str, &Device), String> {
-        let gone = "it is no longer on this node";
-        let (family, state) =
-            self.0.iter().find(|(family, _)| is_of_family(name, family)).ok_or(gone)?;
-        let found = match state {
-            State::Undecided => {
-                return Err(format!("discovery of {family} devices has not finished"));
-            }
-            State::Paused(label) => {
-                return Err(format!("{family} devices are paused by the node label {label}"));
-            }
-            State::Found(found) => found,
-        };
-        match found.devices.iter().find(|device| device.name == name) {
-            Some(device) => device.fault.clone().map_or(Ok((*family, device)), Err),
-            None => {
-                let own =
-                    found.problems.iter().find(|problem| problem.device.as_deref() == Some(name));
-                let cause =
-                    own.or_else(|| found.problems.iter().find(|problem| problem.device.is_none()));
-                Err(cause.map_or_else(
-                    || gone.into(),
-                    |problem| format!("discovery no longer finds it: {}", problem.message),
-                ))
-            }
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Scanner {
@@ -93,8 +28,8 @@ impl Scanner {
         interval: Duration,
         deadline: Duration,
     ) -> Self {
-        let inventory =
-            Inventory(families.iter().map(|family| (family.name(), State::Undecided)).collect());
+        let families = families.iter().map(|family| (family.name(), State::Undecided)).collect();
+        let inventory = Inventory { families, last_seen: BTreeMap::new() };
         Self { inventory: watch::Sender::new(inventory), host, interval, deadline }
     }
 
@@ -144,10 +79,15 @@ impl Scanner {
 
     fn set(&self, family: &'static str, state: State) {
         self.inventory.send_if_modified(|inventory| {
-            let changed = inventory.0.get(family) != Some(&state);
+            let changed = inventory.families.get(family) != Some(&state);
             if changed {
                 log(family, &state);
-                inventory.0.insert(family, state);
+                if let State::Found(found) = &state
+                    && !found.devices.is_empty()
+                {
+                    inventory.last_seen.insert(family, found.clone());
+                }
+                inventory.families.insert(family, state);
             }
             changed
         });
