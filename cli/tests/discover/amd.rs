@@ -111,13 +111,14 @@ fn a_hung_sysfs_file_costs_only_its_family() {
 fn hardware_that_cannot_be_offered_says_why() {
     let (_dir, tree) = simulate("mi300x-x8");
     tree.write(format!("{FIRST}/current_compute_partition"), "CPX\n").unwrap();
+    tree.remove(FIRST_NODE).unwrap();
     tree.remove("dev/dri/renderD136").unwrap();
     tree.remove("sys/class/kfd/kfd/topology/nodes/4").unwrap();
     let found = Found::on(&tree);
     let healthy: Vec<_> = found.devices().iter().map(|device| device["healthy"] == true).collect();
     assert_eq!(healthy, [false, false, true, true, true, true, true]);
     for problem in
-        ["split into compute partitions", "/dev/dri/renderD136 is missing", "it has no KFD node"]
+        ["KFD shows none of its partitions", "/dev/dri/renderD136 is missing", "it has no KFD node"]
     {
         found.assert_problem(problem);
     }

@@ -58,19 +58,23 @@ fn a_consumer_card_with_padded_files_and_no_kfd() {
 }
 
 #[test]
-fn partitioned_gpus_are_each_reported_once_and_never_offered_whole() {
-    let Some(found) = capture("amd-mi300x-cpx") else {
-        return;
-    };
-    assert_eq!(found.devices().len(), 0);
-    let reported: Vec<_> = found.0["problems"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|problem| problem["device"].as_str().unwrap())
-        .collect();
-    assert_eq!(
-        reported,
-        ["05", "27", "47", "65", "85", "a7", "c7", "e5"].map(|bus| format!("amd-0000-{bus}-00-0"))
-    );
+fn eight_mi300x_in_cpx_of_which_one_lacks_a_partition() {
+    let Some(found) = capture("amd-mi300x-cpx") else { return };
+    found.assert_no_problems();
+    assert_eq!(found.devices().len(), 63);
+    let gpus = [
+        ("05", "e3aa140f9a5f9e31"),
+        ("27", "2250f807caf2231a"),
+        ("47", "d802d560d4ba851d"),
+        ("65", "a70757a01276547a"),
+        ("85", "d465af38bcaa89bd"),
+        ("a7", "bd5b5286da906cea"),
+        ("c7", "b8f159dcba049de9"),
+        ("e5", "dd197ad1b50577f6"),
+    ];
+    for (index, name) in found.names().into_iter().enumerate() {
+        let ((bus, parent), part) = (gpus[index / 8], index % 8);
+        assert_eq!(name, format!("amd-0000-{bus}-00-0--cpx-{part}"));
+        found.assert_attributes(index, json!({"parent": parent, "id": format!("{parent}-{part}"), "partition": "cpx", "model": "mi300x", "memoryGiB": 0}));
+    }
 }

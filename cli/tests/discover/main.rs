@@ -6,6 +6,7 @@ mod amd;
 mod captures;
 mod nvidia;
 mod output;
+mod partitions;
 
 use std::path::Path;
 use std::process::{Command, Output};

@@ -124,10 +124,10 @@ fn a_broken_nvml_costs_only_its_family() {
 
 #[test]
 fn hardware_that_cannot_be_offered_says_why() {
-    let (_dir, tree) = with_gpus(&[Gpu { mig: true, ..Gpu::h100(1, 0) }, Gpu::h100(2, 1)]);
+    let (_dir, tree) = with_gpus(&[Gpu { mig: Some(vec![]), ..Gpu::h100(1, 0) }, Gpu::h100(2, 1)]);
     let found = Found::on(&tree);
     assert_eq!(found.names(), ["nvidia-0000-02-00-0"]);
-    found.assert_problem("it is in MIG mode");
+    found.assert_problem("it is in MIG mode and has no compute instance");
 
     tree.remove("dev/nvidia-uvm").unwrap();
     let found = Found::on(&tree);

@@ -33,6 +33,7 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("ecc", AttributeType::Bool),
     ("driverVersion", AttributeType::Version),
     ("stack", AttributeType::String),
+    ("parent", AttributeType::String),
     ("island", AttributeType::String),
     ("resource.kubernetes.io/pcieRoot", AttributeType::String),
     ("resource.kubernetes.io/pciBusID", AttributeType::String),

@@ -8,6 +8,8 @@ use crate::Value;
 use crate::pci::{Address, Locality};
 
 const GIB: u64 = 1 << 30;
+/// Ledgers store names, so this can never change.
+const PART_SEPARATOR: &str = "--";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
@@ -29,6 +31,8 @@ pub struct Device {
     pub ecc: bool,
     pub driver_version: Version,
     pub stack: String,
+    /// For a partition, the `id` of the whole device.
+    pub parent: Option<String>,
     pub island: Option<String>,
     pub address: Option<Address>,
     pub locality: Locality,
@@ -56,10 +60,29 @@ impl Device {
             ecc: false,
             driver_version: Version::new(0, 0, 0),
             stack: String::new(),
+            parent: None,
             island: None,
             address: Some(address),
             locality: Locality::default(),
             fault: None,
+        }
+    }
+
+    /// A partition of this device, of unknown size. `place` tells it from its siblings. Its name
+    /// includes `shape`, so that a claim for one layout never means a part of another.
+    pub fn part(&self, shape: &str, place: &str) -> Self {
+        let suffix = format!("{shape}-{place}").to_ascii_lowercase();
+        Self {
+            name: format!(
+                "{}{PART_SEPARATOR}{}",
+                self.name,
+                suffix.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+            ),
+            id: format!("{}-{place}", self.id),
+            parent: Some(self.id.clone()),
+            partition: shape.to_owned(),
+            memory: Memory::default(),
+            ..self.clone()
         }
     }
 
@@ -87,6 +110,7 @@ impl Device {
         ];
         let bus_id = self.address.and_then(Address::standard_bus_id);
         let groupings = [
+            ("parent", self.parent.as_deref().map(Value::text)),
             ("island", self.island.as_deref().map(Value::text)),
             ("resource.kubernetes.io/pciBusID", bus_id.as_deref().map(Value::text)),
             (
@@ -106,6 +130,11 @@ impl Device {
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
         self.memory.bytes.map(|bytes| ("memory", bytes.to_string())).into_iter().collect()
     }
+}
+
+/// The name of the whole device, given its own or a partition's.
+pub fn physical_name(device: &str) -> &str {
+    device.split_once(PART_SEPARATOR).map_or(device, |(whole, _)| whole)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -217,7 +246,8 @@ mod tests {
 
     #[test]
     fn the_schema_lists_exactly_what_a_device_can_publish() {
-        let mut device = unknown_gpu();
+        let mut device = unknown_gpu().part("1g.10gb+me", "3-0");
+        assert_eq!(device.name, "test-0000-0c-00-0--1g-10gb-me-3-0");
         device.island = Some("a".into());
         device.locality.pcie_root = Some("pci0000:00".into());
         device.locality.numa_node = Some(0);

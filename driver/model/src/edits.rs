@@ -20,9 +20,15 @@ pub struct Edits {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceNode {
     pub container_path: PathBuf,
-    pub host_path: PathBuf,
-    /// The group that a process must be in to open the host's node, if any.
-    pub group: Option<u32>,
+    pub source: NodeSource,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeSource {
+    /// A node of the host, and the group that a process must be in to open it, if any.
+    Host { path: PathBuf, group: Option<u32> },
+    /// A character device for which the host need not have a node.
+    Number { major: u32, minor: u32 },
 }
 
 impl DeviceNode {
@@ -43,7 +49,7 @@ impl DeviceNode {
         }
         let open_to_all = metadata.mode() & 0o006 == 0o006;
         let group = Some(metadata.gid()).filter(|gid| *gid != 0 && !open_to_all);
-        Ok(Self { container_path, host_path, group })
+        Ok(Self { container_path, source: NodeSource::Host { path: host_path, group } })
     }
 }
 

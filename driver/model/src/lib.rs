@@ -14,8 +14,8 @@ pub mod host;
 pub mod pci;
 
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
-pub use device::{Device, Interconnect, Kind, Memory, Precision};
-pub use edits::{DeviceNode, Edits, Libraries, LibraryOverride, Mount};
+pub use device::{Device, Interconnect, Kind, Memory, Precision, physical_name};
+pub use edits::{DeviceNode, Edits, Libraries, LibraryOverride, Mount, NodeSource};
 pub use error::{HostError, describe};
 pub use family::{Discovery, Family, Labels, Problem, is_of_family};
 pub use host::Host;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use polydra_model::host::join_under;
-use polydra_model::{Edits, Family, Host};
+use polydra_model::{Edits, Family, Host, NodeSource};
 
 use super::spec::{self, ContainerEdits, Spec};
 use super::{hook, name};
@@ -89,13 +89,25 @@ impl Builder {
     fn translate(&self, edits: Edits) -> Result<ContainerEdits> {
         // The runtime makes the container a node of its own, which any of its users may open. The
         // group is for runtimes that bind the host's node instead.
-        let groups: BTreeSet<_> = edits.nodes.iter().filter_map(|node| node.group).collect();
-        let nodes = edits.nodes.into_iter().map(|node| spec::DeviceNode {
-            host_path: Some(join_under(&self.runtime_root, &node.host_path))
-                .filter(|path| *path != node.container_path),
-            path: node.container_path,
-            file_mode: 0o666,
-            permissions: "rw",
+        let mut groups = BTreeSet::new();
+        let nodes = edits.nodes.into_iter().map(|node| {
+            let (host_path, number) = match node.source {
+                NodeSource::Host { path, group } => {
+                    groups.extend(group);
+                    (Some(join_under(&self.runtime_root, &path)), None)
+                }
+                NodeSource::Number { major, minor } => {
+                    (None, Some(spec::DeviceNumber { r#type: 'c', major, minor }))
+                }
+            };
+            let host_path = host_path.filter(|path| *path != node.container_path);
+            spec::DeviceNode {
+                path: node.container_path,
+                host_path,
+                number,
+                file_mode: 0o666,
+                permissions: "rw",
+            }
         });
         let mounts = edits.mounts.into_iter().map(|mount| spec::Mount {
             host_path: join_under(&self.runtime_root, &mount.host_path),

@@ -37,15 +37,24 @@ pub struct ContainerEdits {
     pub additional_gids: Vec<u32>,
 }
 
-/// The runtime reads the device's numbers from the host each time it creates a container.
+/// Unless they are given, the runtime reads the device's numbers from the host each time it creates a container.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
     pub path: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_path: Option<PathBuf>,
+    #[serde(flatten)]
+    pub number: Option<DeviceNumber>,
     pub file_mode: u32,
     pub permissions: &'static str,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DeviceNumber {
+    pub r#type: char,
+    pub major: u32,
+    pub minor: u32,
 }
 
 #[derive(Debug, Serialize)]
@@ -104,6 +113,7 @@ mod tests {
             let node = DeviceNode {
                 path: "/dev/a".into(),
                 host_path: host_path.map(Into::into),
+                number: None,
                 file_mode: 0,
                 permissions: "rw",
             };

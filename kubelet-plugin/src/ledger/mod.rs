@@ -6,6 +6,7 @@
 //! A record is written before its spec, and becomes a tombstone after it. So a claim that a spec or
 //! the kubelet knows, and that has neither, is one whose record was lost.
 
+mod conflict;
 mod load;
 mod record;
 mod sweep;
@@ -34,6 +35,10 @@ pub enum LedgerError {
         "device {device} is still held by claim {holder}; it is free once that claim's pod has ended"
     )]
     Held { device: String, holder: String },
+    #[error(
+        "device {device} may overlap {former} of an earlier partitioning, which claim {holder} still holds"
+    )]
+    Overlaps { device: String, former: String, holder: String },
     #[error("{} is in format {version}, from a newer Polydra; this version will not change the ledger, so upgrade the agent", path.display())]
     Newer { path: PathBuf, version: u64 },
     #[error("another process has held {} for {LOCK_DEADLINE:?}", .0.display())]
@@ -141,23 +146,16 @@ impl Locked<'_> {
     }
 
     /// Grants the claim its devices and writes its spec, unless another claim holds one of them.
-    /// Durable when it returns.
-    pub fn commit(self, mut staged: Staged, spec: &Spec) -> Result<()> {
+    /// `exists` tells the devices of the present partitioning. Durable when it returns.
+    pub fn commit(
+        self,
+        mut staged: Staged,
+        spec: &Spec,
+        exists: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let Self { ledger, records, lock } = self;
         let record = &staged.record;
-        for other in records.values().filter(|other| other.uid != record.uid) {
-            if let Some(device) =
-                record.held().find(|device| other.held().any(|held| held == *device))
-            {
-                // The message reaches the pod's events, so another tenant's names stay out of it.
-                let holder = if other.namespace == record.namespace {
-                    format!("{} (UID {})", other.name, other.uid)
-                } else {
-                    format!("UID {}", other.uid)
-                };
-                return Err(LedgerError::Held { device: device.clone(), holder });
-            }
-        }
+        conflict::check(record, &records, exists)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
         let also_held: Vec<_> =
             before.filter(|device| !record.held().any(|held| held == *device)).cloned().collect();

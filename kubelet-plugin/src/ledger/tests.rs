@@ -31,7 +31,7 @@ impl Node {
         let ledger = self.ledger();
         let spec = Spec::naming(name::of_grant(uid, &grant));
         let staged = ledger.stage(Record::new(uid, "team", "claim", vec![grant]))?;
-        ledger.lock()?.commit(staged, &spec)
+        ledger.lock()?.commit(staged, &spec, |device| !device.ends_with("former"))
     }
 
     fn hold(&self, uid: &str, device: &str) -> Result<()> {
@@ -71,6 +71,20 @@ fn a_device_has_one_holder_until_it_is_released() {
         [true, false, false]
     );
     node.hold("b", "gpu").unwrap();
+}
+
+#[test]
+fn a_held_part_of_an_earlier_partitioning_keeps_new_claims_off_its_hardware() {
+    let node = Node::new();
+    node.hold("sibling", "gpu--1").unwrap();
+    node.hold("stale", "gpu--former").unwrap();
+    for device in ["gpu", "gpu--2"] {
+        assert!(matches!(node.hold("new", device), Err(LedgerError::Overlaps { .. })), "{device}");
+    }
+    node.hold("sibling", "gpu--1").unwrap();
+    node.hold("elsewhere", "gpu2--2").unwrap();
+    node.release("stale");
+    node.hold("new", "gpu--2").unwrap();
 }
 
 #[test]

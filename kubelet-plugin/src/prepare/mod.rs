@@ -2,7 +2,7 @@
 
 mod repair;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -159,10 +159,12 @@ impl Preparer {
     async fn commit(&self, record: Record, spec: Spec, unless_held: Option<String>) -> Result<()> {
         let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
         let staged = spawn_blocking(move || ledger.stage(record)).await??;
+        let present: BTreeSet<_> =
+            self.inventory.borrow().devices().map(|device| device.name.clone()).collect();
         self.locked(move |locked| {
             match unless_held.filter(|_| !locked.records().contains_key(&uid)) {
                 Some(refusal) => Err(anyhow!(refusal)),
-                None => Ok(locked.commit(staged, &spec)?),
+                None => Ok(locked.commit(staged, &spec, |device| present.contains(device))?),
             }
         })
         .await

@@ -13,6 +13,7 @@ mod images;
 mod install;
 mod interruptions;
 mod ledger;
+mod partitions;
 mod restarts;
 mod slices;
 mod uninstall;

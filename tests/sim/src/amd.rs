@@ -19,6 +19,8 @@ pub struct Gpu {
     pub hive_id: u64,
     /// A data-centre part with partition and RAS files.
     pub instinct: bool,
+    /// 1, 2, 4 or 8: SPX, DPX, QPX or CPX. CPX comes with NPS4.
+    pub partitions: u32,
 }
 
 impl Gpu {
@@ -33,6 +35,7 @@ impl Gpu {
             unique_id: 0xe3aa_140f_9a5f_9e00 | u64::from(bus),
             hive_id: 15_188_982_192_727_901_047,
             instinct: true,
+            partitions: 1,
         }
     }
 
@@ -62,9 +65,12 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
             &[("gpu_id", "0"), ("properties", properties)],
         )?;
     }
-    let (mut drm, mut xcp) = (drm_before, 0);
-    for (node, gpu) in (CPU_NODES..).zip(gpus) {
-        add_kfd_node(tree, node, gpu, 128 + drm)?;
+    let (mut drm, mut xcp, mut node) = (drm_before, 0, CPU_NODES);
+    for gpu in gpus {
+        for partition in 0..gpu.partitions {
+            add_kfd_node(tree, node, gpu, partition, 128 + drm + partition)?;
+            node += 1;
+        }
         add_function(tree, gpu, drm)?;
         drm += 1;
         // An MI300 reserves nodes for seven more partitions in every mode.
@@ -75,7 +81,8 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
             (drm, xcp) = (drm + 1, xcp + 1);
         }
     }
-    Ok(())
+    // What an earlier partitioning left.
+    (node..CPU_NODES + 64).try_for_each(|node| tree.remove(format!("{KFD}/topology/nodes/{node}")))
 }
 
 fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
@@ -94,9 +101,14 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
         tree.facts(
             &dir,
             &[
-                ("current_compute_partition", "SPX"),
+                (
+                    "current_compute_partition",
+                    ["SPX", "DPX", "QPX", "CPX"]
+                        .get(gpu.partitions.ilog2() as usize)
+                        .unwrap_or(&"UNKNOWN"),
+                ),
                 ("available_compute_partition", "SPX, DPX, QPX, CPX"),
-                ("current_memory_partition", "NPS1"),
+                ("current_memory_partition", if gpu.partitions == 8 { "NPS4" } else { "NPS1" }),
                 ("ras/umc_err_count", "ue: 0\nce: 0\nde: 0"),
                 ("xgmi_hive_info/xgmi_hive_id", &gpu.hive_id.to_string()),
             ],
@@ -110,25 +122,32 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
         .map(drop)
 }
 
-fn add_kfd_node(tree: &Tree, node: u32, gpu: &Gpu, render_minor: u32) -> Result<()> {
+fn add_kfd_node(
+    tree: &Tree,
+    node: u32,
+    gpu: &Gpu,
+    partition: u32,
+    render_minor: u32,
+) -> Result<()> {
     let (simds, simds_per_cu, dies, capability) =
         if gpu.instinct { (1216, 4, 8, 2_893_521_536) } else { (192, 2, 1, 709_075_584) };
+    let parts = u64::from(gpu.partitions);
     let properties: [(&str, u64); 15] = [
         ("cpu_cores_count", 0),
-        ("simd_count", simds),
+        ("simd_count", simds / parts),
         ("mem_banks_count", 1),
         ("simd_per_cu", simds_per_cu),
         ("gfx_target_version", gpu.gfx_target_version.into()),
         ("vendor_id", 4098),
         ("device_id", gpu.device_id.into()),
-        ("location_id", u64::from(gpu.bus) << 8),
+        ("location_id", u64::from(gpu.bus) << 8 | u64::from(partition)),
         ("domain", 0),
         ("drm_render_minor", render_minor.into()),
         ("hive_id", gpu.hive_id),
         ("local_mem_size", 0),
         ("capability", capability),
         ("unique_id", gpu.unique_id),
-        ("num_xcc", dies),
+        ("num_xcc", dies / parts),
     ];
     tree.facts(
         &format!("{KFD}/topology/nodes/{node}"),
@@ -137,7 +156,7 @@ fn add_kfd_node(tree: &Tree, node: u32, gpu: &Gpu, render_minor: u32) -> Result<
             ("gpu_id", &(40_000 + node).to_string()),
             (
                 "mem_banks/0/properties",
-                &format!("heap_type 1\nsize_in_bytes {}\nflags 0", gpu.vram_bytes),
+                &format!("heap_type 1\nsize_in_bytes {}\nflags 0", gpu.vram_bytes / parts),
             ),
             ("properties", &properties.map(|(key, value)| format!("{key} {value}")).join("\n")),
         ],

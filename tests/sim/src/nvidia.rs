@@ -4,7 +4,7 @@ use std::env::consts::ARCH;
 
 use anyhow::Result;
 
-use crate::tree::STATE;
+use crate::tree::{STATE, UNUSED_MAJOR};
 use crate::{Tree, pci};
 
 pub const VERSION: &str = "550.163.01";
@@ -24,8 +24,12 @@ pub struct Gpu {
     pub capability: &'static str,
     pub nvlinks: u32,
     pub ecc: bool,
-    pub mig: bool,
+    /// `None` unless it is in MIG mode.
+    pub mig: Option<Vec<Instance>>,
 }
+
+/// A MIG instance: its profile, GPU instance ID, compute instance ID and MiB.
+pub type Instance = (&'static str, u32, u32, u64);
 
 impl Gpu {
     pub fn h100(bus: u8, minor: u32) -> Self {
@@ -38,7 +42,19 @@ impl Gpu {
             capability: "9.0",
             nvlinks: 18,
             ecc: true,
-            mig: false,
+            mig: None,
+        }
+    }
+
+    pub fn a100(bus: u8, minor: u32, mig: Option<Vec<Instance>>) -> Self {
+        Self {
+            device_id: 0x20b2,
+            product: "NVIDIA A100-SXM4-80GB",
+            memory_mib: 81920,
+            capability: "8.0",
+            nvlinks: 12,
+            mig,
+            ..Self::h100(bus, minor)
         }
     }
 
@@ -123,9 +139,8 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         tree.device_node(format!("{dev}/{name}"), number, None)?;
     }
     let line = |gpu: &Gpu| {
-        let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, mig } =
-            *gpu;
-        let (uuid, ecc, mig) = (gpu.uuid(), u8::from(ecc), u8::from(mig));
+        let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, .. } = *gpu;
+        let (uuid, ecc, mig) = (gpu.uuid(), u8::from(ecc), u8::from(gpu.mig.is_some()));
         format!(
             "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {ecc} {mig} {product}\n"
         )
@@ -150,10 +165,47 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         }
         .add(tree)?;
     }
+    install_mig(tree, gpus)?;
     let banner = format!(
         "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC 2025\nGCC version:  gcc version 12.3.0\n"
     );
     tree.write("proc/driver/nvidia/version", banner)
+}
+
+/// As on a host where nothing has opened them yet, the capabilities have no nodes in `/dev`.
+fn install_mig(tree: &Tree, gpus: &[Gpu]) -> Result<()> {
+    tree.write(
+        "proc/devices",
+        format!(
+            "Character devices:\n{} nvidia-caps\n195 nvidia\n508 nvidia-uvm\n",
+            UNUSED_MAJOR + 1
+        ),
+    )?;
+    tree.remove("proc/driver/nvidia/capabilities")?;
+    let mut lines = String::new();
+    for gpu in gpus {
+        for (profile, gi, ci, mib) in gpu.mig.iter().flatten() {
+            let dir = format!("proc/driver/nvidia/capabilities/gpu{}/mig/gi{gi}", gpu.minor);
+            let gi_minor = 3 + gpu.minor * 135 + gi * 9;
+            for (dir, minor) in [(format!("{dir}/ci{ci}"), gi_minor + 1 + ci), (dir, gi_minor)] {
+                tree.facts(
+                    &dir,
+                    &[(
+                        "access",
+                        &format!(
+                            "DeviceFileMinor: {minor}\nDeviceFileMode: 292\nDeviceFileModify: 1"
+                        ),
+                    )],
+                )?;
+            }
+            let uuid = format!("MIG-{:08x}-{gi:04x}-5{ci:03x}-8f3a-6c0d5b1e2a47", gpu.bus);
+            lines += &format!(
+                "00000000:{:02X}:00.0 {gi} {ci} {mib} {uuid} {} MIG {profile}\n",
+                gpu.bus, gpu.product
+            );
+        }
+    }
+    tree.write(format!("{STATE}/nvml-mig"), lines)
 }
 
 fn install_user_space(tree: &Tree, layout: Layout, version: &str) -> Result<()> {

@@ -20,9 +20,19 @@ pub const PROFILES: &[Profile] = &[
         fill: h100x8,
     },
     Profile {
+        name: "a100-mig",
+        summary: "Three NVIDIA A100: seven small MIG instances, three of mixed sizes, and one whole",
+        fill: a100_mig,
+    },
+    Profile {
         name: "mi300x-x8",
         summary: "Eight AMD MI300X in one XGMI hive, each with an RDMA NIC",
-        fill: mi300x_x8,
+        fill: |tree| mi300x(tree, 1),
+    },
+    Profile {
+        name: "mi300x-cpx",
+        summary: "Eight AMD MI300X in CPX and NPS4: 64 partitions",
+        fill: |tree| mi300x(tree, 8),
     },
     Profile {
         name: "mixed",
@@ -63,10 +73,22 @@ fn h100x8(tree: &Tree) -> Result<()> {
     nvidia::install(tree, &gpus, Layout::Host, VERSION)
 }
 
-fn mi300x_x8(tree: &Tree) -> Result<()> {
+fn a100_mig(tree: &Tree) -> Result<()> {
+    let small = (7..14).map(|gi| ("1g.10gb", gi, 0, 9728)).collect();
+    let mixed =
+        vec![("3g.40gb", 2, 0, 40192), ("2g.20gb", 3, 0, 19968), ("1g.10gb+me", 9, 0, 9728)];
+    let gpus = [
+        nvidia::Gpu::a100(0x07, 1, Some(small)),
+        nvidia::Gpu::a100(0x47, 0, Some(mixed)),
+        nvidia::Gpu::a100(0x87, 2, None),
+    ];
+    nvidia::install(tree, &gpus, Layout::Host, VERSION)
+}
+
+fn mi300x(tree: &Tree, partitions: u32) -> Result<()> {
     const BUSES: [u8; 8] = [0x05, 0x27, 0x47, 0x65, 0x85, 0xa7, 0xc7, 0xe5];
     add_nics(tree, BUSES)?;
-    amd::install(tree, &BUSES.map(amd::Gpu::mi300x), 0)
+    amd::install(tree, &BUSES.map(|bus| amd::Gpu { partitions, ..amd::Gpu::mi300x(bus) }), 0)
 }
 
 fn mixed(tree: &Tree) -> Result<()> {

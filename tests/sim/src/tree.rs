@@ -12,7 +12,7 @@ use rustix::io::Errno;
 /// Marks a tree as ours to replace, and holds the stand-ins' state.
 pub(crate) const STATE: &str = ".polydra-sim";
 /// Reserved for local use, so no driver answers to it.
-const UNUSED_MAJOR: u32 = 120;
+pub(crate) const UNUSED_MAJOR: u32 = 120;
 
 pub struct Tree {
     root: PathBuf,
@@ -107,12 +107,11 @@ impl Tree {
         (major, minor): (u32, u32),
         group: Option<u32>,
     ) -> Result<()> {
-        // On a machine with real accelerators, their numbers would hand them to simulated pods.
-        let drivers = fs::read_to_string("/proc/devices").unwrap_or_default();
-        let taken =
-            drivers.lines().any(|line| line.split_whitespace().next() == Some(&major.to_string()));
-        let number =
-            if taken { makedev(UNUSED_MAJOR, major << 8 | minor) } else { makedev(major, minor) };
+        let number = if has_real_driver(major) {
+            makedev(UNUSED_MAJOR, major << 8 | minor)
+        } else {
+            makedev(major, minor)
+        };
         self.replace(path.as_ref(), |new| {
             match mknodat(CWD, new, FileType::CharacterDevice, Mode::empty(), number) {
                 Err(Errno::PERM) => {
@@ -148,4 +147,10 @@ impl Tree {
         };
         replace().with_context(|| format!("cannot create {}", path.display()))
     }
+}
+
+/// On a machine with real accelerators, their numbers would hand them to simulated pods.
+fn has_real_driver(major: u32) -> bool {
+    let drivers = fs::read_to_string("/proc/devices").unwrap_or_default();
+    drivers.lines().any(|line| line.split_whitespace().next() == Some(&major.to_string()))
 }

@@ -1,6 +1,7 @@
 /* Stands in for libnvidia-ml. Its state is in the nearest `.polydra-sim` directory above it:
  *
  *   nvml-gpus    one GPU a line, read at start as the real library enumerates only then
+ *   nvml-mig     one MIG compute instance a line, read at every call
  *   nvml-faults  lines of `FUNCTION ACTION [BUS_ID]`, read at every call. FUNCTION is the start of
  *                a name. ACTION is `hang`, `crash` or an NVML return code.
  */
@@ -9,11 +10,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 18, ARGUMENT_VERSION_MISMATCH = 25 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, VERSION_MISMATCH = 18, ARGUMENT_VERSION_MISMATCH = 25 };
 
 typedef struct {
     char bus_id[32], uuid[96], name[96];
-    unsigned minor, device_id, links, ecc, mig;
+    unsigned minor, device_id, links, ecc, mig, gpu_instance, compute_instance;
     int major_capability, minor_capability;
     unsigned long long memory_mib;
 } Gpu;
@@ -158,6 +159,43 @@ int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *current, unsigned *pending) {
     OBEY_FAULTS(gpu);
     *current = *pending = gpu->mig;
     return gpu->ecc && gpu->major_capability >= 8 ? SUCCESS : NOT_SUPPORTED;
+}
+
+enum { MAX_INSTANCES = 7 };
+
+int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *count) {
+    OBEY_FAULTS(gpu);
+    *count = MAX_INSTANCES;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **handle) {
+    OBEY_FAULTS(gpu);
+    if (index >= MAX_INSTANCES) return INVALID_ARGUMENT;
+    static Gpu instances[sizeof gpus / sizeof *gpus][MAX_INSTANCES];
+    Gpu *it = *handle = &instances[gpu - gpus][index];
+    FILE *file = open_above(".polydra-sim/nvml-mig");
+    char line[512];
+    int code = NOT_FOUND;
+    while (code && file && fgets(line, sizeof line, file)) {
+        int fields = sscanf(line, "%31s %u %u %llu %95s %95[^\n]", it->bus_id, &it->gpu_instance, &it->compute_instance,
+                            &it->memory_mib, it->uuid, it->name);
+        if (fields == 6 && !strcmp(it->bus_id, gpu->bus_id) && index-- == 0) code = SUCCESS;
+    }
+    if (file) fclose(file);
+    return code;
+}
+
+int nvmlDeviceGetGpuInstanceId(Gpu *instance, unsigned *id) {
+    OBEY_FAULTS(instance);
+    *id = instance->gpu_instance;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeInstanceId(Gpu *instance, unsigned *id) {
+    OBEY_FAULTS(instance);
+    *id = instance->compute_instance;
+    return SUCCESS;
 }
 
 int nvmlDeviceGetNvLinkState(Gpu *gpu, unsigned link, unsigned *active) {

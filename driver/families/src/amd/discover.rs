@@ -1,33 +1,26 @@
-//! Joins PCI functions with their KFD nodes, and describes each GPU from whichever has a fact.
-
-use std::collections::BTreeMap;
+//! Describes each GPU from whichever of sysfs and KFD has a fact.
 
 use polydra_model::host::{fact, read_fact};
-use polydra_model::pci::{self, Address, Function, Locality};
+use polydra_model::pci::{self, Locality};
 use polydra_model::{
     Device, Discovery, Host, Interconnect, Kind, Memory, Problem, lenient_version,
 };
 
+use super::gpu::{self, Gpu};
 use super::{KERNEL_DRIVER, NAME, kfd, models, render_node};
 use crate::model_name;
 
 const VENDOR_ID: u16 = 0x1002;
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
 
-#[derive(Default)]
-struct Gpu<'a> {
-    function: Option<Function>,
-    nodes: Vec<&'a kfd::Node>,
-}
-
 pub fn discover(host: &Host) -> Discovery {
     let topology = kfd::read(host);
     let mut found = Discovery { devices: Vec::new(), problems: topology.problems.clone() };
-    let mut gpus = BTreeMap::<Address, Gpu>::new();
-    for function in pci::functions(host) {
-        if function.driver.as_deref() == Some(KERNEL_DRIVER) {
-            gpus.entry(function.address).or_default().function = Some(function.clone());
-        } else if function.vendor_id == Some(VENDOR_ID) && function.is_accelerator() {
+    let functions = pci::functions(host);
+    for function in
+        functions.iter().filter(|f| f.vendor_id == Some(VENDOR_ID) && f.is_accelerator())
+    {
+        if function.driver.as_deref() != Some(KERNEL_DRIVER) {
             let device = Device::pci_gpu(NAME, function.address);
             found.problems.push(Problem::of_device(
                 &device,
@@ -35,46 +28,41 @@ pub fn discover(host: &Host) -> Discovery {
             ));
         }
     }
-    for node in &topology.gpus {
-        let address = parent_of(node, &gpus);
-        if gpus.contains_key(&address) || !pci::has_bus(host) {
-            gpus.entry(address).or_default().nodes.push(node);
+    let gpus = gpu::join(host, &functions, &topology);
+    let mut wholes: Vec<_> = gpus
+        .iter()
+        .map(|(address, gpu)| describe(host, *address, gpu, &mut found.problems))
+        .collect();
+    make_ids_unique(&mut wholes);
+    for (mut whole, gpu) in wholes.into_iter().zip(gpus.values()) {
+        match gpu.partition_mode() {
+            Some(_) if gpu.nodes.is_empty() => found
+                .problems
+                .push(Problem::of_device(&whole, "not offered: KFD shows none of its partitions")),
+            Some(mode) => {
+                for (mut part, node) in gpu.partitions(&whole, mode) {
+                    part.fault = missing_node(host, node.render_node());
+                    found.add(part);
+                }
+            }
+            None => {
+                whole.fault = if topology.complete && gpu.nodes.is_empty() {
+                    Some("it has no KFD node, so ROCm cannot use it".into())
+                } else {
+                    missing_node(
+                        host,
+                        gpu.function.as_ref().and_then(|function| render_node(function).ok()),
+                    )
+                };
+                found.add(whole);
+            }
         }
     }
-    for (address, gpu) in &gpus {
-        let mut device = Device::pci_gpu(NAME, *address);
-        if gpu.nodes.len() > 1 || gpu.function.as_ref().and_then(partition_mode).is_some() {
-            found.problems.push(Problem::of_device(&device, "not offered: it is split into compute partitions, and only whole GPUs (SPX) are supported"));
-            continue;
-        }
-        describe(host, gpu, &mut device, &mut found.problems);
-        device.fault = fault(host, gpu, topology.complete);
-        found.add(device);
-    }
-    make_ids_unique(&mut found.devices);
     found
 }
 
-/// Clearing the function bits finds a partition's parent, but is wrong for a virtual function, so
-/// the exact matches come first.
-fn parent_of(node: &kfd::Node, gpus: &BTreeMap<Address, Gpu>) -> Address {
-    let render = node.render_minor.map(|minor| format!("renderD{minor}"));
-    let mut functions = gpus.values().filter_map(|gpu| gpu.function.as_ref());
-    let owner = functions.find(|function| render.is_some() && render_node(function).ok() == render);
-    match owner {
-        Some(function) => function.address,
-        None if gpus.contains_key(&node.location) => node.location,
-        None => Address { function: 0, ..node.location },
-    }
-}
-
-/// `None` for a whole GPU.
-pub fn partition_mode(function: &Function) -> Option<String> {
-    fact(&function.dir.join("current_compute_partition"))
-        .filter(|mode| ["DPX", "TPX", "QPX", "CPX"].contains(&mode.as_str()))
-}
-
-fn describe(host: &Host, gpu: &Gpu, device: &mut Device, problems: &mut Vec<Problem>) {
+fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Problem>) -> Device {
+    let mut device = Device::pci_gpu(NAME, address);
     let (function, node) = (gpu.function.as_ref(), gpu.nodes.first());
     let name = device.name.clone();
     let mut file = |file: &str| {
@@ -133,16 +121,16 @@ fn describe(host: &Host, gpu: &Gpu, device: &mut Device, problems: &mut Vec<Prob
     device.driver_version =
         lenient_version(&fact(&host.path("/sys/module/amdgpu/version")).unwrap_or_default());
     device.locality = function.map(|function| Locality::of(host, function)).unwrap_or_default();
+    device
 }
 
-fn fault(host: &Host, gpu: &Gpu, topology_is_complete: bool) -> Option<String> {
-    if topology_is_complete && gpu.nodes.is_empty() {
-        return Some("it has no KFD node, so ROCm cannot use it".into());
-    }
-    let function = gpu.function.as_ref().filter(|_| host.has_device_nodes())?;
-    match render_node(function) {
-        Ok(render) => host.missing_node(&["/dev/kfd".into(), format!("/dev/dri/{render}").into()]),
-        Err(error) => Some(error.to_string()),
+fn missing_node(host: &Host, render: Option<String>) -> Option<String> {
+    match render {
+        _ if !host.has_device_nodes() => None,
+        Some(render) => {
+            host.missing_node(&["/dev/kfd".into(), format!("/dev/dri/{render}").into()])
+        }
+        None => Some(super::NO_RENDER_NODE.into()),
     }
 }
 

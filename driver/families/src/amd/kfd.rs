@@ -27,8 +27,15 @@ pub struct Node {
     pub unique_id: Option<u64>,
     pub hive_id: Option<u64>,
     pub memory_bytes: Option<u64>,
+    pub dies: Option<u64>,
     pub ecc: bool,
     pub has_cpu_cores: bool,
+}
+
+impl Node {
+    pub fn render_node(&self) -> Option<String> {
+        self.render_minor.map(|minor| format!("renderD{minor}"))
+    }
 }
 
 pub fn read(host: &Host) -> Topology {
@@ -68,6 +75,7 @@ fn read_node(dir: &Path) -> Result<Option<Node>, String> {
         unique_id: nonzero("unique_id"),
         hive_id: nonzero("hive_id"),
         memory_bytes: memory_bytes(&dir.join("mem_banks")),
+        dies: nonzero("num_xcc"),
         ecc: number("capability").is_some_and(|bits| bits & CAPABILITY_MEMORY_ECC != 0),
         has_cpu_cores: nonzero("cpu_cores_count").is_some(),
     }))

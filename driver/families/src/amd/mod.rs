@@ -2,15 +2,18 @@
 //! ever opened.
 
 mod discover;
+mod gpu;
 mod kfd;
 mod models;
 
 use std::path::Path;
 
+use polydra_model::host::entry_names;
 use polydra_model::{Device, DeviceNode, Discovery, Edits, Family, Host, HostError, pci};
 
 const NAME: &str = "amd";
 const KERNEL_DRIVER: &str = "amdgpu";
+const NO_RENDER_NODE: &str = "amdgpu has not created its render node";
 
 pub struct Amd;
 
@@ -32,12 +35,24 @@ impl Family for Amd {
             .ok_or_else(|| {
                 HostError::new("it is no longer on the PCI bus with the amdgpu driver")
             })?;
-        if let Some(mode) = discover::partition_mode(&function) {
-            return Err(HostError::new(format!("it has been split into {mode} partitions")));
-        }
+        let render = match &device.parent {
+            Some(_) => partition_render_node(host, function.address, device)?,
+            None => {
+                let render = render_node(&function)?;
+                if let Some(mode) =
+                    (gpu::Gpu { function: Some(function), nodes: Vec::new() }).partition_mode()
+                {
+                    return Err(HostError::new(format!(
+                        "it has been split into {mode} partitions"
+                    )));
+                }
+                render
+            }
+        };
         let find = |name: &str| DeviceNode::find(host, Path::new("/"), &format!("dri/{name}"));
-        let mut nodes = vec![find(&render_node(&function)?)?];
-        let cards = function.drm_nodes().into_iter().filter(|name| name.starts_with("card"));
+        let mut nodes = vec![find(&render)?];
+        let siblings = entry_names(&host.path(format!("/sys/class/drm/{render}/device/drm")));
+        let cards = siblings.into_iter().filter(|name| name.starts_with("card"));
         nodes.extend(cards.filter_map(|name| find(&name).ok()));
         Ok(Edits { nodes, ..Edits::default() })
     }
@@ -52,5 +67,22 @@ impl Family for Amd {
 
 fn render_node(function: &pci::Function) -> Result<String, HostError> {
     let render = function.drm_nodes().into_iter().find(|name| name.starts_with("renderD"));
-    render.ok_or_else(|| HostError::new("amdgpu has not created its render node"))
+    render.ok_or_else(|| HostError::new(NO_RENDER_NODE))
+}
+
+/// Only KFD says which partition has which node.
+fn partition_render_node(
+    host: &Host,
+    address: pci::Address,
+    device: &Device,
+) -> Result<String, HostError> {
+    let (topology, whole) = (kfd::read(host), Device::pci_gpu(NAME, address));
+    let gpu =
+        gpu::join(host, &pci::functions(host), &topology).remove(&address).unwrap_or_default();
+    let parts = gpu.partition_mode().map(|mode| gpu.partitions(&whole, mode)).unwrap_or_default();
+    let render = parts
+        .iter()
+        .find(|(part, _)| part.name == device.name)
+        .and_then(|(_, node)| node.render_node());
+    render.ok_or_else(|| HostError::new("its GPU no longer has this partition"))
 }

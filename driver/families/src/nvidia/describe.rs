@@ -1,17 +1,30 @@
 //! Turns NVML's report into devices.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_model::pci::{self, Address, Locality};
 use polydra_model::{Device, Discovery, Host, Interconnect, Memory, Problem, lenient_version};
 
 use super::edits::UVM_ADVICE;
 use super::install::Install;
-use super::nvml::{Gpu, Report};
-use super::{NAME, models};
+use super::nvml::{Gpu, MigIds, Report};
+use super::{NAME, mig, models};
 use crate::model_name;
 
-pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
+/// What NVML said of where a device is, which its edits need.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub minor: Option<u32>,
+    pub mig: Option<MigIds>,
+}
+
+/// The devices, and the place of each by its name.
+pub fn describe(
+    host: &Host,
+    install: &Install,
+    report: &Report,
+) -> (Discovery, BTreeMap<String, Place>) {
+    let mut places = BTreeMap::new();
     let mut found = Discovery::default();
     found.problems.extend(report.errors.iter().map(Problem::of_family));
     let mut gpus: Vec<_> =
@@ -20,13 +33,7 @@ pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
     gpus.dedup_by_key(|(address, _)| *address);
     for (address, gpu) in gpus {
         let mut device = Device::pci_gpu(NAME, address);
-        if gpu.mig_enabled {
-            found.problems.push(Problem::of_device(
-                &device,
-                "not offered: it is in MIG mode, and only whole GPUs are supported",
-            ));
-            continue;
-        }
+
         found.problems.extend(gpu.errors.iter().map(|error| Problem::of_device(&device, error)));
         let listed = models::find(gpu.device_id);
         device.vendor = NAME;
@@ -53,9 +60,30 @@ pub fn describe(host: &Host, install: &Install, report: &Report) -> Discovery {
         device.locality =
             pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
         device.fault = fault(host, install, gpu);
-        found.add(device);
+        if !gpu.mig_enabled {
+            places.insert(device.name.clone(), Place { minor: gpu.minor, mig: None });
+            found.add(device);
+            continue;
+        }
+        if gpu.mig_instances.is_empty() {
+            found.problems.push(Problem::of_device(
+                &device,
+                "not offered: it is in MIG mode and has no compute instance",
+            ));
+        }
+        let instances: BTreeMap<_, _> =
+            gpu.mig_instances.iter().map(|instance| (instance.ids, instance)).collect();
+        for (ids, instance) in instances {
+            match mig::describe(&device, gpu, instance) {
+                Ok(part) => {
+                    places.insert(part.name.clone(), Place { minor: gpu.minor, mig: Some(ids) });
+                    found.add(part);
+                }
+                Err(cause) => found.problems.push(Problem::of_device(&device, cause)),
+            }
+        }
     }
-    found
+    (found, places)
 }
 
 fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {

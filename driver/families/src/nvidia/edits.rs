@@ -9,7 +9,8 @@ use polydra_model::{
 };
 
 use super::install::{Install, multiarch_dir};
-use super::libraries;
+use super::nvml::MigIds;
+use super::{libraries, mig};
 
 pub const UVM_ADVICE: &str = "`nvidia-modprobe -u -c 0` on the host creates it";
 
@@ -31,9 +32,15 @@ pub fn for_gpu(
     install: &Install,
     address: Address,
     minor: u32,
+    instance: Option<MigIds>,
 ) -> Result<Edits, HostError> {
     let name = format!("nvidia{minor}");
     let mut nodes = vec![DeviceNode::find(host, install.dev_root(host, &name), &name)?];
+    // The DRM nodes are the whole GPU's.
+    if let Some(ids) = instance {
+        nodes.extend(mig::capability_nodes(host, minor, ids)?);
+        return Ok(Edits { nodes, ..Edits::default() });
+    }
     let drm = pci::function(host, address).map(|function| function.drm_nodes()).unwrap_or_default();
     nodes
         .extend(drm.iter().filter_map(|name| {

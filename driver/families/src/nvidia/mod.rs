@@ -7,6 +7,7 @@ mod describe;
 mod edits;
 mod install;
 mod libraries;
+mod mig;
 mod models;
 mod nvml;
 mod procfs;
@@ -16,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use polydra_model::pci::{self, Address};
+use polydra_model::pci;
 use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Problem};
 
 use install::Install;
@@ -35,13 +36,13 @@ pub struct Flags {
 pub struct Nvidia {
     flags: Flags,
     nvml: nvml::Client,
-    /// As NVML last gave them, for sandboxes whose procfs does not list GPUs.
-    minors: Mutex<BTreeMap<Address, u32>>,
+    /// As NVML last gave them. The minor number serves only where procfs does not list GPUs.
+    places: Mutex<BTreeMap<String, describe::Place>>,
 }
 
 impl Nvidia {
     pub fn new(flags: Flags, timeout: Duration) -> Self {
-        Self { flags, nvml: nvml::Client::new(timeout), minors: Mutex::default() }
+        Self { flags, nvml: nvml::Client::new(timeout), places: Mutex::default() }
     }
 
     fn install(&self, host: &Host) -> Result<Install, HostError> {
@@ -56,10 +57,8 @@ impl Nvidia {
             gpus: bound.map(|f| f.address).collect(),
         };
         let report = self.nvml.report(&target)?;
-        let minors = report.gpus.iter().filter_map(|gpu| Some((gpu.address()?, gpu.minor?)));
-        *self.minors.lock().unwrap_or_else(PoisonError::into_inner) = minors.collect();
-
-        let mut found = describe::describe(host, &install, &report);
+        let (mut found, places) = describe::describe(host, &install, &report);
+        *self.places.lock().unwrap_or_else(PoisonError::into_inner) = places;
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
             let message = match function.driver.as_deref() {
                 Some(NAME) => "not offered: NVML does not list it",
@@ -91,12 +90,14 @@ impl Family for Nvidia {
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let address = device.address.ok_or_else(|| HostError::new("it has no PCI address"))?;
-        let reported =
-            || self.minors.lock().unwrap_or_else(PoisonError::into_inner).get(&address).copied();
-        let minor = procfs::minor(host, address, &device.id)?.or_else(reported);
+        let place =
+            self.places.lock().unwrap_or_else(PoisonError::into_inner).get(&device.name).copied();
+        let place = place.ok_or_else(|| HostError::new("NVML no longer lists it"))?;
+        let minor = procfs::minor(host, address, device.parent.as_ref().unwrap_or(&device.id))?
+            .or(place.minor);
         let minor =
             minor.ok_or_else(|| HostError::new("the driver does not give its minor number"))?;
-        edits::for_gpu(host, &self.install(host)?, address, minor)
+        edits::for_gpu(host, &self.install(host)?, address, minor, place.mig)
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {

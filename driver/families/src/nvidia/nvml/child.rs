@@ -1,4 +1,4 @@
-//! The only code that calls NVML.
+//! The child process, which alone calls NVML.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -11,7 +11,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use polydra_model::describe;
 
-use super::{Answer, CHILD_ARGUMENT, Gpu, Report};
+use super::{Answer, CHILD_ARGUMENT, Gpu, MigInstance, Report, raw};
 
 /// Above the link count of any board. NVML refuses the numbers that a GPU lacks.
 const MAX_LINKS: u32 = 36;
@@ -67,12 +67,34 @@ fn query(device: &Device) -> Result<Gpu, NvmlError> {
     if gpu.errors.len() > earlier_errors {
         gpu.fault.get_or_insert("it is not known whether it is whole or in MIG mode".into());
     }
+    if gpu.mig_enabled {
+        for index in 0..gpu.fact("MIG instances", device.mig_device_count()).unwrap_or(0) {
+            match device.mig_device_by_index(index) {
+                // The count is of places, not of instances.
+                Err(NvmlError::NotFound) => {}
+                instance => {
+                    let instance = gpu
+                        .fact("MIG instance", instance.and_then(|instance| query_mig(&instance)));
+                    gpu.mig_instances.extend(instance);
+                }
+            }
+        }
+    }
     let links = (0..MAX_LINKS).map(|link| device.link_wrapper_for(link));
     let active = links.filter(|link| link.is_active().unwrap_or(false));
     gpu.nvlink_peers = active
         .map(|link| link.remote_pci_info().map(|pci| pci.bus_id).unwrap_or_default())
         .collect();
     Ok(gpu)
+}
+
+fn query_mig(instance: &Device) -> Result<MigInstance, NvmlError> {
+    Ok(MigInstance {
+        ids: raw::mig_ids(instance)?,
+        uuid: instance.uuid()?,
+        name: instance.name()?,
+        memory_bytes: instance.memory_info().ok().map(|memory| memory.total),
+    })
 }
 
 impl Gpu {

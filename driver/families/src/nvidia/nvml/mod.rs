@@ -3,6 +3,7 @@
 
 mod child;
 mod client;
+mod raw;
 
 use std::collections::BTreeSet;
 
@@ -40,10 +41,27 @@ pub struct Gpu {
     pub capability: Option<(i32, i32)>,
     pub ecc: bool,
     pub mig_enabled: bool,
+    pub mig_instances: Vec<MigInstance>,
     /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
     pub nvlink_peers: BTreeSet<String>,
     pub fault: Option<String>,
     pub errors: Vec<String>,
+}
+
+/// A compute instance, inside its GPU instance.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MigInstance {
+    pub ids: MigIds,
+    pub uuid: String,
+    /// The product's name, then `MIG` and the profile.
+    pub name: String,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MigIds {
+    pub gpu_instance: u32,
+    pub compute_instance: u32,
 }
 
 impl Gpu {

@@ -1,0 +1,59 @@
+//! MIG instances that exist already. None is created or destroyed.
+
+use polydra_model::host::{fact, field};
+use polydra_model::{Device, DeviceNode, Host, HostError, Interconnect, Memory, NodeSource};
+
+use super::nvml::{Gpu, MigIds, MigInstance};
+
+const MAX_PROFILE_BYTES: usize = 24;
+
+/// The error is for an instance whose name has no profile in it.
+pub fn describe(whole: &Device, gpu: &Gpu, instance: &MigInstance) -> Result<Device, String> {
+    let profile = instance.name.rsplit_once("MIG ").map(|(_, profile)| profile);
+    let profile =
+        profile.filter(|profile| profile.is_ascii() && profile.len() <= MAX_PROFILE_BYTES);
+    let profile =
+        profile.ok_or_else(|| format!("NVML gives no MIG profile in {:?}", instance.name))?;
+    let MigIds { gpu_instance, compute_instance } = instance.ids;
+    let nominal_gib = profile.split('.').find_map(|part| part.split_once("gb")?.0.parse().ok());
+    let in_same_gpu_instance =
+        gpu.mig_instances.iter().filter(|other| other.ids.gpu_instance == gpu_instance);
+    Ok(Device {
+        id: instance.uuid.clone(),
+        memory: Memory::on_board(instance.memory_bytes, nominal_gib),
+        // Compute instances of one GPU instance draw on the same memory.
+        shared: in_same_gpu_instance.count() > 1,
+        // CUDA has no peer access between instances.
+        interconnect: Interconnect::Pcie,
+        island: None,
+        ..whole.part(profile, &format!("{gpu_instance}-{compute_instance}"))
+    })
+}
+
+/// The two capability nodes that open an instance. They go by number, since a host creates them
+/// only on first use.
+pub fn capability_nodes(
+    host: &Host,
+    gpu_minor: u32,
+    ids: MigIds,
+) -> Result<Vec<DeviceNode>, HostError> {
+    let drivers = fact(&host.path("/proc/devices")).unwrap_or_default();
+    let major =
+        drivers.lines().find_map(|line| line.trim().strip_suffix(" nvidia-caps")?.parse().ok());
+    let major = major.ok_or_else(|| HostError::new("/proc/devices does not list nvidia-caps"))?;
+    let gpu_instance =
+        format!("/proc/driver/nvidia/capabilities/gpu{gpu_minor}/mig/gi{}", ids.gpu_instance);
+    let compute_instance = format!("{gpu_instance}/ci{}", ids.compute_instance);
+    let node = |dir: String| {
+        let minor = fact(&host.path(format!("{dir}/access")))
+            .and_then(|text| field(&text, "DeviceFileMinor", ':')?.parse().ok());
+        let minor = minor.ok_or_else(|| {
+            HostError::new(format!("its MIG instance is gone: {dir}/access gives no minor number"))
+        })?;
+        Ok(DeviceNode {
+            container_path: format!("/dev/nvidia-caps/nvidia-cap{minor}").into(),
+            source: NodeSource::Number { major, minor },
+        })
+    };
+    [gpu_instance, compute_instance].into_iter().map(node).collect()
+}

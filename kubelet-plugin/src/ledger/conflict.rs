@@ -1,0 +1,48 @@
+//! Whether a claim may have its devices.
+
+use std::collections::BTreeMap;
+
+use polydra_model::physical_name;
+
+use super::{LedgerError, Record, Result};
+
+/// Devices that exist together never overlap. But a held one that has ceased to exist may overlap
+/// any part of the same hardware, since its container keeps its device nodes.
+pub fn check(
+    wanted: &Record,
+    records: &BTreeMap<String, Record>,
+    exists: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let has_already =
+        |device| records.get(&wanted.uid).is_some_and(|own| own.held().any(|held| held == device));
+    for other in records.values().filter(|other| other.uid != wanted.uid) {
+        for (device, held) in
+            wanted.held().flat_map(|device| other.held().map(move |held| (device, held)))
+        {
+            if device == held {
+                return Err(LedgerError::Held {
+                    device: device.clone(),
+                    holder: holder(other, wanted),
+                });
+            }
+            if physical_name(device) == physical_name(held) && !exists(held) && !has_already(device)
+            {
+                return Err(LedgerError::Overlaps {
+                    device: device.clone(),
+                    former: held.clone(),
+                    holder: holder(other, wanted),
+                });
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The message reaches the pod's events, so another tenant's names stay out of it.
+fn holder(holder: &Record, reader: &Record) -> String {
+    if holder.namespace == reader.namespace {
+        format!("{} (UID {})", holder.name, holder.uid)
+    } else {
+        format!("UID {}", holder.uid)
+    }
+}
