@@ -26,19 +26,21 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
     wait_for("the new agent to fail", statuses, |messages| {
         messages.contains("invalid value 'soon' for '--discovery-interval")
     });
-    let held = case.run("during-failure", AMD.first);
+    let held = [NVIDIA, AMD].map(|node| (node, case.run(node.name, node.first)));
 
-    // These start, but could not do the job.
+    // These start, but could not do the job. The update stalls on whichever node comes first.
     for (value, cause) in [
-        ("--set=hostRoot=/var/log", "publishes amd devices, and this one has found none"),
+        ("--set=hostRoot=/var/log", "devices, and this one has found none"),
         ("--set=cdiDir=/run/unread", "containerd reads CDI specs from"),
     ] {
         try_helm_upgrade(&[value]).unwrap();
         wait_for("the new agent to complain", all_agent_logs, |logs| logs.contains(cause));
-        case.run("served-by-the-old", AMD.second);
-        assert_eq!(AMD.sockets().lines().count(), 2, "the new agent has not registered");
-        assert_contains(&AMD.specs(), &held.uid);
-        case.kubectl(&["delete", "pod/served-by-the-old", "resourceclaim/served-by-the-old"]);
+        for (node, claim) in &held {
+            case.run("served-by-the-old", node.second);
+            assert_eq!(node.sockets().lines().count(), 2, "the new agent has not registered");
+            assert_contains(&node.specs(), &claim.uid);
+            case.kubectl(&["delete", "pod/served-by-the-old", "resourceclaim/served-by-the-old"]);
+        }
     }
 
     for update in 0..3 {

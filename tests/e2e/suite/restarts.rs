@@ -58,9 +58,16 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
     };
     let before = id().unwrap();
 
-    // With its agent away, nothing follows the renumbering before the reboot.
-    case.finally(|| NVIDIA.start_agent());
-    NVIDIA.stop_agent();
+    assert_contains(&NVIDIA.specs(), &claim.uid);
+
+    // Between its start and the kubelet's, the node is as a reboot leaves it.
+    let (config, aside) = (state_dir().join("node1/kubelet.yaml"), state_dir().join("node1/aside"));
+    std::fs::rename(&config, &aside).unwrap();
+    cluster(&["reboot", NVIDIA.name]);
+    wait_until("the node to start", || {
+        try_cluster(&["on", NVIDIA.name, "test", "-e", "/run/kubelet.pid"], "").is_ok()
+    });
+    let specs = NVIDIA.specs();
     nvidia::install(
         &case.hardware(NVIDIA),
         &[Gpu::h100(0x2a, 2), Gpu::h100(0x18, 3)],
@@ -68,15 +75,11 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
         VERSION,
     )
     .unwrap();
-    assert_contains(&NVIDIA.specs(), &claim.uid);
-    cluster(&["reboot", NVIDIA.name]);
-    wait_until("the node's kubelet", || {
-        try_cluster(&["on", NVIDIA.name, "test", "-e", "/run/kubelet.pid"], "").is_ok()
-    });
-    assert_eq!(NVIDIA.specs(), "");
-    NVIDIA.start_agent();
+    std::fs::rename(&aside, &config).unwrap();
+    assert_eq!(specs, "");
 
     assert_eq!(wait_for("the pod to start again", id, Result::is_ok).unwrap(), before);
+    NVIDIA.await_agent();
     assert_keeps_its_device(&case, "/dev/nvidia3", "rival");
 }
 
