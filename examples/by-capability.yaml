@@ -13,8 +13,8 @@ spec:
             selectors:
               - cel:
                   expression: |
-                    cel.bind(a, device.attributes["polydra.dev"],
-                      a.memoryGiB >= 80 && "bf16" in a.precisions.split(","))
+                    device.attributes["polydra.dev"].memoryGiB >= 80 &&
+                    "bf16" in device.attributes["polydra.dev"].precisions.split(",")
 ---
 apiVersion: apps/v1
 kind: Deployment

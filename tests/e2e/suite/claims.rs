@@ -23,6 +23,21 @@ fn a_second_claim_on_a_held_device_waits_for_the_first_even_across_a_restart() {
 }
 
 #[test]
+fn the_short_form_of_the_selector_picks_either_vendor() {
+    let case = Case::new();
+    let expression = r#"cel.bind(a, device.attributes["polydra.dev"], a.memoryGiB >= 80 && "bf16" in a.precisions.split(","))"#;
+    let fields = json!({"deviceClassName": "accelerator.polydra.dev", "selectors": [{"cel": {"expression": expression}}]});
+    for (node, gpu) in [(NVIDIA, "/dev/nvidia2"), (AMD, "/dev/dri/renderD128")] {
+        case.claim(node.name, json!({"requests": [request("gpu", fields.clone())]}));
+        let mut pod = pod(node.name, &[node.name]);
+        pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node.name});
+        case.apply(&pod);
+        case.await_running(node.name);
+        assert_eq!(case.usable_gpus(node.name), gpu);
+    }
+}
+
+#[test]
 fn a_subrequest_gets_its_device_and_its_parents_config() {
     let case = Case::new();
     let mut fallback = device_fields(AMD.second);
