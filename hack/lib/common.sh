@@ -15,7 +15,9 @@ if [[ $EUID == 0 && ${SUDO_USER:-root} != root ]]; then
 fi
 TARGET=${CARGO_TARGET_DIR:-$REPO/target}
 
-step() { printf '==> [%3ds] %s\n' "$SECONDS" "$*" >&2; }
+# One clock for a script and those that it calls.
+export STEPS_STARTED=${STEPS_STARTED:-$(date +%s)}
+step() { printf '==> [%3ds] %s\n' $(($(date +%s) - STEPS_STARTED)) "$*" >&2; }
 
 die() {
   echo "${0##*/}: $*" >&2
