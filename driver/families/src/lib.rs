@@ -11,7 +11,7 @@ use std::time::Duration;
 use polydra_model::Family;
 
 /// The families' own flags, for a binary to flatten into its command line.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Settings {
     /// Seconds after which a family's discovery counts as hung [default: 60]
     #[arg(long, env = "POLYDRA_DISCOVERY_TIMEOUT", value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600))]

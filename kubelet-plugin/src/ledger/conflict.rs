@@ -13,8 +13,7 @@ pub fn check(
     records: &BTreeMap<String, Record>,
     exists: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let has_already =
-        |device| records.get(&wanted.uid).is_some_and(|own| own.held().any(|held| held == device));
+    let has_already = |device: &str| records.get(&wanted.uid).is_some_and(|own| own.holds(device));
     for other in records.values().filter(|other| other.uid != wanted.uid) {
         for (device, held) in
             wanted.held().flat_map(|device| other.held().map(move |held| (device, held)))

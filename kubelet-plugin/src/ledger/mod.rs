@@ -157,8 +157,7 @@ impl Locked<'_> {
         let record = &staged.record;
         conflict::check(record, &records, exists)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
-        let also_held: Vec<_> =
-            before.filter(|device| !record.held().any(|held| held == *device)).cloned().collect();
+        let also_held: Vec<_> = before.filter(|device| !record.holds(device)).cloned().collect();
         if !also_held.is_empty() {
             staged = ledger.stage(Record { also_held, ..staged.record })?;
         }

@@ -52,6 +52,10 @@ impl Record {
             .map(|grant| &grant.device)
             .chain(&self.also_held)
     }
+
+    pub fn holds(&self, device: &str) -> bool {
+        self.held().any(|held| held == device)
+    }
 }
 
 /// A UID becomes part of file names and CDI names, so it may hold nothing that means something there.

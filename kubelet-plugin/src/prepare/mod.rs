@@ -126,12 +126,14 @@ impl Preparer {
         inventory: Inventory,
     ) -> Result<(Spec, Vec<Vec<String>>)> {
         let devices: Vec<_> = record.grants.iter().map(|grant| grant.device.clone()).collect();
-        let hung = anyhow!(
-            "the host does not answer for {}; a kernel driver may be hung",
-            devices.join(", ")
-        );
+        let hung = || {
+            anyhow!(
+                "the host does not answer for {}; a kernel driver may be hung",
+                devices.join(", ")
+            )
+        };
         if self.hung.lock().await.get(&devices).is_some_and(|thread| thread.strong_count() > 0) {
-            return Err(hung);
+            return Err(hung());
         }
         let (builder, record, running) = (self.builder.clone(), record.clone(), Arc::new(()));
         let thread = Arc::downgrade(&running);
@@ -140,8 +142,8 @@ impl Preparer {
             builder.build(&record, &inventory)
         });
         let Ok(built) = timeout(STEP_DEADLINE, build).await else {
-            self.hung.lock().await.insert(devices, thread);
-            return Err(hung);
+            self.hung.lock().await.insert(devices.clone(), thread);
+            return Err(hung());
         };
         built?
     }

@@ -124,9 +124,7 @@ fn each_claim_in_a_call_gets_its_own_answer() {
     assert_eq!(answers[bad.len()].devices[0].device_name, AMD.first);
 
     let through_v1beta1 = block_on(async {
-        let mut client = v1beta1::dra_plugin_client::DraPluginClient::new(
-            polydra_proto::connect(&AMD.dra_socket()).await.unwrap(),
-        );
+        let mut client = v1beta1::dra_plugin_client::DraPluginClient::new(AMD.dra_channel().await);
         client
             .node_prepare_resources(NodePrepareResourcesRequest { claims: vec![good.clone()] })
             .await

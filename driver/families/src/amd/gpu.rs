@@ -23,12 +23,12 @@ pub fn join<'a>(
     let bound =
         functions.iter().filter(|function| function.driver.as_deref() == Some(KERNEL_DRIVER));
     let mut gpus: BTreeMap<_, _> = bound
+        .clone()
         .map(|function| {
             (function.address, Gpu { function: Some(function.clone()), nodes: Vec::new() })
         })
         .collect();
-    let owners: BTreeMap<_, _> = functions
-        .iter()
+    let owners: BTreeMap<_, _> = bound
         .filter_map(|function| Some((render_node(function).ok()?, function.address)))
         .collect();
     for node in &topology.gpus {
@@ -48,10 +48,7 @@ pub fn join<'a>(
 impl<'a> Gpu<'a> {
     /// In lower case; `None` for a whole GPU. Where sysfs does not say, the nodes do.
     pub fn partition_mode(&self) -> Option<&'static str> {
-        let stated = self.file("current_compute_partition");
-        let stated =
-            ["dpx", "tpx", "qpx", "cpx"].into_iter().find(|mode| stated.as_deref() == Some(mode));
-        stated.or_else(|| match self.nodes[..] {
+        self.function.as_ref().and_then(stated_mode).or_else(|| match self.nodes[..] {
             [] | [_] => None,
             [first, ..] if first.dies == Some(1) => Some("cpx"),
             [_, _] => Some("dpx"),
@@ -63,8 +60,11 @@ impl<'a> Gpu<'a> {
 
     /// The partitions that exist, which can be fewer than the mode implies.
     pub fn partitions(&self, whole: &Device, mode: &str) -> Vec<(Device, &'a kfd::Node)> {
-        let memory_mode =
-            self.file("current_memory_partition").filter(|mode| mode.starts_with("nps"));
+        let memory_mode = self
+            .function
+            .as_ref()
+            .and_then(|function| mode_in(function, "current_memory_partition"));
+        let memory_mode = memory_mode.filter(|mode| mode.starts_with("nps"));
         let part = |node: &&'a kfd::Node| {
             let mut device = whole.part(mode, &node.location.function.to_string());
             device.partition.extend(memory_mode.iter().map(|memory| format!("-{memory}")));
@@ -75,8 +75,14 @@ impl<'a> Gpu<'a> {
         parts.dedup_by(|(a, _), (b, _)| a.name == b.name);
         parts
     }
+}
 
-    fn file(&self, name: &str) -> Option<String> {
-        Some(fact(&self.function.as_ref()?.dir.join(name))?.to_ascii_lowercase())
-    }
+/// The compute-partition mode that sysfs gives, unless the GPU is whole.
+pub fn stated_mode(function: &Function) -> Option<&'static str> {
+    let stated = mode_in(function, "current_compute_partition")?;
+    ["dpx", "tpx", "qpx", "cpx"].into_iter().find(|mode| stated == *mode)
+}
+
+fn mode_in(function: &Function, file: &str) -> Option<String> {
+    Some(fact(&function.dir.join(file))?.to_ascii_lowercase())
 }

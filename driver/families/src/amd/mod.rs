@@ -35,19 +35,12 @@ impl Family for Amd {
             .ok_or_else(|| {
                 HostError::new("it is no longer on the PCI bus with the amdgpu driver")
             })?;
-        let render = match &device.parent {
-            Some(_) => partition_render_node(host, function.address, device)?,
-            None => {
-                let render = render_node(&function)?;
-                if let Some(mode) =
-                    (gpu::Gpu { function: Some(function), nodes: Vec::new() }).partition_mode()
-                {
-                    return Err(HostError::new(format!(
-                        "it has been split into {mode} partitions"
-                    )));
-                }
-                render
-            }
+        let render = if device.parent.is_some() {
+            partition_render_node(host, function.address, device)?
+        } else if let Some(mode) = gpu::stated_mode(&function) {
+            return Err(HostError::new(format!("it has been split into {mode} partitions")));
+        } else {
+            render_node(&function)?
         };
         let find = |name: &str| DeviceNode::find(host, Path::new("/"), &format!("dri/{name}"));
         let mut nodes = vec![find(&render)?];

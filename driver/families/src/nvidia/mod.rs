@@ -26,7 +26,7 @@ pub use nvml::run_as_child;
 const NAME: &str = "nvidia";
 const VENDOR_ID: u16 = 0x10de;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct Flags {
     /// A directory of the host to search for NVIDIA's driver before the usual places
     #[arg(long, env = "POLYDRA_NVIDIA_DRIVER_ROOT", value_name = "DIR")]

@@ -160,15 +160,15 @@ impl Node {
         self.await_agent();
     }
 
-    pub fn dra_socket(self) -> PathBuf {
-        self.path(self.sockets().lines().find(|path| path.contains("@dra")).unwrap())
+    pub async fn dra_channel(self) -> tonic::transport::Channel {
+        let socket = self.path(self.sockets().lines().find(|path| path.contains("@dra")).unwrap());
+        polydra_proto::connect(&socket).await.unwrap()
     }
 
     /// Calls the agent as the kubelet would, for what a kubelet cannot be made to send.
     pub fn prepare(self, claims: &[Claim]) -> Vec<NodePrepareResourceResponse> {
         let mut answers = block_on(async {
-            let mut client =
-                DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
+            let mut client = DraPluginClient::new(self.dra_channel().await);
             client
                 .node_prepare_resources(NodePrepareResourcesRequest { claims: claims.to_vec() })
                 .await
@@ -182,8 +182,7 @@ impl Node {
 
     pub fn unprepare(self, claims: &[Claim]) {
         let answers = block_on(async {
-            let mut client =
-                DraPluginClient::new(polydra_proto::connect(&self.dra_socket()).await.unwrap());
+            let mut client = DraPluginClient::new(self.dra_channel().await);
             client
                 .node_unprepare_resources(NodeUnprepareResourcesRequest { claims: claims.to_vec() })
                 .await
