@@ -21,6 +21,7 @@ cdiDir: /var/run/cdi
 hostRoot: /
 
 # NodeConfig documents, without apiVersion and kind. A node takes the first whose nodeSelector matches.
+# A change reaches the agents within two minutes, and restarts none.
 nodeConfig: []
 
 # The agent's other flags, as POLYDRA_* variables.

@@ -32,3 +32,35 @@ resource.k8s.io/{{ $chosen }}
 {{- define "polydra.literal" -}}
 {{ . | toString | replace "$" "$$" | toJson }}
 {{- end }}
+
+{{- /* A policy that holds an agent to its own node, up to its own variables. */}}
+{{- define "polydra.agentPolicy" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+  labels: {{- include "polydra.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .name }}
+  labels: {{- include "polydra.labels" .root | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [{{ .resource }}]
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .root.Release.Namespace }}:polydra-node"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+{{- end }}

@@ -1,22 +1,4 @@
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: polydra-node
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [resource.k8s.io]
-        apiVersions: ["*"]
-        operations: [CREATE, UPDATE, DELETE]
-        resources: [resourceslices]
-  matchConditions:
-    - name: is-an-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:polydra-node"
-  variables:
-    - name: node
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node" "group" "resource.k8s.io" "resource" "resourceslices") }}
     - name: slice
       expression: 'request.operation == "DELETE" ? oldObject : object'
   validations:
@@ -31,11 +13,30 @@ spec:
         object.metadata.name.substring(5) == "-polydra.dev-" + variables.node)))
       messageExpression: '"this agent must name its pool and slices after node " + variables.node'
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: polydra-node
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-spec:
-  policyName: polydra-node
-  validationActions: [Deny]
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-labels" "group" "" "resource" "nodes") }}
+    - name: before
+      expression: oldObject.metadata.?labels.orValue({})
+    - name: after
+      expression: object.metadata.?labels.orValue({})
+    - name: changed
+      expression: >-
+        variables.before.filter(key, !(key in variables.after)) +
+        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key])
+  validations:
+    - expression: >-
+        object.metadata.name == variables.node && object.spec == oldObject.spec &&
+        object.metadata.?annotations == oldObject.metadata.?annotations &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences &&
+        variables.changed.all(key, key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"])
+      messageExpression: '"this agent may change only the count, fabric and topology labels of node " + variables.node'
+---
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-status" "group" "polydra.dev" "resource" "acceleratornodes") }}
+  validations:
+    - expression: object.metadata.name == variables.node
+      messageExpression: '"this agent may change only the AcceleratorNode " + variables.node'
+---
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-events" "group" "" "resource" "events") }}
+  validations:
+    - expression: object.involvedObject.?kind.orValue("") == "Node" && object.involvedObject.name == variables.node
+      messageExpression: '"this agent may record events only of node " + variables.node'

@@ -32,7 +32,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "polydra.agentSelector" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
-      annotations: {{ merge (dict "polydra.dev/config-sum" (toJson .Values.nodeConfig | sha256sum)) (.Values.podAnnotations | default dict) | toJson }}
+      annotations: {{ .Values.podAnnotations | default dict | toJson }}
     spec:
       serviceAccountName: polydra-node
       priorityClassName: system-node-critical
@@ -62,7 +62,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ .Values.resources | default dict | toJson }}
           securityContext:
-            # NVML opens every GPU, and AMD's topology is unreadable without access to its devices.
+            # Discovery opens device nodes, and some of sysfs is unreadable without access to them.
             privileged: true
             readOnlyRootFilesystem: true
           # The default is under /dev, which is the host's here.

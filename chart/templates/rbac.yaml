@@ -11,13 +11,16 @@ metadata:
   name: polydra-node
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [get, list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
-  # RBAC cannot narrow these to one node. The admission policy does.
+  # RBAC cannot narrow these to one node. The admission policies do.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [polydra.dev]
+    resources: [acceleratornodes]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
@@ -28,5 +31,25 @@ metadata:
   name: polydra-node
   labels: {{- include "polydra.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: polydra-node}
+subjects:
+  - {kind: ServiceAccount, name: polydra-node, namespace: {{ .Release.Namespace | quote }}}
+---
+# The events of a Node go in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: polydra-node
+  namespace: default
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: polydra-node
+  namespace: default
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: polydra-node}
 subjects:
   - {kind: ServiceAccount, name: polydra-node, namespace: {{ .Release.Namespace | quote }}}

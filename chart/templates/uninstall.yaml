@@ -18,6 +18,9 @@ kind: ClusterRole
 metadata: {{ toJson $global }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
+  {{- if eq $command "after-uninstall" }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

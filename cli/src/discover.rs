@@ -7,9 +7,9 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polydra_api::ConfigFile;
-use polydra_families::Settings;
-use polydra_model::{Discovery, Host, Labels};
+use polydra_api::{ConfigFile, NodeConfig};
+use polydra_families::{Families, Flags};
+use polydra_model::{Context, Discovery, Host, Labels, Problem, Severity};
 
 use crate::output::{self, Format, Found};
 
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The node's labels, which choose the NodeConfig document
+    /// The node's labels, which choose the NodeConfig document and describe a TPU slice
     #[arg(long, env = "POLYDRA_NODE_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
     node_labels: Vec<(String, String)>,
 
@@ -36,7 +36,7 @@ pub struct Args {
     output: Format,
 
     #[command(flatten)]
-    families: Settings,
+    families: Flags,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -56,13 +56,26 @@ pub fn run(args: &Args) -> Result<()> {
             "note: documents with a nodeSelector were skipped; give --node-labels to use them"
         );
     }
-    let config = file.for_node(&Labels::from_iter(args.node_labels.clone()));
+    let context =
+        Context { labels: Labels::from_iter(args.node_labels.clone()), ..Context::default() };
+    let config = file.for_node(&context.labels);
 
     let mut found = Found::default();
-    for (family, discovery) in discover(&Host::new(&args.host_root), &args.families) {
-        found
-            .devices
-            .extend(discovery.devices.into_iter().filter(|device| !config.excludes(device)));
+    for (family, mut discovery) in
+        discover(&Host::new(&args.host_root), &context, &config, &args.families)
+    {
+        discovery.devices.retain(|device| !config.excludes(device));
+        for device in &mut discovery.devices {
+            // One look cannot tell a reset that lasts from a routine one, and sees no events.
+            let is_fatal = |signal: &&polydra_model::Signal| {
+                config.severity(device, &signal.code).unwrap_or(signal.severity) == Severity::Fatal
+            };
+            let faults: Vec<_> =
+                device.vitals.signals.iter().filter(is_fatal).map(ToString::to_string).collect();
+            discovery.problems.extend(faults.iter().map(|fault| Problem::of_device(device, fault)));
+            device.fault = device.fault.take().or(faults.into_iter().next());
+        }
+        found.families.push(discovery.devices);
         found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }
     io::stdout().write_all(output::render(&found, args.output, &args.node_name)?.as_bytes())?;
@@ -75,14 +88,21 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Each family on a thread of its own, so that one that hangs costs no other.
-fn discover(host: &Host, settings: &Settings) -> Vec<(&'static str, Discovery)> {
-    let deadline = Instant::now() + settings.discovery_deadline();
+fn discover(
+    host: &Host,
+    context: &Context,
+    config: &NodeConfig,
+    flags: &Flags,
+) -> Vec<(&'static str, Discovery)> {
+    let deadline = Instant::now() + flags.discovery_deadline();
+    let families = Families::new(flags);
+    families.configure(&config.settings);
     let mut running = Vec::new();
-    for family in polydra_families::all(settings) {
+    for family in families.iter().filter(|family| config.serves(family.as_ref())) {
         let (sender, receiver) = mpsc::channel();
         running.push((family.clone(), receiver));
-        let host = host.clone();
-        thread::spawn(move || sender.send(family.discover(&host)));
+        let (family, host, context) = (family.clone(), host.clone(), context.clone());
+        thread::spawn(move || sender.send(family.discover(&host, &context)));
     }
     let results = running.into_iter().map(|(family, receiver)| {
         let result = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));

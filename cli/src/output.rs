@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use polydra_model::{Device, Problem, Value};
+use polydra_model::{Device, Problem, Value, order};
 use polydra_slices::Owner;
 use serde::Serialize;
 
@@ -18,7 +18,8 @@ pub enum Format {
 
 #[derive(Default)]
 pub struct Found {
-    pub devices: Vec<Device>,
+    /// The devices of each.
+    pub families: Vec<Vec<Device>>,
     /// Each with its family.
     pub problems: Vec<(&'static str, Problem)>,
 }
@@ -46,12 +47,16 @@ struct ProblemReport<'a> {
 
 pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
     Ok(match format {
-        Format::Table => table(&found.devices),
+        Format::Table => table(&found.families.concat()),
         Format::Json => serde_json::to_string_pretty(&report(found))? + "\n",
         Format::Yaml => serde_saphyr::to_string(&report(found))?,
         Format::Slices => {
+            let offered = |devices| {
+                let healthy = <[Device]>::iter(devices).filter(|device| device.fault.is_none());
+                order::for_first_fit(&healthy.collect::<Vec<_>>())
+            };
             let healthy: Vec<_> =
-                found.devices.iter().filter(|device| device.fault.is_none()).cloned().collect();
+                found.families.iter().map(Vec::as_slice).flat_map(offered).collect();
             serde_saphyr::to_string_multiple(&polydra_slices::slices(
                 &Owner { name: node.into(), uid: None },
                 &healthy,
@@ -61,7 +66,7 @@ pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
 }
 
 fn report(found: &Found) -> Report<'_> {
-    let devices = found.devices.iter().map(|device| DeviceReport {
+    let devices = found.families.iter().flatten().map(|device| DeviceReport {
         name: &device.name,
         attributes: device.attributes(),
         capacity: device.capacity(),

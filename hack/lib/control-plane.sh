@@ -37,14 +37,26 @@ IP
   in_cluster sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   openssl genrsa -out "$STATE/service-accounts.key" 2048 2>/dev/null
   daemon etcd "$CLUSTER" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync
+  start_components "$GATES"
+}
+
+stop_components() {
+  local name
+  for name in kube-controller-manager kube-scheduler kube-apiserver; do kill_daemon "$STATE/$name.pid" "$CLUSTER"; done
+}
+
+start_components() { # GATES
+  local apis=$RUNTIME_CONFIG
+  # With this gate the scheduler waits for DeviceTaintRules, an alpha API.
+  [[ $1 != *DRADeviceTaints=true* ]] || apis+=${apis:+,}resource.k8s.io/v1alpha3=true
   daemon kube-apiserver "$CLUSTER" kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir "$STATE/pki" \
     --secure-port 443 --advertise-address 10.99.0.254 --service-cluster-ip-range 10.96.0.0/24 \
     --token-auth-file "$STATE/tokens.csv" --authorization-mode Node,RBAC --allow-privileged \
     --service-account-key-file "$STATE/service-accounts.key" --service-account-signing-key-file "$STATE/service-accounts.key" \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
-    --feature-gates="$GATES" --runtime-config="$RUNTIME_CONFIG"
+    --feature-gates="$1" --runtime-config="$apis"
   await "the API server" in_cluster kubectl get --raw /readyz
-  local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates="$GATES")
+  local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates="$1")
   daemon kube-scheduler "$CLUSTER" kube-scheduler "${common[@]}"
   daemon kube-controller-manager "$CLUSTER" kube-controller-manager "${common[@]}" \
     --service-account-private-key-file "$STATE/service-accounts.key" --root-ca-file "$STATE/pki/apiserver.crt" \

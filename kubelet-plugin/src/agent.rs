@@ -4,27 +4,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use polydra_api::ConfigFile;
+use polydra_families::Families;
 use polydra_model::Host;
 use polydra_slices::{ApiError, ResourceApi};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::JoinSet;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::args::Args;
 use crate::cdi::{Builder, SpecDir};
 use crate::checks::{Check, Checks};
-use crate::inventory::Scanner;
+use crate::health::{Judge, Store};
+use crate::inventory::{self, Inventory, Rounds, Scanner};
 use crate::kubelet::{Checkpoint, Plugin, Sockets};
 use crate::lead::Lead;
 use crate::ledger::Ledger;
 use crate::prepare::Preparer;
+use crate::report::{self, Notices};
 use crate::runtime::Runtime;
-use crate::{http, node, publish};
+use crate::sources::Sources;
+use crate::{config, http, node, publish};
 
 pub type Tasks = JoinSet<Result<()>>;
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Arc::new(ConfigFile::load(args.config.as_deref())?);
+    let config = config::Source::open(args.config.clone(), &args.plugin_dir())?;
     ensure!(
         args.host_root.is_dir(),
         "--host-root {}: expected a directory",
@@ -57,7 +61,7 @@ async fn first_failure(tasks: &mut Tasks) -> Result<()> {
     Err(anyhow!("a task ended unexpectedly"))
 }
 
-async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Result<Plugin> {
+async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result<Plugin> {
     let node_name = args.node_name.clone().context("--node-name is required")?;
     Sockets::check_kubelet_dir(args)?;
     let checks = Arc::new(Checks::default());
@@ -76,29 +80,53 @@ async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Resul
         .context("cannot read the Node that --node-name names")?;
     tracing::info!(node = node_name, mode = ?args.mode, api = api.version(), version = env!("CARGO_PKG_VERSION"), "starting");
     let sockets = Sockets::choose(args, &facts.kubelet_version)?;
-    let (node, follow) = node::follow(client, facts);
+    let (node, follow) = node::follow(client.clone(), facts);
     tasks.spawn(follow);
+    let (lead, seek) = Lead::seek(&args.plugin_dir());
+    tasks.spawn(seek);
+    let (notices, record) = Notices::start(client.clone(), node.clone(), lead.clone());
+    tasks.spawn(record);
 
-    let host = Host::new(&args.host_root);
-    let families = polydra_families::all(&args.families);
-    let scanner = Scanner::new(
-        &families,
-        host.clone(),
-        Duration::from_secs(args.discovery_interval),
-        args.families.discovery_deadline(),
-    );
-    let inventory = scanner.inventory();
-    for family in &families {
-        tasks.spawn(scanner.clone().scan(family.clone(), node.clone()));
+    let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
+    let (config, reload) =
+        config.follow(node.clone(), families.clone(), lead.clone(), notices.clone());
+    tasks.spawn(reload);
+    // What is held decides what is offered. A ledger that will not open shows in its check.
+    let (holders, unread) = (ledger.holders(), ledger.clone());
+    spawn_blocking(move || drop(unread.lock())).await?;
+    let inventory = watch::Sender::new(Inventory::new(&families));
+    let sources = Sources { node: node.clone(), config, inventory: inventory.subscribe(), holders };
+
+    let scanner = Scanner {
+        inventory,
+        sources: sources.clone(),
+        uevents: inventory::uevents(),
+        rounds: Arc::new(Rounds::new(&host, Duration::from_secs(args.discovery_interval))),
+        deadline: args.families.discovery_deadline(),
+    };
+    for family in families.iter() {
+        let store = Store::new(&args.plugin_dir(), family.name(), host.clone());
+        let judge = Judge::new(
+            Duration::from_secs(args.recovery_delay),
+            store,
+            lead.clone(),
+            notices.clone(),
+        );
+        tasks.spawn(scanner.clone().scan(family.clone(), judge));
     }
-    let (offers, keep_offering) = publish::offers(config.clone(), node.clone(), inventory.clone());
+    let (offers, keep_offering) = publish::offers(sources.clone());
     tasks.spawn(keep_offering);
+    tasks.spawn(report::labels::keep(client.clone(), sources.clone(), lead.clone()));
+    tasks.spawn(report::keep_accelerator_node(
+        client,
+        sources.clone(),
+        checks.clone(),
+        lead.clone(),
+    ));
 
     let preparer = Arc::new(Preparer {
         api: api.clone(),
-        node: node.clone(),
-        config,
-        inventory,
+        sources,
         builder: Arc::new(Builder::new(
             host,
             families,
@@ -110,8 +138,6 @@ async fn start(args: &Args, config: Arc<ConfigFile>, tasks: &mut Tasks) -> Resul
         checks: checks.clone(),
         hung: Default::default(),
     });
-    let (lead, seek) = Lead::seek(&args.plugin_dir());
-    tasks.spawn(seek);
     tasks.spawn(preparer.clone().keep_checked());
     tasks.spawn(preparer.clone().keep_repaired(lead.clone()));
     tasks.spawn(publish::run(api, offers, lead.clone(), checks.clone()));

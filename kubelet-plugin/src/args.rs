@@ -58,8 +58,12 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
     pub discovery_interval: u64,
 
+    /// Seconds for which a fault's evidence must be gone before its device is offered again
+    #[arg(long, env = "POLYDRA_RECOVERY_DELAY", value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(0..=3600))]
+    pub recovery_delay: u64,
+
     #[command(flatten)]
-    pub families: polydra_families::Settings,
+    pub families: polydra_families::Flags,
 
     /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, env = "POLYDRA_HTTP_ADDRESS", value_name = "[IP]:PORT", value_parser = listen_addresses)]
@@ -82,7 +86,7 @@ pub enum Command {
     Release { claim_uid: String },
     /// Fail while any claim is prepared; the chart runs this
     BeforeUninstall(Agents),
-    /// Delete the driver's slices once its agents have gone; the chart runs this
+    /// Delete the driver's slices and node labels once its agents have gone; the chart runs this
     AfterUninstall(Agents),
 }
 

@@ -26,8 +26,10 @@ impl Check {
     }
 }
 
+type Outcomes = BTreeMap<Check, Result<(), String>>;
+
 #[derive(Default)]
-pub struct Checks(watch::Sender<BTreeMap<Check, Result<(), String>>>);
+pub struct Checks(watch::Sender<Outcomes>);
 
 impl Checks {
     /// Logs each change once.
@@ -40,6 +42,18 @@ impl Checks {
             Ok(()) => tracing::info!(check = check.name(), "ok"),
             Err(cause) => tracing::error!(check = check.name(), "{cause}"),
         }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Outcomes> {
+        self.0.subscribe()
+    }
+
+    /// Not those that have yet to run.
+    pub fn failures(&self) -> Vec<String> {
+        let failure = |(check, outcome): (&Check, &Result<(), String>)| {
+            Some(format!("{}: {}", check.name(), outcome.as_ref().err()?))
+        };
+        self.0.borrow().iter().filter_map(failure).collect()
     }
 
     pub fn is_set(&self, check: Check) -> bool {

@@ -1,9 +1,12 @@
 //! Reads what an allocation grants on this node.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::resource::v1::{AllocationResult, DeviceAllocationConfiguration};
+use k8s_openapi::api::resource::v1::{
+    AllocationResult, DeviceAllocationConfiguration, DeviceToleration,
+};
 use polydra_api::DeviceConfig;
-use polydra_model::DRIVER;
+use polydra_model::{DRIVER, Reason};
+use polydra_slices::UNHEALTHY_TAINT;
 
 use crate::ledger::Grant;
 
@@ -45,6 +48,24 @@ pub fn grants(
         })
     });
     grants.collect()
+}
+
+/// Whether the request that got the device accepts our taint with this value.
+pub fn tolerates(allocation: &AllocationResult, device: &str, reason: Reason) -> bool {
+    let is_any_or = |field: &Option<String>, wanted: &str| {
+        field.as_deref().is_none_or(|text| text.is_empty() || text == wanted)
+    };
+    let covers = |toleration: &DeviceToleration| {
+        is_any_or(&toleration.key, UNHEALTHY_TAINT)
+            && is_any_or(&toleration.effect, "NoSchedule")
+            && (toleration.operator.as_deref() == Some("Exists")
+                || toleration.value.as_deref() == Some(reason.as_str()))
+    };
+    let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
+    results
+        .filter(|result| result.driver == DRIVER && result.device == device)
+        .flat_map(|result| result.tolerations.iter().flatten())
+        .any(covers)
 }
 
 /// Ours, weakest first: the class's before the claim's, and within each in order. All are checked,
@@ -104,6 +125,25 @@ mod tests {
             .map(|grant| (grant.request.as_str(), grant.config.env["MARK"].as_str()))
             .collect();
         assert_eq!(won, [("a", "later"), ("b", "earlier"), ("c", "sub"), ("d", "class")]);
+    }
+
+    #[test]
+    fn only_a_toleration_of_our_taint_counts() {
+        for (toleration, tolerated) in [
+            (json!({"operator": "Exists"}), true),
+            (json!({"key": UNHEALTHY_TAINT, "operator": "Equal", "value": "memory"}), true),
+            (json!({"key": UNHEALTHY_TAINT, "operator": "Equal", "value": "link"}), false),
+            (json!({"key": "other", "operator": "Exists"}), false),
+            (json!({"operator": "Exists", "effect": "NoExecute"}), false),
+        ] {
+            let mut result = result(DRIVER, "a");
+            result["tolerations"] = json!([toleration]);
+            assert_eq!(
+                tolerates(&allocation(&[result], &[]), "d", Reason::Memory),
+                tolerated,
+                "{toleration}"
+            );
+        }
     }
 
     #[test]

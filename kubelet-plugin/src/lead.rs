@@ -1,4 +1,4 @@
-//! Which of two live instances leads. Only the leader publishes slices and repairs specs: two
+//! Which of two live instances leads. Only the leader writes to the cluster and repairs specs: two
 //! versions would overwrite each other for as long as both ran, and a misconfigured newcomer would
 //! undo the work of the instance that is serving.
 
@@ -32,6 +32,10 @@ impl Lead {
             std::future::pending().await
         };
         (Self(receiver), task)
+    }
+
+    pub fn is_held(&self) -> bool {
+        *self.0.borrow()
     }
 
     pub async fn gained(&self) {

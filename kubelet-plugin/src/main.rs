@@ -1,9 +1,10 @@
 //! `polydra-node`, the agent on every node.
 //!
 //! ```text
-//! Node labels ─► inventory ─┬─► publish ─► ResourceSlices
-//!                           └─► prepare ─► ledger ─► CDI specs
-//! kubelet ─► kubelet::dra ────────┘
+//! Node, config ─► inventory, health ─┬─► publish ─► ResourceSlices
+//!                                    ├─► report ─► AcceleratorNode, labels, events
+//!                                    ├─► kubelet::health ─► pod statuses
+//! kubelet ─► kubelet::dra ───────────┴─► prepare ─► ledger ─► CDI specs
 //! ```
 //!
 //! Two instances may run at once during an update. They share the ledger under a file lock, and
@@ -14,6 +15,9 @@ mod args;
 mod cdi;
 mod checks;
 mod claim;
+mod config;
+mod durable;
+mod health;
 mod http;
 mod inventory;
 mod kubelet;
@@ -22,7 +26,9 @@ mod ledger;
 mod node;
 mod prepare;
 mod publish;
+mod report;
 mod runtime;
+mod sources;
 mod uninstall;
 
 use std::process::ExitCode;
@@ -61,7 +67,7 @@ fn run(args: Args) -> Result<()> {
             None => agent::run(args).await,
             Some(Command::Release { claim_uid }) => agent::release(&args, claim_uid),
             Some(Command::BeforeUninstall(agents)) => uninstall::refuse_if_in_use(agents).await,
-            Some(Command::AfterUninstall(agents)) => uninstall::delete_slices(agents).await,
+            Some(Command::AfterUninstall(agents)) => uninstall::clean_up(agents).await,
         }
     });
     // A thread stuck on a hung device must not keep the process alive.

@@ -16,6 +16,8 @@ use tokio::sync::watch;
 pub struct NodeFacts {
     pub owner: Owner,
     pub labels: Labels,
+    pub ip: Option<String>,
+    pub kernel_version: String,
     pub kubelet_version: String,
     /// Such as `containerd://1.7.24`.
     pub runtime_version: String,
@@ -23,10 +25,15 @@ pub struct NodeFacts {
 
 impl From<Node> for NodeFacts {
     fn from(node: Node) -> Self {
-        let info = node.status.and_then(|status| status.node_info).unwrap_or_default();
+        let status = node.status.unwrap_or_default();
+        let info = status.node_info.unwrap_or_default();
+        let internal =
+            status.addresses.into_iter().flatten().find(|address| address.type_ == "InternalIP");
         Self {
             owner: Owner { name: node.metadata.name.unwrap_or_default(), uid: node.metadata.uid },
             labels: node.metadata.labels.unwrap_or_default(),
+            ip: internal.map(|address| address.address),
+            kernel_version: info.kernel_version,
             kubelet_version: info.kubelet_version,
             runtime_version: info.container_runtime_version,
         }

@@ -4,45 +4,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use polydra_api::ConfigFile;
+
 use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::checks::{Check, Checks};
-use crate::inventory::Inventory;
+
 use crate::lead::Lead;
-use crate::node::{NodeFacts, send_if_different};
+use crate::node::send_if_different;
+use crate::sources::Sources;
 
 /// Most families are found well within this, which saves a write for each.
 const GATHER: Duration = Duration::from_secs(1);
 
 /// The offer from now on, and the task that keeps it current.
-pub fn offers(
-    config: Arc<ConfigFile>,
-    mut node: watch::Receiver<NodeFacts>,
-    mut inventory: watch::Receiver<Inventory>,
-) -> (watch::Receiver<Offer>, impl Future<Output = Result<()>>) {
-    let (sender, receiver) = watch::channel(offer(&config, &node.borrow(), &inventory.borrow()));
+pub fn offers(mut sources: Sources) -> (watch::Receiver<Offer>, impl Future<Output = Result<()>>) {
+    let (sender, receiver) = watch::channel(offer(&sources));
     let task = async move {
         loop {
-            tokio::select! {
-                changed = node.changed() => changed?,
-                changed = inventory.changed() => changed?,
-            }
-            send_if_different(&sender, offer(&config, &node.borrow(), &inventory.borrow()));
+            sources.changed().await?;
+            send_if_different(&sender, offer(&sources));
         }
     };
     (receiver, task)
 }
 
-fn offer(config: &ConfigFile, node: &NodeFacts, inventory: &Inventory) -> Offer {
-    let config = config.for_node(&node.labels);
-    let devices =
-        inventory.devices().filter(|device| device.fault.is_none() && !config.excludes(device));
+fn offer(sources: &Sources) -> Offer {
+    let inventory = sources.inventory.borrow();
+    let devices: Vec<_> =
+        inventory.devices().filter(|device| sources.offers(device)).cloned().collect();
+    let unhealthy = devices
+        .iter()
+        .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
     Offer {
-        owner: node.owner.clone(),
-        devices: devices.cloned().collect(),
+        owner: sources.node.borrow().owner.clone(),
+        unhealthy: unhealthy.collect(),
+        devices,
+        families: inventory.families(),
         undecided: inventory.undecided(),
         unseen: inventory.unseen(),
     }

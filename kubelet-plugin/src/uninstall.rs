@@ -4,13 +4,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Pod;
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use polydra_model::DRIVER;
+use polydra_model::{DRIVER, Labels};
 use polydra_slices::{Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
+
+use crate::report::labels;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const AGENTS_AT_ONCE: usize = 50;
@@ -99,8 +101,8 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
     Ok(())
 }
 
-/// Kubelets would do this too, but half a minute later, and not on a node that is down.
-pub async fn delete_slices(agents: &Agents) -> Result<()> {
+/// Kubelets would delete the slices too, but half a minute later, and not on a node that is down.
+pub async fn clean_up(agents: &Agents) -> Result<()> {
     let client = Client::try_default().await?;
     let all_gone = async {
         while !agents.list(&client).await?.is_empty() {
@@ -112,9 +114,18 @@ pub async fn delete_slices(agents: &Agents) -> Result<()> {
         tracing::warn!("some agents have not stopped, perhaps because their nodes are down");
         Ok(())
     })?;
-    ResourceApi::discover(client)
+    ResourceApi::discover(client.clone())
         .await?
         .delete_all_slices()
         .await
-        .context("cannot delete the slices")
+        .context("cannot delete the slices")?;
+    let nodes = Api::<Node>::all(client.clone()).list_metadata(&ListParams::default()).await;
+    let (client, none) = (&client, &Labels::new());
+    stream::iter(nodes.context("cannot list the nodes")?)
+        .map(Ok)
+        .try_for_each_concurrent(AGENTS_AT_ONCE, async |node| {
+            labels::set(client, &node.name_any(), node.labels(), none).await
+        })
+        .await
+        .context("cannot remove the node labels")
 }

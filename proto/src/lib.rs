@@ -15,6 +15,15 @@ pub mod dra {
     }
 }
 
+pub mod health {
+    pub mod v1 {
+        tonic::include_proto!("v1");
+    }
+    pub mod v1alpha1 {
+        tonic::include_proto!("v1alpha1");
+    }
+}
+
 pub mod registration {
     tonic::include_proto!("pluginregistration");
 }

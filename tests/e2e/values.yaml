@@ -2,6 +2,12 @@ hostRoot: /var/lib/polydra-sim
 env:
   POLYDRA_DISCOVERY_INTERVAL: 1
   POLYDRA_DISCOVERY_TIMEOUT: 5
+  POLYDRA_RECOVERY_DELAY: 0
+  POLYDRA_TPU_METADATA_ADDRESS: none
+  LD_PRELOAD: /host/var/lib/polydra-sim/.polydra-sim/ioctl.so
+# Most tests that take hardware away are swapping it for other.
+nodeConfig:
+  - health: [{ignore: [vanished]}]
 # Lets a test take the agent off one node.
 affinity:
   nodeAffinity:

@@ -1,4 +1,4 @@
-//! Compiles the stand-in NVIDIA driver, which the crate embeds so that it works anywhere.
+//! Compiles the stand-ins, which the crate embeds so that it works anywhere.
 
 use std::env;
 use std::error::Error;
@@ -43,6 +43,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         compile(soname, source, &["-shared", &format!("-Wl,-soname,{soname}")])?;
         writeln!(table, "({soname:?}, include_bytes!({:?})),", out.join(soname))?;
     }
+    compile("ioctl.so", "ioctl.c", &["-shared"])?;
     compile("nvidia-smi", "smi.c", &[])?;
     Ok(std::fs::write(out.join("libraries.rs"), table + "]")?)
 }

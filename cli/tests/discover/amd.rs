@@ -31,7 +31,10 @@ fn on_a_mixed_host_each_device_has_its_own_drivers_facts() {
     let (_dir, tree) = simulate("mixed");
     tree.remove("sys/module/amdgpu/version").unwrap();
     let found = Found::on(&tree);
-    assert_eq!(found.names(), ["amd-0000-23-00-0", "nvidia-0000-11-00-0"]);
+    assert_eq!(
+        found.names(),
+        ["amd-0000-23-00-0", "nvidia-0000-11-00-0", "intel-gpu-0000-00-02-0"]
+    );
     found.assert_attributes(
         0,
         json!({"driverVersion": "0.0.0", "ecc": false, "rdma": false, "island": null}),
@@ -103,7 +106,7 @@ fn a_hung_sysfs_file_costs_only_its_family() {
     let (_dir, tree) = simulate("mixed");
     tree.hang("sys/bus/pci/devices/0000:23:00.0/mem_info_vram_total").unwrap();
     let found = Found::at(tree.root(), &["--discovery-timeout=2"]);
-    assert_eq!(found.names(), ["nvidia-0000-11-00-0"]);
+    assert_eq!(found.names(), ["nvidia-0000-11-00-0", "intel-gpu-0000-00-02-0"]);
     found.assert_problem("did not finish in time");
 }
 
@@ -122,4 +125,24 @@ fn hardware_that_cannot_be_offered_says_why() {
     {
         found.assert_problem(problem);
     }
+}
+
+#[test]
+fn only_uncorrectable_errors_are_faults_and_they_cover_every_partition() {
+    let (_dir, tree) = simulate("mi300x-cpx");
+    for (bus, file) in [
+        (0x05, ("ras/umc_err_count", "ue: 0\nce: 900\nde: 0")),
+        (0x27, ("ras/gfx_err_count", "ue: 1\nce: 0")),
+        (0x47, ("ras/umc_err_count", "Query currently inaccessible")),
+        (0x65, ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : R")),
+        (
+            0x85,
+            ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : F\n0x00000002 : 0x00001000 : R"),
+        ),
+    ] {
+        tree.facts(&polydra_sim::pci::dir(bus), &[file]).unwrap();
+    }
+    let found = Found::on(&tree);
+    assert_eq!(found.unhealthy(), Vec::from_iter((8..16).chain(32..40)));
+    found.assert_problem("(ras-gfx-ue)");
 }

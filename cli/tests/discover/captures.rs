@@ -78,3 +78,19 @@ fn eight_mi300x_in_cpx_of_which_one_lacks_a_partition() {
         found.assert_attributes(index, json!({"parent": parent, "id": format!("{parent}-{part}"), "partition": "cpx", "model": "mi300x", "memoryGiB": 0}));
     }
 }
+
+#[test]
+fn arc_cards_on_each_driver_have_the_size_of_their_model() {
+    for (capture_name, name, model, gib) in [
+        ("intel-b580-xe", "intel-gpu-0000-09-00-0", "b580", 12),
+        ("intel-a380-i915", "intel-gpu-0000-0b-00-0", "a380", 6),
+    ] {
+        let Some(found) = capture(capture_name) else { return };
+        found.assert_no_problems();
+        assert_eq!(
+            (found.names(), found.memory(), found.unhealthy()),
+            (vec![name], vec![None], vec![])
+        );
+        found.assert_attributes(0, json!({"vendor": "intel", "kind": "gpu", "model": model, "memoryGiB": gib, "partition": "", "interconnect": "pcie", "resource.kubernetes.io/numaNode": null}));
+    }
+}

@@ -4,9 +4,15 @@
 
 mod amd;
 mod captures;
+mod custom;
+mod edge;
+mod intel;
+mod neuron;
 mod nvidia;
 mod output;
 mod partitions;
+mod schema;
+mod tpu;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -15,13 +21,25 @@ use polydra_sim::Tree;
 use serde_json::Value;
 use tempfile::TempDir;
 
+fn command(root: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_polydra"));
+    command.args(["discover", "--host-root"]).arg(root);
+    command
+}
+
 fn run(root: &Path, flags: &[&str]) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_polydra"))
-        .args(["discover", "--host-root"])
-        .arg(root)
-        .args(flags)
-        .output()
-        .unwrap()
+    let preload = Some(Tree::open(root).preload()).filter(|library| library.exists());
+    command(root).args(flags).envs(preload.map(|library| ("LD_PRELOAD", library))).output().unwrap()
+}
+
+/// The flag for a NodeConfig with these fields.
+fn config(tree: &Tree, fields: &str) -> String {
+    tree.write(
+        "config.yaml",
+        format!("apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{fields}\n"),
+    )
+    .unwrap();
+    format!("--config={}", tree.path("config.yaml").display())
 }
 
 fn stdout(root: &Path, flags: &[&str]) -> String {
@@ -39,6 +57,37 @@ impl Found {
 
     fn on(tree: &Tree) -> Self {
         Self::at(tree.root(), &[])
+    }
+
+    fn configured(tree: &Tree, fields: &str) -> Self {
+        Self::at(tree.root(), &[&config(tree, fields)])
+    }
+
+    fn without_ioctls(tree: &Tree) -> Self {
+        Self(
+            serde_json::from_slice(&command(tree.root()).arg("-o=json").output().unwrap().stdout)
+                .unwrap(),
+        )
+    }
+
+    /// One attribute of every device.
+    fn column(&self, attribute: &str) -> Vec<Value> {
+        self.devices().iter().map(|device| device["attributes"][attribute].clone()).collect()
+    }
+
+    /// Each device's capacity in MiB.
+    fn memory(&self) -> Vec<Option<u64>> {
+        let mib = |device: &Value| {
+            Some(device["capacity"]["memory"].as_str()?.parse::<u64>().unwrap() >> 20)
+        };
+        self.devices().iter().map(mib).collect()
+    }
+
+    /// By their places.
+    fn unhealthy(&self) -> Vec<usize> {
+        (0..self.devices().len())
+            .filter(|index| self.devices()[*index]["healthy"] != true)
+            .collect()
     }
 
     fn devices(&self) -> &[Value] {

@@ -59,8 +59,11 @@ fn a_model_that_no_table_knows_has_what_it_reports() {
     let found = Found::on(&tree);
     found.assert_no_problems();
     found.assert_attributes(0, json!({"model": "z900", "memoryGiB": 500, "architecture": "sm_130", "interconnect": "pcie", "island": null}));
-    found.assert_attributes(1, json!({"model": "gb10", "memoryGiB": 0, "ecc": false}));
-    assert_eq!(found.devices()[1]["capacity"], json!({}));
+    found.assert_attributes(
+        1,
+        json!({"model": "gb10", "kind": "igpu", "memoryGiB": 61, "ecc": false}),
+    );
+    assert_eq!(found.devices()[1]["capacity"]["memory"], "65893621760", "the host's");
 }
 
 #[test]
@@ -117,7 +120,7 @@ fn a_broken_nvml_costs_only_its_family() {
         let (_dir, tree) = simulate("mixed");
         nvidia::set_faults(&tree, fault).unwrap();
         let found = Found::at(tree.root(), &["--discovery-timeout=2"]);
-        assert_eq!(found.names(), ["amd-0000-23-00-0"], "{fault}");
+        assert_eq!(found.names(), ["amd-0000-23-00-0", "intel-gpu-0000-00-02-0"], "{fault}");
         found.assert_problem(problem);
     }
 }
@@ -137,4 +140,42 @@ fn hardware_that_cannot_be_offered_says_why() {
 
     tree.remove("proc/driver/nvidia").unwrap();
     Found::on(&tree).assert_problem("the nvidia kernel module is not loaded");
+}
+
+#[test]
+fn a_gpu_that_hangs_costs_no_other() {
+    let (_dir, tree) = simulate("h100x8");
+    nvidia::set_faults(&tree, "nvmlDeviceGetMemory hang 2a:00.0").unwrap();
+    let found = Found::at(tree.root(), &["--discovery-timeout=4"]);
+    assert_eq!((found.devices().len(), found.unhealthy()), (7, vec![]));
+    found.assert_problem("NVML does not answer for GPU 1");
+}
+
+#[test]
+fn uncorrected_errors_are_faults_unless_the_config_says_otherwise() {
+    let (_dir, tree) = simulate("h100x8");
+    nvidia::set_readings(&tree, "18:00.0 ecc 2\n2a:00.0 remap-failed 1\n3a:00.0 recovery-action 1\n5d:00.0 recovery-action 0").unwrap();
+    let found = Found::on(&tree);
+    assert_eq!(found.unhealthy(), [0, 1, 2]);
+    found.assert_problem("2 uncorrected memory errors since its last reset (ecc-uncorrected)");
+    assert_eq!(
+        Found::configured(&tree, "health: [{ignore: [row-remap-failed, recovery-action-1]}]")
+            .unhealthy(),
+        [0]
+    );
+}
+
+#[test]
+fn a_clique_is_a_fabric_and_islands_lie_together_in_a_slice() {
+    let (_dir, tree) = simulate("h100x8");
+    nvidia::set_readings(&tree, "18:00.0 clique 32766").unwrap();
+    assert_eq!(
+        Found::on(&tree).column("fabric")[..2],
+        [json!("nvlink-00112233-4455-6677-8899-aabbccddeeff.32766"), Value::Null]
+    );
+
+    let (_dir, tree) = simulate("h100-nvl");
+    let slice = stdout(tree.root(), &["-o=slices"]);
+    let buses: Vec<_> = slice.split("name: nvidia-0000-").skip(1).map(|rest| &rest[..2]).collect();
+    assert_eq!(buses, ["17", "97", "37", "b7"]);
 }

@@ -33,14 +33,8 @@ enum Kind {
 pub enum DeviceConfigError {
     #[error(transparent)]
     Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
-    #[error(
-        "env: {0:?} is not a variable name; expected letters, digits and _, with no digit first"
-    )]
-    BadName(String),
-    #[error("env.{0}: the driver sets this variable itself")]
-    Reserved(String),
-    #[error("env.{0}: the value contains a NUL character")]
-    Nul(String),
+    #[error("env{0}")]
+    Env(String),
 }
 
 impl DeviceConfig {
@@ -52,16 +46,7 @@ impl DeviceConfig {
         let document: Document = serde_path_to_error::deserialize(parameters)?;
         let env = document.env.unwrap_or_default();
         for (name, value) in &env {
-            let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
-            if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-                return Err(DeviceConfigError::BadName(name.clone()));
-            }
-            if name.starts_with("POLYDRA_") || reserved.contains(&name.as_str()) {
-                return Err(DeviceConfigError::Reserved(name.clone()));
-            }
-            if value.contains('\0') {
-                return Err(DeviceConfigError::Nul(name.clone()));
-            }
+            polydra_model::check_variable(name, value, reserved).map_err(DeviceConfigError::Env)?;
         }
         Ok(Self { env })
     }

@@ -1,10 +1,14 @@
-//! The `polydra.dev/v1beta1` documents that people write. All are strict: a misspelt field is an
+//! The `polydra.dev/v1beta1` documents. Those that people write are strict: a misspelt field is an
 //! error, never a setting that silently does nothing.
 
 mod device_config;
+mod health_rule;
+mod matcher;
 mod node_config;
+pub mod node_status;
 
 pub use device_config::{DeviceConfig, DeviceConfigError};
+pub use health_rule::VANISHED;
 pub use node_config::{ConfigError, ConfigFile, NodeConfig};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use polydra_model::{ATTRIBUTES, AttributeType, Device, Kind, Labels, Value, lenient_version};
+use polydra_families::{Families, Flags, Settings};
+use polydra_model::{Device, Family, Labels, Severity};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::ApiVersion;
+use crate::health_rule::{self, HealthRule};
+use crate::matcher::{self, Matcher};
 
 #[derive(Debug, thiserror::Error)]
 #[error("config file {}: {message}", path.display())]
@@ -15,14 +18,17 @@ pub struct ConfigError {
     message: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConfigFile {
     documents: Vec<(Labels, NodeConfig)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeConfig {
-    exclude: Vec<BTreeMap<&'static str, Value>>,
+    exclude: Vec<Matcher>,
+    families: BTreeMap<String, bool>,
+    health: Vec<HealthRule>,
+    pub settings: Settings,
 }
 
 #[derive(Deserialize)]
@@ -33,8 +39,10 @@ struct Document {
     #[serde(rename = "kind")]
     _kind: DocumentKind,
     node_selector: Option<Labels>,
-    /// Read as text and typed by the schema, so that `id: 0123` and `memoryGiB: "80"` both work.
-    exclude: Option<Vec<BTreeMap<String, String>>>,
+    exclude: Option<Vec<matcher::Written>>,
+    families: Option<BTreeMap<String, bool>>,
+    health: Option<Vec<health_rule::Written>>,
+    settings: Option<Settings>,
 }
 
 #[derive(Deserialize)]
@@ -54,30 +62,29 @@ impl<'de> Deserialize<'de> for WithFieldPath {
 impl ConfigFile {
     /// No path means no settings.
     pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
-        let Some(path) = path else {
-            return Ok(Self::default());
-        };
-        let bytes = std::fs::read(path).map_err(|error| error.to_string());
-        bytes
-            .and_then(|bytes| Self::parse(&bytes))
-            .map_err(|message| ConfigError { path: path.into(), message })
+        path.map_or_else(|| Ok(Self::default()), |path| Self::from_bytes(path, &Self::read(path)?))
+    }
+
+    pub fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+        std::fs::read(path)
+            .map_err(|error| ConfigError { path: path.into(), message: error.to_string() })
+    }
+
+    /// `path` is for the error.
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
+        Self::parse(bytes).map_err(|message| ConfigError { path: path.into(), message })
     }
 
     fn parse(mut bytes: &[u8]) -> Result<Self, String> {
+        let families = Families::new(&Flags::default());
         let mut documents = Vec::new();
         // The reader, unlike the string API, also decodes UTF-16.
         for (index, document) in serde_saphyr::read::<_, WithFieldPath>(&mut bytes).enumerate() {
             let in_document = |message: String| format!("document {}: {message}", index + 1);
-            let WithFieldPath(document) =
+            let WithFieldPath(mut document) =
                 document.map_err(|error| in_document(error.to_string()))?;
-            let rules = document.exclude.unwrap_or_default().into_iter().enumerate();
-            let exclude = rules
-                .map(|(index, rule)| {
-                    typed_rule(&rule)
-                        .map_err(|message| in_document(format!("exclude[{index}]{message}")))
-                })
-                .collect::<Result<_, _>>()?;
-            documents.push((document.node_selector.unwrap_or_default(), NodeConfig { exclude }));
+            let selector = document.node_selector.take().unwrap_or_default();
+            documents.push((selector, NodeConfig::new(document, &families).map_err(in_document)?));
         }
         Ok(Self { documents })
     }
@@ -96,52 +103,56 @@ impl ConfigFile {
 }
 
 impl NodeConfig {
-    pub fn excludes(&self, device: &Device) -> bool {
-        let attributes = device.attributes();
-        self.exclude
-            .iter()
-            .any(|rule| rule.iter().all(|(name, value)| attributes.get(name) == Some(value)))
-    }
-}
-
-/// The error goes on from the rule's path.
-fn typed_rule(rule: &BTreeMap<String, String>) -> Result<BTreeMap<&'static str, Value>, String> {
-    if rule.is_empty() {
-        return Err(
-            ": expected at least one attribute; an empty rule would exclude every device".into()
-        );
-    }
-    let typed = |(name, text): (&String, &String)| {
-        let Some((known, kind)) = ATTRIBUTES.iter().find(|(known, _)| known == name) else {
-            let names: Vec<_> = ATTRIBUTES.iter().map(|(name, _)| *name).collect();
+    fn new(document: Document, known: &Families) -> Result<Self, String> {
+        let exclusion = |rule: matcher::Written| {
+            if rule.is_empty() {
+                return Err(
+                    ": expected at least one attribute; an empty rule would exclude every device"
+                        .into(),
+                );
+            }
+            Matcher::new(&rule, known)
+        };
+        let families = document.families.unwrap_or_default();
+        if let Some(name) = families.keys().find(|name| known.named(name).is_none()) {
+            let names: Vec<_> = known.iter().map(|family| family.name()).collect();
             return Err(format!(
-                ".{name}: unknown attribute; expected one of {}",
+                "families.{name}: unknown family; expected one of {}",
                 names.join(", ")
             ));
-        };
-        let value = typed_value(known, *kind, text)
-            .map_err(|expected| format!(".{name}: expected {expected}, found {text:?}"))?;
-        Ok((*known, value))
-    };
-    rule.iter().map(typed).collect()
+        }
+        Ok(Self {
+            exclude: each("exclude", document.exclude, exclusion)?,
+            families,
+            health: each("health", document.health, |rule| HealthRule::new(rule, known))?,
+            settings: document.settings.unwrap_or_default(),
+        })
+    }
+
+    pub fn excludes(&self, device: &Device) -> bool {
+        self.exclude.iter().any(|rule| rule.matches(device))
+    }
+
+    pub fn serves(&self, family: &dyn Family) -> bool {
+        self.families.get(family.name()).copied().unwrap_or_else(|| family.is_on_by_default())
+    }
+
+    /// What the first rule that names this code for this device makes of it.
+    pub fn severity(&self, device: &Device, code: &str) -> Option<Severity> {
+        self.health.iter().find_map(|rule| rule.severity(device, code))
+    }
 }
 
-/// The error is what was expected.
-fn typed_value(name: &str, kind: AttributeType, text: &str) -> Result<Value, String> {
-    match kind {
-        AttributeType::Bool => {
-            text.to_ascii_lowercase().parse().map(Value::Bool).map_err(|_| "true or false".into())
-        }
-        AttributeType::Int => text.parse().map(Value::Int).map_err(|_| "a whole number".into()),
-        AttributeType::Version if text.starts_with(|c: char| c.is_ascii_digit()) => {
-            Ok(Value::Version(lenient_version(text)))
-        }
-        AttributeType::Version => Err("a version such as 1.2.3".into()),
-        AttributeType::String if name == "kind" && !Kind::WORDS.contains(&text) => {
-            Err(format!("one of {}", Kind::WORDS.join(", ")))
-        }
-        AttributeType::String => Ok(Value::String(text.to_owned())),
-    }
+/// `check`'s errors go on from an item's path.
+fn each<T, U>(
+    field: &str,
+    list: Option<Vec<T>>,
+    check: impl Fn(T) -> Result<U, String>,
+) -> Result<Vec<U>, String> {
+    let items = list.into_iter().flatten().enumerate();
+    items
+        .map(|(index, item)| check(item).map_err(|error| format!("{field}[{index}]{error}")))
+        .collect()
 }
 
 #[cfg(test)]
@@ -158,7 +169,7 @@ mod tests {
 
     fn assert_first_match_wins(bytes: &[u8]) {
         let file = ConfigFile::parse(bytes).unwrap();
-        let mut device = Device::pci_gpu("test", "0000:01:00.0".parse().unwrap());
+        let mut device = Device::on_pci("test", "0000:01:00.0".parse().unwrap());
         assert!(file.for_node(&[("gpu".into(), "true".into())].into()).excludes(&device));
         assert!(!file.for_node(&Labels::new()).excludes(&device));
         device.id = "0123".into();
@@ -192,6 +203,21 @@ mod tests {
             ("exclude: [{}]", "exclude[0]: expected at least one attribute"),
             ("exclude: igpu", "exclude"),
             ("nodeSelector: [a]", "nodeSelector"),
+            ("families: {gpu: false}", "families.gpu: unknown family; expected one of"),
+            ("families: {cpu: maybe}", "families.cpu"),
+            ("health: [{ignore: [xid79]}]", "health[0]: unknown code \"xid79\"; expected one of"),
+            ("health: [{ignore: [xid-N]}]", "health[0]: unknown code"),
+            ("health: [{ignore: [xid-1], fatal: [xid-1]}]", "xid-1 is under both"),
+            ("health: [{devices: {model: x}}]", "health[0]: expected codes"),
+            (
+                "health: [{devices: {modle: x}, fatal: [wedged]}]",
+                "health[0].devices.modle: unknown attribute",
+            ),
+            (
+                "settings: {tpu: {topology: 2by4}}",
+                "settings.tpu.topology: \"2by4\" is not a TPU topology",
+            ),
+            ("settings: {gpu: {}}", "unknown field `gpu`"),
         ] {
             let error = ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err();
             assert!(error.contains(expected), "{body}: {error}");

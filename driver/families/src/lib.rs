@@ -1,27 +1,41 @@
-//! The accelerator families. Each is one module behind [`Family`], registered in [`all`].
+//! The accelerator families. Each is one module behind [`Family`], registered in [`Families::new`].
 
 mod amd;
-mod model_name;
+mod common;
+mod cpu;
+mod custom;
+mod gaudi;
+mod intel_gpu;
+mod jetson;
+mod neuron;
+mod npu;
 mod nvidia;
+mod tpu;
 
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use polydra_model::Family;
+use serde::Deserialize;
+
+use common::Shared;
 
 /// The families' own flags, for a binary to flatten into its command line.
-#[derive(Clone, Debug, clap::Args)]
-pub struct Settings {
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Flags {
     /// Seconds after which a family's discovery counts as hung [default: 60]
     #[arg(long, env = "POLYDRA_DISCOVERY_TIMEOUT", value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=3600))]
     discovery_timeout: Option<u64>,
 
     #[command(flatten)]
-    nvidia: nvidia::Flags,
+    nvidia: nvidia::NvidiaFlags,
+
+    #[command(flatten)]
+    tpu: tpu::TpuFlags,
 }
 
-impl Settings {
+impl Flags {
     /// Long by default: a vendor library can take many seconds to wake eight idle GPUs.
     fn library_timeout(&self) -> Duration {
         Duration::from_secs(self.discovery_timeout.unwrap_or(60))
@@ -34,11 +48,53 @@ impl Settings {
     }
 }
 
-pub fn all(settings: &Settings) -> Vec<Arc<dyn Family>> {
-    vec![
-        Arc::new(amd::Amd),
-        Arc::new(nvidia::Nvidia::new(settings.nvidia.clone(), settings.library_timeout())),
-    ]
+/// The families' own sections of the node config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    custom: Option<Vec<custom::Declaration>>,
+    neuron: Option<neuron::Settings>,
+    tpu: Option<tpu::Settings>,
+}
+
+#[derive(Clone)]
+pub struct Families {
+    all: Vec<Arc<dyn Family>>,
+    settings: Shared<Settings>,
+}
+
+impl Families {
+    /// Touches nothing of the host.
+    pub fn new(flags: &Flags) -> Self {
+        let settings = Shared::<Settings>::default();
+        let mut all: Vec<Arc<dyn Family>> = vec![
+            Arc::new(amd::Amd),
+            Arc::new(nvidia::Nvidia::new(flags.nvidia.clone(), flags.library_timeout())),
+            Arc::new(gaudi::Gaudi),
+            Arc::new(neuron::Neuron::new(settings.clone())),
+            Arc::new(tpu::Tpu::new(&flags.tpu, settings.clone())),
+            Arc::new(intel_gpu::IntelGpu::default()),
+            Arc::new(jetson::Jetson),
+            Arc::new(npu::Npu),
+        ];
+        all.push(Arc::new(custom::Custom::new(all.clone(), settings.clone())));
+        all.push(Arc::new(cpu::Cpu));
+        Self { all, settings }
+    }
+
+    /// In the order in which a claim that fits several gets them.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<dyn Family>> {
+        self.all.iter()
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<dyn Family>> {
+        self.iter().find(|family| family.name() == name)
+    }
+
+    /// Counts from the next discovery.
+    pub fn configure(&self, settings: &Settings) {
+        *self.settings.lock() = settings.clone();
+    }
 }
 
 /// Families load vendor libraries in a second copy of the running program. A binary that discovers

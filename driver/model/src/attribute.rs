@@ -16,7 +16,7 @@ pub enum AttributeType {
     Version,
 }
 
-/// Every attribute that a device can carry.
+/// The attributes that mean the same in every family.
 pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("vendor", AttributeType::String),
     ("kind", AttributeType::String),
@@ -35,6 +35,10 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("stack", AttributeType::String),
     ("parent", AttributeType::String),
     ("island", AttributeType::String),
+    ("fabric", AttributeType::String),
+    ("group2", AttributeType::String),
+    ("group4", AttributeType::String),
+    ("group8", AttributeType::String),
     ("resource.kubernetes.io/pcieRoot", AttributeType::String),
     ("resource.kubernetes.io/pciBusID", AttributeType::String),
     ("resource.kubernetes.io/numaNode", AttributeType::Int),

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use semver::Version;
-
-use crate::Value;
 use crate::pci::{Address, Locality};
+use crate::{Interconnect, Kind, Precision, Value, Vitals, lenient_version};
 
 const GIB: u64 = 1 << 30;
 /// Ledgers store names, so this can never change.
@@ -15,13 +13,13 @@ const PART_SEPARATOR: &str = "--";
 pub struct Device {
     /// A DNS label: the family's name, a dash, and the device's physical identity.
     pub name: String,
-    pub vendor: &'static str,
+    pub vendor: String,
     pub kind: Kind,
     pub model: String,
     /// The vendor's own name for the product. Not an attribute.
     pub product: String,
     pub architecture: String,
-    pub runtime: &'static str,
+    pub runtime: String,
     pub id: String,
     pub memory: Memory,
     pub precisions: Vec<Precision>,
@@ -29,42 +27,74 @@ pub struct Device {
     pub partition: String,
     pub shared: bool,
     pub ecc: bool,
-    pub driver_version: Version,
+    /// As the vendor writes it; empty if unknown.
+    pub driver_version: String,
+    /// Not an attribute.
+    pub firmware: String,
     pub stack: String,
     /// For a partition, the `id` of the whole device.
     pub parent: Option<String>,
     pub island: Option<String>,
+    /// Also the value of a node label.
+    pub fabric: Option<String>,
+    /// `group2`, `group4`, `group8` and the family's own grouping attributes.
+    pub groups: BTreeMap<&'static str, String>,
     pub address: Option<Address>,
     pub locality: Locality,
     /// Why no container can use the device now.
     pub fault: Option<String>,
+    pub vitals: Vitals,
 }
 
 impl Device {
-    /// A whole GPU of which only the address is known.
-    pub fn pci_gpu(family: &str, address: Address) -> Self {
+    /// A whole device of which only its physical identity is known.
+    pub fn new(family: &str, identity: &str) -> Self {
         Self {
-            name: format!("{family}-{}", address.to_string().replace([':', '.'], "-")),
-            vendor: "",
+            name: format!("{family}-{}", dns_label(identity)),
+            vendor: String::new(),
             kind: Kind::Gpu,
             model: String::new(),
             product: String::new(),
             architecture: String::new(),
-            runtime: "",
-            id: address.to_string(),
+            runtime: String::new(),
+            id: identity.to_owned(),
             memory: Memory::default(),
             precisions: Vec::new(),
-            interconnect: Interconnect::Pcie,
+            interconnect: Interconnect::None,
             partition: String::new(),
             shared: false,
             ecc: false,
-            driver_version: Version::new(0, 0, 0),
+            driver_version: String::new(),
+            firmware: String::new(),
             stack: String::new(),
             parent: None,
             island: None,
-            address: Some(address),
+            fabric: None,
+            groups: BTreeMap::new(),
+            address: None,
             locality: Locality::default(),
             fault: None,
+            vitals: Vitals::default(),
+        }
+    }
+
+    /// A whole device of which only the address is known.
+    pub fn on_pci(family: &str, address: Address) -> Self {
+        Self {
+            interconnect: Interconnect::Pcie,
+            address: Some(address),
+            ..Self::new(family, &address.to_string())
+        }
+    }
+
+    /// Makes it a member of the aligned group of each size, given its place among `total`.
+    pub fn join_groups(&mut self, place: usize, total: usize, sizes: &[usize]) {
+        let family = self.name.split('-').next().unwrap_or_default();
+        for (size, attribute) in [(2, "group2"), (4, "group4"), (8, "group8")] {
+            let first = place - place % size;
+            if sizes.contains(&size) && first.saturating_add(size) <= total {
+                self.groups.insert(attribute, format!("{family}-{first}-{}", first + size - 1));
+            }
         }
     }
 
@@ -92,11 +122,11 @@ impl Device {
     pub fn attributes(&self) -> BTreeMap<&'static str, Value> {
         let precisions: Vec<_> = self.precisions.iter().map(|p| p.as_str()).collect();
         let selectors = [
-            ("vendor", Value::text(self.vendor)),
+            ("vendor", Value::text(&self.vendor)),
             ("kind", Value::text(self.kind.as_str())),
             ("model", Value::text(&self.model)),
             ("architecture", Value::text(&self.architecture)),
-            ("runtime", Value::text(self.runtime)),
+            ("runtime", Value::text(&self.runtime)),
             ("id", Value::text(&self.id)),
             ("memoryGiB", Value::Int(self.memory.sold_gib.into())),
             ("precisions", Value::text(&precisions.join(","))),
@@ -105,13 +135,14 @@ impl Device {
             ("shared", Value::Bool(self.shared)),
             ("rdma", Value::Bool(self.locality.near_rdma_nic)),
             ("ecc", Value::Bool(self.ecc)),
-            ("driverVersion", Value::Version(self.driver_version.clone())),
+            ("driverVersion", Value::Version(lenient_version(&self.driver_version))),
             ("stack", Value::text(&self.stack)),
         ];
         let bus_id = self.address.and_then(Address::standard_bus_id);
         let groupings = [
             ("parent", self.parent.as_deref().map(Value::text)),
             ("island", self.island.as_deref().map(Value::text)),
+            ("fabric", self.fabric.as_deref().map(Value::text)),
             ("resource.kubernetes.io/pciBusID", bus_id.as_deref().map(Value::text)),
             (
                 "resource.kubernetes.io/pcieRoot",
@@ -123,13 +154,20 @@ impl Device {
             ),
         ];
         let known = groupings.into_iter().filter_map(|(name, value)| Some((name, value?)));
-        selectors.into_iter().chain(known).collect()
+        let groups = self.groups.iter().map(|(name, value)| (*name, Value::text(value)));
+        selectors.into_iter().chain(known).chain(groups).collect()
     }
 
     /// Capacities as Kubernetes quantities.
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
         self.memory.bytes.map(|bytes| ("memory", bytes.to_string())).into_iter().collect()
     }
+}
+
+/// The text's letters and digits in lower case, with one dash for each run of anything else.
+pub fn dns_label(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
 /// The name of the whole device, given its own or a partition's.
@@ -176,62 +214,13 @@ fn plausible(bytes: Option<u64>) -> Option<u64> {
     bytes.filter(|bytes| (1..1 << 50).contains(bytes))
 }
 
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name { $($variant),+ }
-
-        impl $name {
-            pub const WORDS: &[&str] = &[$($word),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word),+ }
-            }
-        }
-    };
-}
-
-words!(Kind {
-    Gpu = "gpu",
-    Igpu = "igpu",
-    Tpu = "tpu",
-    Asic = "asic",
-    Npu = "npu",
-    Fpga = "fpga",
-    Cpu = "cpu",
-});
-
-words!(
-    /// A number format that the matrix units accelerate.
-    Precision {
-        Fp64 = "fp64",
-        Tf32 = "tf32",
-        Fp16 = "fp16",
-        Bf16 = "bf16",
-        Fp8 = "fp8",
-        Fp8Fnuz = "fp8fnuz",
-        Fp6 = "fp6",
-        Fp4 = "fp4",
-        Int8 = "int8",
-        Int4 = "int4",
-    }
-);
-
-words!(Interconnect {
-    NvLink = "nvlink",
-    Xgmi = "xgmi",
-    Pcie = "pcie",
-    None = "none",
-});
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::{ATTRIBUTES, AttributeType};
 
     fn unknown_gpu() -> Device {
-        Device::pci_gpu("test", "0000:0c:00.0".parse().unwrap())
+        Device::on_pci("test", "0000:0c:00.0".parse().unwrap())
     }
 
     #[test]
@@ -249,6 +238,8 @@ mod tests {
         let mut device = unknown_gpu().part("1g.10gb+me", "3-0");
         assert_eq!(device.name, "test-0000-0c-00-0--1g-10gb-me-3-0");
         device.island = Some("a".into());
+        device.fabric = Some("b".into());
+        device.join_groups(0, 8, &[2, 4, 8]);
         device.locality.pcie_root = Some("pci0000:00".into());
         device.locality.numa_node = Some(0);
         let type_of = |value| match value {

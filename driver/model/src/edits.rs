@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,34 @@ pub struct Edits {
     pub nodes: Vec<DeviceNode>,
     pub mounts: Vec<Mount>,
     pub env: BTreeMap<String, String>,
-    pub libraries: Option<Libraries>,
+    pub libraries: Vec<Libraries>,
+    pub files: Files,
+    /// Network interfaces of the host that belong to the device, to be lent to its pod.
+    pub interfaces: Vec<String>,
+}
+
+impl Edits {
+    /// Just these nodes of the host's `/dev`, all of which must exist.
+    pub fn of_nodes(host: &Host, names: &[impl AsRef<str>]) -> Result<Self, HostError> {
+        let nodes = names.iter().map(|name| DeviceNode::on_host(host, name.as_ref()));
+        Ok(Self { nodes: nodes.collect::<Result<_, _>>()?, ..Self::default() })
+    }
+}
+
+/// Whether people may give a container this variable. The error goes on from the word `env`.
+pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), String> {
+    let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+    if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        Err(format!(
+            ": {name:?} is not a variable name; expected letters, digits and _, with no digit first"
+        ))
+    } else if name.starts_with("POLYDRA_") || reserved.contains(&name) {
+        Err(format!(".{name}: the driver sets this variable itself"))
+    } else if value.contains('\0') {
+        Err(format!(".{name}: the value contains a NUL character"))
+    } else {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +59,13 @@ pub enum NodeSource {
 }
 
 impl DeviceNode {
+    /// The character device `/dev/NAME` of the host.
+    pub fn on_host(host: &Host, name: &str) -> Result<Self, HostError> {
+        Self::find(host, Path::new("/"), name)
+    }
+
     /// The character device `/dev/NAME` under `root`, which is a directory of the host.
-    pub fn find(host: &Host, root: &std::path::Path, name: &str) -> Result<Self, HostError> {
+    pub fn find(host: &Host, root: &Path, name: &str) -> Result<Self, HostError> {
         let container_path = PathBuf::from(format!("/dev/{name}"));
         let missing = |cause| {
             HostError::new(format!(
@@ -53,12 +85,21 @@ impl DeviceNode {
     }
 }
 
-/// A bind mount: read-only for a file, writable for a socket.
+/// A bind mount. Nothing in a writable one can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub container_path: PathBuf,
     pub host_path: PathBuf,
-    pub socket: bool,
+    pub writable: bool,
+}
+
+/// What the hook creates in the container. Like [`Libraries`], this is its argument.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Files {
+    /// Symlinks, each with its target.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// Small files, each with its content.
+    pub texts: BTreeMap<PathBuf, String>,
 }
 
 /// How to make mounted libraries loadable. This is the hook's argument, so a newer hook must go on

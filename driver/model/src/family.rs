@@ -1,12 +1,28 @@
 //! The one trait at the hardware edge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{Device, Edits, Host, HostError};
+use crate::{Device, Edits, Event, Host, HostError, pci};
 
 pub type Labels = BTreeMap<String, String>;
+
+/// Takes a family's events, on any thread. It does not block.
+pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// What a discovery knows beyond the host's files. Outside a cluster, little or nothing.
+#[derive(Clone, Default)]
+pub struct Context {
+    pub labels: Labels,
+    pub node_ip: Option<String>,
+    /// The names of the devices that claims hold.
+    pub held: BTreeSet<String>,
+    /// `None` if nobody waits for events.
+    pub notify: Option<Notify>,
+}
 
 /// The devices of one vendor's kernel driver.
 ///
@@ -18,14 +34,47 @@ pub trait Family: Send + Sync {
 
     /// What the host has now, in a stable order. Called again and again. A fault costs one fact or
     /// one device, and is reported as a problem.
-    fn discover(&self, host: &Host) -> Discovery;
+    fn discover(&self, host: &Host, context: &Context) -> Discovery;
 
     /// What a container needs for this one device. Device nodes are looked up afresh, because
     /// their numbers change with every driver load.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError>;
 
     /// What a container needs once, however many of these devices it has. Also looked up afresh.
-    fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError>;
+    fn shared_edits(&self, _host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
+        Ok(Edits::default())
+    }
+
+    /// Why the vendor's runtime would reject this set of devices, and how to ask for one that it
+    /// accepts. Answers from the last discovery, without blocking.
+    fn refuse_set(&self, _devices: &[&Device]) -> Option<String> {
+        None
+    }
+
+    /// Whether a node serves it unless its config says otherwise.
+    fn is_on_by_default(&self) -> bool {
+        true
+    }
+
+    /// The string attributes that only its devices carry.
+    fn own_attributes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The codes of its signals. A final `N` stands for any number, and a final `*` for any word.
+    fn health_codes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether this function is its hardware, which no other family may then offer.
+    fn owns_function(&self, _function: &pci::Function) -> bool {
+        false
+    }
+
+    /// How the names of its nodes in `/dev` start, if sysfs does not lead from them to a function.
+    fn node_prefixes(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// Variables that keep a container with any family's device away from this family's others.
     fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
@@ -51,17 +100,31 @@ pub fn is_of_family(device: &str, family: &str) -> bool {
 pub struct Discovery {
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,
+    /// How its devices are wired, for the node label.
+    pub topology: Option<String>,
+    /// Files that the kernel announces a change of when there is reason to discover again.
+    pub event_files: Vec<PathBuf>,
 }
 
 impl Discovery {
     /// The result when the family as a whole is out of reach.
     pub fn failed(message: impl ToString) -> Self {
-        Self { devices: Vec::new(), problems: vec![Problem::of_family(message)] }
+        Self { problems: vec![Problem::of_family(message)], ..Self::default() }
     }
 
     /// What a caller makes of a discovery that has outlasted its deadline.
     pub fn hung() -> Self {
         Self::failed("discovery did not finish in time; a kernel driver may be hung")
+    }
+
+    /// Whether it failed as a whole, and so says nothing of any device.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.devices.is_empty() && self.problems.iter().any(|problem| problem.device.is_none())
+    }
+
+    /// Records hardware that is there and cannot be offered.
+    pub fn withhold(&mut self, device: &Device, cause: impl std::fmt::Display) {
+        self.problems.push(Problem::of_device(device, format!("not offered: {cause}")));
     }
 
     /// Adds a device, and its fault as a problem.

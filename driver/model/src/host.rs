@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 const MAX_SYMLINKS: usize = 40;
 const MAX_FACT_BYTES: u64 = 64 << 10;
@@ -10,11 +11,17 @@ const MAX_FACT_BYTES: u64 = 64 << 10;
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
+    pub(crate) bus: Option<Arc<OnceLock<Vec<crate::pci::Function>>>>,
 }
 
 impl Host {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), bus: None }
+    }
+
+    /// The same host, for which it and its clones list the PCI functions only once.
+    pub fn reading_the_bus_once(&self) -> Self {
+        Self { root: self.root.clone(), bus: Some(Arc::default()) }
     }
 
     /// Where this process finds a path of the host. Right as it is for sysfs and procfs, whose
@@ -71,6 +78,28 @@ impl Host {
         let missing = nodes.iter().find(|node| self.resolve(node).is_err())?;
         Some(format!("device node {} is missing", missing.display()))
     }
+
+    /// The same for names in `/dev`, if the host has one.
+    pub fn missing_in_dev(&self, names: &[impl AsRef<str>]) -> Option<String> {
+        let nodes: Vec<_> =
+            names.iter().map(|name| Path::new("/dev").join(name.as_ref())).collect();
+        self.missing_node(&nodes).filter(|_| self.has_device_nodes())
+    }
+
+    /// Empty for a module that declares none, as those in the kernel's own tree.
+    pub fn module_version(&self, module: &str) -> String {
+        fact(&self.path(format!("/sys/module/{module}/version"))).unwrap_or_default()
+    }
+
+    /// All of its RAM.
+    pub fn memory_bytes(&self) -> Option<u64> {
+        let meminfo = fact(&self.path("/proc/meminfo"))?;
+        field(&meminfo, "MemTotal", ':')?
+            .strip_suffix(" kB")?
+            .parse::<u64>()
+            .ok()?
+            .checked_mul(1024)
+    }
 }
 
 /// `path`, which is usually absolute, taken as relative to `root`.
@@ -99,6 +128,19 @@ pub fn fact(path: &Path) -> Option<String> {
 /// The value of `key` in lines of the form `key<separator>value`.
 pub fn field<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
     text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(separator)?.trim()))
+}
+
+/// The last part of a symlink's target.
+pub fn link_name(path: &Path) -> Option<String> {
+    Some(path.read_link().ok()?.file_name()?.to_str()?.to_owned())
+}
+
+/// The `N` of each entry of a directory that is named `<prefix>N`, in order.
+pub fn numbered(dir: &Path, prefix: &str) -> Vec<u32> {
+    let number = |name: &String| name.strip_prefix(prefix)?.parse().ok();
+    let mut numbers: Vec<_> = entry_names(dir).iter().filter_map(number).collect();
+    numbers.sort_unstable();
+    numbers
 }
 
 /// The names in a directory, sorted; none if it cannot be read.

@@ -1,7 +1,7 @@
 //! What an accelerator is, whoever made it. This crate knows neither Kubernetes nor gRPC.
 //!
 //! ```text
-//! Host ─► Family::discover ─► Device ─► attributes
+//! Host ─► Family::discover ─► Device ─► attributes, Vitals
 //!                               └─► Family::device_edits, shared_edits ─► Edits
 //! ```
 
@@ -10,15 +10,22 @@ mod device;
 mod edits;
 mod error;
 mod family;
+mod health;
 pub mod host;
+pub mod order;
 pub mod pci;
+mod words;
 
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
-pub use device::{Device, Interconnect, Kind, Memory, Precision, physical_name};
-pub use edits::{DeviceNode, Edits, Libraries, LibraryOverride, Mount, NodeSource};
+pub use device::{Device, Memory, dns_label, physical_name};
+pub use edits::{
+    DeviceNode, Edits, Files, Libraries, LibraryOverride, Mount, NodeSource, check_variable,
+};
 pub use error::{HostError, describe};
-pub use family::{Discovery, Family, Labels, Problem, is_of_family};
+pub use family::{Context, Discovery, Family, Labels, Notify, Problem, is_of_family};
+pub use health::{Event, Severity, Signal, Vitals};
 pub use host::Host;
+pub use words::{Interconnect, Kind, Precision, Reason};
 
 /// The name of the DRA driver, of its attribute domain and of its API group.
 pub const DRIVER: &str = "polydra.dev";

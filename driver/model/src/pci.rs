@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::host::{entry_names, fact, field};
+use crate::host::{entry_names, fact, field, link_name};
 use crate::{Host, HostError};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
@@ -70,16 +70,20 @@ impl Function {
         let uevent = fact(&dir.join("uevent")).unwrap_or_default();
         let stated = |key| field(&uevent, key, '=');
         let own = |name| fact(&dir.join(name));
-        let link = |path: PathBuf| Some(path.read_link().ok()?.file_name()?.to_str()?.to_owned());
+
         let ids = stated("PCI_ID").and_then(|ids| ids.split_once(':'));
         Some(Self {
             address: stated("PCI_SLOT_NAME").or_else(|| dir.file_name()?.to_str())?.parse().ok()?,
             vendor_id: ids.and_then(|(vendor, _)| hex(vendor)).or_else(|| hex(&own("vendor")?)),
             device_id: ids.and_then(|(_, device)| hex(device)).or_else(|| hex(&own("device")?)),
             class: stated("PCI_CLASS").and_then(hex).or_else(|| hex(&own("class")?)),
-            driver: stated("DRIVER").map(str::to_owned).or_else(|| link(dir.join("driver"))),
+            driver: stated("DRIVER").map(str::to_owned).or_else(|| link_name(&dir.join("driver"))),
             dir,
         })
+    }
+
+    pub fn is_bound_to(&self, drivers: &[&str]) -> bool {
+        self.driver.as_deref().is_some_and(|driver| drivers.contains(&driver))
     }
 
     /// A display controller or a processing accelerator, as opposed to a card's audio function.
@@ -102,6 +106,13 @@ pub fn has_bus(host: &Host) -> bool {
 
 /// Every function in address order. Without the bus, those that the DRM class leads to.
 pub fn functions(host: &Host) -> Vec<Function> {
+    host.bus.as_ref().map_or_else(
+        || read_functions(host),
+        |bus| bus.get_or_init(|| read_functions(host)).clone(),
+    )
+}
+
+fn read_functions(host: &Host) -> Vec<Function> {
     let (parent, child) = if has_bus(host) { (DEVICES, "") } else { ("/sys/class/drm", "device") };
     let parent = host.path(parent);
     let dirs = entry_names(&parent).into_iter().map(|name| parent.join(name).join(child));

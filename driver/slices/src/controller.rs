@@ -1,16 +1,17 @@
 //! The loop that keeps the API server's slices equal to the offer.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::resource::v1 as api;
 use kube::ResourceExt;
-use polydra_model::{Device, is_of_family};
+use polydra_model::{Device, Reason, is_of_family, order};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::plan::plan;
+use crate::plan::{plan, untimed};
 use crate::{ApiError, Owner, ResourceApi, render};
 
 /// Catches what a watch missed.
@@ -18,12 +19,17 @@ const RESYNC: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 const SYNC_DEADLINE: Duration = Duration::from_secs(30);
+const UNUSED_INDEX: usize = 0xfffff;
 
 /// What the node should publish.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     pub owner: Owner,
     pub devices: Vec<Device>,
+    /// Those of the devices that no new claim may have.
+    pub unhealthy: BTreeMap<String, Reason>,
+    /// Every family, in the order in which a claim that fits several should get them.
+    pub families: Vec<&'static str>,
     /// Families still on their first discovery. What is published for them stays, so that a
     /// restart changes nothing and a slow family holds up no other.
     pub undecided: Vec<&'static str>,
@@ -104,7 +110,9 @@ impl Controller {
 
     async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), SyncError> {
         let existing = self.api.list_slices(&offer.owner.name).await.map_err(SyncError::List)?;
-        let plan = plan(&offer.owner, &devices(offer, &existing), &existing, self.generation);
+        let with_taints = self.keeps_taints(offer).await;
+        let plan =
+            plan(&offer.owner, &devices(offer, with_taints, &existing), &existing, self.generation);
         let dry_run = role == Role::Standby;
         let is_published =
             |family: &&&str| published(&existing).any(|device| is_of_family(&device.name, family));
@@ -121,8 +129,8 @@ impl Controller {
         }
         for slice in &plan.write {
             let stored = self.api.write_slice(slice, dry_run).await;
-            if stored.map_err(|error| SyncError::Write(slice.name_any(), error))?.spec != slice.spec
-            {
+            let stored = stored.map_err(|error| SyncError::Write(slice.name_any(), error))?;
+            if untimed(&stored.spec) != untimed(&slice.spec) {
                 return Err(SyncError::Altered(slice.name_any()));
             }
         }
@@ -138,15 +146,45 @@ impl Controller {
         }
         Ok(())
     }
+
+    /// With its gate off the server drops a taint and stores the device as if it were sound. Only a
+    /// new object shows that, and a gate can change, so this asks whenever it matters.
+    async fn keeps_taints(&self, offer: &Offer) -> bool {
+        let Some(reason) = offer.unhealthy.values().next() else {
+            return false;
+        };
+        let device = render::tainted(
+            api::Device { name: "probe".into(), ..api::Device::default() },
+            *reason,
+        );
+        let Some(mut probe) = render::pool(&offer.owner, &[device], 1).pop() else {
+            return false;
+        };
+        probe.metadata.name = Some(render::slice_name(&offer.owner, UNUSED_INDEX));
+        let stored = self.api.write_slice(&probe, true).await;
+        stored.is_ok_and(|stored| untimed(&stored.spec) == probe.spec)
+    }
 }
 
-/// Families in name order, each keeping its own order, which is the scheduler's order of choice.
-fn devices(offer: &Offer, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
-    let carried = published(existing)
-        .filter(|device| offer.undecided.iter().any(|family| is_of_family(&device.name, family)));
-    let mut devices: Vec<_> =
-        offer.devices.iter().map(render::device).chain(carried.cloned()).collect();
-    devices.sort_by(|a, b| a.name.split('-').next().cmp(&b.name.split('-').next()));
+/// In the scheduler's order of choice. Unhealthy devices come last, or without taints not at all.
+fn devices(offer: &Offer, with_taints: bool, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
+    let mut devices = Vec::new();
+    for family in &offer.families {
+        if offer.undecided.contains(family) {
+            devices.extend(
+                published(existing).filter(|device| is_of_family(&device.name, family)).cloned(),
+            );
+            continue;
+        }
+        let own = offer.devices.iter().filter(|device| is_of_family(&device.name, family));
+        let healthy: Vec<_> =
+            own.clone().filter(|device| !offer.unhealthy.contains_key(&device.name)).collect();
+        devices.extend(order::for_first_fit(&healthy).into_iter().map(render::device));
+        let tainted = |device: &Device| {
+            Some(render::tainted(render::device(device), *offer.unhealthy.get(&device.name)?))
+        };
+        devices.extend(own.filter(|_| with_taints).filter_map(tainted));
+    }
     devices
 }
 

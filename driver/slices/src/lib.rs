@@ -15,4 +15,4 @@ mod render;
 
 pub use api::{ApiError, Claim, ResourceApi};
 pub use controller::{Controller, Offer, Role};
-pub use render::{Owner, slices};
+pub use render::{Owner, UNHEALTHY_TAINT, slices};

@@ -1,6 +1,6 @@
 //! Decides what to write, with no API call.
 
-use k8s_openapi::api::resource::v1::{Device, ResourceSlice};
+use k8s_openapi::api::resource::v1::{Device, ResourceSlice, ResourceSliceSpec};
 
 use crate::render::{self, Owner};
 
@@ -23,7 +23,7 @@ pub(crate) fn plan(
     let same_name = |a: &ResourceSlice, b: &ResourceSlice| a.metadata.name == b.metadata.name;
     let is_current = |slice: &ResourceSlice, wanted: &ResourceSlice| {
         same_name(slice, wanted)
-            && slice.spec == wanted.spec
+            && untimed(&slice.spec) == untimed(&wanted.spec)
             && slice.metadata.owner_references == wanted.metadata.owner_references
     };
 
@@ -53,6 +53,15 @@ pub(crate) fn plan(
         }
     });
     Plan { generation, delete, write: write.collect() }
+}
+
+/// Without the time that the server puts on each taint.
+pub(crate) fn untimed(spec: &ResourceSliceSpec) -> ResourceSliceSpec {
+    let mut spec = spec.clone();
+    let taints =
+        spec.devices.iter_mut().flatten().flat_map(|device| device.taints.iter_mut().flatten());
+    taints.for_each(|taint| taint.time_added = None);
+    spec
 }
 
 #[cfg(test)]
@@ -94,6 +103,17 @@ mod tests {
             [(128, 1, 2, false), (1, 1, 2, false)]
         );
         assert_eq!(writes(&plan(&owner(), &[], &[], 0)), [(0, 1, 1, false)]);
+    }
+
+    #[test]
+    fn a_taint_halves_the_limit_and_its_time_is_no_change() {
+        let mut devices = devices(65);
+        devices[0] = render::tainted(devices[0].clone(), polydra_model::Reason::Memory);
+        let mut slices = plan(&owner(), &devices, &[], 0).write;
+        assert_eq!(slices.len(), 2);
+        let taint = &mut slices[0].spec.devices.as_mut().unwrap()[0].taints.as_mut().unwrap()[0];
+        taint.time_added = serde_json::from_str("\"2026-01-01T00:00:00Z\"").unwrap();
+        assert_eq!(plan(&owner(), &devices, &slices, 0).write, []);
     }
 
     #[test]

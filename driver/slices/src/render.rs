@@ -3,9 +3,13 @@
 use k8s_openapi::api::resource::v1 as api;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use polydra_model::{DRIVER, Device, Value};
+use polydra_model::{DRIVER, Device, Reason, Value};
+
+pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
 
 const DEVICES_PER_SLICE: usize = 128;
+/// From Kubernetes 1.35.
+const DEVICES_PER_TAINTED_SLICE: usize = 64;
 /// What fits in an object's name after our prefix. The admission policy knows this figure too.
 const MAX_NODE_NAME: usize = 235;
 
@@ -17,9 +21,22 @@ pub struct Owner {
     pub uid: Option<String>,
 }
 
+impl Owner {
+    pub fn reference(&self) -> Option<OwnerReference> {
+        Some(OwnerReference {
+            api_version: "v1".into(),
+            kind: "Node".into(),
+            name: self.name.clone(),
+            uid: self.uid.clone()?,
+            controller: Some(true),
+            block_owner_deletion: None,
+        })
+    }
+}
+
 /// The first generation of a pool with these devices.
-pub fn slices(owner: &Owner, devices: &[Device]) -> Vec<api::ResourceSlice> {
-    pool(owner, &devices.iter().map(device).collect::<Vec<_>>(), 1)
+pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
+    pool(owner, &devices.iter().copied().map(device).collect::<Vec<_>>(), 1)
 }
 
 /// A pool with no devices is one empty slice, which tells it from a driver that is not running.
@@ -28,20 +45,15 @@ pub(crate) fn pool(
     devices: &[api::Device],
     generation: i64,
 ) -> Vec<api::ResourceSlice> {
-    let count = devices.len().div_ceil(DEVICES_PER_SLICE).max(1);
-    let mut chunks = devices.chunks(DEVICES_PER_SLICE);
-    let owner_reference = owner.uid.clone().map(|uid| OwnerReference {
-        api_version: "v1".into(),
-        kind: "Node".into(),
-        name: owner.name.clone(),
-        uid,
-        controller: Some(true),
-        block_owner_deletion: None,
-    });
+    let is_tainted = devices.iter().any(|device| device.taints.is_some());
+    let size = if is_tainted { DEVICES_PER_TAINTED_SLICE } else { DEVICES_PER_SLICE };
+    let count = devices.len().div_ceil(size).max(1);
+    let mut chunks = devices.chunks(size);
+
     let slice = |index| api::ResourceSlice {
         metadata: ObjectMeta {
             name: Some(slice_name(owner, index)),
-            owner_references: owner_reference.clone().map(|reference| vec![reference]),
+            owner_references: owner.reference().map(|reference| vec![reference]),
             ..ObjectMeta::default()
         },
         spec: api::ResourceSliceSpec {
@@ -61,7 +73,7 @@ pub(crate) fn pool(
 
 /// Fixed names make a repeated create harmless, and the index comes first because newer
 /// schedulers take slices in name order.
-fn slice_name(owner: &Owner, index: usize) -> String {
+pub(crate) fn slice_name(owner: &Owner, index: usize) -> String {
     let node = match &owner.uid {
         Some(uid) if owner.name.len() > MAX_NODE_NAME => uid,
         _ => &owner.name,
@@ -84,6 +96,17 @@ pub(crate) fn device(device: &Device) -> api::Device {
         capacity: (capacity.len() > 0).then(|| capacity.collect()),
         ..api::Device::default()
     }
+}
+
+/// Running pods stay: whether a job can outlive a fault is for its owner to say.
+pub(crate) fn tainted(device: api::Device, reason: Reason) -> api::Device {
+    let taint = api::DeviceTaint {
+        key: UNHEALTHY_TAINT.into(),
+        value: Some(reason.as_str().into()),
+        effect: "NoSchedule".into(),
+        time_added: None,
+    };
+    api::Device { taints: Some(vec![taint]), ..device }
 }
 
 fn attribute(value: Value) -> api::DeviceAttribute {

@@ -67,13 +67,15 @@ fn client(server: &Shared) -> kube::Client {
 
 fn offer(families: &[&str]) -> Offer {
     let gpu = |family: &&str| {
-        let mut device = Device::pci_gpu(family, "0000:01:00.0".parse().unwrap());
+        let mut device = Device::on_pci(family, "0000:01:00.0".parse().unwrap());
         device.memory.bytes = Some(1024);
         device
     };
     Offer {
         owner: Owner { name: "node".into(), uid: Some("uid".into()) },
         devices: families.iter().map(gpu).collect(),
+        unhealthy: [].into(),
+        families: vec!["a", "b", "c"],
         undecided: vec![],
         unseen: vec![],
     }

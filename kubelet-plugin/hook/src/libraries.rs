@@ -18,7 +18,7 @@ pub fn link(rootfs: &Rootfs, libraries: &Libraries) -> Result<()> {
         .unwrap_or_default();
     for (name, file) in &libraries.names {
         if name != file {
-            dir.symlink(name, file)?;
+            dir.symlink(name, Path::new(file))?;
         }
         cache.set(name, &libraries.dir);
     }
@@ -31,7 +31,14 @@ pub fn link(rootfs: &Rootfs, libraries: &Libraries) -> Result<()> {
             search_path = format!("{}\n{search_path}", image.dir.display());
         }
     }
-    // So that a later `ldconfig` in the container comes to the same result.
+    // So that a later `ldconfig` in the container comes to the same result. Earlier calls may have
+    // added other directories.
+    let earlier = rootfs.read(Path::new("/etc/ld.so.conf.d/00-polydra.conf")).unwrap_or_default();
+    for line in String::from_utf8_lossy(&earlier).lines().collect::<BTreeSet<_>>() {
+        if !search_path.lines().take(2).any(|own| own == line) {
+            search_path += &format!("{line}\n");
+        }
+    }
     rootfs.dir(Path::new("/etc/ld.so.conf.d"))?.write("00-polydra.conf", search_path.as_bytes())?;
     rootfs.dir(Path::new("/etc"))?.write("ld.so.cache", &cache.to_bytes()?)
 }

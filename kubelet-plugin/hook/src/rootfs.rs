@@ -2,12 +2,13 @@
 //!
 //! Symlinks resolve as they would inside the container, and `/proc`'s magic links not at all. That
 //! alone would still let an image aim the hook at a volume, which may be a directory of the host,
-//! so whatever is read or changed must also be on the root's own mount.
+//! so whatever is read or changed must also be on the root's own mount, or on the `/dev` that the
+//! runtime made for this container.
 
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use pathrs::flags::OpenFlags;
@@ -20,19 +21,27 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub struct Rootfs {
     root: Root,
-    mount: String,
+    mounts: Vec<String>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} is on a volume, not in the image; refusing to change it", .0.display())]
+pub struct OnVolume(PathBuf);
 
 /// A directory on the root's mount. Its entries are replaced, never followed.
 pub struct Dir(Handle);
 
 impl Rootfs {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, has_own_dev: bool) -> Result<Self> {
         let root = Root::open(path)
             .with_context(|| format!("cannot open the container's root {}", path.display()))?;
         // The modes below must hold whatever the runtime's mask is.
         rustix::process::umask(Mode::empty());
-        Ok(Self { mount: mount_id(&root)?, root })
+        // Not followed: through a link, the name could lead to a volume.
+        let dev = root.resolve_nofollow("/dev").ok().filter(|_| has_own_dev);
+        let mounts =
+            [mount_id(&root)].into_iter().chain(dev.iter().map(mount_id)).collect::<Result<_>>()?;
+        Ok(Self { mounts, root })
     }
 
     /// The content of a regular file of the image; `None` for anything else.
@@ -84,11 +93,7 @@ impl Rootfs {
             .resolve(path)
             .ok()
             .with_context(|| format!("{} leads to nothing inside the image", path.display()))?;
-        ensure!(
-            mount_id(&handle)? == self.mount,
-            "{} is on a volume, not in the image; refusing to change it",
-            path.display()
-        );
+        ensure!(self.mounts.contains(&mount_id(&handle)?), OnVolume(path.into()));
         Ok(handle)
     }
 }
@@ -106,7 +111,7 @@ impl Dir {
         write().with_context(|| format!("cannot write {name}"))
     }
 
-    pub fn symlink(&self, name: &str, target: &str) -> Result<()> {
+    pub fn symlink(&self, name: &str, target: &Path) -> Result<()> {
         let link = || anyhow::Ok(fs::symlinkat(target, &self.0, name)?);
         self.remove(name).and_then(|()| link()).with_context(|| format!("cannot link {name}"))
     }
@@ -115,6 +120,7 @@ impl Dir {
         ensure!(!name.contains('/'), "it is not a plain file name");
         match fs::unlinkat(&self.0, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
+            Err(Errno::BUSY) => Err(OnVolume(name.into()).into()),
             Err(error) => Err(error.into()),
         }
     }

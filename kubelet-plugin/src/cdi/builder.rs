@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use polydra_families::Families;
 use polydra_model::host::join_under;
-use polydra_model::{Edits, Family, Host, NodeSource};
+use polydra_model::{Device, Edits, Family, Host, NodeSource};
 
 use super::spec::{self, ContainerEdits, Spec};
 use super::{hook, name};
@@ -15,7 +16,7 @@ use crate::ledger::Record;
 
 pub struct Builder {
     host: Host,
-    families: Vec<Arc<dyn Family>>,
+    families: Families,
     /// Where the runtime sees the host's `/`.
     runtime_root: PathBuf,
     hook: PathBuf,
@@ -24,11 +25,15 @@ pub struct Builder {
 impl Builder {
     pub fn new(
         host: Host,
-        families: Vec<Arc<dyn Family>>,
+        families: Families,
         runtime_root: PathBuf,
         plugin_dir: &Path,
     ) -> Result<Self> {
         Ok(Self { host, families, runtime_root, hook: hook::install(plugin_dir)? })
+    }
+
+    pub fn families(&self) -> &Families {
+        &self.families
     }
 
     /// The variables that every spec sets, whichever families it has.
@@ -43,7 +48,7 @@ impl Builder {
         inventory: &Inventory,
     ) -> Result<(Spec, Vec<Vec<String>>)> {
         let mut entries = BTreeMap::new();
-        let mut by_family = BTreeMap::<_, Vec<_>>::new();
+        let mut by_family = BTreeMap::<_, Vec<&Device>>::new();
         let mut ids = Vec::new();
         for grant in &record.grants {
             let unusable = || format!("device {} cannot be used", grant.device);
@@ -53,23 +58,42 @@ impl Builder {
                 .with_context(unusable)?;
             let mut edits =
                 self.family(family)?.device_edits(&self.host, device).with_context(unusable)?;
+            if grant.admin_access {
+                // An interface can be lent to only one pod, which must be the holder's.
+                edits.interfaces.clear();
+            }
             edits.env.extend(grant.config.env.clone());
             // A variable for each device, because a list would be overwritten by a second claim.
             edits.env.insert(
                 format!("POLYDRA_DEVICE_{}", device.name.to_uppercase().replace('-', "_")),
                 device.id.clone(),
             );
-            let names = [name::of_family(&record.uid, family), name::of_grant(&record.uid, grant)];
+            // Its own comes first. The kubelet names a device by that in the pod's status, which the
+            // API server rejects for good if a name repeats.
+            let names = [name::of_grant(&record.uid, grant), name::of_family(&record.uid, family)];
             ids.push(names.iter().map(|name| name::qualified(name)).collect());
-            let [_, own] = names;
+            let [own, _] = names;
             entries.insert(own, self.translate(edits)?);
-            by_family.entry(family).or_default().push(device);
+            let devices = by_family.entry(family).or_default();
+            if !devices.contains(&device) {
+                devices.push(device);
+            }
         }
         for (family, devices) in by_family {
-            let edits = self
+            let mut edits = self
                 .family(family)?
                 .shared_edits(&self.host, &devices)
                 .with_context(|| format!("the {family} driver cannot be used"))?;
+            let mut configured = record.grants.iter().flat_map(|grant| grant.config.env.keys());
+            if let Some(name) = configured.find(|name| edits.env.contains_key(*name)) {
+                bail!(
+                    "the opaque config is invalid: env.{name}: the driver sets this variable itself"
+                );
+            }
+            if edits == Edits::default() {
+                // A runtime voids a spec that has a device with no edits.
+                edits.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
+            }
             entries.insert(name::of_family(&record.uid, family), self.translate(edits)?);
         }
         let devices = entries
@@ -80,13 +104,11 @@ impl Builder {
     }
 
     fn family(&self, name: &str) -> Result<&Arc<dyn Family>> {
-        self.families
-            .iter()
-            .find(|family| family.name() == name)
-            .with_context(|| format!("there is no family {name}"))
+        self.families.named(name).with_context(|| format!("there is no family {name}"))
     }
 
     fn translate(&self, edits: Edits) -> Result<ContainerEdits> {
+        let hooks = hook::calls(&self.hook, &edits)?;
         // The runtime makes the container a node of its own, which any of its users may open. The
         // group is for runtimes that bind the host's node instead.
         let mut groups = BTreeSet::new();
@@ -113,7 +135,7 @@ impl Builder {
             host_path: join_under(&self.runtime_root, &mount.host_path),
             container_path: mount.container_path,
             options: [
-                if mount.socket { "noexec" } else { "ro" },
+                if mount.writable { "noexec" } else { "ro" },
                 "nosuid",
                 "nodev",
                 "rbind",
@@ -124,11 +146,7 @@ impl Builder {
             env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             device_nodes: nodes.collect(),
             mounts: mounts.collect(),
-            hooks: edits
-                .libraries
-                .iter()
-                .map(|libraries| hook::link_libraries(&self.hook, libraries))
-                .collect::<Result<_>>()?,
+            hooks,
             additional_gids: groups.into_iter().collect(),
         })
     }

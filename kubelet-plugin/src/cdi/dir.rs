@@ -8,7 +8,8 @@ use polydra_model::host::entry_names;
 use serde_json::Value;
 
 use super::{Spec, name};
-use crate::ledger::{Grant, remove_durably};
+use crate::durable;
+use crate::ledger::Grant;
 
 const PREFIX: &str = "polydra.dev-claim-";
 
@@ -38,8 +39,8 @@ impl SpecDir {
 
     /// Durable, since a spec that came back after a crash would count as a lost record.
     pub fn remove(&self, uid: &str) -> io::Result<bool> {
-        remove_durably(&self.path(uid).with_extension("tmp"))?;
-        remove_durably(&self.path(uid))
+        durable::remove(&self.path(uid).with_extension("tmp"))?;
+        durable::remove(&self.path(uid))
     }
 
     pub fn uids(&self) -> Vec<String> {

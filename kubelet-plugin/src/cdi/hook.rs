@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use polydra_model::Libraries;
+use polydra_model::{Edits, Files};
+use serde::Serialize;
 
 use super::spec::Hook;
 
@@ -32,11 +33,27 @@ pub fn install(plugin_dir: &Path) -> Result<PathBuf> {
     Ok(target)
 }
 
-pub fn link_libraries(path: &Path, libraries: &Libraries) -> Result<Hook> {
+/// The calls that these edits need. Files come first, since they may be names of libraries.
+pub fn calls(path: &Path, edits: &Edits) -> Result<Vec<Hook>> {
+    let mut hooks = Vec::new();
+    if !edits.interfaces.is_empty() {
+        // Only at this stage does a hook run in the host's network.
+        hooks.push(call(path, "createRuntime", "lend-interfaces", &edits.interfaces)?);
+    }
+    if edits.files != Files::default() {
+        hooks.push(call(path, "createContainer", "create-files", &edits.files)?);
+    }
+    for libraries in &edits.libraries {
+        hooks.push(call(path, "createContainer", "link-libraries", libraries)?);
+    }
+    Ok(hooks)
+}
+
+fn call(path: &Path, stage: &'static str, verb: &str, argument: &impl Serialize) -> Result<Hook> {
     Ok(Hook {
-        hook_name: "createContainer",
+        hook_name: stage,
         path: path.to_owned(),
-        args: vec![NAME.into(), "link-libraries".into(), serde_json::to_string(libraries)?],
+        args: vec![NAME.into(), verb.into(), serde_json::to_string(argument)?],
         // Given no environment, a hook inherits the container's.
         env: ["PATH="],
         timeout: 30,

@@ -1,106 +1,141 @@
 //! Keeps the inventory current, with one task for each family.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_model::{DRIVER, Discovery, Family, Host, Labels};
-use tokio::sync::watch;
+use polydra_model::{
+    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notify, is_of_family,
+};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until};
 
+use super::wakeups::EventFiles;
 use super::{Inventory, State};
-use crate::node::NodeFacts;
+
+use crate::health::Judge;
+use crate::sources::Sources;
+
+/// Gathers a burst of announcements into one discovery.
+const SOON: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Scanner {
-    inventory: watch::Sender<Inventory>,
-    host: Host,
+    pub inventory: watch::Sender<Inventory>,
+    pub sources: Sources,
+    pub uevents: watch::Sender<()>,
+    pub rounds: Arc<Rounds>,
+    pub deadline: Duration,
+}
+
+/// The families discover at the same moments, and share one reading of the PCI bus.
+pub struct Rounds {
+    start: Instant,
     interval: Duration,
-    deadline: Duration,
+    host: Mutex<(Instant, Host)>,
+}
+
+impl Rounds {
+    pub fn new(host: &Host, interval: Duration) -> Self {
+        let start = Instant::now();
+        Self { start, interval, host: Mutex::new((start, host.reading_the_bus_once())) }
+    }
+
+    fn next(&self) -> Instant {
+        let past = self.start.elapsed().as_secs() / self.interval.as_secs().max(1);
+        self.start + Duration::from_secs((past + 1) * self.interval.as_secs())
+    }
+
+    fn host(&self) -> Host {
+        let mut latest = self.host.lock().unwrap_or_else(PoisonError::into_inner);
+        if latest.0.elapsed() > SOON / 2 {
+            *latest = (Instant::now(), latest.1.reading_the_bus_once());
+        }
+        latest.1.clone()
+    }
 }
 
 impl Scanner {
-    pub fn new(
-        families: &[Arc<dyn Family>],
-        host: Host,
-        interval: Duration,
-        deadline: Duration,
-    ) -> Self {
-        let families = families.iter().map(|family| (family.name(), State::Undecided)).collect();
-        let inventory = Inventory { families, last_seen: BTreeMap::new() };
-        Self { inventory: watch::Sender::new(inventory), host, interval, deadline }
-    }
-
-    pub fn inventory(&self) -> watch::Receiver<Inventory> {
-        self.inventory.subscribe()
-    }
-
-    pub async fn scan(
-        self,
-        family: Arc<dyn Family>,
-        mut node: watch::Receiver<NodeFacts>,
-    ) -> Result<()> {
+    pub async fn scan(mut self, family: Arc<dyn Family>, mut judge: Judge) -> Result<()> {
         let name = family.name();
-        let pause = |node: &NodeFacts| pause_label(family.as_ref(), &node.labels);
+        let (sender, mut events) = mpsc::unbounded_channel();
+        let notify: Notify = Arc::new(move |event| drop(sender.send(event)));
+        let mut uevents = self.uevents.subscribe();
+        let mut event_files = EventFiles::default();
         // A discovery cannot be cancelled. Each is seen out, so that hung ones never pile up.
         let mut running = JoinSet::new();
+        let (mut due, mut hung_at) = (Instant::now(), None);
         loop {
-            let label = pause(&node.borrow_and_update());
-            if let Some(label) = label {
+            let rest = self.reason_to_rest(family.as_ref());
+            if let Some(state) = rest.clone() {
+                // Also after a discovery that has ended since, and may have taken hold of the driver.
                 family.let_go();
-                self.set(name, State::Paused(label));
-                tokio::select! {
-                    changed = node.changed() => changed?,
-                    // It may have taken hold of the driver again.
-                    Some(_) = running.join_next() => {}
-                }
-                continue;
+                self.inventory.send_if_modified(|inventory| inventory.set_state(name, state));
+            } else if running.is_empty() && due <= Instant::now() {
+                let (family, host, context) =
+                    (family.clone(), self.rounds.host(), self.context(notify.clone()));
+                running.spawn_blocking(move || family.discover(&host, &context));
+                (due, hung_at) = (self.rounds.next(), Some(Instant::now() + self.deadline));
             }
-            if running.is_empty() {
-                let (family, host) = (family.clone(), self.host.clone());
-                running.spawn_blocking(move || family.discover(&host));
-            }
-            let round = async {
-                let found = match timeout(self.deadline, running.join_next()).await {
-                    Ok(Some(found)) => found.unwrap_or_else(Discovery::failed),
-                    Ok(None) | Err(_) => Discovery::hung(),
-                };
-                self.set(name, State::Found(found));
-                sleep(self.interval).await;
-            };
+            let (mut found, mut looks_again) = (None, false);
             tokio::select! {
-                () = round => {}
-                paused = node.wait_for(|node| pause(node).is_some()) => drop(paused?),
+                Some(ended) = running.join_next() => {
+                    (found, hung_at) = (Some(ended.unwrap_or_else(Discovery::failed)), None);
+                }
+                () = sleep_until(hung_at.unwrap_or(due)), if hung_at.is_some() => {
+                    (found, hung_at) = (Some(Discovery::hung()), None);
+                }
+                () = sleep_until(due), if rest.is_none() && running.is_empty() => continue,
+                Some(event) = events.recv() => looks_again = match event {
+                    Event::LookAgain => true,
+                    Event::Signal { device, signal } => judge.on_event(&device, signal, &self.sources.config.borrow()),
+                },
+                () = judge.takes_over() => {}
+
+                changed = uevents.changed() => looks_again = changed.map(|()| true)?,
+                changed = self.sources.node.changed() => looks_again = changed.map(|()| true)?,
+                changed = self.sources.config.changed() => looks_again = changed.map(|()| true)?,
+                changed = self.sources.holders.changed() => {
+                    changed?;
+                    continue;
+                }
             }
+            if looks_again {
+                due = due.min(Instant::now() + SOON);
+            }
+            let found = found.filter(|_| rest.is_none()).map(|mut found| {
+                judge.on_discovery(&mut found, &self.sources.config.borrow());
+                event_files.watch(&found.event_files, &notify);
+                found
+            });
+            // Saved first, so that no restart can undo what the cluster has been told.
+            let health = judge.conclude().await;
+            self.inventory.send_if_modified(|inventory| {
+                let has_news =
+                    found.is_some_and(|found| inventory.set_state(name, State::Found(found)));
+                inventory.set_health(name, health) || has_news
+            });
         }
     }
 
-    fn set(&self, family: &'static str, state: State) {
-        self.inventory.send_if_modified(|inventory| {
-            let changed = inventory.families.get(family) != Some(&state);
-            if changed {
-                log(family, &state);
-                if let State::Found(found) = &state
-                    && !found.devices.is_empty()
-                {
-                    inventory.last_seen.insert(family, found.clone());
-                }
-                inventory.families.insert(family, state);
-            }
-            changed
-        });
+    /// A family that is turned off goes on serving the claims that hold its devices.
+    fn reason_to_rest(&self, family: &dyn Family) -> Option<State> {
+        let is_held =
+            self.sources.holders.borrow().keys().any(|device| is_of_family(device, family.name()));
+        if !is_held && self.sources.config.borrow().families_off.contains(&family.name()) {
+            return Some(State::Off);
+        }
+        pause_label(family, &self.sources.node.borrow().labels).map(State::Paused)
     }
-}
 
-fn log(family: &str, state: &State) {
-    match state {
-        State::Undecided => {}
-        State::Paused(label) => tracing::info!(family, label, "paused"),
-        State::Found(found) => {
-            tracing::info!(family, devices = found.devices.len(), "discovered");
-            found.problems.iter().for_each(|problem| tracing::warn!(family, "{problem}"));
+    fn context(&self, notify: Notify) -> Context {
+        let node = self.sources.node.borrow();
+        Context {
+            labels: node.labels.clone(),
+            node_ip: node.ip.clone(),
+            held: self.sources.holders.borrow().keys().cloned().collect(),
+            notify: Some(notify),
         }
     }
 }

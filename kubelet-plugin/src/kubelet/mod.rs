@@ -1,7 +1,8 @@
-//! The kubelet's side: sockets, registration and the DRA service.
+//! The kubelet's side: sockets, registration, the DRA service and the health stream.
 
 mod checkpoint;
 mod dra;
+mod health;
 mod registration;
 mod sockets;
 
@@ -10,6 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use polydra_proto::dra::{v1, v1beta1};
+use polydra_proto::health::v1::dra_resource_health_server::DraResourceHealthServer;
+use polydra_proto::health::v1alpha1::dra_resource_health_server::DraResourceHealthServer as AlphaHealthServer;
 use polydra_proto::registration::registration_server::RegistrationServer;
 use tokio::sync::watch;
 use tokio_stream::wrappers::UnixListenerStream;
@@ -58,8 +61,14 @@ impl Plugin {
         };
 
         // The kubelet dials the DRA socket as soon as it sees the other.
+        let health = Arc::new(health::Service {
+            sources: preparer.sources.clone(),
+            stopping: stopping.subscribe(),
+        });
         let service = Arc::new(dra::Service(preparer));
         let routes = Server::builder()
+            .add_service(DraResourceHealthServer::from_arc(health.clone()))
+            .add_service(AlphaHealthServer::from_arc(health))
             .add_service(v1::dra_plugin_server::DraPluginServer::from_arc(service.clone()))
             .add_service(v1beta1::dra_plugin_server::DraPluginServer::from_arc(service));
         let dra_file = serve(&sockets.dra, routes)?;

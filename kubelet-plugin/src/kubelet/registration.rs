@@ -13,6 +13,9 @@ use tonic::{Request, Response, Status};
 
 use crate::checks::{Check, Checks};
 
+/// Newest first.
+const SERVICES: [&str; 4] =
+    ["v1.DRAPlugin", "v1beta1.DRAPlugin", "v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"];
 /// A running kubelet takes a second or two.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -28,7 +31,7 @@ impl Registration for Service {
             r#type: "DRAPlugin".into(),
             name: DRIVER.into(),
             endpoint: self.endpoint.display().to_string(),
-            supported_versions: vec!["v1.DRAPlugin".into(), "v1beta1.DRAPlugin".into()],
+            supported_versions: SERVICES.map(Into::into).into(),
         }))
     }
 

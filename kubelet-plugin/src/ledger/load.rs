@@ -10,7 +10,8 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
-use super::{Ledger, LedgerError, Record, Result, failed, is_uid, put, remove_durably, sync};
+use super::{Ledger, LedgerError, Record, Result, failed, is_uid, put};
+use crate::durable;
 
 /// Holds the version, so that even an empty ledger has one.
 const MARKER: &str = "format";
@@ -59,7 +60,7 @@ impl Ledger {
         if !is_marked {
             put(self.synced_file(&Versioned { version: VERSION })?, &marker)?;
             self.sync_dir()?;
-            sync(&self.plugin_dir).map_err(failed("sync", &self.plugin_dir))?;
+            durable::sync_dir(&self.plugin_dir).map_err(failed("sync", &self.plugin_dir))?;
         }
         Ok(records)
     }
@@ -73,7 +74,7 @@ impl Ledger {
             self.specs
                 .remove(&record.uid)
                 .map_err(failed("remove", &self.specs.path(&record.uid)))?;
-            return remove_durably(&path).map(drop).map_err(failed("remove", &path));
+            return durable::remove(&path).map(drop).map_err(failed("remove", &path));
         }
         put(self.synced_file(record)?, &path)?;
         self.sync_dir()

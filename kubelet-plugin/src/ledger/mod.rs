@@ -20,10 +20,13 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use polydra_api::node_status::Holder;
 pub use record::{Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
+use tokio::sync::watch;
 
 use crate::cdi::{Spec, SpecDir};
+use crate::durable;
 use crate::kubelet::Checkpoint;
 
 const RELEASED: &str = "released";
@@ -59,7 +62,11 @@ pub struct Ledger {
     dir: PathBuf,
     specs: SpecDir,
     checkpoint: Checkpoint,
+    holders: watch::Sender<Holders>,
 }
+
+/// The claims on each device, admin access included.
+pub type Holders = BTreeMap<String, Vec<Holder>>;
 
 /// A record that is on disk but does not count yet.
 pub struct Staged {
@@ -75,7 +82,26 @@ pub struct Locked<'a> {
 
 impl Ledger {
     pub fn new(plugin_dir: PathBuf, specs: SpecDir, checkpoint: Checkpoint) -> Self {
-        Self { dir: plugin_dir.join("ledger"), plugin_dir, specs, checkpoint }
+        Self {
+            dir: plugin_dir.join("ledger"),
+            plugin_dir,
+            specs,
+            checkpoint,
+            holders: watch::Sender::default(),
+        }
+    }
+
+    /// As of this process's last use of the ledger. For telling others, never for granting.
+    pub fn holders(&self) -> watch::Receiver<Holders> {
+        self.holders.subscribe()
+    }
+
+    fn announce(&self, records: &BTreeMap<String, Record>) {
+        let mut holders = Holders::new();
+        for (device, holder) in records.values().flat_map(Record::holders) {
+            holders.entry(device.clone()).or_default().push(holder);
+        }
+        crate::node::send_if_different(&self.holders, holders);
     }
 
     pub fn lock(&self) -> Result<Locked<'_>> {
@@ -86,7 +112,9 @@ impl Ledger {
         loop {
             match lock.try_lock() {
                 Ok(()) => {
-                    return Ok(Locked { ledger: self, records: self.load()?, lock });
+                    let records = self.load()?;
+                    self.announce(&records);
+                    return Ok(Locked { ledger: self, records, lock });
                 }
                 Err(TryLockError::Error(cause)) => return Err(failed("lock", &path)(cause)),
                 Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_DEADLINE => {
@@ -136,7 +164,7 @@ impl Ledger {
     }
 
     fn sync_dir(&self) -> Result<()> {
-        sync(&self.dir).map_err(failed("sync", &self.dir))
+        durable::sync_dir(&self.dir).map_err(failed("sync", &self.dir))
     }
 }
 
@@ -153,7 +181,7 @@ impl Locked<'_> {
         spec: &Spec,
         exists: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let Self { ledger, records, lock } = self;
+        let Self { ledger, mut records, lock } = self;
         let record = &staged.record;
         conflict::check(record, &records, exists)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
@@ -163,6 +191,8 @@ impl Locked<'_> {
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
+        records.insert(uid.clone(), staged.record.clone());
+        ledger.announce(&records);
         drop(fs::remove_file(ledger.tombstone(uid)));
         ledger.specs.write(uid, spec).map_err(failed("write", &ledger.specs.path(uid)))?;
         drop(lock);
@@ -186,7 +216,14 @@ impl Locked<'_> {
     }
 
     /// Needs nothing but the ledger. Returns whether the claim held anything.
-    pub fn release(self, uid: &str) -> Result<bool> {
+    pub fn release(mut self, uid: &str) -> Result<bool> {
+        let was_held = self.remove(uid)?;
+        self.records.remove(uid);
+        self.ledger.announce(&self.records);
+        Ok(was_held)
+    }
+
+    fn remove(&self, uid: &str) -> Result<bool> {
         if !is_uid(uid) {
             return Ok(false);
         }
@@ -200,23 +237,10 @@ impl Locked<'_> {
             return self.ledger.sync_dir().map(|()| true);
         }
         // There is no record, or a full disk has no room for its tombstone.
-        remove_durably(&path).map_err(failed("remove", &path))
+        durable::remove(&path).map_err(failed("remove", &path))
     }
 }
 
 fn put(file: TempPath, path: &Path) -> Result<()> {
     file.persist(path).map_err(|error| failed("write", path)(error.error))
-}
-
-fn sync(dir: &Path) -> io::Result<()> {
-    File::open(dir)?.sync_all()
-}
-
-/// Returns whether the file existed.
-pub fn remove_durably(path: &Path) -> io::Result<bool> {
-    match fs::remove_file(path) {
-        Ok(()) => path.parent().map_or(Ok(()), sync).map(|()| true),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        Err(error) => Err(error),
-    }
 }

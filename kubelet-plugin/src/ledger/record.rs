@@ -1,6 +1,7 @@
 //! What the ledger stores for one claim. Later releases must read this format whole.
 
 use polydra_api::DeviceConfig;
+use polydra_api::node_status::Holder;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u64 = 1;
@@ -51,6 +52,25 @@ impl Record {
             .filter(|grant| !grant.admin_access)
             .map(|grant| &grant.device)
             .chain(&self.also_held)
+    }
+
+    /// Each of its devices, with how the claim has it.
+    pub fn holders(&self) -> impl Iterator<Item = (&String, Holder)> {
+        let granted = self.grants.iter().map(|grant| (&grant.device, grant.admin_access));
+        granted.chain(self.also_held.iter().map(|device| (device, false))).map(
+            |(device, admin_access)| {
+                let Self { namespace, name, uid, .. } = self;
+                (
+                    device,
+                    Holder {
+                        namespace: namespace.clone(),
+                        claim: name.clone(),
+                        uid: uid.clone(),
+                        admin_access,
+                    },
+                )
+            },
+        )
     }
 
     pub fn holds(&self, device: &str) -> bool {

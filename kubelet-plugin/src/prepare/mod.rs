@@ -1,5 +1,6 @@
 //! Prepare means "make it so": a repeated call checks the host again and repairs what it finds.
 
+mod refusal;
 mod repair;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,10 +8,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use polydra_api::ConfigFile;
+use k8s_openapi::api::resource::v1::AllocationResult;
 use polydra_proto::dra::v1 as dra;
 use polydra_slices::ResourceApi;
-use tokio::sync::{Mutex, watch};
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -19,8 +20,9 @@ use crate::checks::{Check, Checks};
 use crate::claim;
 use crate::inventory::Inventory;
 use crate::ledger::{Ledger, Locked, Record, is_uid};
-use crate::node::NodeFacts;
+
 use crate::runtime::Runtime;
+use crate::sources::Sources;
 
 /// For each of three waits. With the ledger's own they stay under the kubelet's 45 s, so that the
 /// pod's event has our message and not a bare timeout.
@@ -28,9 +30,7 @@ const STEP_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Preparer {
     pub api: ResourceApi,
-    pub node: watch::Receiver<NodeFacts>,
-    pub config: Arc<ConfigFile>,
-    pub inventory: watch::Receiver<Inventory>,
+    pub sources: Sources,
     pub builder: Arc<Builder>,
     pub ledger: Arc<Ledger>,
     pub runtime: Runtime,
@@ -42,12 +42,12 @@ pub struct Preparer {
 impl Preparer {
     pub async fn prepare(&self, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
         self.check_runtime().await.map_err(|fix| anyhow!(fix))?;
-        let record = self.read_claim(claim).await?;
+        let (record, allocation) = self.read_claim(claim).await?;
         if record.grants.is_empty() {
             return Ok(Vec::new());
         }
         let (spec, ids) = self.build(&record, self.decided_inventory(&record).await).await?;
-        let pool = self.node.borrow().owner.name.clone();
+        let pool = self.sources.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
             pool_name: pool.clone(),
@@ -56,9 +56,7 @@ impl Preparer {
             share_id: None,
         });
         let devices = devices.collect();
-        let refusal = self
-            .excluded(&record)
-            .map(|device| format!("device {device} is excluded by the node's config"));
+        let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
         self.commit(record, spec, refusal).await?;
         Ok(devices)
     }
@@ -75,7 +73,7 @@ impl Preparer {
         verdict
     }
 
-    async fn read_claim(&self, wanted: &dra::Claim) -> Result<Record> {
+    async fn read_claim(&self, wanted: &dra::Claim) -> Result<(Record, AllocationResult)> {
         let dra::Claim { namespace, name, uid } = wanted;
         ensure!(is_uid(uid), "{uid:?} is not a claim UID");
         let is_name = |text: &str| {
@@ -101,17 +99,17 @@ impl Preparer {
             .allocation
             .with_context(|| format!("claim {namespace}/{name} is not allocated"))?;
         let reserved: Vec<_> = self.builder.guard_env().map(|(name, _)| name).collect();
-        let grants = claim::grants(&allocation, &self.node.borrow().owner.name, &reserved)?;
-        Ok(Record::new(uid, namespace, name, grants))
+        let grants = claim::grants(&allocation, &self.sources.node.borrow().owner.name, &reserved)?;
+        Ok((Record::new(uid, namespace, name, grants), allocation))
     }
 
     /// After a reboot the kubelet may call before the first discovery has ended.
     async fn decided_inventory(&self, record: &Record) -> Inventory {
-        let mut inventory = self.inventory.clone();
+        let mut inventory = self.sources.inventory.clone();
         drop(
             timeout(
                 STEP_DEADLINE,
-                inventory.wait_for(|inventory| !inventory.is_undecided_on(record)),
+                inventory.wait_for(|inventory| !is_undecided(inventory, record)),
             )
             .await,
         );
@@ -148,21 +146,12 @@ impl Preparer {
         built?
     }
 
-    fn excluded(&self, record: &Record) -> Option<String> {
-        let (config, inventory) =
-            (self.config.for_node(&self.node.borrow().labels), self.inventory.borrow());
-        let mut granted = inventory
-            .devices()
-            .filter(|device| record.grants.iter().any(|grant| grant.device == device.name));
-        granted.find(|device| config.excludes(device)).map(|device| device.name.clone())
-    }
-
     /// `unless_held` is a reason to refuse a claim that is not in the ledger already.
     async fn commit(&self, record: Record, spec: Spec, unless_held: Option<String>) -> Result<()> {
         let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
         let staged = spawn_blocking(move || ledger.stage(record)).await??;
         let present: BTreeSet<_> =
-            self.inventory.borrow().devices().map(|device| device.name.clone()).collect();
+            self.sources.inventory.borrow().devices().map(|device| device.name.clone()).collect();
         self.locked(move |locked| {
             match unless_held.filter(|_| !locked.records().contains_key(&uid)) {
                 Some(refusal) => Err(anyhow!(refusal)),
@@ -188,4 +177,8 @@ impl Preparer {
         });
         task.await?
     }
+}
+
+fn is_undecided(inventory: &Inventory, record: &Record) -> bool {
+    record.grants.iter().any(|grant| inventory.is_undecided_on(&grant.device))
 }

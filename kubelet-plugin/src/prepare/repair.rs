@@ -10,7 +10,7 @@ use futures::future::join_all;
 use polydra_proto::dra::v1 as dra;
 use tokio::time::{sleep, timeout};
 
-use super::Preparer;
+use super::{Preparer, is_undecided};
 use crate::checks::Check;
 use crate::lead::Lead;
 use crate::ledger::Record;
@@ -34,7 +34,7 @@ impl Preparer {
         // An agent that the kubelet does not call may be looking at the wrong ledger.
         lead.gained().await;
         self.checks.passing(&[Check::Registration]).await;
-        let mut inventory = self.inventory.clone();
+        let mut inventory = self.sources.inventory.clone();
         loop {
             inventory.mark_unchanged();
             let records = self.locked(|locked| {
@@ -57,8 +57,8 @@ impl Preparer {
     /// A spec that can no longer be built is withdrawn: after a driver reload its device nodes may
     /// be another tenant's.
     async fn repair(&self, record: Record) -> Result<()> {
-        let inventory = self.inventory.borrow().for_holders();
-        if inventory.is_undecided_on(&record)
+        let inventory = self.sources.inventory.borrow().for_holders();
+        if is_undecided(&inventory, &record)
             || (record.rebuilt && self.complete(&record).await.is_ok())
         {
             return Ok(());
@@ -90,8 +90,8 @@ impl Preparer {
     /// Reads a rebuilt record's requests and configs from its claim again.
     async fn complete(&self, rebuilt: &Record) -> Result<()> {
         let Record { namespace, name, uid, .. } = rebuilt.clone();
-        let record = self.read_claim(&dra::Claim { namespace, name, uid }).await?;
-        let inventory = self.inventory.borrow().for_holders();
+        let (record, _) = self.read_claim(&dra::Claim { namespace, name, uid }).await?;
+        let inventory = self.sources.inventory.borrow().for_holders();
         let (spec, _) = self.build(&record, inventory).await?;
         self.commit(record, spec, Some("it was released meanwhile".into())).await
     }

@@ -6,15 +6,12 @@ use polydra_sim::{Tree, amd};
 use crate::harness::*;
 
 const L4: &str = "nvidia-0000-11-00-0";
+const IGPU: &str = "intel-gpu-0000-00-02-0";
 const RADEON: &str = "amd-0000-23-00-0";
-
-fn nvml_processes(node: Node) -> String {
-    node.sh("pgrep -c -f '[-]-nvml-child' || true")
-}
 
 fn make_mixed(case: &Case) -> Tree {
     let tree = polydra_sim::build("mixed", case.hardware(NVIDIA).root()).unwrap();
-    wait_for("both vendors", || NVIDIA.published(), |names| names == &[RADEON, L4]);
+    wait_for("three vendors", || NVIDIA.published(), |names| names == &[RADEON, L4, IGPU]);
     tree
 }
 
@@ -24,7 +21,7 @@ fn hardware_that_appears_late_is_published_without_a_restart() {
     let agent = AMD.await_agent()["status"]["containerStatuses"].clone();
     let tree = Tree::create(case.hardware(AMD).root()).unwrap();
     AMD.await_published(0);
-    assert_eq!((AMD.slices().len(), nvml_processes(AMD).as_str()), (1, "0"));
+    assert_eq!((AMD.slices().len(), AMD.nvml_processes().as_str()), (1, "0"));
 
     case.start("pod", RADEON);
     amd::install(&tree, &[amd::Gpu::rx7900xtx(0x23)], 0).unwrap();
@@ -76,11 +73,11 @@ fn a_pause_label_lets_go_of_the_driver_and_later_claims_get_its_successor() {
     .into_iter()
     .enumerate()
     {
-        assert_eq!(nvml_processes(NVIDIA), "1");
+        assert_eq!(NVIDIA.nvml_processes(), "1");
         case.finally(move || NVIDIA.label(&format!("{key}-")));
         NVIDIA.label(&format!("{key}={value}"));
-        assert_eq!(NVIDIA.await_published(1), [RADEON]);
-        assert_eq!(nvml_processes(NVIDIA), "0");
+        assert_eq!(NVIDIA.await_published(2), [RADEON, IGPU]);
+        assert_eq!(NVIDIA.nvml_processes(), "0");
         let name = format!("pod{index}");
         case.start_allocated(&name, NVIDIA, L4);
         case.await_event(
@@ -104,13 +101,13 @@ fn a_hung_or_crashed_nvml_costs_only_its_family_until_it_recovers() {
     let bystander = case.run("bystander", L4);
     for (fault, cause) in [("hang", "NVML did not answer"), ("crash", "the NVML process crashed")] {
         nvidia::set_faults(&tree, &format!("nvml {fault}")).unwrap();
-        assert_eq!(NVIDIA.await_published(1), [RADEON]);
+        assert_eq!(NVIDIA.await_published(2), [RADEON, IGPU]);
         case.run(fault, RADEON);
         assert_contains(&NVIDIA.agent_log(), cause);
         assert_contains(&NVIDIA.specs(), &bystander.uid);
         case.kubectl(&["delete", "pod", fault]);
         nvidia::set_faults(&tree, "").unwrap();
-        NVIDIA.await_published(2);
+        NVIDIA.await_published(3);
     }
     assert_eq!(NVIDIA.await_agent()["status"]["containerStatuses"], agent);
 }

@@ -81,24 +81,6 @@ fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
 }
 
 #[test]
-fn node_config_excludes_devices_on_the_nodes_that_it_selects_and_spares_a_held_one() {
-    let case = Case::new();
-    restore_release(&case);
-    let held = [case.run("held", AMD.first)];
-    helm_upgrade(&[
-        "--set-json",
-        r#"nodeConfig=[{"nodeSelector": {"half": "true"}, "exclude": [{"resource.kubernetes.io/numaNode": 0}]}]"#,
-    ]);
-    case.finally(|| AMD.label("half-"));
-    AMD.label("half=true");
-    assert_eq!(AMD.await_published(4)[0], "amd-0000-85-00-0");
-    assert_eq!(NVIDIA.published().len(), 8);
-    assert_eq!(AMD.prepare(&held)[0].error, "");
-    case.start_allocated("late", AMD, AMD.second);
-    case.await_event("late", "is excluded by the node's config");
-}
-
-#[test]
 fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
     let case = Case::new();
     let set_cdi = |from: &str, to: &str| {

@@ -7,8 +7,11 @@
 mod harness;
 
 mod claims;
+mod config;
 mod containers;
+mod families;
 mod hardware;
+mod health;
 mod images;
 mod install;
 mod interruptions;
@@ -16,4 +19,6 @@ mod ledger;
 mod partitions;
 mod restarts;
 mod slices;
+mod status;
+mod topology;
 mod uninstall;

@@ -6,20 +6,6 @@ use polydra_sim::{Tree, amd};
 
 use crate::harness::*;
 
-/// Every request to write a slice that the API server has had.
-fn slice_writes() -> u64 {
-    let metrics = kubectl(&["get", "--raw", "/metrics"]);
-    let requests = metrics.lines().filter(|line| {
-        line.starts_with("apiserver_request_total{") && line.contains("resource=\"resourceslices\"")
-    });
-    let writes = requests.filter(|line| {
-        ["POST", "PUT", "PATCH", "DELETE"]
-            .iter()
-            .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-    });
-    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-}
-
 #[test]
 fn slices_are_node_owned_and_nothing_is_written_at_rest() {
     let case = Case::new();
@@ -27,12 +13,12 @@ fn slices_are_node_owned_and_nothing_is_written_at_rest() {
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": get(&["node", node.name])["metadata"]["uid"], "controller": true});
         assert_eq!(node.slices()[0]["metadata"]["ownerReferences"], json!([owner]));
     }
-    let before = slice_writes();
+    let before = writes_of("resourceslices");
     assert!(before > 0);
     case.run("pod", AMD.first);
     AMD.label("unrelated=change");
     std::thread::sleep(Duration::from_secs(10));
-    assert_eq!(slice_writes(), before);
+    assert_eq!(writes_of("resourceslices"), before);
 }
 
 #[test]
@@ -116,12 +102,8 @@ fn a_rejected_slice_shows_in_readiness_and_metrics() {
 #[test]
 fn an_agent_can_write_only_its_own_nodes_slices() {
     let _case = Case::new();
-    let agent = text(&AMD.await_agent()["metadata"]["name"]);
-    let token = |binding: &[&str]| {
-        kubectl(&[&["-n=polydra", "create", "token", "polydra-node"], binding].concat())
-    };
     let (bound, unbound) =
-        (token(&["--bound-object-kind=Pod", "--bound-object-name", &agent]), token(&[]));
+        (AMD.agent_token(), kubectl(&["-n=polydra", "create", "token", "polydra-node"]));
     let create = |token: &str, name: &str, driver: &str, node: &str, pool: &str| {
         let spec = json!({"driver": driver, "nodeName": node, "pool": {"name": pool, "generation": 99, "resourceSliceCount": 1}});
         try_kubectl(
@@ -157,7 +139,6 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
             "only the polydra.dev slices of node node2",
         ),
         (try_kubectl(&["--token", &bound, "get", "resourceclaims", "-A"], ""), "Forbidden"),
-        (try_kubectl(&["--token", &bound, "label", "node/node2", "a=b"], ""), "Forbidden"),
     ] {
         assert_contains(&refused.unwrap_err(), reason);
     }

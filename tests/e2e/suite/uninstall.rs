@@ -32,8 +32,9 @@ fn uninstall_refuses_while_claims_are_prepared_and_otherwise_leaves_nothing() {
             (node.slices(), node.sockets(), node.specs()),
             (vec![], String::new(), String::new())
         );
+        assert_eq!(node.own_labels(), json!({}));
     }
-    let kinds = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,deviceclasses,validatingadmissionpolicies";
+    let kinds = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,customresourcedefinitions,deviceclasses,validatingadmissionpolicies";
     assert_eq!(kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=polydra", "-o=name"]), "");
 }
 

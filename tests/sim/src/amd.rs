@@ -92,6 +92,7 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
         &[
             ("revision", &format!("{:#04x}", gpu.revision)),
             ("product_name", gpu.product),
+            ("vbios_version", "113-M3000100-102"),
             ("unique_id", &format!("{:016x}", gpu.unique_id)),
             ("mem_info_vram_total", &gpu.vram_bytes.to_string()),
             ("mem_info_gtt_total", "540000000000"),
@@ -117,9 +118,7 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
     // card0 is the board's own display.
     pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
     let class = if gpu.instinct { 0x120000 } else { 0x030000 };
-    pci::Function { bus: gpu.bus, vendor: 0x1002, device: gpu.device_id, class, driver: "amdgpu" }
-        .add(tree)
-        .map(drop)
+    pci::Function::at(gpu.bus, (0x1002, gpu.device_id), class, "amdgpu").add(tree).map(drop)
 }
 
 fn add_kfd_node(

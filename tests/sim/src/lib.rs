@@ -1,11 +1,16 @@
-//! Simulated hosts: directory trees that the real discovery code reads, and a stand-in NVML that
-//! the real loader opens. They follow the kernel's and the vendors' formats, and share no code with
-//! the driver.
+//! Simulated hosts: directory trees that the real discovery code reads, a stand-in NVML that the
+//! real loader opens, and a library to preload that answers ioctls. They follow the kernel's and
+//! the vendors' formats, and share no code with the driver.
 
 pub mod amd;
+pub mod edge;
+pub mod gaudi;
+pub mod intel;
+pub mod neuron;
 pub mod nvidia;
-mod pci;
+pub mod pci;
 mod profiles;
+pub mod tpu;
 mod tree;
 
 pub use profiles::{PROFILES, Profile, build};

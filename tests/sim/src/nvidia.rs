@@ -23,6 +23,8 @@ pub struct Gpu {
     pub memory_mib: u64,
     pub capability: &'static str,
     pub nvlinks: u32,
+    /// The bus of the GPU at the other end of its links, or 0 if they go to switches.
+    pub bridged_to: u8,
     pub ecc: bool,
     /// `None` unless it is in MIG mode.
     pub mig: Option<Vec<Instance>>,
@@ -41,6 +43,7 @@ impl Gpu {
             memory_mib: 81559,
             capability: "9.0",
             nvlinks: 18,
+            bridged_to: 0,
             ecc: true,
             mig: None,
         }
@@ -142,7 +145,8 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, .. } = *gpu;
         let (uuid, ecc, mig) = (gpu.uuid(), u8::from(ecc), u8::from(gpu.mig.is_some()));
         format!(
-            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {ecc} {mig} {product}\n"
+            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {:x} {ecc} {mig} {product}\n",
+            gpu.bridged_to
         )
     };
     tree.write(format!("{STATE}/nvml-gpus"), gpus.iter().map(line).collect::<String>())?;
@@ -156,14 +160,7 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
             gpu.minor,
         );
         tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)?;
-        pci::Function {
-            bus: gpu.bus,
-            vendor: 0x10de,
-            device: gpu.device_id,
-            class: 0x030200,
-            driver: "nvidia",
-        }
-        .add(tree)?;
+        pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia").add(tree)?;
     }
     install_mig(tree, gpus)?;
     let banner = format!(
@@ -237,6 +234,22 @@ fn install_user_space(tree: &Tree, layout: Layout, version: &str) -> Result<()> 
 /// Tells the stand-in NVML to fail, in lines of `FUNCTION hang|crash|CODE [BUS_ID]`. Empty mends it.
 pub fn set_faults(tree: &Tree, faults: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-faults"), faults)
+}
+
+/// Sets what the stand-in NVML reads for each GPU, in lines of `BUS_ID NAME NUMBER`. The names are
+/// `ecc`, `remap-failed`, `recovery-action`, `energy` and `clique`.
+pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
+    tree.write(format!("{STATE}/nvml-readings"), readings)
+}
+
+/// Gives an XID to those who wait for one now. Without a GPU instance it concerns the whole GPU.
+pub fn raise_xid(tree: &Tree, bus: u8, xid: u32, gpu_instance: Option<u32>) -> Result<()> {
+    let path = format!("{STATE}/nvml-xids");
+    let earlier = std::fs::read_to_string(tree.path(&path)).unwrap_or_default();
+    tree.write(
+        path,
+        format!("{earlier}{bus:02x}:00.0 {xid} {}\n", gpu_instance.unwrap_or(u32::MAX)),
+    )
 }
 
 /// The stand-in `libcuda`, for an image that carries its own.

@@ -8,8 +8,11 @@ const DRM_MAJOR: u32 = 226;
 pub const VIDEO_GROUP: u32 = 44;
 pub const RENDER_GROUP: u32 = 109;
 
+#[derive(Clone, Copy)]
 pub struct Function {
     pub bus: u8,
+    pub slot: u8,
+    pub function: u8,
     pub vendor: u16,
     pub device: u16,
     pub class: u32,
@@ -27,10 +30,23 @@ pub fn dir(bus: u8) -> String {
 }
 
 impl Function {
+    /// The first function on its bus.
+    pub fn at(bus: u8, (vendor, device): (u16, u16), class: u32, driver: &'static str) -> Self {
+        Self { bus, slot: 0, function: 0, vendor, device, class, driver }
+    }
+
+    pub fn address(&self) -> String {
+        format!("0000:{:02x}:{:02x}.{}", self.bus, self.slot, self.function)
+    }
+
+    pub fn dir(&self) -> String {
+        dir(self.bus).replace(&address(self.bus), &self.address())
+    }
+
     /// Returns its directory. The upper half of the buses is on the second socket.
     pub fn add(&self, tree: &Tree) -> Result<String> {
-        let Self { bus, vendor, device, class, driver } = *self;
-        let (dir, address) = (dir(bus), address(bus));
+        let Self { bus, vendor, device, class, driver, .. } = *self;
+        let (dir, address) = (self.dir(), self.address());
         let uevent = format!(
             "DRIVER={driver}\nPCI_CLASS={class:X}\nPCI_ID={vendor:04X}:{device:04X}\nPCI_SLOT_NAME={address}"
         );
@@ -58,6 +74,7 @@ pub fn add_drm(tree: &Tree, dir: &str, card: u32, render: u32) -> Result<()> {
         (format!("renderD{render}"), render, RENDER_GROUP),
     ] {
         add_class_device(tree, dir, "drm", &name)?;
+        tree.write(format!("{dir}/drm/{name}/uevent"), format!("DEVNAME=dri/{name}\n"))?;
         tree.write(format!("{dir}/drm/{name}/dev"), format!("{DRM_MAJOR}:{minor}\n"))?;
         tree.device_node(format!("dev/dri/{name}"), (DRM_MAJOR, minor), Some(group))?;
     }
@@ -65,13 +82,11 @@ pub fn add_drm(tree: &Tree, dir: &str, card: u32, render: u32) -> Result<()> {
 }
 
 pub fn add_rdma_nic(tree: &Tree, bus: u8, index: usize) -> Result<()> {
-    let dir =
-        Function { bus, vendor: 0x15b3, device: 0x1021, class: 0x020700, driver: "mlx5_core" }
-            .add(tree)?;
+    let dir = Function::at(bus, (0x15b3, 0x1021), 0x020700, "mlx5_core").add(tree)?;
     add_class_device(tree, &dir, "infiniband", &format!("mlx5_{index}"))
 }
 
-fn add_class_device(tree: &Tree, dir: &str, class: &str, name: &str) -> Result<()> {
+pub fn add_class_device(tree: &Tree, dir: &str, class: &str, name: &str) -> Result<()> {
     tree.sysfs_link(&format!("{dir}/{class}/{name}/device"), dir)?;
     tree.sysfs_link(&format!("sys/class/{class}/{name}"), &format!("{dir}/{class}/{name}"))
 }

@@ -14,6 +14,8 @@ pub(crate) const STATE: &str = ".polydra-sim";
 /// Reserved for local use, so no driver answers to it.
 pub(crate) const UNUSED_MAJOR: u32 = 120;
 
+const IOCTL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ioctl.so"));
+
 pub struct Tree {
     root: PathBuf,
     real_nodes: Cell<bool>,
@@ -40,6 +42,13 @@ impl Tree {
             fs::create_dir_all(tree.path(dir)).with_context(cannot_use)?;
         }
         tree.write("proc/sys/kernel/osrelease", "6.8.0-51-generic\n")?;
+        tree.write("proc/meminfo", "MemTotal:       64349240 kB\nMemFree:        60000000 kB\n")?;
+        tree.executable(tree.preload().strip_prefix(dir)?, IOCTL)?;
+        // A new host has just booted.
+        tree.write(
+            "proc/sys/kernel/random/boot_id",
+            fs::read("/proc/sys/kernel/random/uuid").unwrap_or_default(),
+        )?;
         Ok(tree)
     }
 
@@ -55,6 +64,16 @@ impl Tree {
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The library for `LD_PRELOAD` that answers this host's ioctls.
+    pub fn preload(&self) -> PathBuf {
+        self.path(STATE).join("ioctl.so")
+    }
+
+    /// What the preloaded library makes of a node; its source lists the answers.
+    pub fn answer_ioctl(&self, node: &str, answer: &str) -> Result<()> {
+        self.write(format!("{STATE}/ioctl/{node}"), answer)
     }
 
     pub fn has_real_nodes(&self) -> bool {

@@ -11,7 +11,27 @@ fn every_listed_profile_builds_and_replaces_the_last() {
     let dir = tempfile::tempdir().unwrap();
     let list = String::from_utf8(sim(&["--list"]).stdout).unwrap();
     let profiles: Vec<_> = list.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(profiles, ["h100x8", "a100-mig", "mi300x-x8", "mi300x-cpx", "mixed"]);
+    assert_eq!(
+        profiles,
+        [
+            "h100x8",
+            "h100-nvl",
+            "a100-mig",
+            "mi300x-x8",
+            "mi300x-cpx",
+            "intel-max",
+            "intel-arc",
+            "gaudi3x8",
+            "tpu-v4",
+            "tpu-v6e",
+            "tpu-7x",
+            "trn2x16",
+            "inf2x12",
+            "jetson",
+            "edge",
+            "mixed"
+        ]
+    );
     for profile in profiles {
         assert!(sim(&[profile, dir.path().to_str().unwrap()]).status.success(), "{profile}");
         assert_eq!(dir.path().join("dev/nvidia7").exists(), profile == "h100x8");

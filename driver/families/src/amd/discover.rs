@@ -1,33 +1,19 @@
 //! Describes each GPU from whichever of sysfs and KFD has a fact.
 
-use polydra_model::host::{fact, read_fact};
+use polydra_model::host::read_fact;
 use polydra_model::pci::{self, Locality};
-use polydra_model::{
-    Device, Discovery, Host, Interconnect, Kind, Memory, Problem, lenient_version,
-};
+use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem};
 
 use super::gpu::{self, Gpu};
-use super::{KERNEL_DRIVER, NAME, kfd, models, render_node};
-use crate::model_name;
+use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, models, render_node};
+use crate::common::{bus, model_name};
 
-const VENDOR_ID: u16 = 0x1002;
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
 
 pub fn discover(host: &Host) -> Discovery {
     let topology = kfd::read(host);
-    let mut found = Discovery { devices: Vec::new(), problems: topology.problems.clone() };
-    let functions = pci::functions(host);
-    for function in
-        functions.iter().filter(|f| f.vendor_id == Some(VENDOR_ID) && f.is_accelerator())
-    {
-        if function.driver.as_deref() != Some(KERNEL_DRIVER) {
-            let device = Device::pci_gpu(NAME, function.address);
-            found.problems.push(Problem::of_device(
-                &device,
-                "not offered: it is not bound to the amdgpu driver",
-            ));
-        }
-    }
+    let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
+    let functions = bus::bound(&Amd, host, &[KERNEL_DRIVER], &mut found);
     let gpus = gpu::join(host, &functions, &topology);
     let mut wholes: Vec<_> = gpus
         .iter()
@@ -36,9 +22,9 @@ pub fn discover(host: &Host) -> Discovery {
     make_ids_unique(&mut wholes);
     for (mut whole, gpu) in wholes.into_iter().zip(gpus.values()) {
         match gpu.partition_mode() {
-            Some(_) if gpu.nodes.is_empty() => found
-                .problems
-                .push(Problem::of_device(&whole, "not offered: KFD shows none of its partitions")),
+            Some(_) if gpu.nodes.is_empty() => {
+                found.withhold(&whole, "KFD shows none of its partitions")
+            }
             Some(mode) => {
                 for (mut part, node) in gpu.partitions(&whole, mode) {
                     part.fault = missing_node(host, node.render_node());
@@ -62,7 +48,7 @@ pub fn discover(host: &Host) -> Discovery {
 }
 
 fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Problem>) -> Device {
-    let mut device = Device::pci_gpu(NAME, address);
+    let mut device = Device::on_pci(NAME, address);
     let (function, node) = (gpu.function.as_ref(), gpu.nodes.first());
     let name = device.name.clone();
     let mut file = |file: &str| {
@@ -78,8 +64,8 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Pr
     let revision = file("revision").and_then(|text| pci::hex(&text));
     let model = device_id.and_then(|id| models::find(id, revision));
 
-    device.vendor = NAME;
-    device.runtime = "rocm";
+    device.vendor = NAME.into();
+    device.runtime = "rocm".into();
     device.product = file("product_name").unwrap_or_default();
     device.model = match model.map(|model| model.name) {
         Some("") | None => model_name::from_product(&device.product, BRANDS),
@@ -118,8 +104,9 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Pr
     }
     device.ecc = node.is_some_and(|node| node.ecc)
         || function.is_some_and(|f| f.dir.join("ras/umc_err_count").exists());
-    device.driver_version =
-        lenient_version(&fact(&host.path("/sys/module/amdgpu/version")).unwrap_or_default());
+    device.driver_version = host.module_version(KERNEL_DRIVER);
+    device.firmware = file("vbios_version").unwrap_or_default();
+    device.vitals = function.map(health::read).unwrap_or_default();
     device.locality = function.map(|function| Locality::of(host, function)).unwrap_or_default();
     device
 }

@@ -3,15 +3,17 @@
 
 mod discover;
 mod gpu;
+mod health;
 mod kfd;
 mod models;
 
-use std::path::Path;
-
 use polydra_model::host::entry_names;
-use polydra_model::{Device, DeviceNode, Discovery, Edits, Family, Host, HostError, pci};
+use polydra_model::{Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, pci};
+
+use crate::common::bus;
 
 const NAME: &str = "amd";
+const VENDOR_ID: u16 = 0x1002;
 const KERNEL_DRIVER: &str = "amdgpu";
 const NO_RENDER_NODE: &str = "amdgpu has not created its render node";
 
@@ -22,19 +24,14 @@ impl Family for Amd {
         NAME
     }
 
-    fn discover(&self, host: &Host) -> Discovery {
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
         discover::discover(host)
     }
 
     /// No `*_VISIBLE_DEVICES`: ROCm numbers the GPUs whose render nodes it can open, so a host
     /// index would be wrong in the container.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
-        let function = device.address.and_then(|address| pci::function(host, address));
-        let function = function
-            .filter(|function| function.driver.as_deref() == Some(KERNEL_DRIVER))
-            .ok_or_else(|| {
-                HostError::new("it is no longer on the PCI bus with the amdgpu driver")
-            })?;
+        let function = bus::function_of(host, device, &[KERNEL_DRIVER])?;
         let render = if device.parent.is_some() {
             partition_render_node(host, function.address, device)?
         } else if let Some(mode) = gpu::stated_mode(&function) {
@@ -42,7 +39,7 @@ impl Family for Amd {
         } else {
             render_node(&function)?
         };
-        let find = |name: &str| DeviceNode::find(host, Path::new("/"), &format!("dri/{name}"));
+        let find = |name: &str| DeviceNode::on_host(host, &format!("dri/{name}"));
         let mut nodes = vec![find(&render)?];
         let siblings = entry_names(&host.path(format!("/sys/class/drm/{render}/device/drm")));
         let cards = siblings.into_iter().filter(|name| name.starts_with("card"));
@@ -51,10 +48,20 @@ impl Family for Amd {
     }
 
     fn shared_edits(&self, host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
-        Ok(Edits {
-            nodes: vec![DeviceNode::find(host, Path::new("/"), "kfd")?],
-            ..Edits::default()
-        })
+        Edits::of_nodes(host, &["kfd"])
+    }
+
+    fn health_codes(&self) -> &'static [&'static str] {
+        health::CODES
+    }
+
+    fn owns_function(&self, function: &pci::Function) -> bool {
+        function.is_bound_to(&[KERNEL_DRIVER])
+            || (function.vendor_id == Some(VENDOR_ID) && function.is_accelerator())
+    }
+
+    fn node_prefixes(&self) -> &'static [&'static str] {
+        &["kfd"]
     }
 }
 
@@ -69,7 +76,7 @@ fn partition_render_node(
     address: pci::Address,
     device: &Device,
 ) -> Result<String, HostError> {
-    let (topology, whole) = (kfd::read(host), Device::pci_gpu(NAME, address));
+    let (topology, whole) = (kfd::read(host), Device::on_pci(NAME, address));
     let gpu =
         gpu::join(host, &pci::functions(host), &topology).remove(&address).unwrap_or_default();
     let parts = gpu.partition_mode().map(|mode| gpu.partitions(&whole, mode)).unwrap_or_default();

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_model::pci::{self, Address, Locality};
-use polydra_model::{Device, Discovery, Host, Interconnect, Memory, Problem, lenient_version};
+use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem};
 
 use super::edits::UVM_ADVICE;
 use super::install::Install;
 use super::nvml::{Gpu, MigIds, Report};
-use super::{NAME, mig, models};
-use crate::model_name;
+use super::{NAME, health, mig, models};
+use crate::common::{model_name, names};
 
 /// What NVML said of where a device is, which its edits need.
 #[derive(Clone, Copy)]
@@ -32,12 +32,12 @@ pub fn describe(
     gpus.sort_by_key(|(address, _)| *address);
     gpus.dedup_by_key(|(address, _)| *address);
     for (address, gpu) in gpus {
-        let mut device = Device::pci_gpu(NAME, address);
+        let mut device = Device::on_pci(NAME, address);
 
         found.problems.extend(gpu.errors.iter().map(|error| Problem::of_device(&device, error)));
         let listed = models::find(gpu.device_id);
-        device.vendor = NAME;
-        device.runtime = "cuda";
+        device.vendor = NAME.into();
+        device.runtime = "cuda".into();
         device.product = gpu.product.clone().unwrap_or_default();
         device.model = match listed {
             Some((model, _)) => model.to_owned(),
@@ -46,13 +46,20 @@ pub fn describe(
         if let Some(uuid) = &gpu.uuid {
             device.id.clone_from(uuid);
         }
-        if let Some((major, minor)) = gpu.capability {
-            device.architecture = format!("sm_{major}{minor}");
-            device.precisions = models::precisions((major, minor));
+        if let Some(capability) = gpu.capability {
+            models::set_capability(&mut device, capability);
         }
         device.memory = Memory::on_board(gpu.memory_bytes, listed.map(|(_, gib)| gib));
+        if models::is_unified(gpu.device_id) {
+            device.kind = Kind::Igpu;
+            device.interconnect = Interconnect::None;
+            device.memory = Memory::from_host(host.memory_bytes());
+        }
         device.ecc = gpu.ecc;
-        device.driver_version = lenient_version(&install.version);
+        device.firmware = gpu.vbios.clone().unwrap_or_default();
+        device.fabric = gpu.clique.as_ref().map(|clique| names::fabric("nvlink", clique));
+        device.vitals = health::vitals(&gpu.health);
+        device.driver_version.clone_from(&install.version);
         if !gpu.nvlink_peers.is_empty() {
             device.interconnect = Interconnect::NvLink;
             device.island = island(gpu, &report.gpus);
@@ -66,10 +73,7 @@ pub fn describe(
             continue;
         }
         if gpu.mig_instances.is_empty() {
-            found.problems.push(Problem::of_device(
-                &device,
-                "not offered: it is in MIG mode and has no compute instance",
-            ));
+            found.withhold(&device, "it is in MIG mode and has no compute instance");
         }
         let instances: BTreeMap<_, _> =
             gpu.mig_instances.iter().map(|instance| (instance.ids, instance)).collect();

@@ -11,6 +11,7 @@ use polydra_model::{
 use super::install::{Install, multiarch_dir};
 use super::nvml::MigIds;
 use super::{libraries, mig};
+use crate::common::bus;
 
 pub const UVM_ADVICE: &str = "`nvidia-modprobe -u -c 0` on the host creates it";
 
@@ -42,11 +43,12 @@ pub fn for_gpu(
         return Ok(Edits { nodes, ..Edits::default() });
     }
     let drm = pci::function(host, address).map(|function| function.drm_nodes()).unwrap_or_default();
-    nodes
-        .extend(drm.iter().filter_map(|name| {
-            DeviceNode::find(host, Path::new("/"), &format!("dri/{name}")).ok()
-        }));
-    Ok(Edits { nodes, ..Edits::default() })
+    nodes.extend(
+        drm.iter().filter_map(|name| DeviceNode::on_host(host, &format!("dri/{name}")).ok()),
+    );
+    let mut edits = Edits { nodes, ..Edits::default() };
+    bus::link_by_path(&mut edits, address);
+    Ok(edits)
 }
 
 /// Files land in the same places whatever the host's layout, so one image works on every node.
@@ -76,7 +78,7 @@ pub fn for_driver(
         let host_path = ["/run", "/var/run"]
             .iter()
             .find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
-        Some(Mount { container_path: Path::new("/run").join(name), host_path, socket: true })
+        Some(Mount { container_path: Path::new("/run").join(name), host_path, writable: true })
     }));
 
     let image_override = forward_compatible.then(|| LibraryOverride {
@@ -84,7 +86,7 @@ pub fn for_driver(
         prefix: "libcuda.so.".into(),
         host_major: lenient_version(&install.version).major,
     });
-    let libraries = Some(Libraries { dir, names: found.names, image_override });
+    let libraries = vec![Libraries { dir, names: found.names, image_override }];
     Ok(Edits { nodes, mounts, libraries, ..Edits::default() })
 }
 
@@ -114,5 +116,5 @@ fn firmware(host: &Host, install: &Install) -> Vec<Mount> {
 }
 
 fn file_mount(container_path: PathBuf, host_path: PathBuf) -> Mount {
-    Mount { container_path, host_path, socket: false }
+    Mount { container_path, host_path, writable: false }
 }

@@ -2,15 +2,13 @@
 //! driver branch.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use elf::ElfStream;
-use elf::endian::AnyEndian;
 use polydra_model::host::entry_names;
 use polydra_model::{Host, HostError};
 
 use super::install::{Install, library_dirs};
+use crate::common::soname::soname;
 
 /// Names that programs open although no soname says so, and the library that each stands for.
 const ALIASES: &[(&str, &str)] = &[
@@ -77,23 +75,4 @@ impl Found {
         self.names.extend(bare.into_iter().chain([soname]).map(|alias| (alias, name.to_owned())));
         self.files.insert(name.into(), file);
     }
-}
-
-/// `None` unless this is a 64-bit ELF file: hosts keep 32-bit twins under the same names.
-fn soname(path: &Path, file_name: &str) -> Option<String> {
-    let mut library = ElfStream::<AnyEndian, _>::open_stream(File::open(path).ok()?).ok()?;
-    if library.ehdr.class != elf::file::Class::ELF64 {
-        return None;
-    }
-    let mut stated = || {
-        let offset = library
-            .dynamic()
-            .ok()??
-            .iter()
-            .find(|entry| entry.d_tag == elf::abi::DT_SONAME)?
-            .d_val();
-        let (_, strings) = library.dynamic_symbol_table().ok()??;
-        Some(strings.get(offset.try_into().ok()?).ok()?.to_owned())
-    };
-    Some(stated().unwrap_or_else(|| file_name.to_owned()))
 }

@@ -26,6 +26,7 @@ pub fn describe(whole: &Device, gpu: &Gpu, instance: &MigInstance) -> Result<Dev
         // CUDA has no peer access between instances.
         interconnect: Interconnect::Pcie,
         island: None,
+        fabric: None,
         ..whole.part(profile, &format!("{gpu_instance}-{compute_instance}"))
     })
 }

@@ -5,6 +5,7 @@
 
 mod describe;
 mod edits;
+mod health;
 mod install;
 mod libraries;
 mod mig;
@@ -14,11 +15,15 @@ mod procfs;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+
 use std::time::Duration;
 
 use polydra_model::pci;
-use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Problem};
+use polydra_model::{Context, Device, Discovery, Edits, Event, Family, Host, HostError};
+
+use crate::common::Shared;
+use crate::jetson;
+pub use models::set_capability;
 
 use install::Install;
 pub use nvml::run_as_child;
@@ -26,50 +31,82 @@ pub use nvml::run_as_child;
 const NAME: &str = "nvidia";
 const VENDOR_ID: u16 = 0x10de;
 
-#[derive(Clone, Debug, clap::Args)]
-pub struct Flags {
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct NvidiaFlags {
     /// A directory of the host to search for NVIDIA's driver before the usual places
     #[arg(long, env = "POLYDRA_NVIDIA_DRIVER_ROOT", value_name = "DIR")]
     nvidia_driver_root: Option<PathBuf>,
 }
 
 pub struct Nvidia {
-    flags: Flags,
+    flags: NvidiaFlags,
     nvml: nvml::Client,
     /// As NVML last gave them. The minor number serves only where procfs does not list GPUs.
-    places: Mutex<BTreeMap<String, describe::Place>>,
+    places: Shared<BTreeMap<String, describe::Place>>,
 }
 
 impl Nvidia {
-    pub fn new(flags: Flags, timeout: Duration) -> Self {
-        Self { flags, nvml: nvml::Client::new(timeout), places: Mutex::default() }
+    pub fn new(flags: NvidiaFlags, timeout: Duration) -> Self {
+        Self { flags, nvml: nvml::Client::new(timeout), places: Shared::default() }
     }
 
     fn install(&self, host: &Host) -> Result<Install, HostError> {
         Install::find(host, self.flags.nvidia_driver_root.as_deref())
     }
 
-    fn ask_nvml(&self, host: &Host, functions: &[pci::Function]) -> Result<Discovery, HostError> {
+    fn ask_nvml(
+        &self,
+        host: &Host,
+        context: &Context,
+        functions: &[pci::Function],
+    ) -> Result<Discovery, HostError> {
         let install = self.install(host).inspect_err(|_| self.let_go())?;
         let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
         let target = nvml::Target {
             library: host.path(&install.nvml),
             gpus: bound.map(|f| f.address).collect(),
         };
-        let report = self.nvml.report(&target)?;
+        let (places, notify) = (self.places.clone(), context.notify.clone());
+        let report = self.nvml.report(&target, move |message| {
+            let events = events(message, &places.lock());
+            notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
+        })?;
         let (mut found, places) = describe::describe(host, &install, &report);
-        *self.places.lock().unwrap_or_else(PoisonError::into_inner) = places;
+        *self.places.lock() = places;
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
-            let message = match function.driver.as_deref() {
-                Some(NAME) => "not offered: NVML does not list it",
-                _ => "not offered: it is not bound to the nvidia driver",
+            let cause = if function.is_bound_to(&[NAME]) {
+                "NVML does not list it"
+            } else {
+                "it is not bound to the nvidia driver"
             };
-            found
-                .problems
-                .push(Problem::of_device(&Device::pci_gpu(NAME, function.address), message));
+            found.withhold(&Device::on_pci(NAME, function.address), cause);
         }
         Ok(found)
     }
+}
+
+pub fn is_gpu(function: &pci::Function) -> bool {
+    function.vendor_id == Some(VENDOR_ID) && function.is_accelerator()
+}
+
+/// An XID of a GPU instance that is not known counts against its whole GPU.
+fn events(message: nvml::Message, places: &BTreeMap<String, describe::Place>) -> Vec<Event> {
+    let nvml::Message::Xid { bus_id, gpu_instance, number } = message else {
+        return vec![Event::LookAgain];
+    };
+    let Ok(address) = bus_id.parse() else {
+        return vec![Event::LookAgain];
+    };
+    let whole = Device::on_pci(NAME, address).name;
+    let is_hit = |(name, place): &(&String, &describe::Place)| {
+        polydra_model::physical_name(name) == whole
+            && place.mig.is_some_and(|ids| Some(ids.gpu_instance) == gpu_instance)
+    };
+    let mut hit: Vec<_> = places.iter().filter(is_hit).map(|(name, _)| name.clone()).collect();
+    if hit.is_empty() {
+        hit.push(whole);
+    }
+    hit.into_iter().map(|device| Event::Signal { device, signal: health::xid(number) }).collect()
 }
 
 impl Family for Nvidia {
@@ -77,21 +114,19 @@ impl Family for Nvidia {
         NAME
     }
 
-    fn discover(&self, host: &Host) -> Discovery {
+    fn discover(&self, host: &Host, context: &Context) -> Discovery {
         let mut functions = pci::functions(host);
-        functions
-            .retain(|function| function.vendor_id == Some(VENDOR_ID) && function.is_accelerator());
-        if functions.is_empty() && !procfs::driver_is_loaded(host) {
+        functions.retain(is_gpu);
+        if (functions.is_empty() && !procfs::driver_is_loaded(host)) || jetson::serves(host) {
             self.let_go();
             return Discovery::default();
         }
-        self.ask_nvml(host, &functions).unwrap_or_else(Discovery::failed)
+        self.ask_nvml(host, context, &functions).unwrap_or_else(Discovery::failed)
     }
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let address = device.address.ok_or_else(|| HostError::new("it has no PCI address"))?;
-        let place =
-            self.places.lock().unwrap_or_else(PoisonError::into_inner).get(&device.name).copied();
+        let place = self.places.lock().get(&device.name).copied();
         let place = place.ok_or_else(|| HostError::new("NVML no longer lists it"))?;
         let minor = procfs::minor(host, address, device.parent.as_ref().unwrap_or(&device.id))?
             .or(place.minor);
@@ -104,6 +139,18 @@ impl Family for Nvidia {
         let forward_compatible =
             devices.iter().all(|device| models::is_forward_compatible(&device.product));
         edits::for_driver(host, &self.install(host)?, forward_compatible)
+    }
+
+    fn health_codes(&self) -> &'static [&'static str] {
+        health::CODES
+    }
+
+    fn owns_function(&self, function: &pci::Function) -> bool {
+        is_gpu(function)
+    }
+
+    fn node_prefixes(&self) -> &'static [&'static str] {
+        &[NAME]
     }
 
     /// An image may say `all`, on which NVIDIA's runtime adds every GPU. `none` still injects the driver.

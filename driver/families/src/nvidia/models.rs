@@ -1,5 +1,6 @@
 //! What NVML does not say: the size a board is sold as, and what its tensor cores accept.
 
+use polydra_model::Device;
 use polydra_model::Precision::{self, *};
 
 pub const BRANDS: &[&str] = &["nvidia", "geforce", "tesla", "quadro", "grid"];
@@ -29,7 +30,17 @@ pub fn find(device_id: u16) -> Option<(&'static str, u32)> {
     MODELS.iter().find(|(ids, ..)| ids.contains(&device_id)).map(|(_, model, gib)| (*model, *gib))
 }
 
-pub fn precisions(capability: (i32, i32)) -> Vec<Precision> {
+/// Whether it has no memory but the host's, as the GB10 has.
+pub fn is_unified(device_id: u16) -> bool {
+    device_id == 0x2e12
+}
+
+pub fn set_capability(device: &mut Device, (major, minor): (i32, i32)) {
+    device.architecture = format!("sm_{major}{minor}");
+    device.precisions = precisions((major, minor));
+}
+
+fn precisions(capability: (i32, i32)) -> Vec<Precision> {
     let table = [
         (Fp64, [(8, 0), (9, 0), (10, 0), (10, 7)].contains(&capability)),
         (Tf32, capability >= (8, 0)),
@@ -38,7 +49,7 @@ pub fn precisions(capability: (i32, i32)) -> Vec<Precision> {
         (Fp8, capability >= (8, 9)),
         (Fp6, capability >= (10, 0)),
         (Fp4, capability >= (10, 0)),
-        (Int8, capability >= (7, 5) && capability != (10, 7)),
+        (Int8, capability >= (7, 2) && capability != (10, 7)),
         (Int4, ((7, 5)..=(8, 9)).contains(&capability)),
     ];
     table.into_iter().filter_map(|(precision, has)| has.then_some(precision)).collect()

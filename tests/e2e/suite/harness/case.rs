@@ -1,6 +1,6 @@
 //! One test's namespace, and the clean-up after it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Once;
 
 use polydra_proto::dra::v1::Claim;
@@ -10,6 +10,8 @@ use super::*;
 
 pub struct Case {
     pub namespace: String,
+    is_configured: Cell<bool>,
+    changed: RefCell<Vec<Node>>,
     undo: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
 
@@ -30,7 +32,12 @@ impl Case {
         let namespace =
             try_kubectl(&["create", "-f-", "-o=jsonpath={.metadata.name}"], &namespace.to_string())
                 .unwrap();
-        let case = Self { namespace, undo: RefCell::default() };
+        let case = Self {
+            namespace,
+            is_configured: Cell::default(),
+            changed: RefCell::default(),
+            undo: RefCell::default(),
+        };
         wait_until("the service account", || {
             case.try_kubectl(&["get", "serviceaccount/default"], "").is_ok()
         });
@@ -44,6 +51,10 @@ impl Case {
 
     /// A node's hardware, to be changed. It is put back afterwards.
     pub fn hardware(&self, node: Node) -> Tree {
+        if self.changed.borrow().contains(&node) {
+            return node.tree();
+        }
+        self.changed.borrow_mut().push(node);
         self.finally(move || {
             polydra_sim::build(node.profile, node.tree().root()).unwrap();
             // Let a discovery pass that began on the half-built tree.
@@ -55,6 +66,55 @@ impl Case {
             );
         });
         node.tree()
+    }
+
+    /// Gives a node other hardware, and waits until so many devices of it are published.
+    #[track_caller]
+    pub fn simulate(&self, node: Node, profile: &str, devices: usize) -> Tree {
+        let tree = self.empty(node);
+        polydra_sim::build(profile, tree.root()).unwrap();
+        node.await_published(devices);
+        tree
+    }
+
+    /// Takes all hardware from a node.
+    pub fn empty(&self, node: Node) -> Tree {
+        let tree = Tree::create(self.hardware(node).root()).unwrap();
+        node.await_published(0);
+        tree
+    }
+
+    /// A NodeConfig with these fields, for the length of the test.
+    pub fn configure(&self, fields: &str) {
+        self.configure_file(&format!(
+            "apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{fields}\n"
+        ));
+    }
+
+    pub fn configure_file(&self, content: &str) {
+        if !self.is_configured.replace(true) {
+            let before =
+                text(&get(&["-n=polydra", "configmap/polydra-node"])["data"]["config.yaml"]);
+            self.finally(move || {
+                set_config_file(&before);
+                // An agent reads the file every two seconds.
+                std::thread::sleep(std::time::Duration::from_secs(3));
+            });
+        }
+        set_config_file(content);
+    }
+
+    pub fn apply_example(&self, name: &str) {
+        self.kubectl(&["apply", "-f", repo().join("examples").join(name).to_str().unwrap()]);
+    }
+
+    /// The devices that the scheduler gave the pod's first claim.
+    pub fn allocated(&self, pod: &str) -> Vec<String> {
+        let status = &self.pod(pod)["status"]["resourceClaimStatuses"][0];
+        let claim = self
+            .get(&format!("resourceclaim/{}", status["resourceClaimName"].as_str().unwrap_or(pod)));
+        let results = claim["status"]["allocation"]["devices"]["results"].as_array().unwrap();
+        results.iter().map(|result| text(&result["device"])).collect()
     }
 
     pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
@@ -110,7 +170,12 @@ impl Case {
 
     /// Creates a claim for the device and a pod, both with this name.
     pub fn start(&self, name: &str, device: &str) -> Claim {
-        let claim = self.claim(name, only(device));
+        self.start_with(name, only(device))
+    }
+
+    /// Like `start`, for any request.
+    pub fn start_with(&self, name: &str, devices: Value) -> Claim {
+        let claim = self.claim(name, devices);
         self.apply(&pod(name, &[name]));
         claim
     }
@@ -164,6 +229,16 @@ impl Case {
         self.kubectl(&["exec", pod, "--", "bash", "-c", script])
     }
 
+    /// Deletes a pod, and the claim of the same name.
+    pub fn end(&self, name: &str) {
+        self.kubectl(&[
+            "delete",
+            "--ignore-not-found",
+            &format!("pod/{name}"),
+            &format!("resourceclaim/{name}"),
+        ]);
+    }
+
     /// Kills the pod's first container, and waits for the one that follows.
     pub fn restart_container(&self, pod: &str) {
         let restarts = || self.pod(pod)["status"]["containerStatuses"][0]["restartCount"].clone();
@@ -186,12 +261,10 @@ impl Case {
 impl Drop for Case {
     fn drop(&mut self) {
         self.undo.take().into_iter().rev().for_each(|undo| undo());
-        drop(
-            self.try_kubectl(
-                &["delete", "deployments,daemonsets,pods", "--all", "--timeout=2m"],
-                "",
-            ),
-        );
+        drop(self.try_kubectl(
+            &["delete", "deployments,daemonsets,jobs,pods", "--all", "--timeout=2m"],
+            "",
+        ));
         drop(try_kubectl(&["delete", "namespace", &self.namespace, "--wait=false"], ""));
         if !std::thread::panicking() {
             self.kubectl(&["delete", "resourceclaims", "--all", "--timeout=2m"]);

@@ -125,7 +125,8 @@ pub fn try_helm_upgrade(flags: &[&str]) -> Result<String, String> {
         "--set",
         &kubelet_dir,
     ];
-    try_cluster(&[&args, flags].concat(), "")
+    // Tests edit the config behind Helm's back.
+    try_cluster(&[&args[..], &["--force-conflicts"], flags].concat(), "")
 }
 
 #[track_caller]
@@ -138,6 +139,47 @@ pub fn await_rollout() {
     kubectl(&["-n=polydra", "rollout", "status", "daemonset/polydra-node", "--timeout=3m"]);
     for node in [super::NVIDIA, super::AMD] {
         node.await_agent();
+    }
+}
+
+/// Every request to write such objects that the API server has had.
+pub fn writes_of(resource: &str) -> u64 {
+    let metrics = kubectl(&["get", "--raw", "/metrics"]);
+    let requests = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total{")
+            && line.contains(&format!(",resource=\"{resource}\""))
+    });
+    let writes = requests.filter(|line| {
+        ["POST", "PUT", "PATCH", "DELETE"]
+            .iter()
+            .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    });
+    writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
+/// Replaces the agents' config file. Touching their pods saves waiting for the kubelet's next sync.
+pub fn set_config_file(text: &str) {
+    let patch = serde_json::json!({"data": {"config.yaml": text}}).to_string();
+    kubectl(&["-n=polydra", "patch", "configmap/polydra-node", "-p", &patch]);
+    for node in [super::NVIDIA, super::AMD] {
+        let agent = node.await_agent();
+        let file = node.path(&format!(
+            "{}/pods/{}/volumes/kubernetes.io~configmap/config/config.yaml",
+            kubelet_dir(),
+            self::text(&agent["metadata"]["uid"])
+        ));
+        wait_until("the file to change", || {
+            let touch = format!("touched={:?}", std::time::SystemTime::now());
+            kubectl(&[
+                "-n=polydra",
+                "annotate",
+                "--overwrite",
+                "pod",
+                &self::text(&agent["metadata"]["name"]),
+                &touch,
+            ]);
+            std::fs::read_to_string(&file).is_ok_and(|content| content == text)
+        });
     }
 }
 

@@ -113,6 +113,75 @@ impl Node {
         )
     }
 
+    /// Its AcceleratorNode's status; null while it has none.
+    pub fn status(self) -> Value {
+        let object = try_kubectl(&["get", "-o=json", "acceleratornode", self.name], "");
+        object.map_or(Value::Null, |object| {
+            serde_json::from_str::<Value>(&object).unwrap()["status"].clone()
+        })
+    }
+
+    pub fn device_status(self, device: &str) -> Value {
+        let status = self.status();
+        status["devices"]
+            .as_array()
+            .and_then(|all| all.iter().find(|entry| entry["name"] == device))
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The messages of the Node's events.
+    pub fn events(self) -> String {
+        let selector =
+            format!("--field-selector=involvedObject.name={},source=polydra.dev", self.name);
+        kubectl(&[
+            "get",
+            "events",
+            &selector,
+            r#"-o=jsonpath={range .items[*]}{.type} {.reason} {.message}{"\n"}{end}"#,
+        ])
+    }
+
+    /// The labels in our domain, without it.
+    pub fn own_labels(self) -> Value {
+        let labels = get(&["node", self.name])["metadata"]["labels"].as_object().unwrap().clone();
+        let own = labels
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix("polydra.dev/")?.to_owned(), value)));
+        Value::Object(own.filter(|(key, _)| !key.starts_with("pause.")).collect())
+    }
+
+    #[track_caller]
+    pub fn await_labels(self, expected: Value) {
+        wait_for("its labels", || self.own_labels(), |labels| *labels == expected);
+    }
+
+    pub fn nvml_processes(self) -> String {
+        self.sh("pgrep -c -f '[-]-nvml-child' || true")
+    }
+
+    /// The agent's directory in this process's /proc.
+    pub fn agent_process(self) -> PathBuf {
+        let hostname = format!("HOSTNAME={}\0", text(&self.agents()[0]["metadata"]["name"]));
+        let is_it = |dir: &PathBuf| {
+            fs::read_to_string(dir.join("environ")).is_ok_and(|env| env.contains(&hostname))
+        };
+        fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_it).unwrap()
+    }
+
+    pub fn agent_token(self) -> String {
+        let agent = text(&self.await_agent()["metadata"]["name"]);
+        kubectl(&[
+            "-n=polydra",
+            "create",
+            "token",
+            "polydra-node",
+            "--bound-object-kind=Pod",
+            "--bound-object-name",
+            &agent,
+        ])
+    }
+
     pub fn agents(self) -> Vec<Value> {
         items(&[
             "pods",

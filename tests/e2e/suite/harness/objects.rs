@@ -30,6 +30,13 @@ pub fn only(device: &str) -> Value {
     json!({"requests": [request("gpu", device_fields(device))]})
 }
 
+/// A claim's `devices`, asking for `count` of those of which this holds. `a` is their attributes.
+pub fn some(count: usize, condition: &str) -> Value {
+    let expression = format!("cel.bind(a, device.attributes['polydra.dev'], {condition})");
+    let fields = json!({"deviceClassName": "accelerator.polydra.dev", "count": count, "selectors": [{"cel": {"expression": expression}}]});
+    json!({"requests": [request("gpu", fields)]})
+}
+
 pub fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": *RESOURCE_API, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

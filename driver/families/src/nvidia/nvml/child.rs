@@ -1,111 +1,146 @@
-//! The child process, which alone calls NVML.
+//! The child process, which alone calls NVML. Each GPU has threads of its own, so that one that
+//! hangs costs no other.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::bitmasks::InitFlags;
+use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use polydra_model::describe;
 
-use super::{Answer, CHILD_ARGUMENT, Gpu, MigInstance, Report, raw};
+use super::query::query;
+use super::{Answer, CHILD_ARGUMENT, Gpu, Message, Report, raw};
 
-/// Above the link count of any board. NVML refuses the numbers that a GPU lacks.
-const MAX_LINKS: u32 = 36;
+const EVENT_WAIT: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
 
+/// Its arguments are the library, and how many milliseconds to wait for a GPU.
 pub fn run_as_child() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     args.next().filter(|first| first == CHILD_ARGUMENT)?;
-    Some(if serve(&args.next()?).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let (library, patience) = (args.next()?, args.next()?.to_str()?.parse().ok()?);
+    let served = serve(&library, Duration::from_millis(patience));
+    Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn serve(library: &OsStr) -> io::Result<()> {
-    let mut parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
-    while parent.read(&mut [0])? != 0 {
-        let answer: Answer = match &nvml {
-            Ok(nvml) => report(nvml),
-            Err(error) => Err(format!("NVML did not start: {}", describe(error))),
-        };
-        let mut line = serde_json::to_vec(&answer)?;
+#[derive(Clone)]
+struct Parent(Arc<Mutex<UnixStream>>);
+
+impl Parent {
+    fn tell(&self, message: &Message) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
-        parent.write_all(&line)?;
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line)
+    }
+}
+
+fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
+    let mut questions = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let parent = Parent(Arc::new(Mutex::new(questions.try_clone()?)));
+    let mut workers = start(library, &parent);
+    while questions.read(&mut [0])? != 0 {
+        let answer: Answer = workers
+            .as_mut()
+            .map(|workers| report(workers, patience))
+            .map_err(|error| error.clone());
+        parent.tell(&Message::Answer(answer))?;
     }
     Ok(())
 }
 
-fn report(nvml: &Nvml) -> Answer {
+/// NVML looks for GPUs only now.
+fn start(library: &OsStr, parent: &Parent) -> Result<Vec<Worker>, String> {
+    let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
+    let nvml: &Nvml = Box::leak(Box::new(
+        nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
+    ));
     let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
-    let mut report = Report::default();
-    for index in 0..count {
-        match nvml.device_by_index(index).and_then(|device| query(&device)) {
-            Ok(gpu) => report.gpus.push(gpu),
-            Err(error) => report.errors.push(format!("NVML cannot open GPU {index}: {error}")),
-        }
-    }
-    Ok(report)
+    Ok((0..count).map(|index| Worker::start(nvml, index, parent.clone())).collect())
 }
 
-fn query(device: &Device) -> Result<Gpu, NvmlError> {
-    let pci = device.pci_info()?;
-    let mut gpu =
-        Gpu { bus_id: pci.bus_id, device_id: (pci.pci_device_id >> 16) as u16, ..Gpu::default() };
-    gpu.uuid = gpu.fact("UUID", device.uuid());
-    gpu.minor = gpu.fact("minor number", device.minor_number());
-    gpu.product = gpu.fact("name", device.name());
-    gpu.memory_bytes = gpu.fact("memory", device.memory_info()).map(|memory| memory.total);
-    gpu.capability = gpu
-        .fact("compute capability", device.cuda_compute_capability())
-        .map(|c| (c.major, c.minor));
-    gpu.ecc =
-        gpu.fact("ECC mode", device.is_ecc_enabled()).is_some_and(|mode| mode.currently_enabled);
-    let earlier_errors = gpu.errors.len();
-    gpu.mig_enabled = gpu.fact("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current != 0);
-    if gpu.errors.len() > earlier_errors {
-        gpu.fault.get_or_insert("it is not known whether it is whole or in MIG mode".into());
+fn report(workers: &mut [Worker], patience: Duration) -> Report {
+    let deadline = Instant::now() + patience;
+    let waits: Vec<_> = workers.iter_mut().map(Worker::ask).collect();
+    let mut report = Report::default();
+    for (index, (worker, is_worth_waiting)) in workers.iter_mut().zip(waits).enumerate() {
+        let left = if is_worth_waiting {
+            deadline.saturating_duration_since(Instant::now())
+        } else {
+            Duration::ZERO
+        };
+        let answer = worker.answers.recv_timeout(left);
+        worker.is_busy = answer.is_err();
+        match answer {
+            Ok(Ok(gpu)) => report.gpus.push(gpu),
+            Ok(Err(error)) => report.errors.push(format!("NVML cannot open GPU {index}: {error}")),
+            Err(_) => report.errors.push(format!("NVML does not answer for GPU {index}")),
+        }
     }
-    if gpu.mig_enabled {
-        for index in 0..gpu.fact("MIG instances", device.mig_device_count()).unwrap_or(0) {
-            match device.mig_device_by_index(index) {
-                // The count is of places, not of instances.
-                Err(NvmlError::NotFound) => {}
-                instance => {
-                    let instance = gpu
-                        .fact("MIG instance", instance.and_then(|instance| query_mig(&instance)));
-                    gpu.mig_instances.extend(instance);
+    report.hung = workers.iter().filter(|worker| worker.is_busy).count();
+    report
+}
+
+struct Worker {
+    questions: Sender<()>,
+    answers: Receiver<Result<Gpu, NvmlError>>,
+    is_busy: bool,
+}
+
+impl Worker {
+    fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> Self {
+        let ((questions, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        thread::spawn(move || {
+            let mut is_watched = false;
+            for () in asked {
+                drop(answer.send(nvml.device_by_index(index).and_then(|device| {
+                    let mut gpu = query(&device)?;
+                    if !is_watched {
+                        is_watched = gpu
+                            .fact("XID events", watch(&device, gpu.bus_id.clone(), parent.clone()))
+                            .is_some();
+                    }
+                    Ok(gpu)
+                })));
+            }
+        });
+        Self { questions, answers, is_busy: false }
+    }
+
+    /// Returns whether it took the question. A late answer to an earlier one is stale.
+    fn ask(&mut self) -> bool {
+        (!self.is_busy || self.answers.try_recv().is_ok()) && self.questions.send(()).is_ok()
+    }
+}
+
+fn watch(device: &Device<'static>, bus_id: String, parent: Parent) -> Result<(), NvmlError> {
+    let nvml = device.nvml();
+    let events = device
+        .register_events(EventTypes::CRITICAL_XID_ERROR, nvml.create_event_set()?)
+        .map_err(|failure| failure.error)?;
+    thread::spawn(move || {
+        loop {
+            match raw::next_xid(nvml, &events, EVENT_WAIT) {
+                Ok((number, gpu_instance)) => drop(parent.tell(&Message::Xid {
+                    bus_id: bus_id.clone(),
+                    gpu_instance,
+                    number,
+                })),
+                Err(NvmlError::Timeout) => {}
+                Err(_) => {
+                    drop(parent.tell(&Message::WaitFailed));
+                    thread::sleep(PAUSE_AFTER_ERROR);
                 }
             }
         }
-    }
-    let links = (0..MAX_LINKS).map(|link| device.link_wrapper_for(link));
-    let active = links.filter(|link| link.is_active().unwrap_or(false));
-    gpu.nvlink_peers = active
-        .map(|link| link.remote_pci_info().map(|pci| pci.bus_id).unwrap_or_default())
-        .collect();
-    Ok(gpu)
-}
-
-fn query_mig(instance: &Device) -> Result<MigInstance, NvmlError> {
-    Ok(MigInstance {
-        ids: raw::mig_ids(instance)?,
-        uuid: instance.uuid()?,
-        name: instance.name()?,
-        memory_bytes: instance.memory_info().ok().map(|memory| memory.total),
-    })
-}
-
-impl Gpu {
-    /// A query that this GPU or driver does not support is no error.
-    fn fact<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
-        match &result {
-            Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {}
-            Err(NvmlError::GpuLost) => self.fault = Some("it has fallen off the bus".into()),
-            Err(NvmlError::ResetRequired) => self.fault = Some("it needs a reset".into()),
-            Err(error) => self.errors.push(format!("NVML cannot read its {what}: {error}")),
-        }
-        result.ok()
-    }
+    });
+    Ok(())
 }

@@ -1,11 +1,12 @@
 //! Starts, asks and kills the NVML process.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use polydra_model::HostError;
 use polydra_model::pci::Address;
 
-use super::{Answer, CHILD_ARGUMENT, Report};
+use super::{Answer, CHILD_ARGUMENT, Message, Report};
 
 /// NVML looks for GPUs only when it starts, and a start is slow. So it is restarted for a GPU that
 /// it misses, but no more often than this.
@@ -43,9 +44,14 @@ struct State {
 
 struct Process {
     child: Child,
-    socket: Arc<UnixStream>,
+    line: Arc<Line>,
     target: Target,
-    started: Instant,
+}
+
+struct Line {
+    socket: UnixStream,
+    answers: Mutex<Receiver<Answer>>,
+    opened: Instant,
 }
 
 impl Client {
@@ -53,22 +59,31 @@ impl Client {
         Self { timeout, state: Mutex::default() }
     }
 
-    pub fn report(&self, target: &Target) -> Result<Report, HostError> {
-        let (socket, started) = self.connect(target)?;
-        let answer = ask(&socket).unwrap_or_else(|error| {
-            Err(match error.kind() {
-                ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-                    format!("NVML did not answer within {} s", self.timeout.as_secs())
-                }
-                _ => "the NVML process crashed or was stopped".into(),
-            })
-        });
+    /// `on_event` gets the messages of a process that this call starts, other than its answers.
+    pub fn report(
+        &self,
+        target: &Target,
+        on_event: impl Fn(Message) + Send + 'static,
+    ) -> Result<Report, HostError> {
+        let line = self.connect(target, on_event)?;
+        let silent = || format!("NVML did not answer within {} s", self.timeout.as_secs());
+        let answer = match line.ask(self.timeout) {
+            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => Err(silent()),
+            Ok(answer) => answer,
+            Err(RecvTimeoutError::Timeout) => Err(silent()),
+            Err(RecvTimeoutError::Disconnected) => {
+                Err("the NVML process crashed or was stopped".into())
+            }
+        };
         let is_whole = |report: &Report| {
             target.gpus.iter().all(|gpu| report.lists(*gpu))
                 && !report.gpus.iter().any(|gpu| gpu.fault.is_some())
         };
-        if !answer.as_ref().is_ok_and(|report| is_whole(report) || started.elapsed() < RESCAN_AFTER)
-        {
+        // A process that is stuck on one GPU may never end, and no other could then serve the rest.
+        let keeps = |report: &Report| {
+            is_whole(report) || report.hung > 0 || line.opened.elapsed() < RESCAN_AFTER
+        };
+        if !answer.as_ref().is_ok_and(keeps) {
             self.stop();
         }
         answer.map_err(HostError::new)
@@ -76,19 +91,23 @@ impl Client {
 
     pub fn stop(&self) {
         let mut state = self.state();
-        if let Some(Process { mut child, socket, .. }) = state.running.take() {
+        if let Some(Process { mut child, line, .. }) = state.running.take() {
             // Both fail only if the process is gone already.
             let _ = child.kill();
-            let _ = socket.shutdown(Shutdown::Both);
+            let _ = line.socket.shutdown(Shutdown::Both);
             state.reaper = thread::Builder::new().spawn(move || drop(child.wait())).ok();
         }
     }
 
-    fn connect(&self, target: &Target) -> Result<(Arc<UnixStream>, Instant), HostError> {
+    fn connect(
+        &self,
+        target: &Target,
+        on_event: impl Fn(Message) + Send + 'static,
+    ) -> Result<Arc<Line>, HostError> {
         if let Some(process) =
             self.state().running.as_ref().filter(|process| process.target == *target)
         {
-            return Ok((process.socket.clone(), process.started));
+            return Ok(process.line.clone());
         }
         self.stop();
         let deadline = Instant::now() + EXIT_GRACE;
@@ -101,28 +120,38 @@ impl Client {
             thread::sleep(Duration::from_millis(5));
         }
         let process = self
-            .spawn(target)
+            .spawn(target, on_event)
             .map_err(|cause| HostError::new(format!("cannot start the NVML process: {cause}")))?;
-        let connection = (process.socket.clone(), process.started);
+        let line = process.line.clone();
         self.state().running = Some(process);
-        Ok(connection)
+        Ok(line)
     }
 
-    fn spawn(&self, target: &Target) -> io::Result<Process> {
+    fn spawn(
+        &self,
+        target: &Target,
+        on_event: impl Fn(Message) + Send + 'static,
+    ) -> io::Result<Process> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(self.timeout))?;
+        let ((answer, answers), lines) =
+            (mpsc::channel(), BufReader::new(ours.try_clone()?).lines());
+        thread::Builder::new().spawn(move || {
+            for message in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+                match message {
+                    Message::Answer(given) => drop(answer.send(given)),
+                    event => on_event(event),
+                }
+            }
+        })?;
         let child = Command::new("/proc/self/exe")
             .arg(CHILD_ARGUMENT)
             .arg(&target.library)
+            .arg((self.timeout * 3 / 4).as_millis().to_string())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        Ok(Process {
-            child,
-            socket: Arc::new(ours),
-            target: target.clone(),
-            started: Instant::now(),
-        })
+        let line = Line { socket: ours, answers: Mutex::new(answers), opened: Instant::now() };
+        Ok(Process { child, line: Arc::new(line), target: target.clone() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -136,9 +165,9 @@ impl Drop for Client {
     }
 }
 
-fn ask(mut socket: &UnixStream) -> io::Result<Answer> {
-    socket.write_all(b"?")?;
-    let mut line = String::new();
-    BufReader::new(socket).read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
+impl Line {
+    fn ask(&self, timeout: Duration) -> Result<Answer, RecvTimeoutError> {
+        (&self.socket).write_all(b"?").map_err(|_| RecvTimeoutError::Disconnected)?;
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(timeout)
+    }
 }

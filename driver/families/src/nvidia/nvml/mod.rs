@@ -1,8 +1,9 @@
 //! NVML in a process of its own. The parent writes a byte to the child's standard input, which is
-//! a socket, and the child answers on it with one line of JSON.
+//! a socket, and the child answers on it with one line of JSON. Events come unasked, in the same way.
 
 mod child;
 mod client;
+mod query;
 mod raw;
 
 use std::collections::BTreeSet;
@@ -17,11 +18,26 @@ const CHILD_ARGUMENT: &str = "--nvml-child";
 
 type Answer = Result<Report, String>;
 
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    Answer(Answer),
+    /// Without a GPU instance, it concerns the whole GPU.
+    Xid {
+        bus_id: String,
+        gpu_instance: Option<u32>,
+        number: u64,
+    },
+    /// As it does when a GPU is lost.
+    WaitFailed,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub gpus: Vec<Gpu>,
     /// About GPUs that could not even be identified.
     pub errors: Vec<String>,
+    /// How many GPUs have not answered.
+    pub hung: usize,
 }
 
 impl Report {
@@ -44,8 +60,25 @@ pub struct Gpu {
     pub mig_instances: Vec<MigInstance>,
     /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
     pub nvlink_peers: BTreeSet<String>,
+    /// Its multi-node NVLink domain.
+    pub clique: Option<String>,
+    pub vbios: Option<String>,
+    pub health: Health,
     pub fault: Option<String>,
     pub errors: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Health {
+    pub lost: bool,
+    pub reset_required: bool,
+    pub uncorrected_errors: Option<u64>,
+    pub remap_failed: bool,
+    /// What the driver asks for; 0 is nothing.
+    pub recovery_action: Option<u64>,
+    /// Since the driver last started it.
+    pub energy: Option<u64>,
+    pub partial: bool,
 }
 
 /// A compute instance, inside its GPU instance.

@@ -1,0 +1,91 @@
+# A template, since Helm never upgrades what is in crds/. The agents write these objects anew.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: acceleratornodes.polydra.dev
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+spec:
+  group: polydra.dev
+  scope: Cluster
+  names:
+    kind: AcceleratorNode
+    plural: acceleratornodes
+    singular: acceleratornode
+    shortNames: [accnode]
+  versions:
+    - name: v1beta1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Devices, type: string, jsonPath: .status.summary.models}
+        - {name: Free, type: integer, jsonPath: .status.summary.free}
+        - {name: Held, type: integer, jsonPath: .status.summary.held}
+        - {name: Unhealthy, type: integer, jsonPath: .status.summary.unhealthy}
+        - {name: Excluded, type: integer, jsonPath: .status.summary.excluded}
+        - {name: Problems, type: integer, jsonPath: .status.summary.problems}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Driver, type: string, priority: 1, jsonPath: ".status.devices[0].driverVersion"}
+        - {name: Kernel, type: string, priority: 1, jsonPath: .status.kernelVersion}
+        - {name: First-Problem, type: string, priority: 1, jsonPath: ".status.problems[0].message"}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: The accelerators of one node, as its agent last saw them.
+          properties:
+            status:
+              type: object
+              properties:
+                agentVersion: {type: string}
+                kernelVersion: {type: string}
+                summary:
+                  type: object
+                  properties:
+                    models: {type: string, description: How many devices there are of each model.}
+                    installed: {type: integer}
+                    free: {type: integer, description: "Offered, healthy and prepared for no claim."}
+                    held: {type: integer}
+                    unhealthy: {type: integer}
+                    excluded: {type: integer}
+                    problems: {type: integer}
+                devices:
+                  type: array
+                  description: Every device, excluded and broken ones too.
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      family: {type: string}
+                      product: {type: string}
+                      firmwareVersion: {type: string}
+                      driverVersion: {type: string, description: As the vendor writes it.}
+                      attributes:
+                        type: object
+                        description: As in its ResourceSlice, with plain values. Empty if it could not be read.
+                        x-kubernetes-preserve-unknown-fields: true
+                      health:
+                        type: object
+                        properties:
+                          state: {type: string, description: "Healthy, Unhealthy or Unknown."}
+                          reason: {type: string, description: The value of its taint.}
+                          message: {type: string, description: "The cause, with the vendor's code."}
+                      excluded: {type: boolean, description: By the node config.}
+                      servedBy: {type: string, description: "The API that offers it: DRA, or None."}
+                      holders:
+                        type: array
+                        description: The claims that are prepared with it.
+                        items:
+                          type: object
+                          properties:
+                            namespace: {type: string}
+                            claim: {type: string}
+                            uid: {type: string}
+                            adminAccess: {type: boolean}
+                problems:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      family: {type: string}
+                      device: {type: string}
+                      message: {type: string}

@@ -1,0 +1,59 @@
+//! A family's functions on the PCI bus, and their nodes.
+
+use std::path::Path;
+
+use polydra_model::host::{link_name, numbered};
+use polydra_model::pci::{self, Function};
+use polydra_model::{Device, Discovery, Edits, Family, Host, HostError};
+
+/// The family's functions that one of its drivers has. The others become problems.
+pub fn bound(
+    family: &dyn Family,
+    host: &Host,
+    drivers: &[&str],
+    found: &mut Discovery,
+) -> Vec<Function> {
+    let own = pci::functions(host).into_iter().filter(|function| family.owns_function(function));
+    let (bound, unbound): (Vec<_>, Vec<_>) =
+        own.partition(|function| function.is_bound_to(drivers));
+    for function in unbound {
+        let cause = format!("it is not bound to the {} driver", drivers.join(" or "));
+        found.withhold(&Device::on_pci(family.name(), function.address), cause);
+    }
+    bound
+}
+
+/// The device's function as it is now.
+pub fn function_of(host: &Host, device: &Device, drivers: &[&str]) -> Result<Function, HostError> {
+    let function = device.address.and_then(|address| pci::function(host, address));
+    function.filter(|function| function.is_bound_to(drivers)).ok_or_else(|| {
+        HostError::new(format!(
+            "it is no longer on the PCI bus with the {} driver",
+            drivers.join(" or ")
+        ))
+    })
+}
+
+/// The `N` of its `accel<N>`. All vendors draw on the same numbers.
+pub fn accel_number(function: &Function) -> Option<u32> {
+    numbered(&function.dir.join("accel"), "accel").first().copied()
+}
+
+/// The name in `/dev` of its IOMMU group's node.
+pub fn vfio_node(function: &Function) -> Option<String> {
+    let group: u32 = link_name(&function.dir.join("iommu_group"))?.parse().ok()?;
+    Some(format!("vfio/{group}"))
+}
+
+/// Adds a `by-path` link for each DRM node. User-space drivers read them, and need real links.
+pub fn link_by_path(edits: &mut Edits, address: pci::Address) {
+    for node in &edits.nodes {
+        let Some(name) = node.container_path.strip_prefix("/dev/dri").ok().and_then(Path::to_str)
+        else {
+            continue;
+        };
+        let role = if name.starts_with("card") { "card" } else { "render" };
+        let link = format!("/dev/dri/by-path/pci-{address}-{role}");
+        edits.files.links.insert(link.into(), format!("../{name}").into());
+    }
+}

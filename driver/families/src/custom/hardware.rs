@@ -1,0 +1,98 @@
+//! Finds what a declaration matches.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use polydra_model::Host;
+use polydra_model::host::{entry_names, fact, field, link_name};
+use polydra_model::pci::{self, Function};
+
+use super::declaration::{Fields, NodePattern, PciId};
+use crate::common::{bus, glob};
+
+/// How far below a PCI function its nodes' directories lie.
+const MAX_DEPTH: usize = 4;
+
+pub struct Hardware {
+    /// A PCI address, another bus's name for it, or failing both its node.
+    pub identity: String,
+    pub function: Option<Function>,
+    /// Names in `/dev`.
+    pub nodes: Vec<String>,
+}
+
+pub fn find(host: &Host, declared: &Fields) -> Vec<Hardware> {
+    if let Some(pattern) = &declared.r#match.node {
+        return by_node(host, pattern);
+    }
+    let wanted = &declared.r#match;
+    let matches = |function: &Function| {
+        wanted.pci_id.is_none_or(|PciId(vendor, device)| {
+            (function.vendor_id, function.device_id) == (Some(vendor), Some(device))
+        }) && (wanted.driver.is_none() || wanted.driver == function.driver)
+    };
+    let hardware = |function: Function| {
+        let mut nodes = nodes_below(&function.dir, MAX_DEPTH);
+        nodes.extend(bus::vfio_node(&function).filter(|_| function.is_bound_to(&["vfio-pci"])));
+        nodes.retain(|name| {
+            declared.nodes.iter().any(|pattern| pattern.0.matches(&format!("/dev/{name}")))
+        });
+        Hardware { identity: function.address.to_string(), function: Some(function), nodes }
+    };
+    pci::functions(host).into_iter().filter(matches).map(hardware).collect()
+}
+
+/// The names in `/dev` that match, each by its own name and not a link's.
+pub fn expand(host: &Host, pattern: &NodePattern) -> Vec<String> {
+    let name =
+        |path| Some(host.resolve(path).ok()?.strip_prefix("/dev").ok()?.to_str()?.to_owned());
+    glob::expand(host, Path::new(pattern.0.as_str())).into_iter().filter_map(name).collect()
+}
+
+/// The nodes of one piece of hardware make one device.
+fn by_node(host: &Host, pattern: &NodePattern) -> Vec<Hardware> {
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for node in expand(host, pattern) {
+        owners.entry(owner(host, &node).unwrap_or_else(|| node.clone())).or_default().push(node);
+    }
+    let hardware = |(identity, nodes): (String, _)| Hardware {
+        function: identity.parse().ok().and_then(|address| pci::function(host, address)),
+        identity,
+        nodes,
+    };
+    owners.into_iter().map(hardware).collect()
+}
+
+fn owner(host: &Host, node: &str) -> Option<String> {
+    if let Some(group) = node.strip_prefix("vfio/") {
+        return entry_names(&host.path(format!("/sys/kernel/iommu_groups/{group}/devices")))
+            .into_iter()
+            .next();
+    }
+    let number = host.path("/dev").join(node).metadata().ok()?.rdev();
+    link_name(&host.path(format!(
+        "/sys/dev/char/{}:{}/device",
+        libc::major(number),
+        libc::minor(number)
+    )))
+}
+
+fn nodes_below(dir: &Path, depth: usize) -> Vec<String> {
+    let uevent = fact(&dir.join("uevent")).unwrap_or_default();
+    let mut nodes = Vec::from_iter(field(&uevent, "DEVNAME", '=').map(str::to_owned));
+    // A bridge has other functions below it, whose nodes are their own.
+    let is_own_dir = |name: &String| {
+        name.parse::<pci::Address>().is_err()
+            && dir.join(name).symlink_metadata().is_ok_and(|entry| entry.is_dir())
+    };
+    if let Some(depth) = depth.checked_sub(1) {
+        nodes.extend(
+            entry_names(dir)
+                .into_iter()
+                .filter(is_own_dir)
+                .flat_map(|name| nodes_below(&dir.join(name), depth)),
+        );
+    }
+    nodes
+}

@@ -1,0 +1,134 @@
+//! Intel Gaudi cards on the `habanalabs` driver. A card's compute node admits one process, so only
+//! its control node is ever opened.
+
+mod card;
+mod memory;
+mod network;
+
+use polydra_model::Precision::{self, *};
+use polydra_model::host::fact;
+use polydra_model::pci::{Function, Locality};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
+};
+
+use crate::common::{bus, comma_list};
+use card::Card;
+
+const NAME: &str = "gaudi";
+const VENDOR_ID: u16 = 0x1da3;
+const DRIVERS: &[&str] = &["habanalabs"];
+const BASEBOARD_SLOTS: usize = 8;
+/// Cards for a PCIe slot, whose bridges sysfs does not show.
+const PCIE_CARDS: &[u16] = &[0x1021, 0x1063];
+
+struct Model {
+    device_ids: &'static [u16],
+    name: &'static str,
+    gib: u32,
+    precisions: &'static [Precision],
+    ports: usize,
+}
+
+#[rustfmt::skip]
+const MODELS: &[Model] = &[
+    Model { device_ids: &[0x1000, 0x1001, 0x1010, 0x1011],         name: "gaudi",  gib: 32,  precisions: &[Bf16],                  ports: 10 },
+    Model { device_ids: &[0x1020, 0x1021],                         name: "gaudi2", gib: 96,  precisions: &[Tf32, Fp16, Bf16, Fp8], ports: 24 },
+    Model { device_ids: &[0x1030, 0x1060, 0x1061, 0x1062, 0x1063], name: "gaudi3", gib: 128, precisions: &[Tf32, Fp16, Bf16, Fp8], ports: 24 },
+];
+
+fn model_of(function: &Function) -> Option<&'static Model> {
+    MODELS.iter().find(|model| function.device_id.is_some_and(|id| model.device_ids.contains(&id)))
+}
+
+pub struct Gaudi;
+
+impl Family for Gaudi {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+        let mut found = Discovery::default();
+        let functions = bus::bound(self, host, DRIVERS, &mut found);
+        let mut cards: Vec<_> = functions.iter().map(|function| describe(host, function)).collect();
+        cards.sort_by_key(|(module, _)| *module);
+        cards.into_iter().for_each(|(_, device)| found.add(device));
+        found
+    }
+
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        let function = bus::function_of(host, device, DRIVERS)?;
+        let interfaces = network::interfaces(&function);
+        Ok(Edits { interfaces, ..Edits::of_nodes(host, &Card::find(host, &function)?.nodes())? })
+    }
+
+    /// Node numbers and module IDs are unrelated, and the lists keep the same order.
+    fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
+        let card = |device: &&Device| {
+            let card = Card::find(host, &bus::function_of(host, device, DRIVERS)?)?;
+            let unknown = || HostError::new(format!("{} does not give its module ID", device.name));
+            Ok((card.module_id().ok_or_else(unknown)?, card.number))
+        };
+        let mut cards = devices.iter().map(card).collect::<Result<Vec<_>, HostError>>()?;
+        cards.sort_unstable();
+        cards.dedup();
+        let numbers = || cards.iter().map(|(_, number)| number);
+        let env = [
+            ("HABANA_VISIBLE_DEVICES", comma_list(numbers())),
+            ("HABANA_VISIBLE_MODULES", comma_list(cards.iter().map(|(module, _)| module))),
+            ("HL_VISIBLE_DEVICES", comma_list(numbers().map(|n| format!("/dev/accel/accel{n}")))),
+        ];
+        Ok(Edits {
+            env: env.map(|(name, value)| (name.to_owned(), value)).into(),
+            ..network::files(host)
+        })
+    }
+
+    fn health_codes(&self) -> &'static [&'static str] {
+        card::HEALTH_CODES
+    }
+
+    fn owns_function(&self, function: &Function) -> bool {
+        function.vendor_id == Some(VENDOR_ID)
+    }
+}
+
+/// With its module ID.
+fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
+    let mut device = Device {
+        vendor: "intel".into(),
+        kind: Kind::Asic,
+        runtime: "synapse".into(),
+        ecc: true,
+        driver_version: host.module_version("habanalabs"),
+        locality: Locality::of(host, function),
+        ..Device::on_pci(NAME, function.address)
+    };
+    let (model, card) = (model_of(function), Card::find(host, function));
+    let file = |name: &str| fact(&card.as_ref().ok()?.dir.join(name));
+    device.product = file("device_type").unwrap_or_default();
+    let stated = device.product.split(' ').next().unwrap_or_default().to_ascii_lowercase();
+    device.model = model.map_or(stated, |model| model.name.into());
+    device.architecture.clone_from(&device.model);
+    device.precisions = model.map(|model| model.precisions.to_vec()).unwrap_or_default();
+    device.firmware = file("cpucp_ver").or_else(|| file("fw_os_ver")).unwrap_or_default();
+    device.driver_version = file("driver_ver").unwrap_or(device.driver_version);
+    let bytes = card.as_ref().ok().and_then(|card| memory::query(host, card).ok());
+    device.memory = Memory::on_board(bytes, model.map(|model| model.gib));
+    let card = match card {
+        Ok(card) => card,
+        Err(error) => return (None, Device { fault: Some(error.to_string()), ..device }),
+    };
+    device.fault = host.missing_in_dev(&card.nodes());
+    device.vitals = card.vitals();
+    let module = card.module_id();
+    if let Some(module) =
+        module.filter(|_| function.device_id.is_some_and(|id| !PCIE_CARDS.contains(&id)))
+    {
+        device.interconnect = Interconnect::Roce;
+        device.island = Some("gaudi".into());
+        device.join_groups(module, BASEBOARD_SLOTS, &[2, 4, 8]);
+    }
+    (module, device)
+}

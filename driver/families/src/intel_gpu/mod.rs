@@ -1,0 +1,196 @@
+//! Intel GPUs on the `i915` and `xe` drivers, and their virtual functions.
+
+mod health;
+mod memory;
+mod models;
+
+use std::collections::BTreeMap;
+
+use polydra_model::host::{entry_names, fact, link_name, numbered};
+use polydra_model::pci::{self, Address, Function, Locality};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory, Vitals,
+};
+
+use crate::common::{Shared, bus};
+
+const NAME: &str = "intel-gpu";
+const VENDOR_ID: u16 = 0x8086;
+const DRIVERS: &[&str] = &["i915", "xe"];
+const INTEGRATED: Address = Address { domain: 0, bus: 0, device: 2, function: 0 };
+
+/// By address and device ID.
+type Sizes = BTreeMap<(Address, Option<u16>), u64>;
+
+#[derive(Default)]
+pub struct IntelGpu {
+    /// What the ioctl last gave, so that a sleeping GPU is woken only once.
+    sizes: Shared<Sizes>,
+}
+
+impl Family for IntelGpu {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+        let mut found = Discovery::default();
+        let functions = bus::bound(self, host, DRIVERS, &mut found);
+        let mut sizes = Sizes::new();
+        for function in functions.iter().filter(|function| !function.dir.join("physfn").exists()) {
+            let whole = self.describe(host, function, &mut sizes);
+            let count = fact(&function.dir.join("sriov_numvfs"));
+            let indexes = numbered(&function.dir, "virtfn");
+            if indexes.is_empty() && count.is_none_or(|count| count == "0") {
+                found.add(whole);
+                continue;
+            }
+            for index in indexes {
+                let address = link_name(&function.dir.join(format!("virtfn{index}")));
+                let is_it = |vf: &&Function| Some(vf.address.to_string()) == address;
+                if let Some(vf) = functions.iter().find(is_it) {
+                    found.add(self.describe_vf(host, (&whole, function), (index, vf), &mut sizes));
+                }
+            }
+        }
+        *self.sizes.lock() = sizes;
+        found
+    }
+
+    /// No `ZE_AFFINITY_MASK`: the nodes alone decide what the container sees.
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        let function = bus::function_of(host, device, DRIVERS)?;
+        if !numbered(&function.dir, "virtfn").is_empty() {
+            return Err(HostError::new("it has been split into virtual functions"));
+        }
+        let mut edits = Edits::of_nodes(host, &nodes(&function)?)?;
+        bus::link_by_path(&mut edits, function.address);
+        Ok(edits)
+    }
+
+    fn health_codes(&self) -> &'static [&'static str] {
+        health::CODES
+    }
+
+    fn owns_function(&self, function: &Function) -> bool {
+        function.vendor_id == Some(VENDOR_ID)
+            && function.class.is_some_and(|class| class >> 16 == 0x03)
+    }
+}
+
+impl IntelGpu {
+    fn describe(&self, host: &Host, function: &Function, sizes: &mut Sizes) -> Device {
+        let model = function.device_id.and_then(models::find);
+        let (bytes, vitals) = self.examine(host, function, sizes);
+        let mut device = Device {
+            vendor: "intel".into(),
+            runtime: "oneapi".into(),
+            driver_version: host.module_version(function.driver.as_deref().unwrap_or_default()),
+            firmware: firmware(function).unwrap_or_default(),
+            locality: Locality::of(host, function),
+            fault: fault(host, function),
+            vitals,
+            ..Device::on_pci(NAME, function.address)
+        };
+        if let Some(model) = model {
+            device.model = model.name.into();
+            device.product = model.product.into();
+            device.architecture = model.chip.architecture.into();
+            device.precisions = model.chip.precisions.to_vec();
+            device.ecc = model.chip.ecc;
+        }
+        if model.map_or(function.address == INTEGRATED || bytes == Some(0), |model| {
+            model.chip.integrated
+        }) {
+            device.kind = Kind::Igpu;
+            device.interconnect = Interconnect::None;
+            return device;
+        }
+        let stated = || fact(&card_dir(function)?.join("lmem_total_bytes"))?.parse().ok();
+        device.memory = Memory::on_board(bytes.or_else(stated), model.and_then(|model| model.gib));
+        // Sysfs names each end of the fabric but no link, so only boards that wire all their
+        // modules together count.
+        let is_fabric = |name: &String| name.starts_with("i915.iaf.") || name.starts_with("iaf.");
+        if model.is_some_and(|model| model.on_baseboard)
+            && entry_names(&function.dir).iter().any(is_fabric)
+        {
+            device.interconnect = Interconnect::XeLink;
+            device.island = Some("xelink".into());
+        }
+        device
+    }
+
+    fn describe_vf(
+        &self,
+        host: &Host,
+        (whole, parent): (&Device, &Function),
+        (index, vf): (u32, &Function),
+        sizes: &mut Sizes,
+    ) -> Device {
+        let (bytes, own) = self.examine(host, vf, sizes);
+        // Only Intel's own i915 has these: one for each tile.
+        let quota = || {
+            let dir = card_dir(parent)?.join(format!("prelim_iov/vf{}", u64::from(index) + 1));
+            let of_tile =
+                |tile: &String| fact(&dir.join(tile).join("lmem_quota"))?.parse::<u64>().ok();
+            entry_names(&dir).iter().filter_map(of_tile).reduce(u64::saturating_add)
+        };
+        let mut part = whole.part("vf", &index.to_string());
+        part.id = vf.address.to_string();
+        part.address = Some(vf.address);
+        part.memory = Memory::on_board(bytes.or_else(quota), None);
+        part.fault = fault(host, vf);
+        part.vitals.partial |= own.partial;
+        part.vitals.signals.extend(own.signals);
+        if part.island.take().is_some() {
+            part.interconnect = Interconnect::Pcie;
+        }
+        part
+    }
+
+    /// Its memory and its health, which one ioctl tells.
+    fn examine(
+        &self,
+        host: &Host,
+        function: &Function,
+        sizes: &mut Sizes,
+    ) -> (Option<u64>, Vitals) {
+        let key = (function.address, function.device_id);
+        let known = self.sizes.lock().get(&key).copied();
+        // The driver keeps a wedged GPU awake.
+        let sleeps = fact(&function.dir.join("power/runtime_status"))
+            .is_some_and(|state| state == "suspended");
+        let answer = (known.is_none() || !sleeps).then(|| memory::query(host, function));
+        let bytes = answer.as_ref().and_then(|answer| answer.as_ref().ok()).copied().or(known);
+        sizes.extend(bytes.map(|bytes| (key, bytes)));
+        (bytes, health::read(function, answer.and_then(Result::err)))
+    }
+}
+
+fn nodes(function: &Function) -> Result<Vec<String>, HostError> {
+    let names = function.drm_nodes();
+    if !names.iter().any(|name| name.starts_with("renderD")) {
+        return Err(HostError::new("its driver has not created its render node"));
+    }
+    Ok(names.iter().map(|name| format!("dri/{name}")).collect())
+}
+
+fn fault(host: &Host, function: &Function) -> Option<String> {
+    let fault = nodes(function)
+        .map_or_else(|error| Some(error.to_string()), |nodes| host.missing_in_dev(&nodes));
+    fault.filter(|_| host.has_device_nodes())
+}
+
+fn card_dir(function: &pci::Function) -> Option<std::path::PathBuf> {
+    let drm = function.dir.join("drm");
+    numbered(&drm, "card").first().map(|number| drm.join(format!("card{number}")))
+}
+
+/// The running one, which is the first of three lines like `0:203.0.0.1519`.
+fn firmware(function: &Function) -> Option<String> {
+    let interface =
+        entry_names(&function.dir).into_iter().find(|name| name.contains(".mei-gscfi."))?;
+    let dir = function.dir.join(interface).join("mei");
+    let versions = fact(&dir.join(entry_names(&dir).first()?).join("fw_ver"))?;
+    Some(versions.lines().next()?.split_once(':')?.1.to_owned())
+}

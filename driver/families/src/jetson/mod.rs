@@ -1,0 +1,100 @@
+//! The GPU of an NVIDIA Jetson. The board's own CSV files list what a container needs.
+
+mod csv;
+
+use polydra_model::host::{fact, field};
+use polydra_model::pci::{self, Function};
+use polydra_model::{Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory};
+
+use crate::nvidia;
+
+const NAME: &str = "jetson";
+const RELEASE: &str = "/etc/nv_tegra_release";
+const DEVICE_TREE: &str = "/sys/firmware/devicetree/base";
+/// Thor's GPU is on the PCI bus, as a discrete one would be.
+const THOR: u16 = 0x2b00;
+/// One of these is the GPU's own, by generation.
+const GPU_NODES: &[&str] = &["nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "nvidia0"];
+
+/// The chip's name in the device tree, the model, and its compute capability.
+const MODELS: &[(&str, &str, (i32, i32))] = &[
+    ("nvidia,tegra210", "tx1", (5, 3)),
+    ("nvidia,tegra186", "tx2", (6, 2)),
+    ("nvidia,tegra194", "xavier", (7, 2)),
+    ("nvidia,tegra234", "orin", (8, 7)),
+    ("nvidia,tegra264", "thor", (11, 0)),
+];
+
+/// Either this family serves a host or `nvidia` does, never both: the CSV files name the nodes of
+/// a discrete GPU too.
+pub fn serves(host: &Host) -> bool {
+    let is_tegra = host.resolve(RELEASE).is_ok()
+        || fact(&host.path("/sys/devices/soc0/family"))
+            .is_some_and(|family| family.to_ascii_lowercase().starts_with("tegra"));
+    let is_discrete =
+        |function: &Function| nvidia::is_gpu(function) && function.device_id != Some(THOR);
+    is_tegra && !pci::functions(host).iter().any(is_discrete)
+}
+
+pub struct Jetson;
+
+impl Family for Jetson {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+        let mut found = Discovery::default();
+        if !serves(host) {
+            return found;
+        }
+        let property = |name: &str| fact(&host.path(DEVICE_TREE).join(name)).unwrap_or_default();
+        let mut device = Device {
+            vendor: "nvidia".into(),
+            kind: Kind::Igpu,
+            product: property("model"),
+            runtime: "cuda".into(),
+            memory: Memory::from_host(host.memory_bytes()),
+            driver_version: release(host).unwrap_or_default(),
+            ..Device::new(NAME, "soc")
+        };
+        device.id = Some(property("serial-number"))
+            .filter(|serial| !serial.is_empty())
+            .unwrap_or(device.id);
+        let compatible = property("compatible");
+        if let Some((_, model, capability)) =
+            MODELS.iter().find(|(chip, ..)| compatible.split('\0').any(|name| name == *chip))
+        {
+            device.model = (*model).into();
+            nvidia::set_capability(&mut device, *capability);
+        }
+        device.fault =
+            csv::read(host).err().map(|error| error.to_string()).or_else(|| missing_gpu(host));
+        found.add(device);
+        found
+    }
+
+    fn device_edits(&self, host: &Host, _: &Device) -> Result<Edits, HostError> {
+        missing_gpu(host).map_or_else(
+            || Ok(csv::edits(host, &csv::read(host)?)),
+            |fault| Err(HostError::new(fault)),
+        )
+    }
+
+    fn node_prefixes(&self) -> &'static [&'static str] {
+        &["nvgpu/", "nvhost-", "nvmap"]
+    }
+}
+
+fn missing_gpu(host: &Host) -> Option<String> {
+    let is_missing = GPU_NODES.iter().all(|node| host.missing_in_dev(&[node]).is_some());
+    is_missing.then(|| format!("/dev has none of {}", GPU_NODES.join(", ")))
+}
+
+/// `# R36 (release), REVISION: 4.3, …` is 36.4.3.
+fn release(host: &Host) -> Option<String> {
+    let text = fact(&host.path(host.resolve(RELEASE).ok()?))?;
+    let major = text.strip_prefix("# R")?.split(' ').next()?;
+    let revision = text.split(", ").find_map(|part| field(part, "REVISION", ':'))?;
+    Some(format!("{major}.{revision}"))
+}

@@ -1,0 +1,206 @@
+//! AWS Inferentia and Trainium chips on the `neuron` driver. A chip's number is its place in the
+//! host's ring or torus, and has nothing to do with its PCI address.
+
+mod address;
+mod chip;
+mod efa;
+mod models;
+mod ultraserver;
+
+use std::collections::BTreeMap;
+
+use polydra_model::host::fact;
+use polydra_model::pci::{self, Address, Function, Locality};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
+    Problem, Reason, Severity, Signal,
+};
+
+use crate::common::{Shared, bus, comma_list, names};
+use chip::Chip;
+use models::Wiring;
+pub use ultraserver::Settings;
+use ultraserver::UltraServer;
+
+const NAME: &str = "neuron";
+const DRIVERS: &[&str] = &["neuron-driver"];
+
+/// What the last discovery saw.
+#[derive(Clone, Default)]
+struct Layout {
+    /// Each chip's number and address, by its device's name.
+    chips: BTreeMap<String, (usize, Option<Address>)>,
+    size: usize,
+    wiring: Wiring,
+}
+
+pub struct Neuron {
+    settings: Shared<crate::Settings>,
+    layout: Shared<Layout>,
+}
+
+impl Neuron {
+    pub fn new(settings: Shared<crate::Settings>) -> Self {
+        Self { settings, layout: Shared::default() }
+    }
+
+    fn settings(&self) -> Settings {
+        self.settings.lock().neuron.clone().unwrap_or_default()
+    }
+
+    /// A chip has one name whatever can be read of it today, or two claims could hold it.
+    fn identify(&self, host: &Host, chip: &Chip) -> Result<Device, String> {
+        let serial = chip.serial();
+        // Its firmware gives the serial number, and may be silent during a reset.
+        let remembered = || {
+            let layout = self.layout.lock();
+            let (name, _) = layout.chips.iter().find(|(_, (number, _))| *number == chip.number)?;
+            name.strip_prefix("neuron-").map(str::to_owned)
+        };
+        let is_silent = serial.is_err();
+        let Some(serial) = serial.or_else(|cause| remembered().map(Some).ok_or(cause))? else {
+            let address = address::query(host, chip).map_err(|cause| {
+                format!("it has no serial number, and its address cannot be read: {cause}")
+            })?;
+            return Ok(Device::on_pci(NAME, address));
+        };
+        let mut device = Device::new(NAME, &serial);
+        let silence = Signal::fatal(Reason::Hardware, "no-answer", "its firmware does not answer");
+        device.vitals.partial = is_silent;
+        device.vitals.signals.extend(is_silent.then(|| silence.of_severity(Severity::Passing)));
+        let known = self.layout.lock().chips.get(&device.name).and_then(|(_, address)| *address);
+        let address = known.or_else(|| address::query(host, chip).ok());
+        Ok(Device { address, interconnect: Interconnect::Pcie, ..device })
+    }
+}
+
+impl Family for Neuron {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+        let mut found = Discovery::default();
+        let (functions, chips) = (bus::bound(self, host, DRIVERS, &mut found), Chip::all(host));
+        // Chips that have failed still take up their places.
+        let size = (functions.len() + found.problems.len())
+            .max(chips.last().map_or(0, |chip| chip.number + 1));
+        if chips.len() < functions.len() {
+            found.problems.push(Problem::of_family(format!(
+                "the neuron driver shows {} of {} chips",
+                chips.len(),
+                functions.len()
+            )));
+        }
+        let mut layout = Layout { size, ..Layout::default() };
+        let instance = fact(&host.path("/sys/class/dmi/id/product_name")).unwrap_or_default();
+        let server = UltraServer::find(host, &self.settings()).filter(|_| size > 0);
+        for chip in &chips {
+            let mut device = match self.identify(host, chip) {
+                Ok(device) if !layout.chips.contains_key(&device.name) => device,
+                refused => {
+                    let cause = refused
+                        .err()
+                        .unwrap_or_else(|| "another chip has the same serial number".into());
+                    found.problems.push(Problem::of_family(format!(
+                        "{} is not offered: {cause}",
+                        chip.node()
+                    )));
+                    continue;
+                }
+            };
+            layout.wiring = describe(host, chip, size, &mut device);
+            efa::pair(host, &instance, (chip.number, size), &mut device);
+            device.fabric = server.as_ref().map(|server| names::fabric("ultraserver", &server.id));
+            layout.chips.insert(device.name.clone(), (chip.number, device.address));
+            found.event_files.extend(chip.event_file());
+            found.add(device);
+        }
+        let closes =
+            chips.first().and_then(Chip::neighbours).is_some_and(|ends| ends.contains(&(size - 1)));
+        found.topology = match layout.wiring {
+            Wiring::Ring if closes => Some("ring".into()),
+            Wiring::Torus if size > 1 => Some("torus".into()),
+            _ => None,
+        };
+        // Holders are served from the last layout while the driver shows nothing.
+        if !layout.chips.is_empty() {
+            *self.layout.lock() = layout;
+        }
+        found
+    }
+
+    /// A whole chip needs only its node.
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        let is_it =
+            |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == device.name);
+        let last =
+            self.layout.lock().chips.get(&device.name).map(|(number, _)| Chip::at(host, *number));
+        let chip = last.filter(is_it).or_else(|| Chip::all(host).into_iter().find(is_it));
+        let chip = chip.ok_or_else(|| HostError::new("the neuron driver no longer lists it"))?;
+        Edits::of_nodes(host, &[chip.node()])
+    }
+
+    fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
+        let whole_host = devices.len() == self.layout.lock().size;
+        let env =
+            if whole_host { ultraserver::env(host, &self.settings())? } else { BTreeMap::new() };
+        Ok(Edits { env, ..Edits::default() })
+    }
+
+    fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
+        let layout = self.layout.lock();
+        let mut numbers: Vec<_> =
+            devices.iter().filter_map(|device| Some(layout.chips.get(&device.name)?.0)).collect();
+        numbers.sort_unstable();
+        let rule = layout.wiring.broken_rule(&numbers, layout.size)?;
+        Some(format!(
+            "the Neuron runtime needs connected chips, and {} are not: {rule}",
+            comma_list(numbers)
+        ))
+    }
+
+    fn own_attributes(&self) -> &'static [&'static str] {
+        &efa::ATTRIBUTES
+    }
+
+    fn health_codes(&self) -> &'static [&'static str] {
+        chip::HEALTH_CODES
+    }
+
+    fn owns_function(&self, function: &Function) -> bool {
+        models::is_chip(function)
+    }
+
+    fn node_prefixes(&self) -> &'static [&'static str] {
+        &["neuron"]
+    }
+}
+
+fn describe(host: &Host, chip: &Chip, size: usize, device: &mut Device) -> Wiring {
+    device.vendor = "aws".into();
+    device.kind = Kind::Asic;
+    device.runtime = NAME.into();
+    device.product = chip.product();
+    device.model = device.product.to_ascii_lowercase();
+    device.driver_version = host.module_version(NAME);
+    let function = device.address.and_then(|address| pci::function(host, address));
+    device.locality = function.map(|function| Locality::of(host, &function)).unwrap_or_default();
+    device.fault = host.missing_in_dev(&[chip.node()]);
+    chip.examine(&mut device.vitals);
+    let model = models::find(&device.product);
+    if let Some(model) = model {
+        device.architecture = model.target.into();
+        device.memory = Memory::on_board(None, Some(model.gib));
+        device.precisions = model.precisions.to_vec();
+        device.ecc = model.ecc;
+    }
+    let wiring = model.map(|model| model.wiring).unwrap_or_default();
+    // Older drivers show the links only to root.
+    if chip.neighbours().map_or(size > 1, |neighbours| !neighbours.is_empty()) {
+        device.interconnect = Interconnect::NeuronLink;
+        device.island = Some("neuronlink".into());
+        device.join_groups(chip.number, size, wiring.group_sizes());
+    }
+    wiring
+}

@@ -1,0 +1,100 @@
+//! Asks NVML about one GPU.
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
+use nvml_wrapper::sys_exports::field_id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
+
+use super::{Gpu, MigInstance, raw};
+
+/// Above the link count of any board. NVML refuses the numbers that a GPU lacks.
+const MAX_LINKS: u32 = 36;
+
+pub fn query(device: &Device) -> Result<Gpu, NvmlError> {
+    let pci = device.pci_info()?;
+    let mut gpu =
+        Gpu { bus_id: pci.bus_id, device_id: (pci.pci_device_id >> 16) as u16, ..Gpu::default() };
+    gpu.uuid = gpu.fact("UUID", device.uuid());
+    gpu.minor = gpu.fact("minor number", device.minor_number());
+    gpu.product = gpu.fact("name", device.name());
+    gpu.memory_bytes = gpu.fact("memory", device.memory_info()).map(|memory| memory.total);
+    gpu.capability = gpu
+        .fact("compute capability", device.cuda_compute_capability())
+        .map(|c| (c.major, c.minor));
+    gpu.ecc =
+        gpu.fact("ECC mode", device.is_ecc_enabled()).is_some_and(|mode| mode.currently_enabled);
+    let earlier_errors = gpu.errors.len();
+    gpu.mig_enabled = gpu.fact("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current != 0);
+    if gpu.errors.len() > earlier_errors {
+        gpu.fault.get_or_insert("it is not known whether it is whole or in MIG mode".into());
+    }
+    if gpu.mig_enabled {
+        for index in 0..gpu.fact("MIG instances", device.mig_device_count()).unwrap_or(0) {
+            match device.mig_device_by_index(index) {
+                // The count is of places, not of instances.
+                Err(NvmlError::NotFound) => {}
+                instance => {
+                    let instance = gpu
+                        .fact("MIG instance", instance.and_then(|instance| query_mig(&instance)));
+                    gpu.mig_instances.extend(instance);
+                }
+            }
+        }
+    }
+    let links = (0..MAX_LINKS).map(|link| device.link_wrapper_for(link));
+    let active = links.filter(|link| link.is_active().unwrap_or(false));
+    gpu.nvlink_peers = active
+        .map(|link| link.remote_pci_info().map(|pci| pci.bus_id).unwrap_or_default())
+        .collect();
+    gpu.vbios = device.vbios_version().ok();
+    gpu.clique = gpu.fact("NVLink fabric", raw::clique(device)).flatten();
+    query_health(device, &mut gpu);
+    Ok(gpu)
+}
+
+fn query_health(device: &Device, gpu: &mut Gpu) {
+    let earlier_errors = gpu.errors.len();
+    let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+    gpu.health.uncorrected_errors = gpu.fact("ECC counters", errors);
+    gpu.health.remap_failed = gpu.fact("remapped rows", raw::remap_failed(device)).unwrap_or(false);
+    gpu.health.energy = device.total_energy_consumption().ok();
+    // Drivers before 570 do not know the field, and say so in more than one way.
+    let action = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]);
+    gpu.health.recovery_action =
+        match action.and_then(|mut samples| samples.pop().ok_or(NvmlError::NoData)??.value) {
+            Ok(SampleValue::U32(action)) => Some(action.into()),
+            Ok(SampleValue::U64(action)) => Some(action),
+            _ => None,
+        };
+    gpu.health.partial = gpu.errors.len() > earlier_errors || gpu.fault.is_some();
+}
+
+fn query_mig(instance: &Device) -> Result<MigInstance, NvmlError> {
+    Ok(MigInstance {
+        ids: raw::mig_ids(instance)?,
+        uuid: instance.uuid()?,
+        name: instance.name()?,
+        memory_bytes: instance.memory_info().ok().map(|memory| memory.total),
+    })
+}
+
+impl Gpu {
+    /// A query that this GPU or driver does not support is no error.
+    pub(super) fn fact<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
+        match &result {
+            Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {}
+            Err(NvmlError::GpuLost) => {
+                self.health.lost = true;
+                self.fault = Some("it has fallen off the bus".into());
+            }
+            Err(NvmlError::ResetRequired) => {
+                self.health.reset_required = true;
+                self.fault = Some("it needs a reset".into());
+            }
+            Err(error) => self.errors.push(format!("NVML cannot read its {what}: {error}")),
+        }
+        result.ok()
+    }
+}

@@ -1,0 +1,101 @@
+//! Keeps the node's AcceleratorNode equal to its status.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+use polydra_api::node_status::KIND;
+use polydra_model::DRIVER;
+use polydra_slices::{ApiError, Owner};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{RETRY, status};
+use crate::checks::Checks;
+use crate::lead::Lead;
+use crate::sources::Sources;
+
+/// Makes one write of a pod's several claims, and keeps it out of their way.
+const GATHER: Duration = Duration::from_millis(500);
+
+pub async fn keep_accelerator_node(
+    client: Client,
+    mut sources: Sources,
+    checks: Arc<Checks>,
+    lead: Lead,
+) -> Result<()> {
+    lead.gained().await;
+    sources.decided().await?;
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(DRIVER, "v1beta1", KIND));
+    let api = Api::<DynamicObject>::all_with(client, &resource);
+    let own = watcher::Config::default()
+        .fields(&format!("metadata.name={}", sources.node.borrow().owner.name));
+    // While the CRD is not installed the watch fails, and it yields again once it is.
+    let echoes = watcher(api.clone(), own).default_backoff().filter_map(async |event| event.ok());
+    let mut echoes =
+        pin!(echoes.filter(|event| std::future::ready(!matches!(event, watcher::Event::Init))));
+    let mut writer = Writer { api, resource, last: None };
+    let mut outcomes = checks.subscribe();
+    loop {
+        sleep(GATHER).await;
+        let owner = sources.node.borrow().owner.clone();
+        match writer.write(&owner, json!({"status": status::of(&sources, &checks)})).await {
+            Err(error) if error.is_not_found() => {
+                tracing::debug!(%error, "there is no {KIND} resource")
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot write the {KIND}");
+                sleep(RETRY).await;
+                continue;
+            }
+            Ok(()) => {}
+        }
+        tokio::select! {
+            changed = sources.changed() => changed?,
+            changed = outcomes.changed() => changed?,
+            Some(_) = echoes.next() => {}
+        }
+    }
+}
+
+struct Writer {
+    api: Api<DynamicObject>,
+    resource: ApiResource,
+    /// What was last sent, and what the server made of it. An older CRD drops newer fields.
+    last: Option<(Value, Value)>,
+}
+
+impl Writer {
+    async fn write(&mut self, owner: &Owner, data: Value) -> Result<(), ApiError> {
+        let stored = self.api.get_opt(&owner.name).await?;
+        let references = Vec::from_iter(owner.reference());
+        let is_current = |stored: &DynamicObject| {
+            let is_echo = self
+                .last
+                .as_ref()
+                .is_some_and(|(sent, kept)| *sent == data && *kept == stored.data);
+            stored.owner_references() == references && (stored.data == data || is_echo)
+        };
+        if stored.as_ref().is_some_and(is_current) {
+            return Ok(());
+        }
+        let exists = stored.is_some();
+        let mut object = stored
+            .unwrap_or_else(|| DynamicObject::new(&owner.name, &self.resource))
+            .data(data.clone());
+        object.metadata.owner_references = Some(references);
+        let params = PostParams { dry_run: false, field_manager: Some(DRIVER.into()) };
+        let kept = if exists {
+            self.api.replace(&owner.name, &params, &object).await?
+        } else {
+            self.api.create(&params, &object).await?
+        };
+        self.last = Some((data, kept.data));
+        Ok(())
+    }
+}

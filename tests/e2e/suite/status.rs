@@ -1,0 +1,108 @@
+//! The AcceleratorNode, the node's labels, and what an agent may write of them.
+
+use std::time::Duration;
+
+use crate::harness::*;
+
+#[test]
+fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_change() {
+    let case = Case::new();
+
+    let claim = case.run("pod", NVIDIA.first);
+    let mut device = wait_for(
+        "its holder",
+        || NVIDIA.device_status(NVIDIA.first),
+        |status| status["holders"] != json!([]),
+    );
+    assert_eq!(device["attributes"].take()["memoryGiB"], 80);
+    assert_eq!(
+        device,
+        json!({
+            "name": NVIDIA.first, "family": "nvidia", "product": "NVIDIA H100 80GB HBM3", "firmwareVersion": "96.00.99.00.01",
+            "driverVersion": "550.163.01", "attributes": null, "health": {"state": "Healthy"}, "excluded": false, "servedBy": "DRA",
+            "holders": [{"namespace": claim.namespace, "claim": "pod", "uid": claim.uid, "adminAccess": false}],
+        })
+    );
+    let node = get(&["node", NVIDIA.name]);
+    assert_eq!(NVIDIA.status()["kernelVersion"], node["status"]["nodeInfo"]["kernelVersion"]);
+    let table = || {
+        kubectl(&["get", "acceleratornode", NVIDIA.name])
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    wait_for("the table", table, |table| {
+        table.starts_with(
+            "NAME DEVICES FREE HELD UNHEALTHY EXCLUDED PROBLEMS AGE node1 8 h100 7 1 0 0 0 ",
+        )
+    });
+
+    let written = || ["acceleratornodes", "resourceslices"].map(writes_of);
+    let before = written();
+    NVIDIA.kill_agent();
+    std::thread::sleep(Duration::from_secs(5));
+    assert_eq!(written(), before);
+
+    kubectl(&["delete", "acceleratornode", NVIDIA.name]);
+    NVIDIA.label("polydra.dev/count.nvidia=1");
+    NVIDIA.label("polydra.dev/fabric=stale");
+    wait_for("the object's return", || NVIDIA.status(), |status| !status.is_null());
+    NVIDIA.await_labels(json!({"count.nvidia": "8"}));
+    assert_eq!(
+        get(&["acceleratornode", NVIDIA.name])["metadata"]["ownerReferences"][0]["uid"],
+        node["metadata"]["uid"]
+    );
+}
+
+#[test]
+fn devices_are_served_without_the_crd() {
+    let case = Case::new();
+    case.finally(|| {
+        helm_upgrade(&[]);
+        wait_for("the object's return", || AMD.status(), |status| !status.is_null());
+    });
+    kubectl(&["delete", "crd/acceleratornodes.polydra.dev"]);
+    AMD.kill_agent();
+    case.run("pod", AMD.first);
+}
+
+#[test]
+fn an_agent_can_write_only_its_own_labels_status_and_events() {
+    let _case = Case::new();
+    let token = AMD.agent_token();
+    let as_agent = |args: &[&str], input: &str| {
+        try_kubectl(&[&["--token", &token, "--dry-run=server"], args].concat(), input)
+    };
+    let patch =
+        |node: &str, patch: Value| as_agent(&["patch", "node", node, "-p", &patch.to_string()], "");
+    let label =
+        |node, key: &str, value: Value| patch(node, json!({"metadata": {"labels": {key: value}}}));
+    let event = |kind, name| {
+        let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"kind": kind, "name": name}});
+        as_agent(&["create", "-f-"], &event.to_string())
+    };
+    let status = |node| as_agent(&["replace", "-f-"], &get(&["acceleratornode", node]).to_string());
+    for allowed in [
+        label("node2", "polydra.dev/fabric", "a".into()),
+        label("node2", "polydra.dev/count.amd", Value::Null),
+        event("Node", "node2"),
+        status("node2"),
+    ] {
+        allowed.unwrap();
+    }
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "a", "uid": "b"});
+    for refused in [
+        label("node1", "polydra.dev/fabric", "a".into()),
+        label("node2", "polydra.dev/pause.amd", "true".into()),
+        label("node2", "kubernetes.io/os", Value::Null),
+        label("node2", "kubernetes.io/os", "other".into()),
+        patch("node2", json!({"spec": {"taints": null}})),
+        patch("node2", json!({"metadata": {"annotations": {"a": "b"}}})),
+        patch("node2", json!({"metadata": {"finalizers": ["a.test/b"]}})),
+        patch("node2", json!({"metadata": {"ownerReferences": [owner]}})),
+        event("Node", "node1"),
+        status("node1"),
+    ] {
+        assert_contains(&refused.unwrap_err(), "this agent may");
+    }
+}

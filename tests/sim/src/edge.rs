@@ -1,0 +1,80 @@
+//! NPUs, a Jetson, a processor, and devices that no family knows.
+
+use anyhow::Result;
+
+use crate::{Tree, nvidia, pci};
+
+pub fn add_npus(tree: &Tree) -> Result<()> {
+    let intel = pci::Function {
+        slot: 0x0b,
+        ..pci::Function::at(0, (0x8086, 0x643e), 0x120000, "intel_vpu")
+    };
+    let amd = pci::Function {
+        function: 1,
+        ..pci::Function::at(0x65, (0x1022, 0x17f0), 0x118000, "amdxdna")
+    };
+    for (function, number) in [(intel, 1), (amd, 0)] {
+        pci::add_class_device(tree, &function.add(tree)?, "accel", &format!("accel{number}"))?;
+        tree.device_node(
+            format!("dev/accel/accel{number}"),
+            (261, number),
+            Some(pci::RENDER_GROUP),
+        )?;
+    }
+    tree.facts(&amd.dir(), &[("revision", "0x10"), ("vbnv", "RyzenAI-npu4")])
+}
+
+/// An FPGA card on the kernel's DFL drivers, with its management node and one port.
+pub fn add_fpga(tree: &Tree, bus: u8, index: u32) -> Result<()> {
+    let dir = pci::Function::at(bus, (0x8086, 0x0b2b), 0x120000, "dfl-pci").add(tree)?;
+    for (name, major) in [(format!("dfl-fme.{index}"), 238), (format!("dfl-port.{index}"), 239)] {
+        let uevent = format!("MAJOR={major}\nMINOR={index}\nDEVNAME={name}");
+        tree.facts(&format!("{dir}/fpga_region/region{index}/{name}"), &[("uevent", &uevent)])?;
+        tree.device_node(format!("dev/{name}"), (major, index), Some(0))?;
+    }
+    tree.write("usr/share/bitstreams/hello.gbs", "simulated bitstream\n")
+}
+
+pub fn set_processor(tree: &Tree, lines: &str) -> Result<()> {
+    tree.write("proc/cpuinfo", format!("processor\t: 0\n{lines}\n\nprocessor\t: 1\n{lines}\n"))
+}
+
+/// An AGX Orin. As on real boards, the CSV files list more than it has.
+pub fn install_jetson(tree: &Tree) -> Result<()> {
+    const LIBRARIES: &str = "/usr/lib/aarch64-linux-gnu";
+    tree.write(
+        "etc/nv_tegra_release",
+        "# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic, EABI: aarch64\n",
+    )?;
+    tree.facts("sys/devices/soc0", &[("family", "Tegra")])?;
+    for (name, value) in [
+        ("compatible", "nvidia,p3737-0000+p3701-0005\0nvidia,p3701-0005\0nvidia,tegra234\0"),
+        ("model", "NVIDIA Jetson AGX Orin Developer Kit\0"),
+        ("serial-number", "1421622000001\0"),
+    ] {
+        tree.write(format!("sys/firmware/devicetree/base/{name}"), value)?;
+    }
+    for (minor, name) in (0..).zip([
+        "nvgpu/igpu0/as",
+        "nvgpu/igpu0/ctrl",
+        "nvmap",
+        "nvidia0",
+        "nvidiactl",
+        "dri/renderD128",
+    ]) {
+        tree.device_node(format!("dev/{name}"), (486, minor), Some(pci::VIDEO_GROUP))?;
+    }
+    tree.symlink("dev/dri/by-path/platform-13e00000.host1x-render", "../renderD128")?;
+    tree.executable(format!("{LIBRARIES}/nvidia/libcuda.so.1.1"), nvidia::libcuda())?;
+    tree.symlink(format!("{LIBRARIES}/nvidia/libcuda.so"), "libcuda.so.1.1")?;
+    tree.symlink(format!("{LIBRARIES}/libcuda.so"), "nvidia/libcuda.so")?;
+    tree.write("lib/firmware/tegra23x/nvhost_nvdla020.fw", "simulated firmware\n")?;
+    let devices = "dev, /dev/dri/by-path/*\ndev, /dev/dri/renderD*\ndev, /dev/fb0\ndev, /dev/nvgpu/igpu0/*\ndev, /dev/nvidia0\ndev, /dev/nvidiactl\ndev, /dev/nvmap";
+    let drivers = format!(
+        "lib, /etc/nv_tegra_release\nlib, {LIBRARIES}/nvidia/libcuda.so.1.1\nlib, {LIBRARIES}/nvidia/libabsent.so\n\nsym, {LIBRARIES}/nvidia/libcuda.so\nsym, {LIBRARIES}/libcuda.so\ndir, /lib/firmware/tegra23x"
+    );
+    tree.facts(
+        "etc/nvidia-container-runtime/host-files-for-container.d",
+        &[("devices.csv", devices), ("drivers.csv", &drivers)],
+    )
+}

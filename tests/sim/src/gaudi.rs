@@ -1,0 +1,57 @@
+//! Gaudi 3 cards on the `habanalabs` driver.
+
+use anyhow::Result;
+
+use crate::{Tree, pci};
+
+/// Bus and module ID, in the order of probing. As on real boards, none follows from another.
+pub const CARDS: [(u8, u8); 8] =
+    [(0x4e, 2), (0x19, 6), (0x3b, 0), (0x5d, 3), (0x9b, 7), (0xbb, 4), (0xcb, 1), (0xdb, 5)];
+const SCALE_OUT_PORTS: [u8; 3] = [8, 22, 23];
+
+/// With `old_layout`, the driver's files are under a virtual device.
+pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
+    tree.facts("sys/module/habanalabs", &[("version", "1.21.0-ca59b5a")])?;
+    for (number, (bus, module)) in (0..).zip(CARDS) {
+        let dir = pci::Function::at(bus, (0x1da3, 0x1060), 0x120000, "habanalabs").add(tree)?;
+        let own = if old_layout {
+            format!("sys/devices/virtual/accel/accel{number}/device")
+        } else {
+            dir.clone()
+        };
+        tree.facts(
+            &own,
+            &[
+                ("module_id", &module.to_string()),
+                ("device_type", "GAUDI3"),
+                ("status", "Operational"),
+                ("pci_addr", &pci::address(bus)),
+            ],
+        )?;
+        tree.write(format!("{own}/cpucp_ver"), "hl-gaudi3-1.21.0-fw-59.2.1-sec-2")?;
+        for (name, major) in
+            [(format!("accel{number}"), 261), (format!("accel_controlD{number}"), 509)]
+        {
+            tree.device_node(format!("dev/accel/{name}"), (major, number), None)?;
+            if !old_layout {
+                pci::add_class_device(tree, &dir, "accel", &name)?;
+            }
+        }
+        tree.answer_ioctl(
+            &format!("dev/accel/accel_controlD{number}"),
+            &format!("habanalabs {}", (131_072_u64 - 672) << 20),
+        )?;
+        let verbs = 7 - number;
+        pci::add_class_device(tree, &dir, "infiniband", &format!("hbl_{number}"))?;
+        pci::add_class_device(tree, &dir, "infiniband_verbs", &format!("uverbs{verbs}"))?;
+        tree.device_node(format!("dev/infiniband/uverbs{verbs}"), (231, 192 + verbs), None)?;
+        for port in SCALE_OUT_PORTS {
+            let address = format!("b0:fd:0b:d0:{bus:02x}:{port:02x}");
+            tree.facts(
+                &format!("{dir}/net/enp{bus}s0d{port}"),
+                &[("dev_port", &port.to_string()), ("address", &address)],
+            )?;
+        }
+    }
+    Ok(())
+}

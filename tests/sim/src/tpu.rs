@@ -1,0 +1,57 @@
+//! TPU hosts. None claims to be on Compute Engine, so none makes anyone call its metadata server.
+
+use anyhow::Result;
+
+use crate::{Tree, pci};
+
+pub const V4: u16 = 0x005e;
+pub const V5E: u16 = 0x0063;
+pub const V5P: u16 = 0x0062;
+pub const V6E: u16 = 0x006f;
+pub const V7X: u16 = 0x0076;
+
+/// Half of the chips are on each socket. Node numbers run against the order of the bus.
+pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
+    for (bus, device, class, driver) in
+        [(1, 0x001f, 0x010802, "nvme"), (2, 0x0042, 0x020000, "gvnic")]
+    {
+        pci::Function::at(bus, (0x1ae0, device), class, driver).add(tree)?;
+    }
+    let functions = if device_id == V7X { 2 } else { 1 };
+    let mut numbers = (0..u32::from(chips * functions)).rev();
+    for chip in 0..chips {
+        let bus = if chip < chips.div_ceil(2) { 0x10 } else { 0x90 } + chip;
+        for (function, number) in (0..functions).zip(&mut numbers) {
+            let driver = if device_id == V4 { "accel" } else { "vfio-pci" };
+            let function = pci::Function {
+                function,
+                ..pci::Function::at(bus, (0x1ae0, device_id), 0xff0000, driver)
+            };
+            let dir = function.add(tree)?;
+            if device_id == V4 {
+                pci::add_class_device(tree, &dir, "accel", &format!("accel{number}"))?;
+                tree.device_node(format!("dev/accel{number}"), (121, number), None)?;
+                continue;
+            }
+            let group = format!("sys/kernel/iommu_groups/{number}");
+            tree.sysfs_link(&format!("{group}/devices/{}", function.address()), &dir)?;
+            tree.sysfs_link(&format!("{dir}/iommu_group"), &group)?;
+            tree.device_node(format!("dev/vfio/{number}"), (240, number), Some(0))?;
+            tree.device_node("dev/vfio/vfio", (10, 196), None)?;
+        }
+    }
+    Ok(())
+}
+
+/// The file that a TPU VM has.
+pub fn describe_slice(
+    tree: &Tree,
+    accelerator_type: &str,
+    topology: &str,
+    chip_bounds: &str,
+) -> Result<()> {
+    let text = format!(
+        "ACCELERATOR_TYPE: '{accelerator_type}'\nCHIPS_PER_HOST_BOUNDS: '{chip_bounds}'\nTOPOLOGY: '{topology}'\nZONE: 'nowhere'\n"
+    );
+    tree.write("etc/tpu/tpu-env", text)
+}

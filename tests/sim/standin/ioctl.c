@@ -1,0 +1,107 @@
+/* Preloaded, this answers vendors' ioctls for the simulated host in whose `.polydra-sim` it lies.
+ *
+ *   ioctl/dev/NAME  what the node answers, read at every call: `xe|i915 BYTES...` with a size for
+ *                   each tile, `habanalabs BYTES`, `neuron BUS`, or `errno N`. `denied` fails the open.
+ *   opened          if it exists, each node that is opened is added to it
+ */
+#include "own_path.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static char state[PATH_MAX], root[PATH_MAX], answers[PATH_MAX + 8];
+
+__attribute__((constructor)) static void find_host(void) {
+    *strrchr(strcpy(state, own_path()), '/') = 0;
+    *strrchr(strcpy(root, state), '/') = 0;
+    snprintf(answers, sizeof answers, "%s/ioctl/", state);
+}
+
+static int open_directly(const char *path, int flags, mode_t mode) {
+    return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+/* A simulated node has no driver, so its caller gets the file of its answers instead. */
+int open64(const char *path, int flags, ...) {
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = va_arg(arguments, mode_t);
+    va_end(arguments);
+    char real[PATH_MAX], other[3 * PATH_MAX], word[8] = "";
+    size_t length = strlen(root);
+    if (!strstr(path, "/dev/") || !realpath(path, real) || strncmp(real, root, length) || strncmp(real + length, "/dev/", 5))
+        return open_directly(path, flags, mode);
+
+    snprintf(other, sizeof other, "%s/opened", state);
+    int log = open_directly(other, O_WRONLY | O_APPEND, 0);
+    if (log >= 0) dprintf(log, "%s %s\n", real + length, (flags & O_ACCMODE) == O_WRONLY ? "w" : "r"), close(log);
+
+    snprintf(other, sizeof other, "%s%s", answers, real + length + 1);
+    int file = open_directly(other, O_RDONLY | O_CLOEXEC, 0);
+    if (file < 0) return open_directly(path, flags, mode);
+    if (pread(file, word, 6, 0) < 6 || strcmp(word, "denied")) return file;
+    close(file);
+    return errno = EACCES, -1;
+}
+
+static int fail(int code) { return errno = code, -1; }
+
+/* System memory first, then each tile's. Returns the size of the reply. */
+static uint32_t regions(char *sizes, size_t header, char *reply) {
+    uint32_t count = 0;
+    for (uint64_t size = 1ull << 36; size; size = strtoull(sizes, &sizes, 10), count++) {
+        if (!reply) continue;
+        char *region = memset(reply + header + 88 * count, 0, 88);
+        *(uint16_t *)region = count > 0;
+        memcpy(region + 8, &size, 8);
+    }
+    if (reply) memcpy(reply, &count, 4);
+    return header + 88 * count;
+}
+
+static int answer(const char *driver, char *values, uint32_t request, void *argument) {
+    if (!strcmp(driver, "errno")) return fail(atoi(values));
+    if (!strcmp(driver, "xe") && request == 0xc0286440) {
+        struct { uint64_t extensions; uint32_t query, size; char *data; uint64_t reserved[2]; } *xe = argument;
+        uint32_t size = regions(values, 8, NULL);
+        if (xe->extensions || xe->query != 1 || (xe->size && xe->size != size) || xe->reserved[0] || xe->reserved[1]) return fail(EINVAL);
+        xe->size = regions(values, 8, xe->size ? xe->data : NULL);
+    } else if (!strcmp(driver, "i915") && request == 0xc0106479) {
+        struct { uint32_t count, flags; struct { uint64_t id; int32_t length; uint32_t flags; char *data; } *item; } *i915 = argument;
+        if (i915->count != 1 || i915->flags) return fail(EINVAL);
+        int32_t size = regions(values, 16, NULL), given = i915->item->length;
+        int is_valid = i915->item->id == 4 && (!given || given >= size);
+        i915->item->length = is_valid ? (int32_t)regions(values, 16, given ? i915->item->data : NULL) : -EINVAL;
+    } else if (!strcmp(driver, "habanalabs") && request == 0xc0186440) {
+        struct { char *reply; uint32_t size, operation; } *info = argument;
+        uint64_t hardware[16] = {1ull << 40, 1ull << 41, strtoull(values, NULL, 10)};
+        if (info->operation) return fail(EINVAL);
+        memcpy(info->reply, hardware, info->size < sizeof hardware ? info->size : sizeof hardware);
+    } else if (!strcmp(driver, "neuron") && request == 0x80084e6a) {
+        struct { uint32_t index, domain, bus; uint8_t slot, function; } *bdf = argument;
+        if (bdf->index) return fail(EINVAL);
+        bdf->domain = bdf->slot = bdf->function = 0;
+        bdf->bus = atoi(values);
+    } else {
+        return fail(ENOTTY);
+    }
+    return 0;
+}
+
+int ioctl(int file, unsigned long request, ...) {
+    va_list arguments;
+    va_start(arguments, request);
+    void *argument = va_arg(arguments, void *);
+    va_end(arguments);
+    char link[32], path[PATH_MAX] = "", text[256] = "", *values;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+    if (readlink(link, path, sizeof path - 1) < 0 || strncmp(path, answers, strlen(answers)))
+        return syscall(SYS_ioctl, file, request, argument);
+    if (pread(file, text, sizeof text - 1, 0) < 0 || !(values = strchr(text, ' '))) return fail(ENOTTY);
+    *values++ = 0;
+    return answer(text, values, request, argument);
+}
