@@ -39,6 +39,7 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("group2", AttributeType::String),
     ("group4", AttributeType::String),
     ("group8", AttributeType::String),
+    ("resourceName", AttributeType::String),
     ("resource.kubernetes.io/pcieRoot", AttributeType::String),
     ("resource.kubernetes.io/pciBusID", AttributeType::String),
     ("resource.kubernetes.io/numaNode", AttributeType::Int),

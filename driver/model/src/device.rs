@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::pci::{Address, Locality};
-use crate::{Interconnect, Kind, Precision, Value, Vitals, lenient_version};
+use crate::{Interconnect, Kind, Listing, Precision, Value, Vitals, lenient_version};
 
 const GIB: u64 = 1 << 30;
 /// Ledgers store names, so this can never change.
@@ -41,6 +41,8 @@ pub struct Device {
     pub groups: BTreeMap<&'static str, String>,
     pub address: Option<Address>,
     pub locality: Locality,
+    /// `None` if a device plugin would not offer it.
+    pub listing: Option<Listing>,
     /// Why no container can use the device now.
     pub fault: Option<String>,
     pub vitals: Vitals,
@@ -73,6 +75,7 @@ impl Device {
             groups: BTreeMap::new(),
             address: None,
             locality: Locality::default(),
+            listing: None,
             fault: None,
             vitals: Vitals::default(),
         }
@@ -111,6 +114,7 @@ impl Device {
             id: format!("{}-{place}", self.id),
             parent: Some(self.id.clone()),
             partition: shape.to_owned(),
+            listing: None,
             memory: Memory::default(),
             ..self.clone()
         }
@@ -143,6 +147,7 @@ impl Device {
             ("parent", self.parent.as_deref().map(Value::text)),
             ("island", self.island.as_deref().map(Value::text)),
             ("fabric", self.fabric.as_deref().map(Value::text)),
+            ("resourceName", self.listing.as_ref().map(|listing| Value::text(&listing.resource))),
             ("resource.kubernetes.io/pciBusID", bus_id.as_deref().map(Value::text)),
             (
                 "resource.kubernetes.io/pcieRoot",
@@ -239,6 +244,7 @@ mod tests {
         assert_eq!(device.name, "test-0000-0c-00-0--1g-10gb-me-3-0");
         device.island = Some("a".into());
         device.fabric = Some("b".into());
+        device.listing = Some(Listing { resource: "a/b".into(), id: "c".into() });
         device.join_groups(0, 8, &[2, 4, 8]);
         device.locality.pcie_root = Some("pci0000:00".into());
         device.locality.numa_node = Some(0);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{Device, Edits, Event, Host, HostError, pci};
+use crate::{Admission, Device, Edits, Event, Host, HostError, VendorStack, pci};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -89,6 +89,24 @@ pub trait Family: Send + Sync {
     /// Closes whatever pins the kernel driver, cutting short a running discovery. Does not block.
     /// The next discovery starts over.
     fn let_go(&self) {}
+
+    /// The software that serves these devices where we do not.
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        None
+    }
+
+    /// Whether the vendor's plugin gave a container this device by other means than its listed ID
+    /// or its nodes, such as a variable or an annotation. `Some(false)` says that it did not, even
+    /// if the container has its nodes. Does not block.
+    fn is_given_in(&self, _admission: &Admission, _device: &Device) -> Option<bool> {
+        None
+    }
+
+    /// Why we cannot carry on what the vendor's plugin has set up, and what to do about it. The
+    /// evidence is the node's labels, and one container's admission or a resource with all its IDs.
+    fn refuse_takeover(&self, _labels: &Labels, _admission: &Admission) -> Option<String> {
+        None
+    }
 }
 
 /// Whether a device's name says that it belongs to this family.
@@ -102,6 +120,8 @@ pub struct Discovery {
     pub problems: Vec<Problem>,
     /// How its devices are wired, for the node label.
     pub topology: Option<String>,
+    /// The node labels that the vendor's own software would write, and that workloads select on.
+    pub vendor_labels: Labels,
     /// Files that the kernel announces a change of when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
 }

@@ -14,6 +14,7 @@ mod health;
 pub mod host;
 pub mod order;
 pub mod pci;
+mod vendor;
 mod words;
 
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
@@ -25,6 +26,7 @@ pub use error::{HostError, describe};
 pub use family::{Context, Discovery, Family, Labels, Notify, Problem, is_of_family};
 pub use health::{Event, Severity, Signal, Vitals};
 pub use host::Host;
+pub use vendor::{Admission, Listing, VendorStack};
 pub use words::{Interconnect, Kind, Precision, Reason};
 
 /// The name of the DRA driver, of its attribute domain and of its API group.
