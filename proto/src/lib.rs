@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use hyper_util::rt::TokioIo;
+pub use prost::Message;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint, Error};
 
@@ -15,13 +16,27 @@ pub mod dra {
     }
 }
 
+pub mod device_plugin {
+    tonic::include_proto!("v1beta1");
+}
+
+/// Two of the kubelet's contracts have this package name.
+mod v1 {
+    tonic::include_proto!("v1");
+}
+
 pub mod health {
     pub mod v1 {
-        tonic::include_proto!("v1");
+        pub use crate::v1::*;
     }
     pub mod v1alpha1 {
         tonic::include_proto!("v1alpha1");
     }
+}
+
+pub mod pod_resources {
+    pub use crate::v1::pod_resources_lister_client::PodResourcesListerClient;
+    pub use crate::v1::{ListPodResourcesRequest, PodResources};
 }
 
 pub mod registration {

@@ -3,18 +3,83 @@
 use std::collections::BTreeMap;
 
 use polydra_model::{Reason, Value};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub const KIND: &str = "AcceleratorNode";
+/// Node labels that admins write. The second is followed by a family's name, and is on unless `false`.
+pub const MODE_LABEL: &str = "polydra.dev/mode";
+pub const TAKEOVER_LABEL: &str = "polydra.dev/takeover.";
+/// The node taint. The agent removes it only if it has no value.
+pub const MIGRATING_TAINT: &str = "polydra.dev/migrating";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub agent_version: &'static str,
     pub kernel_version: String,
+    /// The API that its free devices are on, or are moving to.
+    pub mode: Mode,
+    /// Whether it has yet to act on its labels, or the scheduler's counts may be stale.
+    pub migrating: bool,
+    pub families: Vec<FamilyStatus>,
     pub summary: Summary,
     pub devices: Vec<DeviceStatus>,
     pub problems: Vec<NodeProblem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Dra,
+    DevicePlugin,
+}
+
+impl Mode {
+    /// As in the label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Dra => "dra",
+            Self::DevicePlugin => "device-plugin",
+        }
+    }
+}
+
+/// Who serves a family that the node has devices of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FamilyStatus {
+    pub name: String,
+    pub state: FamilyState,
+    /// Why it is not simply served.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// Whether the agent has seen its takeover label.
+    pub takeover: bool,
+    /// Whether another driver has ever been seen, so that only the label makes us serve it.
+    pub rival_seen: bool,
+    /// The vendor's DaemonSets that select the node, as `namespace/name`.
+    pub daemon_sets: Vec<String>,
+    /// The vendor's DRA drivers that have slices or allocated claims here.
+    pub dra_drivers: Vec<String>,
+    /// What no wait will resolve, and so stops a takeover.
+    pub refusals: Vec<String>,
+    /// The extended resources that its devices count as.
+    pub resources: Vec<String>,
+    /// Why pods that ask for one of those cannot run here, by resource.
+    pub unserved_resources: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FamilyState {
+    Served,
+    #[default]
+    LeftToVendor,
+    /// It has the label, and waits for what the message says.
+    TakingOver,
+    /// It has lost the label, and waits for its claims to end.
+    HandingBack,
+    /// Another plugin has registered for devices that we serve.
+    Fenced,
 }
 
 /// What `kubectl get` shows.
@@ -68,16 +133,21 @@ pub enum HealthState {
 pub enum ServedBy {
     #[serde(rename = "DRA")]
     Dra,
+    DevicePlugin,
+    Vendor,
     #[default]
     None,
 }
 
-/// A claim that is prepared with a device.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// A claim that is prepared with a device, or a pod that a device plugin admitted with it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
     pub namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub claim: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub pod: String,
     pub uid: String,
     pub admin_access: bool,
 }

@@ -66,7 +66,7 @@ impl Record {
                         namespace: namespace.clone(),
                         claim: name.clone(),
                         uid: uid.clone(),
-                        admin_access,
+                        admin_access, ..Holder::default()
                     },
                 )
             },

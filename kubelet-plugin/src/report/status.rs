@@ -25,7 +25,7 @@ pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
     NodeStatus {
         agent_version: env!("CARGO_PKG_VERSION"),
         kernel_version: sources.node.borrow().kernel_version.clone(),
-        summary: summary(&devices, problems.len()),
+        mode: polydra_api::node_status::Mode::Dra, migrating: false, families: vec![], summary: summary(&devices, problems.len()),
         devices,
         problems,
     }
