@@ -16,7 +16,8 @@ const TEXTS: [&str; 10] = [
     "partition",
     "stack",
 ];
-const GROUPINGS: [&str; 6] = ["parent", "island", "fabric", "group2", "group4", "group8"];
+const GROUPINGS: [&str; 7] =
+    ["parent", "island", "fabric", "group2", "group4", "group8", "resourceName"];
 
 fn assert_schema(device: &Value) {
     let (name, attributes) =

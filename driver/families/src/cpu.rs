@@ -5,7 +5,9 @@ use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
 use polydra_model::{Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory};
 
-const NAME: &str = "cpu";
+use crate::common::listing;
+
+pub const NAME: &str = "cpu";
 
 /// The first whose flag it has.
 const ARCHITECTURES: &[(&str, &str)] = &[
@@ -49,7 +51,7 @@ impl Family for Cpu {
         let word = |entry: Option<&(&str, &str)>| entry.map_or("", |(_, word)| word).to_owned();
         let precisions =
             PRECISIONS.iter().filter(|(_, any)| any.iter().any(|flag| flags.contains(flag)));
-        let device = Device {
+        let mut device = Device {
             vendor: word(VENDORS.iter().find(|(id, _)| *id == maker)),
             kind: Kind::Cpu,
             product: value(&["model name"]).into(),
@@ -61,6 +63,7 @@ impl Family for Cpu {
             firmware: value(&["microcode"]).into(),
             ..Device::new(NAME, "host")
         };
+        device.listing = listing::own(NAME, &device);
         Discovery { devices: vec![device], ..Discovery::default() }
     }
 

@@ -52,8 +52,10 @@ impl Flags {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    amd: Option<amd::Settings>,
     custom: Option<Vec<custom::Declaration>>,
     neuron: Option<neuron::Settings>,
+    nvidia: Option<nvidia::vendor::Settings>,
     tpu: Option<tpu::Settings>,
 }
 
@@ -68,8 +70,12 @@ impl Families {
     pub fn new(flags: &Flags) -> Self {
         let settings = Shared::<Settings>::default();
         let mut all: Vec<Arc<dyn Family>> = vec![
-            Arc::new(amd::Amd),
-            Arc::new(nvidia::Nvidia::new(flags.nvidia.clone(), flags.library_timeout())),
+            Arc::new(amd::Amd::new(settings.clone())),
+            Arc::new(nvidia::Nvidia::new(
+                flags.nvidia.clone(),
+                flags.library_timeout(),
+                settings.clone(),
+            )),
             Arc::new(gaudi::Gaudi),
             Arc::new(neuron::Neuron::new(settings.clone())),
             Arc::new(tpu::Tpu::new(&flags.tpu, settings.clone())),

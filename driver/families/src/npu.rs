@@ -4,10 +4,11 @@ use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
+    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Listing,
+    VendorStack,
 };
 
-use crate::common::bus;
+use crate::common::{bus, listing};
 
 const NAME: &str = "npu";
 const DRIVERS: &[&str] = &["intel_vpu", "amdxdna"];
@@ -31,6 +32,16 @@ const MODELS: &[Model] = &[
     (AMD,   0x17f0, Some(0x20), "npu6",        "aie2p",   &[Bf16, Int8]),
 ];
 
+const INTEL_RESOURCE: &str = "npu.intel.com/accel";
+
+/// AMD has no plugin for its NPUs.
+static INTEL_STACK: VendorStack = VendorStack {
+    resources: &[INTEL_RESOURCE],
+    sockets: &["npu.intel.com-*"],
+    images: &["intel-npu-plugin"],
+    ..VendorStack::EMPTY
+};
+
 pub struct Npu;
 
 impl Family for Npu {
@@ -41,7 +52,8 @@ impl Family for Npu {
     fn discover(&self, host: &Host, _: &Context) -> Discovery {
         let mut found = Discovery::default();
         for function in bus::bound(self, host, DRIVERS, &mut found) {
-            found.add(describe(host, &function));
+            let device = describe(host, &function);
+            found.add(Device { listing: listing_of(&function, &device), ..device });
         }
         found
     }
@@ -52,6 +64,10 @@ impl Family for Npu {
 
     fn owns_function(&self, function: &Function) -> bool {
         function.is_bound_to(DRIVERS) || models_of(function).next().is_some()
+    }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&INTEL_STACK)
     }
 }
 
@@ -64,6 +80,13 @@ fn node(function: &Function) -> Result<String, HostError> {
     let number = bus::accel_number(function)
         .ok_or_else(|| HostError::new("its driver has not created its node"))?;
     Ok(format!("accel/accel{number}"))
+}
+
+fn listing_of(function: &Function, device: &Device) -> Option<Listing> {
+    if function.vendor_id == Some(AMD) {
+        return listing::own(NAME, device);
+    }
+    listing::of(INTEL_RESOURCE, format!("accel{}-0", bus::accel_number(function)?))
 }
 
 fn describe(host: &Host, function: &Function) -> Device {

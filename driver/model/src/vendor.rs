@@ -23,11 +23,27 @@ pub struct VendorStack {
     pub images: &'static [&'static str],
     /// Where those images serve other purposes too: patterns of the programs that are no rival.
     pub other_programs: &'static [&'static str],
+    /// Where those repositories hold other software too: patterns of the tags that are no rival.
+    pub other_tags: &'static [&'static str],
     /// The names of its DRA drivers.
     pub dra_drivers: &'static [&'static str],
+    /// Node labels by which its operator runs its plugin on one node or takes it off: the key, the
+    /// value for on, and the value for off.
+    pub switch_labels: &'static [(&'static str, &'static str, &'static str)],
 }
 
 impl VendorStack {
+    /// The default, for constants to build on.
+    pub const EMPTY: Self = Self {
+        resources: &[],
+        sockets: &[],
+        images: &[],
+        other_programs: &[],
+        other_tags: &[],
+        dra_drivers: &[],
+        switch_labels: &[],
+    };
+
     pub fn has_resource(&self, name: &str) -> bool {
         any_matches(self.resources, name)
     }
@@ -39,12 +55,13 @@ impl VendorStack {
     /// Whether a container with this image and command is its device plugin or DRA driver.
     pub fn is_driver(&self, image: &str, command: &[String]) -> bool {
         let named = image.split('@').next().unwrap_or_default();
-        let repository =
-            named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(r, _)| r);
+        let (repository, tag) =
+            named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""));
         let mut tails =
             std::iter::successors(Some(repository), |tail| Some(tail.split_once('/')?.1));
         let program = command.first().and_then(|path| path.rsplit('/').next());
         tails.any(|tail| any_matches(self.images, tail))
+            && !any_matches(self.other_tags, tag)
             && !program.is_some_and(|program| any_matches(self.other_programs, program))
     }
 }
@@ -79,6 +96,7 @@ mod tests {
         let stack = VendorStack {
             images: &["acme/plugin", "acme-dra*"],
             other_programs: &["labeller"],
+            other_tags: &["labeller-*"],
             ..VendorStack::default()
         };
         for image in ["acme/plugin", "mirror:5000/a/acme/plugin:v1@sha256:0", "b/acme-dra-gpu:1"] {
@@ -88,5 +106,6 @@ mod tests {
             assert!(!stack.is_driver(image, &[]), "{image}");
         }
         assert!(!stack.is_driver("acme/plugin", &["/usr/bin/labeller".into()]));
+        assert!(!stack.is_driver("acme/plugin:labeller-1@sha256:0", &[]));
     }
 }

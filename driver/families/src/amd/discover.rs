@@ -5,22 +5,23 @@ use polydra_model::pci::{self, Locality};
 use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem};
 
 use super::gpu::{self, Gpu};
+use super::vendor::{self, Naming};
 use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, models, render_node};
 use crate::common::{bus, model_name};
 
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
 
-pub fn discover(host: &Host) -> Discovery {
+pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
     let topology = kfd::read(host);
     let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
-    let functions = bus::bound(&Amd, host, &[KERNEL_DRIVER], &mut found);
+    let functions = bus::bound(family, host, &[KERNEL_DRIVER], &mut found);
     let gpus = gpu::join(host, &functions, &topology);
     let mut wholes: Vec<_> = gpus
         .iter()
         .map(|(address, gpu)| describe(host, *address, gpu, &mut found.problems))
         .collect();
     make_ids_unique(&mut wholes);
-    for (mut whole, gpu) in wholes.into_iter().zip(gpus.values()) {
+    for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
         match gpu.partition_mode() {
             Some(_) if gpu.nodes.is_empty() => {
                 found.withhold(&whole, "KFD shows none of its partitions")
@@ -28,6 +29,7 @@ pub fn discover(host: &Host) -> Discovery {
             Some(mode) => {
                 for (mut part, node) in gpu.partitions(&whole, mode) {
                     part.fault = missing_node(host, node.render_node());
+                    part.listing = vendor::of_partition(host, naming, (gpu, *address), node);
                     found.add(part);
                 }
             }
@@ -40,6 +42,7 @@ pub fn discover(host: &Host) -> Discovery {
                         gpu.function.as_ref().and_then(|function| render_node(function).ok()),
                     )
                 };
+                whole.listing = vendor::of_whole(naming, gpu, *address);
                 found.add(whole);
             }
         }

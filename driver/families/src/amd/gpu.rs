@@ -58,6 +58,12 @@ impl<'a> Gpu<'a> {
         })
     }
 
+    /// Like `spx_nps1`; `None` for a GPU that cannot be partitioned.
+    pub fn stated_modes(&self) -> Option<String> {
+        let mode = |kind| mode_in(self.function.as_ref()?, &format!("current_{kind}_partition"));
+        Some(format!("{}_{}", mode("compute")?, mode("memory")?))
+    }
+
     /// The partitions that exist, which can be fewer than the mode implies.
     pub fn partitions(&self, whole: &Device, mode: &str) -> Vec<(Device, &'a kfd::Node)> {
         let memory_mode = self

@@ -6,18 +6,30 @@ mod gpu;
 mod health;
 mod kfd;
 mod models;
+mod vendor;
 
 use polydra_model::host::entry_names;
-use polydra_model::{Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, pci};
+use polydra_model::{
+    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, VendorStack, pci,
+};
 
-use crate::common::bus;
+use crate::common::{Shared, bus};
+pub use vendor::Settings;
 
 const NAME: &str = "amd";
 const VENDOR_ID: u16 = 0x1002;
 const KERNEL_DRIVER: &str = "amdgpu";
 const NO_RENDER_NODE: &str = "amdgpu has not created its render node";
 
-pub struct Amd;
+pub struct Amd {
+    settings: Shared<crate::Settings>,
+}
+
+impl Amd {
+    pub fn new(settings: Shared<crate::Settings>) -> Self {
+        Self { settings }
+    }
+}
 
 impl Family for Amd {
     fn name(&self) -> &'static str {
@@ -25,7 +37,8 @@ impl Family for Amd {
     }
 
     fn discover(&self, host: &Host, _: &Context) -> Discovery {
-        discover::discover(host)
+        let naming = self.settings.lock().amd.and_then(|settings| settings.naming);
+        discover::discover(self, host, naming.unwrap_or_default())
     }
 
     /// No `*_VISIBLE_DEVICES`: ROCm numbers the GPUs whose render nodes it can open, so a host
@@ -62,6 +75,10 @@ impl Family for Amd {
 
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["kfd"]
+    }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod bus;
 pub mod glob;
 pub mod ioctl;
+pub mod listing;
 pub mod model_name;
 pub mod names;
 pub mod soname;

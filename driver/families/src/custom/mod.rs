@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use polydra_model::pci::{self, Locality};
 use polydra_model::{
-    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, Memory, Mount,
-    is_of_family,
+    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, Listing, Memory, Mount,
+    dns_label, is_of_family,
 };
 
-use crate::common::{Shared, names};
+use crate::common::{Shared, listing, names};
+use crate::cpu;
 pub use declaration::Declaration;
 use declaration::{Fields, MountEntry};
 use hardware::Hardware;
@@ -41,6 +42,18 @@ impl Custom {
                 })
         };
         self.built_in.iter().find(owns).map(|family| family.name())
+    }
+
+    /// By its model, unless that would put it in another family's resource.
+    fn listing(&self, device: &Device) -> Option<Listing> {
+        let model = dns_label(&device.model);
+        let is_taken =
+            model == cpu::NAME || self.built_in.iter().any(|other| other.name() == model);
+        match device.model.as_str() {
+            "" => listing::own(NAME, device),
+            _ if is_taken => listing::own(&format!("{NAME}-{model}"), device),
+            model => listing::own(model, device),
+        }
     }
 
     /// A held device keeps the declaration that it was given out under, and comes first.
@@ -95,7 +108,7 @@ impl Family for Custom {
             } else {
                 taken.extend(hardware.nodes);
                 declared.insert(device.name.clone(), fields);
-                found.add(device);
+                found.add(Device { listing: self.listing(&device), ..device });
             }
         }
         found.devices.sort_by(|a, b| a.name.cmp(&b.name));

@@ -4,15 +4,17 @@
 mod card;
 mod memory;
 mod network;
+mod vendor;
 
 use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
 use polydra_model::pci::{Function, Locality};
 use polydra_model::{
     Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
+    VendorStack,
 };
 
-use crate::common::{bus, comma_list};
+use crate::common::{bus, comma_list, listing};
 use card::Card;
 
 const NAME: &str = "gaudi";
@@ -92,6 +94,10 @@ impl Family for Gaudi {
     fn owns_function(&self, function: &Function) -> bool {
         function.vendor_id == Some(VENDOR_ID)
     }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
+    }
 }
 
 /// With its module ID.
@@ -103,6 +109,7 @@ fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
         ecc: true,
         driver_version: host.module_version("habanalabs"),
         locality: Locality::of(host, function),
+        listing: listing::of(vendor::RESOURCE, function.address),
         ..Device::on_pci(NAME, function.address)
     };
     let (model, card) = (model_of(function), Card::find(host, function));

@@ -3,13 +3,15 @@
 mod health;
 mod memory;
 mod models;
+mod vendor;
 
 use std::collections::BTreeMap;
 
 use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory, Vitals,
+    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
+    VendorStack, Vitals,
 };
 
 use crate::common::{Shared, bus};
@@ -76,6 +78,10 @@ impl Family for IntelGpu {
         function.vendor_id == Some(VENDOR_ID)
             && function.class.is_some_and(|class| class >> 16 == 0x03)
     }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
+    }
 }
 
 impl IntelGpu {
@@ -89,6 +95,7 @@ impl IntelGpu {
             firmware: firmware(function).unwrap_or_default(),
             locality: Locality::of(host, function),
             fault: fault(host, function),
+            listing: vendor::listing(function),
             vitals,
             ..Device::on_pci(NAME, function.address)
         };
@@ -140,6 +147,7 @@ impl IntelGpu {
         part.address = Some(vf.address);
         part.memory = Memory::on_board(bytes.or_else(quota), None);
         part.fault = fault(host, vf);
+        part.listing = vendor::listing(vf);
         part.vitals.partial |= own.partial;
         part.vitals.signals.extend(own.signals);
         if part.island.take().is_some() {

@@ -4,9 +4,12 @@ mod csv;
 
 use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
-use polydra_model::{Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory, VendorStack,
+};
 
-use crate::nvidia;
+use crate::common::listing;
+use crate::nvidia::{self, vendor};
 
 const NAME: &str = "jetson";
 const RELEASE: &str = "/etc/nv_tegra_release";
@@ -56,6 +59,7 @@ impl Family for Jetson {
             runtime: "cuda".into(),
             memory: Memory::from_host(host.memory_bytes()),
             driver_version: release(host).unwrap_or_default(),
+            listing: listing::of(vendor::GPU, "tegra"),
             ..Device::new(NAME, "soc")
         };
         device.id = Some(property("serial-number"))
@@ -83,6 +87,10 @@ impl Family for Jetson {
 
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["nvgpu/", "nvhost-", "nvmap"]
+    }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
     }
 }
 

@@ -6,6 +6,7 @@ mod chip;
 mod efa;
 mod models;
 mod ultraserver;
+mod vendor;
 
 use std::collections::BTreeMap;
 
@@ -13,10 +14,10 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
-    Problem, Reason, Severity, Signal,
+    Problem, Reason, Severity, Signal, VendorStack,
 };
 
-use crate::common::{Shared, bus, comma_list, names};
+use crate::common::{Shared, bus, comma_list, listing, names};
 use chip::Chip;
 use models::Wiring;
 pub use ultraserver::Settings;
@@ -114,6 +115,7 @@ impl Family for Neuron {
             device.fabric = server.as_ref().map(|server| names::fabric("ultraserver", &server.id));
             layout.chips.insert(device.name.clone(), (chip.number, device.address));
             found.event_files.extend(chip.event_file());
+            device.listing = listing::of(vendor::CHIPS, chip.number);
             found.add(device);
         }
         let closes =
@@ -174,6 +176,10 @@ impl Family for Neuron {
 
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["neuron"]
+    }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
     }
 }
 

@@ -12,6 +12,7 @@ mod mig;
 mod models;
 mod nvml;
 mod procfs;
+pub mod vendor;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -19,7 +20,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use polydra_model::pci;
-use polydra_model::{Context, Device, Discovery, Edits, Event, Family, Host, HostError};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Event, Family, Host, HostError, VendorStack,
+};
 
 use crate::common::Shared;
 use crate::jetson;
@@ -40,14 +43,15 @@ pub struct NvidiaFlags {
 
 pub struct Nvidia {
     flags: NvidiaFlags,
+    settings: Shared<crate::Settings>,
     nvml: nvml::Client,
     /// As NVML last gave them. The minor number serves only where procfs does not list GPUs.
     places: Shared<BTreeMap<String, describe::Place>>,
 }
 
 impl Nvidia {
-    pub fn new(flags: NvidiaFlags, timeout: Duration) -> Self {
-        Self { flags, nvml: nvml::Client::new(timeout), places: Shared::default() }
+    pub fn new(flags: NvidiaFlags, timeout: Duration, settings: Shared<crate::Settings>) -> Self {
+        Self { flags, settings, nvml: nvml::Client::new(timeout), places: Shared::default() }
     }
 
     fn install(&self, host: &Host) -> Result<Install, HostError> {
@@ -73,6 +77,8 @@ impl Nvidia {
         })?;
         let (mut found, places) = describe::describe(host, &install, &report);
         *self.places.lock() = places;
+        let strategy = self.settings.lock().nvidia.and_then(|settings| settings.mig_strategy);
+        vendor::list(&mut found, strategy.unwrap_or_default());
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
             let cause = if function.is_bound_to(&[NAME]) {
                 "NVML does not list it"
@@ -165,5 +171,9 @@ impl Family for Nvidia {
 
     fn let_go(&self) {
         self.nvml.stop();
+    }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
     }
 }

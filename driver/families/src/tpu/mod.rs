@@ -6,6 +6,7 @@ mod env;
 mod facts;
 mod metadata;
 mod shape;
+mod vendor;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use polydra_model::pci::{Function, Locality};
 use polydra_model::{
     Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory, Mount,
-    Problem,
+    Problem, VendorStack,
 };
 
 use crate::common::{Shared, names};
@@ -152,6 +153,10 @@ impl Family for Tpu {
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["accel0", "accel1", "accel2", "accel3"]
     }
+
+    fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        Some(&vendor::STACK)
+    }
 }
 
 fn describe(host: &Host, chip: &Chip, all: &[Chip]) -> Device {
@@ -176,6 +181,7 @@ fn describe(host: &Host, chip: &Chip, all: &[Chip]) -> Device {
             .map(|function| Locality::of(host, function))
             .unwrap_or_default(),
         fault: chip.nodes(host, all).map_or_else(Some, missing),
+        listing: vendor::listing(host, chip, all),
         ..Device::on_pci(NAME, chip.address)
     }
 }

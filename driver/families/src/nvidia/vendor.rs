@@ -1,0 +1,60 @@
+//! NVIDIA's device plugin, and GKE's: how they are known, and how NVIDIA's names devices.
+
+use std::collections::BTreeSet;
+
+use polydra_model::{Discovery, Problem, VendorStack};
+use serde::Deserialize;
+
+use crate::common::listing;
+
+pub const GPU: &str = "nvidia.com/gpu";
+
+pub static STACK: VendorStack = VendorStack {
+    resources: &[GPU, "nvidia.com/gpu.shared", "nvidia.com/mig-*"],
+    sockets: &["nvidia-gpu*", "nvidia-mig-*", "nvidia.sock", "nvidiaGPU*"],
+    images: &[
+        "nvidia/k8s-device-plugin",
+        "nvidia-gpu-device-plugin",
+        "k8s-dra-driver-gpu",
+        "dra-driver-nvidia-gpu",
+    ],
+    other_programs: &["gpu-feature-discovery", "mps-control-daemon", "config-manager"],
+    dra_drivers: &["gpu.nvidia.com"],
+    switch_labels: &[("nvidia.com/gpu.deploy.device-plugin", "true", "false")],
+    ..VendorStack::EMPTY
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub mig_strategy: Option<MigStrategy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MigStrategy {
+    #[default]
+    Mixed,
+    Single,
+    None,
+}
+
+/// Gives each device its listing.
+pub fn list(found: &mut Discovery, strategy: MigStrategy) {
+    let shapes: BTreeSet<_> = found.devices.iter().map(|device| &device.partition).collect();
+    let is_uniform = shapes.len() <= 1;
+    if strategy == MigStrategy::Single && !is_uniform {
+        found.problems.push(Problem::of_family(
+            "MIG instances have no resource name, since migStrategy single needs one profile on every GPU; set settings.nvidia.migStrategy to mixed",
+        ));
+    }
+    for device in &mut found.devices {
+        let resource = match strategy {
+            _ if device.parent.is_none() => GPU.into(),
+            MigStrategy::Mixed => format!("nvidia.com/mig-{}", device.partition.replace('+', ".")),
+            MigStrategy::Single if is_uniform => GPU.into(),
+            MigStrategy::Single | MigStrategy::None => continue,
+        };
+        device.listing = listing::of(&resource, &device.id);
+    }
+}
