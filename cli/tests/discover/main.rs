@@ -7,11 +7,16 @@ mod captures;
 mod custom;
 mod edge;
 mod intel;
+mod labels;
+mod listings;
 mod neuron;
+mod neuron_cores;
 mod nvidia;
 mod output;
 mod partitions;
 mod schema;
+mod served;
+mod takeover;
 mod tpu;
 
 use std::path::Path;
@@ -23,7 +28,7 @@ use tempfile::TempDir;
 
 fn command(root: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_polydra"));
-    command.args(["discover", "--host-root"]).arg(root);
+    command.args(["discover", "--host-root"]).arg(root).env("POLYDRA_TPU_METADATA_ADDRESS", "none");
     command
 }
 

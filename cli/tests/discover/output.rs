@@ -17,7 +17,7 @@ fn json_has_its_published_shape() {
             "attributes": {
                 "vendor": "nvidia", "kind": "gpu", "model": "h100", "architecture": "sm_90", "runtime": "cuda",
                 "id": "GPU-5a1e009a-7c3b-4f0e-9d21-00000000009a", "memoryGiB": 80, "precisions": "fp64,tf32,fp16,bf16,fp8,int8",
-                "interconnect": "nvlink", "partition": "", "shared": false, "rdma": true, "ecc": true,
+                "interconnect": "nvlink", "partition": "", "resourceName": "nvidia.com/gpu", "shared": false, "rdma": true, "ecc": true,
                 "driverVersion": "550.163.1", "stack": "", "island": "nvlink-0000:18:00.0",
                 "resource.kubernetes.io/pciBusID": "0000:9a:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:90",
                 "resource.kubernetes.io/numaNode": 1,

@@ -19,7 +19,7 @@ const TEXTS: [&str; 10] = [
 const GROUPINGS: [&str; 7] =
     ["parent", "island", "fabric", "group2", "group4", "group8", "resourceName"];
 
-fn assert_schema(device: &Value) {
+pub fn assert_schema(device: &Value) {
     let (name, attributes) =
         (device["name"].as_str().unwrap(), device["attributes"].as_object().unwrap());
     let text = |key: &str| attributes[key].as_str().unwrap();
@@ -85,6 +85,7 @@ fn every_profile_fits_the_one_schema_with_or_without_ioctls() {
             println!("{}: {:#}", profile.name, found.0);
             found.assert_no_problems();
             found.devices().iter().for_each(assert_schema);
+            assert!(found.column("resourceName").iter().all(Value::is_string));
             let ids: BTreeSet<_> = found.column("id").iter().map(Value::to_string).collect();
             assert_eq!(
                 [ids.len(), BTreeSet::from_iter(found.names()).len()],

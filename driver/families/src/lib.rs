@@ -2,6 +2,7 @@
 
 mod amd;
 mod common;
+pub mod conversion;
 mod cpu;
 mod custom;
 mod gaudi;
@@ -76,7 +77,7 @@ impl Families {
                 flags.library_timeout(),
                 settings.clone(),
             )),
-            Arc::new(gaudi::Gaudi),
+            Arc::new(gaudi::Gaudi::default()),
             Arc::new(neuron::Neuron::new(settings.clone())),
             Arc::new(tpu::Tpu::new(&flags.tpu, settings.clone())),
             Arc::new(intel_gpu::IntelGpu::default()),
@@ -95,6 +96,10 @@ impl Families {
 
     pub fn named(&self, name: &str) -> Option<&Arc<dyn Family>> {
         self.iter().find(|family| family.name() == name)
+    }
+
+    pub fn of_device(&self, device: &str) -> Option<&Arc<dyn Family>> {
+        self.iter().find(|family| polydra_model::is_of_family(device, family.name()))
     }
 
     /// Counts from the next discovery.

@@ -4,11 +4,11 @@ use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Listing,
-    VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
+    Labels, Listing, VendorStack,
 };
 
-use crate::common::{bus, listing};
+use crate::common::{admission, bus, listing};
 
 const NAME: &str = "npu";
 const DRIVERS: &[&str] = &["intel_vpu", "amdxdna"];
@@ -68,6 +68,15 @@ impl Family for Npu {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&INTEL_STACK)
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        (admission.resource == INTEL_RESOURCE && admission::has_replica_of(admission, device))
+            .then_some(true)
+    }
+
+    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<String> {
+        admission::refuse_replicas(admission).filter(|_| admission.resource == INTEL_RESOURCE)
     }
 }
 

@@ -113,6 +113,8 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, own_version()); }
 
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { return *version = 12040, SUCCESS; }
+
 int nvmlDeviceGetCount_v2(unsigned *count) {
     OBEY_FAULTS(NULL);
     *count = gpu_count;

@@ -6,7 +6,7 @@ use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem
 
 use super::gpu::{self, Gpu};
 use super::vendor::{self, Naming};
-use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, models, render_node};
+use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, labels, models, render_node};
 use crate::common::{bus, model_name};
 
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
@@ -21,6 +21,7 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
         .map(|(address, gpu)| describe(host, *address, gpu, &mut found.problems))
         .collect();
     make_ids_unique(&mut wholes);
+    found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
     for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
         match gpu.partition_mode() {
             Some(_) if gpu.nodes.is_empty() => {

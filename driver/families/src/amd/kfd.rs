@@ -28,6 +28,8 @@ pub struct Node {
     pub hive_id: Option<u64>,
     pub memory_bytes: Option<u64>,
     pub dies: Option<u64>,
+    pub simds: u64,
+    pub compute_units: Option<u64>,
     pub ecc: bool,
     pub has_cpu_cores: bool,
 }
@@ -61,7 +63,8 @@ fn read_node(dir: &Path) -> Result<Option<Node>, String> {
         read_fact(&dir.join("properties")).map_err(|e| e.to_string())?.unwrap_or_default();
     let number = |key| number(&properties, key);
     let nonzero = |key| number(key).filter(|value| *value != 0);
-    if number("simd_count").ok_or("it has no simd_count")? == 0 {
+    let simds = number("simd_count").ok_or("it has no simd_count")?;
+    if simds == 0 {
         return Ok(None);
     }
     let [slot, bus, ..] = number("location_id").ok_or("it has no location_id")?.to_le_bytes();
@@ -76,6 +79,8 @@ fn read_node(dir: &Path) -> Result<Option<Node>, String> {
         hive_id: nonzero("hive_id"),
         memory_bytes: memory_bytes(&dir.join("mem_banks")),
         dies: nonzero("num_xcc"),
+        simds,
+        compute_units: number("simd_per_cu").and_then(|each| simds.checked_div(each)),
         ecc: number("capability").is_some_and(|bits| bits & CAPABILITY_MEMORY_ECC != 0),
         has_cpu_cores: nonzero("cpu_cores_count").is_some(),
     }))

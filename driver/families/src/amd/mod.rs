@@ -5,6 +5,7 @@ mod discover;
 mod gpu;
 mod health;
 mod kfd;
+mod labels;
 mod models;
 mod vendor;
 

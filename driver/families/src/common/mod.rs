@@ -1,8 +1,10 @@
 //! What several families need and none owns.
 
+pub mod admission;
 pub mod bus;
 pub mod glob;
 pub mod ioctl;
+pub mod labels;
 pub mod listing;
 pub mod model_name;
 pub mod names;

@@ -6,15 +6,17 @@ mod memory;
 mod network;
 mod vendor;
 
+use std::collections::BTreeMap;
+
 use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
-use polydra_model::pci::{Function, Locality};
+use polydra_model::pci::{Address, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
-    VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
+    Memory, VendorStack,
 };
 
-use crate::common::{bus, comma_list, listing};
+use crate::common::{Shared, bus, comma_list, listing};
 use card::Card;
 
 const NAME: &str = "gaudi";
@@ -43,7 +45,11 @@ fn model_of(function: &Function) -> Option<&'static Model> {
     MODELS.iter().find(|model| function.device_id.is_some_and(|id| model.device_ids.contains(&id)))
 }
 
-pub struct Gaudi;
+#[derive(Default)]
+pub struct Gaudi {
+    /// Of each card's nodes, as the last discovery saw them.
+    numbers: Shared<BTreeMap<Address, u32>>,
+}
 
 impl Family for Gaudi {
     fn name(&self) -> &'static str {
@@ -56,6 +62,11 @@ impl Family for Gaudi {
         let mut cards: Vec<_> = functions.iter().map(|function| describe(host, function)).collect();
         cards.sort_by_key(|(module, _)| *module);
         cards.into_iter().for_each(|(_, device)| found.add(device));
+        found.vendor_labels = vendor::labels(host, &functions, &found.devices);
+        let number =
+            |function: &Function| Some((function.address, Card::find(host, function).ok()?.number));
+        let numbers = functions.iter().filter_map(number).collect();
+        *self.numbers.lock() = numbers;
         found
     }
 
@@ -97,6 +108,11 @@ impl Family for Gaudi {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        let number = device.address.and_then(|address| self.numbers.lock().get(&address).copied());
+        vendor::is_given_in(admission, number)
     }
 }
 

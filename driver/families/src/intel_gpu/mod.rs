@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
-    VendorStack, Vitals,
+    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
+    Labels, Memory, VendorStack, Vitals,
 };
 
-use crate::common::{Shared, bus};
+use crate::common::{Shared, admission, bus};
 
 const NAME: &str = "intel-gpu";
 const VENDOR_ID: u16 = 0x8086;
@@ -56,6 +56,7 @@ impl Family for IntelGpu {
             }
         }
         *self.sizes.lock() = sizes;
+        found.vendor_labels = vendor::labels(&functions);
         found
     }
 
@@ -81,6 +82,15 @@ impl Family for IntelGpu {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        vendor::is_given_in(admission, device)
+    }
+
+    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<String> {
+        admission::refuse_replicas(admission)
+            .filter(|_| vendor::STACK.has_resource(&admission.resource))
     }
 }
 

@@ -5,11 +5,12 @@ mod csv;
 use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory, VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Labels, Memory,
+    VendorStack,
 };
 
 use crate::common::listing;
-use crate::nvidia::{self, vendor};
+use crate::nvidia::{self, takeover, vendor};
 
 const NAME: &str = "jetson";
 const RELEASE: &str = "/etc/nv_tegra_release";
@@ -91,6 +92,16 @@ impl Family for Jetson {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
+    }
+
+    /// Whatever name the plugin has for a GPU means the only one.
+    fn is_given_in(&self, admission: &Admission, _: &Device) -> Option<bool> {
+        let names = takeover::names(admission);
+        (!names.is_empty()).then(|| !takeover::is_onlooker(&names))
+    }
+
+    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<String> {
+        takeover::refuse(labels, admission)
     }
 }
 

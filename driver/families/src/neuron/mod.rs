@@ -3,24 +3,28 @@
 
 mod address;
 mod chip;
+mod cores;
 mod efa;
 mod models;
+mod settings;
 mod ultraserver;
 mod vendor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory,
-    Problem, Reason, Severity, Signal, VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
+    Memory, Problem, Reason, Severity, Signal, VendorStack, physical_name,
 };
 
 use crate::common::{Shared, bus, comma_list, listing, names};
 use chip::Chip;
+use cores::Core;
 use models::Wiring;
-pub use ultraserver::Settings;
+use settings::Resource;
+pub use settings::Settings;
 use ultraserver::UltraServer;
 
 const NAME: &str = "neuron";
@@ -33,6 +37,15 @@ struct Layout {
     chips: BTreeMap<String, (usize, Option<Address>)>,
     size: usize,
     wiring: Wiring,
+    /// Logical ones; 0 if unknown.
+    cores_per_chip: usize,
+}
+
+impl Layout {
+    /// That of the device's chip.
+    fn number(&self, device: &Device) -> Option<usize> {
+        self.chips.get(physical_name(&device.name)).map(|(number, _)| *number)
+    }
 }
 
 pub struct Neuron {
@@ -73,6 +86,15 @@ impl Neuron {
         let address = known.or_else(|| address::query(host, chip).ok());
         Ok(Device { address, interconnect: Interconnect::Pcie, ..device })
     }
+
+    /// The device's chip, under the number that it has now.
+    fn chip_of(&self, host: &Host, device: &Device) -> Result<Chip, HostError> {
+        let name = physical_name(&device.name);
+        let is_it = |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == name);
+        let last = self.layout.lock().number(device).map(|number| Chip::at(host, number));
+        let chip = last.filter(is_it).or_else(|| Chip::all(host).into_iter().find(is_it));
+        chip.ok_or_else(|| HostError::new("the neuron driver no longer lists it"))
+    }
 }
 
 impl Family for Neuron {
@@ -95,7 +117,8 @@ impl Family for Neuron {
         }
         let mut layout = Layout { size, ..Layout::default() };
         let instance = fact(&host.path("/sys/class/dmi/id/product_name")).unwrap_or_default();
-        let server = UltraServer::find(host, &self.settings()).filter(|_| size > 0);
+        let settings = self.settings();
+        let server = UltraServer::find(host, &settings).filter(|_| size > 0);
         for chip in &chips {
             let mut device = match self.identify(host, chip) {
                 Ok(device) if !layout.chips.contains_key(&device.name) => device,
@@ -115,9 +138,20 @@ impl Family for Neuron {
             device.fabric = server.as_ref().map(|server| names::fabric("ultraserver", &server.id));
             layout.chips.insert(device.name.clone(), (chip.number, device.address));
             found.event_files.extend(chip.event_file());
-            device.listing = listing::of(vendor::CHIPS, chip.number);
-            found.add(device);
+            let count = cores::per_chip(host, &device.product);
+            layout.cores_per_chip = *count.as_ref().unwrap_or(&layout.cores_per_chip);
+            match (settings.resource, count) {
+                (Some(Resource::Cores), Ok(count)) => {
+                    let cores = cores::split(&device, (chip.number, size), count, layout.wiring);
+                    cores.into_iter().for_each(|core| found.add(core));
+                }
+                (Some(Resource::Cores), Err(cause)) => found.withhold(&device, cause),
+                _ => {
+                    found.add(Device { listing: listing::of(vendor::CHIPS, chip.number), ..device })
+                }
+            }
         }
+        found.vendor_labels = ultraserver::labels(host);
         let closes =
             chips.first().and_then(Chip::neighbours).is_some_and(|ends| ends.contains(&(size - 1)));
         found.topology = match layout.wiring {
@@ -132,29 +166,37 @@ impl Family for Neuron {
         found
     }
 
-    /// A whole chip needs only its node.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
-        let is_it =
-            |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == device.name);
-        let last =
-            self.layout.lock().chips.get(&device.name).map(|(number, _)| Chip::at(host, *number));
-        let chip = last.filter(is_it).or_else(|| Chip::all(host).into_iter().find(is_it));
-        let chip = chip.ok_or_else(|| HostError::new("the neuron driver no longer lists it"))?;
-        Edits::of_nodes(host, &[chip.node()])
+        Edits::of_nodes(host, &[self.chip_of(host, device)?.node()])
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
-        let whole_host = devices.len() == self.layout.lock().size;
-        let env =
-            if whole_host { ultraserver::env(host, &self.settings())? } else { BTreeMap::new() };
+        let mut indexes = Vec::new();
+        for (device, core) in devices.iter().filter_map(|device| Some((device, Core::of(device)?)))
+        {
+            indexes.push(core.index(self.chip_of(host, device)?.number));
+        }
+        indexes.sort_unstable();
+        let core = devices.iter().find_map(|device| Some((device, Core::of(device)?)));
+        let mut env = core.map(|(device, _)| cores::env(device, &indexes)).unwrap_or_default();
+        let on_host = self.layout.lock().size * core.map_or(1, |(_, core)| core.per_chip);
+        if devices.len() == on_host {
+            env.extend(ultraserver::env(host, &self.settings())?);
+        }
         Ok(Edits { env, ..Edits::default() })
     }
 
+    /// Cores must be consecutive, and their chips a legal set too.
     fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
         let layout = self.layout.lock();
-        let mut numbers: Vec<_> =
-            devices.iter().filter_map(|device| Some(layout.chips.get(&device.name)?.0)).collect();
-        numbers.sort_unstable();
+        let index = |device: &&Device| Some(Core::of(device)?.index(layout.number(device)?));
+        let indexes: BTreeSet<_> = devices.iter().filter_map(index).collect();
+        if let Some(refusal) = cores::refuse(&Vec::from_iter(indexes)) {
+            return Some(refusal);
+        }
+        let numbers: BTreeSet<_> =
+            devices.iter().filter_map(|device| layout.number(device)).collect();
+        let numbers = Vec::from_iter(numbers);
         let rule = layout.wiring.broken_rule(&numbers, layout.size)?;
         Some(format!(
             "the Neuron runtime needs connected chips, and {} are not: {rule}",
@@ -180,6 +222,13 @@ impl Family for Neuron {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        let layout = self.layout.lock();
+        let (number, count) = (layout.number(device)?, layout.cores_per_chip);
+        let core = Core::of(device).map(|core| core.index(number));
+        vendor::is_given_in(admission, number, number * count..(number + 1) * count, core)
     }
 }
 

@@ -23,6 +23,10 @@ pub struct Model {
     /// The compiler's name for it.
     pub target: &'static str,
     pub gib: u32,
+    /// Physical ones.
+    pub cores: usize,
+    /// Its cores can work in pairs, and do unless the host says otherwise.
+    pub pairs_cores: bool,
     pub precisions: &'static [Precision],
     pub ecc: bool,
     pub wiring: Wiring,
@@ -30,11 +34,11 @@ pub struct Model {
 
 #[rustfmt::skip]
 const MODELS: &[Model] = &[
-    Model { product: "Inferentia",  target: "inf1", gib: 8,   ecc: false, wiring: Wiring::Ring,   precisions: &[Fp16, Bf16, Int8] },
-    Model { product: "Inferentia2", target: "inf2", gib: 32,  ecc: true,  wiring: Wiring::Ring,   precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
-    Model { product: "Trainium1",   target: "trn1", gib: 32,  ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
-    Model { product: "Trainium2",   target: "trn2", gib: 96,  ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8] },
-    Model { product: "Trainium3",   target: "trn3", gib: 144, ecc: true,  wiring: Wiring::Switch, precisions: &[Tf32, Fp16, Bf16, Fp8, Fp4] },
+    Model { product: "Inferentia",  target: "inf1", gib: 8,   cores: 4, pairs_cores: false, ecc: false, wiring: Wiring::Ring,   precisions: &[Fp16, Bf16, Int8] },
+    Model { product: "Inferentia2", target: "inf2", gib: 32,  cores: 2, pairs_cores: false, ecc: true,  wiring: Wiring::Ring,   precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
+    Model { product: "Trainium1",   target: "trn1", gib: 32,  cores: 2, pairs_cores: false, ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
+    Model { product: "Trainium2",   target: "trn2", gib: 96,  cores: 8, pairs_cores: true,  ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8] },
+    Model { product: "Trainium3",   target: "trn3", gib: 144, cores: 8, pairs_cores: true,  ecc: true,  wiring: Wiring::Switch, precisions: &[Tf32, Fp16, Bf16, Fp8, Fp4] },
 ];
 
 pub fn find(product: &str) -> Option<&'static Model> {

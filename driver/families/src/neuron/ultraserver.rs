@@ -3,32 +3,10 @@
 use std::collections::BTreeMap;
 
 use polydra_model::host::fact;
-use polydra_model::{Host, HostError};
-use serde::Deserialize;
+use polydra_model::{Host, HostError, Labels};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Settings {
-    ultra_server_nodes: Option<Nodes>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "u64")]
-enum Nodes {
-    Two = 2,
-    Four = 4,
-}
-
-impl TryFrom<u64> for Nodes {
-    type Error = &'static str;
-
-    fn try_from(count: u64) -> Result<Self, Self::Error> {
-        [Self::Two, Self::Four]
-            .into_iter()
-            .find(|nodes| *nodes as u64 == count)
-            .ok_or("expected 2 or 4")
-    }
-}
+use super::settings::{Nodes, Settings};
+use crate::common::labels::put;
 
 pub struct UltraServer {
     pub id: String,
@@ -59,6 +37,24 @@ impl UltraServer {
             .ultra_server_nodes
             .map_or_else(|| of_size(Nodes::Four).or_else(|| of_size(Nodes::Two)), of_size)
     }
+}
+
+/// The labels by which jobs keep to one server. There are none until the hosts have elected it.
+pub fn labels(host: &Host) -> Labels {
+    const PREFIX: &str = "neuron.amazonaws.com/ultraserver";
+    let mut labels = Labels::new();
+    for nodes in [Nodes::Two, Nodes::Four] {
+        let settings = Settings { ultra_server_nodes: Some(nodes), ..Settings::default() };
+        if let Some(server) = UltraServer::find(host, &settings) {
+            put(&mut labels, format!("{PREFIX}-server-id-{}", nodes as u8), Some(server.id));
+            put(&mut labels, format!("{PREFIX}-node-id-{}", nodes as u8), Some(server.node_id));
+        }
+    }
+    let modes = fact(&host.path("/sys/class/neuron_device/ultraserver_mode"));
+    let modes =
+        modes.filter(|_| !labels.is_empty()).map(|list| list.replace(' ', "").replace(',', "_"));
+    put(&mut labels, format!("{PREFIX}-mode"), modes);
+    labels
 }
 
 /// Only where the admin says that jobs span hosts: a job on one host must not have these.

@@ -16,6 +16,8 @@ use crate::common::{model_name, names};
 pub struct Place {
     pub minor: Option<u32>,
     pub mig: Option<MigIds>,
+    /// In NVML's lists: the GPU's, and a MIG instance's.
+    pub index: (u32, Option<u32>),
 }
 
 /// The devices, and the place of each by its name.
@@ -68,7 +70,10 @@ pub fn describe(
             pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
         device.fault = fault(host, install, gpu);
         if !gpu.mig_enabled {
-            places.insert(device.name.clone(), Place { minor: gpu.minor, mig: None });
+            places.insert(
+                device.name.clone(),
+                Place { minor: gpu.minor, mig: None, index: (gpu.index, None) },
+            );
             found.add(device);
             continue;
         }
@@ -80,7 +85,11 @@ pub fn describe(
         for (ids, instance) in instances {
             match mig::describe(&device, gpu, instance) {
                 Ok(part) => {
-                    places.insert(part.name.clone(), Place { minor: gpu.minor, mig: Some(ids) });
+                    let index = (gpu.index, Some(instance.index));
+                    places.insert(
+                        part.name.clone(),
+                        Place { minor: gpu.minor, mig: Some(ids), index },
+                    );
                     found.add(part);
                 }
                 Err(cause) => found.problems.push(Problem::of_device(&device, cause)),

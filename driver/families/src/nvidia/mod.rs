@@ -7,11 +7,13 @@ mod describe;
 mod edits;
 mod health;
 mod install;
+mod labels;
 mod libraries;
 mod mig;
 mod models;
 mod nvml;
 mod procfs;
+pub mod takeover;
 pub mod vendor;
 
 use std::collections::BTreeMap;
@@ -21,7 +23,8 @@ use std::time::Duration;
 
 use polydra_model::pci;
 use polydra_model::{
-    Context, Device, Discovery, Edits, Event, Family, Host, HostError, VendorStack,
+    Admission, Context, Device, Discovery, Edits, Event, Family, Host, HostError, Labels,
+    VendorStack,
 };
 
 use crate::common::Shared;
@@ -78,7 +81,9 @@ impl Nvidia {
         let (mut found, places) = describe::describe(host, &install, &report);
         *self.places.lock() = places;
         let strategy = self.settings.lock().nvidia.and_then(|settings| settings.mig_strategy);
-        vendor::list(&mut found, strategy.unwrap_or_default());
+        let strategy = strategy.unwrap_or_default();
+        vendor::list(&mut found, strategy);
+        found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
             let cause = if function.is_bound_to(&[NAME]) {
                 "NVML does not list it"
@@ -175,5 +180,13 @@ impl Family for Nvidia {
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        takeover::is_given_in(admission, device, self.places.lock().get(&device.name).copied())
+    }
+
+    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<String> {
+        takeover::refuse(labels, admission)
     }
 }

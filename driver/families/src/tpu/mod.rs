@@ -55,10 +55,12 @@ impl Tpu {
         context: &Context,
         generation: &'static Generation,
         seen: usize,
-        problems: &mut Vec<Problem>,
+        found: &mut Discovery,
     ) -> Result<Slice, String> {
         let settings = self.settings.lock().tpu.clone().unwrap_or_default();
-        let mut facts = Facts::from(settings).or(Facts::of_file(host)).or_labels(&context.labels);
+        let stated = Facts::from(settings).or(Facts::of_file(host));
+        found.vendor_labels = vendor::labels(&stated);
+        let (mut facts, problems) = (stated.or_labels(&context.labels), &mut found.problems);
         if !facts.suffice(seen) {
             match self.metadata.facts(host) {
                 Ok(told) => facts = facts.or(told),
@@ -92,7 +94,7 @@ impl Family for Tpu {
         let Some(first) = chips.first() else {
             return found;
         };
-        let slice = self.slice(host, context, first.generation, chips.len(), &mut found.problems);
+        let slice = self.slice(host, context, first.generation, chips.len(), &mut found);
         for chip in &chips {
             let mut device = describe(host, chip, &chips);
             match &slice {

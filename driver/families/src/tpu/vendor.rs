@@ -1,8 +1,11 @@
-//! GKE's TPU plugin: how it is known, and how it names devices.
+//! GKE's TPU plugin: how it is known, how it names devices, and the labels that go with it.
 
-use polydra_model::{Host, Listing, VendorStack};
+use polydra_model::{Host, Labels, Listing, VendorStack};
 
 use super::chips::Chip;
+use super::facts::Facts;
+use super::shape::Shape;
+use crate::common::labels::put;
 use crate::common::listing;
 
 const RESOURCE: &str = "google.com/tpu";
@@ -21,4 +24,16 @@ pub fn listing(host: &Host, chip: &Chip, all: &[Chip]) -> Option<Listing> {
         return listing::of(RESOURCE, chip.address.to_string().split_once('.')?.0);
     }
     listing::of(RESOURCE, chip.nodes(host, all).ok()?.first()?.rsplit('/').next()?)
+}
+
+/// We read these labels too, so `stated` must hold only facts that outrank them: any other would
+/// keep its own label alive. `gke-tpu-accelerator` is left out, since the plugin's DaemonSet
+/// selects on it.
+pub fn labels(stated: &Facts) -> Labels {
+    let mut labels = Labels::new();
+    let shape = stated.topology.as_ref().and_then(|topology| topology.parse::<Shape>().ok());
+    put(&mut labels, "cloud.google.com/gke-tpu-topology", shape);
+    put(&mut labels, "cloud.google.com/gke-accelerator-count", stated.host_chips);
+    put(&mut labels, "cloud.google.com/gke-tpu-ici-resiliency", stated.ici_resiliency);
+    labels
 }

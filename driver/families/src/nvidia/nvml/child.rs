@@ -50,21 +50,25 @@ fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
     while questions.read(&mut [0])? != 0 {
         let answer: Answer = workers
             .as_mut()
-            .map(|workers| report(workers, patience))
+            .map(|(workers, cuda_version)| Report {
+                cuda_version: *cuda_version,
+                ..report(workers, patience)
+            })
             .map_err(|error| error.clone());
         parent.tell(&Message::Answer(answer))?;
     }
     Ok(())
 }
 
-/// NVML looks for GPUs only now.
-fn start(library: &OsStr, parent: &Parent) -> Result<Vec<Worker>, String> {
+/// With the CUDA version. NVML looks for GPUs only now.
+fn start(library: &OsStr, parent: &Parent) -> Result<(Vec<Worker>, Option<i32>), String> {
     let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
     let nvml: &Nvml = Box::leak(Box::new(
         nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
     ));
     let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
-    Ok((0..count).map(|index| Worker::start(nvml, index, parent.clone())).collect())
+    let workers = (0..count).map(|index| Worker::start(nvml, index, parent.clone())).collect();
+    Ok((workers, nvml.sys_cuda_driver_version().ok()))
 }
 
 fn report(workers: &mut [Worker], patience: Duration) -> Report {
@@ -102,7 +106,7 @@ impl Worker {
             let mut is_watched = false;
             for () in asked {
                 drop(answer.send(nvml.device_by_index(index).and_then(|device| {
-                    let mut gpu = query(&device)?;
+                    let mut gpu = Gpu { index, ..query(&device)? };
                     if !is_watched {
                         is_watched = gpu
                             .fact("XID events", watch(&device, gpu.bus_id.clone(), parent.clone()))

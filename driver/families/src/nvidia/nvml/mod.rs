@@ -38,6 +38,8 @@ pub struct Report {
     pub errors: Vec<String>,
     /// How many GPUs have not answered.
     pub hung: usize,
+    /// The newest CUDA that the driver runs, as major * 1000 + minor * 10.
+    pub cuda_version: Option<i32>,
 }
 
 impl Report {
@@ -48,6 +50,8 @@ impl Report {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Gpu {
+    /// Its place in NVML's list.
+    pub index: u32,
     pub bus_id: String,
     pub device_id: u16,
     pub uuid: Option<String>,
@@ -56,6 +60,8 @@ pub struct Gpu {
     pub memory_bytes: Option<u64>,
     pub capability: Option<(i32, i32)>,
     pub ecc: bool,
+    /// `None` if it could not be read.
+    pub mig_capable: Option<bool>,
     pub mig_enabled: bool,
     pub mig_instances: Vec<MigInstance>,
     /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
@@ -84,6 +90,8 @@ pub struct Health {
 /// A compute instance, inside its GPU instance.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MigInstance {
+    /// Its place in NVML's list for its GPU.
+    pub index: u32,
     pub ids: MigIds,
     pub uuid: String,
     /// The product's name, then `MIG` and the profile.

@@ -26,7 +26,10 @@ pub fn query(device: &Device) -> Result<Gpu, NvmlError> {
     gpu.ecc =
         gpu.fact("ECC mode", device.is_ecc_enabled()).is_some_and(|mode| mode.currently_enabled);
     let earlier_errors = gpu.errors.len();
-    gpu.mig_enabled = gpu.fact("MIG mode", device.mig_mode()).is_some_and(|mode| mode.current != 0);
+    let mig_mode = gpu.fact("MIG mode", device.mig_mode());
+    gpu.mig_capable =
+        (gpu.errors.len() == earlier_errors && gpu.fault.is_none()).then_some(mig_mode.is_some());
+    gpu.mig_enabled = mig_mode.is_some_and(|mode| mode.current != 0);
     if gpu.errors.len() > earlier_errors {
         gpu.fault.get_or_insert("it is not known whether it is whole or in MIG mode".into());
     }
@@ -36,8 +39,10 @@ pub fn query(device: &Device) -> Result<Gpu, NvmlError> {
                 // The count is of places, not of instances.
                 Err(NvmlError::NotFound) => {}
                 instance => {
-                    let instance = gpu
-                        .fact("MIG instance", instance.and_then(|instance| query_mig(&instance)));
+                    let instance = gpu.fact(
+                        "MIG instance",
+                        instance.and_then(|instance| query_mig(index, &instance)),
+                    );
                     gpu.mig_instances.extend(instance);
                 }
             }
@@ -71,8 +76,9 @@ fn query_health(device: &Device, gpu: &mut Gpu) {
     gpu.health.partial = gpu.errors.len() > earlier_errors || gpu.fault.is_some();
 }
 
-fn query_mig(instance: &Device) -> Result<MigInstance, NvmlError> {
+fn query_mig(index: u32, instance: &Device) -> Result<MigInstance, NvmlError> {
     Ok(MigInstance {
+        index,
         ids: raw::mig_ids(instance)?,
         uuid: instance.uuid()?,
         name: instance.name()?,

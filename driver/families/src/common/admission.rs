@@ -1,0 +1,26 @@
+//! Reading what a vendor's plugin gave a container.
+
+use polydra_model::{Admission, Device};
+
+/// The entries of a comma list.
+pub fn items(list: Option<&String>) -> impl Iterator<Item = &str> {
+    list.into_iter().flat_map(|list| list.split(',')).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// For a plugin whose IDs are `NODE-REPLICA`: whether the container has any replica of the device.
+pub fn has_replica_of(admission: &Admission, device: &Device) -> bool {
+    device.listing.as_ref().is_some_and(|listing| {
+        let own = listing.id.rsplit_once('-').map(|(node, _)| node);
+        admission.resource == listing.resource
+            && admission.ids.iter().any(|id| id.rsplit_once('-').map(|(node, _)| node) == own)
+    })
+}
+
+/// For the same kind of plugin: why its devices cannot be taken over, if it shares them.
+pub fn refuse_replicas(admission: &Admission) -> Option<String> {
+    let is_replica = |id: &&String| id.rsplit_once('-').is_some_and(|(_, replica)| replica != "0");
+    let (id, resource) = (admission.ids.iter().find(is_replica)?, &admission.resource);
+    Some(format!(
+        "{resource} has the replicated ID {id}, and Polydra gives a device to one container; run the plugin with -shared-dev-num=1 and let the pods that share a device end first"
+    ))
+}

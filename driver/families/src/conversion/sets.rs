@@ -1,0 +1,55 @@
+//! Asking for a number of devices so that the family's `refuse_set` lets every answer through.
+
+use super::ATTRIBUTES;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rule {
+    /// Any devices, from any number of claims.
+    Loose,
+    /// Any cards, but the variables describe one claim.
+    Gaudi,
+    Tpu,
+    Neuron,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Set {
+    pub match_attribute: Option<String>,
+    /// A CEL expression that keeps out the hosts on which no such set is legal.
+    pub selector: Option<String>,
+    /// Where the vendor's plugin could place the pod and this cannot.
+    pub caveat: Option<&'static str>,
+}
+
+impl Rule {
+    pub(super) fn set(self, count: u32) -> Result<Set, &'static str> {
+        let group =
+            Set { match_attribute: Some(format!("polydra.dev/group{count}")), ..Set::default() };
+        let only = |selector, caveat| Set { selector: Some(selector), caveat, ..Set::default() };
+        let lacks = |group| format!(r#"{ATTRIBUTES}.?{group}.orValue("") == """#);
+        match (self, count) {
+            (Self::Loose | Self::Gaudi, _) | (Self::Neuron, 1 | 16) => Ok(Set::default()),
+            // Before 7x a chip works alone only if it is all that its host has.
+            (Self::Tpu, 1) => {
+                let alone = format!("{} && {}", lacks("group4"), lacks("group8"));
+                Ok(only(format!(r#"{ATTRIBUTES}.model == "7x" || ({alone})"#), None))
+            }
+            (Self::Tpu, 2 | 4 | 8) | (Self::Neuron, 4 | 8) => Ok(group),
+            (Self::Tpu, _) => Err("libtpu takes 1, 2, 4 or 8 chips"),
+            (Self::Neuron, 2) => {
+                Ok(Set { caveat: Some("only Inferentia hosts have pairs of chips"), ..group })
+            }
+            // A host of twelve has only four chips outside its group of eight.
+            (Self::Neuron, 6) => {
+                Ok(only(lacks("group8"), Some("six chips come only as the whole of a host")))
+            }
+            (Self::Neuron, 12) => Ok(only(
+                format!(r#"{ATTRIBUTES}.architecture in ["inf2", "trn3"]"#),
+                Some("twelve chips come only from Inferentia 2 or Trainium 3"),
+            )),
+            (Self::Neuron, _) => Err(
+                "the Neuron runtime needs connected chips, which a claim can ask for only as 1, 2, 4, 6, 8, 12 or 16",
+            ),
+        }
+    }
+}

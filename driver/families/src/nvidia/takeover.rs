@@ -1,0 +1,216 @@
+//! What containers hold that NVIDIA's or GKE's plugin admitted, and what we cannot carry on.
+
+use polydra_model::{Admission, Device, Labels};
+
+use super::describe::Place;
+use super::vendor::STACK;
+use crate::common::admission::items;
+
+const MOUNTED_LIST: &str = "/var/run/nvidia-container-devices";
+const ALL: &str = "all";
+
+/// Every name by which the container was given a GPU, without its replica's number.
+pub fn names(admission: &Admission) -> Vec<&str> {
+    let ids = admission.ids.iter().filter(|_| STACK.has_resource(&admission.resource));
+    let variable = items(admission.env.get("NVIDIA_VISIBLE_DEVICES"));
+    let mounts = admission.mounts.iter().filter_map(|path| {
+        let name = path.strip_prefix(MOUNTED_LIST)?.strip_prefix('/')?;
+        name.strip_prefix("cdi/")
+            .map_or(Some(name), |cdi| Some(cdi.split_once("nvidia.com/gpu/")?.1))
+    });
+    let cdi = admission.cdi_devices.iter().map(String::as_str).filter(|name| name.contains('='));
+    let all = ids.map(String::as_str).chain(variable).chain(mounts).chain(cdi);
+    all.filter(|name| !["void", "none", MOUNTED_LIST].contains(name))
+        .filter_map(|name| match name.split_once('=') {
+            Some((kind, name)) => kind.ends_with("nvidia.com/gpu").then_some(name),
+            None => Some(name),
+        })
+        .map(|name| without_replica(name).unwrap_or(name))
+        .collect()
+}
+
+fn without_replica(id: &str) -> Option<&str> {
+    id.split_once("::").or_else(|| id.split_once("/vgpu")).map(|(device, _)| device)
+}
+
+/// Whether the container has every GPU and asked for none, as a monitor does.
+pub fn is_onlooker(names: &[&str]) -> bool {
+    !names.is_empty() && names.iter().all(|name| *name == ALL)
+}
+
+/// Names outweigh nodes, because the MIG instances of a GPU all have its node.
+pub fn is_given_in(admission: &Admission, device: &Device, place: Option<Place>) -> Option<bool> {
+    let (names, aliases) = (names(admission), aliases(device, place));
+    if names.iter().any(|name| aliases.iter().any(|alias| alias == name)) {
+        return Some(true);
+    }
+    // Where NVML did not give all that the device goes by, a name may still be its.
+    let has_uuid = device.parent.as_ref().unwrap_or(&device.id).starts_with("GPU-");
+    let is_known = has_uuid && place.is_some_and(|place| place.minor.is_some());
+    (is_onlooker(&names) || (is_known && !names.is_empty())).then_some(false)
+}
+
+/// Its own, and its GPU's. Those made from the minor number are GKE's.
+fn aliases(device: &Device, place: Option<Place>) -> Vec<String> {
+    let mut aliases = Vec::from_iter(device.parent.iter().chain([&device.id]).cloned());
+    let Some(Place { minor, mig, index: (gpu, instance) }) = place else {
+        return aliases;
+    };
+    aliases.push(gpu.to_string());
+    aliases.extend(instance.map(|instance| format!("{gpu}:{instance}")));
+    aliases.extend(minor.map(|minor| format!("nvidia{minor}")));
+    if let Some((ids, parent)) = mig.zip(device.parent.as_ref()) {
+        aliases.push(format!("MIG-{parent}/{}/{}", ids.gpu_instance, ids.compute_instance));
+        aliases.extend(minor.map(|minor| format!("nvidia{minor}/gi{}", ids.gpu_instance)));
+    }
+    aliases
+}
+
+pub fn refuse(labels: &Labels, admission: &Admission) -> Option<String> {
+    if let Some(sign) = mps(labels, admission) {
+        return Some(format!(
+            "GPUs are shared through MPS ({sign}), and Polydra runs no MPS daemon; turn MPS off in the plugin's config and let the pods that use it end first"
+        ));
+    }
+    replicas(labels, admission).map(|sign| {
+        format!(
+            "GPUs are shared as replicas ({sign}), and Polydra gives a device to one container; turn time-slicing off in the plugin's config and let the pods that share a GPU end first"
+        )
+    })
+}
+
+fn mps(labels: &Labels, admission: &Admission) -> Option<String> {
+    const VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+    let is_pipes =
+        |path: &&String| path.ends_with("/nvidia-mps") || path.starts_with("/mps/nvidia.com/");
+    let is_capable = |key: &str, value: &str| key == "nvidia.com/mps.capable" && value == "true";
+    label(labels, |key, value| is_capable(key, value) || (is_strategy(key) && value == "mps"))
+        .or_else(|| admission.env.get(VARIABLE).map(|_| format!("a container has {VARIABLE}")))
+        .or_else(|| Some(format!("a container mounts {}", admission.mounts.iter().find(is_pipes)?)))
+}
+
+fn replicas(labels: &Labels, admission: &Admission) -> Option<String> {
+    let Admission { resource, ids, .. } = admission;
+    let is_timed = |key: &str, value: &str| is_strategy(key) && value.starts_with("time-");
+    label(labels, is_timed).or_else(|| {
+        if !STACK.has_resource(resource) {
+            return None;
+        }
+        let id = ids.iter().find(|id| without_replica(id).is_some());
+        let by_id = id.map(|id| format!("{resource} has the ID {id}"));
+        by_id.or_else(|| resource.ends_with(".shared").then(|| format!("the node has {resource}")))
+    })
+}
+
+fn is_strategy(key: &str) -> bool {
+    (key.starts_with("nvidia.com/") && key.ends_with(".sharing-strategy"))
+        || key == "cloud.google.com/gke-gpu-sharing-strategy"
+}
+
+/// A labeller that has been uninstalled leaves its labels behind.
+fn label(labels: &Labels, is_it: impl Fn(&str, &str) -> bool) -> Option<String> {
+    let (key, value) = labels.iter().find(|(key, value)| is_it(key, value))?;
+    Some(format!("the node has the label {key}={value}; remove it if it is stale"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::nvml::MigIds;
+    use super::*;
+
+    fn with_ids(resource: &str, ids: &[&str]) -> Admission {
+        let ids = ids.iter().map(ToString::to_string).collect();
+        Admission { resource: resource.into(), ids, ..Admission::default() }
+    }
+
+    fn with_variable(name: &str, value: &str) -> Admission {
+        Admission { env: [(name.into(), value.into())].into(), ..Admission::default() }
+    }
+
+    fn with_mount(path: &str) -> Admission {
+        Admission { mounts: vec![path.into()], ..Admission::default() }
+    }
+
+    /// For a whole GPU, and for two instances of another. No index equals its minor number.
+    fn given(admission: &Admission) -> [Option<bool>; 3] {
+        let gpu = |id: &str| Device { id: id.into(), ..Device::new("nvidia", id) };
+        let instance = |index: u32| {
+            let ids = MigIds { gpu_instance: 7 + index, compute_instance: 0 };
+            let device = Device { id: format!("MIG-{index}"), ..gpu("GPU-b").part("1g", "0") };
+            (device, Place { minor: Some(0), mig: Some(ids), index: (1, Some(index)) })
+        };
+        let whole = (gpu("GPU-a"), Place { minor: Some(1), mig: None, index: (0, None) });
+        [whole, instance(0), instance(1)]
+            .map(|(device, place)| is_given_in(admission, &device, Some(place)))
+    }
+
+    #[test]
+    fn a_device_is_found_by_each_of_its_names_in_each_list_strategy() {
+        for (name, expected) in [
+            ("GPU-a", [true, false, false]),
+            ("GPU-a::3", [true, false, false]),
+            ("0", [true, false, false]),
+            ("nvidia1/vgpu0", [true, false, false]),
+            ("MIG-1", [false, false, true]),
+            ("1:0", [false, true, false]),
+            ("MIG-GPU-b/8/0", [false, false, true]),
+            ("nvidia0/gi7", [false, true, false]),
+            ("GPU-b", [false, true, true]),
+            ("all", [false; 3]),
+        ] {
+            let cdi = format!("k8s.device-plugin.nvidia.com/gpu={name}");
+            for admission in [
+                with_ids("nvidia.com/gpu", &[name]),
+                with_variable("NVIDIA_VISIBLE_DEVICES", &format!("GPU-z, {name}")),
+                with_variable("NVIDIA_VISIBLE_DEVICES", &cdi),
+                with_mount(&format!("{MOUNTED_LIST}/{name}")),
+                with_mount(&format!("{MOUNTED_LIST}/cdi/nvidia.com/gpu/{name}")),
+                Admission { cdi_devices: vec![cdi.clone()], ..Admission::default() },
+            ] {
+                assert_eq!(given(&admission), expected.map(Some), "{admission:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn without_a_name_the_nodes_decide() {
+        for admission in [
+            with_ids("acme.com/gpu", &["0"]),
+            with_variable("NVIDIA_VISIBLE_DEVICES", "void"),
+            with_variable("NVIDIA_VISIBLE_DEVICES", MOUNTED_LIST),
+            Admission { cdi_devices: vec!["acme.com/gpu=0".into()], ..Admission::default() },
+        ] {
+            assert_eq!(given(&admission), [None; 3], "{admission:?}");
+        }
+        let nameless = Device::new("nvidia", "0000:01:00.0");
+        assert_eq!(is_given_in(&with_ids("nvidia.com/gpu", &["GPU-a"]), &nameless, None), None);
+    }
+
+    #[test]
+    fn sharing_is_refused_on_any_sign_of_it() {
+        for (admission, expected) in [
+            (with_variable("CUDA_MPS_PIPE_DIRECTORY", "/pipe"), "turn MPS off"),
+            (with_mount("/mps/nvidia.com/gpu/pipe"), "mounts /mps/nvidia.com/gpu/pipe"),
+            (with_mount("/tmp/nvidia-mps"), "turn MPS off"),
+            (with_ids("nvidia.com/gpu", &["GPU-a::0"]), "has the ID GPU-a::0"),
+            (with_ids("nvidia.com/gpu", &["nvidia0/vgpu1"]), "turn time-slicing off"),
+            (with_ids("nvidia.com/mig-1g.5gb.shared", &[]), "has nvidia.com/mig-1g.5gb.shared"),
+        ] {
+            assert!(refuse(&Labels::new(), &admission).unwrap().contains(expected), "{expected}");
+        }
+        for admission in [with_ids("nvidia.com/gpu", &["GPU-a"]), with_ids("a.com/b", &["c::0"])] {
+            assert_eq!(refuse(&Labels::new(), &admission), None);
+        }
+        for (key, value, is_refused) in [
+            ("nvidia.com/mps.capable", "true", true),
+            ("nvidia.com/mps.capable", "false", false),
+            ("nvidia.com/gpu.sharing-strategy", "mps", true),
+            ("nvidia.com/gpu.sharing-strategy", "none", false),
+            ("nvidia.com/mig-1g.5gb.sharing-strategy", "time-slicing", true),
+            ("cloud.google.com/gke-gpu-sharing-strategy", "time-sharing", true),
+        ] {
+            let refusal = refuse(&[(key.into(), value.into())].into(), &Admission::default());
+            assert_eq!(refusal.is_some_and(|text| text.contains(key)), is_refused, "{key}={value}");
+        }
+    }
+}
