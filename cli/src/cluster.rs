@@ -1,0 +1,63 @@
+//! Reaching a cluster the way kubectl does, for every command that needs one.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use polydra_slices::ApiError;
+use serde::de::DeserializeOwned;
+
+const PAGE: u32 = 500;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+#[group(id = "cluster")]
+pub struct Flags {
+    /// The kubeconfig context to use [default: the current one]
+    #[arg(long, env = "POLYDRA_CONTEXT", value_name = "NAME")]
+    context: Option<String>,
+
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, env = "POLYDRA_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> Result<Client> {
+        let mut config = self.config().await.context("cannot find the cluster")?;
+        config.read_timeout = Some(READ_TIMEOUT);
+        Client::try_from(config).context("cannot use the kubeconfig")
+    }
+
+    /// What a flag names is never replaced by a fallback, which could be another cluster.
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        Ok(match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        })
+    }
+}
+
+/// Every page of a list.
+pub async fn list<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    let (mut all, mut params) = (Vec::new(), params.limit(PAGE));
+    loop {
+        let page = api.list(&params).await?;
+        all.extend(page.items);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(all),
+        }
+    }
+}

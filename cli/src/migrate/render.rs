@@ -1,0 +1,76 @@
+//! The plan and the result, for people.
+
+use comfy_table::{Table, presets};
+use polydra_api::node_status::FamilyState;
+
+use super::plan::{NodePlan, Outcome};
+
+const MOST_HOLDERS: usize = 3;
+
+pub fn plan(nodes: &[NodePlan], to_restore: &[String]) -> String {
+    let mut text = table(nodes);
+    for node in nodes {
+        let stranded = node.stranded.iter().map(|s| format!("{} {}", s.workload, s.reason));
+        let lines: String = (node.changes.iter().map(|change| ("change", change.clone())))
+            .chain(stranded.map(|line| ("would not schedule", line)))
+            .chain(node.notes.iter().map(|note| ("note", note.clone())))
+            .chain(node.blockers.iter().map(|blocker| ("blocked", blocker.clone())))
+            .map(|(kind, line)| format!("  {kind}: {line}\n"))
+            .collect();
+        let verdict = match node.outcome {
+            Outcome::Done => format!("nothing to do: {}", node.message),
+            Outcome::Skipped if node.blockers.is_empty() => format!("skipped: {}", node.message),
+            Outcome::Skipped => "skipped".into(),
+            _ if node.changes.is_empty() => "under way; will wait for it".into(),
+            _ => "will migrate".into(),
+        };
+        text += &format!("\n{}: {verdict}\n{lines}", node.name);
+    }
+    for set in to_restore {
+        text += &format!("\nDaemonSet {set} gets its affinity back once no node is taken over.\n");
+    }
+    text
+}
+
+pub fn summary(nodes: &[NodePlan]) -> String {
+    let words = [
+        (Outcome::Done, "done"),
+        (Outcome::Skipped, "skipped"),
+        (Outcome::Failed, "failed"),
+        (Outcome::Pending, "still to migrate"),
+    ];
+    let counts = words.into_iter().filter_map(|(outcome, word)| {
+        let count = nodes.iter().filter(|node| node.outcome == outcome).count();
+        (count > 0).then(|| format!("{count} {word}"))
+    });
+    format!("Nodes: {}.", counts.collect::<Vec<_>>().join(", "))
+}
+
+fn table(nodes: &[NodePlan]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(["NODE", "FAMILY", "SERVED-BY", "HELD", "HOLDERS"]);
+    for node in nodes {
+        if node.families.is_empty() {
+            table.add_row([node.name.as_str(), "-", "-", "-", "-"]);
+        }
+        for family in &node.families {
+            let served_by = match family.state {
+                FamilyState::Served | FamilyState::LeftToVendor => family.served_by.into(),
+                state => format!("{} ({state:?})", family.served_by),
+            };
+            let mut holders: Vec<_> = family.holders.iter().take(MOST_HOLDERS).cloned().collect();
+            match family.holders.len() {
+                0 => holders.push("-".into()),
+                all if all > MOST_HOLDERS => holders.push(format!("{} more", all - MOST_HOLDERS)),
+                _ => {}
+            }
+            let (name, held) = (family.name.clone(), format!("{}/{}", family.held, family.devices));
+            table.add_row([node.name.clone(), name, served_by, held, holders.join(", ")]);
+        }
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt() + "\n"
+}

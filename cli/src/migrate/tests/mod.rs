@@ -1,0 +1,126 @@
+//! The decisions, on a made-up vendor.
+
+mod daemon_set;
+mod hand_back;
+mod plan;
+mod takeover;
+
+use std::time::Duration;
+
+use polydra_model::VendorStack;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::args::{Goal, Target};
+use super::status::Status;
+use super::step::{self, Action, Step};
+use super::view::View;
+
+const TAKEOVER: &str = "polydra.dev/takeover.acme";
+const MODE: &str = "polydra.dev/mode";
+const SWITCH: &str = "acme.com/plugin";
+const RECORD: &str = "polydra.dev/migrate.acme";
+
+static STACK: VendorStack = VendorStack {
+    resources: &["acme.com/*"],
+    images: &["acme/plugin"],
+    switch_labels: &[(SWITCH, "on", "off")],
+    ..VendorStack::EMPTY
+};
+
+fn goal(to: Target) -> Goal {
+    let (period, stacks) = (Duration::from_secs(10), [("acme", &STACK)].into());
+    Goal { to, family: None, force: false, period, stacks }
+}
+
+fn typed<T: DeserializeOwned>(value: &Value) -> T {
+    T::deserialize(value).unwrap()
+}
+
+/// One node, as JSON that a test changes.
+struct Case {
+    node: Value,
+    status: Value,
+    set: Value,
+    pods: Vec<Value>,
+}
+
+impl Case {
+    /// The vendor serves, with a DaemonSet that has a switch.
+    fn with_vendor() -> Self {
+        let pod = json!({
+            "nodeSelector": {SWITCH: "on"},
+            "containers": [{"name": "plugin", "image": "acme/plugin:v1"}],
+        });
+        let family = json!({
+            "name": "acme", "state": "LeftToVendor", "rivalSeen": true,
+            "daemonSets": ["ns/plugin"], "resources": ["acme.com/gpu"],
+        });
+        Self {
+            node: json!({"metadata": {"name": "a", "resourceVersion": "7", "labels": {SWITCH: "on"}}}),
+            status: json!({"mode": "device-plugin", "families": [family], "devices": []}),
+            set: json!({
+                "metadata": {"namespace": "ns", "name": "plugin"},
+                "spec": {"selector": {}, "template": {"spec": pod}},
+            }),
+            pods: Vec::new(),
+        }
+    }
+
+    /// As after a takeover by hand, which leaves no record.
+    fn taken_over(mode: &str) -> Self {
+        let mut case = Self::with_vendor();
+        case.node["metadata"]["labels"] = json!({SWITCH: "off", TAKEOVER: "true", MODE: mode});
+        case.status["mode"] = mode.into();
+        case.family(json!({"state": "Served", "takeover": true, "daemonSets": []}));
+        case
+    }
+
+    fn family(&mut self, fields: Value) {
+        for (name, value) in fields.as_object().unwrap() {
+            self.status["families"][0][name] = value.clone();
+        }
+    }
+
+    fn device(&mut self, served_by: &str, holder: Value) {
+        let device = json!({"family": "acme", "servedBy": served_by, "holders": [holder]});
+        self.status["devices"].as_array_mut().unwrap().push(device);
+    }
+
+    fn taint(&mut self, value: &str) {
+        let taint = json!({"key": "polydra.dev/migrating", "value": value, "effect": "NoSchedule"});
+        self.node["spec"]["taints"] = json!([{"key": "other", "effect": "NoExecute"}, taint]);
+    }
+
+    fn view(&self) -> View {
+        View {
+            node: typed(&self.node),
+            status: Status::read(Some(&self.status)),
+            pods: self.pods.iter().map(typed).collect(),
+            daemon_sets: [("ns/plugin".into(), typed(&self.set))].into(),
+        }
+    }
+
+    fn step(&self, to: Target) -> Step {
+        step::next(&goal(to), &self.view(), false)
+    }
+
+    /// The next step in words, with its delay.
+    fn next(&self, to: Target) -> String {
+        match self.step(to) {
+            Step::Now(action) => action.describe(),
+            Step::After(_, delay, action) => format!("after {delay:?}: {}", action.describe()),
+            Step::Wait(what) => format!("wait for {what}"),
+        }
+    }
+
+    /// The patch of the node that is the next step.
+    fn patch(&self, to: Target) -> Value {
+        match self.step(to) {
+            Step::Now(Action::Edit(edit)) | Step::After(_, _, Action::Edit(edit)) => {
+                edit.patch(&typed(&self.node))
+            }
+            other => panic!("expected an edit, not {other:?}"),
+        }
+    }
+}

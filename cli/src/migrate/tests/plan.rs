@@ -1,0 +1,113 @@
+use std::collections::BTreeSet;
+
+use super::super::plan::{NodePlan, Outcome};
+use super::super::workloads::bridged;
+use super::Target::{DevicePlugin, Dra, Vendor};
+use super::*;
+
+fn plan(case: &Case, goal: &Goal, bridged: &[&str]) -> NodePlan {
+    NodePlan::new(goal, &case.view(), &bridged.iter().map(|&name| name.into()).collect(), true)
+}
+
+fn stranded(plan: &NodePlan) -> Vec<&str> {
+    plan.stranded.iter().map(|stranded| stranded.workload.as_str()).collect()
+}
+
+fn pod(name: &str, resource: &str) -> Value {
+    let container = json!({"name": "main", "resources": {"limits": {resource: "1"}}});
+    json!({"metadata": {"namespace": "ml", "name": name}, "spec": {"containers": [container]}})
+}
+
+#[test]
+fn old_manifests_are_stranded_on_dra_unless_a_class_carries_their_resource() {
+    let mut case = Case::taken_over("device-plugin");
+    case.pods = vec![pod("one", "acme.com/gpu"), pod("two", "acme.com/gpu"), pod("web", "cpu")];
+    for pod in &mut case.pods[..2] {
+        let owner = json!({"kind": "ReplicaSet", "name": "serve-5d4", "controller": true});
+        pod["metadata"]["ownerReferences"] = json!([owner]);
+        pod["metadata"]["labels"] = json!({"pod-template-hash": "5d4"});
+    }
+    let refused = plan(&case, &goal(Dra), &[]);
+    assert_eq!(
+        (stranded(&refused), refused.outcome),
+        (vec!["Deployment ml/serve"], Outcome::Skipped)
+    );
+    assert_eq!(plan(&case, &Goal { force: true, ..goal(Dra) }, &[]).outcome, Outcome::Pending);
+    let carried = plan(&case, &goal(Dra), &["acme.com/gpu"]);
+    assert_eq!(carried.outcome, Outcome::Pending);
+    assert!(carried.notes[0].contains("five minutes"));
+}
+
+#[test]
+fn a_takeover_strands_what_asks_for_a_resource_that_we_do_not_offer() {
+    let mut case = Case::with_vendor();
+    case.pods = vec![pod("whole", "acme.com/gpu"), pod("part", "acme.com/core")];
+    assert_eq!(stranded(&plan(&case, &goal(DevicePlugin), &[])), ["Pod ml/part"]);
+}
+
+#[test]
+fn leaving_dra_strands_the_users_of_our_claims_only() {
+    let mut case = Case::taken_over("dra");
+    for (name, claim) in [("ours", "gpus"), ("other", "nics")] {
+        let mut pod = pod(name, "cpu");
+        pod["status"] =
+            json!({"resourceClaimStatuses": [{"name": "a", "resourceClaimName": claim}]});
+        case.pods.push(pod);
+    }
+    case.pods.push(pod("old", "acme.com/gpu"));
+    case.device("DRA", json!({"namespace": "ml", "claim": "gpus"}));
+    case.device("DRA", json!({"namespace": "ml", "claim": "old-extended-resources"}));
+    for to in [DevicePlugin, Vendor] {
+        assert_eq!(stranded(&plan(&case, &goal(to), &[])), ["Pod ml/ours"]);
+    }
+    assert_eq!(plan(&case, &goal(Dra), &[]).outcome, Outcome::Done);
+}
+
+#[test]
+fn force_does_not_get_past_a_blocker() {
+    type Change = fn(&mut Case);
+    let changes: [(Change, &str); 5] = [
+        (|case| case.family(json!({"refusals": ["replicas"]})), "acme: replicas"),
+        (|case| case.family(json!({"draDrivers": ["gpu.acme.com"]})), "gpu.acme.com"),
+        (|case| case.status = json!({}), "too old"),
+        (|case| case.taint("mine"), "the value mine"),
+        (
+            |case| {
+                case.node["status"]["conditions"] = json!([{"type": "Ready", "status": "Unknown"}])
+            },
+            "not Ready",
+        ),
+    ];
+    for (change, why) in changes {
+        let mut case = Case::with_vendor();
+        change(&mut case);
+        let plan = plan(&case, &Goal { force: true, ..goal(Dra) }, &[]);
+        assert!(plan.outcome == Outcome::Skipped && plan.message.contains(why), "{plan:?}");
+    }
+}
+
+#[test]
+fn a_hand_back_to_nobody_needs_force() {
+    let mut case = Case::taken_over("device-plugin");
+    case.set["spec"]["template"]["spec"]["nodeSelector"]["pool"] = "elsewhere".into();
+    assert!(plan(&case, &goal(Vendor), &[]).message.contains("no vendor's DaemonSet would return"));
+    assert_eq!(plan(&case, &Goal { force: true, ..goal(Vendor) }, &[]).outcome, Outcome::Pending);
+}
+
+#[test]
+fn the_newest_class_decides_whether_a_resource_is_ours() {
+    let class = |resource: &str, driver: &str, year: u32| {
+        let selector = json!({"cel": {"expression": format!("device.driver == '{driver}'")}});
+        typed(&json!({
+            "metadata": {"name": driver, "creationTimestamp": format!("{year}-01-01T00:00:00Z")},
+            "spec": {"extendedResourceName": resource, "selectors": [selector]},
+        }))
+    };
+    let classes = vec![
+        class("a/lost", "acme.com", 2026),
+        class("a/lost", "polydra.dev", 2025),
+        class("a/won", "polydra.dev", 2026),
+        class("a/won", "acme.com", 2025),
+    ];
+    assert_eq!(bridged(classes), BTreeSet::from(["a/won".to_owned()]));
+}
