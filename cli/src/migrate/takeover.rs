@@ -13,6 +13,8 @@ use super::view::{self, View, takeover_label};
 
 /// For the scheduler to see the taint, and the kubelet to admit what was bound before it.
 const TAINT_DELAY: Duration = Duration::from_secs(2);
+/// How the agent words its problem with the label `dra`. Without a match we wait for the timeout.
+const REFUSAL: &str = "cannot move to DRA";
 
 /// What remains to be written.
 #[derive(Default)]
@@ -110,9 +112,9 @@ pub fn await_mode(goal: &Goal, view: &View) -> Option<Step> {
         return None;
     }
     let what = format!("the agent to act on {MODE_LABEL}={}", mode.as_str());
-    let refusal = view.status.problems.iter().find(|p| p.message.contains(MODE_LABEL));
+    let refusal = view.status.problems.iter().find(|p| p.message.contains(REFUSAL));
     Some(match refusal {
-        // Not at once: it may be about the label's last value.
+        // Not at once: the agent may not have looked at the cluster again yet.
         Some(problem) => Step::After(what, goal.period, Action::Fail(problem.message.clone())),
         None => Step::Wait(what),
     })

@@ -66,8 +66,8 @@ fn a_change_of_mode_is_done_when_the_agent_has_moved_the_free_devices() {
 fn a_mode_that_the_agent_refuses_fails_with_its_reason() {
     let mut case = Case::taken_over("device-plugin");
     case.node["metadata"]["labels"][MODE] = "dra".into();
-    case.status["problems"] = json!([{"message": "polydra.dev/mode: CDI is off"}]);
-    assert_eq!(case.next(Dra), "after 10s: polydra.dev/mode: CDI is off");
+    case.status["problems"] = json!([{"message": "the node cannot move to DRA: no CDI"}]);
+    assert_eq!(case.next(Dra), "after 10s: the node cannot move to DRA: no CDI");
 }
 
 #[test]
