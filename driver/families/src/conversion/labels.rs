@@ -116,7 +116,7 @@ fn nvidia_family(family: &str) -> Option<&'static [&'static str]> {
         "ampere" => &["sm_80", "sm_86", "sm_87"],
         "ada-lovelace" => &["sm_89"],
         "hopper" => &["sm_90"],
-        "blackwell" => &["sm_100", "sm_101", "sm_103", "sm_110", "sm_120", "sm_121"],
+        "blackwell" => &["sm_100", "sm_101", "sm_103", "sm_120", "sm_121"],
         _ => return None,
     })
 }

@@ -63,9 +63,7 @@ pub fn resource(full_name: &str) -> Resource {
         ("habana.ai", "gaudi") => offered("intel.polydra.dev", Rule::Gaudi),
         ("google.com", "tpu") => offered("google.polydra.dev", Rule::Tpu),
         ("aws.amazon.com", "neuron") => offered("aws.polydra.dev", Rule::Neuron),
-        ("aws.amazon.com", "neuroncore") => Resource::Refused(
-            "a claim gets whole chips, not cores; ask for chips with aws.amazon.com/neuron",
-        ),
+        ("aws.amazon.com", "neuroncore") => offered("aws.polydra.dev", Rule::NeuronCore),
         ("aws.amazon.com", "neurondevice") => {
             Resource::Refused("that name is retired; write aws.amazon.com/neuron")
         }

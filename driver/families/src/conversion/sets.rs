@@ -10,6 +10,7 @@ pub(super) enum Rule {
     Gaudi,
     Tpu,
     Neuron,
+    NeuronCore,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +21,9 @@ pub struct Set {
     /// Where the vendor's plugin could place the pod and this cannot.
     pub caveat: Option<&'static str>,
 }
+
+const CORES: Option<&str> =
+    Some("only nodes with settings.neuron.resource: neuroncore offer cores");
 
 impl Rule {
     pub(super) fn set(self, count: u32) -> Result<Set, &'static str> {
@@ -49,6 +53,18 @@ impl Rule {
             )),
             (Self::Neuron, _) => Err(
                 "the Neuron runtime needs connected chips, which a claim can ask for only as 1, 2, 4, 6, 8, 12 or 16",
+            ),
+            (Self::NeuronCore, 1) => Ok(Set { caveat: CORES, ..Set::default() }),
+            (Self::NeuronCore, 2 | 4 | 8) => Ok(Set { caveat: CORES, ..group }),
+            // The whole of the largest host of that chip.
+            (Self::NeuronCore, 24) => {
+                Ok(only(format!(r#"{ATTRIBUTES}.architecture == "inf2""#), CORES))
+            }
+            (Self::NeuronCore, 32) => {
+                Ok(only(format!(r#"{ATTRIBUTES}.architecture == "trn1""#), CORES))
+            }
+            (Self::NeuronCore, _) => Err(
+                "the Neuron runtime needs consecutive cores, which a claim can ask for only as 1, 2, 4, 8, 24 or 32",
             ),
         }
     }
