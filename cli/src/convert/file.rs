@@ -64,6 +64,12 @@ pub fn convert(text: &str, version: ApiVersion) -> Outcome {
 }
 
 fn parse(piece: &str) -> Result<Option<Document<'_>>, Note> {
+    // YAML ends a line there and kubectl's search for `---` does not.
+    if let Some((at, _)) =
+        piece.match_indices('\r').find(|(at, _)| piece.get(at + 1..at + 2) != Some("\n"))
+    {
+        return Err(Note::at(Some(at), "a line ends in CR alone; expected LF or CRLF"));
+    }
     if stream::is_blank(piece) {
         return Ok(None);
     }

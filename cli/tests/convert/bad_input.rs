@@ -50,6 +50,7 @@ fn a_malformed_manifest_is_not_guessed_at() {
     assert_refused(&one_gpu("tolerations: all"), 9, "expected tolerations to be a list");
     assert_refused(&one_gpu("hostname: *nothing"), 9, "not valid YAML");
     assert_refused(&one_gpu("hostname: é: b"), 9, "not valid YAML");
+    assert_refused(&EXAMPLE.replace('\n', "\r"), 1, "ends in CR alone");
     assert_refused(&one_gpu("nodeName: n1"), 9, "skips the scheduler");
 }
 

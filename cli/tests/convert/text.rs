@@ -151,3 +151,17 @@ fn what_has_no_accelerator_comes_out_as_it_went_in() {
         assert_eq!((&*converted.text, &*converted.messages), (input, ""));
     }
 }
+
+#[test]
+fn a_trailing_comma_stays_ahead_of_its_comment() {
+    let text = edited(&asking("\n        cpu: 1, # one\n        nvidia.com/gpu: 1,\n      ", ""));
+    assert!(text.contains("limits: {\n          cpu: 1, # one\n        }\n"), "{text}");
+}
+
+#[test]
+fn a_comment_stays_above_its_item() {
+    let item = "# The pod\n- kind: Pod\n";
+    let spec = "  spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}\n";
+    let text = convert(&format!("kind: List\nitems:\n{item}{spec}{item}{spec}")).text;
+    assert_eq!(text.matches(item).count(), 2, "{text}");
+}

@@ -29,6 +29,17 @@ impl Document<'_> {
         self.slice(0..at).rfind('\n').map_or(0, |end| end + 1)
     }
 
+    /// The start of the line of `at`, or of the comments right above it.
+    fn above_comments(&self, at: usize) -> usize {
+        let start = self.line_start(at);
+        let above = self.slice(0..start).split_inclusive('\n').rev();
+        start
+            - above
+                .take_while(|line| line.trim_start().starts_with('#'))
+                .map(str::len)
+                .sum::<usize>()
+    }
+
     pub(super) fn next_line(&self, at: usize) -> usize {
         self.slice(at..self.text.len()).find('\n').map_or(self.text.len(), |end| at + end + 1)
     }
@@ -71,7 +82,7 @@ impl Document<'_> {
 pub(super) fn block(document: &Document, style: &Style, slots: &[Slot]) -> Vec<Edit> {
     let Some(first) = slots.iter().find_map(Slot::span) else { return Vec::new() };
     let indent = " ".repeat(document.column(first.start));
-    let (mut edits, mut at) = (Vec::new(), document.line_start(first.start));
+    let (mut edits, mut at) = (Vec::new(), document.above_comments(first.start));
     for slot in slots {
         if let Some(span) = slot.span() {
             at = document.next_line(span.end);
@@ -117,15 +128,24 @@ pub(super) fn flow(document: &Document, style: &Style, node: &Node, slots: &[Slo
         };
         if dropped.is_some() || !added.is_empty() {
             let start = kept.unwrap_or(first);
-            let range = start..next.map(|next| next.start).or(dropped).unwrap_or(start);
+            let mut range = start..next.map(|next| next.start).or(dropped).unwrap_or(start);
             let ends = |present: bool| present.then(String::new);
             let parts = ends(kept.is_some()).into_iter().chain(added.drain(..));
             let parts: Vec<_> = parts.chain(ends(next.is_some())).collect();
             let mut text = parts.join(&comma);
+            // A trailing comma stays with the last member, ahead of any comment.
+            if next.is_none() && document.slice(range.end..node.span.end).starts_with(',') {
+                range.end += 1;
+                text.push(',');
+            }
             let margin = " ".repeat(document.column(first));
             let comments = document.comments(range.clone(), &margin);
             if !comments.is_empty() {
                 text = format!("{} {}{margin}", text.trim_end(), comments.trim_start());
+                // Leave no empty line behind.
+                if document.slice(range.end..document.next_line(range.end)).trim().is_empty() {
+                    text.truncate(text.trim_end().len());
+                }
             }
             edits.push((range, text));
         }
