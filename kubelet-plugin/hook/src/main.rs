@@ -9,6 +9,7 @@ mod files;
 mod interfaces;
 mod ldcache;
 mod libraries;
+mod mounts;
 mod netlink;
 mod rootfs;
 
@@ -83,6 +84,6 @@ fn open_rootfs(state: &State) -> Result<rootfs::Rootfs> {
     let config: Config =
         serde_json::from_slice(&config).context("cannot parse the bundle's config.json")?;
     let dev = config.mounts.iter().rfind(|mount| mount.destination == Path::new("/dev"));
-    let has_own_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
-    rootfs::Rootfs::open(&state.bundle.join(config.root.path), has_own_dev)
+    let asks_for_own_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
+    rootfs::Rootfs::open(&state.bundle.join(config.root.path), asks_for_own_dev)
 }

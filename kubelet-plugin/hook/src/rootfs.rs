@@ -17,6 +17,8 @@ use polydra_model::host::field;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::mounts::Mounts;
+
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub struct Rootfs {
@@ -32,16 +34,18 @@ pub struct OnVolume(PathBuf);
 pub struct Dir(Handle);
 
 impl Rootfs {
-    pub fn open(path: &Path, has_own_dev: bool) -> Result<Self> {
+    pub fn open(path: &Path, asks_for_own_dev: bool) -> Result<Self> {
         let root = Root::open(path)
             .with_context(|| format!("cannot open the container's root {}", path.display()))?;
         // The modes below must hold whatever the runtime's mask is.
         rustix::process::umask(Mode::empty());
+        let (table, own) = (Mounts::read()?, mount_id(&root)?);
+        ensure!(!table.covers_the_root(&own), OnVolume("/".into()));
         // Not followed: through a link, the name could lead to a volume.
-        let dev = root.resolve_nofollow("/dev").ok().filter(|_| has_own_dev);
-        let mounts =
-            [mount_id(&root)].into_iter().chain(dev.iter().map(mount_id)).collect::<Result<_>>()?;
-        Ok(Self { mounts, root })
+        let dev = root.resolve_nofollow("/dev").ok().filter(|_| asks_for_own_dev);
+        let dev = dev.as_ref().map(mount_id).transpose()?;
+        let dev = dev.filter(|dev| table.lies_directly_on(dev, &own));
+        Ok(Self { mounts: [own].into_iter().chain(dev).collect(), root })
     }
 
     /// The content of a regular file of the image; `None` for anything else.

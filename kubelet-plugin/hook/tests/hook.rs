@@ -28,13 +28,30 @@ impl Bundle {
     }
 
     fn run(&self) -> Output {
+        let mut hook = Command::new(HOOK);
+        hook.env("LD_PRELOAD", "/absent.so");
+        self.run_as(hook)
+    }
+
+    /// In a mount namespace of its own, with a runtime's mounts and then `volume` at this path.
+    fn run_with_volume_at(&self, place: &str) -> Output {
+        let mounts = json!([{"destination": "/dev", "type": "tmpfs"}, {"destination": "/data"}]);
+        let config = json!({"root": {"path": "rootfs"}, "mounts": mounts});
+        fs::write(self.path("config.json"), config.to_string()).unwrap();
+        let script = format!(
+            "mkdir rootfs/proc rootfs/dev rootfs/data; mount --bind rootfs rootfs
+             mount -t tmpfs none rootfs/proc; mount -t tmpfs none rootfs/dev; mkdir rootfs/dev/x
+             mount --bind volume rootfs{place}; exec \"$0\" \"$@\""
+        );
+        let mut hook = Command::new("unshare");
+        hook.args(["-rm", "sh", "-ec", &script, HOOK]).current_dir(self.0.path());
+        self.run_as(hook)
+    }
+
+    fn run_as(&self, mut hook: Command) -> Output {
         let libraries =
             json!({"dir": "/usr/lib/driver", "names": {"libx.so.1": "libx.so.5.5"}}).to_string();
-        let mut hook = Command::new(HOOK);
-        hook.args(["link-libraries", &libraries])
-            .env("LD_PRELOAD", "/absent.so")
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped());
+        hook.args(["link-libraries", &libraries]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut hook = hook.spawn().unwrap();
         write!(hook.stdin.take().unwrap(), "{}", json!({"bundle": self.0.path()})).unwrap();
         hook.wait_with_output().unwrap()
@@ -153,5 +170,22 @@ fn no_symlink_on_any_path_leads_out_of_the_root() {
                 "{path} -> {target}"
             );
         }
+    }
+}
+
+#[test]
+fn a_volume_that_lands_on_dev_or_on_the_root_is_not_written() {
+    for (place, is_refused) in [("/data", false), ("/dev", true), ("/", true)] {
+        let bundle = Bundle::new();
+        fs::create_dir_all(bundle.path("volume/x")).unwrap();
+        fs::remove_dir(bundle.path("rootfs/etc")).unwrap();
+        symlink("/dev/x", bundle.path("rootfs/etc")).unwrap();
+
+        let output = bundle.run_with_volume_at(place);
+        let error = String::from_utf8_lossy(&output.stderr);
+        let outcome = (!output.status.success(), error.contains("is on a volume"));
+        assert_eq!(outcome, (is_refused, is_refused), "{place}: {error}");
+        let count = |dir| fs::read_dir(bundle.path(dir)).unwrap().count();
+        assert_eq!((count("volume"), count("volume/x")), (1, 0), "{place}");
     }
 }
