@@ -165,6 +165,22 @@ fn uncorrected_errors_are_faults_unless_the_config_says_otherwise() {
     );
 }
 
+/// Each such problem also marks the GPU's vitals as partial.
+#[test]
+fn a_health_query_that_fails_is_a_problem_unless_it_is_unsupported() {
+    let (_dir, tree) = with_gpus(&[Gpu::h100(1, 0)]);
+    nvidia::set_readings(&tree, "01:00.0 recovery-action 1").unwrap();
+    for (function, what) in [("FieldValues", "recovery action"), ("TotalEnergy", "energy counter")]
+    {
+        nvidia::set_faults(&tree, &format!("nvmlDeviceGet{function} 999")).unwrap();
+        Found::on(&tree).assert_problem(&format!("NVML cannot read its {what}"));
+    }
+    for unsupported in [2, 3, 13] {
+        nvidia::set_faults(&tree, &format!("nvmlDeviceGetFieldValues {unsupported}")).unwrap();
+        Found::on(&tree).assert_no_problems();
+    }
+}
+
 #[test]
 fn a_clique_is_a_fabric_and_islands_lie_together_in_a_slice() {
     let (_dir, tree) = simulate("h100x8");

@@ -18,8 +18,7 @@ pub mod vendor;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use polydra_model::pci;
 use polydra_model::{
@@ -74,7 +73,7 @@ impl Nvidia {
             gpus: bound.map(|f| f.address).collect(),
         };
         let (places, notify) = (self.places.clone(), context.notify.clone());
-        let report = self.nvml.report(&target, move |message| {
+        let report = self.nvml.report(&target, Instant::now(), move |message| {
             let events = events(message, &places.lock());
             notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
         })?;

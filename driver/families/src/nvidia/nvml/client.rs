@@ -1,24 +1,27 @@
-//! Starts, asks and kills the NVML process.
+//! Decides when an NVML process starts and ends.
+//!
+//! NVML looks for GPUs only when it starts, so a GPU that it misses takes a new process. The old
+//! one stays until the new one has answered. With neither, XIDs would be lost, and the driver
+//! would restart idle GPUs' counters, which looks like a reset and ends their faults.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::Shutdown;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::process::Command;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use polydra_model::HostError;
 use polydra_model::pci::Address;
 
+use super::process::{Line, Process};
 use super::{Answer, CHILD_ARGUMENT, Message, Report};
+use crate::common::Shared;
 
-/// NVML looks for GPUs only when it starts, and a start is slow. So it is restarted for a GPU that
-/// it misses, but no more often than this.
+/// A start is slow, and a GPU may be lost for good. So this doubles while one stays missing.
 const RESCAN_AFTER: Duration = Duration::from_secs(60);
+const MOST_DOUBLINGS: u32 = 4;
+/// For the old process to pass on the XIDs from before the new one listened.
+const HANDOVER: Duration = Duration::from_millis(300);
 /// The last process to close a GPU waits while the kernel shuts it down.
 const EXIT_GRACE: Duration = Duration::from_secs(20);
 
@@ -29,145 +32,173 @@ pub struct Target {
     pub gpus: Vec<Address>,
 }
 
+type Launch = Box<dyn Fn(&Target) -> Command + Send + Sync>;
+
 pub struct Client {
     timeout: Duration,
+    launch: Launch,
     /// Never locked across a call to NVML, so that `stop` can cut one short.
-    state: Mutex<State>,
+    state: Shared<State>,
 }
 
 #[derive(Default)]
 struct State {
-    running: Option<Process>,
-    /// Waits for the last killed process, which may be stuck in the kernel.
-    reaper: Option<JoinHandle<()>>,
+    running: Option<(Process, Target)>,
+    /// It has yet to give its first answer.
+    successor: Option<Process>,
+    /// Of the killed processes.
+    reapers: Vec<JoinHandle<()>>,
+    /// When NVML last looked for GPUs, and how often it has since all were sound.
+    scanned: Option<Instant>,
+    rescans: u32,
 }
 
-struct Process {
-    child: Child,
-    line: Arc<Line>,
-    target: Target,
-}
+impl State {
+    fn kill(&mut self, process: Option<Process>) {
+        self.reapers.extend(process.and_then(Process::kill));
+    }
 
-struct Line {
-    socket: UnixStream,
-    answers: Mutex<Receiver<Answer>>,
-    opened: Instant,
+    fn awaits_an_exit(&mut self) -> bool {
+        self.reapers.retain(|reaper| !reaper.is_finished());
+        !self.reapers.is_empty()
+    }
+
+    /// Counts the rescan, if one is due.
+    fn takes_rescan(&mut self, now: Instant) -> bool {
+        let wait = RESCAN_AFTER * (1 << self.rescans.min(MOST_DOUBLINGS));
+        let is_due = self.scanned.is_none_or(|scanned| now.duration_since(scanned) >= wait)
+            && !self.awaits_an_exit();
+        if is_due {
+            (self.scanned, self.rescans) = (Some(now), self.rescans.saturating_add(1));
+        }
+        is_due
+    }
 }
 
 impl Client {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, state: Mutex::default() }
+        Self::launching(timeout, move |target| {
+            let mut command = Command::new("/proc/self/exe");
+            let patience = (timeout * 3 / 4).as_millis().to_string();
+            command.arg(CHILD_ARGUMENT).arg(&target.library).arg(patience);
+            command
+        })
+    }
+
+    pub(super) fn launching(
+        timeout: Duration,
+        launch: impl Fn(&Target) -> Command + Send + Sync + 'static,
+    ) -> Self {
+        Self { timeout, launch: Box::new(launch), state: Shared::default() }
     }
 
     /// `on_event` gets the messages of a process that this call starts, other than its answers.
     pub fn report(
         &self,
         target: &Target,
+        now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
     ) -> Result<Report, HostError> {
-        let line = self.connect(target, on_event)?;
-        let silent = || format!("NVML did not answer within {} s", self.timeout.as_secs());
-        let answer = match line.ask(self.timeout) {
-            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => Err(silent()),
-            Ok(answer) => answer,
-            Err(RecvTimeoutError::Timeout) => Err(silent()),
-            Err(RecvTimeoutError::Disconnected) => {
-                Err("the NVML process crashed or was stopped".into())
-            }
+        let answer = match self.line_to(target) {
+            Some(line) => self.ask_again(&line, target, now, on_event),
+            None => self.make_room(target).and_then(|()| {
+                let mut state = self.state.lock();
+                (state.scanned, state.rescans) = (Some(now), 0);
+                drop(state);
+                self.replace(target, self.timeout, on_event, |_| true)
+            }),
         };
-        let is_whole = |report: &Report| {
-            target.gpus.iter().all(|gpu| report.lists(*gpu))
-                && !report.gpus.iter().any(|gpu| gpu.fault.is_some())
-        };
-        // A process that is stuck on one GPU may never end, and no other could then serve the rest.
-        let keeps = |report: &Report| {
-            is_whole(report) || report.hung > 0 || line.opened.elapsed() < RESCAN_AFTER
-        };
-        if !answer.as_ref().is_ok_and(keeps) {
-            self.stop();
-        }
-        answer.map_err(HostError::new)
+        answer.inspect_err(|_| self.stop()).map_err(HostError::new)
     }
 
     pub fn stop(&self) {
-        let mut state = self.state();
-        if let Some(Process { mut child, line, .. }) = state.running.take() {
-            // Both fail only if the process is gone already.
-            let _ = child.kill();
-            let _ = line.socket.shutdown(Shutdown::Both);
-            state.reaper = thread::Builder::new().spawn(move || drop(child.wait())).ok();
+        let mut state = self.state.lock();
+        for process in [state.running.take().map(|(process, _)| process), state.successor.take()] {
+            state.kill(process);
         }
     }
 
-    fn connect(
+    fn line_to(&self, target: &Target) -> Option<Arc<Line>> {
+        let state = self.state.lock();
+        let (process, _) = state.running.as_ref().filter(|(_, own)| own == target)?;
+        Some(process.line.clone())
+    }
+
+    fn ask_again(
         &self,
+        line: &Line,
         target: &Target,
+        now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
-    ) -> Result<Arc<Line>, HostError> {
-        if let Some(process) =
-            self.state().running.as_ref().filter(|process| process.target == *target)
+    ) -> Answer {
+        let asked = Instant::now();
+        let report = line.ask(self.timeout)?;
+        let sound = report.sound();
+        if target.gpus.iter().all(|gpu| sound.contains(gpu))
+            && report.gpus.iter().all(|gpu| gpu.fault.is_none())
         {
-            return Ok(process.line.clone());
+            self.state.lock().rescans = 0;
+            return Ok(report);
         }
-        self.stop();
+        // Another process would get stuck on the same GPU, and might never end.
+        if report.hung > 0 || !self.state.lock().takes_rescan(now) {
+            return Ok(report);
+        }
+        let left = self.timeout.saturating_sub(asked.elapsed());
+        let is_no_worse = |new: &Report| new.sound().is_superset(&sound);
+        Ok(self.replace(target, left, on_event, is_no_worse).unwrap_or(report))
+    }
+
+    /// Ends a process of another driver, and waits for those that were killed.
+    fn make_room(&self, target: &Target) -> Result<(), String> {
+        if self.state.lock().running.as_ref().is_some_and(|(_, own)| own.library != target.library)
+        {
+            self.stop();
+        }
         let deadline = Instant::now() + EXIT_GRACE;
-        while self.state().reaper.as_ref().is_some_and(|reaper| !reaper.is_finished()) {
+        while self.state.lock().awaits_an_exit() {
             if Instant::now() > deadline {
-                return Err(HostError::new(
-                    "the last NVML process is stuck in the kernel; no other starts until it ends",
-                ));
+                let stuck =
+                    "the last NVML process is stuck in the kernel; no other starts until it ends";
+                return Err(stuck.into());
             }
             thread::sleep(Duration::from_millis(5));
         }
-        let process = self
-            .spawn(target, on_event)
-            .map_err(|cause| HostError::new(format!("cannot start the NVML process: {cause}")))?;
-        let line = process.line.clone();
-        self.state().running = Some(process);
-        Ok(line)
+        Ok(())
     }
 
-    fn spawn(
+    /// Starts a process, which takes the place of the running one if its first answer is good.
+    fn replace(
         &self,
         target: &Target,
+        timeout: Duration,
         on_event: impl Fn(Message) + Send + 'static,
-    ) -> io::Result<Process> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let ((answer, answers), lines) =
-            (mpsc::channel(), BufReader::new(ours.try_clone()?).lines());
-        thread::Builder::new().spawn(move || {
-            for message in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
-                match message {
-                    Message::Answer(given) => drop(answer.send(given)),
-                    event => on_event(event),
-                }
+        is_good: impl Fn(&Report) -> bool,
+    ) -> Answer {
+        let process = Process::spawn((self.launch)(target), on_event)
+            .map_err(|cause| format!("cannot start the NVML process: {cause}"))?;
+        let line = process.line.clone();
+        self.state.lock().successor = Some(process);
+        let answer = line.ask(timeout).and_then(|report| {
+            is_good(&report).then_some(report).ok_or("the new NVML process has fewer GPUs".into())
+        });
+        if answer.is_ok() && self.state.lock().running.is_some() {
+            thread::sleep(HANDOVER);
+        }
+        let mut state = self.state.lock();
+        let loser = match state.successor.take() {
+            Some(new) if answer.is_ok() => {
+                state.running.replace((new, target.clone())).map(|(old, _)| old)
             }
-        })?;
-        let child = Command::new("/proc/self/exe")
-            .arg(CHILD_ARGUMENT)
-            .arg(&target.library)
-            .arg((self.timeout * 3 / 4).as_millis().to_string())
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .spawn()?;
-        let line = Line { socket: ours, answers: Mutex::new(answers), opened: Instant::now() };
-        Ok(Process { child, line: Arc::new(line), target: target.clone() })
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+            failed => failed,
+        };
+        state.kill(loser);
+        answer
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-impl Line {
-    fn ask(&self, timeout: Duration) -> Result<Answer, RecvTimeoutError> {
-        (&self.socket).write_all(b"?").map_err(|_| RecvTimeoutError::Disconnected)?;
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(timeout)
     }
 }

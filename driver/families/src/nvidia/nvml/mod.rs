@@ -3,8 +3,11 @@
 
 mod child;
 mod client;
+mod process;
 mod query;
 mod raw;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -45,6 +48,11 @@ pub struct Report {
 impl Report {
     pub fn lists(&self, address: Address) -> bool {
         self.gpus.iter().any(|gpu| gpu.address() == Some(address))
+    }
+
+    /// The GPUs that NVML serves as it should.
+    fn sound(&self) -> BTreeSet<Address> {
+        self.gpus.iter().filter(|gpu| gpu.fault.is_none()).filter_map(Gpu::address).collect()
     }
 }
 

@@ -64,16 +64,21 @@ fn query_health(device: &Device, gpu: &mut Gpu) {
     let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
     gpu.health.uncorrected_errors = gpu.fact("ECC counters", errors);
     gpu.health.remap_failed = gpu.fact("remapped rows", raw::remap_failed(device)).unwrap_or(false);
-    gpu.health.energy = device.total_energy_consumption().ok();
-    // Drivers before 570 do not know the field, and say so in more than one way.
-    let action = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]);
-    gpu.health.recovery_action =
-        match action.and_then(|mut samples| samples.pop().ok_or(NvmlError::NoData)??.value) {
-            Ok(SampleValue::U32(action)) => Some(action.into()),
-            Ok(SampleValue::U64(action)) => Some(action),
-            _ => None,
-        };
+    gpu.health.energy = gpu.fact("energy counter", device.total_energy_consumption());
+    gpu.health.recovery_action = gpu.fact("recovery action", recovery_action(device));
     gpu.health.partial = gpu.errors.len() > earlier_errors || gpu.fault.is_some();
+}
+
+fn recovery_action(device: &Device) -> Result<u64, NvmlError> {
+    let samples = device.field_values_for(&[FieldId(NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)]);
+    match samples.and_then(|mut samples| samples.pop().ok_or(NvmlError::NoData)??.value) {
+        Ok(SampleValue::U32(action)) => Ok(action.into()),
+        Ok(SampleValue::U64(action)) => Ok(action),
+        Ok(_) => Err(NvmlError::NoData),
+        // Drivers before 570 do not know the field, and say so in more than one way.
+        Err(NvmlError::InvalidArg | NvmlError::FunctionNotFound) => Err(NvmlError::NotSupported),
+        Err(error) => Err(error),
+    }
 }
 
 fn query_mig(index: u32, instance: &Device) -> Result<MigInstance, NvmlError> {

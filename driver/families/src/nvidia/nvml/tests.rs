@@ -1,0 +1,119 @@
+//! The client, with shell scripts for processes.
+
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use super::*;
+use crate::common::Shared;
+
+const ANSWERS: &str = r#"while [ -n "$(head -c1)" ]; do echo "$0" >&0; done"#;
+
+struct Bench {
+    client: Client,
+    start: Instant,
+    /// The buses of the GPUs that the next process finds.
+    findable: Shared<Vec<u8>>,
+    /// Of each process, a channel that closes when it ends.
+    lives: Shared<Vec<Receiver<()>>>,
+    /// How many others were alive when each process started.
+    company: Shared<Vec<usize>>,
+    next_life: Shared<Option<Receiver<()>>>,
+}
+
+fn bus_id(bus: &u8) -> String {
+    format!("0000:{bus:02x}:00.0")
+}
+
+fn alive(lives: &[Receiver<()>]) -> Vec<bool> {
+    lives.iter().map(|life| life.try_recv() == Err(TryRecvError::Empty)).collect()
+}
+
+impl Bench {
+    fn finding(buses: &[u8]) -> Self {
+        let findable = Shared::<Vec<u8>>::default();
+        findable.lock().extend(buses);
+        let (lives, company) = (Shared::<Vec<_>>::default(), Shared::<Vec<_>>::default());
+        let next_life = Shared::<Option<_>>::default();
+        let shared = (findable.clone(), lives.clone(), company.clone(), next_life.clone());
+        let client = Client::launching(Duration::from_secs(60), move |_| {
+            let (findable, lives, company, next_life) = &shared;
+            company.lock().push(alive(&lives.lock()).into_iter().filter(|is| *is).count());
+            lives.lock().extend(next_life.lock().take());
+            let gpu = |bus| Gpu { bus_id: bus_id(bus), ..Gpu::default() };
+            let gpus = findable.lock().iter().map(gpu).collect();
+            let answer = Message::Answer(Ok(Report { gpus, ..Report::default() }));
+            let mut command = Command::new("sh");
+            command.args(["-c", ANSWERS]).arg(serde_json::to_string(&answer).unwrap());
+            command
+        });
+        Self { client, start: Instant::now(), findable, lives, company, next_life }
+    }
+
+    /// How many GPUs are reported at this second, on a host with these.
+    fn at(&self, second: u64, buses: &[u8]) -> usize {
+        let gpus = buses.iter().map(|bus| bus_id(bus).parse().unwrap()).collect();
+        let (target, (tie, life)) = (Target { library: "nvml".into(), gpus }, mpsc::channel());
+        *self.next_life.lock() = Some(life);
+        let on_event = move |_| Sender::send(&tie, ()).unwrap();
+        let now = self.start + Duration::from_secs(second);
+        self.client.report(&target, now, on_event).unwrap().gpus.len()
+    }
+
+    #[track_caller]
+    fn await_alive(&self, expected: &[bool]) {
+        let deadline = Instant::now() + Duration::from_secs(20);
+        while alive(&self.lives.lock()) != expected && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        assert_eq!(alive(&self.lives.lock()), expected);
+    }
+
+    /// Asks until a rescan that is due has happened, since it waits for killed processes.
+    #[track_caller]
+    fn rescan_at(&self, second: u64, buses: &[u8]) -> usize {
+        let before = self.company.lock().len();
+        let try_once = |_| {
+            std::thread::sleep(Duration::from_millis(10));
+            Some(self.at(second, buses)).filter(|_| self.company.lock().len() > before)
+        };
+        (0..500).find_map(try_once).unwrap()
+    }
+}
+
+#[test]
+fn a_missing_gpu_is_looked_for_ever_less_often_and_some_process_always_listens() {
+    let (bench, mut second) = (Bench::finding(&[1]), 0);
+    bench.at(0, &[1, 2]);
+    for (earlier, wait) in [60, 120, 240, 480, 960, 960].into_iter().enumerate() {
+        second += wait;
+        bench.at(second - 1, &[1, 2]);
+        assert_eq!(bench.company.lock().len(), earlier + 1);
+        assert_eq!(bench.rescan_at(second, &[1, 2]), 1);
+        bench.await_alive(&[vec![false; earlier + 1], vec![true]].concat());
+    }
+    assert_eq!(*bench.company.lock(), [0, 1, 1, 1, 1, 1, 1]);
+    bench.findable.lock().push(2);
+    assert_eq!(bench.rescan_at(second + 960, &[1, 2]), 2);
+}
+
+#[test]
+fn a_new_process_that_has_lost_a_gpu_does_not_replace_the_old() {
+    let bench = Bench::finding(&[1]);
+    bench.at(0, &[1, 2]);
+    bench.findable.lock().clear();
+    assert_eq!(bench.rescan_at(60, &[1, 2]), 1);
+    bench.await_alive(&[true, false]);
+}
+
+#[test]
+fn a_gpu_that_leaves_the_bus_does_not_interrupt_the_others() {
+    let bench = Bench::finding(&[1, 2]);
+    bench.at(0, &[1, 2]);
+    bench.findable.lock().pop();
+    assert_eq!(bench.at(1, &[1]), 1);
+    assert_eq!(*bench.company.lock(), [0, 1]);
+    bench.await_alive(&[false, true]);
+    bench.client.stop();
+    bench.await_alive(&[false, false]);
+}
