@@ -109,7 +109,7 @@ fn a_plain_vms_slice_is_known_by_its_workers() {
 }
 
 #[test]
-fn only_a_host_with_a_tpu_asks_and_a_failure_costs_no_chip() {
+fn only_a_host_with_a_tpu_asks_and_a_failure_costs_its_chips_only_without_a_topology() {
     let (metadata, asked) = mock_metadata(&[("kube-labels", "fail")]);
     let (_dir, tree) = empty_host();
     tpu::install(&tree, tpu::V6E, 0).unwrap();
@@ -118,6 +118,11 @@ fn only_a_host_with_a_tpu_asks_and_a_failure_costs_no_chip() {
 
     tpu::install(&tree, tpu::V6E, 4).unwrap();
     let found = Found::at(tree.root(), &[&metadata]);
+    found.assert_problem("its topology is not known: cannot ask the metadata server at 127.0.0.1");
+    assert_eq!(found.unhealthy(), [0, 1, 2, 3]);
+
+    let topology = config(&tree, "settings: {tpu: {topology: 4x4}}");
+    let found = Found::at(tree.root(), &[&metadata, &topology]);
     found.assert_problem("cannot ask the metadata server at 127.0.0.1");
     assert_eq!((found.devices().len(), found.unhealthy()), (4, vec![]));
 }

@@ -64,6 +64,10 @@ impl Tpu {
         if !facts.suffice(seen) {
             match self.metadata.facts(host) {
                 Ok(told) => facts = facts.or(told),
+                // Taken for a whole slice, a part of one would get a lone host's variables.
+                Err(cause) if facts.topology.is_none() => {
+                    return Err(format!("its topology is not known: {cause}"));
+                }
                 Err(cause) => problems.push(Problem::of_family(cause)),
             }
         }
