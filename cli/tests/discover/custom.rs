@@ -1,3 +1,4 @@
+use polydra_model::{Context, Discovery, Host};
 use polydra_sim::pci;
 use serde_json::json;
 
@@ -70,6 +71,111 @@ fn no_hardware_is_offered_twice() {
     let too_wide =
         declare(&["match: {driver: dfl-pci}, nodes: [/dev/dfl-port.*], sharedNodes: [/dev/dfl-*]"]);
     Found::configured(&tree, &too_wide).assert_problem("sharedNodes matches /dev/dfl-port.0");
+}
+
+#[test]
+fn no_node_of_a_family_makes_a_custom_device_whatever_its_parent() {
+    let (_dir, old_gaudi) = empty_host();
+    polydra_sim::gaudi::install(&old_gaudi, true).unwrap();
+    let hosts = ["mi300x-cpx", "mixed", "gaudi3x8", "tpu-v4", "tpu-7x", "jetson"].map(simulate);
+    let patterns = ["dri/renderD*", "accel/*", "infiniband/*", "accel[0-9]", "vfio/[0-9]"];
+    let declarations = patterns.map(|pattern| format!("match: {{node: '/dev/{pattern}'}}"));
+    let fields = declare(&declarations.each_ref().map(String::as_str));
+    for tree in hosts.iter().map(|(_, tree)| tree).chain([&old_gaudi]) {
+        let own = Found::on(tree);
+        for _with_the_index_and_without in 0..2 {
+            let found = Found::configured(tree, &fields);
+            assert_eq!(found.names(), own.names());
+            found.assert_problem("not offered: it belongs to the");
+            tree.remove("sys/dev/char").unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_shared_node_is_no_other_devices() {
+    let (_dir, tree) = simulate("edge");
+    for (minor, name) in (0..).zip(["apex_0", "control"]) {
+        tree.device_node(format!("dev/{name}"), (120, minor), None).unwrap();
+    }
+    let sharing = |shared: &str| {
+        let cards = "match: {driver: dfl-pci}, nodes: [/dev/dfl-port.*]";
+        let cards = format!("{cards}, sharedNodes: [{shared}]");
+        Found::configured(&tree, &declare(&[&cards, "match: {node: /dev/apex_*}"]))
+    };
+    sharing("/dev/control").assert_no_problems();
+    for (shared, problem) in [
+        ("/dev/accel/*", "/dev/accel/accel0, which belongs to the npu family"),
+        ("/dev/apex_0", "/dev/apex_0, which belongs to custom-apex-0"),
+        ("/dev/dfl-fme.*", "/dev/dfl-fme.0, which belongs to custom-0000-af-00-0"),
+    ] {
+        let found = sharing(shared);
+        assert_eq!(found.unhealthy(), [2, 3], "{shared}");
+        found.assert_problem(problem);
+    }
+}
+
+/// The custom family of one agent, from one discovery to the next.
+struct Agent<'a>(&'a Tree, polydra_families::Families);
+
+impl Agent<'_> {
+    fn discover(&self, declarations: &[&Value], held: &[&str]) -> Discovery {
+        self.1.configure(&serde_json::from_value(json!({"custom": declarations})).unwrap());
+        let held = held.iter().map(ToString::to_string).collect();
+        let context = Context { held, ..Context::default() };
+        self.1.named("custom").unwrap().discover(&Host::new(self.0.root()), &context)
+    }
+
+    fn names(&self, declarations: &[&Value], held: &[&str]) -> Vec<String> {
+        self.discover(declarations, held).devices.into_iter().map(|device| device.name).collect()
+    }
+}
+
+fn by_driver_and_by_node() -> [Value; 2] {
+    let attributes = json!({"vendor": "a", "kind": "fpga", "model": "b"});
+    [
+        json!({"match": {"driver": "dfl-pci"}, "nodes": ["/dev/dfl-port.*"], "attributes": attributes}),
+        json!({"match": {"node": "/dev/dfl-port.*"}, "attributes": attributes}),
+    ]
+}
+
+#[test]
+fn a_held_device_that_is_absent_keeps_its_declaration_and_costs_no_other() {
+    let [by_driver, by_node] = by_driver_and_by_node();
+    let binding = ["driver", "uevent"].map(|file| format!("{}/{file}", pci::dir(0x3b))).to_vec();
+    for (declared, [held, free], parts) in [
+        (by_driver, ["custom-0000-3b-00-0", "custom-0000-af-00-0"], binding),
+        (by_node, ["custom-dfl-port-1", "custom-dfl-port-0"], vec!["dev/dfl-port.1".into()]),
+    ] {
+        let (_dir, tree) = simulate("edge");
+        let [agent, restarted] = [(); 2].map(|()| Agent(&tree, served::families()));
+        assert_eq!(agent.names(&[&declared], &[]).len(), 2);
+        parts.iter().for_each(|part| tree.remove(part).unwrap());
+        for agent in [&agent, &agent, &restarted] {
+            assert_eq!(agent.names(&[&declared], &[held]), [free]);
+        }
+        polydra_sim::edge::add_fpga(&tree, 0x3b, 1).unwrap();
+        assert_eq!(agent.names(&[], &[held]), [held]);
+    }
+}
+
+#[test]
+fn a_held_device_that_nothing_declares_after_a_restart_withholds_the_free_ones() {
+    let ((_dir, tree), [by_driver, by_node]) = (simulate("edge"), by_driver_and_by_node());
+    for (declared, held) in [(by_node, "custom-0000-3b-00-0"), (by_driver, "custom-dfl-port-1")] {
+        let found = Agent(&tree, served::families()).discover(&[&declared], &[held]);
+        assert_eq!((found.devices.len(), found.problems.len()), (0, 2));
+    }
+}
+
+#[test]
+fn a_removed_declaration_is_in_force_until_its_device_is_released() {
+    let ((_dir, tree), [declared, _]) = (simulate("edge"), by_driver_and_by_node());
+    let agent = Agent(&tree, served::families());
+    let card = agent.discover(&[&declared], &[]).devices.remove(0);
+    let key = card.declaration.as_deref();
+    assert!(!agent.discover(&[], &[&card.name]).has_dropped(&card.name, key));
+    assert!(agent.discover(&[], &[]).has_dropped(&card.name, key));
 }
 
 #[test]

@@ -95,3 +95,12 @@ fn a_gaudi_in_a_routine_reset_stays_healthy() {
     assert_eq!(found.unhealthy(), [1, 3, 7]);
     found.assert_problem("(status-disabled)");
 }
+
+#[test]
+fn a_gaudi_without_a_module_id_is_unusable() {
+    let (_dir, tree) = simulate("gaudi3x8");
+    tree.remove(format!("{}/module_id", pci::dir(0x4e))).unwrap();
+    let found = Found::on(&tree);
+    assert_eq!((found.names()[0], found.unhealthy()), ("gaudi-0000-4e-00-0", vec![0]));
+    found.assert_problem("its module ID cannot be read");
+}

@@ -1,6 +1,7 @@
 use polydra_sim::neuron::{self, INF2, Instance, TRN2};
 use serde_json::json;
 
+use crate::served::Served;
 use crate::*;
 
 fn on(instance: Instance) -> (TempDir, Tree) {
@@ -49,7 +50,11 @@ fn groups_exist_only_where_the_host_can_fill_them() {
             9,
             json!({"model": "inferentia2", "group2": "neuron-8-9", "group4": "neuron-8-11", "group8": null, "rdma": false}),
         ),
-        (Instance { chips: 6, ..INF2 }, 5, json!({"group2": "neuron-4-5", "group4": null})),
+        (
+            Instance { kind: "inf2.24xlarge", chips: 6, ..INF2 },
+            5,
+            json!({"group2": "neuron-4-5", "group4": null}),
+        ),
         (
             Instance {
                 kind: "trn1.2xlarge",
@@ -145,4 +150,40 @@ fn a_familys_own_attribute_can_exclude() {
     let found =
         Found::configured(&tree, "exclude: [{resource.aws.com/devicegroup4_id: 13713e551cd37c19}]");
     assert_eq!(found.devices().len(), 12);
+}
+
+fn unplug(tree: &Tree, chip: u32, bus: u8) {
+    tree.remove(neuron::dir(chip)).unwrap();
+    tree.remove(format!("sys/bus/pci/devices/{}", polydra_sim::pci::address(bus))).unwrap();
+}
+
+#[test]
+fn a_host_that_has_lost_its_last_chip_keeps_its_size() {
+    let (_dir, tree) = on(TRN2);
+    let before = Found::on(&tree);
+    unplug(&tree, 15, 0xf7);
+    let after = Found::on(&tree);
+    assert_eq!(after.devices(), &before.devices()[..15]);
+    after.assert_problem("the neuron driver shows 15 of 16 chips");
+    let served = Served::on(&tree, "neuron");
+    assert!(served.family.refuse_set(&served.devices(0..15)).is_some());
+}
+
+#[test]
+fn an_unknown_type_has_the_size_that_its_driver_states_or_that_it_once_had() {
+    let (_dir, tree) = on(Instance { kind: "trn9.48xlarge", ..TRN2 });
+    let served = Served::on(&tree, "neuron");
+    unplug(&tree, 15, 0xf7);
+    let again = served.family.discover(&served.host, &Default::default());
+    assert_eq!(again.problems[0].message, "the neuron driver shows 15 of 16 chips");
+    tree.facts("sys/class/neuron_device/platform", &[("num_chips", "16")]).unwrap();
+    Found::on(&tree).assert_problem("shows 15 of 16 chips");
+}
+
+#[test]
+fn a_host_whose_only_chip_cannot_be_named_is_not_out_of_reach() {
+    let (_dir, tree) = on(Instance { kind: "inf2.xlarge", chips: 1, ..INF2 });
+    tree.facts(&neuron::dir(0), &[("info/serial_number", "")]).unwrap();
+    let found = Served::on(&tree, "neuron").found;
+    assert_eq!((found.devices.len(), found.problems.len(), found.is_out_of_reach()), (0, 1, false));
 }

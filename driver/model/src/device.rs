@@ -46,6 +46,8 @@ pub struct Device {
     /// Why no container can use the device now.
     pub fault: Option<String>,
     pub vitals: Vitals,
+    /// For a device that exists only because the config says so, a lasting key to that entry.
+    pub declaration: Option<String>,
 }
 
 impl Device {
@@ -78,6 +80,7 @@ impl Device {
             listing: None,
             fault: None,
             vitals: Vitals::default(),
+            declaration: None,
         }
     }
 

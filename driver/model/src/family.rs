@@ -1,7 +1,7 @@
 //! The one trait at the hardware edge.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -76,6 +76,12 @@ pub trait Family: Send + Sync {
         &[]
     }
 
+    /// Whether a node in `/dev` is its own though neither of those says so. `parent` is the node's
+    /// device in sysfs, if it has one.
+    fn owns_node(&self, _host: &Host, _name: &str, _parent: Option<&Path>) -> bool {
+        false
+    }
+
     /// Variables that keep a container with any family's device away from this family's others.
     fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
         &[]
@@ -124,12 +130,16 @@ pub struct Discovery {
     pub vendor_labels: Labels,
     /// Files that the kernel announces a change of when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
+    /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.
+    pub declarations: BTreeSet<String>,
+    /// Set by [`Discovery::failed`] alone: a family that finds nothing, and says why, was reached.
+    pub out_of_reach: bool,
 }
 
 impl Discovery {
     /// The result when the family as a whole is out of reach.
     pub fn failed(message: impl ToString) -> Self {
-        Self { problems: vec![Problem::of_family(message)], ..Self::default() }
+        Self { problems: vec![Problem::of_family(message)], out_of_reach: true, ..Self::default() }
     }
 
     /// What a caller makes of a discovery that has outlasted its deadline.
@@ -139,7 +149,15 @@ impl Discovery {
 
     /// Whether it failed as a whole, and so says nothing of any device.
     pub fn is_out_of_reach(&self) -> bool {
-        self.devices.is_empty() && self.problems.iter().any(|problem| problem.device.is_none())
+        self.out_of_reach
+    }
+
+    /// Whether the config is why a device is absent: its declaration is gone, or is overruled.
+    pub fn has_dropped(&self, device: &str, declaration: Option<&str>) -> bool {
+        declaration.is_some_and(|declaration| {
+            !self.declarations.contains(declaration)
+                || self.problems.iter().any(|problem| problem.device.as_deref() == Some(device))
+        })
     }
 
     /// Records hardware that is there and cannot be offered.

@@ -21,6 +21,8 @@ pub type Records = BTreeMap<String, Record>;
 pub struct Record {
     /// Of the whole device; empty if it is not known.
     pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declaration: Option<String>,
     pub relapses: u32,
     /// By code.
     pub faults: BTreeMap<String, Fault>,
@@ -43,6 +45,7 @@ impl Record {
     pub fn new(device: &Device, relapses: u32) -> Self {
         Self {
             id: serial(device).unwrap_or_default().to_owned(),
+            declaration: device.declaration.clone(),
             relapses,
             faults: BTreeMap::new(),
         }

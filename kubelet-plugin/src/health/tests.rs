@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use polydra_api::{ConfigFile, NodeConfig};
-use polydra_model::{Host, Labels, Reason, Severity, Vitals};
+use polydra_model::{Host, Labels, Problem, Reason, Severity, Vitals};
 
 use super::*;
 
@@ -29,8 +29,11 @@ impl Bench {
     /// Discovers these devices after so many seconds, and returns the unhealthy ones.
     fn after(&mut self, seconds: u64, devices: &[Device]) -> Vec<String> {
         self.now += Duration::from_secs(seconds);
-        let found = Discovery { devices: devices.to_vec(), ..Discovery::default() };
-        self.tracker.on_discovery(&found, &self.config, self.now);
+        self.judge(&Discovery { devices: devices.to_vec(), ..Discovery::default() })
+    }
+
+    fn judge(&mut self, found: &Discovery) -> Vec<String> {
+        self.tracker.on_discovery(found, &self.config, self.now);
         self.tracker.verdicts().into_keys().collect()
     }
 
@@ -159,6 +162,65 @@ fn a_device_that_vanishes_is_lost_until_it_has_been_back_a_while() {
     assert_eq!(bench.recovery(&[]), None);
     assert_eq!(bench.tracker.verdicts()[GPU].reason, Some(Reason::Lost));
     assert_eq!(bench.recovery(&gpu(Vitals { partial: true, ..Vitals::default() })), Some(30));
+}
+
+#[test]
+fn an_only_device_is_lost_too_unless_its_family_is_out_of_reach() {
+    let mut bench = Bench::new();
+    bench.after(0, &well());
+    assert!(bench.judge(&Discovery::failed("the library did not start")).is_empty());
+    let problems = vec![Problem::of_family("cannot open device 0")];
+    assert_eq!(bench.judge(&Discovery { problems, ..Discovery::default() }), [GPU]);
+    assert_eq!(bench.recovery(&well()), Some(30));
+}
+
+#[test]
+fn a_change_between_a_whole_device_and_its_parts_is_no_fault() {
+    let (mut bench, [whole]) = (Bench::new(), well());
+    let parts = ["0of2", "1of2"].map(|place| whole.part("core", place));
+    for devices in [&well()[..], &parts, &well()] {
+        assert!(bench.after(1, devices).is_empty());
+    }
+    assert!(bench.notices().is_empty());
+}
+
+#[test]
+fn a_declared_device_has_faults_only_while_its_declaration_is_in_force() {
+    let [card] = well().map(|card| Device { declaration: Some("key".into()), ..card });
+    let absent = Discovery { declarations: ["key".into()].into(), ..Discovery::default() };
+    let with = |device: Device| Discovery { devices: vec![device], ..absent.clone() };
+    let (sound, broken) =
+        (with(card.clone()), with(Device { fault: Some("no node".into()), ..card.clone() }));
+    let mut overruled = absent.clone();
+    overruled.withhold(&card, "its node belongs to another device");
+
+    for dropped in [Discovery::default(), overruled] {
+        for (last, faults) in [(&sound, 0), (&broken, 1), (&absent, 1)] {
+            let mut bench = Bench::new();
+            bench.judge(&sound);
+            assert_eq!(bench.judge(last).len(), faults);
+            let stored = serde_json::to_vec(bench.tracker.records()).unwrap();
+            assert!(bench.judge(&dropped).is_empty() && bench.tracker.vanished().is_empty());
+
+            let mut restarted = Bench::new();
+            restarted.tracker.inherit(serde_json::from_slice(&stored).unwrap());
+            assert_eq!(restarted.judge(&absent).len(), faults);
+            assert!(restarted.judge(&dropped).is_empty());
+        }
+    }
+}
+
+#[test]
+fn after_a_restart_only_its_serial_picks_out_a_vanished_device() {
+    let mut bench = Bench::new();
+    bench.after(0, &well().map(|card| Device { model: "big".into(), ..card }));
+    bench.after(1, &[]);
+    let mut restarted = Bench::new();
+    restarted.tracker.inherit(bench.tracker.records().clone());
+    for (devices, left) in [("{model: big}", 1), ("{id: serial}", 0)] {
+        restarted.configure(&format!("[{{devices: {devices}, ignore: [vanished]}}]"));
+        assert_eq!(restarted.after(1, &[]).len(), left);
+    }
 }
 
 #[test]

@@ -127,6 +127,7 @@ impl Tracker {
         let present = found.devices.iter().map(|device| (device.name.clone(), device.clone()));
         let before = std::mem::replace(&mut self.seen, present.collect());
         self.follow_repartitioning();
+        self.follow_declarations(found);
         self.judge_absences(config, now);
 
         let passing_before = std::mem::take(&mut self.passing_since);
@@ -151,6 +152,7 @@ impl Tracker {
         for device in before.values() {
             let whole = physical_name(&device.name);
             if self.representative(whole).is_none()
+                && !found.has_dropped(whole, device.declaration.as_deref())
                 && config.severity(device, VANISHED) != Some(Severity::Harmless)
             {
                 let cause =
@@ -176,6 +178,18 @@ impl Tracker {
                 self.inherit([(physical_name(&name).to_owned(), record)].into());
             }
         }
+    }
+
+    /// A device that the config no longer asks for takes its faults with it.
+    fn follow_declarations(&mut self, found: &Discovery) {
+        self.records.retain(|name, record| {
+            if let Some(device) = self.seen.get(name) {
+                record.declaration.clone_from(&device.declaration);
+                return true;
+            }
+            !found.has_dropped(name, record.declaration.as_deref())
+        });
+        self.vanished.retain(|name, _| self.records.contains_key(name));
     }
 
     /// Ends the faults whose evidence has been gone for long enough.

@@ -14,12 +14,10 @@ pub fn add_npus(tree: &Tree) -> Result<()> {
         ..pci::Function::at(0x65, (0x1022, 0x17f0), 0x118000, "amdxdna")
     };
     for (function, number) in [(intel, 1), (amd, 0)] {
-        pci::add_class_device(tree, &function.add(tree)?, "accel", &format!("accel{number}"))?;
-        tree.device_node(
-            format!("dev/accel/accel{number}"),
-            (261, number),
-            Some(pci::RENDER_GROUP),
-        )?;
+        let (dir, name) = (function.add(tree)?, format!("accel{number}"));
+        pci::add_class_device(tree, &dir, "accel", &name)?;
+        tree.device_node(format!("dev/accel/{name}"), (261, number), Some(pci::RENDER_GROUP))?;
+        tree.index_node(&format!("dev/accel/{name}"), &format!("{dir}/accel/{name}"))?;
     }
     tree.facts(&amd.dir(), &[("revision", "0x10"), ("vbnv", "RyzenAI-npu4")])
 }
@@ -29,8 +27,10 @@ pub fn add_fpga(tree: &Tree, bus: u8, index: u32) -> Result<()> {
     let dir = pci::Function::at(bus, (0x8086, 0x0b2b), 0x120000, "dfl-pci").add(tree)?;
     for (name, major) in [(format!("dfl-fme.{index}"), 238), (format!("dfl-port.{index}"), 239)] {
         let uevent = format!("MAJOR={major}\nMINOR={index}\nDEVNAME={name}");
-        tree.facts(&format!("{dir}/fpga_region/region{index}/{name}"), &[("uevent", &uevent)])?;
+        let own = format!("{dir}/fpga_region/region{index}/{name}");
+        tree.facts(&own, &[("uevent", &uevent)])?;
         tree.device_node(format!("dev/{name}"), (major, index), Some(0))?;
+        tree.index_node(&format!("dev/{name}"), &own)?;
     }
     tree.write("usr/share/bitstreams/hello.gbs", "simulated bitstream\n")
 }

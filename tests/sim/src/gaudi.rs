@@ -33,9 +33,16 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
             [(format!("accel{number}"), 261), (format!("accel_controlD{number}"), 509)]
         {
             tree.device_node(format!("dev/accel/{name}"), (major, number), None)?;
-            if !old_layout {
+            let class_dir = if old_layout {
+                let class_dir = format!("sys/devices/virtual/accel/{name}");
+                tree.facts(&format!("{class_dir}/device"), &[("pci_addr", &pci::address(bus))])?;
+                tree.sysfs_link(&format!("sys/class/accel/{name}"), &class_dir)?;
+                class_dir
+            } else {
                 pci::add_class_device(tree, &dir, "accel", &name)?;
-            }
+                format!("{dir}/accel/{name}")
+            };
+            tree.index_node(&format!("dev/accel/{name}"), &class_dir)?;
         }
         tree.answer_ioctl(
             &format!("dev/accel/accel_controlD{number}"),
@@ -44,7 +51,9 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
         let verbs = 7 - number;
         pci::add_class_device(tree, &dir, "infiniband", &format!("hbl_{number}"))?;
         pci::add_class_device(tree, &dir, "infiniband_verbs", &format!("uverbs{verbs}"))?;
-        tree.device_node(format!("dev/infiniband/uverbs{verbs}"), (231, 192 + verbs), None)?;
+        let node = format!("dev/infiniband/uverbs{verbs}");
+        tree.device_node(&node, (231, 192 + verbs), None)?;
+        tree.index_node(&node, &format!("{dir}/infiniband_verbs/uverbs{verbs}"))?;
         for port in SCALE_OUT_PORTS {
             let address = format!("b0:fd:0b:d0:{bus:02x}:{port:02x}");
             tree.facts(

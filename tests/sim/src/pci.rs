@@ -77,6 +77,7 @@ pub fn add_drm(tree: &Tree, dir: &str, card: u32, render: u32) -> Result<()> {
         tree.write(format!("{dir}/drm/{name}/uevent"), format!("DEVNAME=dri/{name}\n"))?;
         tree.write(format!("{dir}/drm/{name}/dev"), format!("{DRM_MAJOR}:{minor}\n"))?;
         tree.device_node(format!("dev/dri/{name}"), (DRM_MAJOR, minor), Some(group))?;
+        tree.index_node(&format!("dev/dri/{name}"), &format!("{dir}/drm/{name}"))?;
     }
     Ok(())
 }

@@ -31,6 +31,10 @@ pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
             if device_id == V4 {
                 pci::add_class_device(tree, &dir, "accel", &format!("accel{number}"))?;
                 tree.device_node(format!("dev/accel{number}"), (121, number), None)?;
+                tree.index_node(
+                    &format!("dev/accel{number}"),
+                    &format!("{dir}/accel/accel{number}"),
+                )?;
                 continue;
             }
             let group = format!("sys/kernel/iommu_groups/{number}");

@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
 use rustix::io::Errno;
 
 /// Marks a tree as ours to replace, and holds the stand-ins' state.
@@ -144,6 +144,15 @@ impl Tree {
                 Permissions::from_mode(if group.is_some() { 0o660 } else { 0o666 }),
             )?)
         })
+    }
+
+    /// Lists a node by its number in `/sys/dev/char`. A plain file in its place has none.
+    pub fn index_node(&self, node: &str, sysfs_dir: &str) -> Result<()> {
+        let number = self.path(node).metadata().with_context(|| format!("no {node}"))?.rdev();
+        if number == 0 {
+            return Ok(());
+        }
+        self.sysfs_link(&format!("sys/dev/char/{}:{}", major(number), minor(number)), sysfs_dir)
     }
 
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The RAS counters, which data-centre parts have. They last until the driver is loaded again.
 //! `xgmi_error` is left alone, because reading it clears it.
 
+use std::io::ErrorKind;
+
 use polydra_model::host::{entry_names, field};
 use polydra_model::pci::Function;
 use polydra_model::{Reason, Signal, Vitals, dns_label};
@@ -9,6 +11,7 @@ pub const CODES: &[&str] = &["ras-*", "bad-page-unretired"];
 
 pub fn read(function: &Function) -> Vitals {
     let (dir, mut vitals) = (function.dir.join("ras"), Vitals::default());
+    vitals.partial = dir.read_dir().is_err_and(|error| error.kind() != ErrorKind::NotFound);
     for file in entry_names(&dir) {
         let Some(block) = file.strip_suffix("_err_count") else { continue };
         let Some(text) = vitals.read(&dir.join(&file)) else { continue };

@@ -9,6 +9,8 @@ mod labels;
 mod models;
 mod vendor;
 
+use std::path::Path;
+
 use polydra_model::host::entry_names;
 use polydra_model::{
     Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, VendorStack, pci,
@@ -76,6 +78,12 @@ impl Family for Amd {
 
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["kfd"]
+    }
+
+    /// The nodes of all partitions but the first hang on platform devices.
+    fn owns_node(&self, _: &Host, _: &str, parent: Option<&Path>) -> bool {
+        let name = parent.and_then(|dir| dir.file_name()?.to_str());
+        name.is_some_and(|name| name.starts_with("amdgpu_xcp"))
     }
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {

@@ -80,6 +80,16 @@ pub struct AbsolutePath(pub PathBuf);
 #[serde(try_from = "String")]
 pub struct NodePattern(pub glob::Pattern);
 
+impl Match {
+    /// Stored with faults, so it must not change between releases.
+    pub fn key(&self) -> String {
+        let ids = self.pci_id.map(|PciId(vendor, device)| format!("{vendor:04x}:{device:04x}"));
+        let node = self.node.as_ref().map(|pattern| pattern.0.as_str());
+        let parts = [ids.as_deref(), self.driver.as_deref(), node];
+        names::short_hash(&parts.map(Option::unwrap_or_default).join(" "))
+    }
+}
+
 impl TryFrom<Fields> for Declaration {
     type Error = String;
 

@@ -1,14 +1,14 @@
 //! Finds what a declaration matches.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use polydra_model::Host;
-use polydra_model::host::{entry_names, fact, field, link_name};
+use polydra_model::host::{entry_names, fact, field};
 use polydra_model::pci::{self, Function};
 
 use super::declaration::{Fields, NodePattern, PciId};
+use super::node;
 use crate::common::{bus, glob};
 
 /// How far below a PCI function its nodes' directories lie.
@@ -20,6 +20,8 @@ pub struct Hardware {
     pub function: Option<Function>,
     /// Names in `/dev`.
     pub nodes: Vec<String>,
+    /// With those that its declaration leaves out, which reach it all the same.
+    pub all_nodes: Vec<String>,
 }
 
 pub fn find(host: &Host, declared: &Fields) -> Vec<Hardware> {
@@ -33,12 +35,17 @@ pub fn find(host: &Host, declared: &Fields) -> Vec<Hardware> {
         }) && (wanted.driver.is_none() || wanted.driver == function.driver)
     };
     let hardware = |function: Function| {
-        let mut nodes = nodes_below(&function.dir, MAX_DEPTH);
-        nodes.extend(bus::vfio_node(&function).filter(|_| function.is_bound_to(&["vfio-pci"])));
+        let all_nodes = nodes_of(&function);
+        let mut nodes = all_nodes.clone();
         nodes.retain(|name| {
             declared.nodes.iter().any(|pattern| pattern.0.matches(&format!("/dev/{name}")))
         });
-        Hardware { identity: function.address.to_string(), function: Some(function), nodes }
+        Hardware {
+            identity: function.address.to_string(),
+            function: Some(function),
+            nodes,
+            all_nodes,
+        }
     };
     pci::functions(host).into_iter().filter(matches).map(hardware).collect()
 }
@@ -54,28 +61,20 @@ pub fn expand(host: &Host, pattern: &NodePattern) -> Vec<String> {
 fn by_node(host: &Host, pattern: &NodePattern) -> Vec<Hardware> {
     let mut owners = BTreeMap::<_, Vec<_>>::new();
     for node in expand(host, pattern) {
-        owners.entry(owner(host, &node).unwrap_or_else(|| node.clone())).or_default().push(node);
+        owners.entry(node::identity(host, &node)).or_default().push(node);
     }
-    let hardware = |(identity, nodes): (String, _)| Hardware {
-        function: identity.parse().ok().and_then(|address| pci::function(host, address)),
-        identity,
-        nodes,
+    let hardware = |(identity, nodes): (String, Vec<_>)| {
+        let function = identity.parse().ok().and_then(|address| pci::function(host, address));
+        let all_nodes = function.iter().flat_map(nodes_of).chain(nodes.clone()).collect();
+        Hardware { identity, function, nodes, all_nodes }
     };
     owners.into_iter().map(hardware).collect()
 }
 
-fn owner(host: &Host, node: &str) -> Option<String> {
-    if let Some(group) = node.strip_prefix("vfio/") {
-        return entry_names(&host.path(format!("/sys/kernel/iommu_groups/{group}/devices")))
-            .into_iter()
-            .next();
-    }
-    let number = host.path("/dev").join(node).metadata().ok()?.rdev();
-    link_name(&host.path(format!(
-        "/sys/dev/char/{}:{}/device",
-        libc::major(number),
-        libc::minor(number)
-    )))
+fn nodes_of(function: &Function) -> Vec<String> {
+    let mut nodes = nodes_below(&function.dir, MAX_DEPTH);
+    nodes.extend(bus::vfio_node(function).filter(|_| function.is_bound_to(&["vfio-pci"])));
+    nodes
 }
 
 fn nodes_below(dir: &Path, depth: usize) -> Vec<String> {

@@ -2,21 +2,24 @@
 //! this family also checks that no hardware gets a second name.
 
 mod declaration;
+mod edits;
 mod hardware;
+mod node;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use polydra_model::pci::{self, Locality};
 use polydra_model::{
-    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, Listing, Memory, Mount,
-    dns_label, is_of_family,
+    Context, Device, Discovery, Edits, Family, Host, HostError, Listing, Memory, dns_label,
+    is_of_family,
 };
 
 use crate::common::{Shared, listing, names};
 use crate::cpu;
 pub use declaration::Declaration;
-use declaration::{Fields, MountEntry};
+use declaration::Fields;
+use edits::Owners;
 use hardware::Hardware;
 
 const NAME: &str = "custom";
@@ -25,8 +28,16 @@ const MAX_NAME_BYTES: usize = 63;
 pub struct Custom {
     built_in: Vec<Arc<dyn Family>>,
     settings: Shared<crate::Settings>,
-    /// The declaration of each device of the last discovery.
-    declared: Shared<BTreeMap<String, Fields>>,
+    /// The declaration of each device that the last discovery found, or that was held then.
+    declared: Shared<Declared>,
+}
+
+type Declared = BTreeMap<String, Fields>;
+
+struct Matched {
+    device: Device,
+    hardware: Hardware,
+    fields: Fields,
 }
 
 impl Custom {
@@ -34,14 +45,17 @@ impl Custom {
         Self { built_in, settings, declared: Shared::default() }
     }
 
-    fn owner_of(&self, hardware: &Hardware) -> Option<&'static str> {
+    fn owner_of(&self, host: &Host, hardware: &Hardware) -> Option<&'static str> {
         let owns = |family: &&Arc<dyn Family>| {
             hardware.function.as_ref().is_some_and(|function| family.owns_function(function))
-                || hardware.nodes.iter().any(|node| {
-                    family.node_prefixes().iter().any(|prefix| node.starts_with(prefix))
-                })
         };
-        self.built_in.iter().find(owns).map(|family| family.name())
+        let by_node =
+            || hardware.nodes.iter().find_map(|name| node::owner(host, &self.built_in, name));
+        self.built_in.iter().find(owns).map(|family| family.name()).or_else(by_node)
+    }
+
+    fn current(&self) -> Vec<Fields> {
+        self.settings.lock().custom.iter().flatten().map(|declared| declared.0.clone()).collect()
     }
 
     /// By its model, unless that would put it in another family's resource.
@@ -55,25 +69,6 @@ impl Custom {
             model => listing::own(model, device),
         }
     }
-
-    /// A held device keeps the declaration that it was given out under, and comes first.
-    fn matches(&self, host: &Host, held: &BTreeSet<String>) -> Vec<(Device, Hardware, Fields)> {
-        let kept = self.declared.lock().clone().into_iter().filter(|(name, _)| held.contains(name));
-        let current = self.settings.lock().custom.clone().unwrap_or_default();
-        let declarations = kept
-            .map(|(name, fields)| (Some(name), fields))
-            .chain(current.into_iter().map(|declared| (None, declared.0)));
-        let mut matches = Vec::new();
-        for (only, fields) in declarations {
-            for hardware in hardware::find(host, &fields) {
-                let device = describe(host, &fields, &hardware);
-                if only.as_ref().is_none_or(|name| *name == device.name) {
-                    matches.push((device, hardware, fields.clone()));
-                }
-            }
-        }
-        matches
-    }
 }
 
 impl Family for Custom {
@@ -82,62 +77,93 @@ impl Family for Custom {
     }
 
     fn discover(&self, host: &Host, context: &Context) -> Discovery {
-        let mut found = Discovery::default();
-        let matches = self.matches(host, &context.held);
+        let (mut kept, current) = (self.declared.lock().clone(), self.current());
+        kept.retain(|name, _| context.held.contains(name));
+        let matches = matches(host, &kept, &current);
+        let owners = Owners { host, built_in: &self.built_in, custom: &matches };
+        let declarations = kept.values().chain(&current).map(|fields| fields.r#match.key());
+        let mut found = Discovery { declarations: declarations.collect(), ..Discovery::default() };
         // After a restart nothing says which nodes a held device had, once it is no longer declared.
         let is_undeclared = |held: &&String| {
             is_of_family(held, NAME)
-                && !matches.iter().any(|(device, ..)| device.name == **held)
-                && !has_left_the_bus(host, held)
+                && !kept.contains_key(*held)
+                && !matches.iter().any(|matched| matched.device.name == **held)
+                && is_present(host, held)
         };
         let undeclared = context.held.iter().find(is_undeclared);
-        let (mut declared, mut taken) = (BTreeMap::new(), BTreeSet::new());
-        for (device, hardware, fields) in matches {
-            if declared.contains_key(&device.name) {
+        let (mut offered, mut taken) = (Declared::new(), BTreeSet::new());
+        for matched @ Matched { device, hardware, fields } in &matches {
+            if offered.contains_key(&device.name) {
                 continue;
             }
-            if let Some(family) = self.owner_of(&hardware) {
-                found.withhold(&device, format!("it belongs to the {family} family"));
+            if let Some(family) = self.owner_of(host, hardware) {
+                found.withhold(device, format!("it belongs to the {family} family"));
             } else if let Some(node) = hardware.nodes.iter().find(|node| taken.contains(*node)) {
-                found.withhold(&device, format!("/dev/{node} belongs to another device"));
+                found.withhold(device, format!("/dev/{node} belongs to another device"));
             } else if let Some(held) = undeclared.filter(|_| !context.held.contains(&device.name)) {
                 found.withhold(
-                    &device,
+                    device,
                     format!("it may be {held}, which a claim holds and nothing declares"),
                 );
             } else {
-                taken.extend(hardware.nodes);
-                declared.insert(device.name.clone(), fields);
-                found.add(Device { listing: self.listing(&device), ..device });
+                taken.extend(&hardware.nodes);
+                offered.insert(device.name.clone(), fields.clone());
+                let (listing, fault) = (self.listing(device), owners.fault(matched));
+                found.add(Device { listing, fault, ..device.clone() });
             }
         }
         found.devices.sort_by(|a, b| a.name.cmp(&b.name));
-        *self.declared.lock() = declared;
+        offered.extend(kept);
+        *self.declared.lock() = offered;
         found
     }
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
-        let gone = || HostError::new("its declaration no longer matches it");
-        let fields = self.declared.lock().get(&device.name).cloned().ok_or_else(gone)?;
-        let hardware = hardware::find(host, &fields)
-            .into_iter()
-            .find(|hardware| hardware.identity == device.id);
-        edits(host, &fields, &hardware.ok_or_else(gone)?)
+        let (host, declared) = (&host.reading_the_bus_once(), self.declared.lock().clone());
+        let matches = matches(host, &declared, &self.current());
+        let own = matches.iter().find(|matched| matched.hardware.identity == device.id);
+        let own = own.filter(|_| declared.contains_key(&device.name));
+        let own = own.ok_or_else(|| HostError::new("its declaration no longer matches it"))?;
+        Owners { host, built_in: &self.built_in, custom: &matches }.edits(own)
     }
 }
 
-fn has_left_the_bus(host: &Host, name: &str) -> bool {
-    let address = match name.split('-').collect::<Vec<_>>()[..] {
-        [_, domain, bus, slot, function] => {
-            format!("{domain}:{bus}:{slot}.{function}").parse().ok()
-        }
-        _ => None,
+/// A kept device answers to its own declaration alone, and comes first.
+fn matches(host: &Host, kept: &Declared, current: &[Fields]) -> Vec<Matched> {
+    let matched_by = |fields: &Fields| {
+        let matched = |hardware| Matched {
+            device: describe(host, fields, &hardware),
+            hardware,
+            fields: fields.clone(),
+        };
+        hardware::find(host, fields).into_iter().map(matched).collect::<Vec<_>>()
     };
-    address.is_some_and(|address| pci::function(host, address).is_none())
+    let old = kept.iter().filter_map(|(name, fields)| {
+        matched_by(fields).into_iter().find(|matched| matched.device.name == *name)
+    });
+    let new = current.iter().flat_map(matched_by);
+    old.chain(new.filter(|matched| !kept.contains_key(&matched.device.name))).collect()
+}
+
+/// Whether the hardware of this name can be reached, and so could be matched under another.
+fn is_present(host: &Host, name: &str) -> bool {
+    let is_it = |identity: &str| name_of(identity) == name;
+    match pci::functions(host).iter().find(|function| is_it(&function.address.to_string())) {
+        Some(function) => function.driver.is_some(),
+        None => node::all(host).iter().any(|node| is_it(&node::identity(host, node))),
+    }
+}
+
+fn name_of(identity: &str) -> String {
+    let name = Device::new(NAME, identity).name;
+    if name.len() > MAX_NAME_BYTES || name.ends_with('-') {
+        return format!("{NAME}-{}", names::short_hash(identity));
+    }
+    name
 }
 
 fn describe(host: &Host, fields: &Fields, hardware: &Hardware) -> Device {
-    let mut device = match &hardware.function {
+    let device = match &hardware.function {
         Some(function) => Device {
             locality: Locality::of(host, function),
             driver_version: function
@@ -149,11 +175,9 @@ fn describe(host: &Host, fields: &Fields, hardware: &Hardware) -> Device {
         },
         None => Device::new(NAME, &hardware.identity),
     };
-    if device.name.len() > MAX_NAME_BYTES || device.name.ends_with('-') {
-        device.name = format!("{NAME}-{}", names::short_hash(&hardware.identity));
-    }
     let attributes = fields.attributes.clone();
     Device {
+        name: name_of(&hardware.identity),
         vendor: attributes.vendor,
         kind: attributes.kind,
         model: attributes.model,
@@ -165,65 +189,7 @@ fn describe(host: &Host, fields: &Fields, hardware: &Hardware) -> Device {
         ecc: attributes.ecc,
         island: attributes.island.filter(|island| !island.is_empty()),
         fabric: attributes.fabric,
-        fault: fault(host, fields, hardware),
+        declaration: Some(fields.r#match.key()),
         ..device
     }
-}
-
-fn fault(host: &Host, fields: &Fields, hardware: &Hardware) -> Option<String> {
-    let parts = shared_nodes(host, fields, hardware).and_then(|_| mounts(host, fields));
-    parts.err().map(|error| error.to_string()).or_else(|| host.missing_in_dev(&hardware.nodes))
-}
-
-fn edits(host: &Host, fields: &Fields, hardware: &Hardware) -> Result<Edits, HostError> {
-    let shared = shared_nodes(host, fields, hardware)?;
-    let nodes = hardware.nodes.iter().chain(&shared).map(|name| DeviceNode::on_host(host, name));
-    Ok(Edits {
-        nodes: nodes.collect::<Result<_, _>>()?,
-        mounts: mounts(host, fields)?,
-        env: fields.env.clone(),
-        ..Edits::default()
-    })
-}
-
-/// Also checks that each pattern, of either kind, has a node.
-fn shared_nodes(
-    host: &Host,
-    fields: &Fields,
-    hardware: &Hardware,
-) -> Result<Vec<String>, HostError> {
-    let is_met = |pattern: &glob::Pattern| {
-        hardware.nodes.iter().any(|name| pattern.matches(&format!("/dev/{name}")))
-    };
-    if let Some(unmet) = fields.nodes.iter().find(|pattern| !is_met(&pattern.0)) {
-        return Err(HostError::new(format!("it has no device node that matches {}", unmet.0)));
-    }
-    let mut nodes = Vec::new();
-    for pattern in &fields.shared_nodes {
-        let matched = hardware::expand(host, pattern);
-        if matched.is_empty() {
-            return Err(HostError::new(format!("no device node matches {}", pattern.0)));
-        }
-        // That would give each holder the other devices too.
-        if let Some(own) = matched.iter().find(|node| hardware.nodes.contains(node)) {
-            return Err(HostError::new(format!(
-                "sharedNodes matches /dev/{own}, which is this device's own"
-            )));
-        }
-        nodes.extend(matched);
-    }
-    Ok(nodes)
-}
-
-fn mounts(host: &Host, fields: &Fields) -> Result<Vec<Mount>, HostError> {
-    let mount = |MountEntry { host_path, container_path, writable }: &MountEntry| {
-        let missing =
-            |cause| HostError::new(format!("cannot mount {}: {cause}", host_path.0.display()));
-        Ok(Mount {
-            container_path: container_path.as_ref().unwrap_or(host_path).0.clone(),
-            host_path: host.resolve(&host_path.0).map_err(missing)?,
-            writable: *writable,
-        })
-    };
-    fields.mounts.iter().map(mount).collect()
 }

@@ -56,7 +56,7 @@ impl Card {
     pub fn vitals(&self) -> Vitals {
         let mut vitals = Vitals::default();
         let Some(status) = vitals.read(&self.dir.join("status")) else {
-            return vitals;
+            return Vitals { partial: true, ..vitals };
         };
         let word = dns_label(&status);
         let (severity, reason) = match word.as_str() {

@@ -7,10 +7,11 @@ mod network;
 mod vendor;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
-use polydra_model::pci::{Address, Function, Locality};
+use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
     Memory, VendorStack,
@@ -106,6 +107,13 @@ impl Family for Gaudi {
         function.vendor_id == Some(VENDOR_ID)
     }
 
+    /// In the old layout its nodes are virtual, and a file names their card.
+    fn owns_node(&self, host: &Host, _: &str, parent: Option<&Path>) -> bool {
+        let address = parent.and_then(|dir| fact(&dir.join("pci_addr"))?.parse().ok());
+        let function = address.and_then(|address| pci::function(host, address));
+        function.is_some_and(|function| self.owns_function(&function))
+    }
+
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
     }
@@ -143,9 +151,11 @@ fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
         Ok(card) => card,
         Err(error) => return (None, Device { fault: Some(error.to_string()), ..device }),
     };
-    device.fault = host.missing_in_dev(&card.nodes());
-    device.vitals = card.vitals();
     let module = card.module_id();
+    // No container's variables could be made without it.
+    let unplaced = module.is_none().then(|| "its module ID cannot be read".into());
+    device.fault = host.missing_in_dev(&card.nodes()).or(unplaced);
+    device.vitals = card.vitals();
     if let Some(module) =
         module.filter(|_| function.device_id.is_some_and(|id| !PCIE_CARDS.contains(&id)))
     {

@@ -2,6 +2,8 @@
 
 mod csv;
 
+use std::path::Path;
+
 use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
 use polydra_model::{
@@ -88,6 +90,11 @@ impl Family for Jetson {
 
     fn node_prefixes(&self) -> &'static [&'static str] {
         &["nvgpu/", "nvhost-", "nvmap"]
+    }
+
+    /// The CSV files give its holder every render node.
+    fn owns_node(&self, host: &Host, name: &str, _: Option<&Path>) -> bool {
+        name.starts_with("dri/renderD") && serves(host)
     }
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {

@@ -7,6 +7,7 @@ mod cores;
 mod efa;
 mod models;
 mod settings;
+mod size;
 mod ultraserver;
 mod vendor;
 
@@ -35,6 +36,7 @@ const DRIVERS: &[&str] = &["neuron-driver"];
 struct Layout {
     /// Each chip's number and address, by its device's name.
     chips: BTreeMap<String, (usize, Option<Address>)>,
+    instance: String,
     size: usize,
     wiring: Wiring,
     /// Logical ones; 0 if unknown.
@@ -60,6 +62,13 @@ impl Neuron {
 
     fn settings(&self) -> Settings {
         self.settings.lock().neuron.clone().unwrap_or_default()
+    }
+
+    /// Chips that have failed still take up their places, so a host never shrinks.
+    fn size(&self, host: &Host, instance: &str) -> usize {
+        let stated = size::stated(host, instance).unwrap_or(0);
+        let last = self.layout.lock();
+        if last.instance == instance { stated.max(last.size) } else { stated }
     }
 
     /// A chip has one name whatever can be read of it today, or two claims could hold it.
@@ -105,18 +114,15 @@ impl Family for Neuron {
     fn discover(&self, host: &Host, _: &Context) -> Discovery {
         let mut found = Discovery::default();
         let (functions, chips) = (bus::bound(self, host, DRIVERS, &mut found), Chip::all(host));
-        // Chips that have failed still take up their places.
-        let size = (functions.len() + found.problems.len())
-            .max(chips.last().map_or(0, |chip| chip.number + 1));
-        if chips.len() < functions.len() {
-            found.problems.push(Problem::of_family(format!(
-                "the neuron driver shows {} of {} chips",
-                chips.len(),
-                functions.len()
-            )));
-        }
-        let mut layout = Layout { size, ..Layout::default() };
         let instance = fact(&host.path("/sys/class/dmi/id/product_name")).unwrap_or_default();
+        let unbound = found.problems.len();
+        let seen = (functions.len() + unbound).max(chips.last().map_or(0, |chip| chip.number + 1));
+        let size = self.size(host, &instance).max(seen);
+        if chips.len() + unbound < size {
+            let shortfall = format!("the neuron driver shows {} of {size} chips", chips.len());
+            found.problems.push(Problem::of_family(shortfall));
+        }
+        let mut layout = Layout { instance: instance.clone(), size, ..Layout::default() };
         let settings = self.settings();
         let server = UltraServer::find(host, &settings).filter(|_| size > 0);
         for chip in &chips {
