@@ -13,8 +13,13 @@ nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
 
+# auto, dra or device-plugin. The node label polydra.dev/mode comes first.
+mode: auto
+
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
+# Where device plugins register, which does not follow --root-dir.
+devicePluginDir: /var/lib/kubelet/device-plugins
 # Where the container runtime reads CDI specs.
 cdiDir: /var/run/cdi
 # The directory of the node that holds its sysfs, device nodes and drivers.
@@ -35,3 +40,7 @@ podAnnotations: {}
 
 deviceClasses:
   install: true
+  # Classes that let unchanged manifests run through DRA, where the cluster has DRAExtendedResource.
+  extendedResources: true
+  # Resources that need such a class beyond the shipped ones, such as nvidia.com/mig-1g.18gb.
+  moreResources: []

@@ -19,13 +19,21 @@ image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) |
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* The newest version that the cluster serves; v1 when rendering without one. */}}
+{{/*
+The newest version that the cluster serves, or nothing. Without a cluster, which shows in that no
+kind is known, it is v1 unless --api-versions says otherwise.
+*/}}
 {{- define "polydra.resourceApi" -}}
-{{- $chosen := "v1" -}}
+{{- $chosen := ternary "" "resource.k8s.io/v1" (.Capabilities.APIVersions.Has "v1/Pod") -}}
 {{- range list "v1beta1" "v1beta2" "v1" -}}
-{{- if $.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/DeviceClass" .) }}{{ $chosen = . }}{{ end -}}
+{{- if $.Capabilities.APIVersions.Has (printf "resource.k8s.io/%s/DeviceClass" .) }}{{ $chosen = printf "resource.k8s.io/%s" . }}{{ end -}}
 {{- end -}}
-resource.k8s.io/{{ $chosen }}
+{{ $chosen }}
+{{- end }}
+
+{{/* The keys that differ between two maps, as CEL. */}}
+{{- define "polydra.changedKeys" -}}
+({{ first . }}.filter(key, !(key in {{ last . }})) + {{ last . }}.filter(key, !(key in {{ first . }}) || {{ first . }}[key] != {{ last . }}[key]))
 {{- end }}
 
 {{/* Kubernetes expands $(NAME) in a variable's value, unless the $ is doubled. */}}
@@ -63,4 +71,22 @@ spec:
   variables:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+{{- end }}
+
+{{- /* Policy variables: which keys of a Node's metadata, labels and annotations a request changes. */}}
+{{- define "polydra.nodeChanges" -}}
+- name: metadata
+  expression: {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") | quote }}
+{{- range list "labels" "annotations" }}
+- name: {{ . }}
+  expression: {{ include "polydra.changedKeys" (list (printf "oldObject.metadata.?%s.orValue({})" .) (printf "object.metadata.?%s.orValue({})" .)) | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "polydra.vendorLabels" -}}
+^(nvidia[.]com/(gpu[.]|cuda[.]|mig[.-]|mps[.]capable$)|(beta[.])?amd[.]com/gpu[.]|gpu[.]intel[.]com/|habana[.]ai/|cloud[.]google[.]com/gke-(tpu-topology|tpu-ici-resiliency|accelerator-count)$|neuron[.]amazonaws[.]com/ultraserver-)
+{{- end }}
+
+{{- define "polydra.vendorResources" -}}
+^(nvidia[.]com/|amd[.]com/|[gn]pu[.]intel[.]com/|habana[.]ai/|google[.]com/tpu$|aws[.]amazon[.]com/neuron|polydra[.]dev/)
 {{- end }}

@@ -23,6 +23,7 @@ spec:
         - {name: Unhealthy, type: integer, jsonPath: .status.summary.unhealthy}
         - {name: Excluded, type: integer, jsonPath: .status.summary.excluded}
         - {name: Problems, type: integer, jsonPath: .status.summary.problems}
+        - {name: Mode, type: string, jsonPath: .status.mode}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Driver, type: string, priority: 1, jsonPath: ".status.devices[0].driverVersion"}
         - {name: Kernel, type: string, priority: 1, jsonPath: .status.kernelVersion}
@@ -37,12 +38,33 @@ spec:
               properties:
                 agentVersion: {type: string}
                 kernelVersion: {type: string}
+                mode: {type: string, description: "dra or device-plugin: the API that its free devices are on, or are moving to."}
+                migrating: {type: boolean, description: "Whether it has yet to act on its labels, or the scheduler's counts may be stale."}
+                families:
+                  type: array
+                  description: Who serves each family that the node has.
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      state: {type: string, description: "Served, LeftToVendor, TakingOver, HandingBack or Fenced."}
+                      message: {type: string, description: Why it is not simply served.}
+                      takeover: {type: boolean, description: Whether the agent has seen its takeover label.}
+                      rivalSeen: {type: boolean, description: Whether only that label makes the agent serve it.}
+                      daemonSets: {type: array, items: {type: string}, description: The vendor's DaemonSets that select the node.}
+                      draDrivers: {type: array, items: {type: string}, description: The vendor's DRA drivers with slices or claims here.}
+                      refusals: {type: array, items: {type: string}, description: What of the vendor's set-up stops a takeover.}
+                      resources: {type: array, items: {type: string}, description: The extended resources that its devices count as.}
+                      unservedResources:
+                        type: object
+                        description: Why pods that ask for one of those cannot run here.
+                        additionalProperties: {type: string}
                 summary:
                   type: object
                   properties:
                     models: {type: string, description: How many devices there are of each model.}
                     installed: {type: integer}
-                    free: {type: integer, description: "Offered, healthy and prepared for no claim."}
+                    free: {type: integer, description: "Offered, healthy and not held."}
                     held: {type: integer}
                     unhealthy: {type: integer}
                     excluded: {type: integer}
@@ -70,15 +92,16 @@ spec:
                           reason: {type: string, description: The value of its taint.}
                           message: {type: string, description: "The cause, with the vendor's code."}
                       excluded: {type: boolean, description: By the node config.}
-                      servedBy: {type: string, description: "The API that offers it: DRA, or None."}
+                      servedBy: {type: string, description: "Who offers it: DRA, DevicePlugin, Vendor or None."}
                       holders:
                         type: array
-                        description: The claims that are prepared with it.
+                        description: The claims that are prepared with it, and the pods that a device plugin admitted with it.
                         items:
                           type: object
                           properties:
                             namespace: {type: string}
                             claim: {type: string}
+                            pod: {type: string}
                             uid: {type: string}
                             adminAccess: {type: boolean}
                 problems:

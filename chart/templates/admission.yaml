@@ -14,22 +14,32 @@
       messageExpression: '"this agent must name its pool and slices after node " + variables.node'
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-labels" "group" "" "resource" "nodes") }}
-    - name: before
-      expression: oldObject.metadata.?labels.orValue({})
-    - name: after
-      expression: object.metadata.?labels.orValue({})
-    - name: changed
-      expression: >-
-        variables.before.filter(key, !(key in variables.after)) +
-        variables.after.filter(key, !(key in variables.before) || variables.before[key] != variables.after[key])
+    {{- include "polydra.nodeChanges" . | nindent 4 }}
+    - name: taintsBefore
+      expression: oldObject.spec.?taints.orValue([]).filter(taint, taint.key != "polydra.dev/migrating")
   validations:
     - expression: >-
-        object.metadata.name == variables.node && object.spec == oldObject.spec &&
-        object.metadata.?annotations == oldObject.metadata.?annotations &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
-        dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences &&
-        variables.changed.all(key, key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"])
-      messageExpression: '"this agent may change only the count, fabric and topology labels of node " + variables.node'
+        object.metadata.name == variables.node && variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &&
+        variables.annotations.all(key, key == "polydra.dev/vendor-labels") &&
+        variables.labels.all(key, key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"] ||
+        (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("[.](deploy[.]|present$|config|workload[.])")))
+      messageExpression: '"this agent may change only the count, fabric, topology and vendor labels of node " + variables.node'
+    - expression: >-
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key == "taints") &&
+        object.spec.?taints.orValue([]).filter(taint, taint.key != "polydra.dev/migrating" || taint.effect != "NoSchedule") == variables.taintsBefore
+      message: of a node's spec, this agent may change only the taint polydra.dev/migrating:NoSchedule
+---
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-resources" "group" "" "resource" "nodes/status") }}
+    {{- include "polydra.nodeChanges" . | nindent 4 }}
+  validations:
+    - expression: >-
+        object.metadata.name == variables.node && variables.metadata.all(key, key == "managedFields") &&
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.status)" "dyn(object.status)") }}.all(field,
+        field in ["capacity", "allocatable"] &&
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.status)[field]" "dyn(object.status)[field]") }}.all(key,
+        !(key in dyn(object.status)[field]) && dyn(oldObject.status).allocatable[key] == "0" &&
+        key.matches({{ include "polydra.vendorResources" . | quote }})))
+      messageExpression: '"this agent may only remove an unused accelerator resource from the status of node " + variables.node'
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-status" "group" "polydra.dev" "resource" "acceleratornodes") }}
   validations:

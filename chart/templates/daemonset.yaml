@@ -1,14 +1,17 @@
 {{- $kubeletDir := clean .Values.kubeletDir }}
 {{- $pluginDir := printf "%s/plugins/polydra.dev" $kubeletDir }}
 {{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
+{{- $devicePluginDir := .Values.devicePluginDir | default "/var/lib/kubelet/device-plugins" | clean }}
 {{- $own := dict
   "POLYDRA_CONFIG" "/etc/polydra/config.yaml"
   "POLYDRA_KUBELET_DIR" $kubeletDir
+  "POLYDRA_DEVICE_PLUGIN_DIR" $devicePluginDir
   "POLYDRA_CDI_DIR" .Values.cdiDir
   "POLYDRA_HOST_ROOT" (printf "/host/%s" .Values.hostRoot | clean)
   "POLYDRA_CDI_HOST_ROOT" .Values.hostRoot
   "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .))
   "NVIDIA_VISIBLE_DEVICES" "void" }}
+{{- if ne (.Values.mode | default "auto") "auto" }}{{ $_ := set $own "POLYDRA_MODE" .Values.mode }}{{ end }}
 {{- range $name, $_ := .Values.env }}
 {{- if or (hasKey $own $name) (eq $name "POLYDRA_NODE_NAME") }}
 {{- fail (printf "env.%s: the chart sets this variable itself, from its other values" $name) }}
@@ -75,6 +78,7 @@ spec:
             - {name: dev, mountPath: /dev}
             - {name: plugin, mountPath: {{ $pluginDir | toJson }}}
             - {name: registry, mountPath: {{ $registryDir | toJson }}}
+            - {name: device-plugins, mountPath: {{ $devicePluginDir | toJson }}}
             - {name: cdi, mountPath: {{ .Values.cdiDir | toJson }}}
             - {name: config, mountPath: /etc/polydra, readOnly: true}
       volumes:
@@ -86,6 +90,8 @@ spec:
           hostPath: {path: {{ $pluginDir | toJson }}, type: DirectoryOrCreate}
         - name: registry
           hostPath: {path: {{ $registryDir | toJson }}, type: Directory}
+        - name: device-plugins
+          hostPath: {path: {{ $devicePluginDir | toJson }}, type: DirectoryOrCreate}
         - name: cdi
           hostPath: {path: {{ .Values.cdiDir | toJson }}, type: DirectoryOrCreate}
         - name: config

@@ -1,4 +1,4 @@
-{{- if .Values.deviceClasses.install }}
+{{- if and .Values.deviceClasses.install (include "polydra.resourceApi" .) }}
 {{- range $path, $_ := .Files.Glob "deviceclasses/*.yaml" }}
 {{- range $.Files.Get $path | splitList "\n---" }}
 {{- with fromYaml . }}

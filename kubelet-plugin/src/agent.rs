@@ -1,9 +1,11 @@
 //! Starts the agent's tasks, and ends with the first of them.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_families::Families;
 use polydra_model::Host;
 use polydra_slices::{ApiError, ResourceApi};
@@ -14,14 +16,19 @@ use tokio::task::{JoinSet, spawn_blocking};
 use crate::args::Args;
 use crate::cdi::{Builder, SpecDir};
 use crate::checks::{Check, Checks};
+use crate::device_plugin::{self, Allocator};
 use crate::health::{Judge, Store};
+use crate::holding::Surveyor;
 use crate::inventory::{self, Inventory, Rounds, Scanner};
 use crate::kubelet::{Checkpoint, Plugin, Sockets};
 use crate::lead::Lead;
-use crate::ledger::Ledger;
+use crate::ledger::{Kind, Ledger};
+use crate::node::NodeFacts;
 use crate::prepare::Preparer;
 use crate::report::{self, Notices};
 use crate::runtime::Runtime;
+use crate::serving::dra_api::{self, Dra, DraApi};
+use crate::serving::{self, Conductor, Serving, Stored};
 use crate::sources::Sources;
 use crate::{config, http, node, publish};
 
@@ -40,7 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut plugin = None;
     let work = async {
         plugin = Some(start(&args, config, &mut tasks).await?);
-        first_failure(&mut tasks).await
+        match first_failure(&mut tasks).await? {}
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
@@ -56,7 +63,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// The tasks run for ever, so any end is a failure.
-async fn first_failure(tasks: &mut Tasks) -> Result<()> {
+async fn first_failure(tasks: &mut Tasks) -> Result<Infallible> {
     tasks.join_next().await.transpose()?.transpose()?;
     Err(anyhow!("a task ended unexpectedly"))
 }
@@ -74,14 +81,26 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let client = kube::Client::try_default()
         .await
         .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
-    let api = patiently(|| ResourceApi::discover(client.clone())).await?;
+
     let facts = patiently(|| node::get(client.clone(), &node_name))
         .await
         .context("cannot read the Node that --node-name names")?;
-    tracing::info!(node = node_name, mode = ?args.mode, api = api.version(), version = env!("CARGO_PKG_VERSION"), "starting");
+    let dra = patiently(|| dra_api::discover(client.clone(), &facts)).await?;
+    let serving =
+        watch::Sender::new(Serving::provisional(first_state(args, &facts, &dra, &ledger).await?));
+    let api = dra.as_ref().ok().map(|dra| dra.api.version());
+    tracing::info!(
+        node = node_name,
+        mode = serving.borrow().mode().as_str(),
+        api,
+        version = env!("CARGO_PKG_VERSION"),
+        "starting"
+    );
     let sockets = Sockets::choose(args, &facts.kubelet_version)?;
     let (node, follow) = node::follow(client.clone(), facts);
     tasks.spawn(follow);
+    let (found, mut dra) = watch::channel(dra);
+    tasks.spawn(dra_api::keep_looking(client.clone(), node.clone(), found));
     let (lead, seek) = Lead::seek(&args.plugin_dir());
     tasks.spawn(seek);
     let (notices, record) = Notices::start(client.clone(), node.clone(), lead.clone());
@@ -95,7 +114,13 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let (holders, unread) = (ledger.holders(), ledger.clone());
     spawn_blocking(move || drop(unread.lock())).await?;
     let inventory = watch::Sender::new(Inventory::new(&families));
-    let sources = Sources { node: node.clone(), config, inventory: inventory.subscribe(), holders };
+    let sources = Sources {
+        node: node.clone(),
+        config,
+        inventory: inventory.subscribe(),
+        holders,
+        serving: serving.subscribe(),
+    };
 
     let scanner = Scanner {
         inventory,
@@ -114,19 +139,18 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         );
         tasks.spawn(scanner.clone().scan(family.clone(), judge));
     }
-    let (offers, keep_offering) = publish::offers(sources.clone());
-    tasks.spawn(keep_offering);
+
     tasks.spawn(report::labels::keep(client.clone(), sources.clone(), lead.clone()));
     tasks.spawn(report::keep_accelerator_node(
-        client,
+        client.clone(),
         sources.clone(),
         checks.clone(),
         lead.clone(),
     ));
 
     let preparer = Arc::new(Preparer {
-        api: api.clone(),
-        sources,
+        dra: dra.clone(),
+        sources: sources.clone(),
         builder: Arc::new(Builder::new(
             host,
             families,
@@ -140,16 +164,75 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     });
     tasks.spawn(preparer.clone().keep_checked());
     tasks.spawn(preparer.clone().keep_repaired(lead.clone()));
-    tasks.spawn(publish::run(api, offers, lead.clone(), checks.clone()));
+    let surveyor = Arc::new(Surveyor::new(args, client.clone(), preparer.clone()));
+    let conductor =
+        Conductor::new(args, client, (preparer.clone(), surveyor.clone()), serving, notices);
+    tasks.spawn(conductor.run(lead.clone()));
+    let allocator = Arc::new(Allocator { preparer: preparer.clone(), surveyor });
+    tasks.spawn(device_plugin::run(args.device_plugin_dir.clone(), allocator, checks.clone()));
+
+    // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
+    let dra_checks = [Check::Registration, Check::Slices];
+    if !sources.serving.borrow().needs_dra() || dra.borrow().is_err() {
+        dra_checks.into_iter().for_each(|check| checks.set(check, Ok(())));
+    }
+    let api = tokio::select! {
+        api = dra_is_needed(sources.serving.clone(), &mut dra) => api?,
+        failure = first_failure(tasks) => return failure.map(|never| match never {}),
+    };
+    dra_checks.into_iter().for_each(|check| checks.unset(check));
+    tasks.spawn(publish::run(api, sources, checks.clone()));
 
     // The kubelet calls the newest instance, so beside another this one registers only if it works.
     tokio::select! {
         () = lead.gained() => {}
         () = checks.passing(&[Check::Slices, Check::Runtime, Check::Ledger]) => {}
-        failure = first_failure(tasks) => failure?,
+        failure = first_failure(tasks) => match failure? {},
     }
     probes.watch_sockets(sockets.clone());
     Plugin::start(sockets, preparer, checks, tasks)
+}
+
+async fn dra_is_needed(
+    mut serving: watch::Receiver<Serving>,
+    dra: &mut DraApi,
+) -> Result<ResourceApi> {
+    serving.wait_for(Serving::needs_dra).await?;
+    let dra = dra.wait_for(Result::is_ok).await?.clone();
+    Ok(dra.map_err(|cause| anyhow!(cause))?.api)
+}
+
+/// What the node stored, or else the API that its ledger or slices show it to be using.
+async fn first_state(
+    args: &Args,
+    node: &NodeFacts,
+    dra: &Result<Dra, String>,
+    ledger: &Ledger,
+) -> Result<Stored> {
+    if let (Some(Mode::Dra), Err(cause), None) =
+        (args.mode.fixed(), dra, node.labels.get(MODE_LABEL))
+    {
+        bail!("--mode dra: {cause}");
+    }
+    if let Some(stored) = serving::File::new(&args.plugin_dir()).read()? {
+        return Ok(stored);
+    }
+    let kinds: Vec<_> = ledger.uids().unwrap_or_default().iter().map(|uid| Kind::of(uid)).collect();
+    let has_published = match dra {
+        Ok(dra) => patiently(|| dra.api.has_devices(&node.owner.name)).await?,
+        Err(_) => false,
+    };
+    let in_use = if kinds.contains(&Kind::Answer) {
+        Some(Mode::DevicePlugin)
+    } else {
+        (has_published || kinds.contains(&Kind::Claim)).then_some(Mode::Dra)
+    };
+    Ok(serving::first_state(
+        node,
+        args.mode.fixed(),
+        dra.as_ref().err().map(String::as_str),
+        in_use,
+    ))
 }
 
 pub fn release(args: &Args, claim_uid: &str) -> Result<()> {

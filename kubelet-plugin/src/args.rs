@@ -4,15 +4,17 @@ use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
 use clap::value_parser;
+use polydra_api::node_status;
 use polydra_model::{DRIVER, Host};
 
 use crate::uninstall::Agents;
 
-const RUNTIME_SOCKETS: [&str; 4] = [
+const RUNTIME_SOCKETS: [&str; 5] = [
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
     "/var/snap/microk8s/common/run/containerd.sock",
     "/run/containerd/containerd.sock",
+    "/run/crio/crio.sock",
 ];
 
 /// Polydra's node agent: publishes this node's accelerators and prepares them for pods
@@ -30,13 +32,17 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// Which kubelet API serves the devices
+    /// Which kubelet API serves the devices, unless the node's label says
     #[arg(long, env = "POLYDRA_MODE", default_value = "auto")]
     pub mode: Mode,
 
     /// The kubelet's --root-dir, which this process must see at the same path
     #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
     pub kubelet_dir: PathBuf,
+
+    /// The kubelet's directory for device plugins, which does not follow its --root-dir
+    #[arg(long, env = "POLYDRA_DEVICE_PLUGIN_DIR", value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins", value_parser = absolute)]
+    pub device_plugin_dir: PathBuf,
 
     /// Where the container runtime reads CDI specs, which this process must see at the same path
     #[arg(long, env = "POLYDRA_CDI_DIR", value_name = "DIR", default_value = "/var/run/cdi", value_parser = absolute)]
@@ -50,7 +56,7 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_CDI_HOST_ROOT", value_name = "DIR", default_value = "/", value_parser = absolute)]
     pub cdi_host_root: PathBuf,
 
-    /// The node's paths at which to look for containerd, to ask whether CDI is on
+    /// The node's paths at which to look for the container runtime
     #[arg(long, env = "POLYDRA_RUNTIME_SOCKET", value_name = "PATH,...", value_delimiter = ',', default_values = RUNTIME_SOCKETS, value_parser = absolute)]
     pub runtime_socket: Vec<PathBuf>,
 
@@ -78,13 +84,24 @@ pub struct Args {
 pub enum Mode {
     Auto,
     Dra,
+    DevicePlugin,
+}
+
+impl Mode {
+    pub fn fixed(self) -> Option<node_status::Mode> {
+        match self {
+            Self::Auto => None,
+            Self::Dra => Some(node_status::Mode::Dra),
+            Self::DevicePlugin => Some(node_status::Mode::DevicePlugin),
+        }
+    }
 }
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Free the devices of a claim that the kubelet has forgotten; no container may still use them
     Release { claim_uid: String },
-    /// Fail while any claim is prepared; the chart runs this
+    /// Fail while any device that we gave out is held; the chart runs this
     BeforeUninstall(Agents),
     /// Delete the driver's slices and node labels once its agents have gone; the chart runs this
     AfterUninstall(Agents),

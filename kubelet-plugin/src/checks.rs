@@ -11,10 +11,12 @@ pub enum Check {
     Slices,
     Runtime,
     Ledger,
+    DevicePlugin,
 }
 
 impl Check {
-    const ALL: [Self; 4] = [Self::Registration, Self::Slices, Self::Runtime, Self::Ledger];
+    const ALL: [Self; 5] =
+        [Self::Registration, Self::Slices, Self::Runtime, Self::Ledger, Self::DevicePlugin];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -22,6 +24,7 @@ impl Check {
             Self::Slices => "slices",
             Self::Runtime => "runtime",
             Self::Ledger => "ledger",
+            Self::DevicePlugin => "device-plugin",
         }
     }
 }
@@ -42,6 +45,10 @@ impl Checks {
             Ok(()) => tracing::info!(check = check.name(), "ok"),
             Err(cause) => tracing::error!(check = check.name(), "{cause}"),
         }
+    }
+
+    pub fn unset(&self, check: Check) {
+        self.0.send_modify(|all| drop(all.remove(&check)));
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Outcomes> {
@@ -69,7 +76,7 @@ impl Checks {
         );
     }
 
-    pub fn all(&self) -> [(Check, Result<(), String>); 4] {
+    pub fn all(&self) -> [(Check, Result<(), String>); 5] {
         let outcomes = self.0.borrow();
         Check::ALL.map(|check| {
             (check, outcomes.get(&check).cloned().unwrap_or_else(|| Err("starting".into())))

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 use crate::checks::Checks;
 use crate::kubelet::Sockets;
-use crate::ledger::Ledger;
+use crate::ledger::{Kind, Ledger};
 
 pub struct Probes {
     checks: Arc<Checks>,
@@ -28,7 +28,7 @@ impl Probes {
         Self { checks, ledger, sockets: OnceLock::new() }
     }
 
-    /// Until this is called, waiting for the API server counts as alive.
+    /// Until this is called, which without DRA it never is, an answer counts as alive.
     pub fn watch_sockets(&self, sockets: Sockets) {
         self.sockets.get_or_init(|| sockets);
     }
@@ -53,7 +53,7 @@ pub async fn listen(
 
 async fn liveness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     let Some(sockets) = probes.sockets.get() else {
-        return (StatusCode::OK, "starting\n".into());
+        return (StatusCode::OK, "ok\n".into());
     };
     match sockets.probe().await {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
@@ -100,6 +100,6 @@ async fn prepared(State(probes): State<Arc<Probes>>) -> Result<String, StatusCod
     probes
         .ledger
         .uids()
-        .map(|uids| format!("{}\n", uids.len()))
+        .map(|uids| format!("{}\n", uids.iter().filter(|uid| Kind::of(uid) != Kind::Pod).count()))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

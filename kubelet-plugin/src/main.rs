@@ -4,7 +4,10 @@
 //! Node, config ─► inventory, health ─┬─► publish ─► ResourceSlices
 //!                                    ├─► report ─► AcceleratorNode, labels, events
 //!                                    ├─► kubelet::health ─► pod statuses
-//! kubelet ─► kubelet::dra ───────────┴─► prepare ─► ledger ─► CDI specs
+//! kubelet ─► kubelet::dra ───────────┼─► prepare ─► ledger ─► CDI specs
+//! kubelet ─► device_plugin ──────────┘                ▲
+//! pods, containers ─► holding ────────────────────────┘
+//! labels, rivals ─► serving ─► which of the two APIs offers each device
 //! ```
 //!
 //! Two instances may run at once during an update. They share the ledger under a file lock, and
@@ -16,8 +19,10 @@ mod cdi;
 mod checks;
 mod claim;
 mod config;
+mod device_plugin;
 mod durable;
 mod health;
+mod holding;
 mod http;
 mod inventory;
 mod kubelet;
@@ -28,6 +33,7 @@ mod prepare;
 mod publish;
 mod report;
 mod runtime;
+mod serving;
 mod sources;
 mod uninstall;
 

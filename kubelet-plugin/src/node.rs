@@ -1,5 +1,6 @@
 //! This agent's own Node object.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
+use polydra_api::node_status::MIGRATING_TAINT;
 use polydra_model::Labels;
 use polydra_slices::{ApiError, Owner};
 use tokio::sync::watch;
@@ -16,6 +18,12 @@ use tokio::sync::watch;
 pub struct NodeFacts {
     pub owner: Owner,
     pub labels: Labels,
+    /// The keys of those labels that we wrote in a vendor's name.
+    pub vendor_labels: Vec<String>,
+    /// The value of that taint, if the node has it.
+    pub migrating_taint: Option<String>,
+    /// Its extended resources.
+    pub allocatable: BTreeMap<String, u64>,
     pub ip: Option<String>,
     pub kernel_version: String,
     pub kubelet_version: String,
@@ -29,7 +37,16 @@ impl From<Node> for NodeFacts {
         let info = status.node_info.unwrap_or_default();
         let internal =
             status.addresses.into_iter().flatten().find(|address| address.type_ == "InternalIP");
+        let vendor_labels = crate::report::labels::vendor_keys(&node.metadata);
+        let mut taints = node.spec.and_then(|spec| spec.taints).into_iter().flatten();
+        let extended =
+            status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
         Self {
+            vendor_labels,
+            migrating_taint: taints
+                .find(|taint| taint.key == MIGRATING_TAINT)
+                .map(|taint| taint.value.unwrap_or_default()),
+            allocatable: extended.map(|(name, count)| (name, whole_number(&count.0))).collect(),
             owner: Owner { name: node.metadata.name.unwrap_or_default(), uid: node.metadata.uid },
             labels: node.metadata.labels.unwrap_or_default(),
             ip: internal.map(|address| address.address),
@@ -38,6 +55,11 @@ impl From<Node> for NodeFacts {
             runtime_version: info.container_runtime_version,
         }
     }
+}
+
+/// The API server writes 1000 as `1k`. Anything larger is at least not zero.
+fn whole_number(quantity: &str) -> u64 {
+    quantity.replace('k', "000").parse().unwrap_or(u64::MAX)
 }
 
 pub async fn get(client: Client, name: &str) -> Result<NodeFacts, ApiError> {

@@ -4,36 +4,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-
+use polydra_model::Device;
 use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::checks::{Check, Checks};
-
-use crate::lead::Lead;
+use crate::ledger::Kind;
 use crate::node::send_if_different;
 use crate::sources::Sources;
 
 /// Most families are found well within this, which saves a write for each.
 const GATHER: Duration = Duration::from_secs(1);
 
-/// The offer from now on, and the task that keeps it current.
-pub fn offers(mut sources: Sources) -> (watch::Receiver<Offer>, impl Future<Output = Result<()>>) {
-    let (sender, receiver) = watch::channel(offer(&sources));
-    let task = async move {
-        loop {
-            sources.changed().await?;
-            send_if_different(&sender, offer(&sources));
-        }
-    };
-    (receiver, task)
-}
-
 fn offer(sources: &Sources) -> Offer {
     let inventory = sources.inventory.borrow();
-    let devices: Vec<_> =
-        inventory.devices().filter(|device| sources.offers(device)).cloned().collect();
+    let serving = sources.serving.borrow();
+    let is_offered = |device: &&Device| {
+        serving.is_published(&device.name)
+            && sources.offers(device)
+            && !sources.is_held_by(&device.name, |kind| kind != Kind::Claim)
+    };
+    let devices: Vec<_> = inventory.devices().filter(is_offered).cloned().collect();
+    let mut undecided = inventory.undecided();
+    undecided.extend(
+        inventory.families_with_devices().iter().filter(|family| serving.role(family).is_none()),
+    );
     let unhealthy = devices
         .iter()
         .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
@@ -42,15 +38,32 @@ fn offer(sources: &Sources) -> Offer {
         unhealthy: unhealthy.collect(),
         devices,
         families: inventory.families(),
-        undecided: inventory.undecided(),
+        undecided,
         unseen: inventory.unseen(),
     }
 }
 
-pub async fn run(
+pub async fn run(api: ResourceApi, mut sources: Sources, checks: Arc<Checks>) -> Result<()> {
+    let (sender, offers) = watch::channel(offer(&sources));
+    let (decides, has_decided) = watch::channel(false);
+    let keep_offering = async {
+        loop {
+            send_if_different(&sender, offer(&sources));
+            send_if_different(&decides, !sources.serving.borrow().is_provisional);
+            sources.changed().await?;
+        }
+    };
+    tokio::select! {
+        ended = keep_offering => ended,
+        ended = publish(api, offers, has_decided, checks) => ended,
+    }
+}
+
+/// Only the leader ever decides what it serves, and until then its offer is a guess.
+async fn publish(
     api: ResourceApi,
     mut offers: watch::Receiver<Offer>,
-    lead: Lead,
+    mut has_decided: watch::Receiver<bool>,
     checks: Arc<Checks>,
 ) -> Result<()> {
     drop(timeout(GATHER, offers.wait_for(|offer| offer.undecided.is_empty())).await);
@@ -61,7 +74,7 @@ pub async fn run(
         "the cluster has stopped serving this version of resource.k8s.io; restarting picks another";
     tokio::select! {
         biased;
-        () = lead.gained() => {}
+        _ = async { has_decided.wait_for(|has| *has).await.is_ok() } => {}
         ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
     }
     controller.run(offers, Role::Publisher, report).await.context(unserved)

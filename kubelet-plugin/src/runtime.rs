@@ -11,6 +11,7 @@ use polydra_proto::cri::{StatusRequest, VersionRequest};
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
+use tonic::transport::Channel;
 
 use crate::args::Args;
 use crate::node::NodeFacts;
@@ -87,6 +88,27 @@ impl Runtime {
         }
         // While it restarts, what it last said is the best guess.
         memory.verdict.as_ref().map_or(Ok(()), |(_, verdict)| verdict.clone())
+    }
+
+    /// The node's own runtime, told from any other by its version.
+    pub async fn connect(&self) -> anyhow::Result<Channel> {
+        let runtime = self.node.borrow().runtime_version.clone();
+        let version = lenient_version(runtime.split_once("://").map_or("", |(_, version)| version));
+        for socket in self.sockets.iter().filter_map(|path| self.socket_file(path)) {
+            let ask = async {
+                let channel = polydra_proto::connect(&socket.path).await.ok()?;
+                let answer = RuntimeServiceClient::new(channel.clone())
+                    .version(VersionRequest {})
+                    .await
+                    .ok()?;
+                (lenient_version(&answer.into_inner().runtime_version) == version)
+                    .then_some(channel)
+            };
+            if let Ok(Some(channel)) = timeout(DEADLINE, ask).await {
+                return Ok(channel);
+            }
+        }
+        anyhow::bail!("{runtime} does not answer; if its socket is elsewhere, set --runtime-socket")
     }
 
     fn socket_file(&self, path: &Path) -> Option<SocketFile> {

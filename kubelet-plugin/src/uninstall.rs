@@ -9,10 +9,12 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use polydra_model::{DRIVER, Labels};
-use polydra_slices::{Claim, ResourceApi};
+use polydra_slices::{ApiError, Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
 
+use crate::node::NodeFacts;
 use crate::report::labels;
+use crate::serving::set_taint;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const AGENTS_AT_ONCE: usize = 50;
@@ -76,11 +78,10 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
             .filter_map(|allocation| allocation.devices.as_ref()?.results.as_ref());
         claim.reserved && results.flatten().any(|result| result.driver == DRIVER)
     };
-    let claims = ResourceApi::discover(client.clone())
-        .await?
-        .all_claims(is_ours)
-        .await
-        .context("cannot list claims")?;
+    let claims = match resource_api(&client).await? {
+        Some(api) => api.all_claims(is_ours).await.context("cannot list claims")?,
+        None => Vec::new(),
+    };
     let mut users: Vec<_> =
         claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.name)).collect();
     if users.is_empty() {
@@ -114,18 +115,28 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         tracing::warn!("some agents have not stopped, perhaps because their nodes are down");
         Ok(())
     })?;
-    ResourceApi::discover(client.clone())
-        .await?
-        .delete_all_slices()
-        .await
-        .context("cannot delete the slices")?;
-    let nodes = Api::<Node>::all(client.clone()).list_metadata(&ListParams::default()).await;
+    if let Some(api) = resource_api(&client).await? {
+        api.delete_all_slices().await.context("cannot delete the slices")?;
+    }
+    let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
     let (client, none) = (&client, &Labels::new());
     stream::iter(nodes.context("cannot list the nodes")?)
         .map(Ok)
         .try_for_each_concurrent(AGENTS_AT_ONCE, async |node| {
-            labels::set(client, &node.name_any(), node.labels(), none).await
+            let (name, written) = (node.name_any(), labels::vendor_keys(&node.metadata));
+            labels::set(client, &name, (node.labels(), &written), none).await?;
+            if NodeFacts::from(node).migrating_taint.is_some() {
+                set_taint(client, &name, false).await?;
+            }
+            Ok::<_, kube::Error>(())
         })
         .await
-        .context("cannot remove the node labels")
+        .context("cannot remove the node labels and taints")
+}
+
+async fn resource_api(client: &Client) -> Result<Option<ResourceApi>, ApiError> {
+    match ResourceApi::discover(client.clone()).await {
+        Err(ApiError::NotServed) => Ok(None),
+        api => api.map(Some),
+    }
 }

@@ -36,7 +36,9 @@ pub mod health {
 
 pub mod pod_resources {
     pub use crate::v1::pod_resources_lister_client::PodResourcesListerClient;
-    pub use crate::v1::{ListPodResourcesRequest, PodResources};
+    pub use crate::v1::{
+        ContainerDevices, ContainerResources, ListPodResourcesRequest, PodResources,
+    };
 }
 
 pub mod registration {

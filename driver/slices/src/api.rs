@@ -11,6 +11,8 @@ use kube::{Api, Client, ResourceExt};
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
+use crate::{Mirror, mirror};
+
 const GROUP: &str = "resource.k8s.io";
 /// Newest first.
 const VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
@@ -62,6 +64,25 @@ pub struct Claim {
     pub reserved: bool,
 }
 
+impl Claim {
+    /// The driver and name of each device that it has in this pool, admin access aside.
+    pub fn devices_in(&self, pool: &str) -> impl Iterator<Item = (&str, &str)> {
+        let results =
+            self.allocation.iter().filter_map(|all| all.devices.as_ref()?.results.as_ref());
+        results
+            .flatten()
+            .filter(move |result| result.pool == pool && result.admin_access != Some(true))
+            .map(|result| (result.driver.as_str(), result.device.as_str()))
+    }
+}
+
+/// What one slice, of any driver, offers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub driver: String,
+    pub devices: Vec<String>,
+}
+
 #[derive(Clone)]
 pub struct ResourceApi {
     client: Client,
@@ -98,7 +119,7 @@ impl ResourceApi {
         claims.get_opt(name).await?.map(claim).transpose()
     }
 
-    /// The claims of the whole cluster that `keep` accepts. Not for a node agent.
+    /// The claims of the whole cluster that `keep` accepts. A node agent asks only in a migration.
     pub async fn all_claims(&self, keep: impl Fn(&Claim) -> bool) -> Result<Vec<Claim>, ApiError> {
         let claims = Api::all_with(self.client.clone(), &self.resource("ResourceClaim"));
         let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
@@ -114,11 +135,39 @@ impl ResourceApi {
         }
     }
 
+    /// Every driver's slices on this node.
+    pub fn mirror_pools(&self, node: &str) -> (Mirror<Pool>, impl Future<Output = ()> + use<>) {
+        mirror(self.slices(), &format!("spec.nodeName={node}"), |slice: DynamicObject| {
+            let devices = slice.data.pointer("/spec/devices").and_then(Value::as_array);
+            let name = |device: &Value| Some(device.get("name")?.as_str()?.to_owned());
+            Some(Pool {
+                driver: slice.data.pointer("/spec/driver")?.as_str()?.to_owned(),
+                devices: devices.into_iter().flatten().filter_map(name).collect(),
+            })
+        })
+    }
+
+    /// The extended resources that a DeviceClass leads to this driver.
+    pub fn mirror_resource_names(&self) -> (Mirror<String>, impl Future<Output = ()> + use<>) {
+        let classes = Api::all_with(self.client.clone(), &self.resource("DeviceClass"));
+        mirror(classes, "", |class: DynamicObject| {
+            let name = class.data.pointer("/spec/extendedResourceName")?.as_str()?;
+            let selectors = class.data.pointer("/spec/selectors");
+            selectors.is_none_or(|all| all.to_string().contains(DRIVER)).then(|| name.to_owned())
+        })
+    }
+
     /// Deletes this driver's slices on every node.
     pub async fn delete_all_slices(&self) -> Result<(), ApiError> {
         let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
         self.slices().delete_collection(&DeleteParams::default(), &ours).await?;
         Ok(())
+    }
+
+    /// Whether this driver publishes any device on the node.
+    pub async fn has_devices(&self, node: &str) -> Result<bool, ApiError> {
+        let slices = self.list_slices(node).await?;
+        Ok(slices.iter().any(|slice| slice.spec.devices.iter().flatten().next().is_some()))
     }
 
     pub(crate) async fn list_slices(&self, node: &str) -> Result<Vec<ResourceSlice>, ApiError> {
@@ -203,8 +252,16 @@ fn selector(node: &str) -> String {
 }
 
 fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
-    let allocation =
+    let mut allocation =
         object.data.pointer_mut("/status/allocation").map(Value::take).unwrap_or_default();
+    // The results should have a copy of these, which the 1.34 scheduler leaves out.
+    let results = allocation.pointer_mut("/devices/results").and_then(Value::as_array_mut);
+    for result in results.into_iter().flatten().filter_map(Value::as_object_mut) {
+        let request = result.get("request").and_then(Value::as_str).unwrap_or_default();
+        if let Some(tolerations) = tolerations(&object.data, request) {
+            result.entry("tolerations").or_insert(tolerations.clone());
+        }
+    }
     Ok(Claim {
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
@@ -212,4 +269,17 @@ fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
         allocation: serde_json::from_value(allocation)?,
         reserved: object.data.pointer("/status/reservedFor/0").is_some(),
     })
+}
+
+fn tolerations<'a>(claim: &'a Value, request: &str) -> Option<&'a Value> {
+    let named = |list: Option<&'a Value>, name: &str| {
+        list?.as_array()?.iter().find(|own| own.get("name").and_then(Value::as_str) == Some(name))
+    };
+    let mut names = request.split('/');
+    let request = named(claim.pointer("/spec/devices/requests"), names.next()?)?;
+    match names.next() {
+        Some(name) => named(request.get("firstAvailable"), name)?,
+        None => request.get("exactly").unwrap_or(request),
+    }
+    .get("tolerations")
 }

@@ -10,9 +10,11 @@
 
 mod api;
 mod controller;
+mod mirror;
 mod plan;
 mod render;
 
-pub use api::{ApiError, Claim, ResourceApi};
+pub use api::{ApiError, Claim, Pool, ResourceApi};
 pub use controller::{Controller, Offer, Role};
+pub use mirror::{Mirror, mirror};
 pub use render::{Owner, UNHEALTHY_TAINT, slices};

@@ -36,6 +36,10 @@ impl Builder {
         &self.families
     }
 
+    pub fn runtime_root(&self) -> &Path {
+        &self.runtime_root
+    }
+
     /// The variables that every spec sets, whichever families it has.
     pub fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.families.iter().flat_map(|family| family.guard_env().iter().copied())
@@ -63,11 +67,7 @@ impl Builder {
                 edits.interfaces.clear();
             }
             edits.env.extend(grant.config.env.clone());
-            // A variable for each device, because a list would be overwritten by a second claim.
-            edits.env.insert(
-                format!("POLYDRA_DEVICE_{}", device.name.to_uppercase().replace('-', "_")),
-                device.id.clone(),
-            );
+            edits.env.insert(name::variable(&device.name), device.id.clone());
             // Its own comes first. The kubelet names a device by that in the pod's status, which the
             // API server rejects for good if a name repeats.
             let names = [name::of_grant(&record.uid, grant), name::of_family(&record.uid, family)];
@@ -148,6 +148,7 @@ impl Builder {
             mounts: mounts.collect(),
             hooks,
             additional_gids: groups.into_iter().collect(),
+            libraries: edits.libraries,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use polydra_model::host::entry_names;
 use serde_json::Value;
@@ -26,15 +26,7 @@ impl SpecDir {
 
     /// Atomic but not synced: the ledger is what lasts. Returns whether anything changed.
     pub fn write(&self, uid: &str, spec: &Spec) -> io::Result<bool> {
-        let (path, content) = (self.path(uid), serde_json::to_vec(spec)?);
-        if fs::read(&path).is_ok_and(|current| current == content) {
-            return Ok(false);
-        }
-        // Runtimes load only .json and .yaml.
-        let new = path.with_extension("tmp");
-        fs::create_dir_all(&self.0)?;
-        fs::write(&new, content)?;
-        fs::rename(new, path).map(|()| true)
+        write(&self.path(uid), spec)
     }
 
     /// Durable, since a spec that came back after a crash would count as a lost record.
@@ -68,6 +60,18 @@ impl SpecDir {
     }
 }
 
-fn devices(spec: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn write(path: &Path, spec: &Spec) -> io::Result<bool> {
+    let content = serde_json::to_vec(spec)?;
+    if fs::read(path).is_ok_and(|current| current == content) {
+        return Ok(false);
+    }
+    // Runtimes load only .json and .yaml.
+    let new = path.with_extension("tmp");
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    fs::write(&new, content)?;
+    fs::rename(new, path).map(|()| true)
+}
+
+pub(super) fn devices(spec: &Value) -> impl Iterator<Item = &Value> {
     spec.get("devices").and_then(Value::as_array).into_iter().flatten()
 }

@@ -6,6 +6,13 @@ use crate::ledger::Grant;
 
 pub const KIND: &str = "polydra.dev/device";
 
+pub const VARIABLE_PREFIX: &str = "POLYDRA_DEVICE_";
+
+/// A variable for each device, because a list would be overwritten by a second claim.
+pub fn variable(device: &str) -> String {
+    format!("{VARIABLE_PREFIX}{}", device.to_uppercase().replace('-', "_"))
+}
+
 pub fn of_grant(uid: &str, grant: &Grant) -> String {
     format!("claim_{uid}_{}{}", grant.device, if grant.admin_access { "_admin" } else { "" })
 }

@@ -2,27 +2,28 @@
 
 use std::path::PathBuf;
 
+use polydra_model::Libraries;
 use serde::Serialize;
 
 use super::name::KIND;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     cdi_version: &'static str,
-    kind: &'static str,
+    kind: String,
     devices: Vec<Device>,
     container_edits: ContainerEdits,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Device {
     pub name: String,
     pub container_edits: ContainerEdits,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerEdits {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -35,10 +36,13 @@ pub struct ContainerEdits {
     pub hooks: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_gids: Vec<u32>,
+    /// What the hooks link, for a runtime that will not run them.
+    #[serde(skip)]
+    pub libraries: Vec<Libraries>,
 }
 
 /// Unless they are given, the runtime reads the device's numbers from the host each time it creates a container.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
     pub path: PathBuf,
@@ -50,14 +54,14 @@ pub struct DeviceNode {
     pub permissions: &'static str,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct DeviceNumber {
     pub r#type: char,
     pub major: u32,
     pub minor: u32,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Mount {
     pub host_path: PathBuf,
@@ -65,7 +69,7 @@ pub struct Mount {
     pub options: [&'static str; 5],
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hook {
     pub hook_name: &'static str,
@@ -90,10 +94,32 @@ impl Spec {
         };
         Self {
             cdi_version,
-            kind: KIND,
+            kind: KIND.into(),
             devices,
             container_edits: ContainerEdits { env: common_env, ..ContainerEdits::default() },
         }
+    }
+
+    /// Under another's kind, whose names may need a later version than ours do.
+    pub fn of_kind(self, kind: &str) -> Self {
+        Self { kind: kind.into(), cdi_version: self.cdi_version.max("0.6.0"), ..self }
+    }
+
+    /// What a container gets that names every device.
+    pub fn all_edits(&self) -> ContainerEdits {
+        let mut all = self.container_edits.clone();
+        for Device { container_edits: edits, .. } in self.devices.clone() {
+            all.env.extend(edits.env);
+            for node in edits.device_nodes {
+                all.device_nodes.retain(|other| other.path != node.path);
+                all.device_nodes.push(node);
+            }
+            all.mounts.extend(edits.mounts);
+            all.hooks.extend(edits.hooks);
+            all.additional_gids.extend(edits.additional_gids);
+            all.libraries.extend(edits.libraries);
+        }
+        all
     }
 }
 

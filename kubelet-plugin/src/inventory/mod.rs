@@ -111,6 +111,12 @@ impl Inventory {
         self.families_where(|state| *state == State::Undecided)
     }
 
+    pub fn families_with_devices(&self) -> Vec<&'static str> {
+        self.families_where(
+            |state| matches!(state, State::Found(found) if !found.devices.is_empty()),
+        )
+    }
+
     pub fn unseen(&self) -> Vec<&'static str> {
         self.families_where(
             |state| matches!(state, State::Found(found) if found.devices.is_empty()),
@@ -133,6 +139,11 @@ impl Inventory {
             }
         }
         inventory
+    }
+
+    /// Whether a family that is on may have devices that we cannot see.
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.iter().any(|entry| entry.state != State::Off && entry.conclusive().is_none())
     }
 
     /// Whether it is too early to say if the device exists.

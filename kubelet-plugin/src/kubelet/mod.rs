@@ -20,12 +20,11 @@ use tonic::transport::Server;
 use tonic::transport::server::Router;
 
 pub use checkpoint::Checkpoint;
-pub use sockets::Sockets;
+pub use sockets::{SocketFile, Sockets, remove_dead_sockets};
 
 use crate::agent::Tasks;
 use crate::checks::Checks;
 use crate::prepare::Preparer;
-use sockets::SocketFile;
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 

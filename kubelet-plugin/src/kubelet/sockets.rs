@@ -67,15 +67,7 @@ impl Sockets {
     /// Unlinks the sockets of instances that were killed. Nobody else will.
     pub fn remove_abandoned(&self) {
         for dir in [&self.registration, &self.dra].into_iter().filter_map(|path| path.parent()) {
-            let ours =
-                entry_names(dir).into_iter().filter(|name| name.starts_with(&format!("{DRIVER}@")));
-            for path in ours.map(|name| dir.join(name)) {
-                if UnixStream::connect(&path)
-                    .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-                {
-                    drop(fs::remove_file(path));
-                }
-            }
+            remove_dead_sockets(dir, &format!("{DRIVER}@"));
         }
     }
 
@@ -98,6 +90,17 @@ impl Sockets {
         tokio::time::timeout(PROBE_DEADLINE, calls)
             .await
             .context("the gRPC services do not answer")?
+    }
+}
+
+pub fn remove_dead_sockets(dir: &Path, prefix: &str) {
+    for name in entry_names(dir).into_iter().filter(|name| name.starts_with(prefix)) {
+        let path = dir.join(name);
+        if UnixStream::connect(&path)
+            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        {
+            drop(fs::remove_file(path));
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
-use super::{Ledger, LedgerError, Record, Result, failed, is_uid, put};
+use super::{Kind, Ledger, LedgerError, Record, Result, failed, is_uid, put};
 use crate::durable;
 
 /// Holds the version, so that even an empty ledger has one.
@@ -43,7 +43,7 @@ impl Ledger {
         for uid in missing {
             let mut record =
                 kubelet.get(&uid).cloned().unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
-            record.rebuilt = true;
+            record.rebuilt = Kind::of(&uid) == Kind::Claim;
             record.grants.extend(self.specs.grants(&uid));
             record
                 .grants

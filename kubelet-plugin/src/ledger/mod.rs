@@ -1,4 +1,4 @@
-//! Who holds each device: one file for each claim, shared by every live instance of the agent.
+//! Who holds each device: one file for each claim or other [`Kind`] of holder, shared by every live instance of the agent.
 //!
 //! Nothing is cached. Each operation takes the lock, reads every record, and acts. The slow parts,
 //! building a spec and syncing a record, happen outside the lock.
@@ -7,7 +7,9 @@
 //! the kubelet knows, and that has neither, is one whose record was lost.
 
 mod conflict;
+mod kind;
 mod load;
+mod observe;
 mod record;
 mod sweep;
 #[cfg(test)]
@@ -20,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use kind::{Kind, digest};
 use polydra_api::node_status::Holder;
 pub use record::{Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
@@ -34,12 +37,10 @@ const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
-    #[error(
-        "device {device} is still held by claim {holder}; it is free once that claim's pod has ended"
-    )]
+    #[error("device {device} is still held by {holder}; it is free once that pod has ended")]
     Held { device: String, holder: String },
     #[error(
-        "device {device} may overlap {former} of an earlier partitioning, which claim {holder} still holds"
+        "device {device} may overlap {former} of an earlier partitioning, which {holder} still holds"
     )]
     Overlaps { device: String, former: String, holder: String },
     #[error("{} is in format {version}, from a newer Polydra; this version will not change the ledger, so upgrade the agent", path.display())]

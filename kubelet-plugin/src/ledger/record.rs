@@ -1,8 +1,12 @@
 //! What the ledger stores for one claim. Later releases must read this format whole.
 
+use std::collections::BTreeSet;
+
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
 use serde::{Deserialize, Serialize};
+
+use super::kind::{self, Kind, digest};
 
 pub const VERSION: u64 = 1;
 
@@ -15,7 +19,7 @@ pub struct Record {
     pub namespace: String,
     pub name: String,
     pub grants: Vec<Grant>,
-    /// Devices of an earlier allocation of this claim that was never unprepared.
+    /// Devices of an earlier allocation of this claim that was never unprepared, or a pod's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_held: Vec<String>,
     /// Only which devices it holds is known, not their requests and configs.
@@ -45,6 +49,18 @@ impl Record {
         }
     }
 
+    /// Named after its devices, so that the same answer always has the same CDI names.
+    pub fn of_answer(devices: &[String]) -> Self {
+        let grant = |device: &String| Grant { device: device.clone(), ..Grant::default() };
+        let grants = BTreeSet::from_iter(devices).into_iter().map(grant).collect();
+        Self::new(&format!("{}{}", kind::ANSWER, digest(devices)), "", "", grants)
+    }
+
+    pub fn of_pod(uid: &str, namespace: &str, name: &str, devices: &BTreeSet<String>) -> Self {
+        let record = Self::new(&format!("{}{uid}", kind::POD), namespace, name, Vec::new());
+        Self { also_held: devices.iter().cloned().collect(), ..record }
+    }
+
     /// The devices that no other claim may have. Admin access holds none.
     pub fn held(&self) -> impl Iterator<Item = &String> {
         self.grants
@@ -59,16 +75,12 @@ impl Record {
         let granted = self.grants.iter().map(|grant| (&grant.device, grant.admin_access));
         granted.chain(self.also_held.iter().map(|device| (device, false))).map(
             |(device, admin_access)| {
-                let Self { namespace, name, uid, .. } = self;
-                (
-                    device,
-                    Holder {
-                        namespace: namespace.clone(),
-                        claim: name.clone(),
-                        uid: uid.clone(),
-                        admin_access, ..Holder::default()
-                    },
-                )
+                let Self { namespace, name, uid, .. } = self.clone();
+                let holder = Holder { namespace, uid, admin_access, ..Holder::default() };
+                match Kind::of(&self.uid) {
+                    Kind::Pod => (device, Holder { pod: name, ..holder }),
+                    Kind::Claim | Kind::Answer => (device, Holder { claim: name, ..holder }),
+                }
             },
         )
     }

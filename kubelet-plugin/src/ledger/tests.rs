@@ -224,3 +224,25 @@ fn format_1_opens_whole() {
     };
     assert_eq!(node.ledger().lock().unwrap().records()["a"], expected);
 }
+
+#[test]
+fn a_plugin_may_repeat_a_device_but_it_and_a_claim_exclude_each_other() {
+    let node = Node::new();
+    let answer = Record::of_answer(&["b".into(), "a".into()]).uid;
+    assert_eq!(answer, "plugin-1eb7c54d52831bbfe8942af0", "the kubelet stores this name");
+    node.hold(&answer, "a").unwrap();
+    node.hold("plugin-other", "a").unwrap();
+    node.assert_held("a");
+    node.hold("claim", "c").unwrap();
+    assert!(matches!(node.hold("plugin-late", "c"), Err(LedgerError::Held { .. })));
+
+    let pod = Record::of_pod("u", "team", "old", &["d".to_owned()].into());
+    node.ledger().lock().unwrap().observe(vec![pod], |_| false).unwrap();
+    assert_eq!(
+        node.ledger().lock().unwrap().records().keys().collect::<Vec<_>>(),
+        ["claim", "pod-u"]
+    );
+    let refusal = node.hold("rival", "d").unwrap_err().to_string();
+    assert!(refusal.contains("held by pod old (UID u)"), "{refusal}");
+    node.hold("rival", "a").unwrap();
+}

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::resource::v1::AllocationResult;
 use polydra_proto::dra::v1 as dra;
-use polydra_slices::ResourceApi;
+
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -19,9 +19,9 @@ use crate::cdi::{Builder, Spec};
 use crate::checks::{Check, Checks};
 use crate::claim;
 use crate::inventory::Inventory;
-use crate::ledger::{Ledger, Locked, Record, is_uid};
-
+use crate::ledger::{Kind, Ledger, Locked, Record, is_uid};
 use crate::runtime::Runtime;
+use crate::serving::dra_api::DraApi;
 use crate::sources::Sources;
 
 /// For each of three waits. With the ledger's own they stay under the kubelet's 45 s, so that the
@@ -29,7 +29,7 @@ use crate::sources::Sources;
 const STEP_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Preparer {
-    pub api: ResourceApi,
+    pub dra: DraApi,
     pub sources: Sources,
     pub builder: Arc<Builder>,
     pub ledger: Arc<Ledger>,
@@ -64,18 +64,20 @@ impl Preparer {
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
         let uid = uid.to_owned();
-        self.locked(move |locked| Ok(locked.release(&uid)?)).await
+        self.locked(move |locked| Ok(Kind::of(&uid) == Kind::Claim && locked.release(&uid)?)).await
     }
 
     async fn check_runtime(&self) -> Result<(), String> {
         let verdict = self.runtime.check().await;
-        self.checks.set(Check::Runtime, verdict.clone());
+        // A device plugin does without CDI.
+        let needs_cdi = self.sources.serving.borrow().needs_dra();
+        self.checks.set(Check::Runtime, if needs_cdi { verdict.clone() } else { Ok(()) });
         verdict
     }
 
     async fn read_claim(&self, wanted: &dra::Claim) -> Result<(Record, AllocationResult)> {
         let dra::Claim { namespace, name, uid } = wanted;
-        ensure!(is_uid(uid), "{uid:?} is not a claim UID");
+        ensure!(is_uid(uid) && Kind::of(uid) == Kind::Claim, "{uid:?} is not a claim UID");
         let is_name = |text: &str| {
             !text.is_empty()
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
@@ -84,7 +86,8 @@ impl Preparer {
             is_name(namespace) && is_name(name),
             "{namespace:?} and {name:?} do not name a claim"
         );
-        let claim = timeout(STEP_DEADLINE, self.api.claim(namespace, name))
+        let api = self.dra.borrow().clone().map_err(|cause| anyhow!(cause))?.api;
+        let claim = timeout(STEP_DEADLINE, api.claim(namespace, name))
             .await
             .context("the API server did not answer")?;
         let claim = claim
@@ -118,7 +121,7 @@ impl Preparer {
 
     /// A thread that hangs on a device cannot be ended. So that retries do not use up every
     /// thread, the same devices are refused until it returns.
-    async fn build(
+    pub async fn build(
         &self,
         record: &Record,
         inventory: Inventory,
@@ -147,7 +150,12 @@ impl Preparer {
     }
 
     /// `unless_held` is a reason to refuse a claim that is not in the ledger already.
-    async fn commit(&self, record: Record, spec: Spec, unless_held: Option<String>) -> Result<()> {
+    pub async fn commit(
+        &self,
+        record: Record,
+        spec: Spec,
+        unless_held: Option<String>,
+    ) -> Result<()> {
         let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
         let staged = spawn_blocking(move || ledger.stage(record)).await??;
         let present: BTreeSet<_> =
@@ -163,7 +171,7 @@ impl Preparer {
 
     /// Acts under the ledger's lock, unless the caller has gone by then. A kubelet that gave up on a
     /// prepare may since have unprepared the claim, and would never release it again.
-    async fn locked<T: Send + 'static>(
+    pub async fn locked<T: Send + 'static>(
         &self,
         act: impl FnOnce(Locked) -> Result<T> + Send + 'static,
     ) -> Result<T> {

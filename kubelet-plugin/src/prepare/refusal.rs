@@ -7,6 +7,7 @@ use polydra_model::is_of_family;
 
 use crate::claim;
 use crate::ledger::Record;
+use crate::serving::Role;
 use crate::sources::Sources;
 
 pub fn find(
@@ -16,6 +17,10 @@ pub fn find(
     families: &Families,
 ) -> Option<String> {
     let (inventory, config) = (sources.inventory.borrow(), sources.config.borrow());
+    let is_left = |device: &&String| sources.serving.borrow().role_of(device) == Some(Role::Off);
+    if let Some(device) = record.held().find(is_left) {
+        return Some(format!("device {device} has been handed back to its vendor's driver"));
+    }
     let mut granted = inventory
         .devices()
         .filter(|device| record.grants.iter().any(|grant| grant.device == device.name));

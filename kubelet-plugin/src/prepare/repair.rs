@@ -58,7 +58,8 @@ impl Preparer {
     /// be another tenant's.
     async fn repair(&self, record: Record) -> Result<()> {
         let inventory = self.sources.inventory.borrow().for_holders();
-        if is_undecided(&inventory, &record)
+        if record.grants.is_empty()
+            || is_undecided(&inventory, &record)
             || (record.rebuilt && self.complete(&record).await.is_ok())
         {
             return Ok(());

@@ -3,16 +3,27 @@
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::{
-    DeviceStatus, HealthState, NodeProblem, NodeStatus, ServedBy, Summary,
+    DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, NodeProblem, NodeStatus,
+    ServedBy, Summary,
 };
 use polydra_model::{Device, Problem, Value};
 
 use crate::checks::Checks;
+use crate::ledger::Kind;
+use crate::serving::{Role, Serving};
 use crate::sources::Sources;
 
 pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
-    let devices = devices(sources);
-    let of_node = sources.config.borrow().problem.clone().into_iter().chain(checks.failures());
+    let serving = sources.serving.borrow().clone();
+    let devices = devices(sources, &serving);
+    let of_node = sources
+        .config
+        .borrow()
+        .problem
+        .clone()
+        .into_iter()
+        .chain(checks.failures())
+        .chain(serving.problems.clone());
     let of_node =
         of_node.map(|message| NodeProblem { family: None, problem: Problem::of_family(message) });
     let of_families = sources
@@ -21,28 +32,45 @@ pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
         .problems()
         .into_iter()
         .map(|(family, problem)| NodeProblem { family: Some(family), problem });
-    let problems: Vec<_> = of_node.chain(of_families).collect();
+    let is_stuck =
+        |own: &&FamilyStatus| matches!(own.state, FamilyState::Fenced | FamilyState::TakingOver);
+    let of_rivals = serving.families.iter().filter(is_stuck).map(|own| NodeProblem {
+        family: sources.inventory.borrow().families().into_iter().find(|name| *name == own.name),
+        problem: Problem::of_family(&own.message),
+    });
+    let problems: Vec<_> = of_node.chain(of_rivals).chain(of_families).collect();
     NodeStatus {
         agent_version: env!("CARGO_PKG_VERSION"),
         kernel_version: sources.node.borrow().kernel_version.clone(),
-        mode: polydra_api::node_status::Mode::Dra, migrating: false, families: vec![], summary: summary(&devices, problems.len()),
+        mode: serving.mode(),
+        migrating: serving.migrating,
+        families: serving.families,
+        summary: summary(&devices, problems.len()),
         devices,
         problems,
     }
 }
 
-fn devices(sources: &Sources) -> Vec<DeviceStatus> {
+fn devices(sources: &Sources, serving: &Serving) -> Vec<DeviceStatus> {
     // A copy, since other threads write it and `offers` reads it again.
     let holders = sources.holders.borrow().clone();
     let inventory = sources.inventory.borrow();
     let status = |(name, (family, known)): (String, (&'static str, Option<&Device>))| {
-        let is_served =
-            inventory.devices().any(|device| device.name == name && sources.offers(device));
+        let offered =
+            inventory.devices().find(|device| device.name == name && sources.offers(device));
+        let served_by = match (serving.role(family), serving.side(&name), offered) {
+            (Some(Role::Off), ..) => ServedBy::Vendor,
+            (Some(_), Mode::Dra, Some(_)) => ServedBy::Dra,
+            (Some(_), Mode::DevicePlugin, Some(device)) if device.listing.is_some() => {
+                ServedBy::DevicePlugin
+            }
+            _ => ServedBy::None,
+        };
         let bare = DeviceStatus {
             family,
             health: inventory.health(&name),
-            served_by: if is_served { ServedBy::Dra } else { ServedBy::None },
-            holders: holders.get(&name).cloned().unwrap_or_default(),
+            served_by,
+            holders: shown(holders.get(&name).cloned().unwrap_or_default()),
             name,
             ..DeviceStatus::default()
         };
@@ -57,6 +85,17 @@ fn devices(sources: &Sources) -> Vec<DeviceStatus> {
         }
     };
     inventory.installed(holders.keys()).into_iter().map(status).collect()
+}
+
+/// An answer of the device plugin stands for its pod only until that is known.
+fn shown(mut holders: Vec<Holder>) -> Vec<Holder> {
+    if holders.iter().any(|holder| Kind::of(&holder.uid) == Kind::Pod) {
+        holders.retain(|holder| Kind::of(&holder.uid) != Kind::Answer);
+    }
+    for holder in &mut holders {
+        holder.uid = Kind::pod_of(&holder.uid).unwrap_or(&holder.uid).to_owned();
+    }
+    holders
 }
 
 fn summary(devices: &[DeviceStatus], problems: usize) -> Summary {

@@ -33,7 +33,7 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
     };
     wait_for("the table", table, |table| {
         table.starts_with(
-            "NAME DEVICES FREE HELD UNHEALTHY EXCLUDED PROBLEMS AGE node1 8 h100 7 1 0 0 0 ",
+            "NAME DEVICES FREE HELD UNHEALTHY EXCLUDED PROBLEMS MODE AGE node1 8 h100 7 1 0 0 0 dra ",
         )
     });
 
@@ -82,7 +82,18 @@ fn an_agent_can_write_only_its_own_labels_status_and_events() {
         as_agent(&["create", "-f-"], &event.to_string())
     };
     let status = |node| as_agent(&["replace", "-f-"], &get(&["acceleratornode", node]).to_string());
+    let taints = |extra: Value| {
+        let mut taints = get(&["node", "node2"])["spec"]["taints"].clone();
+        taints.as_array_mut().unwrap().push(extra);
+        patch("node2", json!({"spec": {"taints": taints}}))
+    };
+    let resources = |node: &str, status: Value| {
+        let patch = json!({"status": status}).to_string();
+        as_agent(&["patch", "node", node, "--subresource=status", "-p", &patch], "")
+    };
     for allowed in [
+        label("node2", "amd.com/gpu.vram", "1G".into()),
+        taints(json!({"key": "polydra.dev/migrating", "effect": "NoSchedule"})),
         label("node2", "polydra.dev/fabric", "a".into()),
         label("node2", "polydra.dev/count.amd", Value::Null),
         event("Node", "node2"),
@@ -92,6 +103,13 @@ fn an_agent_can_write_only_its_own_labels_status_and_events() {
     }
     let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "a", "uid": "b"});
     for refused in [
+        label("node2", "nvidia.com/gpu.deploy.driver", "false".into()),
+        label("node2", "polydra.dev/takeover.amd", "true".into()),
+        taints(json!({"key": "polydra.dev/migrating", "effect": "NoExecute"})),
+        patch("node2", json!({"spec": {"unschedulable": true}})),
+        resources("node2", json!({"capacity": {"amd.com/gpu": "8"}})),
+        resources("node2", json!({"allocatable": {"cpu": null}})),
+        resources("node2", json!({"nodeInfo": {"kernelVersion": "1"}})),
         label("node1", "polydra.dev/fabric", "a".into()),
         label("node2", "polydra.dev/pause.amd", "true".into()),
         label("node2", "kubernetes.io/os", Value::Null),

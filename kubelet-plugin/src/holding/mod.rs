@@ -1,0 +1,259 @@
+//! Who holds devices through a device plugin, ours or a vendor's. That API has no release call, so
+//! this asks four witnesses, each of which misses something, and writes the result in the ledger.
+//!
+//! ```text
+//! the node's pods ──────────┐
+//! PodResources ─────────────┤
+//! the kubelet's checkpoint ─┼─► verdict ─► Survey ─► ledger
+//! the runtime's containers ─┘
+//! ```
+
+mod containers;
+mod kubelet;
+mod nodes;
+mod pods;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::Client;
+use polydra_model::{Host, describe};
+use polydra_slices::Mirror;
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, timeout};
+
+pub use kubelet::Assignment;
+pub use pods::PodFacts;
+pub use verdict::Holding;
+
+use crate::args::Args;
+use crate::inventory::Inventory;
+use crate::ledger::{Kind, Record};
+use crate::prepare::Preparer;
+use verdict::{Evidence, Known};
+
+const DEADLINE: Duration = Duration::from_secs(3);
+/// The kubelet stores an answer within this.
+const GRACE: Duration = Duration::from_secs(5);
+/// A witness that is silent for longer is done without, except to move a device or take one over.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    pub holdings: BTreeMap<String, Holding>,
+    pub pods: Vec<PodFacts>,
+    /// As in the kubelet's checkpoint.
+    pub registered: BTreeMap<String, Vec<String>>,
+    /// Why a witness is silent.
+    pub gaps: Vec<String>,
+}
+
+impl Survey {
+    pub fn assignments(&self) -> impl Iterator<Item = &(Assignment, BTreeSet<String>)> {
+        self.holdings.values().flat_map(|holding| &holding.assignments)
+    }
+
+    /// Those that another plugin answered.
+    pub fn foreign(&self) -> impl Iterator<Item = &(Assignment, BTreeSet<String>)> {
+        self.assignments().filter(|(assignment, _)| assignment.ours.is_none())
+    }
+
+    /// The devices that no new pod may have, whatever the kubelet thinks.
+    pub fn in_use(&self) -> BTreeSet<&String> {
+        let holdings = self.holdings.values();
+        holdings.flat_map(|own| if own.is_running { &own.devices } else { &own.hidden }).collect()
+    }
+}
+
+pub struct Surveyor {
+    preparer: Arc<Preparer>,
+    client: Client,
+    host: Host,
+    node_root: Host,
+    pod_resources: PathBuf,
+    device_plugin_dir: PathBuf,
+    /// Watched from the first survey on, which a node that only ever had DRA never makes.
+    pods: OnceLock<Mirror<PodFacts>>,
+    answered: Arc<std::sync::Mutex<BTreeMap<String, Instant>>>,
+    started: Instant,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    containers: containers::Containers,
+    /// With the devices and foreign pods that they were looked up for.
+    nodes: (Vec<String>, nodes::Nodes),
+    lookup: Option<JoinHandle<(Vec<String>, nodes::Nodes)>>,
+    silent_since: Option<Instant>,
+}
+
+impl Surveyor {
+    pub fn new(args: &Args, client: Client, preparer: Arc<Preparer>) -> Self {
+        Self {
+            preparer,
+            client,
+            host: Host::new(&args.host_root),
+            node_root: args.node_root(),
+            pod_resources: args.kubelet_dir.join("pod-resources/kubelet.sock"),
+            device_plugin_dir: args.device_plugin_dir.clone(),
+            pods: OnceLock::new(),
+            answered: Arc::default(),
+            started: Instant::now(),
+            memory: Mutex::default(),
+        }
+    }
+
+    pub fn pods(&self) -> Mirror<PodFacts> {
+        let start = || {
+            let node = self.preparer.sources.node.borrow().owner.name.clone();
+            let families = self.preparer.builder.families().clone();
+            let (pods, follow) = pods::follow(self.client.clone(), &node, families);
+            tokio::spawn(follow);
+            pods
+        };
+        self.pods.get_or_init(start).clone()
+    }
+
+    /// Keeps an answer's record until the kubelet has had time to store it. Call before writing it.
+    pub fn expect(&self, answer_uid: &str) {
+        if let Ok(mut answered) = self.answered.lock() {
+            answered.retain(|_, time| time.elapsed() < PATIENCE);
+            answered.insert(answer_uid.to_owned(), Instant::now());
+        }
+    }
+
+    /// Changes nothing and makes no call to the kubelet, so it is safe while that waits for us.
+    pub async fn glance(&self) -> Result<Survey> {
+        Ok(self.look(None).await?.0)
+    }
+
+    /// Also brings the ledger up to date.
+    pub async fn survey(&self) -> Result<Survey> {
+        let began = Instant::now();
+        let listed = async {
+            let socket = self.node_root.path(self.node_root.resolve(&self.pod_resources)?);
+            timeout(DEADLINE, kubelet::pod_resources(&socket)).await?
+        };
+        let listed = listed.await.context("cannot ask the kubelet for its PodResources");
+        let (survey, knows_answers) = self.look(Some(listed)).await?;
+
+        let pods = survey.holdings.iter().filter(|(_, holding)| !holding.devices.is_empty());
+        let pods =
+            pods.map(|(uid, own)| Record::of_pod(uid, &own.namespace, &own.name, &own.devices));
+        let answers = survey.assignments().filter_map(|(own, _)| own.ours.as_deref());
+        let wanted: Vec<_> = pods.chain(answers.map(Record::of_answer)).collect();
+        let (answered, started) = (self.answered.clone(), self.started);
+        let is_expected = move |uid: &str| {
+            let time = answered.lock().ok().and_then(|all| all.get(uid).copied());
+            Kind::of(uid) == Kind::Answer
+                && (!knows_answers || time.unwrap_or(started) + GRACE > began)
+        };
+        self.preparer.locked(move |locked| Ok(locked.observe(wanted, is_expected)?)).await?;
+        Ok(survey)
+    }
+
+    /// Also whether an answer that it did not see is known to be over.
+    async fn look(
+        &self,
+        listed: Option<Result<Vec<polydra_proto::pod_resources::PodResources>>>,
+    ) -> Result<(Survey, bool)> {
+        let is_full = listed.is_some();
+        let mut mirror = self.pods();
+        let pods = timeout(DEADLINE, mirror.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(|pods| Some(pods.ok()?.as_ref()?.values().cloned().collect::<Vec<_>>()));
+        let pods = pods.context("cannot list the node's pods")?;
+        let mut memory = self.memory.lock().await;
+        let mut gaps = Vec::new();
+        let listed = or_gap(listed.unwrap_or(Ok(Vec::new())), &mut gaps);
+        let checkpoint = kubelet::Checkpoint::read(&self.device_plugin_dir);
+        let has_checkpoint = checkpoint.is_ok();
+        let checkpoint = or_gap(checkpoint, &mut gaps);
+        let sandboxes = async {
+            let channel = self.preparer.runtime.connect().await?;
+            timeout(DEADLINE, memory.containers.list(channel)).await?
+        };
+        let sandboxes = sandboxes.await.context("cannot ask the runtime for its containers");
+        let sandboxes = or_gap(sandboxes, &mut gaps);
+        let earlier = self.preparer.locked(|locked| Ok(locked.records().clone())).await?;
+
+        if !gaps.is_empty() {
+            memory.silent_since.get_or_insert_with(Instant::now);
+        } else if is_full {
+            memory.silent_since = None;
+        }
+        let is_partial =
+            !gaps.is_empty() && memory.silent_since.is_some_and(|since| since.elapsed() < PATIENCE);
+        let evidence = Evidence {
+            pods,
+            listed,
+            assignments: checkpoint.assignments,
+            sandboxes,
+            earlier: earlier.into_values().collect(),
+            is_partial,
+        };
+        let inventory = self.preparer.sources.inventory.borrow().for_holders();
+        self.look_up_nodes(&mut memory, &evidence, &inventory).await?;
+        let (families, nodes) = (self.preparer.builder.families(), &memory.nodes.1);
+        let mut known = Vec::new();
+        for (family, found) in inventory.discoveries() {
+            let Some(family) = families.named(family) else { continue };
+            known.extend(found.devices.iter().map(|device| Known {
+                family: family.as_ref(),
+                device,
+                nodes: nodes.get(&device.name).map_or(&[], Vec::as_slice),
+            }));
+        }
+        let holdings = verdict::holdings(&evidence, &known);
+        let survey =
+            Survey { holdings, pods: evidence.pods, registered: checkpoint.registered, gaps };
+        Ok((survey, has_checkpoint && !is_partial))
+    }
+
+    /// Only for pods that another plugin served. A lookup that hangs is seen out, never repeated.
+    async fn look_up_nodes(
+        &self,
+        memory: &mut Memory,
+        evidence: &Evidence,
+        inventory: &Inventory,
+    ) -> Result<()> {
+        let assigned =
+            evidence.assignments.iter().filter(|own| own.ours.is_none() && !own.nodes.is_empty());
+        let running = evidence.sandboxes.iter();
+        let running = running.filter(|(_, pod)| pod.containers.iter().any(verdict::is_foreign));
+        let mut key: Vec<_> =
+            assigned.map(|own| &own.pod_uid).chain(running.map(|(uid, _)| uid)).cloned().collect();
+        if key.is_empty() {
+            return Ok(());
+        }
+        key.sort();
+        key.extend(
+            inventory.devices().map(|device| format!("{} {:?}", device.name, device.listing)),
+        );
+        while memory.nodes.0 != key {
+            let lookup = memory.lookup.get_or_insert_with(|| {
+                let (host, families) =
+                    (self.host.clone(), self.preparer.builder.families().clone());
+                let (key, inventory) = (key.clone(), inventory.clone());
+                spawn_blocking(move || (key, nodes::of_devices(&host, &families, &inventory)))
+            });
+            let ended = timeout(DEADLINE, lookup).await.context("the host does not answer")?;
+            memory.lookup = None;
+            memory.nodes = ended?;
+        }
+        Ok(())
+    }
+}
+
+fn or_gap<T: Default>(answer: Result<T>, gaps: &mut Vec<String>) -> T {
+    answer.inspect_err(|error| gaps.push(describe(error.as_ref()))).unwrap_or_default()
+}

@@ -1,0 +1,186 @@
+//! Decides from every witness which pod holds which device, with no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use polydra_model::{Admission, Device, Family};
+use polydra_proto::pod_resources::PodResources;
+
+use super::containers::{Container, Sandbox};
+use super::kubelet::Assignment;
+use super::pods::PodFacts;
+use crate::cdi::name::{self, VARIABLE_PREFIX};
+use crate::device_plugin::API_VARIABLE;
+use crate::ledger::{Kind, Record, digest};
+
+#[derive(Default)]
+pub struct Evidence {
+    pub pods: Vec<PodFacts>,
+    pub listed: Vec<PodResources>,
+    pub assignments: Vec<Assignment>,
+    pub sandboxes: BTreeMap<String, Sandbox>,
+    /// The ledger's records of pods.
+    pub earlier: Vec<Record>,
+    /// Whether a witness is silent, so that nothing is known to have ended.
+    pub is_partial: bool,
+}
+
+/// A device, and the nodes by which a container shows that it has it.
+pub struct Known<'a> {
+    pub family: &'a dyn Family,
+    pub device: &'a Device,
+    pub nodes: &'a [String],
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Holding {
+    pub namespace: String,
+    pub name: String,
+    pub devices: BTreeSet<String>,
+    /// Those of them that the kubelet would give to another pod.
+    pub hidden: BTreeSet<String>,
+    pub is_running: bool,
+    /// What the kubelet will replay. None once it has let the pod go.
+    pub assignments: Vec<(Assignment, BTreeSet<String>)>,
+}
+
+/// By pod UID.
+pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holding> {
+    let listed = listed_assignments(evidence);
+    let earlier =
+        |uid: &str| evidence.earlier.iter().find(|record| Kind::pod_of(&record.uid) == Some(uid));
+    let uids = (evidence.pods.iter().map(|pod| pod.uid.as_str()))
+        .chain(listed.iter().map(|(assignment, _)| assignment.pod_uid.as_str()))
+        .chain(evidence.sandboxes.keys().map(String::as_str))
+        .chain(evidence.earlier.iter().filter_map(|record| Kind::pod_of(&record.uid)));
+    let mut all = BTreeMap::new();
+    for uid in BTreeSet::from_iter(uids) {
+        let pod = evidence.pods.iter().find(|pod| pod.uid == uid);
+        let listed: Vec<_> = listed.iter().filter(|(own, _)| own.pod_uid == uid).collect();
+        let sandbox = evidence.sandboxes.get(uid);
+        let is_active = pod.is_some() || !listed.is_empty();
+        if !is_active && sandbox.is_none() && !evidence.is_partial {
+            continue;
+        }
+
+        let mut assignments: Vec<_> =
+            evidence.assignments.iter().filter(|own| own.pod_uid == uid).cloned().collect();
+        for (listed, _) in &listed {
+            if !assignments.iter().any(|own| own.admission.resource == listed.admission.resource) {
+                assignments.push(listed.clone());
+            }
+        }
+        let mut holding = Holding { is_running: sandbox.is_some(), ..Holding::default() };
+        for mut assignment in assignments {
+            assignment.admission.pod_annotations =
+                pod.map(|pod| pod.annotations.clone()).unwrap_or_default();
+            let devices = assigned(&assignment, known);
+            holding.devices.extend(devices.clone());
+            holding.assignments.push((assignment, devices));
+        }
+        for container in sandbox.iter().flat_map(|sandbox| &sandbox.containers) {
+            let has = |known: &&Known| has(container, known, &holding, is_active);
+            let devices: Vec<_> = known.iter().filter(has).map(|k| k.device.name.clone()).collect();
+            holding.devices.extend(devices);
+        }
+        // The kubelet's record of a pod that was deleted by force may be gone by now.
+        let is_in_doubt = |device: &&String| {
+            !is_active || evidence.is_partial || !known.iter().any(|k| k.device.name == **device)
+        };
+        let remembered = earlier(uid).into_iter().flat_map(Record::held).filter(is_in_doubt);
+        holding.devices.extend(remembered.cloned());
+
+        holding.assignments.retain(|_| is_active);
+        holding.hidden = holding.devices.clone();
+        for known in known.iter().filter(|known| {
+            holding.assignments.iter().any(|(own, _)| names_by_id(&own.admission, known.device))
+        }) {
+            holding.hidden.remove(&known.device.name);
+        }
+        let names = (pod.map(|pod| (&pod.namespace, &pod.name)))
+            .or(sandbox.map(|sandbox| (&sandbox.namespace, &sandbox.name)))
+            .or(listed.first().map(|(_, pod)| (&pod.namespace, &pod.name)))
+            .or(earlier(uid).map(|record| (&record.namespace, &record.name)));
+        if let Some((namespace, name)) = names {
+            (holding.namespace, holding.name) = (namespace.clone(), name.clone());
+        }
+        if !holding.devices.is_empty() || !holding.assignments.is_empty() {
+            all.insert(uid.to_owned(), holding);
+        }
+    }
+    all
+}
+
+/// Whether nothing of ours says what this container has, so that its nodes must.
+pub fn is_foreign(container: &Container) -> bool {
+    !container.nodes.is_empty() && !container.env.keys().any(|key| key.starts_with(VARIABLE_PREFIX))
+}
+
+/// PodResources names a pod but gives no UID.
+fn listed_assignments(evidence: &Evidence) -> Vec<(Assignment, &PodResources)> {
+    let mut all = Vec::new();
+    for listed in &evidence.listed {
+        let is_it =
+            |namespace: &str, name: &str| namespace == listed.namespace && name == listed.name;
+        let bound = evidence.pods.iter().find(|pod| is_it(&pod.namespace, &pod.name));
+        let running = evidence.sandboxes.iter().find(|(_, pod)| is_it(&pod.namespace, &pod.name));
+        let uid = (bound.map(|pod| pod.uid.clone()))
+            .or(running.map(|(uid, _)| uid.clone()))
+            .unwrap_or_else(|| digest([&listed.namespace, &listed.name]));
+        let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+        for devices in listed.containers.iter().flat_map(|container| &container.devices) {
+            by_resource
+                .entry(&devices.resource_name)
+                .or_default()
+                .extend(devices.device_ids.clone());
+        }
+        for (resource, ids) in by_resource {
+            let admission = Admission { resource: resource.clone(), ids, ..Admission::default() };
+            all.push((
+                Assignment { pod_uid: uid.clone(), admission, ..Assignment::default() },
+                listed,
+            ));
+        }
+    }
+    all
+}
+
+fn names_by_id(admission: &Admission, device: &Device) -> bool {
+    let listing = device.listing.as_ref();
+    listing.is_some_and(|own| own.resource == admission.resource && admission.ids.contains(&own.id))
+}
+
+/// A vendor's plugin may answer with other devices than the kubelet asked for, so both count.
+fn assigned(assignment: &Assignment, known: &[Known]) -> BTreeSet<String> {
+    if let Some(devices) = &assignment.ours {
+        return devices.iter().cloned().collect();
+    }
+    let admission = &assignment.admission;
+    let is_given = |known: &&Known| {
+        let is_of_vendor = known
+            .family
+            .vendor_stack()
+            .is_some_and(|stack| stack.has_resource(&admission.resource));
+        let said =
+            is_of_vendor.then(|| known.family.is_given_in(admission, known.device)).flatten();
+        names_by_id(admission, known.device)
+            || said.unwrap_or_else(|| has_nodes(&assignment.nodes, known))
+    };
+    known.iter().filter(is_given).map(|known| known.device.name.clone()).collect()
+}
+
+/// A tenant writes a container's variables, so they count only for the moment that its pod lingers.
+fn has(container: &Container, known: &Known, holding: &Holding, is_active: bool) -> bool {
+    if container.env.contains_key(API_VARIABLE) {
+        return !is_active && container.env.contains_key(&name::variable(&known.device.name));
+    }
+    let said = |admission: &Admission| known.family.is_given_in(admission, known.device);
+    let is_denied = holding.assignments.iter().any(|(own, _)| said(&own.admission) == Some(false));
+    let by_env = || said(&Admission { env: container.env.clone(), ..Admission::default() });
+    !is_denied
+        && ((is_foreign(container) && has_nodes(&container.nodes, known))
+            || (!is_active && by_env() == Some(true)))
+}
+
+fn has_nodes(nodes: &[String], known: &Known) -> bool {
+    known.nodes.iter().any(|node| nodes.contains(node))
+}

@@ -1,0 +1,67 @@
+//! Whether the cluster has DRA, which an upgrade may bring at any time.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::Client;
+use polydra_api::node_status::{MODE_LABEL, Mode};
+use polydra_model::lenient_version;
+use polydra_slices::{ApiError, Mirror, Pool, ResourceApi};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::node::NodeFacts;
+
+const OLDEST_KUBELET: &str = "1.32";
+const WHILE_WANTED: Duration = Duration::from_secs(10);
+const AT_REST: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub struct Dra {
+    pub api: ResourceApi,
+    /// The node's slices.
+    pub pools: Mirror<Pool>,
+    pub resource_names: Mirror<String>,
+}
+
+/// Or why the node cannot use it.
+pub type DraApi = watch::Receiver<Result<Dra, String>>;
+
+/// The inner error is lasting.
+pub async fn discover(client: Client, node: &NodeFacts) -> Result<Result<Dra, String>, ApiError> {
+    let api = match ResourceApi::discover(client).await {
+        Err(error @ ApiError::NotServed) => return Ok(Err(error.to_string())),
+        api => api?,
+    };
+    let kubelet = lenient_version(&node.kubelet_version);
+    if kubelet.major > 0 && kubelet < lenient_version(OLDEST_KUBELET) {
+        return Ok(Err(format!(
+            "its kubelet is {kubelet}, and DRA needs {OLDEST_KUBELET} or later"
+        )));
+    }
+    let (pools, follow_pools) = api.mirror_pools(&node.owner.name);
+    let (resource_names, follow_names) = api.mirror_resource_names();
+    tokio::spawn(futures::future::join(follow_pools, follow_names));
+    Ok(Ok(Dra { api, pools, resource_names }))
+}
+
+/// Asks again until there is DRA.
+pub async fn keep_looking(
+    client: Client,
+    mut node: watch::Receiver<NodeFacts>,
+    dra: watch::Sender<Result<Dra, String>>,
+) -> Result<()> {
+    let is_wanted = |node: &NodeFacts| {
+        node.labels.get(MODE_LABEL).is_some_and(|word| word == Mode::Dra.as_str())
+    };
+    while dra.borrow().is_err() {
+        let was_wanted = is_wanted(&node.borrow());
+        let interval = if was_wanted { WHILE_WANTED } else { AT_REST };
+        drop(timeout(interval, node.wait_for(|node| is_wanted(node) && !was_wanted)).await);
+        let facts = node.borrow().clone();
+        if let Ok(found) = discover(client.clone(), &facts).await {
+            drop(dra.send_replace(found));
+        }
+    }
+    std::future::pending().await
+}

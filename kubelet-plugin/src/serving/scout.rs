@@ -1,0 +1,167 @@
+//! Looks for rivals, each sign as often as it is worth.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::Client;
+use polydra_families::Families;
+use polydra_model::{Family, Labels};
+use polydra_slices::{ApiError, Pool};
+use tokio::time::{Instant, timeout};
+
+use super::rivals::{self, Signs};
+use super::stored::{Role, Stored};
+use crate::holding::{PodFacts, Survey};
+use crate::node::NodeFacts;
+
+const WHILE_WAITING: Duration = Duration::from_secs(5);
+const AT_REST: Duration = Duration::from_secs(300);
+const LIST_DEADLINE: Duration = Duration::from_secs(10);
+/// A plugin registers within this of making its socket.
+const REGISTERS_WITHIN: Duration = Duration::from_secs(6);
+/// For how long a pod that a rival admitted counts as a sign of that rival.
+const INTRUSION: Duration = Duration::from_secs(10);
+
+/// The node's labels and the vendors' pods, a change of which may be one of who selects the node.
+type Cue = (Labels, Vec<(String, bool)>);
+
+pub struct Scout {
+    client: Client,
+    families: Families,
+    socket_dir: PathBuf,
+    asked: Option<(Instant, Cue)>,
+    daemon_sets: Result<Vec<(&'static str, String)>, ApiError>,
+    sockets: BTreeMap<String, (i64, i64)>,
+    /// Each pod and resource that another plugin answered, and when, if we were serving by then.
+    admitted: Option<BTreeMap<(String, String), Option<Instant>>>,
+    /// Until when a rival may be about to register.
+    alert_until: Instant,
+}
+
+impl Scout {
+    pub fn new(client: Client, families: Families, socket_dir: PathBuf) -> Self {
+        Self {
+            client,
+            families,
+            socket_dir,
+            asked: None,
+            daemon_sets: Ok(Vec::new()),
+            sockets: BTreeMap::new(),
+            admitted: None,
+            alert_until: Instant::now(),
+        }
+    }
+
+    pub async fn look(&mut self, node: &NodeFacts, pods: &[PodFacts], is_waiting: bool) {
+        let rivals = pods.iter().filter(|pod| !pod.rival_of.is_empty());
+        let cue =
+            (node.labels.clone(), rivals.map(|pod| (pod.uid.clone(), pod.will_leave)).collect());
+        let interval = if is_waiting || self.is_cut_off() { WHILE_WAITING } else { AT_REST };
+        if self
+            .asked
+            .as_ref()
+            .is_none_or(|(time, asked)| *asked != cue || time.elapsed() > interval)
+        {
+            let list =
+                timeout(LIST_DEADLINE, rivals::daemon_sets(&self.client, node, &self.families));
+            self.daemon_sets =
+                list.await.unwrap_or_else(|_| Err(ApiError::Unreachable("timed out".into())));
+            self.asked = Some((Instant::now(), cue));
+        }
+        let sockets = rivals::live_sockets(&self.socket_dir, &self.families);
+        if sockets.iter().any(|(name, made)| self.sockets.get(name) != Some(made)) {
+            self.alert_until = Instant::now() + REGISTERS_WITHIN;
+        }
+        self.sockets = sockets;
+    }
+
+    pub fn note_admissions(&mut self, survey: &Survey, stored: &Stored) {
+        let mut now = BTreeMap::new();
+        // Only the checkpoint shows whose an answer was.
+        for (own, _) in survey.foreign().filter(|(own, _)| own.is_stored) {
+            let key = (own.pod_uid.clone(), own.admission.resource.clone());
+            let is_served = self.families.iter().any(|family| {
+                stored.role(family.name()) == Some(Role::Serving)
+                    && family.vendor_stack().is_some_and(|stack| stack.has_resource(&key.1))
+            });
+            let time = self.admitted.as_ref().and_then(|before| match before.get(&key) {
+                Some(time) => *time,
+                None if is_served => Some(Instant::now()),
+                None => None,
+            });
+            self.alert_until =
+                self.alert_until.max(time.map_or(self.alert_until, |time| time + REGISTERS_WITHIN));
+            now.insert(key, time);
+        }
+        if survey.gaps.is_empty() {
+            self.admitted = Some(now);
+        }
+    }
+
+    pub fn is_alert(&self) -> bool {
+        Instant::now() < self.alert_until
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.daemon_sets.as_ref().is_err_and(ApiError::is_transient)
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        Some(format!(
+            "cannot list DaemonSets to look for vendors' plugins: {}",
+            self.daemon_sets.as_ref().err()?
+        ))
+    }
+
+    /// `None` while that cannot be known. `pools` are the node's slices.
+    pub fn signs(
+        &self,
+        family: &dyn Family,
+        node: &NodeFacts,
+        pools: Option<&[Pool]>,
+        survey: Option<&Survey>,
+        stored: &Stored,
+    ) -> Option<Signs> {
+        let Some(stack) = family.vendor_stack() else { return Some(Signs::default()) };
+        let (name, pools) = (family.name(), pools?);
+        if self.is_cut_off() {
+            return None;
+        }
+        let daemon_sets = self.daemon_sets.iter().flatten().filter(|(own, _)| *own == name);
+        let pods = survey
+            .iter()
+            .flat_map(|survey| &survey.pods)
+            .filter(|pod| pod.rival_of.contains(&name));
+        let drivers = pools.iter().map(|pool| &pool.driver);
+        let is_theirs = |(resource, count): &(&String, &u64)| {
+            stack.has_resource(resource)
+                && !stored.listed.contains(*resource)
+                && (**count > 0 || !stored.ever_listed.contains(*resource))
+        };
+        let intruders = self.admitted.iter().flatten().filter(|((_, resource), time)| {
+            stack.has_resource(resource) && time.is_some_and(|time| time.elapsed() < INTRUSION)
+        });
+        let pod_name = |uid: &String| {
+            let holding = survey?.holdings.get(uid)?;
+            Some(format!("{}/{}", holding.namespace, holding.name))
+        };
+        Some(Signs {
+            daemon_sets: daemon_sets.map(|(_, name)| name.clone()).collect(),
+            pods: pods
+                .map(|pod| (format!("{}/{}", pod.namespace, pod.name), pod.will_leave))
+                .collect(),
+            sockets: self.sockets.keys().filter(|name| stack.has_socket(name)).cloned().collect(),
+            dra_drivers: BTreeSet::from_iter(
+                drivers.filter(|own| stack.dra_drivers.contains(&own.as_str())).cloned(),
+            ),
+            resources: node
+                .allocatable
+                .iter()
+                .filter(is_theirs)
+                .map(|(name, count)| (name.clone(), *count))
+                .collect(),
+            intruders: intruders.filter_map(|((uid, _), _)| pod_name(uid)).collect(),
+        })
+    }
+}

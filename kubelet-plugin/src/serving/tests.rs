@@ -1,0 +1,162 @@
+use polydra_api::node_status::{FamilyState, Mode};
+
+use super::decide::{Decision, decide};
+use super::rivals::Signs;
+use super::view::{DeviceView, FamilyView, View};
+use super::{Role, Serving, Stored};
+
+const CHIP: &str = "acme.com/chip";
+
+/// A node with the devices `acme-0` and `acme-1`.
+struct Node {
+    stored: Stored,
+    view: View,
+}
+
+impl Node {
+    fn new(mode: Mode) -> Self {
+        let device = |name: &str| DeviceView {
+            name: name.into(),
+            resource: Some(CHIP.into()),
+            ..DeviceView::default()
+        };
+        let family = FamilyView {
+            name: "acme",
+            signs: Some(Signs::default()),
+            devices: vec![device("acme-0"), device("acme-1")],
+            resources: [CHIP.into()].into(),
+            ..FamilyView::default()
+        };
+        let view = View {
+            wanted_mode: mode,
+            families: vec![family],
+            is_fenced_off: false,
+            is_complete: true,
+            doubt: None,
+            allocatable: Default::default(),
+            healthy: Default::default(),
+        };
+        Self { stored: Stored::new(mode), view }
+    }
+
+    fn family(&mut self) -> &mut FamilyView {
+        &mut self.view.families[0]
+    }
+
+    fn signs(&mut self) -> &mut Signs {
+        self.family().signs.as_mut().unwrap()
+    }
+
+    fn release_all(&mut self) {
+        self.family().devices.iter_mut().for_each(|device| device.is_released = true);
+    }
+
+    /// Decides until nothing changes any more.
+    fn settle(&mut self) -> Decision {
+        for _ in 0..10 {
+            let decision = decide(&self.stored, &self.view);
+            if std::mem::replace(&mut self.stored, decision.stored.clone()) == self.stored {
+                return decision;
+            }
+        }
+        unreachable!("the state never settles: {:?}", self.stored)
+    }
+
+    fn state(&mut self) -> (FamilyState, bool) {
+        let decision = self.settle();
+        (decision.families[0].state, decision.needs_taint)
+    }
+
+    fn published(&self) -> [bool; 2] {
+        ["acme-0", "acme-1"]
+            .map(|name| Serving::provisional(self.stored.clone()).is_published(name))
+    }
+}
+
+#[test]
+fn a_rivals_absence_is_not_enough_and_the_label_waits_for_it_to_go() {
+    let mut node = Node::new(Mode::DevicePlugin);
+    node.signs().daemon_sets = vec!["a/plugin".into()];
+    assert_eq!(node.state(), (FamilyState::LeftToVendor, false));
+    node.signs().daemon_sets.clear();
+    assert_eq!(node.state(), (FamilyState::LeftToVendor, false));
+
+    node.family().has_takeover_label = true;
+    node.signs().daemon_sets = vec!["a/plugin".into()];
+    assert_eq!(node.state(), (FamilyState::TakingOver, false));
+    *node.signs() = Signs { sockets: vec!["acme.sock".into()], ..Signs::default() };
+    assert_eq!(node.state(), (FamilyState::TakingOver, true));
+    node.signs().sockets.clear();
+    node.view.doubt = Some("the runtime is silent".into());
+    assert_eq!(node.state().0, FamilyState::TakingOver);
+    node.view.doubt = None;
+    node.family().refusals = vec!["replicas".into()];
+    assert_eq!(node.state(), (FamilyState::TakingOver, false));
+    assert!(node.settle().endpoints.is_empty());
+
+    node.family().refusals.clear();
+    node.view.healthy.insert(CHIP.into(), 2);
+    assert_eq!(node.state(), (FamilyState::Served, true));
+    node.view.allocatable.insert(CHIP.into(), 2);
+    assert_eq!(node.state(), (FamilyState::Served, false));
+}
+
+#[test]
+fn a_dra_drivers_claims_are_asked_for_and_waited_for() {
+    let mut node = Node::new(Mode::Dra);
+    node.signs().dra_drivers.insert("chip.acme.com".into());
+    node.settle();
+    node.signs().dra_drivers.clear();
+    node.family().has_takeover_label = true;
+    assert!(node.settle().needs_claims);
+    node.family().claiming_drivers = Some(["chip.acme.com".into()].into());
+    assert_eq!(node.state(), (FamilyState::TakingOver, false));
+    node.family().claiming_drivers = Some([].into());
+    assert_eq!(node.state().0, FamilyState::Served);
+}
+
+#[test]
+fn a_family_is_not_served_before_the_cluster_has_answered() {
+    let mut node = Node::new(Mode::Dra);
+    node.family().signs = None;
+    assert_eq!(node.settle().stored.role("acme"), None);
+}
+
+#[test]
+fn the_taint_comes_first_a_held_device_last_and_its_id_stays_listed() {
+    let mut node = Node::new(Mode::DevicePlugin);
+    node.settle();
+    node.view.allocatable.insert(CHIP.into(), 2);
+    node.family().devices[0].is_admitted = true;
+    node.view.wanted_mode = Mode::Dra;
+    assert_eq!((node.settle().needs_taint, node.stored.mode), (true, Mode::DevicePlugin));
+    node.view.is_fenced_off = true;
+    assert_eq!((node.settle().needs_taint, node.published()), (true, [false, false]));
+
+    node.view.allocatable.insert(CHIP.into(), 0);
+    node.release_all();
+    let decision = node.settle();
+    assert_eq!((decision.needs_taint, node.published()), (false, [false, true]));
+    assert!(decision.endpoints.contains(CHIP));
+    node.family().devices[0].is_admitted = false;
+    assert_eq!((node.settle().endpoints.len(), node.published()), (0, [true, true]));
+}
+
+#[test]
+fn a_returning_rival_is_fenced_and_gets_the_node_only_once_no_claim_is_left() {
+    let mut node = Node::new(Mode::Dra);
+    node.family().has_takeover_label = true;
+    node.settle();
+    node.signs().sockets = vec!["acme.sock".into()];
+    let decision = node.settle();
+    assert!(decision.must_retake && decision.needs_taint && decision.endpoints.contains(CHIP));
+
+    node.family().has_takeover_label = false;
+    (node.family().has_claims, node.family().devices[0].is_claimed) = (true, true);
+    node.release_all();
+    assert_eq!((node.state(), node.published()), ((FamilyState::Fenced, true), [false, false]));
+    (node.family().has_claims, node.family().devices[0].is_claimed) = (false, false);
+    let decision = node.settle();
+    assert_eq!((node.stored.role("acme"), decision.needs_taint), (Some(Role::Off), false));
+    assert!(decision.endpoints.is_empty());
+}
