@@ -102,7 +102,7 @@ fn discover(
         let (sender, receiver) = mpsc::channel();
         running.push((family.clone(), receiver));
         let (family, host, context) = (family.clone(), host.clone(), context.clone());
-        thread::spawn(move || sender.send(family.discover(&host, &context)));
+        thread::spawn(move || drop(sender.send(family.discover(&host, &context))));
     }
     let results = running.into_iter().map(|(family, receiver)| {
         let result = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
