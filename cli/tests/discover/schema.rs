@@ -114,6 +114,8 @@ fn no_code_outside_the_families_names_a_vendor() {
     let dirs = [
         "cli/src",
         "driver/api",
+        "driver/classes/src",
+        "driver/controller/src",
         "driver/model",
         "driver/slices",
         "driver/families/src/common",
