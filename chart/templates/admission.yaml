@@ -22,7 +22,7 @@
         object.metadata.name == variables.node && variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &&
         variables.annotations.all(key, key == "polydra.dev/vendor-labels") &&
         variables.labels.all(key, key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"] ||
-        (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("[.](deploy[.]|present$|config|workload[.])")))
+        (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config")))
       messageExpression: '"this agent may change only the count, fabric, topology and vendor labels of node " + variables.node'
     - expression: >-
         {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key == "taints") &&

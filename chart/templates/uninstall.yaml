@@ -19,7 +19,7 @@ metadata: {{ toJson $global }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
   {{- if eq $command "after-uninstall" }}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

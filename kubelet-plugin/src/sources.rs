@@ -52,6 +52,12 @@ impl Sources {
         !self.config.borrow().excludes(device) || self.is_held_by(&device.name, |_| true)
     }
 
+    /// A claim must be unprepared whatever has become of its devices.
+    pub fn needs_dra(&self) -> bool {
+        self.serving.borrow().needs_dra()
+            || self.holders.borrow().values().flatten().any(|own| Kind::of(&own.uid) == Kind::Claim)
+    }
+
     /// Admin access holds nothing.
     pub fn is_held_by(&self, device: &str, counts: impl Fn(Kind) -> bool) -> bool {
         let holders = self.holders.borrow();

@@ -115,10 +115,11 @@ impl Adopted {
     }
 }
 
-/// A name that several containers replay may stand only for what each of them has.
+/// A name that several containers replay may stand only for what each of them has. One whose
+/// devices are unknown must not resolve, or its container would start without them.
 fn replayed(survey: &Survey) -> Names {
     let mut names = Names::new();
-    for (assignment, devices) in survey.foreign() {
+    for (assignment, devices) in survey.foreign().filter(|(_, devices)| !devices.is_empty()) {
         for name in &assignment.admission.cdi_devices {
             names
                 .entry(name.clone())

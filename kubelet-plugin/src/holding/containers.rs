@@ -75,7 +75,10 @@ fn describe(info: &Value) -> Container {
             && rule.get("major").is_none()
             && rule.get("access").and_then(Value::as_str).is_some_and(|access| access.contains('r'))
     });
-    let nodes = list("/runtimeSpec/linux/devices").filter_map(|node| node.get("path")?.as_str());
+    // A tenant can put a block volume at any path.
+    let nodes = list("/runtimeSpec/linux/devices")
+        .filter(|node| node.get("type").is_some_and(|kind| kind == "c"));
+    let nodes = nodes.filter_map(|node| node.get("path")?.as_str());
     let env = list("/runtimeSpec/process/env").filter_map(|entry| entry.as_str()?.split_once('='));
     Container {
         nodes: nodes.filter(|_| !is_privileged).map(str::to_owned).collect(),
@@ -92,7 +95,7 @@ mod tests {
     #[test]
     fn a_privileged_container_was_granted_no_node() {
         let nodes = |rule| {
-            let linux = json!({"devices": [{"path": "/dev/a"}], "resources": {"devices": [rule]}});
+            let linux = json!({"devices": [{"path": "/dev/a", "type": "c"}, {"path": "/dev/b", "type": "b"}], "resources": {"devices": [rule]}});
             describe(&json!({"runtimeSpec": {"linux": linux}})).nodes
         };
         assert_eq!(nodes(json!({"allow": true, "major": 9, "access": "rw"})), ["/dev/a"]);

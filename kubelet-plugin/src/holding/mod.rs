@@ -26,7 +26,7 @@ use kube::Client;
 use polydra_model::{Host, describe};
 use polydra_slices::Mirror;
 use tokio::sync::Mutex;
-use tokio::task::{JoinHandle, spawn_blocking};
+
 use tokio::time::{Instant, timeout};
 
 pub use kubelet::Assignment;
@@ -34,7 +34,7 @@ pub use pods::PodFacts;
 pub use verdict::Holding;
 
 use crate::args::Args;
-use crate::inventory::Inventory;
+
 use crate::ledger::{Kind, Record};
 use crate::prepare::Preparer;
 use verdict::{Evidence, Known};
@@ -89,9 +89,8 @@ pub struct Surveyor {
 #[derive(Default)]
 struct Memory {
     containers: containers::Containers,
-    /// With the devices and foreign pods that they were looked up for.
-    nodes: (Vec<String>, nodes::Nodes),
-    lookup: Option<JoinHandle<(Vec<String>, nodes::Nodes)>>,
+    /// By family.
+    nodes: BTreeMap<&'static str, nodes::Lookup>,
     silent_since: Option<Instant>,
 }
 
@@ -186,71 +185,42 @@ impl Surveyor {
         let sandboxes = or_gap(sandboxes, &mut gaps);
         let earlier = self.preparer.locked(|locked| Ok(locked.records().clone())).await?;
 
-        if !gaps.is_empty() {
-            memory.silent_since.get_or_insert_with(Instant::now);
-        } else if is_full {
-            memory.silent_since = None;
-        }
-        let is_partial =
-            !gaps.is_empty() && memory.silent_since.is_some_and(|since| since.elapsed() < PATIENCE);
-        let evidence = Evidence {
+        let mut evidence = Evidence {
             pods,
             listed,
             assignments: checkpoint.assignments,
             sandboxes,
             earlier: earlier.into_values().collect(),
-            is_partial,
+            is_partial: false,
         };
         let inventory = self.preparer.sources.inventory.borrow().for_holders();
-        self.look_up_nodes(&mut memory, &evidence, &inventory).await?;
-        let (families, nodes) = (self.preparer.builder.families(), &memory.nodes.1);
+        let (families, by_nodes) =
+            (self.preparer.builder.families(), evidence.pods_told_by_nodes());
+        for (name, found) in inventory.discoveries().filter(|_| !by_nodes.is_empty()) {
+            let Some(family) = families.named(name) else { continue };
+            let lookup = memory.nodes.entry(name).or_default();
+            or_gap(lookup.refresh(&self.host, family, &found.devices, &by_nodes).await, &mut gaps);
+        }
+        if !gaps.is_empty() {
+            evidence.is_partial =
+                memory.silent_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
+        } else if is_full {
+            memory.silent_since = None;
+        }
+
         let mut known = Vec::new();
         for (family, found) in inventory.discoveries() {
             let Some(family) = families.named(family) else { continue };
             known.extend(found.devices.iter().map(|device| Known {
                 family: family.as_ref(),
                 device,
-                nodes: nodes.get(&device.name).map_or(&[], Vec::as_slice),
+                nodes: memory.nodes.get(family.name()).map_or(&[], |nodes| nodes.of(&device.name)),
             }));
         }
         let holdings = verdict::holdings(&evidence, &known);
         let survey =
             Survey { holdings, pods: evidence.pods, registered: checkpoint.registered, gaps };
-        Ok((survey, has_checkpoint && !is_partial))
-    }
-
-    /// Only for pods that another plugin served. A lookup that hangs is seen out, never repeated.
-    async fn look_up_nodes(
-        &self,
-        memory: &mut Memory,
-        evidence: &Evidence,
-        inventory: &Inventory,
-    ) -> Result<()> {
-        let assigned =
-            evidence.assignments.iter().filter(|own| own.ours.is_none() && !own.nodes.is_empty());
-        let running = evidence.sandboxes.iter();
-        let running = running.filter(|(_, pod)| pod.containers.iter().any(verdict::is_foreign));
-        let mut key: Vec<_> =
-            assigned.map(|own| &own.pod_uid).chain(running.map(|(uid, _)| uid)).cloned().collect();
-        if key.is_empty() {
-            return Ok(());
-        }
-        key.sort();
-        key.extend(
-            inventory.devices().map(|device| format!("{} {:?}", device.name, device.listing)),
-        );
-        while memory.nodes.0 != key {
-            let lookup = memory.lookup.get_or_insert_with(|| {
-                let (host, families) =
-                    (self.host.clone(), self.preparer.builder.families().clone());
-                let (key, inventory) = (key.clone(), inventory.clone());
-                spawn_blocking(move || (key, nodes::of_devices(&host, &families, &inventory)))
-            });
-            let ended = timeout(DEADLINE, lookup).await.context("the host does not answer")?;
-            memory.lookup = None;
-            memory.nodes = ended?;
-        }
-        Ok(())
+        Ok((survey, has_checkpoint && !evidence.is_partial))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The pods that are bound to this node and have not ended.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
@@ -19,8 +19,9 @@ pub struct PodFacts {
     pub namespace: String,
     pub name: String,
     pub annotations: BTreeMap<String, String>,
-    /// The extended resources that it asks a device plugin for.
-    pub resources: BTreeSet<String>,
+    /// The extended resources that it asks a device plugin for, once for each container that does.
+    pub resources: Vec<String>,
+    pub has_resource_through_dra: bool,
     pub is_admitted: bool,
     /// The families whose vendor's plugin or driver it is.
     pub rival_of: Vec<&'static str>,
@@ -43,7 +44,7 @@ fn facts(pod: Pod, families: &Families) -> Option<PodFacts> {
     }
     let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
     let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
-    let resources: BTreeSet<_> = limits
+    let resources: Vec<_> = limits
         .flatten()
         .filter(|(name, count)| name.contains('/') && count.0 != "0")
         .filter(|_| status.extended_resource_claim_status.is_none())
@@ -59,6 +60,7 @@ fn facts(pod: Pod, families: &Families) -> Option<PodFacts> {
         name: metadata.name?,
         annotations,
         resources,
+        has_resource_through_dra: status.extended_resource_claim_status.is_some(),
         is_admitted: status.start_time.is_some(),
         rival_of: driver_of(&spec, families),
         will_leave: metadata.deletion_timestamp.is_some()

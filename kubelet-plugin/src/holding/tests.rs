@@ -109,14 +109,18 @@ fn a_pod_that_was_deleted_by_force_holds_until_it_stops() {
     assert_eq!(held(Evidence { earlier: earlier(), ..Evidence::default() }), expect("", ""));
     let in_doubt = Evidence { earlier: earlier(), is_partial: true, ..Evidence::default() };
     assert_eq!(held(in_doubt), expect("0", "0"));
-    assert_eq!(held(running("/dev/x", &[API_VARIABLE, "POLYDRA_DEVICE_ACME_1"])), expect("1", "1"));
+    assert_eq!(
+        held(running("/dev/acme1", &[API_VARIABLE, "POLYDRA_DEVICE_ACME_1"])),
+        expect("1", "1")
+    );
 }
 
 #[test]
 fn a_claims_container_and_a_tenants_own_variables_hold_nothing() {
     assert_eq!(held(running("/dev/acme1", &["POLYDRA_DEVICE_ACME_1"])), expect("", ""));
-    let forged = running("/dev/x", &[API_VARIABLE, "POLYDRA_DEVICE_ACME_1"]);
-    assert_eq!(held(Evidence { pods: bound(), ..forged }), expect("", ""));
+    let forged = || running("/dev/x", &[API_VARIABLE, "POLYDRA_DEVICE_ACME_1"]);
+    assert_eq!(held(Evidence { pods: bound(), ..forged() }), expect("", ""));
+    assert_eq!(held(forged()), expect("", ""));
 }
 
 #[test]

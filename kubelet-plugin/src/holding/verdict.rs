@@ -24,6 +24,20 @@ pub struct Evidence {
     pub is_partial: bool,
 }
 
+impl Evidence {
+    /// The UIDs of the pods whose devices cannot be told without knowing each device's nodes.
+    pub fn pods_told_by_nodes(&self) -> Vec<String> {
+        let assigned =
+            self.assignments.iter().filter(|own| own.ours.is_none() && !own.nodes.is_empty());
+        let running = self.sandboxes.iter().filter(|(uid, sandbox)| {
+            let is_active = self.pods.iter().any(|pod| pod.uid == **uid);
+            sandbox.containers.iter().any(|container| is_told_by_nodes(container, is_active))
+        });
+        let uids = assigned.map(|own| &own.pod_uid).chain(running.map(|(uid, _)| uid));
+        BTreeSet::from_iter(uids).into_iter().cloned().collect()
+    }
+}
+
 /// A device, and the nodes by which a container shows that it has it.
 pub struct Known<'a> {
     pub family: &'a dyn Family,
@@ -110,9 +124,12 @@ pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holdin
     all
 }
 
-/// Whether nothing of ours says what this container has, so that its nodes must.
-pub fn is_foreign(container: &Container) -> bool {
-    !container.nodes.is_empty() && !container.env.keys().any(|key| key.starts_with(VARIABLE_PREFIX))
+/// Whether only its nodes can say what this container has: a claim's are in the ledger, and our
+/// answer is in the checkpoint for as long as the kubelet counts the pod.
+fn is_told_by_nodes(container: &Container, is_active: bool) -> bool {
+    let is_ours = container.env.keys().any(|key| key.starts_with(VARIABLE_PREFIX));
+    !container.nodes.is_empty()
+        && (!is_ours || (!is_active && container.env.contains_key(API_VARIABLE)))
 }
 
 /// PodResources names a pod but gives no UID.
@@ -168,17 +185,17 @@ fn assigned(assignment: &Assignment, known: &[Known]) -> BTreeSet<String> {
     known.iter().filter(is_given).map(|known| known.device.name.clone()).collect()
 }
 
-/// A tenant writes a container's variables, so they count only for the moment that its pod lingers.
+/// A tenant writes a container's variables, so they can only narrow what its nodes say.
 fn has(container: &Container, known: &Known, holding: &Holding, is_active: bool) -> bool {
-    if container.env.contains_key(API_VARIABLE) {
-        return !is_active && container.env.contains_key(&name::variable(&known.device.name));
-    }
-    let said = |admission: &Admission| known.family.is_given_in(admission, known.device);
-    let is_denied = holding.assignments.iter().any(|(own, _)| said(&own.admission) == Some(false));
-    let by_env = || said(&Admission { env: container.env.clone(), ..Admission::default() });
-    !is_denied
-        && ((is_foreign(container) && has_nodes(&container.nodes, known))
-            || (!is_active && by_env() == Some(true)))
+    let denies = |(own, _): &(Assignment, _)| {
+        known.family.is_given_in(&own.admission, known.device) == Some(false)
+    };
+    let is_named = !container.env.contains_key(API_VARIABLE)
+        || container.env.contains_key(&name::variable(&known.device.name));
+    is_told_by_nodes(container, is_active)
+        && has_nodes(&container.nodes, known)
+        && is_named
+        && !holding.assignments.iter().any(denies)
 }
 
 fn has_nodes(nodes: &[String], known: &Known) -> bool {

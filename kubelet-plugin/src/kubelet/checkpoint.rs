@@ -1,7 +1,7 @@
 //! The kubelet's own record of prepared claims. Its format is private to the kubelet, so it is only
 //! ever a second witness against loss in our ledger, and failing to read it is no error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use polydra_model::{DRIVER, Host};
@@ -27,6 +27,14 @@ impl Checkpoint {
             .filter_map(record)
             .map(|record| (record.uid.clone(), record))
             .collect()
+    }
+
+    /// Every driver that has a claim prepared.
+    pub fn drivers(&self) -> BTreeSet<String> {
+        let data = self.data().unwrap_or_default();
+        let states = list(&data, "/ClaimInfoStateList")
+            .filter_map(|claim| claim.get("DriverState")?.as_object());
+        states.flat_map(|state| state.keys().cloned()).collect()
     }
 
     fn data(&self) -> Option<Value> {

@@ -20,7 +20,7 @@ use tonic::transport::Server;
 use tonic::transport::server::Router;
 
 pub use checkpoint::Checkpoint;
-pub use sockets::{SocketFile, Sockets, remove_dead_sockets};
+pub use sockets::{SocketFile, Sockets, is_listening, remove_dead_sockets};
 
 use crate::agent::Tasks;
 use crate::checks::Checks;

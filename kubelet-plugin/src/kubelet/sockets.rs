@@ -5,9 +5,9 @@
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::io::ErrorKind;
+
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ use polydra_proto::dra::v1::NodePrepareResourcesRequest;
 use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::registration::InfoRequest;
 use polydra_proto::registration::registration_client::RegistrationClient;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 
 use crate::args::Args;
@@ -93,12 +95,22 @@ impl Sockets {
     }
 }
 
+/// `None` if that cannot be told. It never waits, as a plain connect does on a frozen listener.
+pub fn is_listening(path: &Path) -> Option<bool> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket =
+        rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
+    match rustix::net::connect(&socket, &SocketAddrUnix::new(path).ok()?) {
+        Ok(()) | Err(Errno::AGAIN) => Some(true),
+        Err(Errno::CONNREFUSED) => Some(false),
+        Err(_) => None,
+    }
+}
+
 pub fn remove_dead_sockets(dir: &Path, prefix: &str) {
     for name in entry_names(dir).into_iter().filter(|name| name.starts_with(prefix)) {
         let path = dir.join(name);
-        if UnixStream::connect(&path)
-            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-        {
+        if is_listening(&path) == Some(false) {
             drop(fs::remove_file(path));
         }
     }

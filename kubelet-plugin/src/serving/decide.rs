@@ -43,7 +43,9 @@ pub fn decide(before: &Stored, view: &View) -> Decision {
     }
     if view.wanted_mode != before.mode && view.is_complete {
         let serves_any = view.families.iter().any(|family| is_ours(before, family));
-        if !serves_any || next.begin_move(view) {
+        // With a witness silent, the plugin's devices would be withdrawn and never move.
+        let can_follow = before.mode == Mode::Dra || view.doubt.is_none();
+        if !serves_any || (can_follow && next.begin_move(view)) {
             next.stored.mode = view.wanted_mode;
         }
     }
@@ -197,6 +199,7 @@ impl Decision {
         // From when the vendor's plugin starts to leave, the count that it left is stale.
         self.needs_taint |= signs.daemon_sets.is_empty()
             && signs.dra_drivers.is_empty()
+            && (signs.sockets.is_empty() || !signs.pods.is_empty())
             && signs.pods.iter().all(|(_, will_leave)| *will_leave)
             && view.doubt.is_none();
         signs.presence().or(view.doubt.clone()).or_else(|| {

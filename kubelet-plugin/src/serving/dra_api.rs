@@ -14,6 +14,7 @@ use crate::node::NodeFacts;
 
 const OLDEST_KUBELET: &str = "1.32";
 const WHILE_WANTED: Duration = Duration::from_secs(10);
+const FIRST_LIST: Duration = Duration::from_secs(2);
 const AT_REST: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
@@ -64,4 +65,12 @@ pub async fn keep_looking(
         }
     }
     std::future::pending().await
+}
+
+/// The node's slices, or `None` while they are not known.
+pub async fn pools(dra: &Result<Dra, String>) -> Option<Vec<Pool>> {
+    let Ok(dra) = dra else { return Some(Vec::new()) };
+    let mut mirror = dra.pools.clone();
+    let pools = timeout(FIRST_LIST, mirror.wait_for(Option::is_some)).await.ok()?.ok()?;
+    Some(pools.as_ref()?.values().cloned().collect())
 }

@@ -1,14 +1,17 @@
-//! Puts a family's view together from what the agent knows.
+//! Puts the view together from what the agent knows.
 
 use std::collections::BTreeSet;
 
-use polydra_api::node_status::TAKEOVER_LABEL;
+use polydra_api::node_status::{Mode, TAKEOVER_LABEL};
+use polydra_families::Families;
 use polydra_model::{Device, Family, is_of_family};
+use polydra_slices::Pool;
 
-use super::refusals;
-use super::stored::{Role, Stored};
-use super::view::{DeviceView, FamilyView};
-use crate::holding::Survey;
+use super::census::Census;
+use super::scout::Scout;
+use super::view::{DeviceView, FamilyView, View};
+use super::{Role, Serving, refusals};
+use crate::device_plugin::list;
 use crate::inventory::Inventory;
 use crate::ledger::Kind;
 use crate::node::NodeFacts;
@@ -16,16 +19,47 @@ use crate::sources::Sources;
 
 pub struct Facts<'a> {
     pub sources: &'a Sources,
+    pub families: &'a Families,
     pub node: &'a NodeFacts,
     pub inventory: &'a Inventory,
-    pub stored: &'a Stored,
-    pub survey: Option<&'a Survey>,
+    pub serving: &'a Serving,
+    /// The node's slices, if they are known.
+    pub pools: Option<&'a [Pool]>,
+    pub census: &'a Census,
+    pub scout: &'a Scout,
 }
 
 impl Facts<'_> {
-    /// All but the signs of a rival, and what has been released. `None` if the node has none of it.
-    pub fn family(&self, family: &dyn Family) -> Option<FamilyView> {
-        let (name, stored) = (family.name(), self.stored);
+    /// All but what only a list of claims can tell.
+    pub fn view(&self, wanted_mode: Mode, is_fenced_off: bool) -> View {
+        let count = |resource: &String| {
+            let devices = list::of_resource(resource, self.sources, self.serving);
+            (
+                resource.clone(),
+                devices.iter().filter(|own| own.health == list::HEALTHY).count() as u64,
+            )
+        };
+        let unsurveyed = || {
+            self.census
+                .survey()
+                .is_none()
+                .then(|| "the node's pods have not been looked at yet".into())
+        };
+        View {
+            wanted_mode,
+            families: self.families.iter().filter_map(|own| self.family(own.as_ref())).collect(),
+            is_complete: self.inventory.undecided().is_empty(),
+            is_fenced_off,
+            doubt: self.census.gap().or_else(unsurveyed),
+            allocatable: self.node.allocatable.clone(),
+            healthy: self.serving.endpoints.iter().map(count).collect(),
+        }
+    }
+
+    /// `None` if the node has none of it.
+    fn family(&self, family: &dyn Family) -> Option<FamilyView> {
+        let (name, stored) = (family.name(), &self.serving.stored);
+        let survey = self.census.survey();
         let devices: Vec<_> =
             self.inventory.devices().filter(|own| is_of_family(&own.name, name)).collect();
         let held: Vec<_> = self.sources.holders.borrow().keys().cloned().collect();
@@ -39,7 +73,7 @@ impl Facts<'_> {
         if !is_here || self.inventory.undecided().contains(&name) {
             return None;
         }
-        let assignments = self.survey.iter().flat_map(|survey| survey.assignments());
+        let assignments = survey.iter().flat_map(|survey| survey.assignments());
         let assigned: BTreeSet<_> = assignments
             .filter(|(own, devices)| {
                 is_its(&&own.admission.resource)
@@ -61,9 +95,11 @@ impl Facts<'_> {
             is_released: false,
         };
         let label = self.node.labels.get(&format!("{TAKEOVER_LABEL}{name}"));
-        let survey = self.survey.filter(|_| stored.role(name).is_none_or(|role| role == Role::Off));
+        let signs = self.scout.signs(family, self.node, self.pools, survey, stored);
+        let survey = survey.filter(|_| stored.role(name).is_none_or(|role| role == Role::Off));
         Some(FamilyView {
             name,
+            signs,
             has_takeover_label: label.is_some_and(|value| value != "false"),
             refusals: survey
                 .map(|survey| refusals::find(family, &devices, &self.node.labels, survey))

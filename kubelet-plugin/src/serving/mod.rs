@@ -8,14 +8,18 @@
 //! A device is offered only on its stored side, and only while that is the mode. So a change of
 //! mode withdraws it, and it is offered again once its side has followed.
 
+mod backoff;
+mod census;
 mod conductor;
 mod decide;
 pub mod dra_api;
 mod gather;
 mod mode;
 mod node_edits;
+mod old_manifests;
 mod refusals;
 mod release;
+mod retakes;
 pub mod rivals;
 mod scout;
 mod selects;
@@ -33,6 +37,7 @@ pub use conductor::Conductor;
 pub use node_edits::set_taint;
 pub use stored::{File, Role, Stored};
 
+use crate::holding::Survey;
 use crate::node::NodeFacts;
 
 /// What the rest of the agent acts on.
@@ -65,6 +70,15 @@ impl Serving {
             retakes: 0,
             assigned: BTreeMap::new(),
             hidden: BTreeSet::new(),
+        }
+    }
+
+    fn note_holders(&mut self, survey: &Survey) {
+        self.hidden = survey.holdings.values().flat_map(|own| own.hidden.clone()).collect();
+        self.assigned.clear();
+        for (own, _) in survey.assignments() {
+            let ids = self.assigned.entry(own.admission.resource.clone()).or_default();
+            ids.extend(own.admission.ids.clone());
         }
     }
 

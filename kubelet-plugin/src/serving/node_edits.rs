@@ -1,10 +1,69 @@
 //! Our taint, and the keys that a stopped plugin leaves in the node's status.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use polydra_api::node_status::MIGRATING_TAINT;
 use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::holding::Survey;
+use crate::node::NodeFacts;
+
+/// For the scheduler to see our taint.
+const TAINT_WAIT: Duration = Duration::from_secs(2);
+/// At most, for the pods that it had bound to be admitted.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(15);
+const DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct NodeEdits {
+    client: Client,
+    tainted_since: Option<Instant>,
+}
+
+impl NodeEdits {
+    pub fn new(client: Client) -> Self {
+        Self { client, tainted_since: None }
+    }
+
+    /// Whether no more pods will come that were scheduled on the present counts.
+    pub fn is_fenced_off(&mut self, node: &NodeFacts, survey: Option<&Survey>) -> bool {
+        self.tainted_since =
+            node.migrating_taint.as_ref().map(|_| self.tainted_since.unwrap_or_else(Instant::now));
+        let mut pods = survey.iter().flat_map(|survey| &survey.pods);
+        let is_arriving = pods.any(|pod| !pod.resources.is_empty() && !pod.is_admitted);
+        let wait = if is_arriving { ARRIVAL_WAIT } else { TAINT_WAIT };
+        self.tainted_since.is_some_and(|since| since.elapsed() > wait)
+    }
+
+    /// Returns a refusal. Any other failure is simply tried again.
+    pub async fn apply(
+        &self,
+        node: &NodeFacts,
+        taint: Option<bool>,
+        forgotten: &[String],
+    ) -> Option<String> {
+        let edits = async {
+            if let (Some(is_wanted @ true), None) | (Some(is_wanted @ false), Some("")) =
+                (taint, node.migrating_taint.as_deref())
+            {
+                set_taint(&self.client, &node.owner.name, is_wanted).await?;
+            }
+            for resource in forgotten {
+                remove_resource(&self.client, &node.owner.name, resource).await?;
+            }
+            Ok(())
+        };
+        match timeout(DEADLINE, edits).await {
+            Ok(Err(kube::Error::Api(status))) if status.code != 409 => {
+                Some(format!("cannot change the Node: {}", status.message))
+            }
+            _ => None,
+        }
+    }
+}
 
 /// A taint with a value is someone else's, which does as well as ours and is theirs to remove.
 pub async fn set_taint(client: &Client, name: &str, is_wanted: bool) -> kube::Result<()> {
@@ -34,7 +93,7 @@ pub async fn set_taint(client: &Client, name: &str, is_wanted: bool) -> kube::Re
 }
 
 /// While the key is there, even at 0, the scheduler does not look to DRA for that resource.
-pub async fn remove_resource(client: &Client, name: &str, resource: &str) -> kube::Result<()> {
+async fn remove_resource(client: &Client, name: &str, resource: &str) -> kube::Result<()> {
     let patch = json!({"status": {"capacity": {resource: null}, "allocatable": {resource: null}}});
     let nodes = Api::<Node>::all(client.clone());
     nodes.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;

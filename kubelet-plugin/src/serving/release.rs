@@ -6,81 +6,133 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use polydra_api::node_status::Mode;
 use polydra_model::DRIVER;
-use polydra_slices::ResourceApi;
 use tokio::time::{Instant, timeout};
+
+use super::backoff::Backoff;
+use super::dra_api::Dra;
+use super::gather::Facts;
+use super::view::View;
+use super::{Role, decide};
 
 /// For an Allocate call that was under way.
 const PLUGIN_WAIT: Duration = Duration::from_secs(1);
 /// For a scheduler that had chosen the device, and has yet to write that in the claim.
 const DRA_WAIT: Duration = Duration::from_secs(3);
 /// Claims cannot be listed by node, so this is asked seldom, and only in a migration.
-const BETWEEN_LISTS: Duration = Duration::from_secs(5);
+const BETWEEN_LISTS: Duration = Duration::from_secs(120);
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
 pub struct Releases {
-    /// Since when each device has been both withdrawn from that side and without a holder.
-    idle: BTreeMap<(String, &'static str), Instant>,
+    /// The devices that are withdrawn from this side and have no holder, and since when.
+    idle: BTreeMap<String, (Mode, Instant)>,
+    /// Since when a takeover has waited to hear of a rival's claims.
+    rivals_since: Option<Instant>,
     /// The driver and name of the node's allocated devices, as of when the list began.
     allocated: Option<(Instant, BTreeSet<(String, String)>)>,
-    asked: Option<Instant>,
+    pace: Backoff,
+}
+
+impl Default for Releases {
+    fn default() -> Self {
+        Self {
+            idle: BTreeMap::new(),
+            rivals_since: None,
+            allocated: None,
+            pace: Backoff::up_to(BETWEEN_LISTS),
+        }
+    }
 }
 
 impl Releases {
-    /// Takes the devices that are idle now, with their sides, and returns those that may move.
-    pub async fn confirm(
-        &mut self,
-        idle: Vec<(String, Mode)>,
-        api: Option<&ResourceApi>,
-        node: &str,
-    ) -> BTreeSet<String> {
-        let since = |(name, side): &(String, Mode)| {
-            let key = (name.clone(), side.as_str());
-            let since = self.idle.get(&key).copied().unwrap_or_else(Instant::now);
-            (key, since)
-        };
-        self.idle = idle.iter().map(since).collect();
-        let is_on_dra = |side: &str| side == Mode::Dra.as_str() && api.is_some();
-        if self.idle.iter().any(|((_, side), since)| is_on_dra(side) && since.elapsed() > DRA_WAIT)
-        {
-            self.list(api, node).await;
+    pub fn ask_for_rivals(&mut self, is_needed: bool) {
+        if is_needed != self.rivals_since.is_some() {
+            self.rivals_since = is_needed.then(Instant::now);
+            self.pace.hurry();
         }
-        let is_released = |((name, side), since): &(&(String, &str), &Instant)| {
-            if is_on_dra(side) {
-                self.allocated.as_ref().is_some_and(|(time, _)| *time > **since + DRA_WAIT)
-                    && !self.is_allocated(name)
-            } else {
-                since.elapsed() > PLUGIN_WAIT
+    }
+
+    /// Fills in what is released and what is allocated. Returns whether a free device is on its way.
+    pub async fn confirm(&mut self, view: &mut View, facts: &Facts<'_>, dra: Option<&Dra>) -> bool {
+        let before = std::mem::take(&mut self.idle);
+        for (name, side) in idle(view, facts) {
+            let since = before.get(&name).filter(|(was, _)| *was == side).map(|(_, since)| *since);
+            if since.is_none() {
+                self.pace.hurry();
             }
-        };
-        self.idle.iter().filter(is_released).map(|((name, _), _)| name.clone()).collect()
-    }
-
-    pub fn is_allocated(&self, device: &str) -> bool {
-        let mut allocated = self.allocated.iter().flat_map(|(_, all)| all);
-        allocated.any(|(driver, name)| driver == DRIVER && name == device)
-    }
-
-    /// The drivers that have allocated devices here, if that was asked since `since`.
-    pub fn claiming_drivers(&self, since: Instant) -> Option<impl Iterator<Item = &String>> {
-        let (_, all) = self.allocated.as_ref().filter(|(time, _)| *time >= since)?;
-        Some(all.iter().map(|(driver, _)| driver))
-    }
-
-    pub async fn list(&mut self, api: Option<&ResourceApi>, node: &str) {
-        if self.asked.is_some_and(|time| time.elapsed() < BETWEEN_LISTS) {
-            return;
+            self.idle.insert(name, (side, since.unwrap_or_else(Instant::now)));
         }
-        let began = *self.asked.insert(Instant::now());
-        match allocated(api, node).await {
-            Ok(allocated) => self.allocated = Some((began, allocated)),
-            Err(error) => tracing::warn!("cannot list the claims: {error:#}"),
+        let is_ripe =
+            |(side, since): &(Mode, Instant)| *side == Mode::Dra && since.elapsed() > DRA_WAIT;
+        if (self.rivals_since.is_some() || self.idle.values().any(is_ripe)) && self.pace.take_turn()
+        {
+            let began = Instant::now();
+            match allocated(dra, &facts.node.owner.name).await {
+                Ok(allocated) => self.allocated = Some((began, allocated)),
+                Err(error) => tracing::warn!("cannot list the claims: {error:#}"),
+            }
         }
+
+        // A release from one side says nothing of the other, which a change of mode would ask.
+        let keeps_mode = view.wanted_mode == facts.serving.mode();
+        let mut is_moving = false;
+        for family in &mut view.families {
+            let stack = facts.families.named(family.name).and_then(|own| own.vendor_stack());
+            let is_its = |driver: &String| {
+                stack.is_some_and(|own| own.dra_drivers.contains(&driver.as_str()))
+            };
+            family.claiming_drivers = (self
+                .rivals_since
+                .and_then(|since| self.allocated_after(since)))
+            .map(|all| all.iter().map(|(driver, _)| driver.clone()).filter(is_its).collect());
+            for device in &mut family.devices {
+                let Some((side, since)) = self.idle.get(&device.name) else { continue };
+                let key = (DRIVER.to_owned(), device.name.clone());
+                let is_taken = match side {
+                    Mode::Dra => {
+                        self.allocated_after(*since + DRA_WAIT).map(|all| all.contains(&key))
+                    }
+                    Mode::DevicePlugin => (since.elapsed() > PLUGIN_WAIT).then_some(false),
+                };
+                device.is_released = keeps_mode && is_taken == Some(false);
+                device.is_claimed |= is_taken == Some(true);
+                is_moving |= is_taken != Some(true);
+            }
+        }
+        is_moving
+    }
+
+    fn allocated_after(&self, time: Instant) -> Option<&BTreeSet<(String, String)>> {
+        self.allocated.as_ref().filter(|(began, _)| *began >= time).map(|(_, all)| all)
     }
 }
 
-async fn allocated(api: Option<&ResourceApi>, node: &str) -> Result<BTreeSet<(String, String)>> {
-    let Some(api) = api else { return Ok(BTreeSet::new()) };
+/// The devices that should leave their side, and that neither it nor the ledger shows any more.
+fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
+    let stored = &facts.serving.stored;
+    let is_published = |name: &String| {
+        let has_it =
+            |pool: &polydra_slices::Pool| pool.driver == DRIVER && pool.devices.contains(name);
+        facts.pools.is_none_or(|pools| pools.iter().any(has_it))
+    };
+    let mut idle = Vec::new();
+    for family in view.families.iter().filter(|own| stored.role(own.name) != Some(Role::Off)) {
+        let target = decide::target(stored, family.name);
+        let is_current = family.resources.iter().all(|resource| view.count_is_current(resource));
+        for device in &family.devices {
+            let is_idle = |side: &&Mode| match side {
+                _ if **side == target => false,
+                Mode::Dra => !device.is_claimed && !is_published(&device.name),
+                Mode::DevicePlugin => !device.is_admitted && is_current && view.doubt.is_none(),
+            };
+            let side = stored.sides.get(&device.name).filter(is_idle);
+            idle.extend(side.map(|side| (device.name.clone(), *side)));
+        }
+    }
+    idle
+}
+
+async fn allocated(dra: Option<&Dra>, node: &str) -> Result<BTreeSet<(String, String)>> {
+    let Some(Dra { api, .. }) = dra else { return Ok(BTreeSet::new()) };
     let claims = api.all_claims(|claim| claim.devices_in(node).next().is_some());
     let claims =
         timeout(LIST_DEADLINE, claims).await.context("the API server did not answer")??;

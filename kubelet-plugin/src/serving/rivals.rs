@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::UnixStream;
+
 use std::path::Path;
 
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -15,6 +15,7 @@ use polydra_model::host::entry_names;
 use polydra_slices::ApiError;
 
 use super::selects::selects;
+use crate::kubelet::is_listening;
 use crate::node::NodeFacts;
 
 /// What shows of one family's rival now.
@@ -25,7 +26,7 @@ pub struct Signs {
     /// Each with whether it will leave by itself.
     pub pods: Vec<(String, bool)>,
     pub sockets: Vec<String>,
-    /// Those with slices here.
+    /// Those with slices or prepared claims here.
     pub dra_drivers: BTreeSet<String>,
     /// The resources in the node's status that are not ours, with their allocatable counts.
     pub resources: BTreeMap<String, u64>,
@@ -44,7 +45,7 @@ impl Signs {
             .or(self
                 .dra_drivers
                 .first()
-                .map(|name| format!("the DRA driver {name} has slices here")))
+                .map(|name| format!("the DRA driver {name} has slices or claims here")))
             .or(self
                 .intruders
                 .first()
@@ -58,38 +59,51 @@ impl Signs {
     }
 }
 
-/// The families whose vendor's plugin or DRA driver this pod runs.
+/// The families whose vendor's plugin or DRA driver this pod runs. Any tenant can name an image,
+/// but a driver also needs the kubelet's directories.
 pub fn driver_of(spec: &PodSpec, families: &Families) -> Vec<&'static str> {
+    let reaches_host = spec.volumes.iter().flatten().any(|volume| volume.host_path.is_some());
     let runs = |stack: &VendorStack| {
-        spec.containers.iter().any(|Container { image, command, .. }| {
-            stack.is_driver(
-                image.as_deref().unwrap_or_default(),
-                command.as_deref().unwrap_or_default(),
-            )
-        })
+        reaches_host
+            && spec.containers.iter().any(|Container { image, command, .. }| {
+                stack.is_driver(
+                    image.as_deref().unwrap_or_default(),
+                    command.as_deref().unwrap_or_default(),
+                )
+            })
     };
     let rivalled = families.iter().filter(|family| family.vendor_stack().is_some_and(runs));
     rivalled.map(|family| family.name()).collect()
 }
 
-/// The vendors' DaemonSets that select the node, each with its family. They are listed and never
+pub struct Selecting {
+    pub family: &'static str,
+    pub name: String,
+    /// Pod Security refuses a tenant's pods, but not their DaemonSet.
+    pub has_pods: bool,
+}
+
+/// The vendors' DaemonSets that select the node. They are listed and never
 /// watched, since the status of each changes with every node of the cluster.
 pub async fn daemon_sets(
     client: &Client,
     node: &NodeFacts,
     families: &Families,
-) -> Result<Vec<(&'static str, String)>, ApiError> {
+) -> Result<Vec<Selecting>, ApiError> {
     let all =
         Api::<DaemonSet>::all(client.clone()).list(&ListParams::default().match_any()).await?;
     let mut found = Vec::new();
     for daemon_set in all {
         let name =
             format!("{}/{}", daemon_set.namespace().unwrap_or_default(), daemon_set.name_any());
+        let has_pods = daemon_set.status.is_some_and(|status| status.current_number_scheduled > 0);
         let spec = daemon_set.spec.template.spec;
         if let Some(spec) = spec.filter(|spec| selects(spec, &node.owner.name, &node.labels)) {
-            found.extend(
-                driver_of(&spec, families).into_iter().map(|family| (family, name.clone())),
-            );
+            found.extend(driver_of(&spec, families).into_iter().map(|family| Selecting {
+                family,
+                name: name.clone(),
+                has_pods,
+            }));
         }
     }
     Ok(found)
@@ -105,7 +119,7 @@ pub fn live_sockets(dir: &Path, families: &Families) -> BTreeMap<String, (i64, i
     };
     let if_live = |name: String| {
         let path = dir.join(&name);
-        let file = UnixStream::connect(&path).and_then(|_| path.metadata()).ok()?;
+        let file = path.metadata().ok().filter(|_| is_listening(&path) == Some(true))?;
         Some((name, (file.ctime(), file.ctime_nsec())))
     };
     entry_names(dir).into_iter().filter(is_a_vendors).filter_map(if_live).collect()

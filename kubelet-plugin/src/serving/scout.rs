@@ -10,12 +10,14 @@ use polydra_model::{Family, Labels};
 use polydra_slices::{ApiError, Pool};
 use tokio::time::{Instant, timeout};
 
-use super::rivals::{self, Signs};
+use super::backoff::Backoff;
+use super::rivals::{self, Selecting, Signs};
 use super::stored::{Role, Stored};
+use crate::args::Args;
 use crate::holding::{PodFacts, Survey};
+use crate::kubelet::Checkpoint;
 use crate::node::NodeFacts;
 
-const WHILE_WAITING: Duration = Duration::from_secs(5);
 const AT_REST: Duration = Duration::from_secs(300);
 const LIST_DEADLINE: Duration = Duration::from_secs(10);
 /// A plugin registers within this of making its socket.
@@ -30,8 +32,12 @@ pub struct Scout {
     client: Client,
     families: Families,
     socket_dir: PathBuf,
-    asked: Option<(Instant, Cue)>,
-    daemon_sets: Result<Vec<(&'static str, String)>, ApiError>,
+    checkpoint: Checkpoint,
+    cue: Cue,
+    pace: Backoff,
+    daemon_sets: Result<Vec<Selecting>, ApiError>,
+    /// The drivers of the claims that the kubelet has prepared.
+    preparing: BTreeSet<String>,
     sockets: BTreeMap<String, (i64, i64)>,
     /// Each pod and resource that another plugin answered, and when, if we were serving by then.
     admitted: Option<BTreeMap<(String, String), Option<Instant>>>,
@@ -40,12 +46,15 @@ pub struct Scout {
 }
 
 impl Scout {
-    pub fn new(client: Client, families: Families, socket_dir: PathBuf) -> Self {
+    pub fn new(args: &Args, client: Client, families: Families) -> Self {
         Self {
             client,
             families,
-            socket_dir,
-            asked: None,
+            socket_dir: args.device_plugin_dir.clone(),
+            checkpoint: Checkpoint::new(args.node_root(), &args.kubelet_dir),
+            cue: Cue::default(),
+            pace: Backoff::up_to(AT_REST),
+            preparing: BTreeSet::new(),
             daemon_sets: Ok(Vec::new()),
             sockets: BTreeMap::new(),
             admitted: None,
@@ -57,17 +66,19 @@ impl Scout {
         let rivals = pods.iter().filter(|pod| !pod.rival_of.is_empty());
         let cue =
             (node.labels.clone(), rivals.map(|pod| (pod.uid.clone(), pod.will_leave)).collect());
-        let interval = if is_waiting || self.is_cut_off() { WHILE_WAITING } else { AT_REST };
-        if self
-            .asked
-            .as_ref()
-            .is_none_or(|(time, asked)| *asked != cue || time.elapsed() > interval)
-        {
+        let has_changed = std::mem::replace(&mut self.cue, cue) != self.cue;
+        if !is_waiting && !self.is_cut_off() {
+            self.pace.rest();
+        }
+        let is_due = if has_changed { self.pace.start_over() } else { self.pace.take_turn() };
+        if is_due || is_waiting {
+            self.preparing = self.checkpoint.drivers();
+        }
+        if is_due {
             let list =
                 timeout(LIST_DEADLINE, rivals::daemon_sets(&self.client, node, &self.families));
             self.daemon_sets =
                 list.await.unwrap_or_else(|_| Err(ApiError::Unreachable("timed out".into())));
-            self.asked = Some((Instant::now(), cue));
         }
         let sockets = rivals::live_sockets(&self.socket_dir, &self.families);
         if sockets.iter().any(|(name, made)| self.sockets.get(name) != Some(made)) {
@@ -128,12 +139,17 @@ impl Scout {
         if self.is_cut_off() {
             return None;
         }
-        let daemon_sets = self.daemon_sets.iter().flatten().filter(|(own, _)| *own == name);
+        let is_ours = stored.role(name).is_some_and(|role| role != Role::Off);
+        let daemon_sets = self
+            .daemon_sets
+            .iter()
+            .flatten()
+            .filter(|own| own.family == name && (own.has_pods || !is_ours));
         let pods = survey
             .iter()
             .flat_map(|survey| &survey.pods)
             .filter(|pod| pod.rival_of.contains(&name));
-        let drivers = pools.iter().map(|pool| &pool.driver);
+        let drivers = pools.iter().map(|pool| &pool.driver).chain(&self.preparing);
         let is_theirs = |(resource, count): &(&String, &u64)| {
             stack.has_resource(resource)
                 && !stored.listed.contains(*resource)
@@ -147,7 +163,7 @@ impl Scout {
             Some(format!("{}/{}", holding.namespace, holding.name))
         };
         Some(Signs {
-            daemon_sets: daemon_sets.map(|(_, name)| name.clone()).collect(),
+            daemon_sets: daemon_sets.map(|own| own.name.clone()).collect(),
             pods: pods
                 .map(|pod| (format!("{}/{}", pod.namespace, pod.name), pod.will_leave))
                 .collect(),

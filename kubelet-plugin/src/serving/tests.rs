@@ -85,8 +85,10 @@ fn a_rivals_absence_is_not_enough_and_the_label_waits_for_it_to_go() {
     node.signs().daemon_sets = vec!["a/plugin".into()];
     assert_eq!(node.state(), (FamilyState::TakingOver, false));
     *node.signs() = Signs { sockets: vec!["acme.sock".into()], ..Signs::default() };
+    assert_eq!(node.state(), (FamilyState::TakingOver, false), "nothing says that it will leave");
+    node.signs().pods = vec![("a/plugin-x".into(), true)];
     assert_eq!(node.state(), (FamilyState::TakingOver, true));
-    node.signs().sockets.clear();
+    *node.signs() = Signs::default();
     node.view.doubt = Some("the runtime is silent".into());
     assert_eq!(node.state().0, FamilyState::TakingOver);
     node.view.doubt = None;
@@ -129,6 +131,9 @@ fn the_taint_comes_first_a_held_device_last_and_its_id_stays_listed() {
     node.view.allocatable.insert(CHIP.into(), 2);
     node.family().devices[0].is_admitted = true;
     node.view.wanted_mode = Mode::Dra;
+    node.view.doubt = Some("the runtime is silent".into());
+    assert!(!node.settle().needs_taint);
+    node.view.doubt = None;
     assert_eq!((node.settle().needs_taint, node.stored.mode), (true, Mode::DevicePlugin));
     node.view.is_fenced_off = true;
     assert_eq!((node.settle().needs_taint, node.published()), (true, [false, false]));
