@@ -56,6 +56,8 @@ write_archive() { # ARCHIVE REFERENCE ROOTFS CONFIG_JSON
   mv "$dir/config" "$dir/$config"
   printf '[{"Config":"%s","RepoTags":["%s"],"Layers":["layer.tar"]}]' "$config" "$2" >"$dir/manifest.json"
   mkdir -p "$(dirname "$1")"
-  tar "${plain[@]}" -C "$dir" -cf "$1" manifest.json "$config" layer.tar
+  tar "${plain[@]}" -C "$dir" -cf "$1.$$" manifest.json "$config" layer.tar
+  # Another cluster may be loading it.
+  mv "$1.$$" "$1"
   rm -r "$dir"
 }

@@ -19,12 +19,7 @@ impl Case {
     pub fn new() -> Self {
         static SET_UP: Once = Once::new();
         SET_UP.call_once(|| {
-            kubectl(&[
-                "delete",
-                "deployment/by-capability",
-                "--cascade=foreground",
-                "--ignore-not-found",
-            ]);
+            kubectl(&["delete", "deployments", "--all", "--cascade=foreground"]);
             helm_upgrade(&[]);
         });
         let namespace =
@@ -201,7 +196,9 @@ impl Case {
     #[track_caller]
     pub fn await_running(&self, pod: &str) {
         let look = || {
-            if is_ready(&self.pod(pod)) { Ok(()) } else { Err(self.events(pod)) }
+            let seen = self.pod(pod);
+            assert_ne!(seen["status"]["phase"], "Failed", "{pod}: {}", seen["status"]);
+            if is_ready(&seen) { Ok(()) } else { Err(self.events(pod)) }
         };
         wait_for(&format!("pod {pod} to run"), look, Result::is_ok).unwrap();
     }
@@ -231,12 +228,8 @@ impl Case {
 
     /// Deletes a pod, and the claim of the same name.
     pub fn end(&self, name: &str) {
-        self.kubectl(&[
-            "delete",
-            "--ignore-not-found",
-            &format!("pod/{name}"),
-            &format!("resourceclaim/{name}"),
-        ]);
+        let kinds = if *HAS_DRA { "pod,resourceclaim" } else { "pod" };
+        self.kubectl(&["delete", "--ignore-not-found", kinds, name]);
     }
 
     /// Kills the pod's first container, and waits for the one that follows.
@@ -260,6 +253,11 @@ impl Case {
 
 impl Drop for Case {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let agents = ["-n=polydra", "logs", "-l=app.kubernetes.io/component=node", "--prefix"];
+            let log = try_kubectl(&[&agents[..], &["--tail=60"]].concat(), "");
+            println!("{}", log.unwrap_or_else(|error| error));
+        }
         self.undo.take().into_iter().rev().for_each(|undo| undo());
         drop(self.try_kubectl(
             &["delete", "deployments,daemonsets,jobs,pods", "--all", "--timeout=2m"],
@@ -267,7 +265,9 @@ impl Drop for Case {
         ));
         drop(try_kubectl(&["delete", "namespace", &self.namespace, "--wait=false"], ""));
         if !std::thread::panicking() {
-            self.kubectl(&["delete", "resourceclaims", "--all", "--timeout=2m"]);
+            if *HAS_DRA {
+                self.kubectl(&["delete", "resourceclaims", "--all", "--timeout=2m"]);
+            }
             for node in [NVIDIA, AMD] {
                 wait_for(
                     "an empty ledger and no spec",

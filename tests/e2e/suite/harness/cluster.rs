@@ -23,6 +23,9 @@ pub fn kubelet_dir() -> String {
     std::env::var("KUBELET_DIR").unwrap_or_else(|_| "/var/lib/kubelet".into())
 }
 
+pub static HAS_DRA: LazyLock<bool> =
+    LazyLock::new(|| kubectl(&["api-versions"]).contains("resource.k8s.io/"));
+
 /// The newest `resource.k8s.io` that the cluster serves.
 pub static RESOURCE_API: LazyLock<String> = LazyLock::new(|| {
     let served = kubectl(&["api-versions"]);

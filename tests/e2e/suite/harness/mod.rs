@@ -1,13 +1,21 @@
 mod case;
+pub mod churn;
+mod cli;
 mod cluster;
+mod extended;
 mod image;
 mod node;
 mod objects;
+mod observer;
 pub mod other_driver;
+pub mod vendor;
 
 pub use case::Case;
+pub use cli::*;
 pub use cluster::*;
+pub use extended::*;
 pub use image::load_image;
 pub use node::{AMD, NVIDIA, Node};
 pub use objects::*;
+pub use observer::Observer;
 pub use serde_json::{Value, json};

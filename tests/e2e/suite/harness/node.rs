@@ -98,7 +98,11 @@ impl Node {
         ])
     }
 
+    /// The devices in its slices or, on a cluster without DRA, those of its device plugins.
     pub fn published(self) -> Vec<String> {
+        if !*HAS_DRA {
+            return self.served_by("DevicePlugin");
+        }
         let devices =
             |slice: Value| slice["spec"]["devices"].as_array().cloned().unwrap_or_default();
         self.slices().into_iter().flat_map(devices).map(|device| text(&device["name"])).collect()
@@ -206,15 +210,24 @@ impl Node {
         ask(&self.agents()[0], path)
     }
 
+    /// Sends SIGKILL to a container, given its status.
+    pub fn kill_container(self, status: &Value) {
+        let id = text(&status["containerID"]).replace("containerd://", "");
+        self.sh(&format!("ctr -n k8s.io tasks kill -s KILL {id}"));
+    }
+
     /// Sends SIGKILL, and waits for the container that follows.
     pub fn kill_agent(self) {
         let container =
             |agent: &Value| text(&agent["status"]["containerStatuses"][0]["containerID"]);
-        let killed = container(&self.await_agent());
-        self.sh(&format!(
-            "ctr -n k8s.io tasks kill -s KILL {}",
-            killed.trim_start_matches("containerd://")
-        ));
+        // A third start waits so long in back-off that the kubelet would wipe the slices.
+        let mut agent = self.await_agent();
+        if agent["status"]["containerStatuses"][0]["restartCount"] != 0 {
+            kubectl(&["-n=polydra", "delete", "pod", &text(&agent["metadata"]["name"])]);
+            agent = self.await_agent();
+        }
+        let killed = container(&agent);
+        self.kill_container(&agent["status"]["containerStatuses"][0]);
         wait_until("a new agent container", || container(&self.agents()[0]) != killed);
         self.await_agent();
     }

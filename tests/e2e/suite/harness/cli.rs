@@ -1,0 +1,38 @@
+//! The `polydra` command, and the migration guide's own commands.
+
+use std::path::Path;
+
+use super::*;
+
+/// Runs a script against the cluster, with the `polydra` that `hack/image` built on its path.
+fn try_script(script: &str, args: &[&str], input: &str) -> Result<String, String> {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let profile = std::env::var("PROFILE").unwrap_or_else(|_| "release".into());
+    let binaries = target.join(if profile == "dev" { "debug" } else { &profile });
+    let script = format!("PATH='{}':$PATH\n{script}", binaries.display());
+    let shell = ["run", "timeout", "5m", "bash", "-euo", "pipefail", "-c", &script, "-"];
+    try_cluster(&[&shell, args].concat(), input)
+}
+
+pub fn polydra(args: &[&str], input: &str) -> Result<String, String> {
+    try_script(r#"polydra "$@""#, args, input)
+}
+
+/// Runs the block that follows `<!-- step: NAME -->` in the guide.
+pub fn try_guide_step(name: &str, node: Node) -> Result<String, String> {
+    let guide = std::fs::read_to_string(repo().join("docs/migration.md")).unwrap();
+    let block = || {
+        let rest = guide.split_once(&format!("<!-- step: {name} -->"))?.1;
+        Some(rest.trim_start().strip_prefix("```sh\n")?.split_once("```")?.0)
+    };
+    let block = block().unwrap_or_else(|| panic!("the guide has no step {name}"));
+    try_script(&format!("NODE=$1\n{block}"), &[node.name], "")
+}
+
+#[track_caller]
+pub fn guide_step(name: &str, node: Node) -> String {
+    let started = std::time::Instant::now();
+    let output = try_guide_step(name, node).unwrap_or_else(|error| panic!("{name}: {error}"));
+    println!("{name} took {:.0?}", started.elapsed());
+    output
+}

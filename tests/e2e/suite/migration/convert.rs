@@ -1,0 +1,73 @@
+//! What the cluster makes of converted manifests.
+
+use std::fs;
+
+use crate::harness::*;
+
+const EXAMPLE: &str = "examples/extended-resources.yaml";
+
+fn convert(manifest: &str) -> Result<String, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, manifest).unwrap();
+    polydra(&["convert", file.path().to_str().unwrap()], "")
+}
+
+#[test]
+fn converted_manifests_run_through_claims() {
+    let case = Case::new();
+    // The second has no tolerations, which an admission plugin adds only for extended resources.
+    for file in [EXAMPLE, "examples/old-manifests.yaml"] {
+        let converted = convert(&fs::read_to_string(repo().join(file)).unwrap()).unwrap();
+        assert_eq!(convert(&converted).unwrap(), converted);
+        case.try_kubectl(&["create", "-f-"], &converted).unwrap();
+    }
+    case.kubectl(&["wait", "--for=condition=Available", "deployments", "--all", "--timeout=3m"]);
+    case.kubectl(&["wait", "--for=condition=Complete", "job/old-job", "--timeout=3m"]);
+    assert_contains(&case.kubectl(&["logs", "job/old-job"]), "POLYDRA_DEVICE_AMD_");
+    for (pod, node, count) in [
+        ("deployment/nvidia", "/dev/nvidia", 1),
+        ("deployment/amd", "/dev/dri/renderD", 1),
+        ("deployment/old-server", "/dev/nvidia", 2),
+    ] {
+        let gpus = case.usable_gpus(pod);
+        assert_eq!(gpus.split(' ').filter(|gpu| gpu.starts_with(node)).count(), count, "{gpus}");
+    }
+}
+
+/// As kubectl reads them, with lists taken apart.
+fn objects(manifest: &str) -> Vec<Value> {
+    let read = try_kubectl(&["create", "--dry-run=client", "-o=json", "-f-"], manifest).unwrap();
+    let read = serde_json::Deserializer::from_str(&read).into_iter::<Value>().map(Result::unwrap);
+    read.flat_map(|one| one["items"].as_array().cloned().unwrap_or_else(|| vec![one])).collect()
+}
+
+#[test]
+fn every_form_of_a_file_gives_kubectl_the_same_objects() {
+    let documents = fs::read_to_string(repo().join(EXAMPLE)).unwrap();
+    let expected = objects(&convert(&documents).unwrap());
+    assert_eq!(expected.len(), 4, "two Deployments and their templates");
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects(&documents)});
+    let yaml_items = documents.split("\n---\n").map(|one| one.replace('\n', "\n  "));
+    let yaml_items: String = yaml_items.map(|one| format!("- {one}\n")).collect();
+    for (form, manifest) in [
+        ("CRLF", documents.replace('\n', "\r\n")),
+        ("BOM", format!("\u{feff}{documents}")),
+        ("JSON", format!("{list:#}")),
+        ("List", format!("apiVersion: v1\nkind: List\nitems:\n{yaml_items}")),
+    ] {
+        assert_eq!(objects(&convert(&manifest).unwrap()), expected, "{form}");
+    }
+}
+
+#[test]
+fn a_manifest_that_cannot_be_converted_is_left_as_it_is_and_its_line_is_named() {
+    let example = fs::read_to_string(repo().join(EXAMPLE)).unwrap();
+    let nvidia = example.split("\n---\n").next().unwrap();
+    for limit in ["nvidia.com/gpu: {{ .Values.gpus }}", "nvidia.com/gpucores: 1"] {
+        let manifest = nvidia.replace("nvidia.com/gpu: 1", limit);
+        let line = manifest.lines().position(|line| line.contains(limit)).unwrap() + 1;
+        let output = convert(&manifest).unwrap_err();
+        assert_contains(&output, &manifest);
+        assert_contains(&output, &format!(":{line}:"));
+    }
+}

@@ -1,0 +1,69 @@
+//! The mode label, and old manifests once a node is on DRA.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::vendor::{self, Plugin};
+use crate::harness::*;
+
+#[test]
+fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothing() {
+    let case = Case::new();
+    vendor::reset_afterwards(&case);
+    let unserved = NVIDIA.await_family("Served")["unservedResources"].clone();
+    assert!(unserved[GPU].is_string(), "old manifests cannot run here yet: {unserved}");
+    let observer = Observer::start(NVIDIA);
+    case.run("claim", NVIDIA.first);
+
+    NVIDIA.label("polydra.dev/mode=device-plugin");
+    case.run_old("most", GPU, 7);
+    assert_eq!(NVIDIA.served_by("DRA"), [NVIDIA.first]);
+    case.apply(&old_pod("last", GPU, 1));
+    case.await_event("last", "Insufficient nvidia.com/gpu");
+    case.end("claim");
+    case.await_running("last");
+    assert_eq!(case.usable_gpus("last"), "/dev/nvidia2");
+    case.end("most");
+
+    // A fresh node would choose DRA here, as would one that forgot its mode.
+    NVIDIA.label("polydra.dev/mode=plugin");
+    NVIDIA.await_problem("polydra.dev/mode");
+    NVIDIA.kill_agent();
+    case.run_old("mislabelled", GPU, 1);
+    NVIDIA.label("polydra.dev/mode-");
+    let status = wait_for("no problem", || NVIDIA.status(), |s| s["problems"] == json!([]));
+    assert_eq!(status["mode"], "device-plugin");
+    case.run_old("unlabelled", GPU, 1);
+    assert_eq!(NVIDIA.published(), [""; 0]);
+    observer.assert_no_double_grant();
+}
+
+#[test]
+#[ignore = "takes 7 minutes, and needs DRAExtendedResource"]
+fn the_first_old_manifest_after_the_last_gpu_has_moved_runs_through_dra() {
+    let case = Case::new();
+    Plugin { by_operator: true, ..Plugin::default() }.install(&case);
+    case.run_old("theirs", GPU, 1);
+    guide_step("operator-takeover", NVIDIA);
+    case.run_old("ours", GPU, 1);
+    guide_step("to-dra", NVIDIA);
+    case.kubectl(&["delete", "pod/theirs", "pod/ours"]);
+    NVIDIA.await_published(8);
+
+    // The kubelet keeps a stopped plugin's resource for five minutes.
+    let moved = Instant::now();
+    while NVIDIA.amount("capacity", GPU).is_some() {
+        assert!(moved.elapsed() < Duration::from_secs(7 * 60), "the key is still in the status");
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    for pod in ["first", "after-a-restart"] {
+        let gpu = case.run_old(pod, GPU, 1);
+        assert!(gpu.starts_with("/dev/nvidia") && !gpu.contains(' '), "{gpu}");
+        let claim = &case.pod(pod)["status"]["extendedResourceClaimStatus"]["resourceClaimName"];
+        let claim = case.get(&format!("resourceclaim/{}", text(claim)));
+        assert!(NVIDIA.held().contains(&text(&claim["metadata"]["uid"])));
+        assert_eq!(NVIDIA.amount("allocatable", GPU), None);
+        case.end(pod);
+        NVIDIA.restart_kubelet();
+    }
+    assert_eq!(NVIDIA.await_family("Served")["unservedResources"], json!({}));
+}

@@ -1,0 +1,7 @@
+//! Device-plugin mode, which the agent chooses by itself on a cluster without DRA. These tests
+//! need such a cluster, and the others one with DRA.
+
+mod allocation;
+mod holders;
+mod nodes;
+mod vendors;
