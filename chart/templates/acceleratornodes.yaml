@@ -37,7 +37,9 @@ spec:
               type: object
               properties:
                 agentVersion: {type: string}
+                osImage: {type: string}
                 kernelVersion: {type: string}
+                containerRuntimeVersion: {type: string}
                 mode: {type: string, description: "dra or device-plugin: the API that its free devices are on, or are moving to."}
                 migrating: {type: boolean, description: "Whether it has yet to act on its labels, or the scheduler's counts may be stale."}
                 families:

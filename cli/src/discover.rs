@@ -7,8 +7,9 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polydra_api::{ConfigFile, NodeConfig};
+use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
+use polydra_model::host::{fact, field};
 use polydra_model::{Context, Discovery, Host, Labels, Problem, Severity};
 
 use crate::output::{self, Format, Found};
@@ -30,6 +31,10 @@ pub struct Args {
     /// The node's name in `-o slices`
     #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", default_value = "localhost")]
     node_name: String,
+
+    /// The node's container runtime as `kubectl get nodes -o wide` shows it, for stacks that name one
+    #[arg(long, env = "POLYDRA_CONTAINER_RUNTIME", value_name = "NAME://VERSION")]
+    container_runtime: Option<String>,
 
     /// Output format
     #[arg(short, long, env = "POLYDRA_OUTPUT", value_name = "FORMAT", default_value = "table")]
@@ -60,10 +65,16 @@ pub fn run(args: &Args) -> Result<()> {
         Context { labels: Labels::from_iter(args.node_labels.clone()), ..Context::default() };
     let config = file.for_node(&context.labels);
 
+    let host = Host::new(&args.host_root);
+    let software = NodeSoftware {
+        os: &os_image(&host).unwrap_or_default(),
+        kernel: &fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default(),
+        container_runtime: args.container_runtime.as_deref().unwrap_or_default(),
+    };
+
     let mut found = Found::default();
-    for (family, mut discovery) in
-        discover(&Host::new(&args.host_root), &context, &config, &args.families)
-    {
+    for (family, mut discovery) in discover(&host, &context, &config, &args.families) {
+        config.assign_stacks(&mut discovery, software);
         discovery.devices.retain(|device| !config.excludes(device));
         for device in &mut discovery.devices {
             // One look cannot tell a reset that lasts from a routine one, and sees no events.
@@ -85,6 +96,13 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What the kubelet would report.
+fn os_image(host: &Host) -> Option<String> {
+    let path = host.resolve("/etc/os-release").or_else(|_| host.resolve("/usr/lib/os-release"));
+    let release = fact(&host.path(path.ok()?))?;
+    Some(field(&release, "PRETTY_NAME", '=')?.trim_matches(['"', '\'']).to_owned())
 }
 
 /// Each family on a thread of its own, so that one that hangs costs no other.

@@ -25,7 +25,7 @@ use crate::lead::Lead;
 use crate::ledger::{Kind, Ledger};
 use crate::node::NodeFacts;
 use crate::prepare::Preparer;
-use crate::report::{self, Notices};
+use crate::report::{self, ClaimStatuses, Notices};
 use crate::runtime::Runtime;
 use crate::serving::dra_api::{self, Dra, DraApi};
 use crate::serving::{self, Conductor, Serving, Stored};
@@ -148,6 +148,8 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         lead.clone(),
     ));
 
+    let (statuses, tell) = ClaimStatuses::start(dra.clone(), sources.clone());
+    tasks.spawn(tell);
     let preparer = Arc::new(Preparer {
         dra: dra.clone(),
         sources: sources.clone(),
@@ -160,6 +162,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         ledger,
         runtime: Runtime::new(args, node),
         checks: checks.clone(),
+        statuses,
         hung: Default::default(),
     });
     tasks.spawn(preparer.clone().keep_checked());
@@ -173,11 +176,11 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
 
     // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
     let dra_checks = [Check::Registration, Check::Slices];
-    if !sources.serving.borrow().needs_dra() || dra.borrow().is_err() {
+    if !sources.needs_dra() || dra.borrow().is_err() {
         dra_checks.into_iter().for_each(|check| checks.set(check, Ok(())));
     }
     let api = tokio::select! {
-        api = dra_is_needed(sources.serving.clone(), &mut dra) => api?,
+        api = dra_is_needed(sources.clone(), &mut dra) => api?,
         failure = first_failure(tasks) => return failure.map(|never| match never {}),
     };
     dra_checks.into_iter().for_each(|check| checks.unset(check));
@@ -194,10 +197,9 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
 }
 
 async fn dra_is_needed(
-    mut serving: watch::Receiver<Serving>,
-    dra: &mut DraApi,
+    mut sources: Sources, dra: &mut DraApi,
 ) -> Result<ResourceApi> {
-    serving.wait_for(Serving::needs_dra).await?;
+    while !sources.needs_dra() { sources.changed().await?; }
     let dra = dra.wait_for(Result::is_ok).await?.clone();
     Ok(dra.map_err(|cause| anyhow!(cause))?.api)
 }

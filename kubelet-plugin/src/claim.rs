@@ -39,6 +39,7 @@ pub fn grants(
         Ok(Grant {
             device: result.device.clone(),
             request: request.to_owned(),
+            subrequest: result.request.split_once('/').map(|(_, own)| own.to_owned()),
             admin_access: result.admin_access.unwrap_or(false),
             config: configs
                 .iter()

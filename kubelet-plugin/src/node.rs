@@ -8,6 +8,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
+use polydra_api::NodeSoftware;
 use polydra_api::node_status::MIGRATING_TAINT;
 use polydra_model::Labels;
 use polydra_slices::{ApiError, Owner};
@@ -25,10 +26,21 @@ pub struct NodeFacts {
     /// Its extended resources.
     pub allocatable: BTreeMap<String, u64>,
     pub ip: Option<String>,
+    pub os_image: String,
     pub kernel_version: String,
     pub kubelet_version: String,
     /// Such as `containerd://1.7.24`.
     pub runtime_version: String,
+}
+
+impl NodeFacts {
+    pub fn software(&self) -> NodeSoftware<'_> {
+        NodeSoftware {
+            os: &self.os_image,
+            kernel: &self.kernel_version,
+            container_runtime: &self.runtime_version,
+        }
+    }
 }
 
 impl From<Node> for NodeFacts {
@@ -50,6 +62,7 @@ impl From<Node> for NodeFacts {
             owner: Owner { name: node.metadata.name.unwrap_or_default(), uid: node.metadata.uid },
             labels: node.metadata.labels.unwrap_or_default(),
             ip: internal.map(|address| address.address),
+            os_image: info.os_image,
             kernel_version: info.kernel_version,
             kubelet_version: info.kubelet_version,
             runtime_version: info.container_runtime_version,

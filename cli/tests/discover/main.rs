@@ -16,6 +16,7 @@ mod output;
 mod partitions;
 mod schema;
 mod served;
+mod stacks;
 mod takeover;
 mod tpu;
 

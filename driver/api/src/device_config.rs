@@ -8,10 +8,14 @@ use crate::ApiVersion;
 
 /// The settings alone, as the ledger stores them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct DeviceConfig {
     /// Variables for the containers that use the request.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// Whether they get the file of device facts. Unset means yes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata_file: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -22,6 +26,8 @@ struct Document {
     #[serde(rename = "kind")]
     _kind: Kind,
     env: Option<BTreeMap<String, String>>,
+    #[serde(rename = "metadataFile")]
+    metadata_file: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +54,7 @@ impl DeviceConfig {
         for (name, value) in &env {
             polydra_model::check_variable(name, value, reserved).map_err(DeviceConfigError::Env)?;
         }
-        Ok(Self { env })
+        Ok(Self { env, metadata_file: document.metadata_file })
     }
 }
 

@@ -6,10 +6,12 @@ mod health_rule;
 mod matcher;
 mod node_config;
 pub mod node_status;
+mod stack;
 
 pub use device_config::{DeviceConfig, DeviceConfigError};
 pub use health_rule::VANISHED;
 pub use node_config::{ConfigError, ConfigFile, NodeConfig};
+pub use stack::NodeSoftware;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 enum ApiVersion {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use polydra_families::{Families, Flags, Settings};
-use polydra_model::{Device, Family, Labels, Severity};
+use polydra_model::{Device, Discovery, Family, Labels, Severity};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::ApiVersion;
 use crate::health_rule::{self, HealthRule};
 use crate::matcher::{self, Matcher};
+use crate::stack::{self, NodeSoftware, Stack};
 
 #[derive(Debug, thiserror::Error)]
 #[error("config file {}: {message}", path.display())]
@@ -29,6 +30,7 @@ pub struct NodeConfig {
     families: BTreeMap<String, bool>,
     health: Vec<HealthRule>,
     pub settings: Settings,
+    stacks: Vec<Stack>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +45,7 @@ struct Document {
     families: Option<BTreeMap<String, bool>>,
     health: Option<Vec<health_rule::Written>>,
     settings: Option<Settings>,
+    stacks: Option<Vec<stack::Written>>,
 }
 
 #[derive(Deserialize)]
@@ -126,7 +129,13 @@ impl NodeConfig {
             families,
             health: each("health", document.health, |rule| HealthRule::new(rule, known))?,
             settings: document.settings.unwrap_or_default(),
+            stacks: each("stacks", document.stacks, |stack| Stack::new(stack, known))?,
         })
+    }
+
+    /// Comes first, since the other rules may ask for a device's `stack`.
+    pub fn assign_stacks(&self, found: &mut Discovery, node: NodeSoftware) {
+        stack::assign(&self.stacks, found, node);
     }
 
     pub fn excludes(&self, device: &Device) -> bool {
@@ -217,6 +226,13 @@ mod tests {
                 "settings: {tpu: {topology: 2by4}}",
                 "settings.tpu.topology: \"2by4\" is not a TPU topology",
             ),
+            ("stacks: [{kernel: x}]", "stacks[0].name: expected 1 to 63 letters"),
+            ("stacks: [{name: a b, kernel: x}]", "stacks[0].name: expected 1 to 63 letters"),
+            ("stacks: [{name: a}]", "stacks[0]: expected at least one of os, kernel,"),
+            ("stacks: [{name: a, os: x, kernel: }]", "stacks[0].kernel: expected text"),
+            ("stacks: [{name: a, kernel: [x, y]}]", "stacks[0].kernel"),
+            ("stacks: [{name: a, runtime: x}]", "unknown field `runtime`"),
+            ("stacks: [{name: a, os: x, devices: {stack: b}}]", "stacks[0].devices.stack"),
             ("settings: {gpu: {}}", "unknown field `gpu`"),
         ] {
             let error = ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err();

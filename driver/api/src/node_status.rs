@@ -16,7 +16,9 @@ pub const MIGRATING_TAINT: &str = "polydra.dev/migrating";
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub agent_version: &'static str,
+    pub os_image: String,
     pub kernel_version: String,
+    pub container_runtime_version: String,
     /// The API that its free devices are on, or are moving to.
     pub mode: Mode,
     /// Whether it has yet to act on its labels, or the scheduler's counts may be stale.

@@ -10,6 +10,7 @@
 mod attributes;
 mod check;
 mod class;
+pub mod record;
 mod rules;
 mod spec;
 mod status;

@@ -55,7 +55,7 @@ pub enum Value {
 
 impl Value {
     /// A string, cut to the length that the API server accepts.
-    pub(crate) fn text(text: &str) -> Self {
+    pub fn text(text: &str) -> Self {
         let (fitting, _) = text.split_at(text.floor_char_boundary(MAX_STRING_BYTES));
         Self::String(fitting.to_owned())
     }

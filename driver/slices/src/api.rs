@@ -60,6 +60,8 @@ pub struct Claim {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// What its pod calls it, if it was made from a template.
+    pub pod_claim_name: Option<String>,
     pub allocation: Option<AllocationResult>,
     pub reserved: bool,
 }
@@ -114,9 +116,11 @@ impl ResourceApi {
     }
 
     pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
-        let claims =
-            Api::namespaced_with(self.client.clone(), namespace, &self.resource("ResourceClaim"));
-        claims.get_opt(name).await?.map(claim).transpose()
+        self.claims(namespace).get_opt(name).await?.map(claim).transpose()
+    }
+
+    pub fn claims(&self, namespace: &str) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, &self.resource("ResourceClaim"))
     }
 
     /// The claims of the whole cluster that `keep` accepts. A node agent asks only in a migration.
@@ -161,6 +165,15 @@ impl ResourceApi {
     pub async fn delete_all_slices(&self) -> Result<(), ApiError> {
         let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
         self.slices().delete_collection(&DeleteParams::default(), &ours).await?;
+        Ok(())
+    }
+
+    /// Deletes every DeviceClass that has this label.
+    pub async fn delete_device_classes(&self, label: &str) -> Result<(), ApiError> {
+        let classes: Api<DynamicObject> =
+            Api::all_with(self.client.clone(), &self.resource("DeviceClass"));
+        let labelled = ListParams::default().labels(label);
+        classes.delete_collection(&DeleteParams::default(), &labelled).await?;
         Ok(())
     }
 
@@ -266,6 +279,7 @@ fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         uid: object.uid().unwrap_or_default(),
+        pod_claim_name: object.annotations().get("resource.kubernetes.io/pod-claim-name").cloned(),
         allocation: serde_json::from_value(allocation)?,
         reserved: object.data.pointer("/status/reservedFor/0").is_some(),
     })

@@ -25,14 +25,31 @@ impl SpecDir {
     }
 
     /// Atomic but not synced: the ledger is what lasts. Returns whether anything changed.
+    ///
+    /// A mount with no source would stop the container. So metadata files lie beside their spec,
+    /// where a reboot takes both or neither, come before it, and are mounted only if written.
     pub fn write(&self, uid: &str, spec: &Spec) -> io::Result<bool> {
-        write(&self.path(uid), spec)
+        let (path, mut mounted) = (self.path(uid), spec.clone());
+        fs::create_dir_all(&self.0)?;
+        for file in &spec.metadata {
+            let source =
+                std::path::absolute(path.with_extension(format!("{}.metadata", file.request)));
+            match source.and_then(|source| file.write(&source).map(|()| source)) {
+                Ok(source) => mounted.mount(file, &source),
+                Err(error) => tracing::warn!(uid, %error, "cannot write a device metadata file"),
+            }
+        }
+        write(&path, &mounted)
     }
 
     /// Durable, since a spec that came back after a crash would count as a lost record.
     pub fn remove(&self, uid: &str) -> io::Result<bool> {
-        durable::remove(&self.path(uid).with_extension("tmp"))?;
-        durable::remove(&self.path(uid))
+        let existed = durable::remove(&self.path(uid))?;
+        let own = format!("{PREFIX}{uid}.");
+        for name in entry_names(&self.0).iter().filter(|name| name.starts_with(&own)) {
+            drop(fs::remove_file(self.0.join(name)));
+        }
+        Ok(existed)
     }
 
     pub fn uids(&self) -> Vec<String> {

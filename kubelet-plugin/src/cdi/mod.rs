@@ -4,10 +4,12 @@ mod adopted;
 mod builder;
 mod dir;
 mod hook;
+mod metadata;
 pub mod name;
 mod spec;
 
 pub use adopted::Adopted;
 pub use builder::Builder;
 pub use dir::SpecDir;
+pub use metadata::Metadata;
 pub use spec::{ContainerEdits, Mount, Spec};

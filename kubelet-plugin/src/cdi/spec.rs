@@ -1,10 +1,11 @@
 //! The part of the CDI file format that we write.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use polydra_model::Libraries;
 use serde::Serialize;
 
+use super::Metadata;
 use super::name::KIND;
 
 #[derive(Clone, Debug, Serialize)]
@@ -14,6 +15,9 @@ pub struct Spec {
     kind: String,
     devices: Vec<Device>,
     container_edits: ContainerEdits,
+    /// Files to mount, once they have been written.
+    #[serde(skip)]
+    pub metadata: Vec<Metadata>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -97,6 +101,17 @@ impl Spec {
             kind: KIND.into(),
             devices,
             container_edits: ContainerEdits { env: common_env, ..ContainerEdits::default() },
+            metadata: Vec::new(),
+        }
+    }
+
+    pub(super) fn mount(&mut self, file: &Metadata, host_path: &Path) {
+        for device in self.devices.iter_mut().filter(|own| file.carriers.contains(&own.name)) {
+            device.container_edits.mounts.push(Mount {
+                host_path: host_path.to_owned(),
+                container_path: file.container_path.clone(),
+                options: ["ro", "nosuid", "nodev", "rbind", "rprivate"],
+            });
         }
     }
 

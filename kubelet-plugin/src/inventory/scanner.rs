@@ -105,7 +105,9 @@ impl Scanner {
                 due = due.min(Instant::now() + SOON);
             }
             let found = found.filter(|_| rest.is_none()).map(|mut found| {
-                judge.on_discovery(&mut found, &self.sources.config.borrow());
+                let config = self.sources.config.borrow();
+                config.node.assign_stacks(&mut found, self.sources.node.borrow().software());
+                judge.on_discovery(&mut found, &config);
                 event_files.watch(&found.event_files, &notify);
                 found
             });

@@ -18,6 +18,9 @@ pub struct Record {
     /// These two are empty if the record was rebuilt from a CDI spec alone.
     pub namespace: String,
     pub name: String,
+    /// What its pod calls it, if it was made from a template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_claim_name: Option<String>,
     pub grants: Vec<Grant>,
     /// Devices of an earlier allocation of this claim that was never unprepared, or a pod's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -32,6 +35,8 @@ pub struct Record {
 pub struct Grant {
     pub device: String,
     pub request: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subrequest: Option<String>,
     pub admin_access: bool,
     pub config: DeviceConfig,
 }
@@ -43,6 +48,7 @@ impl Record {
             uid: uid.into(),
             namespace: namespace.into(),
             name: name.into(),
+            pod_claim_name: None,
             grants,
             also_held: Vec::new(),
             rebuilt: false,

@@ -15,11 +15,12 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use crate::cdi::{Builder, Spec};
+use crate::cdi::{Builder, Metadata, Spec};
 use crate::checks::{Check, Checks};
 use crate::claim;
 use crate::inventory::Inventory;
 use crate::ledger::{Kind, Ledger, Locked, Record, is_uid};
+use crate::report::ClaimStatuses;
 use crate::runtime::Runtime;
 use crate::serving::dra_api::DraApi;
 use crate::sources::Sources;
@@ -35,6 +36,7 @@ pub struct Preparer {
     pub ledger: Arc<Ledger>,
     pub runtime: Runtime,
     pub checks: Arc<Checks>,
+    pub statuses: ClaimStatuses,
     /// Builds that outlasted their deadline, by their devices, for as long as their threads last.
     pub hung: Mutex<BTreeMap<Vec<String>, Weak<()>>>,
 }
@@ -57,7 +59,8 @@ impl Preparer {
         });
         let devices = devices.collect();
         let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
-        self.commit(record, spec, refusal).await?;
+        self.commit(record.clone(), spec, refusal).await?;
+        self.statuses.prepared(record);
         Ok(devices)
     }
 
@@ -103,7 +106,8 @@ impl Preparer {
             .with_context(|| format!("claim {namespace}/{name} is not allocated"))?;
         let reserved: Vec<_> = self.builder.guard_env().map(|(name, _)| name).collect();
         let grants = claim::grants(&allocation, &self.sources.node.borrow().owner.name, &reserved)?;
-        Ok((Record::new(uid, namespace, name, grants), allocation))
+        let record = Record::new(uid, namespace, name, grants);
+        Ok((Record { pod_claim_name: claim.pod_claim_name, ..record }, allocation))
     }
 
     /// After a reboot the kubelet may call before the first discovery has ended.
@@ -137,10 +141,12 @@ impl Preparer {
             return Err(hung());
         }
         let (builder, record, running) = (self.builder.clone(), record.clone(), Arc::new(()));
-        let thread = Arc::downgrade(&running);
+        let (thread, node) = (Arc::downgrade(&running), self.sources.node.borrow().clone());
         let build = spawn_blocking(move || {
             let _running = running;
-            builder.build(&record, &inventory)
+            let (mut spec, ids) = builder.build(&record, &inventory)?;
+            spec.metadata = Metadata::of_claim(&record, &inventory, &node);
+            Ok((spec, ids))
         });
         let Ok(built) = timeout(STEP_DEADLINE, build).await else {
             self.hung.lock().await.insert(devices.clone(), thread);

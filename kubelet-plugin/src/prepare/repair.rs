@@ -64,6 +64,7 @@ impl Preparer {
         {
             return Ok(());
         }
+        self.statuses.still_held(&record);
         let built = self.build(&record, inventory).await;
         self.locked(move |locked| {
             let uid = &record.uid;

@@ -1,11 +1,14 @@
-//! What the agent tells people: its AcceleratorNode, its Node's labels, and events. Only the
-//! leader writes, and only on change. Devices are served even if none of these can be written.
+//! What the agent tells people: its AcceleratorNode, its Node's labels, events and the device
+//! status of claims. It writes only on change and, but for a claim that it has just prepared, only
+//! as the leader. Devices are served even if none of these can be written.
 
+mod claims;
 mod events;
 pub mod labels;
 mod object;
 mod status;
 
+pub use claims::ClaimStatuses;
 pub use events::{Notice, Notices};
 pub use object::keep_accelerator_node;
 

@@ -39,9 +39,12 @@ pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
         problem: Problem::of_family(&own.message),
     });
     let problems: Vec<_> = of_node.chain(of_rivals).chain(of_families).collect();
+    let node = sources.node.borrow();
     NodeStatus {
         agent_version: env!("CARGO_PKG_VERSION"),
-        kernel_version: sources.node.borrow().kernel_version.clone(),
+        os_image: node.os_image.clone(),
+        kernel_version: node.kernel_version.clone(),
+        container_runtime_version: node.runtime_version.clone(),
         mode: serving.mode(),
         migrating: serving.migrating,
         families: serving.families,

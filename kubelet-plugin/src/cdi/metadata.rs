@@ -1,0 +1,171 @@
+//! The file that tells a container what its devices are, in the format of Kubernetes' device
+//! metadata (KEP-5304). There is one for each request.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use polydra_model::{DRIVER, Device, Value};
+use serde_json::{Value as Json, json};
+
+use super::name;
+use crate::inventory::Inventory;
+use crate::ledger::{Grant, Record};
+use crate::node::NodeFacts;
+
+const CONTAINER_DIR: &str = "/var/run/kubernetes.io/dra-device-attributes";
+/// A file has the same object in each, newest first.
+const VERSIONS: [&str; 2] = ["v1beta1", "v1alpha1"];
+
+#[derive(Clone, Debug)]
+pub struct Metadata {
+    pub request: String,
+    pub container_path: PathBuf,
+    /// The CDI devices that bring it.
+    pub carriers: Vec<String>,
+    object: Json,
+}
+
+impl Metadata {
+    /// None for a record that does not know its requests, such as a device plugin's.
+    pub fn of_claim(record: &Record, inventory: &Inventory, node: &NodeFacts) -> Vec<Self> {
+        let mut grants: Vec<_> = record.grants.iter().collect();
+        grants
+            .retain(|grant| is_label(&grant.request) && grant.config.metadata_file != Some(false));
+        grants.sort_by_key(|grant| &grant.request);
+        let requests = grants.chunk_by(|a, b| a.request == b.request);
+        requests.filter_map(|grants| Self::of_request(record, grants, inventory, node)).collect()
+    }
+
+    fn of_request(
+        record: &Record,
+        grants: &[&Grant],
+        inventory: &Inventory,
+        node: &NodeFacts,
+    ) -> Option<Self> {
+        let Grant { request, subrequest, .. } = grants.first()?;
+        let device = |grant: &&Grant| {
+            let attributes = attributes(inventory.usable(&grant.device).ok()?.1, node);
+            let (pool, name) = (&node.owner.name, &grant.device);
+            Some(json!({"driver": DRIVER, "pool": pool, "name": name, "attributes": attributes}))
+        };
+        let mut object = json!({
+            "kind": "DeviceMetadata",
+            "metadata": {"name": record.name, "namespace": record.namespace, "uid": record.uid},
+            "requests": [{
+                "name": subrequest.as_ref().map_or(request.clone(), |sub| format!("{request}/{sub}")),
+                "devices": grants.iter().map(device).collect::<Option<Vec<_>>>()?,
+            }],
+        });
+        // It comes from an annotation, which a tenant can write.
+        let claim = match record.pod_claim_name.as_ref().filter(|name| is_label(name)) {
+            Some(name) => {
+                object.as_object_mut()?.insert("podClaimName".into(), json!(name));
+                format!("resourceclaimtemplates/{name}")
+            }
+            None => format!("resourceclaims/{}", record.name),
+        };
+        Some(Self {
+            request: request.clone(),
+            container_path: format!("{CONTAINER_DIR}/{claim}/{request}/{DRIVER}-metadata.json")
+                .into(),
+            carriers: grants.iter().map(|grant| name::of_grant(&record.uid, grant)).collect(),
+            object,
+        })
+    }
+
+    /// A change makes a new file, so a running container keeps the facts that it started with.
+    pub fn write(&self, path: &Path) -> io::Result<()> {
+        let current = fs::read(path).unwrap_or_default();
+        let first = serde_json::Deserializer::from_slice(&current).into_iter::<Json>().next();
+        let generation =
+            first.and_then(|first| first.ok()?.pointer("/metadata/generation")?.as_u64());
+        let generation = generation.unwrap_or(0);
+        if current == self.content(generation).as_bytes() {
+            return Ok(());
+        }
+        let new = path.with_extension("tmp");
+        fs::write(&new, self.content(generation.saturating_add(1)))?;
+        fs::set_permissions(&new, Permissions::from_mode(0o644))?;
+        fs::rename(new, path)
+    }
+
+    fn content(&self, generation: u64) -> String {
+        let mut object = self.object.as_object().cloned().unwrap_or_default();
+        if let Some(Json::Object(metadata)) = object.get_mut("metadata") {
+            metadata.insert("generation".into(), generation.into());
+        }
+        let line = |version| {
+            object
+                .insert("apiVersion".into(), format!("metadata.resource.k8s.io/{version}").into());
+            format!("{}\n", json!(object))
+        };
+        VERSIONS.map(line).concat()
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    (1..=63).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+/// Those of its slice, and what a slice has no room for.
+fn attributes(device: &Device, node: &NodeFacts) -> Json {
+    let more = [
+        ("product", &device.product),
+        ("driverRelease", &device.driver_version),
+        ("firmwareVersion", &device.firmware),
+        ("osImage", &node.os_image),
+        ("kernelVersion", &node.kernel_version),
+        ("containerRuntimeVersion", &node.runtime_version),
+    ];
+    let typed = |value| match value {
+        Value::Bool(_) => json!({"bool": value}),
+        Value::Int(_) => json!({"int": value}),
+        Value::String(_) => json!({"string": value}),
+        Value::Version(_) => json!({"version": value}),
+    };
+    let all = device.attributes().into_iter().chain(more.map(|(n, text)| (n, Value::text(text))));
+    all.map(|(name, value)| (name, typed(value))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cdi::{Spec, SpecDir};
+
+    fn spec(firmware: &str) -> Spec {
+        let mut spec = Spec::naming("gpu".into());
+        spec.metadata = vec![Metadata {
+            request: "r".into(),
+            container_path: "/facts".into(),
+            carriers: vec!["gpu".into()],
+            object: json!({"metadata": {}, "requests": firmware}),
+        }];
+        spec
+    }
+
+    #[test]
+    fn the_generation_rises_only_with_a_change_and_the_file_goes_with_its_spec() {
+        let dir = tempfile::tempdir().unwrap();
+        let specs = SpecDir::new(dir.path().join("cdi"));
+        for (firmware, generation) in [("a", 1), ("a", 1), ("b", 2)] {
+            specs.write("uid", &spec(firmware)).unwrap();
+            let file = fs::read_to_string(specs.path("uid").with_extension("r.metadata")).unwrap();
+            assert_eq!(file.matches(&format!("\"generation\":{generation}")).count(), 2, "{file}");
+        }
+        assert!(fs::read_to_string(specs.path("uid")).unwrap().contains("/facts"));
+        assert_eq!(specs.uids(), ["uid"]);
+        specs.remove("uid").unwrap();
+        assert_eq!(fs::read_dir(dir.path().join("cdi")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_written_is_not_mounted() {
+        let dir = tempfile::tempdir().unwrap();
+        let specs = SpecDir::new(dir.path().into());
+        fs::create_dir(specs.path("uid").with_extension("r.metadata")).unwrap();
+        assert!(specs.write("uid", &spec("a")).unwrap());
+        assert!(!fs::read_to_string(specs.path("uid")).unwrap().contains("mounts"));
+    }
+}

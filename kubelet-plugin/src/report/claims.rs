@@ -1,0 +1,175 @@
+//! Keeps the facts of each prepared device in its claim's `status.devices`. Prepare only queues
+//! this, and the repair of specs queues it again, so a write that is dropped or fails is made later.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use polydra_classes::record::{Facts, Software};
+use polydra_model::{DRIVER, Device};
+use polydra_slices::{ApiError, ResourceApi};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::ledger::{Kind, Record};
+use crate::node::NodeFacts;
+use crate::serving::dra_api::DraApi;
+use crate::sources::Sources;
+
+const MOST_QUEUED: usize = 512;
+const DEADLINE: Duration = Duration::from_secs(10);
+const ATTEMPTS: usize = 3;
+
+/// By device.
+type Described = BTreeMap<String, Value>;
+
+#[derive(Clone)]
+pub struct ClaimStatuses(mpsc::Sender<(Record, bool)>);
+
+impl ClaimStatuses {
+    pub fn start(dra: DraApi, sources: Sources) -> (Self, impl Future<Output = Result<()>>) {
+        let (sender, mut queue) = mpsc::channel::<(Record, bool)>(MOST_QUEUED);
+        let task = async move {
+            let mut told = BTreeMap::<String, Described>::new();
+            while let Some((record, is_new)) = queue.recv().await {
+                let (uid, node) = (&record.uid, sources.node.borrow().clone());
+                let described = describe(&record, &sources, &node);
+                if described.is_empty() || (!is_new && told.get(uid) == Some(&described)) {
+                    continue;
+                }
+                let holders = sources.holders.borrow().clone();
+                told.retain(|old, _| {
+                    old != uid && holders.values().flatten().any(|h| h.uid == *old)
+                });
+                let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { continue };
+                let write = timeout(DEADLINE, write(&api, &record, &node.owner.name, &described));
+                match write
+                    .await
+                    .unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
+                {
+                    Ok(()) => {}
+                    // Without the controller, the chart does not grant this.
+                    Err(error @ ApiError::Refused { code: 403 | 404, .. }) => {
+                        tracing::debug!(uid, %error, "left the claim's device status alone");
+                    }
+                    Err(error) => {
+                        tracing::warn!(uid, %error, "cannot write the claim's device status");
+                        continue;
+                    }
+                }
+                told.insert(record.uid, described);
+            }
+            Ok(())
+        };
+        (Self(sender), task)
+    }
+
+    /// The claim may have been allocated anew since it was last told, which empties its status.
+    pub fn prepared(&self, record: Record) {
+        drop(self.0.try_send((record, true)));
+    }
+
+    pub fn still_held(&self, record: &Record) {
+        if Kind::of(&record.uid) == Kind::Claim && !record.name.is_empty() {
+            drop(self.0.try_send((record.clone(), false)));
+        }
+    }
+}
+
+/// Empty unless every device is known.
+fn describe(record: &Record, sources: &Sources, node: &NodeFacts) -> Described {
+    let inventory = sources.inventory.borrow();
+    let described = record.grants.iter().map(|grant| {
+        let device = inventory.devices().find(|device| device.name == grant.device)?;
+        Some((device.name.clone(), json!(facts(device, node))))
+    });
+    described.collect::<Option<_>>().unwrap_or_default()
+}
+
+fn facts(device: &Device, node: &NodeFacts) -> Facts {
+    let attributes = device.attributes().into_iter();
+    Facts {
+        product: device.product.clone(),
+        driver_version: device.driver_version.clone(),
+        firmware_version: device.firmware.clone(),
+        software: Software {
+            os_image: node.os_image.clone(),
+            kernel_version: node.kernel_version.clone(),
+            container_runtime_version: node.runtime_version.clone(),
+        },
+        attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
+    }
+}
+
+async fn write(
+    api: &ResourceApi,
+    record: &Record,
+    pool: &str,
+    described: &Described,
+) -> Result<(), ApiError> {
+    let claims = api.claims(&record.namespace);
+    let params = PatchParams { field_manager: Some(DRIVER.into()), ..PatchParams::default() };
+    let mut attempt = 1;
+    loop {
+        let claim = claims.get(&record.name).await?;
+        let Some(patch) = patch(&claim, &record.uid, pool, described) else { return Ok(()) };
+        let outcome = claims.patch_status(&record.name, &params, &Patch::Merge(patch)).await;
+        match outcome.map_err(ApiError::from) {
+            Err(ApiError::Refused { code: 409, .. }) if attempt < ATTEMPTS => attempt += 1,
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+/// The whole list, with others' entries as they are. `None` if there is nothing to change.
+fn patch(claim: &DynamicObject, uid: &str, pool: &str, described: &Described) -> Option<Value> {
+    let list =
+        |pointer| claim.data.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
+    let is = |entry: &Value, device: &str| {
+        let key = [("driver", DRIVER), ("pool", pool), ("device", device)];
+        key.iter().all(|(field, text)| entry.get(field).and_then(Value::as_str) == Some(text))
+    };
+    let news: Vec<_> = (described.iter())
+        .filter(|(device, data)| {
+            list("/status/allocation/devices/results").any(|result| is(result, device))
+                && !list("/status/devices")
+                    .any(|old| is(old, device) && old.get("data") == Some(data))
+        })
+        .collect();
+    let kept =
+        list("/status/devices").filter(|old| !news.iter().any(|(device, _)| is(old, device)));
+    let own = (news.iter()).map(
+        |(device, data)| json!({"driver": DRIVER, "pool": pool, "device": device, "data": data}),
+    );
+    let devices: Vec<_> = kept.cloned().chain(own).collect();
+    (!news.is_empty() && claim.uid()? == uid).then(|| {
+        json!({"metadata": {"resourceVersion": claim.resource_version()}, "status": {"devices": devices}})
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_allocated_devices_are_written_and_only_on_change() {
+        let entry =
+            |driver, data| json!({"driver": driver, "pool": "n", "device": "a", "data": data});
+        let patched = |uid, devices: Value| {
+            let claim = json!({"metadata": {"uid": uid, "resourceVersion": "7"}, "status": {
+                "allocation": {"devices": {"results": [entry(DRIVER, 0)]}}, "devices": devices,
+            }});
+            let described = [("a".into(), json!(2)), ("taken-back".into(), json!(2))].into();
+            patch(&serde_json::from_value(claim).unwrap(), "uid", "n", &described)
+        };
+        assert_eq!(
+            patched("uid", json!([entry(DRIVER, 1), entry("other", 1)])).unwrap(),
+            json!({"metadata": {"resourceVersion": "7"}, "status": {"devices": [entry("other", 1), entry(DRIVER, 2)]}})
+        );
+        assert_eq!(patched("uid", json!([entry(DRIVER, 2)])), None);
+        assert_eq!(patched("successor", json!([])), None);
+    }
+}
