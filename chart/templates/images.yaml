@@ -1,0 +1,63 @@
+{{- if and (.Values.controller).enabled (include "polydra.resourceApi" .) }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: polydra-controller-pods
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+rules:
+  # The policy below narrows the patch to one edit.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get]}
+  - {apiGroups: [polydra.dev], resources: [acceleratornodes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: polydra-controller-pods
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: polydra-controller-pods}
+subjects:
+  - {kind: ServiceAccount, name: polydra-controller, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: polydra-controller-images
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+spec:
+  policyName: polydra-controller-images
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: polydra-controller-images
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:polydra-controller"
+  variables:
+    - name: before
+      expression: oldObject.spec.?initContainers.orValue([]) + oldObject.spec.containers
+    - name: after
+      expression: object.spec.?initContainers.orValue([]) + object.spec.containers
+  validations:
+    - expression: >-
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") }}.all(key, key in ["generation", "managedFields"]) &&
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key in ["containers", "initContainers"])
+      message: of a pod, the Polydra controller may change only images
+    # The API server itself lets an update change nothing else of a container.
+    - expression: >-
+        variables.after.all(container, variables.before.exists(old, old.name == container.name &&
+        (old.image == container.image || (old.image == "BY-ACCELERATOR" &&
+        oldObject.metadata.?annotations[?("image.polydra.dev/" + old.name)].orValue("").split(",").exists(entry,
+        entry.contains("=") && entry.substring(entry.indexOf("=") + 1).trim() == container.image)))))
+      message: the Polydra controller may change only the image BY-ACCELERATOR, to one that the container's annotation lists
+{{- end }}

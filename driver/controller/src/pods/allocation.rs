@@ -1,0 +1,141 @@
+//! What the controller reads of a claim, in any version of its API.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::resource::v1::ResourceClaimStatus;
+use kube::{Api, ResourceExt};
+use polydra_classes::record::Facts;
+use polydra_model::DRIVER;
+use polydra_slices::ApiError;
+use serde::Deserialize;
+
+use super::{Pod, Use};
+use crate::cluster::Cluster;
+
+pub type Object = kube::core::Object<Spec, ResourceClaimStatus>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    devices: Requests,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Requests {
+    requests: Option<Vec<Request>>,
+}
+
+/// Also a subrequest, and the content of `exactly`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Request {
+    name: String,
+    device_class_name: String,
+    exactly: Option<Box<Request>>,
+    first_available: Vec<Request>,
+}
+
+#[derive(Debug, Default)]
+pub struct Allocation {
+    pub claim: String,
+    /// The UIDs of the pods that it is reserved for.
+    pub pods: Vec<String>,
+    /// It is reserved for something else, such as a group of pods.
+    is_for_a_group: bool,
+    /// Of our driver.
+    pub grants: Vec<Grant>,
+    /// By device.
+    pub facts: BTreeMap<String, Facts>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Grant {
+    /// With its subrequest, if any.
+    pub request: String,
+    pub device_class: String,
+    pub pool: String,
+    pub device: String,
+    pub admin_access: bool,
+}
+
+impl Allocation {
+    pub fn read(object: Object) -> Self {
+        let claim = object.name_any();
+        let status = object.status.unwrap_or_default();
+        let Some(allocation) = status.allocation else { return Self::default() };
+        let requests = object.spec.devices.requests.unwrap_or_default();
+        let results = allocation.devices.and_then(|devices| devices.results).into_iter().flatten();
+        let grants = results.filter(|result| result.driver == DRIVER).map(|result| Grant {
+            device_class: device_class(&requests, &result.request).unwrap_or_default().to_owned(),
+            request: result.request,
+            pool: result.pool,
+            device: result.device,
+            admin_access: result.admin_access.unwrap_or(false),
+        });
+        let described = status.devices.into_iter().flatten().filter(|own| own.driver == DRIVER);
+        let facts = described
+            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?.0).ok()?)));
+        let consumers = status.reserved_for.into_iter().flatten();
+        let (pods, others): (Vec<_>, Vec<_>) = consumers.partition(|own| own.resource == "pods");
+        Self {
+            claim,
+            pods: pods.into_iter().map(|pod| pod.uid).collect(),
+            is_for_a_group: !others.is_empty(),
+            grants: grants.collect(),
+            facts: facts.collect(),
+        }
+    }
+
+    /// `None` unless the claim is this pod's now. Once a pod has ended, the same claim may be
+    /// allocated again, to other hardware.
+    pub async fn get(cluster: &Cluster, pod: &Pod, claim: &str) -> Result<Option<Self>, ApiError> {
+        if claim.is_empty() {
+            return Ok(None);
+        }
+        let resource = cluster.resource("ResourceClaim");
+        let claims = Api::namespaced_with(cluster.client.clone(), &pod.namespace, &resource);
+        let found = claims.get_opt(claim).await?.map(Self::read);
+        Ok(found
+            .filter(|own| own.pods.contains(&pod.uid) || (own.is_for_a_group && !pod.has_ended)))
+    }
+}
+
+impl Use {
+    pub fn covers(&self, grant: &Grant) -> bool {
+        let parent = grant.request.split('/').next();
+        self.request.as_deref().is_none_or(|own| own == grant.request || Some(own) == parent)
+    }
+}
+
+fn device_class<'a>(requests: &'a [Request], name: &str) -> Option<&'a str> {
+    let named = |list: &'a [Request], name| list.iter().find(|own| own.name == name);
+    let request = match name.split_once('/') {
+        Some((parent, own)) => named(&named(requests, parent)?.first_available, own)?,
+        None => named(requests, name)?,
+    };
+    Some(&request.exactly.as_deref().unwrap_or(request).device_class_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_grant_has_the_class_of_its_request_in_any_form() {
+        let result = |driver, request| json!({"driver": driver, "request": request, "pool": "n", "device": "d"});
+        let claim = json!({"metadata": {}, "spec": {"devices": {"requests": [
+            {"name": "new", "exactly": {"deviceClassName": "a"}},
+            {"name": "beta", "deviceClassName": "b"},
+            {"name": "list", "firstAvailable": [{"name": "x", "deviceClassName": "x"}, {"name": "y", "deviceClassName": "c"}]},
+        ]}}, "status": {"allocation": {"devices": {"results": [
+            result(DRIVER, "new"), result("other", "new"), result(DRIVER, "beta"), result(DRIVER, "list/y"),
+        ]}}}});
+        let grants = Allocation::read(serde_json::from_value(claim).unwrap()).grants;
+        assert_eq!(Vec::from_iter(grants.iter().map(|own| &own.device_class)), ["a", "b", "c"]);
+        let used = Use { claim: "c".into(), request: Some("list".into()) };
+        assert_eq!(Vec::from_iter(grants.iter().map(|own| used.covers(own))), [false, false, true]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The one watch of pods, which [`Images`] and [`Records`] share.
+//!
+//! No selector picks out the pods that have claims, so all of them pass by. They are listed in small
+//! pages and read only in part, and nothing is kept of the others.
+
+mod allocation;
+mod event;
+mod pod;
+
+use std::fmt::Debug;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use kube::api::ApiResource;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Config, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+pub use allocation::{Allocation, Grant};
+pub use event::Notice;
+pub use pod::{Container, PLACEHOLDER, Pod, Run, Use};
+
+use crate::cluster::Cluster;
+use crate::images::Images;
+use crate::records::Records;
+
+/// How many pods each of the two may have API calls under way for.
+pub const AT_ONCE: usize = 8;
+const PAGE: u32 = 200;
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+
+pub async fn follow(cluster: Cluster) {
+    let (mut images, mut records) = (Images::new(&cluster), Records::new(&cluster).await);
+    let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
+    let mut pods = pin!(watch::<pod::Object>(&cluster, &resource, "spec.nodeName!="));
+    let mut claims =
+        pin!(watch::<allocation::Object>(&cluster, &cluster.resource("ResourceClaim"), ""));
+    let mut tidy = tokio::time::interval(TIDY_EVERY);
+    loop {
+        tokio::select! {
+            Some(event) = pods.next() => match event {
+                Ok(Event::Init) => {
+                    images.start_list();
+                    records.start_list();
+                }
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    let uid = object.uid().unwrap_or_default();
+                    let pod = Pod::read(object).map(Rc::new);
+                    images.see(&uid, pod.as_ref());
+                    pod.iter().for_each(|pod| records.see(pod));
+                }
+                Ok(Event::Delete(object)) => {
+                    let uid = object.uid().unwrap_or_default();
+                    images.see(&uid, None);
+                    Pod::read(object).map(Rc::new).iter().for_each(|pod| records.see(pod));
+                    records.forget(&uid);
+                }
+                Ok(Event::InitDone) => {
+                    images.end_list();
+                    records.end_list();
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot watch pods");
+                    records.fall_behind();
+                }
+            },
+            Some(event) = claims.next() => match event {
+                Ok(Event::InitApply(claim) | Event::Apply(claim) | Event::Delete(claim)) => {
+                    records.remember(Allocation::read(claim));
+                }
+                Ok(Event::Init | Event::InitDone) => {}
+                Err(error) => tracing::warn!(%error, "cannot watch claims"),
+            },
+            Some(_) = images.work.next() => {}
+            Some(()) = records.work.next() => {}
+            _ = tidy.tick() => records.tidy(),
+        }
+    }
+}
+
+fn watch<K>(
+    cluster: &Cluster,
+    resource: &ApiResource,
+    fields: &str,
+) -> impl Stream<Item = watcher::Result<Event<K>>> + use<K>
+where
+    K: Resource<DynamicType = ApiResource> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut config = Config::default().page_size(PAGE);
+    config.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
+    watcher::watcher(Api::all_with(cluster.client.clone(), resource), config).default_backoff()
+}

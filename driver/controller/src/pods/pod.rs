@@ -1,0 +1,169 @@
+//! What the controller reads of a pod.
+
+use k8s_openapi::api::core::v1::{
+    ContainerState, PodExtendedResourceClaimStatus, PodResourceClaim, PodResourceClaimStatus,
+    ResourceRequirements,
+};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Deserialize;
+
+pub const PLACEHOLDER: &str = "BY-ACCELERATOR";
+
+pub type Object = kube::core::Object<Spec, Status>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    node_name: String,
+    init_containers: Vec<ContainerSpec>,
+    containers: Vec<ContainerSpec>,
+    resource_claims: Vec<PodResourceClaim>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerSpec {
+    name: String,
+    image: String,
+    resources: ResourceRequirements,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    phase: String,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<PodResourceClaimStatus>,
+    extended_resource_claim_status: Option<PodExtendedResourceClaimStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerStatus {
+    name: String,
+    #[serde(rename = "imageID")]
+    image_id: String,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub owner: String,
+    pub node: String,
+    pub has_ended: bool,
+    pub containers: Vec<Container>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Container {
+    pub name: String,
+    /// The field of the spec that lists it, and its place there.
+    pub place: (&'static str, usize),
+    pub image: String,
+    /// Its annotation.
+    pub choices: Option<String>,
+    pub uses: Vec<Use>,
+    pub run: Option<Run>,
+}
+
+/// A claim, or one request of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Use {
+    pub claim: String,
+    pub request: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Run {
+    pub started: Timestamp,
+    pub image_id: String,
+}
+
+impl Pod {
+    /// `None` if it neither has a claim nor waits for an image.
+    pub fn read(mut object: Object) -> Option<Self> {
+        let (status, spec) = (object.status.take().unwrap_or_default(), &object.spec);
+        let lists = [("initContainers", &spec.init_containers), ("containers", &spec.containers)];
+        let containers = lists.into_iter().flat_map(|(field, list)| {
+            list.iter().enumerate().map(move |(index, own)| ((field, index), own))
+        });
+        let containers = containers.map(|(place, own)| Container {
+            name: own.name.clone(),
+            place,
+            image: own.image.clone(),
+            choices: object.annotations().get(&Container::annotation(&own.name)).cloned(),
+            uses: uses(own, spec, &status),
+            run: run(&own.name, &status),
+        });
+        let containers: Vec<_> = containers.collect();
+        let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let matters = containers.iter().any(|own| !own.uses.is_empty() || own.image == PLACEHOLDER);
+        matters.then(|| Self {
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)).unwrap_or_default(),
+            node: spec.node_name.clone(),
+            has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            containers,
+        })
+    }
+
+    /// Enough of it for an event.
+    pub fn reference(&self) -> Self {
+        let Self { namespace, name, uid, .. } = self;
+        Self {
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Container {
+    pub fn annotation(name: &str) -> String {
+        format!("image.polydra.dev/{name}")
+    }
+}
+
+/// A claim that has yet to be made from its template has an empty name.
+fn uses(container: &ContainerSpec, spec: &Spec, status: &Status) -> Vec<Use> {
+    let listed = container.resources.claims.iter().flatten().filter_map(|used| {
+        let source = spec.resource_claims.iter().find(|source| source.name == used.name)?;
+        let made = status.resource_claim_statuses.iter().find(|made| made.name == used.name);
+        let claim = match made {
+            Some(made) => made.resource_claim_name.clone()?,
+            None => source.resource_claim_name.clone().unwrap_or_default(),
+        };
+        Some(Use { claim, request: used.request.clone().filter(|name| !name.is_empty()) })
+    });
+    let extended = status.extended_resource_claim_status.iter().flat_map(|made| {
+        let own = made.request_mappings.iter().filter(|own| own.container_name == container.name);
+        own.map(|own| Use {
+            claim: made.resource_claim_name.clone(),
+            request: Some(own.request_name.clone()),
+        })
+    });
+    listed.chain(extended).collect()
+}
+
+fn run(container: &str, status: &Status) -> Option<Run> {
+    let mut all = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let own = all.find(|own| own.name == container && !own.image_id.is_empty())?;
+    let started = |state: &ContainerState| {
+        let running = state.running.as_ref().and_then(|state| state.started_at.as_ref());
+        let time =
+            running.or(state.terminated.as_ref().and_then(|state| state.started_at.as_ref()));
+        // One that failed to start is said to have started in 1970.
+        time.map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
+    };
+    let started = started(&own.state).or_else(|| started(&own.last_state))?;
+    Some(Run { started, image_id: own.image_id.clone() })
+}
