@@ -121,7 +121,7 @@ node_init() { # NODE
   supervise "$1" containerd --config "$dir/containerd.toml" &
   await containerd ctr -n k8s.io images import "$STATE/shell.tar"
   supervise "$1" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
-    --cert-dir "$KUBELET_DIR/pki" --feature-gates="$GATES" -v 2 &
+    --cert-dir "$KUBELET_DIR/pki" --feature-gates="$GATES,${KUBELET_GATES:-}" -v 2 &
   wait
 }
 

@@ -36,7 +36,17 @@ fn await_pod_health(case: &Case, pod: &str, health: &str) {
     wait_for("the pod's status", status, |status| status == health);
 }
 
+/// The kubelets always report health. Other tests have the API server drop it, since it would
+/// reject the status of any pod whose claim a 1.34 kubelet has prepared twice.
+fn with_health_in_pods(more_gates: &str) -> Case {
+    let gates = Case::new();
+    gates.finally(|| drop(cluster(&["gates"])));
+    cluster(&["gates", &format!("ResourceHealthStatus=true{more_gates}")]);
+    gates
+}
+
 fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {
+    let _gates = with_health_in_pods(if with_taints { ",DRADeviceTaints=true" } else { "" });
     let case = Case::new();
     let (tree, all) = (case.hardware(NVIDIA), NVIDIA.published());
     let out = || out_of_service(NVIDIA, &all);
@@ -105,9 +115,6 @@ fn without_the_taint_gate_a_faulty_device_is_unpublished() {
 
 #[test]
 fn with_the_taint_gate_a_faulty_device_is_tainted() {
-    let gate = Case::new();
-    gate.finally(|| drop(cluster(&["gates"])));
-    cluster(&["gates", "DRADeviceTaints=true"]);
     a_fault_takes_one_device_out_until_its_evidence_goes(true);
 }
 
@@ -198,6 +205,7 @@ fn a_vendors_event_reaches_the_slice_within_two_seconds_and_the_return_takes_its
 
 #[test]
 fn a_routine_reset_costs_nothing_and_a_vanished_card_shows_as_lost() {
+    let _gates = with_health_in_pods("");
     let case = Case::new();
     let tree = case.simulate(AMD, "gaudi3x8", 8);
     case.configure("exclude: [{id: \"0000:db:00.0\"}]");
