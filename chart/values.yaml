@@ -38,6 +38,24 @@ resources:
 podLabels: {}
 podAnnotations: {}
 
+# Serves AcceleratorClasses, where the cluster has DRA. Turning it off deletes them.
+controller:
+  enabled: false
+  # One leads, and the others stand by.
+  replicas: 1
+  # Creates each shipped AcceleratorClass once. From then on it is yours to edit or delete.
+  shippedClasses: true
+  logLevel: info
+  nodeSelector:
+    kubernetes.io/os: linux
+  # The accelerator nodes may be all there is.
+  tolerations:
+    - {operator: Exists, effect: NoSchedule}
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+
 deviceClasses:
   install: true
   # Classes that let unchanged manifests run through DRA, where the cluster has DRAExtendedResource.

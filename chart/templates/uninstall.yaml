@@ -19,6 +19,7 @@ metadata: {{ toJson $global }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
   {{- if eq $command "after-uninstall" }}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [deletecollection]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   {{- end }}
 ---

@@ -18,7 +18,7 @@ add_programs() { # ROOTFS PROGRAM...
 
 # glibc is there to load the host's NVML, which also wants the parts of it that we do not link.
 agent_rootfs() { # ROOTFS BINARY_DIR
-  add_programs "$1" "$2"/{polydra-node,polydra-hook,polydra}
+  add_programs "$1" "$2"/{polydra-node,polydra-controller,polydra-hook,polydra}
   local libc name
   libc=$(cd "$1" && find . -name libc.so.6)
   libc=$(dirname "${libc#.}")

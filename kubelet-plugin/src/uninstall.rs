@@ -117,6 +117,9 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
     })?;
     if let Some(api) = resource_api(&client).await? {
         api.delete_all_slices().await.context("cannot delete the slices")?;
+        // The garbage collector may never see their owners go, since the CRD goes with them.
+        let generated = api.delete_device_classes(polydra_classes::CLASS_LABEL);
+        generated.await.context("cannot delete the generated DeviceClasses")?;
     }
     let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
     let (client, none) = (&client, &Labels::new());

@@ -4,6 +4,7 @@
 
 mod amd;
 mod captures;
+mod classes;
 mod custom;
 mod edge;
 mod intel;

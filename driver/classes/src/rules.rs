@@ -90,16 +90,16 @@ impl<'a> Rules<'a> {
         self.implementation_of(device).is_some_and(|own| offers(variant, own))
     }
 
-    /// The CEL expressions of that DeviceClass. The scheduler stops at the first that is false, so
-    /// only our own devices get past the first.
+    /// The CEL expressions of that DeviceClass. Each is safe on another driver's device.
     pub fn selectors(&self, variant: Variant) -> Vec<String> {
-        let mut selectors = vec![format!("device.driver == {}", quoted(DRIVER))];
+        let mut needs = self.capabilities.clone();
         if let Variant::Runtime(runtime) = variant {
-            selectors.push(Check::Is("runtime", runtime.into()).cel());
+            needs.push(Check::Is("runtime", runtime.into()));
         }
-        selectors.push(all_cel(&self.capabilities));
+        let is_ours = format!("device.driver == {}", quoted(DRIVER));
+        let mut selectors = vec![format!("{is_ours} && {}", all_cel(&needs))];
         if !self.takes_any_in(variant) {
-            selectors.push(self.first_match_cel(variant));
+            selectors.push(format!("{is_ours} && (\n{})", self.first_match_cel(variant)));
         }
         selectors
     }

@@ -1,28 +1,68 @@
-//! `polydra-controller`, of which one instance leads.
+//! `polydra-controller`, of which one instance leads. The scheduler and the kubelets need only what
+//! it has already written, so pods start while it is down.
+//!
+//! ```text
+//! AcceleratorClasses, slices, claims ─► classes ─► DeviceClasses, the canary policy, statuses
+//! pods, claims ─► pods ─► images, records ─► each pod's image, events, log lines
+//! ```
 
+mod classes;
 mod cluster;
+mod election;
+mod images;
+mod pods;
+mod probes;
+mod records;
 mod slice;
 mod store;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use futures::FutureExt;
 use futures::future::{LocalBoxFuture, select_all};
+use tokio::signal::unix::{SignalKind, signal};
 
 use cluster::Cluster;
+use election::Election;
+
+/// Polydra's cluster controller: generates the DeviceClasses of each AcceleratorClass
+#[derive(Parser)]
+#[command(name = "polydra-controller", version)]
+struct Args {
+    /// This instance's name in the leader election, which no other may have
+    #[arg(long, env = "POLYDRA_IDENTITY", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    identity: String,
+
+    /// Where to serve /healthz and /readyz
+    #[arg(long, env = "POLYDRA_HTTP_PORT", value_name = "PORT")]
+    http_port: Option<u16>,
+
+    /// error, warn, info, debug or trace
+    #[arg(long, env = "POLYDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
 
 /// A name, and work that never ends. If it does, the process exits.
 type Task = (&'static str, LocalBoxFuture<'static, ()>);
 
 /// What only the leader does.
-fn leader_tasks(_cluster: &Cluster) -> Vec<Task> {
-    vec![]
+fn leader_tasks(cluster: &Cluster) -> Vec<Task> {
+    let mut tasks = classes::tasks(cluster);
+    tasks.push(("the watch of pods", pods::follow(cluster.clone()).boxed_local()));
+    tasks
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).init();
+    let args = Args::parse();
+    tracing_subscriber::fmt()
+        .with_max_level(args.log_level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run())) {
+    match runtime.context("cannot start").and_then(|runtime| runtime.block_on(run(args))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("polydra-controller: {}", polydra_model::describe(error.as_ref()));
@@ -31,10 +71,43 @@ fn main() -> ExitCode {
     }
 }
 
-async fn run() -> Result<()> {
+async fn run(args: Args) -> Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = kube::Client::try_default().await.context("cannot reach the cluster")?;
-    let (cluster, mut tasks) = Cluster::watch(client).await?;
-    tasks.extend(leader_tasks(&cluster));
+    let mut election = Election::new(client.clone(), args.identity);
+    let work = async {
+        let (cluster, mut tasks) = Cluster::watch(client).await?;
+        if let Some(port) = args.http_port {
+            tasks.push(probes::listen(port, &cluster).await?);
+        }
+        tokio::select! {
+            ended = supervise(tasks) => ended,
+            ended = lead(&mut election, &cluster) => ended,
+        }
+    };
+    let outcome = tokio::select! {
+        ended = work => ended,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    election.resign().await;
+    outcome
+}
+
+async fn lead(election: &mut Election, cluster: &Cluster) -> Result<()> {
+    loop {
+        election.win().await;
+        tracing::info!("leading");
+        tokio::select! {
+            biased;
+            () = election.hold() => tracing::warn!("no longer leading"),
+            ended = supervise(leader_tasks(cluster)) => return ended,
+        }
+    }
+}
+
+async fn supervise(tasks: Vec<Task>) -> Result<()> {
     let named = |(name, work): Task| Box::pin(async move { (work.await, name).1 });
-    bail!("{} ended", select_all(tasks.into_iter().map(named)).await.0)
+    Err(anyhow!("{} ended", select_all(tasks.into_iter().map(named)).await.0))
 }

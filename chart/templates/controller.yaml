@@ -1,0 +1,68 @@
+{{- if include "polydra.hasController" . }}
+{{- $values := .Values.controller }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: polydra-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+spec:
+  replicas: {{ dig "replicas" 1 $values }}
+  selector:
+    matchLabels: {{- include "polydra.controllerSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "polydra.controllerSelector" . | nindent 8 }}
+    spec:
+      serviceAccountName: polydra-controller
+      tolerations: {{ $values.tolerations | default list | toJson }}
+      nodeSelector: {{ $values.nodeSelector | default dict | toJson }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "polydra.controllerSelector" . | nindent 14 }}
+      imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
+      containers:
+        - name: controller
+          {{- include "polydra.image" . | nindent 10 }}
+          command: [/usr/bin/polydra-controller]
+          env:
+            - name: POLYDRA_IDENTITY
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - {name: POLYDRA_HTTP_PORT, value: "8080"}
+            - {name: POLYDRA_LOG_LEVEL, value: {{ $values.logLevel | default "info" }}}
+          ports:
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          resources: {{ $values.resources | default dict | toJson }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+# The controller creates each of these once, and notes that here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: polydra-classes
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+{{- if dig "shippedClasses" true $values }}
+data:
+  {{- range $path, $_ := .Files.Glob "deviceclasses/accelerator/*.yaml" }}
+  {{- $class := $.Files.Get $path | fromYaml }}
+  {{ $class.metadata.name }}: {{ toJson $class | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,124 @@
+use super::*;
+use crate::classes::grants::Grants;
+use crate::classes::guard::Enforcement::{self, Off, On, Unknown};
+use crate::classes::plan::{Action, DeviceClass, plan};
+
+type Existing = BTreeMap<String, DeviceClass>;
+
+/// Carries a plan out, and returns its steps in words.
+fn apply(class: &AcceleratorClass, existing: &mut Existing, guard: &Enforcement) -> Vec<String> {
+    let steps = plan(&one(class.clone()), existing, guard).into_iter().map(|step| {
+        let name = step.device_class;
+        match step.action {
+            Action::Write(new) => (format!("write {name}"), existing.insert(name, new)).0,
+            Action::Delete(_) => (format!("delete {name}"), existing.remove(&name)).0,
+            Action::Yield => format!("yield {name}"),
+            Action::Withhold => format!("withhold {name}"),
+        }
+    });
+    steps.filter(|step| !step.contains(".runtime.")).collect()
+}
+
+fn generated(class: &AcceleratorClass) -> Existing {
+    let mut existing = Existing::new();
+    apply(class, &mut existing, &On);
+    existing
+}
+
+fn foreign(name: &str, metadata: Value) -> (String, DeviceClass) {
+    let mut class =
+        DeviceClass { metadata: serde_json::from_value(metadata).unwrap(), spec: json!({}) };
+    class.metadata.name = Some(name.into());
+    (name.into(), class)
+}
+
+fn grants(class: &AcceleratorClass, existing: &Existing) -> Vec<String> {
+    Grants::new(&one(class.clone()), existing).0.into_iter().collect()
+}
+
+#[test]
+fn a_canary_exists_only_while_its_guard_is_enforced() {
+    let (class, mut existing) = (rollout("canary"), Existing::new());
+    assert_eq!(apply(&class, &mut existing, &Unknown), ["write big", "write big.impl.old"]);
+    assert_eq!(apply(&class, &mut existing, &On), ["write big.impl.new"]);
+    for guard in [On, Unknown] {
+        assert_eq!(plan(&one(class.clone()), &existing, &guard), []);
+    }
+    let steps = apply(&class, &mut existing, &Off(String::new()));
+    assert_eq!(steps, ["withhold big.impl.new", "delete big.impl.new"]);
+}
+
+#[test]
+fn a_rollback_does_not_wait_for_the_guard() {
+    let mut existing = generated(&rollout("validated"));
+    assert_eq!(apply(&rollout("canary"), &mut existing, &Unknown), ["write big"]);
+    assert_eq!(apply(&rollout("retired"), &mut existing, &Unknown), ["write big.impl.new"]);
+    assert_eq!(existing, generated(&rollout("retired")));
+}
+
+#[test]
+fn drift_is_undone_and_other_peoples_labels_stay() {
+    let class = rollout("canary");
+    let mut expected = generated(&class);
+    let labels = expected.get_mut("big").unwrap().metadata.labels.as_mut().unwrap();
+    labels.insert("team".into(), "ml".into());
+    let mut existing = expected.clone();
+    let whole = existing.get_mut("big").unwrap();
+    whole.spec["extendedResourceName"] = "example.com/gpu".into();
+    whole.metadata.labels.as_mut().unwrap().remove("polydra.dev/class");
+    existing.remove("big.impl.old");
+    assert_eq!(apply(&class, &mut existing, &On), ["write big", "write big.impl.old"]);
+    assert_eq!(existing, expected);
+}
+
+#[test]
+fn a_device_class_of_another_owner_is_never_written() {
+    let owned_by = |api, kind, name| json!({"ownerReferences": [{"apiVersion": api, "kind": kind, "name": name, "uid": "u", "controller": true}]});
+    for metadata in [
+        json!({}),
+        json!({"labels": {"polydra.dev/class": "big"}}),
+        owned_by("example.com/v1", "AcceleratorClass", "big"),
+        owned_by("polydra.dev/v1beta1", "AcceleratorNode", "big"),
+        owned_by("polydra.dev/v1beta1", "AcceleratorClass", "other"),
+    ] {
+        let class = rollout("canary");
+        let mut existing = generated(&class);
+        existing.extend(["big", "big.impl.gone"].map(|name| foreign(name, metadata.clone())));
+        assert_eq!(apply(&class, &mut existing, &On), ["yield big"], "{metadata}");
+    }
+}
+
+#[test]
+fn what_a_class_no_longer_has_is_deleted_and_not_granted() {
+    let mut class = rollout("validated");
+    let mut existing = generated(&class);
+    class.spec.implementations.pop();
+    assert_eq!(grants(&class, &existing), ["big.impl.old"]);
+    assert_eq!(apply(&class, &mut existing, &On), ["write big", "delete big.impl.new"]);
+
+    class.metadata.deletion_timestamp = serde_json::from_value("2026-01-01T00:00:00Z".into()).ok();
+    existing.remove("big");
+    assert_eq!(plan(&one(class.clone()), &existing, &On), []);
+    assert_eq!(grants(&class, &existing), [""; 0]);
+
+    let steps = plan(&BTreeMap::new(), &existing, &On);
+    assert_eq!(steps.len(), existing.len());
+    assert!(steps.iter().all(|step| matches!(step.action, Action::Delete(_))));
+}
+
+#[test]
+fn only_validated_and_foreign_names_are_granted_to_everyone() {
+    let existing = Existing::from([
+        foreign("theirs.impl.a", json!({})),
+        foreign("theirs.example.com", json!({})),
+        foreign("big.impl.new", json!({})),
+        foreign("orphan.impl.a", json!({"labels": {"polydra.dev/class": "orphan"}})),
+    ]);
+    for (stage, new) in [
+        ("validated", "big.impl.new"),
+        ("canary", "big.impl.new/pilot"),
+        ("retired", "big.impl.new/pilot"),
+    ] {
+        assert_eq!(grants(&rollout(stage), &existing), [new, "big.impl.old", "theirs.impl.a"]);
+    }
+}

@@ -1,0 +1,80 @@
+use k8s_openapi::jiff::Timestamp;
+use polydra_classes::Counts;
+
+use super::*;
+use crate::classes::count::{Fleet, held_by};
+use crate::classes::generate::Outcome;
+use crate::classes::status::status;
+
+fn device(name: &str, model: &str, taints: Value) -> Value {
+    let attributes =
+        json!({"model": {"string": model}, "partition": {"string": ""}, "shared": {"bool": false}});
+    json!({"name": name, "basic": {"attributes": attributes, "taints": taints}})
+}
+
+#[test]
+fn free_devices_are_current_untainted_and_held_by_no_ordinary_claim() {
+    let plain = |name| device(name, "m1", json!([]));
+    let tainted = |name, effect| device(name, "m1", json!([{"key": "k", "effect": effect}]));
+    let current = vec![
+        plain("held"),
+        plain("watched"),
+        plain("namesake"),
+        tainted("broken", "NoSchedule"),
+        tainted("noted", "None"),
+        device("next", "m2", json!([])),
+    ];
+    let slices = [
+        slice("a", 1, vec![plain("stale")]),
+        slice("a", 2, current),
+        slice("b", 1, vec![plain("held")]),
+    ];
+    let slices = (0..).map(|index: u8| index.to_string()).zip(slices).collect();
+    let results = json!([
+        {"driver": "polydra.dev", "pool": "a", "device": "held"},
+        {"driver": "polydra.dev", "pool": "a", "device": "watched", "adminAccess": true},
+        {"driver": "example.com", "pool": "a", "device": "namesake"},
+    ]);
+    let claim = object(json!({"status": {"allocation": {"devices": {"results": results}}}}));
+    let claims = [("ns/claim".to_owned(), held_by(claim).unwrap())].into();
+
+    let (whole, each) = Fleet::new(&slices, &claims).count(&rollout("canary").spec);
+    assert_eq!(whole, Counts { matching: 6, free: 4 });
+    assert_eq!([each[0].devices, each[1].devices], [whole, Counts { matching: 1, free: 1 }]);
+}
+
+#[test]
+fn a_status_that_says_the_same_later_is_equal_as_stored() {
+    let slices = BTreeMap::new();
+    let (fleet, mut class) = (Fleet::new(&slices, &BTreeMap::new()), rollout("canary"));
+    let mut outcome = Outcome::of(&class);
+    let first = status(&class, &outcome, &fleet, "2026-01-01T00:00:00.5Z".parse().unwrap());
+    class.status = serde_json::from_value(json!(first)).unwrap();
+    let later = "2026-02-02T00:00:00Z".parse().unwrap();
+    assert_eq!(Some(status(&class, &outcome, &fleet, later)), class.status);
+
+    outcome.problems.push(("NameTaken", "taken".into()));
+    let conditions = status(&class, &outcome, &fleet, later).conditions;
+    let changed: Vec<_> =
+        conditions.iter().map(|own| own.last_transition_time.0 == later).collect();
+    assert_eq!(changed, [true, false]);
+}
+
+#[test]
+fn conditions_say_why_a_class_offers_nothing() {
+    let slices = [(String::new(), slice("a", 1, vec![device("a", "m1", json!([]))]))].into();
+    let fleet = Fleet::new(&slices, &BTreeMap::new());
+    let only =
+        |model, stage| json!({"implementations": [{"name": "a", "model": model, "stage": stage}]});
+    for (spec, expected) in [
+        (only("m1", "validated"), ["Generated", "DevicesMatch"]),
+        (json!({"anyImplementation": true}), ["Generated", "DevicesMatch"]),
+        (only("m2", "validated"), ["Generated", "NoDevices"]),
+        (only("m1", "canary"), ["Generated", "NoneValidated"]),
+        (json!({}), ["Unreadable", "NoneValidated"]),
+    ] {
+        let class = class("big", spec);
+        let status = status(&class, &Outcome::of(&class), &fleet, Timestamp::UNIX_EPOCH);
+        assert_eq!(status.conditions.iter().map(|own| &own.reason).collect::<Vec<_>>(), expected);
+    }
+}

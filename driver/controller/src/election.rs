@@ -1,0 +1,106 @@
+//! Leader election on a Lease.
+//!
+//! Time is counted on our own monotonic clock, and a leader that cannot renew stops before another
+//! may start. The elector crates compare wall clocks, and go on leading while the API is silent.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+const NAME: &str = "polydra-controller";
+/// How long a Lease must stay unchanged before another instance takes it.
+const EXPIRY_SECONDS: u8 = 15;
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(2);
+
+pub struct Election {
+    leases: Api<Lease>,
+    identity: String,
+    /// The Lease as we last saw it, and since when it has been so.
+    seen: Option<(Lease, Instant)>,
+    /// When we began our last successful write.
+    renewed: Instant,
+}
+
+impl Election {
+    pub fn new(client: Client, identity: String) -> Self {
+        let leases = Api::default_namespaced(client);
+        Self { leases, identity, seen: None, renewed: Instant::now() }
+    }
+
+    /// Returns once we lead.
+    pub async fn win(&mut self) {
+        while timeout(RENEW_DEADLINE, self.try_lead()).await != Ok(Some(true)) {
+            sleep(INTERVAL).await;
+        }
+    }
+
+    /// Returns once we may no longer lead.
+    pub async fn hold(&mut self) {
+        loop {
+            let deadline = self.renewed + RENEW_DEADLINE;
+            let renew = async {
+                sleep(INTERVAL).await;
+                self.try_lead().await
+            };
+            if let Ok(Some(false)) | Err(_) = timeout_at(deadline, renew).await {
+                return;
+            }
+        }
+    }
+
+    /// Saves the next leader its wait. Call it only after the leader's work has stopped.
+    pub async fn resign(&self) {
+        let release = async {
+            let mut lease = self.leases.get(NAME).await?;
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take().as_ref() == Some(&self.identity) {
+                self.leases.replace(NAME, &PostParams::default(), &lease).await?;
+            }
+            Ok::<_, kube::Error>(())
+        };
+        if !matches!(timeout(INTERVAL, release).await, Ok(Ok(()))) {
+            tracing::warn!("cannot release the lease, so it will expire");
+        }
+    }
+
+    /// `None` if the API did not say.
+    async fn try_lead(&mut self) -> Option<bool> {
+        let outcome = self.take_or_renew().await;
+        outcome.inspect_err(|error| tracing::warn!(%error, "cannot take or renew the lease")).ok()
+    }
+
+    async fn take_or_renew(&mut self) -> kube::Result<bool> {
+        let started = Instant::now();
+        let mut lease = self.leases.get_opt(NAME).await?.unwrap_or_else(|| Lease {
+            metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() },
+            spec: None,
+        });
+        self.seen.take_if(|(seen, _)| *seen != lease);
+        let (_, since) = self.seen.get_or_insert_with(|| (lease.clone(), Instant::now()));
+        let has_expired = since.elapsed().as_secs() >= EXPIRY_SECONDS.into();
+
+        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
+        match spec.holder_identity.replace(self.identity.clone()) {
+            Some(holder) if holder == self.identity => {}
+            Some(holder) if !holder.is_empty() && !has_expired => return Ok(false),
+            _ => spec.acquire_time = Some(now.clone()),
+        }
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = Some(EXPIRY_SECONDS.into());
+        match lease.metadata.resource_version {
+            Some(_) => self.leases.replace(NAME, &PostParams::default(), &lease).await?,
+            None => self.leases.create(&PostParams::default(), &lease).await?,
+        };
+        self.renewed = started;
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests;
