@@ -1,4 +1,4 @@
-{{- if and (.Values.controller).enabled (include "polydra.resourceApi" .) }}
+{{- if include "polydra.hasController" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

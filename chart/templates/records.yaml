@@ -1,4 +1,4 @@
-{{- if and (.Values.controller).enabled (include "polydra.resourceApi" .) }}
+{{- if include "polydra.hasController" . }}
 # The controller notes here how far its allocation records go.
 apiVersion: v1
 kind: ConfigMap

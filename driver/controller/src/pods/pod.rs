@@ -167,3 +167,35 @@ fn run(container: &str, status: &Status) -> Option<Run> {
     let started = started(&own.state).or_else(|| started(&own.last_state))?;
     Some(Run { started, image_id: own.image_id.clone() })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn read(status: Value) -> Option<Pod> {
+        let spec = json!({"initContainers": [{"name": "a"}], "containers": [{"name": "b"}]});
+        Pod::read(
+            serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status}))
+                .unwrap(),
+        )
+    }
+
+    #[test]
+    fn an_extended_resource_is_a_claim_and_only_a_container_that_started_has_run() {
+        assert_eq!(read(json!({})), None);
+        let ended = |time| json!({"terminated": {"exitCode": 1, "startedAt": time}});
+        let pod = read(json!({
+            "extendedResourceClaimStatus": {"resourceClaimName": "made", "requestMappings": [
+                {"containerName": "b", "requestName": "r", "resourceName": "a.test/b"},
+            ]},
+            "initContainerStatuses": [{"name": "a", "imageID": "i", "state": ended("1970-01-01T00:00:00Z")}],
+            "containerStatuses": [{"name": "b", "imageID": "i", "state": {"waiting": {}}, "lastState": ended("2026-01-01T00:00:00Z")}],
+        }));
+        let [a, b] = &pod.unwrap().containers[..] else { unreachable!() };
+        assert_eq!((a.uses.len(), &a.run), (0, &None));
+        assert_eq!(b.uses, [Use { claim: "made".into(), request: Some("r".into()) }]);
+        assert_eq!(b.run.as_ref().unwrap().started.to_string(), "2026-01-01T00:00:00Z");
+    }
+}

@@ -6,6 +6,8 @@
 mod compose;
 mod progress;
 mod publish;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
