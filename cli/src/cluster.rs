@@ -33,6 +33,17 @@ impl Flags {
         Client::try_from(config).context("cannot use the kubeconfig")
     }
 
+    /// `None` if nothing at all names a cluster.
+    pub async fn connect_if_configured(&self) -> Result<Option<Client>> {
+        let home = std::env::home_dir().map(|home| home.join(".kube/config"));
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        let is_configured = self.context.is_some()
+            || self.kubeconfig.is_some()
+            || ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].into_iter().any(is_set)
+            || home.is_some_and(|path| path.exists());
+        if is_configured { self.connect().await.map(Some) } else { Ok(None) }
+    }
+
     /// What a flag names is never replaced by a fallback, which could be another cluster.
     async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };

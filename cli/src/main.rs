@@ -1,10 +1,15 @@
 //! `polydra`, the command line.
 
+mod accept;
+mod catalog;
+mod claim;
 mod cluster;
 mod convert;
 mod discover;
+mod files;
 mod migrate;
 mod output;
+mod quota;
 
 use std::io;
 use std::process::ExitCode;
@@ -21,6 +26,16 @@ enum Command {
     Convert(convert::Args),
     /// Move nodes between a vendor's plugin, our device plugin and DRA, without a drain
     Migrate(migrate::Args),
+    /// Turn a request for a class into a ResourceClaimTemplate and a pod fragment
+    Claim(Box<claim::Args>),
+    /// Run your own Job on a class's implementations, and compare it with a baseline
+    Accept(accept::Args),
+    /// Print a ResourceQuota, or Kueue's mappings, over all of a class's DeviceClasses
+    Quota(quota::Args),
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
 fn main() -> ExitCode {
@@ -31,6 +46,9 @@ fn main() -> ExitCode {
         Command::Discover(args) => discover::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Migrate(args) => migrate::run(&args),
+        Command::Claim(args) => block_on(claim::run(&args)),
+        Command::Accept(args) => block_on(accept::run(&args)),
+        Command::Quota(args) => block_on(quota::run(&args)),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

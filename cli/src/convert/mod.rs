@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use encoding::Encoding;
-use template::ApiVersion;
+pub use template::{ApiVersion, label};
 
 const STDIN: &str = "-";
 
@@ -92,11 +92,11 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Unlike `eprintln!`, it survives a reader that has gone.
-fn tell(line: &str) {
+pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-fn read(path: &Path) -> Result<(Encoding, String)> {
+pub fn read(path: &Path) -> Result<(Encoding, String)> {
     let mut bytes = Vec::new();
     if path == STDIN {
         io::stdin().read_to_end(&mut bytes)?;

@@ -16,6 +16,16 @@ pub enum ApiVersion {
     V1beta1,
 }
 
+impl ApiVersion {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::V1 => "resource.k8s.io/v1",
+            Self::V1beta2 => "resource.k8s.io/v1beta2",
+            Self::V1beta1 => "resource.k8s.io/v1beta1",
+        }
+    }
+}
+
 /// A claim with one request.
 pub struct Claim {
     /// In the pod.
@@ -62,15 +72,10 @@ impl Templates {
     }
 
     pub fn made_since(&self, mark: usize) -> Vec<Value> {
-        let version = match self.version {
-            ApiVersion::V1 => "resource.k8s.io/v1",
-            ApiVersion::V1beta2 => "resource.k8s.io/v1beta2",
-            ApiVersion::V1beta1 => "resource.k8s.io/v1beta1",
-        };
         let object = |Known { name, namespace, spec }: &Known| {
             let namespace = namespace.as_deref().map(|text| ("namespace", text.into()));
             Value::map([
-                ("apiVersion", version.into()),
+                ("apiVersion", self.version.as_str().into()),
                 ("kind", KIND.into()),
                 ("metadata", Value::map([("name", (**name).into())].into_iter().chain(namespace))),
                 ("spec", spec.clone()),

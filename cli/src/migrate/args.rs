@@ -114,7 +114,7 @@ impl Goal {
     }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const EXPECTED: &str = "expected a duration above zero, such as 90s, 10m or 1h30m";
     let (mut total, mut rest) = (Duration::ZERO, text);
     while !rest.is_empty() {

@@ -33,8 +33,8 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use api::Cluster;
-pub use args::Args;
-use args::{Format, Goal};
+use args::Goal;
+pub use args::{Args, Format, duration};
 use drive::Driver;
 use plan::{NodePlan, Outcome};
 use survey::Survey;
@@ -108,7 +108,7 @@ async fn carry_out(driver: &Driver<'_>, nodes: &mut [NodePlan], parallel: usize)
     stream::iter(pending).for_each_concurrent(parallel, migrate).await;
 }
 
-async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
+pub async fn unless_interrupted(work: impl Future<Output = Result<()>>) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {

@@ -1,9 +1,11 @@
 //! What a manifest written for a vendor's device plugin asks for, in the terms of a claim.
 
+mod any_set;
 mod labels;
 mod resources;
 mod sets;
 
+pub use any_set::AnySet;
 pub use labels::{Condition, is_vendor_label};
 pub use resources::{Resource, resource};
 pub use sets::Set;

@@ -1,6 +1,6 @@
 //! Asking for a number of devices so that the family's `refuse_set` lets every answer through.
 
-use super::ATTRIBUTES;
+use super::{ATTRIBUTES, quoted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -20,6 +20,55 @@ pub struct Set {
     pub selector: Option<String>,
     /// Where the vendor's plugin could place the pod and this cannot.
     pub caveat: Option<&'static str>,
+    /// What `selector` says.
+    pub(super) hosts: Hosts,
+}
+
+/// The hosts on which a set is legal, told by the attributes of any of their devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Hosts {
+    #[default]
+    All,
+    None,
+    With(String),
+    Without(&'static str),
+    Of(&'static [&'static str]),
+    /// Before 7x a chip works alone only if it is all that its host has.
+    OfLoneTpus,
+}
+
+impl Hosts {
+    pub(super) fn cel(&self) -> String {
+        let lacks = |group: &str| format!(r#"{ATTRIBUTES}.?{group}.orValue("") == """#);
+        match self {
+            Self::All => "true".into(),
+            Self::None => "false".into(),
+            Self::With(group) => format!(r#"{ATTRIBUTES}.?{group}.orValue("") != """#),
+            Self::Without(group) => lacks(group),
+            Self::Of([one]) => format!("{ATTRIBUTES}.architecture == {}", quoted(one)),
+            Self::Of(all) => {
+                let all: Vec<_> = all.iter().map(|one| quoted(one)).collect();
+                format!("{ATTRIBUTES}.architecture in [{}]", all.join(", "))
+            }
+            Self::OfLoneTpus => {
+                let alone = format!("{} && {}", lacks("group4"), lacks("group8"));
+                format!(r#"{ATTRIBUTES}.model == "7x" || ({alone})"#)
+            }
+        }
+    }
+
+    pub(super) fn holds<'a>(&self, text: impl Fn(&str) -> &'a str) -> bool {
+        match self {
+            Self::All => true,
+            Self::None => false,
+            Self::With(group) => !text(group).is_empty(),
+            Self::Without(group) => text(group).is_empty(),
+            Self::Of(all) => all.contains(&text("architecture")),
+            Self::OfLoneTpus => {
+                text("model") == "7x" || (text("group4").is_empty() && text("group8").is_empty())
+            }
+        }
+    }
 }
 
 const CORES: Option<&str> =
@@ -29,26 +78,27 @@ impl Rule {
     pub(super) fn set(self, count: u32) -> Result<Set, &'static str> {
         let group =
             Set { match_attribute: Some(format!("polydra.dev/group{count}")), ..Set::default() };
-        let only = |selector, caveat| Set { selector: Some(selector), caveat, ..Set::default() };
-        let lacks = |group| format!(r#"{ATTRIBUTES}.?{group}.orValue("") == """#);
+        let only = |hosts: Hosts, caveat| Set {
+            selector: Some(hosts.cel()),
+            caveat,
+            hosts,
+            ..Set::default()
+        };
         match (self, count) {
             (Self::Loose | Self::Gaudi, _) | (Self::Neuron, 1 | 16) => Ok(Set::default()),
-            // Before 7x a chip works alone only if it is all that its host has.
-            (Self::Tpu, 1) => {
-                let alone = format!("{} && {}", lacks("group4"), lacks("group8"));
-                Ok(only(format!(r#"{ATTRIBUTES}.model == "7x" || ({alone})"#), None))
-            }
+            (Self::Tpu, 1) => Ok(only(Hosts::OfLoneTpus, None)),
             (Self::Tpu, 2 | 4 | 8) | (Self::Neuron, 4 | 8) => Ok(group),
             (Self::Tpu, _) => Err("libtpu takes 1, 2, 4 or 8 chips"),
             (Self::Neuron, 2) => {
                 Ok(Set { caveat: Some("only Inferentia hosts have pairs of chips"), ..group })
             }
             // A host of twelve has only four chips outside its group of eight.
-            (Self::Neuron, 6) => {
-                Ok(only(lacks("group8"), Some("six chips come only as the whole of a host")))
-            }
+            (Self::Neuron, 6) => Ok(only(
+                Hosts::Without("group8"),
+                Some("six chips come only as the whole of a host"),
+            )),
             (Self::Neuron, 12) => Ok(only(
-                format!(r#"{ATTRIBUTES}.architecture in ["inf2", "trn3"]"#),
+                Hosts::Of(&["inf2", "trn3"]),
                 Some("twelve chips come only from Inferentia 2 or Trainium 3"),
             )),
             (Self::Neuron, _) => Err(
@@ -57,12 +107,8 @@ impl Rule {
             (Self::NeuronCore, 1) => Ok(Set { caveat: CORES, ..Set::default() }),
             (Self::NeuronCore, 2 | 4 | 8) => Ok(Set { caveat: CORES, ..group }),
             // The whole of the largest host of that chip.
-            (Self::NeuronCore, 24) => {
-                Ok(only(format!(r#"{ATTRIBUTES}.architecture == "inf2""#), CORES))
-            }
-            (Self::NeuronCore, 32) => {
-                Ok(only(format!(r#"{ATTRIBUTES}.architecture == "trn1""#), CORES))
-            }
+            (Self::NeuronCore, 24) => Ok(only(Hosts::Of(&["inf2"]), CORES)),
+            (Self::NeuronCore, 32) => Ok(only(Hosts::Of(&["trn1"]), CORES)),
             (Self::NeuronCore, _) => Err(
                 "the Neuron runtime needs consecutive cores, which a claim can ask for only as 1, 2, 4, 8, 24 or 32",
             ),

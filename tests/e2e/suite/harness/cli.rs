@@ -1,4 +1,4 @@
-//! The `polydra` command, and the migration guide's own commands.
+//! The `polydra` command, and the guides' own commands.
 
 use std::path::Path;
 
@@ -18,15 +18,20 @@ pub fn polydra(args: &[&str], input: &str) -> Result<String, String> {
     try_script(r#"polydra "$@""#, args, input)
 }
 
-/// Runs the block that follows `<!-- step: NAME -->` in the guide.
-pub fn try_guide_step(name: &str, node: Node) -> Result<String, String> {
-    let guide = std::fs::read_to_string(repo().join("docs/migration.md")).unwrap();
+/// Runs the block that follows `<!-- step: NAME -->` in a page of the manual, with these `NAME=VALUE` variables.
+pub fn try_step_of(page: &str, name: &str, variables: &[&str]) -> Result<String, String> {
+    let guide = std::fs::read_to_string(repo().join("docs").join(page)).unwrap();
     let block = || {
         let rest = guide.split_once(&format!("<!-- step: {name} -->"))?.1;
         Some(rest.trim_start().strip_prefix("```sh\n")?.split_once("```")?.0)
     };
-    let block = block().unwrap_or_else(|| panic!("the guide has no step {name}"));
-    try_script(&format!("NODE=$1\n{block}"), &[node.name], "")
+    let block = block().unwrap_or_else(|| panic!("{page} has no step {name}"));
+    let script = format!("cd '{}'\ndeclare \"$@\"\n{block}", repo().display());
+    try_script(&script, variables, "")
+}
+
+pub fn try_guide_step(name: &str, node: Node) -> Result<String, String> {
+    try_step_of("migration.md", name, &[&format!("NODE={}", node.name)])
 }
 
 #[track_caller]

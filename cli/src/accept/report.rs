@@ -1,0 +1,91 @@
+//! Runs side by side.
+
+use std::collections::BTreeSet;
+
+use comfy_table::{Table, presets};
+use polydra_classes::record::{DeviceRecord, Record};
+
+use super::stored::Run;
+
+type Row<T> = (&'static str, fn(&T) -> String);
+
+const OF_RUN: [Row<Run>; 6] = [
+    ("result", |run| format!("{:?}", run.result)),
+    ("run", |run| run.name.clone()),
+    ("started", |run| run.started_at.clone()),
+    ("stage", |run| run.stage.as_str().into()),
+    ("devices per pod", |run| run.count.to_string()),
+    ("seconds", |run| run.seconds.to_string()),
+];
+const OF_DEVICE: [Row<DeviceRecord>; 11] = [
+    ("vendor", |own| own.vendor.clone()),
+    ("model", |own| own.model.clone()),
+    ("product", |own| own.product.clone()),
+    ("architecture", |own| own.architecture.clone()),
+    (
+        "memory (GiB)",
+        |own| if own.memory_gib == 0 { String::new() } else { own.memory_gib.to_string() },
+    ),
+    ("interconnect", |own| own.interconnect.clone()),
+    ("partition", |own| own.partition.clone()),
+    ("driver", |own| own.driver_version.clone()),
+    ("firmware", |own| own.firmware_version.clone()),
+    ("runtime", |own| own.runtime.clone()),
+    ("stack", |own| own.stack.clone()),
+];
+const OF_POD: [Row<Record>; 7] = [
+    ("node", |own| own.node.clone()),
+    ("OS", |own| own.software.os_image.clone()),
+    ("kernel", |own| own.software.kernel_version.clone()),
+    ("container runtime", |own| own.software.container_runtime_version.clone()),
+    ("image", |own| own.image.clone()),
+    ("image digest", |own| own.image_digest.clone()),
+    ("not known", |own| own.missing.join(", ")),
+];
+
+pub fn table(baseline: Option<&Run>, runs: &[Run]) -> String {
+    let all: Vec<_> = baseline.into_iter().chain(runs).collect();
+    let is_baseline = |run| baseline.is_some_and(|own| std::ptr::eq(own, run));
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    let mut row = |name: &str, cell: &dyn Fn(&Run) -> Vec<String>| {
+        let cells: Vec<_> = all.iter().map(|run| distinct(cell(run))).collect();
+        if cells.iter().any(|cell| cell != "-") {
+            table.add_row([printable(name)].into_iter().chain(cells));
+        }
+    };
+    row("", &|run| {
+        vec![run.implementation.clone() + if is_baseline(run) { " (baseline)" } else { "" }]
+    });
+    OF_RUN.iter().for_each(|(name, cell)| row(name, &|run| vec![cell(run)]));
+    for name in all.iter().flat_map(|run| run.figures.keys()).collect::<BTreeSet<_>>() {
+        let base = |run| baseline.filter(|_| !is_baseline(run))?.figures.get(name).copied();
+        row(name, &|run| Vec::from_iter(run.figures.get(name).map(|own| figure(*own, base(run)))));
+    }
+    for (name, cell) in OF_DEVICE {
+        row(name, &|run| run.records.iter().flat_map(|own| &own.devices).map(cell).collect());
+    }
+    for (name, cell) in OF_POD {
+        row(name, &|run| run.records.iter().map(cell).collect());
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt() + "\n"
+}
+
+fn figure(value: f64, baseline: Option<f64>) -> String {
+    match baseline.filter(|base| *base != 0.0) {
+        Some(base) => format!("{value} ({:+.1}%)", (value - base) / base.abs() * 100.0),
+        None => value.to_string(),
+    }
+}
+
+/// Devices of one run may differ, in their firmware for example.
+fn distinct(values: Vec<String>) -> String {
+    let all: BTreeSet<_> =
+        values.iter().filter(|own| !own.is_empty()).map(|own| printable(own)).collect();
+    if all.is_empty() { "-".into() } else { Vec::from_iter(all).join("\n") }
+}
+
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,115 @@
+use polydra_classes::record::{DeviceRecord, Record};
+use serde_json::{Value, json};
+
+use super::seen::Seen;
+use super::settings::{Settings, config_maps};
+use super::*;
+
+fn job(images: &str, pod: Value) -> Value {
+    let annotations = json!({"image.polydra.dev/main": images});
+    json!({"spec": {"template": {"metadata": {"annotations": annotations}, "spec": pod}}})
+}
+
+#[test]
+fn settings_are_what_a_job_does_and_not_where() {
+    let pod = |batch| json!({"containers": [{"name": "main", "env": [{"name": "BATCH", "value": batch}]}]});
+    let before = Settings::of_job(&job("a=one", pod("64")));
+    let differences = |job| before.differences(&Settings::of_job(&job));
+    let mut placed = pod("64");
+    placed["tolerations"] = json!([{"operator": "Exists"}]);
+    assert_eq!(differences(job("a = one, b=two", placed)), [""; 0]);
+    assert_eq!(
+        differences(job("a=one", pod("128"))),
+        [r#"containers[main].env[BATCH].value: "64", then "128""#]
+    );
+    assert_eq!(differences(job("a=newer", pod("64"))), [r#"image.main.a: "one", then "newer""#]);
+    assert_eq!(differences(job("b=two", pod("64"))), [r#"image.main.a: "one", then unset"#]);
+}
+
+#[test]
+fn config_maps_are_found_wherever_a_pod_names_them() {
+    let pod = json!({
+        "volumes": [{"configMap": {"name": "a"}}, {"projected": {"sources": [{"configMap": {"name": "b"}}]}}],
+        "containers": [{"envFrom": [{"configMapRef": {"name": "c"}}], "env": [{"valueFrom": {"configMapKeyRef": {"name": "d"}}}]}],
+    });
+    assert_eq!(Vec::from_iter(config_maps(&pod)), ["a", "b", "c", "d"]);
+}
+
+/// A Job that has completed, with one pod for each message.
+fn completed(messages: &[&str]) -> Seen {
+    let conditions = json!([{"type": "Complete", "status": "True"}]);
+    let mut seen = Seen { job: json!({"status": {"conditions": conditions}}), ..Seen::default() };
+    for (index, message) in messages.iter().enumerate() {
+        let end = json!({"message": message, "startedAt": "2026-01-01T00:00:00Z", "finishedAt": "2026-01-01T00:01:30Z"});
+        let statuses = json!([{"name": "main", "state": {"terminated": end}}]);
+        seen.pods.insert(
+            index.to_string(),
+            json!({"status": {"phase": "Succeeded", "containerStatuses": statuses}}),
+        );
+        let devices =
+            vec![DeviceRecord { implementation: "new".into(), ..DeviceRecord::default() }];
+        seen.records.insert(index.to_string(), Record { devices, ..Record::default() });
+    }
+    seen
+}
+
+fn result(seen: &Seen) -> Run {
+    let mut run = Run { implementation: "new".into(), count: 1, ..Run::default() };
+    seen.fill(&mut run, "main");
+    run
+}
+
+#[test]
+fn figures_are_the_mean_of_the_pods_that_report_them() {
+    let run = result(&completed(&[
+        "speed = 10\r\n\nsetting.batch=64\nloss=2e-1",
+        r#"{"speed": 20, "setting.batch": 64}"#,
+        "",
+    ]));
+    assert_eq!((run.result, run.seconds), (Outcome::Passed, 90));
+    assert_eq!(json!(run.figures), json!({"speed": 15.0, "loss": 0.2}));
+    assert_eq!(json!(run.settings), json!({"reported.batch": "64"}));
+}
+
+#[test]
+fn a_job_that_succeeds_does_not_pass_without_readable_figures_and_true_records() {
+    let changed = |change: fn(&mut Seen)| {
+        let mut seen = completed(&["speed=1"]);
+        change(&mut seen);
+        seen
+    };
+    for (seen, cause) in [
+        (completed(&["speed=NaN"]), "not a number"),
+        (completed(&["speed=1,5"]), "not a number"),
+        (completed(&["done"]), "not NAME=VALUE"),
+        (completed(&[r#"{"speed": 1"#]), "not JSON"),
+        (completed(&["setting.a=1", "setting.a=2"]), "several values"),
+        (changed(|seen| seen.records.clear()), "no allocation record"),
+        (
+            changed(|seen| seen.records.values_mut().for_each(|own| own.devices.clear())),
+            "had 0 devices",
+        ),
+    ] {
+        let run = result(&seen);
+        assert_eq!(run.result, Outcome::Incomplete);
+        assert!(run.message.contains(cause), "{}", run.message);
+    }
+}
+
+#[test]
+fn a_timeout_says_what_the_pod_waited_for() {
+    let mut seen = Seen::default();
+    seen.pods.insert("a".into(), json!({"status": {"phase": "Pending"}}));
+    seen.warnings.insert("a".into(), "no node".into());
+    let run = result(&seen);
+    assert_eq!((run.result, &*run.message), (Outcome::Failed, "timed out with 1 pending: no node"));
+}
+
+#[test]
+fn the_baseline_is_the_newest_alike_and_one_that_differs_is_refused() {
+    let run = |batch: u32| result(&completed(&[&format!("speed={batch}\nsetting.batch={batch}")]));
+    let (newest, older, candidate) = (run(128), run(64), run(64));
+    assert_eq!(closest(&[&newest, &older], Some(&candidate)).unwrap().figures, older.figures);
+    let error = conclude(Some(&newest), &[candidate], Format::Table).unwrap_err().to_string();
+    assert!(error.contains(r#"reported.batch: "128", then "64""#), "{error}");
+}

@@ -1,0 +1,167 @@
+//! The command line, laid over the request in a file.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::PossibleValuesParser;
+use polydra_model::{Interconnect, Precision};
+use serde_json::{Value, json};
+
+use super::{Request, Wiring};
+use crate::catalog::{self, label};
+use crate::convert::ApiVersion;
+use crate::files;
+
+const CAPABILITIES: &str = "Capabilities, beyond the class's";
+const LIMITS: &str = "Limits, such as for a checkpoint that is bound to its hardware";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The AcceleratorClass
+    #[arg(value_name = "CLASS", required_unless_present = "file")]
+    class: Option<String>,
+
+    /// A request in YAML or JSON, which flags override; - is standard input
+    #[arg(short, long, env = "POLYDRA_FILE")]
+    file: Option<PathBuf>,
+
+    /// How many devices each pod gets [default: 1]
+    #[arg(long, env = "POLYDRA_COUNT", value_name = "N")]
+    count: Option<u32>,
+
+    /// How several devices must be connected [default: island, or group where only that can work]
+    #[arg(long, env = "POLYDRA_WIRING")]
+    wiring: Option<Wiring>,
+
+    /// Ask for more than eight by number, although that can stall the scheduler
+    #[arg(long, env = "POLYDRA_EXACT_COUNT")]
+    exact_count: bool,
+
+    /// Add the claim to the workloads in this file, and print them with the template
+    #[arg(long, env = "POLYDRA_INTO", value_name = "FILE")]
+    pub into: Option<PathBuf>,
+
+    /// Print only the pod fragment
+    #[arg(long, env = "POLYDRA_POD", conflicts_with = "into")]
+    pub pod: bool,
+
+    /// The container that gets the devices [default: the only one]
+    #[arg(long, env = "POLYDRA_CONTAINER", value_name = "NAME", value_parser = label)]
+    pub container: Option<String>,
+
+    /// The template's name [default: one that changes with the request]
+    #[arg(long, env = "POLYDRA_NAME", value_parser = label)]
+    pub name: Option<String>,
+
+    /// The namespace to write into the template and the workloads
+    #[arg(short, long, env = "POLYDRA_NAMESPACE", value_parser = label)]
+    pub namespace: Option<String>,
+
+    /// The version of resource.k8s.io to write [default: the cluster's, or v1]
+    #[arg(long, env = "POLYDRA_API_VERSION", value_name = "VERSION")]
+    pub api_version: Option<ApiVersion>,
+
+    /// Write the claim although no node could meet it today
+    #[arg(long, env = "POLYDRA_FORCE")]
+    pub force: bool,
+
+    #[command(flatten)]
+    pub catalog: catalog::Flags,
+
+    /// The least memory of each device, in GiB
+    #[arg(long, env = "POLYDRA_MIN_MEMORY_GIB", value_name = "N", help_heading = CAPABILITIES)]
+    min_memory_gib: Option<u32>,
+
+    /// All of these number formats
+    #[arg(long, env = "POLYDRA_PRECISION", value_delimiter = ',', help_heading = CAPABILITIES,
+        value_parser = PossibleValuesParser::new(Precision::WORDS))]
+    precision: Option<Vec<String>>,
+
+    /// One of these links
+    #[arg(long, env = "POLYDRA_INTERCONNECT", value_delimiter = ',', help_heading = CAPABILITIES,
+        value_parser = PossibleValuesParser::new(Interconnect::WORDS))]
+    interconnect: Option<Vec<String>>,
+
+    /// Any link that is faster than PCIe
+    #[arg(long, env = "POLYDRA_HIGH_SPEED_COLLECTIVE", help_heading = CAPABILITIES)]
+    high_speed_collective: bool,
+
+    /// An RDMA NIC close to each device
+    #[arg(long, env = "POLYDRA_RDMA", help_heading = CAPABILITIES)]
+    rdma: bool,
+
+    /// Error-corrected memory
+    #[arg(long, env = "POLYDRA_ECC", help_heading = CAPABILITIES)]
+    ecc: bool,
+
+    /// Only this implementation of the class, which may be a canary
+    #[arg(long, env = "POLYDRA_IMPLEMENTATION", value_name = "NAME", help_heading = LIMITS)]
+    implementation: Option<String>,
+
+    /// Only devices with this vendor attribute
+    #[arg(long, env = "POLYDRA_VENDOR", help_heading = LIMITS)]
+    vendor: Option<String>,
+
+    /// Only devices with this runtime attribute
+    #[arg(long, env = "POLYDRA_RUNTIME", help_heading = LIMITS)]
+    runtime: Option<String>,
+
+    /// Only devices with this model attribute
+    #[arg(long, env = "POLYDRA_MODEL", help_heading = LIMITS)]
+    model: Option<String>,
+
+    /// Only devices with this architecture attribute
+    #[arg(long, env = "POLYDRA_ARCHITECTURE", help_heading = LIMITS)]
+    architecture: Option<String>,
+
+    /// Only devices on this software stack
+    #[arg(long, env = "POLYDRA_STACK", help_heading = LIMITS)]
+    stack: Option<String>,
+}
+
+impl Args {
+    pub fn request(&self) -> Result<Request> {
+        let mut all = self.file.as_deref().map(files::document).transpose()?.unwrap_or_default();
+        let on = |flag: bool| json!(flag.then_some(true));
+        let flags: [(&[&str], Value); _] = [
+            (&["acceleratorClass"], json!(self.class)),
+            (&["count"], json!(self.count)),
+            (&["wiring"], json!(self.wiring)),
+            (&["exactCount"], on(self.exact_count)),
+            (&["capabilities", "minMemoryGiB"], json!(self.min_memory_gib)),
+            (&["capabilities", "precision"], json!(self.precision)),
+            (&["capabilities", "interconnect"], json!(self.interconnect)),
+            (&["capabilities", "highSpeedCollective"], on(self.high_speed_collective)),
+            (&["capabilities", "rdma"], on(self.rdma)),
+            (&["capabilities", "ecc"], on(self.ecc)),
+            (&["limits", "implementation"], json!(self.implementation)),
+            (&["limits", "vendor"], json!(self.vendor)),
+            (&["limits", "runtime"], json!(self.runtime)),
+            (&["limits", "model"], json!(self.model)),
+            (&["limits", "architecture"], json!(self.architecture)),
+            (&["limits", "stack"], json!(self.stack)),
+        ];
+        let read = || {
+            if let Some(field) = empty_field(&all) {
+                bail!("{field} has no value; give it one, or leave it out");
+            }
+            for (path, value) in flags.into_iter().filter(|(_, value)| !value.is_null()) {
+                *files::field(&mut all, path)? = value;
+            }
+            files::typed(all)
+        };
+        match &self.file {
+            Some(path) => read().with_context(|| path.display().to_string()),
+            None => read(),
+        }
+        .and_then(Request::validated)
+    }
+}
+
+/// An empty limit, as from a variable that was not set, must not read as no limit.
+fn empty_field(value: &Value) -> Option<String> {
+    value.as_object()?.iter().find_map(|(name, own)| match own {
+        Value::Null => Some(name.clone()),
+        _ => empty_field(own).map(|rest| format!("{name}.{rest}")),
+    })
+}

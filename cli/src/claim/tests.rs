@@ -1,0 +1,142 @@
+use polydra_classes::{Attributes, Spec};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::catalog::Fleet;
+
+fn class() -> Spec {
+    let implementations = json!([
+        {"name": "old", "model": "a1", "stage": "validated"},
+        {"name": "small", "model": "s1", "stage": "validated"},
+        {"name": "new", "model": "b2", "stage": "canary", "namespaces": ["pilot"]},
+        {"name": "gone", "model": "z0", "stage": "retired"},
+    ]);
+    let capabilities = json!({"hostPerDevice": {"cpu": "1.5", "memory": "8Gi"}});
+    serde_json::from_value(
+        json!({"capabilities": capabilities, "implementations": implementations}),
+    )
+    .unwrap()
+}
+
+/// Two islands of four `a1`, eight `s1` with no link, and four `b2` that work alone, in pairs or together.
+fn fleet() -> Fleet {
+    let node = |count: usize, own: &dyn Fn(usize) -> Value| {
+        let device = |index| {
+            let own = own(index);
+            let texts = own.as_object().unwrap().iter();
+            let mut all: Value =
+                texts.map(|(name, text)| (name, json!({"string": text}))).collect();
+            all["shared"] = json!({"bool": false});
+            (index.to_string(), Attributes::of_slice_device(&json!({"attributes": all})))
+        };
+        (0..count).map(device).collect()
+    };
+    let half = |index: usize, of: usize| (index * 2 / of).to_string();
+    let grouped = |index| json!({"model": "b2", "runtime": "xla", "island": "0", "group2": half(index, 4), "group4": "0"});
+    [
+        ("n1".into(), node(8, &|index| json!({"model": "a1", "island": half(index, 8)}))),
+        ("n2".into(), node(8, &|_| json!({"model": "s1"}))),
+        ("n3".into(), node(4, &grouped)),
+    ]
+    .into()
+}
+
+fn plan(mut request: Value) -> Result<Plan> {
+    request["acceleratorClass"] = "big".into();
+    let request = files::typed::<Request>(request)?.validated()?;
+    Plan::new(&request, Some(&class()), Some(&fleet()), ApiVersion::V1)
+}
+
+#[test]
+fn what_no_node_could_meet_is_named() {
+    for (request, cause) in [
+        (json!({"count": 5}), "no 5 share a fast link"),
+        (json!({"count": 9}), "no node has more than 8"),
+        (json!({"limits": {"model": "b2"}}), "has these capabilities and limits"),
+        (json!({"count": 3, "limits": {"implementation": "new"}}), "accepts no set of 3"),
+        (
+            json!({"count": 2, "wiring": "island", "limits": {"implementation": "new"}}),
+            "only as a group",
+        ),
+        (json!({"count": 2, "wiring": "group"}), "no groups of 2"),
+    ] {
+        let obstacle = plan(request.clone()).unwrap().obstacle.unwrap_or_default();
+        assert!(obstacle.contains(cause), "{request}: {obstacle}");
+    }
+    assert_eq!(plan(json!({"count": 8, "wiring": "none"})).unwrap().obstacle, None);
+}
+
+#[test]
+fn implementations_that_a_claim_leaves_out_are_named_before_their_promotion() {
+    let warnings = plan(json!({"count": 2})).unwrap().warnings;
+    let [small, new] = &warnings[..] else { panic!("{warnings:?}") };
+    assert!(small.contains("on small") && new.contains("on new"), "{warnings:?}");
+    assert_eq!(plan(json!({"count": 2, "wiring": "either"})).unwrap().warnings.len(), 1);
+}
+
+#[test]
+fn a_group_is_asked_for_where_nothing_else_can_work() {
+    let plan = plan(json!({"count": 2, "limits": {"implementation": "new"}})).unwrap();
+    let devices = &plan.template("t", None)["spec"]["spec"]["devices"];
+    assert_eq!(devices["requests"][0]["exactly"]["deviceClassName"], "big.impl.new");
+    let matched = ["model", "partition", "group2"]
+        .map(|name| json!({"matchAttribute": format!("polydra.dev/{name}")}));
+    assert_eq!(devices["constraints"], json!(matched));
+}
+
+#[test]
+fn a_bad_request_names_its_field() {
+    for (request, cause) in [
+        (json!({"count": 0}), "count:"),
+        (json!({"count": 33}), "count:"),
+        (json!({"cuont": 2}), "cuont"),
+        (json!({"capabilities": {"precision": ["bf15"]}}), "capabilities.precision[0]"),
+        (json!({"capabilities": {"allowShared": true}}), "only the class"),
+        (json!({"capabilities": {"hostPerDevice": {"memory": "8GB"}}}), "hostPerDevice.memory"),
+        (json!({"limits": {"vendor": ""}}), "limits.vendor"),
+        (json!({"limits": {"implementation": "gone"}}), "retired"),
+        (json!({"limits": {"implementation": "other"}}), "[old, small, new, gone]"),
+        (json!({"count": 3, "wiring": "group"}), "wiring:"),
+    ] {
+        let error = format!("{:#}", plan(request.clone()).err().unwrap());
+        assert!(error.contains(cause), "{request}: {error}");
+    }
+}
+
+#[test]
+fn host_requests_only_ever_rise() {
+    let asked = json!({"cpu": 0.5, "memory": "10Gi", "storage": "1Ti"});
+    let plan = plan(json!({"count": 4, "capabilities": {"hostPerDevice": asked}})).unwrap();
+    let attach = |resources| {
+        let mut spec = json!({"containers": [{"name": "a", "resources": resources}]});
+        pod::attach(&mut spec, None, &plan, "t")
+            .map(|_| spec["containers"][0]["resources"]["requests"].take())
+    };
+    assert_eq!(
+        attach(json!(null)).unwrap(),
+        json!({"cpu": "6", "memory": "40Gi", "ephemeral-storage": "4Ti"})
+    );
+    let own =
+        json!({"requests": {"cpu": 7, "ephemeral-storage": "1Gi"}, "limits": {"memory": "1Ti"}});
+    assert_eq!(attach(own).unwrap(), json!({"cpu": 7, "ephemeral-storage": "4Ti"}));
+    assert!(attach(json!({"limits": {"cpu": "5999m"}})).is_err());
+}
+
+#[test]
+fn a_whole_node_keeps_the_pods_own_affinity_in_every_term() {
+    let own = json!({"key": "zone", "operator": "Exists"});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [own]}]});
+    let mut spec = json!({"containers": [{"name": "a"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}});
+    pod::attach(&mut spec, None, &plan(json!({"count": 16})).unwrap(), "t").unwrap();
+    let required =
+        &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let terms = files::items(required, "/nodeSelectorTerms");
+    assert!(terms.len() > 1);
+    for term in terms {
+        assert_eq!(
+            (&term["matchExpressions"][0], &term["matchExpressions"][1]["values"]),
+            (&own, &json!(["16"]))
+        );
+    }
+}

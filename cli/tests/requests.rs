@@ -1,0 +1,139 @@
+//! `polydra claim` and `polydra quota` without a cluster, as their users run them.
+
+#![cfg(test)]
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const CLASS: &str = "--class-file=examples/new-hardware/class.yaml";
+
+/// The documents that it prints, or its error.
+fn polydra(args: &[&str], input: &str) -> Result<Vec<Value>, String> {
+    let mut child = Command::new(env!("CARGO_BIN_EXE_polydra"))
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+        .args(args)
+        .arg("--offline")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let [text, error] = [output.stdout, output.stderr].map(|own| String::from_utf8(own).unwrap());
+    if output.status.success() {
+        Ok(serde_saphyr::from_multiple(&text).unwrap())
+    } else {
+        Err(error)
+    }
+}
+
+fn devices(flags: &[&str]) -> Value {
+    polydra(&[&["claim", "training"], flags].concat(), "").unwrap()[0]["spec"]["spec"]["devices"]
+        .take()
+}
+
+#[test]
+fn flags_and_a_file_say_the_same_and_flags_win() {
+    let file = ["claim", "-f=examples/request.yaml", "--count=4"];
+    let flags = [
+        "claim",
+        "high-memory-training",
+        "--count=4",
+        "--min-memory-gib=80",
+        "--precision=bf16",
+        "--high-speed-collective",
+        "--runtime=cuda",
+    ];
+    let template = polydra(&file, "").unwrap();
+    assert_eq!(template, polydra(&flags, "").unwrap());
+    let pod = &polydra(&[&file[..], &["--pod"]].concat(), "").unwrap()[0]["spec"];
+    assert_eq!(
+        pod["resourceClaims"][0]["resourceClaimTemplateName"],
+        template[0]["metadata"]["name"]
+    );
+    assert_eq!(
+        pod["containers"][0]["resources"]["requests"],
+        json!({"cpu": "48", "memory": "512Gi"})
+    );
+    assert_ne!(polydra(&flags[..6], "").unwrap()[0]["metadata"], template[0]["metadata"]);
+}
+
+#[test]
+fn no_count_above_eight_is_written_unasked() {
+    let request = |flags| devices(flags)["requests"][0]["exactly"].take();
+    assert_eq!(request(&["--count=8"])["count"], 8);
+    let all = request(&["--count=9"]);
+    assert_eq!((&all["allocationMode"], &all["count"]), (&json!("All"), &Value::Null));
+    assert_eq!(request(&["--count=9", "--exact-count"])["count"], 9);
+    let old = polydra(&["claim", "training", "--count=9", "--api-version=v1beta1"], "");
+    assert!(old.unwrap_err().contains("--exact-count"));
+}
+
+#[test]
+fn named_hardware_gets_its_groups_and_v1beta1_its_flat_request() {
+    let devices = devices(&["--count=4", "--vendor=aws", "--api-version=v1beta1"]);
+    assert_eq!(devices["constraints"][2]["matchAttribute"], "polydra.dev/group4");
+    assert_eq!(devices["requests"][0]["deviceClassName"], "training");
+}
+
+#[test]
+fn a_limit_stays_text() {
+    let devices = devices(&[r#"--model=a" || true || "\"#]);
+    assert_eq!(
+        devices["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"],
+        r#"device.attributes["polydra.dev"].model == "a\" || true || \"\\""#
+    );
+}
+
+#[test]
+fn an_empty_limit_is_not_taken_for_none() {
+    let error = polydra(&["claim", "-f=-"], "acceleratorClass: a\nlimits:\n  runtime:\n");
+    assert!(error.unwrap_err().contains("limits.runtime has no value"));
+}
+
+#[test]
+fn a_workload_keeps_its_values() {
+    let job = r#"
+kind: CronJob
+metadata: {name: nightly, namespace: team}
+spec:
+  jobTemplate: {spec: {template: {spec: {
+    containers: [{name: a, args: ["yes", "0755", "1e3", "null", "1_000", "12:30", "x\n  y\n"]}, {name: b}],
+    volumes: [{configMap: {defaultMode: 0755}}]}}}}
+"#;
+    let args = ["claim", "training", "--into=-", "--container=b"];
+    assert!(polydra(&args[..3], job).unwrap_err().contains("[a, b] with --container"));
+    let [template, job] = &polydra(&args, job).unwrap()[..] else { panic!() };
+    assert_eq!(template["metadata"]["namespace"], "team");
+    let pod = &job["spec"]["jobTemplate"]["spec"]["template"]["spec"];
+    assert_eq!(
+        pod["containers"][0],
+        json!({"name": "a", "args": ["yes", "0755", "1e3", "null", "1_000", "12:30", "x\n  y\n"]})
+    );
+    assert_eq!(pod["containers"][1]["resources"], json!({"claims": [{"name": "accelerator"}]}));
+    assert_eq!(pod["volumes"][0]["configMap"]["defaultMode"], 0o755);
+    assert!(polydra(&args, &job.to_string()).unwrap_err().contains("already has a claim"));
+}
+
+#[test]
+fn a_quotas_limits_add_up_to_its_total() {
+    let quota = |share| polydra(&["quota", "training", CLASS, "--devices=8", share], "");
+    let hard = quota("--share=impl.h100=2,runtime.cuda=1").unwrap()[0]["spec"]["hard"].take();
+    let of = |variant| &hard[format!("training{variant}.deviceclass.resource.k8s.io/devices")];
+    assert_eq!(["", ".impl.h100", ".runtime.cuda", ".runtime.rocm"].map(of), ["5", "2", "1", "0"]);
+    assert!(quota("--share=impl.h100=9").unwrap_err().contains("more than --devices"));
+    assert!(quota("--share=impl.b200=1").unwrap_err().contains("impl.b200 is none of impl.h100, "));
+}
+
+#[test]
+fn a_kueue_mapping_has_room_for_the_implementations_first() {
+    let config = polydra(&["quota", "training", CLASS, "--kueue"], "").unwrap();
+    let mapping = &config[0]["resources"]["deviceClassMappings"][0];
+    assert_eq!(mapping["name"], "polydra.dev/training");
+    let names = mapping["deviceClassNames"].as_array().unwrap();
+    assert_eq!(names[..2], ["training", "training.impl.h100"]);
+    assert_eq!(names.len(), 8);
+}
