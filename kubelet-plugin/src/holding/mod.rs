@@ -68,7 +68,7 @@ impl Survey {
     /// The devices that no new pod may have, whatever the kubelet thinks.
     pub fn in_use(&self) -> BTreeSet<&String> {
         let holdings = self.holdings.values();
-        holdings.flat_map(|own| if own.is_running { &own.devices } else { &own.hidden }).collect()
+        holdings.flat_map(|own| if own.is_served { &own.devices } else { &own.hidden }).collect()
     }
 }
 

@@ -81,6 +81,16 @@ fn the_checkpoint_counts_only_while_its_pod_does() {
 }
 
 #[test]
+fn a_pod_that_has_not_started_is_served_once_each_container_has_its_answer() {
+    for (answers, is_served) in [(1, false), (2, true)] {
+        let pods = vec![PodFacts { resources: vec![CHIP.into(); 2], ..bound().remove(0) }];
+        let assignments = vec![assigned("0").remove(0); answers];
+        let evidence = Evidence { pods, assignments, ..Evidence::default() };
+        assert_eq!(holdings(&evidence, &[])["p"].is_served, is_served);
+    }
+}
+
+#[test]
 fn pod_resources_alone_is_enough() {
     let devices =
         vec![ContainerDevices { resource_name: CHIP.into(), device_ids: vec!["2".into()] }];

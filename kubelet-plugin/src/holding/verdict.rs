@@ -52,7 +52,8 @@ pub struct Holding {
     pub devices: BTreeSet<String>,
     /// Those of them that the kubelet would give to another pod.
     pub hidden: BTreeSet<String>,
-    pub is_running: bool,
+    /// Whether it runs or has all its answers, so that a call for its devices is another pod's.
+    pub is_served: bool,
     /// What the kubelet will replay. None once it has let the pod go.
     pub assignments: Vec<(Assignment, BTreeSet<String>)>,
 }
@@ -83,7 +84,8 @@ pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holdin
                 assignments.push(listed.clone());
             }
         }
-        let mut holding = Holding { is_running: sandbox.is_some(), ..Holding::default() };
+        let is_served = sandbox.is_some() || pod.is_some_and(|pod| is_answered(pod, &assignments));
+        let mut holding = Holding { is_served, ..Holding::default() };
         for mut assignment in assignments {
             assignment.admission.pod_annotations =
                 pod.map(|pod| pod.annotations.clone()).unwrap_or_default();
@@ -122,6 +124,16 @@ pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holdin
         }
     }
     all
+}
+
+/// A PodResources call during an Allocate can make the kubelet forget that those devices are taken,
+/// and pick them again for the next pod, before the first has started.
+fn is_answered(pod: &PodFacts, assignments: &[Assignment]) -> bool {
+    let answers = || assignments.iter().map(|own| &own.admission.resource);
+    answers().all(|resource| {
+        let asks = pod.resources.iter().filter(|own| *own == resource).count();
+        answers().filter(|own| *own == resource).count() >= asks
+    })
 }
 
 /// Whether only its nodes can say what this container has: a claim's are in the ledger, and our

@@ -1,6 +1,9 @@
-//! Holders that the kubelet's PodResources does not list.
+//! Holders that the kubelet does not list, or has lost count of.
 
 use std::time::Duration;
+
+use polydra_proto::device_plugin::device_plugin_client::DevicePluginClient;
+use polydra_proto::device_plugin::{AllocateRequest, ContainerAllocateRequest};
 
 use crate::harness::*;
 
@@ -56,4 +59,26 @@ fn a_force_deleted_pod_keeps_its_gpus_for_as_long_as_it_runs() {
     case.await_running("patient");
     observer.assert_no_double_grant();
     NVIDIA.await_allocatable(GPU, 8);
+}
+
+/// The kubelet does this now and then under churn, and cannot be made to.
+#[test]
+fn a_gpu_of_a_pod_that_has_yet_to_start_is_not_given_out_again() {
+    let case = Case::new();
+    NVIDIA.await_allocatable(GPU, 8);
+    let mut pod = old_pod("pod", GPU, 1);
+    pod["spec"]["volumes"] = json!([{"name": "absent", "configMap": {"name": "absent"}}]);
+    pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "absent", "mountPath": "/a"}]);
+    case.apply(&pod);
+    let held = wait_for("its GPU", || NVIDIA.held_by("pod"), |held| held.len() == 1);
+
+    let device_ids = vec![text(&NVIDIA.device_status(&held[0])["attributes"]["id"])];
+    let request =
+        AllocateRequest { container_requests: vec![ContainerAllocateRequest { device_ids }] };
+    let socket = NVIDIA.path(&NVIDIA.sh("echo /var/lib/kubelet/device-plugins/polydra*"));
+    let answer = block_on(async {
+        let channel = polydra_proto::connect(&socket).await.unwrap();
+        DevicePluginClient::new(channel).allocate(request).await
+    });
+    assert_contains(answer.unwrap_err().message(), "is still in another pod");
 }

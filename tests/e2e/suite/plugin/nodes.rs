@@ -2,8 +2,6 @@
 
 use std::fs;
 
-use polydra_sim::nvidia::VERSION;
-
 use crate::harness::*;
 
 fn set_cdi(is_on: bool) {
@@ -26,7 +24,8 @@ fn without_cdi_a_pod_gets_plain_nodes_and_mounts_and_the_status_says_so() {
     let gpu = case.run_old("pod", GPU, 1);
     assert!(gpu.starts_with("/dev/nvidia") && !gpu.contains(' '), "{gpu}");
     assert!(case.is_ours("pod"));
-    assert_contains(&case.sh("pod", "nvidia-smi"), VERSION);
+    // It runs only if the loader finds the driver's library, for which there is no hook here.
+    assert_contains(&case.sh("pod", "nvidia-smi"), &format!("GPU 0: {gpu}"));
     case.restart_container("pod");
     assert_eq!(case.usable_gpus("pod"), gpu);
 }
