@@ -30,7 +30,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [nodes/status]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [polydra.dev]
     resources: [acceleratornodes]
     verbs: [get, list, watch, create, update]

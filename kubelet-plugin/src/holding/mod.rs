@@ -24,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use kube::Client;
 use polydra_model::{Host, describe};
+use polydra_proto::pod_resources::PodResources;
 use polydra_slices::Mirror;
 use tokio::sync::Mutex;
 
@@ -40,6 +41,7 @@ use crate::prepare::Preparer;
 use verdict::{Evidence, Known};
 
 const DEADLINE: Duration = Duration::from_secs(3);
+const BETWEEN_CALLS: Duration = Duration::from_secs(10);
 /// The kubelet stores an answer within this.
 const GRACE: Duration = Duration::from_secs(5);
 /// A witness that is silent for longer is done without, except to move a device or take one over.
@@ -83,12 +85,14 @@ pub struct Surveyor {
     pods: OnceLock<Mirror<PodFacts>>,
     answered: Arc<std::sync::Mutex<BTreeMap<String, Instant>>>,
     started: Instant,
+    asked_kubelet: Mutex<Option<Instant>>,
     memory: Mutex<Memory>,
 }
 
 #[derive(Default)]
 struct Memory {
     containers: containers::Containers,
+    listed: Vec<PodResources>,
     /// By family.
     nodes: BTreeMap<&'static str, nodes::Lookup>,
     silent_since: Option<Instant>,
@@ -106,6 +110,7 @@ impl Surveyor {
             pods: OnceLock::new(),
             answered: Arc::default(),
             started: Instant::now(),
+            asked_kubelet: Mutex::default(),
             memory: Mutex::default(),
         }
     }
@@ -137,12 +142,7 @@ impl Surveyor {
     /// Also brings the ledger up to date.
     pub async fn survey(&self) -> Result<Survey> {
         let began = Instant::now();
-        let listed = async {
-            let socket = self.node_root.path(self.node_root.resolve(&self.pod_resources)?);
-            timeout(DEADLINE, kubelet::pod_resources(&socket)).await?
-        };
-        let listed = listed.await.context("cannot ask the kubelet for its PodResources");
-        let (survey, knows_answers) = self.look(Some(listed)).await?;
+        let (survey, knows_answers) = self.look(self.ask_kubelet().await).await?;
 
         let pods = survey.holdings.iter().filter(|(_, holding)| !holding.devices.is_empty());
         let pods =
@@ -159,11 +159,31 @@ impl Surveyor {
         Ok(survey)
     }
 
+    /// `None` if this is not the time. A call during an admission, ours or another plugin's, can
+    /// make the kubelet forget the devices that it has just picked and pick them again.
+    async fn ask_kubelet(&self) -> Option<Result<Vec<PodResources>>> {
+        let mut asked = self.asked_kubelet.lock().await;
+        let is_tainted = self.preparer.sources.node.borrow().migrating_taint.is_some();
+        let is_due = is_tainted || asked.is_none_or(|time| time.elapsed() > BETWEEN_CALLS);
+        let is_arriving = self
+            .pods()
+            .borrow()
+            .as_ref()
+            .is_none_or(|pods| pods.values().any(PodFacts::is_arriving));
+        if is_arriving || !is_due {
+            return None;
+        }
+        let listed = async {
+            let socket = self.node_root.path(self.node_root.resolve(&self.pod_resources)?);
+            timeout(DEADLINE, kubelet::pod_resources(&socket)).await?
+        };
+        let listed = listed.await.context("cannot ask the kubelet for its PodResources");
+        *asked = listed.is_ok().then(Instant::now);
+        Some(listed)
+    }
+
     /// Also whether an answer that it did not see is known to be over.
-    async fn look(
-        &self,
-        listed: Option<Result<Vec<polydra_proto::pod_resources::PodResources>>>,
-    ) -> Result<(Survey, bool)> {
+    async fn look(&self, listed: Option<Result<Vec<PodResources>>>) -> Result<(Survey, bool)> {
         let is_full = listed.is_some();
         let mut mirror = self.pods();
         let pods = timeout(DEADLINE, mirror.wait_for(Option::is_some))
@@ -173,10 +193,15 @@ impl Surveyor {
         let pods = pods.context("cannot list the node's pods")?;
         let mut memory = self.memory.lock().await;
         let mut gaps = Vec::new();
-        let listed = or_gap(listed.unwrap_or(Ok(Vec::new())), &mut gaps);
+
         let checkpoint = kubelet::Checkpoint::read(&self.device_plugin_dir);
         let has_checkpoint = checkpoint.is_ok();
         let checkpoint = or_gap(checkpoint, &mut gaps);
+        if let Some(listed) = listed {
+            memory.listed = or_gap(listed, &mut gaps);
+        }
+        // An old answer is better than none only where nothing else knows the IDs.
+        let listed = if is_full || !has_checkpoint { memory.listed.clone() } else { Vec::new() };
         let sandboxes = async {
             let channel = self.preparer.runtime.connect().await?;
             timeout(DEADLINE, memory.containers.list(channel)).await?

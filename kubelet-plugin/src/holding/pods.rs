@@ -29,6 +29,13 @@ pub struct PodFacts {
     pub will_leave: bool,
 }
 
+impl PodFacts {
+    /// Whether the kubelet is yet to ask a device plugin for it.
+    pub fn is_arriving(&self) -> bool {
+        !self.resources.is_empty() && !self.is_admitted
+    }
+}
+
 pub fn follow(
     client: Client,
     node: &str,

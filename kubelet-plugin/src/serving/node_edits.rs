@@ -33,7 +33,7 @@ impl NodeEdits {
         self.tainted_since =
             node.migrating_taint.as_ref().map(|_| self.tainted_since.unwrap_or_else(Instant::now));
         let mut pods = survey.iter().flat_map(|survey| &survey.pods);
-        let is_arriving = pods.any(|pod| !pod.resources.is_empty() && !pod.is_admitted);
+        let is_arriving = pods.any(|pod| pod.is_arriving());
         let wait = if is_arriving { ARRIVAL_WAIT } else { TAINT_WAIT };
         self.tainted_since.is_some_and(|since| since.elapsed() > wait)
     }

@@ -138,7 +138,7 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
             ),
             "only the polydra.dev slices of node node2",
         ),
-        (try_kubectl(&["--token", &bound, "get", "resourceclaims", "-A"], ""), "Forbidden"),
+        (try_kubectl(&["--token", &bound, "get", "secrets", "-A"], ""), "Forbidden"),
     ] {
         assert_contains(&refused.unwrap_err(), reason);
     }
@@ -164,10 +164,11 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
     let classes = items(&["deviceclasses", "-l=app.kubernetes.io/name=polydra"]);
     let (matching, others): (Vec<_>, Vec<_>) =
         classes.iter().map(|class| text(&class["metadata"]["name"])).partition(|name| {
-            ["accelerator", "amd", "gpu"].contains(&name.trim_end_matches(".polydra.dev"))
+            ["accelerator", "amd", "gpu", "gpu.amd.com"]
+                .contains(&name.trim_end_matches(".polydra.dev"))
         });
-    assert_eq!((matching.len(), others.len()), (3, 10));
-    for (index, (right, wrong)) in matching.iter().zip(others.chunks(4)).enumerate() {
+    assert_eq!((matching.len(), others.len()), (4, 32));
+    for (index, (right, wrong)) in matching.iter().cycle().zip(others.chunks(7)).enumerate() {
         let choice = |class: &String| json!({"name": class.replace('.', "-"), "deviceClassName": class, "selectors": [{"cel": {"expression": reads_everything}}]});
         let name = format!("pod{index}");
         case.claim(&name, json!({"requests": [{"name": "gpu", "firstAvailable": wrong.iter().chain([right]).map(choice).collect::<Vec<_>>()}]}));
