@@ -17,17 +17,19 @@ use polydra_proto::device_plugin::device_plugin_server::{DevicePlugin, DevicePlu
 use polydra_proto::device_plugin::registration_client::RegistrationClient;
 use polydra_proto::device_plugin::*;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-use super::Allocator;
+use super::{Allocator, list};
 use crate::kubelet::{SocketFile, remove_dead_sockets};
 
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY: Duration = Duration::from_millis(200);
 const DEADLINE: Duration = Duration::from_secs(10);
+/// How long a new kubelet may take to admit its pods again.
+const READMISSION: Duration = Duration::from_secs(10);
 const OPTIONS: DevicePluginOptions =
     DevicePluginOptions { pre_start_required: false, get_preferred_allocation_available: true };
 
@@ -86,6 +88,7 @@ impl Endpoint {
             allocator: self.allocator.clone(),
             closed: closed.clone(),
             ended: ended.clone(),
+            readmits_until: Instant::now() + READMISSION.saturating_sub(self.kubelet_age()),
         };
         let mut closed = closed;
         let server = Server::builder().add_service(DevicePluginServer::new(service));
@@ -112,6 +115,11 @@ impl Endpoint {
                 }
             }
         }
+    }
+
+    fn kubelet_age(&self) -> Duration {
+        let made = self.dir.join("kubelet.sock").metadata().and_then(|socket| socket.modified());
+        made.map_or(Duration::ZERO, |made| made.elapsed().unwrap_or_default())
     }
 
     async fn register(&self, endpoint: &str) -> Result<()> {
@@ -146,6 +154,7 @@ struct Service {
     allocator: Arc<Allocator>,
     closed: watch::Receiver<()>,
     ended: Arc<Notify>,
+    readmits_until: Instant,
 }
 
 struct NotifyOnDrop(Arc<Notify>);
@@ -170,15 +179,29 @@ impl DevicePlugin for Service {
     async fn list_and_watch(&self, _: Request<Empty>) -> Answer<Self::ListAndWatchStream> {
         let mut wanted = self.wanted.clone();
         wanted.mark_changed();
-        let start = (wanted, self.closed.clone(), NotifyOnDrop(self.ended.clone()));
-        Ok(Response::new(Box::pin(stream::unfold(start, async |(mut wanted, mut closed, end)| {
-            tokio::select! {
-                _ = closed.changed() => return None,
-                changed = wanted.changed() => changed.ok()?,
-            }
-            let devices = wanted.borrow().devices.clone();
-            Some((Ok(ListAndWatchResponse { devices }), (wanted, closed, end)))
-        }))))
+        let assigned =
+            self.allocator.preparer.sources.serving.borrow().assigned.get(&self.resource).cloned();
+        // A new kubelet may take a container that has ever restarted for a stopped one, and then
+        // ends its pod unless its IDs are healthy. Allocate still refuses them.
+        let until = self.readmits_until;
+        let vouched = assigned.filter(|_| Instant::now() < until);
+        let start = (wanted, self.closed.clone(), vouched, NotifyOnDrop(self.ended.clone()));
+        let lists =
+            stream::unfold(start, move |(mut wanted, mut closed, mut vouched, end)| async move {
+                tokio::select! {
+                    _ = closed.changed() => return None,
+                    changed = wanted.changed() => changed.ok()?,
+                    () = sleep_until(until), if vouched.is_some() => vouched = None,
+                }
+                let mut devices = wanted.borrow().devices.clone();
+                for device in &mut devices {
+                    if vouched.as_ref().is_some_and(|ids| ids.contains(&device.id)) {
+                        device.health = list::HEALTHY.into();
+                    }
+                }
+                Some((Ok(ListAndWatchResponse { devices }), (wanted, closed, vouched, end)))
+            });
+        Ok(Response::new(Box::pin(lists)))
     }
 
     /// An error would fail the pod, so with no advice this gives none.
