@@ -47,7 +47,14 @@ pub struct Failures {
 }
 
 pub fn failures(case: &Case) -> Failures {
-    let failed = items(&["-n", &case.namespace, "pods", "--field-selector=status.phase=Failed"]);
+    let mut failed =
+        items(&["-n", &case.namespace, "pods", "--field-selector=status.phase=Failed"]);
+    // A test killed the kubelet in the middle of its call to start these.
+    let is_cut_off = |pod: &Value| {
+        let end = &pod["status"]["containerStatuses"][0]["state"]["terminated"];
+        end["reason"] == "StartError" && end["message"].to_string().contains("context canceled")
+    };
+    failed.retain(|pod| !is_cut_off(pod));
     let (refused, broken): (Vec<_>, Vec<_>) =
         failed.iter().partition(|pod| pod["status"]["reason"].is_string());
     let describe = |pods: Vec<&Value>, field: &str| {
