@@ -187,7 +187,7 @@ fn a_tpu_host_goes_whole_and_a_part_of_it_is_refused_with_the_reason() {
     case.start_with("part", tpus(2));
     case.await_event(
         "part",
-        "libtpu needs all 4 chips of a v4 host, not 2; ask with allocationMode: All",
+        "libtpu needs all 4 chips of a v4 host, not 2; ask for them all, in a claim with allocationMode: All",
     );
     case.end("part");
     let mut overriding = tpus(4);

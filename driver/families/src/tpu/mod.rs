@@ -146,7 +146,7 @@ impl Family for Tpu {
                 "libtpu takes one chip, two on one NUMA node, or all {host_chips}, not these {count}; for two, match on polydra.dev/group2"
             )),
             count => Some(format!(
-                "libtpu needs all {host_chips} chips of a {} host, not {count}; ask with allocationMode: All",
+                "libtpu needs all {host_chips} chips of a {} host, not {count}; ask for them all, in a claim with allocationMode: All",
                 generation.name
             )),
         }
