@@ -56,7 +56,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   validations:
     - expression: >-
-        [object.spec.containers, object.spec.?initContainers.orValue([])].all(some, some.all(container,
+        [dyn(object).spec.containers, dyn(object).spec.?initContainers.orValue([])].all(some, some.all(container,
         [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].all(amounts, amounts.all(name,
         !name.startsWith('deviceclass.resource.kubernetes.io/') || !name.matches('/{{ $implementation }}')))))
       reason: Forbidden

@@ -80,20 +80,21 @@ async fn pass(
     existing: &BTreeMap<String, DeviceClass>,
 ) -> Option<Outcomes> {
     let enforcement = guard.enforce(&Grants::new(classes, existing)).await;
-    let mut outcomes: Outcomes =
-        classes.iter().map(|(name, class)| (name.clone(), Outcome::of(class))).collect();
+    let mut outcomes = Outcomes::new();
+    for (name, class) in classes {
+        let outcome = outcomes.entry(name.clone()).or_insert(Outcome::of(class));
+        if let (Enforcement::Off(why), [_, ..]) = (&enforcement, &class.spec.implementations[..]) {
+            outcome.problems.push(("Unguarded", format!("{why}, so canaries are withheld")));
+        }
+    }
     let mut overtaken = Vec::new();
     for Step { class, device_class: name, action } in plan(classes, existing, &enforcement) {
-        let done = match (action, &enforcement) {
-            (Action::Write(new), _) => write(cluster, &name, new).await.map(|()| None),
-            (Action::Delete(old), _) => delete(cluster, &name, &old).await.map(|()| None),
-            (Action::Yield, _) => {
+        let done = match action {
+            Action::Write(new) => write(cluster, &name, new).await.map(|()| None),
+            Action::Delete(old) => delete(cluster, &name, &old).await.map(|()| None),
+            Action::Yield => {
                 Ok(Some(("NameTaken", format!("the DeviceClass {name} belongs to someone else"))))
             }
-            (Action::Withhold, Enforcement::Off(why)) => {
-                Ok(Some(("Unguarded", format!("the DeviceClass {name} is withheld: {why}"))))
-            }
-            (Action::Withhold, _) => Ok(None),
         };
         let problem = done.unwrap_or_else(|error| {
             if matches!(code(&error), Some(404 | 409)) {

@@ -47,7 +47,7 @@ impl Grants {
         format!(
             r#"object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,
 ([r, r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue("")).exists(name,
-name.matches("^[^.]+[.]impl[.][^.]+$") && ![name, name + "/" + request.namespace].exists(grant, grant in [
+name.matches("^[^.]+[.]impl[.][^.]+$") && ![string(name), string(name) + "/" + request.namespace].exists(grant, grant in [
 {}
 ])))"#,
             grants.join(",\n")

@@ -58,9 +58,10 @@ fn code(error: &kube::Error) -> Option<u16> {
     }
 }
 
+/// Cut short, since a refusal may quote all that was sent.
 fn message(error: &kube::Error) -> String {
     match error {
-        kube::Error::Api(status) => status.message.clone(),
+        kube::Error::Api(status) => status.message.chars().take(1000).collect(),
         other => polydra_model::describe(other),
     }
 }

@@ -41,8 +41,6 @@ pub enum Action {
     Delete(DeviceClass),
     /// Someone else's DeviceClass has the name.
     Yield,
-    /// A canary that nothing would guard.
-    Withhold,
 }
 
 #[derive(Debug, PartialEq)]
@@ -52,6 +50,7 @@ pub struct Step {
     pub action: Action,
 }
 
+/// A canary is left as it is while its guard is unknown, and has no DeviceClass while that is off.
 pub fn plan(
     classes: &BTreeMap<String, AcceleratorClass>,
     existing: &BTreeMap<String, DeviceClass>,
@@ -67,12 +66,10 @@ pub fn plan(
             let action = match guard {
                 _ if old.is_some_and(|old| old.owner().is_none()) => Some(Action::Yield),
                 Enforcement::Unknown if is_canary(class, variant) => None,
-                Enforcement::Off(_) if is_canary(class, variant) => Some(Action::Withhold),
+                Enforcement::Off(_) if is_canary(class, variant) => continue,
                 _ => (old != Some(&new)).then_some(Action::Write(new)),
             };
-            if action != Some(Action::Withhold) {
-                kept.insert(device_class.clone());
-            }
+            kept.insert(device_class.clone());
             steps.extend(action.map(|action| Step { class: name.clone(), device_class, action }));
         }
     }

@@ -13,7 +13,6 @@ fn apply(class: &AcceleratorClass, existing: &mut Existing, guard: &Enforcement)
             Action::Write(new) => (format!("write {name}"), existing.insert(name, new)).0,
             Action::Delete(_) => (format!("delete {name}"), existing.remove(&name)).0,
             Action::Yield => format!("yield {name}"),
-            Action::Withhold => format!("withhold {name}"),
         }
     });
     steps.filter(|step| !step.contains(".runtime.")).collect()
@@ -45,7 +44,7 @@ fn a_canary_exists_only_while_its_guard_is_enforced() {
         assert_eq!(plan(&one(class.clone()), &existing, &guard), []);
     }
     let steps = apply(&class, &mut existing, &Off(String::new()));
-    assert_eq!(steps, ["withhold big.impl.new", "delete big.impl.new"]);
+    assert_eq!(steps, ["delete big.impl.new"]);
 }
 
 #[test]
