@@ -14,3 +14,4 @@ affinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
         - matchExpressions: [{key: no-agent, operator: DoesNotExist}]
+controller: {enabled: true}

@@ -34,8 +34,9 @@ fn uninstall_refuses_while_claims_are_prepared_and_otherwise_leaves_nothing() {
         );
         assert_eq!(node.own_labels(), json!({}));
     }
-    let kinds = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,customresourcedefinitions,deviceclasses,validatingadmissionpolicies";
+    let kinds = "all,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,customresourcedefinitions,deviceclasses,validatingadmissionpolicies,validatingadmissionpolicybindings,leases";
     assert_eq!(kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=polydra", "-o=name"]), "");
+    assert_eq!(kubectl(&["get", "deviceclasses", "-l=polydra.dev/class", "-o=name"]), "");
 }
 
 fn revision() -> Value {

@@ -1,0 +1,68 @@
+//! What `kubectl apply` refuses in an AcceleratorClass.
+
+use super::class::manifest;
+use crate::harness::*;
+
+fn apply(name: &str, spec: Value) -> Result<String, String> {
+    try_kubectl(&["apply", "--dry-run=server", "-f-"], &manifest(name, spec).to_string())
+}
+
+/// A spec with a validated implementation for each of these sets of fields.
+fn listing(limits: Value) -> Value {
+    let implementations = limits.as_array().unwrap().iter().zip(0..).map(|(limits, index)| {
+        let mut own = json!({"name": format!("i{index}"), "stage": "validated"});
+        own.as_object_mut().unwrap().extend(limits.as_object().unwrap().clone());
+        own
+    });
+    json!({"implementations": implementations.collect::<Value>()})
+}
+
+#[test]
+fn bad_input_is_refused_with_the_field_named() {
+    let _case = Case::new();
+    let any = |capabilities| json!({"anyImplementation": true, "capabilities": capabilities});
+    let with = |field: &str, value: Value, limits| {
+        let mut spec = listing(json!([limits]));
+        spec[field] = value;
+        spec
+    };
+    let driver = |range| json!({"model": "h100", "driverVersion": range});
+    #[rustfmt::skip]
+    let refusals = [
+        (json!({}), "spec.implementations: Required"),
+        (json!({"anyImplementation": false, "implementations": []}), "spec.implementations: Required"),
+        (with("anyImplementation", true.into(), json!({"model": "a"})), "spec.anyImplementation: Forbidden"),
+        (any(json!({"precision": ["bf16", "fp7"]})), "spec.capabilities.precision[1]"),
+        (any(json!({"minMemoryGiB": -1})), "spec.capabilities.minMemoryGiB"),
+        (any(json!({"minMemory": 80})), "spec.capabilities.minMemory"),
+        (any(json!({"highSpeedCollective": true, "interconnect": ["pcie"]})), "spec.capabilities.interconnect"),
+        (any(json!({"hostPerDevice": {"memory": "1 GB"}})), "hostPerDevice.memory"),
+        (any(json!({"hostPerDevice": {"cpu": -1}})), "hostPerDevice.cpu"),
+        (listing(json!([{}])), "implementations[0]: Invalid"),
+        (listing(json!([{"model": "H100"}])), "implementations[0].model"),
+        (listing(json!([{"model": "a", "stage": "beta"}])), "implementations[0].stage"),
+        (listing(json!([{"model": "a", "namespaces": ["*"]}])), "implementations[0].namespaces[0]"),
+        (listing(json!([{"model": "a", "name": "n".repeat(64)}])), "implementations[0].name"),
+        (listing(json!([{"model": "a", "name": "a.b"}])), "implementations[0].name"),
+        (listing(json!([{"model": "a"}, {"model": "b", "name": "i0"}])), "implementations[1].name is a duplicate"),
+        (listing(json!([{"model": "a"}, {"model": "b"}, {"model": "a", "stage": "retired"}])), "implementations[2] would never apply"),
+        (listing(json!([{"vendor": "v"}, {"vendor": "v", "model": "a", "stage": "canary"}])), "implementations[1] would never apply"),
+        (listing(json!([driver(json!({"min": "99.1"})), driver(json!({"min": "570"}))])), "implementations[1] would never apply"),
+        (listing(json!([driver(json!({"min": "570", "below": "570.0.00"}))])), "implementations[0].driverVersion.below"),
+        (listing(json!([driver(json!({"min": "latest"}))])), "implementations[0].driverVersion.min"),
+        (listing(json!([{"minMemoryGiB": 80, "maxMemoryGiB": 40}])), "implementations[0].maxMemoryGiB"),
+        (with("capabilities", json!({"minMemoryGiB": 80}), json!({"maxMemoryGiB": 40})), "implementations[0].maxMemoryGiB"),
+        (with("capabilities", json!({"highSpeedCollective": true}), json!({"interconnect": "pcie"})), "implementations[0].interconnect"),
+        (with("capabilities", json!({"interconnect": ["ici"]}), json!({"interconnect": "xgmi"})), "implementations[0].interconnect"),
+    ];
+    for (spec, named) in refusals {
+        assert_contains(&apply("bad", spec.clone()).expect_err(&spec.to_string()), named);
+    }
+    for name in ["n".repeat(64), "other.impl.h100".into()] {
+        assert_contains(&apply(&name, any(json!({}))).unwrap_err(), "metadata.name");
+    }
+
+    let newest_first = (0..16).rev().map(|major| driver(json!({"min": format!("{major}.01")})));
+    apply(&"n".repeat(63), listing(newest_first.collect())).unwrap();
+    apply("good", any(json!({"hostPerDevice": {"cpu": 8, "memory": "1.5Gi"}}))).unwrap();
+}
