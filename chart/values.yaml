@@ -38,9 +38,9 @@ resources:
 podLabels: {}
 podAnnotations: {}
 
-# Serves AcceleratorClasses, where the cluster has DRA. Turning it off deletes them.
+# Serves AcceleratorClasses, where the cluster has DRA. To turn it off, delete them first.
 controller:
-  enabled: false
+  enabled: true
   # One leads, and the others stand by.
   replicas: 1
   # Creates each shipped AcceleratorClass once. From then on it is yours to edit or delete.
@@ -50,7 +50,11 @@ controller:
     kubernetes.io/os: linux
   # The accelerator nodes may be all there is.
   tolerations:
-    - {operator: Exists, effect: NoSchedule}
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: google.com/tpu, operator: Exists, effect: NoSchedule}
+    - {key: aws.amazon.com/neuron, operator: Exists, effect: NoSchedule}
+    - {key: habana.ai/gaudi, operator: Exists, effect: NoSchedule}
   resources:
     requests:
       cpu: 10m

@@ -1,3 +1,9 @@
+{{- /* Without its CRD and policy, a class would be lost, and its canaries open to everyone. */}}
+{{- if and (not (include "polydra.hasController" .)) (.Capabilities.APIVersions.Has "polydra.dev/v1beta1/AcceleratorClass") }}
+{{- with (lookup "polydra.dev/v1beta1" "AcceleratorClass" "" "").items }}
+{{- fail (printf "controller.enabled: turning it off would delete %d AcceleratorClasses; save and delete them first" (len .)) }}
+{{- end }}
+{{- end }}
 {{- if include "polydra.hasController" . }}
 {{- $most := 16 }}
 {{- $label := dict "type" "string" "maxLength" 63 "pattern" "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" | toJson }}
