@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use polydra_slices::ApiError;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::progress::Progress;
 use super::stored::{Outcome, Run};
@@ -27,12 +27,10 @@ pub async fn execute(
     let api = |resource| Api::namespaced_with(cluster.client.clone(), &trial.namespace, &resource);
     let jobs: Api<DynamicObject> = api(ApiResource::erase::<Job>(&()));
     let templates = api(cluster.resource("ResourceClaimTemplate"));
-    let mut run = Run { started_at: format!("{:.0}", Timestamp::now()), ..trial.run.clone() };
+    let mut run = trial.run.started();
     let mut progress = Progress::new(cluster, trial, prefix);
     let work = async {
-        create(&templates, &trial.name, &trial.template)
-            .await
-            .context("cannot create the claim template")?;
+        create_template(&templates, trial).await.context("cannot create the claim template")?;
         let job = create(&jobs, &trial.name, &trial.job).await.context("cannot create the Job")?;
         // The template then goes with the Job, whatever becomes of us.
         let owner =
@@ -70,4 +68,18 @@ async fn create(
 ) -> Result<DynamicObject, ApiError> {
     let params = PatchParams::apply("polydra").validation_strict();
     Ok(api.patch(name, &params, &Patch::Apply(object)).await?)
+}
+
+/// The API server takes a moment to learn that a new implementation may be used.
+async fn create_template(
+    api: &Api<DynamicObject>,
+    trial: &Trial,
+) -> Result<DynamicObject, ApiError> {
+    for _ in 0..5 {
+        match create(api, &trial.name, &trial.template).await {
+            Err(ApiError::Refused { code: 403, .. }) => sleep(Duration::from_secs(1)).await,
+            created => return created,
+        }
+    }
+    create(api, &trial.name, &trial.template).await
 }

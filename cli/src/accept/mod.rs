@@ -133,7 +133,7 @@ fn conclude(baseline: Option<&Run>, runs: &[Run], format: Format) -> Result<()> 
         failed.map(|run| format!("{} did not pass: {}", run.implementation, run.message)).collect();
     let mut is_comparable = true;
     // One that failed has no figures, and may not have reported its settings.
-    for run in all.iter().filter(|run| [first.result, run.result] == [Outcome::Passed; 2]) {
+    for run in all.iter().filter(|run| ![first.result, run.result].contains(&Outcome::Failed)) {
         let differences = first.settings.differences(&run.settings).join("\n  ");
         if !differences.is_empty() {
             is_comparable = false;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use polydra_classes::record::Record;
@@ -37,6 +38,13 @@ pub struct Run {
     pub figures: BTreeMap<String, f64>,
     /// One for each pod.
     pub records: Vec<Record>,
+}
+
+impl Run {
+    /// This run, starting now.
+    pub fn started(&self) -> Self {
+        Self { started_at: format!("{:.0}", Timestamp::now()), ..self.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +93,7 @@ impl Store {
     /// Finds out whether we may store a result, before the work is done.
     pub async fn rehearse(&self, run: &Run) -> Result<()> {
         let params = PostParams { dry_run: true, field_manager: None };
+        let run = &run.started();
         let created = self.api.create(&params, &self.object(run)).await.map_err(ApiError::from);
         created.map(drop).context("the result could not be stored")
     }

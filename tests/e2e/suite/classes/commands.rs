@@ -87,7 +87,8 @@ fn no_variant_of_a_class_escapes_its_quota() {
         case.try_kubectl(&["create", "-f-"], &claim.to_string())
     };
     claim("whole", &class, 2).unwrap();
-    claim("share", &format!("{class}.impl.mi300x"), 1).unwrap();
+    let share = || claim("share", &format!("{class}.impl.mi300x"), 1);
+    wait_for("the policy to admit the implementation", share, Result::is_ok).unwrap();
 
     let generated = items(&["deviceclasses", &format!("-l=polydra.dev/class={class}")]);
     assert!(generated.len() > 4, "{generated:?}");
