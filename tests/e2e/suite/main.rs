@@ -7,6 +7,7 @@
 mod harness;
 
 mod claims;
+mod classes;
 mod config;
 mod containers;
 mod families;
