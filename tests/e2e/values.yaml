@@ -14,4 +14,3 @@ affinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
         - matchExpressions: [{key: no-agent, operator: DoesNotExist}]
-controller: {enabled: true}
