@@ -22,7 +22,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 const QUIET_ATTEMPTS: u32 = 3;
 
 enum Outcome {
-    Set(String),
+    Set,
     NoMatch(String),
 }
 
@@ -34,12 +34,7 @@ pub async fn until_done(cluster: &Cluster, turns: &Semaphore, pod: &Pod) {
         let warning =
             |reason, message| Notice { is_warning: true, reason, message, ..Notice::default() };
         let (notice, pause) = match outcome.context("the API server did not answer").flatten() {
-            Ok(Outcome::Set(message)) => {
-                // Detached, since the pod's change is about to end this work.
-                let notice = Notice { reason: "ImageChosen", message, ..Notice::default() };
-                tokio::spawn(tell(notice, cluster.client.clone(), pod.reference()));
-                return;
-            }
+            Ok(Outcome::Set) => return,
             Ok(Outcome::NoMatch(message)) => (Some(warning("NoImageForAccelerator", message)), 300),
             Err(error) => {
                 let notice = warning("ImageNotSet", describe(error.as_ref()));
@@ -47,15 +42,15 @@ pub async fn until_done(cluster: &Cluster, turns: &Semaphore, pod: &Pod) {
             }
         };
         if let Some(notice) = notice {
-            Box::pin(tell(notice, cluster.client.clone(), pod.reference())).await;
+            Box::pin(tell(notice, &cluster.client, pod)).await;
         }
         drop(turn);
         sleep(Duration::from_secs(pause)).await;
     }
 }
 
-async fn tell(notice: Notice, client: kube::Client, pod: Pod) {
-    if !matches!(notice.send(&client, &pod).await, Ok(false)) {
+async fn tell(notice: Notice, client: &kube::Client, pod: &Pod) {
+    if !matches!(notice.send(client, pod).await, Ok(false)) {
         let Pod { namespace, name, .. } = pod;
         tracing::info!(namespace, pod = name, reason = notice.reason, "{}", notice.message);
     }
@@ -83,11 +78,17 @@ async fn set(cluster: &Cluster, pod: &Pod) -> Result<Outcome> {
     if !mismatches.is_empty() {
         return Ok(Outcome::NoMatch(mismatches.join("; ")));
     }
-    let pods = Api::<core::Pod>::namespaced(cluster.client.clone(), &pod.namespace);
     let patch = Patch::<()>::Json(serde_json::from_value(edits.into())?);
-    let patched = pods.patch(&pod.name, &PatchParams::default(), &patch).await;
-    patched.map_err(ApiError::from).context("cannot set the image")?;
-    Ok(Outcome::Set(chosen.join("; ")))
+    let notice = Notice { reason: "ImageChosen", message: chosen.join("; "), ..Notice::default() };
+    let (client, pod) = (cluster.client.clone(), pod.reference());
+    // A task of its own, since the watch may report the edit, and so end this work, before it returns.
+    let edit = tokio::spawn(async move {
+        let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
+        pods.patch(&pod.name, &PatchParams::default(), &patch).await?;
+        tell(notice, &client, &pod).await;
+        Ok::<_, ApiError>(Outcome::Set)
+    });
+    edit.await?.context("cannot set the image")
 }
 
 /// A container with no claim of its own, such as one that compiles for the others, goes by theirs.

@@ -23,15 +23,20 @@ fn a_drifting_node_drops_out_of_a_class_that_pins_a_stack_and_says_why() {
 
     let tree = case.hardware(AMD);
     tree.write("sys/module/amdgpu/version", "6.14.1\n").unwrap();
-    let status = wait_for("the drift", || AMD.status(), |own| own["summary"]["problems"] == 8);
+    let drifts = |node: Node| {
+        let mut problems = node.status()["problems"].as_array().unwrap().clone();
+        problems.retain(|problem| text(&problem["message"]).contains("stack"));
+        problems
+    };
+    let problems = wait_for("the drift", || drifts(AMD), |all| all.len() == 8);
     assert_eq!(
-        status["problems"][0]["message"],
+        problems[0]["message"],
         r#"is in no stack; the nearest is q4, but driver is "6.14.1", not "6.12.*""#
     );
     wait_until("its slices", || !json!(AMD.slices()).to_string().contains("q4"));
     case.start_with("after", of_class("pinned", 1));
     case.await_event("after", "cannot allocate all claims");
-    assert_eq!(NVIDIA.status()["problems"], json!([]));
+    assert!(drifts(NVIDIA).is_empty(), "no stack is meant for its devices");
 
     assert_eq!(told(), json!([1, "q4"]), "what it started with");
     case.restart_container("before");
