@@ -163,6 +163,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         runtime: Runtime::new(args, node),
         checks: checks.clone(),
         statuses,
+        device_metadata: args.device_metadata,
         hung: Default::default(),
     });
     tasks.spawn(preparer.clone().keep_checked());
@@ -196,10 +197,10 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Plugin::start(sockets, preparer, checks, tasks)
 }
 
-async fn dra_is_needed(
-    mut sources: Sources, dra: &mut DraApi,
-) -> Result<ResourceApi> {
-    while !sources.needs_dra() { sources.changed().await?; }
+async fn dra_is_needed(mut sources: Sources, dra: &mut DraApi) -> Result<ResourceApi> {
+    while !sources.needs_dra() {
+        sources.changed().await?;
+    }
     let dra = dra.wait_for(Result::is_ok).await?.clone();
     Ok(dra.map_err(|cause| anyhow!(cause))?.api)
 }

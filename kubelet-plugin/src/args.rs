@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_RUNTIME_SOCKET", value_name = "PATH,...", value_delimiter = ',', default_values = RUNTIME_SOCKETS, value_parser = absolute)]
     pub runtime_socket: Vec<PathBuf>,
 
+    /// Whether a claim's containers get the file of device facts
+    #[arg(long, env = "POLYDRA_DEVICE_METADATA", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub device_metadata: bool,
+
     /// Seconds between discoveries
     #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
     pub discovery_interval: u64,
@@ -166,6 +170,14 @@ mod tests {
                 format!("POLYDRA_{}", arg.get_long().unwrap().to_uppercase().replace('-', "_"));
             assert_eq!(arg.get_env().unwrap(), expected.as_str());
         }
+    }
+
+    #[test]
+    fn device_metadata_is_on_unless_turned_off() {
+        assert!(Args::parse_from(["", "--node-name=n"]).device_metadata);
+        assert!(
+            !Args::parse_from(["", "--node-name=n", "--device-metadata=false"]).device_metadata
+        );
     }
 
     #[test]

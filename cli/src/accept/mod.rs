@@ -19,7 +19,7 @@ mod stored;
 mod tests;
 mod trial;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use polydra_classes::{Implementation, Spec, Stage};
 use serde_json::json;
 
@@ -71,7 +71,7 @@ pub async fn run(args: &Args) -> Result<()> {
 
     let baseline = match runs.first() {
         Some(first) if Some(&*first.implementation) == baseline => Some(runs.remove(0)),
-        first => closest(&earlier, first).cloned(),
+        first => closest(&earlier, runs.iter().find(|run| is_measured(run)).or(first)).cloned(),
     };
     ensure!(baseline.is_some() || !runs.is_empty(), "no run is stored; start one with --job");
     conclude(baseline.as_ref(), &runs, args.output)
@@ -107,13 +107,15 @@ fn baselines<'a>(class: &Spec, history: &'a [Run], name: &str) -> Result<Vec<&'a
 
 /// The newest with the same settings, or else the newest.
 fn closest<'a>(earlier: &[&'a Run], run: Option<&Run>) -> Option<&'a Run> {
-    let is_alike =
-        |own: &&&Run| run.is_none_or(|run| own.settings.differences(&run.settings).is_empty());
+    let is_alike = |own: &&&Run| {
+        run.is_none_or(|run| own.settings.differences(&run.settings, &own.records).is_empty())
+    };
     earlier.iter().find(is_alike).or(earlier.first()).copied()
 }
 
 fn insist_on_comparable(earlier: &[&Run], trial: &Trial) -> Result<()> {
-    let differences = |run: &Run| run.settings.before_running().differences(&trial.run.settings);
+    let differences =
+        |run: &Run| run.settings.before_running().differences(&trial.run.settings, &run.records);
     match earlier.first() {
         Some(newest) if earlier.iter().all(|run| !differences(run).is_empty()) => bail!(
             "nothing was run, because the settings differ from those of the baseline {}:\n  {}\nRun {} again too, or give --no-baseline",
@@ -125,16 +127,20 @@ fn insist_on_comparable(earlier: &[&Run], trial: &Trial) -> Result<()> {
     }
 }
 
+/// Any other has nothing to compare, and may not have reported its settings.
+fn is_measured(run: &Run) -> bool {
+    run.result == Outcome::Passed || !run.figures.is_empty()
+}
+
 fn conclude(baseline: Option<&Run>, runs: &[Run], format: Format) -> Result<()> {
     let all: Vec<_> = baseline.into_iter().chain(runs).collect();
-    let first = all.first().context("there is no run")?;
     let failed = all.iter().filter(|run| run.result != Outcome::Passed);
     let mut faults: Vec<_> =
         failed.map(|run| format!("{} did not pass: {}", run.implementation, run.message)).collect();
     let mut is_comparable = true;
-    // One that failed has no figures, and may not have reported its settings.
-    for run in all.iter().filter(|run| ![first.result, run.result].contains(&Outcome::Failed)) {
-        let differences = first.settings.differences(&run.settings).join("\n  ");
+    let measured = all.iter().filter(|run| is_measured(run));
+    for (first, run) in measured.clone().take(1).cycle().zip(measured.skip(1)) {
+        let differences = first.settings.differences(&run.settings, &first.records).join("\n  ");
         if !differences.is_empty() {
             is_comparable = false;
             let names = format!("{} with {}", first.name, run.name);

@@ -91,7 +91,11 @@ impl Seen {
             return Some("a pod has no allocation record; is the controller running?".into());
         }
         self.in_phase("Succeeded").find_map(|(pod, _)| {
-            let devices = self.records.get(pod)?.devices.iter();
+            let record = self.records.get(pod)?;
+            if !record.missing.is_empty() {
+                return Some(format!("the record of {pod} lacks {}", record.missing.join("; ")));
+            }
+            let devices = record.devices.iter();
             let had = devices.filter(|own| own.implementation == run.implementation).count();
             (had != run.count as usize).then(|| {
                 format!("{pod} had {had} devices of {}, not {}", run.implementation, run.count)

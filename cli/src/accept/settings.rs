@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use polydra_classes::record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -81,16 +82,33 @@ impl Settings {
         known
     }
 
-    /// An image list may gain a key, as it must for new hardware, but not change one.
-    pub fn differences(&self, other: &Self) -> Vec<String> {
+    /// An image list may gain a key, as it must for new hardware, but not change one, nor the image
+    /// for the hardware that these settings `ran_on`.
+    pub fn differences(&self, other: &Self, ran_on: &[Record]) -> Vec<String> {
         let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
         let show = |value: Option<&String>| value.map_or("unset".into(), |own| format!("{own:?}"));
         let differ = |name: &String| match (self.0.get(name), other.0.get(name)) {
             (ours, theirs) if ours == theirs => None,
-            (None, _) if name.starts_with(IMAGE) => None,
+            (None, Some(image)) if self.may_gain(name, image, ran_on) => None,
             (ours, theirs) => Some(format!("{name}: {}, then {}", show(ours), show(theirs))),
         };
         names.into_iter().filter_map(differ).collect()
+    }
+
+    /// Whether this is an entry of an image list that leaves each device with the image it had.
+    fn may_gain(&self, name: &str, image: &str, ran_on: &[Record]) -> bool {
+        let entry = name.strip_prefix(IMAGE).and_then(|rest| rest.split_once('.'));
+        let Some((container, gained)) = entry else { return false };
+        let listed = |key: &String| self.0.get(&format!("{IMAGE}{container}.{key}"));
+        let mut devices = ran_on.iter().flat_map(|record| &record.devices).peekable();
+        devices.peek().is_some()
+            && devices.all(|device| {
+                // Most specific first, as the controller chooses.
+                let keys = [&device.model, &device.architecture, &device.runtime];
+                let wins =
+                    keys.iter().take_while(|key| listed(key).is_none()).any(|key| *key == gained);
+                !wins || keys.into_iter().find_map(listed).is_some_and(|had| had == image)
+            })
     }
 }
 

@@ -10,11 +10,28 @@ fn job(images: &str, pod: Value) -> Value {
     json!({"spec": {"template": {"metadata": {"annotations": annotations}, "spec": pod}}})
 }
 
+fn ran_on(model: &str, architecture: &str, runtime: &str) -> [Record; 1] {
+    let (model, architecture, runtime) = (model.into(), architecture.into(), runtime.into());
+    let devices = vec![DeviceRecord { model, architecture, runtime, ..DeviceRecord::default() }];
+    [Record { devices, ..Record::default() }]
+}
+
+#[test]
+fn an_image_list_may_not_gain_a_key_that_changes_the_baselines_image() {
+    let of = |images| Settings::of_job(&job(images, json!({})));
+    let differences = |images| of("arch=a").differences(&of(images), &ran_on("m.1", "arch", "run"));
+    assert_eq!(differences("arch=a,m.1=b"), [r#"image.main.m.1: unset, then "b""#]);
+    for harmless in ["arch=a,m.1=a", "arch=a,run=b", "arch=a,m.2=b"] {
+        assert_eq!(differences(harmless), [""; 0]);
+    }
+    assert_eq!(of("arch=a").differences(&of("arch=a,m.2=b"), &[]).len(), 1, "unknown hardware");
+}
+
 #[test]
 fn settings_are_what_a_job_does_and_not_where() {
     let pod = |batch| json!({"containers": [{"name": "main", "env": [{"name": "BATCH", "value": batch}]}]});
     let before = Settings::of_job(&job("a=one", pod("64")));
-    let differences = |job| before.differences(&Settings::of_job(&job));
+    let differences = |job| before.differences(&Settings::of_job(&job), &ran_on("m", "x", "a"));
     let mut placed = pod("64");
     placed["tolerations"] = json!([{"operator": "Exists"}]);
     assert_eq!(differences(job("a = one, b=two", placed)), [""; 0]);
@@ -84,6 +101,10 @@ fn a_job_that_succeeds_does_not_pass_without_readable_figures_and_true_records()
         (completed(&["done"]), "not NAME=VALUE"),
         (completed(&[r#"{"speed": 1"#]), "not JSON"),
         (completed(&["setting.a=1", "setting.a=2"]), "several values"),
+        (
+            changed(|seen| seen.records.get_mut("0").unwrap().missing.push("facts".into())),
+            "lacks facts",
+        ),
         (changed(|seen| seen.records.clear()), "no allocation record"),
         (
             changed(|seen| seen.records.values_mut().for_each(|own| own.devices.clear())),
@@ -112,4 +133,16 @@ fn the_baseline_is_the_newest_alike_and_one_that_differs_is_refused() {
     assert_eq!(closest(&[&newest, &older], Some(&candidate)).unwrap().figures, older.figures);
     let error = conclude(Some(&newest), &[candidate], Format::Table).unwrap_err().to_string();
     assert!(error.contains(r#"reported.batch: "128", then "64""#), "{error}");
+}
+
+#[test]
+fn every_run_with_figures_is_checked_against_the_first_that_has_them() {
+    let run = |batch: u32| result(&completed(&[&format!("speed=1\nsetting.batch={batch}")]));
+    let is_refused = |runs: &[Run]| {
+        conclude(None, runs, Format::Table).unwrap_err().to_string().contains("refusing")
+    };
+    let (failed, incomplete) = (Run::default(), Run { result: Outcome::Incomplete, ..run(128) });
+    assert!(is_refused(&[run(64), incomplete]));
+    assert!(is_refused(&[failed.clone(), run(64), run(128)]));
+    assert!(!is_refused(&[failed, run(64), run(64)]));
 }

@@ -1,16 +1,22 @@
 //! The client and the watches that the controller's tasks share.
 
+use std::time::Duration;
+
+use anyhow::anyhow;
 use futures::FutureExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use polydra_classes::AcceleratorClass;
 use polydra_model::DRIVER;
-use polydra_slices::ResourceApi;
+use polydra_slices::{ApiError, ResourceApi};
+use tokio::time::{sleep, timeout};
 
 use crate::Task;
 use crate::slice::Slice;
 use crate::store::{Store, store};
+
+const CHECK_VERSION_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -39,6 +45,25 @@ impl Cluster {
         Ok((Self { client, version, classes, slices }, tasks))
     }
 
+    /// Returns once the cluster no longer serves our version. The next start finds the one it does.
+    pub async fn version_withdrawn(&self) -> anyhow::Error {
+        let api = format!("resource.k8s.io/{}", self.version);
+        loop {
+            sleep(CHECK_VERSION_EVERY).await;
+            let asked = timeout(CHECK_VERSION_EVERY, self.client.list_api_group_resources(&api));
+            let is_withdrawn = match asked.await {
+                Ok(Ok(list)) => !list.resources.iter().any(|own| own.name == "resourceslices"),
+                Ok(Err(error)) => ApiError::from(error).is_not_found(),
+                Err(_) => false,
+            };
+            if is_withdrawn {
+                return anyhow!(
+                    "the cluster no longer serves {api}; a restart picks another version"
+                );
+            }
+        }
+    }
+
     /// A kind of `resource.k8s.io`, in the version that the cluster serves.
     pub fn resource(&self, kind: &str) -> ApiResource {
         resource(self.version, kind)
@@ -62,4 +87,35 @@ fn read_class(mut object: DynamicObject) -> Option<AcceleratorClass> {
     let spec = serde_json::from_value(part("spec")).unwrap_or_default();
     let status = serde_json::from_value(part("status")).ok();
     Some(AcceleratorClass { types: object.types, metadata: object.metadata, spec, status })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::sync::watch;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_version_that_is_gone_ends_the_controller() {
+        let mut codes = [200, 500, 200, 404].into_iter();
+        let server = tower::service_fn(move |_| {
+            let code = codes.next().unwrap();
+            let slices = json!({"name": "resourceslices", "singularName": "", "kind": "", "namespaced": false, "verbs": []});
+            let body = json!({"code": code, "groupVersion": "", "resources": [slices]});
+            let body = kube::client::Body::from(body.to_string().into_bytes());
+            std::future::ready(http::Response::builder().status(code).body(body))
+        });
+        let cluster = Cluster {
+            client: Client::new(server, "polydra"),
+            version: "v1beta1",
+            classes: watch::channel(None).1,
+            slices: watch::channel(None).1,
+        };
+        let started = Instant::now();
+        let reason = cluster.version_withdrawn().await.to_string();
+        assert!(reason.contains("no longer serves resource.k8s.io/v1beta1"), "{reason}");
+        assert_eq!(started.elapsed().as_secs(), 4 * CHECK_VERSION_EVERY.as_secs());
+    }
 }

@@ -83,6 +83,7 @@ async fn run(args: Args) -> Result<()> {
         }
         tokio::select! {
             ended = supervise(tasks) => ended,
+            reason = cluster.version_withdrawn() => Err(reason),
             ended = lead(&mut election, &cluster) => ended,
         }
     };

@@ -133,6 +133,8 @@ fn attributes(device: &Device, node: &NodeFacts) -> Json {
 mod tests {
     use super::*;
     use crate::cdi::{Spec, SpecDir};
+    use crate::kubelet::Checkpoint;
+    use crate::ledger::Ledger;
 
     fn spec(firmware: &str) -> Spec {
         let mut spec = Spec::naming("gpu".into());
@@ -158,6 +160,25 @@ mod tests {
         assert_eq!(specs.uids(), ["uid"]);
         specs.remove("uid").unwrap();
         assert_eq!(fs::read_dir(dir.path().join("cdi")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_claim_that_was_first_prepared_without_the_file_never_gains_it() {
+        for first in [false, true] {
+            let dir = tempfile::tempdir().unwrap();
+            let specs = || SpecDir::new(dir.path().join("cdi"));
+            let checkpoint = Checkpoint::new(polydra_model::Host::new(dir.path()), Path::new("/"));
+            let ledger = Ledger::new(dir.path().into(), specs(), checkpoint);
+            for with_metadata in [first, true, true] {
+                let record = Record { with_metadata, ..Record::new("uid", "ns", "c", Vec::new()) };
+                let spec = if with_metadata { spec("a") } else { Spec::naming("gpu".into()) };
+                let staged = ledger.stage(record).unwrap();
+                ledger.lock().unwrap().commit(staged, &spec, |_| true).unwrap();
+                assert_eq!(ledger.lock().unwrap().records()["uid"].with_metadata, first);
+                let written = fs::read_to_string(specs().path("uid")).unwrap();
+                assert_eq!(written.contains("/facts"), first);
+            }
+        }
     }
 
     #[test]

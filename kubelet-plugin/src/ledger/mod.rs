@@ -190,12 +190,18 @@ impl Locked<'_> {
         if !also_held.is_empty() {
             staged = ledger.stage(Record { also_held, ..staged.record })?;
         }
+        let mut spec = spec.clone();
+        let began_without = records.get(&staged.record.uid).is_some_and(|old| !old.with_metadata);
+        if began_without && staged.record.with_metadata {
+            staged = ledger.stage(Record { with_metadata: false, ..staged.record })?;
+            spec.metadata.clear();
+        }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
         records.insert(uid.clone(), staged.record.clone());
         ledger.announce(&records);
         drop(fs::remove_file(ledger.tombstone(uid)));
-        ledger.specs.write(uid, spec).map_err(failed("write", &ledger.specs.path(uid)))?;
+        ledger.specs.write(uid, &spec).map_err(failed("write", &ledger.specs.path(uid)))?;
         drop(lock);
         ledger.sync_dir()
     }

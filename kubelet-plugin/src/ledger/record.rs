@@ -28,6 +28,10 @@ pub struct Record {
     /// Only which devices it holds is known, not their requests and configs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebuilt: bool,
+    /// It was first prepared with the file of device facts. A container that started without that
+    /// mount may be unable to restart with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub with_metadata: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +56,7 @@ impl Record {
             grants,
             also_held: Vec::new(),
             rebuilt: false,
+            with_metadata: false,
         }
     }
 

@@ -37,6 +37,8 @@ pub struct Preparer {
     pub runtime: Runtime,
     pub checks: Arc<Checks>,
     pub statuses: ClaimStatuses,
+    /// Whether containers may get the file of device facts.
+    pub device_metadata: bool,
     /// Builds that outlasted their deadline, by their devices, for as long as their threads last.
     pub hung: Mutex<BTreeMap<Vec<String>, Weak<()>>>,
 }
@@ -107,7 +109,8 @@ impl Preparer {
         let reserved: Vec<_> = self.builder.guard_env().map(|(name, _)| name).collect();
         let grants = claim::grants(&allocation, &self.sources.node.borrow().owner.name, &reserved)?;
         let record = Record::new(uid, namespace, name, grants);
-        Ok((Record { pod_claim_name: claim.pod_claim_name, ..record }, allocation))
+        let (pod_claim_name, with_metadata) = (claim.pod_claim_name, self.device_metadata);
+        Ok((Record { pod_claim_name, with_metadata, ..record }, allocation))
     }
 
     /// After a reboot the kubelet may call before the first discovery has ended.
@@ -142,10 +145,13 @@ impl Preparer {
         }
         let (builder, record, running) = (self.builder.clone(), record.clone(), Arc::new(()));
         let (thread, node) = (Arc::downgrade(&running), self.sources.node.borrow().clone());
+        let with_metadata = self.device_metadata && record.with_metadata;
         let build = spawn_blocking(move || {
             let _running = running;
             let (mut spec, ids) = builder.build(&record, &inventory)?;
-            spec.metadata = Metadata::of_claim(&record, &inventory, &node);
+            if with_metadata {
+                spec.metadata = Metadata::of_claim(&record, &inventory, &node);
+            }
             Ok((spec, ids))
         });
         let Ok(built) = timeout(STEP_DEADLINE, build).await else {

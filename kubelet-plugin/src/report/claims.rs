@@ -12,7 +12,7 @@ use polydra_model::{DRIVER, Device};
 use polydra_slices::{ApiError, ResourceApi};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::ledger::{Kind, Record};
 use crate::node::NodeFacts;
@@ -22,9 +22,23 @@ use crate::sources::Sources;
 const MOST_QUEUED: usize = 512;
 const DEADLINE: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 3;
+const RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(300);
 
 /// By device.
 type Described = BTreeMap<String, Value>;
+
+/// The last write to a claim that needs no repeating yet.
+struct Told {
+    described: Described,
+    forbidden_at: Option<Instant>,
+}
+
+impl Told {
+    fn covers(&self, described: &Described, now: Instant) -> bool {
+        self.described == *described
+            && self.forbidden_at.is_none_or(|then| now.duration_since(then) < RETRY_IF_FORBIDDEN)
+    }
+}
 
 #[derive(Clone)]
 pub struct ClaimStatuses(mpsc::Sender<(Record, bool)>);
@@ -33,11 +47,13 @@ impl ClaimStatuses {
     pub fn start(dra: DraApi, sources: Sources) -> (Self, impl Future<Output = Result<()>>) {
         let (sender, mut queue) = mpsc::channel::<(Record, bool)>(MOST_QUEUED);
         let task = async move {
-            let mut told = BTreeMap::<String, Described>::new();
+            let mut told = BTreeMap::<String, Told>::new();
             while let Some((record, is_new)) = queue.recv().await {
                 let (uid, node) = (&record.uid, sources.node.borrow().clone());
                 let described = describe(&record, &sources, &node);
-                if described.is_empty() || (!is_new && told.get(uid) == Some(&described)) {
+                let is_told =
+                    told.get(uid).is_some_and(|old| old.covers(&described, Instant::now()));
+                if described.is_empty() || (!is_new && is_told) {
                     continue;
                 }
                 let holders = sources.holders.borrow().clone();
@@ -46,21 +62,22 @@ impl ClaimStatuses {
                 });
                 let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { continue };
                 let write = timeout(DEADLINE, write(&api, &record, &node.owner.name, &described));
-                match write
+                let forbidden_at = match write
                     .await
                     .unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
                 {
-                    Ok(()) => {}
-                    // Without the controller, the chart does not grant this.
-                    Err(error @ ApiError::Refused { code: 403 | 404, .. }) => {
+                    Ok(()) => None,
+                    // Without the controller, the chart does not grant this. An upgrade may.
+                    Err(error @ ApiError::Refused { code: code @ (403 | 404), .. }) => {
                         tracing::debug!(uid, %error, "left the claim's device status alone");
+                        (code == 403).then(Instant::now)
                     }
                     Err(error) => {
                         tracing::warn!(uid, %error, "cannot write the claim's device status");
                         continue;
                     }
-                }
-                told.insert(record.uid, described);
+                };
+                told.insert(record.uid, Told { described, forbidden_at });
             }
             Ok(())
         };
@@ -153,6 +170,17 @@ fn patch(claim: &DynamicObject, uid: &str, pool: &str, described: &Described) ->
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_forbidden_write_is_due_again_after_five_minutes() {
+        let (described, then) = (Described::from([("a".into(), json!(1))]), Instant::now());
+        let covers = |forbidden_at, seconds| {
+            let told = Told { described: described.clone(), forbidden_at };
+            told.covers(&described, then + Duration::from_secs(seconds))
+        };
+        assert!(covers(Some(then), 299) && covers(None, 300));
+        assert!(!covers(Some(then), 300));
+    }
 
     #[test]
     fn only_our_allocated_devices_are_written_and_only_on_change() {

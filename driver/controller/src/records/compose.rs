@@ -32,6 +32,12 @@ pub fn bare(pod: &Pod, container: &Container, run: &Run) -> Record {
     }
 }
 
+/// Whether anything ties the pod to Polydra. A claim that is gone may have been another driver's.
+pub fn is_ours(pod: &Pod, remembered: &Remembered) -> bool {
+    pod.containers.iter().any(|own| own.choices.is_some())
+        || remembered.borrow().values().any(|grants| !grants.is_empty())
+}
+
 pub async fn with_devices(
     mut record: Record,
     cluster: &Cluster,

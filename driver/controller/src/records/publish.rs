@@ -27,15 +27,29 @@ pub async fn record(
     place: usize,
     remembered: &Remembered,
 ) {
-    let Some(container) = pod.containers.get(place) else { return };
-    let Some(run) = &container.run else { return };
+    if let Some(record) = send(cluster, turns, pod, place, remembered).await {
+        log(&record);
+    }
+}
+
+/// Sends the event. Returns the record unless there is none, or an earlier leader has logged it.
+pub async fn send(
+    cluster: &Cluster,
+    turns: &Semaphore,
+    pod: &Pod,
+    place: usize,
+    remembered: &Remembered,
+) -> Option<Record> {
+    let container = pod.containers.get(place)?;
+    let run = container.run.as_ref()?;
+    let mut has_tried = false;
     for attempt in 0..=ATTEMPTS {
         let turn = turns.acquire().await;
         let bare = compose::bare(pod, container, run);
         let gives_up = |error: &ApiError| attempt == ATTEMPTS || !error.is_transient();
         let whole = compose::with_devices(bare.clone(), cluster, (pod, container), remembered);
         let record = match bounded(whole).await {
-            Ok(record) if record.missing.is_empty() && record.devices.is_empty() => return,
+            Ok(record) if record.missing.is_empty() && record.devices.is_empty() => return None,
             Ok(record) if record.missing.is_empty() || attempt >= ATTEMPTS_IF_INCOMPLETE => {
                 Some(record)
             }
@@ -45,19 +59,23 @@ pub async fn record(
             _ => None,
         };
         if let Some(record) = record {
+            if record.devices.is_empty() && !compose::is_ours(pod, remembered) {
+                return None;
+            }
             match bounded(notice(&record).send(&cluster.client, pod)).await {
-                Ok(false) => return,
-                Ok(true) => return log(&record),
+                // An attempt whose answer was lost may have stored the event.
+                Ok(is_new) => return (is_new || has_tried).then_some(record),
                 Err(error) if gives_up(&error) => {
                     tracing::warn!(pod.namespace, pod.name, %error, "cannot record an event");
-                    return log(&record);
+                    return Some(record);
                 }
-                Err(_) => {}
+                Err(_) => has_tried = true,
             }
         }
         drop(turn);
         sleep(Duration::from_secs(1 << attempt.min(5))).await;
     }
+    None
 }
 
 /// On the heap, so that the many records that wait their turn stay small.

@@ -98,3 +98,52 @@ async fn progress_is_written_only_when_all_is_recorded_and_there_is_news() {
     records.end_list();
     assert!(covers(&mut records).await);
 }
+
+/// What is logged for a pod whose claim is gone, if its event gets these answers, all of them.
+async fn logged(pod: &Pod, remembered: Remembered, answers: &[u16]) -> Option<Vec<String>> {
+    let (answer, left) = std::sync::mpsc::channel();
+    answers.iter().for_each(|code| answer.send(*code).unwrap());
+    let left = std::sync::Arc::new(std::sync::Mutex::new(left));
+    let queue = left.clone();
+    let server = tower::service_fn(move |request: http::Request<_>| {
+        let is_event = request.method() == http::Method::POST;
+        let code = if is_event { queue.lock().unwrap().try_recv().unwrap_or(400) } else { 404 };
+        let reason = if is_event { "" } else { "NotFound" };
+        let body = json!({"status": "Failure", "code": code, "reason": reason}).to_string();
+        let body = kube::client::Body::from(body.into_bytes());
+        std::future::ready(http::Response::builder().status(code).body(body))
+    });
+    let cluster = Cluster {
+        client: kube::Client::new(server, "polydra"),
+        version: "v1",
+        classes: watch::channel(None).1,
+        slices: watch::channel(None).1,
+    };
+    let record = publish::send(&cluster, &Semaphore::new(1), pod, 0, &remembered).await;
+    assert!(left.lock().unwrap().try_recv().is_err());
+    record.map(|record| record.missing)
+}
+
+fn ended_pod(choices: Option<&str>) -> Pod {
+    let mut pod = Rc::into_inner(pod("ended", 1, "a", true)).unwrap();
+    pod.namespace = "team".into();
+    pod.containers[0].choices = choices.map(Into::into);
+    pod
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_exists_is_logged_only_after_an_attempt_of_our_own() {
+    let pod = ended_pod(Some("a=b"));
+    assert_eq!(logged(&pod, Remembered::default(), &[409]).await, None);
+    let missing = logged(&pod, Remembered::default(), &[504, 409]).await.unwrap();
+    assert_eq!(missing, ["the devices of claim claim, which has been released"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_released_claim_is_reported_only_if_something_ties_its_pod_to_us() {
+    let pod = ended_pod(None);
+    let other_claim = |grants| Remembered::new([("other".into(), grants)].into());
+    assert_eq!(logged(&pod, Remembered::default(), &[]).await, None);
+    assert_eq!(logged(&pod, other_claim(Vec::new()), &[]).await, None);
+    assert!(logged(&pod, other_claim(vec![Grant::default()]), &[400]).await.is_some());
+}
