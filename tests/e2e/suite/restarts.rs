@@ -79,6 +79,8 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
     assert_eq!(specs, "");
 
     assert_eq!(wait_for("the pod to start again", id, Result::is_ok).unwrap(), before);
+    let facts = "cat /var/run/kubernetes.io/dra-device-attributes/resourceclaims/pod/gpu/*.json";
+    assert_contains(&case.sh("pod", facts), &before);
     NVIDIA.await_agent();
     assert_keeps_its_device(&case, "/dev/nvidia3", "rival");
 }
