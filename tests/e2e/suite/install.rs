@@ -139,8 +139,8 @@ fn values_are_checked_and_only_the_agent_is_tied_to_the_selected_nodes() {
     )
     .unwrap();
     for (rendered, pods) in [
-        ("image: \"mirror.test/team/polydra:", 3),
-        ("imagePullSecrets: [{\"name\":\"key\"}]", 3),
+        ("image: \"mirror.test/team/polydra:", 4),
+        ("imagePullSecrets: [{\"name\":\"key\"}]", 4),
         ("\"pool\":\"gpu\"", 1),
     ] {
         assert_eq!(manifests.matches(rendered).count(), pods, "{rendered}");

@@ -64,11 +64,11 @@ impl Neuron {
         self.settings.lock().neuron.clone().unwrap_or_default()
     }
 
-    /// Chips that have failed still take up their places, so a host never shrinks.
-    fn size(&self, host: &Host, instance: &str) -> usize {
-        let stated = size::stated(host, instance).unwrap_or(0);
+    /// Chips that have failed still take up their places, so a host never shrinks while it has any.
+    fn size(&self, host: &Host, instance: &str, seen: usize) -> usize {
+        let stated = size::stated(host, instance).unwrap_or(0).max(seen);
         let last = self.layout.lock();
-        if last.instance == instance { stated.max(last.size) } else { stated }
+        if seen > 0 && last.instance == instance { stated.max(last.size) } else { stated }
     }
 
     /// A chip has one name whatever can be read of it today, or two claims could hold it.
@@ -117,7 +117,7 @@ impl Family for Neuron {
         let instance = fact(&host.path("/sys/class/dmi/id/product_name")).unwrap_or_default();
         let unbound = found.problems.len();
         let seen = (functions.len() + unbound).max(chips.last().map_or(0, |chip| chip.number + 1));
-        let size = self.size(host, &instance).max(seen);
+        let size = self.size(host, &instance, seen);
         if chips.len() + unbound < size {
             let shortfall = format!("the neuron driver shows {} of {size} chips", chips.len());
             found.problems.push(Problem::of_family(shortfall));
