@@ -2,7 +2,7 @@
 {{- $implementation := "[^.]+[.]impl[.][^.]+$" }}
 {{- /* Of a claim or a template, in any API version. */}}
 {{- $requests := "object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([])" }}
-{{- $names := printf "([r, r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue('')).filter(name, name.matches('^%s'))" $implementation }}
+{{- $names := printf "([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue('')).filter(name, name.matches('^%s'))" $implementation }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -46,7 +46,7 @@ impl Grants {
         let grants: Vec<_> = self.0.iter().map(|grant| quoted(grant)).collect();
         format!(
             r#"object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,
-([r, r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue("")).exists(name,
+([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue("")).exists(name,
 name.matches("^[^.]+[.]impl[.][^.]+$") && ![string(name), string(name) + "/" + request.namespace].exists(grant, grant in [
 {}
 ])))"#,
