@@ -19,6 +19,8 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
     let original = fs::read_to_string(&record).unwrap();
     case.finally(|| AMD.start_agent());
 
+    // No witness says whether its containers could take the file of device facts.
+    let whole = original.replace(",\"withMetadata\":true", "");
     let damage = || fs::write(&record, &original[..40]).unwrap();
     let lose = || fs::remove_dir_all(AMD.plugin_path("ledger")).unwrap();
     for harm in [&lose as &dyn Fn(), &damage] {
@@ -31,7 +33,7 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
         wait_for(
             "the whole record",
             || fs::read_to_string(&record).unwrap(),
-            |rebuilt| *rebuilt == original,
+            |rebuilt| *rebuilt == whole,
         );
     }
     let aside = fs::read_dir(AMD.plugin_path("ledger/damaged")).unwrap().next().unwrap().unwrap();
