@@ -10,15 +10,17 @@ use polydra_proto::cri::runtime_service_client::RuntimeServiceClient;
 use polydra_proto::cri::{StatusRequest, VersionRequest};
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
 use crate::args::Args;
+use crate::kubelet::is_listening;
 use crate::node::NodeFacts;
 
 /// The first to read the CDI 0.7.0 specs that group-owned device nodes need.
 const OLDEST_CONTAINERD: &str = "1.7.16";
 const DEADLINE: Duration = Duration::from_secs(2);
+const RESTART_DEADLINE: Duration = Duration::from_secs(4);
 
 pub struct Runtime {
     node_root: Host,
@@ -67,8 +69,7 @@ impl Runtime {
                 "containerd {version} cannot read our CDI specs; upgrade it to {OLDEST_CONTAINERD} or later"
             ));
         }
-        let sockets: Vec<_> =
-            self.sockets.iter().filter_map(|path| self.socket_file(path)).collect();
+        let sockets = self.socket_files();
         let mut memory = self.memory.lock().await;
         if let Some((_, verdict)) = memory.verdict.as_ref().filter(|(asked, _)| *asked == sockets) {
             return verdict.clone();
@@ -90,11 +91,28 @@ impl Runtime {
         memory.verdict.as_ref().map_or(Ok(()), |(_, verdict)| verdict.clone())
     }
 
+    /// Waits briefly if containerd is restarting, since it may come back with other settings.
+    /// Returns whether the next check is of the process that runs now.
+    pub async fn settle(&self) -> bool {
+        let is_settled = async || {
+            drop(self.check().await);
+            let (sockets, memory) = (self.socket_files(), self.memory.lock().await);
+            let is_up = || sockets.iter().any(|socket| is_listening(&socket.path) == Some(true));
+            memory.verdict.as_ref().is_none_or(|(asked, _)| *asked == sockets && is_up())
+        };
+        let wait = async {
+            while !is_settled().await {
+                sleep(Duration::from_millis(200)).await;
+            }
+        };
+        timeout(RESTART_DEADLINE, wait).await.is_ok()
+    }
+
     /// The node's own runtime, told from any other by its version.
     pub async fn connect(&self) -> anyhow::Result<Channel> {
         let runtime = self.node.borrow().runtime_version.clone();
         let version = lenient_version(runtime.split_once("://").map_or("", |(_, version)| version));
-        for socket in self.sockets.iter().filter_map(|path| self.socket_file(path)) {
+        for socket in self.socket_files() {
             let ask = async {
                 let channel = polydra_proto::connect(&socket.path).await.ok()?;
                 let answer = RuntimeServiceClient::new(channel.clone())
@@ -109,6 +127,10 @@ impl Runtime {
             }
         }
         anyhow::bail!("{runtime} does not answer; if its socket is elsewhere, set --runtime-socket")
+    }
+
+    fn socket_files(&self) -> Vec<SocketFile> {
+        self.sockets.iter().filter_map(|path| self.socket_file(path)).collect()
     }
 
     fn socket_file(&self, path: &Path) -> Option<SocketFile> {

@@ -45,6 +45,10 @@ pub struct Preparer {
 
 impl Preparer {
     pub async fn prepare(&self, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
+        ensure!(
+            self.runtime.settle().await,
+            "containerd is restarting, so it is not known whether CDI is on"
+        );
         self.check_runtime().await.map_err(|fix| anyhow!(fix))?;
         let (record, allocation) = self.read_claim(claim).await?;
         if record.grants.is_empty() {

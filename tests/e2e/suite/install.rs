@@ -98,6 +98,14 @@ fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
         set_cdi("false", "true");
         AMD.await_agent();
     });
+    // What the agent last heard from a containerd that is down must not count.
+    AMD.service("stop", "containerd");
+    let early = [case.allocated_claim("early", AMD, AMD.second)];
+    let refusal = AMD.prepare(&early).remove(0).error;
+    AMD.service("start", "containerd");
+    assert_contains(&refusal, "containerd is restarting");
+    AMD.await_agent();
+
     set_cdi("true", "false");
     case.start("pod", AMD.first);
     case.await_event("pod", "CDI is turned off in containerd, so pods would start without their devices; set enable_cdi = true");
