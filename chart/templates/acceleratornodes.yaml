@@ -106,6 +106,15 @@ spec:
                             pod: {type: string}
                             uid: {type: string}
                             adminAccess: {type: boolean}
+                            part: {type: string, description: "The part on demand that it has, if not the device itself."}
+                            share:
+                              type: object
+                              description: What it has of a shared device.
+                              properties:
+                                unit: {type: string, description: "shares, or memory in bytes."}
+                                amount: {type: integer}
+                                total: {type: integer}
+                                replica: {type: integer}
                 problems:
                   type: array
                   items:

@@ -46,6 +46,7 @@ pub fn grants(
                 .rfind(|(requests, _)| applies(requests))
                 .map(|(_, config)| config.clone())
                 .unwrap_or_default(),
+            ..Grant::default()
         })
     });
     grants.collect()

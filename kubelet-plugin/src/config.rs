@@ -11,10 +11,10 @@ use polydra_model::{Device, is_of_family};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::durable;
 use crate::lead::Lead;
 use crate::node::{NodeFacts, send_if_different};
 use crate::report::{Notice, Notices};
+use polydra_model::durable;
 
 const POLL: Duration = Duration::from_secs(2);
 /// An editor empties a file before it fills it, and an empty one is valid.

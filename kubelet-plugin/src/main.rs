@@ -20,7 +20,7 @@ mod checks;
 mod claim;
 mod config;
 mod device_plugin;
-mod durable;
+
 mod health;
 mod holding;
 mod http;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_model::{Reason, Value};
+use polydra_model::{Reason, Share, Value};
 use serde::{Deserialize, Serialize};
 
 pub const KIND: &str = "AcceleratorNode";
@@ -152,6 +152,11 @@ pub struct Holder {
     pub pod: String,
     pub uid: String,
     pub admin_access: bool,
+    /// The part on demand that it has, if not the device itself.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub part: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

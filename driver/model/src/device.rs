@@ -1,9 +1,9 @@
 //! One allocatable device and the attributes that it publishes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::pci::{Address, Locality};
-use crate::{Interconnect, Kind, Listing, Precision, Value, Vitals, lenient_version};
+use crate::{Interconnect, Kind, Listing, Precision, Sharing, Value, Vitals, lenient_version};
 
 const GIB: u64 = 1 << 30;
 /// Ledgers store names, so this can never change.
@@ -26,6 +26,13 @@ pub struct Device {
     pub interconnect: Interconnect,
     pub partition: String,
     pub shared: bool,
+    /// Set by the node's config, never by a family.
+    pub sharing: Option<Sharing>,
+    /// On a device with parts on demand, and on each of its parts: the slots of the hardware that
+    /// it takes, as DNS labels. Two that have one in common cannot be held at once.
+    pub slots: BTreeSet<String>,
+    /// A whole device that is listed for its health alone, since only its parts can be had.
+    pub only_in_parts: bool,
     pub ecc: bool,
     /// As the vendor writes it; empty if unknown.
     pub driver_version: String,
@@ -67,6 +74,9 @@ impl Device {
             interconnect: Interconnect::None,
             partition: String::new(),
             shared: false,
+            sharing: None,
+            slots: BTreeSet::new(),
+            only_in_parts: false,
             ecc: false,
             driver_version: String::new(),
             firmware: String::new(),
@@ -119,6 +129,8 @@ impl Device {
             partition: shape.to_owned(),
             listing: None,
             memory: Memory::default(),
+            slots: BTreeSet::new(),
+            only_in_parts: false,
             ..self.clone()
         }
     }

@@ -6,12 +6,18 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{Admission, Device, Edits, Event, Host, HostError, VendorStack, pci};
+use crate::{
+    Admission, ArrangeError, ClaimSetting, ClaimSettings, Device, Edits, Event, Host, HostError,
+    Notebook, Order, Partitioning, Reading, Share, Sharing, VendorStack, pci,
+};
 
 pub type Labels = BTreeMap<String, String>;
 
 /// Takes a family's events, on any thread. It does not block.
 pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// What the node's config says of a whole device.
+pub type PartitioningOf = Arc<dyn Fn(&Device) -> Option<Partitioning> + Send + Sync>;
 
 /// What a discovery knows beyond the host's files. Outside a cluster, little or nothing.
 #[derive(Clone, Default)]
@@ -22,6 +28,14 @@ pub struct Context {
     pub held: BTreeSet<String>,
     /// `None` if nobody waits for events.
     pub notify: Option<Notify>,
+    pub partitioning: Option<PartitioningOf>,
+    pub notebook: Option<Notebook>,
+}
+
+impl Context {
+    pub fn partitioning_of(&self, whole: &Device) -> Option<Partitioning> {
+        self.partitioning.as_ref().and_then(|of| of(whole))
+    }
 }
 
 /// The devices of one vendor's kernel driver.
@@ -49,6 +63,62 @@ pub trait Family: Send + Sync {
     /// accepts. Answers from the last discovery, without blocking.
     fn refuse_set(&self, _devices: &[&Device]) -> Option<String> {
         None
+    }
+
+    /// Why this device cannot be shared.
+    fn refuse_sharing(&self, _device: &Device) -> Option<String> {
+        None
+    }
+
+    /// The sharing that the family's own settings ask for, where no rule of the config names it.
+    fn own_sharing(&self, _device: &Device) -> Option<Sharing> {
+        None
+    }
+
+    /// Adjusts listings and labels, once each device's sharing is known. Does not block.
+    fn on_shared(&self, _found: &mut Discovery) {}
+
+    /// The vendor's or frameworks' own variables that hold a container to its share.
+    fn share_env(&self, _device: &Device, _share: &Share) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// Whether its discovery acts on [`Context::partitioning_of`].
+    fn can_partition(&self) -> bool {
+        false
+    }
+
+    fn claim_settings(&self) -> &'static [ClaimSetting] {
+        &[]
+    }
+
+    /// The variables that carry these valid settings to a container, or why this device cannot have
+    /// them. `settings` may be empty. They win over [`Family::shared_edits`]. Does not block.
+    fn settings_env(
+        &self,
+        _device: &Device,
+        _settings: &ClaimSettings,
+    ) -> Result<BTreeMap<String, String>, String> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Makes one physical device as ordered, from whatever a crash or a reboot left: the held parts
+    /// on demand exist, each made for its present holder, and no other that we made does. Intent goes
+    /// into the notebook first, and the note is removed once nothing is left to undo. Never called
+    /// twice at once for a device, even by two agents. Called for every device with a note, again
+    /// and again. Returns whether it changed anything.
+    fn arrange(
+        &self,
+        _host: &Host,
+        _order: &Order,
+        _notebook: &Notebook,
+    ) -> Result<bool, ArrangeError> {
+        Ok(false)
+    }
+
+    /// What a device of the last discovery is doing. Wakes none that sleeps.
+    fn telemetry(&self, _host: &Host, _device: &Device) -> Reading {
+        Reading::default()
     }
 
     /// Whether a node serves it unless its config says otherwise.
@@ -123,6 +193,12 @@ pub fn is_of_family(device: &str, family: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
     pub devices: Vec<Device>,
+    /// Parts that a claim may ask for, whether or not they exist now. They overlap each other and
+    /// their whole device, which is among `devices`, as their [`Device::slots`] say. Each device's
+    /// are in the order in which claims should get them.
+    pub on_demand: Vec<Device>,
+    /// By whole device, the layout that the config wants and that it does not have. Empty undoes ours.
+    pub layouts_due: BTreeMap<String, Vec<String>>,
     pub problems: Vec<Problem>,
     /// How its devices are wired, for the node label.
     pub topology: Option<String>,

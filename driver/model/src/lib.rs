@@ -5,8 +5,10 @@
 //!                               └─► Family::device_edits, shared_edits ─► Edits
 //! ```
 
+mod arrange;
 mod attribute;
 mod device;
+pub mod durable;
 mod edits;
 mod error;
 mod family;
@@ -14,18 +16,25 @@ mod health;
 pub mod host;
 pub mod order;
 pub mod pci;
+mod sharing;
+mod telemetry;
 mod vendor;
 mod words;
 
+pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
 pub use device::{Device, Memory, dns_label, physical_name};
 pub use edits::{
     DeviceNode, Edits, Files, Libraries, LibraryOverride, Mount, NodeSource, check_variable,
 };
 pub use error::{HostError, describe};
-pub use family::{Context, Discovery, Family, Labels, Notify, Problem, is_of_family};
+pub use family::{
+    Context, Discovery, Family, Labels, Notify, PartitioningOf, Problem, is_of_family,
+};
 pub use health::{Event, Severity, Signal, Vitals};
 pub use host::Host;
+pub use sharing::{Share, Sharing, Unit, replica_name, split_replica};
+pub use telemetry::Reading;
 pub use vendor::{Admission, Listing, VendorStack};
 pub use words::{Interconnect, Kind, Precision, Reason};
 

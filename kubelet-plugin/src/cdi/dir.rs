@@ -8,8 +8,8 @@ use polydra_model::host::entry_names;
 use serde_json::Value;
 
 use super::{Spec, name};
-use crate::durable;
 use crate::ledger::Grant;
+use polydra_model::durable;
 
 const PREFIX: &str = "polydra.dev-claim-";
 

@@ -11,7 +11,7 @@ use polydra_model::host::fact;
 use polydra_model::{Device, Host, Reason};
 use serde::{Deserialize, Serialize};
 
-use crate::durable;
+use polydra_model::durable;
 
 const VERSION: u64 = 1;
 

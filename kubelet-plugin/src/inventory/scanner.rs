@@ -138,6 +138,7 @@ impl Scanner {
             node_ip: node.ip.clone(),
             held: self.sources.holders.borrow().keys().cloned().collect(),
             notify: Some(notify),
+            ..Context::default()
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
 use super::{Kind, Ledger, LedgerError, Record, Result, failed, is_uid, put};
-use crate::durable;
+use polydra_model::durable;
 
 /// Holds the version, so that even an empty ledger has one.
 const MARKER: &str = "format";

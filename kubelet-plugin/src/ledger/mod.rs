@@ -29,8 +29,8 @@ use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::watch;
 
 use crate::cdi::{Spec, SpecDir};
-use crate::durable;
 use crate::kubelet::Checkpoint;
+use polydra_model::durable;
 
 const RELEASED: &str = "released";
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);

@@ -1,7 +1,7 @@
 //! Records what pods were seen to hold through device plugins.
 
 use super::{Kind, Locked, Record, Result, failed, is_uid, put};
-use crate::durable;
+use polydra_model::durable;
 
 impl Locked<'_> {
     /// Makes the records that are not of claims these, plus those that `keep` accepts. They are

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
+use polydra_model::Share;
 use serde::{Deserialize, Serialize};
 
 use super::kind::{self, Kind, digest};
@@ -43,6 +44,12 @@ pub struct Grant {
     pub subrequest: Option<String>,
     pub admin_access: bool,
     pub config: DeviceConfig,
+    /// `None` is all of the device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<Share>,
+    /// What tells it from other shares in its claim's allocation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_id: Option<String>,
 }
 
 impl Record {

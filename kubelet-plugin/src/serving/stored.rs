@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use polydra_api::node_status::Mode;
 use serde::{Deserialize, Serialize};
 
-use crate::durable;
+use polydra_model::durable;
 
 const VERSION: u64 = 1;
 

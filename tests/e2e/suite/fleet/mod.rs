@@ -1,0 +1,1 @@
+//! The commands and metrics that show a fleet.

@@ -1,0 +1,1 @@
+//! Sharing and partitioning, with the gates on and off.
