@@ -71,6 +71,12 @@ spec:
                     unhealthy: {type: integer}
                     excluded: {type: integer}
                     problems: {type: integer}
+                usefulWhen:
+                  type: object
+                  description: A device is useful while its mean utilization over this time is above this.
+                  properties:
+                    utilization: {type: number, description: From 0 to 1.}
+                    forSeconds: {type: integer}
                 devices:
                   type: array
                   description: Every device, excluded and broken ones too.
@@ -95,6 +101,12 @@ spec:
                           message: {type: string, description: "The cause, with the vendor's code."}
                       excluded: {type: boolean, description: By the node config.}
                       servedBy: {type: string, description: "Who offers it: DRA, DevicePlugin, Vendor or None."}
+                      activity:
+                        type: object
+                        description: Whether it is put to use. What is not known is absent.
+                        properties:
+                          active: {type: boolean, description: "A process, memory or work is on it."}
+                          useful: {type: boolean, description: It works as usefulWhen asks.}
                       holders:
                         type: array
                         description: The claims that are prepared with it, and the pods that a device plugin admitted with it.

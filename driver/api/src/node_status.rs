@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_model::{Reason, Share, Value};
+use polydra_model::{Reading, Reason, Share, Value};
 use serde::{Deserialize, Serialize};
 
 pub const KIND: &str = "AcceleratorNode";
@@ -25,6 +25,7 @@ pub struct NodeStatus {
     pub migrating: bool,
     pub families: Vec<FamilyStatus>,
     pub summary: Summary,
+    pub useful_when: UsefulWhen,
     pub devices: Vec<DeviceStatus>,
     pub problems: Vec<NodeProblem>,
 }
@@ -111,6 +112,58 @@ pub struct DeviceStatus {
     pub excluded: bool,
     pub served_by: ServedBy,
     pub holders: Vec<Holder>,
+    #[serde(skip_serializing_if = "Activity::is_unknown")]
+    pub activity: Activity,
+}
+
+/// Whether a device is put to use. `None` is what its family cannot measure, or has not yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    /// A process, memory or work is on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active: Option<bool>,
+    /// It works as [`UsefulWhen`] asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub useful: Option<bool>,
+}
+
+impl Activity {
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A device is useful while its mean utilization over this time is above this.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UsefulWhen {
+    /// From 0 to 1.
+    pub utilization: f64,
+    pub for_seconds: u64,
+}
+
+impl Default for UsefulWhen {
+    fn default() -> Self {
+        Self { utilization: 0.1, for_seconds: 300 }
+    }
+}
+
+/// What an agent answers at `/telemetry`. A device with no recent reading is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Telemetry {
+    pub node: String,
+    pub devices: Vec<DeviceTelemetry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceTelemetry {
+    pub name: String,
+    pub age_seconds: f64,
+    #[serde(flatten)]
+    pub reading: Reading,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -49,6 +49,7 @@ pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
         migrating: serving.migrating,
         families: serving.families,
         summary: summary(&devices, problems.len()),
+        useful_when: Default::default(),
         devices,
         problems,
     }
