@@ -7,9 +7,11 @@ mod cluster;
 mod convert;
 mod discover;
 mod files;
+mod flags;
 mod migrate;
 mod output;
 mod quota;
+mod terminal;
 
 use std::io;
 use std::process::ExitCode;
