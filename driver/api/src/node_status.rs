@@ -149,7 +149,14 @@ impl Default for UsefulWhen {
     }
 }
 
-/// What an agent answers at `/telemetry`. A device with no recent reading is left out.
+/// The Secret beside the agents, and its key, that holds the token for `/telemetry`. Where there is
+/// no such Secret, none is needed.
+pub const TOKEN_SECRET: (&str, &str) = ("polydra-telemetry", "token");
+/// Carries that token through the API server's proxy, which keeps `Authorization` for itself.
+pub const TOKEN_HEADER: &str = "x-polydra-token";
+
+/// What an agent answers at `/telemetry`, given [`TOKEN_HEADER`]. A device with no recent reading
+/// is left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Telemetry {
