@@ -1,11 +1,15 @@
 //! GPUs on the `amdgpu` driver.
 
-use anyhow::Result;
+use std::fs;
 
-use crate::{Tree, pci};
+use anyhow::{Context, Result, ensure};
+
+use crate::{Load, Tree, pci};
 
 const KFD: &str = "sys/class/kfd/kfd";
 const CPU_NODES: u32 = 2;
+/// What the driver has of an idle GPU's memory.
+const OWN_BYTES: u64 = 297_766_912;
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -57,6 +61,7 @@ impl Gpu {
 pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
     tree.facts("sys/module/amdgpu", &[("version", "6.12.12")])?;
     tree.facts(KFD, &[("dev", "237:0")])?;
+    fs::create_dir_all(tree.path(format!("{KFD}/proc")))?;
     tree.device_node("dev/kfd", (237, 0), Some(pci::RENDER_GROUP))?;
     for node in 0..CPU_NODES {
         let properties = "cpu_cores_count 96\nsimd_count 0\nvendor_id 0\ndevice_id 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0";
@@ -115,6 +120,8 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
             ],
         )?;
     }
+    tree.facts(&dir, &[("power/runtime_status", "active")])?;
+    show_sensors(tree, &dir, &Load::default())?;
     // card0 is the board's own display.
     pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;
     let class = if gpu.instinct { 0x120000 } else { 0x030000 };
@@ -160,4 +167,54 @@ fn add_kfd_node(
             ("properties", &properties.map(|(key, value)| format!("{key} {value}")).join("\n")),
         ],
     )
+}
+
+/// These are of the whole GPU. An MI300 has no edge sensor, and gives its power unaveraged.
+fn show_sensors(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
+    let used = OWN_BYTES.saturating_add(load.memory_bytes).to_string();
+    tree.facts(dir, &[("gpu_busy_percent", &load.percent()), ("mem_info_vram_used", &used)])?;
+    let is_instinct = tree.path(dir).join("current_compute_partition").exists();
+    let (hwmon, power) = (format!("{dir}/hwmon/hwmon3"), format!("{:.0}", load.power_watts * 1e6));
+    let power_file = if is_instinct { "power1_input" } else { "power1_average" };
+    tree.facts(&hwmon, &[("name", "amdgpu"), ("power1_label", "PPT"), (power_file, &power)])?;
+    let sensors = [(1, "edge", 3.0), (2, "junction", 0.0), (3, "mem", 5.0)];
+    for (channel, label, cooler) in sensors.into_iter().skip(is_instinct.into()) {
+        let value = format!("{:.0}\n", (load.temperature_celsius - cooler) * 1e3);
+        tree.write(format!("{hwmon}/temp{channel}_label"), format!("{label}\n"))?;
+        tree.write(format!("{hwmon}/temp{channel}_input"), value)?;
+    }
+    Ok(())
+}
+
+/// KFD lists each process with its queues and its memory on every GPU, used or not. Memory needs a
+/// process, so there is then at least one.
+pub(crate) fn set_load(tree: &Tree, dir: &str, partition: Option<u32>, load: &Load) -> Result<()> {
+    let is_split = tree.text(&format!("{dir}/current_compute_partition")).is_ok_and(|m| m != "SPX");
+    ensure!(is_split == partition.is_some(), "its GPU is in another partition mode");
+    let bus = u32::from_str_radix(dir.rsplit(':').nth(1).unwrap_or_default(), 16)?;
+    let location = format!("location_id {}", bus << 8 | partition.unwrap_or(0));
+    let nodes = format!("{KFD}/topology/nodes");
+    let (mut own, mut all) = (None, Vec::new());
+    for node in tree.names(&nodes) {
+        let id: u32 = tree.text(&format!("{nodes}/{node}/gpu_id"))?.parse()?;
+        if tree.text(&format!("{nodes}/{node}/properties"))?.lines().any(|line| line == location) {
+            own = Some(id);
+        }
+        all.extend((id != 0).then_some(id));
+    }
+    let own = own.context("it has no such partition")?;
+    let process = |index: u32| format!("{KFD}/proc/{}", own % 1000 * 1000 + index);
+    let count = load.processes.max((load.memory_bytes > 0).into());
+    (count..1000).try_for_each(|index| tree.remove(process(index)))?;
+    for index in 0..count {
+        let (each, rest) =
+            (load.memory_bytes / u64::from(count), load.memory_bytes % u64::from(count));
+        let bytes = each + if index == 0 { rest } else { 0 };
+        for id in &all {
+            let used = if *id == own { bytes } else { 0 };
+            tree.write(format!("{}/vram_{id}", process(index)), format!("{used}\n"))?;
+        }
+        tree.write(format!("{}/queues/0/gpuid", process(index)), own.to_string())?;
+    }
+    show_sensors(tree, dir, load)
 }

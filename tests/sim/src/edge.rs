@@ -2,7 +2,11 @@
 
 use anyhow::Result;
 
-use crate::{Tree, nvidia, pci};
+use crate::{Load, Tree, nvidia, pci};
+
+const JETSON_GPU: &str = "sys/devices/platform/bus@0/17000000.gpu";
+/// What the driver's firmware takes.
+const NPU_OWN_BYTES: u64 = 68_714_496;
 
 pub fn add_npus(tree: &Tree) -> Result<()> {
     let intel = pci::Function {
@@ -19,7 +23,23 @@ pub fn add_npus(tree: &Tree) -> Result<()> {
         tree.device_node(format!("dev/accel/{name}"), (261, number), Some(pci::RENDER_GROUP))?;
         tree.index_node(&format!("dev/accel/{name}"), &format!("{dir}/accel/{name}"))?;
     }
+    load_intel_npu(tree, &intel.dir(), &Load::default())?;
     tree.facts(&amd.dir(), &[("revision", "0x10"), ("vbnv", "RyzenAI-npu4")])
+}
+
+pub(crate) fn load_intel_npu(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
+    tree.counter(&format!("{dir}/npu_busy_time_us"), load.utilization * 1e6)?;
+    let used = NPU_OWN_BYTES.saturating_add(load.memory_bytes).to_string();
+    tree.facts(dir, &[("npu_memory_utilization", &used), ("power/runtime_status", "active")])
+}
+
+/// `load` is in thousandths.
+pub(crate) fn load_jetson(tree: &Tree, load: &Load) -> Result<()> {
+    let busy = format!("{:.0}", load.utilization * 1e3);
+    tree.facts(JETSON_GPU, &[("load", &busy), ("power/runtime_status", "active")])?;
+    let zone = |number| format!("sys/class/thermal/thermal_zone{number}");
+    tree.facts(&zone(0), &[("type", "cpu-thermal"), ("temp", "48125")])?;
+    tree.facts(&zone(1), &[("type", "gpu-thermal"), ("temp", &load.millidegrees())])
 }
 
 /// An FPGA card on the kernel's DFL drivers, with its management node and one port.
@@ -46,6 +66,12 @@ pub fn install_jetson(tree: &Tree) -> Result<()> {
         "etc/nv_tegra_release",
         "# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic, EABI: aarch64\n",
     )?;
+    // The clocks of other engines are listed beside the GPU's.
+    for (dir, name) in [("sys/devices/platform/bus@0/15340000.vic", "vic"), (JETSON_GPU, "gpu")] {
+        pci::add_class_device(tree, dir, "devfreq", dir.rsplit('/').next().unwrap_or(name))?;
+        tree.write(format!("{dir}/of_node/name"), format!("{name}\0"))?;
+    }
+    load_jetson(tree, &Load::default())?;
     tree.facts("sys/devices/soc0", &[("family", "Tegra")])?;
     for (name, value) in [
         ("compatible", "nvidia,p3737-0000+p3701-0005\0nvidia,p3701-0005\0nvidia,tegra234\0"),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{Tree, pci};
+use crate::{Load, Tree, pci};
 
 /// Bus and module ID, in the order of probing. As on real boards, none follows from another.
 pub const CARDS: [(u8, u8); 8] =
@@ -25,6 +25,7 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
                 ("module_id", &module.to_string()),
                 ("device_type", "GAUDI3"),
                 ("status", "Operational"),
+                ("hard_reset_cnt", "0"),
                 ("pci_addr", &pci::address(bus)),
             ],
         )?;
@@ -48,6 +49,7 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
             &format!("dev/accel/accel_controlD{number}"),
             &format!("habanalabs {}", (131_072_u64 - 672) << 20),
         )?;
+        set_load(tree, &dir, &Load::default())?;
         let verbs = 7 - number;
         pci::add_class_device(tree, &dir, "infiniband", &format!("hbl_{number}"))?;
         pci::add_class_device(tree, &dir, "infiniband_verbs", &format!("uverbs{verbs}"))?;
@@ -63,4 +65,20 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Its firmware defines the sensors, which have no labels.
+pub(crate) fn set_load(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
+    for (number, _) in (0..).zip(CARDS).filter(|(_, (bus, _))| dir.ends_with(&pci::address(*bus))) {
+        load.answer_at(tree, &format!("dev/accel/accel_controlD{number}"))?;
+    }
+    let board = Load { temperature_celsius: load.temperature_celsius - 6.0, ..*load };
+    tree.facts(
+        &format!("{dir}/hwmon/hwmon4"),
+        &[
+            ("name", "HL325"),
+            ("temp1_input", &board.millidegrees()),
+            ("temp2_input", &load.millidegrees()),
+        ],
+    )
 }

@@ -1,8 +1,8 @@
 //! GPUs on the `i915` and `xe` drivers.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::{Tree, pci};
+use crate::{Load, Tree, pci};
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -72,7 +72,34 @@ impl Gpu {
                 &[("iaf_fabric_id", &format!("{:#x}", 0x1_0000 + drm))],
             )?;
         }
+        if self.function.function == 0 {
+            self.add_engines(tree, &dir, drm + 1)?;
+            set_load(tree, &dir, None, &Load::default())?;
+        }
         Ok(dir)
+    }
+
+    /// On `xe`, a tile has a second GT for media. Only a card has sensors.
+    fn add_engines(&self, tree: &Tree, dir: &str, card: u32) -> Result<()> {
+        let (driver, hwmon) = (self.function.driver, format!("{dir}/hwmon/hwmon2"));
+        if driver == "xe" {
+            for (gt, name) in [("gt0", "gt0-rc"), ("gt1", "gt1-mc")] {
+                let facts = [("gtidle/name", name), ("freq0/throttle/status", "0")];
+                tree.facts(&format!("{dir}/tile0/{gt}"), &facts)?;
+            }
+            let labels = [
+                ("energy1_label", "card"),
+                ("energy2_label", "pkg"),
+                ("temp2_label", "pkg"),
+                ("temp3_label", "vram"),
+            ];
+            tree.facts(&hwmon, &labels)?;
+        }
+        for gt in (0..self.tiles.len().max(1)).filter(|_| driver == "i915") {
+            let facts = [("rc6_enable", "1"), ("throttle_reason_status", "0")];
+            tree.facts(&format!("{dir}/drm/card{card}/gt/gt{gt}"), &facts)?;
+        }
+        if self.tiles.is_empty() { Ok(()) } else { tree.facts(&hwmon, &[("name", driver)]) }
     }
 
     /// Splits it into two virtual functions of 8 GiB, which take the DRM places from `drm` on.
@@ -87,4 +114,38 @@ impl Gpu {
         }
         tree.facts(&parent, &[("sriov_totalvfs", "7"), ("sriov_numvfs", "2")])
     }
+}
+
+/// A virtual function shows its memory alone; its work shows on its card.
+pub(crate) fn set_load(tree: &Tree, dir: &str, vf: Option<u32>, load: &Load) -> Result<()> {
+    let drm = vf.map_or(format!("{dir}/drm"), |index| format!("{dir}/virtfn{index}/drm"));
+    ensure!(tree.path(&drm).is_dir(), "it has no such virtual function");
+    tree.names(&drm)
+        .iter()
+        .try_for_each(|node| load.answer_at(tree, &format!("dev/dri/{node}")))?;
+    let idle = (1.0 - load.utilization) * 1e3;
+    let is_xe = tree.path(dir).join("tile0").is_dir();
+    if is_xe {
+        tree.counter(&format!("{dir}/tile0/gt0/gtidle/idle_residency_ms"), idle)?;
+        tree.counter(&format!("{dir}/tile0/gt1/gtidle/idle_residency_ms"), 1e3)?;
+    }
+    for node in tree.names(&format!("{dir}/drm")) {
+        for gt in tree.names(&format!("{dir}/drm/{node}/gt")) {
+            tree.counter(&format!("{dir}/drm/{node}/gt/{gt}/rc6_residency_ms"), idle)?;
+        }
+    }
+    let hwmon = format!("{dir}/hwmon/hwmon2");
+    if !tree.path(&hwmon).is_dir() {
+        return Ok(());
+    }
+    tree.counter(&format!("{hwmon}/energy1_input"), load.power_watts * 1e6)?;
+    if !is_xe {
+        return tree.facts(&hwmon, &[("temp1_input", &load.millidegrees())]);
+    }
+    tree.counter(&format!("{hwmon}/energy2_input"), load.power_watts * 0.7e6)?;
+    let memory = Load { temperature_celsius: load.temperature_celsius + 2.0, ..*load };
+    tree.facts(
+        &hwmon,
+        &[("temp2_input", &load.millidegrees()), ("temp3_input", &memory.millidegrees())],
+    )
 }

@@ -6,6 +6,7 @@ pub mod amd;
 pub mod edge;
 pub mod gaudi;
 pub mod intel;
+mod load;
 pub mod neuron;
 pub mod nvidia;
 pub mod pci;
@@ -13,5 +14,6 @@ mod profiles;
 pub mod tpu;
 mod tree;
 
+pub use load::{Load, set_load};
 pub use profiles::{PROFILES, Profile, build};
 pub use tree::Tree;

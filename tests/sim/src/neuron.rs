@@ -1,8 +1,11 @@
 //! Inferentia and Trainium hosts on the `neuron` driver.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use crate::{Tree, pci};
+use crate::{Load, Tree, pci};
+
+/// What the driver has of each core's memory.
+const OWN_BYTES: u64 = 8192;
 
 const TRN2_EFAS: [u8; 16] = [
     0xc9, 0xb4, 0xb3, 0xca, 0x6c, 0x57, 0x56, 0x6d, 0x98, 0x83, 0x82, 0x99, 0xf5, 0xe0, 0xdf, 0xf6,
@@ -107,8 +110,53 @@ impl Instance {
                 &[("unhealthy_components", ""), ("hw_error_event", "0")],
             )?;
         }
-        Ok(())
+        let cores = match self.product {
+            "Inferentia" => 4,
+            "Inferentia2" | "Trainium1" => 2,
+            _ => 8,
+        };
+        let status = if self.new_layout { "application/status" } else { "status" };
+        for core in 0..cores {
+            let facts = [
+                (&*format!("{status}/hw_error/total"), "0"),
+                ("memory_usage/device_mem/driver_memory/total", &OWN_BYTES.to_string()),
+            ];
+            tree.facts(&format!("{dir}/neuron_core{core}/stats"), &facts)?;
+        }
+        show_load(tree, &dir, 0..cores, &Load::default())
     }
+}
+
+/// `part` is like `core-2of4`. The memory is spread over the physical cores.
+pub(crate) fn set_load(tree: &Tree, id: &str, part: Option<&str>, load: &Load) -> Result<()> {
+    let is_it =
+        |(chip, bus): &(u32, u8)| id == serial(*chip) || id == format!("0000-{bus:02x}-00-0");
+    let dir = (0..).zip(BUSES).find(is_it).map(|(chip, _)| dir(chip));
+    let dir = dir.filter(|dir| tree.path(dir).is_dir()).context("this host lacks it")?;
+    let all = tree.names(&dir).iter().filter(|name| name.starts_with("neuron_core")).count();
+    let of_part = |part: &str| {
+        let (place, count) = part.strip_prefix("core-")?.split_once("of")?;
+        let (place, count): (usize, usize) = (place.parse().ok()?, count.parse().ok()?);
+        (place < count && all % count == 0).then(|| place * all / count..(place + 1) * all / count)
+    };
+    let cores = part.map_or(Some(0..all), of_part).context("it has no such core")?;
+    show_load(tree, &dir, cores, load)
+}
+
+/// The driver gives power in percent of the chip's maximum, here 500 W, and no utilization.
+fn show_load(tree: &Tree, dir: &str, cores: std::ops::Range<usize>, load: &Load) -> Result<()> {
+    let mut left = load.memory_bytes;
+    for (core, others) in cores.clone().zip((1..=cores.len() as u64).rev()) {
+        let bytes = left / others;
+        left -= bytes;
+        let file = format!("{dir}/neuron_core{core}/stats/memory_usage/device_mem/total");
+        tree.write(file, format!("{}\n", OWN_BYTES.saturating_add(bytes)))?;
+    }
+    let percent = (load.power_watts / 5.0).min(100.0);
+    let line = format!("POWER_STATUS_VALID,1767225600,{percent:.2},{percent:.2},{percent:.2}");
+    let is_new = tree.path(dir).join("ctrl").is_dir();
+    let file = if is_new { "stats/hardware/power/utilization" } else { "stats/power/utilization" };
+    tree.facts(dir, &[(file, &line)])
 }
 
 /// Makes the host a member of an UltraServer of four, and of one of its pairs.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{Tree, pci};
+use crate::{Load, Tree, pci};
 
 pub const V4: u16 = 0x005e;
 pub const V5E: u16 = 0x0063;
@@ -37,6 +37,7 @@ pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
                 )?;
                 continue;
             }
+            set_load(tree, &dir, &Load::default())?;
             let group = format!("sys/kernel/iommu_groups/{number}");
             tree.sysfs_link(&format!("{group}/devices/{}", function.address()), &dir)?;
             tree.sysfs_link(&format!("{dir}/iommu_group"), &group)?;
@@ -58,4 +59,10 @@ pub fn describe_slice(
         "ACCELERATOR_TYPE: '{accelerator_type}'\nCHIPS_PER_HOST_BOUNDS: '{chip_bounds}'\nTOPOLOGY: '{topology}'\nZONE: 'nowhere'\n"
     );
     tree.write("etc/tpu/tpu-env", text)
+}
+
+/// `vfio-pci` enables a function for as long as a process has it open, and shows nothing more.
+pub(crate) fn set_load(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
+    let is_open = load.processes > 0 || load.memory_bytes > 0 || load.utilization > 0.0;
+    tree.facts(dir, &[("enable", if is_open { "1" } else { "0" })])
 }

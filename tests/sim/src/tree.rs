@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
@@ -96,6 +97,33 @@ impl Tree {
         facts
             .iter()
             .try_for_each(|(name, value)| self.write(format!("{dir}/{name}"), format!("{value}\n")))
+    }
+
+    /// A sysfs counter that grows by so much a second, from where it stands. It is a link to
+    /// nowhere that the preloaded library reads as its value, since a file would stand still.
+    pub fn counter(&self, path: &str, rate: f64) -> Result<()> {
+        let now = UNIX_EPOCH.elapsed()?.as_secs_f64();
+        let old = self.path(path).read_link().unwrap_or_default();
+        let old = old.to_string_lossy();
+        let value = match old.split(' ').flat_map(str::parse).collect::<Vec<f64>>()[..] {
+            [base, rate, since] => base + rate * (now - since),
+            _ => 0.0,
+        };
+        self.symlink(path, format!("counter {value} {rate} {now}"))
+    }
+
+    /// The names in a directory, sorted.
+    pub(crate) fn names(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.flat_map(|entry| entry.file_name().into_string()).collect();
+        names.sort();
+        names
+    }
+
+    /// The text of a file, without its last newline.
+    pub(crate) fn text(&self, path: &str) -> Result<String> {
+        let text = fs::read_to_string(self.path(path));
+        Ok(text.with_context(|| format!("cannot read {path}"))?.trim_end().to_owned())
     }
 
     pub fn symlink(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {

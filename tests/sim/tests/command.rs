@@ -49,3 +49,34 @@ fn a_directory_with_other_files_is_left_alone() {
     );
     assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 1);
 }
+
+#[test]
+fn load_shows_in_the_drivers_files_and_bad_input_names_its_cause() {
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().to_str().unwrap();
+    let load = |args: &[&str]| {
+        let output = sim(&[&["load", root], args].concat());
+        assert_eq!(output.status.success(), output.stderr.is_empty());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert!(load(&["amd-0000-23-00-0"]).contains("is not a simulated host"));
+    assert!(sim(&["mixed", root]).status.success());
+    let busy = dir.path().join("sys/bus/pci/devices/0000:23:00.0/gpu_busy_percent");
+    for (args, percent) in [
+        (&["amd-0000-23-00-0--r2", "--utilization=0.8", "--memory=4096"][..], "80\n"),
+        (&["amd-0000-23-00-0"], "0\n"),
+    ] {
+        assert_eq!(load(args), "");
+        assert_eq!(std::fs::read_to_string(&busy).unwrap(), percent);
+    }
+    for (args, cause) in [
+        (&["amd-0000-23-00-0", "--utilization=80"][..], "from 0 to 1"),
+        (&["amd-0000-23-00-0", "--power=NaN"], "the power must be"),
+        (&["amd-0000-23-00-0--cpx-1"], "another partition mode"),
+        (&["amd-0000-99-00-0"], "this host lacks it"),
+        (&["gaudi-0000-23-00-0"], "the amdgpu driver shows no load of such a device"),
+        (&["gpu0"], "expected a name that `polydra discover` prints"),
+    ] {
+        assert!(load(args).contains(cause), "{args:?}");
+    }
+}
