@@ -12,6 +12,10 @@ spec:
           exactly:
             deviceClassName: aws.polydra.dev
             count: 4
+            # A node may offer single cores beside its chips.
+            selectors:
+              - cel:
+                  expression: device.attributes["polydra.dev"].partition == ""
       constraints:
         - matchAttribute: polydra.dev/group4
 ---

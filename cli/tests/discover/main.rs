@@ -12,13 +12,17 @@ mod labels;
 mod listings;
 mod neuron;
 mod neuron_cores;
+mod neuron_on_demand;
 mod nvidia;
 mod output;
 mod partitions;
 mod schema;
 mod served;
+mod shares;
 mod stacks;
 mod takeover;
+mod time_slicing;
+mod telemetry;
 mod tpu;
 
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! The accelerator families. Each is one module behind [`Family`], registered in [`Families::new`].
 
 mod amd;
+pub mod capacity;
 mod common;
 pub mod conversion;
 mod cpu;
@@ -86,7 +87,7 @@ impl Families {
             Arc::new(tpu::Tpu::new(&flags.tpu, settings.clone())),
             Arc::new(intel_gpu::IntelGpu::default()),
             Arc::new(jetson::Jetson),
-            Arc::new(npu::Npu),
+            Arc::new(npu::Npu::default()),
         ];
         all.push(Arc::new(custom::Custom::new(all.clone(), settings.clone())));
         all.push(Arc::new(cpu::Cpu));

@@ -5,10 +5,11 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Labels, Listing, VendorStack,
+    Labels, Listing, Reading, VendorStack,
 };
 
-use crate::common::{admission, bus, listing};
+use crate::common::history::OwnMemory;
+use crate::common::{admission, bus, listing, sensors};
 
 const NAME: &str = "npu";
 const DRIVERS: &[&str] = &["intel_vpu", "amdxdna"];
@@ -42,7 +43,10 @@ static INTEL_STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-pub struct Npu;
+#[derive(Default)]
+pub struct Npu {
+    own_memory: OwnMemory,
+}
 
 impl Family for Npu {
     fn name(&self) -> &'static str {
@@ -60,6 +64,21 @@ impl Family for Npu {
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         Edits::of_nodes(host, &[node(&bus::function_of(host, device, DRIVERS)?)?])
+    }
+
+    /// Intel's driver keeps its two counts itself, so reading them wakes nothing.
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let Ok(function) = bus::function_of(host, device, DRIVERS) else {
+            return Reading::default();
+        };
+        let mut reading = sensors::of_any(&function);
+        let mut file = |name| sensors::note(&mut reading, name, &function.dir.join(name));
+        let (busy, used) = (file("npu_busy_time_us"), file("npu_memory_utilization"));
+        Reading {
+            busy_seconds: busy.map(|microseconds| microseconds as f64 / 1e6),
+            memory_used_bytes: used.map(|used| self.own_memory.taken_from(&device.name, used)),
+            ..reading
+        }
     }
 
     fn owns_function(&self, function: &Function) -> bool {

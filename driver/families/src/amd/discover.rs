@@ -1,5 +1,7 @@
 //! Describes each GPU from whichever of sysfs and KFD has a fact.
 
+use std::collections::BTreeMap;
+
 use polydra_model::host::read_fact;
 use polydra_model::pci::{self, Locality};
 use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem};
@@ -22,6 +24,7 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
         .collect();
     make_ids_unique(&mut wholes);
     found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
+    let mut gpu_ids = BTreeMap::new();
     for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
         match gpu.partition_mode() {
             Some(_) if gpu.nodes.is_empty() => {
@@ -31,6 +34,7 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
                 for (mut part, node) in gpu.partitions(&whole, mode) {
                     part.fault = missing_node(host, node.render_node());
                     part.listing = vendor::of_partition(host, naming, (gpu, *address), node);
+                    gpu_ids.extend(node.gpu_id.map(|id| (part.name.clone(), id)));
                     found.add(part);
                 }
             }
@@ -44,10 +48,13 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
                     )
                 };
                 whole.listing = vendor::of_whole(naming, gpu, *address);
+                let gpu_id = gpu.nodes.first().and_then(|node| node.gpu_id);
+                gpu_ids.extend(gpu_id.map(|id| (whole.name.clone(), id)));
                 found.add(whole);
             }
         }
     }
+    *family.gpu_ids.lock() = gpu_ids;
     found
 }
 

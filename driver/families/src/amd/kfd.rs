@@ -6,6 +6,8 @@ use polydra_model::host::{entry_names, fact, field, read_fact};
 use polydra_model::pci::Address;
 use polydra_model::{Host, Problem};
 
+use crate::common::sensors::count;
+
 const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 const CAPABILITY_MEMORY_ECC: u64 = 1 << 20;
 
@@ -19,6 +21,8 @@ pub struct Topology {
 
 #[derive(Debug)]
 pub struct Node {
+    /// What the files of processes call it.
+    pub gpu_id: Option<u64>,
     /// For a partition, `function` has the partition's index mixed in.
     pub location: Address,
     pub device_id: Option<u16>,
@@ -71,6 +75,7 @@ fn read_node(dir: &Path) -> Result<Option<Node>, String> {
     let domain =
         number("domain").unwrap_or(0).try_into().map_err(|_| "its domain is out of range")?;
     Ok(Some(Node {
+        gpu_id: count(&dir.join("gpu_id")),
         location: Address { domain, bus, device: slot >> 3, function: slot & 7 },
         device_id: nonzero("device_id").and_then(|id| id.try_into().ok()),
         render_minor: nonzero("drm_render_minor"),

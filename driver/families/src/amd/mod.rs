@@ -7,16 +7,19 @@ mod health;
 mod kfd;
 mod labels;
 mod models;
+mod telemetry;
 mod vendor;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use polydra_model::host::entry_names;
 use polydra_model::{
-    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, VendorStack, pci,
+    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, Reading, Share,
+    VendorStack, pci,
 };
 
-use crate::common::{Shared, bus};
+use crate::common::{Shared, bus, frameworks};
 pub use vendor::Settings;
 
 const NAME: &str = "amd";
@@ -26,11 +29,13 @@ const NO_RENDER_NODE: &str = "amdgpu has not created its render node";
 
 pub struct Amd {
     settings: Shared<crate::Settings>,
+    /// Of each device's KFD node, as the last discovery saw them.
+    gpu_ids: Shared<BTreeMap<String, u64>>,
 }
 
 impl Amd {
     pub fn new(settings: Shared<crate::Settings>) -> Self {
-        Self { settings }
+        Self { settings, gpu_ids: Shared::default() }
     }
 }
 
@@ -65,6 +70,19 @@ impl Family for Amd {
 
     fn shared_edits(&self, host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
         Edits::of_nodes(host, &["kfd"])
+    }
+
+    /// ROCm has no limit on memory, and its masks of compute units need a place, which a share lacks.
+    fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {
+        frameworks::share_env(share)
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let gpu_id = self.gpu_ids.lock().get(&device.name).copied();
+        let function = bus::function_of(host, device, &[KERNEL_DRIVER]);
+        function
+            .map(|function| telemetry::read(host, device, &function, gpu_id))
+            .unwrap_or_default()
     }
 
     fn health_codes(&self) -> &'static [&'static str] {

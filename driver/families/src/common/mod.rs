@@ -2,12 +2,15 @@
 
 pub mod admission;
 pub mod bus;
+pub mod frameworks;
 pub mod glob;
+pub mod history;
 pub mod ioctl;
 pub mod labels;
 pub mod listing;
 pub mod model_name;
 pub mod names;
+pub mod sensors;
 pub mod soname;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use polydra_model::pci::{self, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Listing, Memory, dns_label,
-    is_of_family,
+    Context, Device, Discovery, Edits, Family, Host, HostError, Listing, Memory, Reading,
+    dns_label, is_of_family,
 };
 
-use crate::common::{Shared, listing, names};
+use crate::common::{Shared, listing, names, sensors};
 use crate::cpu;
 pub use declaration::Declaration;
 use declaration::Fields;
@@ -125,6 +125,11 @@ impl Family for Custom {
         let own = own.filter(|_| declared.contains_key(&device.name));
         let own = own.ok_or_else(|| HostError::new("its declaration no longer matches it"))?;
         Owners { host, built_in: &self.built_in, custom: &matches }.edits(own)
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let function = device.address.and_then(|address| pci::function(host, address));
+        function.as_ref().map(sensors::of_any).unwrap_or_default()
     }
 }
 

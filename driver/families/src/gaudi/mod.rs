@@ -2,8 +2,9 @@
 //! its control node is ever opened.
 
 mod card;
-mod memory;
+mod control;
 mod network;
+mod telemetry;
 mod vendor;
 
 use std::collections::BTreeMap;
@@ -14,11 +15,12 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Memory, VendorStack,
+    Memory, Reading, VendorStack,
 };
 
 use crate::common::{Shared, bus, comma_list, listing};
 use card::Card;
+use control::Control;
 
 const NAME: &str = "gaudi";
 const VENDOR_ID: u16 = 0x1da3;
@@ -99,6 +101,15 @@ impl Family for Gaudi {
         })
     }
 
+    fn refuse_sharing(&self, _: &Device) -> Option<String> {
+        Some("a Gaudi card admits one process at a time".into())
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let function = bus::function_of(host, device, DRIVERS);
+        function.map(|function| telemetry::read(host, &function)).unwrap_or_default()
+    }
+
     fn health_codes(&self) -> &'static [&'static str] {
         card::HEALTH_CODES
     }
@@ -145,7 +156,7 @@ fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
     device.precisions = model.map(|model| model.precisions.to_vec()).unwrap_or_default();
     device.firmware = file("cpucp_ver").or_else(|| file("fw_os_ver")).unwrap_or_default();
     device.driver_version = file("driver_ver").unwrap_or(device.driver_version);
-    let bytes = card.as_ref().ok().and_then(|card| memory::query(host, card).ok());
+    let bytes = card.as_ref().ok().and_then(|card| Control::open(host, card).ok()?.memory_bytes());
     device.memory = Memory::on_board(bytes, model.map(|model| model.gib));
     let card = match card {
         Ok(card) => card,

@@ -1,4 +1,4 @@
-//! The size of on-board memory, which only an ioctl gives.
+//! The size and use of on-board memory, which only an ioctl gives.
 
 #![allow(unsafe_code)]
 
@@ -12,6 +12,13 @@ use crate::common::ioctl::{Node, address_of};
 const REGION_BYTES: usize = 88;
 const ON_BOARD: u16 = 1;
 const MAX_REPLY_BYTES: u32 = 64 << 10;
+
+pub struct OnBoard {
+    /// 0 for an integrated GPU.
+    pub bytes: u64,
+    /// The driver's own included. Without CAP_PERFMON, most drivers say that none is.
+    pub used: Option<u64>,
+}
 
 #[repr(C)]
 #[derive(Default)]
@@ -39,8 +46,8 @@ struct I915Item {
     data: u64,
 }
 
-/// 0 for an integrated GPU. The render node is tried first; some hosts allow only the card's.
-pub fn query(host: &Host, function: &Function) -> io::Result<u64> {
+/// The render node is tried first; some hosts allow only the card's.
+pub fn query(host: &Host, function: &Function) -> io::Result<OnBoard> {
     let is_xe = function.is_bound_to(&["xe"]);
     let (ask, header): (fn(&Node, &mut [u8]) -> _, _) =
         if is_xe { (ask_xe, 8) } else { (ask_i915, 16) };
@@ -48,7 +55,12 @@ pub fn query(host: &Host, function: &Function) -> io::Result<u64> {
         let node = Node::open_to_read(host, &format!("dri/{name}"))?;
         let mut reply = vec![0; ask(&node, &mut [])?.min(MAX_REPLY_BYTES) as usize];
         ask(&node, &mut reply)?;
-        on_board_bytes(&reply, header).ok_or_else(|| io::ErrorKind::InvalidData.into())
+        let sum = |offset| sum_on_board(&reply, header, offset);
+        let bytes = sum(8).ok_or(io::ErrorKind::InvalidData)?;
+        // i915 tells what is free.
+        let used =
+            sum(16).and_then(|told| if is_xe { Some(told) } else { bytes.checked_sub(told) });
+        Ok(OnBoard { bytes, used: used.filter(|used| (1..=bytes).contains(used)) })
     };
     let mut answer: io::Result<_> = Err(io::ErrorKind::NotFound.into());
     for name in function.drm_nodes().iter().rev() {
@@ -82,13 +94,13 @@ fn ask_i915(node: &Node, reply: &mut [u8]) -> io::Result<u32> {
     item.length.try_into().map_err(|_| io::Error::from_raw_os_error(item.length.saturating_neg()))
 }
 
-/// There is a region for each tile.
-fn on_board_bytes(reply: &[u8], header: usize) -> Option<u64> {
+/// Of the field at `offset`. There is a region for each tile.
+fn sum_on_board(reply: &[u8], header: usize, offset: usize) -> Option<u64> {
     let count = u32::from_ne_bytes(*reply.first_chunk()?);
     let mut regions = reply.get(header..)?.chunks_exact(REGION_BYTES).take(count as usize);
     regions.try_fold(0u64, |sum, region| {
         let class = u16::from_ne_bytes(*region.first_chunk()?);
-        let size = u64::from_ne_bytes(*region.get(8..)?.first_chunk()?);
+        let size = u64::from_ne_bytes(*region.get(offset..)?.first_chunk()?);
         sum.checked_add(if class == ON_BOARD { size } else { 0 })
     })
 }

@@ -3,6 +3,7 @@
 mod health;
 mod memory;
 mod models;
+mod telemetry;
 mod vendor;
 
 use std::collections::BTreeMap;
@@ -11,10 +12,11 @@ use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Labels, Memory, VendorStack, Vitals,
+    Labels, Memory, Reading, VendorStack, Vitals,
 };
 
-use crate::common::{Shared, admission, bus};
+use crate::common::{Shared, admission, bus, sensors};
+use telemetry::Telemetry;
 
 const NAME: &str = "intel-gpu";
 const VENDOR_ID: u16 = 0x8086;
@@ -28,6 +30,7 @@ type Sizes = BTreeMap<(Address, Option<u16>), u64>;
 pub struct IntelGpu {
     /// What the ioctl last gave, so that a sleeping GPU is woken only once.
     sizes: Shared<Sizes>,
+    telemetry: Telemetry,
 }
 
 impl Family for IntelGpu {
@@ -69,6 +72,11 @@ impl Family for IntelGpu {
         let mut edits = Edits::of_nodes(host, &nodes(&function)?)?;
         bus::link_by_path(&mut edits, function.address);
         Ok(edits)
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let function = bus::function_of(host, device, DRIVERS);
+        function.map(|function| self.telemetry.read(host, device, &function)).unwrap_or_default()
     }
 
     fn health_codes(&self) -> &'static [&'static str] {
@@ -176,10 +184,9 @@ impl IntelGpu {
         let key = (function.address, function.device_id);
         let known = self.sizes.lock().get(&key).copied();
         // The driver keeps a wedged GPU awake.
-        let sleeps = fact(&function.dir.join("power/runtime_status"))
-            .is_some_and(|state| state == "suspended");
+        let sleeps = sensors::sleeps(&function.dir);
         let answer = (known.is_none() || !sleeps).then(|| memory::query(host, function));
-        let bytes = answer.as_ref().and_then(|answer| answer.as_ref().ok()).copied().or(known);
+        let bytes = answer.as_ref().and_then(|answer| Some(answer.as_ref().ok()?.bytes)).or(known);
         sizes.extend(bytes.map(|bytes| (key, bytes)));
         (bytes, health::read(function, answer.and_then(Result::err)))
     }

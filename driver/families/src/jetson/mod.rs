@@ -1,17 +1,19 @@
 //! The GPU of an NVIDIA Jetson. The board's own CSV files list what a container needs.
 
 mod csv;
+mod telemetry;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Labels, Memory,
-    VendorStack,
+    Reading, Share, VendorStack,
 };
 
-use crate::common::listing;
+use crate::common::{frameworks, listing};
 use crate::nvidia::{self, takeover, vendor};
 
 const NAME: &str = "jetson";
@@ -86,6 +88,14 @@ impl Family for Jetson {
             || Ok(csv::edits(host, &csv::read(host)?)),
             |fault| Err(HostError::new(fault)),
         )
+    }
+
+    fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {
+        frameworks::share_env(share)
+    }
+
+    fn telemetry(&self, host: &Host, _: &Device) -> Reading {
+        telemetry::read(host)
     }
 
     fn node_prefixes(&self) -> &'static [&'static str] {

@@ -6,7 +6,7 @@ use polydra_model::host::{fact, numbered, read_fact};
 use polydra_model::{Host, Reason, Severity, Signal, Vitals, dns_label};
 
 const CHIPS: &str = "/sys/devices/virtual/neuron_device";
-const ECC_COUNTERS: [&str; 3] =
+pub const ECC_COUNTERS: [&str; 3] =
     ["sram_ecc_uncorrected", "mem_ecc_uncorrected", "mem_ecc_repairable_uncorrected"];
 
 pub const HEALTH_CODES: &[&str] = &[
@@ -20,7 +20,7 @@ pub const HEALTH_CODES: &[&str] = &[
 
 pub struct Chip {
     pub number: usize,
-    dir: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl Chip {

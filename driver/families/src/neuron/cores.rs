@@ -1,10 +1,11 @@
 //! A chip's logical cores as devices of their own. They all have the chip's one node, and a
 //! variable tells the runtime which to use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use polydra_model::host::fact;
-use polydra_model::{Device, Host, Memory, physical_name};
+use polydra_model::{ClaimSetting, ClaimSettings, Device, Host, Memory, physical_name};
 
 use super::models::{self, Wiring};
 use super::vendor;
@@ -12,6 +13,11 @@ use crate::common::{comma_list, listing};
 
 const SHAPE: &str = "core";
 const PAIRING: &str = "/opt/aws/neuron/logical_nc_config";
+const SIZE_VARIABLE: &str = "NEURON_LOGICAL_NC_CONFIG";
+
+/// How many physical cores make a logical one. It is a matter of the process, not of the chip.
+pub const SIZE: ClaimSetting =
+    ClaimSetting { name: "logicalCoreSize", values: &["1", "2"], is_device_wide: false };
 
 /// How many logical cores a chip of this product has on this host.
 pub fn per_chip(host: &Host, product: &str) -> Result<usize, String> {
@@ -59,15 +65,40 @@ pub struct Core {
 impl Core {
     /// `None` for a whole chip.
     pub fn of(device: &Device) -> Option<Self> {
-        let suffix = device.name.strip_prefix(physical_name(&device.name))?;
-        let (place, count) = suffix.rsplit_once('-')?.1.split_once("of")?;
-        Some(Self { place: place.parse().ok()?, per_chip: count.parse().ok()? })
+        Self::named(&device.name)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let suffix = name.strip_prefix(physical_name(name))?.strip_prefix("--core-")?;
+        let (place, count) = suffix.split_once("of")?;
+        let core = Self { place: place.parse().ok()?, per_chip: count.parse().ok()? };
+        (core.place < core.per_chip).then_some(core)
+    }
+
+    /// Its physical cores, on a chip with so many.
+    pub fn physical(self, on_chip: usize) -> Range<usize> {
+        let size = on_chip / self.per_chip;
+        self.place * size..(self.place + 1) * size
     }
 
     /// Among all of the host's, given its chip's number.
     pub fn index(self, chip: usize) -> usize {
         chip * self.per_chip + self.place
     }
+}
+
+/// The index of each core of these devices, in order, given their chips' numbers. Beside a single
+/// core, a whole chip stands for all of its own, or the runtime would not use them.
+pub fn indexes(devices: &[(&Device, usize)]) -> Vec<usize> {
+    let Some(Core { per_chip, .. }) = devices.iter().find_map(|(device, _)| Core::of(device))
+    else {
+        return Vec::new();
+    };
+    let of_device = |(device, chip): &(&Device, usize)| {
+        let places = Core::of(device).map_or(0..per_chip, |core| core.place..core.place + 1);
+        places.start + chip * per_chip..places.end + chip * per_chip
+    };
+    Vec::from_iter(BTreeSet::from_iter(devices.iter().flat_map(of_device)))
 }
 
 /// For cores with these indexes, in order, of which `sample` is one.
@@ -78,12 +109,49 @@ pub fn env(sample: &Device, indexes: &[usize]) -> BTreeMap<String, String> {
         _ => comma_list(indexes),
     };
     // The indexes hold only while the runtime pairs cores as we counted them.
-    let model = models::find(&sample.product).filter(|model| model.pairs_cores);
-    let size = model
-        .zip(Core::of(sample))
-        .and_then(|(model, core)| model.cores.checked_div(core.per_chip));
-    let pairing = size.map(|size| ("NEURON_LOGICAL_NC_CONFIG".into(), size.to_string()));
+    let pairing = size_of(sample).map(|size| (SIZE_VARIABLE.into(), size));
     pairing.into_iter().chain([("NEURON_RT_VISIBLE_CORES".into(), visible)]).collect()
+}
+
+/// Whole chips are free to choose. Under another size than its own, a core's index would mean a
+/// neighbour's core.
+pub fn size_env(
+    device: &Device,
+    settings: &ClaimSettings,
+) -> Result<BTreeMap<String, String>, String> {
+    let Some(asked) = settings.get(SIZE.name) else { return Ok(BTreeMap::new()) };
+    let refuse = |cause: String| Err(format!("{} is {asked}, but {cause}", SIZE.name));
+    match (can_pair(device), size_of(device)) {
+        (false, _) if asked == "1" => Ok(BTreeMap::new()),
+        (false, _) => {
+            refuse(format!("{} cores do not work in pairs; only 1 is valid", device.product))
+        }
+        (true, Some(own)) if own != *asked => refuse(format!(
+            "this node's single cores have size {own}; ask for that, or for whole chips"
+        )),
+        (true, _) => Ok([(SIZE_VARIABLE.into(), asked.clone())].into()),
+    }
+}
+
+/// A container has one core size, so a chip's own choice would renumber the cores beside it.
+pub fn refuse_mix(devices: &[&Device]) -> Option<String> {
+    let chip = devices.iter().find(|device| Core::of(device).is_none() && can_pair(device))?;
+    devices.iter().any(|device| Core::of(device).is_some()).then(|| {
+        format!(
+            "a claim takes whole {} chips or single cores, not both: select on polydra.dev/partition, which is \"\" or \"{SHAPE}\"",
+            chip.product
+        )
+    })
+}
+
+fn can_pair(device: &Device) -> bool {
+    models::find(&device.product).is_some_and(|model| model.pairs_cores)
+}
+
+/// `None` for a whole chip, and for a core that cannot be a pair.
+fn size_of(device: &Device) -> Option<String> {
+    let model = models::find(&device.product).filter(|model| model.pairs_cores)?;
+    Some(Core::of(device)?.physical(model.cores).len().to_string())
 }
 
 /// Why the runtime would reject cores with these indexes, which are in order.

@@ -6,8 +6,10 @@ mod chip;
 mod cores;
 mod efa;
 mod models;
+mod offer;
 mod settings;
 mod size;
+mod telemetry;
 mod ultraserver;
 mod vendor;
 
@@ -16,15 +18,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Memory, Problem, Reason, Severity, Signal, VendorStack, physical_name,
+    Admission, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Family, Host,
+    HostError, Interconnect, Kind, Memory, Problem, Reading, Reason, Severity, Signal, VendorStack,
+    physical_name,
 };
 
-use crate::common::{Shared, bus, comma_list, listing, names};
+use crate::common::{Shared, bus, comma_list, names};
 use chip::Chip;
 use cores::Core;
 use models::Wiring;
-use settings::Resource;
+use offer::Offer;
 pub use settings::Settings;
 use ultraserver::UltraServer;
 
@@ -111,7 +114,7 @@ impl Family for Neuron {
         NAME
     }
 
-    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+    fn discover(&self, host: &Host, context: &Context) -> Discovery {
         let mut found = Discovery::default();
         let (functions, chips) = (bus::bound(self, host, DRIVERS, &mut found), Chip::all(host));
         let instance = fact(&host.path("/sys/class/dmi/id/product_name")).unwrap_or_default();
@@ -146,16 +149,8 @@ impl Family for Neuron {
             found.event_files.extend(chip.event_file());
             let count = cores::per_chip(host, &device.product);
             layout.cores_per_chip = *count.as_ref().unwrap_or(&layout.cores_per_chip);
-            match (settings.resource, count) {
-                (Some(Resource::Cores), Ok(count)) => {
-                    let cores = cores::split(&device, (chip.number, size), count, layout.wiring);
-                    cores.into_iter().for_each(|core| found.add(core));
-                }
-                (Some(Resource::Cores), Err(cause)) => found.withhold(&device, cause),
-                _ => {
-                    found.add(Device { listing: listing::of(vendor::CHIPS, chip.number), ..device })
-                }
-            }
+            let offer = Offer { place: (chip.number, size), wiring: layout.wiring, count };
+            offer.add(device, settings.resource, context, &mut found);
         }
         found.vendor_labels = ultraserver::labels(host);
         let closes =
@@ -177,16 +172,16 @@ impl Family for Neuron {
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
-        let mut indexes = Vec::new();
-        for (device, core) in devices.iter().filter_map(|device| Some((device, Core::of(device)?)))
-        {
-            indexes.push(core.index(self.chip_of(host, device)?.number));
-        }
-        indexes.sort_unstable();
         let core = devices.iter().find_map(|device| Some((device, Core::of(device)?)));
-        let mut env = core.map(|(device, _)| cores::env(device, &indexes)).unwrap_or_default();
+        let (mut env, mut count) = (BTreeMap::new(), devices.len());
+        if let Some((sample, _)) = core {
+            let numbered =
+                devices.iter().map(|device| Ok((*device, self.chip_of(host, device)?.number)));
+            let indexes = cores::indexes(&numbered.collect::<Result<Vec<_>, HostError>>()?);
+            (env, count) = (cores::env(sample, &indexes), indexes.len());
+        }
         let on_host = self.layout.lock().size * core.map_or(1, |(_, core)| core.per_chip);
-        if devices.len() == on_host {
+        if count == on_host {
             env.extend(ultraserver::env(host, &self.settings())?);
         }
         Ok(Edits { env, ..Edits::default() })
@@ -195,19 +190,43 @@ impl Family for Neuron {
     /// Cores must be consecutive, and their chips a legal set too.
     fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
         let layout = self.layout.lock();
-        let index = |device: &&Device| Some(Core::of(device)?.index(layout.number(device)?));
-        let indexes: BTreeSet<_> = devices.iter().filter_map(index).collect();
-        if let Some(refusal) = cores::refuse(&Vec::from_iter(indexes)) {
+        let numbered = devices.iter().filter_map(|device| Some((*device, layout.number(device)?)));
+        let numbered = Vec::from_iter(numbered);
+        let indexes = cores::indexes(&numbered);
+        if let Some(refusal) = cores::refuse_mix(devices).or_else(|| cores::refuse(&indexes)) {
             return Some(refusal);
         }
-        let numbers: BTreeSet<_> =
-            devices.iter().filter_map(|device| layout.number(device)).collect();
-        let numbers = Vec::from_iter(numbers);
+        let numbers = Vec::from_iter(BTreeSet::from_iter(numbered.iter().map(|(_, chip)| *chip)));
         let rule = layout.wiring.broken_rule(&numbers, layout.size)?;
         Some(format!(
             "the Neuron runtime needs connected chips, and {} are not: {rule}",
             comma_list(numbers)
         ))
+    }
+
+    fn refuse_sharing(&self, _: &Device) -> Option<String> {
+        Some("a NeuronCore belongs to one process at a time; to offer single cores, use partitions with onDemand: true".into())
+    }
+
+    fn can_partition(&self) -> bool {
+        true
+    }
+
+    fn claim_settings(&self) -> &'static [ClaimSetting] {
+        &[cores::SIZE]
+    }
+
+    fn settings_env(
+        &self,
+        device: &Device,
+        settings: &ClaimSettings,
+    ) -> Result<BTreeMap<String, String>, String> {
+        cores::size_env(device, settings)
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let chip = self.layout.lock().number(device).map(|number| Chip::at(host, number));
+        chip.map(|chip| telemetry::read(&chip, Core::of(device))).unwrap_or_default()
     }
 
     fn own_attributes(&self) -> &'static [&'static str] {

@@ -11,13 +11,13 @@ mod vendor;
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
-use polydra_model::pci::{Function, Locality};
+use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory, Mount,
-    Problem, VendorStack,
+    Problem, Reading, VendorStack,
 };
 
-use crate::common::{Shared, names};
+use crate::common::{Shared, names, sensors};
 use chips::{Chip, Generation};
 use facts::Facts;
 pub use facts::Settings;
@@ -149,6 +149,22 @@ impl Family for Tpu {
                 "libtpu needs all {host_chips} chips of a {} host, not {count}; ask for them all, in a claim with allocationMode: All",
                 generation.name
             )),
+        }
+    }
+
+    fn refuse_sharing(&self, _: &Device) -> Option<String> {
+        Some("a TPU chip admits one process at a time".into())
+    }
+
+    /// All else is known only to the libtpu in the holder's pod.
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let function = |function| pci::function(host, Address { function, ..device.address? });
+        let functions: Vec<_> = (0..8).map_while(function).collect();
+        let users = functions.iter().map(sensors::vfio_users);
+        Reading {
+            asleep: !functions.is_empty() && functions.iter().all(|f| sensors::sleeps(&f.dir)),
+            processes: users.reduce(|a, b| Some(a?.max(b?))).flatten(),
+            ..Reading::default()
         }
     }
 
