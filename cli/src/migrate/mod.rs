@@ -14,6 +14,7 @@ mod drive;
 mod hand_back;
 mod plan;
 mod render;
+mod replicas;
 mod rollout;
 mod status;
 mod step;

@@ -10,7 +10,7 @@ use super::args::{Goal, Target};
 use super::step::{self, Action, Edit, Step};
 use super::view::{self, Record, View, takeover_label};
 use super::workloads::{self, Stranded};
-use super::{daemon_set, hand_back, takeover};
+use super::{daemon_set, hand_back, replicas, takeover};
 
 #[derive(Debug, Default, Serialize)]
 pub struct NodePlan {
@@ -141,6 +141,9 @@ impl NodePlan {
                     self.blockers.push(format!(
                         "{name}: no vendor's DaemonSet would return to the node; install one, or use --force"
                     ));
+                }
+                if !goal.force {
+                    self.blockers.extend(replicas::blockers(goal, view, name));
                 }
             }
             let labels = record.labels.iter().filter(|(key, value)| !view.has_label(key, value));

@@ -22,7 +22,14 @@ pub struct Status {
 pub struct Device {
     pub family: String,
     pub served_by: ServedBy,
+    pub attributes: Attributes,
     pub holders: Vec<Holder>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Attributes {
+    pub resource_name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -41,6 +48,13 @@ pub struct Holder {
     pub namespace: String,
     pub claim: String,
     pub pod: String,
+    pub share: Option<Share>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Share {
+    pub total: u64,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -52,6 +52,9 @@ pub fn work<'a>(goal: &'a Goal, view: &'a View) -> Work<'a> {
             continue;
         }
         let mut record = old.clone().unwrap_or_default();
+        if old.is_none() && family.state != FamilyState::Served {
+            record.replicas = super::replicas::of_vendor(view, name);
+        }
         wanted.push((takeover_label(name), "true"));
         for (key, set) in &view.daemon_sets {
             let switch = daemon_set::switch(set, goal.stack(name));

@@ -38,6 +38,9 @@ pub struct Record {
     /// The values that let those on the node.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
+    /// How many IDs the vendor's plugin listed for each device, by resource, if it had replicas.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replicas: BTreeMap<String, u64>,
     /// UIDs of the vendor's pods that registered while we served.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub fenced_pods: BTreeSet<String>,

@@ -88,7 +88,7 @@ fn lost_claim(goal: &Goal, view: &View, family: &FamilyStatus, pod: &Pod) -> Opt
     (leaves_dra && claims.any(is_ours)).then(|| "uses a ResourceClaim, which needs DRA".into())
 }
 
-fn resources(pod: &Pod) -> impl Iterator<Item = &str> {
+pub fn resources(pod: &Pod) -> impl Iterator<Item = &str> {
     let containers = (pod.spec.iter())
         .flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
     let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref());

@@ -11,6 +11,8 @@ fn a_resource_becomes_its_vendors_class_and_a_selector_on_its_name() {
         (GPU, "nvidia", "gpu"),
         ("nvidia.com/mig-1g.10gb", "nvidia", "mig-1g-10gb"),
         ("nvidia.com/mig-1g.10gb.me", "nvidia", "mig-1g-10gb-me"),
+        ("nvidia.com/gpu.shared", "nvidia", "gpu-shared"),
+        ("nvidia.com/mig-1g.10gb.shared", "nvidia", "mig-1g-10gb-shared"),
         ("amd.com/gpu", "amd", "gpu"),
         ("amd.com/cpx_nps4", "amd", "cpx-nps4"),
         ("gpu.intel.com/i915", "intel", "i915"),

@@ -52,7 +52,7 @@ fn any_name_means_a_jetsons_one_gpu() {
     assert_eq!(served.given(&replica), "y");
     assert_eq!(served.given(&admission("", &[], "NVIDIA_VISIBLE_DEVICES=all")), "n");
     assert_eq!(served.given(&Admission::default()), "-");
-    assert!(served.family.refuse_takeover(&Labels::new(), &replica).unwrap().contains("tegra::1"));
+    assert_eq!(served.family.refuse_takeover(&Labels::new(), &replica), None);
 }
 
 #[test]

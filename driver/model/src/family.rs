@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::{
     Admission, ArrangeError, ClaimSetting, ClaimSettings, Device, Edits, Event, Host, HostError,
-    Notebook, Order, Partitioning, Reading, Share, Sharing, VendorStack, pci,
+    Notebook, Order, Partitioning, Reading, ReplicaPolicy, Replicated, Share, Sharing, VendorStack,
+    pci,
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -81,6 +82,20 @@ pub trait Family: Send + Sync {
     /// The vendor's or frameworks' own variables that hold a container to its share.
     fn share_env(&self, _device: &Device, _share: &Share) -> BTreeMap<String, String> {
         BTreeMap::new()
+    }
+
+    fn replica_policy(&self) -> ReplicaPolicy {
+        ReplicaPolicy::default()
+    }
+
+    /// What the node's labels say that the vendor's plugin replicates.
+    fn labelled_replicas(&self, _labels: &Labels) -> Vec<Replicated> {
+        Vec::new()
+    }
+
+    /// The family's own settings that replicate devices so, as a line of the node config.
+    fn config_for_replicas(&self, _wanted: &[Replicated]) -> Option<String> {
+        None
     }
 
     /// Whether its discovery acts on [`Context::partitioning_of`].

@@ -23,7 +23,7 @@ mod words;
 
 pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
-pub use device::{Device, Memory, dns_label, physical_name};
+pub use device::{Device, Memory, dns_label, is_within, physical_name};
 pub use edits::{
     DeviceNode, Edits, Files, Libraries, LibraryOverride, Mount, NodeSource, check_variable,
 };
@@ -35,7 +35,7 @@ pub use health::{Event, Severity, Signal, Vitals};
 pub use host::Host;
 pub use sharing::{Share, Sharing, Unit, replica_name, split_replica};
 pub use telemetry::Reading;
-pub use vendor::{Admission, Listing, VendorStack};
+pub use vendor::{Admission, Listing, ReplicaPolicy, Replicated, VendorStack};
 pub use words::{Interconnect, Kind, Precision, Reason};
 
 /// The name of the DRA driver, of its attribute domain and of its API group.

@@ -11,6 +11,23 @@ pub struct Listing {
     pub id: String,
 }
 
+/// How a device plugin gives out the replicas of shared devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ReplicaPolicy {
+    /// Whether it fills one device before the next.
+    pub packs: bool,
+    pub one_per_container: bool,
+}
+
+/// A resource of which a vendor's plugin lists each device several times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replicated {
+    pub resource: String,
+    pub replicas: u32,
+    /// Whether its devices are partitions.
+    pub is_of_parts: bool,
+}
+
 /// A vendor's own Kubernetes software. In each pattern, a final `*` stands for any text.
 #[derive(Debug, Default)]
 pub struct VendorStack {

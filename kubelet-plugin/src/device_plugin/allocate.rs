@@ -6,20 +6,24 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use polydra_api::node_status::Mode;
-use polydra_model::Device;
+use polydra_model::{Device, ReplicaPolicy};
 use polydra_proto::device_plugin::{
     CdiDevice, ContainerAllocateResponse, ContainerPreferredAllocationRequest,
 };
 use tokio::time::{Instant, sleep};
 
-use super::{API_VARIABLE, DEVICES_ANNOTATION, list, plain, prefer};
+use super::replicas::{self, Replicas, Shares};
+use super::spread::{self, Choice};
+use super::{API_VARIABLE, DEVICES_ANNOTATION, REPLICAS_ANNOTATION, list, plain, prefer};
 use crate::holding::Surveyor;
-use crate::ledger::Record;
 use crate::prepare::Preparer;
 
 /// For a pod that was deleted by force to stop. A refusal fails the new pod for good, but the
 /// kubelet admits no other while it waits.
 const LINGER: Duration = Duration::from_secs(8);
+
+/// What an ID stands for: a device, or this replica of it.
+type Asked<'a> = (&'a Device, Option<u32>);
 
 pub struct Allocator {
     pub preparer: Arc<Preparer>,
@@ -32,19 +36,34 @@ impl Allocator {
         resource: &str,
         request: &ContainerPreferredAllocationRequest,
     ) -> Vec<String> {
-        let in_use = self.in_use().await;
-        let mut devices = self.devices(resource);
-        let is_among = |ids: &[String], device: &Device| ids.iter().any(|id| id == id_of(device));
-        let is_required = |device: &Device| is_among(&request.must_include_device_ids, device);
-        devices.retain(|device| {
-            is_required(device)
-                || (is_among(&request.available_device_ids, device)
-                    && !in_use.contains(&device.name))
+        let (in_use, devices) = (self.in_use().await, self.devices(resource));
+        let available = BTreeSet::from_iter(&request.available_device_ids);
+        let choices = devices.iter().map(|device| {
+            let ids = replicas::ids(device);
+            let mut choice = Choice { device, total: ids.len(), required: vec![], free: vec![] };
+            for (id, replica) in ids {
+                if request.must_include_device_ids.contains(&id) {
+                    choice.required.push(id);
+                } else if available.contains(&id) && !list::is_among(&in_use, device, replica) {
+                    choice.free.push(id);
+                }
+            }
+            choice
         });
+        let choices: Vec<_> =
+            choices.filter(|own| !own.required.is_empty() || !own.free.is_empty()).collect();
         let size = usize::try_from(request.allocation_size).unwrap_or(0);
+        if let Some(shared) = choices.iter().find(|choice| choice.total > 1) {
+            let packs = self.policy(shared.device).packs;
+            return spread::best_ids(choices, size, packs);
+        }
+        let is_required = |device: &Device| {
+            choices.iter().any(|own| own.device.name == device.name && !own.required.is_empty())
+        };
         let is_refused = |set: &[&Device]| self.refuse_set(set).is_some();
-        let best = prefer::best_set(&Vec::from_iter(&devices), size, is_required, is_refused);
-        best.into_iter().map(|device| id_of(device).to_owned()).collect()
+        let devices: Vec<_> = choices.iter().map(|choice| choice.device).collect();
+        let best = prefer::best_set(&devices, size, is_required, is_refused);
+        best.into_iter().flat_map(replicas::ids).map(|(id, _)| id).collect()
     }
 
     /// An ID may come again, as for an init container and then a main one.
@@ -55,19 +74,26 @@ impl Allocator {
     ) -> Result<ContainerAllocateResponse> {
         ensure!(!ids.is_empty(), "the kubelet asked for no device");
         let all = self.devices(resource);
-        if let Some(id) = ids.iter().find(|id| !all.iter().any(|device| id_of(device) == *id)) {
-            bail!("{resource} has no device {id} on this node");
-        }
-        let devices: Vec<_> =
-            all.iter().filter(|device| ids.iter().any(|id| id == id_of(device))).collect();
+        let asked = find(&all, resource, ids)?;
+        let mut devices: Vec<_> = asked.iter().map(|(device, _)| *device).collect();
+        devices.dedup_by_key(|device| &device.name);
+        let shares = shares(&asked);
         self.check_offered(&devices)?;
         if let Some(refusal) = self.refuse_set(&devices) {
             bail!(refusal);
         }
-        self.await_unused(&devices).await?;
+        let is_limited =
+            |own: &&Device| shares.contains_key(&own.name) && self.policy(own).one_per_container;
+        ensure!(
+            asked.len() == 1 || !devices.iter().any(is_limited),
+            "the node's config lets a container have only 1 of {resource}, which is shared, and not {}",
+            asked.len()
+        );
+        self.await_unused(&asked).await?;
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
-        let record = Record::of_answer(&names);
+        let record = replicas::answer(&names, &shares);
+        self.preparer.arrange_for(&record).await?;
         let inventory = self.preparer.sources.inventory.borrow().clone();
         let (spec, cdi_ids) = self.preparer.build(&record, inventory).await?;
         // A refusal is for good, so if it takes longer, what it last said must do.
@@ -81,8 +107,13 @@ impl Allocator {
         };
         answer.annotations.insert(DEVICES_ANNOTATION.into(), names.join(","));
         answer.envs.insert(API_VARIABLE.into(), Mode::DevicePlugin.as_str().into());
+        if !shares.is_empty() {
+            answer.annotations.insert(REPLICAS_ANNOTATION.into(), serde_json::to_string(&shares)?);
+        }
 
         // The waits above may have outlasted the offer.
+        let is_as_listed = self::shares(&find(&self.devices(resource), resource, ids)?) == shares;
+        ensure!(is_as_listed, "the node's sharing config has just changed");
         self.check_offered(&devices)?;
         self.surveyor.expect(&record.uid);
         self.preparer.commit(record, spec, None).await.context("cannot record the devices")?;
@@ -111,19 +142,25 @@ impl Allocator {
         self.preparer.builder.families().of_device(&devices.first()?.name)?.refuse_set(devices)
     }
 
+    fn policy(&self, device: &Device) -> ReplicaPolicy {
+        let family = self.preparer.builder.families().of_device(&device.name);
+        family.map(|family| family.replica_policy()).unwrap_or_default()
+    }
+
     /// As of now if the witnesses answer, or else as of the last survey.
     async fn in_use(&self) -> BTreeSet<String> {
         match self.surveyor.glance().await {
-            Ok(survey) => survey.in_use().into_iter().cloned().collect(),
+            Ok(survey) => survey.in_use(),
             Err(_) => self.preparer.sources.serving.borrow().hidden.clone(),
         }
     }
 
-    async fn await_unused(&self, devices: &[&Device]) -> Result<()> {
+    async fn await_unused(&self, asked: &[Asked<'_>]) -> Result<()> {
         let started = Instant::now();
         loop {
             let in_use = self.in_use().await;
-            let Some(device) = devices.iter().find(|device| in_use.contains(&device.name)) else {
+            let is_taken = |(device, replica): &&Asked| list::is_among(&in_use, device, *replica);
+            let Some((device, _)) = asked.iter().find(is_taken) else {
                 return Ok(());
             };
             ensure!(
@@ -136,6 +173,26 @@ impl Allocator {
     }
 }
 
-fn id_of(device: &Device) -> &str {
-    device.listing.as_ref().map_or("", |listing| &listing.id)
+/// In the order of `devices`.
+fn find<'a>(devices: &'a [Device], resource: &str, ids: &[String]) -> Result<Vec<Asked<'a>>> {
+    let (mut unknown, mut found) = (BTreeSet::from_iter(ids), Vec::new());
+    for device in devices {
+        let asked = replicas::ids(device).into_iter().filter(|(id, _)| unknown.remove(id));
+        found.extend(asked.map(|(_, replica)| (device, replica)));
+    }
+    match unknown.first() {
+        Some(id) => bail!("{resource} has no device {id} on this node"),
+        None => Ok(found),
+    }
+}
+
+fn shares(asked: &[Asked]) -> Shares {
+    let mut shares = Shares::new();
+    for (device, replica) in asked {
+        if let Some((index, total)) = replica.zip(replicas::count(device)) {
+            let none = || Replicas { total, indices: BTreeSet::new() };
+            shares.entry(device.name.clone()).or_insert_with(none).indices.insert(index);
+        }
+    }
+    shares
 }

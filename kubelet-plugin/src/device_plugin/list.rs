@@ -1,9 +1,12 @@
 //! What each resource lists.
 
+use std::collections::BTreeSet;
+
 use polydra_api::node_status::{HealthState, Mode};
-use polydra_model::Device;
+use polydra_model::{Device, replica_name};
 use polydra_proto::device_plugin as api;
 
+use super::replicas;
 use crate::ledger::Kind;
 use crate::serving::{Role, Serving};
 use crate::sources::Sources;
@@ -18,19 +21,22 @@ pub fn of_resource(resource: &str, sources: &Sources, serving: &Serving) -> Vec<
     let inventory = sources.inventory.borrow().clone();
     let mut listed = Vec::new();
     for device in inventory.devices() {
-        let Some(listing) = device.listing.as_ref().filter(|own| own.resource == resource) else {
+        if device.listing.as_ref().is_none_or(|own| own.resource != resource) {
             continue;
-        };
+        }
         let is_here = serving.mode() == Mode::DevicePlugin
             || serving.side(&device.name) == Mode::DevicePlugin;
         if is_here && sources.offers(device) {
-            let is_offered = refusal(device, sources, serving).is_none();
+            let is_offered = lasting_refusal(device, sources, serving).is_none();
             let numa_node = device.locality.numa_node.map(|id| api::NumaNode { id: id.into() });
-            listed.push(api::Device {
-                id: listing.id.clone(),
-                health: if is_offered { HEALTHY } else { UNHEALTHY }.into(),
-                topology: numa_node.map(|node| api::TopologyInfo { nodes: vec![node] }),
-            });
+            for (id, replica) in replicas::ids(device) {
+                let is_free = is_offered && !is_among(&serving.hidden, device, replica);
+                listed.push(api::Device {
+                    id,
+                    health: if is_free { HEALTHY } else { UNHEALTHY }.into(),
+                    topology: numa_node.map(|node| api::TopologyInfo { nodes: vec![node] }),
+                });
+            }
         }
     }
     for id in assigned.into_iter().flatten() {
@@ -41,9 +47,17 @@ pub fn of_resource(resource: &str, sources: &Sources, serving: &Serving) -> Vec<
     listed
 }
 
-fn refusal(device: &Device, sources: &Sources, serving: &Serving) -> Option<String> {
-    let lingers = || serving.hidden.contains(&device.name).then(|| "a pod still has it".into());
-    lasting_refusal(device, sources, serving).or_else(lingers)
+/// Whether these names of devices and replicas cover this one.
+pub fn is_among(names: &BTreeSet<String>, device: &Device, replica: Option<u32>) -> bool {
+    names.contains(&device.name)
+        || replica.is_some_and(|index| names.contains(&replica_name(&device.name, index)))
+}
+
+/// By the ledger, so that it is known as soon as the config has changed and not only by a survey.
+fn is_held_on_other_terms(device: &Device, sources: &Sources) -> bool {
+    let (holders, total) = (sources.holders.borrow(), replicas::count(device).map(u64::from));
+    let mut holders = holders.get(&device.name).into_iter().flatten();
+    holders.any(|own| !own.admin_access && own.share.as_ref().map(|share| share.total) != total)
 }
 
 /// Why a new pod may not have the device, other than a pod that is about to end.
@@ -57,6 +71,10 @@ pub fn lasting_refusal(device: &Device, sources: &Sources, serving: &Serving) ->
         || sources.is_held_by(&device.name, |kind| kind == Kind::Claim)
     {
         Some("a claim may still have it".into())
+    } else if is_held_on_other_terms(device, sources) {
+        Some("a pod got it under another sharing config, and must end first".into())
+    } else if sources.awaits_layout(&device.name) {
+        Some("it is about to be partitioned anew".into())
     } else if sources.config.borrow().excludes(device) {
         Some("the node's config excludes it".into())
     } else if health.state != HealthState::Healthy {

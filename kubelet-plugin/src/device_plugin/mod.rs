@@ -5,6 +5,8 @@ mod endpoint;
 pub mod list;
 mod plain;
 mod prefer;
+pub mod replicas;
+mod spread;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -21,6 +23,8 @@ use endpoint::{Endpoint, Wanted};
 
 /// In each of our answers, so that the kubelet's checkpoint names its devices for good.
 pub const DEVICES_ANNOTATION: &str = "polydra.dev/devices";
+/// Likewise its [`replicas::Shares`], if it has any, as JSON.
+pub const REPLICAS_ANNOTATION: &str = "polydra.dev/replicas";
 /// Tells a container that we answered for from one that has a claim.
 pub const API_VARIABLE: &str = "POLYDRA_SERVED_BY";
 

@@ -14,7 +14,8 @@ use polydra_proto::pod_resources::{
 };
 use serde::Deserialize;
 
-use crate::device_plugin::DEVICES_ANNOTATION;
+use crate::device_plugin::replicas::Shares;
+use crate::device_plugin::{DEVICES_ANNOTATION, REPLICAS_ANNOTATION};
 
 const CDI_ANNOTATIONS: &str = "cdi.k8s.io/";
 
@@ -27,6 +28,8 @@ pub struct Assignment {
     pub nodes: Vec<String>,
     /// The devices, if the answer was ours.
     pub ours: Option<Vec<String>>,
+    /// What it gave of those that are shared.
+    pub shares: Shares,
     /// Whether the answer is known at all, and not just the IDs.
     pub is_stored: bool,
 }
@@ -93,6 +96,7 @@ fn assignment(entry: Entry) -> Result<Assignment> {
     let mut cdi_devices: Vec<_> = annotated.flat_map(|(_, names)| list(names)).collect();
     cdi_devices.extend(answer.cdi_devices.into_iter().map(|device| device.name));
     cdi_devices.sort();
+    let shares = answer.annotations.get(REPLICAS_ANNOTATION);
     Ok(Assignment {
         pod_uid: entry.pod_uid,
         admission: Admission {
@@ -105,6 +109,7 @@ fn assignment(entry: Entry) -> Result<Assignment> {
         },
         nodes: answer.devices.into_iter().map(|node| node.container_path).collect(),
         ours: answer.annotations.get(DEVICES_ANNOTATION).map(list),
+        shares: shares.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default(),
         is_stored: true,
     })
 }

@@ -12,6 +12,7 @@ mod containers;
 mod kubelet;
 mod nodes;
 mod pods;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -35,9 +36,10 @@ pub use pods::PodFacts;
 pub use verdict::Holding;
 
 use crate::args::Args;
-
+use crate::device_plugin::replicas;
 use crate::ledger::{Kind, Record};
 use crate::prepare::Preparer;
+use crate::serving::Role;
 use verdict::{Evidence, Known};
 
 const DEADLINE: Duration = Duration::from_secs(3);
@@ -67,10 +69,9 @@ impl Survey {
         self.assignments().filter(|(assignment, _)| assignment.ours.is_none())
     }
 
-    /// The devices that no new pod may have, whatever the kubelet thinks.
-    pub fn in_use(&self) -> BTreeSet<&String> {
-        let holdings = self.holdings.values();
-        holdings.flat_map(|own| if own.is_served { &own.devices } else { &own.hidden }).collect()
+    /// The devices and replicas that no new pod may have, whatever the kubelet thinks.
+    pub fn in_use(&self) -> BTreeSet<String> {
+        self.holdings.values().flat_map(Holding::in_use).collect()
     }
 }
 
@@ -145,10 +146,13 @@ impl Surveyor {
         let (survey, knows_answers) = self.look(self.ask_kubelet().await).await?;
 
         let pods = survey.holdings.iter().filter(|(_, holding)| !holding.devices.is_empty());
-        let pods =
-            pods.map(|(uid, own)| Record::of_pod(uid, &own.namespace, &own.name, &own.devices));
-        let answers = survey.assignments().filter_map(|(own, _)| own.ours.as_deref());
-        let wanted: Vec<_> = pods.chain(answers.map(Record::of_answer)).collect();
+        let pods = pods.map(|(uid, own)| {
+            let whole = Record::of_pod(uid, &own.namespace, &own.name, &own.devices);
+            replicas::with_shares(whole, &own.shares)
+        });
+        let answers = (survey.assignments())
+            .filter_map(|(own, _)| Some(replicas::answer(own.ours.as_ref()?, &own.shares)));
+        let wanted: Vec<_> = pods.chain(answers).collect();
         let (answered, started) = (self.answered.clone(), self.started);
         let is_expected = move |uid: &str| {
             let time = answered.lock().ok().and_then(|all| all.get(uid).copied());
@@ -214,6 +218,7 @@ impl Surveyor {
             pods,
             listed,
             assignments: checkpoint.assignments,
+            registered: checkpoint.registered,
             sandboxes,
             earlier: earlier.into_values().collect(),
             is_partial: false,
@@ -236,15 +241,17 @@ impl Surveyor {
         let mut known = Vec::new();
         for (family, found) in inventory.discoveries() {
             let Some(family) = families.named(family) else { continue };
+            let role = self.preparer.sources.serving.borrow().role(family.name());
             known.extend(found.devices.iter().map(|device| Known {
                 family: family.as_ref(),
                 device,
                 nodes: memory.nodes.get(family.name()).map_or(&[], |nodes| nodes.of(&device.name)),
+                is_vendors: role == Some(Role::Off),
             }));
         }
         let holdings = verdict::holdings(&evidence, &known);
         let survey =
-            Survey { holdings, pods: evidence.pods, registered: checkpoint.registered, gaps };
+            Survey { holdings, pods: evidence.pods, registered: evidence.registered, gaps };
         Ok((survey, has_checkpoint && !evidence.is_partial))
     }
 }

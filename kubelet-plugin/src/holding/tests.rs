@@ -1,3 +1,5 @@
+mod shares;
+
 use std::collections::BTreeSet;
 
 use polydra_model::{
@@ -45,7 +47,12 @@ fn held(evidence: Evidence) -> (String, String) {
         (Device { listing, ..Device::new("acme", id) }, [format!("/dev/acme{id}")])
     };
     let chips = ["0", "1", "2"].map(chip);
-    let known = chips.each_ref().map(|(device, nodes)| Known { family: &Acme, device, nodes });
+    let known = chips.each_ref().map(|(device, nodes)| Known {
+        family: &Acme,
+        device,
+        nodes,
+        is_vendors: false,
+    });
     let holding = holdings(&evidence, &known).remove("p").unwrap_or_default();
     let ids =
         |names: BTreeSet<String>| names.iter().map(|name| name.replace("acme-", "")).collect();

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_model::{Admission, Device, Family};
+use polydra_model::{Admission, Device, Family, replica_name};
 use polydra_proto::pod_resources::PodResources;
 
 use super::containers::{Container, Sandbox};
 use super::kubelet::Assignment;
 use super::pods::PodFacts;
+use super::shares;
 use crate::cdi::name::{self, VARIABLE_PREFIX};
 use crate::device_plugin::API_VARIABLE;
+use crate::device_plugin::replicas::{self, Shares};
 use crate::ledger::{Kind, Record, digest};
 
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub struct Evidence {
     pub pods: Vec<PodFacts>,
     pub listed: Vec<PodResources>,
     pub assignments: Vec<Assignment>,
+    /// The healthy IDs that the kubelet last heard, by resource.
+    pub registered: BTreeMap<String, Vec<String>>,
     pub sandboxes: BTreeMap<String, Sandbox>,
     /// The ledger's records of pods.
     pub earlier: Vec<Record>,
@@ -43,6 +47,8 @@ pub struct Known<'a> {
     pub family: &'a dyn Family,
     pub device: &'a Device,
     pub nodes: &'a [String],
+    /// Whether its family is left to the vendor's plugin.
+    pub is_vendors: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,12 +56,28 @@ pub struct Holding {
     pub namespace: String,
     pub name: String,
     pub devices: BTreeSet<String>,
-    /// Those of them that the kubelet would give to another pod.
+    pub shares: Shares,
+    /// Those of them that the kubelet would give to another pod, on terms that leave this one no
+    /// room. If that is true only of some replicas, their [`replica_name`]s.
     pub hidden: BTreeSet<String>,
     /// Whether it runs or has all its answers, so that a call for its devices is another pod's.
     pub is_served: bool,
     /// What the kubelet will replay. None once it has let the pod go.
     pub assignments: Vec<(Assignment, BTreeSet<String>)>,
+}
+
+impl Holding {
+    /// What no new pod may have, whatever the kubelet thinks, named as in `hidden`.
+    pub fn in_use(&self) -> BTreeSet<String> {
+        let mut names = self.hidden.clone();
+        for device in self.devices.iter().filter(|_| self.is_served) {
+            match self.shares.get(device) {
+                Some(own) => names.extend(own.indices.iter().map(|own| replica_name(device, *own))),
+                None => drop(names.insert(device.clone())),
+            }
+        }
+        names
+    }
 }
 
 /// By pod UID.
@@ -105,13 +127,15 @@ pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holdin
         let remembered = earlier(uid).into_iter().flat_map(Record::held).filter(is_in_doubt);
         holding.devices.extend(remembered.cloned());
 
+        let find = |device: &str| known.iter().find(|known| known.device.name == device);
+        let shares = holding.devices.iter().filter_map(|device| {
+            let own = shares::replicas_of(device, &holding, find(device), (evidence, earlier(uid)));
+            Some((device.clone(), own?))
+        });
+        holding.shares = shares.collect();
         holding.assignments.retain(|_| is_active);
-        holding.hidden = holding.devices.clone();
-        for known in known.iter().filter(|known| {
-            holding.assignments.iter().any(|(own, _)| names_by_id(&own.admission, known.device))
-        }) {
-            holding.hidden.remove(&known.device.name);
-        }
+        let hidden = |name: &String| shares::hidden(name, &holding, find(name).map(|k| k.device));
+        holding.hidden = holding.devices.iter().flat_map(hidden).collect();
         let names = (pod.map(|pod| (&pod.namespace, &pod.name)))
             .or(sandbox.map(|sandbox| (&sandbox.namespace, &sandbox.name)))
             .or(listed.first().map(|(_, pod)| (&pod.namespace, &pod.name)))
@@ -175,7 +199,9 @@ fn listed_assignments(evidence: &Evidence) -> Vec<(Assignment, &PodResources)> {
 
 fn names_by_id(admission: &Admission, device: &Device) -> bool {
     let listing = device.listing.as_ref();
-    listing.is_some_and(|own| own.resource == admission.resource && admission.ids.contains(&own.id))
+    listing.filter(|own| own.resource == admission.resource).is_some_and(|own| {
+        admission.ids.iter().any(|id| *id == own.id || replicas::index(id, device).is_some())
+    })
 }
 
 /// A vendor's plugin may answer with other devices than the kubelet asked for, so both count.

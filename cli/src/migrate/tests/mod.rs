@@ -3,6 +3,7 @@
 mod daemon_set;
 mod hand_back;
 mod plan;
+mod replicas;
 mod takeover;
 
 use std::time::Duration;

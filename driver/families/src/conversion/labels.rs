@@ -37,7 +37,11 @@ pub(super) fn condition(resource: &str, key: &str, value: &str) -> Option<Condit
         | ("npu.intel.com", "intel.feature.node.kubernetes.io/npu") => {
             return (value == "true").then_some(Condition::Implied);
         }
-        (_, "nvidia.com/gpu.product") if resource == "nvidia.com/gpu" => nvidia_product(value)?,
+        (_, "nvidia.com/gpu.product")
+            if resource.trim_end_matches(".shared") == "nvidia.com/gpu" =>
+        {
+            nvidia_product(value)?
+        }
         ("nvidia.com", "nvidia.com/gpu.family") => one_of("architecture", nvidia_family(value)?),
         ("nvidia.com", "nvidia.com/gpu.compute.major") => {
             capability(&number(value, 99)?.to_string(), "[0-9]")

@@ -30,7 +30,7 @@ impl Offer {
 
     /// Whether a container must get them as one whole claim.
     pub fn needs_whole_claim(&self) -> bool {
-        self.sets != sets::Rule::Loose
+        !matches!(self.sets, sets::Rule::Loose | sets::Rule::Shares)
     }
 
     /// How to ask for `count` that the vendor's runtime accepts together, or why no claim can.

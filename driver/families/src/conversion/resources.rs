@@ -45,8 +45,10 @@ pub fn resource(full_name: &str) -> Resource {
     let offered =
         |class, sets| Resource::Offered(Offer { resource: full_name.into(), class, sets });
     match (domain, name) {
-        ("nvidia.com", _) if name.ends_with(".shared") => {
-            Resource::Refused("it is a share of a GPU, and a claim would take all of it")
+        ("nvidia.com", _)
+            if name == "gpu.shared" || name.strip_suffix(".shared").is_some_and(is_mig_profile) =>
+        {
+            offered("nvidia.polydra.dev", Rule::Shares)
         }
         ("nvidia.com", _) if name == "gpu" || is_mig_profile(name) => {
             offered("nvidia.polydra.dev", Rule::Loose)

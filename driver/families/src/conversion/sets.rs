@@ -6,6 +6,8 @@ use super::{ATTRIBUTES, quoted};
 pub(super) enum Rule {
     /// Any devices, from any number of claims.
     Loose,
+    /// The same, of shared devices.
+    Shares,
     /// Any cards, but the variables describe one claim.
     Gaudi,
     Tpu,
@@ -74,6 +76,12 @@ impl Hosts {
 const CORES: Option<&str> =
     Some("only nodes with settings.neuron.resource: neuroncore offer cores");
 
+const RENAMED: Option<&str> =
+    Some("only nodes whose settings.nvidia.devicePluginConfig has renameByDefault offer it");
+const SEVERAL_SHARES: Option<&str> = Some(
+    "only nodes whose settings.nvidia.devicePluginConfig has renameByDefault offer it, and where the cluster has consumable capacity each share needs a device of its own",
+);
+
 impl Rule {
     pub(super) fn set(self, count: u32) -> Result<Set, &'static str> {
         let group =
@@ -86,6 +94,8 @@ impl Rule {
         };
         match (self, count) {
             (Self::Loose | Self::Gaudi, _) | (Self::Neuron, 1 | 16) => Ok(Set::default()),
+            (Self::Shares, 1) => Ok(Set { caveat: RENAMED, ..Set::default() }),
+            (Self::Shares, _) => Ok(Set { caveat: SEVERAL_SHARES, ..Set::default() }),
             (Self::Tpu, 1) => Ok(only(Hosts::OfLoneTpus, None)),
             (Self::Tpu, 2 | 4 | 8) | (Self::Neuron, 4 | 8) => Ok(group),
             (Self::Tpu, _) => Err("libtpu takes 1, 2, 4 or 8 chips"),

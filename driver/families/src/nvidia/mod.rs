@@ -12,15 +12,17 @@ mod libraries;
 mod mig;
 mod models;
 mod nvml;
+mod plugin_config;
 mod procfs;
 pub mod takeover;
+mod time_slicing;
 pub mod vendor;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use polydra_model::pci;
+use polydra_model::{ReplicaPolicy, Replicated, Share, Sharing, pci};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Event, Family, Host, HostError, Labels,
     VendorStack,
@@ -56,6 +58,10 @@ impl Nvidia {
         Self { flags, settings, nvml: nvml::Client::new(timeout), places: Shared::default() }
     }
 
+    fn plugin_config(&self) -> plugin_config::PluginConfig {
+        vendor::Settings::of(&self.settings.lock()).plugin_config()
+    }
+
     fn install(&self, host: &Host) -> Result<Install, HostError> {
         Install::find(host, self.flags.nvidia_driver_root.as_deref())
     }
@@ -79,8 +85,7 @@ impl Nvidia {
         })?;
         let (mut found, places) = describe::describe(host, &install, &report);
         *self.places.lock() = places;
-        let strategy = self.settings.lock().nvidia.and_then(|settings| settings.mig_strategy);
-        let strategy = strategy.unwrap_or_default();
+        let strategy = vendor::Settings::of(&self.settings.lock()).mig_strategy();
         vendor::list(&mut found, strategy);
         found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
@@ -149,6 +154,30 @@ impl Family for Nvidia {
         let forward_compatible =
             devices.iter().all(|device| models::is_forward_compatible(&device.product));
         edits::for_driver(host, &self.install(host)?, forward_compatible)
+    }
+
+    fn own_sharing(&self, device: &Device) -> Option<Sharing> {
+        time_slicing::own_sharing(&self.plugin_config(), device)
+    }
+
+    fn on_shared(&self, found: &mut Discovery) {
+        time_slicing::on_shared(&self.plugin_config(), found);
+    }
+
+    fn share_env(&self, device: &Device, share: &Share) -> BTreeMap<String, String> {
+        time_slicing::share_env(&self.plugin_config(), device, share)
+    }
+
+    fn replica_policy(&self) -> ReplicaPolicy {
+        self.plugin_config().policy
+    }
+
+    fn labelled_replicas(&self, labels: &Labels) -> Vec<Replicated> {
+        time_slicing::labelled(labels)
+    }
+
+    fn config_for_replicas(&self, wanted: &[Replicated]) -> Option<String> {
+        Some(time_slicing::config_for(wanted))
     }
 
     fn health_codes(&self) -> &'static [&'static str] {

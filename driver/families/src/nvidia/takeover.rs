@@ -72,9 +72,9 @@ pub fn refuse(labels: &Labels, admission: &Admission) -> Option<String> {
             "GPUs are shared through MPS ({sign}), and Polydra runs no MPS daemon; turn MPS off in the plugin's config and let the pods that use it end first"
         ));
     }
-    replicas(labels, admission).map(|sign| {
+    gke_time_sharing(labels, admission).map(|sign| {
         format!(
-            "GPUs are shared as replicas ({sign}), and Polydra gives a device to one container; turn time-slicing off in the plugin's config and let the pods that share a GPU end first"
+            "GPUs are time-shared by GKE's plugin ({sign}), whose IDs Polydra does not list; turn time-sharing off and let the pods that share a GPU end first"
         )
     })
 }
@@ -89,17 +89,11 @@ fn mps(labels: &Labels, admission: &Admission) -> Option<String> {
         .or_else(|| Some(format!("a container mounts {}", admission.mounts.iter().find(is_pipes)?)))
 }
 
-fn replicas(labels: &Labels, admission: &Admission) -> Option<String> {
+fn gke_time_sharing(labels: &Labels, admission: &Admission) -> Option<String> {
     let Admission { resource, ids, .. } = admission;
-    let is_timed = |key: &str, value: &str| is_strategy(key) && value.starts_with("time-");
-    label(labels, is_timed).or_else(|| {
-        if !STACK.has_resource(resource) {
-            return None;
-        }
-        let id = ids.iter().find(|id| without_replica(id).is_some());
-        let by_id = id.map(|id| format!("{resource} has the ID {id}"));
-        by_id.or_else(|| resource.ends_with(".shared").then(|| format!("the node has {resource}")))
-    })
+    let id = ids.iter().find(|id| id.contains("/vgpu") && STACK.has_resource(resource));
+    label(labels, |key, value| is_strategy(key) && value == "time-sharing")
+        .or_else(|| Some(format!("{resource} has the ID {}", id?)))
 }
 
 fn is_strategy(key: &str) -> bool {
@@ -187,18 +181,18 @@ mod tests {
     }
 
     #[test]
-    fn sharing_is_refused_on_any_sign_of_it() {
+    fn mps_and_gkes_time_sharing_are_refused_on_any_sign() {
         for (admission, expected) in [
             (with_variable("CUDA_MPS_PIPE_DIRECTORY", "/pipe"), "turn MPS off"),
             (with_mount("/mps/nvidia.com/gpu/pipe"), "mounts /mps/nvidia.com/gpu/pipe"),
             (with_mount("/tmp/nvidia-mps"), "turn MPS off"),
-            (with_ids("nvidia.com/gpu", &["GPU-a::0"]), "has the ID GPU-a::0"),
-            (with_ids("nvidia.com/gpu", &["nvidia0/vgpu1"]), "turn time-slicing off"),
-            (with_ids("nvidia.com/mig-1g.5gb.shared", &[]), "has nvidia.com/mig-1g.5gb.shared"),
+            (with_ids("nvidia.com/gpu", &["nvidia0/vgpu1"]), "turn time-sharing off"),
         ] {
             assert!(refuse(&Labels::new(), &admission).unwrap().contains(expected), "{expected}");
         }
-        for admission in [with_ids("nvidia.com/gpu", &["GPU-a"]), with_ids("a.com/b", &["c::0"])] {
+        for admission in
+            [with_ids("nvidia.com/gpu", &["GPU-a::0"]), with_ids("a.com/b", &["c/vgpu0"])]
+        {
             assert_eq!(refuse(&Labels::new(), &admission), None);
         }
         for (key, value, is_refused) in [
@@ -206,7 +200,7 @@ mod tests {
             ("nvidia.com/mps.capable", "false", false),
             ("nvidia.com/gpu.sharing-strategy", "mps", true),
             ("nvidia.com/gpu.sharing-strategy", "none", false),
-            ("nvidia.com/mig-1g.5gb.sharing-strategy", "time-slicing", true),
+            ("nvidia.com/mig-1g.5gb.sharing-strategy", "time-slicing", false),
             ("cloud.google.com/gke-gpu-sharing-strategy", "time-sharing", true),
         ] {
             let refusal = refuse(&[(key.into(), value.into())].into(), &Admission::default());

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use polydra_model::{Discovery, Problem, VendorStack};
 use serde::Deserialize;
 
+use super::plugin_config::PluginConfig;
 use crate::common::listing;
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -24,10 +25,27 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
-    pub mig_strategy: Option<MigStrategy>,
+    mig_strategy: Option<MigStrategy>,
+    device_plugin_config: Option<PluginConfig>,
+}
+
+impl Settings {
+    pub fn of(all: &crate::Settings) -> Self {
+        all.nvidia.clone().unwrap_or_default()
+    }
+
+    /// Ours wins, as the plugin's flag does over its file.
+    pub fn mig_strategy(&self) -> MigStrategy {
+        let of_plugin = self.device_plugin_config.as_ref().and_then(|config| config.mig_strategy);
+        self.mig_strategy.or(of_plugin).unwrap_or_default()
+    }
+
+    pub fn plugin_config(self) -> PluginConfig {
+        self.device_plugin_config.unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

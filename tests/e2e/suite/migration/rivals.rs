@@ -58,7 +58,7 @@ fn a_vendors_plugin_that_returns_is_fenced_and_loses_the_name_in_either_mode() {
 }
 
 #[test]
-fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_is_refused() {
+fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_needs_the_same_config() {
     let case = Case::new();
     Plugin { by_operator: true, replicas: Some(2), ..Plugin::default() }.install(&case);
     let observer = Observer::start(NVIDIA);
@@ -73,7 +73,7 @@ fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_is_refused() {
     wait_for("the refusal", refusals, |refusals| refusals.contains("replica"));
     let (labels, plugin) = (NVIDIA.own_labels(), vendor::pods(&case));
     let asked = polydra(&["migrate", "--to", "device-plugin", NVIDIA.name, "--yes", "--force"], "");
-    assert_contains(&asked.unwrap_err(), "replica");
+    assert_contains(&asked.unwrap_err(), "resources: [{name: nvidia.com/gpu, replicas: 2}]");
     assert_eq!((NVIDIA.own_labels(), vendor::pods(&case)), (labels, plugin));
 
     // Nor do the labels alone get past it, while the pods run.

@@ -1,0 +1,145 @@
+//! A device that is shared by shares has an ID for each, `ID::N`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use polydra_model::{Device, Share, Sharing};
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Grant, Record};
+
+const SEPARATOR: &str = "::";
+
+/// Those of one device that a container or a pod has. The kubelet's checkpoint stores this.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replicas {
+    /// How many the device had when they were given out.
+    pub total: u32,
+    pub indices: BTreeSet<u32>,
+}
+
+/// By device. One that is held whole is absent.
+pub type Shares = BTreeMap<String, Replicas>;
+
+/// `None` if a container gets all of the device.
+pub fn count(device: &Device) -> Option<u32> {
+    match device.sharing? {
+        Sharing::ByShares(count) => Some(count),
+        Sharing::ByMemory => None,
+    }
+}
+
+/// What the device is listed as, each with its replica's index.
+pub fn ids(device: &Device) -> Vec<(String, Option<u32>)> {
+    let Some(listing) = &device.listing else { return Vec::new() };
+    match count(device) {
+        Some(count) => (0..count).map(|index| (id(&listing.id, index), Some(index))).collect(),
+        None => vec![(listing.id.clone(), None)],
+    }
+}
+
+pub fn id(of_device: &str, index: u32) -> String {
+    format!("{of_device}{SEPARATOR}{index}")
+}
+
+/// Which replica of this device an ID is, whether or not we would list it.
+pub fn index(id: &str, device: &Device) -> Option<u32> {
+    let (own, index) = id.rsplit_once(SEPARATOR)?;
+    let listed = device.listing.as_ref().map_or(&device.id, |listing| &listing.id);
+    index.parse().ok().filter(|_| own == listed)
+}
+
+/// As many as these IDs show that the device has.
+pub fn count_among<'a>(ids: impl IntoIterator<Item = &'a String>, device: &Device) -> Option<u32> {
+    ids.into_iter().filter_map(|id| index(id, device)).max()?.checked_add(1)
+}
+
+/// The record of an answer. Its UID, and so its CDI names, differ with its replicas and their total.
+pub fn answer(devices: &[String], shares: &Shares) -> Record {
+    let word = |device: &String| match shares.get(device) {
+        Some(Replicas { total, indices }) => {
+            let indices: Vec<_> = indices.iter().map(u32::to_string).collect();
+            format!("{device}{SEPARATOR}{}/{total}", indices.join("+"))
+        }
+        None => device.clone(),
+    };
+    let Record { uid, .. } = Record::of_answer(&Vec::from_iter(devices.iter().map(word)));
+    let mut record = Record { uid, ..Record::of_answer(devices) };
+    record.grants.retain(|grant| !shares.contains_key(&grant.device));
+    record.grants.extend(grants(shares));
+    record
+}
+
+/// The record of a pod. Like any whose requests are not known, it gets no spec.
+pub fn with_shares(mut pod: Record, shares: &Shares) -> Record {
+    pod.also_held.retain(|device| !shares.contains_key(device));
+    Record { grants: grants(shares).collect(), rebuilt: !shares.is_empty(), ..pod }
+}
+
+fn grants(shares: &Shares) -> impl Iterator<Item = Grant> {
+    shares.iter().flat_map(|(device, Replicas { total, indices })| {
+        indices.iter().map(|index| Grant {
+            device: device.clone(),
+            share: Some(Share::of_replica(*index, *total)),
+            ..Grant::default()
+        })
+    })
+}
+
+impl Replicas {
+    /// As [`with_shares`] stored them.
+    pub fn in_record(pod: &Record, device: &str) -> Option<Self> {
+        let grants = pod.grants.iter().filter(|grant| grant.device == device);
+        let shares: Vec<_> = grants.filter_map(|grant| grant.share.as_ref()).collect();
+        Some(Self {
+            total: shares.first()?.total.try_into().ok()?,
+            indices: shares.iter().map(|share| share.replica).collect::<Option<_>>()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_model::Listing;
+
+    use super::*;
+
+    fn of_a(indices: &[u32], total: u32) -> Shares {
+        [("a".into(), Replicas { total, indices: indices.iter().copied().collect() })].into()
+    }
+
+    #[test]
+    fn only_shares_multiply_ids() {
+        let listing = Some(Listing { resource: "acme.com/chip".into(), id: "x".into() });
+        let device =
+            |sharing| Device { sharing, listing: listing.clone(), ..Device::new("a", "0") };
+        let shared = device(Some(Sharing::ByShares(2)));
+        assert_eq!(ids(&shared), [("x::0".into(), Some(0)), ("x::1".into(), Some(1))]);
+        assert_eq!(ids(&device(Some(Sharing::ByMemory))), [("x".into(), None)]);
+        let indices = ["x::7", "x", "y::0", "x::"].map(|id| index(id, &shared));
+        assert_eq!(indices, [Some(7), None, None, None]);
+    }
+
+    #[test]
+    fn an_answer_is_named_by_its_replicas_and_their_total() {
+        let devices = ["b".to_owned(), "a".to_owned()];
+        assert_eq!(answer(&devices, &Shares::new()), Record::of_answer(&devices));
+        let all = [Shares::new(), of_a(&[0], 4), of_a(&[1], 4), of_a(&[0], 2), of_a(&[0, 1], 4)];
+        let uids = BTreeSet::from_iter(all.iter().map(|shares| answer(&devices, shares).uid));
+        assert_eq!(uids.len(), all.len());
+
+        let grants = answer(&devices, &of_a(&[1, 3], 4)).grants;
+        assert_eq!(
+            Vec::from_iter(grants.iter().map(Grant::allocated_name)),
+            ["b", "a--r1", "a--r3"]
+        );
+    }
+
+    #[test]
+    fn a_pods_record_keeps_its_replicas() {
+        let whole = Record::of_pod("u", "team", "pod", &["a".into(), "b".into()].into());
+        assert_eq!(with_shares(whole.clone(), &Shares::new()), whole);
+        let record = with_shares(whole, &of_a(&[1, 3], 4));
+        assert_eq!(Replicas::in_record(&record, "a").as_ref(), of_a(&[1, 3], 4).get("a"));
+        assert_eq!((Replicas::in_record(&record, "b"), record.holds("b")), (None, true));
+    }
+}
