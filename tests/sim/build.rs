@@ -3,11 +3,11 @@
 use std::env;
 use std::error::Error;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Soname and source.
+/// Soname, and a source file or a directory of them.
 const LIBRARIES: &[(&str, &str)] = &[
-    ("libnvidia-ml.so.1", "nvml.c"),
+    ("libnvidia-ml.so.1", "nvml"),
     ("libcuda.so.1", "cuda.c"),
     ("libcudadebugger.so.1", "empty.c"),
     ("libGLX_nvidia.so.0", "empty.c"),
@@ -26,12 +26,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let compiler = cc::Build::new().opt_level(1).debug(false).warnings(true).try_get_compiler()?;
     let compile = |name: &str, source: &str, flags: &[&str]| -> Result<(), Box<dyn Error>> {
+        let source = Path::new("standin").join(source);
+        let mut sources: Vec<_> = match source.read_dir() {
+            Ok(dir) => dir.flatten().map(|entry| entry.path()).collect(),
+            Err(_) => vec![source],
+        };
+        sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
+        sources.sort();
         let mut command = compiler.to_command();
-        command
-            .arg(format!("standin/{source}"))
-            .args(flags)
-            .args(["-s", "-ldl", "-o"])
-            .arg(out.join(name));
+        command.args(sources).args(flags).args(["-s", "-ldl", "-o"]).arg(out.join(name));
         command
             .status()?
             .success()

@@ -1,9 +1,21 @@
-/* Stands in for nvidia-smi: loads NVML by its soname, and lists the GPU nodes that it can see. */
+/* Stands in for nvidia-smi: loads NVML by its soname, and lists the GPU nodes that it can see. It
+ * also knows `compute-policy -i UUID --set-timeslice N`. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-int main(void) {
+static int set_time_slice(void *nvml, int count, char **words) {
+    if (count != 6 || strcmp(words[2], "-i") || strcmp(words[4], "--set-timeslice")) return puts("Invalid combination of input arguments."), 2;
+    int (*start)(void) = dlsym(nvml, "nvmlInit_v2"), (*set)(const char *, unsigned) = dlsym(nvml, "simSetTimeSlice");
+    int code = start();
+    if (!code) code = set(words[3], atoi(words[5]));
+    if (code) printf("Failed to set timeslice for GPU %s: error %d\n", words[3], code);
+    return code;
+}
+
+int main(int count, char **words) {
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
     int (*get_version)(char *, unsigned) = nvml ? dlsym(nvml, "nvmlSystemGetDriverVersion") : NULL;
     char version[80];
@@ -12,6 +24,7 @@ int main(void) {
         fprintf(stderr, "nvidia-smi: cannot load libnvidia-ml.so.1\n");
         return 12;
     }
+    if (count > 1 && !strcmp(words[1], "compute-policy")) return set_time_slice(nvml, count, words);
     printf("Simulated NVIDIA driver %s\n", version);
     glob("/dev/nvidia[0-9]*", 0, NULL, &nodes);
     for (size_t i = 0; i < nodes.gl_pathc; i++) printf("GPU %zu: %s\n", i, nodes.gl_pathv[i]);

@@ -7,9 +7,11 @@ use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem
 
 use super::edits::UVM_ADVICE;
 use super::install::Install;
-use super::nvml::{Gpu, MigIds, Report};
+use super::nvml::{Gpu, MigIds, MigInstance, Report};
 use super::{NAME, health, mig, models};
 use crate::common::{model_name, names};
+
+pub const NO_INSTANCE: &str = "it is in MIG mode and has no compute instance";
 
 /// What NVML said of where a device is, which its edits need.
 #[derive(Clone, Copy)]
@@ -20,23 +22,54 @@ pub struct Place {
     pub index: (u32, Option<u32>),
 }
 
-/// The devices, and the place of each by its name.
-pub fn describe(
-    host: &Host,
-    install: &Install,
-    report: &Report,
-) -> (Discovery, BTreeMap<String, Place>) {
-    let mut places = BTreeMap::new();
-    let mut found = Discovery::default();
-    found.problems.extend(report.errors.iter().map(Problem::of_family));
-    let mut gpus: Vec<_> =
-        report.gpus.iter().filter_map(|gpu| Some((gpu.address()?, gpu))).collect();
-    gpus.sort_by_key(|(address, _)| *address);
-    gpus.dedup_by_key(|(address, _)| *address);
-    for (address, gpu) in gpus {
-        let mut device = Device::on_pci(NAME, address);
+/// Devices, and the place of each by its name.
+#[derive(Default)]
+pub struct Described {
+    pub found: Discovery,
+    pub places: BTreeMap<String, Place>,
+}
 
-        found.problems.extend(gpu.errors.iter().map(|error| Problem::of_device(&device, error)));
+impl Described {
+    pub fn add(&mut self, device: Device, gpu: &Gpu, instance: Option<&MigInstance>) {
+        self.place(&device, gpu, instance);
+        self.found.add(device);
+    }
+
+    pub fn place(&mut self, device: &Device, gpu: &Gpu, instance: Option<&MigInstance>) {
+        let (mig, index) = instance.map(|it| (it.ids, it.index)).unzip();
+        self.places.insert(
+            device.name.clone(),
+            Place { minor: gpu.minor, mig, index: (gpu.index, index) },
+        );
+    }
+
+    pub fn complain(&mut self, device: &Device, message: impl ToString) {
+        self.found.problems.push(Problem::of_device(device, message));
+    }
+
+    /// A GPU that we have not changed and are not asked to.
+    pub fn add_as_it_stands(&mut self, whole: Device, gpu: &Gpu) {
+        if !gpu.mig_enabled {
+            return self.add(whole, gpu, None);
+        }
+        if gpu.mig_instances.is_empty() {
+            self.found.withhold(&whole, NO_INSTANCE);
+        }
+        let instances: BTreeMap<_, _> = gpu.mig_instances.iter().map(|it| (it.ids, it)).collect();
+        for instance in instances.into_values() {
+            match mig::describe(&whole, instance, &gpu.mig_instances) {
+                Ok(part) => self.add(part, gpu, Some(instance)),
+                Err(cause) => self.complain(&whole, cause),
+            }
+        }
+    }
+}
+
+/// Each GPU as a whole device, in the order of their addresses.
+pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(Device, &'a Gpu)> {
+    let gpus = report.gpus.iter().rev().filter_map(|gpu| Some((gpu.address()?, gpu)));
+    let whole = |(address, gpu): (Address, &'a Gpu)| {
+        let mut device = Device::on_pci(NAME, address);
         let listed = models::find(gpu.device_id);
         device.vendor = NAME.into();
         device.runtime = "cuda".into();
@@ -69,34 +102,9 @@ pub fn describe(
         device.locality =
             pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
         device.fault = fault(host, install, gpu);
-        if !gpu.mig_enabled {
-            places.insert(
-                device.name.clone(),
-                Place { minor: gpu.minor, mig: None, index: (gpu.index, None) },
-            );
-            found.add(device);
-            continue;
-        }
-        if gpu.mig_instances.is_empty() {
-            found.withhold(&device, "it is in MIG mode and has no compute instance");
-        }
-        let instances: BTreeMap<_, _> =
-            gpu.mig_instances.iter().map(|instance| (instance.ids, instance)).collect();
-        for (ids, instance) in instances {
-            match mig::describe(&device, gpu, instance) {
-                Ok(part) => {
-                    let index = (gpu.index, Some(instance.index));
-                    places.insert(
-                        part.name.clone(),
-                        Place { minor: gpu.minor, mig: Some(ids), index },
-                    );
-                    found.add(part);
-                }
-                Err(cause) => found.problems.push(Problem::of_device(&device, cause)),
-            }
-        }
-    }
-    (found, places)
+        (device, gpu)
+    };
+    gpus.collect::<BTreeMap<_, _>>().into_iter().map(whole).collect()
 }
 
 fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {

@@ -69,9 +69,7 @@ pub fn for_driver(
     let mut mounts: Vec<_> =
         found.files.into_iter().map(|(name, file)| file_mount(dir.join(name), file)).collect();
     mounts.extend(PROGRAMS.iter().filter_map(|name| {
-        let file =
-            PROGRAM_DIRS.iter().find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
-        Some(file_mount(Path::new("/usr/bin").join(name), file))
+        Some(file_mount(Path::new("/usr/bin").join(name), program(host, install, name)?))
     }));
     mounts.extend(firmware(host, install));
     mounts.extend(SOCKETS.iter().filter_map(|name| {
@@ -88,6 +86,10 @@ pub fn for_driver(
     });
     let libraries = vec![Libraries { dir, names: found.names, image_override }];
     Ok(Edits { nodes, mounts, libraries, ..Edits::default() })
+}
+
+pub fn program(host: &Host, install: &Install, name: &str) -> Option<PathBuf> {
+    PROGRAM_DIRS.iter().find_map(|dir| install.locate(host, Path::new(dir).join(name)))
 }
 
 /// From the first directory that has any, in the kernel's own search order.

@@ -3,7 +3,9 @@
 //! NVML can hang, crash and pin the kernel module, so it runs in a child process (`nvml`). Container
 //! edits never wait for it: they come from procfs and the driver's files.
 
+mod arrange;
 mod describe;
+mod discover;
 mod edits;
 mod health;
 mod install;
@@ -18,25 +20,28 @@ pub mod takeover;
 mod time_slicing;
 pub mod vendor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use polydra_model::{ReplicaPolicy, Replicated, Share, Sharing, pci};
 use polydra_model::{
-    Admission, Context, Device, Discovery, Edits, Event, Family, Host, HostError, Labels,
-    VendorStack,
+    Admission, ArrangeError, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Event,
+    Family, Host, HostError, Labels, Notebook, Order, Reading, VendorStack,
 };
+use polydra_model::{ReplicaPolicy, Replicated, Share, Sharing, pci};
 
-use crate::common::Shared;
+use crate::common::{Shared, sensors};
 use crate::jetson;
 pub use models::set_capability;
 
+use arrange::{Arranger, time_slice};
 use install::Install;
 pub use nvml::run_as_child;
+use nvml::{Call, MigIds};
 
 const NAME: &str = "nvidia";
 const VENDOR_ID: u16 = 0x10de;
+const READING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct NvidiaFlags {
@@ -51,11 +56,22 @@ pub struct Nvidia {
     nvml: nvml::Client,
     /// As NVML last gave them. The minor number serves only where procfs does not list GPUs.
     places: Shared<BTreeMap<String, describe::Place>>,
+    /// That of the last discovery.
+    context: Shared<Context>,
+    /// The GPUs that it offered in parts on demand.
+    on_demand: Shared<BTreeSet<String>>,
 }
 
 impl Nvidia {
     pub fn new(flags: NvidiaFlags, timeout: Duration, settings: Shared<crate::Settings>) -> Self {
-        Self { flags, settings, nvml: nvml::Client::new(timeout), places: Shared::default() }
+        Self {
+            flags,
+            settings,
+            nvml: nvml::Client::new(timeout),
+            places: Shared::default(),
+            context: Shared::default(),
+            on_demand: Shared::default(),
+        }
     }
 
     fn plugin_config(&self) -> plugin_config::PluginConfig {
@@ -66,62 +82,30 @@ impl Nvidia {
         Install::find(host, self.flags.nvidia_driver_root.as_deref())
     }
 
-    fn ask_nvml(
+    /// The GPU's minor number as NVML gave it, and the instance if the device is one.
+    fn locate(
         &self,
         host: &Host,
-        context: &Context,
-        functions: &[pci::Function],
-    ) -> Result<Discovery, HostError> {
-        let install = self.install(host).inspect_err(|_| self.let_go())?;
-        let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
-        let target = nvml::Target {
-            library: host.path(&install.nvml),
-            gpus: bound.map(|f| f.address).collect(),
+        device: &Device,
+    ) -> Result<(Option<u32>, Option<MigIds>), HostError> {
+        let place = |name: &str| {
+            let place = self.places.lock().get(name).copied();
+            place.ok_or_else(|| HostError::new("NVML no longer lists it"))
         };
-        let (places, notify) = (self.places.clone(), context.notify.clone());
-        let report = self.nvml.report(&target, Instant::now(), move |message| {
-            let events = events(message, &places.lock());
-            notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
-        })?;
-        let (mut found, places) = describe::describe(host, &install, &report);
-        *self.places.lock() = places;
-        let strategy = vendor::Settings::of(&self.settings.lock()).mig_strategy();
-        vendor::list(&mut found, strategy);
-        found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
-        for function in functions.iter().filter(|f| !report.lists(f.address)) {
-            let cause = if function.is_bound_to(&[NAME]) {
-                "NVML does not list it"
-            } else {
-                "it is not bound to the nvidia driver"
-            };
-            found.withhold(&Device::on_pci(NAME, function.address), cause);
+        let notebook = self.context.lock().notebook.clone();
+        match (device.address, notebook) {
+            (Some(address), Some(notebook)) if mig::spots::is_ours(&device.name) => {
+                let whole = Device::on_pci(NAME, address);
+                let ids = arrange::ids_of(host, &notebook, &whole, &device.name);
+                Ok((place(&whole.name)?.minor, Some(ids.map_err(HostError::new)?)))
+            }
+            _ => place(&device.name).map(|place| (place.minor, place.mig)),
         }
-        Ok(found)
     }
 }
 
 pub fn is_gpu(function: &pci::Function) -> bool {
     function.vendor_id == Some(VENDOR_ID) && function.is_accelerator()
-}
-
-/// An XID of a GPU instance that is not known counts against its whole GPU.
-fn events(message: nvml::Message, places: &BTreeMap<String, describe::Place>) -> Vec<Event> {
-    let nvml::Message::Xid { bus_id, gpu_instance, number } = message else {
-        return vec![Event::LookAgain];
-    };
-    let Ok(address) = bus_id.parse() else {
-        return vec![Event::LookAgain];
-    };
-    let whole = Device::on_pci(NAME, address).name;
-    let is_hit = |(name, place): &(&String, &describe::Place)| {
-        polydra_model::physical_name(name) == whole
-            && place.mig.is_some_and(|ids| Some(ids.gpu_instance) == gpu_instance)
-    };
-    let mut hit: Vec<_> = places.iter().filter(is_hit).map(|(name, _)| name.clone()).collect();
-    if hit.is_empty() {
-        hit.push(whole);
-    }
-    hit.into_iter().map(|device| Event::Signal { device, signal: health::xid(number) }).collect()
 }
 
 impl Family for Nvidia {
@@ -130,6 +114,7 @@ impl Family for Nvidia {
     }
 
     fn discover(&self, host: &Host, context: &Context) -> Discovery {
+        *self.context.lock() = context.clone();
         let mut functions = pci::functions(host);
         functions.retain(is_gpu);
         if (functions.is_empty() && !procfs::driver_is_loaded(host)) || jetson::serves(host) {
@@ -141,13 +126,12 @@ impl Family for Nvidia {
 
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let address = device.address.ok_or_else(|| HostError::new("it has no PCI address"))?;
-        let place = self.places.lock().get(&device.name).copied();
-        let place = place.ok_or_else(|| HostError::new("NVML no longer lists it"))?;
+        let (listed_minor, instance) = self.locate(host, device)?;
         let minor = procfs::minor(host, address, device.parent.as_ref().unwrap_or(&device.id))?
-            .or(place.minor);
+            .or(listed_minor);
         let minor =
             minor.ok_or_else(|| HostError::new("the driver does not give its minor number"))?;
-        edits::for_gpu(host, &self.install(host)?, address, minor, place.mig)
+        edits::for_gpu(host, &self.install(host)?, address, minor, instance)
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
@@ -178,6 +162,54 @@ impl Family for Nvidia {
 
     fn config_for_replicas(&self, wanted: &[Replicated]) -> Option<String> {
         Some(time_slicing::config_for(wanted))
+    }
+
+    fn can_partition(&self) -> bool {
+        true
+    }
+
+    fn claim_settings(&self) -> &'static [ClaimSetting] {
+        &[time_slice::SETTING]
+    }
+
+    fn settings_env(
+        &self,
+        device: &Device,
+        settings: &ClaimSettings,
+    ) -> Result<BTreeMap<String, String>, String> {
+        if device.parent.is_some() && settings.contains_key(time_slice::SETTING.name) {
+            return Err(
+                "a MIG instance has no timeSlice; ask for a whole GPU, or leave the setting out"
+                    .into(),
+            );
+        }
+        Ok(BTreeMap::new())
+    }
+
+    fn arrange(
+        &self,
+        host: &Host,
+        order: &Order,
+        notebook: &Notebook,
+    ) -> Result<bool, ArrangeError> {
+        let (nvml, install) = (&self.nvml, self.install(host));
+        let mut arranger = Arranger { host, nvml, install, order, notebook, is_changed: false };
+        let outcome = arranger.run();
+        let notify = self.context.lock().notify.clone();
+        if let Some(notify) = notify.filter(|_| arranger.is_changed) {
+            notify(Event::LookAgain);
+        }
+        outcome.map(|()| arranger.is_changed)
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let (Some(address), Ok((_, instance))) = (device.address, self.locate(host, device)) else {
+            return Reading::default();
+        };
+        if pci::function(host, address).is_some_and(|function| sensors::sleeps(&function.dir)) {
+            return Reading { asleep: true, ..Reading::default() };
+        }
+        self.nvml.call(address, Call::Measure(instance), READING_TIMEOUT).unwrap_or_default()
     }
 
     fn health_codes(&self) -> &'static [&'static str] {

@@ -2,26 +2,20 @@
 //! hangs costs no other.
 
 use std::ffi::OsStr;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::InitFlags;
-use nvml_wrapper::bitmasks::event::EventTypes;
-use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, Nvml};
 use polydra_model::describe;
 
-use super::query::query;
-use super::{Answer, CHILD_ARGUMENT, Gpu, Message, Report, raw};
-
-const EVENT_WAIT: Duration = Duration::from_secs(30);
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
+use super::worker::{Desk, Job, Worker};
+use super::{Answer, CHILD_ARGUMENT, Failure, Message, Question, Report};
 
 /// Its arguments are the library, and how many milliseconds to wait for a GPU.
 pub fn run_as_child() -> Option<ExitCode> {
@@ -33,10 +27,10 @@ pub fn run_as_child() -> Option<ExitCode> {
 }
 
 #[derive(Clone)]
-struct Parent(Arc<Mutex<UnixStream>>);
+pub struct Parent(Arc<Mutex<UnixStream>>);
 
 impl Parent {
-    fn tell(&self, message: &Message) -> io::Result<()> {
+    pub fn tell(&self, message: &Message) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line)
@@ -44,31 +38,58 @@ impl Parent {
 }
 
 fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
-    let mut questions = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let questions = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let parent = Parent(Arc::new(Mutex::new(questions.try_clone()?)));
-    let mut workers = start(library, &parent);
-    while questions.read(&mut [0])? != 0 {
-        let answer: Answer = workers
-            .as_mut()
-            .map(|(workers, cuda_version)| Report {
-                cuda_version: *cuda_version,
-                ..report(workers, patience)
-            })
-            .map_err(|error| error.clone());
-        parent.tell(&Message::Answer(answer))?;
+    let mut started = start(library, &parent);
+    let desks = started.as_mut().map(|it| std::mem::take(&mut it.desks)).unwrap_or_default();
+    // A report may wait for a hung GPU, which the calls to others must not.
+    let ((ask, asked), reporter) = (mpsc::channel(), parent.clone());
+    thread::spawn(move || {
+        for () in asked {
+            let answer: Answer = started
+                .as_mut()
+                .map(|it| Report {
+                    cuda_version: it.cuda_version,
+                    ..report(&mut it.workers, patience)
+                })
+                .map_err(|error| error.clone());
+            drop(reporter.tell(&Message::Answer(answer)));
+        }
+    });
+    for line in BufReader::new(questions).lines() {
+        let Question::Call { id, bus_id, call, within } = serde_json::from_str(&line?)? else {
+            ask.send(()).map_err(io::Error::other)?;
+            continue;
+        };
+        let desk = desks.iter().find(|desk| bus_id.parse().is_ok_and(|it| desk.serves(it)));
+        let cause = match desk {
+            None => "NVML does not list it",
+            Some(desk) if desk.take(Job { id, call, deadline: Instant::now() + within }) => {
+                continue;
+            }
+            Some(_) => "NVML does not answer for it",
+        };
+        parent.tell(&Message::Reply { id, result: Err(Failure::Refused(cause.into())) })?;
     }
     Ok(())
 }
 
-/// With the CUDA version. NVML looks for GPUs only now.
-fn start(library: &OsStr, parent: &Parent) -> Result<(Vec<Worker>, Option<i32>), String> {
+struct Started {
+    workers: Vec<Worker>,
+    desks: Vec<Desk>,
+    cuda_version: Option<i32>,
+}
+
+/// NVML looks for GPUs only now.
+fn start(library: &OsStr, parent: &Parent) -> Result<Started, String> {
     let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
     let nvml: &Nvml = Box::leak(Box::new(
         nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
     ));
     let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
-    let workers = (0..count).map(|index| Worker::start(nvml, index, parent.clone())).collect();
-    Ok((workers, nvml.sys_cuda_driver_version().ok()))
+    let (workers, desks) =
+        (0..count).map(|index| Worker::start(nvml, index, parent.clone())).unzip();
+    Ok(Started { workers, desks, cuda_version: nvml.sys_cuda_driver_version().ok() })
 }
 
 fn report(workers: &mut [Worker], patience: Duration) -> Report {
@@ -91,60 +112,4 @@ fn report(workers: &mut [Worker], patience: Duration) -> Report {
     }
     report.hung = workers.iter().filter(|worker| worker.is_busy).count();
     report
-}
-
-struct Worker {
-    questions: Sender<()>,
-    answers: Receiver<Result<Gpu, NvmlError>>,
-    is_busy: bool,
-}
-
-impl Worker {
-    fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> Self {
-        let ((questions, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
-        thread::spawn(move || {
-            let mut is_watched = false;
-            for () in asked {
-                drop(answer.send(nvml.device_by_index(index).and_then(|device| {
-                    let mut gpu = Gpu { index, ..query(&device)? };
-                    if !is_watched {
-                        is_watched = gpu
-                            .fact("XID events", watch(&device, gpu.bus_id.clone(), parent.clone()))
-                            .is_some();
-                    }
-                    Ok(gpu)
-                })));
-            }
-        });
-        Self { questions, answers, is_busy: false }
-    }
-
-    /// Returns whether it took the question. A late answer to an earlier one is stale.
-    fn ask(&mut self) -> bool {
-        (!self.is_busy || self.answers.try_recv().is_ok()) && self.questions.send(()).is_ok()
-    }
-}
-
-fn watch(device: &Device<'static>, bus_id: String, parent: Parent) -> Result<(), NvmlError> {
-    let nvml = device.nvml();
-    let events = device
-        .register_events(EventTypes::CRITICAL_XID_ERROR, nvml.create_event_set()?)
-        .map_err(|failure| failure.error)?;
-    thread::spawn(move || {
-        loop {
-            match raw::next_xid(nvml, &events, EVENT_WAIT) {
-                Ok((number, gpu_instance)) => drop(parent.tell(&Message::Xid {
-                    bus_id: bus_id.clone(),
-                    gpu_instance,
-                    number,
-                })),
-                Err(NvmlError::Timeout) => {}
-                Err(_) => {
-                    drop(parent.tell(&Message::WaitFailed));
-                    thread::sleep(PAUSE_AFTER_ERROR);
-                }
-            }
-        }
-    });
-    Ok(())
 }

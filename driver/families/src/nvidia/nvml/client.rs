@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 
 use polydra_model::HostError;
 use polydra_model::pci::Address;
+use serde::de::DeserializeOwned;
 
 use super::process::{Line, Process};
-use super::{Answer, CHILD_ARGUMENT, Message, Report};
+use super::{Answer, CHILD_ARGUMENT, Call, Failure, Message, Report};
 use crate::common::Shared;
 
 /// A start is slow, and a GPU may be lost for good. So this doubles while one stays missing.
@@ -35,7 +36,7 @@ pub struct Target {
 type Launch = Box<dyn Fn(&Target) -> Command + Send + Sync>;
 
 pub struct Client {
-    timeout: Duration,
+    pub timeout: Duration,
     launch: Launch,
     /// Never locked across a call to NVML, so that `stop` can cut one short.
     state: Shared<State>,
@@ -109,6 +110,19 @@ impl Client {
             }),
         };
         answer.inspect_err(|_| self.stop()).map_err(HostError::new)
+    }
+
+    /// Starts no process, since the family may be paused.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        gpu: Address,
+        call: Call,
+        within: Duration,
+    ) -> Result<T, Failure> {
+        let line = self.state.lock().running.as_ref().map(|(process, _)| process.line.clone());
+        let line = line.ok_or_else(|| Failure::Refused("NVML is not running".into()))?;
+        serde_json::from_value(line.call(gpu, call, within)?)
+            .map_err(|error| Failure::Unanswered(format!("NVML's answer is unreadable: {error}")))
     }
 
     pub fn stop(&self) {

@@ -1,29 +1,47 @@
-//! NVML in a process of its own. The parent writes a byte to the child's standard input, which is
-//! a socket, and the child answers on it with one line of JSON. Events come unasked, in the same way.
+//! NVML in a process of its own. The parent writes a line of JSON to the child's standard input,
+//! which is a socket, and the child answers on it with another. Events come unasked, in the same way.
 
+mod calls;
 mod child;
 mod client;
+mod measure;
+mod partition;
 mod process;
 mod query;
 mod raw;
+mod raw_mig;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use polydra_model::pci::Address;
 use serde::{Deserialize, Serialize};
 
+pub use calls::{Call, Change, Failure, GpuInstance, MigState, Profile, Spot};
 pub use child::run_as_child;
 pub use client::{Client, Target};
 
 const CHILD_ARGUMENT: &str = "--nvml-child";
 
 type Answer = Result<Report, String>;
+type Reply = Result<serde_json::Value, Failure>;
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Question {
+    Report,
+    Call { id: u64, bus_id: String, call: Call, within: Duration },
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     Answer(Answer),
+    Reply {
+        id: u64,
+        result: Reply,
+    },
     /// Without a GPU instance, it concerns the whole GPU.
     Xid {
         bus_id: String,
@@ -96,7 +114,7 @@ pub struct Health {
 }
 
 /// A compute instance, inside its GPU instance.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MigInstance {
     /// Its place in NVML's list for its GPU.
     pub index: u32,

@@ -1,16 +1,23 @@
 //! One NVML process, as its parent sees it.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{Answer, Message};
+use polydra_model::pci::Address;
+
+use super::{Answer, Call, Failure, Message, Question, Reply};
+use crate::common::Shared;
+
+const ENDED: &str = "the NVML process crashed or was stopped";
 
 pub struct Process {
     child: Child,
@@ -21,6 +28,11 @@ pub struct Process {
 pub struct Line {
     socket: UnixStream,
     answers: Mutex<Receiver<Answer>>,
+    /// Keeps questions from mingling.
+    writing: Mutex<()>,
+    last_id: AtomicU64,
+    /// Those who wait for a reply, by the ID of their call.
+    callers: Shared<BTreeMap<u64, Sender<Reply>>>,
 }
 
 impl Process {
@@ -31,16 +43,28 @@ impl Process {
         let (ours, theirs) = UnixStream::pair()?;
         let ((answer, answers), lines) =
             (mpsc::channel(), BufReader::new(ours.try_clone()?).lines());
+        let line = Line {
+            socket: ours,
+            answers: Mutex::new(answers),
+            writing: Mutex::default(),
+            last_id: AtomicU64::default(),
+            callers: Shared::default(),
+        };
+        let callers = line.callers.clone();
         thread::Builder::new().spawn(move || {
             for message in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
                 match message {
                     Message::Answer(given) => drop(answer.send(given)),
+                    Message::Reply { id, result } => {
+                        drop(callers.lock().remove(&id).map(|caller| caller.send(result)));
+                    }
                     event => on_event(event),
                 }
             }
+            callers.lock().clear();
         })?;
         let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        Ok(Self { child, line: Arc::new(Line { socket: ours, answers: Mutex::new(answers) }) })
+        Ok(Self { child, line: Arc::new(line) })
     }
 
     /// Returns the thread that waits for it, since it may be stuck in the kernel.
@@ -53,17 +77,38 @@ impl Process {
 }
 
 impl Line {
+    fn send(&self, question: &Question) -> Result<(), RecvTimeoutError> {
+        let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let line = format!("{}\n", serde_json::json!(question));
+        (&self.socket).write_all(line.as_bytes()).map_err(|_| RecvTimeoutError::Disconnected)
+    }
+
+    pub fn call(&self, gpu: Address, call: Call, within: Duration) -> Reply {
+        let (id, (caller, reply)) = (self.last_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+        self.callers.lock().insert(id, caller);
+        let asked = self.send(&Question::Call { id, bus_id: gpu.to_string(), call, within });
+        let reply = asked.and_then(|()| reply.recv_timeout(within));
+        self.callers.lock().remove(&id);
+        reply.map_err(|error| {
+            Failure::Unanswered(match error {
+                RecvTimeoutError::Timeout => silent(within),
+                RecvTimeoutError::Disconnected => ENDED.into(),
+            })
+        })?
+    }
+
     pub fn ask(&self, timeout: Duration) -> Answer {
-        let asked = (&self.socket).write_all(b"?").map_err(|_| RecvTimeoutError::Disconnected);
+        let asked = self.send(&Question::Report);
         let answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        let silent = || format!("NVML did not answer within {} s", timeout.as_secs());
         match asked.and_then(|()| answers.recv_timeout(timeout)) {
-            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => Err(silent()),
+            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => Err(silent(timeout)),
             Ok(answer) => answer,
-            Err(RecvTimeoutError::Timeout) => Err(silent()),
-            Err(RecvTimeoutError::Disconnected) => {
-                Err("the NVML process crashed or was stopped".into())
-            }
+            Err(RecvTimeoutError::Timeout) => Err(silent(timeout)),
+            Err(RecvTimeoutError::Disconnected) => Err(ENDED.into()),
         }
     }
+}
+
+fn silent(timeout: Duration) -> String {
+    format!("NVML did not answer within {} s", timeout.as_secs())
 }

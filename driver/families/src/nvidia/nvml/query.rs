@@ -81,7 +81,7 @@ fn recovery_action(device: &Device) -> Result<u64, NvmlError> {
     }
 }
 
-fn query_mig(index: u32, instance: &Device) -> Result<MigInstance, NvmlError> {
+pub fn query_mig(index: u32, instance: &Device) -> Result<MigInstance, NvmlError> {
     Ok(MigInstance {
         index,
         ids: raw::mig_ids(instance)?,

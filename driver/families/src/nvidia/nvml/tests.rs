@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::*;
 use crate::common::Shared;
 
-const ANSWERS: &str = r#"while [ -n "$(head -c1)" ]; do echo "$0" >&0; done"#;
+const ANSWERS: &str = r#"while read -r _; do echo "$0" >&0; done"#;
 
 struct Bench {
     client: Client,

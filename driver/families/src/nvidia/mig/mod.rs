@@ -1,34 +1,56 @@
-//! MIG instances that exist already. None is created or destroyed.
+//! MIG instances as devices: those that stand, those that could be made, and fixed layouts.
+
+pub mod layout;
+pub mod offer;
+pub mod spots;
+pub mod survey;
+#[cfg(test)]
+pub mod testing;
 
 use polydra_model::host::{fact, field};
 use polydra_model::{Device, DeviceNode, Host, HostError, Interconnect, Memory, NodeSource};
 
-use super::nvml::{Gpu, MigIds, MigInstance};
+use super::nvml::{MigIds, MigInstance};
 
 const MAX_PROFILE_BYTES: usize = 24;
 
-/// The error is for an instance whose name has no profile in it.
-pub fn describe(whole: &Device, gpu: &Gpu, instance: &MigInstance) -> Result<Device, String> {
-    let profile = instance.name.rsplit_once("MIG ").map(|(_, profile)| profile);
-    let profile =
-        profile.filter(|profile| profile.is_ascii() && profile.len() <= MAX_PROFILE_BYTES);
-    let profile =
-        profile.ok_or_else(|| format!("NVML gives no MIG profile in {:?}", instance.name))?;
+/// One that we did not make. The error is for an instance whose name has no profile in it.
+pub fn describe(
+    whole: &Device,
+    instance: &MigInstance,
+    all: &[MigInstance],
+) -> Result<Device, String> {
+    let profile = profile_of(instance)
+        .ok_or_else(|| format!("NVML gives no MIG profile in {:?}", instance.name))?;
     let MigIds { gpu_instance, compute_instance } = instance.ids;
-    let nominal_gib = profile.split('.').find_map(|part| part.split_once("gb")?.0.parse().ok());
-    let in_same_gpu_instance =
-        gpu.mig_instances.iter().filter(|other| other.ids.gpu_instance == gpu_instance);
+    let in_same_gpu_instance = all.iter().filter(|other| other.ids.gpu_instance == gpu_instance);
+    let part = whole.part(profile, &format!("{gpu_instance}-{compute_instance}"));
     Ok(Device {
         id: instance.uuid.clone(),
-        memory: Memory::on_board(instance.memory_bytes, nominal_gib),
         // Compute instances of one GPU instance draw on the same memory.
         shared: in_same_gpu_instance.count() > 1,
+        ..as_instance(part, instance.memory_bytes)
+    })
+}
+
+fn profile_of(instance: &MigInstance) -> Option<&str> {
+    instance.name.rsplit_once("MIG ").map(|(_, profile)| profile).filter(|it| can_be_named(it))
+}
+
+fn can_be_named(profile: &str) -> bool {
+    profile.is_ascii() && profile.len() <= MAX_PROFILE_BYTES
+}
+
+fn as_instance(part: Device, memory_bytes: Option<u64>) -> Device {
+    let nominal_gib = part.partition.split('.').find_map(|it| it.split_once("gb")?.0.parse().ok());
+    Device {
+        memory: Memory::on_board(memory_bytes, nominal_gib),
         // CUDA has no peer access between instances.
         interconnect: Interconnect::Pcie,
         island: None,
         fabric: None,
-        ..whole.part(profile, &format!("{gpu_instance}-{compute_instance}"))
-    })
+        ..part
+    }
 }
 
 /// The two capability nodes that open an instance. They go by number, since a host creates them

@@ -1,11 +1,18 @@
 //! GPUs on the `nvidia` driver, with a stand-in for its user space.
 
+mod mig;
+mod profiles;
+
 use std::env::consts::ARCH;
 
 use anyhow::Result;
 
 use crate::tree::{STATE, UNUSED_MAJOR};
 use crate::{Tree, pci};
+
+pub use mig::{
+    GpuInstance, Modes, Moment, add_instances, journal, kill_at, modes, reboot, set_load,
+};
 
 pub const VERSION: &str = "550.163.01";
 
@@ -141,11 +148,12 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
     ] {
         tree.device_node(format!("{dev}/{name}"), number, None)?;
     }
+    mig::install(tree, gpus)?;
     let line = |gpu: &Gpu| {
         let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, .. } = *gpu;
-        let (uuid, ecc, mig) = (gpu.uuid(), u8::from(ecc), u8::from(gpu.mig.is_some()));
+        let (uuid, ecc) = (gpu.uuid(), u8::from(ecc));
         format!(
-            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {:x} {ecc} {mig} {product}\n",
+            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {:x} {ecc} {product}\n",
             gpu.bridged_to
         )
     };
@@ -162,47 +170,13 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)?;
         pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia").add(tree)?;
     }
-    install_mig(tree, gpus)?;
+    let majors = format!("{} nvidia-caps\n195 nvidia\n508 nvidia-uvm", UNUSED_MAJOR + 1);
+    tree.write("proc/devices", format!("Character devices:\n{majors}\n"))?;
+    tree.facts("sys/module/nvidia", &[("version", version)])?;
     let banner = format!(
         "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC 2025\nGCC version:  gcc version 12.3.0\n"
     );
     tree.write("proc/driver/nvidia/version", banner)
-}
-
-/// As on a host where nothing has opened them yet, the capabilities have no nodes in `/dev`.
-fn install_mig(tree: &Tree, gpus: &[Gpu]) -> Result<()> {
-    tree.write(
-        "proc/devices",
-        format!(
-            "Character devices:\n{} nvidia-caps\n195 nvidia\n508 nvidia-uvm\n",
-            UNUSED_MAJOR + 1
-        ),
-    )?;
-    tree.remove("proc/driver/nvidia/capabilities")?;
-    let mut lines = String::new();
-    for gpu in gpus {
-        for (profile, gi, ci, mib) in gpu.mig.iter().flatten() {
-            let dir = format!("proc/driver/nvidia/capabilities/gpu{}/mig/gi{gi}", gpu.minor);
-            let gi_minor = 3 + gpu.minor * 135 + gi * 9;
-            for (dir, minor) in [(format!("{dir}/ci{ci}"), gi_minor + 1 + ci), (dir, gi_minor)] {
-                tree.facts(
-                    &dir,
-                    &[(
-                        "access",
-                        &format!(
-                            "DeviceFileMinor: {minor}\nDeviceFileMode: 292\nDeviceFileModify: 1"
-                        ),
-                    )],
-                )?;
-            }
-            let uuid = format!("MIG-{:08x}-{gi:04x}-5{ci:03x}-8f3a-6c0d5b1e2a47", gpu.bus);
-            lines += &format!(
-                "00000000:{:02X}:00.0 {gi} {ci} {mib} {uuid} {} MIG {profile}\n",
-                gpu.bus, gpu.product
-            );
-        }
-    }
-    tree.write(format!("{STATE}/nvml-mig"), lines)
 }
 
 fn install_user_space(tree: &Tree, layout: Layout, version: &str) -> Result<()> {
@@ -237,7 +211,7 @@ pub fn set_faults(tree: &Tree, faults: &str) -> Result<()> {
 }
 
 /// Sets what the stand-in NVML reads for each GPU, in lines of `BUS_ID NAME NUMBER`. The names are
-/// `ecc`, `remap-failed`, `recovery-action`, `energy` and `clique`.
+/// `ecc`, `ecc-corrected`, `remap-failed`, `recovery-action`, `energy`, `clique` and `virtualization`.
 pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-readings"), readings)
 }

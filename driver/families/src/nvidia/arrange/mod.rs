@@ -1,0 +1,161 @@
+//! Changes one GPU until it is as ordered: look, note the next change, make it, look again.
+
+mod note;
+mod steps;
+pub mod time_slice;
+
+use polydra_model::pci::{self, Address};
+use polydra_model::{ArrangeError, Device, Host, HostError, Notebook, Order};
+
+use super::NAME;
+use super::install::Install;
+use super::mig::{layout, spots};
+use super::nvml::{Call, Change, Client, Failure, MigIds, MigState};
+use ArrangeError::{Busy, Failed};
+use note::TimeSlice;
+pub use note::{Note, epoch};
+
+pub struct Arranger<'a> {
+    pub host: &'a Host,
+    pub nvml: &'a Client,
+    pub install: Result<Install, HostError>,
+    pub order: &'a Order,
+    pub notebook: &'a Notebook,
+    /// Whether the hardware or what we know of it has changed, even if it then failed.
+    pub is_changed: bool,
+}
+
+impl Arranger<'_> {
+    pub fn run(&mut self) -> Result<(), ArrangeError> {
+        let Order { device, held, settings, layout } = self.order;
+        let is_asked = layout.is_some()
+            || settings.contains_key(time_slice::SETTING.name)
+            || held.keys().any(|name| spots::is_ours(name));
+        if !is_asked && !self.notebook.has(device) {
+            return Ok(());
+        }
+        let address = address_in(device).ok_or_else(|| Failed(format!("{device} is no GPU")))?;
+        let mut note = Note::read(self.notebook, device).map_err(Failed)?;
+        if held.is_empty() && pci::has_bus(self.host) && pci::function(self.host, address).is_none()
+        {
+            // All that we did to it went with it.
+            return self.save(&Note::default());
+        }
+        let state = self.look(address, &mut note)?;
+        if let Some(wanted) = layout {
+            let before = note.layout.clone();
+            note.lay_out(layout::plan(&state, &note.foreign(&state), wanted).map_err(Failed)?);
+            self.is_changed |= note.layout != before;
+        }
+        // A GPU in MIG mode has no time slice.
+        if settings.contains_key(time_slice::SETTING.name) {
+            self.split(address, state.clone(), &mut note)?;
+            return self.set_time_slice(&state.uuid, &mut note);
+        }
+        let undone = self.set_time_slice(&state.uuid, &mut note);
+        self.split(address, state, &mut note).and(undone)
+    }
+
+    fn look(&self, address: Address, note: &mut Note) -> Result<MigState, ArrangeError> {
+        let state = self.nvml.call(address, Call::Inspect, self.nvml.timeout);
+        let state = state.map_err(|cause| Failed(format!("cannot read its MIG state: {cause}")))?;
+        note.settle(&state, &epoch(self.host).map_err(Failed)?);
+        Ok(state)
+    }
+
+    fn save(&self, note: &Note) -> Result<(), ArrangeError> {
+        note.save(self.notebook, &self.order.device).map_err(Failed)
+    }
+
+    /// A change that fails holds up only those that need it. The first failure is returned.
+    fn split(
+        &mut self,
+        address: Address,
+        mut state: MigState,
+        note: &mut Note,
+    ) -> Result<(), ArrangeError> {
+        let whole = Device::on_pci(NAME, address);
+        let (mut tried, mut failures) = (Vec::new(), Vec::new());
+        loop {
+            let wanted = steps::wanted(&state, note, &whole, self.order);
+            let due = steps::due(&state, note, &wanted);
+            let Some(change) = due.iter().find(|change| !tried.contains(*change)) else {
+                let undone =
+                    |it| format!("NVML agreed to {}, and did not", steps::in_words(it, &state));
+                failures.extend(due.first().map(undone).map(Failed));
+                break;
+            };
+            steps::intend(note, change, &state, &wanted);
+            self.save(note)?;
+            match self.nvml.call(address, Call::Change(change.clone()), self.nvml.timeout) {
+                Ok(()) => self.is_changed = true,
+                Err(cause @ Failure::Unanswered(_)) => return Err(error(change, &state, &cause)),
+                Err(cause) => {
+                    // What stands there now is another's, who was quicker.
+                    note.made
+                        .retain(|made| *change != Change::CreateGpuInstance(made.spot.clone()));
+                    self.save(note)?;
+                    failures.push(error(change, &state, &cause));
+                }
+            }
+            tried.push(change.clone());
+            state = self.look(address, note)?;
+        }
+        self.save(note)?;
+        if state.is_enabled && self.order.held.contains_key(&whole.name) {
+            failures.push(Failed("it is in MIG mode, so it cannot be used whole".into()));
+        }
+        failures.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn set_time_slice(&mut self, uuid: &str, note: &mut Note) -> Result<(), ArrangeError> {
+        let wanted = self.order.settings.get(time_slice::SETTING.name);
+        let done = wanted.map(|length| TimeSlice { length: length.clone(), is_set: true });
+        if note.time_slice == done {
+            return Ok(());
+        }
+        let length = wanted.map_or(time_slice::DEFAULT, String::as_str);
+        let fail =
+            |cause: String| Failed(format!("cannot set its time slice to {length}: {cause}"));
+        let install = self.install.as_ref().map_err(|cause| fail(cause.to_string()))?;
+        note.time_slice = Some(TimeSlice { length: length.into(), is_set: false });
+        self.save(note)?;
+        time_slice::set(self.host, install, uuid, length, self.nvml.timeout).map_err(fail)?;
+        (note.time_slice, self.is_changed) = (done, true);
+        self.save(note)
+    }
+}
+
+/// Only a busy instance keeps its claim. A monitor that has the GPU open can block a change of mode.
+fn error(change: &Change, state: &MigState, cause: &Failure) -> ArrangeError {
+    let message = format!("cannot {}: {cause}", steps::in_words(change, state));
+    match (change, cause) {
+        (Change::DestroyComputeInstance(_) | Change::DestroyGpuInstance(_), Failure::InUse) => {
+            Busy(message)
+        }
+        _ => Failed(message),
+    }
+}
+
+fn address_in(name: &str) -> Option<Address> {
+    let (rest, function) = name.strip_prefix(NAME)?.strip_prefix('-')?.rsplit_once('-')?;
+    format!("{}.{function}", rest.replace('-', ":")).parse().ok()
+}
+
+/// The IDs of an instance that we made. The note has them as soon as it exists, whichever agent made it.
+pub fn ids_of(
+    host: &Host,
+    notebook: &Notebook,
+    whole: &Device,
+    name: &str,
+) -> Result<MigIds, String> {
+    let (note, epoch) = (Note::read(notebook, &whole.name)?, epoch(host)?);
+    let made = note.made.iter().find(|made| note.epoch == epoch && made.spot.name(whole) == name);
+    let ids = made.and_then(|made| {
+        Some(MigIds {
+            gpu_instance: made.gpu_instance?,
+            compute_instance: made.compute.as_ref()?.id,
+        })
+    });
+    ids.ok_or_else(|| "its MIG instance has not been made; another may be in its place".into())
+}

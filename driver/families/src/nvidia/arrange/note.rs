@@ -1,0 +1,196 @@
+//! What we have done to a GPU, or are about to.
+//!
+//! NVML gives an instance no mark of its maker, and one made again at the same place has the same
+//! IDs and UUID. So an instance is ours only by this note, and only until the driver starts again.
+
+use std::os::unix::fs::MetadataExt;
+
+use polydra_model::host::read_fact;
+use polydra_model::{Host, Notebook};
+use serde::{Deserialize, Serialize};
+
+use crate::nvidia::nvml::{GpuInstance, MigState, Spot};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Note {
+    /// The GPU's UUID.
+    gpu: String,
+    /// The fixed layout, which alone outlasts the epoch.
+    pub layout: Vec<Fixed>,
+    pub epoch: String,
+    /// Whether we turned MIG mode on.
+    pub set_mode: bool,
+    pub made: Vec<Made>,
+    pub time_slice: Option<TimeSlice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fixed {
+    pub spot: Spot,
+    /// Once it has been made.
+    pub uuid: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Made {
+    pub spot: Spot,
+    /// `None` for a part of the layout.
+    pub holder: Option<String>,
+    /// Set before it gets a compute instance, and cleared once it has none. While this is `None` we
+    /// may have died before making it, so an instance with a compute instance is someone else's.
+    pub gpu_instance: Option<u32>,
+    pub compute: Option<Compute>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Compute {
+    pub id: u32,
+    uuid: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TimeSlice {
+    pub length: String,
+    pub is_set: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    #[serde(flatten)]
+    note: T,
+}
+
+/// Changes with each boot and each load of the kernel module, whose directory is then a new one.
+pub fn epoch(host: &Host) -> Result<String, String> {
+    let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
+    let boot = boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?;
+    let module = host.path("/sys/module/nvidia").metadata().map_or(0, |dir| dir.ino());
+    Ok(format!("{}/{module}", boot.unwrap_or_default()))
+}
+
+impl Made {
+    fn is(&self, instance: &GpuInstance) -> bool {
+        let has = |ours: &Compute| instance.compute.iter().any(|it| it.uuid == ours.uuid);
+        instance.spot == self.spot
+            && self.gpu_instance.is_none_or(|id| id == instance.id)
+            && (instance.compute.is_empty()
+                || (self.gpu_instance.is_some() && self.compute.as_ref().is_none_or(has)))
+    }
+}
+
+impl Note {
+    /// An empty one if there is none.
+    pub fn read(notebook: &Notebook, device: &str) -> Result<Self, String> {
+        let fail = |cause: &dyn std::fmt::Display| {
+            format!("cannot read {}: {cause}", notebook.path(device).display())
+        };
+        let Some(bytes) = notebook.read(device).map_err(|cause| fail(&cause))? else {
+            return Ok(Self::default());
+        };
+        let Stored { version, note } =
+            serde_json::from_slice::<Stored<serde_json::Value>>(&bytes).map_err(|it| fail(&it))?;
+        if version > VERSION {
+            return Err(fail(&format!("a later release wrote it, as version {version}")));
+        }
+        serde_json::from_value(note).map_err(|cause| fail(&cause))
+    }
+
+    pub fn save(&self, notebook: &Notebook, device: &str) -> Result<(), String> {
+        let saved = if self.has_mig() || self.time_slice.is_some() {
+            let text = serde_json::json!(Stored { version: VERSION, note: self }).to_string();
+            notebook.write(device, text.as_bytes())
+        } else {
+            notebook.remove(device)
+        };
+        saved.map_err(|cause| format!("cannot write {}: {cause}", notebook.path(device).display()))
+    }
+
+    pub fn has_mig(&self) -> bool {
+        self.set_mode || !self.made.is_empty() || !self.layout.is_empty()
+    }
+
+    pub fn lays_out(&self, spot: &Spot) -> bool {
+        self.layout.iter().any(|part| part.spot == *spot)
+    }
+
+    pub fn made_at(&self, spot: &Spot) -> Option<&Made> {
+        self.made.iter().find(|made| made.spot == *spot)
+    }
+
+    pub fn foreign<'a>(&self, state: &'a MigState) -> Vec<&'a GpuInstance> {
+        state.instances.iter().filter(|instance| self.made_at(&instance.spot).is_none()).collect()
+    }
+
+    pub fn lay_out(&mut self, spots: Vec<Spot>) {
+        let fixed = |spot| {
+            let old = self.layout.iter().find(|part| part.spot == spot);
+            old.cloned().unwrap_or(Fixed { spot, uuid: None })
+        };
+        self.layout = spots.into_iter().map(fixed).collect();
+    }
+
+    /// Forgets what is no longer there or no longer ours, and learns the IDs of the rest.
+    pub fn settle(&mut self, state: &MigState, epoch: &str) {
+        if self.gpu != state.uuid || self.epoch != epoch {
+            let layout = if self.gpu == state.uuid { self.layout.clone() } else { Vec::new() };
+            *self =
+                Self { gpu: state.uuid.clone(), epoch: epoch.into(), layout, ..Self::default() };
+        }
+        self.set_mode &= state.is_enabled || state.is_pending;
+        self.made.retain_mut(|made| {
+            let instance = state.instances.iter().find(|instance| made.is(instance));
+            let compute = instance.and_then(|instance| instance.compute.first());
+            made.compute =
+                compute.map(|it| Compute { id: it.ids.compute_instance, uuid: it.uuid.clone() });
+            instance.is_some()
+        });
+        for part in &mut self.layout {
+            let made = self.made.iter().find(|it| it.spot == part.spot && it.holder.is_none());
+            if let Some(compute) = made.and_then(|made| made.compute.as_ref()) {
+                part.uuid = Some(compute.uuid.clone());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nvidia::mig::testing::{h100_with, instance};
+
+    /// As the first release that has notes writes one.
+    const FIRST: &str = r#"{"version": 1, "gpu": "GPU-a", "epoch": "boot/1", "setMode": true, "timeSlice": null,
+        "layout": [{"spot": {"profile": "3g.40gb", "start": 4}, "uuid": null}],
+        "made": [{"spot": {"profile": "3g.40gb", "start": 4}, "holder": null, "gpuInstance": 4, "compute": null}]}"#;
+
+    fn settled(note: &str, instance: GpuInstance, epoch: &str) -> Note {
+        let mut note = serde_json::from_str::<Stored<Note>>(note).unwrap().note;
+        note.settle(&h100_with(&[instance]), epoch);
+        note
+    }
+
+    #[test]
+    fn an_instance_is_ours_only_in_its_epoch_and_on_its_gpu() {
+        let note = settled(FIRST, instance("3g.40gb", 4), "boot/1");
+        assert_eq!((note.made.len(), note.layout[0].uuid.as_deref()), (1, Some("MIG-4")));
+        let note = settled(FIRST, instance("3g.40gb", 4), "boot/2");
+        assert_eq!((note.made.len(), note.set_mode, note.layout.len()), (0, false, 1));
+        assert!(
+            !settled(&FIRST.replace("GPU-a", "GPU-b"), instance("3g.40gb", 4), "boot/1").has_mig()
+        );
+    }
+
+    #[test]
+    fn an_intent_claims_only_an_instance_that_is_still_empty() {
+        let intent = FIRST.replace(r#""gpuInstance": 4"#, r#""gpuInstance": null"#);
+        let empty = GpuInstance { compute: Vec::new(), ..instance("3g.40gb", 4) };
+        assert_eq!(settled(&intent, empty, "boot/1").made.len(), 1);
+        assert_eq!(settled(&intent, instance("3g.40gb", 4), "boot/1").made.len(), 0);
+    }
+}
