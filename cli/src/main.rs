@@ -6,6 +6,7 @@ mod claim;
 mod cluster;
 mod convert;
 mod discover;
+mod explain;
 mod files;
 mod flags;
 mod migrate;
@@ -22,6 +23,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "polydra", version)]
 enum Command {
+    /// Say why a pod or claim waits for devices, or what a running pod got
+    Explain(explain::Args),
     /// Show what this host would publish; needs no cluster
     Discover(discover::Args),
     /// Rewrite manifests from vendors' extended resources to claims; needs no cluster
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         return code;
     }
     let result = match Command::parse() {
+        Command::Explain(args) => block_on(explain::run(&args)),
         Command::Discover(args) => discover::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Migrate(args) => migrate::run(&args),

@@ -1,0 +1,90 @@
+//! Whether a pod's claims fit on any node that it may use.
+
+use std::cell::Cell;
+
+use super::fleet::{Fleet, Host};
+use super::held::Held;
+use super::need::Need;
+use super::outcome::Outcome;
+use super::search::search;
+
+/// The steps of all searches together, of one, and of one after those are spent.
+const STEPS: usize = 1_000_000;
+const NODE_STEPS: usize = 50_000;
+const LAST_STEPS: usize = 64;
+
+/// The cluster, as one pod meets it.
+pub struct Scene<'a> {
+    pub fleet: &'a Fleet,
+    pub held: Held<'a>,
+    /// For each host, why the pod may not use it.
+    pub bars: Vec<Option<String>>,
+    steps: Cell<usize>,
+}
+
+pub struct Fit<'a> {
+    pub hosts: Vec<&'a Host>,
+    /// The one that decides for the pod.
+    pub outcome: Outcome,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(fleet: &'a Fleet, held: Held<'a>, bars: Vec<Option<String>>) -> Self {
+        Self { fleet, held, bars, steps: Cell::new(STEPS) }
+    }
+
+    pub fn usable(&self) -> impl Iterator<Item = &'a Host> {
+        self.fleet.hosts.iter().zip(&self.bars).filter(|own| own.1.is_none()).map(|own| own.0)
+    }
+
+    pub fn fit(&self, needs: &[Need]) -> Fit<'a> {
+        let weight = |outcome: &Outcome| match outcome {
+            Outcome::No => 0,
+            Outcome::Lost(_) => 1,
+            Outcome::Unsure(_) | Outcome::TooHard => 2,
+            Outcome::Fits => 3,
+            Outcome::SelectorError(_) | Outcome::Refused(_) => 4,
+        };
+        let mut fit = Fit { hosts: Vec::new(), outcome: Outcome::No };
+        for host in self.usable() {
+            let outcome = self.on(host, &self.held, needs);
+            fit.hosts.extend((outcome == Outcome::Fits).then_some(host));
+            if weight(&outcome) > weight(&fit.outcome) {
+                fit.outcome = outcome;
+            }
+        }
+        if fit.outcome != Outcome::Fits {
+            fit.hosts.clear();
+        }
+        fit
+    }
+
+    pub fn on(&self, host: &Host, held: &Held, needs: &[Need]) -> Outcome {
+        let needs: Vec<_> = needs.iter().filter(|need| self.applies(need, host)).collect();
+        let run = |is_replay| {
+            let granted = self.steps.get().clamp(LAST_STEPS, NODE_STEPS);
+            let mut left = granted;
+            let outcome = search(self.fleet, held, host, &needs, &mut left, is_replay);
+            self.steps.set(self.steps.get().saturating_sub(granted - left));
+            outcome
+        };
+        // The faults are all about counters and capacity.
+        let is_exposed = || {
+            let mut asks = needs.iter().flat_map(|need| need.asks());
+            self.fleet.has_shares
+                || asks.any(|ask| !ask.capacity.is_empty())
+                || self.fleet.on(host).any(|own| !own.counters.is_empty())
+        };
+        match run(false) {
+            Outcome::Fits if is_exposed() => match run(true) {
+                lost @ Outcome::Lost(_) => lost,
+                _ => Outcome::Fits,
+            },
+            outcome => outcome,
+        }
+    }
+
+    pub fn applies(&self, need: &Need, host: &Host) -> bool {
+        need.instead_of.as_ref().is_none_or(|name| !self.fleet.has_plugin(host, name))
+    }
+}

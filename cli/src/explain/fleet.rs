@@ -1,0 +1,221 @@
+//! Every driver's devices, by the nodes that reach them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+use std::rc::Rc;
+
+use k8s_openapi::api::core::v1::NodeSelector;
+use kube::ResourceExt;
+use polydra_model::DRIVER;
+use serde_json::Value;
+
+use super::amount::Amount;
+use super::objects::{AcceleratorNode, Attribute, DeviceSpec, Installed, Node, Slice, TaintRule};
+use super::placement::selects;
+
+pub struct Device {
+    /// Its place in the fleet.
+    pub id: usize,
+    pub driver: Rc<str>,
+    pub pool: Rc<str>,
+    pub spec: DeviceSpec,
+    /// The devices of its slice.
+    pub slice: Range<usize>,
+    pub counters: Vec<(usize, Amount)>,
+    /// Set if it is installed, but the scheduler does not see it.
+    pub absence: Option<Absence>,
+}
+
+pub enum Absence {
+    Unhealthy(String),
+    Withheld(String),
+}
+
+pub struct Host {
+    pub node: Node,
+    pub name: String,
+    devices: Vec<usize>,
+    /// What is wrong with one of its pools.
+    pub flaw: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    pub devices: Vec<Device>,
+    pub hosts: Vec<Host>,
+    /// The size of each shared counter.
+    pub counters: Vec<Amount>,
+    /// The cluster is Kubernetes 1.MINOR.
+    pub minor: u32,
+    /// Whether a device shows that the scheduler counts capacity.
+    pub has_shares: bool,
+    by_name: HashMap<String, usize>,
+}
+
+impl Device {
+    /// By `DOMAIN/NAME`.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.look_up(&self.spec.attributes, name)
+    }
+
+    /// A name with no domain is in its driver's.
+    pub fn look_up<'a, T>(&self, all: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
+        let short = name.strip_prefix(&*self.driver).and_then(|rest| rest.strip_prefix('/'));
+        short.and_then(|short| all.get(short)).or_else(|| all.get(name))
+    }
+}
+
+impl Fleet {
+    pub fn new(nodes: Vec<Node>, slices: Vec<Slice>, minor: u32) -> Self {
+        let host = |node: Node| Host { name: node.name_any(), node, devices: vec![], flaw: None };
+        let hosts: Vec<_> = nodes.into_iter().map(host).collect();
+        let by_name = hosts.iter().map(|own| own.name.clone()).zip(0..).collect();
+        let mut fleet = Self { hosts, by_name, minor, ..Self::default() };
+        let mut pools = BTreeMap::<_, Vec<_>>::new();
+        for slice in slices {
+            let key = (slice.spec.driver.clone(), slice.spec.pool.name.clone());
+            pools.entry(key).or_default().push(slice);
+        }
+        for ((driver, pool), mut slices) in pools {
+            let newest = slices.iter().map(|own| own.spec.pool.generation).max();
+            slices.retain(|own| Some(own.spec.pool.generation) == newest);
+            fleet.add_pool(driver.into(), pool.into(), slices);
+        }
+        fleet.has_shares = fleet.devices.iter().any(|own| own.spec.allow_multiple_allocations);
+        fleet
+    }
+
+    pub fn on<'a>(&'a self, host: &'a Host) -> impl Iterator<Item = &'a Device> {
+        host.devices.iter().filter_map(|id| self.devices.get(*id))
+    }
+
+    fn add_pool(&mut self, driver: Rc<str>, pool: Rc<str>, slices: Vec<Slice>) {
+        let mut counters = HashMap::new();
+        for set in slices.iter().flat_map(|own| &own.spec.shared_counters) {
+            for (name, counter) in &set.counters {
+                counters.insert((set.name.clone(), name.clone()), self.counters.len());
+                self.counters.push(counter.value);
+            }
+        }
+        let mut names = HashSet::new();
+        let twice = slices.iter().flat_map(|s| &s.spec.devices).find(|d| !names.insert(&d.name));
+        let is_whole = slices.iter().all(|own| own.spec.pool.resource_slice_count == slices.len());
+        let flaw = (twice.map(|device| format!("lists {} twice", device.name)))
+            .or((!is_whole).then(|| "lacks some of its slices".into()))
+            .map(|why| format!("the pool {driver}/{pool} {why}"));
+        // Until 1.35 the scheduler takes what there is of an incomplete pool.
+        let absence = flaw.clone().filter(|_| twice.is_some() || self.minor >= 35);
+        for Slice { spec: slice, .. } in slices {
+            let hosts = self.reach(&slice.node_name, slice.all_nodes, &slice.node_selector);
+            let ids = self.devices.len()..self.devices.len() + slice.devices.len();
+            self.attach(&hosts, None, &flaw);
+            for (spec, id) in slice.devices.into_iter().map(DeviceSpec::flattened).zip(ids.clone())
+            {
+                let own = self.reach(&spec.node_name, spec.all_nodes, &spec.node_selector);
+                self.attach(if own.is_empty() { &hosts } else { &own }, Some(id), &flaw);
+                let consumed = spec.consumes_counters.iter().flat_map(|set| {
+                    set.counters.iter().filter_map(|(name, own)| {
+                        Some((*counters.get(&(set.name.clone(), name.clone()))?, own.value))
+                    })
+                });
+                self.devices.push(Device {
+                    id,
+                    driver: driver.clone(),
+                    pool: pool.clone(),
+                    counters: consumed.collect(),
+                    spec,
+                    slice: ids.clone(),
+                    absence: absence.clone().map(Absence::Withheld),
+                });
+            }
+        }
+    }
+
+    fn reach(
+        &self,
+        name: &str,
+        is_everywhere: bool,
+        selector: &Option<NodeSelector>,
+    ) -> Vec<usize> {
+        if !is_everywhere && selector.is_none() {
+            return self.by_name.get(name).copied().into_iter().collect();
+        }
+        let reaches = |host: &Host| selector.as_ref().is_none_or(|own| selects(own, &host.node));
+        self.hosts.iter().zip(0..).filter(|own| reaches(own.0)).map(|own| own.1).collect()
+    }
+
+    fn attach(&mut self, hosts: &[usize], device: Option<usize>, flaw: &Option<String>) {
+        for index in hosts {
+            if let Some(host) = self.hosts.get_mut(*index) {
+                host.devices.extend(device);
+                host.flaw = host.flaw.take().or_else(|| flaw.clone());
+            }
+        }
+    }
+
+    /// False for a rule that selects by class or by CEL, as only its alpha versions can.
+    pub fn apply(&mut self, rule: &TaintRule) -> bool {
+        let Some(target) = &rule.spec.device_selector else { return true };
+        if target.device_class_name.is_some() || !target.selectors.is_empty() {
+            return false;
+        }
+        let is = |wanted: &Option<String>, own: &str| wanted.as_ref().is_none_or(|it| it == own);
+        for device in &mut self.devices {
+            if is(&target.driver, &device.driver)
+                && is(&target.pool, &device.pool)
+                && is(&target.device, &device.spec.name)
+            {
+                device.spec.taints.push(rule.spec.taint.clone());
+            }
+        }
+        true
+    }
+
+    /// Adds what an agent keeps out of its slices, as it does with a faulty device that it cannot taint.
+    pub fn add_unpublished(&mut self, report: AcceleratorNode) {
+        let pool: Rc<str> = report.name_any().into();
+        let hosts = self.reach(&pool, false, &None);
+        for own in report.status.unwrap_or_default().devices {
+            let mut published = hosts.iter().filter_map(|index| self.hosts.get(*index));
+            let is_it = |other: &Device| {
+                // Replicas have its name and a suffix.
+                let rest = other.spec.name.strip_prefix(&own.name);
+                &*other.driver == DRIVER
+                    && rest.is_some_and(|r| r.is_empty() || r.starts_with("--"))
+            };
+            if published.any(|host| self.on(host).any(is_it)) {
+                continue;
+            }
+            let (id, absence) = (self.devices.len(), Some(absence(&own)));
+            let attributes = own.attributes.into_iter().map(typed).collect();
+            let spec = DeviceSpec { name: own.name, attributes, ..DeviceSpec::default() };
+            let (driver, pool, counters) = (DRIVER.into(), pool.clone(), Vec::new());
+            self.devices.push(Device { id, driver, pool, spec, slice: id..id, counters, absence });
+            self.attach(&hosts, Some(id), &None);
+        }
+    }
+}
+
+fn absence(device: &Installed) -> Absence {
+    let why = match &*device.served_by {
+        _ if device.excluded => "the node's config excludes it",
+        _ if device.health.state == "Unhealthy" => {
+            return Absence::Unhealthy(device.health.message.clone());
+        }
+        "DevicePlugin" => "it is served through the device plugin",
+        "Vendor" => "it is left to the vendor's driver",
+        _ => "its agent does not publish it",
+    };
+    Absence::Withheld(why.into())
+}
+
+/// An AcceleratorNode has plain values.
+fn typed((name, value): (String, Value)) -> (String, Attribute) {
+    let value = match value {
+        Value::String(text) if name == "driverVersion" => Attribute::Version(text),
+        Value::String(text) => Attribute::Text(text),
+        Value::Bool(flag) => Attribute::Bool(flag),
+        other => other.as_i64().map_or(Attribute::Other, Attribute::Int),
+    };
+    (name, value)
+}

@@ -1,0 +1,181 @@
+//! The answer. Its JSON and YAML are a public contract.
+
+use std::collections::BTreeMap;
+
+use polydra_classes::record::Record;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Cause {
+    // The steps of a funnel, in order.
+    NoDevices,
+    EmptyClass,
+    TooFew,
+    Selector,
+    Capacity,
+    NotOffered,
+    Unhealthy,
+    InUse,
+    NodeFilter,
+    Constraint,
+    // Its other reasons to wait.
+    Conflict,
+    MissingClass,
+    SelectorError,
+    Unallocatable,
+    Canary,
+    Quota,
+    MissingClaim,
+    ClaimRefused,
+    Gated,
+    NotScheduled,
+    SchedulerTimeout,
+    SchedulerFault,
+    OtherFilter,
+    PrepareFailed,
+    CannotEvaluate,
+    #[default]
+    Unknown,
+    // Nothing is wrong.
+    Fits,
+    Unused,
+    Allocated,
+    Starting,
+    Running,
+    Ended,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    /// The pod that was explained; for a claim, one that uses it.
+    pub pod: Option<String>,
+    /// That of the first finding.
+    pub cause: Cause,
+    /// Whether the scheduler can find devices for it on a node that it may use; `None` if unknown.
+    pub fits: Option<bool>,
+    pub findings: Vec<Finding>,
+    pub funnels: Vec<Funnel>,
+    pub in_the_way: Vec<Blocker>,
+    pub nearest: Vec<Nearest>,
+    /// The scheduler's last word.
+    pub scheduler: Option<String>,
+    pub allocations: Vec<Allocation>,
+    pub records: Vec<Record>,
+    pub notes: Vec<String>,
+    /// What the user may not read.
+    pub missing: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Funnel {
+    /// Empty for an extended resource, which `request` then names.
+    pub claim: String,
+    pub request: String,
+    /// `None` for all that match.
+    pub count: Option<usize>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    pub name: String,
+    pub devices: usize,
+    pub most_on_one_node: usize,
+    /// Set on the first step that leaves no node with enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Cause>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Blocker {
+    pub node: String,
+    pub namespace: String,
+    pub pods: Vec<String>,
+    /// Empty for a pod that a device plugin serves.
+    pub claim: String,
+    pub devices: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Nearest {
+    pub claim: String,
+    pub request: String,
+    pub change: String,
+    /// One of the nodes where it would then fit.
+    pub node: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Allocation {
+    pub claim: String,
+    pub request: String,
+    pub driver: String,
+    pub pool: String,
+    pub device: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub share: BTreeMap<String, String>,
+}
+
+impl Report {
+    pub fn find(&mut self, cause: Cause, message: impl Into<String>) {
+        if self.findings.is_empty() {
+            self.cause = cause;
+        }
+        self.findings.push(Finding { cause, message: message.into() });
+    }
+
+    pub fn has(&self, cause: Cause) -> bool {
+        self.findings.iter().any(|own| own.cause == cause)
+    }
+}
+
+pub fn subject(claim: &str, request: &str) -> String {
+    match claim {
+        "" => format!("resource {request}"),
+        claim => format!("request {request} of claim {claim}"),
+    }
+}
+
+impl Funnel {
+    pub fn failure(&self) -> Option<Finding> {
+        let (step, cause) = self.steps.iter().find_map(|own| Some((own, own.failed?)))?;
+        let (subject, name, most) =
+            (subject(&self.claim, &self.request), &step.name, step.most_on_one_node);
+        let what = match (self.count, most) {
+            (_, 0) => "finds no device".into(),
+            (Some(count), _) => format!("needs {count} devices, but no node has more than {most}"),
+            (None, _) => "needs all of a node's matching devices, but not all are".into(),
+        };
+        let name = if name == ALL { "at all" } else { name };
+        let detail = if step.detail.is_empty() { "" } else { ": " };
+        Some(Finding { cause, message: format!("{subject} {what} {name}{detail}{}", step.detail) })
+    }
+}
+
+/// The first step of a funnel.
+pub const ALL: &str = "all devices";
+
+/// The commonest few reasons, each with how often it was given.
+pub fn tally(reasons: impl Iterator<Item = String>) -> String {
+    const SHOWN: usize = 3;
+    let mut counts = BTreeMap::<_, usize>::new();
+    reasons.for_each(|reason| *counts.entry(reason).or_default() += 1);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let shown = counts.iter().take(SHOWN).map(|(reason, count)| format!("for {count}, {reason}"));
+    let others = counts.iter().skip(SHOWN).map(|own| own.1).reduce(|a, b| a + b);
+    Vec::from_iter(shown.chain(others.map(|count| format!("and {count} more")))).join("; ")
+}

@@ -1,0 +1,291 @@
+//! Whether a pod's claims fit on one node: first fit with backtracking, as the scheduler does it.
+//!
+//! The search goes by the API's rules, tries combinations only, and prunes. A replay walks the
+//! scheduler's own path instead, to see whether one of its known faults loses a set that exists.
+
+use std::collections::HashSet;
+
+use super::amount::Amount;
+use super::cel::Verdict;
+use super::fleet::{Device, Fleet, Host};
+use super::held::Held;
+use super::need::{Ask, Need};
+use super::objects::Attribute;
+use super::outcome::{Fault, Outcome};
+
+/// What one claim's allocation can hold.
+const MAX_DEVICES: usize = 32;
+
+/// One choice of one request, with the node's devices that it may select.
+struct Choice<'a> {
+    need: &'a Need,
+    ask: &'a Ask,
+    devices: Vec<&'a Device>,
+    /// Nothing may be skipped then, since the scheduler gives up on reaching that device.
+    has_error: bool,
+}
+
+#[derive(PartialEq)]
+enum Refusal {
+    Busy,
+    /// A taint or a constraint.
+    Unfit,
+}
+
+pub struct Search<'a> {
+    fleet: &'a Fleet,
+    held: &'a Held<'a>,
+    is_replay: bool,
+    picks: Vec<(&'a Choice<'a>, &'a Device)>,
+    /// Devices whose counters the scheduler took, and forgot to give back.
+    leaked: Vec<&'a Device>,
+    doubt: Option<String>,
+    fault: Option<Fault>,
+    steps: usize,
+}
+
+/// Takes what it uses from `steps`.
+pub fn search(
+    fleet: &Fleet,
+    held: &Held,
+    host: &Host,
+    needs: &[&Need],
+    steps: &mut usize,
+    is_replay: bool,
+) -> Outcome {
+    let requests = needs.iter().flat_map(|need| need.requests.iter().map(move |own| (need, own)));
+    let requests: Vec<Vec<_>> = requests
+        .map(|(need, asks)| asks.iter().map(|ask| choice(fleet, held, host, need, ask)).collect())
+        .collect();
+    if let Some(outcome) = at_a_glance(host, needs, &requests) {
+        return outcome;
+    }
+    let (picks, leaked) = (Vec::new(), Vec::new());
+    let mut search =
+        Search { fleet, held, is_replay, picks, leaked, doubt: None, fault: None, steps: *steps };
+    let found = search.request(&requests);
+    *steps = search.steps;
+    match found {
+        Ok(true) => search.doubt.map_or(Outcome::Fits, Outcome::Unsure),
+        Ok(false) => search.fault.map_or(Outcome::No, Outcome::Lost),
+        Err(outcome) => outcome,
+    }
+}
+
+fn choice<'a>(
+    fleet: &'a Fleet,
+    held: &Held,
+    host: &'a Host,
+    need: &'a Need,
+    ask: &'a Ask,
+) -> Choice<'a> {
+    let is_error = |device: &Device| matches!(ask.objection(device), Some((_, Verdict::Error(_))));
+    let is_seen = |own: &&Device| ask.count.is_none() || ask.is_admin || !held.is_taken(own);
+    let has_room = |own: &Device| own.spec.has_room(&ask.capacity, |name| held.capacity(own, name));
+    let devices = fleet.on(host).filter(|own| ask.may_select(own)).filter(is_seen);
+    let devices: Vec<_> = devices.filter(|own| has_room(own) || is_error(own)).collect();
+    Choice { need, ask, has_error: devices.iter().any(|own| is_error(own)), devices }
+}
+
+/// What the scheduler checks before it searches, and what counting alone rules out.
+fn at_a_glance(host: &Host, needs: &[&Need], requests: &[Vec<Choice>]) -> Option<Outcome> {
+    for all in requests.iter().flatten().filter(|own| own.ask.count.is_none()) {
+        if let Some(flaw) = &host.flaw {
+            return Some(Outcome::Refused(format!("it asks for all devices, but {flaw}")));
+        }
+        if let Some(error) = all.devices.iter().find_map(|own| all.error(own)) {
+            return Some(error);
+        }
+    }
+    for need in needs {
+        let least = requests.iter().filter_map(|choices| {
+            choices.iter().filter(|own| std::ptr::eq(own.need, *need)).map(Choice::count).min()
+        });
+        if least.fold(0, usize::saturating_add) > MAX_DEVICES {
+            let claim = &need.claim;
+            return Some(Outcome::Refused(format!("{claim} asks for over {MAX_DEVICES} devices")));
+        }
+    }
+    let (mut wanted, mut reached) = (0, HashSet::new());
+    for choices in requests {
+        match &choices[..] {
+            _ if choices.iter().any(|own| own.has_error || own.ask.count.is_none()) => break,
+            [only] if !only.ask.is_admin && only.devices.iter().all(|own| !is_shared(own)) => {
+                wanted += only.count();
+                reached.extend(only.devices.iter().map(|own| own.id));
+            }
+            _ => {}
+        }
+    }
+    (wanted > reached.len()).then_some(Outcome::No)
+}
+
+fn is_shared(device: &Device) -> bool {
+    device.spec.allow_multiple_allocations
+}
+
+impl Choice<'_> {
+    fn count(&self) -> usize {
+        self.ask.count.unwrap_or(self.devices.len())
+    }
+
+    fn error(&self, device: &Device) -> Option<Outcome> {
+        let (clause, Verdict::Error(why)) = self.ask.objection(device)? else { return None };
+        let (text, pool, name) = (&clause.text, &device.pool, &device.spec.name);
+        Some(Outcome::SelectorError(format!("`{text}` fails on {pool}/{name}: {why}")))
+    }
+}
+
+impl<'a> Search<'a> {
+    fn request(&mut self, requests: &'a [Vec<Choice<'a>>]) -> Result<bool, Outcome> {
+        let Some((choices, rest)) = requests.split_first() else { return Ok(true) };
+        for choice in choices {
+            let room = MAX_DEVICES.saturating_sub(self.of_claim(choice).count());
+            let count = choice.count();
+            if (1..=room).contains(&count) && self.devices(choice, count, 0, rest)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Picks `left` more of the choice's devices from `from` on, and then meets the other requests.
+    fn devices(
+        &mut self,
+        choice: &'a Choice<'a>,
+        left: usize,
+        from: usize,
+        rest: &'a [Vec<Choice<'a>>],
+    ) -> Result<bool, Outcome> {
+        if left == 0 {
+            return self.request(rest);
+        }
+        self.steps = self.steps.checked_sub(1).ok_or(Outcome::TooHard)?;
+        let is_all = choice.ask.count.is_none();
+        let open = choice.devices.iter().enumerate().skip(from);
+        let usable = open.clone().filter(|(_, own)| self.refusal(choice, own).is_none());
+        if !(self.is_replay || is_all || choice.has_error) && usable.take(left).count() < left {
+            return Ok(false);
+        }
+        for (place, device) in open.take(if is_all { 1 } else { usize::MAX }) {
+            if !self.try_device(choice, device, left)? {
+                continue;
+            }
+            self.picks.push((choice, device));
+            let is_permuting = self.is_replay && self.fleet.minor < 35 && !is_all;
+            if self.devices(choice, left - 1, if is_permuting { 0 } else { place + 1 }, rest)? {
+                return Ok(true);
+            }
+            self.picks.pop();
+        }
+        Ok(false)
+    }
+
+    fn try_device(
+        &mut self,
+        choice: &Choice,
+        device: &'a Device,
+        left: usize,
+    ) -> Result<bool, Outcome> {
+        if self.is_taken(choice, device) {
+            return Ok(false);
+        }
+        choice.error(device).map_or(Ok(()), Err)?;
+        if let Some((clause, Verdict::Unknown(why))) = choice.ask.objection(device) {
+            self.doubt = Some(format!("cannot evaluate `{}`: {why}", clause.text));
+        }
+        let is_list = |name: &&String| device.attribute(name) == Some(&Attribute::Other);
+        if let Some(name) = choice.need.constraints.iter().map(|own| &own.attribute).find(is_list) {
+            return Err(Outcome::Unsure(format!(
+                "cannot evaluate a constraint on the list {name}"
+            )));
+        }
+        let Some(refusal) = self.refusal(choice, device) else {
+            return self.survives_misreading(choice, device, choice.count() - left);
+        };
+        let is_all = choice.ask.count.is_none();
+        if refusal == Refusal::Unfit && is_all && choice.ask.repelled_by(device).is_none() {
+            let name = &device.spec.name;
+            return Err(Outcome::Refused(format!(
+                "it asks for all, but {name} breaks a constraint"
+            )));
+        }
+        if refusal == Refusal::Unfit && self.is_replay && !device.counters.is_empty() {
+            self.leaked.push(device);
+            self.fault = Some(Fault::LeakedCounters);
+        }
+        Ok(false)
+    }
+
+    /// For a request's nth device, 1.34 checks the capacity of the nth device of that one's slice.
+    fn survives_misreading(
+        &mut self,
+        choice: &Choice,
+        device: &Device,
+        nth: usize,
+    ) -> Result<bool, Outcome> {
+        let counts_capacity = self.fleet.has_shares || !choice.ask.capacity.is_empty();
+        if !(self.is_replay && self.fleet.minor == 34 && counts_capacity) {
+            return Ok(true);
+        }
+        let other = device.slice.clone().nth(nth).and_then(|id| self.fleet.devices.get(id));
+        let survives = self.has_room(choice, other.ok_or(Outcome::Lost(Fault::ShortSlice))?);
+        self.fault = self.fault.or((!survives).then_some(Fault::WrongCapacity));
+        Ok(survives)
+    }
+
+    fn of_claim(&self, choice: &Choice) -> impl Iterator<Item = &(&'a Choice<'a>, &'a Device)> {
+        self.picks.iter().filter(move |(own, _)| std::ptr::eq(own.need, choice.need))
+    }
+
+    /// Admin access minds only its own claim.
+    fn is_taken(&self, choice: &Choice, device: &Device) -> bool {
+        let is_it = |(_, own): &(_, &Device)| own.id == device.id && !is_shared(device);
+        match choice.ask.is_admin {
+            true => self.of_claim(choice).any(is_it),
+            false => self.held.is_taken(device) || self.picks.iter().any(is_it),
+        }
+    }
+
+    fn has_room(&self, choice: &Choice, device: &Device) -> bool {
+        device.spec.has_room(&choice.ask.capacity, |name| {
+            let shares = self.picks.iter().filter(|own| own.1.id == device.id && is_shared(device));
+            let picked = shares.map(|(own, _)| device.spec.consumed(name, &own.ask.capacity));
+            self.held.capacity(device, name) + picked.sum()
+        })
+    }
+
+    fn has_counters(&self, device: &Device) -> bool {
+        let picked = self.picks.iter().map(|own| own.1);
+        let is_paid_for = |own: &Device, before: usize| {
+            let is_picked = picked.clone().take(before).any(|other| other.id == own.id);
+            is_shared(own) && (is_picked || !self.held.on(own).is_empty())
+        };
+        let more = |id| -> Amount {
+            let paying = picked.clone().zip(0..).filter(|(own, place)| !is_paid_for(own, *place));
+            let all = paying.map(|own| own.0).chain(self.leaked.iter().copied());
+            all.flat_map(|own| &own.counters).filter(|own| own.0 == id).map(|own| own.1).sum()
+        };
+        is_paid_for(device, usize::MAX) || self.held.has_counters(self.fleet, device, more)
+    }
+
+    fn refusal(&self, choice: &Choice, device: &Device) -> Option<Refusal> {
+        if self.is_taken(choice, device)
+            || !self.has_room(choice, device)
+            || !self.has_counters(device)
+        {
+            return Some(Refusal::Busy);
+        }
+        let mut binding = choice.need.constraints.iter().filter(|own| own.binds(choice.ask));
+        let is_constrained = binding.any(|constraint| {
+            let value = device.attribute(&constraint.attribute);
+            let mut others = self.of_claim(choice).filter(|own| constraint.binds(own.0.ask));
+            value.is_none()
+                || others.any(|(_, other)| match constraint.is_distinct {
+                    true if !self.fleet.enforces_distinct() => other.id == device.id,
+                    is_distinct => (other.attribute(&constraint.attribute) == value) == is_distinct,
+                })
+        });
+        (is_constrained || choice.ask.repelled_by(device).is_some()).then_some(Refusal::Unfit)
+    }
+}

@@ -1,0 +1,111 @@
+//! What the scheduler knows of the cluster, as far as the user may read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use polydra_classes::{AcceleratorClass, Spec};
+use serde_json::Value;
+
+use super::extended::requested;
+use super::fleet::Fleet;
+use super::objects::{Claim, DeviceClass, Node, Slice, TaintRule};
+use super::reader::{OURS, Reader};
+use super::subject::Subject;
+
+const RUNNING: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+#[derive(Default)]
+pub struct Survey {
+    /// `None` if the user may not read enough to say anything of devices.
+    pub fleet: Option<Fleet>,
+    pub classes: Option<Vec<DeviceClass>>,
+    pub accelerator_classes: BTreeMap<String, Spec>,
+    pub claims: Vec<Claim>,
+    /// Read only for a pod that asks for an extended resource.
+    pub pods: Vec<Pod>,
+    pub knows_nodes: bool,
+    /// Whether all that could keep the pod from a device is known.
+    pub is_whole: bool,
+    pub notes: Vec<String>,
+}
+
+impl Survey {
+    pub async fn read(reader: &Reader<'_>, subject: &Subject) -> Result<Self> {
+        let is_extended = subject.spec().is_some_and(|spec| !requested(spec).is_empty());
+        if subject.claims.is_empty() && !is_extended {
+            return Ok(Self::default());
+        }
+        let pods = async {
+            match is_extended {
+                true => reader.list_widely("v1", "pods", RUNNING).await,
+                false => Ok((Vec::new(), true)),
+            }
+        };
+        let (slices, classes, nodes, claims, pods, reports, ours, rules, minor) = tokio::try_join!(
+            reader.list::<Slice>(&reader.dra, None, "resourceslices", ""),
+            reader.list(&reader.dra, None, "deviceclasses", ""),
+            reader.list("v1", None, "nodes", ""),
+            reader.list_widely(&reader.dra, "resourceclaims", ""),
+            pods,
+            reader.list(OURS, None, "acceleratornodes", ""),
+            reader.list::<Value>(OURS, None, "acceleratorclasses", ""),
+            taint_rules(reader),
+            minor(reader),
+        )?;
+        // One that a newer release wrote should not hide the others.
+        let ours = ours.into_iter().flatten().filter_map(|own| serde_json::from_value(own).ok());
+        let knows_nodes = nodes.is_some();
+        let mut survey = Self {
+            fleet: None,
+            accelerator_classes: ours.map(|c: AcceleratorClass| (c.name_any(), c.spec)).collect(),
+            is_whole: knows_nodes && claims.1 && pods.1 && rules.is_some(),
+            claims: claims.0,
+            pods: pods.0,
+            classes,
+            knows_nodes,
+            notes: Vec::new(),
+        };
+        let is_enough = survey.classes.is_some() && (knows_nodes || !is_extended);
+        let Some(slices) = slices.filter(|_| is_enough) else { return Ok(survey) };
+        let mut fleet = Fleet::new(nodes.unwrap_or_else(|| named_by(&slices)), slices, minor);
+        for rule in rules.iter().flatten().filter(|rule| !fleet.apply(rule)) {
+            let name = rule.name_any();
+            survey.notes.push(format!("cannot evaluate the selectors of DeviceTaintRule {name}"));
+            survey.is_whole = false;
+        }
+        reports.into_iter().flatten().for_each(|report| fleet.add_unpublished(report));
+        Ok(Self { fleet: Some(fleet), ..survey })
+    }
+}
+
+/// Stand-ins for nodes that the user may not read.
+fn named_by(slices: &[Slice]) -> Vec<Node> {
+    let names: BTreeSet<_> = slices.iter().map(|own| &own.spec.node_name).collect();
+    let node = |name: &String| Node {
+        types: None,
+        metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
+        spec: Default::default(),
+        status: None,
+    };
+    names.into_iter().filter(|name| !name.is_empty()).map(node).collect()
+}
+
+/// Their version has trailed that of slices, and most clusters serve none.
+async fn taint_rules(reader: &Reader<'_>) -> Result<Option<Vec<TaintRule>>> {
+    for version in ["v1", "v1beta2", "v1alpha3"].map(|own| format!("resource.k8s.io/{own}")) {
+        let served = reader.client.list_api_group_resources(&version).await;
+        if served.is_ok_and(|all| all.resources.iter().any(|own| own.name == "devicetaintrules")) {
+            return reader.list(&version, None, "devicetaintrules", "").await;
+        }
+    }
+    Ok(Some(Vec::new()))
+}
+
+async fn minor(reader: &Reader<'_>) -> Result<u32> {
+    let version = reader.client.apiserver_version().await.context("cannot read /version")?;
+    // Managed clusters write `34+`. One that says nothing is taken to be new.
+    Ok(version.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(u32::MAX))
+}
