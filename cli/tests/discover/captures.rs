@@ -4,11 +4,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use polydra_model::Reading;
 use serde_json::json;
 
+use crate::served::Served;
 use crate::*;
 
-fn capture(name: &str) -> Option<Found> {
+fn unpack(name: &str) -> Option<TempDir> {
     let beside_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
     let archive = std::env::var_os("POLYDRA_CAPTURES")
         .map_or_else(beside_checkout, PathBuf::from)
@@ -22,7 +24,11 @@ fn capture(name: &str) -> Option<Found> {
     assert!(
         Command::new("tar").arg("-xzf").arg(archive).current_dir(&dir).status().unwrap().success()
     );
-    Some(Found::at(&dir.path().join(name), &[]))
+    Some(dir)
+}
+
+fn capture(name: &str) -> Option<Found> {
+    Some(Found::at(&unpack(name)?.path().join(name), &[]))
 }
 
 fn assert_one_gpu(capture_name: &str, name: &str, bytes: &str, attributes: Value) {
@@ -92,5 +98,41 @@ fn arc_cards_on_each_driver_have_the_size_of_their_model() {
             (vec![name], vec![None], vec![])
         );
         found.assert_attributes(0, json!({"vendor": "intel", "kind": "gpu", "model": model, "memoryGiB": gib, "partition": "", "interconnect": "pcie", "resource.kubernetes.io/numaNode": null}));
+    }
+}
+
+#[test]
+fn real_sensors_give_their_own_figures() {
+    for (name, family, expected) in [
+        (
+            "amd-rx6900xt",
+            "amd",
+            json!({"utilization": 0.03, "memoryUsedBytes": 668_274_688, "temperatureCelsius": 59, "powerWatts": 36}),
+        ),
+        (
+            "amd-radeon-780m-apu",
+            "amd",
+            json!({"utilization": 0, "memoryUsedBytes": 1_272_893_440, "temperatureCelsius": 25}),
+        ),
+        (
+            "intel-b580-xe",
+            "intel-gpu",
+            json!({"temperatureCelsius": 54, "energyJoules": 11_031.745_544}),
+        ),
+        (
+            "intel-a380-i915",
+            "intel-gpu",
+            json!({"temperatureCelsius": 55, "energyJoules": 25_637.161_804}),
+        ),
+    ] {
+        let Some(dir) = unpack(name) else { return };
+        let Served { family, host, found } =
+            Served::on(&Tree::open(&dir.path().join(name)), family);
+        let reading = family.telemetry(&host, &found.devices[0]);
+        // The i915 capture lacks the link from the function to its card, which has the counter.
+        let idle = reading.raw.get("gt0_idle_residency_ms");
+        assert_eq!(idle, name.ends_with("xe").then_some(&308_607.0));
+        let expected: Reading = serde_json::from_value(expected).unwrap();
+        assert_eq!(Reading { raw: Default::default(), ..reading }, expected, "{name}");
     }
 }

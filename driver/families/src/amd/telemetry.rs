@@ -15,7 +15,7 @@ const MOST_OWN_BYTES: u64 = 512 << 20;
 
 /// `gpu_id` is that of its KFD node.
 pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u64>) -> Reading {
-    let (processes, memory_used_bytes) = gpu_id.and_then(|id| users(host, id)).unwrap_or_default();
+    let (processes, memory_used_bytes) = gpu_id.and_then(|id| users(host, id)).unzip();
     let asleep = sensors::sleeps(&function.dir);
     let mut reading = Reading { asleep, processes, memory_used_bytes, ..Reading::default() };
     if asleep || device.parent.is_some() {
@@ -42,7 +42,7 @@ pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u6
 
 /// How many processes use it, and their memory. Each process has a file for every GPU that it may
 /// open, except on old kernels.
-fn users(host: &Host, gpu_id: u64) -> Option<(Option<u32>, Option<u64>)> {
+fn users(host: &Host, gpu_id: u64) -> Option<(u32, u64)> {
     let (mut processes, mut bytes, mut is_told) = (0_u32, 0_u64, true);
     for process in host.path(PROCESSES).read_dir().ok()?.flatten().map(|entry| entry.path()) {
         let files = entry_names(&process);
@@ -54,7 +54,7 @@ fn users(host: &Host, gpu_id: u64) -> Option<(Option<u32>, Option<u64>)> {
         processes += u32::from(used > 0 || entry_names(&queues).iter().any(is_here));
         bytes = bytes.saturating_add(used);
     }
-    (is_told || processes > 0).then_some((Some(processes), Some(bytes)))
+    (is_told || processes > 0).then_some((processes, bytes))
 }
 
 /// A sum without one block would look like a reset.

@@ -25,7 +25,12 @@ pub fn bound(
 
 /// The device's function as it is now.
 pub fn function_of(host: &Host, device: &Device, drivers: &[&str]) -> Result<Function, HostError> {
-    let function = device.address.and_then(|address| pci::function(host, address));
+    let function = device.address.and_then(|address| {
+        if pci::has_bus(host) {
+            return pci::function(host, address);
+        }
+        pci::functions(host).into_iter().find(|function| function.address == address)
+    });
     function.filter(|function| function.is_bound_to(drivers)).ok_or_else(|| {
         HostError::new(format!(
             "it is no longer on the PCI bus with the {} driver",

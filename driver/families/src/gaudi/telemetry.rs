@@ -19,9 +19,9 @@ pub fn read(host: &Host, function: &Function) -> Reading {
     let Ok(control) = Control::open(host, &card) else { return reading };
     // The size is rounded down to whole pages, and what is free is not.
     let memory = control.memory_bytes().zip(control.free_bytes());
+    let busy = control.busy_percent().filter(|percent| *percent <= 100);
     Reading {
-        // The driver's estimate from the power drawn passes 100 above the card's limit.
-        utilization: control.busy_percent().map(|percent| f64::from(percent.min(100)) / 100.0),
+        utilization: busy.map(|percent| f64::from(percent) / 100.0),
         memory_used_bytes: memory.map(|(size, free)| size.saturating_sub(free)),
         processes: control.is_in_use().map(u32::from),
         power_watts: control.milliwatts().map(|milliwatts| milliwatts as f64 / 1e3),

@@ -1,1 +1,5 @@
 //! Sharing and partitioning, with the gates on and off.
+
+mod mig;
+mod neuron;
+mod replicas;
