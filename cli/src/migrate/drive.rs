@@ -181,7 +181,10 @@ impl Progress {
             _ => done == action,
         });
         // The taint may come and go, but not without end.
-        if is_repeat || self.done.iter().filter(|done| *done == action).count() >= MOST_TRIES {
+        let sets_label =
+            |done: &Action| matches!(done, Action::Edit(edit) if !edit.labels.is_empty());
+        let since_progress = self.done.iter().rev().take_while(|done| !sets_label(done));
+        if is_repeat || since_progress.filter(|done| *done == action).count() >= MOST_TRIES {
             bail!(
                 "something undid this change: {}. Make it in the operator or tool that manages the object, and run this again",
                 action.describe()

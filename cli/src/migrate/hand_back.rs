@@ -10,7 +10,7 @@ use super::args::Goal;
 use super::daemon_set;
 use super::status::ServedBy;
 use super::step::{Action, Edit, Step};
-use super::takeover::{await_mode, explained};
+use super::takeover::{TAINT_DELAY, await_mode, explained};
 use super::view::{self, Record, View, takeover_label};
 
 /// In status periods: how long a running plugin may show no devices before it is restarted.
@@ -45,9 +45,22 @@ pub fn way_back(goal: &Goal, view: &View, family: &str) -> Record {
 }
 
 pub fn next(goal: &Goal, view: &View, restarted: bool) -> Step {
-    if view.is_held() {
-        return edit(Edit::default());
+    let step = unguarded(goal, view, restarted);
+    let stops_plugin = |edit: &Edit| edit.labels.values().any(Option::is_none);
+    match (step, view.is_held()) {
+        // With the vendor's DaemonSet back, the agent stops its plugin at once.
+        (Step::Now(Action::Edit(last)), true) if stops_plugin(&last) => {
+            Step::After("the taint to take effect".into(), TAINT_DELAY, Action::Edit(last))
+        }
+        (Step::Now(Action::Edit(last)), false) if stops_plugin(&last) => {
+            edit(Edit { hold: true, ..Edit::default() })
+        }
+        (_, true) => edit(Edit::default()),
+        (step, false) => step,
     }
+}
+
+fn unguarded(goal: &Goal, view: &View, restarted: bool) -> Step {
     match view.families(goal).find(|family| is_needed(view, family)) {
         Some(family) if view::is_taken_over(&view.node, &family.name) => let_go(goal, view, family),
         Some(family) => let_vendor_on(goal, view, family, restarted),

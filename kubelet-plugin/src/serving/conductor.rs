@@ -152,7 +152,8 @@ impl Conductor {
             census: &self.census,
             scout: &self.scout,
         };
-        let mut view = facts.view(wanted_mode, self.node_edits.is_fenced_off(&node, survey));
+        let is_fenced_off = self.node_edits.is_fenced_off(&node, survey);
+        let mut view = facts.view(wanted_mode, is_fenced_off, self.node_edits.lately_listed(&last));
         let is_moving = self.releases.confirm(&mut view, &facts, dra.as_ref().ok()).await;
         let decision = decide::decide(&last.stored, &view);
         self.releases.ask_for_rivals(decision.needs_claims);

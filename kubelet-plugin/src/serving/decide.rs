@@ -253,8 +253,12 @@ impl Decision {
             let is_counted = view.allocatable.get(resource).is_some_and(|count| *count > 0)
                 || view.healthy.get(resource).is_some_and(|count| *count > 0);
             let is_listed = match role {
+                // Until the rival has registered, the kubelet refuses pods that come on our count.
                 Role::Off => {
-                    was_listed && is_counted && signs.sockets.is_empty() && signs.pods.is_empty()
+                    let is_rival_here = !signs.sockets.is_empty() || !signs.pods.is_empty();
+                    was_listed
+                        && is_counted
+                        && (!is_rival_here || view.lately_listed.contains(resource))
                 }
                 _ => is_needed || (was_listed && (is_counted || view.doubt.is_some())),
             };

@@ -31,7 +31,12 @@ pub struct Facts<'a> {
 
 impl Facts<'_> {
     /// All but what only a list of claims can tell.
-    pub fn view(&self, wanted_mode: Mode, is_fenced_off: bool) -> View {
+    pub fn view(
+        &self,
+        wanted_mode: Mode,
+        is_fenced_off: bool,
+        lately_listed: BTreeSet<String>,
+    ) -> View {
         let count = |resource: &String| {
             let devices = list::of_resource(resource, self.sources, self.serving);
             (
@@ -53,6 +58,7 @@ impl Facts<'_> {
             doubt: self.census.gap().or_else(unsurveyed),
             allocatable: self.node.allocatable.clone(),
             healthy: self.serving.endpoints.iter().map(count).collect(),
+            lately_listed,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Our taint, and the keys that a stopped plugin leaves in the node's status.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Taint};
@@ -9,6 +10,7 @@ use polydra_api::node_status::MIGRATING_TAINT;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
+use super::Serving;
 use crate::holding::Survey;
 use crate::node::NodeFacts;
 
@@ -16,16 +18,29 @@ use crate::node::NodeFacts;
 const TAINT_WAIT: Duration = Duration::from_secs(2);
 /// At most, for the pods that it had bound to be admitted.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(15);
+/// For the kubelet, which reports every 10 s, to say that an endpoint has closed.
+const STATUS_WAIT: Duration = Duration::from_secs(15);
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct NodeEdits {
     client: Client,
     tainted_since: Option<Instant>,
+    /// When each listed resource last had an endpoint, or this process first saw it.
+    last_open: BTreeMap<String, Instant>,
 }
 
 impl NodeEdits {
     pub fn new(client: Client) -> Self {
-        Self { client, tainted_since: None }
+        Self { client, tainted_since: None, last_open: BTreeMap::new() }
+    }
+
+    pub fn lately_listed(&mut self, serving: &Serving) -> BTreeSet<String> {
+        self.last_open.retain(|resource, _| !serving.endpoints.contains(resource));
+        let listed = serving.stored.listed.iter().filter(|resource| {
+            self.last_open.entry((*resource).clone()).or_insert_with(Instant::now).elapsed()
+                < STATUS_WAIT
+        });
+        listed.cloned().collect()
     }
 
     /// Whether no more pods will come that were scheduled on the present counts.

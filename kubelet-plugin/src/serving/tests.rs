@@ -35,6 +35,7 @@ impl Node {
             doubt: None,
             allocatable: Default::default(),
             healthy: Default::default(),
+            lately_listed: Default::default(),
         };
         Self { stored: Stored::new(mode), view }
     }
@@ -164,4 +165,24 @@ fn a_returning_rival_is_fenced_and_gets_the_node_only_once_no_claim_is_left() {
     let decision = node.settle();
     assert_eq!((node.stored.role("acme"), decision.needs_taint), (Some(Role::Off), false));
     assert!(decision.endpoints.is_empty());
+}
+
+#[test]
+fn after_a_hand_back_the_taint_stays_while_the_count_may_be_ours() {
+    for count_drops in [true, false] {
+        let mut node = Node::new(Mode::DevicePlugin);
+        node.family().has_takeover_label = true;
+        node.settle();
+        node.view.allocatable.insert(CHIP.into(), 2);
+        node.view.lately_listed.insert(CHIP.into());
+        node.family().has_takeover_label = false;
+        node.signs().pods = vec![("a/plugin-x".into(), false)];
+        assert_eq!(node.state(), (FamilyState::LeftToVendor, true));
+        if count_drops {
+            node.view.allocatable.insert(CHIP.into(), 0);
+        } else {
+            node.view.lately_listed.clear();
+        }
+        assert_eq!(node.state(), (FamilyState::LeftToVendor, false));
+    }
 }

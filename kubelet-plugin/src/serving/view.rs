@@ -22,6 +22,8 @@ pub struct View {
     pub allocatable: BTreeMap<String, u64>,
     /// How many healthy IDs each of our endpoints lists.
     pub healthy: BTreeMap<String, u64>,
+    /// The resources for which the node's status may still show the count of our endpoint.
+    pub lately_listed: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -27,8 +27,12 @@ fn the_vendor_is_let_on_only_after_the_claims_have_ended_and_the_agent_has_let_g
     assert_eq!(case.next(Vendor), "wait for the devices to leave DRA");
     case.status["devices"][0]["servedBy"] = "DevicePlugin".into();
 
+    assert_eq!(case.next(Vendor), "taint polydra.dev/migrating");
+    case.taint("migrate");
+    assert_eq!(case.next(Vendor), "after 2s: remove polydra.dev/takeover.acme");
     let patch = case.patch(Vendor);
     assert_eq!(patch["metadata"]["labels"], json!({TAKEOVER: null}));
+    case.taint("");
     case.node["metadata"]["labels"] = json!({SWITCH: "off"});
     case.node["metadata"]["annotations"] = patch["metadata"]["annotations"].clone();
     for state in ["Served", "HandingBack"] {
@@ -62,6 +66,7 @@ fn a_fenced_plugin_is_restarted_after_the_hand_back() {
     let mut case = Case::taken_over("device-plugin");
     case.family(json!({"state": "Fenced"}));
     case.status["migrating"] = true.into();
+    case.taint("migrate");
     case.pods.push(plugin_pod("first"));
     let patch = case.patch(Vendor);
     let record = patch["metadata"]["annotations"][RECORD].as_str().unwrap();
