@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -10,7 +10,9 @@ use anyhow::{Result, ensure};
 use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::host::{fact, field};
-use polydra_model::{Context, Discovery, Host, Labels, Problem, Severity};
+use polydra_model::{
+    Context, Device, Discovery, Family, Host, Labels, Problem, Severity, physical_name,
+};
 
 use crate::output::{self, Format, Found};
 
@@ -61,9 +63,14 @@ pub fn run(args: &Args) -> Result<()> {
             "note: documents with a nodeSelector were skipped; give --node-labels to use them"
         );
     }
-    let context =
-        Context { labels: Labels::from_iter(args.node_labels.clone()), ..Context::default() };
-    let config = file.for_node(&context.labels);
+    let labels = Labels::from_iter(args.node_labels.clone());
+    let config = Arc::new(file.for_node(&labels));
+    let rules = config.clone();
+    let context = Context {
+        labels,
+        partitioning: Some(Arc::new(move |whole| rules.partitioning(whole))),
+        ..Context::default()
+    };
 
     let host = Host::new(&args.host_root);
     let software = NodeSoftware {
@@ -74,7 +81,8 @@ pub fn run(args: &Args) -> Result<()> {
 
     let mut found = Found::default();
     for (family, mut discovery) in discover(&host, &context, &config, &args.families) {
-        config.assign_stacks(&mut discovery, software);
+        config.apply(family.as_ref(), &mut discovery, software);
+        let family = family.name();
         discovery.devices.retain(|device| !config.excludes(device));
         for device in &mut discovery.devices {
             // One look cannot tell a reset that lasts from a routine one, and sees no events.
@@ -86,6 +94,16 @@ pub fn run(args: &Args) -> Result<()> {
             discovery.problems.extend(faults.iter().map(|fault| Problem::of_device(device, fault)));
             device.fault = device.fault.take().or(faults.into_iter().next());
         }
+        let is_offered = |part: &Device| {
+            let mut wholes = discovery.devices.iter().filter(|whole| whole.fault.is_none());
+            !config.excludes(part) && wholes.any(|whole| whole.name == physical_name(&part.name))
+        };
+        found.on_demand.extend(discovery.on_demand.into_iter().filter(is_offered));
+        let due = |(device, _)| Problem {
+            device: Some(device),
+            message: "the agent will change its layout once it is free".into(),
+        };
+        discovery.problems.extend(discovery.layouts_due.into_iter().map(due));
         found.families.push(discovery.devices);
         found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }
@@ -111,7 +129,7 @@ fn discover(
     context: &Context,
     config: &NodeConfig,
     flags: &Flags,
-) -> Vec<(&'static str, Discovery)> {
+) -> Vec<(Arc<dyn Family>, Discovery)> {
     let deadline = Instant::now() + flags.discovery_deadline();
     let families = Families::new(flags);
     families.configure(&config.settings);
@@ -125,7 +143,7 @@ fn discover(
     let results = running.into_iter().map(|(family, receiver)| {
         let result = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
         family.let_go();
-        (family.name(), result.unwrap_or_else(|_| Discovery::hung()))
+        (family, result.unwrap_or_else(|_| Discovery::hung()))
     });
     results.collect()
 }

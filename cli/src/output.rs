@@ -20,6 +20,7 @@ pub enum Format {
 pub struct Found {
     /// The devices of each.
     pub families: Vec<Vec<Device>>,
+    pub on_demand: Vec<Device>,
     /// Each with its family.
     pub problems: Vec<(&'static str, Problem)>,
 }
@@ -27,6 +28,8 @@ pub struct Found {
 #[derive(Serialize)]
 struct Report<'a> {
     devices: Vec<DeviceReport<'a>>,
+    #[serde(rename = "onDemand", skip_serializing_if = "Vec::is_empty")]
+    on_demand: Vec<DeviceReport<'a>>,
     problems: Vec<ProblemReport<'a>>,
 }
 
@@ -47,7 +50,10 @@ struct ProblemReport<'a> {
 
 pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
     Ok(match format {
-        Format::Table => table(&found.families.concat()),
+        Format::Table if found.on_demand.is_empty() => table(&found.families.concat()),
+        Format::Table => {
+            format!("{}\nOn demand:\n{}", table(&found.families.concat()), table(&found.on_demand))
+        }
         Format::Json => serde_json::to_string_pretty(&report(found))? + "\n",
         Format::Yaml => serde_saphyr::to_string(&report(found))?,
         Format::Slices => {
@@ -55,8 +61,13 @@ pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
                 let healthy = <[Device]>::iter(devices).filter(|device| device.fault.is_none());
                 order::for_first_fit(&healthy.collect::<Vec<_>>())
             };
-            let healthy: Vec<_> =
-                found.families.iter().map(Vec::as_slice).flat_map(offered).collect();
+            let healthy: Vec<_> = found
+                .families
+                .iter()
+                .map(Vec::as_slice)
+                .flat_map(offered)
+                .chain(&found.on_demand)
+                .collect();
             serde_saphyr::to_string_multiple(&polydra_slices::slices(
                 &Owner { name: node.into(), uid: None },
                 &healthy,
@@ -65,15 +76,20 @@ pub fn render(found: &Found, format: Format, node: &str) -> Result<String> {
     })
 }
 
-fn report(found: &Found) -> Report<'_> {
-    let devices = found.families.iter().flatten().map(|device| DeviceReport {
+fn device_report(device: &Device) -> DeviceReport<'_> {
+    DeviceReport {
         name: &device.name,
         attributes: device.attributes(),
         capacity: device.capacity(),
         healthy: device.fault.is_none(),
-    });
+    }
+}
+
+fn report(found: &Found) -> Report<'_> {
+    let devices = found.families.iter().flatten().map(device_report);
+    let on_demand = found.on_demand.iter().map(device_report).collect();
     let problems = found.problems.iter().map(|(family, problem)| ProblemReport { family, problem });
-    Report { devices: devices.collect(), problems: problems.collect() }
+    Report { devices: devices.collect(), on_demand, problems: problems.collect() }
 }
 
 fn table(devices: &[Device]) -> String {

@@ -2,24 +2,26 @@
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::resource::v1::{
-    AllocationResult, DeviceAllocationConfiguration, DeviceToleration,
+    AllocationResult, DeviceAllocationConfiguration, DeviceRequestAllocationResult,
+    DeviceToleration,
 };
 use polydra_api::DeviceConfig;
-use polydra_model::{DRIVER, Reason};
-use polydra_slices::UNHEALTHY_TAINT;
+use polydra_families::Families;
+use polydra_model::{DRIVER, Reason, Share, Unit, split_replica};
+use polydra_slices::{UNHEALTHY_TAINT, whole_number};
 
-use crate::ledger::Grant;
+use crate::ledger::{Grant, is_uid};
 
 /// One grant for each of our results. Other drivers' results and configs are theirs.
 pub fn grants(
     allocation: &AllocationResult,
     node: &str,
-    reserved_env: &[&str],
+    families: &Families,
 ) -> Result<Vec<Grant>> {
     let devices = allocation.devices.as_ref();
     let configs = configs(
         devices.and_then(|devices| devices.config.as_deref()).unwrap_or_default(),
-        reserved_env,
+        families,
     )?;
     let results = devices.and_then(|devices| devices.results.as_deref()).unwrap_or_default();
     let grants = results.iter().filter(|result| result.driver == DRIVER).map(|result| {
@@ -37,7 +39,9 @@ pub fn grants(
                 || requests.iter().any(|name| *name == result.request || name == request)
         };
         Ok(Grant {
-            device: result.device.clone(),
+            device: split_replica(&result.device).0.to_owned(),
+            share: share(result)?,
+            share_id: result.share_id.clone(),
             request: request.to_owned(),
             subrequest: result.request.split_once('/').map(|(_, own)| own.to_owned()),
             admin_access: result.admin_access.unwrap_or(false),
@@ -50,6 +54,38 @@ pub fn grants(
         })
     });
     grants.collect()
+}
+
+/// As if it were all that the device has, since an allocation does not give the total.
+fn share(result: &DeviceRequestAllocationResult) -> Result<Option<Share>> {
+    if let Some(index) = split_replica(&result.device).1 {
+        return Ok(Some(Share::of_replica(index, 1)));
+    }
+    let Some(id) = result.share_id.as_ref() else { return Ok(None) };
+    ensure!(is_uid(id), "{id:?} is not a share ID");
+    let consumed =
+        |unit: Unit| Some((unit, result.consumed_capacity.as_ref()?.get(unit.as_str())?));
+    let Some((unit, quantity)) = consumed(Unit::Shares).or(consumed(Unit::Memory)) else {
+        return Ok(None);
+    };
+    let amount = whole_number(&quantity.0)
+        .with_context(|| format!("{:?} is no amount of {}", quantity.0, unit.as_str()))?;
+    Ok(Some(Share { unit, amount, total: amount.max(1), replica: None }))
+}
+
+/// Whether the config that counts for a grant is the claim's own, and so a tenant's.
+pub fn has_own_config(allocation: &AllocationResult, grant: &Grant) -> bool {
+    let full = grant.subrequest.as_ref().map(|own| format!("{}/{own}", grant.request));
+    let mut configs = allocation.devices.iter().flat_map(|devices| devices.config.iter().flatten());
+    configs.any(|config| {
+        let requests = config.requests.as_deref().unwrap_or_default();
+        config.source == "FromClaim"
+            && config.opaque.as_ref().is_some_and(|opaque| opaque.driver == DRIVER)
+            && (requests.is_empty()
+                || requests
+                    .iter()
+                    .any(|name| *name == grant.request || Some(name) == full.as_ref()))
+    })
 }
 
 /// Whether the request that got the device accepts our taint with this value.
@@ -65,7 +101,7 @@ pub fn tolerates(allocation: &AllocationResult, device: &str, reason: Reason) ->
     };
     let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
     results
-        .filter(|result| result.driver == DRIVER && result.device == device)
+        .filter(|result| result.driver == DRIVER && split_replica(&result.device).0 == device)
         .flat_map(|result| result.tolerations.iter().flatten())
         .any(covers)
 }
@@ -74,8 +110,10 @@ pub fn tolerates(allocation: &AllocationResult, device: &str, reason: Reason) ->
 /// since a mistake in one that loses is still a mistake.
 fn configs<'a>(
     all: &'a [DeviceAllocationConfiguration],
-    reserved_env: &[&str],
+    families: &Families,
 ) -> Result<Vec<(&'a [String], DeviceConfig)>> {
+    let guards = families.iter().flat_map(|family| family.guard_env());
+    let reserved_env: Vec<_> = guards.map(|(name, _)| *name).collect();
     let mut ours: Vec<_> = all
         .iter()
         .filter_map(|config| {
@@ -85,7 +123,8 @@ fn configs<'a>(
     ours.sort_by_key(|(config, _)| config.source == "FromClaim");
     let parsed = ours.into_iter().map(|(config, opaque)| {
         let origin = if config.source == "FromClaim" { "claim" } else { "DeviceClass" };
-        let settings = DeviceConfig::parse(&opaque.parameters.0, reserved_env)
+        let settings = DeviceConfig::parse(&opaque.parameters.0, &reserved_env)
+            .and_then(|own| own.check_settings(families).map(|()| own))
             .with_context(|| format!("the {origin}'s opaque config is invalid"))?;
         Ok((config.requests.as_deref().unwrap_or_default(), settings))
     });
@@ -101,6 +140,10 @@ mod tests {
     fn config(source: &str, requests: &[&str], mark: &str) -> Value {
         let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": {"MARK": mark}});
         json!({"source": source, "requests": requests, "opaque": {"driver": DRIVER, "parameters": parameters}})
+    }
+
+    fn families() -> Families {
+        Families::new(&Default::default())
     }
 
     fn result(driver: &str, request: &str) -> Value {
@@ -121,7 +164,7 @@ mod tests {
             config("FromClaim", &["c/big"], "other sub"),
             config("FromClass", &[], "class"),
         ];
-        let grants = grants(&allocation(&results, &configs), "node", &[]).unwrap();
+        let grants = grants(&allocation(&results, &configs), "node", &families()).unwrap();
         let won: Vec<_> = grants
             .iter()
             .map(|grant| (grant.request.as_str(), grant.config.env["MARK"].as_str()))
@@ -153,9 +196,9 @@ mod tests {
         let theirs =
             json!({"source": "FromClaim", "opaque": {"driver": "other", "parameters": {"any": 1}}});
         let allocation = allocation(&[result("other", "a"), result(DRIVER, "b")], &[theirs]);
-        assert_eq!(grants(&allocation, "node", &[]).unwrap().len(), 1);
+        assert_eq!(grants(&allocation, "node", &families()).unwrap().len(), 1);
         assert!(
-            grants(&allocation, "elsewhere", &[])
+            grants(&allocation, "elsewhere", &families())
                 .unwrap_err()
                 .to_string()
                 .contains("not on node elsewhere")

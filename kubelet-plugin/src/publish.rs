@@ -1,15 +1,17 @@
 //! Decides what the node offers, and publishes it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use polydra_model::Device;
-use polydra_slices::{Controller, Offer, ResourceApi, Role};
+use polydra_model::{Device, physical_name};
+use polydra_slices::{Controller, Offer, ResourceApi, Role, Terms};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::checks::{Check, Checks};
+use crate::inventory::{Inventory, Remarker};
 use crate::ledger::Kind;
 use crate::node::send_if_different;
 use crate::sources::Sources;
@@ -18,57 +20,100 @@ use crate::sources::Sources;
 const GATHER: Duration = Duration::from_secs(1);
 
 fn offer(sources: &Sources) -> Offer {
-    let inventory = sources.inventory.borrow();
-    let serving = sources.serving.borrow();
+    let (inventory, serving) =
+        (sources.inventory.borrow().clone(), sources.serving.borrow().clone());
     let is_offered = |device: &&Device| {
         serving.is_published(&device.name)
             && sources.offers(device)
+            && !sources.awaits_layout(&device.name)
             && !sources.is_held_by(&device.name, |kind| kind != Kind::Claim)
     };
     let devices: Vec<_> = inventory.devices().filter(is_offered).cloned().collect();
+    let is_held = |part: &&Device| sources.is_held_by(&part.name, |_| true);
+    let split = inventory.on_demand().filter(is_held).map(|part| physical_name(&part.name).into());
+    let on_demand = parts_on_demand(sources, &inventory, &devices);
     let mut undecided = inventory.undecided();
     undecided.extend(
         inventory.families_with_devices().iter().filter(|family| serving.role(family).is_none()),
     );
     let unhealthy = devices
         .iter()
+        .chain(&on_demand)
         .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
     Offer {
         owner: sources.node.borrow().owner.clone(),
         unhealthy: unhealthy.collect(),
+        terms: terms(sources, &devices),
+        split: split.collect(),
         devices,
+        on_demand,
         families: inventory.families(),
         undecided,
         unseen: inventory.unseen(),
     }
 }
 
-pub async fn run(api: ResourceApi, mut sources: Sources, checks: Arc<Checks>) -> Result<()> {
+/// One that is held stays, or the scheduler would not count what it takes.
+fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device]) -> Vec<Device> {
+    let config = sources.config.borrow().clone();
+    let is_offered = |part: &&Device| {
+        offered.iter().find(|whole| whole.name == physical_name(&part.name)).is_some_and(|whole| {
+            !(config.excludes(whole) || config.excludes(part))
+                || sources.is_held_by(&part.name, |_| true)
+        })
+    };
+    inventory.on_demand().filter(is_offered).cloned().collect()
+}
+
+/// An exclusive device's exclusive holder is left out, so that a prepare does not change the offer.
+fn terms(sources: &Sources, offered: &[Device]) -> BTreeMap<String, BTreeSet<Terms>> {
+    let holders = sources.holders.borrow();
+    let of_device = |device: &Device| {
+        let own = holders.get(&device.name)?.iter().filter(|own| !own.admin_access);
+        let terms = own.map(|own| Terms::of_holder(own.share.as_ref()));
+        let terms: BTreeSet<_> =
+            terms.filter(|terms| *terms != Terms::Exclusive || device.sharing.is_some()).collect();
+        (!terms.is_empty()).then(|| (device.name.clone(), terms))
+    };
+    offered.iter().filter_map(of_device).collect()
+}
+
+pub async fn run(
+    api: ResourceApi,
+    mut sources: Sources,
+    inventory: watch::Sender<Inventory>,
+    checks: Arc<Checks>,
+) -> Result<()> {
+    let controller = Controller::new(api);
+    let mut remarks = controller.remarks();
     let (sender, offers) = watch::channel(offer(&sources));
     let (decides, has_decided) = watch::channel(false);
     let keep_offering = async {
         loop {
             send_if_different(&sender, offer(&sources));
             send_if_different(&decides, !sources.serving.borrow().is_provisional);
-            sources.changed().await?;
+            inventory.send_if_modified(|own| own.set_remarks(Remarker::Slices, &remarks.borrow()));
+            tokio::select! {
+                changed = sources.changed() => changed?,
+                changed = remarks.changed() => changed?,
+            }
         }
     };
     tokio::select! {
         ended = keep_offering => ended,
-        ended = publish(api, offers, has_decided, checks) => ended,
+        ended = publish(controller, offers, has_decided, checks) => ended,
     }
 }
 
 /// Only the leader ever decides what it serves, and until then its offer is a guess.
 async fn publish(
-    api: ResourceApi,
+    mut controller: Controller,
     mut offers: watch::Receiver<Offer>,
     mut has_decided: watch::Receiver<bool>,
     checks: Arc<Checks>,
 ) -> Result<()> {
     drop(timeout(GATHER, offers.wait_for(|offer| offer.undecided.is_empty())).await);
 
-    let mut controller = Controller::new(api);
     let report = |outcome| checks.set(Check::Slices, outcome);
     let unserved =
         "the cluster has stopped serving this version of resource.k8s.io; restarting picks another";

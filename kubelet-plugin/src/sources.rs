@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use polydra_api::node_status::Holder;
+use polydra_model::{is_within, physical_name};
 use tokio::sync::watch;
 
 use crate::config::Config;
@@ -58,13 +60,33 @@ impl Sources {
             || self.holders.borrow().values().flatten().any(|own| Kind::of(&own.uid) == Kind::Claim)
     }
 
-    /// Admin access holds nothing.
+    /// It or any of its parts. Admin access holds nothing.
     pub fn is_held_by(&self, device: &str, counts: impl Fn(Kind) -> bool) -> bool {
         let holders = self.holders.borrow();
-        holders
-            .get(device)
-            .into_iter()
-            .flatten()
-            .any(|own| !own.admin_access && counts(Kind::of(&own.uid)))
+        let within = holders.iter().filter(|(name, _)| is_within(name, device));
+        within.flat_map(|(_, own)| own).any(|own| !own.admin_access && counts(Kind::of(&own.uid)))
+    }
+
+    /// Whether its hardware is free and about to be split anew, so that nobody may be given it.
+    pub fn awaits_layout(&self, device: &str) -> bool {
+        let whole = physical_name(device);
+        let is_due = self.inventory.borrow().layouts_due().any(|(name, _)| name == whole);
+        is_due && !self.is_held_by(whole, |_| true)
+    }
+
+    /// By device, with the holders of a part on demand under its whole device.
+    pub fn holders_by_device(&self) -> Holders {
+        let (holders, inventory) = (self.holders.borrow().clone(), self.inventory.borrow().clone());
+        let mut all = Holders::new();
+        for (name, own) in holders {
+            let (device, part) = if inventory.is_on_demand(&name) {
+                (physical_name(&name), &*name)
+            } else {
+                (&*name, "")
+            };
+            let own = own.into_iter().map(|holder| Holder { part: part.into(), ..holder });
+            all.entry(device.into()).or_default().extend(own);
+        }
+        all
     }
 }

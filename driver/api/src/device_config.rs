@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use polydra_families::Families;
+use polydra_model::ClaimSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::ApiVersion;
@@ -16,6 +18,9 @@ pub struct DeviceConfig {
     /// Whether they get the file of device facts. Unset means yes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata_file: Option<bool>,
+    /// By family. A device follows those of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, ClaimSettings>,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +33,7 @@ struct Document {
     env: Option<BTreeMap<String, String>>,
     #[serde(rename = "metadataFile")]
     metadata_file: Option<bool>,
+    settings: Option<BTreeMap<String, BTreeMap<String, serde_json::Value>>>,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +47,8 @@ pub enum DeviceConfigError {
     Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
     #[error("env{0}")]
     Env(String),
+    #[error("settings.{0}")]
+    Settings(String),
 }
 
 impl DeviceConfig {
@@ -54,7 +62,45 @@ impl DeviceConfig {
         for (name, value) in &env {
             polydra_model::check_variable(name, value, reserved).map_err(DeviceConfigError::Env)?;
         }
-        Ok(Self { env, metadata_file: document.metadata_file })
+        let text = |(name, value): (String, serde_json::Value)| {
+            (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        };
+        let settings = document.settings.into_iter().flatten();
+        let settings = settings.map(|(family, own)| (family, own.into_iter().map(text).collect()));
+        Ok(Self { env, metadata_file: document.metadata_file, settings: settings.collect() })
+    }
+
+    /// Those of every family, since a mistake for other hardware is still a mistake.
+    pub fn check_settings(&self, families: &Families) -> Result<(), DeviceConfigError> {
+        let wrong = |path: &str, expected: Vec<&str>| {
+            DeviceConfigError::Settings(format!("{path}; expected one of {}", expected.join(", ")))
+        };
+        let tunable = || families.iter().filter(|family| !family.claim_settings().is_empty());
+        for (family, settings) in &self.settings {
+            let Some(known) =
+                tunable().find(|own| own.name() == family).map(|own| own.claim_settings())
+            else {
+                return Err(wrong(
+                    &format!("{family}: no such family has settings"),
+                    tunable().map(|own| own.name()).collect(),
+                ));
+            };
+            for (name, value) in settings {
+                let Some(setting) = known.iter().find(|own| own.name == name) else {
+                    return Err(wrong(
+                        &format!("{family}.{name}: unknown setting"),
+                        known.iter().map(|own| own.name).collect(),
+                    ));
+                };
+                if !setting.values.contains(&value.as_str()) {
+                    return Err(wrong(
+                        &format!("{family}.{name}: found {value:?}"),
+                        setting.values.to_vec(),
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 }
 

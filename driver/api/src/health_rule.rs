@@ -27,8 +27,7 @@ pub const VANISHED: &str = "vanished";
 impl HealthRule {
     /// The error goes on from the rule's path.
     pub fn new(written: Written, families: &Families) -> Result<Self, String> {
-        let devices = Matcher::new(&written.devices.unwrap_or_default(), families)
-            .map_err(|error| format!(".devices{error}"))?;
+        let devices = Matcher::of_rule(written.devices, families)?;
         let (ignore, fatal) =
             (written.ignore.unwrap_or_default(), written.fatal.unwrap_or_default());
         if ignore.is_empty() && fatal.is_empty() {

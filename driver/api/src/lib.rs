@@ -6,6 +6,8 @@ mod health_rule;
 mod matcher;
 mod node_config;
 pub mod node_status;
+mod partition_rule;
+mod sharing_rule;
 mod stack;
 
 pub use device_config::{DeviceConfig, DeviceConfigError};

@@ -34,6 +34,12 @@ impl Matcher {
         written.iter().map(typed).collect::<Result<_, _>>().map(Self)
     }
 
+    /// A rule's `devices`, which are all if it has none. The error goes on from the rule's path.
+    pub fn of_rule(written: Option<Written>, families: &Families) -> Result<Self, String> {
+        Self::new(&written.unwrap_or_default(), families)
+            .map_err(|error| format!(".devices{error}"))
+    }
+
     pub fn matches(&self, device: &Device) -> bool {
         let attributes = device.attributes();
         self.0.iter().all(|(name, value)| attributes.get(name) == Some(value))

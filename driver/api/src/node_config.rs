@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use polydra_families::{Families, Flags, Settings};
-use polydra_model::{Device, Discovery, Family, Labels, Severity};
+use polydra_model::{
+    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, physical_name,
+};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::ApiVersion;
 use crate::health_rule::{self, HealthRule};
 use crate::matcher::{self, Matcher};
+use crate::partition_rule::{self, PartitionRule};
+use crate::sharing_rule::{self, SharingRule};
 use crate::stack::{self, NodeSoftware, Stack};
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +33,9 @@ pub struct NodeConfig {
     exclude: Vec<Matcher>,
     families: BTreeMap<String, bool>,
     health: Vec<HealthRule>,
+    partitions: Vec<PartitionRule>,
     pub settings: Settings,
+    sharing: Vec<SharingRule>,
     stacks: Vec<Stack>,
 }
 
@@ -44,7 +50,9 @@ struct Document {
     exclude: Option<Vec<matcher::Written>>,
     families: Option<BTreeMap<String, bool>>,
     health: Option<Vec<health_rule::Written>>,
+    partitions: Option<Vec<partition_rule::Written>>,
     settings: Option<Settings>,
+    sharing: Option<Vec<sharing_rule::Written>>,
     stacks: Option<Vec<stack::Written>>,
 }
 
@@ -128,9 +136,41 @@ impl NodeConfig {
             exclude: each("exclude", document.exclude, exclusion)?,
             families,
             health: each("health", document.health, |rule| HealthRule::new(rule, known))?,
+            partitions: each("partitions", document.partitions, |rule| {
+                PartitionRule::new(rule, known)
+            })?,
             settings: document.settings.unwrap_or_default(),
+            sharing: each("sharing", document.sharing, |rule| SharingRule::new(rule, known))?,
             stacks: each("stacks", document.stacks, |stack| Stack::new(stack, known))?,
         })
+    }
+
+    /// For [`Context::partitioning`](polydra_model::Context::partitioning).
+    pub fn partitioning(&self, whole: &Device) -> Option<Partitioning> {
+        partition_rule::first_match(&self.partitions, whole)
+    }
+
+    /// Gives a family's devices their stacks and sharing, and names the rules that they cannot follow.
+    pub fn apply(&self, family: &dyn Family, found: &mut Discovery, node: NodeSoftware) {
+        self.assign_stacks(found, node);
+        for part in &mut found.on_demand {
+            let whole = found.devices.iter().find(|whole| whole.name == physical_name(&part.name));
+            part.stack = whole.map(|whole| whole.stack.clone()).unwrap_or_default();
+        }
+        let is_stuck =
+            |device: &&Device| !family.can_partition() && self.partitioning(device).is_some();
+        let message = format!(
+            "not split: Polydra publishes the partitions that {} devices have, and cannot make any; narrow the rule under partitions",
+            family.name()
+        );
+        found.problems.extend(
+            found
+                .devices
+                .iter()
+                .filter(is_stuck)
+                .map(|device| Problem::of_device(device, &message)),
+        );
+        sharing_rule::assign(&self.sharing, family, found);
     }
 
     /// Comes first, since the other rules may ask for a device's `stack`.
@@ -234,6 +274,15 @@ mod tests {
             ("stacks: [{name: a, runtime: x}]", "unknown field `runtime`"),
             ("stacks: [{name: a, os: x, devices: {stack: b}}]", "stacks[0].devices.stack"),
             ("settings: {gpu: {}}", "unknown field `gpu`"),
+            ("sharing: [{by: time}]", "sharing[0].by: unknown variant `time`, expected"),
+            ("sharing: [{by: shares}]", "sharing[0].shares: expected a number from 2 to 256"),
+            ("sharing: [{by: shares, shares: 1}]", "sharing[0].shares: expected a number"),
+            ("sharing: [{by: memory, shares: 4}]", "sharing[0].shares: only with"),
+            ("sharing: [{by: memory, devices: {modle: x}}]", "sharing[0].devices.modle"),
+            ("partitions: [{devices: {model: x}}]", "partitions[0]: expected either"),
+            ("partitions: [{onDemand: true, layout: [a]}]", "partitions[0]: expected either"),
+            ("partitions: [{layout: []}]", "partitions[0].layout: expected 1 to 32"),
+            ("partitions: [{onDemand: true, devices: {stack: a}}]", "partitions[0].devices.stack"),
         ] {
             let error = ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err();
             assert!(error.contains(expected), "{body}: {error}");

@@ -180,7 +180,12 @@ impl Device {
 
     /// Capacities as Kubernetes quantities.
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
-        self.memory.bytes.map(|bytes| ("memory", bytes.to_string())).into_iter().collect()
+        let memory = self.memory.bytes.map(|bytes| ("memory", bytes.to_string()));
+        let shares = match self.sharing {
+            Some(Sharing::ByShares(count)) => Some(("shares", count.to_string())),
+            Some(Sharing::ByMemory) | None => None,
+        };
+        memory.into_iter().chain(shares).collect()
     }
 }
 
@@ -193,6 +198,12 @@ pub fn dns_label(text: &str) -> String {
 /// The name of the whole device, given its own or a partition's.
 pub fn physical_name(device: &str) -> &str {
     device.split_once(PART_SEPARATOR).map_or(device, |(whole, _)| whole)
+}
+
+/// Whether a name is that of the device, or of one of its parts or replicas.
+pub fn is_within(name: &str, device: &str) -> bool {
+    name.strip_prefix(device)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(PART_SEPARATOR))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

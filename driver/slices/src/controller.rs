@@ -1,41 +1,24 @@
 //! The loop that keeps the API server's slices equal to the offer.
 
-use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::resource::v1 as api;
 use kube::ResourceExt;
-use polydra_model::{Device, Reason, is_of_family, order};
+use polydra_model::{Problem, is_of_family};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::features::{Features, Probe};
 use crate::plan::{plan, untimed};
-use crate::{ApiError, Owner, ResourceApi, render};
+use crate::{ApiError, Offer, ResourceApi};
 
 /// Catches what a watch missed.
 const RESYNC: Duration = Duration::from_secs(120);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 const SYNC_DEADLINE: Duration = Duration::from_secs(30);
-const UNUSED_INDEX: usize = 0xfffff;
-
-/// What the node should publish.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Offer {
-    pub owner: Owner,
-    pub devices: Vec<Device>,
-    /// Those of the devices that no new claim may have.
-    pub unhealthy: BTreeMap<String, Reason>,
-    /// Every family, in the order in which a claim that fits several should get them.
-    pub families: Vec<&'static str>,
-    /// Families still on their first discovery. What is published for them stays, so that a
-    /// restart changes nothing and a slow family holds up no other.
-    pub undecided: Vec<&'static str>,
-    /// Families of which discovery found nothing at all.
-    pub unseen: Vec<&'static str>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -48,12 +31,15 @@ pub enum Role {
 pub struct Controller {
     api: ResourceApi,
     generation: i64,
+    remarks: watch::Sender<Vec<Problem>>,
 }
 
 #[derive(Debug, thiserror::Error)]
 enum SyncError {
     #[error("cannot list slices: {0}")]
     List(ApiError),
+    #[error("cannot ask what the cluster keeps in a slice: {0}")]
+    Probe(ApiError),
     #[error("cannot write slice {0}: {1}")]
     Write(String, ApiError),
     #[error(
@@ -68,7 +54,12 @@ enum SyncError {
 
 impl Controller {
     pub fn new(api: ResourceApi) -> Self {
-        Self { api, generation: 0 }
+        Self { api, generation: 0, remarks: watch::Sender::default() }
+    }
+
+    /// Where what is published falls short of the offer, and why.
+    pub fn remarks(&self) -> watch::Receiver<Vec<Problem>> {
+        self.remarks.subscribe()
     }
 
     /// Tells `report` after each pass whether the pool is published. Returns only if the offer's
@@ -110,12 +101,15 @@ impl Controller {
 
     async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), SyncError> {
         let existing = self.api.list_slices(&offer.owner.name).await.map_err(SyncError::List)?;
-        let with_taints = self.keeps_taints(offer).await;
+        let published = published(&existing);
+        let features = self.features(offer, &published).await.map_err(SyncError::Probe)?;
+        let wanted = offer.publishable(features, &published);
+        self.remarks.send_if_modified(|old| std::mem::replace(old, wanted.remarks) != *old);
         let plan =
-            plan(&offer.owner, &devices(offer, with_taints, &existing), &existing, self.generation);
+            plan(&offer.owner, &wanted.devices, features.counters, &existing, self.generation);
         let dry_run = role == Role::Standby;
         let is_published =
-            |family: &&&str| published(&existing).any(|device| is_of_family(&device.name, family));
+            |family: &&&str| published.iter().any(|device| is_of_family(&device.name, family));
         if let Some(family) =
             offer.undecided.iter().chain(&offer.unseen).find(is_published).filter(|_| dry_run)
         {
@@ -147,49 +141,25 @@ impl Controller {
         Ok(())
     }
 
-    /// With its gate off the server drops a taint and stores the device as if it were sound. Only a
-    /// new object shows that, and a gate can change, so this asks whenever it matters.
-    async fn keeps_taints(&self, offer: &Offer) -> bool {
-        let Some(reason) = offer.unhealthy.values().next() else {
-            return false;
-        };
-        let device = render::tainted(
-            api::Device { name: "probe".into(), ..api::Device::default() },
-            *reason,
-        );
-        let Some(mut probe) = render::pool(&offer.owner, &[device], 1).pop() else {
-            return false;
-        };
-        probe.metadata.name = Some(render::slice_name(&offer.owner, UNUSED_INDEX));
-        let stored = self.api.write_slice(&probe, true).await;
-        stored.is_ok_and(|stored| untimed(&stored.spec) == probe.spec)
+    async fn features(
+        &self,
+        offer: &Offer,
+        published: &[&api::Device],
+    ) -> Result<Features, ApiError> {
+        let probe = Probe { api: &self.api, owner: &offer.owner };
+        let shares = offer.devices.iter().any(|device| device.sharing.is_some());
+        let splits = !offer.on_demand.is_empty()
+            || published.iter().any(|device| device.consumes_counters.is_some());
+        Ok(Features {
+            taints: !offer.unhealthy.is_empty() && probe.taints().await,
+            consumable_capacity: shares && probe.consumable_capacity().await?,
+            counters: if splits { probe.counters().await? } else { None },
+        })
     }
 }
 
-/// In the scheduler's order of choice. Unhealthy devices come last, or without taints not at all.
-fn devices(offer: &Offer, with_taints: bool, existing: &[api::ResourceSlice]) -> Vec<api::Device> {
-    let mut devices = Vec::new();
-    for family in &offer.families {
-        if offer.undecided.contains(family) {
-            devices.extend(
-                published(existing).filter(|device| is_of_family(&device.name, family)).cloned(),
-            );
-            continue;
-        }
-        let own = offer.devices.iter().filter(|device| is_of_family(&device.name, family));
-        let healthy: Vec<_> =
-            own.clone().filter(|device| !offer.unhealthy.contains_key(&device.name)).collect();
-        devices.extend(order::for_first_fit(&healthy).into_iter().map(render::device));
-        let tainted = |device: &Device| {
-            Some(render::tainted(render::device(device), *offer.unhealthy.get(&device.name)?))
-        };
-        devices.extend(own.filter(|_| with_taints).filter_map(tainted));
-    }
-    devices
-}
-
-fn published(slices: &[api::ResourceSlice]) -> impl Iterator<Item = &api::Device> {
+fn published(slices: &[api::ResourceSlice]) -> Vec<&api::Device> {
     let newest = slices.iter().map(|slice| slice.spec.pool.generation).max();
-    let current = slices.iter().filter(move |slice| Some(slice.spec.pool.generation) == newest);
-    current.flat_map(|slice| slice.spec.devices.iter().flatten())
+    let current = slices.iter().filter(|slice| Some(slice.spec.pool.generation) == newest);
+    current.flat_map(|slice| slice.spec.devices.iter().flatten()).collect()
 }

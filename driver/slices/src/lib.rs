@@ -4,17 +4,24 @@
 //! timer, it lists what the API server holds, plans the difference and writes only that.
 //!
 //! ```text
-//! Offer ─► render ─► plan ◄─ list ◄─ watch, timer
-//!                     └─► create, update, delete ─► read back ─► report
+//! Offer, Features ─► render ─► pool ─► plan ◄─ list ◄─ watch, timer
+//!                                       └─► create, update, delete ─► read back ─► report
 //! ```
 
 mod api;
 mod controller;
+mod features;
 mod mirror;
+mod offer;
 mod plan;
+mod pool;
+mod quantity;
 mod render;
 
 pub use api::{ApiError, Claim, Pool, ResourceApi};
-pub use controller::{Controller, Offer, Role};
+pub use controller::{Controller, Role};
 pub use mirror::{Mirror, mirror};
-pub use render::{Owner, UNHEALTHY_TAINT, slices};
+pub use offer::{Offer, Terms, slices};
+pub use pool::Owner;
+pub use quantity::whole_number;
+pub use render::UNHEALTHY_TAINT;

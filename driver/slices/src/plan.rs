@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::resource::v1::{Device, ResourceSlice, ResourceSliceSpec};
 
-use crate::render::{self, Owner};
+use crate::features::Counters;
+use crate::pool::{self, Owner};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Plan {
@@ -17,6 +18,7 @@ pub(crate) struct Plan {
 pub(crate) fn plan(
     owner: &Owner,
     devices: &[Device],
+    counters: Option<Counters>,
     existing: &[ResourceSlice],
     last_generation: i64,
 ) -> Plan {
@@ -30,12 +32,12 @@ pub(crate) fn plan(
     // A generation stands while every slice that exists is right; missing ones are filled in.
     let highest = existing.iter().map(|slice| slice.spec.pool.generation).max();
     let standing = highest.filter(|generation| {
-        let wanted = render::pool(owner, devices, *generation);
+        let wanted = pool::slices(owner, devices, counters, *generation);
         existing.iter().all(|slice| wanted.iter().any(|wanted| is_current(slice, wanted)))
     });
     let generation =
         standing.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(1));
-    let wanted = render::pool(owner, devices, generation);
+    let wanted = pool::slices(owner, devices, counters, generation);
 
     // A pool's name cannot be changed in place.
     let (kept, delete): (Vec<_>, Vec<_>) = existing.iter().cloned().partition(|slice| {
@@ -68,6 +70,10 @@ pub(crate) fn untimed(spec: &ResourceSliceSpec) -> ResourceSliceSpec {
 mod tests {
     use super::*;
 
+    fn plan(owner: &Owner, devices: &[Device], existing: &[ResourceSlice], last: i64) -> Plan {
+        super::plan(owner, devices, None, existing, last)
+    }
+
     fn owner() -> Owner {
         Owner { name: "node".into(), uid: Some("uid".into()) }
     }
@@ -77,7 +83,7 @@ mod tests {
     }
 
     fn stored(count: usize, generation: i64) -> Vec<ResourceSlice> {
-        let mut slices = render::pool(&owner(), &devices(count), generation);
+        let mut slices = pool::slices(&owner(), &devices(count), None, generation);
         slices.iter_mut().for_each(|slice| slice.metadata.resource_version = Some("7".into()));
         slices
     }
@@ -108,7 +114,7 @@ mod tests {
     #[test]
     fn a_taint_halves_the_limit_and_its_time_is_no_change() {
         let mut devices = devices(65);
-        devices[0] = render::tainted(devices[0].clone(), polydra_model::Reason::Memory);
+        devices[0] = crate::render::tainted(devices[0].clone(), polydra_model::Reason::Memory);
         let mut slices = plan(&owner(), &devices, &[], 0).write;
         assert_eq!(slices.len(), 2);
         let taint = &mut slices[0].spec.devices.as_mut().unwrap()[0].taints.as_mut().unwrap()[0];

@@ -1,100 +1,70 @@
 //! Devices as the API spells them.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::resource::v1 as api;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use polydra_model::{DRIVER, Device, Reason, Value};
+use polydra_model::{Device, Reason, Share, Sharing, Unit, Value, physical_name, replica_name};
+
+use crate::quantity::canonical;
 
 pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
 
-const DEVICES_PER_SLICE: usize = 128;
-/// From Kubernetes 1.35.
-const DEVICES_PER_TAINTED_SLICE: usize = 64;
-/// What fits in an object's name after our prefix. The admission policy knows this figure too.
-const MAX_NODE_NAME: usize = 235;
+/// A smaller request is rounded up to it.
+const LEAST_MEMORY: u64 = 1 << 20;
 
-/// The Node that a pool belongs to and is named after.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub name: String,
-    /// Unknown outside a cluster.
-    pub uid: Option<String>,
-}
-
-impl Owner {
-    pub fn reference(&self) -> Option<OwnerReference> {
-        Some(OwnerReference {
-            api_version: "v1".into(),
-            kind: "Node".into(),
-            name: self.name.clone(),
-            uid: self.uid.clone()?,
-            controller: Some(true),
-            block_owner_deletion: None,
-        })
-    }
-}
-
-/// The first generation of a pool with these devices.
-pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
-    pool(owner, &devices.iter().copied().map(device).collect::<Vec<_>>(), 1)
-}
-
-/// A pool with no devices is one empty slice, which tells it from a driver that is not running.
-pub(crate) fn pool(
-    owner: &Owner,
-    devices: &[api::Device],
-    generation: i64,
-) -> Vec<api::ResourceSlice> {
-    let is_tainted = devices.iter().any(|device| device.taints.is_some());
-    let size = if is_tainted { DEVICES_PER_TAINTED_SLICE } else { DEVICES_PER_SLICE };
-    let count = devices.len().div_ceil(size).max(1);
-    let mut chunks = devices.chunks(size);
-
-    let slice = |index| api::ResourceSlice {
-        metadata: ObjectMeta {
-            name: Some(slice_name(owner, index)),
-            owner_references: owner.reference().map(|reference| vec![reference]),
-            ..ObjectMeta::default()
-        },
-        spec: api::ResourceSliceSpec {
-            driver: DRIVER.into(),
-            node_name: Some(owner.name.clone()),
-            pool: api::ResourcePool {
-                name: owner.name.clone(),
-                generation,
-                resource_slice_count: count as i64,
-            },
-            devices: chunks.next().map(<[_]>::to_vec),
-            ..api::ResourceSliceSpec::default()
-        },
-    };
-    (0..count).map(slice).collect()
-}
-
-/// Fixed names make a repeated create harmless, and the index comes first because newer
-/// schedulers take slices in name order.
-pub(crate) fn slice_name(owner: &Owner, index: usize) -> String {
-    let node = match &owner.uid {
-        Some(uid) if owner.name.len() > MAX_NODE_NAME => uid,
-        _ => &owner.name,
-    };
-    format!("{index:05x}-{DRIVER}-{node}")
-}
-
+/// For one claim at a time.
 pub(crate) fn device(device: &Device) -> api::Device {
     let attributes =
         device.attributes().into_iter().map(|(name, value)| (name.to_owned(), attribute(value)));
-    let capacity = device.capacity().into_iter().map(|(name, amount)| {
-        (
-            name.to_owned(),
-            api::DeviceCapacity { value: canonical(amount), ..api::DeviceCapacity::default() },
-        )
-    });
     api::Device {
         name: device.name.clone(),
         attributes: Some(attributes.collect()),
-        capacity: (capacity.len() > 0).then(|| capacity.collect()),
+        capacity: device.memory.bytes.map(|bytes| [capacity(Unit::Memory, bytes, None)].into()),
         ..api::Device::default()
+    }
+}
+
+pub(crate) fn with_counters(own: &Device) -> api::Device {
+    let counter = |slot: &String| (slot.clone(), api::Counter { value: canonical(1) });
+    let taken = api::DeviceCounterConsumption {
+        counter_set: physical_name(&own.name).into(),
+        counters: own.slots.iter().map(counter).collect(),
+        ..Default::default()
+    };
+    api::Device { consumes_counters: (!own.slots.is_empty()).then(|| vec![taken]), ..device(own) }
+}
+
+/// A claim takes all of any capacity that it does not name, unless a policy gives a default.
+pub(crate) fn consumable(own: &Device, sharing: Sharing) -> api::Device {
+    let policy = |default, min, step: Option<u64>| api::CapacityRequestPolicy {
+        default: Some(canonical(default)),
+        valid_range: Some(api::CapacityRequestPolicyRange {
+            min: canonical(min),
+            max: None,
+            step: step.map(canonical),
+        }),
+        valid_values: None,
+    };
+    let mut all = BTreeMap::new();
+    all.extend(own.memory.bytes.map(|bytes| {
+        let policy = match sharing {
+            Sharing::ByMemory => policy(bytes, LEAST_MEMORY.min(bytes), None),
+            Sharing::ByShares(_) => policy(0, 0, None),
+        };
+        capacity(Unit::Memory, bytes, Some(policy))
+    }));
+    if let Sharing::ByShares(count) = sharing {
+        all.extend([capacity(Unit::Shares, count.into(), Some(policy(1, 1, Some(1))))]);
+    }
+    api::Device { allow_multiple_allocations: Some(true), capacity: Some(all), ..device(own) }
+}
+
+pub(crate) fn replica(own: &Device, index: u32, total: u32) -> api::Device {
+    let bytes = own.memory.bytes.map(|bytes| Share::of_replica(index, total).of_memory(bytes));
+    api::Device {
+        name: replica_name(&own.name, index),
+        capacity: bytes.map(|bytes| [capacity(Unit::Memory, bytes, None)].into()),
+        ..device(own)
     }
 }
 
@@ -109,6 +79,14 @@ pub(crate) fn tainted(device: api::Device, reason: Reason) -> api::Device {
     api::Device { taints: Some(vec![taint]), ..device }
 }
 
+fn capacity(
+    unit: Unit,
+    value: u64,
+    request_policy: Option<api::CapacityRequestPolicy>,
+) -> (String, api::DeviceCapacity) {
+    (unit.as_str().into(), api::DeviceCapacity { value: canonical(value), request_policy })
+}
+
 fn attribute(value: Value) -> api::DeviceAttribute {
     let mut attribute = api::DeviceAttribute::default();
     match value {
@@ -118,36 +96,4 @@ fn attribute(value: Value) -> api::DeviceAttribute {
         Value::Version(value) => attribute.version = Some(value.to_string()),
     }
     attribute
-}
-
-/// A whole number as the API server would print it back, so that slices compare equal as text.
-fn canonical(mut digits: String) -> Quantity {
-    let mut suffix = "";
-    for larger in ["k", "M", "G", "T", "P", "E"] {
-        let Some(thousands) = digits.strip_suffix("000") else {
-            break;
-        };
-        (digits, suffix) = (thousands.to_owned(), larger);
-    }
-    Quantity(digits + suffix)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quantities_are_written_as_the_server_returns_them() {
-        let written =
-            ["85520809984", "16384000", "2000000000"].map(|digits| canonical(digits.into()).0);
-        assert_eq!(written, ["85520809984", "16384k", "2G"]);
-    }
-
-    #[test]
-    fn names_fit_for_any_node() {
-        for length in [MAX_NODE_NAME, MAX_NODE_NAME + 1, 253] {
-            let owner = Owner { name: "n".repeat(length), uid: Some("uid".into()) };
-            assert!(slice_name(&owner, 0).len() <= 253);
-        }
-    }
 }

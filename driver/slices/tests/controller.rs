@@ -74,6 +74,9 @@ fn offer(families: &[&str]) -> Offer {
     Offer {
         owner: Owner { name: "node".into(), uid: Some("uid".into()) },
         devices: families.iter().map(gpu).collect(),
+        on_demand: vec![],
+        split: [].into(),
+        terms: [].into(),
         unhealthy: [].into(),
         families: vec!["a", "b", "c"],
         undecided: vec![],

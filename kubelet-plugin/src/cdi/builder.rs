@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use polydra_families::Families;
 use polydra_model::host::join_under;
-use polydra_model::{Device, Edits, Family, Host, NodeSource};
+use polydra_model::{Device, Edits, Family, Host, NodeSource, physical_name};
 
 use super::spec::{self, ContainerEdits, Spec};
-use super::{hook, name};
+use super::{env, hook, name};
 use crate::inventory::Inventory;
-use crate::ledger::Record;
+use crate::ledger::{Grant, Record};
 
 pub struct Builder {
     host: Host,
@@ -30,6 +30,10 @@ impl Builder {
         plugin_dir: &Path,
     ) -> Result<Self> {
         Ok(Self { host, families, runtime_root, hook: hook::install(plugin_dir)? })
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
     }
 
     pub fn families(&self) -> &Families {
@@ -51,56 +55,77 @@ impl Builder {
         record: &Record,
         inventory: &Inventory,
     ) -> Result<(Spec, Vec<Vec<String>>)> {
-        let mut entries = BTreeMap::new();
-        let mut by_family = BTreeMap::<_, Vec<&Device>>::new();
+        let mut by_family = BTreeMap::<_, Vec<_>>::new();
         let mut ids = Vec::new();
         for grant in &record.grants {
-            let unusable = || format!("device {} cannot be used", grant.device);
+            // Nothing is split for admin access, which looks at the whole device instead.
+            let is_unmade = grant.admin_access && inventory.is_on_demand(&grant.device);
+            let name = if is_unmade { physical_name(&grant.device) } else { &grant.device };
             let (family, device) = inventory
-                .usable(&grant.device)
+                .usable(name)
                 .map_err(|cause| anyhow!(cause))
-                .with_context(unusable)?;
-            let mut edits =
-                self.family(family)?.device_edits(&self.host, device).with_context(unusable)?;
-            if grant.admin_access {
-                // An interface can be lent to only one pod, which must be the holder's.
-                edits.interfaces.clear();
-            }
-            edits.env.extend(grant.config.env.clone());
-            edits.env.insert(name::variable(&device.name), device.id.clone());
+                .with_context(|| unusable(grant))?;
+            by_family.entry(family).or_default().push((grant, device));
             // Its own comes first. The kubelet names a device by that in the pod's status, which the
             // API server rejects for good if a name repeats.
             let names = [name::of_grant(&record.uid, grant), name::of_family(&record.uid, family)];
             ids.push(names.iter().map(|name| name::qualified(name)).collect());
-            let [own, _] = names;
-            entries.insert(own, self.translate(edits)?);
-            let devices = by_family.entry(family).or_default();
-            if !devices.contains(&device) {
-                devices.push(device);
-            }
         }
-        for (family, devices) in by_family {
-            let mut edits = self
-                .family(family)?
-                .shared_edits(&self.host, &devices)
-                .with_context(|| format!("the {family} driver cannot be used"))?;
-            let mut configured = record.grants.iter().flat_map(|grant| grant.config.env.keys());
-            if let Some(name) = configured.find(|name| edits.env.contains_key(*name)) {
-                bail!(
-                    "the opaque config is invalid: env.{name}: the driver sets this variable itself"
-                );
+        let mut entries = BTreeMap::new();
+        for (family, granted) in by_family {
+            for (name, edits) in
+                self.family_edits(self.family(family)?.as_ref(), &granted, record)?
+            {
+                entries.insert(name, self.translate(edits)?);
             }
-            if edits == Edits::default() {
-                // A runtime voids a spec that has a device with no edits.
-                edits.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
-            }
-            entries.insert(name::of_family(&record.uid, family), self.translate(edits)?);
         }
         let devices = entries
             .into_iter()
             .map(|(name, container_edits)| spec::Device { name, container_edits });
         let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
         Ok((Spec::new(devices.collect(), guards.collect()), ids))
+    }
+
+    /// By CDI name: those of each grant, and those that the family's have in common.
+    fn family_edits(
+        &self,
+        family: &dyn Family,
+        granted: &[(&Grant, &Device)],
+        record: &Record,
+    ) -> Result<Vec<(String, Edits)>> {
+        let (mut all, mut devices, mut set) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (grant, device) in granted {
+            let settings = env::of_settings(family, device, grant)?;
+            let mut edits =
+                family.device_edits(&self.host, device).with_context(|| unusable(grant))?;
+            if grant.admin_access {
+                // An interface can be lent to only one pod, which must be the holder's.
+                edits.interfaces.clear();
+            }
+            set.extend(settings.keys().cloned());
+            edits.env.extend(env::of_share(family, device, grant, record));
+            edits.env.extend(settings.into_iter().chain(grant.config.env.clone()));
+            edits.env.insert(name::variable(&device.name), device.id.clone());
+            all.push((name::of_grant(&record.uid, grant), edits));
+            if !devices.contains(device) {
+                devices.push(*device);
+            }
+        }
+        let mut shared = (family.shared_edits(&self.host, &devices))
+            .with_context(|| format!("the {} driver cannot be used", family.name()))?;
+        env::refuse_clash(&shared.env, &record.grants)?;
+        // The shared edits come last, and would win over a setting.
+        for (name, value) in set.iter().filter_map(|name| shared.env.remove_entry(name)) {
+            for (_, own) in &mut all {
+                own.env.entry(name.clone()).or_insert(value.clone());
+            }
+        }
+        if shared == Edits::default() {
+            // A runtime voids a spec that has a device with no edits.
+            shared.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
+        }
+        all.push((name::of_family(&record.uid, family.name()), shared));
+        Ok(all)
     }
 
     fn family(&self, name: &str) -> Result<&Arc<dyn Family>> {
@@ -151,4 +176,8 @@ impl Builder {
             libraries: edits.libraries,
         })
     }
+}
+
+fn unusable(grant: &Grant) -> String {
+    format!("device {} cannot be used", grant.device)
 }

@@ -47,7 +47,7 @@ impl Metadata {
         let Grant { request, subrequest, .. } = grants.first()?;
         let device = |grant: &&Grant| {
             let attributes = attributes(inventory.usable(&grant.device).ok()?.1, node);
-            let (pool, name) = (&node.owner.name, &grant.device);
+            let (pool, name) = (&node.owner.name, grant.allocated_name());
             Some(json!({"driver": DRIVER, "pool": pool, "name": name, "attributes": attributes}))
         };
         let mut object = json!({
@@ -173,7 +173,7 @@ mod tests {
                 let record = Record { with_metadata, ..Record::new("uid", "ns", "c", Vec::new()) };
                 let spec = if with_metadata { spec("a") } else { Spec::naming("gpu".into()) };
                 let staged = ledger.stage(record).unwrap();
-                ledger.lock().unwrap().commit(staged, &spec, |_| true).unwrap();
+                ledger.lock().unwrap().commit(staged, Some(&spec), &|_| None).unwrap();
                 assert_eq!(ledger.lock().unwrap().records()["uid"].with_metadata, first);
                 let written = fs::read_to_string(specs().path("uid")).unwrap();
                 assert_eq!(written.contains("/facts"), first);

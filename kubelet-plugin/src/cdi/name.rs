@@ -2,6 +2,8 @@
 //! device is held, so that a lost ledger can be rebuilt from them. The kubelet stores them too, so
 //! their form can never change. They start with a letter, as CDI 0.3.0 demands.
 
+use polydra_model::{Share, Unit};
+
 use crate::ledger::Grant;
 
 pub const KIND: &str = "polydra.dev/device";
@@ -10,11 +12,27 @@ pub const VARIABLE_PREFIX: &str = "POLYDRA_DEVICE_";
 
 /// A variable for each device, because a list would be overwritten by a second claim.
 pub fn variable(device: &str) -> String {
-    format!("{VARIABLE_PREFIX}{}", device.to_uppercase().replace('-', "_"))
+    variable_of(VARIABLE_PREFIX, device)
+}
+
+pub fn variable_of(prefix: &str, device: &str) -> String {
+    format!("{prefix}{}", device.to_uppercase().replace('-', "_"))
 }
 
 pub fn of_grant(uid: &str, grant: &Grant) -> String {
-    format!("claim_{uid}_{}{}", grant.device, if grant.admin_access { "_admin" } else { "" })
+    let how = match &grant.share {
+        _ if grant.admin_access => "_admin".into(),
+        Some(Share { replica: Some(index), total, .. }) => format!("_replica_{index}_{total}"),
+        Some(Share { unit, amount, total, .. }) => {
+            format!(
+                "_{}_{amount}_{total}_{}",
+                unit.as_str(),
+                grant.share_id.as_deref().unwrap_or("0")
+            )
+        }
+        None => String::new(),
+    };
+    format!("claim_{uid}_{}{how}", grant.device)
 }
 
 /// What all of a family's devices in the claim need. It is a device of its own, not the spec's
@@ -30,10 +48,26 @@ pub fn qualified(name: &str) -> String {
 /// What a name, qualified or not, says is held.
 pub fn to_grant(name: &str) -> Option<Grant> {
     let name = name.rsplit('=').next()?;
-    let (device, admin_access) = match name.split('_').collect::<Vec<_>>()[..] {
-        ["claim", _, device] => (device, false),
-        ["claim", _, device, "admin"] => (device, true),
+    let words: Vec<_> = name.split('_').collect();
+    let ["claim", _, device, ref how @ ..] = words[..] else { return None };
+    let grant = Grant { device: device.to_owned(), ..Grant::default() };
+    Some(match *how {
+        [] => grant,
+        ["admin"] => Grant { admin_access: true, ..grant },
+        ["replica", index, total] => Grant {
+            share: Some(Share::of_replica(index.parse().ok()?, total.parse().ok()?)),
+            ..grant
+        },
+        [unit, amount, total, id] => {
+            let unit = [Unit::Memory, Unit::Shares].into_iter().find(|own| own.as_str() == unit)?;
+            let share = Share {
+                unit,
+                amount: amount.parse().ok()?,
+                total: total.parse().ok()?,
+                replica: None,
+            };
+            Grant { share: Some(share), share_id: Some(id.to_owned()), ..grant }
+        }
         _ => return None,
-    };
-    Some(Grant { device: device.to_owned(), admin_access, ..Grant::default() })
+    })
 }

@@ -4,6 +4,7 @@ mod scanner;
 mod wakeups;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use polydra_api::node_status::{DeviceHealth, HealthState};
 use polydra_families::Families;
@@ -21,7 +22,7 @@ enum State {
     Off,
     /// By this label.
     Paused(String),
-    Found(Discovery),
+    Found(Arc<Discovery>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +31,15 @@ struct Entry {
     state: State,
     health: FamilyHealth,
     /// The last discovery that found anything.
-    last_seen: Discovery,
+    last_seen: Arc<Discovery>,
+    remarks: BTreeMap<Remarker, Vec<Problem>>,
+}
+
+/// Who has found that a device cannot be served as its config says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remarker {
+    Slices,
+    Hardware,
 }
 
 /// The families, in their order of registration.
@@ -57,7 +66,8 @@ impl Inventory {
             family,
             state: State::Undecided,
             health: FamilyHealth::default(),
-            last_seen: Discovery::default(),
+            last_seen: Arc::default(),
+            remarks: BTreeMap::new(),
         };
         Self(families.iter().map(|family| entry(family.name())).collect())
     }
@@ -73,14 +83,16 @@ impl Inventory {
             State::Undecided | State::Off => {}
             State::Paused(label) => tracing::info!(family, label, "paused"),
             State::Found(found)
-                if *found == Discovery::default() && entry.state == State::Undecided => {}
+                if **found == Discovery::default() && entry.state == State::Undecided => {}
             State::Found(found) => {
                 tracing::info!(family, devices = found.devices.len(), "discovered");
                 found.problems.iter().for_each(|problem| tracing::warn!(family, "{problem}"));
             }
         }
         entry.state = state;
-        if let Some(found) = entry.found().filter(|found| !found.devices.is_empty()) {
+        if let State::Found(found) = &entry.state
+            && !found.devices.is_empty()
+        {
             entry.last_seen = found.clone();
         }
         true
@@ -89,6 +101,19 @@ impl Inventory {
     fn set_health(&mut self, family: &str, health: FamilyHealth) -> bool {
         let entry = self.0.iter_mut().find(|entry| entry.family == family);
         entry.is_some_and(|entry| std::mem::replace(&mut entry.health, health) != entry.health)
+    }
+
+    /// Replaces that remarker's. Each names its device. Returns whether that is a change.
+    pub fn set_remarks(&mut self, remarker: Remarker, remarks: &[Problem]) -> bool {
+        let mut is_changed = false;
+        for entry in &mut self.0 {
+            let is_own = |remark: &&Problem| {
+                remark.device.as_ref().is_some_and(|name| is_of_family(name, entry.family))
+            };
+            let own: Vec<_> = remarks.iter().filter(is_own).cloned().collect();
+            is_changed |= entry.remarks.insert(remarker, own.clone()).unwrap_or_default() != own;
+        }
+        is_changed
     }
 
     fn entry_of(&self, device: &str) -> Option<&Entry> {
@@ -101,6 +126,31 @@ impl Inventory {
 
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
         self.discoveries().flat_map(|(_, found)| &found.devices)
+    }
+
+    pub fn on_demand(&self) -> impl Iterator<Item = &Device> {
+        self.discoveries().flat_map(|(_, found)| &found.on_demand)
+    }
+
+    /// Also while its family is out of reach.
+    pub fn is_on_demand(&self, name: &str) -> bool {
+        self.entry_of(name)
+            .is_some_and(|entry| entry.last_seen.on_demand.iter().any(|part| part.name == name))
+    }
+
+    /// A device, or a part on demand.
+    pub fn find(&self, name: &str) -> Option<&Device> {
+        let found = self.entry_of(name)?.found()?;
+        found.devices.iter().chain(&found.on_demand).find(|device| device.name == name)
+    }
+
+    pub fn layouts_due(&self) -> impl Iterator<Item = (&String, &Vec<String>)> {
+        self.discoveries().flat_map(|(_, found)| &found.layouts_due)
+    }
+
+    /// Whether its family may be asked to change it: it answers, and is neither paused nor off.
+    pub fn can_reach(&self, device: &str) -> bool {
+        self.entry_of(device).and_then(Entry::conclusive).is_some()
     }
 
     pub fn families(&self) -> Vec<&'static str> {
@@ -167,7 +217,7 @@ impl Inventory {
             }
             State::Found(found) => found,
         };
-        match found.devices.iter().find(|device| device.name == name) {
+        match self.find(name) {
             Some(device) => device.fault.clone().map_or(Ok((*family, device)), Err),
             None => {
                 let own =
@@ -229,9 +279,11 @@ impl Inventory {
                 found.devices.iter().any(|device| physical_name(&device.name) == *name)
             };
             let missing = named.chain(entry.health.verdicts.keys()).filter(|name| !is_split(name));
-            for name in
-                missing.chain(held.iter().copied().filter(|name| is_of_family(name, entry.family)))
-            {
+            for name in missing.chain(
+                held.iter()
+                    .copied()
+                    .filter(|name| is_of_family(name, entry.family) && !self.is_on_demand(name)),
+            ) {
                 let remembered = entry.health.vanished.get(name);
                 all.entry(name.clone()).or_insert((entry.family, remembered));
             }
@@ -247,6 +299,7 @@ impl Inventory {
                 problems.push(Problem::of_family(format!("paused by the node label {label}")));
             }
             problems.extend(entry.health.problem.iter().map(Problem::of_family));
+            problems.extend(entry.remarks.values().flatten().cloned());
             let family = entry.family;
             problems.into_iter().map(move |problem| (family, problem))
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use polydra_model::{
-    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notify, is_of_family,
+    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notebook, Notify, is_of_family,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -15,6 +15,7 @@ use super::wakeups::EventFiles;
 use super::{Inventory, State};
 
 use crate::health::Judge;
+use crate::metrics::{Operation, time_discovery};
 use crate::sources::Sources;
 
 /// Gathers a burst of announcements into one discovery.
@@ -27,6 +28,7 @@ pub struct Scanner {
     pub uevents: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
     pub deadline: Duration,
+    pub notebook: Notebook,
 }
 
 /// The families discover at the same moments, and share one reading of the PCI bus.
@@ -75,7 +77,7 @@ impl Scanner {
             } else if running.is_empty() && due <= Instant::now() {
                 let (family, host, context) =
                     (family.clone(), self.rounds.host(), self.context(notify.clone()));
-                running.spawn_blocking(move || family.discover(&host, &context));
+                running.spawn_blocking(move || time_discovery(|| family.discover(&host, &context)));
                 (due, hung_at) = (self.rounds.next(), Some(Instant::now() + self.deadline));
             }
             let (mut found, mut looks_again) = (None, false);
@@ -84,6 +86,7 @@ impl Scanner {
                     (found, hung_at) = (Some(ended.unwrap_or_else(Discovery::failed)), None);
                 }
                 () = sleep_until(hung_at.unwrap_or(due)), if hung_at.is_some() => {
+                    Operation::Discover.count_failure("timeout");
                     (found, hung_at) = (Some(Discovery::hung()), None);
                 }
                 () = sleep_until(due), if rest.is_none() && running.is_empty() => continue,
@@ -106,7 +109,11 @@ impl Scanner {
             }
             let found = found.filter(|_| rest.is_none()).map(|mut found| {
                 let config = self.sources.config.borrow();
-                config.node.assign_stacks(&mut found, self.sources.node.borrow().software());
+                config.node.apply(
+                    family.as_ref(),
+                    &mut found,
+                    self.sources.node.borrow().software(),
+                );
                 judge.on_discovery(&mut found, &config);
                 event_files.watch(&found.event_files, &notify);
                 found
@@ -114,8 +121,8 @@ impl Scanner {
             // Saved first, so that no restart can undo what the cluster has been told.
             let health = judge.conclude().await;
             self.inventory.send_if_modified(|inventory| {
-                let has_news =
-                    found.is_some_and(|found| inventory.set_state(name, State::Found(found)));
+                let has_news = found
+                    .is_some_and(|found| inventory.set_state(name, State::Found(found.into())));
                 inventory.set_health(name, health) || has_news
             });
         }
@@ -132,13 +139,15 @@ impl Scanner {
     }
 
     fn context(&self, notify: Notify) -> Context {
+        let config = self.sources.config.borrow().node.clone();
         let node = self.sources.node.borrow();
         Context {
             labels: node.labels.clone(),
             node_ip: node.ip.clone(),
             held: self.sources.holders.borrow().keys().cloned().collect(),
             notify: Some(notify),
-            ..Context::default()
+            partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
+            notebook: Some(self.notebook.clone()),
         }
     }
 }

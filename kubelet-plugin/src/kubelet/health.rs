@@ -1,11 +1,13 @@
 //! The stream from which the kubelet puts device health in pod statuses.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::time::Duration;
 
 use futures::{Stream, stream};
 use k8s_openapi::jiff::Timestamp;
 use polydra_api::node_status::HealthState;
+use polydra_model::{replica_name, split_replica};
 use polydra_proto::health::v1::{
     DeviceHealth, DeviceIdentifier, HealthStatus, NodeWatchResourcesRequest,
     NodeWatchResourcesResponse,
@@ -45,7 +47,7 @@ impl Service {
 fn report(sources: &Sources) -> NodeWatchResourcesResponse {
     let (inventory, pool) = (sources.inventory.borrow(), sources.node.borrow().owner.name.clone());
     let device = |name: String| {
-        let health = inventory.health(&name);
+        let health = inventory.health(split_replica(&name).0);
         let status = match health.state {
             HealthState::Healthy => HealthStatus::Healthy,
             HealthState::Unhealthy => HealthStatus::Unhealthy,
@@ -58,10 +60,22 @@ fn report(sources: &Sources) -> NodeWatchResourcesResponse {
             message: health.message,
         }
     };
-    let names = inventory.installed(sources.holders.borrow().keys()).into_keys();
+    let holders = sources.holders.borrow().clone();
+    let mut names: BTreeSet<_> = inventory.installed(holders.keys()).into_keys().collect();
+    // The kubelet knows a device by the name in its claim.
+    for (device, own) in holders {
+        names.extend(
+            own.iter().filter_map(|own| Some(replica_name(&device, own.share.as_ref()?.replica?))),
+        );
+        names.insert(device);
+    }
     // What the last agent said stands until this one has looked.
     NodeWatchResourcesResponse {
-        devices: names.filter(|name| !inventory.is_undecided_on(name)).map(device).collect(),
+        devices: names
+            .into_iter()
+            .filter(|name| !inventory.is_undecided_on(name))
+            .map(device)
+            .collect(),
     }
 }
 

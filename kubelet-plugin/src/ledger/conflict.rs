@@ -1,45 +1,87 @@
 //! Whether a claim may have its devices.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_model::physical_name;
+use polydra_model::{Share, physical_name};
 
 use super::{Kind, LedgerError, Record, Result};
 
-/// Devices that exist together never overlap. But a held one that has ceased to exist may overlap
-/// any part of the same hardware, since its container keeps its device nodes.
-pub fn check(
-    wanted: &Record,
-    records: &BTreeMap<String, Record>,
-    exists: impl Fn(&str) -> bool,
-) -> Result<()> {
-    let has_already = |device: &str| records.get(&wanted.uid).is_some_and(|own| own.holds(device));
-    for other in records.values().filter(|other| other.uid != wanted.uid) {
-        for (device, held) in
-            wanted.held().flat_map(|device| other.held().map(move |held| (device, held)))
-        {
-            // The kubelet repeats an ID for a pod's next container, and for the next pod.
-            let is_repeat = ![wanted, other].iter().any(|own| Kind::of(&own.uid) == Kind::Claim);
-            if device == held && !is_repeat {
-                return Err(LedgerError::Held {
-                    device: device.clone(),
-                    holder: holder(other, wanted),
-                });
+/// The slots that a device of the present partitioning takes. `None` for any other.
+pub type SlotsOf<'a> = &'a dyn Fn(&str) -> Option<BTreeSet<String>>;
+
+pub fn check(wanted: &Record, records: &BTreeMap<String, Record>, slots_of: SlotsOf) -> Result<()> {
+    let earlier = records.get(&wanted.uid);
+    let others = || records.values().filter(|other| other.uid != wanted.uid);
+    for device in wanted.held() {
+        // What it has already it keeps, so that its pod can start again.
+        let is_new = !earlier.is_some_and(|own| own.holds(device));
+        for other in others() {
+            check_same(device, wanted, other)?;
+            if is_new {
+                check_overlap(device, wanted, other, slots_of)?;
             }
-            if device != held
-                && physical_name(device) == physical_name(held)
-                && !exists(held)
-                && !has_already(device)
-            {
-                return Err(LedgerError::Overlaps {
-                    device: device.clone(),
-                    former: held.clone(),
-                    holder: holder(other, wanted),
-                });
-            }
+        }
+        let has_these = earlier.is_some_and(|own| shares(own, device) == shares(wanted, device));
+        let all = others().chain([wanted]).filter_map(|own| shares(own, device)).flatten();
+        if !has_these && Share::exceed_a_device(all) {
+            return Err(LedgerError::Full { device: device.clone() });
+        }
+    }
+    others().try_for_each(|other| check_settings(wanted, other))
+}
+
+fn check_same(device: &str, wanted: &Record, other: &Record) -> Result<()> {
+    // The kubelet repeats an ID for a pod's next container, and for the next pod.
+    let is_repeat = ![wanted, other].iter().any(|own| Kind::of(&own.uid) == Kind::Claim);
+    let is_shared = [wanted, other].iter().all(|own| shares(own, device).is_some());
+    if other.holds(device) && !is_repeat && !is_shared {
+        return Err(LedgerError::Held { device: device.into(), holder: holder(other, wanted) });
+    }
+    Ok(())
+}
+
+/// A held device that has ceased to exist may overlap any part of the same hardware, since its
+/// container keeps its device nodes.
+fn check_overlap(device: &str, wanted: &Record, other: &Record, slots_of: SlotsOf) -> Result<()> {
+    let whole = physical_name(device);
+    for held in other.held().filter(|held| *held != device && physical_name(held) == whole) {
+        let (device, held, holder) = (device.to_owned(), held.clone(), holder(other, wanted));
+        let Some(theirs) = slots_of(&held) else {
+            return Err(LedgerError::Overlaps { device, former: held, holder });
+        };
+        let ours = slots_of(&device).unwrap_or_default();
+        let is_on_demand = !ours.is_empty() || !theirs.is_empty();
+        if !ours.is_disjoint(&theirs) || (is_on_demand && (device == whole || held == whole)) {
+            return Err(LedgerError::Covers { device, held, holder });
         }
     }
     Ok(())
+}
+
+/// A setting of the physical device reaches every holder, so all must have asked for the same. A
+/// rebuilt record does not know what it asked for.
+fn check_settings(wanted: &Record, other: &Record) -> Result<()> {
+    for own in wanted.holding().filter(|_| !other.rebuilt) {
+        let mut beside = other
+            .holding()
+            .filter(|theirs| physical_name(&theirs.device) == physical_name(&own.device));
+        if beside.any(|theirs| theirs.device_wide != own.device_wide) {
+            return Err(LedgerError::Settings {
+                device: own.device.clone(),
+                holder: holder(other, wanted),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// `None` unless it is a claim that has the device, and has it only in shares.
+fn shares<'a>(record: &'a Record, device: &str) -> Option<Vec<&'a Share>> {
+    if Kind::of(&record.uid) != Kind::Claim || record.also_held.iter().any(|held| held == device) {
+        return None;
+    }
+    let own = record.holding().filter(|grant| grant.device == device);
+    own.map(|grant| grant.share.as_ref()).collect::<Option<Vec<_>>>().filter(|own| !own.is_empty())
 }
 
 /// The message reaches the pod's events, so another tenant's names stay out of it.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
 use super::{Kind, Ledger, LedgerError, Record, Result, failed, is_uid, put};
+use crate::cdi::name;
 use polydra_model::durable;
 
 /// Holds the version, so that even an empty ledger has one.
@@ -45,9 +46,7 @@ impl Ledger {
                 kubelet.get(&uid).cloned().unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
             record.rebuilt = Kind::of(&uid) == Kind::Claim;
             record.grants.extend(self.specs.grants(&uid));
-            record
-                .grants
-                .sort_by(|a, b| (&a.device, a.admin_access).cmp(&(&b.device, b.admin_access)));
+            record.grants.sort_by_cached_key(|grant| name::of_grant(&uid, grant));
             record.grants.dedup();
             let cause = damaged.get(&uid).map_or("it was missing", String::as_str);
             tracing::error!(uid, cause, held = ?Vec::from_iter(record.held()), "rebuilt a ledger record");

@@ -43,10 +43,20 @@ pub enum LedgerError {
         "device {device} may overlap {former} of an earlier partitioning, which {holder} still holds"
     )]
     Overlaps { device: String, former: String, holder: String },
+    #[error(
+        "device {device} overlaps {held}, which {holder} still holds; it is free once that pod has ended"
+    )]
+    Covers { device: String, held: String, holder: String },
+    #[error("device {device} has no room for this share; it will once another holder has ended")]
+    Full { device: String },
+    #[error(
+        "{holder} has device {device} too, with other settings for it; all holders must have the same"
+    )]
+    Settings { device: String, holder: String },
     #[error("{} is in format {version}, from a newer Polydra; this version will not change the ledger, so upgrade the agent", path.display())]
     Newer { path: PathBuf, version: u64 },
-    #[error("another process has held {} for {LOCK_DEADLINE:?}", .0.display())]
-    Busy(PathBuf),
+    #[error("another process has held {} for {:?}", .0.display(), .1)]
+    Busy(PathBuf, Duration),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }
@@ -106,26 +116,10 @@ impl Ledger {
     }
 
     pub fn lock(&self) -> Result<Locked<'_>> {
-        let path = self.plugin_dir.join("serialize.lock");
-        let lock = File::create(&path).map_err(failed("open", &path))?;
-        // Polled, so that a frozen instance costs an error and not every thread that we have.
-        let started = Instant::now();
-        loop {
-            match lock.try_lock() {
-                Ok(()) => {
-                    let records = self.load()?;
-                    self.announce(&records);
-                    return Ok(Locked { ledger: self, records, lock });
-                }
-                Err(TryLockError::Error(cause)) => return Err(failed("lock", &path)(cause)),
-                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_DEADLINE => {
-                    return Err(LedgerError::Busy(path));
-                }
-                Err(TryLockError::WouldBlock) => {
-                    sleep(Duration::from_micros(100) + started.elapsed() / 16)
-                }
-            }
-        }
+        let lock = lock_file(&self.plugin_dir.join("serialize.lock"), LOCK_DEADLINE)?;
+        let records = self.load()?;
+        self.announce(&records);
+        Ok(Locked { ledger: self, records, lock })
     }
 
     pub fn stage(&self, record: Record) -> Result<Staged> {
@@ -175,33 +169,35 @@ impl Locked<'_> {
     }
 
     /// Grants the claim its devices and writes its spec, unless another claim holds one of them.
-    /// `exists` tells the devices of the present partitioning. Durable when it returns.
+    /// With no spec it only reserves them. Durable when it returns.
     pub fn commit(
         self,
         mut staged: Staged,
-        spec: &Spec,
-        exists: impl Fn(&str) -> bool,
+        spec: Option<&Spec>,
+        slots_of: conflict::SlotsOf,
     ) -> Result<()> {
         let Self { ledger, mut records, lock } = self;
         let record = &staged.record;
-        conflict::check(record, &records, exists)?;
+        conflict::check(record, &records, slots_of)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
         let also_held: Vec<_> = before.filter(|device| !record.holds(device)).cloned().collect();
         if !also_held.is_empty() {
             staged = ledger.stage(Record { also_held, ..staged.record })?;
         }
-        let mut spec = spec.clone();
+        let mut spec = spec.cloned();
         let began_without = records.get(&staged.record.uid).is_some_and(|old| !old.with_metadata);
         if began_without && staged.record.with_metadata {
             staged = ledger.stage(Record { with_metadata: false, ..staged.record })?;
-            spec.metadata.clear();
+            spec.iter_mut().for_each(|spec| spec.metadata.clear());
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
         records.insert(uid.clone(), staged.record.clone());
         ledger.announce(&records);
         drop(fs::remove_file(ledger.tombstone(uid)));
-        ledger.specs.write(uid, &spec).map_err(failed("write", &ledger.specs.path(uid)))?;
+        if let Some(spec) = spec {
+            ledger.specs.write(uid, &spec).map_err(failed("write", &ledger.specs.path(uid)))?;
+        }
         drop(lock);
         ledger.sync_dir()
     }
@@ -245,6 +241,24 @@ impl Locked<'_> {
         }
         // There is no record, or a full disk has no room for its tombstone.
         durable::remove(&path).map_err(failed("remove", &path))
+    }
+}
+
+/// Polled, so that a frozen instance costs an error and not every thread that we have.
+pub fn lock_file(path: &Path, deadline: Duration) -> Result<File> {
+    let lock = File::create(path).map_err(failed("open", path))?;
+    let started = Instant::now();
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(lock),
+            Err(TryLockError::Error(cause)) => return Err(failed("lock", path)(cause)),
+            Err(TryLockError::WouldBlock) if started.elapsed() > deadline => {
+                return Err(LedgerError::Busy(path.into(), deadline));
+            }
+            Err(TryLockError::WouldBlock) => {
+                sleep(Duration::from_micros(100) + started.elapsed() / 16)
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
-use polydra_model::Share;
+use polydra_model::{ClaimSettings, Share, replica_name};
 use serde::{Deserialize, Serialize};
 
 use super::kind::{self, Kind, digest};
@@ -50,6 +50,21 @@ pub struct Grant {
     /// What tells it from other shares in its claim's allocation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub share_id: Option<String>,
+    /// Those of its config's settings that change the physical device.
+    #[serde(default, skip_serializing_if = "ClaimSettings::is_empty")]
+    pub device_wide: ClaimSettings,
+}
+
+impl Grant {
+    /// The device's name in the claim's allocation.
+    pub fn allocated_name(&self) -> String {
+        self.replica()
+            .map_or_else(|| self.device.clone(), |index| replica_name(&self.device, index))
+    }
+
+    pub fn replica(&self) -> Option<u32> {
+        self.share.as_ref()?.replica
+    }
 }
 
 impl Record {
@@ -81,26 +96,29 @@ impl Record {
 
     /// The devices that no other claim may have. Admin access holds none.
     pub fn held(&self) -> impl Iterator<Item = &String> {
-        self.grants
-            .iter()
-            .filter(|grant| !grant.admin_access)
-            .map(|grant| &grant.device)
-            .chain(&self.also_held)
+        self.holding().map(|grant| &grant.device).chain(&self.also_held)
     }
 
     /// Each of its devices, with how the claim has it.
     pub fn holders(&self) -> impl Iterator<Item = (&String, Holder)> {
-        let granted = self.grants.iter().map(|grant| (&grant.device, grant.admin_access));
-        granted.chain(self.also_held.iter().map(|device| (device, false))).map(
-            |(device, admin_access)| {
+        let granted = self.grants.iter().map(|grant| {
+            (&grant.device, grant.admin_access, grant.share.clone().filter(|_| !grant.admin_access))
+        });
+        granted.chain(self.also_held.iter().map(|device| (device, false, None))).map(
+            |(device, admin_access, share)| {
                 let Self { namespace, name, uid, .. } = self.clone();
-                let holder = Holder { namespace, uid, admin_access, ..Holder::default() };
+                let holder = Holder { namespace, uid, admin_access, share, ..Holder::default() };
                 match Kind::of(&self.uid) {
                     Kind::Pod => (device, Holder { pod: name, ..holder }),
                     Kind::Claim | Kind::Answer => (device, Holder { claim: name, ..holder }),
                 }
             },
         )
+    }
+
+    /// Its grants that hold something.
+    pub fn holding(&self) -> impl Iterator<Item = &Grant> {
+        self.grants.iter().filter(|grant| !grant.admin_access)
     }
 
     pub fn holds(&self, device: &str) -> bool {

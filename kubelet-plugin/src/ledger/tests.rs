@@ -1,6 +1,8 @@
 use serde_json::json;
 use tempfile::TempDir;
 
+mod sharing;
+
 use super::*;
 use crate::cdi::name;
 
@@ -31,7 +33,10 @@ impl Node {
         let ledger = self.ledger();
         let spec = Spec::naming(name::of_grant(uid, &grant));
         let staged = ledger.stage(Record::new(uid, "team", "claim", vec![grant]))?;
-        ledger.lock()?.commit(staged, &spec, |device| !device.ends_with("former"))
+        ledger.lock()?.commit(staged, Some(&spec), &|device| match device.split_once("--slots-") {
+            Some((_, slots)) => Some(slots.chars().map(String::from).collect()),
+            None => (!device.ends_with("former")).then(Default::default),
+        })
     }
 
     fn hold(&self, uid: &str, device: &str) -> Result<()> {

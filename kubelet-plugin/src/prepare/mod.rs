@@ -2,8 +2,9 @@
 
 mod refusal;
 mod repair;
+mod terms;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use tokio::time::timeout;
 use crate::cdi::{Builder, Metadata, Spec};
 use crate::checks::{Check, Checks};
 use crate::claim;
+use crate::hardware::Arranger;
 use crate::inventory::Inventory;
 use crate::ledger::{Kind, Ledger, Locked, Record, is_uid};
 use crate::report::ClaimStatuses;
@@ -34,6 +36,7 @@ pub struct Preparer {
     pub sources: Sources,
     pub builder: Arc<Builder>,
     pub ledger: Arc<Ledger>,
+    pub arranger: Arranger,
     pub runtime: Runtime,
     pub checks: Arc<Checks>,
     pub statuses: ClaimStatuses,
@@ -54,17 +57,23 @@ impl Preparer {
         if record.grants.is_empty() {
             return Ok(Vec::new());
         }
-        let (spec, ids) = self.build(&record, self.decided_inventory(&record).await).await?;
+        let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
+        if !self.arranger.devices_of(&record).is_empty() {
+            // The ledger comes before the hardware, so that a crash leaves nothing without an owner.
+            self.store(record.clone(), None, refusal.clone()).await?;
+            self.arrange_for(&record).await?;
+        }
+        let inventory = self.sources.inventory.borrow().clone();
+        let (spec, ids) = self.build(&record, inventory).await?;
         let pool = self.sources.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
             pool_name: pool.clone(),
-            device_name: grant.device.clone(),
+            device_name: grant.allocated_name(),
             cdi_device_ids,
-            share_id: None,
+            share_id: grant.share_id.clone(),
         });
         let devices = devices.collect();
-        let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
         self.commit(record.clone(), spec, refusal).await?;
         self.statuses.prepared(record);
         Ok(devices)
@@ -72,8 +81,21 @@ impl Preparer {
 
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
+        // Held until the record has gone, or the hardware would be set up for it again.
+        let _hardware = self.arranger.undo(uid).await?;
         let uid = uid.to_owned();
         self.locked(move |locked| Ok(Kind::of(&uid) == Kind::Claim && locked.release(&uid)?)).await
+    }
+
+    /// Makes its hardware as the ledger says, where that takes anything.
+    pub async fn arrange_for(&self, record: &Record) -> Result<()> {
+        for device in self.arranger.devices_of(record) {
+            self.arranger
+                .arrange(&device, None)
+                .await
+                .with_context(|| format!("cannot set up device {device}"))?;
+        }
+        Ok(())
     }
 
     async fn check_runtime(&self) -> Result<(), String> {
@@ -110,9 +132,12 @@ impl Preparer {
         let allocation = claim
             .allocation
             .with_context(|| format!("claim {namespace}/{name} is not allocated"))?;
-        let reserved: Vec<_> = self.builder.guard_env().map(|(name, _)| name).collect();
-        let grants = claim::grants(&allocation, &self.sources.node.borrow().owner.name, &reserved)?;
-        let record = Record::new(uid, namespace, name, grants);
+        let (node, families) =
+            (self.sources.node.borrow().owner.name.clone(), self.builder.families());
+        let mut record =
+            Record::new(uid, namespace, name, claim::grants(&allocation, &node, families)?);
+        let inventory = self.decided_inventory(&record).await;
+        terms::settle(&mut record, &inventory, &self.sources.holders.borrow(), families);
         let (pod_claim_name, with_metadata) = (claim.pod_claim_name, self.device_metadata);
         Ok((Record { pod_claim_name, with_metadata, ..record }, allocation))
     }
@@ -172,14 +197,24 @@ impl Preparer {
         spec: Spec,
         unless_held: Option<String>,
     ) -> Result<()> {
+        self.store(record, Some(spec), unless_held).await
+    }
+
+    async fn store(
+        &self,
+        record: Record,
+        spec: Option<Spec>,
+        unless_held: Option<String>,
+    ) -> Result<()> {
         let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
         let staged = spawn_blocking(move || ledger.stage(record)).await??;
-        let present: BTreeSet<_> =
-            self.sources.inventory.borrow().devices().map(|device| device.name.clone()).collect();
+        let inventory = self.sources.inventory.borrow().clone();
         self.locked(move |locked| {
             match unless_held.filter(|_| !locked.records().contains_key(&uid)) {
                 Some(refusal) => Err(anyhow!(refusal)),
-                None => Ok(locked.commit(staged, &spec, |device| present.contains(device))?),
+                None => Ok(locked.commit(staged, spec.as_ref(), &|name| {
+                    Some(inventory.find(name)?.slots.clone())
+                })?),
             }
         })
         .await

@@ -65,7 +65,14 @@ impl Preparer {
             return Ok(());
         }
         self.statuses.still_held(&record);
-        let built = self.build(&record, inventory).await;
+        let mut built = self.build(&record, inventory.clone()).await;
+        // Its prepare may be making the device this moment.
+        if built.is_err()
+            && !self.arranger.devices_of(&record).is_empty()
+            && self.arrange_for(&record).await.is_ok()
+        {
+            built = self.build(&record, inventory).await;
+        }
         self.locked(move |locked| {
             let uid = &record.uid;
             // Without the claim's config, its spec can be checked but not written anew.

@@ -24,8 +24,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 3;
 const RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(300);
 
-/// By device.
-type Described = BTreeMap<String, Value>;
+/// By the name and share ID in the allocation.
+type Described = BTreeMap<(String, Option<String>), Value>;
 
 /// The last write to a claim that needs no repeating yet.
 struct Told {
@@ -100,8 +100,11 @@ impl ClaimStatuses {
 fn describe(record: &Record, sources: &Sources, node: &NodeFacts) -> Described {
     let inventory = sources.inventory.borrow();
     let described = record.grants.iter().map(|grant| {
-        let device = inventory.devices().find(|device| device.name == grant.device)?;
-        Some((device.name.clone(), json!(facts(device, node))))
+        let device = inventory.find(&grant.device)?;
+        // Without the means to share it, the cluster has given all of it.
+        let shared = grant.share.is_some() || (device.shared && device.sharing.is_none());
+        let facts = facts(&Device { shared, ..device.clone() }, node);
+        Some(((grant.allocated_name(), grant.share_id.clone()), json!(facts)))
     });
     described.collect::<Option<_>>().unwrap_or_default()
 }
@@ -145,9 +148,10 @@ async fn write(
 fn patch(claim: &DynamicObject, uid: &str, pool: &str, described: &Described) -> Option<Value> {
     let list =
         |pointer| claim.data.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
-    let is = |entry: &Value, device: &str| {
-        let key = [("driver", DRIVER), ("pool", pool), ("device", device)];
-        key.iter().all(|(field, text)| entry.get(field).and_then(Value::as_str) == Some(text))
+    let is = |entry: &Value, (device, share_id): &(String, Option<String>)| {
+        let text = |field| entry.get(field).and_then(Value::as_str);
+        ["driver", "pool", "device", "shareID"].map(text)
+            == [Some(DRIVER), Some(pool), Some(device), share_id.as_deref()]
     };
     let news: Vec<_> = (described.iter())
         .filter(|(device, data)| {
@@ -158,9 +162,13 @@ fn patch(claim: &DynamicObject, uid: &str, pool: &str, described: &Described) ->
         .collect();
     let kept =
         list("/status/devices").filter(|old| !news.iter().any(|(device, _)| is(old, device)));
-    let own = (news.iter()).map(
-        |(device, data)| json!({"driver": DRIVER, "pool": pool, "device": device, "data": data}),
-    );
+    let own = (news.iter()).map(|((device, share_id), data)| {
+        let mut entry = json!({"driver": DRIVER, "pool": pool, "device": device, "data": data});
+        if let Some((fields, id)) = entry.as_object_mut().zip(share_id.as_ref()) {
+            fields.insert("shareID".into(), json!(id));
+        }
+        entry
+    });
     let devices: Vec<_> = kept.cloned().chain(own).collect();
     (!news.is_empty() && claim.uid()? == uid).then(|| {
         json!({"metadata": {"resourceVersion": claim.resource_version()}, "status": {"devices": devices}})
@@ -173,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_forbidden_write_is_due_again_after_five_minutes() {
-        let (described, then) = (Described::from([("a".into(), json!(1))]), Instant::now());
+        let (described, then) = (Described::from([(("a".into(), None), json!(1))]), Instant::now());
         let covers = |forbidden_at, seconds| {
             let told = Told { described: described.clone(), forbidden_at };
             told.covers(&described, then + Duration::from_secs(seconds))
@@ -190,7 +198,7 @@ mod tests {
             let claim = json!({"metadata": {"uid": uid, "resourceVersion": "7"}, "status": {
                 "allocation": {"devices": {"results": [entry(DRIVER, 0)]}}, "devices": devices,
             }});
-            let described = [("a".into(), json!(2)), ("taken-back".into(), json!(2))].into();
+            let described = ["a", "taken-back"].map(|name| ((name.into(), None), json!(2))).into();
             patch(&serde_json::from_value(claim).unwrap(), "uid", "n", &described)
         };
         assert_eq!(

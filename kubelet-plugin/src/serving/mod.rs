@@ -8,7 +8,7 @@
 //! A device is offered only on its stored side, and only while that is the mode. So a change of
 //! mode withdraws it, and it is offered again once its side has followed.
 
-mod backoff;
+pub mod backoff;
 mod census;
 mod conductor;
 mod decide;
@@ -18,7 +18,7 @@ mod mode;
 mod node_edits;
 mod old_manifests;
 mod refusals;
-mod release;
+pub mod release;
 mod retakes;
 pub mod rivals;
 mod scout;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use polydra_api::node_status::Mode;
-use polydra_model::DRIVER;
+use polydra_model::{DRIVER, is_within};
 use tokio::time::{Instant, timeout};
 
 use super::backoff::Backoff;
@@ -17,9 +17,9 @@ use super::{Role, decide};
 /// For an Allocate call that was under way.
 const PLUGIN_WAIT: Duration = Duration::from_secs(1);
 /// For a scheduler that had chosen the device, and has yet to write that in the claim.
-const DRA_WAIT: Duration = Duration::from_secs(3);
+pub const DRA_WAIT: Duration = Duration::from_secs(3);
 /// Claims cannot be listed by node, so this is asked seldom, and only in a migration.
-const BETWEEN_LISTS: Duration = Duration::from_secs(120);
+pub const BETWEEN_LISTS: Duration = Duration::from_secs(120);
 const LIST_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Releases {
@@ -86,10 +86,12 @@ impl Releases {
             .map(|all| all.iter().map(|(driver, _)| driver.clone()).filter(is_its).collect());
             for device in &mut family.devices {
                 let Some((side, since)) = self.idle.get(&device.name) else { continue };
-                let key = (DRIVER.to_owned(), device.name.clone());
+                let is_it = |(driver, name): &(String, String)| {
+                    driver == DRIVER && is_within(name, &device.name)
+                };
                 let is_taken = match side {
                     Mode::Dra => {
-                        self.allocated_after(*since + DRA_WAIT).map(|all| all.contains(&key))
+                        self.allocated_after(*since + DRA_WAIT).map(|all| all.iter().any(is_it))
                     }
                     Mode::DevicePlugin => (since.elapsed() > PLUGIN_WAIT).then_some(false),
                 };
@@ -110,8 +112,9 @@ impl Releases {
 fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
     let stored = &facts.serving.stored;
     let is_published = |name: &String| {
-        let has_it =
-            |pool: &polydra_slices::Pool| pool.driver == DRIVER && pool.devices.contains(name);
+        let has_it = |pool: &polydra_slices::Pool| {
+            pool.driver == DRIVER && pool.devices.iter().any(|own| is_within(own, name))
+        };
         facts.pools.is_none_or(|pools| pools.iter().any(has_it))
     };
     let mut idle = Vec::new();
@@ -131,7 +134,8 @@ fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
     idle
 }
 
-async fn allocated(dra: Option<&Dra>, node: &str) -> Result<BTreeSet<(String, String)>> {
+/// The driver and name of each device that is allocated on the node.
+pub async fn allocated(dra: Option<&Dra>, node: &str) -> Result<BTreeSet<(String, String)>> {
     let Some(Dra { api, .. }) = dra else { return Ok(BTreeSet::new()) };
     let claims = api.all_claims(|claim| claim.devices_in(node).next().is_some());
     let claims =

@@ -1,0 +1,52 @@
+//! Which devices are split, and how.
+
+use polydra_families::Families;
+use polydra_model::{Device, Partitioning};
+use serde::Deserialize;
+
+use crate::matcher::{self, Matcher};
+
+/// Far more than any hardware has room for. It bounds the search for a placement.
+const MOST_PARTS: usize = 32;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Written {
+    devices: Option<matcher::Written>,
+    on_demand: Option<bool>,
+    layout: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionRule {
+    devices: Matcher,
+    /// `None` leaves them whole, whatever later rules say.
+    partitioning: Option<Partitioning>,
+}
+
+impl PartitionRule {
+    /// The error goes on from the rule's path.
+    pub fn new(written: Written, families: &Families) -> Result<Self, String> {
+        let mut names = written.devices.iter().flat_map(|devices| devices.keys());
+        if let Some(name) =
+            names.find(|name| ["stack", "shared", "resourceName"].contains(&name.as_str()))
+        {
+            return Err(format!(".devices.{name}: not known until a device has been split"));
+        }
+        let partitioning = match (written.on_demand, written.layout) {
+            (Some(true), Some(_)) | (None, None) => {
+                return Err(": expected either `onDemand: true` or a layout".into());
+            }
+            (_, Some(layout)) if !(1..=MOST_PARTS).contains(&layout.len()) => {
+                return Err(format!(".layout: expected 1 to {MOST_PARTS} profiles"));
+            }
+            (_, Some(layout)) => Some(Partitioning::Layout(layout)),
+            (Some(on_demand), None) => on_demand.then_some(Partitioning::OnDemand),
+        };
+        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, partitioning })
+    }
+}
+
+pub fn first_match(rules: &[PartitionRule], whole: &Device) -> Option<Partitioning> {
+    rules.iter().find(|rule| rule.devices.matches(whole))?.partitioning.clone()
+}

@@ -1,0 +1,50 @@
+//! The variables that tell a container what it has of one device.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, bail};
+use polydra_model::{Device, Family, Share};
+
+use super::name;
+use crate::ledger::{Grant, Record};
+
+pub type Env = BTreeMap<String, String>;
+
+/// A request may have several shares of one device, and is told their sum.
+pub fn of_share(family: &dyn Family, device: &Device, grant: &Grant, record: &Record) -> Env {
+    let Some(own) = grant.share.as_ref().filter(|_| !grant.admin_access) else { return Env::new() };
+    let together = record
+        .holding()
+        .filter(|other| (&other.device, &other.request) == (&grant.device, &grant.request));
+    let amounts = together.filter_map(|other| Some(other.share.as_ref()?.amount));
+    let share = Share { amount: amounts.fold(0, u64::saturating_add), ..own.clone() };
+    let mut env = family.share_env(device, &share);
+    // Rounded down, so that what siblings are told never adds up to more than the device.
+    let fraction = (share.fraction() * 1e6).floor() / 1e6;
+    env.insert(name::variable_of("POLYDRA_SHARE_", &device.name), fraction.to_string());
+    if let Some(bytes) = device.memory.bytes {
+        env.insert(
+            name::variable_of("POLYDRA_MEMORY_", &device.name),
+            share.of_memory(bytes).to_string(),
+        );
+    }
+    env
+}
+
+pub fn of_settings(family: &dyn Family, device: &Device, grant: &Grant) -> Result<Env> {
+    let settings = grant.config.settings.get(family.name()).filter(|_| !grant.admin_access);
+    let env = family.settings_env(device, &settings.cloned().unwrap_or_default());
+    let env = env.map_err(|cause| {
+        anyhow!("the opaque config does not suit device {}: {cause}", device.name)
+    })?;
+    refuse_clash(&env, [grant])?;
+    Ok(env)
+}
+
+pub fn refuse_clash<'a>(ours: &Env, grants: impl IntoIterator<Item = &'a Grant>) -> Result<()> {
+    let mut configured = grants.into_iter().flat_map(|grant| grant.config.env.keys());
+    if let Some(name) = configured.find(|name| ours.contains_key(*name)) {
+        bail!("the opaque config is invalid: env.{name}: the driver sets this variable itself");
+    }
+    Ok(())
+}

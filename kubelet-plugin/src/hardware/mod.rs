@@ -1,0 +1,150 @@
+//! Keeps partitions and device-wide settings as the ledger says.
+//!
+//! ```text
+//! prepare, unprepare, keeper ─► the device's lock ─► ledger ─► Order ─► Family::arrange ─► notebook
+//! ```
+//!
+//! An order is made anew under the lock each time, so any caller may repair what another left.
+
+mod keeper;
+mod layouts;
+mod order;
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use polydra_model::{ArrangeError, Notebook, physical_name};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use crate::cdi::Builder;
+use crate::ledger::{Ledger, Record, lock_file};
+use crate::sources::Sources;
+
+/// Making a partition can take seconds.
+const DEADLINE: Duration = Duration::from_secs(20);
+const FIRST_DISCOVERY: Duration = Duration::from_secs(10);
+
+pub fn notebook(plugin_dir: &Path) -> Notebook {
+    Notebook::new(plugin_dir.join("hardware"))
+}
+
+#[derive(Clone)]
+pub struct Arranger {
+    sources: Sources,
+    builder: Arc<Builder>,
+    ledger: Arc<Ledger>,
+    notebook: Notebook,
+    locks: PathBuf,
+}
+
+impl Arranger {
+    pub fn new(
+        sources: Sources,
+        builder: Arc<Builder>,
+        ledger: Arc<Ledger>,
+        plugin_dir: &Path,
+    ) -> Self {
+        Self {
+            sources,
+            builder,
+            ledger,
+            notebook: notebook(plugin_dir),
+            locks: plugin_dir.join("hardware-locks"),
+        }
+    }
+
+    /// The physical devices that must be arranged before this holder may use them.
+    pub fn devices_of(&self, record: &Record) -> BTreeSet<String> {
+        let inventory = self.sources.inventory.borrow().clone();
+        let own = record.holding().filter(|grant| {
+            !grant.device_wide.is_empty()
+                || inventory.is_on_demand(&grant.device)
+                || self.notebook.has(physical_name(&grant.device))
+        });
+        own.map(|grant| physical_name(&grant.device).to_owned()).collect()
+    }
+
+    /// `layout` counts only if nothing holds the device.
+    pub async fn arrange(
+        &self,
+        device: &str,
+        layout: Option<Vec<String>>,
+    ) -> Result<(), ArrangeError> {
+        self.run(device, None, layout).await.map(drop)
+    }
+
+    /// Undoes what was done for a claim, and returns the devices' locks. It fails only while a
+    /// process still uses something. The notebook keeps any other debt, and no holder gets past it.
+    pub async fn undo(&self, uid: &str) -> Result<Vec<File>> {
+        let (this, own) = (self.clone(), uid.to_owned());
+        let noted = spawn_blocking(move || this.noted_devices(&own)).await??;
+        let mut locks = Vec::new();
+        for device in noted {
+            let mut inventory = self.sources.inventory.clone();
+            drop(
+                timeout(FIRST_DISCOVERY, inventory.wait_for(|own| !own.is_undecided_on(&device)))
+                    .await,
+            );
+            match self.run(&device, Some(uid.to_owned()), None).await {
+                Ok(lock) => locks.push(lock),
+                Err(ArrangeError::Busy(cause)) => {
+                    anyhow::bail!("cannot release device {device}: {cause}")
+                }
+                Err(ArrangeError::Failed(cause)) => {
+                    tracing::warn!(device, cause, "left its set-up to be undone later")
+                }
+            }
+        }
+        Ok(locks)
+    }
+
+    fn noted_devices(&self, uid: &str) -> Result<BTreeSet<String>> {
+        let mut noted = BTreeSet::from_iter(self.notebook.devices());
+        if !noted.is_empty() {
+            let locked = self.ledger.lock()?;
+            let held = || locked.records().get(uid).into_iter().flat_map(Record::held);
+            noted.retain(|device| held().any(|held| physical_name(held) == device));
+        }
+        Ok(noted)
+    }
+
+    async fn run(
+        &self,
+        device: &str,
+        without: Option<String>,
+        layout: Option<Vec<String>>,
+    ) -> Result<File, ArrangeError> {
+        let failed = |cause: &dyn ToString| ArrangeError::Failed(cause.to_string());
+        let family = self.builder.families().of_device(device).cloned();
+        let Some(family) = family.filter(|_| self.sources.inventory.borrow().can_reach(device))
+        else {
+            return Err(failed(&"its family is paused, turned off or out of reach"));
+        };
+        let (this, device) = (self.clone(), device.to_owned());
+        // A thread that hangs keeps the lock, so later ones give up and none piles up behind it.
+        let work = spawn_blocking(move || {
+            std::fs::create_dir_all(&this.locks).map_err(|error| failed(&error))?;
+            let lock =
+                lock_file(&this.locks.join(&device), DEADLINE).map_err(|error| failed(&error))?;
+            let order = {
+                let locked = this.ledger.lock().map_err(|error| failed(&error))?;
+                let others =
+                    locked.records().values().filter(|own| Some(&own.uid) != without.as_ref());
+                order::of(&device, others, layout)
+            };
+            if family.arrange(this.builder.host(), &order, &this.notebook)? {
+                tracing::info!(device, held = ?order.held, settings = ?order.settings, layout = ?order.layout, "changed the hardware");
+            }
+            Ok(lock)
+        });
+        let ended = timeout(DEADLINE, work)
+            .await
+            .map_err(|_| failed(&"the host does not answer; a kernel driver may be hung"))?;
+        ended.map_err(|error| failed(&error))?
+    }
+}
