@@ -64,6 +64,14 @@ pub struct DeviceRecord {
     pub memory_gib: u64,
     pub interconnect: String,
     pub partition: String,
+    /// Other claims could run on it at the same time.
+    pub shared: bool,
+    /// What it had of a device that is shared by `memory` or `shares`, as a quantity.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub share: BTreeMap<String, String>,
+    /// Tells it from the claim's other shares of that device.
+    #[serde(rename = "shareID", skip_serializing_if = "String::is_empty")]
+    pub share_id: String,
     /// As the vendor writes it.
     pub driver_version: String,
     pub firmware_version: String,
@@ -106,6 +114,7 @@ impl From<&Facts> for DeviceRecord {
             memory_gib: facts.attributes.get("memoryGiB").and_then(Value::as_u64).unwrap_or(0),
             interconnect: text("interconnect"),
             partition: text("partition"),
+            shared: facts.attributes.get("shared") == Some(&Value::Bool(true)),
             driver_version: facts.driver_version.clone(),
             firmware_version: facts.firmware_version.clone(),
             runtime: text("runtime"),

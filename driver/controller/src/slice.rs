@@ -2,6 +2,8 @@
 
 use kube::api::DynamicObject;
 use polydra_classes::Attributes;
+use polydra_model::Unit;
+use polydra_slices::whole_number;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +20,10 @@ pub struct Device {
     pub attributes: Attributes,
     /// Whether a taint keeps new claims off it.
     pub tainted: bool,
+    /// The counters that it takes, each after the name of its set. Ours all have the value 1.
+    pub slots: Vec<(String, String)>,
+    /// How much it has of the capacity that its claims share, if they do.
+    pub to_share: Option<u64>,
 }
 
 impl Slice {
@@ -33,14 +39,31 @@ impl Slice {
 
 impl Device {
     fn read(device: &Value) -> Option<Self> {
-        let mut taints = items(device.get("basic").unwrap_or(device), "/taints");
+        let fields = device.get("basic").unwrap_or(device);
+        let mut taints = items(fields, "/taints");
+        let slots = items(fields, "/consumesCounters").filter_map(|taken| {
+            let (set, counters) =
+                (taken.get("counterSet")?.as_str()?, taken.get("counters")?.as_object()?);
+            Some(counters.keys().map(move |name| (set.to_owned(), name.clone())))
+        });
+        let is_shared = fields.get("allowMultipleAllocations") == Some(&true.into());
         let effect = |taint: &Value| taint.get("effect").and_then(Value::as_str) != Some("None");
         Some(Self {
             name: device.get("name")?.as_str()?.to_owned(),
             attributes: Attributes::of_slice_device(device),
             tainted: taints.any(effect),
+            slots: slots.flatten().collect(),
+            to_share: shared_amount(|unit| fields.get("capacity")?.get(unit)?.get("value"))
+                .filter(|_| is_shared),
         })
     }
+}
+
+/// Of shares where there are any, and else of memory.
+pub fn shared_amount<'a>(quantity_of: impl Fn(&str) -> Option<&'a Value>) -> Option<u64> {
+    let quantity =
+        [Unit::Shares, Unit::Memory].into_iter().find_map(|unit| quantity_of(unit.as_str()));
+    whole_number(quantity?.as_str()?)
 }
 
 /// The entries of the list at a JSON pointer, if there is one.

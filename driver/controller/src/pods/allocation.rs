@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::resource::v1::ResourceClaimStatus;
+use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaimStatus};
 use kube::{Api, ResourceExt};
 use polydra_classes::record::Facts;
-use polydra_model::DRIVER;
+use polydra_model::{DRIVER, Unit, split_replica};
 use polydra_slices::ApiError;
 use serde::Deserialize;
 
@@ -57,6 +57,8 @@ pub struct Grant {
     pub pool: String,
     pub device: String,
     pub admin_access: bool,
+    pub share: BTreeMap<String, String>,
+    pub share_id: String,
 }
 
 impl Allocation {
@@ -68,6 +70,8 @@ impl Allocation {
         let results = allocation.devices.and_then(|devices| devices.results).into_iter().flatten();
         let grants = results.filter(|result| result.driver == DRIVER).map(|result| Grant {
             device_class: device_class(&requests, &result.request).unwrap_or_default().to_owned(),
+            share: share(&result),
+            share_id: result.share_id.unwrap_or_default(),
             request: result.request,
             pool: result.pool,
             device: result.device,
@@ -106,6 +110,13 @@ impl Use {
         let parent = grant.request.split('/').next();
         self.request.as_deref().is_none_or(|own| own == grant.request || Some(own) == parent)
     }
+}
+
+fn share(result: &DeviceRequestAllocationResult) -> BTreeMap<String, String> {
+    let consumed = result.consumed_capacity.iter().flatten().filter(|(_, amount)| amount.0 != "0");
+    let replica =
+        split_replica(&result.device).1.map(|_| (Unit::Shares.as_str().into(), "1".into()));
+    consumed.map(|(unit, amount)| (unit.clone(), amount.0.clone())).chain(replica).collect()
 }
 
 fn device_class<'a>(requests: &'a [Request], name: &str) -> Option<&'a str> {

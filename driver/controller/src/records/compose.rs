@@ -7,7 +7,7 @@ use kube::core::NotUsed;
 use kube::{Api, ResourceExt};
 use polydra_classes::record::{DeviceRecord, Facts, Record, Software};
 use polydra_classes::{Attributes, CLASS_LABEL, Variant};
-use polydra_model::{DRIVER, Value, lenient_version};
+use polydra_model::{DRIVER, Value, lenient_version, split_replica};
 use polydra_slices::ApiError;
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -55,12 +55,14 @@ pub async fn with_devices(
             record.missing.push(format!("the devices of claim {claim}, which has been released"));
         }
         for grant in grants.iter().flatten().filter(|grant| used.covers(grant)) {
-            let Grant { request, device_class, pool, device, admin_access } = grant.clone();
+            let Grant { request, device_class, pool, device, admin_access, share, share_id } =
+                grant.clone();
             if !facts.contains_key(&device) {
                 if on_node.is_none() {
                     on_node = Some(facts_on(cluster, &pool).await?);
                 }
-                let own = on_node.as_ref().and_then(|all| all.get(&device).cloned());
+                let own =
+                    on_node.as_ref().and_then(|all| all.get(split_replica(&device).0).cloned());
                 facts.extend(own.map(|own| (device.clone(), own)));
             }
             let facts = facts.get(&device).filter(|own| !own.attributes.is_empty());
@@ -85,6 +87,8 @@ pub async fn with_devices(
                 admin_access,
                 pool,
                 device,
+                share,
+                share_id,
                 ..facts.map(DeviceRecord::from).unwrap_or_default()
             };
             if !record.devices.contains(&entry) {

@@ -130,5 +130,7 @@ fn describe(device: &DeviceRecord) -> String {
         ("stack", &device.stack),
     ];
     let known = facts.iter().filter(|(_, value)| !value.is_empty());
-    Vec::from_iter(known.map(|(name, value)| format!("{name} {value}"))).join(", ")
+    let known = known.map(|(name, value)| format!("{name} {value}"));
+    let share = device.share.iter().map(|(unit, amount)| format!("{amount} of its {unit}"));
+    Vec::from_iter(known.chain(share)).join(", ")
 }

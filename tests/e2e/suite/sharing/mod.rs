@@ -3,3 +3,4 @@
 mod mig;
 mod neuron;
 mod replicas;
+mod shares;

@@ -44,6 +44,40 @@ fn free_devices_are_current_untainted_and_held_by_no_ordinary_claim() {
 }
 
 #[test]
+fn a_shared_device_is_free_while_it_has_room_and_a_part_while_its_slots_are() {
+    let with = |name, fields: Value| {
+        let mut device = device(name, "m1", json!([]));
+        device["basic"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        device
+    };
+    let shared = |name| {
+        with(
+            name,
+            json!({"allowMultipleAllocations": true, "capacity": {"memory": {"value": "2Ki"}}}),
+        )
+    };
+    let part = |name, counters| {
+        with(name, json!({"consumesCounters": [{"counterSet": "s", "counters": counters}]}))
+    };
+    let devices = vec![
+        shared("half-full"),
+        shared("full"),
+        part("whole", json!({"0": {}, "1": {}})),
+        part("held", json!({"0": {}})),
+        part("beside", json!({"1": {}})),
+    ];
+    let slices = [("0".to_owned(), slice("a", 1, devices))].into();
+    let results = ["half-full", "full", "full", "held"].map(|name| {
+        let consumed = (name != "held").then(|| json!({"memory": "1Ki"}));
+        json!({"driver": "polydra.dev", "pool": "a", "device": name, "consumedCapacity": consumed})
+    });
+    let claim = object(json!({"status": {"allocation": {"devices": {"results": results}}}}));
+    let claims = [("ns/claim".to_owned(), held_by(claim).unwrap())].into();
+    let (counts, _) = Fleet::new(&slices, &claims).count(&rollout("canary").spec);
+    assert_eq!(counts, Counts { matching: 5, free: 2 });
+}
+
+#[test]
 fn a_status_that_says_the_same_later_is_equal_as_stored() {
     let slices = BTreeMap::new();
     let (fleet, mut class) = (Fleet::new(&slices, &BTreeMap::new()), rollout("canary"));
