@@ -17,12 +17,14 @@ use crate::args::Args;
 use crate::cdi::{Builder, SpecDir};
 use crate::checks::{Check, Checks};
 use crate::device_plugin::{self, Allocator};
+use crate::hardware::{self, Arranger};
 use crate::health::{Judge, Store};
 use crate::holding::Surveyor;
 use crate::inventory::{self, Inventory, Rounds, Scanner};
 use crate::kubelet::{Checkpoint, Plugin, Sockets};
 use crate::lead::Lead;
 use crate::ledger::{Kind, Ledger};
+use crate::metrics::{self, Exporter};
 use crate::node::NodeFacts;
 use crate::prepare::Preparer;
 use crate::report::{self, ClaimStatuses, Notices};
@@ -30,6 +32,8 @@ use crate::runtime::Runtime;
 use crate::serving::dra_api::{self, Dra, DraApi};
 use crate::serving::{self, Conductor, Serving, Stored};
 use crate::sources::Sources;
+use crate::telemetry::Telemetry;
+use crate::token::Token;
 use crate::{config, http, node, publish};
 
 pub type Tasks = JoinSet<Result<()>>;
@@ -73,13 +77,15 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Sockets::check_kubelet_dir(args)?;
     let checks = Arc::new(Checks::default());
     let ledger = Arc::new(open_ledger(args)?);
-    let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone()));
+    let token = Token(args.token_file.clone());
+    let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone(), token));
     if let Some(addresses) = args.http_address.clone() {
         tasks.spawn(http::listen(addresses.0, probes.clone()).await?);
     }
 
     let client = kube::Client::try_default()
         .await
+        .map(metrics::timing_slice_writes)
         .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
 
     let facts = patiently(|| node::get(client.clone(), &node_name))
@@ -123,7 +129,8 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     };
 
     let scanner = Scanner {
-        inventory,
+        inventory: inventory.clone(),
+        notebook: hardware::notebook(&args.plugin_dir()),
         sources: sources.clone(),
         uevents: inventory::uevents(),
         rounds: Arc::new(Rounds::new(&host, Duration::from_secs(args.discovery_interval))),
@@ -140,26 +147,37 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         tasks.spawn(scanner.clone().scan(family.clone(), judge));
     }
 
+    let hardware = (host.clone(), families.clone());
+    let (telemetry, sample) =
+        Telemetry::start(hardware, sources.clone(), args.useful_when(), lead.clone());
+    tasks.spawn(sample);
+    let (exporter, account) =
+        Exporter::start(client.clone(), sources.clone(), telemetry.clone(), lead.clone());
+    tasks.spawn(account);
+    probes.export(exporter);
+
     tasks.spawn(report::labels::keep(client.clone(), sources.clone(), lead.clone()));
     tasks.spawn(report::keep_accelerator_node(
         client.clone(),
         sources.clone(),
         checks.clone(),
+        telemetry,
         lead.clone(),
     ));
 
     let (statuses, tell) = ClaimStatuses::start(dra.clone(), sources.clone());
     tasks.spawn(tell);
+    let builder =
+        Arc::new(Builder::new(host, families, args.cdi_host_root.clone(), &args.plugin_dir())?);
+    let arranger =
+        Arranger::new(sources.clone(), builder.clone(), ledger.clone(), &args.plugin_dir());
+    tasks.spawn(arranger.clone().keep(dra.clone(), inventory.clone(), lead.clone()));
     let preparer = Arc::new(Preparer {
         dra: dra.clone(),
         sources: sources.clone(),
-        builder: Arc::new(Builder::new(
-            host,
-            families,
-            args.cdi_host_root.clone(),
-            &args.plugin_dir(),
-        )?),
+        builder,
         ledger,
+        arranger,
         runtime: Runtime::new(args, node),
         checks: checks.clone(),
         statuses,
@@ -185,7 +203,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         failure = first_failure(tasks) => return failure.map(|never| match never {}),
     };
     dra_checks.into_iter().for_each(|check| checks.unset(check));
-    tasks.spawn(publish::run(api, sources, checks.clone()));
+    tasks.spawn(publish::run(api, sources, inventory, checks.clone()));
 
     // The kubelet calls the newest instance, so beside another this one registers only if it works.
     tokio::select! {

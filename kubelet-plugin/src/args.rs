@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Component, Path, PathBuf};
 
 use clap::value_parser;
-use polydra_api::node_status;
+use polydra_api::node_status::{self, UsefulWhen};
 use polydra_model::{DRIVER, Host};
 
 use crate::uninstall::Agents;
@@ -75,9 +75,21 @@ pub struct Args {
     #[command(flatten)]
     pub families: polydra_families::Flags,
 
-    /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
+    /// Where to serve /healthz, /readyz, /metrics and /telemetry [default: nowhere]
     #[arg(long, env = "POLYDRA_HTTP_ADDRESS", value_name = "[IP]:PORT", value_parser = listen_addresses)]
     pub http_address: Option<ListenAddresses>,
+
+    /// Holds the token that reading telemetry and tenants' names takes [default: none is needed]
+    #[arg(long, env = "POLYDRA_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+
+    /// The mean utilization, from 0 to 1, above which a device counts as useful
+    #[arg(long, env = "POLYDRA_USEFUL_UTILIZATION", value_name = "RATIO", default_value_t = UsefulWhen::default().utilization, value_parser = ratio)]
+    pub useful_utilization: f64,
+
+    /// Seconds over which that mean is taken
+    #[arg(long, env = "POLYDRA_USEFUL_WINDOW", value_name = "SECONDS", default_value_t = UsefulWhen::default().for_seconds, value_parser = value_parser!(u64).range(5..=86400))]
+    pub useful_window: u64,
 
     /// error, warn, info, debug or trace
     #[arg(long, env = "POLYDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
@@ -116,6 +128,10 @@ impl Args {
         self.kubelet_dir.join("plugins").join(DRIVER)
     }
 
+    pub fn useful_when(&self) -> UsefulWhen {
+        UsefulWhen { utilization: self.useful_utilization, for_seconds: self.useful_window }
+    }
+
     /// The `/` of the kubelet and the runtime: the host root, less the part that they see too.
     pub fn node_root(&self) -> Host {
         let mut root = self.host_root.clone();
@@ -147,6 +163,11 @@ fn absolute(text: &str) -> Result<PathBuf, &'static str> {
     let path: PathBuf = Path::new(text).components().collect();
     let plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
     plain.then_some(path).ok_or("expected an absolute path without ..")
+}
+
+fn ratio(text: &str) -> Result<f64, &'static str> {
+    let ratio = text.parse().ok().filter(|ratio| (0.0..1.0).contains(ratio));
+    ratio.ok_or("expected a number from 0 to under 1, such as 0.1")
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {

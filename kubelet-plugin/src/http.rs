@@ -1,4 +1,5 @@
-//! Probes and metrics. The port is open to the cluster, so it names no claim and no tenant.
+//! Probes and metrics. The port is open to the cluster, so telemetry and the names of tenants take
+//! a token.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -6,26 +7,42 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::routing::get;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
 use crate::checks::Checks;
 use crate::kubelet::Sockets;
 use crate::ledger::{Kind, Ledger};
+use crate::metrics::{self, Exporter};
+use crate::token::{Caller, Token};
+
+type Body = ([(HeaderName, &'static str); 1], String);
+type Refusal = (StatusCode, &'static str);
+
+const NO_TOKEN: Refusal = (
+    StatusCode::FORBIDDEN,
+    "this takes the token in the Secret polydra-telemetry, as a bearer token or in X-Polydra-Token\n",
+);
+const NOT_LEADING: Refusal =
+    (StatusCode::SERVICE_UNAVAILABLE, "this agent is starting, or another still serves its node\n");
+const CANNOT_ENCODE: Refusal = (StatusCode::INTERNAL_SERVER_ERROR, "cannot encode the answer\n");
 
 pub struct Probes {
     checks: Arc<Checks>,
     ledger: Arc<Ledger>,
     sockets: OnceLock<Sockets>,
+    token: Token,
+    exporter: OnceLock<Arc<Exporter>>,
 }
 
 impl Probes {
-    pub fn new(checks: Arc<Checks>, ledger: Arc<Ledger>) -> Self {
-        Self { checks, ledger, sockets: OnceLock::new() }
+    pub fn new(checks: Arc<Checks>, ledger: Arc<Ledger>, token: Token) -> Self {
+        Self { checks, ledger, sockets: OnceLock::new(), token, exporter: OnceLock::new() }
+    }
+
+    pub fn export(&self, exporter: Arc<Exporter>) {
+        self.exporter.get_or_init(|| exporter);
     }
 
     /// Until this is called, which without DRA it never is, an answer counts as alive.
@@ -46,6 +63,7 @@ pub async fn listen(
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
+        .route("/telemetry", get(telemetry))
         .route("/prepared", get(prepared))
         .with_state(probes);
     Ok(async { axum::serve(listener, routes).await.context("the HTTP server failed") })
@@ -73,26 +91,25 @@ async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, lines.concat())
 }
 
-async fn metrics(
-    State(probes): State<Arc<Probes>>,
-) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
-    let passing = Family::<[(&str, &str); 1], Gauge>::default();
-    for (check, outcome) in probes.checks.all() {
-        passing.get_or_create(&[("check", check.name())]).set(outcome.is_ok().into());
+/// A wrong token is refused, so that the scrape shows as down and not as a node without devices.
+async fn metrics(State(probes): State<Arc<Probes>>, headers: HeaderMap) -> Result<Body, Refusal> {
+    let (exporter, note) = match probes.token.judge(&headers) {
+        Caller::Reader => (probes.exporter.get(), ""),
+        Caller::Anonymous => (None, "# The metrics of devices take the telemetry token.\n"),
+        Caller::Mistaken => return Err(NO_TOKEN),
+    };
+    let text = metrics::render(&probes.checks, exporter.map(Arc::as_ref)).await;
+    let text = text.map_err(|_| CANNOT_ENCODE)?;
+    Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text + note))
+}
+
+async fn telemetry(State(probes): State<Arc<Probes>>, headers: HeaderMap) -> Result<Body, Refusal> {
+    if probes.token.judge(&headers) != Caller::Reader {
+        return Err(NO_TOKEN);
     }
-    let mut registry = Registry::default();
-    registry.register(
-        "polydra_node_check_passing",
-        "Whether a readiness check of the node agent passes",
-        passing,
-    );
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok((
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        text,
-    ))
+    let telemetry = probes.exporter.get().ok_or(NOT_LEADING)?.telemetry().await;
+    let text = serde_json::to_string(&telemetry.ok_or(NOT_LEADING)?).map_err(|_| CANNOT_ENCODE)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], text))
 }
 
 /// Counted without the lock, which no caller of this port may compete for.

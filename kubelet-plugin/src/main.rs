@@ -7,6 +7,7 @@
 //! kubelet ─► kubelet::dra ───────────┼─► prepare ─► ledger ─► CDI specs
 //! kubelet ─► device_plugin ──────────┘                ▲
 //! pods, containers ─► holding ────────────────────────┘
+//! inventory ─► telemetry ─► metrics ─► http
 //! labels, rivals ─► serving ─► which of the two APIs offers each device
 //! ```
 //!
@@ -21,6 +22,7 @@ mod claim;
 mod config;
 mod device_plugin;
 
+mod hardware;
 mod health;
 mod holding;
 mod http;
@@ -28,6 +30,7 @@ mod inventory;
 mod kubelet;
 mod lead;
 mod ledger;
+mod metrics;
 mod node;
 mod prepare;
 mod publish;
@@ -35,6 +38,8 @@ mod report;
 mod runtime;
 mod serving;
 mod sources;
+mod telemetry;
+mod token;
 mod uninstall;
 
 use std::process::ExitCode;

@@ -19,6 +19,7 @@ fn a_bad_flag_or_config_is_named_with_what_was_expected() {
         ("POLYDRA_MODE", "both", &["--mode", "possible values: auto, dra"]),
         ("POLYDRA_CDI_DIR", "cdi", &["--cdi-dir", "expected an absolute path"]),
         ("POLYDRA_HTTP_ADDRESS", "8080", &["--http-address", "expected :PORT or IP:PORT"]),
+        ("POLYDRA_USEFUL_UTILIZATION", "10", &["--useful-utilization", "from 0 to under 1"]),
         ("POLYDRA_HOST_ROOT", "absent", &["--host-root absent", "expected a directory"]),
         (
             "POLYDRA_KUBELET_DIR",

@@ -10,6 +10,7 @@ mod classes;
 mod cluster;
 mod election;
 mod images;
+mod metrics;
 mod pods;
 mod probes;
 mod records;
@@ -26,6 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use cluster::Cluster;
 use election::Election;
+use metrics::Metrics;
 
 /// Polydra's cluster controller: generates the DeviceClasses of each AcceleratorClass
 #[derive(Parser)]
@@ -35,7 +37,7 @@ struct Args {
     #[arg(long, env = "POLYDRA_IDENTITY", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     identity: String,
 
-    /// Where to serve /healthz and /readyz
+    /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "POLYDRA_HTTP_PORT", value_name = "PORT")]
     http_port: Option<u16>,
 
@@ -48,9 +50,10 @@ struct Args {
 type Task = (&'static str, LocalBoxFuture<'static, ()>);
 
 /// What only the leader does.
-fn leader_tasks(cluster: &Cluster) -> Vec<Task> {
+fn leader_tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
     let mut tasks = classes::tasks(cluster);
     tasks.push(("the watch of pods", pods::follow(cluster.clone()).boxed_local()));
+    tasks.extend(metrics.leader_tasks(cluster));
     tasks
 }
 
@@ -76,15 +79,16 @@ async fn run(args: Args) -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let client = kube::Client::try_default().await.context("cannot reach the cluster")?;
     let mut election = Election::new(client.clone(), args.identity);
+    let metrics = Metrics::default();
     let work = async {
         let (cluster, mut tasks) = Cluster::watch(client).await?;
         if let Some(port) = args.http_port {
-            tasks.push(probes::listen(port, &cluster).await?);
+            tasks.push(probes::listen(port, &cluster, metrics.clone()).await?);
         }
         tokio::select! {
             ended = supervise(tasks) => ended,
             reason = cluster.version_withdrawn() => Err(reason),
-            ended = lead(&mut election, &cluster) => ended,
+            ended = lead(&mut election, &cluster, &metrics) => ended,
         }
     };
     let outcome = tokio::select! {
@@ -96,14 +100,14 @@ async fn run(args: Args) -> Result<()> {
     outcome
 }
 
-async fn lead(election: &mut Election, cluster: &Cluster) -> Result<()> {
+async fn lead(election: &mut Election, cluster: &Cluster, metrics: &Metrics) -> Result<()> {
     loop {
         election.win().await;
         tracing::info!("leading");
         tokio::select! {
             biased;
             () = election.hold() => tracing::warn!("no longer leading"),
-            ended = supervise(leader_tasks(cluster)) => return ended,
+            ended = supervise(leader_tasks(cluster, metrics)) => return ended,
         }
     }
 }

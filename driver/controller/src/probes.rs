@@ -1,19 +1,20 @@
-//! The kubelet's probes. A standby is ready too, or a rolling update would never end.
+//! The kubelet's probes, and metrics. A standby is ready too, or a rolling update would never end.
 
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::routing::get;
 use futures::FutureExt;
 use tokio::net::TcpListener;
 
 use crate::Task;
 use crate::cluster::Cluster;
+use crate::metrics::{CONTENT_TYPE, Metrics};
 
 /// Binds now, on every address, and returns the server's task.
-pub async fn listen(port: u16, cluster: &Cluster) -> Result<Task> {
+pub async fn listen(port: u16, cluster: &Cluster, metrics: Metrics) -> Result<Task> {
     let addresses = [SocketAddr::from(([0_u16; 8], port)), SocketAddr::from(([0; 4], port))];
     let listener = TcpListener::bind(&addresses[..])
         .await
@@ -26,6 +27,13 @@ pub async fn listen(port: u16, cluster: &Cluster) -> Result<Task> {
             (StatusCode::SERVICE_UNAVAILABLE, "the classes and slices are not listed yet\n")
         })
     };
-    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    let scrape = move || {
+        let text = metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        std::future::ready(text.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)))
+    };
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(scrape));
     Ok(("the HTTP server", axum::serve(listener, routes).into_future().map(drop).boxed_local()))
 }

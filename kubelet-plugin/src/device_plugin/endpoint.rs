@@ -221,11 +221,13 @@ impl DevicePlugin for Service {
         let (resource, mut container_responses) = (&self.resource, Vec::new());
         for ContainerAllocateRequest { device_ids: ids } in request.into_inner().container_requests
         {
-            let answer = self.allocator.allocate(resource, &ids).await.map_err(|error| {
-                let error = describe(error.as_ref());
-                tracing::warn!(resource, ?ids, error, "cannot allocate");
-                Status::failed_precondition(error)
-            })?;
+            let answer = self.allocator.allocate(resource, &ids);
+            let answer =
+                crate::metrics::Operation::Allocate.time(answer).await.map_err(|error| {
+                    let error = describe(error.as_ref());
+                    tracing::warn!(resource, ?ids, error, "cannot allocate");
+                    Status::failed_precondition(error)
+                })?;
             tracing::info!(resource, ?ids, "allocated");
             container_responses.push(answer);
         }

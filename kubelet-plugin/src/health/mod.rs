@@ -14,6 +14,7 @@ use tokio::task::spawn_blocking;
 
 use crate::config::Config;
 use crate::lead::Lead;
+use crate::metrics;
 use crate::report::Notices;
 use store::Records;
 pub use store::Store;
@@ -68,6 +69,7 @@ impl Judge {
 
     /// Returns whether the signal was fatal.
     pub fn on_event(&mut self, device: &str, signal: Signal, config: &Config) -> bool {
+        metrics::count_signal(device, &signal.code);
         self.tracker.on_event(device, signal, &config.node, Instant::now())
     }
 
@@ -77,6 +79,7 @@ impl Judge {
             self.settings = config.node.settings.clone();
             self.tracker.excuse_absences();
         }
+        metrics::count_vitals(found);
         self.tracker.on_discovery(found, &config.node, Instant::now());
         found.devices.iter_mut().for_each(|device| device.vitals = Default::default());
     }

@@ -11,6 +11,7 @@ use polydra_proto::dra::v1::{
 use polydra_proto::dra::{v1, v1beta1};
 use tonic::{Request, Response, Status};
 
+use crate::metrics::Operation;
 use crate::prepare::Preparer;
 
 pub struct Service(pub Arc<Preparer>);
@@ -19,7 +20,7 @@ impl Service {
     async fn prepare(&self, claim: Claim) -> (String, NodePrepareResourceResponse) {
         let mut response = NodePrepareResourceResponse::default();
         let Claim { namespace, name, uid } = &claim;
-        match self.0.prepare(&claim).await {
+        match Operation::Prepare.time(self.0.prepare(&claim)).await {
             Ok(devices) => {
                 tracing::info!(namespace, name, uid, devices = ?Vec::from_iter(devices.iter().map(|device| &device.device_name)), "prepared");
                 response.devices = devices;
@@ -35,7 +36,7 @@ impl Service {
     async fn unprepare(&self, claim: Claim) -> (String, NodeUnprepareResourceResponse) {
         let mut response = NodeUnprepareResourceResponse::default();
         let Claim { namespace, name, uid } = &claim;
-        match self.0.unprepare(uid).await {
+        match Operation::Unprepare.time(self.0.unprepare(uid)).await {
             Ok(was_held) => tracing::info!(namespace, name, uid, was_held, "unprepared"),
             Err(error) => {
                 response.error = describe(error.as_ref());

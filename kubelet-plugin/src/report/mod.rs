@@ -6,7 +6,7 @@ mod claims;
 mod events;
 pub mod labels;
 mod object;
-mod status;
+pub mod status;
 
 pub use claims::ClaimStatuses;
 pub use events::{Notice, Notices};

@@ -19,6 +19,7 @@ use super::{RETRY, status};
 use crate::checks::Checks;
 use crate::lead::Lead;
 use crate::sources::Sources;
+use crate::telemetry::Telemetry;
 
 /// Makes one write of a pod's several claims, and keeps it out of their way.
 const GATHER: Duration = Duration::from_millis(500);
@@ -27,10 +28,12 @@ pub async fn keep_accelerator_node(
     client: Client,
     mut sources: Sources,
     checks: Arc<Checks>,
+    mut telemetry: Telemetry,
     lead: Lead,
 ) -> Result<()> {
     lead.gained().await;
     sources.decided().await?;
+    telemetry.has_read(&sources).await;
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(DRIVER, "v1beta1", KIND));
     let api = Api::<DynamicObject>::all_with(client, &resource);
     let own = watcher::Config::default()
@@ -44,7 +47,8 @@ pub async fn keep_accelerator_node(
     loop {
         sleep(GATHER).await;
         let owner = sources.node.borrow().owner.clone();
-        match writer.write(&owner, json!({"status": status::of(&sources, &checks)})).await {
+        let status = status::of(&sources, &checks, &telemetry);
+        match writer.write(&owner, json!({"status": status})).await {
             Err(error) if error.is_not_found() => {
                 tracing::debug!(%error, "there is no {KIND} resource")
             }
@@ -58,6 +62,7 @@ pub async fn keep_accelerator_node(
         tokio::select! {
             changed = sources.changed() => changed?,
             changed = outcomes.changed() => changed?,
+            changed = telemetry.activities.changed() => changed?,
             Some(_) = echoes.next() => {}
         }
     }

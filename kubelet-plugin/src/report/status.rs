@@ -12,10 +12,11 @@ use crate::checks::Checks;
 use crate::ledger::Kind;
 use crate::serving::{Role, Serving};
 use crate::sources::Sources;
+use crate::telemetry::Telemetry;
 
-pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
+pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry) -> NodeStatus {
     let serving = sources.serving.borrow().clone();
-    let devices = devices(sources, &serving);
+    let devices = devices(sources, &serving, telemetry);
     let of_node = sources
         .config
         .borrow()
@@ -49,15 +50,14 @@ pub fn of(sources: &Sources, checks: &Checks) -> NodeStatus {
         migrating: serving.migrating,
         families: serving.families,
         summary: summary(&devices, problems.len()),
-        useful_when: Default::default(),
+        useful_when: telemetry.useful_when,
         devices,
         problems,
     }
 }
 
-fn devices(sources: &Sources, serving: &Serving) -> Vec<DeviceStatus> {
-    // A copy, since other threads write it and `offers` reads it again.
-    let holders = sources.holders.borrow().clone();
+pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> Vec<DeviceStatus> {
+    let holders = sources.holders_by_device();
     let inventory = sources.inventory.borrow();
     let status = |(name, (family, known)): (String, (&'static str, Option<&Device>))| {
         let offered =
@@ -75,6 +75,7 @@ fn devices(sources: &Sources, serving: &Serving) -> Vec<DeviceStatus> {
             health: inventory.health(&name),
             served_by,
             holders: shown(holders.get(&name).cloned().unwrap_or_default()),
+            activity: telemetry.activities.borrow().get(&name).copied().unwrap_or_default(),
             name,
             ..DeviceStatus::default()
         };

@@ -20,6 +20,7 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
         json!({
             "name": NVIDIA.first, "family": "nvidia", "product": "NVIDIA H100 80GB HBM3", "firmwareVersion": "96.00.99.00.01",
             "driverVersion": "550.163.01", "attributes": null, "health": {"state": "Healthy"}, "excluded": false, "servedBy": "DRA",
+            "activity": {"active": false, "useful": false},
             "holders": [{"namespace": claim.namespace, "claim": "pod", "uid": claim.uid, "adminAccess": false}],
         })
     );

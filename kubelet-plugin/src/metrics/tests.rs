@@ -1,0 +1,115 @@
+use std::time::Duration;
+
+use polydra_api::node_status::{Activity, DeviceStatus, Holder};
+use polydra_model::{Device, Reading, Share};
+
+use super::*;
+
+fn gpu(name: &str, gib: u32) -> Device {
+    let mut device = Device::new("t", name);
+    (device.model, device.memory.sold_gib) = ("m".into(), gib);
+    device
+}
+
+fn part(whole: &Device, place: &str, gib: u32) -> Device {
+    let mut part = whole.part("p", place);
+    part.memory.sold_gib = gib;
+    part
+}
+
+fn claim(namespace: &str, name: &str) -> Holder {
+    Holder { namespace: namespace.into(), claim: name.into(), ..Holder::default() }
+}
+
+fn status(device: &Device, holders: &[Holder]) -> DeviceStatus {
+    let (name, attributes) = (device.name.clone(), device.attributes());
+    DeviceStatus { name, attributes, holders: holders.into(), ..DeviceStatus::default() }
+}
+
+/// A shared device, one with a part on demand, one in a fixed layout and one that is only watched.
+fn node() -> Vec<Row> {
+    let [shared, on_demand, split, watched] = ["a", "b", "c", "d"].map(|name| gpu(name, 80));
+    let [made, small, large] =
+        [part(&on_demand, "0", 10), part(&split, "0", 20), part(&split, "1", 40)];
+    let quarter = |holder| Holder { share: Some(Share::of_replica(0, 4)), ..holder };
+    let statuses = vec![
+        status(&shared, &[quarter(claim("x", "pair")), quarter(claim("y", "one"))]),
+        status(&on_demand, &[Holder { part: made.name.clone(), ..claim("y", "one") }]),
+        status(&split, &[]),
+        status(&small, &[claim("x", "pair")]),
+        status(&large, &[Holder { pod: "old".into(), ..claim("x", "") }]),
+        status(&watched, &[Holder { admin_access: true, ..claim("z", "admin") }]),
+    ];
+    let mut rows = rows::of("n", statuses, &[&on_demand, &made]);
+    let pods =
+        [("x", "pair", &["p1", "p2"][..]), ("y", "one", &["p3"])].map(|(space, claim, pods)| {
+            ((space.into(), claim.into()), pods.iter().map(|pod| pod.to_string()).collect())
+        });
+    rows::name_pods(&mut rows, &pods.into());
+    rows
+}
+
+#[test]
+fn each_pod_has_its_fraction_of_the_physical_device() {
+    let mut page = Page::default();
+    devices::add_facts(&mut page, &node(), |_| false);
+    assert_eq!(
+        page.show("polydra_device_held_ratio", &["device", "pod"]),
+        [
+            "t-a,p1 0.125",
+            "t-a,p2 0.125",
+            "t-a,p3 0.25",
+            "t-b,p3 0.125",
+            "t-c,p1 0.125",
+            "t-c,p2 0.125",
+            "t-c,old 0.5"
+        ]
+    );
+    let crowded = status(&gpu("a", 0), &[claim("x", "1"), claim("y", "2")]);
+    assert_eq!(rows::of("n", vec![crowded], &[])[0].holdings[1].fraction, 0.5);
+}
+
+#[test]
+fn a_figure_is_counted_once_and_names_only_the_tenant_that_all_holders_share() {
+    let reading =
+        Reading { power_watts: Some(9.0), memory_used_bytes: Some(2), ..Reading::default() };
+    let mut page = Page::default();
+    devices::add_readings(&mut page, &node(), |_| Some(&reading));
+    let show = |name| page.show(name, &["device", "namespace", "pod"]);
+    assert_eq!(
+        show("polydra_device_power_watts"),
+        ["t-a,, 9", "t-b,y,p3 9", "t-c,x, 9", "t-d,, 9"]
+    );
+    assert_eq!(
+        show("polydra_device_memory_used_bytes"),
+        ["t-a,, 2", "t-b,y,p3 2", "t-c--p-0,x, 2", "t-c--p-1,x,old 2", "t-d,, 2"]
+    );
+    assert_eq!(show("polydra_device_utilization_ratio"), [""; 0]);
+}
+
+#[test]
+fn a_state_that_no_device_can_tell_is_unknown_and_not_zero() {
+    let (mut rows, mut page) = (node(), Page::default());
+    rows[0].status.activity = Activity { active: Some(false), useful: None };
+    usage::add_states(&mut page, &rows);
+    assert_eq!(
+        page.show("polydra_devices", &["state"]),
+        ["active 0", "allocatable 0", "installed 5", "requested 4"]
+    );
+    assert_eq!(page.show("polydra_devices_unknown", &["state"]), ["active 4", "useful 5"]);
+}
+
+#[test]
+fn device_seconds_start_at_zero_are_weighted_and_go_some_time_after_the_last_pod() {
+    let (mut seconds, start) = (DeviceSeconds::default(), Instant::now());
+    let mut at = |second, rows: &[Row]| {
+        let mut page = Page::default();
+        seconds.update(rows, start + Duration::from_secs(second));
+        seconds.add(&mut page);
+        page.show("polydra_namespace_device_seconds", &["namespace"])
+    };
+    assert_eq!(at(0, &node()), ["x 0", "y 0"]);
+    assert_eq!(at(4000, &[]), ["x 4000", "y 1500"]);
+    assert_eq!(at(4800, &[]), ["x 4000", "y 1500"]);
+    assert_eq!(at(5000, &[]), [""; 0]);
+}

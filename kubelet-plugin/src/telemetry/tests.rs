@@ -1,0 +1,123 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, mpsc};
+
+use polydra_model::Reading;
+
+use super::activity::History;
+use super::cache::HUNG_AFTER;
+use super::*;
+
+const YES: Option<bool> = Some(true);
+const NO: Option<bool> = Some(false);
+
+fn load(processes: u32, utilization: f64) -> Reading {
+    Reading { processes: Some(processes), utilization: Some(utilization), ..Reading::default() }
+}
+
+/// Each change of verdict in half an hour of samples ten seconds apart, with its second.
+fn verdicts(
+    mut sample: impl FnMut(u64) -> (Reading, bool),
+) -> Vec<(u64, Option<bool>, Option<bool>)> {
+    let (mut history, start, rule) = (History::default(), Instant::now(), UsefulWhen::default());
+    let verdicts = (0..1800).step_by(10).map(|second| {
+        let (now, (mut reading, is_held)) = (start + Duration::from_secs(second), sample(second));
+        history.record(now, &mut reading, rule);
+        let Activity { active, useful } = history.conclude(now, Some(&reading), is_held, rule);
+        (second, active, useful)
+    });
+    let mut verdicts = Vec::from_iter(verdicts);
+    verdicts.dedup_by_key(|(_, active, useful)| (*active, *useful));
+    verdicts
+}
+
+#[test]
+fn a_device_at_rest_has_one_verdict_and_what_cannot_be_measured_is_unknown() {
+    assert_eq!(verdicts(|_| (load(0, 0.0), false)), [(0, NO, NO)]);
+    assert_eq!(verdicts(|_| (Reading::default(), true)), [(0, None, None)]);
+    assert_eq!(verdicts(|_| (Reading { asleep: true, ..Reading::default() }, true)), [(0, NO, NO)]);
+    let memory = Reading { memory_used_bytes: Some(1), ..Reading::default() };
+    assert_eq!(verdicts(|_| (memory.clone(), true)), [(0, YES, None)]);
+    let no_work = Reading { utilization: Some(0.0), ..Reading::default() };
+    assert_eq!(verdicts(|_| (no_work.clone(), true)), [(0, None, None), (270, None, NO)]);
+}
+
+#[test]
+fn only_sustained_work_above_the_threshold_is_useful() {
+    assert_eq!(verdicts(|_| (load(1, 0.8), true)), [(0, YES, None), (40, YES, YES)]);
+    assert_eq!(verdicts(|_| (load(1, 0.1), true)), [(0, YES, None), (270, YES, NO)]);
+    let blip = |second| (load(1, if second == 600 { 1.0 } else { 0.0 }), true);
+    assert_eq!(verdicts(blip), [(0, YES, None), (270, YES, NO)]);
+    let stalls = |second| (load(1, if second < 600 { 0.8 } else { 0.0 }), true);
+    assert_eq!(verdicts(stalls), [(0, YES, None), (40, YES, YES), (930, YES, NO)]);
+}
+
+#[test]
+fn bursts_cause_no_writes_and_a_release_shows_at_once() {
+    let bursts = |second: u64| match second {
+        ..900 if second % 40 < 20 => (load(1, 1.0), true),
+        ..900 => (load(0, 0.0), true),
+        900..950 => (load(0, 0.0), false),
+        _ => (load(1, 0.0), true),
+    };
+    assert_eq!(verdicts(bursts), [(0, YES, None), (60, YES, YES), (900, NO, NO), (950, YES, NO)]);
+}
+
+#[test]
+fn a_busy_counter_gives_utilization_except_across_a_reset() {
+    let (mut history, start) = (History::default(), Instant::now());
+    let seen =
+        [(0, 5.0), (10, 10.0), (20, 1.0), (30, 31.0), (40, f64::NAN)].map(|(second, busy)| {
+            let mut reading = Reading { busy_seconds: Some(busy), ..Reading::default() };
+            history.record(
+                start + Duration::from_secs(second),
+                &mut reading,
+                UsefulWhen::default(),
+            );
+            reading.utilization
+        });
+    assert_eq!(seen, [None, Some(0.5), None, Some(1.0), None]);
+}
+
+#[tokio::test]
+async fn a_hung_device_is_read_once_costs_no_other_and_loses_its_reading() {
+    let subject = |name: &str| {
+        let devices = vec![Device::new("test", name)];
+        (format!("test-{name}"), Subject { devices, is_held: false })
+    };
+    let (subjects, receiver) = watch::channel(Subjects::from(["a", "b"].map(subject)));
+    let (release, released) = mpsc::channel::<()>();
+    let (released, reads) = (Mutex::new(released), Arc::new([0, 0].map(AtomicUsize::new)));
+    let counted = reads.clone();
+    let read = move |device: &Device| {
+        let count = counted[usize::from(device.name == "test-b")].fetch_add(1, Ordering::SeqCst);
+        if device.name == "test-a" && count == 1 {
+            released.lock().unwrap().recv().unwrap_err();
+        }
+        load(count as u32, 0.0)
+    };
+    let (sampler, telemetry) = Sampler::new(receiver, Arc::new(read), UsefulWhen::default());
+    tokio::spawn(sampler.run());
+    let until = async |holds: &dyn Fn(&Cache) -> bool| {
+        let started = Instant::now();
+        loop {
+            let cache = telemetry.fresh().await;
+            if holds(&cache) {
+                return cache;
+            }
+            assert!(started.elapsed() < Duration::from_secs(50), "{cache:?}");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let count = |cache: &Cache, name| cache.samples.get(name).and_then(|(_, own)| own.processes);
+    let reads_of_a = || reads[0].load(Ordering::SeqCst);
+
+    let cache = until(&|cache| count(cache, "test-b") >= Some(3) && reads_of_a() > 1).await;
+    assert_eq!((reads_of_a(), count(&cache, "test-a")), (2, Some(0)));
+    let later = cache.under_way["test-a"] + HUNG_AFTER + Duration::from_millis(1);
+    assert_eq!(Vec::from_iter(cache.devices(later).into_iter().map(|own| own.name)), ["test-b"]);
+
+    drop(release);
+    until(&|cache| count(cache, "test-a") >= Some(2)).await;
+    subjects.send_modify(|all| drop(all.remove("test-b")));
+    until(&|cache| count(cache, "test-b").is_none()).await;
+}
