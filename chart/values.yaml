@@ -60,6 +60,28 @@ controller:
       cpu: 10m
       memory: 64Mi
 
+# A device is useful while its mean utilization over the window is above this, from 0 to 1.
+usage:
+  usefulUtilization: 0.1
+  usefulWindowSeconds: 300
+
+metrics:
+  # What reading telemetry and tenants' names takes: the token in the Secret polydra-telemetry, which
+  # is generated, or is an existing one of yours. With none, any pod can read them.
+  token: generated
+  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 deviceClasses:
   install: true
   # Classes that let unchanged manifests run through DRA, where the cluster has DRAExtendedResource.

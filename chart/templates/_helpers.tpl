@@ -13,6 +13,11 @@ app.kubernetes.io/component: node
 
 {{- define "polydra.agentPort" -}}8080{{- end }}
 
+{{- /* Not empty if telemetry takes a token. */}}
+{{- define "polydra.hasToken" -}}
+{{ if ne ((.Values.metrics).token | default "generated") "none" }}true{{ end }}
+{{- end }}
+
 {{- define "polydra.image" -}}
 {{- $name := list (trimSuffix "/" .Values.image.registry) .Values.image.repository | compact | join "/" -}}
 image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) | quote }}

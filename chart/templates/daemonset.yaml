@@ -12,6 +12,12 @@
   "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .))
   "NVIDIA_VISIBLE_DEVICES" "void" }}
 {{- if ne (.Values.mode | default "auto") "auto" }}{{ $_ := set $own "POLYDRA_MODE" .Values.mode }}{{ end }}
+{{- if include "polydra.hasToken" . }}{{ $_ := set $own "POLYDRA_TOKEN_FILE" "/etc/polydra-telemetry/token" }}{{ end }}
+{{- $usage := .Values.usage | default dict }}
+{{- $utilization := dig "usefulUtilization" 0.1 $usage | float64 }}
+{{- if ne $utilization 0.1 }}{{ $_ := set $own "POLYDRA_USEFUL_UTILIZATION" $utilization }}{{ end }}
+{{- $window := dig "usefulWindowSeconds" 300 $usage | int }}
+{{- if ne $window 300 }}{{ $_ := set $own "POLYDRA_USEFUL_WINDOW" $window }}{{ end }}
 {{- range $name, $_ := .Values.env }}
 {{- if or (hasKey $own $name) (eq $name "POLYDRA_NODE_NAME") }}
 {{- fail (printf "env.%s: the chart sets this variable itself, from its other values" $name) }}
@@ -81,6 +87,9 @@ spec:
             - {name: device-plugins, mountPath: {{ $devicePluginDir | toJson }}}
             - {name: cdi, mountPath: {{ .Values.cdiDir | toJson }}}
             - {name: config, mountPath: /etc/polydra, readOnly: true}
+            {{- if include "polydra.hasToken" . }}
+            - {name: token, mountPath: /etc/polydra-telemetry, readOnly: true}
+            {{- end }}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
@@ -96,3 +105,8 @@ spec:
           hostPath: {path: {{ .Values.cdiDir | toJson }}, type: DirectoryOrCreate}
         - name: config
           configMap: {name: polydra-node}
+        {{- if include "polydra.hasToken" . }}
+        # Without it devices are served, and nobody can read telemetry.
+        - name: token
+          secret: {secretName: polydra-telemetry, optional: true}
+        {{- end }}

@@ -5,9 +5,10 @@
 export K8S=${K8S:-1.34.3}
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
 K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime LINT_DIR=$CACHE/lint
-PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PATH
+PROMETHEUS_DIR=$CACHE/prometheus
+PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$PATH
 
-RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0
+RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
@@ -86,6 +87,12 @@ fetch_lint() {
   unpack "$1/bin" 1 "https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK/shellcheck-v$SHELLCHECK.linux.$(uname -m).tar.xz"
 }
 
+fetch_prometheus() {
+  from_debian "$1" prometheus promtool && return
+  local url=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS
+  unpack "$1/bin" 1 "$url/prometheus-$PROMETHEUS.linux-$(architecture).tar.gz" "$url/sha256sums.txt"
+}
+
 fetch_once() { # DIR FUNCTION WHAT
   [[ -f $1/complete ]] && return
   step "Fetching $3 into $1"
@@ -106,3 +113,6 @@ fetch_cluster_tools() {
   fetch_once "$SUPPORT_DIR" fetch_support "runc, Helm and the CNI plugins"
   fetch_once "$RUNTIME_DIR" fetch_runtime "containerd and etcd"
 }
+
+# Only the tests of metrics need these, and ask for them.
+fetch_monitoring_tools() { fetch_once "$PROMETHEUS_DIR" fetch_prometheus "Prometheus and promtool"; }
