@@ -12,7 +12,7 @@ use super::step::{Action, Edit, Step};
 use super::view::{self, View, takeover_label};
 
 /// For the scheduler to see the taint, and the kubelet to admit what was bound before it.
-const TAINT_DELAY: Duration = Duration::from_secs(2);
+pub const TAINT_DELAY: Duration = Duration::from_secs(2);
 /// How the agent words its problem with the label `dra`. Without a match we wait for the timeout.
 const REFUSAL: &str = "cannot move to DRA";
 

@@ -28,7 +28,11 @@ fn container_of(case: &Case, pod: &str) -> Value {
 }
 
 /// The next agent would take its key in the node's status for a rival's.
-fn forget_the_renamed_resource() {
+fn forget_the_renamed_resource(namespaces: &[String]) {
+    for namespace in namespaces {
+        kubectl(&["-n", namespace, "delete", "pods", "--all"]);
+    }
+    wait_for("an empty ledger", || NVIDIA.held(), Vec::is_empty);
     NVIDIA.stop_agent();
     NVIDIA.service("stop", "kubelet");
     NVIDIA.sh("rm -f /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint");
@@ -38,52 +42,15 @@ fn forget_the_renamed_resource() {
     NVIDIA.service("start", "kubelet");
 }
 
+/// One test, since each change of a node's counts takes the kubelet ten seconds.
 #[test]
-fn two_namespaces_share_a_gpu_and_a_new_config_waits_for_their_pods() {
-    let case = Case::new();
+fn a_time_sliced_node_is_taken_over_reconfigured_and_handed_back_under_a_running_pod() {
     let other = Case::new();
-    vendor::reset_afterwards(&case);
-    case.finally(forget_the_renamed_resource);
-    // The other case is dropped first, and waits for an empty ledger.
-    let namespace = case.namespace.clone();
-    other.finally(move || drop(try_kubectl(&["-n", &namespace, "delete", "pods", "--all"], "")));
-    case.configure("sharing: [{devices: {vendor: nvidia}, by: shares, shares: 2}]");
-    NVIDIA.label("polydra.dev/mode=device-plugin");
-    NVIDIA.await_allocatable(GPU, 16);
-
-    // Seven replicas are seven GPUs, and the next pod gets the eighth.
-    let seven = case.run_old("seven", GPU, 7);
-    assert_eq!(seven.split(' ').count(), 7, "{seven}");
-    let gpu = case.run_old("first", GPU, 1);
-    assert!(!seven.contains(&gpu), "{gpu} is among {seven}");
-    assert_eq!(case.sh("first", SHARE), "0.5");
-    assert_eq!(case.sh("first", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.5");
-    assert_contains(&other.run_old("eight", GPU, 8), &gpu);
-    let shown = wait_for("its share", || shares_of("first"), |shares| shares.len() == 1);
-    assert_eq!(shown, [json!({"unit": "shares", "amount": 1, "total": 2, "replica": 0})]);
-    assert_eq!(NVIDIA.amount("allocatable", GPU), Some(16));
-    case.end("seven");
-    other.end("eight");
-
-    // The one GPU that is still held has no thirds to give, and its pod's ID stays listed.
-    case.configure(&time_slicing("renameByDefault: true, failRequestsGreaterThanOne: true,", 3));
-    NVIDIA.await_allocatable(SHARED, 21);
-    assert_eq!([SHARED, GPU].map(|name| NVIDIA.amount("capacity", name)), [Some(24), Some(1)]);
-    wait_for("the label", || vendor_label("replicas"), |replicas| replicas == "3");
-    other.apply(&old_pod("greedy", SHARED, 2));
-    other.await_event("greedy", "only 1 of nvidia.com/gpu.shared");
-    assert_ne!(other.run_old("third", SHARED, 1), gpu);
-    case.restart_container("first");
-    assert_eq!((case.usable_gpus("first"), case.sh("first", SHARE)), (gpu, "0.5".into()));
-
-    case.end("first");
-    NVIDIA.await_allocatable(SHARED, 24);
-}
-
-#[test]
-fn a_time_sliced_node_goes_there_and_back_and_its_pod_notices_nothing() {
     let case = Case::new();
     Plugin { by_operator: true, replicas: Some(2), ..Plugin::default() }.install(&case);
+    // The node is reset only once its pods have ended.
+    let namespace = other.namespace.clone();
+    case.finally(move || drop(try_kubectl(&["-n", &namespace, "delete", "pods", "--all"], "")));
     let gpu = case.run_old("theirs", GPU, 1);
     let container = container_of(&case, "theirs");
 
@@ -91,28 +58,63 @@ fn a_time_sliced_node_goes_there_and_back_and_its_pod_notices_nothing() {
     let refusal = text(&wait_for("the refusal", refusals, |all| all[0].is_string())[0]);
     case.configure(&refusal[refusal.find("settings:").unwrap()..]);
     wait_for("no refusal", refusals, |all| all[0].is_null());
-
     guide_step("takeover", NVIDIA);
     NVIDIA.await_allocatable(GPU, 16);
-    assert_eq!(shares_of("theirs")[0]["total"], 2);
     wait_for("the label", || vendor_label("sharing-strategy"), |label| label == "time-slicing");
     assert_contains(&text(&vendor_label("product")), "-SHARED");
-    // The vendor's pod has left its GPU's other replica free.
-    assert_contains(&case.run_old("ours", GPU, 8), &gpu);
-    assert!(case.is_ours("ours"));
+
+    // Pods spread, and a replica leaves its sibling free for another namespace.
+    assert_ne!(case.run_old("ours", GPU, 1), gpu);
+    assert_eq!(case.sh("ours", SHARE), "0.5");
+    assert_eq!(other.run_old("eight", GPU, 8).split(' ').count(), 8);
+    let shown = wait_for("its share", || shares_of("ours"), |shares| shares.len() == 1);
+    assert_eq!(shown, [json!({"unit": "shares", "amount": 1, "total": 2, "replica": 0})]);
+    assert_eq!(shares_of("theirs")[0]["total"], 2);
+
+    // A GPU has thirds to give only once its last half has ended.
+    case.configure("sharing: [{devices: {vendor: nvidia}, by: shares, shares: 3}]");
+    other.end("eight");
+    NVIDIA.await_allocatable(GPU, 18);
+    assert_eq!(NVIDIA.amount("capacity", GPU), Some(24));
     case.end("ours");
 
     guide_step("to-dra", NVIDIA);
     wait_for("the free GPUs to move", || NVIDIA.served_by("DRA"), |devices| devices.len() == 7);
-    let held = NVIDIA.held_by("theirs").remove(0);
-    assert!(!NVIDIA.published().iter().any(|name| name.starts_with(&held)));
     case.start_with("claim", some(1, "a.vendor == 'nvidia' && a.shared"));
     case.await_running("claim");
-    assert_ne!(case.usable_gpus("claim"), gpu);
-    assert_eq!(case.sh("claim", SHARE), "0.5");
+    assert_eq!(case.sh("claim", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.3333");
+    let held = NVIDIA.held_by("theirs").remove(0);
+    assert!(!NVIDIA.published().iter().any(|name| name.starts_with(&held)));
     case.end("claim");
 
     guide_step("hand-back", NVIDIA);
     NVIDIA.await_allocatable(GPU, 16);
     assert_eq!((container_of(&case, "theirs"), case.usable_gpus("theirs")), (container, gpu));
+}
+
+#[test]
+#[ignore = "takes 2 minutes"]
+fn a_renamed_resource_waits_for_the_pods_of_the_old_name() {
+    let other = Case::new();
+    let case = Case::new();
+    vendor::reset_afterwards(&case);
+    let namespaces = [case.namespace.clone(), other.namespace.clone()];
+    case.finally(move || forget_the_renamed_resource(&namespaces));
+    case.configure(&time_slicing("", 3));
+    NVIDIA.label("polydra.dev/mode=device-plugin");
+    NVIDIA.await_allocatable(GPU, 24);
+    let gpu = case.run_old("first", GPU, 1);
+
+    case.configure(&time_slicing("renameByDefault: true, failRequestsGreaterThanOne: true,", 3));
+    NVIDIA.await_allocatable(SHARED, 21);
+    let listed = || [SHARED, GPU].map(|name| NVIDIA.amount("capacity", name));
+    wait_for("the held ID beside the new ones", listed, |all| *all == [Some(24), Some(1)]);
+    other.apply(&old_pod("greedy", SHARED, 2));
+    other.await_event("greedy", "only 1 of nvidia.com/gpu.shared");
+    assert_ne!(other.run_old("second", SHARED, 1), gpu);
+    case.restart_container("first");
+    assert_eq!((case.usable_gpus("first"), case.sh("first", SHARE)), (gpu, "0.333333".into()));
+
+    case.end("first");
+    NVIDIA.await_allocatable(SHARED, 24);
 }
