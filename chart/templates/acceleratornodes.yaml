@@ -127,6 +127,17 @@ spec:
                                 amount: {type: integer}
                                 total: {type: integer}
                                 replica: {type: integer}
+                nics:
+                  type: array
+                  description: The network cards on the PCI bus, without virtual functions.
+                  items:
+                    type: object
+                    properties:
+                      address: {type: string}
+                      name: {type: string, description: "Of its RDMA device, or else of its interface."}
+                      rdma: {type: boolean}
+                      pcieRoot: {type: string}
+                      numaNode: {type: integer}
                 problems:
                   type: array
                   items:

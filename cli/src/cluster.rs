@@ -98,10 +98,24 @@ impl<T> Access<T> {
         matches!(self, Self::Forbidden)
     }
 
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::Read(_))
+    }
+
     pub fn ok(self) -> Option<T> {
         match self {
             Self::Read(read) => Some(read),
             Self::Forbidden | Self::Missing => None,
+        }
+    }
+}
+
+impl<T> Access<Vec<T>> {
+    /// None if they could not be read.
+    pub fn items(&self) -> &[T] {
+        match self {
+            Self::Read(items) => items,
+            Self::Forbidden | Self::Missing => &[],
         }
     }
 }

@@ -4,11 +4,14 @@ mod accept;
 mod catalog;
 mod claim;
 mod cluster;
+mod completion;
 mod convert;
 mod discover;
 mod explain;
 mod files;
 mod flags;
+mod fleet;
+mod invocation;
 mod migrate;
 mod output;
 mod quota;
@@ -17,12 +20,22 @@ mod terminal;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// One Kubernetes DRA driver for every accelerator
 #[derive(Parser)]
 #[command(name = "polydra", version)]
 enum Command {
+    /// List every device, with its health and its holders
+    Devices(fleet::devices::Args),
+    /// Count the devices that are installed, allocatable, requested, active and useful
+    Usage(fleet::usage::Args),
+    /// Show each device's utilization, memory, power and temperature
+    Top(fleet::top::Args),
+    /// Draw a node's NUMA nodes, PCIe roots, islands and NICs
+    Topology(fleet::topology::Args),
+    /// Check the cluster and the install, and say how to fix what is wrong
+    Doctor(fleet::doctor::Args),
     /// Say why a pod or claim waits for devices, or what a running pod got
     Explain(explain::Args),
     /// Show what this host would publish; needs no cluster
@@ -37,17 +50,28 @@ enum Command {
     Accept(accept::Args),
     /// Print a ResourceQuota, or Kueue's mappings, over all of a class's DeviceClasses
     Quota(quota::Args),
+    /// Print a shell's completion script
+    Completion(completion::Args),
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-fn main() -> ExitCode {
-    if let Some(code) = polydra_families::run_as_child() {
-        return code;
+fn run() -> anyhow::Result<()> {
+    let (root, words) = (Command::command(), std::env::args_os().skip(1).collect());
+    if invocation::is_called(invocation::COMPLETER) {
+        return completion::answer_kubectl(root, words);
     }
-    let result = match Command::parse() {
+    let name =
+        if invocation::is_called(invocation::PLUGIN) { "kubectl polydra" } else { "polydra" };
+    let words = [name.into()].into_iter().chain(invocation::command_first(words));
+    match Command::from_arg_matches(&root.bin_name(name).get_matches_from(words))? {
+        Command::Devices(args) => block_on(fleet::devices::run(&args)),
+        Command::Usage(args) => block_on(fleet::usage::run(&args)),
+        Command::Top(args) => block_on(fleet::top::run(&args)),
+        Command::Topology(args) => block_on(fleet::topology::run(args)),
+        Command::Doctor(args) => block_on(fleet::doctor::run(&args)),
         Command::Explain(args) => block_on(explain::run(&args)),
         Command::Discover(args) => discover::run(&args),
         Command::Convert(args) => convert::run(&args),
@@ -55,8 +79,15 @@ fn main() -> ExitCode {
         Command::Claim(args) => block_on(claim::run(&args)),
         Command::Accept(args) => block_on(accept::run(&args)),
         Command::Quota(args) => block_on(quota::run(&args)),
-    };
-    match result {
+        Command::Completion(args) => completion::run(&args, Command::command()),
+    }
+}
+
+fn main() -> ExitCode {
+    if let Some(code) = polydra_families::run_as_child() {
+        return code;
+    }
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Err(error)
@@ -67,7 +98,10 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("polydra: {error:#}");
+            // It may quote the cluster.
+            for line in format!("polydra: {error:#}").lines() {
+                convert::tell(&terminal::safe(line));
+            }
             ExitCode::FAILURE
         }
     }

@@ -162,6 +162,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         sources.clone(),
         checks.clone(),
         telemetry,
+        host.clone(),
         lead.clone(),
     ));
 

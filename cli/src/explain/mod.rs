@@ -18,6 +18,7 @@ mod fit;
 mod fleet;
 mod funnel;
 mod held;
+mod membership;
 mod nearest;
 mod need;
 mod objects;
@@ -36,6 +37,7 @@ mod waiting;
 use anyhow::Result;
 use kube::ResourceExt;
 
+pub use self::membership::membership;
 use self::reader::Reader;
 use self::report::Report;
 use self::subject::{Subject, Target};

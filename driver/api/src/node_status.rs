@@ -27,7 +27,22 @@ pub struct NodeStatus {
     pub summary: Summary,
     pub useful_when: UsefulWhen,
     pub devices: Vec<DeviceStatus>,
+    pub nics: Vec<Nic>,
     pub problems: Vec<NodeProblem>,
+}
+
+/// A network card on the PCI bus.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Nic {
+    pub address: String,
+    /// Of its RDMA device, or else of its interface.
+    pub name: String,
+    pub rdma: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie_root: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub numa_node: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 mod claims;
 mod events;
 pub mod labels;
+mod nics;
 mod object;
 pub mod status;
 

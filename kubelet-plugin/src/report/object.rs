@@ -10,12 +10,12 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use polydra_api::node_status::KIND;
-use polydra_model::DRIVER;
+use polydra_model::{DRIVER, Host};
 use polydra_slices::{ApiError, Owner};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{RETRY, status};
+use super::{RETRY, nics, status};
 use crate::checks::Checks;
 use crate::lead::Lead;
 use crate::sources::Sources;
@@ -29,6 +29,7 @@ pub async fn keep_accelerator_node(
     mut sources: Sources,
     checks: Arc<Checks>,
     mut telemetry: Telemetry,
+    host: Host,
     lead: Lead,
 ) -> Result<()> {
     lead.gained().await;
@@ -47,7 +48,9 @@ pub async fn keep_accelerator_node(
     loop {
         sleep(GATHER).await;
         let owner = sources.node.borrow().owner.clone();
-        let status = status::of(&sources, &checks, &telemetry);
+        let host = host.clone();
+        let nics = tokio::task::spawn_blocking(move || nics::of(&host)).await?;
+        let status = status::of(&sources, &checks, &telemetry, nics);
         match writer.write(&owner, json!({"status": status})).await {
             Err(error) if error.is_not_found() => {
                 tracing::debug!(%error, "there is no {KIND} resource")

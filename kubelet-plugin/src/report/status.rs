@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::{
-    DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, NodeProblem, NodeStatus,
-    ServedBy, Summary,
+    DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, Nic, NodeProblem,
+    NodeStatus, ServedBy, Summary,
 };
 use polydra_model::{Device, Problem, Value};
 
@@ -14,7 +14,7 @@ use crate::serving::{Role, Serving};
 use crate::sources::Sources;
 use crate::telemetry::Telemetry;
 
-pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry) -> NodeStatus {
+pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry, nics: Vec<Nic>) -> NodeStatus {
     let serving = sources.serving.borrow().clone();
     let devices = devices(sources, &serving, telemetry);
     let of_node = sources
@@ -52,6 +52,7 @@ pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry) -> NodeStat
         summary: summary(&devices, problems.len()),
         useful_when: telemetry.useful_when,
         devices,
+        nics,
         problems,
     }
 }

@@ -1,0 +1,7 @@
+//! What kubectl runs to complete `kubectl polydra`.
+
+mod launch;
+
+fn main() -> std::process::ExitCode {
+    launch::as_polydra(env!("CARGO_BIN_NAME"))
+}
