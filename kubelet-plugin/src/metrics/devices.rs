@@ -60,11 +60,7 @@ pub fn add_facts(page: &mut Page, rows: &[Row], is_hung: impl Fn(&str) -> bool) 
     let useful = each(&|row| row.status.activity.useful.map(f64::from));
     page.gauge("polydra_device_useful", "Whether a device does sustained work", useful);
     let hung = each(&|row| Some(is_hung(row.name()).into()));
-    page.gauge(
-        "polydra_device_telemetry_hung",
-        "Whether a read of a device has not returned",
-        hung,
-    );
+    page.gauge("polydra_device_telemetry_hung", "Whether reads of a device hang", hung);
     let capacity = by_part(rows, &|row| row.memory_bytes.map(|bytes| bytes as f64));
     page.gauge("polydra_device_memory_capacity_bytes", "A device's memory", capacity);
 }

@@ -1,6 +1,6 @@
 //! The last reading of each device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use polydra_api::node_status::DeviceTelemetry;
@@ -8,19 +8,23 @@ use polydra_model::{Reading, physical_name};
 use tokio::time::Instant;
 
 /// A read that takes longer is hung, and what the device said before no longer counts.
-pub const HUNG_AFTER: Duration = Duration::from_secs(10);
+pub const HUNG_AFTER: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
 pub struct Cache {
     pub(super) samples: BTreeMap<String, (Instant, Reading)>,
     /// When each read that is under way began, by physical device.
     pub(super) under_way: BTreeMap<String, Instant>,
+    /// The physical devices whose last read ended late, as when their family gave up on it.
+    pub(super) late: BTreeSet<String>,
     pub(super) round_ended: Option<Instant>,
 }
 
 impl Cache {
     pub fn is_hung(&self, device: &str, now: Instant) -> bool {
-        self.under_way.get(physical_name(device)).is_some_and(|began| now - *began > HUNG_AFTER)
+        let physical = physical_name(device);
+        self.late.contains(physical)
+            || self.under_way.get(physical).is_some_and(|began| now - *began > HUNG_AFTER)
     }
 
     pub fn reading(&self, device: &str, now: Instant) -> Option<&Reading> {

@@ -146,15 +146,14 @@ impl Sampler {
         self.cache.send_modify(|cache| {
             let began = cache.under_way.remove(&physical);
             // There is no telling how old each of its figures is.
-            let is_late = began.is_none_or(|began| began.elapsed() > HUNG_AFTER);
+            if began.is_none_or(|began| began.elapsed() > HUNG_AFTER) {
+                cache.late.insert(physical);
+                return;
+            }
+            cache.late.remove(&physical);
             for (name, at, mut reading) in samples {
-                if is_late {
-                    cache.samples.remove(&name);
-                } else {
-                    let history = self.histories.entry(name.clone()).or_default();
-                    history.record(at, &mut reading, self.rule);
-                    cache.samples.insert(name, (at, reading));
-                }
+                self.histories.entry(name.clone()).or_default().record(at, &mut reading, self.rule);
+                cache.samples.insert(name, (at, reading));
             }
         });
     }
@@ -164,7 +163,10 @@ impl Sampler {
         let devices = subjects.values().flat_map(|subject| &subject.devices);
         let present: BTreeSet<_> = devices.map(|device| &device.name).collect();
         self.histories.retain(|name, _| present.contains(name));
-        self.cache.send_modify(|cache| cache.samples.retain(|name, _| present.contains(name)));
+        self.cache.send_modify(|cache| {
+            cache.samples.retain(|name, _| present.contains(name));
+            cache.late.retain(|physical| subjects.contains_key(physical));
+        });
     }
 
     fn conclude(&mut self) {

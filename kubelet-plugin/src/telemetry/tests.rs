@@ -4,7 +4,6 @@ use std::sync::{Mutex, mpsc};
 use polydra_model::Reading;
 
 use super::activity::History;
-use super::cache::HUNG_AFTER;
 use super::*;
 
 const YES: Option<bool> = Some(true);
@@ -113,11 +112,12 @@ async fn a_hung_device_is_read_once_costs_no_other_and_loses_its_reading() {
 
     let cache = until(&|cache| count(cache, "test-b") >= Some(3) && reads_of_a() > 1).await;
     assert_eq!((reads_of_a(), count(&cache, "test-a")), (2, Some(0)));
-    let later = cache.under_way["test-a"] + HUNG_AFTER + Duration::from_millis(1);
-    assert_eq!(Vec::from_iter(cache.devices(later).into_iter().map(|own| own.name)), ["test-b"]);
+    until(&|cache| matches!(&cache.devices(Instant::now())[..], [own] if own.name == "test-b"))
+        .await;
 
     drop(release);
-    until(&|cache| count(cache, "test-a") >= Some(2)).await;
+    let cache = until(&|cache| !cache.is_hung("test-a", Instant::now())).await;
+    assert!(count(&cache, "test-a") >= Some(2), "the late reading was kept");
     subjects.send_modify(|all| drop(all.remove("test-b")));
     until(&|cache| count(cache, "test-b").is_none()).await;
 }
