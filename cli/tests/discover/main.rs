@@ -10,6 +10,7 @@ mod edge;
 mod intel;
 mod labels;
 mod listings;
+mod mig;
 mod neuron;
 mod neuron_cores;
 mod neuron_on_demand;

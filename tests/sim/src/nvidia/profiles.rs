@@ -16,7 +16,9 @@ pub struct Profile {
 }
 
 /// Index, ID, compute slices, most instances, size, starts.
-const SHAPES: [(u32, u32, u32, u32, u32, &[u32]); 7] = [
+type Shape = (u32, u32, u32, u32, u32, &'static [u32]);
+
+const SHAPES: [Shape; 7] = [
     (0, 19, 1, 7, 1, &[0, 1, 2, 3, 4, 5, 6]),
     (7, 20, 1, 1, 1, &[0, 1, 2, 3, 4, 5, 6]),
     (9, 15, 1, 4, 2, &[0, 2, 4, 6]),

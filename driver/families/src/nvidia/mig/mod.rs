@@ -6,6 +6,8 @@ pub mod spots;
 pub mod survey;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 
 use polydra_model::host::{fact, field};
 use polydra_model::{Device, DeviceNode, Host, HostError, Interconnect, Memory, NodeSource};

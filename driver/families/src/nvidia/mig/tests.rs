@@ -1,0 +1,74 @@
+//! What is offered of a GPU that has a note.
+
+use std::collections::BTreeSet;
+
+use polydra_model::{Device, Discovery, Partitioning};
+
+use super::offer::Offer;
+use super::survey::Survey;
+use super::testing::{h100, h100_with, instance, spot, whole};
+use crate::nvidia::arrange::Note;
+use crate::nvidia::describe::Described;
+use crate::nvidia::nvml::{Gpu, MigState};
+
+fn layout(profile: &str) -> Option<Partitioning> {
+    Some(Partitioning::Layout(vec![profile.into()]))
+}
+
+/// After a reboot of a GPU whose layout was one 3g.40gb.
+fn rebooted(state: MigState) -> Survey {
+    let mut note = Note::default();
+    note.lay_out(vec![spot("3g.40gb", 4)]);
+    note.layout[0].uuid = Some("MIG-ours".into());
+    Survey { state, note, ours: BTreeSet::new(), is_mode_ours: false }
+}
+
+fn offer(survey: &Survey, rule: Option<Partitioning>, held: &[&str], on_demand: bool) -> Discovery {
+    let (mut all, held) = (Described::default(), held.iter().map(ToString::to_string).collect());
+    Offer { whole: whole(), gpu: &Gpu::default(), survey, held: &held }
+        .add(&mut all, rule, on_demand);
+    all.found
+}
+
+fn ids(devices: &[Device]) -> Vec<&str> {
+    devices.iter().filter(|it| !it.only_in_parts).map(|it| it.id.as_str()).collect()
+}
+
+#[test]
+fn a_layout_that_a_reboot_took_stays_on_offer_and_its_gpu_does_not() {
+    for (rule, due) in [
+        (layout("3g.40gb"), None),
+        (layout("nonsense"), None),
+        (layout("7g.80gb"), Some(vec!["7g.80gb".to_owned()])),
+        (Some(Partitioning::OnDemand), Some(vec![])),
+        (None, Some(vec![])),
+    ] {
+        let found = offer(&rebooted(h100()), rule, &["nvidia-a--3g-40gb-at4"], false);
+        assert_eq!((ids(&found.devices), found.on_demand.len()), (vec!["MIG-ours"], 0));
+        assert_eq!(found.layouts_due.into_values().next(), due);
+    }
+}
+
+#[test]
+fn anothers_instance_at_a_layouts_place_is_offered_as_anothers() {
+    let survey = rebooted(h100_with(&[instance("3g.40gb", 4)]));
+    let found = offer(&survey, layout("3g.40gb"), &["nvidia-a--3g-40gb-at4"], false);
+    assert_eq!(ids(&found.devices), ["MIG-4"]);
+    assert!(found.problems[0].message.contains("did not make is in its place"));
+}
+
+#[test]
+fn a_held_part_outlasts_its_rule_and_a_bad_layout_leaves_all_parts_on_demand() {
+    let survey = Survey {
+        state: h100_with(&[instance("3g.40gb", 4)]),
+        note: Note::default(),
+        ours: [spot("3g.40gb", 4)].into(),
+        is_mode_ours: true,
+    };
+    let served = |rule| {
+        let found = offer(&survey, rule, &["nvidia-a--3g-40gb-at4"], true);
+        (ids(&found.devices).len(), found.on_demand.len())
+    };
+    assert_eq!([None, layout("7g.80gb")].map(served), [(0, 1); 2]);
+    assert_eq!([Some(Partitioning::OnDemand), layout("nonsense")].map(served), [(1, 25); 2]);
+}
