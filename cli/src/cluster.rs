@@ -30,7 +30,17 @@ pub struct Flags {
 
 impl Flags {
     pub async fn connect(&self) -> Result<Client> {
+        self.client(true).await
+    }
+
+    /// For the proxy, whose "service unavailable" means that a pod is down.
+    pub async fn connect_without_retries(&self) -> Result<Client> {
+        self.client(false).await
+    }
+
+    async fn client(&self, retries: bool) -> Result<Client> {
         let mut config = self.config().await.context("cannot find the cluster")?;
+        config.default_retry &= retries;
         config.read_timeout = Some(READ_TIMEOUT);
         Client::try_from(config).context("cannot use the kubeconfig")
     }

@@ -162,6 +162,9 @@ impl Health {
     }
 }
 
+#[derive(Clone, Copy, Serialize)]
+pub struct Amount(#[serde(serialize_with = "amount")] pub f64);
+
 /// A number of devices, without the noise of adding fractions, and whole where it is.
 pub fn amount<S: Serializer>(devices: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     match (devices * 1e4).round() / 1e4 {

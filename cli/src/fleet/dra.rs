@@ -27,11 +27,11 @@ slim! {
 
     struct Claim { metadata: Meta, spec: ClaimSpec, status: ClaimStatus }
     struct ClaimSpec { devices: Requests }
-    struct Requests { requests: Option<Vec<Request>> }
+    struct Requests { requests: Vec<Request> }
     struct Request {
         device_class_name: String,
         allocation_mode: String,
-        count: Option<u32>,
+        count: Option<f64>,
         admin_access: bool,
         capacity: CapacityRequest,
         exactly: Option<Box<Request>>,
@@ -45,7 +45,7 @@ slim! {
         driver: String,
         pool: String,
         device: String,
-        admin_access: Option<bool>,
+        admin_access: bool,
         consumed_capacity: Numbers,
     }
     struct Consumer { resource: String, name: String }
@@ -101,7 +101,7 @@ impl Claim {
 
     /// Each request's first choice.
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
-        let all = self.spec.devices.requests.iter().flatten();
+        let all = self.spec.devices.requests.iter();
         all.map(|own| own.exactly.as_deref().or(own.first_available.first()).unwrap_or(own))
     }
 

@@ -32,7 +32,7 @@ pub fn add<'a>(
                 Some(devices.len() - 1)
             });
             let Some(device) = found.and_then(|at| devices.get_mut(at)) else { continue };
-            let admin_access = result.admin_access == Some(true);
+            let admin_access = result.admin_access;
             let (amount, part) = portion(device, &result.device, Some(result));
             device.hold(Holder {
                 namespace: &claim.metadata.namespace,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::{Activity, Nic, UsefulWhen};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::attributes::Attributes;
 
@@ -13,10 +13,21 @@ macro_rules! slim {
         #[derive(Debug, Default, serde::Deserialize)]
         $(#[$own])*
         #[serde(default, rename_all = "camelCase")]
-        pub struct $name { $($(#[$more])* pub $field: $type),* }
+        pub struct $name {$(
+            $(#[$more])*
+            #[serde(deserialize_with = "crate::fleet::objects::or_default")]
+            pub $field: $type
+        ),*}
     )*};
 }
 pub(crate) use slim;
+
+/// The API server writes some empty lists as `null`.
+pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
 
 /// A quantity, near enough to count by. What is none is 0.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use kube::Client;
 use kube::api::ListParams;
 use polydra_model::DRIVER;
@@ -78,7 +78,7 @@ impl Reader<'_> {
     ) -> Result<Access<Vec<T>>> {
         let Some(api) = api else { return Ok(Access::Missing) };
         let all = cluster::read_all(self.client, &path(api, namespace, plural), params).await;
-        all.with_context(|| format!("cannot list {plural}"))
+        all.map_err(|error| anyhow!("cannot list {plural}: {error}"))
     }
 
     async fn everywhere<T: DeserializeOwned + Send + 'static>(
@@ -152,8 +152,12 @@ impl Objects {
     /// Whether the user may read nothing that tells of a device.
     pub fn is_blind(&self) -> bool {
         let has_claims = self.dra.is_some() && self.claims.reach != Reach::Nothing;
-        let is_read = self.nodes.is_read() || self.reports.is_read() || self.slices.is_read();
-        !is_read && !has_claims && self.bound.reach == Reach::Nothing
+        !self.has_inventory() && !has_claims && self.bound.reach == Reach::Nothing
+    }
+
+    /// Whether anything tells of the devices that nobody holds.
+    pub fn has_inventory(&self) -> bool {
+        self.nodes.is_read() || self.reports.is_read() || self.slices.is_read()
     }
 
     /// The kinds that the user may not list, or only in `home`.

@@ -7,7 +7,7 @@ use polydra_api::node_status::Nic;
 use serde::Serialize;
 
 use super::attributes::{NUMA_NODE, PCIE_ROOT};
-use super::device::{Device, amount};
+use super::device::{Amount, Device};
 use super::words::{UNKNOWN, counted, number};
 use super::{Nodes, Scope, node_name, tell};
 use crate::terminal::{Cell, Tone, safe, table};
@@ -55,8 +55,7 @@ struct Island<'a> {
     interconnect: &'a str,
     fabric: &'a str,
     devices: Vec<&'a str>,
-    #[serde(serialize_with = "amount")]
-    free: f64,
+    free: Option<Amount>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -78,10 +77,15 @@ pub async fn run(args: Args) -> Result<()> {
     if report.is_none() {
         missing.push(format!("without the report of an agent on {node}, its NICs are missing"));
     }
+    let is_hidden = !fleet.objects.has_inventory() || devices.iter().any(|own| own.holders_hidden);
     let nics = report.map_or(&[][..], |own| &own.status.nics);
-    let topology =
-        Topology { node: &node, roots: roots(&devices, nics), islands: islands(&devices), missing };
-    scope.nodes.output.print(&topology, |wide| topology.text(&devices, wide))?;
+    let topology = Topology {
+        node: &node,
+        roots: roots(&devices, nics),
+        islands: islands(&devices, is_hidden),
+        missing,
+    };
+    scope.nodes.output.print(&topology, |wide| topology.text(&devices, is_hidden, wide))?;
     tell(&topology.missing);
     Ok(())
 }
@@ -112,7 +116,7 @@ fn roots<'a>(devices: &'a [Device], nics: &'a [Nic]) -> Vec<Root<'a>> {
         .collect()
 }
 
-fn islands<'a>(devices: &'a [Device]) -> Vec<Island<'a>> {
+fn islands<'a>(devices: &'a [Device], is_hidden: bool) -> Vec<Island<'a>> {
     let mut islands = BTreeMap::<_, Island>::new();
     for device in devices {
         let [name, interconnect, fabric] =
@@ -125,7 +129,8 @@ fn islands<'a>(devices: &'a [Device]) -> Vec<Island<'a>> {
                 ..Island::default()
             });
             own.devices.push(device.name);
-            own.free += device.free();
+            own.free =
+                (!is_hidden).then(|| Amount(own.free.map_or(0.0, |sum| sum.0) + device.free()));
         }
     }
     islands.into_values().collect()
@@ -137,11 +142,10 @@ fn branches(at: usize, of: usize) -> (&'static str, &'static str) {
 }
 
 impl Topology<'_> {
-    fn text(&self, devices: &[Device], wide: bool) -> String {
+    fn text(&self, devices: &[Device], is_hidden: bool, wide: bool) -> String {
         let sum = |of: &dyn Fn(&Device) -> f64| {
             number(devices.iter().fold(0.0, |sum, own| sum + of(own)))
         };
-        let is_hidden = devices.iter().any(|own| own.holders_hidden);
         let free = if is_hidden { UNKNOWN.into() } else { sum(&|own| own.free()) };
         let title =
             format!("{}: {}, free: {free}", self.node, counted(sum(&|own| own.count), "device"));
@@ -166,7 +170,7 @@ impl Topology<'_> {
                 &format!("{}\n{LEGEND}\n", table(&["PLACE", "MODEL", "ISLAND", "HOLDER"], rows));
         }
         for (at, own) in self.islands.iter().enumerate() {
-            let free = if is_hidden { UNKNOWN.into() } else { number(own.free) };
+            let free = own.free.map_or(UNKNOWN.into(), |free| number(free.0));
             let fabric = if own.fabric.is_empty() {
                 String::new()
             } else {

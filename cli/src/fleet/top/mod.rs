@@ -81,7 +81,8 @@ struct Row<'a> {
 
 pub async fn run(args: &Args) -> Result<()> {
     let client = args.scope.nodes.cluster.connect().await?;
-    show(args, &client, "").await?;
+    let proxy = args.scope.nodes.cluster.connect_without_retries().await?;
+    show(args, &client, &proxy, "").await?;
     if !args.watch {
         return Ok(());
     }
@@ -93,7 +94,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Format::Table | Format::Wide if io::stdout().is_terminal() => CLEAR_SCREEN,
             Format::Table | Format::Wide => "\n",
         };
-        match show(args, &client, between).await {
+        match show(args, &client, &proxy, between).await {
             // The cluster has answered before, and may again.
             Err(error) if !error.is::<io::Error>() => tell(&[format!("{error:#}")]),
             other => other?,
@@ -101,7 +102,7 @@ pub async fn run(args: &Args) -> Result<()> {
     }
 }
 
-async fn show(args: &Args, client: &Client, before: &str) -> Result<()> {
+async fn show(args: &Args, client: &Client, proxy: &Client, before: &str) -> Result<()> {
     let (scope, node) = (&args.scope, args.node.as_deref());
     let reader = Reader { client, home: client.default_namespace() };
     let (fleet, agents) =
@@ -116,7 +117,7 @@ async fn show(args: &Args, client: &Client, before: &str) -> Result<()> {
     let nodes: HashSet<_> = devices.iter().map(|device| device.node).collect();
     let is_wanted =
         |name: &str| nodes.contains(name) || is_open && node.is_none_or(|own| own == name);
-    let readings = readings::read(client, &agents, is_wanted).await?;
+    let readings = readings::read(proxy, &agents, is_wanted).await?;
     ensure!(
         !fleet.objects.is_blind() || readings.missing.is_empty() || !readings.by_node.is_empty(),
         readings.missing.join("; ")

@@ -17,7 +17,7 @@ use crate::fleet::objects::Pod;
 use crate::fleet::words::some;
 
 const AT_ONCE: usize = 64;
-const DEADLINE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(10);
 const FORBIDDEN: &str = "you may not read telemetry; ask for the role polydra-telemetry-reader in the agents' namespace";
 
 #[derive(Default)]

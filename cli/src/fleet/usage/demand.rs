@@ -55,8 +55,8 @@ pub fn waiting<'a>(fleet: &'a Fleet, namespace: Option<&str>) -> Vec<Waiting<'a>
             let is_first = counted.insert((who.0, &claim.metadata.name));
             let requests = claim.requests().filter(|own| !own.admin_access);
             for request in requests.filter(|own| !unrelated.contains(&*own.device_class_name)) {
-                let count = if is_first { request.count.unwrap_or(1) } else { 0 };
-                demand.add(who, &request.device_class_name, terms(request), count.into());
+                let count = if is_first { request.count.unwrap_or(1.0) } else { 0.0 };
+                demand.add(who, &request.device_class_name, terms(request), count);
             }
         }
         for (resource, count) in pod.extended_resources() {

@@ -80,7 +80,7 @@ pub async fn run(args: &Args) -> Result<()> {
     let mut usage = Usage {
         by: args.by,
         groups: Vec::new(),
-        total: Tally::OF_DEVICES,
+        total: if fleet.objects.has_inventory() { Tally::OF_DEVICES } else { Tally::default() },
         useful_when: thresholds(&fleet),
         waiting: demand::waiting(&fleet, namespace),
         idle: idle(&devices, namespace),
@@ -127,7 +127,8 @@ impl<'a> Usage<'a> {
     }
 
     fn group(&mut self, devices: &[Device], names: Vec<Vec<String>>, namespace: Option<&str>) {
-        let none = if self.by == By::Namespace { Tally::default() } else { Tally::OF_DEVICES };
+        let is_sized = self.by != By::Namespace && self.total.installed.is_some();
+        let none = if is_sized { Tally::OF_DEVICES } else { Tally::default() };
         let asked = self.waiting.iter().filter_map(|own| match self.by {
             By::Class => Some((own.class.to_owned(), none)),
             By::Namespace => Some((own.namespace.to_owned(), none)),

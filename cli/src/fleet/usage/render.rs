@@ -20,12 +20,14 @@ pub fn text(usage: &Usage, wide: bool) -> String {
         By::Namespace => "NAMESPACE",
     };
     let groups = usage.groups.iter().map(|own| (own.name.as_str(), &own.tally));
-    let whole = usage.total.installed.unwrap_or_default();
+    let whole = usage.total.installed.unwrap_or(usage.total.requested.known);
+    let lacking = if usage.by == By::Namespace { "-" } else { UNKNOWN };
     let rows = groups.chain([("TOTAL", &usage.total)]);
     let bars: Vec<_> = rows.clone().map(|(_, tally)| bar(tally, whole)).collect();
     let unknown = if bars.iter().any(|bar| bar.contains('?')) { "  ? unknown" } else { "" };
     let headings = [group, "INSTALLED", "ALLOCATABLE", "REQUESTED", "ACTIVE", "USEFUL", "USAGE"];
-    let states = table(&headings, rows.zip(bars).map(|((name, tally), bar)| row(name, tally, bar)));
+    let states =
+        table(&headings, rows.zip(bars).map(|((name, tally), bar)| row(name, tally, lacking, bar)));
     let key = format!("{LEGEND}{unknown}\n{}\n", threshold(&usage.useful_when));
 
     let waiting = usage.waiting.iter().map(|own| {
@@ -57,8 +59,10 @@ fn section(
     }
 }
 
-fn row(name: &str, tally: &Tally, bar: String) -> Vec<Cell> {
-    let plain = |devices: Option<f64>| devices.map(number).unwrap_or_default().into();
+fn row(name: &str, tally: &Tally, lacking: &str, bar: String) -> Vec<Cell> {
+    let plain = |devices: Option<f64>| {
+        devices.map_or_else(|| Tone::Faint.cell(lacking), |own| number(own).into())
+    };
     let count = |own: Count| match own.value() {
         None => Tone::Faint.cell(UNKNOWN),
         Some(known) if own.unknown > 0.0 => {

@@ -2,7 +2,7 @@
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::fleet::device::{Device, amount};
+use crate::fleet::device::{Amount, Device};
 
 /// A number of devices, and how many more there are that may or may not count.
 #[derive(Clone, Copy, Default)]
@@ -31,7 +31,7 @@ impl Count {
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
-    /// These two mean nothing for a namespace.
+    /// These two mean nothing for a namespace, and a tenant may not know them.
     pub installed: Option<f64>,
     pub allocatable: Option<f64>,
     pub requested: Count,
@@ -63,14 +63,6 @@ impl Tally {
         let weight = if namespace.is_some() { held } else { device.count };
         self.active.add(weight, device.activity.active);
         self.useful.add(weight, device.activity.useful);
-    }
-}
-
-struct Amount(f64);
-
-impl Serialize for Amount {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        amount(&self.0, serializer)
     }
 }
 
