@@ -75,12 +75,15 @@ impl<'a> Scene<'a> {
                 || asks.any(|ask| !ask.capacity.is_empty())
                 || self.fleet.on(host).any(|own| !own.counters.is_empty())
         };
-        match run(false) {
-            Outcome::Fits if is_exposed() => match run(true) {
-                lost @ Outcome::Lost(_) => lost,
-                _ => Outcome::Fits,
-            },
-            outcome => outcome,
+        let by_the_rules = run(false);
+        if matches!(by_the_rules, Outcome::No | Outcome::TooHard) || !is_exposed() {
+            return by_the_rules;
+        }
+        // Its faults also change which devices it reaches, and so which errors it meets.
+        match run(true) {
+            Outcome::TooHard => by_the_rules,
+            Outcome::Lost(_) if by_the_rules != Outcome::Fits => Outcome::No,
+            replayed => replayed,
         }
     }
 

@@ -13,6 +13,7 @@ mod analysis;
 mod blockers;
 mod capacity;
 mod cel;
+mod choice;
 mod extended;
 mod fit;
 mod fleet;

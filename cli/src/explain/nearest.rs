@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::cel::Verdict;
+use super::choice::MAX_DEVICES;
 use super::fit::Scene;
 use super::need::{Ask, Need};
 use super::report::Nearest;
@@ -11,7 +12,6 @@ use super::report::Nearest;
 const SHOWN: usize = 3;
 /// Each change costs a few passes over the fleet.
 const TRIED: usize = 12;
-const MAX_COUNT: usize = 32;
 
 /// The claims, with one request changed.
 pub struct Change {
@@ -107,7 +107,7 @@ impl Change {
     fn smaller(&self, scene: &Scene) -> Option<Nearest> {
         let (.., ask) = places(&self.needs).find(|own| own.0 == self.place)?;
         let asked = ask.count.map_or("all".into(), |count| count.to_string());
-        let (mut low, mut high) = (1, ask.count.map_or(MAX_COUNT, |n| MAX_COUNT.min(n - 1)));
+        let (mut low, mut high) = (1, ask.count.map_or(MAX_DEVICES, |n| MAX_DEVICES.min(n - 1)));
         let (mut best, mut count) = (None, 1);
         while low <= high {
             let before = self.text.as_ref().map(|text| format!("{text} and ")).unwrap_or_default();

@@ -3,27 +3,14 @@
 //! The search goes by the API's rules, tries combinations only, and prunes. A replay walks the
 //! scheduler's own path instead, to see whether one of its known faults loses a set that exists.
 
-use std::collections::HashSet;
-
 use super::amount::Amount;
 use super::cel::Verdict;
+use super::choice::{Choice, MAX_DEVICES, at_a_glance, choice, is_shared};
 use super::fleet::{Device, Fleet, Host};
 use super::held::Held;
-use super::need::{Ask, Need};
+use super::need::Need;
 use super::objects::Attribute;
 use super::outcome::{Fault, Outcome};
-
-/// What one claim's allocation can hold.
-const MAX_DEVICES: usize = 32;
-
-/// One choice of one request, with the node's devices that it may select.
-struct Choice<'a> {
-    need: &'a Need,
-    ask: &'a Ask,
-    devices: Vec<&'a Device>,
-    /// Nothing may be skipped then, since the scheduler gives up on reaching that device.
-    has_error: bool,
-}
 
 #[derive(PartialEq)]
 enum Refusal {
@@ -69,70 +56,6 @@ pub fn search(
         Ok(true) => search.doubt.map_or(Outcome::Fits, Outcome::Unsure),
         Ok(false) => search.fault.map_or(Outcome::No, Outcome::Lost),
         Err(outcome) => outcome,
-    }
-}
-
-fn choice<'a>(
-    fleet: &'a Fleet,
-    held: &Held,
-    host: &'a Host,
-    need: &'a Need,
-    ask: &'a Ask,
-) -> Choice<'a> {
-    let is_error = |device: &Device| matches!(ask.objection(device), Some((_, Verdict::Error(_))));
-    let is_seen = |own: &&Device| ask.count.is_none() || ask.is_admin || !held.is_taken(own);
-    let has_room = |own: &Device| own.spec.has_room(&ask.capacity, |name| held.capacity(own, name));
-    let devices = fleet.on(host).filter(|own| ask.may_select(own)).filter(is_seen);
-    let devices: Vec<_> = devices.filter(|own| has_room(own) || is_error(own)).collect();
-    Choice { need, ask, has_error: devices.iter().any(|own| is_error(own)), devices }
-}
-
-/// What the scheduler checks before it searches, and what counting alone rules out.
-fn at_a_glance(host: &Host, needs: &[&Need], requests: &[Vec<Choice>]) -> Option<Outcome> {
-    for all in requests.iter().flatten().filter(|own| own.ask.count.is_none()) {
-        if let Some(flaw) = &host.flaw {
-            return Some(Outcome::Refused(format!("it asks for all devices, but {flaw}")));
-        }
-        if let Some(error) = all.devices.iter().find_map(|own| all.error(own)) {
-            return Some(error);
-        }
-    }
-    for need in needs {
-        let least = requests.iter().filter_map(|choices| {
-            choices.iter().filter(|own| std::ptr::eq(own.need, *need)).map(Choice::count).min()
-        });
-        if least.fold(0, usize::saturating_add) > MAX_DEVICES {
-            let claim = &need.claim;
-            return Some(Outcome::Refused(format!("{claim} asks for over {MAX_DEVICES} devices")));
-        }
-    }
-    let (mut wanted, mut reached) = (0, HashSet::new());
-    for choices in requests {
-        match &choices[..] {
-            _ if choices.iter().any(|own| own.has_error || own.ask.count.is_none()) => break,
-            [only] if !only.ask.is_admin && only.devices.iter().all(|own| !is_shared(own)) => {
-                wanted += only.count();
-                reached.extend(only.devices.iter().map(|own| own.id));
-            }
-            _ => {}
-        }
-    }
-    (wanted > reached.len()).then_some(Outcome::No)
-}
-
-fn is_shared(device: &Device) -> bool {
-    device.spec.allow_multiple_allocations
-}
-
-impl Choice<'_> {
-    fn count(&self) -> usize {
-        self.ask.count.unwrap_or(self.devices.len())
-    }
-
-    fn error(&self, device: &Device) -> Option<Outcome> {
-        let (clause, Verdict::Error(why)) = self.ask.objection(device)? else { return None };
-        let (text, pool, name) = (&clause.text, &device.pool, &device.spec.name);
-        Some(Outcome::SelectorError(format!("`{text}` fails on {pool}/{name}: {why}")))
     }
 }
 

@@ -85,6 +85,10 @@ pub fn explain(subject: &Subject, survey: Survey, report: &mut Report) {
             Cause::Unknown,
             "nothing that you may read is in its way; other namespaces may hold the devices".into(),
         ),
+        None if said.contains("cannot allocate all claims") => (
+            Cause::Unknown,
+            "the scheduler finds no devices for it, and you may not read enough to say why".into(),
+        ),
         None => (Cause::Unknown, "you may not read enough to say which devices would fit".into()),
     };
     report.find(cause, message);

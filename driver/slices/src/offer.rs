@@ -12,7 +12,7 @@ use crate::features::{Counters, Features};
 use crate::{Owner, pool, render};
 
 const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster drops; turn on the DRAConsumableCapacity gate, or use `by: shares`";
-const NO_COUNTERS: &str = "no parts on demand: they need shared counters, which this cluster drops; turn on the DRAPartitionableDevices gate, or give a fixed layout";
+const NO_COUNTERS: &str = "no parts on demand: they need shared counters, which this cluster drops; turn on the DRAPartitionableDevices gate";
 const OTHER_TERMS: &str = "not offered until its holders have ended, since its sharing has changed";
 
 /// What the node should publish.
@@ -81,8 +81,7 @@ pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
         Some(sharing) => render::consumable(device, sharing),
         None => render::with_counters(device),
     };
-    let devices: Vec<_> =
-        devices.iter().filter(|device| !device.only_in_parts).map(render).collect();
+    let devices: Vec<_> = devices.iter().map(render).collect();
     pool::slices(owner, &devices, Some(Counters::Beside), 1)
 }
 

@@ -113,7 +113,7 @@ impl Arranger {
         let split: BTreeSet<_> =
             inventory.on_demand().map(|part| physical_name(&part.name)).collect();
         let split = split.into_iter().map(|device| {
-            remark(device, "no parts on demand: they need DRA; give a fixed layout".into())
+            remark(device, "no parts on demand: they need DRA, since a device plugin cannot list devices that overlap".into())
         });
         by_memory.chain(split).collect()
     }
