@@ -104,6 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
             message: "the agent will change its layout once it is free".into(),
         };
         discovery.problems.extend(discovery.layouts_due.into_iter().map(due));
+        discovery.devices.retain(|device| !device.only_in_parts);
         found.families.push(discovery.devices);
         found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }

@@ -22,8 +22,8 @@ mod served;
 mod shares;
 mod stacks;
 mod takeover;
-mod time_slicing;
 mod telemetry;
+mod time_slicing;
 mod tpu;
 
 use std::path::Path;

@@ -10,17 +10,17 @@ const ON_DEMAND: &str = "partitions: [{onDemand: true}]";
 const DUE: &str = "will change its layout";
 const HALF: Instance = ("3g.40gb", 2, 0, 40448);
 
-/// With the devices that are in a slice. A discovery changes nothing, whatever the config asks for.
+/// It lists only devices that are in a slice. A discovery changes nothing, whatever the config asks for.
 fn found_on(gpus: &[Gpu], config: &str, set_up: impl Fn(&Tree)) -> Found {
     let (_dir, tree) = empty_host();
     nvidia::install(&tree, gpus, Layout::Host, VERSION).unwrap();
     set_up(&tree);
-    let mut found = Found::configured(&tree, config);
+    let found = Found::configured(&tree, config);
     let slices = stdout(tree.root(), &["-o=slices", &crate::config(&tree, config)]);
     let slices: Vec<Value> = serde_saphyr::from_multiple(&slices).unwrap();
     let published = slices.iter().filter_map(|it| it["spec"]["devices"].as_array()).flatten();
     let is_published = |device: &Value| published.clone().any(|it| it["name"] == device["name"]);
-    found.0["devices"].as_array_mut().unwrap().retain(is_published);
+    assert!(found.0["devices"].as_array().unwrap().iter().all(is_published));
     assert_eq!(nvidia::journal(&tree), [""; 0]);
     found
 }

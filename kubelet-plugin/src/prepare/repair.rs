@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::{Preparer, is_undecided};
 use crate::checks::Check;
 use crate::lead::Lead;
-use crate::ledger::Record;
+use crate::ledger::{Kind, Record};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 
@@ -59,6 +59,7 @@ impl Preparer {
     async fn repair(&self, record: Record) -> Result<()> {
         let inventory = self.sources.inventory.borrow().for_holders();
         if record.grants.is_empty()
+            || Kind::of(&record.uid) == Kind::Pod
             || is_undecided(&inventory, &record)
             || (record.rebuilt && self.complete(&record).await.is_ok())
         {

@@ -73,8 +73,9 @@ impl Hosts {
     }
 }
 
-const CORES: Option<&str> =
-    Some("only nodes with settings.neuron.resource: neuroncore offer cores");
+const CORES: Option<&str> = Some(
+    "only nodes with settings.neuron.resource: neuroncore, or a partitions rule with onDemand: true, offer cores",
+);
 
 const RENAMED: Option<&str> =
     Some("only nodes whose settings.nvidia.devicePluginConfig has renameByDefault offer it");

@@ -53,7 +53,12 @@ impl Offer<'_> {
         foreign.iter().for_each(|instance| self.add_foreign(to, instance, has_slots));
         self.add_layout(to, &taken);
         if to.found.devices.len() == count {
-            let is_changing = is_laid_out || *is_mode_ours || !ours.is_empty();
+            let is_due = to.found.layouts_due.contains_key(&self.whole.name);
+            // A family with no device is not served, and its layout would wait for ever.
+            if is_due {
+                to.found.add(Device { only_in_parts: true, ..self.whole.clone() });
+            }
+            let is_changing = is_due || is_laid_out || *is_mode_ours || !ours.is_empty();
             let cause =
                 if is_changing { "its MIG instances are being changed" } else { NO_INSTANCE };
             to.found.withhold(&self.whole, cause);

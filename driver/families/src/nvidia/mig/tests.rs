@@ -50,6 +50,17 @@ fn a_layout_that_a_reboot_took_stays_on_offer_and_its_gpu_does_not() {
 }
 
 #[test]
+fn an_empty_gpu_in_mig_mode_is_known_while_its_layout_is_due() {
+    let found = offer(
+        &Survey { note: Note::default(), ..rebooted(h100_with(&[])) },
+        layout("3g.40gb"),
+        &[],
+        false,
+    );
+    assert_eq!((found.devices.len(), ids(&found.devices), found.layouts_due.len()), (1, vec![], 1));
+}
+
+#[test]
 fn anothers_instance_at_a_layouts_place_is_offered_as_anothers() {
     let survey = rebooted(h100_with(&[instance("3g.40gb", 4)]));
     let found = offer(&survey, layout("3g.40gb"), &["nvidia-a--3g-40gb-at4"], false);
