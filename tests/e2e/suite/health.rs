@@ -39,10 +39,7 @@ fn await_pod_health(case: &Case, pod: &str, health: &str) {
 /// The kubelets always report health. Other tests have the API server drop it, since it would
 /// reject the status of any pod whose claim a 1.34 kubelet has prepared twice.
 fn with_health_in_pods(more_gates: &str) -> Case {
-    let gates = Case::new();
-    gates.finally(|| drop(cluster(&["gates"])));
-    cluster(&["gates", &format!("ResourceHealthStatus=true{more_gates}")]);
-    gates
+    with_gates(&format!("ResourceHealthStatus=true{more_gates}"))
 }
 
 fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {

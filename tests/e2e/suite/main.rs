@@ -4,7 +4,7 @@
 
 #![cfg(test)]
 
-mod harness;
+use polydra_e2e as harness;
 
 mod claims;
 mod classes;

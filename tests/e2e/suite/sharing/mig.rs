@@ -60,9 +60,7 @@ fn end(case: &Case, names: &[&str]) {
 
 #[test]
 fn one_gpu_serves_four_parts_and_then_a_whole_claim_with_no_admin() {
-    let gates = Case::new();
-    gates.finally(|| drop(cluster(&["gates"])));
-    cluster(&["gates", "DRAPartitionableDevices=true"]);
+    let _gates = with_gates("DRAPartitionableDevices=true");
     let case = Case::new();
     let tree = one_h100(&case);
     case.configure(ON_DEMAND);

@@ -33,9 +33,7 @@ fn seen_by(case: &Case, pod: &str) -> String {
 
 #[test]
 fn cores_beside_chips_never_overlap_and_only_a_chip_chooses_its_core_size() {
-    let gates = Case::new();
-    gates.finally(|| drop(cluster(&["gates"])));
-    cluster(&["gates", "DRAPartitionableDevices=true"]);
+    let _gates = with_gates("DRAPartitionableDevices=true");
     let case = Case::new();
     case.simulate(AMD, "trn2x16", 16);
     case.configure(ON_DEMAND);

@@ -28,11 +28,6 @@ fn await_devices(count: usize, pointer: &str, value: Value) {
     wait_for(pointer, look, |seen| *seen == vec![value.clone(); count]);
 }
 
-#[track_caller]
-fn await_problem(part: &str) {
-    wait_for(part, || NVIDIA.status()["problems"].to_string(), |all| all.contains(part));
-}
-
 /// `capacity` is null to name none.
 fn asking(mut fields: Value, capacity: &Value) -> Value {
     if !capacity.is_null() {
@@ -123,7 +118,7 @@ fn await_withdrawn(others: usize) {
         names.len() == others && !names.iter().any(|name| name.starts_with(GPU))
     };
     wait_for("the held GPU to be withdrawn", || NVIDIA.published(), is_withdrawn);
-    await_problem("since its sharing has changed");
+    NVIDIA.await_problem("since its sharing has changed");
 }
 
 #[test]
@@ -177,7 +172,7 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
 fn with_the_gate_off_shares_are_replicas_and_a_change_never_overcommits() {
     let (case, other) = (Case::new(), Case::new());
     share_h100s(&case, "by: memory");
-    await_problem("needs consumable capacity");
+    NVIDIA.await_problem("needs consumable capacity");
     await_devices(8, "/attributes/shared/bool", false.into());
     case.run("whole", GPU);
     assert_eq!(told(&case, "whole", "POLYDRA_SHARE_"), "");

@@ -15,6 +15,13 @@ pub fn repo() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Where `hack/image` left the programs.
+pub fn binaries() -> PathBuf {
+    let target = std::env::var_os("TARGET").map_or_else(|| repo().join("target"), PathBuf::from);
+    let profile = std::env::var("PROFILE").unwrap_or_else(|_| "release".into());
+    target.join(if profile == "dev" { "debug" } else { &profile })
+}
+
 pub fn state_dir() -> PathBuf {
     Path::new("/var/tmp").join(std::env::var("CLUSTER").expect("run this suite with hack/test"))
 }

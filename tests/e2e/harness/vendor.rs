@@ -14,7 +14,7 @@ static IMAGE: LazyLock<String> = LazyLock::new(|| {
     load_image("nvidia/k8s-device-plugin", &[], |rootfs| {
         let script = r#"source hack/lib/image.sh; add_programs "$@""#;
         let mut add = std::process::Command::new("bash");
-        add.args(["-ec", script, "-"]).arg(rootfs).arg(env!("CARGO_BIN_EXE_vendor-plugin"));
+        add.args(["-ec", script, "-"]).arg(rootfs).arg(binaries().join("vendor-plugin"));
         assert!(add.current_dir(repo()).status().unwrap().success());
     })
 });

@@ -1,15 +1,10 @@
 //! The `polydra` command, and the guides' own commands.
 
-use std::path::Path;
-
 use super::*;
 
 /// Runs a script against the cluster, with the `polydra` that `hack/image` built on its path.
 fn try_script(script: &str, args: &[&str], input: &str) -> Result<String, String> {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let profile = std::env::var("PROFILE").unwrap_or_else(|_| "release".into());
-    let binaries = target.join(if profile == "dev" { "debug" } else { &profile });
-    let script = format!("PATH='{}':$PATH\n{script}", binaries.display());
+    let script = format!("PATH='{}':$PATH\n{script}", binaries().display());
     let shell = ["run", "timeout", "5m", "bash", "-euo", "pipefail", "-c", &script, "-"];
     try_cluster(&[&shell, args].concat(), input)
 }
