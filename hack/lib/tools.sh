@@ -5,10 +5,10 @@
 export K8S=${K8S:-1.34.3}
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
 K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime LINT_DIR=$CACHE/lint
-PROMETHEUS_DIR=$CACHE/prometheus
-PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$PATH
+PROMETHEUS_DIR=$CACHE/prometheus AUDIT_DIR=$CACHE/audit
+PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$AUDIT_DIR/bin:$PATH
 
-RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3
+RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
@@ -85,6 +85,13 @@ fetch_runtime() {
 fetch_lint() {
   from_conda "$1" "shellcheck=$SHELLCHECK" && return
   unpack "$1/bin" 1 "https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK/shellcheck-v$SHELLCHECK.linux.$(uname -m).tar.xz"
+}
+
+fetch_audit() {
+  from_conda "$1" "cargo-deny=$CARGO_DENY" && return
+  local url=https://github.com/EmbarkStudios/cargo-deny/releases/download/$CARGO_DENY
+  url+=/cargo-deny-$CARGO_DENY-$(uname -m)-unknown-linux-musl.tar.gz
+  unpack "$1/bin" 1 "$url" "$url.sha256"
 }
 
 fetch_prometheus() {
