@@ -47,7 +47,9 @@ imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 50Mi}
 # So that a pod whose prepare failed is tried again soon.
 syncFrequency: 5s
+${KUBELET_CONFIG:-}
 YAML
+  [[ -z $SMALL_DISKS ]] || mkfs.ext4 -q -m 0 -N 4096 "$dir/disk" 16M >/dev/null
 }
 
 boot_node() { # NUMBER
@@ -99,6 +101,13 @@ supervise() { # NODE SERVICE ARGUMENT...
   done >>"$STATE/$1/$2.log" 2>&1
 }
 
+# The agent's state is on a disk of its own, which outlasts a reboot. CDI specs do not.
+mount_small_disks() { # IMAGE
+  mkdir -p "$KUBELET_DIR/plugins/polydra.dev" /run/cdi
+  await "the node's disk" mount -o loop "$1" "$KUBELET_DIR/plugins/polydra.dev"
+  mount -t tmpfs -o size=8m tmpfs /run/cdi
+}
+
 # Process 1 of a node.
 node_init() { # NODE
   local dir=$STATE/$1 setting mask
@@ -106,6 +115,7 @@ node_init() { # NODE
   mount -t tmpfs tmpfs /run
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
+  [[ -z ${SMALL_DISKS:-} ]] || mount_small_disks "$dir/disk"
   mount_node_sys
   # The kubelet writes these machine-wide settings unless they already read as it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
