@@ -9,6 +9,7 @@ use polydra_api::DeviceConfig;
 use polydra_families::Families;
 use polydra_model::{DRIVER, Reason, Share, Unit, split_replica};
 use polydra_slices::{UNHEALTHY_TAINT, whole_number};
+use serde_json::Value;
 
 use crate::ledger::{Grant, is_uid};
 
@@ -45,15 +46,23 @@ pub fn grants(
             request: request.to_owned(),
             subrequest: result.request.split_once('/').map(|(_, own)| own.to_owned()),
             admin_access: result.admin_access.unwrap_or(false),
-            config: configs
-                .iter()
-                .rfind(|(requests, _)| applies(requests))
-                .map(|(_, config)| config.clone())
-                .unwrap_or_default(),
+            config: combine(configs.iter().filter(|own| applies(own.0)).map(|own| &own.1)),
             ..Grant::default()
         })
     });
     grants.collect()
+}
+
+/// The strongest wins, but for settings that it does not name. Otherwise a tenant's unrelated config
+/// would drop the class's setting of a shared device, and so shut out the other claims of the class.
+fn combine<'a>(weakest_first: impl Iterator<Item = &'a DeviceConfig>) -> DeviceConfig {
+    weakest_first.fold(DeviceConfig::default(), |weaker, stronger| {
+        let mut settings = weaker.settings;
+        for (family, own) in stronger.settings.clone() {
+            settings.entry(family).or_default().extend(own);
+        }
+        DeviceConfig { settings, ..stronger.clone() }
+    })
 }
 
 /// As if it were all that the device has, since an allocation does not give the total.
@@ -73,14 +82,22 @@ fn share(result: &DeviceRequestAllocationResult) -> Result<Option<Share>> {
     Ok(Some(Share { unit, amount, total: amount.max(1), replica: None }))
 }
 
-/// Whether the config that counts for a grant is the claim's own, and so a tenant's.
-pub fn has_own_config(allocation: &AllocationResult, grant: &Grant) -> bool {
+/// Whether a device-wide setting of a grant comes from the claim's own config, and so from a tenant.
+pub fn has_own_setting(allocation: &AllocationResult, grant: &Grant) -> bool {
     let full = grant.subrequest.as_ref().map(|own| format!("{}/{own}", grant.request));
+    let names_one = |parameters: &Value| {
+        let families = parameters.get("settings").and_then(Value::as_object).into_iter().flatten();
+        let mut names = families.filter_map(|(_, own)| own.as_object()).flat_map(|own| own.keys());
+        names.any(|name| grant.device_wide.contains_key(name))
+    };
     let mut configs = allocation.devices.iter().flat_map(|devices| devices.config.iter().flatten());
     configs.any(|config| {
         let requests = config.requests.as_deref().unwrap_or_default();
         config.source == "FromClaim"
-            && config.opaque.as_ref().is_some_and(|opaque| opaque.driver == DRIVER)
+            && config
+                .opaque
+                .as_ref()
+                .is_some_and(|own| own.driver == DRIVER && names_one(&own.parameters.0))
             && (requests.is_empty()
                 || requests
                     .iter()
@@ -133,7 +150,7 @@ fn configs<'a>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -170,6 +187,32 @@ mod tests {
             .map(|grant| (grant.request.as_str(), grant.config.env["MARK"].as_str()))
             .collect();
         assert_eq!(won, [("a", "later"), ("b", "earlier"), ("c", "sub"), ("d", "class")]);
+    }
+
+    #[test]
+    fn a_claims_config_keeps_the_settings_of_its_class_that_it_does_not_name() {
+        let families = families();
+        let (family, setting) = families
+            .iter()
+            .find_map(|own| Some((own.name(), own.claim_settings().first()?)))
+            .unwrap();
+        let with = |source, value: Option<&str>| {
+            let mut config = config(source, &[], source);
+            if let Some(value) = value {
+                config["opaque"]["parameters"]["settings"] = json!({family: {setting.name: value}});
+            }
+            config
+        };
+        let (of_class, own) = (setting.values[0], setting.values[1]);
+        for (asked, expected) in [(None, of_class), (Some(own), own)] {
+            let configs = [with("FromClass", Some(of_class)), with("FromClaim", asked)];
+            let allocation = allocation(&[result(DRIVER, "a")], &configs);
+            let mut grant = grants(&allocation, "node", &families).unwrap().remove(0);
+            grant.device_wide = grant.config.settings[family].clone();
+            assert_eq!(grant.config.env["MARK"], "FromClaim");
+            assert_eq!(grant.device_wide[setting.name], expected);
+            assert_eq!(has_own_setting(&allocation, &grant), asked.is_some());
+        }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 mod adopted;
 mod builder;
 mod dir;
-mod env;
+pub mod env;
 mod hook;
 mod metadata;
 pub mod name;

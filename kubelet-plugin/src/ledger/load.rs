@@ -10,21 +10,47 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::record::VERSION;
-use super::{Kind, Ledger, LedgerError, Record, Result, failed, is_uid, put};
+use super::{Kind, Ledger, LedgerError, Locked, RELEASED, Record, Result, failed, is_uid, put};
 use crate::cdi::name;
-use polydra_model::durable;
+use polydra_model::{bounded, durable};
 
 /// Holds the version, so that even an empty ledger has one.
 const MARKER: &str = "format";
+/// A larger record is damaged. The largest claim that Kubernetes allows makes one of under 1 MiB.
+const MOST_MIB: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned {
     version: u64,
 }
 
+impl Locked<'_> {
+    /// Also finds what no event tells of, such as a disk that has begun to fail.
+    pub fn read_all(&mut self) -> Result<()> {
+        let watched = self.memory.watch(&self.ledger.dir);
+        let (records, is_whole) = self.ledger.load()?;
+        self.ledger.announce(&records);
+        self.memory.records = records;
+        self.memory.trust(watched.filter(|_| is_whole));
+        Ok(())
+    }
+
+    /// `None` unless each change was a record written or released.
+    pub(super) fn read_changes(&mut self) -> Option<()> {
+        for uid in self.memory.changes(&self.ledger.dir)? {
+            let path = self.ledger.path(&uid);
+            let is_released = !path.try_exists().ok()? && self.ledger.tombstone(&uid).exists();
+            let record =
+                if is_released { None } else { Some(parse(&read(&path).ok()?.ok()?, &uid).ok()?) };
+            self.note(&uid, record);
+        }
+        Some(())
+    }
+}
+
 impl Ledger {
-    /// Call only under the lock.
-    pub(super) fn load(&self) -> Result<BTreeMap<String, Record>> {
+    /// The records, and whether none had to be rebuilt.
+    fn load(&self) -> Result<(BTreeMap<String, Record>, bool)> {
         let marker = self.dir.join(MARKER);
         let is_marked = read(&marker)?.is_ok();
         let (mut records, mut damaged) = (BTreeMap::new(), BTreeMap::new());
@@ -41,6 +67,7 @@ impl Ledger {
             is_uid(uid) && !records.contains_key(uid) && !self.tombstone(uid).exists()
         });
         let missing: BTreeSet<_> = lost.chain(damaged.keys().cloned()).collect();
+        let is_whole = missing.is_empty();
         for uid in missing {
             let mut record =
                 kubelet.get(&uid).cloned().unwrap_or_else(|| Record::new(&uid, "", "", Vec::new()));
@@ -58,10 +85,12 @@ impl Ledger {
         }
         if !is_marked {
             put(self.synced_file(&Versioned { version: VERSION })?, &marker)?;
+            // Now, so that a release finds it on a full disk.
+            drop(fs::create_dir(self.dir.join(RELEASED)));
             self.sync_dir()?;
             durable::sync_dir(&self.plugin_dir).map_err(failed("sync", &self.plugin_dir))?;
         }
-        Ok(records)
+        Ok((records, is_whole))
     }
 
     fn store_rebuilt(&self, record: &Record, is_damaged: bool) -> Result<()> {
@@ -90,7 +119,7 @@ impl Ledger {
 
 /// The outer error is a newer version, which is not damage. The inner one is damage.
 fn read(path: &Path) -> Result<Result<Vec<u8>, String>> {
-    let bytes = match fs::read(path) {
+    let bytes = match bounded::read(path, MOST_MIB) {
         Ok(bytes) => bytes,
         // Running out of memory or descriptors says nothing about the file.
         Err(cause)

@@ -1,14 +1,16 @@
 //! Who holds each device: one file for each claim or other [`Kind`] of holder, shared by every live instance of the agent.
 //!
-//! Nothing is cached. Each operation takes the lock, reads every record, and acts. The slow parts,
+//! Each operation takes the lock, reads the records that have changed, and acts. The slow parts,
 //! building a spec and syncing a record, happen outside the lock.
 //!
 //! A record is written before its spec, and becomes a tombstone after it. So a claim that a spec or
 //! the kubelet knows, and that has neither, is one whose record was lost.
 
 mod conflict;
+mod holders;
 mod kind;
 mod load;
+mod memory;
 mod observe;
 mod record;
 mod sweep;
@@ -19,11 +21,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+pub use holders::Holders;
 pub use kind::{Kind, digest};
-use polydra_api::node_status::Holder;
+use memory::Memory;
 pub use record::{Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::watch;
@@ -33,6 +37,8 @@ use crate::kubelet::Checkpoint;
 use polydra_model::durable;
 
 const RELEASED: &str = "released";
+/// How the names of temporary files start.
+const STAGED: &str = ".tmp";
 const LOCK_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -74,10 +80,8 @@ pub struct Ledger {
     specs: SpecDir,
     checkpoint: Checkpoint,
     holders: watch::Sender<Holders>,
+    memory: Mutex<Memory>,
 }
-
-/// The claims on each device, admin access included.
-pub type Holders = BTreeMap<String, Vec<Holder>>;
 
 /// A record that is on disk but does not count yet.
 pub struct Staged {
@@ -87,8 +91,8 @@ pub struct Staged {
 
 pub struct Locked<'a> {
     ledger: &'a Ledger,
-    records: BTreeMap<String, Record>,
-    lock: File,
+    memory: MutexGuard<'a, Memory>,
+    _lock: File,
 }
 
 impl Ledger {
@@ -99,6 +103,7 @@ impl Ledger {
             specs,
             checkpoint,
             holders: watch::Sender::default(),
+            memory: Mutex::default(),
         }
     }
 
@@ -107,19 +112,18 @@ impl Ledger {
         self.holders.subscribe()
     }
 
-    fn announce(&self, records: &BTreeMap<String, Record>) {
-        let mut holders = Holders::new();
-        for (device, holder) in records.values().flat_map(Record::holders) {
-            holders.entry(device.clone()).or_default().push(holder);
-        }
-        crate::node::send_if_different(&self.holders, holders);
-    }
-
     pub fn lock(&self) -> Result<Locked<'_>> {
-        let lock = lock_file(&self.plugin_dir.join("serialize.lock"), LOCK_DEADLINE)?;
-        let records = self.load()?;
-        self.announce(&records);
-        Ok(Locked { ledger: self, records, lock })
+        let _lock = lock_file(&self.plugin_dir.join("serialize.lock"), LOCK_DEADLINE)?;
+        let memory = self.memory.lock().unwrap_or_else(|poisoned| {
+            let mut memory = poisoned.into_inner();
+            memory.trust(None);
+            memory
+        });
+        let mut locked = Locked { ledger: self, memory, _lock };
+        if locked.read_changes().is_none() {
+            locked.read_all()?;
+        }
+        Ok(locked)
     }
 
     pub fn stage(&self, record: Record) -> Result<Staged> {
@@ -165,20 +169,20 @@ impl Ledger {
 
 impl Locked<'_> {
     pub fn records(&self) -> &BTreeMap<String, Record> {
-        &self.records
+        &self.memory.records
     }
 
     /// Grants the claim its devices and writes its spec, unless another claim holds one of them.
     /// With no spec it only reserves them. Durable when it returns.
     pub fn commit(
-        self,
+        mut self,
         mut staged: Staged,
         spec: Option<&Spec>,
         slots_of: conflict::SlotsOf,
     ) -> Result<()> {
-        let Self { ledger, mut records, lock } = self;
+        let (ledger, records) = (self.ledger, self.records());
         let record = &staged.record;
-        conflict::check(record, &records, slots_of)?;
+        conflict::check(record, records, slots_of)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
         let also_held: Vec<_> = before.filter(|device| !record.holds(device)).cloned().collect();
         if !also_held.is_empty() {
@@ -192,13 +196,12 @@ impl Locked<'_> {
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
-        records.insert(uid.clone(), staged.record.clone());
-        ledger.announce(&records);
+        self.note(uid, Some(staged.record.clone()));
         drop(fs::remove_file(ledger.tombstone(uid)));
         if let Some(spec) = spec {
             ledger.specs.write(uid, &spec).map_err(failed("write", &ledger.specs.path(uid)))?;
         }
-        drop(lock);
+        drop(self);
         ledger.sync_dir()
     }
 
@@ -206,7 +209,7 @@ impl Locked<'_> {
     pub fn set_spec(&self, record: &Record, spec: Option<&Spec>) -> Result<bool> {
         let (specs, uid) = (&self.ledger.specs, &record.uid);
         let changed = match spec {
-            _ if self.records.get(uid) != Some(record) => Ok(false),
+            _ if self.records().get(uid) != Some(record) => Ok(false),
             Some(spec) => specs.write(uid, spec),
             None => specs.remove(uid),
         };
@@ -221,8 +224,7 @@ impl Locked<'_> {
     /// Needs nothing but the ledger. Returns whether the claim held anything.
     pub fn release(mut self, uid: &str) -> Result<bool> {
         let was_held = self.remove(uid)?;
-        self.records.remove(uid);
-        self.ledger.announce(&self.records);
+        self.note(uid, None);
         Ok(was_held)
     }
 
@@ -232,15 +234,20 @@ impl Locked<'_> {
         }
         let (specs, path) = (&self.ledger.specs, self.ledger.path(uid));
         specs.remove(uid).map_err(failed("remove", &specs.path(uid)))?;
-        let bury = || {
-            fs::create_dir_all(self.ledger.dir.join(RELEASED))
-                .and_then(|()| fs::rename(&path, self.ledger.tombstone(uid)))
+        let tombstone = self.ledger.tombstone(uid);
+        let bury = |lay: &dyn Fn() -> io::Result<()>| {
+            fs::create_dir_all(self.ledger.dir.join(RELEASED)).and_then(|()| lay())
         };
-        if bury().is_ok() {
+        if bury(&|| fs::rename(&path, &tombstone)).is_ok() {
             return self.ledger.sync_dir().map(|()| true);
         }
-        // There is no record, or a full disk has no room for its tombstone.
-        durable::remove(&path).map_err(failed("remove", &path))
+        // It has no file, or the disk is full. With no tombstone, a claim that the kubelet's
+        // checkpoint names would be rebuilt and held for good, so the kubelet must ask again.
+        let is_held = self.records().contains_key(uid);
+        if is_held && self.ledger.checkpoint.claims().contains_key(uid) {
+            bury(&|| File::create(&tombstone).map(drop)).map_err(failed("write", &tombstone))?;
+        }
+        Ok(durable::remove(&path).map_err(failed("remove", &path))? || is_held)
     }
 }
 

@@ -12,14 +12,14 @@ impl Locked<'_> {
         let is_over = |uid: &&String| {
             Kind::of(uid) != Kind::Claim && !keep(uid) && !seen.iter().any(|own| own.uid == **uid)
         };
-        let over: Vec<_> = self.records.keys().filter(is_over).cloned().collect();
+        let over: Vec<_> = self.records().keys().filter(is_over).cloned().collect();
         // What is held is written first, so that a crash between the two frees nothing.
         for record in seen {
-            if self.records.get(&record.uid) != Some(&record) {
+            if self.records().get(&record.uid) != Some(&record) {
                 put(ledger.synced_file(&record)?, &ledger.path(&record.uid))?;
                 drop(std::fs::remove_file(ledger.tombstone(&record.uid)));
                 ledger.sync_dir()?;
-                self.records.insert(record.uid.clone(), record);
+                self.note(&record.uid.clone(), Some(record));
             }
         }
         for uid in over {
@@ -28,9 +28,8 @@ impl Locked<'_> {
                 Kind::Pod => durable::remove(&path).map_err(failed("remove", &path))?,
                 Kind::Answer | Kind::Claim => self.remove(&uid)?,
             };
-            self.records.remove(&uid);
+            self.note(&uid, None);
         }
-        ledger.announce(&self.records);
         Ok(())
     }
 }

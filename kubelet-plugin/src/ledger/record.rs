@@ -106,7 +106,8 @@ impl Record {
         });
         granted.chain(self.also_held.iter().map(|device| (device, false, None))).map(
             |(device, admin_access, share)| {
-                let Self { namespace, name, uid, .. } = self.clone();
+                let [namespace, name, uid] =
+                    [&self.namespace, &self.name, &self.uid].map(String::clone);
                 let holder = Holder { namespace, uid, admin_access, share, ..Holder::default() };
                 match Kind::of(&self.uid) {
                     Kind::Pod => (device, Holder { pod: name, ..holder }),
@@ -119,6 +120,15 @@ impl Record {
     /// Its grants that hold something.
     pub fn holding(&self) -> impl Iterator<Item = &Grant> {
         self.grants.iter().filter(|grant| !grant.admin_access)
+    }
+
+    /// Whether it has all that the other asks for. A rebuilt one does not know its settings.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        wanted.holding().all(|asked| {
+            let is_same =
+                |own: &Grant| own.device == asked.device && own.device_wide == asked.device_wide;
+            (self.rebuilt && self.holds(&asked.device)) || self.holding().any(is_same)
+        })
     }
 
     pub fn holds(&self, device: &str) -> bool {

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use polydra_model::host::entry_names;
 
-use super::{Locked, RELEASED};
+use super::{Locked, RELEASED, STAGED};
 
 /// Longer than any call lives, and than any update of the agent takes.
 const KEEP_SECONDS: i64 = 600;
@@ -25,12 +25,12 @@ impl Locked<'_> {
             }
         };
         for dir in [&ledger.dir, &ledger.plugin_dir] {
-            let staged = entry_names(dir).into_iter().filter(|name| name.starts_with(".tmp"));
+            let staged = entry_names(dir).into_iter().filter(|name| name.starts_with(STAGED));
             staged.for_each(|name| remove_if_old(&dir.join(name)));
         }
         let kubelet = ledger.checkpoint.claims();
         for uid in entry_names(&ledger.dir.join(RELEASED)) {
-            if !self.records.contains_key(&uid)
+            if !self.records().contains_key(&uid)
                 && ledger.specs.remove(&uid).is_ok()
                 && !kubelet.contains_key(&uid)
             {

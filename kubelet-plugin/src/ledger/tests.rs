@@ -1,6 +1,8 @@
 use serde_json::json;
 use tempfile::TempDir;
 
+mod memory;
+mod properties;
 mod sharing;
 
 use super::*;
@@ -150,6 +152,15 @@ fn a_damaged_record_is_set_aside_and_rebuilt_from_either_witness() {
             node.hold("b", "gpu").unwrap();
         }
     }
+}
+
+#[test]
+fn a_record_past_the_size_limit_is_damage() {
+    let node = Node::new();
+    node.hold("a", "gpu").unwrap();
+    File::create(node.path("plugin/ledger/a.json")).unwrap().set_len(1 << 40).unwrap();
+    node.assert_held("gpu");
+    assert!(node.ledger().lock().unwrap().records()["a"].rebuilt);
 }
 
 #[test]

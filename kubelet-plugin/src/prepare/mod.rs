@@ -190,7 +190,7 @@ impl Preparer {
         built?
     }
 
-    /// `unless_held` is a reason to refuse a claim that is not in the ledger already.
+    /// `unless_held` is a reason to refuse a claim that does not have all this already.
     pub async fn commit(
         &self,
         record: Record,
@@ -206,11 +206,12 @@ impl Preparer {
         spec: Option<Spec>,
         unless_held: Option<String>,
     ) -> Result<()> {
-        let (ledger, uid) = (self.ledger.clone(), record.uid.clone());
+        let (ledger, wanted) = (self.ledger.clone(), record.clone());
         let staged = spawn_blocking(move || ledger.stage(record)).await??;
         let inventory = self.sources.inventory.borrow().clone();
         self.locked(move |locked| {
-            match unless_held.filter(|_| !locked.records().contains_key(&uid)) {
+            let is_held = locked.records().get(&wanted.uid).is_some_and(|own| own.covers(&wanted));
+            match unless_held.filter(|_| !is_held) {
                 Some(refusal) => Err(anyhow!(refusal)),
                 None => Ok(locked.commit(staged, spec.as_ref(), &|name| {
                     Some(inventory.find(name)?.slots.clone())

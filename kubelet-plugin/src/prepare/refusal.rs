@@ -5,6 +5,7 @@ use k8s_openapi::api::resource::v1::AllocationResult;
 use polydra_families::Families;
 use polydra_model::{is_of_family, physical_name};
 
+use crate::cdi::env;
 use crate::claim;
 use crate::ledger::Record;
 use crate::serving::Role;
@@ -45,7 +46,12 @@ pub fn find(
             return Some(format!("device {} is unhealthy: {}", device.name, health.message));
         }
     }
-    refuse_settings(record, allocation).or_else(|| {
+    // Before anything is reserved, since a setting that cannot be made cannot be undone either.
+    let unsuited = record.holding().find_map(|grant| {
+        let (family, device) = (families.of_device(&grant.device)?, inventory.find(&grant.device)?);
+        Some(env::of_settings(family.as_ref(), device, grant).err()?.to_string())
+    });
+    unsuited.or_else(|| refuse_settings(record, allocation)).or_else(|| {
         families.iter().find_map(|family| {
             let own: Vec<_> = held
                 .iter()
@@ -66,7 +72,7 @@ fn refuse_settings(record: &Record, allocation: &AllocationResult) -> Option<Str
         if beside.any(|other| other.device_wide != grant.device_wide) {
             Some(format!("its requests have device {whole} with different values of {name}"))
         } else {
-            (!is_alone && claim::has_own_config(allocation, grant)).then(|| format!(
+            (!is_alone && claim::has_own_setting(allocation, grant)).then(|| format!(
                 "the setting {name} changes all of device {whole}, which other claims may have too; take the whole device, or have an admin set it in the DeviceClass"
             ))
         }

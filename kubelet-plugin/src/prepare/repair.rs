@@ -24,7 +24,9 @@ impl Preparer {
             drop(self.check_runtime().await);
             self.checks.set(
                 Check::Ledger,
-                self.locked(|_| Ok(())).await.map_err(|error| error.to_string()),
+                self.locked(|mut locked| Ok(locked.read_all()?))
+                    .await
+                    .map_err(|error| error.to_string()),
             );
             sleep(INTERVAL).await;
         }
