@@ -22,7 +22,6 @@ mod image;
 mod node;
 mod objects;
 mod observer;
-pub mod other_driver;
 pub mod vendor;
 
 pub use case::Case;

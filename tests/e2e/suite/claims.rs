@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use polydra_proto::dra::v1::{Claim, NodePrepareResourcesRequest};
 use polydra_proto::dra::v1beta1;
 
-use crate::harness::other_driver::{self, OtherDriver};
 use crate::harness::*;
+use crate::other_driver::{self, OtherDriver};
 
 #[test]
 fn a_second_claim_on_a_held_device_waits_for_the_first_even_across_a_restart() {

@@ -14,7 +14,7 @@ use polydra_proto::registration::{
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
-use super::{Node, kubelet_dir};
+use crate::harness::{Node, kubelet_dir};
 
 pub const NAME: &str = "other.example.com";
 

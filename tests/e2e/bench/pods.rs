@@ -1,0 +1,57 @@
+//! From a pod's creation to its first instruction, through the scheduler, kubelet and runtime.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client};
+use polydra_e2e::*;
+
+use crate::plugin::Process;
+use crate::report::{Report, Samples};
+
+const SCRIPT: &str = "echo $EPOCHREALTIME; ldconfig -p | grep -c libcuda.so.1 || true";
+
+pub async fn measure(report: &mut Report) -> Result<()> {
+    let agent = Process::agent("")?;
+    agent.await_registration()?;
+    NVIDIA.await_published(8);
+    let api = Api::default_namespaced(Client::try_default().await?);
+    let [mut with, mut without] = <[Samples; 2]>::default();
+    for round in 0..21 {
+        without.push(start(&api, &format!("without-{round}"), false).await?);
+        with.push(start(&api, &format!("with-{round}"), true).await?);
+    }
+    let (more, detail) = (with.median() - without.median(), format!("{with} against {without}"));
+    report.add("Pod start, more with a claim", (more, 100.0), "ms", &detail);
+    Ok(())
+}
+
+async fn start(api: &Api<Pod>, name: &str, has_claim: bool) -> Result<f64> {
+    let claims = Vec::from_iter(has_claim.then_some(name));
+    if has_claim {
+        let claim = resource("ResourceClaim", name, json!({"devices": only(NVIDIA.first)}));
+        try_kubectl(&["create", "-f-"], &claim.to_string()).map_err(anyhow::Error::msg)?;
+    }
+    let mut pod: Pod = serde_json::from_value(pod(name, &claims))?;
+    let spec = pod.spec.as_mut().context("no spec")?;
+    spec.node_selector = Some([("kubernetes.io/hostname".into(), NVIDIA.name.into())].into());
+    spec.restart_policy = Some("Never".into());
+    // The kubelet polls for volumes every 300 ms, which would hide anything shorter.
+    spec.automount_service_account_token = Some(false);
+    for container in &mut spec.containers {
+        container.command = Some(["bash", "-c", SCRIPT].map(String::from).into());
+    }
+
+    let created = Timestamp::now();
+    api.create(&Default::default(), &pod).await?;
+    // Asking sooner would slow it.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let read = || try_kubectl(&["logs", name], "").unwrap_or_default();
+    let log = wait_for("the pod's output", read, |log| log.lines().count() == 2);
+    kubectl(&["delete", "--ignore-not-found", "pod,resourceclaim", name]);
+    let (time, libraries) = log.split_once('\n').context("no output")?;
+    ensure!((libraries != "0") == has_claim, "the hook's linker cache is wrong in {name}");
+    Ok(time.parse::<f64>()? * 1e3 - created.as_microsecond() as f64 / 1e3)
+}
