@@ -113,6 +113,15 @@ fn without_counters_a_fixed_layout_serves_them_and_changes_only_when_they_end() 
     case.start_with("sliced", with_time_slice(of_profile("1g.10gb"), "short"));
     case.await_event("sliced", "timeSlice");
     case.end("sliced");
+    // Nor from a class: it could be neither set nor undone.
+    let config = with_time_slice(json!({}), "short");
+    case.apply_globally(&resource("DeviceClass", &case.namespace, config));
+    let own =
+        json!({"cel": {"expression": "device.attributes['polydra.dev'].partition == '1g.10gb'"}});
+    let of_class = json!({"deviceClassName": case.namespace, "selectors": [own]});
+    case.start_with("classy", json!({"requests": [request("gpu", of_class)]}));
+    case.await_event("classy", "a MIG instance has no timeSlice");
+    case.end("classy");
 
     case.configure("");
     NVIDIA.await_problem(&format!("waits for the end of claim {}/large", case.namespace));
