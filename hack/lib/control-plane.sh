@@ -25,11 +25,12 @@ YAML
   chmod 600 "$STATE/$1.conf"
 }
 
+# A bridge with no address of its own takes a port's, so one node's reboot would cut off the others.
 start_control_plane() {
   ip netns add "$CLUSTER"
   ip -n "$CLUSTER" -batch - <<IP
 link set lo up
-link add br0 type bridge
+link add br0 address 02:00:00:00:00:fe type bridge
 addr add $API_ADDRESS/32 dev br0
 addr add 10.99.0.254/24 dev br0
 link set br0 up
