@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use polydra_families::Families;
-use polydra_model::ClaimSettings;
+use polydra_model::{ClaimSettings, bounded};
 use serde::{Deserialize, Serialize};
 
 use crate::ApiVersion;
+
+/// The API server takes 10 KiB.
+const MOST_KIB: usize = 64;
 
 /// The settings alone, as the ledger stores them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +27,7 @@ pub struct DeviceConfig {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with apiVersion and kind")]
+#[serde(deny_unknown_fields)]
 struct Document {
     #[serde(rename = "apiVersion")]
     _api_version: ApiVersion,
@@ -41,13 +44,18 @@ enum Kind {
     DeviceConfig,
 }
 
+/// A tenant chooses the text that these quote, and they reach events and logs.
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceConfigError {
-    #[error(transparent)]
-    Shape(#[from] serde_path_to_error::Error<serde_json::Error>),
-    #[error("env{0}")]
+    #[error("{}", bounded::message(.0))]
+    Shape(serde_path_to_error::Error<serde_json::Error>),
+    #[error("expected an object with apiVersion and kind")]
+    NoObject,
+    #[error("it is larger than {MOST_KIB} KiB")]
+    TooLarge,
+    #[error("env{}", bounded::message(.0))]
     Env(String),
-    #[error("settings.{0}")]
+    #[error("settings.{}", bounded::message(.0))]
     Settings(String),
 }
 
@@ -57,7 +65,15 @@ impl DeviceConfig {
         parameters: &serde_json::Value,
         reserved: &[&str],
     ) -> Result<Self, DeviceConfigError> {
-        let document: Document = serde_path_to_error::deserialize(parameters)?;
+        // Serde would take a list for the fields in their order.
+        if !parameters.is_object() {
+            return Err(DeviceConfigError::NoObject);
+        }
+        if parameters.to_string().len() > MOST_KIB << 10 {
+            return Err(DeviceConfigError::TooLarge);
+        }
+        let document: Document =
+            serde_path_to_error::deserialize(parameters).map_err(DeviceConfigError::Shape)?;
         let env = document.env.unwrap_or_default();
         for (name, value) in &env {
             polydra_model::check_variable(name, value, reserved).map_err(DeviceConfigError::Env)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use polydra_families::{Families, Flags, Settings};
 use polydra_model::{
-    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, physical_name,
+    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, bounded, physical_name,
 };
 use serde::{Deserialize, Deserializer, de};
 
@@ -15,6 +15,12 @@ use crate::matcher::{self, Matcher};
 use crate::partition_rule::{self, PartitionRule};
 use crate::sharing_rule::{self, SharingRule};
 use crate::stack::{self, NodeSoftware, Stack};
+
+/// A ConfigMap holds 1 MiB.
+const MOST_MIB: usize = 4;
+const MOST_DOCUMENTS: usize = 10_000;
+/// Of one list.
+const MOST_RULES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 #[error("config file {}: {message}", path.display())]
@@ -77,23 +83,30 @@ impl ConfigFile {
     }
 
     pub fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
-        std::fs::read(path)
+        bounded::read(path, MOST_MIB)
             .map_err(|error| ConfigError { path: path.into(), message: error.to_string() })
     }
 
     /// `path` is for the error.
     pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
-        Self::parse(bytes).map_err(|message| ConfigError { path: path.into(), message })
+        Self::parse(bytes).map_err(|message| ConfigError {
+            path: path.into(),
+            message: bounded::message(message),
+        })
     }
 
     fn parse(mut bytes: &[u8]) -> Result<Self, String> {
+        bounded::check_size(bytes.len(), MOST_MIB).map_err(|error| error.to_string())?;
         let families = Families::new(&Flags::default());
         let mut documents = Vec::new();
         // The reader, unlike the string API, also decodes UTF-16.
         for (index, document) in serde_saphyr::read::<_, WithFieldPath>(&mut bytes).enumerate() {
+            if index == MOST_DOCUMENTS {
+                return Err(format!("more than {MOST_DOCUMENTS} documents"));
+            }
             let in_document = |message: String| format!("document {}: {message}", index + 1);
             let WithFieldPath(mut document) =
-                document.map_err(|error| in_document(error.to_string()))?;
+                document.map_err(|error| in_document(in_plain_words(&error)))?;
             let selector = document.node_selector.take().unwrap_or_default();
             documents.push((selector, NodeConfig::new(document, &families).map_err(in_document)?));
         }
@@ -132,6 +145,8 @@ impl NodeConfig {
                 names.join(", ")
             ));
         }
+        let settings = document.settings.unwrap_or_default();
+        settings.check().map_err(|error| format!("settings{error}"))?;
         Ok(Self {
             exclude: each("exclude", document.exclude, exclusion)?,
             families,
@@ -139,7 +154,7 @@ impl NodeConfig {
             partitions: each("partitions", document.partitions, |rule| {
                 PartitionRule::new(rule, known)
             })?,
-            settings: document.settings.unwrap_or_default(),
+            settings,
             sharing: each("sharing", document.sharing, |rule| SharingRule::new(rule, known))?,
             stacks: each("stacks", document.stacks, |stack| Stack::new(stack, known))?,
         })
@@ -192,12 +207,26 @@ impl NodeConfig {
     }
 }
 
+/// The parser's own limits. An error from within a field has lost its type, and keeps only its text.
+fn in_plain_words(error: &serde_saphyr::Error) -> String {
+    let text = error.to_string();
+    let is_limit =
+        ["budget breached", "recursion limit", "alias replay"].iter().any(|own| text.contains(own));
+    if is_limit {
+        return format!("it is nested deeper than 64, or has too many values or aliases: {text}");
+    }
+    text
+}
+
 /// `check`'s errors go on from an item's path.
 fn each<T, U>(
     field: &str,
     list: Option<Vec<T>>,
     check: impl Fn(T) -> Result<U, String>,
 ) -> Result<Vec<U>, String> {
+    if list.as_ref().is_some_and(|list| list.len() > MOST_RULES) {
+        return Err(format!("{field}: more than {MOST_RULES} entries"));
+    }
     let items = list.into_iter().flatten().enumerate();
     items
         .map(|(index, item)| check(item).map_err(|error| format!("{field}[{index}]{error}")))

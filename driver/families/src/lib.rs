@@ -65,6 +65,18 @@ pub struct Settings {
     tpu: Option<tpu::Settings>,
 }
 
+impl Settings {
+    /// The error goes on from the word `settings`.
+    pub fn check(&self) -> Result<(), String> {
+        // Each costs every discovery a search of the bus or of `/dev`.
+        const MOST_DECLARATIONS: usize = 256;
+        if self.custom.as_ref().is_some_and(|all| all.len() > MOST_DECLARATIONS) {
+            return Err(format!(".custom: more than {MOST_DECLARATIONS} entries"));
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone)]
 pub struct Families {
     all: Vec<Arc<dyn Family>>,

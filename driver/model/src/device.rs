@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
 use crate::pci::{Address, Locality};
 use crate::{Interconnect, Kind, Listing, Precision, Sharing, Value, Vitals, lenient_version};
 
@@ -118,7 +119,7 @@ impl Device {
     /// includes `shape`, so that a claim for one layout never means a part of another.
     pub fn part(&self, shape: &str, place: &str) -> Self {
         let suffix = format!("{shape}-{place}").to_ascii_lowercase();
-        Self {
+        let mut part = Self {
             name: format!(
                 "{}{PART_SEPARATOR}{}",
                 self.name,
@@ -132,6 +133,21 @@ impl Device {
             slots: BTreeSet::new(),
             only_in_parts: false,
             ..self.clone()
+        };
+        part.shorten_texts();
+        part
+    }
+
+    /// One device's nonsense must not make its node's status too large to store.
+    pub(crate) fn shorten_texts(&mut self) {
+        for fact in [&mut self.id, &mut self.product, &mut self.firmware, &mut self.driver_version]
+        {
+            shorten(fact, FACT_BYTES);
+        }
+        self.fault.iter_mut().for_each(|fault| shorten(fault, MESSAGE_BYTES));
+        for signal in &mut self.vitals.signals {
+            shorten(&mut signal.code, FACT_BYTES);
+            shorten(&mut signal.detail, MESSAGE_BYTES);
         }
     }
 

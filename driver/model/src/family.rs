@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     Admission, ArrangeError, ClaimSetting, ClaimSettings, Device, Edits, Event, Host, HostError,
     Notebook, Order, Partitioning, Reading, ReplicaPolicy, Replicated, Share, Sharing, VendorStack,
-    pci,
+    bounded, pci,
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -257,7 +257,8 @@ impl Discovery {
     }
 
     /// Adds a device, and its fault as a problem.
-    pub fn add(&mut self, device: Device) {
+    pub fn add(&mut self, mut device: Device) {
+        device.shorten_texts();
         self.problems.extend(device.fault.iter().map(|fault| Problem::of_device(&device, fault)));
         self.devices.push(device);
     }
@@ -273,11 +274,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn of_family(message: impl ToString) -> Self {
-        Self { device: None, message: message.to_string() }
+        Self { device: None, message: bounded::message(message) }
     }
 
     pub fn of_device(device: &Device, message: impl ToString) -> Self {
-        Self { device: Some(device.name.clone()), message: message.to_string() }
+        Self { device: Some(device.name.clone()), message: bounded::message(message) }
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod arrange;
 mod attribute;
+pub mod bounded;
 mod device;
 pub mod durable;
 mod edits;

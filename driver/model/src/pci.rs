@@ -41,8 +41,8 @@ impl FromStr for Address {
             Some(Self {
                 domain: hex(domain)?,
                 bus: hex(bus)?,
-                device: hex(device)?,
-                function: hex(function)?,
+                device: hex(device).filter(|device| *device < 32)?,
+                function: hex(function).filter(|function| *function < 8)?,
             })
         };
         parse().ok_or_else(|| HostError::new(format!("{text:?} is not a PCI address")))
@@ -71,9 +71,10 @@ impl Function {
         let stated = |key| field(&uevent, key, '=');
         let own = |name| fact(&dir.join(name));
 
+        let named = dir.file_name().and_then(|name| name.to_str()?.parse().ok());
         let ids = stated("PCI_ID").and_then(|ids| ids.split_once(':'));
         Some(Self {
-            address: stated("PCI_SLOT_NAME").or_else(|| dir.file_name()?.to_str())?.parse().ok()?,
+            address: named.or_else(|| stated("PCI_SLOT_NAME")?.parse().ok())?,
             vendor_id: ids.and_then(|(vendor, _)| hex(vendor)).or_else(|| hex(&own("vendor")?)),
             device_id: ids.and_then(|(_, device)| hex(device)).or_else(|| hex(&own("device")?)),
             class: stated("PCI_CLASS").and_then(hex).or_else(|| hex(&own("class")?)),

@@ -6,7 +6,7 @@
 //! Only the current format is written; every glibc since 2.2 reads it.
 
 use std::cmp::Ordering;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -80,6 +80,10 @@ impl Cache {
             .unwrap_or_default();
         entries.retain(|entry| entry.hwcap & HWCAPS_ENTRY == 0 || !hwcaps.is_empty());
         Some(Self { entries, hwcaps })
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
     /// Makes `name` load from `dir` and nowhere else.
@@ -157,55 +161,24 @@ fn offset_at(bytes: &[u8], at: usize) -> Option<usize> {
 }
 
 /// The loader's order: runs of digits compare as numbers, and rank above any other character.
+/// Characters are C's, which on x86 puts those beyond ASCII even below the end of a name.
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    fn tokens(name: &[u8]) -> impl Iterator<Item = (bool, u64)> {
-        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| match run {
-            [other] if !other.is_ascii_digit() => (false, u64::from(*other)),
+    fn tokens(name: &[u8]) -> impl Iterator<Item = (bool, i64)> {
+        let token = |run: &[u8]| match run {
+            [other] if !other.is_ascii_digit() => (false, i64::from(*other as c_char)),
             digits => (
                 true,
-                digits.iter().fold(0u64, |n, digit| {
-                    n.saturating_mul(10).saturating_add(u64::from(digit - b'0'))
+                digits.iter().fold(0i64, |n, digit| {
+                    n.saturating_mul(10).saturating_add(i64::from(digit - b'0'))
                 }),
             ),
-        })
+        };
+        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit())
+            .map(token)
+            .chain([(false, 0)])
     }
     tokens(a).cmp(tokens(b))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn this_machines() -> Vec<u8> {
-        std::fs::read("/etc/ld.so.cache").unwrap()
-    }
-
-    #[test]
-    fn sorts_as_ldconfig_does() {
-        let original = Cache::parse(&this_machines()).unwrap();
-        assert!(original.entries.len() > 10);
-        let mut shuffled = Cache::parse(&this_machines()).unwrap();
-        shuffled.entries.sort_by(|a, b| a.name.cmp(&b.name));
-        assert_eq!(Cache::parse(&shuffled.to_bytes().unwrap()).unwrap(), original);
-    }
-
-    #[test]
-    fn a_damaged_cache_never_panics() {
-        let mut cache = Cache { hwcaps: vec![b"x86-64-v3".into()], ..Cache::default() };
-        cache.set("liba.so.1", Path::new("/lib"));
-        let good = cache.to_bytes().unwrap();
-        assert_eq!(Cache::parse(&good).unwrap(), cache);
-        let mut refused = 0;
-        for at in 0..good.len() {
-            let mut flipped = good.clone();
-            flipped[at] = 0xff;
-            for damaged in [&good[..at], &flipped] {
-                match Cache::parse(damaged) {
-                    Some(cache) => assert!(cache.to_bytes().is_ok()),
-                    None => refused += 1,
-                }
-            }
-        }
-        assert!(refused > HEADER_BYTES);
-    }
-}
+mod tests;

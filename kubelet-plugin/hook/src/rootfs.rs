@@ -6,20 +6,22 @@
 //! runtime made for this container.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use pathrs::flags::OpenFlags;
 use pathrs::{Handle, Root};
+use polydra_model::bounded;
 use polydra_model::host::field;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::mounts::Mounts;
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// In a directory that is listed. Each costs several system calls.
+const MOST_NAMES: usize = 4096;
 
 pub struct Rootfs {
     root: Root,
@@ -48,21 +50,18 @@ impl Rootfs {
         Ok(Self { mounts: [own].into_iter().chain(dev).collect(), root })
     }
 
-    /// The content of a regular file of the image; `None` for anything else.
-    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let handle = self.resolve(path).ok().filter(is_file)?;
-        let mut bytes = Vec::new();
-        handle
-            .reopen(OpenFlags::O_RDONLY)
-            .ok()?
-            .take(MAX_FILE_BYTES)
-            .read_to_end(&mut bytes)
-            .ok()?;
-        Some(bytes)
+    /// The content of a regular file of the image; empty for anything else.
+    pub fn read(&self, path: &str, most_mib: usize) -> Result<Vec<u8>> {
+        let handle = self.resolve(Path::new(path)).ok().filter(is_file);
+        let Some(file) = handle.and_then(|handle| handle.reopen(OpenFlags::O_RDONLY).ok()) else {
+            return Ok(Vec::new());
+        };
+        bounded::read_from(file, most_mib)
+            .with_context(|| format!("cannot read the image's {path}"))
     }
 
     /// The names in a directory of the image that lead to regular files of the image, sorted.
-    pub fn file_names(&self, dir: &Path) -> Vec<String> {
+    pub fn file_names(&self, dir: &Path) -> Result<Vec<String>> {
         let opened = self
             .resolve(dir)
             .ok()
@@ -72,12 +71,20 @@ impl Rootfs {
             .into_iter()
             .flatten()
             .map_while(Result::ok);
+        // With `.`, `..` and one too many.
+        let entries = Vec::from_iter(entries.take(MOST_NAMES + 3));
+        ensure!(
+            entries.len() <= MOST_NAMES + 2,
+            "the image's {} has more than {MOST_NAMES} entries",
+            dir.display()
+        );
         let mut names: Vec<_> = entries
+            .iter()
             .filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned))
             .collect();
         names.retain(|name| self.resolve(&dir.join(name)).is_ok_and(|handle| is_file(&handle)));
         names.sort();
-        names
+        Ok(names)
     }
 
     /// Opens a directory for changes, creating what is missing of it.

@@ -43,7 +43,7 @@ impl Owners<'_> {
         }
         let mut nodes = Vec::new();
         for pattern in &own.fields.shared_nodes {
-            let matched = hardware::expand(self.host, pattern);
+            let matched = hardware::expand(self.host, pattern)?;
             if matched.is_empty() {
                 return Err(HostError::new(format!("no device node matches {}", pattern.0)));
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use polydra_model::Host;
 use polydra_model::host::{entry_names, fact, field};
 use polydra_model::pci::{self, Function};
+use polydra_model::{Host, HostError};
 
 use super::declaration::{Fields, NodePattern, PciId};
 use super::node;
@@ -51,16 +51,16 @@ pub fn find(host: &Host, declared: &Fields) -> Vec<Hardware> {
 }
 
 /// The names in `/dev` that match, each by its own name and not a link's.
-pub fn expand(host: &Host, pattern: &NodePattern) -> Vec<String> {
+pub fn expand(host: &Host, pattern: &NodePattern) -> Result<Vec<String>, HostError> {
     let name =
         |path| Some(host.resolve(path).ok()?.strip_prefix("/dev").ok()?.to_str()?.to_owned());
-    glob::expand(host, Path::new(pattern.0.as_str())).into_iter().filter_map(name).collect()
+    Ok(glob::expand(host, Path::new(pattern.0.as_str()))?.into_iter().filter_map(name).collect())
 }
 
-/// The nodes of one piece of hardware make one device.
+/// The nodes of one piece of hardware make one device. Discovery reports a pattern that fails.
 fn by_node(host: &Host, pattern: &NodePattern) -> Vec<Hardware> {
     let mut owners = BTreeMap::<_, Vec<_>>::new();
-    for node in expand(host, pattern) {
+    for node in expand(host, pattern).unwrap_or_default() {
         owners.entry(node::identity(host, &node)).or_default().push(node);
     }
     let hardware = |(identity, nodes): (String, Vec<_>)| {

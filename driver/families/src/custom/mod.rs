@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use polydra_model::pci::{self, Locality};
 use polydra_model::{
-    Context, Device, Discovery, Edits, Family, Host, HostError, Listing, Memory, Reading,
+    Context, Device, Discovery, Edits, Family, Host, HostError, Listing, Memory, Problem, Reading,
     dns_label, is_of_family,
 };
 
@@ -83,6 +83,9 @@ impl Family for Custom {
         let owners = Owners { host, built_in: &self.built_in, custom: &matches };
         let declarations = kept.values().chain(&current).map(|fields| fields.r#match.key());
         let mut found = Discovery { declarations: declarations.collect(), ..Discovery::default() };
+        let patterns = current.iter().flat_map(|fields| &fields.r#match.node);
+        let failures = patterns.filter_map(|pattern| hardware::expand(host, pattern).err());
+        found.problems.extend(failures.map(Problem::of_family));
         // After a restart nothing says which nodes a held device had, once it is no longer declared.
         let is_undeclared = |held: &&String| {
             is_of_family(held, NAME)

@@ -2,15 +2,18 @@
 //! what a board lacks is skipped.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-use polydra_model::{DeviceNode, Edits, Host, HostError, Libraries, Mount};
+use polydra_model::{DeviceNode, Edits, Host, HostError, Libraries, Mount, bounded};
 
 use crate::common::glob;
 use crate::common::soname::soname;
 
 const DIR: &str = "/etc/nvidia-container-runtime/host-files-for-container.d";
 const FILES: [&str; 3] = ["devices.csv", "drivers.csv", "l4t.csv"];
+const MOST_MIB: usize = 4;
+const MOST_ENTRIES: usize = 16_384;
+const PATH_MAX: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Entry {
@@ -23,14 +26,18 @@ pub enum Entry {
 pub fn read(host: &Host) -> Result<Vec<(Entry, PathBuf)>, HostError> {
     let mut entries = Vec::new();
     for path in FILES.iter().filter_map(|name| host.resolve(Path::new(DIR).join(name)).ok()) {
-        let bytes = std::fs::read(host.path(&path))
+        let bytes = bounded::read(&host.path(&path), MOST_MIB)
             .map_err(|cause| HostError::new(format!("cannot read {}: {cause}", path.display())))?;
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
             entries.push(parse(line).ok_or_else(|| {
-                HostError::new(format!("{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path", path.display()))
+                HostError::new(format!("{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path below / without ..", path.display()))
             })?);
+            if entries.len() > MOST_ENTRIES {
+                let path = path.display();
+                return Err(HostError::new(format!("{path}: more than {MOST_ENTRIES} entries")));
+            }
         }
     }
     if entries.is_empty() {
@@ -48,16 +55,19 @@ fn parse(line: &str) -> Option<(Entry, PathBuf)> {
         "dir" => Entry::Directory,
         _ => return None,
     };
-    Some((entry, PathBuf::from(path.trim()))).filter(|(_, path)| path.is_absolute())
+    let is_name = path.len() < PATH_MAX && !path.contains('\0');
+    let path = Path::new(path.trim());
+    let is_plain =
+        path.parent().is_some() && path.components().all(|part| part != Component::ParentDir);
+    (is_name && is_plain && path.is_absolute()).then(|| (entry, path.into()))
 }
 
 /// Everything keeps its host path.
-pub fn edits(host: &Host, entries: &[(Entry, PathBuf)]) -> Edits {
-    let expand = |(entry, pattern): &(Entry, PathBuf)| {
-        let entry = *entry;
-        glob::expand(host, pattern).into_iter().map(move |path| (path, entry))
-    };
-    let paths: BTreeMap<_, _> = entries.iter().flat_map(expand).collect();
+pub fn edits(host: &Host, entries: &[(Entry, PathBuf)]) -> Result<Edits, HostError> {
+    let mut paths = BTreeMap::new();
+    for (entry, pattern) in entries {
+        paths.extend(glob::expand(host, pattern)?.into_iter().map(|path| (path, *entry)));
+    }
     let mut edits = Edits::default();
     let mut libraries = BTreeMap::<&Path, BTreeMap<_, _>>::new();
     for (path, entry) in &paths {
@@ -94,5 +104,5 @@ pub fn edits(host: &Host, entries: &[(Entry, PathBuf)]) -> Edits {
         .into_iter()
         .map(|(dir, names)| Libraries { dir: dir.into(), names, image_override: None })
         .collect();
-    edits
+    Ok(edits)
 }

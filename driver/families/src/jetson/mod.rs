@@ -84,10 +84,8 @@ impl Family for Jetson {
     }
 
     fn device_edits(&self, host: &Host, _: &Device) -> Result<Edits, HostError> {
-        missing_gpu(host).map_or_else(
-            || Ok(csv::edits(host, &csv::read(host)?)),
-            |fault| Err(HostError::new(fault)),
-        )
+        missing_gpu(host)
+            .map_or_else(|| csv::edits(host, &csv::read(host)?), |fault| Err(HostError::new(fault)))
     }
 
     fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {

@@ -2,13 +2,16 @@
 
 #![cfg(test)]
 
+mod limits;
+mod properties;
+
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const HOOK: &str = env!("CARGO_BIN_EXE_polydra-hook");
@@ -48,10 +51,16 @@ impl Bundle {
         self.run_as(hook)
     }
 
-    fn run_as(&self, mut hook: Command) -> Output {
-        let libraries =
-            json!({"dir": "/usr/lib/driver", "names": {"libx.so.1": "libx.so.5.5"}}).to_string();
-        hook.args(["link-libraries", &libraries]).stdin(Stdio::piped()).stderr(Stdio::piped());
+    fn run_as(&self, hook: Command) -> Output {
+        let libraries = json!({
+            "dir": "/usr/lib/driver", "names": {"libx.so.1": "libx.so.5.5"},
+            "imageOverride": {"dir": "/opt/compat", "prefix": "libx.so.", "hostMajor": 5},
+        });
+        self.call(hook, "link-libraries", &libraries)
+    }
+
+    fn call(&self, mut hook: Command, verb: &str, argument: &Value) -> Output {
+        hook.args([verb, &argument.to_string()]).stdin(Stdio::piped()).stderr(Stdio::piped());
         let mut hook = hook.spawn().unwrap();
         write!(hook.stdin.take().unwrap(), "{}", json!({"bundle": self.0.path()})).unwrap();
         hook.wait_with_output().unwrap()
@@ -72,8 +81,7 @@ impl Bundle {
 fn entries(cache: &Path) -> Vec<String> {
     let listing =
         Command::new("/sbin/ldconfig").args(["-p", "-C"]).arg(cache).output().unwrap().stdout;
-    String::from_utf8(listing)
-        .unwrap()
+    String::from_utf8_lossy(&listing)
         .lines()
         .filter(|line| line.contains(" => "))
         .map(str::to_owned)

@@ -1,0 +1,129 @@
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use polydra_fuzz::{Rng, check, mutate, pick};
+use polydra_model::{Device, Discovery, Edits, HostError, Severity, physical_name};
+use polydra_sim::PROFILES;
+
+use crate::damage::Subject;
+use crate::look::Agent;
+
+pub const BOARD_LIST: &str = "etc/nvidia-container-runtime/host-files-for-container.d/drivers.csv";
+const RULES: [&str; 3] = ["", "partitions: [{onDemand: true}]", "sharing: [{by: memory}]"];
+
+/// A host, and what it gives while it is whole.
+struct Sound {
+    subject: Subject,
+    found: Discovery,
+    edits: BTreeMap<String, Result<Edits, HostError>>,
+}
+
+impl Sound {
+    fn new(profile: &'static str) -> Self {
+        let subject = Subject::new(profile);
+        let agent = Agent::new(&subject.root, "");
+        let found = agent.discover();
+        assert!(found.devices.iter().any(is_usable), "{profile}: {:?}", found.problems);
+        Self { edits: agent.prepare(&found.devices), subject, found }
+    }
+}
+
+fn on_any_host(cases: u64, property: impl Fn(&mut Rng, &Sound)) {
+    let hosts = Vec::from_iter(PROFILES.iter().map(|profile| (profile.name, OnceCell::new())));
+    check(cases, |rng| {
+        let (profile, host) = pick(rng, &hosts);
+        property(rng, host.get_or_init(|| Sound::new(profile)));
+    });
+}
+
+fn is_usable(device: &Device) -> bool {
+    device.fault.is_none()
+        && device.vitals.signals.iter().all(|own| own.severity != Severity::Fatal)
+}
+
+/// The kernel numbers whatever there is one of for each device.
+fn is_of_one_device(path: &Path) -> bool {
+    let is_numbered = |name: &str| {
+        name.ends_with(|c: char| c.is_ascii_digit()) && !name.starts_with("pci") && name != "soc0"
+    };
+    ["sys", "dev", "proc"].iter().any(|tree| path.starts_with(tree))
+        && path.iter().any(|name| is_numbered(name.to_str().unwrap()))
+}
+
+pub fn a_damaged_device_costs_no_other() {
+    on_any_host(64, |rng, Sound { subject, found, edits }| {
+        let mut paths = std::iter::repeat_with(|| subject.any_path(rng)).take(100);
+        let Some(path) = paths.find(|path| is_of_one_device(path)) else { return };
+        let _damage = subject.break_file(rng, path);
+        let agent = Agent::new(&subject.root, "");
+        let (now, edits_now) = (agent.discover(), agent.prepare(&found.devices));
+        let is_harmed = |old: &&Device| {
+            let facts = |own: &Device| (own.id.clone(), own.model.clone(), own.memory);
+            let new = now.devices.iter().find(|new| new.name == old.name);
+            !new.is_some_and(|new| is_usable(new) && facts(new) == facts(old))
+                || edits_now.get(&old.name) != edits.get(&old.name)
+        };
+        let harmed = found.devices.iter().filter(|old| is_usable(old)).filter(is_harmed);
+        let harmed = BTreeSet::from_iter(harmed.map(|device| physical_name(&device.name)));
+        assert!(harmed.len() <= 1, "{}: {harmed:?}: {:?}", subject.profile, now.problems);
+
+        let mut nodes = BTreeSet::new();
+        for device in now.devices.iter().filter(|device| is_usable(device)) {
+            for node in edits_now.get(&device.name).into_iter().flatten().flat_map(|own| &own.nodes)
+            {
+                // Instances of one GPU do share its node.
+                let is_new = nodes.insert(&node.container_path);
+                assert!(is_new || subject.profile == "a100-mig", "two devices have {node:?}");
+            }
+        }
+    });
+}
+
+/// The checks are those of [`crate::valid`], which [`Agent`] applies to all that it gets.
+pub fn any_host_gives_valid_devices() {
+    on_any_host(48, |rng, Sound { subject, found, .. }| {
+        let agent = Agent::new(&subject.root, pick::<&str>(rng, &RULES));
+        if rng.bool() {
+            agent.discover();
+        }
+        let mut paths = Vec::<&Path>::new();
+        for _ in 0..rng.u8(1..12) {
+            let path = subject.any_path(rng);
+            if !paths.iter().any(|other| other.starts_with(path) || path.starts_with(other)) {
+                paths.push(path);
+            }
+        }
+        let _damage = Vec::from_iter(paths.iter().map(|path| subject.corrupt(rng, path)));
+        agent.prepare(&agent.discover().devices);
+        agent.prepare(&found.devices[..1]);
+    });
+}
+
+/// However it was saved it gives the same, and however it is damaged only what the host has.
+pub fn board_lists() {
+    let Sound { subject, found, edits } = Sound::new("jetson");
+    let list = std::fs::read_to_string(subject.root.join(BOARD_LIST)).unwrap();
+    let agent = Agent::new(&subject.root, "");
+    check(100, |rng| {
+        let mut lines = Vec::from_iter(list.lines().chain(["", "# note", "lib, /absent"]));
+        rng.shuffle(&mut lines);
+        let text = lines.join(pick::<&str>(rng, &["\n", "\r\n", " \n\n"]));
+        let text = pick(rng, &["", "\u{feff}"]).to_string()
+            + &text.replace(", ", pick::<&str>(rng, &[",", " ,\t"]));
+        let mut damage = subject.remove(Path::new(BOARD_LIST));
+        damage.write(text.as_bytes());
+        assert_eq!(agent.prepare(&found.devices), edits);
+
+        damage.write(&mutate::bytes(rng, text.as_bytes()));
+        let now = agent.discover();
+        let fault = now.devices.iter().find_map(|device| device.fault.as_ref());
+        assert!(fault.is_none_or(|fault| fault.contains("drivers.csv")), "{fault:?}");
+        for mount in agent.prepare(&found.devices).values().flatten().flat_map(|own| &own.mounts) {
+            let source = subject.root.join(mount.host_path.strip_prefix("/").unwrap());
+            assert!(
+                source.canonicalize().unwrap().starts_with(subject.root.canonicalize().unwrap())
+            );
+        }
+    });
+}
