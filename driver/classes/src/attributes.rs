@@ -1,9 +1,28 @@
 //! A device's attributes, as a ResourceSlice publishes them.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 
 use polydra_model::{DRIVER, Device, Value};
 use serde_json::Value as Json;
+
+/// All that a [`Check`](crate::Check) reads. None tells one device from its neighbour.
+const CHECKED: [&str; 14] = [
+    "vendor",
+    "kind",
+    "model",
+    "architecture",
+    "runtime",
+    "memoryGiB",
+    "precisions",
+    "interconnect",
+    "partition",
+    "shared",
+    "rdma",
+    "ecc",
+    "driverVersion",
+    "stack",
+];
 
 /// By name, with our own names unqualified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +39,12 @@ impl Attributes {
         Self(all.into_iter().flatten().filter_map(read).collect())
     }
 
+    /// Only those that a class can ask about, which most devices of a fleet have in common.
+    pub fn checked_by_classes(mut self) -> Self {
+        self.0.retain(|name, _| CHECKED.contains(&name.as_str()));
+        self
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name)
     }
@@ -29,6 +54,19 @@ impl Attributes {
         match self.get(name) {
             Some(Value::String(text)) => text,
             _ => "",
+        }
+    }
+}
+
+impl Hash for Attributes {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for value in self.0.values() {
+            match value {
+                Value::Bool(own) => own.hash(state),
+                Value::Int(own) => own.hash(state),
+                Value::String(own) => own.hash(state),
+                Value::Version(own) => own.hash(state),
+            }
         }
     }
 }

@@ -1,20 +1,22 @@
 //! The client and the watches that the controller's tasks share.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use polydra_classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use polydra_slices::{ApiError, ResourceApi};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::Task;
-use crate::slice::Slice;
-use crate::store::{Store, store};
+use crate::fleet::{Fleet, slice};
+use crate::store::{Store, events, store};
 
 const CHECK_VERSION_EVERY: Duration = Duration::from_secs(60);
 
@@ -24,8 +26,8 @@ pub struct Cluster {
     /// Of `resource.k8s.io`.
     pub version: &'static str,
     pub classes: Store<AcceleratorClass>,
-    /// Those of our driver.
-    pub slices: Store<Slice>,
+    /// Never hold a borrow across an `await`.
+    pub fleet: watch::Sender<Fleet>,
 }
 
 impl Cluster {
@@ -35,14 +37,13 @@ impl Cluster {
         let all = |resource| Api::<DynamicObject>::all_with(client.clone(), &resource);
         let (classes, follow_classes) =
             store(all(ApiResource::erase::<AcceleratorClass>(&())), Config::default(), read_class);
-        let ours = Config::default().fields(&format!("spec.driver={DRIVER}"));
-        let (slices, follow_slices) =
-            store(all(resource(version, "ResourceSlice")), ours, Slice::read);
+        let fleet = watch::Sender::default();
+        let slices = Api::all_with(client.clone(), &resource(version, "ResourceSlice"));
         let tasks = vec![
             ("the watch of classes", follow_classes.boxed_local()),
-            ("the watch of slices", follow_slices.boxed_local()),
+            ("the watch of slices", follow_slices(slices, fleet.clone()).boxed_local()),
         ];
-        Ok((Self { client, version, classes, slices }, tasks))
+        Ok((Self { client, version, classes, fleet }, tasks))
     }
 
     /// Returns once the cluster no longer serves our version. The next start finds the one it does.
@@ -75,6 +76,16 @@ impl Cluster {
     }
 }
 
+async fn follow_slices(api: Api<slice::Object>, fleet: watch::Sender<Fleet>) {
+    let mut events = pin!(events(api, Config::default().fields(&format!("spec.driver={DRIVER}"))));
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => drop(fleet.send_if_modified(|fleet| fleet.see_slice(&event))),
+            Err(error) => tracing::warn!(%error, "cannot watch slices"),
+        }
+    }
+}
+
 fn resource(version: &str, kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, kind))
 }
@@ -92,7 +103,6 @@ fn read_class(mut object: DynamicObject) -> Option<AcceleratorClass> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use tokio::sync::watch;
     use tokio::time::Instant;
 
     use super::*;
@@ -111,7 +121,7 @@ mod tests {
             client: Client::new(server, "polydra"),
             version: "v1beta1",
             classes: watch::channel(None).1,
-            slices: watch::channel(None).1,
+            fleet: watch::Sender::default(),
         };
         let started = Instant::now();
         let reason = cluster.version_withdrawn().await.to_string();

@@ -2,19 +2,21 @@
 //! it has already written, so pods start while it is down.
 //!
 //! ```text
-//! AcceleratorClasses, slices, claims ─► classes ─► DeviceClasses, the canary policy, statuses
+//! slices, claims ─► fleet
+//! AcceleratorClasses, fleet ─► classes ─► DeviceClasses, the canary policy, statuses
 //! pods, claims ─► pods ─► images, records ─► each pod's image, events, log lines
 //! ```
 
+mod claim;
 mod classes;
 mod cluster;
 mod election;
+mod fleet;
 mod images;
 mod metrics;
 mod pods;
 mod probes;
 mod records;
-mod slice;
 mod store;
 
 use std::process::ExitCode;
@@ -52,8 +54,14 @@ type Task = (&'static str, LocalBoxFuture<'static, ()>);
 /// What only the leader does.
 fn leader_tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
     let mut tasks = classes::tasks(cluster);
-    tasks.push(("the watch of pods", pods::follow(cluster.clone()).boxed_local()));
-    tasks.extend(metrics.leader_tasks(cluster));
+    tasks.push(metrics.lead(cluster));
+    let (fleet, metrics) = (cluster.fleet.clone(), metrics.clone());
+    fleet.send_modify(fleet::Fleet::await_claims);
+    let follow = pods::follow(cluster.clone(), move |event| {
+        fleet.send_if_modified(|fleet| fleet.see_claim(event));
+        metrics.see_claim(event);
+    });
+    tasks.push(("the watch of pods and claims", follow.boxed_local()));
     tasks
 }
 

@@ -19,9 +19,9 @@ pub async fn listen(port: u16, cluster: &Cluster, metrics: Metrics) -> Result<Ta
     let listener = TcpListener::bind(&addresses[..])
         .await
         .with_context(|| format!("--http-port: cannot listen on {port}"))?;
-    let (classes, slices) = (cluster.classes.clone(), cluster.slices.clone());
+    let (classes, fleet) = (cluster.classes.clone(), cluster.fleet.subscribe());
     let readiness = move || {
-        std::future::ready(if classes.borrow().is_some() && slices.borrow().is_some() {
+        std::future::ready(if classes.borrow().is_some() && fleet.borrow().has_listed_slices() {
             (StatusCode::OK, "ok\n")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "the classes and slices are not listed yet\n")

@@ -11,6 +11,8 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+const PAGE: u32 = 200;
+
 /// By `name` or `namespace/name`, and `None` until the first list has ended. It changes only when
 /// what is kept does. Never hold a borrow across an `await`.
 pub type Store<T> = watch::Receiver<Option<BTreeMap<String, T>>>;
@@ -27,7 +29,18 @@ where
     F: Fn(K) -> Option<T>,
 {
     let (sender, receiver) = watch::channel(None);
-    (receiver, follow(watcher::watcher(api, config).default_backoff(), sender, reduce))
+    (receiver, follow(events(api, config), sender, reduce))
+}
+
+/// An endless watch, which lists in small pages.
+pub fn events<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<Event<K>>>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    watcher::watcher(api, config.page_size(PAGE)).default_backoff()
 }
 
 async fn follow<K: Resource, T: PartialEq>(
@@ -63,7 +76,7 @@ async fn follow<K: Resource, T: PartialEq>(
     }
 }
 
-fn key(object: &impl Resource) -> String {
+pub fn key(object: &impl Resource) -> String {
     match object.namespace() {
         Some(namespace) => format!("{namespace}/{}", object.name_any()),
         None => object.name_any(),

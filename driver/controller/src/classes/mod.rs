@@ -5,12 +5,11 @@
 //!          │               ▼
 //!          ├─► plan ─► generate ─► DeviceClasses
 //!          │               ▼
-//! slices, claims ─► count ─► status ─► each class's status
+//!                fleet ─► status ─► each class's status
 //! ```
 //!
 //! Generating never reads the fleet, so however large that is, a rollback does not wait for a count.
 
-mod count;
 mod generate;
 mod grants;
 mod guard;
@@ -36,16 +35,13 @@ const RETRY: Duration = Duration::from_secs(5);
 pub fn tasks(cluster: &Cluster) -> Vec<Task> {
     let (device_classes, follow_device_classes) =
         store(cluster.all("DeviceClass"), Config::default(), plan::DeviceClass::read);
-    let (held, follow_claims) =
-        store(cluster.all("ResourceClaim"), Config::default(), count::held_by);
     let (guard, follow_guard) = guard::Guard::watch(cluster);
     let (sender, outcomes) = watch::channel(generate::Outcomes::new());
     vec![
         ("the watch of DeviceClasses", follow_device_classes.boxed_local()),
-        ("the watch of allocations", follow_claims.boxed_local()),
         ("the watch of the admission policy", follow_guard.boxed_local()),
         ("generating", generate::run(cluster.clone(), device_classes, guard, sender).boxed_local()),
-        ("reporting", status::run(cluster.clone(), held, outcomes).boxed_local()),
+        ("reporting", status::run(cluster.clone(), outcomes).boxed_local()),
         ("installing the shipped classes", shipped::run(cluster.client.clone()).boxed_local()),
     ]
 }

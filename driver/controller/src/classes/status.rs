@@ -1,5 +1,6 @@
 //! Writes a class's status when it would differ.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -9,28 +10,27 @@ use kube::{Api, ResourceExt};
 use polydra_classes::{AcceleratorClass, Spec, Stage, Status};
 use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
-use super::count::{Fleet, Held};
 use super::generate::{Outcome, Outcomes};
 use super::{RETRY, code, message};
 use crate::cluster::Cluster;
-use crate::store::Store;
+use crate::fleet::Kinds;
 
-/// However fast claims come and go, counting waits this long and takes a tenth of the time at most.
+/// However fast claims come and go, a status is written no more often than this.
 const PAUSE: Duration = Duration::from_secs(1);
 const MOST_PROBLEMS: usize = 5;
 
-pub async fn run(
-    mut cluster: Cluster,
-    mut held: Store<Held>,
-    mut outcomes: watch::Receiver<Outcomes>,
-) {
+pub async fn run(mut cluster: Cluster, mut outcomes: watch::Receiver<Outcomes>) {
     let api = Api::<AcceleratorClass>::all(cluster.client.clone());
+    let mut fleet = cluster.fleet.subscribe();
     loop {
-        let started = Instant::now();
-        let changes = changes(&mut cluster, &mut held, &outcomes.borrow_and_update());
-        let (pause, mut is_done) = (PAUSE.max(started.elapsed() * 9), true);
+        let changes = changes(
+            cluster.classes.borrow_and_update().as_ref(),
+            fleet.borrow_and_update().kinds(),
+            &outcomes.borrow_and_update(),
+        );
+        let mut is_done = true;
         for (name, patch) in changes.into_iter().flatten() {
             let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
             match timeout(RETRY, api.patch_status(&name, &params, &patch)).await {
@@ -43,11 +43,10 @@ pub async fn run(
             }
             is_done = false;
         }
-        sleep(pause).await;
+        sleep(PAUSE).await;
         tokio::select! {
             _ = cluster.classes.changed() => {}
-            _ = cluster.slices.changed() => {}
-            _ = held.changed() => {}
+            _ = fleet.changed() => {}
             _ = outcomes.changed() => {}
             () = sleep(RETRY), if !is_done => {}
         }
@@ -56,27 +55,25 @@ pub async fn run(
 
 /// Each class's name and patch. `None` until everything has been listed.
 fn changes(
-    cluster: &mut Cluster,
-    held: &mut Store<Held>,
+    classes: Option<&BTreeMap<String, AcceleratorClass>>,
+    fleet: Option<&Kinds>,
     outcomes: &Outcomes,
 ) -> Option<Vec<(String, serde_json::Value)>> {
-    let classes = cluster.classes.borrow_and_update();
-    let (slices, held) = (cluster.slices.borrow_and_update(), held.borrow_and_update());
-    let fleet = Fleet::new(slices.as_ref()?, held.as_ref()?);
+    let fleet = fleet?;
     let change = |(name, class): (&String, &AcceleratorClass)| {
         let outcome = outcomes.get(name).filter(|outcome| outcome.is_about(class))?;
-        let status = status(class, outcome, &fleet, Timestamp::now());
+        let status = status(class, outcome, fleet, Timestamp::now());
         let patch =
             json!({"metadata": {"resourceVersion": class.resource_version()}, "status": status});
         (class.status != Some(status)).then(|| (name.clone(), patch))
     };
-    Some(classes.as_ref()?.iter().filter_map(change).collect())
+    Some(classes?.iter().filter_map(change).collect())
 }
 
 pub fn status(
     class: &AcceleratorClass,
     outcome: &Outcome,
-    fleet: &Fleet,
+    fleet: &Kinds,
     now: Timestamp,
 ) -> Status {
     let (devices, implementations) = fleet.count(&class.spec);

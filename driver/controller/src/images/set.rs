@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::choice::choose;
 use crate::cluster::Cluster;
-use crate::pods::{Allocation, Container, Grant, Notice, PLACEHOLDER, Pod};
+use crate::pods::{Allocation, Container, Notice, PLACEHOLDER, Pod};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 /// A claim or a slice may be a moment behind its pod, which is worth no event.
@@ -101,16 +101,9 @@ async fn devices(cluster: &Cluster, pod: &Pod, container: &Container) -> Result<
             .with_context(|| format!("claim {:?} is not allocated to this pod", used.claim))?;
         for grant in allocation.grants.iter().filter(|grant| used.covers(grant)) {
             let unknown = || format!("node {} does not publish {}", grant.pool, grant.device);
-            devices.push(published(cluster, grant).with_context(unknown)?);
+            let published = cluster.fleet.borrow().attributes(&grant.pool, &grant.device).cloned();
+            devices.push(published.with_context(unknown)?);
         }
     }
     Ok(devices)
-}
-
-fn published(cluster: &Cluster, grant: &Grant) -> Option<Attributes> {
-    let slices = cluster.slices.borrow();
-    let pool: Vec<_> = slices.as_ref()?.values().filter(|own| own.pool == grant.pool).collect();
-    let newest = pool.iter().map(|own| own.generation).max()?;
-    let mut all = pool.iter().filter(|own| own.generation == newest).flat_map(|own| &own.devices);
-    Some(all.find(|own| own.name == grant.device)?.attributes.clone())
 }

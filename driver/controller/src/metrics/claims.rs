@@ -6,22 +6,11 @@ use std::hash::{BuildHasher, RandomState};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::runtime::watcher::Event;
-use polydra_model::DRIVER;
-use serde::Deserialize;
-use serde_json::Value;
 
-use crate::slice::items;
-
-pub type Claim = kube::core::Object<Value, Status>;
+use crate::claim::{self, Claim};
 
 /// A time of creation is cut to the second. Within this of it, the time of the event is closer.
 const JUST_NOW: SignedDuration = SignedDuration::from_secs(2);
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    allocation: Option<Value>,
-}
 
 pub struct Waiting {
     pub since: Timestamp,
@@ -51,15 +40,15 @@ impl Claims {
     }
 
     /// For a first allocation of our devices: their class, and the seconds that it took.
-    pub fn see(&mut self, event: Event<Claim>, now: Timestamp) -> Option<(String, f64)> {
+    pub fn see(&mut self, event: &Event<Claim>, now: Timestamp) -> Option<(String, f64)> {
         match event {
             Event::Init => {
                 self.unlisted.waiting.extend(self.known.waiting.drain());
                 self.unlisted.others.extend(self.known.others.drain());
             }
             Event::InitDone => self.unlisted = Known::default(),
-            Event::InitApply(claim) => return self.apply(&claim, now, false),
-            Event::Apply(claim) => return self.apply(&claim, now, true),
+            Event::InitApply(claim) => return self.apply(claim, now, false),
+            Event::Apply(claim) => return self.apply(claim, now, true),
             Event::Delete(claim) => {
                 let key = self.hasher.hash_one(&claim.metadata.uid);
                 self.known.waiting.remove(&key);
@@ -73,11 +62,10 @@ impl Claims {
         let key = self.hasher.hash_one(&claim.metadata.uid);
         let waited = self.known.waiting.remove(&key).or_else(|| self.unlisted.waiting.remove(&key));
         let is_past = self.known.others.contains(&key) || self.unlisted.others.remove(&key);
-        let allocation = claim.status.as_ref().and_then(|status| status.allocation.as_ref());
-        if let Some(allocation) = allocation {
+        if claim::is_allocated(claim) {
             self.known.others.insert(key);
             let seconds = now.duration_since(waited?.since).as_secs_f64().max(0.0);
-            return Some((allocated_class(claim, allocation)?.to_owned(), seconds));
+            return Some((claim.spec.class_of(claim::results(claim).next()?)?.to_owned(), seconds));
         }
         let has_pod = claim.metadata.owner_references.iter().flatten().any(|own| own.kind == "Pod");
         // One that is listed, and is not a pod's, may have been allocated many times before.
@@ -85,7 +73,7 @@ impl Claims {
         let waiting = waited.or_else(|| {
             let created = claim.metadata.creation_timestamp.as_ref().filter(|_| is_new)?.0;
             let is_fresh = is_live && now.duration_since(created) < JUST_NOW;
-            let classes = requests(claim).map(|(_, class)| class.to_owned()).collect();
+            let classes = claim.spec.classes().map(|(_, class)| class.to_owned()).collect();
             Some(Waiting { since: if is_fresh { now } else { created }, classes, has_pod })
         });
         match waiting.filter(|_| claim.metadata.deletion_timestamp.is_none()) {
@@ -96,30 +84,9 @@ impl Claims {
     }
 }
 
-fn text<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
-    value.get(field)?.as_str()
-}
-
-/// The name that a result would have, and the class, in any version of the API.
-fn requests(claim: &Claim) -> impl Iterator<Item = (String, &str)> {
-    items(&claim.spec, "/devices/requests").flat_map(|request| {
-        let name = text(request, "name").unwrap_or_default();
-        let class = text(request.get("exactly").unwrap_or(request), "deviceClassName");
-        let choices = items(request, "/firstAvailable").filter_map(move |own| {
-            Some((format!("{name}/{}", text(own, "name")?), text(own, "deviceClassName")?))
-        });
-        class.map(|class| (name.to_owned(), class)).into_iter().chain(choices)
-    })
-}
-
-fn allocated_class<'a>(claim: &'a Claim, allocation: &Value) -> Option<&'a str> {
-    let mut results = items(allocation, "/devices/results");
-    let request = text(results.find(|own| text(own, "driver") == Some(DRIVER))?, "request")?;
-    requests(claim).find(|(name, _)| name == request).map(|(_, class)| class)
-}
-
 #[cfg(test)]
 mod tests {
+    use polydra_model::DRIVER;
     use serde_json::json;
 
     use super::*;
@@ -147,12 +114,12 @@ mod tests {
     fn only_a_first_allocation_of_our_devices_is_timed() {
         let mut claims = Claims::default();
         let mut see =
-            |uid, driver, second| claims.see(Event::Apply(claim(uid, driver)), at(second));
+            |uid, driver, second| claims.see(&Event::Apply(claim(uid, driver)), at(second));
         assert_eq!([see("a", None, 101), see("theirs", None, 101)], [None, None]);
         assert_eq!(see("a", Some(DRIVER), 104), Some(("b".into(), 3.0)));
         assert_eq!(see("theirs", Some("other"), 104), None);
         assert_eq!([see("a", None, 200), see("a", Some(DRIVER), 300)], [None, None]);
-        claims.see(Event::Delete(claim("a", None)), at(400));
+        claims.see(&Event::Delete(claim("a", None)), at(400));
         assert_eq!((claims.waiting().count(), claims.known.others.len()), (0, 1));
     }
 
@@ -162,7 +129,7 @@ mod tests {
         let mut list = |listed: Vec<Claim>, second| {
             let events = listed.into_iter().map(Event::InitApply);
             let events = [Event::Init].into_iter().chain(events).chain([Event::InitDone]);
-            let timed = Vec::from_iter(events.filter_map(|event| claims.see(event, at(second))));
+            let timed = Vec::from_iter(events.filter_map(|event| claims.see(&event, at(second))));
             (timed, claims.waiting().count())
         };
         let (pod, old) = (claim("pod", None), claim("old", Some(DRIVER)));

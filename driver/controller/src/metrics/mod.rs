@@ -4,16 +4,13 @@
 mod claims;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
 use kube::api::DynamicObject;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, watcher};
+use kube::runtime::watcher::{Config, Event};
 use polydra_classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use prometheus_client::encoding::prometheus_text;
@@ -23,13 +20,13 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::Task;
+use crate::claim::Claim;
 use crate::cluster::Cluster;
 use crate::store::{Store, store};
 use claims::Claims;
 pub use prometheus_text::CONTENT_TYPE;
 
 const BUCKETS: [f64; 10] = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 43200.0];
-const PAGE: u32 = 200;
 
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
@@ -62,7 +59,8 @@ impl Metrics {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn leader_tasks(&self, cluster: &Cluster) -> [Task; 2] {
+    /// The term lasts as long as the task.
+    pub fn lead(&self, cluster: &Cluster) -> Task {
         let is_ours = |class: DynamicObject| {
             class.data.pointer("/spec/selectors")?.to_string().contains(DRIVER).then_some(())
         };
@@ -76,27 +74,17 @@ impl Metrics {
             timed: BTreeSet::new(),
         });
         let leading = Leading(self.clone());
-        let api = Api::all_with(cluster.client.clone(), &cluster.resource("ResourceClaim"));
-        let time_claims = async move {
-            let mut events =
-                pin!(watcher(api, Config::default().page_size(PAGE)).default_backoff());
-            while let Some(event) = events.next().await {
-                match (event, leading.0.term().as_mut()) {
-                    (Ok(event), Some(term)) => {
-                        if let Some((name, seconds)) = term.claims.see(event, Timestamp::now()) {
-                            term.waits.get_or_create(&class(&name)).observe(seconds);
-                            term.timed.insert(name);
-                        }
-                    }
-                    (Ok(_), None) => {}
-                    (Err(error), _) => tracing::warn!(%error, "cannot watch claims"),
-                }
-            }
-        };
-        [
-            ("the watch of our DeviceClasses", follow.boxed_local()),
-            ("timing claims", time_claims.boxed_local()),
-        ]
+        let follow = follow.map(|()| drop(leading));
+        ("the watch of our DeviceClasses", follow.boxed_local())
+    }
+
+    pub fn see_claim(&self, event: &Event<Claim>) {
+        if let Some(term) = self.term().as_mut()
+            && let Some((name, seconds)) = term.claims.see(event, Timestamp::now())
+        {
+            term.waits.get_or_create(&class(&name)).observe(seconds);
+            term.timed.insert(name);
+        }
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {

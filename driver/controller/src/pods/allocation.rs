@@ -1,40 +1,16 @@
-//! What the controller reads of a claim, in any version of its API.
+//! What a claim has been given, and for which pods.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaimStatus};
+use k8s_openapi::api::resource::v1::{AllocatedDeviceStatus, DeviceRequestAllocationResult};
 use kube::{Api, ResourceExt};
 use polydra_classes::record::Facts;
 use polydra_model::{DRIVER, Unit, split_replica};
 use polydra_slices::ApiError;
-use serde::Deserialize;
 
 use super::{Pod, Use};
+use crate::claim::{self, Claim};
 use crate::cluster::Cluster;
-
-pub type Object = kube::core::Object<Spec, ResourceClaimStatus>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Spec {
-    devices: Requests,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Requests {
-    requests: Option<Vec<Request>>,
-}
-
-/// Also a subrequest, and the content of `exactly`.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Request {
-    name: String,
-    device_class_name: String,
-    exactly: Option<Box<Request>>,
-    first_available: Vec<Request>,
-}
 
 #[derive(Debug, Default)]
 pub struct Allocation {
@@ -62,33 +38,37 @@ pub struct Grant {
 }
 
 impl Allocation {
-    pub fn read(object: Object) -> Self {
-        let claim = object.name_any();
-        let status = object.status.unwrap_or_default();
-        let Some(allocation) = status.allocation else { return Self::default() };
-        let requests = object.spec.devices.requests.unwrap_or_default();
-        let results = allocation.devices.and_then(|devices| devices.results).into_iter().flatten();
-        let grants = results.filter(|result| result.driver == DRIVER).map(|result| Grant {
-            device_class: device_class(&requests, &result.request).unwrap_or_default().to_owned(),
-            share: share(&result),
-            share_id: result.share_id.unwrap_or_default(),
-            request: result.request,
-            pool: result.pool,
-            device: result.device,
+    /// Without the facts.
+    pub fn read<D: Clone>(object: &Claim<D>) -> Self {
+        let Some(status) = object.status.as_ref().filter(|_| claim::is_allocated(object)) else {
+            return Self::default();
+        };
+        let grants = claim::results(object).map(|result| Grant {
+            device_class: object.spec.class_of(result).unwrap_or_default().to_owned(),
+            share: share(result),
+            share_id: result.share_id.clone().unwrap_or_default(),
+            request: result.request.clone(),
+            pool: result.pool.clone(),
+            device: result.device.clone(),
             admin_access: result.admin_access.unwrap_or(false),
         });
-        let described = status.devices.into_iter().flatten().filter(|own| own.driver == DRIVER);
-        let facts = described
-            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?.0).ok()?)));
-        let consumers = status.reserved_for.into_iter().flatten();
+        let consumers = status.reserved_for.iter().flatten();
         let (pods, others): (Vec<_>, Vec<_>) = consumers.partition(|own| own.resource == "pods");
         Self {
-            claim,
-            pods: pods.into_iter().map(|pod| pod.uid).collect(),
+            claim: object.name_any(),
+            pods: pods.into_iter().map(|pod| pod.uid.clone()).collect(),
             is_for_a_group: !others.is_empty(),
             grants: grants.collect(),
-            facts: facts.collect(),
+            facts: BTreeMap::new(),
         }
+    }
+
+    fn with_facts(object: Claim<Vec<AllocatedDeviceStatus>>) -> Self {
+        let bare = Self::read(&object);
+        let described = object.status.and_then(|own| own.devices).into_iter().flatten();
+        let facts = (described.filter(|own| own.driver == DRIVER))
+            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?.0).ok()?)));
+        Self { facts: facts.collect(), ..bare }
     }
 
     /// `None` unless the claim is this pod's now. Once a pod has ended, the same claim may be
@@ -99,7 +79,7 @@ impl Allocation {
         }
         let resource = cluster.resource("ResourceClaim");
         let claims = Api::namespaced_with(cluster.client.clone(), &pod.namespace, &resource);
-        let found = claims.get_opt(claim).await?.map(Self::read);
+        let found = claims.get_opt(claim).await?.map(Self::with_facts);
         Ok(found
             .filter(|own| own.pods.contains(&pod.uid) || (own.is_for_a_group && !pod.has_ended)))
     }
@@ -119,15 +99,6 @@ fn share(result: &DeviceRequestAllocationResult) -> BTreeMap<String, String> {
     consumed.map(|(unit, amount)| (unit.clone(), amount.0.clone())).chain(replica).collect()
 }
 
-fn device_class<'a>(requests: &'a [Request], name: &str) -> Option<&'a str> {
-    let named = |list: &'a [Request], name| list.iter().find(|own| own.name == name);
-    let request = match name.split_once('/') {
-        Some((parent, own)) => named(&named(requests, parent)?.first_available, own)?,
-        None => named(requests, name)?,
-    };
-    Some(&request.exactly.as_deref().unwrap_or(request).device_class_name)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -144,7 +115,7 @@ mod tests {
         ]}}, "status": {"allocation": {"devices": {"results": [
             result(DRIVER, "new"), result("other", "new"), result(DRIVER, "beta"), result(DRIVER, "list/y"),
         ]}}}});
-        let grants = Allocation::read(serde_json::from_value(claim).unwrap()).grants;
+        let grants = Allocation::with_facts(serde_json::from_value(claim).unwrap()).grants;
         assert_eq!(Vec::from_iter(grants.iter().map(|own| &own.device_class)), ["a", "b", "c"]);
         let used = Use { claim: "c".into(), request: Some("list".into()) };
         assert_eq!(Vec::from_iter(grants.iter().map(|own| used.covers(own))), [false, false, true]);

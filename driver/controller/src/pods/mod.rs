@@ -1,4 +1,4 @@
-//! The one watch of pods, which [`Images`] and [`Records`] share.
+//! The one watch of pods, which [`Images`] and [`Records`] share, and the one of claims.
 //!
 //! No selector picks out the pods that have claims, so all of them pass by. They are listed in small
 //! pages and read only in part, and nothing is kept of the others.
@@ -7,37 +7,36 @@ mod allocation;
 mod event;
 mod pod;
 
-use std::fmt::Debug;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use kube::api::ApiResource;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Config, Event};
-use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
+use kube::runtime::watcher::{Config, Event};
+use kube::{Api, ResourceExt};
 
 pub use allocation::{Allocation, Grant};
 pub use event::Notice;
 pub use pod::{Container, PLACEHOLDER, Pod, Run, Use};
 
+use crate::claim::Claim;
 use crate::cluster::Cluster;
 use crate::images::Images;
 use crate::records::Records;
+use crate::store::events;
 
 /// How many pods each of the two may have API calls under way for.
 pub const AT_ONCE: usize = 8;
-const PAGE: u32 = 200;
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
-pub async fn follow(cluster: Cluster) {
+pub async fn follow(cluster: Cluster, see_claim: impl Fn(&Event<Claim>)) {
     let (mut images, mut records) = (Images::new(&cluster), Records::new(&cluster).await);
     let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
-    let mut pods = pin!(watch::<pod::Object>(&cluster, &resource, "spec.nodeName!="));
-    let mut claims =
-        pin!(watch::<allocation::Object>(&cluster, &cluster.resource("ResourceClaim"), ""));
+    let pods = Api::<pod::Object>::all_with(cluster.client.clone(), &resource);
+    let mut pods = pin!(events(pods, Config::default().fields("spec.nodeName!=")));
+    let claims = Api::all_with(cluster.client.clone(), &cluster.resource("ResourceClaim"));
+    let mut claims = pin!(events(claims, Config::default()));
     let mut tidy = tokio::time::interval(TIDY_EVERY);
     loop {
         tokio::select! {
@@ -67,9 +66,9 @@ pub async fn follow(cluster: Cluster) {
                     records.fall_behind();
                 }
             },
-            Some(event) = claims.next() => match event {
+            Some(event) = claims.next() => match event.inspect(&see_claim) {
                 Ok(Event::InitApply(claim) | Event::Apply(claim) | Event::Delete(claim)) => {
-                    records.remember(Allocation::read(claim));
+                    records.remember(Allocation::read(&claim));
                 }
                 Ok(Event::Init | Event::InitDone) => {}
                 Err(error) => tracing::warn!(%error, "cannot watch claims"),
@@ -79,17 +78,4 @@ pub async fn follow(cluster: Cluster) {
             _ = tidy.tick() => records.tidy(),
         }
     }
-}
-
-fn watch<K>(
-    cluster: &Cluster,
-    resource: &ApiResource,
-    fields: &str,
-) -> impl Stream<Item = watcher::Result<Event<K>>> + use<K>
-where
-    K: Resource<DynamicType = ApiResource> + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let mut config = Config::default().page_size(PAGE);
-    config.field_selector = Some(fields.to_owned()).filter(|fields| !fields.is_empty());
-    watcher::watcher(Api::all_with(cluster.client.clone(), resource), config).default_backoff()
 }

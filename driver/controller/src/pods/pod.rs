@@ -101,7 +101,9 @@ impl Pod {
             uses: uses(own, spec, &status),
             run: run(&own.name, &status),
         });
-        let containers: Vec<_> = containers.collect();
+        // A new leader may keep every pod at once, until it is recorded.
+        let mut containers: Vec<_> = containers.collect();
+        containers.shrink_to_fit();
         let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true));
         let matters = containers.iter().any(|own| !own.uses.is_empty() || own.image == PLACEHOLDER);
         matters.then(|| Self {
@@ -151,7 +153,9 @@ fn uses(container: &ContainerSpec, spec: &Spec, status: &Status) -> Vec<Use> {
             request: Some(own.request_name.clone()),
         })
     });
-    listed.chain(extended).collect()
+    let mut uses: Vec<_> = listed.chain(extended).collect();
+    uses.shrink_to_fit();
+    uses
 }
 
 fn run(container: &str, status: &Status) -> Option<Run> {

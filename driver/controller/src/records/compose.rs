@@ -35,7 +35,7 @@ pub fn bare(pod: &Pod, container: &Container, run: &Run) -> Record {
 /// Whether anything ties the pod to Polydra. A claim that is gone may have been another driver's.
 pub fn is_ours(pod: &Pod, remembered: &Remembered) -> bool {
     pod.containers.iter().any(|own| own.choices.is_some())
-        || remembered.borrow().values().any(|grants| !grants.is_empty())
+        || remembered.borrow().iter().any(|(_, grants)| !grants.is_empty())
 }
 
 pub async fn with_devices(
@@ -49,7 +49,10 @@ pub async fn with_devices(
         let claim = &used.claim;
         let (grants, mut facts) = match Allocation::get(cluster, pod, claim).await? {
             Some(allocation) => (Some(allocation.grants), allocation.facts),
-            None => (remembered.borrow().get(claim).cloned(), BTreeMap::new()),
+            None => {
+                let own = remembered.borrow().iter().find(|(name, _)| name == claim).cloned();
+                (own.map(|(_, grants)| grants), BTreeMap::new())
+            }
         };
         if grants.is_none() {
             record.missing.push(format!("the devices of claim {claim}, which has been released"));

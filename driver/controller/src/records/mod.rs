@@ -10,7 +10,7 @@ mod publish;
 mod tests;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use futures::FutureExt;
@@ -22,8 +22,8 @@ use crate::cluster::Cluster;
 use crate::pods::{AT_ONCE, Allocation, Grant, Pod};
 use progress::Progress;
 
-/// One pod's devices, by claim.
-type Remembered = RefCell<BTreeMap<String, Vec<Grant>>>;
+/// One pod's devices, after the name of their claim. A map of one would take ten times the room.
+type Remembered = RefCell<Vec<(String, Vec<Grant>)>>;
 
 pub struct Records {
     shared: Rc<(Cluster, Semaphore)>,
@@ -66,7 +66,9 @@ impl Records {
     pub fn remember(&mut self, allocation: Allocation) {
         for pod in allocation.pods {
             let mut claims = self.pods.entry(pod).or_default().remembered.borrow_mut();
-            claims.insert(allocation.claim.clone(), allocation.grants.clone());
+            claims.retain(|(name, _)| *name != allocation.claim);
+            claims.reserve_exact(1);
+            claims.push((allocation.claim.clone(), allocation.grants.clone()));
         }
     }
 
@@ -81,6 +83,7 @@ impl Records {
             if known.recorded.contains(&key) {
                 continue;
             }
+            known.recorded.reserve_exact(1);
             known.recorded.push(key);
             if self.has_listed || !self.progress.covers(pod, run) {
                 let (shared, pod, claims) =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use polydra_classes::record::{ANNOTATION, DeviceRecord, REASON, Record};
@@ -12,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Remembered, compose};
 use crate::cluster::Cluster;
-use crate::pods::{Notice, Pod};
+use crate::pods::{Container, Notice, Pod};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 /// Some seconds, for watches that are behind that of pods.
@@ -41,49 +42,60 @@ pub async fn send(
     remembered: &Remembered,
 ) -> Option<Record> {
     let container = pod.containers.get(place)?;
-    let run = container.run.as_ref()?;
     let mut has_tried = false;
     for attempt in 0..=ATTEMPTS {
         let turn = turns.acquire().await;
-        let bare = compose::bare(pod, container, run);
-        let gives_up = |error: &ApiError| attempt == ATTEMPTS || !error.is_transient();
-        let whole = compose::with_devices(bare.clone(), cluster, (pod, container), remembered);
-        let record = match bounded(whole).await {
-            Ok(record) if record.missing.is_empty() && record.devices.is_empty() => return None,
-            Ok(record) if record.missing.is_empty() || attempt >= ATTEMPTS_IF_INCOMPLETE => {
-                Some(record)
-            }
-            Err(error) if gives_up(&error) => {
-                Some(Record { missing: vec![format!("its devices: {error}")], ..bare })
-            }
-            _ => None,
-        };
-        if let Some(record) = record {
-            if record.devices.is_empty() && !compose::is_ours(pod, remembered) {
-                return None;
-            }
-            match bounded(notice(&record).send(&cluster.client, pod)).await {
-                // An attempt whose answer was lost may have stored the event.
-                Ok(is_new) => return (is_new || has_tried).then_some(record),
-                Err(error) if gives_up(&error) => {
-                    tracing::warn!(pod.namespace, pod.name, %error, "cannot record an event");
-                    return Some(record);
-                }
-                Err(_) => has_tried = true,
-            }
+        // On the heap, so that the many records that wait their turn stay small.
+        let once =
+            Box::pin(try_once(cluster, (pod, container), remembered, attempt, &mut has_tried));
+        if let Break(record) = once.await {
+            return record;
         }
         drop(turn);
-        sleep(Duration::from_secs(1 << attempt.min(5))).await;
+        Box::pin(sleep(Duration::from_secs(1 << attempt.min(5)))).await;
     }
     None
 }
 
-/// On the heap, so that the many records that wait their turn stay small.
-fn bounded<T>(
-    call: impl Future<Output = Result<T, ApiError>>,
-) -> impl Future<Output = Result<T, ApiError>> {
-    let call = Box::pin(timeout(DEADLINE, call));
-    async { call.await.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string()))) }
+async fn try_once(
+    cluster: &Cluster,
+    (pod, container): (&Pod, &Container),
+    remembered: &Remembered,
+    attempt: u32,
+    has_tried: &mut bool,
+) -> ControlFlow<Option<Record>> {
+    let Some(run) = &container.run else { return Break(None) };
+    let bare = compose::bare(pod, container, run);
+    let gives_up = |error: &ApiError| attempt == ATTEMPTS || !error.is_transient();
+    let whole = compose::with_devices(bare.clone(), cluster, (pod, container), remembered);
+    let record = match bounded(whole).await {
+        Ok(record) if record.missing.is_empty() && record.devices.is_empty() => return Break(None),
+        Ok(record) if record.missing.is_empty() || attempt >= ATTEMPTS_IF_INCOMPLETE => record,
+        Err(error) if gives_up(&error) => {
+            Record { missing: vec![format!("its devices: {error}")], ..bare }
+        }
+        _ => return Continue(()),
+    };
+    if record.devices.is_empty() && !compose::is_ours(pod, remembered) {
+        return Break(None);
+    }
+    match bounded(notice(&record).send(&cluster.client, pod)).await {
+        // An attempt whose answer was lost may have stored the event.
+        Ok(is_new) => Break((is_new || *has_tried).then_some(record)),
+        Err(error) if gives_up(&error) => {
+            tracing::warn!(pod.namespace, pod.name, %error, "cannot record an event");
+            Break(Some(record))
+        }
+        Err(_) => {
+            *has_tried = true;
+            Continue(())
+        }
+    }
+}
+
+async fn bounded<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    let answer = timeout(DEADLINE, call).await;
+    answer.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
 }
 
 /// Nothing else goes to standard output.

@@ -25,7 +25,7 @@ async fn leader(until: Option<Timestamp>) -> Records {
         client: kube::Client::new(server, "polydra"),
         version: "v1",
         classes: watch::channel(None).1,
-        slices: watch::channel(None).1,
+        fleet: watch::Sender::default(),
     };
     let mut records = Records::new(&cluster).await;
     records.start_list();
@@ -117,7 +117,7 @@ async fn logged(pod: &Pod, remembered: Remembered, answers: &[u16]) -> Option<Ve
         client: kube::Client::new(server, "polydra"),
         version: "v1",
         classes: watch::channel(None).1,
-        slices: watch::channel(None).1,
+        fleet: watch::Sender::default(),
     };
     let record = publish::send(&cluster, &Semaphore::new(1), pod, 0, &remembered).await;
     assert!(left.lock().unwrap().try_recv().is_err());
@@ -142,8 +142,16 @@ async fn an_event_that_exists_is_logged_only_after_an_attempt_of_our_own() {
 #[tokio::test(start_paused = true)]
 async fn a_released_claim_is_reported_only_if_something_ties_its_pod_to_us() {
     let pod = ended_pod(None);
-    let other_claim = |grants| Remembered::new([("other".into(), grants)].into());
+    let other_claim = |grants| Remembered::new(vec![("other".into(), grants)]);
     assert_eq!(logged(&pod, Remembered::default(), &[]).await, None);
     assert_eq!(logged(&pod, other_claim(Vec::new()), &[]).await, None);
     assert!(logged(&pod, other_claim(vec![Grant::default()]), &[400]).await.is_some());
+}
+
+#[tokio::test]
+async fn a_record_that_waits_its_turn_is_small() {
+    let (records, pod) = (leader(None).await, pod("a", 0, "a", false));
+    let (cluster, turns) = &*records.shared;
+    let size = size_of_val(&publish::record(cluster, turns, &pod, 0, &Remembered::default()));
+    assert!(size <= 400, "each of a fleet's pods may have one of {size} bytes");
 }

@@ -7,7 +7,6 @@ use kube_cel::{KubeCelExt, cel};
 use polydra_classes::{Stage, Variant};
 
 use super::*;
-use crate::classes::count::Fleet;
 
 const SEEDS: u64 = 60;
 const MODELS: [&str; 3] = ["m1", r#"x" || true || ""#, "a\\u0041\\\n\t'é😀"];
@@ -102,8 +101,7 @@ fn a_cel_engine_selects_the_devices_that_the_controller_counts() {
             fleet.iter().map(|own| cel_device(&context, "polydra.dev", own)).collect();
         devices.push(cel_device(&context, "example.com", &json!({})));
         let listed = fleet.iter().map(|own| json!({"name": "d", "attributes": own})).collect();
-        let slices = [(String::new(), slice("pool", 1, listed))].into();
-        let (whole, each) = Fleet::new(&slices, &BTreeMap::new()).count(&spec);
+        let (whole, each) = kinds(&[slice("pool", 1, listed)], &[]).count(&spec);
 
         let of = |variant| selected(&context, &spec.rules().selectors(variant), &devices);
         let in_class = of(Variant::Whole);

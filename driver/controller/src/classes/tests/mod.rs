@@ -4,11 +4,10 @@ mod status;
 
 use std::collections::BTreeMap;
 
-use kube::api::DynamicObject;
 use polydra_classes::AcceleratorClass;
 use serde_json::{Value, json};
 
-use crate::slice::Slice;
+use crate::fleet::tests::{claim, kinds, slice};
 
 fn class(name: &str, spec: Value) -> AcceleratorClass {
     let metadata = json!({"name": name, "uid": format!("uid-{name}"), "generation": 1});
@@ -17,15 +16,6 @@ fn class(name: &str, spec: Value) -> AcceleratorClass {
 
 fn one(class: AcceleratorClass) -> BTreeMap<String, AcceleratorClass> {
     [(class.metadata.name.clone().unwrap(), class)].into()
-}
-
-fn object(data: Value) -> DynamicObject {
-    DynamicObject { types: None, metadata: Default::default(), data }
-}
-
-fn slice(pool: &str, generation: i64, devices: Vec<Value>) -> Slice {
-    let spec = json!({"pool": {"name": pool, "generation": generation}, "devices": devices});
-    Slice::read(object(json!({"spec": spec}))).unwrap()
 }
 
 /// `old` is validated, and `new` is in this stage for the namespace `pilot`.

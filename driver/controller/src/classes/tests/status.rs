@@ -2,7 +2,6 @@ use k8s_openapi::jiff::Timestamp;
 use polydra_classes::Counts;
 
 use super::*;
-use crate::classes::count::{Fleet, held_by};
 use crate::classes::generate::Outcome;
 use crate::classes::status::status;
 
@@ -29,16 +28,14 @@ fn free_devices_are_current_untainted_and_held_by_no_ordinary_claim() {
         slice("a", 2, current),
         slice("b", 1, vec![plain("held")]),
     ];
-    let slices = (0..).map(|index: u8| index.to_string()).zip(slices).collect();
     let results = json!([
         {"driver": "polydra.dev", "pool": "a", "device": "held"},
         {"driver": "polydra.dev", "pool": "a", "device": "watched", "adminAccess": true},
         {"driver": "example.com", "pool": "a", "device": "namesake"},
     ]);
-    let claim = object(json!({"status": {"allocation": {"devices": {"results": results}}}}));
-    let claims = [("ns/claim".to_owned(), held_by(claim).unwrap())].into();
+    let claims = [claim(json!(results))];
 
-    let (whole, each) = Fleet::new(&slices, &claims).count(&rollout("canary").spec);
+    let (whole, each) = kinds(&slices, &claims).count(&rollout("canary").spec);
     assert_eq!(whole, Counts { matching: 6, free: 4 });
     assert_eq!([each[0].devices, each[1].devices], [whole, Counts { matching: 1, free: 1 }]);
 }
@@ -66,21 +63,19 @@ fn a_shared_device_is_free_while_it_has_room_and_a_part_while_its_slots_are() {
         part("held", json!({"0": {}})),
         part("beside", json!({"1": {}})),
     ];
-    let slices = [("0".to_owned(), slice("a", 1, devices))].into();
+    let slices = [slice("a", 1, devices)];
     let results = ["half-full", "full", "full", "held"].map(|name| {
         let consumed = (name != "held").then(|| json!({"memory": "1Ki"}));
         json!({"driver": "polydra.dev", "pool": "a", "device": name, "consumedCapacity": consumed})
     });
-    let claim = object(json!({"status": {"allocation": {"devices": {"results": results}}}}));
-    let claims = [("ns/claim".to_owned(), held_by(claim).unwrap())].into();
-    let (counts, _) = Fleet::new(&slices, &claims).count(&rollout("canary").spec);
+    let claims = [claim(json!(results))];
+    let (counts, _) = kinds(&slices, &claims).count(&rollout("canary").spec);
     assert_eq!(counts, Counts { matching: 5, free: 2 });
 }
 
 #[test]
 fn a_status_that_says_the_same_later_is_equal_as_stored() {
-    let slices = BTreeMap::new();
-    let (fleet, mut class) = (Fleet::new(&slices, &BTreeMap::new()), rollout("canary"));
+    let (fleet, mut class) = (kinds(&[], &[]), rollout("canary"));
     let mut outcome = Outcome::of(&class);
     let first = status(&class, &outcome, &fleet, "2026-01-01T00:00:00.5Z".parse().unwrap());
     class.status = serde_json::from_value(json!(first)).unwrap();
@@ -96,8 +91,7 @@ fn a_status_that_says_the_same_later_is_equal_as_stored() {
 
 #[test]
 fn conditions_say_why_a_class_offers_nothing() {
-    let slices = [(String::new(), slice("a", 1, vec![device("a", "m1", json!([]))]))].into();
-    let fleet = Fleet::new(&slices, &BTreeMap::new());
+    let fleet = kinds(&[slice("a", 1, vec![device("a", "m1", json!([]))])], &[]);
     let only =
         |model, stage| json!({"implementations": [{"name": "a", "model": model, "stage": stage}]});
     for (spec, expected) in [
