@@ -16,6 +16,7 @@ mod migrate;
 mod output;
 mod quota;
 mod terminal;
+mod wire;
 
 use std::io;
 use std::process::ExitCode;

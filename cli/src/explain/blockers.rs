@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use kube::ResourceExt;
-
 use super::fit::Scene;
 use super::fleet::{Device, Host};
 use super::held::{Held, Hold};
@@ -28,7 +26,7 @@ pub fn blockers(scene: &Scene, needs: &[Need]) -> Vec<Blocker> {
             staying.extend(holds);
             continue;
         }
-        let status = holds.first().and_then(|hold| hold.claim.status.as_ref());
+        let status = holds.first().map(|hold| &hold.claim.status);
         let pods = status.iter().flat_map(|own| &own.reserved_for).map(|own| own.name.clone());
         let devices = holds.iter().map(|hold| hold.device.spec.name.clone()).collect();
         let node = host.name.clone();
@@ -47,7 +45,7 @@ fn holders<'a>(scene: &Scene<'a>, host: &Host) -> Holders<'a> {
     };
     let mut holders = Holders::new();
     for hold in scene.held.all.iter().filter(|hold| matters(hold.device)) {
-        let key = (hold.claim.namespace().unwrap_or_default(), hold.claim.name_any());
+        let key = (hold.claim.metadata.namespace.clone(), hold.claim.metadata.name.clone());
         holders.entry(key).or_default().push(*hold);
     }
     holders

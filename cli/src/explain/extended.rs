@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use kube::ResourceExt;
 
 use super::amount::Amount;
 use super::fleet::{Fleet, Host};
 use super::funnel::USABLE;
-use super::objects::{Amounts, ClaimSpec, DeviceClaim, DeviceClass, Request};
+use super::objects::{Amounts, ClaimSpec, DeviceClaim, DeviceClass, OtherPod, Request};
 use super::report::{ALL, Blocker, Cause, Funnel, Nearest, Step, tally};
 
 const IMPLICIT: &str = "deviceclass.resource.kubernetes.io/";
@@ -20,7 +20,7 @@ pub struct Resource<'a> {
     /// The DeviceClass that serves it on nodes with no plugin for it.
     class: Option<String>,
     /// By node, the pods that have some, and how many.
-    users: HashMap<&'a str, Vec<(&'a Pod, usize)>>,
+    users: HashMap<&'a str, Vec<(&'a OtherPod, usize)>>,
 }
 
 /// What a pod has of each at once: a sidecar adds to the rest, and an init container runs alone.
@@ -52,19 +52,19 @@ fn count(amount: Option<Amount>) -> usize {
 impl Fleet {
     /// On 1.34 a name that the node's status still has, even at 0, is not handed to DRA.
     pub fn has_plugin(&self, host: &Host, resource: &str) -> bool {
-        let amount = host.node.status.as_ref().and_then(|own| own.allocatable.get(resource));
+        let amount = host.node.status.allocatable.get(resource);
         amount.is_some_and(|amount| self.minor < 35 || *amount > Amount::default())
     }
 }
 
 impl<'a> Resource<'a> {
-    pub fn all(pod: &PodSpec, classes: &[DeviceClass], others: &'a [Pod]) -> Vec<Self> {
+    pub fn all(pod: &PodSpec, classes: &[DeviceClass], others: &'a [OtherPod]) -> Vec<Self> {
         let resource = |(name, count): (String, usize)| {
             let serving = classes.iter().filter(|own| own.spec.extended_resource_name == name);
             let newest = serving.max_by_key(|own| own.creation_timestamp()).map(|c| c.name_any());
             let class = name.strip_prefix(IMPLICIT).map(str::to_owned).or(newest);
             let mut users = HashMap::<_, Vec<_>>::new();
-            for (other, spec) in others.iter().filter_map(|own| Some((own, own.spec.as_ref()?))) {
+            for other @ OtherPod { spec, .. } in others {
                 if let Some((node, count)) =
                     spec.node_name.as_deref().zip(requested(spec).get(&name))
                 {
@@ -86,11 +86,10 @@ impl<'a> Resource<'a> {
 
     /// The node's capacity, its healthy part, and what is free of that.
     fn stock(&self, host: &Host) -> [usize; 3] {
-        let of = |all: Option<&Amounts>| count(all.and_then(|all| all.get(&self.name)).copied());
-        let status = host.node.status.as_ref();
-        let healthy = of(status.map(|own| &own.allocatable));
+        let of = |all: &Amounts| count(all.get(&self.name).copied());
+        let healthy = of(&host.node.status.allocatable);
         let used = self.users.get(&*host.name).into_iter().flatten().map(|own| own.1).sum();
-        [of(status.map(|own| &own.capacity)), healthy, healthy.saturating_sub(used)]
+        [of(&host.node.status.capacity), healthy, healthy.saturating_sub(used)]
     }
 
     pub fn bar(&self, fleet: &Fleet, host: &Host) -> Option<String> {
@@ -151,10 +150,10 @@ impl<'a> Resource<'a> {
             free += count;
             free - count < self.count
         };
-        let blocker = |(pod, count): (&Pod, usize)| Blocker {
+        let blocker = |(pod, count): (&OtherPod, usize)| Blocker {
             node: host.name.clone(),
-            namespace: pod.namespace().unwrap_or_default(),
-            pods: vec![pod.name_any()],
+            namespace: pod.metadata.namespace.clone(),
+            pods: vec![pod.metadata.name.clone()],
             claim: String::new(),
             devices: vec![format!("{count} of {}", self.name)],
         };

@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::NodeSelector;
-use kube::ResourceExt;
 use polydra_model::DRIVER;
-use serde_json::Value;
 
 use super::amount::Amount;
-use super::objects::{AcceleratorNode, Attribute, DeviceSpec, Installed, Node, Slice, TaintRule};
+use super::objects::{AcceleratorNode, DeviceSpec, Installed, Node, Slice, TaintRule};
 use super::placement::selects;
+use crate::wire::attributes::Scalar;
 
 pub struct Device {
     /// Its place in the fleet.
@@ -54,20 +53,30 @@ pub struct Fleet {
 
 impl Device {
     /// By `DOMAIN/NAME`.
-    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.look_up(&self.spec.attributes, name)
+    pub fn attribute(&self, name: &str) -> Option<&Scalar> {
+        let all = self.spec.attributes.as_written();
+        self.look_up(name, |name| Some(all.clone().find(|own| own.0 == name)?.1))
+    }
+
+    pub fn capacity(&self, name: &str) -> Option<Amount> {
+        self.look_up(name, |name| Some(self.spec.capacity.get(name)?.value))
     }
 
     /// A name with no domain is in its driver's.
-    pub fn look_up<'a, T>(&self, all: &'a BTreeMap<String, T>, name: &str) -> Option<&'a T> {
+    fn look_up<T>(&self, name: &str, get: impl Fn(&str) -> Option<T>) -> Option<T> {
         let short = name.strip_prefix(&*self.driver).and_then(|rest| rest.strip_prefix('/'));
-        short.and_then(|short| all.get(short)).or_else(|| all.get(name))
+        short.and_then(&get).or_else(|| get(name))
     }
 }
 
 impl Fleet {
     pub fn new(nodes: Vec<Node>, slices: Vec<Slice>, minor: u32) -> Self {
-        let host = |node: Node| Host { name: node.name_any(), node, devices: vec![], flaw: None };
+        let host = |node: Node| Host {
+            name: node.metadata.name.clone(),
+            node,
+            devices: vec![],
+            flaw: None,
+        };
         let hosts: Vec<_> = nodes.into_iter().map(host).collect();
         let by_name = hosts.iter().map(|own| own.name.clone()).zip(0..).collect();
         let mut fleet = Self { hosts, by_name, minor, ..Self::default() };
@@ -173,9 +182,9 @@ impl Fleet {
 
     /// Adds what an agent keeps out of its slices, as it does with a faulty device that it cannot taint.
     pub fn add_unpublished(&mut self, report: AcceleratorNode) {
-        let pool: Rc<str> = report.name_any().into();
+        let pool: Rc<str> = report.metadata.name.into();
         let hosts = self.reach(&pool, false, &None);
-        for own in report.status.unwrap_or_default().devices {
+        for own in report.status.devices {
             let mut published = hosts.iter().filter_map(|index| self.hosts.get(*index));
             let is_it = |other: &Device| {
                 // Replicas have its name and a suffix.
@@ -187,7 +196,7 @@ impl Fleet {
                 continue;
             }
             let (id, absence) = (self.devices.len(), Some(absence(&own)));
-            let attributes = own.attributes.into_iter().map(typed).collect();
+            let attributes = own.attributes.typed();
             let spec = DeviceSpec { name: own.name, attributes, ..DeviceSpec::default() };
             let (driver, pool, counters) = (DRIVER.into(), pool.clone(), Vec::new());
             self.devices.push(Device { id, driver, pool, spec, slice: id..id, counters, absence });
@@ -207,15 +216,4 @@ fn absence(device: &Installed) -> Absence {
         _ => "its agent does not publish it",
     };
     Absence::Withheld(why.into())
-}
-
-/// An AcceleratorNode has plain values.
-fn typed((name, value): (String, Value)) -> (String, Attribute) {
-    let value = match value {
-        Value::String(text) if name == "driverVersion" => Attribute::Version(text),
-        Value::String(text) => Attribute::Text(text),
-        Value::Bool(flag) => Attribute::Bool(flag),
-        other => other.as_i64().map_or(Attribute::Other, Attribute::Int),
-    };
-    (name, value)
 }

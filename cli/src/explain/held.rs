@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use super::amount::Amount;
 use super::fleet::{Device, Fleet};
-use super::objects::{Amounts, Claim};
+use super::objects::{Amounts, OtherClaim};
 
 /// One result of one claim.
 #[derive(Clone, Copy)]
 pub struct Hold<'a> {
-    pub claim: &'a Claim,
+    pub claim: &'a OtherClaim,
     pub device: &'a Device,
     /// `None` if it has the device to itself.
     share: Option<&'a Amounts>,
@@ -24,11 +24,11 @@ pub struct Held<'a> {
 
 impl<'a> Held<'a> {
     /// Admin access takes nothing.
-    pub fn new(fleet: &'a Fleet, claims: &'a [Claim]) -> Self {
+    pub fn new(fleet: &'a Fleet, claims: &'a [OtherClaim]) -> Self {
         let key = |own: &'a Device| ((&*own.driver, &*own.pool, &*own.spec.name), own);
         let devices: HashMap<_, _> = fleet.devices.iter().map(key).collect();
         let results = claims.iter().flat_map(|claim| {
-            claim.status.iter().flat_map(|own| own.results()).map(move |result| (claim, result))
+            claim.status.allocation.devices.results.iter().map(move |result| (claim, result))
         });
         let taken = results.filter(|(_, result)| result.admin_access != Some(true));
         Self::of(taken.filter_map(|(claim, result)| {

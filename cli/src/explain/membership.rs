@@ -14,7 +14,7 @@ pub fn membership(
     let slice = |(at, (driver, device)): (usize, &(&str, Value))| {
         let pool = json!({"name": at.to_string(), "generation": 1, "resourceSliceCount": 1});
         let spec = json!({"driver": driver, "pool": pool, "devices": [device]});
-        serde_json::from_value(json!({"metadata": {}, "spec": spec}))
+        serde_json::from_value(json!({"spec": spec}))
     };
     let slices = devices.iter().enumerate().map(slice).collect::<Result<_, _>>()?;
     let fleet = Fleet::new(Vec::new(), slices, 0);

@@ -35,6 +35,8 @@ mod subject;
 mod survey;
 mod waiting;
 
+use std::mem::ManuallyDrop;
+
 use anyhow::Result;
 use kube::ResourceExt;
 
@@ -76,7 +78,9 @@ pub async fn run(args: &Args) -> Result<()> {
     if subject.is_placed() {
         started::explain(&subject, &mut report);
     } else {
-        waiting::explain(&subject, Survey::read(&reader, &subject).await?, &mut report);
+        // Freeing it piece by piece would only delay the exit.
+        let survey = ManuallyDrop::new(Survey::read(&reader, &subject).await?);
+        waiting::explain(&subject, &survey, &mut report);
     }
     report.missing = reader.forbidden();
     args.output.print(&report, |is_wide| render::text(&report, is_wide))

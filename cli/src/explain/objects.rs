@@ -1,35 +1,25 @@
 //! The fields that we read of API objects, in any of the three versions of `resource.k8s.io`.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, PodSpec, Toleration};
 use kube::core::{NotUsed, Object};
 use polydra_classes::record::Facts;
 use serde::Deserialize;
 
 use super::amount::Amount;
+use crate::wire::attributes::Attributes;
+use crate::wire::{Meta, NodeMeta, slim};
 
-pub type Slice = Object<SliceSpec, NotUsed>;
 pub type Claim = Object<ClaimSpec, ClaimStatus>;
 pub type Template = Object<TemplateSpec, NotUsed>;
 pub type DeviceClass = Object<ClassSpec, NotUsed>;
 pub type TaintRule = Object<TaintRuleSpec, NotUsed>;
-pub type Node = Object<NodeSpec, NodeStatus>;
-pub type AcceleratorNode = Object<Option<NotUsed>, Inventory>;
 pub type Amounts = BTreeMap<String, Amount>;
 
-/// Structs whose fields are all public, optional, and in camel case on the wire.
-macro_rules! wire {
-    ($($name:ident { $($(#[$about:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Clone, Debug, Default, Deserialize)]
-        #[serde(rename_all = "camelCase", default)]
-        pub struct $name { $($(#[$about])* pub $field: $type),* }
-    )*};
-}
-
-wire! {
-    SliceSpec {
+slim! {
+    struct Slice { spec: SliceSpec }
+    struct SliceSpec {
         driver: String,
         pool: Pool,
         node_name: String,
@@ -38,12 +28,12 @@ wire! {
         devices: Vec<DeviceSpec>,
         shared_counters: Vec<Counters>,
     }
-    Pool { name: String, generation: i64, resource_slice_count: usize }
-    DeviceSpec {
+    struct Pool { name: String, generation: i64, resource_slice_count: usize }
+    struct DeviceSpec {
         name: String,
         /// Where v1beta1 has all the rest.
         basic: Option<Box<DeviceSpec>>,
-        attributes: BTreeMap<String, Attribute>,
+        attributes: Attributes,
         capacity: BTreeMap<String, Capacity>,
         allow_multiple_allocations: bool,
         consumes_counters: Vec<Counters>,
@@ -52,23 +42,17 @@ wire! {
         node_selector: Option<NodeSelector>,
         all_nodes: bool,
     }
-    TypedValue {
-        int: Option<i64>,
-        bool: Option<bool>,
-        string: Option<String>,
-        version: Option<String>,
-    }
-    Capacity { value: Amount, request_policy: Option<Box<Policy>> }
-    Policy { default: Option<Amount>, valid_values: Vec<Amount>, valid_range: Option<Range> }
-    Range { min: Amount, max: Option<Amount>, step: Option<Amount> }
-    Counters {
+    struct Capacity { value: Amount, request_policy: Option<Box<Policy>> }
+    struct Policy { default: Option<Amount>, valid_values: Vec<Amount>, valid_range: Option<Range> }
+    struct Range { min: Amount, max: Option<Amount>, step: Option<Amount> }
+    struct Counters {
         #[serde(alias = "counterSet")]
         name: String,
         counters: BTreeMap<String, Capacity>,
     }
-    Taint { key: String, value: String, effect: String }
-    TaintRuleSpec { device_selector: Option<TaintTarget>, taint: Taint }
-    TaintTarget {
+    struct Taint { key: String, value: String, effect: String }
+    struct TaintRuleSpec { device_selector: Option<TaintTarget>, taint: Taint }
+    struct TaintTarget {
         driver: Option<String>,
         pool: Option<String>,
         device: Option<String>,
@@ -76,14 +60,14 @@ wire! {
         selectors: Vec<Selector>,
     }
 
-    ClassSpec { selectors: Vec<Selector>, extended_resource_name: String }
-    Selector { cel: Expression }
-    Expression { expression: String }
+    struct ClassSpec { selectors: Vec<Selector>, extended_resource_name: String }
+    struct Selector { cel: Expression }
+    struct Expression { expression: String }
 
-    TemplateSpec { spec: ClaimSpec }
-    ClaimSpec { devices: DeviceClaim }
-    DeviceClaim { requests: Option<Vec<Request>>, constraints: Vec<Constraint> }
-    Request {
+    struct TemplateSpec { spec: ClaimSpec }
+    struct ClaimSpec { devices: DeviceClaim }
+    struct DeviceClaim { requests: Option<Vec<Request>>, constraints: Vec<Constraint> }
+    struct Request {
         name: String,
         /// Where v1 and v1beta2 have the fields that follow `first_available`.
         exactly: Option<Box<Request>>,
@@ -96,21 +80,21 @@ wire! {
         tolerations: Vec<Toleration>,
         capacity: CapacityRequests,
     }
-    CapacityRequests { requests: Amounts }
-    Constraint {
+    struct CapacityRequests { requests: Amounts }
+    struct Constraint {
         requests: Vec<String>,
         match_attribute: Option<String>,
         distinct_attribute: Option<String>,
     }
-    ClaimStatus {
+    struct ClaimStatus {
         allocation: Option<Allocation>,
         reserved_for: Vec<Consumer>,
         devices: Vec<DeviceStatus>,
     }
-    Consumer { name: String }
-    Allocation { devices: Results, node_selector: Option<NodeSelector> }
-    Results { results: Vec<Allocated> }
-    Allocated {
+    struct Consumer { name: String }
+    struct Allocation { devices: Results, node_selector: Option<NodeSelector> }
+    struct Results { results: Vec<Allocated> }
+    struct Allocated {
         request: String,
         driver: String,
         pool: String,
@@ -120,51 +104,28 @@ wire! {
         share_id: Option<String>,
         consumed_capacity: Amounts,
     }
-    DeviceStatus { driver: String, pool: String, device: String, data: serde_json::Value }
+    struct DeviceStatus { driver: String, pool: String, device: String, data: serde_json::Value }
 
-    NodeSpec { unschedulable: bool, taints: Vec<Taint> }
-    NodeStatus { capacity: Amounts, allocatable: Amounts }
+    /// Of a claim that may be in the way, only what it has.
+    struct OtherClaim { metadata: Meta, status: OtherStatus }
+    struct OtherStatus { allocation: OtherAllocation, reserved_for: Vec<Consumer> }
+    struct OtherAllocation { devices: Results }
+    struct OtherPod { metadata: Meta, spec: PodSpec }
 
-    Inventory { devices: Vec<Installed> }
-    Installed {
+    struct Node { metadata: NodeMeta, spec: NodeSpec, status: NodeStatus }
+    struct NodeSpec { unschedulable: bool, taints: Vec<Taint> }
+    struct NodeStatus { capacity: Amounts, allocatable: Amounts }
+
+    struct AcceleratorNode { metadata: Meta, status: Inventory }
+    struct Inventory { devices: Vec<Installed> }
+    struct Installed {
         name: String,
-        attributes: BTreeMap<String, serde_json::Value>,
+        attributes: Attributes,
         health: Health,
         excluded: bool,
         served_by: String,
     }
-    Health { state: String, message: String }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "TypedValue")]
-pub enum Attribute {
-    Int(i64),
-    Bool(bool),
-    Text(String),
-    Version(String),
-    /// A list, or a type that is newer than this program.
-    Other,
-}
-
-impl From<TypedValue> for Attribute {
-    fn from(typed: TypedValue) -> Self {
-        (typed.int.map(Self::Int).or(typed.bool.map(Self::Bool)))
-            .or(typed.string.map(Self::Text).or(typed.version.map(Self::Version)))
-            .unwrap_or(Self::Other)
-    }
-}
-
-impl fmt::Display for Attribute {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Int(number) => number.fmt(f),
-            Self::Bool(flag) => flag.fmt(f),
-            Self::Text(text) => write!(f, "{text:?}"),
-            Self::Version(text) => text.fmt(f),
-            Self::Other => f.write_str("a list"),
-        }
-    }
+    struct Health { state: String, message: String }
 }
 
 impl DeviceSpec {

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, PodSpec, Toleration};
-use kube::ResourceExt;
 
 use super::objects::{Node, Taint};
 
@@ -45,7 +44,9 @@ pub fn bar(pod: &PodSpec, node: &Node) -> Option<String> {
         return Some("the node is cordoned".into());
     }
     let mut labels = pod.node_selector.iter().flatten();
-    if let Some((key, value)) = labels.find(|(key, own)| node.labels().get(*key) != Some(own)) {
+    if let Some((key, value)) =
+        labels.find(|(key, own)| node.metadata.labels.get(*key) != Some(own))
+    {
         return Some(format!("the node lacks the label {key}={value}"));
     }
     let affinity = pod.affinity.as_ref().and_then(|own| own.node_affinity.as_ref());
@@ -62,8 +63,8 @@ pub fn selects(selector: &NodeSelector, node: &Node) -> bool {
     selector.node_selector_terms.iter().any(|term| {
         let labels = term.match_expressions.iter().flatten();
         let fields = term.match_fields.iter().flatten();
-        let mut answers = (labels.map(|own| holds(own, node.labels().get(&own.key))))
-            .chain(fields.map(|own| holds(own, node.metadata.name.as_ref())))
+        let mut answers = (labels.map(|own| holds(own, node.metadata.labels.get(&own.key))))
+            .chain(fields.map(|own| holds(own, Some(&node.metadata.name))))
             .peekable();
         // An empty term selects nothing.
         answers.peek().is_some() && answers.all(|holds| holds)

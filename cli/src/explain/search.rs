@@ -9,8 +9,8 @@ use super::choice::{Choice, MAX_DEVICES, at_a_glance, choice, is_shared};
 use super::fleet::{Device, Fleet, Host};
 use super::held::Held;
 use super::need::Need;
-use super::objects::Attribute;
 use super::outcome::{Fault, Outcome};
+use crate::wire::attributes::Scalar;
 
 #[derive(PartialEq)]
 enum Refusal {
@@ -117,7 +117,7 @@ impl<'a> Search<'a> {
         if let Some((clause, Verdict::Unknown(why))) = choice.ask.objection(device) {
             self.doubt = Some(format!("cannot evaluate `{}`: {why}", clause.text));
         }
-        let is_list = |name: &&String| device.attribute(name) == Some(&Attribute::Other);
+        let is_list = |name: &&String| device.attribute(name) == Some(&Scalar::Other);
         if let Some(name) = choice.need.constraints.iter().map(|own| &own.attribute).find(is_list) {
             return Err(Outcome::Unsure(format!(
                 "cannot evaluate a constraint on the list {name}"

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 use polydra_classes::{AcceleratorClass, Spec};
 use serde_json::Value;
 
 use super::extended::requested;
 use super::fleet::Fleet;
-use super::objects::{Claim, DeviceClass, Node, Slice, TaintRule};
+use super::objects::{DeviceClass, Node, OtherClaim, OtherPod, Slice, TaintRule};
 use super::reader::{OURS, Reader};
 use super::subject::Subject;
+use crate::wire::NodeMeta;
 
 const RUNNING: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
@@ -23,9 +22,9 @@ pub struct Survey {
     pub fleet: Option<Fleet>,
     pub classes: Option<Vec<DeviceClass>>,
     pub accelerator_classes: BTreeMap<String, Spec>,
-    pub claims: Vec<Claim>,
+    pub claims: Vec<OtherClaim>,
     /// Read only for a pod that asks for an extended resource.
-    pub pods: Vec<Pod>,
+    pub pods: Vec<OtherPod>,
     pub knows_nodes: bool,
     /// Whether all that could keep the pod from a device is known.
     pub is_whole: bool,
@@ -85,10 +84,8 @@ impl Survey {
 fn named_by(slices: &[Slice]) -> Vec<Node> {
     let names: BTreeSet<_> = slices.iter().map(|own| &own.spec.node_name).collect();
     let node = |name: &String| Node {
-        types: None,
-        metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
-        spec: Default::default(),
-        status: None,
+        metadata: NodeMeta { name: name.clone(), ..NodeMeta::default() },
+        ..Node::default()
     };
     names.into_iter().filter(|name| !name.is_empty()).map(node).collect()
 }

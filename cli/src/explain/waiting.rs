@@ -25,7 +25,7 @@ const OTHER_FILTERS: [&str; 10] = [
 ];
 const UNMODELLED: &str = "explain does not model CPU, memory, the number of pods, ports, volumes, pod affinity or topology spread";
 
-pub fn explain(subject: &Subject, survey: Survey, report: &mut Report) {
+pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
     let condition = subject.condition("PodScheduled").and_then(|own| own.message.as_deref());
     let said = condition.or_else(|| subject.told("FailedScheduling").next());
     report.scheduler = said.map(str::to_owned);
@@ -38,7 +38,7 @@ pub fn explain(subject: &Subject, survey: Survey, report: &mut Report) {
         report.find(Cause::Gated, message);
     }
     for wanted in &subject.claims {
-        check_claim(subject, &survey, wanted, report);
+        check_claim(subject, survey, wanted, report);
     }
     match refusal(said) {
         Some(cause) if !report.has(cause) => report.find(cause, said),
@@ -52,9 +52,9 @@ pub fn explain(subject: &Subject, survey: Survey, report: &mut Report) {
     let is_known =
         subject.claims.iter().all(|own| own.pending().is_some() || own.allocated().is_some());
     let fleet = survey.fleet.as_ref().filter(|_| is_known);
-    let hosts = fleet.map(|fleet| analyse(subject, &survey, fleet, report)).unwrap_or_default();
+    let hosts = fleet.map(|fleet| analyse(subject, survey, fleet, report)).unwrap_or_default();
     if report.fits.is_none() {
-        from_scheduler(subject, &survey, said, report);
+        from_scheduler(subject, survey, said, report);
     }
     if !report.findings.is_empty() {
         return;

@@ -3,9 +3,9 @@
 use polydra_api::node_status::Activity;
 use serde::{Serialize, Serializer};
 
-use super::attributes::Attributes;
 use super::dra::Offer;
 use super::objects::Health;
+use crate::wire::attributes::Attributes;
 
 /// Sums of fractions are inexact.
 const SLACK: f64 = 1e-6;

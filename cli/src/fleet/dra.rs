@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::attributes::Attributes;
-use super::objects::{Meta, Number, Numbers, slim};
+use super::objects::{Number, Numbers};
+use crate::wire::attributes::Attributes;
+use crate::wire::{Meta, slim};
 
 slim! {
     struct Slice { metadata: Meta, spec: SliceSpec }
@@ -62,7 +63,7 @@ slim! {
 }
 
 /// One device of a slice.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(from = "OfferFields")]
 pub struct Offer(OfferFields);
 

@@ -9,7 +9,6 @@
 
 mod agents;
 mod assemble;
-mod attributes;
 mod device;
 pub mod devices;
 pub mod doctor;
@@ -25,6 +24,7 @@ pub mod usage;
 mod words;
 
 use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 
 use anyhow::{Result, ensure};
 use kube::Client;
@@ -100,7 +100,8 @@ impl Kinds {
 }
 
 struct Fleet {
-    objects: Objects,
+    /// Freeing it piece by piece would only delay the exit.
+    objects: ManuallyDrop<Objects>,
     kinds: Kinds,
     /// Whether only some Nodes were listed.
     is_narrowed: bool,
@@ -123,6 +124,7 @@ impl Scope {
         let query = Query { node, selector, home, demand, kinds: &kinds };
         let objects = Objects::read(client, query).await?;
         let missing = missing(&objects, &kinds, home);
+        let objects = ManuallyDrop::new(objects);
         Ok(Fleet { objects, kinds, is_narrowed: node.or(selector).is_some(), missing })
     }
 }

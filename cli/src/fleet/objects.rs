@@ -4,30 +4,10 @@
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::{Activity, Nic, UsefulWhen};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::attributes::Attributes;
-
-macro_rules! slim {
-    ($($(#[$own:meta])* struct $name:ident { $($(#[$more:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
-        #[derive(Debug, Default, serde::Deserialize)]
-        $(#[$own])*
-        #[serde(default, rename_all = "camelCase")]
-        pub struct $name {$(
-            $(#[$more])*
-            #[serde(deserialize_with = "crate::fleet::objects::or_default")]
-            pub $field: $type
-        ),*}
-    )*};
-}
-pub(crate) use slim;
-
-/// The API server writes some empty lists as `null`.
-pub fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
-}
+use crate::wire::attributes::Attributes;
+use crate::wire::{Meta, NodeMeta, slim};
 
 /// A quantity, near enough to count by. What is none is 0.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -43,11 +23,9 @@ impl From<String> for Number {
 pub type Numbers = BTreeMap<String, Number>;
 
 slim! {
-    struct Meta { name: String, namespace: String, uid: String }
     struct Condition { r#type: String, status: String }
 
     struct Node { metadata: NodeMeta, status: NodeStatus }
-    struct NodeMeta { name: String, labels: BTreeMap<String, String> }
     struct NodeStatus {
         capacity: Numbers,
         allocatable: Numbers,
@@ -106,7 +84,7 @@ slim! {
         holders: Vec<ReportedHolder>,
         activity: Activity,
     }
-    #[derive(Clone, Serialize)]
+    #[derive(Serialize)]
     struct Health {
         state: String,
         #[serde(skip_serializing_if = "String::is_empty")]

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use polydra_model::{DRIVER, split_replica};
 
-use super::attributes::{Attributes, BUS_ID, Scalar};
 use super::device::{Api, Device};
 use super::dra::{Offer, Slice};
 use super::objects::Health;
+use crate::wire::attributes::{Attributes, BUS_ID, Scalar};
 
 const GIB: f64 = (1 << 30) as f64;
 /// What other drivers call the model.

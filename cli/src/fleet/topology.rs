@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use polydra_api::node_status::Nic;
 use serde::Serialize;
 
-use super::attributes::{NUMA_NODE, PCIE_ROOT};
 use super::device::{Amount, Device};
 use super::words::{UNKNOWN, counted, number};
 use super::{Nodes, Scope, node_name, tell};
 use crate::terminal::{Cell, Tone, safe, table};
+use crate::wire::attributes::{NUMA_NODE, PCIE_ROOT};
 use crate::{cluster, flags};
 
 const LEGEND: &str = "○ free  ◐ partly free  ● held  × not allocatable  ? unknown  ⇄ NIC";

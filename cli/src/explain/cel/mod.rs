@@ -5,7 +5,7 @@
 mod rewrite;
 mod split;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
@@ -17,7 +17,7 @@ use kube_cel::cel::{Context, ExecutionError, IdedExpr, Value};
 use self::rewrite::{Reads, rewrite};
 use super::amount::Amount;
 use super::fleet::{Device, Fleet};
-use super::objects::Attribute;
+use crate::wire::attributes::Scalar;
 
 /// In the order in which one outweighs the next in a conjunction.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ pub struct Clause {
 struct View<'a> {
     driver: &'a str,
     is_shared: bool,
-    attributes: Vec<(&'a str, &'a Attribute)>,
+    attributes: Vec<(&'a str, &'a Scalar)>,
     capacity: Vec<(&'a str, Amount)>,
 }
 
@@ -59,8 +59,8 @@ impl Clause {
     /// The device's values of what it reads, such as `memoryGiB is 80`.
     pub fn evidence(&self, device: &Device) -> String {
         let of = |name: &String| {
-            let capacity = || Some(device.look_up(&device.spec.capacity, name)?.value.to_string());
-            let value = device.attribute(name).map(Attribute::to_string).or_else(capacity);
+            let capacity = || Some(device.capacity(name)?.to_string());
+            let value = device.attribute(name).map(Scalar::to_string).or_else(capacity);
             let short = name.rsplit('/').next().unwrap_or_default();
             format!("{short} is {}", value.as_deref().unwrap_or("missing"))
         };
@@ -131,12 +131,12 @@ impl<'a> Judge<'a> {
     }
 
     fn device(&self, view: &View) -> Result<Value, String> {
-        let attribute = |(name, value): &(&str, &Attribute)| match value {
-            Attribute::Int(number) => Ok(Value::Int(*number)),
-            Attribute::Bool(flag) => Ok(Value::Bool(*flag)),
-            Attribute::Text(text) => Ok(text.as_str().into()),
-            Attribute::Version(text) => self.construct("semver", text),
-            Attribute::Other => Err(format!("the type of {name} is not supported")),
+        let attribute = |(name, value): &(&str, &Scalar)| match value {
+            Scalar::Int(number) => Ok(Value::Int(*number)),
+            Scalar::Bool(flag) => Ok(Value::Bool(*flag)),
+            Scalar::Text(text) => Ok(text.as_str().into()),
+            Scalar::Version(text) => self.construct("semver", text),
+            Scalar::Other => Err(format!("the type of {name} is not supported")),
         };
         let attributes = view.attributes.iter().map(|own| Ok((own.0, attribute(own)?)));
         let capacity = (view.capacity.iter())
@@ -160,23 +160,19 @@ impl<'a> Judge<'a> {
 
 impl<'a> View<'a> {
     fn of(device: &'a Device, reads: &'a Reads) -> Self {
-        fn pick<'a, T>(
-            device: &Device,
-            all: &'a BTreeMap<String, T>,
-            reads: &'a Reads,
-        ) -> impl Iterator<Item = (&'a str, &'a T)> {
-            let named = reads.iter().flatten();
-            let named = named.filter_map(|name| Some((name, device.look_up(all, name)?)));
-            let every = reads.is_none().then_some(all).into_iter().flatten();
-            named.chain(every).map(|(name, value)| (name.as_str(), value))
-        }
-        let capacity = pick(device, &device.spec.capacity, reads);
-        Self {
-            driver: &device.driver,
-            is_shared: device.spec.allow_multiple_allocations,
-            attributes: pick(device, &device.spec.attributes, reads).collect(),
-            capacity: capacity.map(|(name, own)| (name, own.value)).collect(),
-        }
+        let spec = &device.spec;
+        let (attributes, capacity) = match reads {
+            Some(names) => (
+                names.iter().filter_map(|it| Some((&**it, device.attribute(it)?))).collect(),
+                names.iter().filter_map(|it| Some((&**it, device.capacity(it)?))).collect(),
+            ),
+            None => (
+                spec.attributes.as_written().collect(),
+                spec.capacity.iter().map(|(name, own)| (&**name, own.value)).collect(),
+            ),
+        };
+        let is_shared = spec.allow_multiple_allocations;
+        Self { driver: &device.driver, is_shared, attributes, capacity }
     }
 }
 

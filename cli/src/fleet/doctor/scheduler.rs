@@ -45,6 +45,14 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     );
     check.add_for(
         pools(&|own| {
+            minor == 34 && own.spec.devices.iter().any(|it| it.allow_multiple_allocations)
+        }),
+        Status::Warning,
+        "a count above 1 that matches a shared device can crash the scheduler",
+        "write one request for each device, or upgrade to 1.35",
+    );
+    check.add_for(
+        pools(&|own| {
             minor < 37
                 && own
                     .spec

@@ -10,8 +10,8 @@ use polydra_model::DRIVER;
 
 use super::{Check, Facts, Finding, Status};
 use crate::cluster::Access;
-use crate::fleet::objects::{Meta, slim};
 use crate::fleet::read::Reader;
+use crate::wire::{Meta, slim};
 
 const GUARDED: [(&str, &str); 3] = [
     (DRIVER, "acceleratorclasses"),

@@ -9,9 +9,9 @@ use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use crate::explain;
-use crate::fleet::attributes::Scalar;
 use crate::fleet::device::{Api, Device};
 use crate::fleet::dra::{Class, Offer};
+use crate::wire::attributes::Scalar;
 
 /// As much of a published device as the selectors mention.
 #[derive(PartialEq, Eq, Hash)]

@@ -12,10 +12,10 @@ pub const PCIE_ROOT: &str = "resource.kubernetes.io/pcieRoot";
 pub const NUMA_NODE: &str = "resource.kubernetes.io/numaNode";
 
 /// A list, since a fleet has a million of these values and reads few.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Attributes(Vec<(Cow<'static, str>, Scalar)>);
 
-#[derive(Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(untagged)]
 pub enum Scalar {
     Bool(bool),
@@ -29,8 +29,25 @@ pub enum Scalar {
 impl Attributes {
     pub const NONE: &Self = &Self(Vec::new());
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &Scalar)> {
+    pub fn as_written(&self) -> impl Iterator<Item = (&str, &Scalar)> + Clone {
         self.0.iter().map(|(name, value)| (name.as_ref(), value))
+    }
+
+    /// With our own names unqualified.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Scalar)> {
+        self.as_written().map(|(name, value)| {
+            (name.strip_prefix(DRIVER).and_then(|it| it.strip_prefix('/')).unwrap_or(name), value)
+        })
+    }
+
+    /// As a slice would have them. A node's status has the version as plain text.
+    pub fn typed(mut self) -> Self {
+        for (_, value) in self.0.iter_mut().filter(|(name, _)| name == "driverVersion") {
+            if let Scalar::Text(text) = value {
+                *value = Scalar::Version(std::mem::take(text));
+            }
+        }
+        self
     }
 
     /// `""` if there is none.
@@ -45,6 +62,18 @@ impl Attributes {
         match self.iter().find(|(own, _)| *own == name)? {
             (_, Scalar::Int(number)) => (*number).try_into().ok(),
             _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(number) => number.fmt(f),
+            Self::Bool(flag) => flag.fmt(f),
+            Self::Text(text) => write!(f, "{text:?}"),
+            Self::Version(text) => text.fmt(f),
+            Self::Other => f.write_str("a list"),
         }
     }
 }
@@ -71,12 +100,10 @@ impl<'de> Visitor<'de> for Entries {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Attributes, A::Error> {
-        let mut all = Vec::new();
+        let mut all = Vec::with_capacity(ATTRIBUTES.len());
         while let Some((Name(name), value)) = map.next_entry::<Name, Scalar>()? {
-            let name =
-                name.strip_prefix(DRIVER).and_then(|it| it.strip_prefix('/')).unwrap_or(&name);
             let known = ATTRIBUTES.iter().find(|(own, _)| *own == name);
-            all.push((known.map_or_else(|| name.to_owned().into(), |own| own.0.into()), value));
+            all.push((known.map_or_else(|| name.into_owned().into(), |own| own.0.into()), value));
         }
         Ok(Attributes(all))
     }
