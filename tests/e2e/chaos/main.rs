@@ -1,1 +1,148 @@
-fn main() {}
+//! Rounds of seeded faults on a real cluster under pod churn. `hack/chaos` starts it.
+//!
+//! ```text
+//! seed ─► plan ─► faults ─► cluster ◄─ workload
+//!                              │
+//!              the nodes' /proc ─► observer ─► rules ─► report
+//! ```
+//!
+//! After each round's faults every pod must run, and then nothing may be left held.
+
+mod api;
+mod faults;
+mod hosts;
+mod observer;
+mod plan;
+mod report;
+mod rest;
+mod rules;
+mod setup;
+mod workload;
+
+use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use api::Api;
+use hosts::HOSTS;
+use observer::Observer;
+use plan::Round;
+use report::{Broken, Report, say};
+use workload::Workload;
+
+#[derive(Parser)]
+#[command(name = "hack/chaos")]
+struct Args {
+    /// Decides the faults, their times and the pods' lifetimes [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Whole rounds go on until more than this many faults have landed
+    #[arg(long, default_value_t = 500)]
+    faults: usize,
+    /// Where to begin, to replay a round without those before it
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    first_round: u32,
+    /// Seconds in which each step of a recovery must happen
+    #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..86_400))]
+    patience: u64,
+    /// Print the faults, and inject none
+    #[arg(long)]
+    plan: bool,
+    /// Expect a device held twice and a leak
+    #[arg(long)]
+    broken: bool,
+}
+
+/// What every part of a run needs.
+pub struct Run {
+    api: Api,
+    observer: Observer,
+    report: Report,
+    patience: Duration,
+}
+
+fn main() -> ExitCode {
+    let outcome = run(&Args::parse()).inspect_err(|error| eprintln!("{error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(args: &Args) -> Result<()> {
+    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let rounds = (args.first_round..).map(|number| Round::new(seed, number));
+    if args.plan {
+        plan::print(rounds, args.faults);
+        return Ok(());
+    }
+    say!("seed {seed}");
+    let run: &Run = Box::leak(Box::new(Run {
+        api: Api::connect()?,
+        observer: Observer::default(),
+        report: Report::default(),
+        patience: Duration::from_secs(args.patience),
+    }));
+    std::thread::spawn(|| run.observer.watch(&run.report));
+    std::thread::spawn(setup::keep_agent_logs);
+    setup::install(run, args.first_round)?;
+
+    for round in rounds {
+        play(run, &round);
+        say!("after round {}: {} faults have landed", round.number, run.report.landed());
+        if run.report.has_any() {
+            say!("to replay: hack/chaos --seed {seed} --first-round {} --faults 1", round.number);
+        }
+        if run.report.has_any() || run.report.landed() > args.faults {
+            break;
+        }
+    }
+    run.report.print();
+    if args.broken {
+        ensure!(run.report.has(Broken::HeldTwice), "the observer missed the double grants");
+        ensure!(run.report.has(Broken::Leaked), "the observer missed the leaks");
+        say!("the broken agent was caught");
+    } else {
+        ensure!(!run.report.has_any(), "an invariant was broken");
+    }
+    Ok(())
+}
+
+fn play(run: &Run, round: &Round) {
+    let (started, calm_since) = (Instant::now(), OnceLock::new());
+    say!("{round}");
+    let workload = Workload { run, round, calm_since: &calm_since };
+    scope(|pods| {
+        workload.start(pods);
+        scope(|faults| {
+            for fault in &round.faults {
+                sleep(fault.at.saturating_sub(started.elapsed()));
+                // It may wait for pods to end, which they all do only once it is calm.
+                if fault.kind == plan::Kind::Migration {
+                    pods.spawn(|| faults::inject(run, round, fault));
+                } else {
+                    faults.spawn(|| faults::inject(run, round, fault));
+                }
+            }
+        });
+        calm_since.get_or_init(Instant::now);
+        say!("calm");
+    });
+    scope(|nodes| {
+        for host in &HOSTS {
+            nodes.spawn(|| rest::check(&workload, host));
+        }
+    });
+}
+
+/// Tries until it works, or gives the last error.
+fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if started.elapsed() < limit => sleep(Duration::from_secs(1)),
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Faults of the simulated GPUs.
+
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use fastrand::Rng;
+use polydra_sim::{nvidia, pci};
+
+use super::{Hit, pick};
+use crate::hosts::Host;
+use crate::report::lock;
+
+const GPU_IS_LOST: u8 = 15;
+
+/// The lines of each node's file of NVML faults. A tree takes one writer at a time.
+static LINES: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
+
+fn set(host: &Host, line: &str, is_on: bool, also: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (mut lines, line) = (lock(&LINES), (host.name, format!("{line}\n")));
+    if is_on {
+        lines.insert(line)
+    } else {
+        lines.remove(&line)
+    };
+    let own = lines.iter().filter(|(node, _)| *node == host.name);
+    nvidia::set_faults(&host.tree(), &own.map(|(_, line)| line.as_str()).collect::<String>())?;
+    also()
+}
+
+/// One GPU, or the whole library.
+pub fn hang(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
+    let bus = pick(rng, host.hardware(), "GPU")?.bus;
+    let line = if rng.bool() { "nvml hang".into() } else { format!("nvml hang {bus:02x}:00.0") };
+    set(host, &line, true, || Ok(()))?;
+    Ok(Hit::of(&line).until(move || set(host, &line, false, || Ok(()))))
+}
+
+/// It falls off the bus, and returns.
+pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
+    let gpu = pick(rng, host.hardware(), "GPU")?;
+    let address = pci::address(gpu.bus);
+    let line = format!("nvml {GPU_IS_LOST} {:02x}:00.0", gpu.bus);
+    set(host, &line, true, || {
+        let links = ["devices", "drivers/nvidia"].map(|dir| format!("sys/bus/pci/{dir}/{address}"));
+        links.iter().try_for_each(|link| host.tree().remove(link))
+    })?;
+    let function = pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia");
+    let undo = move || set(host, &line, false, || function.add(&host.tree()).map(drop));
+    Ok(Hit::of(address).until(undo))
+}
+
+pub fn reboot(host: &Host) -> Result<()> {
+    let _one_writer = lock(&LINES);
+    nvidia::reboot(&host.tree())
+}

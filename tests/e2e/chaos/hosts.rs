@@ -1,0 +1,126 @@
+//! The two nodes: their GPUs, who serves them in each round, and the way into them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use polydra_e2e::{state_dir, try_cluster};
+use polydra_sim::Tree;
+use polydra_sim::nvidia::Gpu;
+
+pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
+pub const CDI_DIR: &str = "/run/cdi";
+/// As in values.yaml.
+pub const SHARES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Server {
+    Dra,
+    Plugin,
+    Vendor,
+}
+
+/// values.yaml has a rule for each but the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Whole,
+    Shared,
+    Split,
+}
+
+pub struct Host {
+    pub name: &'static str,
+    /// By minor number.
+    pub gpus: &'static [Use],
+    itinerary: [Server; 8],
+}
+
+/// Together they make each of the six moves between servers.
+pub static HOSTS: [Host; 2] = {
+    use Server::{Dra, Plugin, Vendor};
+    [
+        Host {
+            name: "node1",
+            gpus: &[Use::Whole, Use::Shared, Use::Split],
+            itinerary: [Dra, Dra, Dra, Plugin, Plugin, Dra, Dra, Dra],
+        },
+        Host {
+            name: "node2",
+            gpus: &[Use::Whole; 3],
+            itinerary: [Plugin, Plugin, Vendor, Dra, Dra, Vendor, Plugin, Dra],
+        },
+    ]
+};
+
+impl Host {
+    #[allow(clippy::indexing_slicing, reason = "it is a remainder")]
+    pub fn server_after(&self, round: u32) -> Server {
+        self.itinerary[round as usize % self.itinerary.len()]
+    }
+
+    pub fn hardware(&self) -> Vec<Gpu> {
+        let gpu = |(usage, minor): (&Use, u8)| {
+            let (bus, minor) = (0x10 * (minor + 1), minor.into());
+            match usage {
+                Use::Whole => Gpu::a100(bus, minor, None),
+                Use::Shared => Gpu::l4(bus, minor),
+                Use::Split => Gpu::h100(bus, minor),
+            }
+        };
+        self.gpus.iter().zip(0..).map(gpu).collect()
+    }
+
+    pub fn count(&self, usage: Use) -> usize {
+        self.gpus.iter().filter(|own| **own == usage).count()
+    }
+
+    pub fn tree(&self) -> Tree {
+        Tree::open(&state_dir().join(self.name).join("lib/polydra-sim"))
+    }
+
+    /// Where this process finds a path of the node. Fails while it is down or has yet to mount its own.
+    pub fn path(&self, path: &str) -> Result<PathBuf> {
+        let init = fs::read_to_string(state_dir().join(format!("{}.pid", self.name)))?;
+        let process = Path::new("/proc").join(init.trim());
+        let name = fs::read_to_string(process.join("cmdline"))?;
+        let is_up = name.ends_with(&format!("_enter\0{}\0", self.name))
+            && process.join("root/run/kubelet.pid").exists();
+        let path = process.join("root").join(path.trim_start_matches('/'));
+        is_up.then_some(path).ok_or_else(|| anyhow!("{} is down", self.name))
+    }
+
+    /// Sorted.
+    pub fn files(&self, dir: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(self.path(dir)?)?.flatten();
+        let entries = entries.filter(|entry| wanted(&entry.file_name().to_string_lossy()));
+        let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// Their directories in the node's `/proc`.
+    pub fn processes(&self) -> Result<Vec<PathBuf>> {
+        self.files("/proc", |name| name.parse::<u32>().is_ok())
+    }
+
+    pub fn records(&self) -> Result<Vec<PathBuf>> {
+        self.files(&format!("{AGENT_DIR}/ledger"), |name| name.ends_with(".json"))
+    }
+
+    pub fn cdi_files(&self) -> Result<Vec<PathBuf>> {
+        self.files(CDI_DIR, |name| name.starts_with("polydra.dev"))
+    }
+
+    pub fn run(&self, command: &[&str]) -> Result<String> {
+        self.path("/")?;
+        cluster(&[&["on", self.name], command].concat())
+    }
+}
+
+pub fn cluster(args: &[&str]) -> Result<String> {
+    try_cluster(args, "").map_err(|error| anyhow!("{}", error.trim()))
+}
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}

@@ -1,0 +1,89 @@
+//! Reads what each container has in its `/dev`. It asks only the kernel and the simulated GPUs, so
+//! no record of the agent's, the kubelet's or the runtime's can mislead it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use polydra_sim::nvidia;
+
+use crate::hosts::{HOSTS, Host, name_of};
+use crate::report::{Report, lock};
+use crate::rules::{self, Holder};
+use crate::workload::{Ask, VARIABLE};
+
+const PERIOD: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Observer {
+    /// When each pod last had devices.
+    seen: Mutex<BTreeMap<String, Instant>>,
+}
+
+impl Observer {
+    pub fn watch(&self, report: &Report) {
+        loop {
+            for host in &HOSTS {
+                // A node that is down has no containers.
+                if self.sample(host, report).is_ok() {
+                    report.count("looks at a node");
+                }
+            }
+            std::thread::sleep(PERIOD);
+        }
+    }
+
+    pub fn has_seen(&self, pod: &str, since: Instant) -> bool {
+        lock(&self.seen).get(pod).is_some_and(|time| *time > since)
+    }
+
+    fn sample(&self, host: &Host, report: &Report) -> Result<()> {
+        let (time, mut holders) = (Instant::now(), holders(host)?);
+        let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
+        let modes = modes.collect::<Result<Vec<_>>>()?;
+        // Those that are still there were all there at once, and while the GPUs were read.
+        let alive = host.path("/proc")?;
+        holders
+            .retain(|own| pod_of(&alive.join(&own.process)).is_some_and(|(pod, _)| pod == own.pod));
+        for (broken, detail) in rules::judge(host, &holders, &modes) {
+            report.find(broken, format!("{}: {detail}", host.name));
+        }
+        lock(&self.seen).extend(holders.into_iter().map(|holder| (holder.pod, time)));
+        Ok(())
+    }
+}
+
+pub fn holders(host: &Host) -> Result<Vec<Holder>> {
+    let holder = |process: &Path| {
+        let (pod, ask) = pod_of(process)?;
+        let gpus = minors(&process.join("root/dev"), "nvidia");
+        let capabilities = minors(&process.join("root/dev/nvidia-caps"), "nvidia-cap");
+        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities })
+    };
+    Ok(host.processes()?.iter().filter_map(|process| holder(process)).collect())
+}
+
+/// A process has the workload's variable from when its container is complete until it begins to exit.
+fn pod_of(process: &Path) -> Option<(String, Ask)> {
+    let variables = fs::read_to_string(process.join("environ")).ok()?;
+    let value = variables.split('\0').find_map(|own| own.strip_prefix(VARIABLE)?.strip_prefix('='));
+    let found = serde_json::from_str(value?).ok()?;
+    // The runtime may pass a container's variables to its hooks.
+    fs::read_to_string(process.join("comm")).ok()?.eq("sleep\n").then_some(found)
+}
+
+/// Of the character devices whose names are this and a number. The name could lie; the minor cannot.
+fn minors(dir: &Path, prefix: &str) -> BTreeSet<u32> {
+    let minor = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(prefix)?.parse::<u32>().ok()?;
+        let file = entry.metadata().ok().filter(|file| file.file_type().is_char_device())?;
+        let minor = rustix::fs::minor(file.rdev());
+        // The simulator moves a GPU's major into its minor where the machine has a real driver.
+        Some(if prefix == "nvidia" { minor & 0xff } else { minor })
+    };
+    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(minor).collect()
+}

@@ -1,0 +1,139 @@
+//! The faults of a round, which follow from the seed and its number alone.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::hosts::{HOSTS, Host, Server};
+
+const SPAN_MILLISECONDS: u64 = 120_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    KillAgent,
+    KillKubelet,
+    KillContainerd,
+    KillContainer,
+    Reboot,
+    CutOffApi,
+    RestartControlPlane,
+    FullDisk,
+    ReadOnlyDisk,
+    DamageLedger,
+    DeleteCdiFiles,
+    DeleteSlices,
+    ForceDeletePod,
+    HangDevice,
+    LoseDevice,
+    Upgrade,
+    Migration,
+}
+
+/// How many of each a round has.
+const DECK: [(Kind, usize); 14] = [
+    (Kind::KillAgent, 7),
+    (Kind::KillKubelet, 3),
+    (Kind::KillContainerd, 3),
+    (Kind::KillContainer, 4),
+    (Kind::Reboot, 1),
+    (Kind::CutOffApi, 3),
+    (Kind::FullDisk, 4),
+    (Kind::ReadOnlyDisk, 4),
+    (Kind::DamageLedger, 9),
+    (Kind::DeleteCdiFiles, 6),
+    (Kind::DeleteSlices, 3),
+    (Kind::ForceDeletePod, 8),
+    (Kind::HangDevice, 2),
+    (Kind::LoseDevice, 3),
+];
+
+pub struct Fault {
+    pub at: Duration,
+    pub kind: Kind,
+    pub host: &'static Host,
+    /// For the kinds that are undone.
+    pub lasts: Duration,
+    /// Whether it waits for the ledger to change, to land in the middle of something.
+    pub is_aimed: bool,
+    /// Chooses among the pods, files or devices that there are at that moment.
+    pub dice: u64,
+}
+
+pub struct Round {
+    pub number: u32,
+    pub dice: u64,
+    pub faults: Vec<Fault>,
+}
+
+impl Round {
+    pub fn new(seed: u64, number: u32) -> Self {
+        let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ u64::from(number) << 32);
+        let mut round = Self { number, dice: rng.u64(..), faults: Vec::new() };
+        let rare = if number % 2 == 1 { Kind::Upgrade } else { Kind::RestartControlPlane };
+        let cards = DECK.into_iter().flat_map(|(kind, count)| vec![kind; count]).chain([rare]);
+        for kind in cards {
+            let hosts: Vec<_> = HOSTS.iter().filter(|host| round.suits(kind, host)).collect();
+            if let Some(host) = rng.choice(hosts) {
+                round.add(kind, host, rng.u64(10_000..SPAN_MILLISECONDS), &mut rng);
+            }
+        }
+        for host in &HOSTS {
+            // A fault on a node that its vendor serves tests little of ours.
+            let at = match round.servers(host) {
+                [from, to] if from == to => continue,
+                [Server::Vendor, _] => 15_000,
+                [_, Server::Vendor] => SPAN_MILLISECONDS - 30_000,
+                _ => rng.u64(20_000..SPAN_MILLISECONDS / 2),
+            };
+            round.add(Kind::Migration, host, at, &mut rng);
+        }
+        round.faults.sort_by_key(|fault| fault.at);
+        round
+    }
+
+    /// Who serves the node as it begins, and as it ends.
+    pub fn servers(&self, host: &Host) -> [Server; 2] {
+        [host.server_after(self.number - 1), host.server_after(self.number)]
+    }
+
+    fn suits(&self, kind: Kind, host: &Host) -> bool {
+        match kind {
+            Kind::DeleteSlices => self.servers(host).contains(&Server::Dra),
+            // A vendor's plugin gives out again the GPU of a pod that is still stopping.
+            Kind::ForceDeletePod => !self.servers(host).contains(&Server::Vendor),
+            _ => true,
+        }
+    }
+
+    fn add(&mut self, kind: Kind, host: &'static Host, at: u64, rng: &mut Rng) {
+        let longest = if kind == Kind::HangDevice { 15_000 } else { 7_000 };
+        let [at, lasts] = [at, rng.u64(2_000..longest)].map(Duration::from_millis);
+        let is_aimed = rng.u8(..3) == 0;
+        self.faults.push(Fault { at, kind, host, lasts, is_aimed, dice: rng.u64(..) });
+    }
+}
+
+impl fmt::Display for Round {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "round {}", self.number)?;
+        HOSTS.iter().try_for_each(|host| {
+            let [from, to] = self.servers(host);
+            write!(out, ", {} from {from:?} to {to:?}", host.name)
+        })
+    }
+}
+
+pub fn print(rounds: impl Iterator<Item = Round>, faults: usize) {
+    let mut planned = 0;
+    for round in rounds {
+        println!("{round}");
+        for Fault { at, kind, host, .. } in &round.faults {
+            println!("{:6.1} s  {}  {kind:?}", at.as_secs_f32(), host.name);
+        }
+        planned += round.faults.len();
+        if planned > faults {
+            break;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What may be true of a node's containers at one moment.
+
+use std::collections::BTreeSet;
+
+use polydra_sim::nvidia::Modes;
+
+use crate::hosts::{Host, SHARES, Use};
+use crate::report::Broken;
+use crate::workload::Ask;
+
+#[derive(Debug)]
+pub struct Holder {
+    /// Its ID on the node.
+    pub process: String,
+    pub pod: String,
+    pub ask: Ask,
+    /// Minor numbers.
+    pub gpus: BTreeSet<u32>,
+    pub capabilities: BTreeSet<u32>,
+}
+
+/// `modes` are by minor number.
+pub fn judge(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, String)> {
+    let mut found = Vec::new();
+    for holder in holders.iter().filter(|own| !has_what_it_asked(host, own, modes)) {
+        let Holder { pod, ask, gpus, capabilities, .. } = holder;
+        let detail = format!(
+            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}"
+        );
+        found.push((Broken::WrongDevices, detail));
+    }
+    for (usage, minor) in host.gpus.iter().zip(0..) {
+        let mut own: Vec<_> = holders.iter().filter(|own| own.gpus.contains(&minor)).collect();
+        own.sort_by_key(|holder| &holder.pod);
+        own.dedup_by_key(|holder| &holder.pod);
+        if own.len() > 1 && !may_share(*usage, &own) {
+            let pods: Vec<_> = own.iter().map(|holder| holder.pod.as_str()).collect();
+            found.push((Broken::HeldTwice, format!("GPU {minor} is in {}", pods.join(" and "))));
+        }
+    }
+    found
+}
+
+fn may_share(usage: Use, holders: &[&Holder]) -> bool {
+    match usage {
+        Use::Whole => false,
+        Use::Shared => {
+            let apis = BTreeSet::from_iter(holders.iter().map(|own| own.ask.is_claim()));
+            apis.len() == 1 && holders.iter().map(|own| shares(own)).sum::<usize>() <= SHARES
+        }
+        Use::Split => {
+            let mut taken = BTreeSet::new();
+            holders.iter().all(|own| {
+                !own.capabilities.is_empty() && own.capabilities.iter().all(|own| taken.insert(own))
+            })
+        }
+    }
+}
+
+/// Of a node's one shared GPU. Each of the pod's other GPUs is one of what it asked for.
+fn shares(holder: &Holder) -> usize {
+    match holder.ask {
+        Ask::Shares(count) => count,
+        Ask::Old(count) => (count + 1).saturating_sub(holder.gpus.len()),
+        _ => SHARES,
+    }
+}
+
+fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
+    let gpu = |minor: &u32| Some((*host.gpus.get(*minor as usize)?, modes.get(*minor as usize)?));
+    let Some(gpus) = holder.gpus.iter().map(gpu).collect::<Option<Vec<_>>>() else { return false };
+    let usages: Vec<_> = gpus.iter().map(|(usage, _)| *usage).collect();
+    let are_whole = holder.capabilities.is_empty() && gpus.iter().all(|(_, modes)| !modes.mig);
+    match &holder.ask {
+        Ask::Whole => are_whole && usages == [Use::Whole],
+        Ask::Unsplit => are_whole && usages == [Use::Split],
+        Ask::Shares(_) => are_whole && usages == [Use::Shared],
+        Ask::Everything => are_whole && usages == host.gpus,
+        Ask::Old(count) if usages.contains(&Use::Shared) => {
+            are_whole && usages.len() <= *count && shares(holder) <= SHARES
+        }
+        Ask::Old(count) => are_whole && usages.len() == *count,
+        Ask::Part(profile) => {
+            let ([(Use::Split, modes)], Some(minor)) = (&gpus[..], holder.gpus.first()) else {
+                return false;
+            };
+            // The driver's numbering of a GPU instance and its first compute instance.
+            modes.instances.iter().any(|(id, instance)| {
+                let own = BTreeSet::from([3, 4].map(|first| first + minor * 135 + id * 9));
+                own == holder.capabilities
+                    && instance.profile == *profile
+                    && instance.compute_instances == 1
+            })
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What a pod can ask for, and how it is written.
+
+use polydra_e2e::GPU;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::hosts::{Host, SHARES, Use};
+
+/// Tells the observer a process's pod, and what that asked for.
+pub const VARIABLE: &str = "CHAOS";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ask {
+    Whole,
+    Shares(usize),
+    /// A MIG instance of this profile.
+    Part(String),
+    /// All of the GPU that parts are made of.
+    Unsplit,
+    /// Every GPU and share of the node.
+    Everything,
+    /// So many of the extended resource, and no claim.
+    Old(usize),
+}
+
+impl Ask {
+    pub fn is_claim(&self) -> bool {
+        !matches!(self, Self::Old(_))
+    }
+
+    pub fn name(&self) -> String {
+        format!("{self:?}").to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+    }
+}
+
+fn request(usage: Use, partition: &str, count: usize) -> Value {
+    let model = match usage {
+        Use::Whole => "a100",
+        Use::Shared => "l4",
+        Use::Split => "h100",
+    };
+    let expression = format!(
+        "cel.bind(a, device.attributes['polydra.dev'], a.model == '{model}' && a.partition == '{partition}')"
+    );
+    let (devices, capacity) = match usage {
+        Use::Shared => (1, json!({"requests": {"shares": count.to_string()}})),
+        _ => (count, Value::Null),
+    };
+    json!({"name": model, "exactly": {
+        "deviceClassName": "nvidia.polydra.dev", "count": devices, "capacity": capacity,
+        "selectors": [{"cel": {"expression": expression}}],
+    }})
+}
+
+fn template_name(host: &Host, ask: &Ask) -> String {
+    format!("{}-{}", host.name, ask.name())
+}
+
+pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
+    let requests = match ask {
+        Ask::Old(_) => return None,
+        Ask::Whole => vec![request(Use::Whole, "", 1)],
+        Ask::Shares(count) => vec![request(Use::Shared, "", *count)],
+        Ask::Part(profile) => vec![request(Use::Split, profile, 1)],
+        Ask::Unsplit => vec![request(Use::Split, "", 1)],
+        Ask::Everything => [(Use::Whole, 1), (Use::Shared, SHARES), (Use::Split, 1)]
+            .into_iter()
+            .filter(|(usage, _)| host.count(*usage) > 0)
+            .map(|(usage, each)| request(usage, "", each * host.count(usage)))
+            .collect(),
+    };
+    let spec = json!({"spec": {"devices": {"requests": requests}}});
+    Some(json!({"metadata": {"name": template_name(host, ask)}, "spec": spec}))
+}
+
+/// Process 1 ignores SIGTERM, so a pod that is deleted by force keeps its devices for its whole grace period.
+pub fn pod(host: &Host, name: &str, ask: &Ask) -> Value {
+    let (resources, claims) = match ask {
+        Ask::Old(count) => (json!({"limits": {GPU: count}}), json!([])),
+        _ => (
+            json!({"claims": [{"name": "gpus"}]}),
+            json!([{"name": "gpus", "resourceClaimTemplateName": template_name(host, ask)}]),
+        ),
+    };
+    json!({"metadata": {"name": name}, "spec": {
+        "nodeSelector": {"kubernetes.io/hostname": host.name},
+        "containers": [{
+            "name": "main", "image": "polydra-shell:local", "resources": resources,
+            "env": [{"name": VARIABLE, "value": json!([name, ask]).to_string()}],
+        }],
+        "resourceClaims": claims,
+        "dnsPolicy": "Default",
+        "automountServiceAccountToken": false,
+        "terminationGracePeriodSeconds": 7,
+    }})
+}
