@@ -41,7 +41,7 @@ fn any_gpu(capacity: &Value) -> Value {
 }
 
 fn told(case: &Case, pod: &str, prefix: &str) -> String {
-    case.sh(pod, &format!("env | sed -n 's/^{prefix}[A-Z0-9_]*=//p' | sort -u"))
+    case.sh(pod, &format!("env | grep ^{prefix} | grep -o '[^=]*$' | sort -u"))
 }
 
 /// 32 claims from two namespaces run, four on each GPU. The next waits until one pod has ended.
