@@ -4,6 +4,7 @@
 
 mod allocator;
 mod causes;
+mod compatibility;
 mod output;
 mod selectors;
 mod world;

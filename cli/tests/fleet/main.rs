@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod compatibility;
 mod conventions;
 mod doctor;
 mod fleets;

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod compatibility;
 mod refusals;
 mod round_trip;
 mod server;

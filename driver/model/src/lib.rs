@@ -9,12 +9,14 @@ mod arrange;
 mod attribute;
 pub mod bounded;
 mod device;
+mod discovery;
 pub mod durable;
 mod edits;
 mod error;
 mod family;
 mod health;
 pub mod host;
+mod memory;
 pub mod order;
 pub mod pci;
 mod sharing;
@@ -24,16 +26,16 @@ mod words;
 
 pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
-pub use device::{Device, Memory, dns_label, is_within, physical_name};
+pub use device::{Device, dns_label, is_within, physical_name};
+pub use discovery::{Discovery, Problem};
 pub use edits::{
     DeviceNode, Edits, Files, Libraries, LibraryOverride, Mount, NodeSource, check_variable,
 };
 pub use error::{HostError, describe};
-pub use family::{
-    Context, Discovery, Family, Labels, Notify, PartitioningOf, Problem, is_of_family,
-};
+pub use family::{Context, Family, Labels, Notify, PartitioningOf, is_of_family};
 pub use health::{Event, Severity, Signal, Vitals};
 pub use host::Host;
+pub use memory::Memory;
 pub use sharing::{Share, Sharing, Unit, replica_name, split_replica};
 pub use telemetry::Reading;
 pub use vendor::{Admission, Listing, ReplicaPolicy, Replicated, VendorStack};

@@ -3,6 +3,7 @@ use tempfile::TempDir;
 
 mod memory;
 mod properties;
+mod releases;
 mod sharing;
 
 use super::*;

@@ -14,6 +14,7 @@ const TESTS: &[(&str, fn())] = &[
     ("properties::a_damaged_device_costs_no_other", properties::a_damaged_device_costs_no_other),
     ("properties::any_host_gives_valid_devices", properties::any_host_gives_valid_devices),
     ("properties::a_board_list_gives_only_its_own_files", properties::board_lists),
+    ("properties::a_damaged_library_gets_a_plain_name", properties::libraries),
     ("limits::a_board_list_past_a_limit_is_refused", limits::board_lists),
     ("limits::a_pattern_that_matches_too_much_is_refused", limits::patterns),
     ("limits::an_endless_fact_is_cut", limits::facts),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use polydra_fuzz::{Rng, check, mutate, pick};
 use polydra_model::{Device, Discovery, Edits, HostError, Severity, physical_name};
-use polydra_sim::PROFILES;
+use polydra_sim::{PROFILES, Tree};
 
 use crate::damage::Subject;
 use crate::look::Agent;
@@ -125,5 +125,30 @@ pub fn board_lists() {
                 source.canonicalize().unwrap().starts_with(subject.root.canonicalize().unwrap())
             );
         }
+    });
+}
+
+/// Its header, its tables and the name that it states.
+pub fn libraries() {
+    let Sound { subject, found, .. } = Sound::new("jetson");
+    let (agent, tree) = (Agent::new(&subject.root, ""), Tree::open(&subject.root));
+    tree.write(BOARD_LIST, "lib, /opt/libown.so.1.2").unwrap();
+    let names_of = |library: &[u8]| {
+        tree.write("opt/libown.so.1.2", library).unwrap();
+        let edits = agent.prepare(&found.devices).into_values().flatten();
+        Vec::from_iter(edits.flat_map(|own| own.libraries).flat_map(|own| own.names.into_keys()))
+    };
+    let sound = polydra_sim::nvidia::libcuda();
+    assert!(names_of(sound).contains(&"libcuda.so.1".into()));
+    let mut with_path = sound.to_vec();
+    with_path[sound.windows(12).position(|own| own == b"libcuda.so.1").unwrap() + 3] = b'/';
+    assert!(names_of(&with_path).contains(&"libown.so.1.2".into()));
+    check(100, |rng| {
+        let mut library = sound.to_vec();
+        for _ in 0..rng.u8(1..20) {
+            let (near, last) = (rng.usize(..2048), library.len() - 1);
+            library[*pick(rng, &[near % 64, near, last - near])] = rng.u8(..);
+        }
+        names_of(&library);
     });
 }

@@ -22,5 +22,7 @@ pub fn soname(path: &Path, file_name: &str) -> Option<String> {
         let (_, strings) = library.dynamic_symbol_table().ok()??;
         Some(strings.get(offset.try_into().ok()?).ok()?.to_owned())
     };
-    Some(stated().unwrap_or_else(|| file_name.to_owned()))
+    // A library can be linked with a path for its name, which no link beside it can have.
+    let plain = stated().filter(|name| Path::new(name).file_name() == Some(name.as_ref()));
+    Some(plain.unwrap_or_else(|| file_name.to_owned()))
 }

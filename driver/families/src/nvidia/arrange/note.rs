@@ -187,6 +187,19 @@ mod tests {
     }
 
     #[test]
+    fn the_notes_of_each_release_open_whole() {
+        for path in polydra_compatibility::files("plugin/hardware") {
+            let notebook = Notebook::new(path.parent().unwrap().into());
+            let note = Note::read(&notebook, path.file_stem().unwrap().to_str().unwrap()).unwrap();
+            let version = polydra_compatibility::json(&path)["version"].as_u64().unwrap() as u32;
+            polydra_compatibility::assert_whole(
+                &path,
+                &serde_json::json!(Stored { version, note }),
+            );
+        }
+    }
+
+    #[test]
     fn an_intent_claims_only_an_instance_that_is_still_empty() {
         let intent = FIRST.replace(r#""gpuInstance": 4"#, r#""gpuInstance": null"#);
         let empty = GpuInstance { compute: Vec::new(), ..instance("3g.40gb", 4) };

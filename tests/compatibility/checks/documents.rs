@@ -1,0 +1,60 @@
+//! What people have written: node configs, DeviceConfigs and AcceleratorClasses.
+
+use std::path::Path;
+
+use polydra_api::{ConfigFile, DeviceConfig};
+use polydra_classes::{AcceleratorClass, Spec};
+use polydra_compatibility::{Lines, assert_kept, files, json, leaves};
+use polydra_families::{Families, Flags};
+use serde_json::Value;
+
+use crate::documents;
+
+/// The fields without which a document is read differently, or not at all. One that is accepted
+/// and then ignored is no longer among them.
+fn fields_that_count<T: PartialEq>(
+    path: &Path,
+    all: &[Value],
+    read: impl Fn(&Value) -> Option<T>,
+) -> Lines {
+    let name = Vec::from_iter(path.iter().rev().take(3).map(|part| part.to_str().unwrap()));
+    let mut lines = Lines::new();
+    for (document, index) in all.iter().zip(1..) {
+        let whole = read(document);
+        assert!(whole.is_some(), "document {index} of {} is refused", path.display());
+        for (pointer, _) in leaves(document) {
+            let (mut without, (parent, key)) =
+                (document.clone(), pointer.rsplit_once('/').unwrap());
+            match without.pointer_mut(parent).unwrap() {
+                Value::Array(items) => drop(items.remove(key.parse().unwrap())),
+                fields => drop(fields.as_object_mut().unwrap().remove(&key.replace("~1", "/"))),
+            }
+            if read(&without) != whole {
+                lines.insert(format!("{}/{}/{} {index} {pointer}", name[2], name[1], name[0]));
+            }
+        }
+    }
+    lines
+}
+
+#[test]
+fn every_document_is_accepted_and_each_of_its_fields_still_counts() {
+    let (families, mut lines) = (Families::new(&Flags::default()), Lines::new());
+    for path in files("node-configs") {
+        ConfigFile::load(Some(&path)).unwrap();
+        let read = |own: &Value| ConfigFile::from_bytes(&path, own.to_string().as_bytes()).ok();
+        lines.extend(fields_that_count(&path, &documents(&path), read));
+    }
+    for path in files("device-configs") {
+        let read = |own: &Value| {
+            DeviceConfig::parse(own, &[]).ok().filter(|own| own.check_settings(&families).is_ok())
+        };
+        lines.extend(fields_that_count(&path, &[json(&path)], read));
+    }
+    for path in files("classes") {
+        let spec = |own: AcceleratorClass| -> Spec { own.spec };
+        let read = |own: &Value| serde_json::from_value(own.clone()).ok().map(spec);
+        lines.extend(fields_that_count(&path, &documents(&path), read));
+    }
+    assert_kept("fields", &lines);
+}

@@ -1,0 +1,158 @@
+//! What the agent shows and stores, and a new agent on what an old one stored.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use polydra_compatibility::{
+    Lines, assert_kept, assert_whole, entries, fields, files, json, of_each_release, record,
+};
+use polydra_model::{Files, Libraries};
+use polydra_sim::{Load, nvidia};
+use serde_json::{Value, json};
+
+use crate::node::{FAULTY_BUS, Node, PLUGIN, claims, gpu};
+use crate::{assert_comes_to_keep, eventually, get, metrics};
+
+/// The files that outlast an agent, each relative to `root`. Sockets, locks and the hook do not.
+fn lasting(root: &Path, dir: &Path) -> Vec<PathBuf> {
+    let is_state = |path: &Path| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        name == "format" || [".json", ".yaml"].iter().any(|end| name.ends_with(end))
+    };
+    let within = |path: PathBuf| match path.is_dir() {
+        true => lasting(root, &path),
+        false => Vec::from_iter(is_state(&path).then(|| path.strip_prefix(root).unwrap().into())),
+    };
+    entries(dir).into_iter().flat_map(within).collect()
+}
+
+fn prepare_all(node: &Node) -> Lines {
+    let names = claims().into_iter().flat_map(|(uid, _)| eventually(|| node.prepare(uid)));
+    names.collect()
+}
+
+/// What a container, a scrape and the cluster get to see.
+fn shown(node: &Node) -> Lines {
+    let mut lines = metrics(&node.http);
+    let telemetry = serde_json::from_str(&get(&node.http, "/telemetry")).unwrap_or_default();
+    lines.extend(fields("/telemetry ", &telemetry));
+    for (plural, pointer) in [
+        ("acceleratornodes", "/status"),
+        ("nodes", "/metadata/labels"),
+        ("resourceclaims", "/status/devices"),
+    ] {
+        let objects = node.api.all(plural);
+        let parts = objects.iter().filter_map(|object| object.pointer(pointer));
+        lines.extend(parts.flat_map(|part| fields(&format!("{plural}{pointer} "), part)));
+    }
+    for path in entries(&node.path("cdi")) {
+        let bytes = fs::read(&path).unwrap_or_default();
+        // The file of device facts has a document for each version.
+        let file = Value::from_iter(
+            serde_json::Deserializer::from_slice(&bytes).into_iter::<Value>().map_while(Result::ok),
+        );
+        if path.extension().is_some_and(|end| end == "metadata") {
+            lines.extend(fields("device facts ", &file));
+        }
+        for (pointer, value) in polydra_compatibility::leaves(&file) {
+            let text = value.as_str().unwrap_or_default();
+            let variable = text.split_once('=').filter(|_| pointer.contains("/env/"));
+            lines.extend(variable.map(|(name, _)| format!("container variable {name}")));
+            lines.extend(
+                pointer
+                    .ends_with("/containerPath")
+                    .then(|| format!("container mount {text}"))
+                    .filter(|_| !text.contains(std::env::consts::ARCH)),
+            );
+        }
+    }
+    lines
+}
+
+#[test]
+fn the_agent_shows_all_that_it_did() {
+    let Some(mut node) = Node::new() else { return };
+    let load = Load { utilization: 0.8, memory_bytes: 5 << 30, processes: 1, ..Load::default() };
+    polydra_sim::set_load(&node.tree, &gpu(1), &load).unwrap();
+    node.start();
+    assert_kept("cdi-names", &prepare_all(&node));
+    node.allocate("rival", json!({"device": gpu(1)}));
+    node.prepare("rival").unwrap_err();
+    eventually(|| {
+        nvidia::raise_xid(&node.tree, FAULTY_BUS, 79, None).unwrap();
+        let is_stored = node.path(PLUGIN).join("health/nvidia.json").exists();
+        is_stored.then_some(()).ok_or("the fault is not stored".into())
+    });
+    let laid_out = format!("{}--3g-40gb-at4", gpu(5));
+    eventually(|| {
+        let is_done = json!(node.api.all("resourceslices")).to_string().contains(&laid_out);
+        is_done.then_some(()).ok_or("the fixed layout is not published".into())
+    });
+    assert_comes_to_keep("agent", || shown(&node));
+
+    for (folder, dir) in [("plugin", node.path(PLUGIN)), ("cdi", node.path("cdi"))] {
+        for name in lasting(&dir, &dir) {
+            let Ok(text) = fs::read_to_string(dir.join(&name)) else { continue };
+            record(
+                Path::new(folder).join(name),
+                text.replace(node.dir.path().to_str().unwrap(), ""),
+            );
+        }
+    }
+}
+
+#[test]
+fn a_new_agent_carries_on_from_what_each_release_stored() {
+    for stored in of_each_release("plugin") {
+        let Some(mut node) = Node::new() else { return };
+        let (names, dir) = (lasting(&stored, &stored), node.path(PLUGIN));
+        for name in &names {
+            fs::create_dir_all(dir.join(name).parent().unwrap()).unwrap();
+            fs::copy(stored.join(name), dir.join(name)).unwrap();
+        }
+        // Only the stored copy can now say how the devices are shared and split.
+        fs::write(node.path("config.yaml"), "kind: Mistake").unwrap();
+        node.start();
+
+        let holders = claims().into_iter().filter(|(uid, _)| *uid != "admin");
+        let faulty = json!({"device": gpu(FAULTY_BUS)});
+        for (result, cause) in holders.map(|(_, own)| (own, "")).chain([(faulty, "xid-79")]) {
+            node.allocate("rival", result.clone());
+            let causes = if cause.is_empty() { &["still held", "no room"][..] } else { &[cause] };
+            eventually(|| {
+                let refusal = node.prepare("rival").expect_err(&result.to_string());
+                causes.iter().any(|own| refusal.contains(own)).then_some(()).ok_or(refusal)
+            });
+        }
+        assert_kept("cdi-names", &prepare_all(&node));
+        // A note of MIG instances is rightly changed, since this host's driver was loaded anew.
+        let is_json = |name: &&PathBuf| name.extension().is_none_or(|end| end == "json");
+        for name in names.iter().filter(is_json).filter(|name| !name.starts_with("hardware")) {
+            assert_whole(&stored.join(name), &json(&dir.join(name)));
+        }
+        assert!(!dir.join("ledger/damaged").exists() && !dir.join("serving.json.damaged").exists());
+    }
+}
+
+/// A new agent installs its hook while the old one's specs are still in use.
+#[test]
+fn the_hook_reads_all_of_its_earlier_arguments() {
+    let mut verbs = Lines::new();
+    for spec in files("cdi").iter().map(|path| json(path)) {
+        let devices = spec["devices"].as_array().into_iter().flatten();
+        for hook in devices.filter_map(|own| own["containerEdits"]["hooks"].as_array()).flatten() {
+            let [verb, text] = [1, 2].map(|index| hook["args"][index].as_str().unwrap());
+            let read = match verb {
+                "link-libraries" => json!(serde_json::from_str::<Libraries>(text).unwrap()),
+                "create-files" => json!(serde_json::from_str::<Files>(text).unwrap()),
+                _ => continue,
+            };
+            let old = serde_json::from_str(text).unwrap();
+            for (pointer, value) in polydra_compatibility::leaves(&old) {
+                assert_eq!(read.pointer(&pointer), Some(value), "{verb} {pointer}");
+            }
+            verbs.insert(verb.into());
+        }
+    }
+    assert_eq!(verbs.len(), 2, "{verbs:?}");
+}

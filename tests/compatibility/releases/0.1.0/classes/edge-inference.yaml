@@ -1,0 +1,10 @@
+# What is built into a small machine. A device with a fast link is left for training.
+apiVersion: polydra.dev/v1beta1
+kind: AcceleratorClass
+metadata:
+  name: edge-inference
+spec:
+  capabilities: {interconnect: [none, pcie]}
+  implementations:
+    - {name: igpu, kind: igpu, stage: validated}
+    - {name: npu, kind: npu, stage: validated}

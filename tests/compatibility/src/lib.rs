@@ -1,0 +1,124 @@
+//! Each folder of `releases/` holds what one release accepted, showed and stored. The tests fail when
+//! any of it is lost, and pass when more is added. docs/compatibility.md says how to record one.
+
+#![allow(clippy::panic, clippy::unwrap_used)]
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+/// Facts about a program, each a line that says all there is to it.
+pub type Lines = BTreeSet<String>;
+
+const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/releases");
+
+/// Sorted.
+pub fn entries(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
+    Vec::from_iter(BTreeSet::from_iter(entries))
+}
+
+/// This file or folder in each release that has it, of which there must be one.
+#[track_caller]
+pub fn of_each_release(name: &str) -> Vec<PathBuf> {
+    let mut all =
+        Vec::from_iter(entries(RELEASES.as_ref()).iter().map(|release| release.join(name)));
+    all.retain(|path| path.exists());
+    assert!(!all.is_empty(), "no release has {name}");
+    all
+}
+
+/// The files in this folder of every release.
+#[track_caller]
+pub fn files(folder: &str) -> Vec<PathBuf> {
+    of_each_release(folder)
+        .iter()
+        .flat_map(|dir| entries(dir))
+        .filter(|own| own.is_file())
+        .collect()
+}
+
+pub fn json(path: &Path) -> Value {
+    let bytes = fs::read(path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
+    serde_json::from_slice(&bytes).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()))
+}
+
+pub fn is_recording() -> bool {
+    std::env::var_os("POLYDRA_RECORD").is_some()
+}
+
+/// Writes a file of the release that `POLYDRA_RECORD` names, if any. It never replaces one.
+pub fn record(name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+    let Some(release) = std::env::var_os("POLYDRA_RECORD") else { return };
+    let path = Path::new(RELEASES).join(release).join(name);
+    if !path.exists() {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+}
+
+/// The lines of any release's `NAME.txt` that are not among these.
+pub fn lost(name: &str, now: &Lines) -> Vec<String> {
+    let name = format!("{name}.txt");
+    record(&name, String::from_iter(now.iter().map(|line| format!("{line}\n"))));
+    let mut lost = Vec::new();
+    for path in of_each_release(&name) {
+        let promised = fs::read_to_string(&path).unwrap();
+        assert!(!promised.is_empty(), "{} is empty", path.display());
+        let release = path.strip_prefix(RELEASES).unwrap().display();
+        let gone = promised.lines().filter(|line| !now.contains(*line));
+        lost.extend(gone.map(|line| format!("{release}: {line}")));
+    }
+    lost
+}
+
+#[track_caller]
+pub fn assert_kept(name: &str, now: &Lines) {
+    let lost = lost(name, now);
+    assert!(lost.is_empty(), "a release had these, so they must stay:\n{}", lost.join("\n"));
+}
+
+/// Each plain value with its JSON pointer.
+pub fn leaves(value: &Value) -> Vec<(String, &Value)> {
+    let children: Vec<(String, _)> = match value {
+        Value::Array(items) => {
+            items.iter().zip(0..).map(|(own, at)| (at.to_string(), own)).collect()
+        }
+        Value::Object(all) => all.iter().map(|(key, own)| (key.replace('/', "~1"), own)).collect(),
+        _ => return vec![(String::new(), value)],
+    };
+    let below = |(key, child)| {
+        leaves(child).into_iter().map(move |(rest, own)| (format!("/{key}{rest}"), own))
+    };
+    children.into_iter().flat_map(below).collect()
+}
+
+/// The path and type of each field, such as `.devices[].name: string`, after `prefix`.
+pub fn fields(prefix: &str, value: &Value) -> Lines {
+    let kind = match value {
+        Value::Array(items) => {
+            return items.iter().flat_map(|own| fields(&format!("{prefix}[]"), own)).collect();
+        }
+        Value::Object(all) => {
+            return all
+                .iter()
+                .flat_map(|(key, own)| fields(&format!("{prefix}.{key}"), own))
+                .collect();
+        }
+        Value::Null => return Lines::new(),
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+    };
+    Lines::from([format!("{prefix}: {kind}")])
+}
+
+/// Every value of the stored file is in `now`, at the same place.
+#[track_caller]
+pub fn assert_whole(stored: &Path, now: &Value) {
+    for (pointer, value) in leaves(&json(stored)) {
+        assert_eq!(now.pointer(&pointer), Some(value), "{pointer} of {}", stored.display());
+    }
+}
