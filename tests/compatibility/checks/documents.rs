@@ -1,10 +1,12 @@
-//! What people have written: node configs, DeviceConfigs and AcceleratorClasses.
+//! What people have written: node configs, DeviceConfigs and AcceleratorClasses. And what they
+//! parse of ours: the allocation record.
 
 use std::path::Path;
 
 use polydra_api::{ConfigFile, DeviceConfig};
+use polydra_classes::record::{DeviceRecord, Record};
 use polydra_classes::{AcceleratorClass, Spec};
-use polydra_compatibility::{Lines, assert_kept, files, json, leaves};
+use polydra_compatibility::{Lines, assert_kept, fields, files, json, leaves};
 use polydra_families::{Families, Flags};
 use serde_json::Value;
 
@@ -27,7 +29,7 @@ fn fields_that_count<T: PartialEq>(
                 (document.clone(), pointer.rsplit_once('/').unwrap());
             match without.pointer_mut(parent).unwrap() {
                 Value::Array(items) => drop(items.remove(key.parse().unwrap())),
-                fields => drop(fields.as_object_mut().unwrap().remove(&key.replace("~1", "/"))),
+                object => drop(object.as_object_mut().unwrap().remove(&key.replace("~1", "/"))),
             }
             if read(&without) != whole {
                 lines.insert(format!("{}/{}/{} {index} {pointer}", name[2], name[1], name[0]));
@@ -57,4 +59,12 @@ fn every_document_is_accepted_and_each_of_its_fields_still_counts() {
         lines.extend(fields_that_count(&path, &documents(&path), read));
     }
     assert_kept("fields", &lines);
+}
+
+#[test]
+fn the_allocation_record_keeps_its_fields() {
+    let share = [("memory".to_owned(), "1Gi".to_owned())].into();
+    let device = DeviceRecord { share, share_id: "id".into(), ..DeviceRecord::default() };
+    let record = Record { devices: vec![device], missing: vec!["all".into()], ..Record::default() };
+    assert_kept("json/record", &fields("", &serde_json::json!(record)));
 }

@@ -5,4 +5,5 @@
 mod device_config;
 mod names;
 mod node_config;
+mod paths;
 mod quantities;
