@@ -80,6 +80,6 @@ pub fn lasting_refusal(device: &Device, sources: &Sources, serving: &Serving) ->
     } else if health.state != HealthState::Healthy {
         Some(format!("it is unhealthy: {}", health.message))
     } else {
-        None
+        serving.disk_obstacle.clone()
     }
 }

@@ -1,5 +1,6 @@
 //! The loop that looks, decides, stores, and only then acts.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::release::Releases;
 use super::retakes::Retakes;
 use super::scout::Scout;
 use super::view::View;
-use super::{File, Serving, dra_api, mode, old_manifests};
+use super::{File, Serving, disks, dra_api, mode, old_manifests};
 use crate::args::Args;
 use crate::cdi::Adopted;
 use crate::holding::Surveyor;
@@ -34,6 +35,8 @@ const AT_REST: Duration = Duration::from_secs(2);
 pub struct Conductor {
     flag: Option<Mode>,
     file: File,
+    /// Where an answer of the device plugin is recorded.
+    answer_dirs: [PathBuf; 2],
     sources: Sources,
     preparer: Arc<Preparer>,
     serving: watch::Sender<Serving>,
@@ -59,6 +62,7 @@ impl Conductor {
         Self {
             flag: args.mode.fixed(),
             file: File::new(&args.plugin_dir()),
+            answer_dirs: [args.plugin_dir(), args.cdi_dir.clone()],
             sources: preparer.sources.clone(),
             scout: Scout::new(args, client.clone(), preparer.builder.families().clone()),
             census: Census::new(surveyor),
@@ -132,6 +136,8 @@ impl Conductor {
         }
         let survey = self.census.survey();
         let mut next = last.clone();
+        let mut answer_dirs = self.answer_dirs.iter().filter(|_| last.mode() == Mode::DevicePlugin);
+        next.disk_obstacle = answer_dirs.find_map(|dir| disks::obstacle(dir));
         if let Some(survey) = survey {
             self.scout.note_admissions(survey, &last.stored);
             next.note_holders(survey);
@@ -162,7 +168,10 @@ impl Conductor {
         let plain = no_cdi.filter(|_| !decision.endpoints.is_empty()).map(|cause| {
             format!("containers get plain nodes and mounts, with no links, groups or network interfaces: {cause}")
         });
-        next.problems = [refused, self.scout.problem(), gap, plain].into_iter().flatten().collect();
+        let disk = (next.disk_obstacle.as_ref().filter(|_| !decision.endpoints.is_empty()))
+            .map(|cause| format!("no device is offered: {cause}"));
+        next.problems =
+            [refused, self.scout.problem(), gap, plain, disk].into_iter().flatten().collect();
         let needs_taint = decision.needs_taint;
         self.store(decision, &view, &mut next).await;
         for family in &mut next.families {

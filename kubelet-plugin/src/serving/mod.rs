@@ -12,6 +12,7 @@ pub mod backoff;
 mod census;
 mod conductor;
 mod decide;
+mod disks;
 pub mod dra_api;
 mod gather;
 mod mode;
@@ -56,6 +57,8 @@ pub struct Serving {
     pub assigned: BTreeMap<String, BTreeSet<String>>,
     /// Devices that a pod has without the kubelet's knowledge.
     pub hidden: BTreeSet<String>,
+    /// Why the device plugin could record no answer.
+    pub disk_obstacle: Option<String>,
 }
 
 impl Serving {
@@ -70,6 +73,7 @@ impl Serving {
             retakes: 0,
             assigned: BTreeMap::new(),
             hidden: BTreeSet::new(),
+            disk_obstacle: None,
         }
     }
 
