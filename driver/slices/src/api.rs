@@ -1,7 +1,7 @@
 //! `resource.k8s.io` in whichever version the cluster serves, seen as v1.
 
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::resource::v1::{AllocationResult, ResourceSlice};
+use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PostParams,
     Preconditions,
@@ -11,6 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
+use crate::claim::{self, Claim, Page};
 use crate::{Mirror, mirror};
 
 const GROUP: &str = "resource.k8s.io";
@@ -54,30 +55,6 @@ impl ApiError {
     }
 }
 
-/// The parts of a claim that a driver acts on. They are the same in every version, unlike its spec.
-#[derive(Debug)]
-pub struct Claim {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// What its pod calls it, if it was made from a template.
-    pub pod_claim_name: Option<String>,
-    pub allocation: Option<AllocationResult>,
-    pub reserved: bool,
-}
-
-impl Claim {
-    /// The driver and name of each device that it has in this pool, admin access aside.
-    pub fn devices_in(&self, pool: &str) -> impl Iterator<Item = (&str, &str)> {
-        let results =
-            self.allocation.iter().filter_map(|all| all.devices.as_ref()?.results.as_ref());
-        results
-            .flatten()
-            .filter(move |result| result.pool == pool && result.admin_access != Some(true))
-            .map(|result| (result.driver.as_str(), result.device.as_str()))
-    }
-}
-
 /// What one slice, of any driver, offers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
@@ -116,21 +93,24 @@ impl ResourceApi {
     }
 
     pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
-        self.claims(namespace).get_opt(name).await?.map(claim).transpose()
+        self.claims(namespace).get_opt(name).await?.map(claim::read).transpose()
     }
 
     pub fn claims(&self, namespace: &str) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), namespace, &self.resource("ResourceClaim"))
     }
 
-    /// The claims of the whole cluster that `keep` accepts. A node agent asks only in a migration.
+    /// The claims of the whole cluster that `keep` accepts, with only the results of each allocation.
+    /// A node agent asks only in a migration.
     pub async fn all_claims(&self, keep: impl Fn(&Claim) -> bool) -> Result<Vec<Claim>, ApiError> {
-        let claims = Api::all_with(self.client.clone(), &self.resource("ResourceClaim"));
+        let claims =
+            kube::core::Request::new(format!("/apis/{GROUP}/{}/resourceclaims", self.version));
         let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
-            let page = claims.list(&params).await?;
-            for object in page.items {
-                kept.extend(Some(claim(object)?).filter(&keep));
+            let request = claims.list(&params).map_err(kube::Error::BuildRequest)?;
+            let page: Page = self.client.request(request).await?;
+            for listed in page.items.into_iter().flatten() {
+                kept.extend(Some(listed.read()?).filter(&keep));
             }
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => params = params.continue_token(&token),
@@ -262,38 +242,4 @@ impl ResourceApi {
 
 fn selector(node: &str) -> String {
     format!("spec.nodeName={node},spec.driver={DRIVER}")
-}
-
-fn claim(mut object: DynamicObject) -> Result<Claim, ApiError> {
-    let mut allocation =
-        object.data.pointer_mut("/status/allocation").map(Value::take).unwrap_or_default();
-    // The results should have a copy of these, which the 1.34 scheduler leaves out.
-    let results = allocation.pointer_mut("/devices/results").and_then(Value::as_array_mut);
-    for result in results.into_iter().flatten().filter_map(Value::as_object_mut) {
-        let request = result.get("request").and_then(Value::as_str).unwrap_or_default();
-        if let Some(tolerations) = tolerations(&object.data, request) {
-            result.entry("tolerations").or_insert(tolerations.clone());
-        }
-    }
-    Ok(Claim {
-        namespace: object.namespace().unwrap_or_default(),
-        name: object.name_any(),
-        uid: object.uid().unwrap_or_default(),
-        pod_claim_name: object.annotations().get("resource.kubernetes.io/pod-claim-name").cloned(),
-        allocation: serde_json::from_value(allocation)?,
-        reserved: object.data.pointer("/status/reservedFor/0").is_some(),
-    })
-}
-
-fn tolerations<'a>(claim: &'a Value, request: &str) -> Option<&'a Value> {
-    let named = |list: Option<&'a Value>, name: &str| {
-        list?.as_array()?.iter().find(|own| own.get("name").and_then(Value::as_str) == Some(name))
-    };
-    let mut names = request.split('/');
-    let request = named(claim.pointer("/spec/devices/requests"), names.next()?)?;
-    match names.next() {
-        Some(name) => named(request.get("firstAvailable"), name)?,
-        None => request.get("exactly").unwrap_or(request),
-    }
-    .get("tolerations")
 }

@@ -9,6 +9,7 @@
 //! ```
 
 mod api;
+mod claim;
 mod controller;
 mod features;
 mod mirror;
@@ -18,7 +19,8 @@ mod pool;
 mod quantity;
 mod render;
 
-pub use api::{ApiError, Claim, Pool, ResourceApi};
+pub use api::{ApiError, Pool, ResourceApi};
+pub use claim::Claim;
 pub use controller::{Controller, Role};
 pub use mirror::{Mirror, mirror};
 pub use offer::{Offer, Terms, slices};
