@@ -18,6 +18,17 @@ app.kubernetes.io/component: node
 {{ if ne ((.Values.metrics).token | default "generated") "none" }}true{{ end }}
 {{- end }}
 
+{{- /* The security context of every container but the agent's. It meets Pod Security's level restricted. */}}
+{{- define "polydra.unprivileged" -}}
+runAsNonRoot: true
+runAsUser: 65534
+runAsGroup: 65534
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
 {{- define "polydra.image" -}}
 {{- $name := list (trimSuffix "/" .Values.image.registry) .Values.image.repository | compact | join "/" -}}
 image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -36,62 +47,7 @@ kind is known, it is v1 unless --api-versions says otherwise.
 {{ $chosen }}
 {{- end }}
 
-{{/* The keys that differ between two maps, as CEL. */}}
-{{- define "polydra.changedKeys" -}}
-({{ first . }}.filter(key, !(key in {{ last . }})) + {{ last . }}.filter(key, !(key in {{ first . }}) || {{ first . }}[key] != {{ last . }}[key]))
-{{- end }}
-
 {{/* Kubernetes expands $(NAME) in a variable's value, unless the $ is doubled. */}}
 {{- define "polydra.literal" -}}
 {{ . | toString | replace "$" "$$" | toJson }}
-{{- end }}
-
-{{- /* A policy that holds an agent to its own node, up to its own variables. */}}
-{{- define "polydra.agentPolicy" -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ .name }}
-  labels: {{- include "polydra.labels" .root | nindent 4 }}
-spec:
-  policyName: {{ .name }}
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ .name }}
-  labels: {{- include "polydra.labels" .root | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [{{ .group | quote }}]
-        apiVersions: ["*"]
-        operations: [CREATE, UPDATE, DELETE]
-        resources: [{{ .resource }}]
-  matchConditions:
-    - name: is-an-agent
-      expression: request.userInfo.username == "system:serviceaccount:{{ .root.Release.Namespace }}:polydra-node"
-  variables:
-    - name: node
-      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
-{{- end }}
-
-{{- /* Policy variables: which keys of a Node's metadata, labels and annotations a request changes. */}}
-{{- define "polydra.nodeChanges" -}}
-- name: metadata
-  expression: {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") | quote }}
-{{- range list "labels" "annotations" }}
-- name: {{ . }}
-  expression: {{ include "polydra.changedKeys" (list (printf "oldObject.metadata.?%s.orValue({})" .) (printf "object.metadata.?%s.orValue({})" .)) | quote }}
-{{- end }}
-{{- end }}
-
-{{- define "polydra.vendorLabels" -}}
-^(nvidia[.]com/(gpu[.]|cuda[.]|mig[.-]|mps[.]capable$)|(beta[.])?amd[.]com/gpu[.]|gpu[.]intel[.]com/|habana[.]ai/|cloud[.]google[.]com/gke-(tpu-topology|tpu-ici-resiliency|accelerator-count)$|neuron[.]amazonaws[.]com/ultraserver-)
-{{- end }}
-
-{{- define "polydra.vendorResources" -}}
-^(nvidia[.]com/|amd[.]com/|[gn]pu[.]intel[.]com/|habana[.]ai/|google[.]com/tpu$|aws[.]amazon[.]com/neuron|polydra[.]dev/)
 {{- end }}

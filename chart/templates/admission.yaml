@@ -12,21 +12,23 @@
         (size(variables.node) > 235 || (size(object.metadata.name) > 5 &&
         object.metadata.name.substring(5) == "-polydra.dev-" + variables.node)))
       messageExpression: '"this agent must name its pool and slices after node " + variables.node'
+    {{- include "polydra.blocksNoDeletion" . | nindent 4 }}
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-labels" "group" "" "resource" "nodes") }}
     {{- include "polydra.nodeChanges" . | nindent 4 }}
-    - name: taintsBefore
-      expression: oldObject.spec.?taints.orValue([]).filter(taint, taint.key != "polydra.dev/migrating")
   validations:
     - expression: >-
-        object.metadata.name == variables.node && variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &&
-        variables.annotations.all(key, key == "polydra.dev/vendor-labels") &&
-        variables.labels.all(key, key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"] ||
-        (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config")))
+        object.metadata.name == variables.node && {{ include "polydra.onlyAgentMetadata" . }}
       messageExpression: '"this agent may change only the count, fabric, topology and vendor labels of node " + variables.node'
+    # The uninstall job removes the labels that this names.
     - expression: >-
-        {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key == "taints") &&
-        object.spec.?taints.orValue([]).filter(taint, taint.key != "polydra.dev/migrating" || taint.effect != "NoSchedule") == variables.taintsBefore
+        size(variables.annotations) == 0 ||
+        object.metadata.?annotations[?"polydra.dev/vendor-labels"].orValue("").split(",").all(key,
+        key == "" || {{ include "polydra.isAgentLabel" . }})
+      message: this agent may name only vendor labels in polydra.dev/vendor-labels
+    - expression: >-
+        {{ include "polydra.onlyAgentTaint" . }} &&
+        object.spec.?taints.orValue([]).all(taint, taint.effect == "NoSchedule" || taint in oldObject.spec.?taints.orValue([]))
       message: of a node's spec, this agent may change only the taint polydra.dev/migrating:NoSchedule
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-resources" "group" "" "resource" "nodes/status") }}
@@ -45,8 +47,10 @@
   validations:
     - expression: object.metadata.name == variables.node
       messageExpression: '"this agent may change only the AcceleratorNode " + variables.node'
+    {{- include "polydra.blocksNoDeletion" . | nindent 4 }}
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-events" "group" "" "resource" "events") }}
   validations:
     - expression: object.involvedObject.?kind.orValue("") == "Node" && object.involvedObject.name == variables.node
       messageExpression: '"this agent may record events only of node " + variables.node'
+    {{- include "polydra.blocksNoDeletion" . | nindent 4 }}

@@ -10,10 +10,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{ toJson $global }}
 rules:
+  # controller-policies.yaml narrows each create, update and delete.
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses], verbs: [list, watch, create]}
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
-  # The policy below narrows this to the generated ones.
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
@@ -50,28 +50,4 @@ subjects: {{ toJson $subjects }}
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {{ toJson $local }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {{ merge (dict "name" "polydra-controller-classes") $global | toJson }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [deviceclasses]}
-  matchConditions:
-    - name: is-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:polydra-controller"
-  validations:
-    - expression: >-
-        [dyn(object), dyn(oldObject)].all(class, class == null ||
-        class.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "AcceleratorClass"))
-      message: the controller may change only the DeviceClasses that an AcceleratorClass owns
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {{ merge (dict "name" "polydra-controller-classes") $global | toJson }}
-spec:
-  policyName: polydra-controller-classes
-  validationActions: [Deny]
 {{- end }}

@@ -43,13 +43,7 @@ spec:
             timeoutSeconds: 5
           resources: {{ $values.resources | default dict | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65534
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+          securityContext: {{- include "polydra.unprivileged" . | nindent 12 }}
 ---
 # The controller creates each of these once, and notes that here.
 apiVersion: v1

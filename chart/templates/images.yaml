@@ -6,10 +6,9 @@ metadata:
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
   # The policy below narrows the patch to one edit.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, deviceclasses], verbs: [get]}
   - {apiGroups: [polydra.dev], resources: [acceleratornodes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,28 +20,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: polydra-
 subjects:
   - {kind: ServiceAccount, name: polydra-controller, namespace: {{ .Release.Namespace | quote }}}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: polydra-controller-images
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-spec:
-  policyName: polydra-controller-images
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: polydra-controller-images
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-spec:
-  failurePolicy: Fail
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
-  matchConditions:
-    - name: is-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:polydra-controller"
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-images" "group" "" "resource" "pods" "operations" (list "UPDATE")) }}
   variables:
     - name: before
       expression: oldObject.spec.?initContainers.orValue([]) + oldObject.spec.containers

@@ -30,7 +30,7 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [nodes/status]
-    verbs: [get, patch]
+    verbs: [patch]
   - apiGroups: [polydra.dev]
     resources: [acceleratornodes]
     verbs: [get, list, watch, create, update]

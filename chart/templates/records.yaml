@@ -32,7 +32,7 @@ metadata:
   name: polydra-node-claims
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [get, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
   # Kubernetes 1.36 and later ask for this too.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], resourceNames: [polydra.dev], verbs: ["associated-node:patch"]}
 ---

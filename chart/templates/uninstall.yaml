@@ -19,6 +19,7 @@ metadata: {{ toJson $global }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
   {{- if eq $command "after-uninstall" }}
+  # uninstall-policies.yaml narrows what it deletes and patches.
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [deletecollection]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   {{- end }}
@@ -66,10 +67,5 @@ spec:
             - --agent-selector={{ include "polydra.agentSelector" $ | replace ": " "=" | replace "\n" "," }}
             - --agent-port={{ include "polydra.agentPort" $ }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 65534
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          securityContext: {{- include "polydra.unprivileged" $ | nindent 12 }}
 {{- end }}

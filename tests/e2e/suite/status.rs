@@ -90,7 +90,9 @@ fn an_agent_can_write_only_its_own_labels_status_and_events() {
     };
     let resources = |node: &str, status: Value| {
         let patch = json!({"status": status}).to_string();
-        as_agent(&["patch", "node", node, "--subresource=status", "-p", &patch], "")
+        // Given a name and no manifest, kubectl would read the status first, which an agent cannot.
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}});
+        as_agent(&["patch", "-f-", "--subresource=status", "-p", &patch], &node.to_string())
     };
     for allowed in [
         label("node2", "amd.com/gpu.vram", "1G".into()),

@@ -72,8 +72,8 @@ fn the_controller_can_change_only_the_placeholder_and_only_to_a_listed_image() {
     let token = kubectl(&["-n=polydra", "create", "token", "polydra-controller"]);
     let patch = |patch: Value| {
         let args =
-            ["patch", "pod/pod", "--dry-run=server", "--token", &token, "-p", &patch.to_string()];
-        case.try_kubectl(&args, "")
+            ["patch", "-f-", "--dry-run=server", "--token", &token, "-p", &patch.to_string()];
+        case.try_kubectl(&args, &pod.to_string())
     };
     let image = |list: &str, name: &str, image: &str| json!({"spec": {list: [{"name": name, "image": image}]}});
     patch(image("initContainers", "init", "a:1")).unwrap();

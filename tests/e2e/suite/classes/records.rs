@@ -187,9 +187,9 @@ fn an_agent_can_write_only_its_own_devices_status() {
     );
     let patch = |flags: &[&str], status: Value| {
         let patch = json!({"status": status}).to_string();
-        let args =
-            ["patch", "resourceclaim/claim", "--subresource=status", "--type=merge", "-p", &patch];
-        case.try_kubectl(&[&args, flags].concat(), "")
+        let args = ["patch", "-f-", "--subresource=status", "--type=merge", "-p", &patch];
+        let claim = resource("ResourceClaim", "claim", json!({}));
+        case.try_kubectl(&[&args, flags].concat(), &claim.to_string())
     };
     let others = [entry(1, 0), entry(2, 0)];
     patch(&[], json!({"allocation": {"devices": {"results": results}}, "devices": others}))

@@ -1,0 +1,94 @@
+{{- /*
+A policy, up to its variables, and its binding. It judges one service account's writes to one resource.
+Its arguments are root, name, account, group and resource, and optionally operations and annotations.
+*/}}
+{{- define "polydra.accountPolicy" -}}
+{{- $metadata := dict "name" .name "labels" (include "polydra.labels" .root | fromYaml) }}
+{{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{ toJson $metadata }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{ toJson $metadata }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: ["*"]
+        operations: {{ .operations | default (list "CREATE" "UPDATE" "DELETE") | toJson }}
+        resources: [{{ .resource }}]
+  matchConditions:
+    - name: {{ .condition | default "is-the-account" }}
+      expression: request.userInfo.username == "system:serviceaccount:{{ .root.Release.Namespace }}:{{ .account }}"
+{{- end }}
+
+{{- /* A policy that holds an agent to its own node, up to its own variables. */}}
+{{- define "polydra.agentPolicy" -}}
+{{ include "polydra.accountPolicy" (merge (dict "account" "polydra-node" "condition" "is-an-agent") .) }}
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+{{- end }}
+
+{{- define "polydra.controllerPolicy" -}}
+{{ include "polydra.accountPolicy" (merge (dict "account" "polydra-controller" "condition" "is-the-controller") .) }}
+{{- end }}
+
+{{/* The keys that differ between two maps, as CEL. */}}
+{{- define "polydra.changedKeys" -}}
+({{ first . }}.filter(key, !(key in {{ last . }})) + {{ last . }}.filter(key, !(key in {{ first . }}) || {{ first . }}[key] != {{ last . }}[key]))
+{{- end }}
+
+{{- /* A validation. A finalizer would hold up an uninstall, and a blocking reference its owner's deletion. */}}
+{{- define "polydra.blocksNoDeletion" -}}
+- expression: >-
+    request.operation == "DELETE" ||
+    object.metadata.?finalizers.orValue([]).all(name, request.operation == "UPDATE" && name in oldObject.metadata.?finalizers.orValue([])) &&
+    object.metadata.?ownerReferences.orValue([]).all(owner,
+    owner.apiVersion == "v1" && owner.kind == "Node" && owner.name == variables.node && !owner.?blockOwnerDeletion.orValue(false))
+  message: this agent may add no finalizer, and no owner but its node
+{{- end }}
+
+{{- /* Whether the label `key` is one that an agent writes, in CEL. */}}
+{{- define "polydra.isAgentLabel" -}}
+(key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"] || (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config")))
+{{- end }}
+
+{{- /* Whether `taint` is the agent's, in CEL. With a value it is someone else's. */}}
+{{- define "polydra.isAgentTaint" -}}
+(taint.key == "polydra.dev/migrating" && taint.?value.orValue("") == "")
+{{- end }}
+
+{{- /* Whether a request changes nothing of a Node but what an agent writes, in CEL. It needs nodeChanges. */}}
+{{- define "polydra.onlyAgentMetadata" -}}
+variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) && variables.annotations.all(key, key == "polydra.dev/vendor-labels") && variables.labels.all(key, {{ include "polydra.isAgentLabel" . }})
+{{- end }}
+
+{{- define "polydra.onlyAgentTaint" -}}
+{{- $others := printf "spec.?taints.orValue([]).filter(taint, !%s)" (include "polydra.isAgentTaint" .) -}}
+{{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key == "taints") && object.{{ $others }} == oldObject.{{ $others }}
+{{- end }}
+
+{{- /* Policy variables: which keys of a Node's metadata, labels and annotations a request changes. */}}
+{{- define "polydra.nodeChanges" -}}
+- name: metadata
+  expression: {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") | quote }}
+{{- range list "labels" "annotations" }}
+- name: {{ . }}
+  expression: {{ include "polydra.changedKeys" (list (printf "oldObject.metadata.?%s.orValue({})" .) (printf "object.metadata.?%s.orValue({})" .)) | quote }}
+{{- end }}
+{{- end }}
+
+{{- define "polydra.vendorLabels" -}}
+^(nvidia[.]com/(gpu[.]|cuda[.]|mig[.-]|mps[.]capable$)|(beta[.])?amd[.]com/gpu[.]|gpu[.]intel[.]com/|habana[.]ai/|cloud[.]google[.]com/gke-(tpu-topology|tpu-ici-resiliency|accelerator-count)$|neuron[.]amazonaws[.]com/ultraserver-)
+{{- end }}
+
+{{- define "polydra.vendorResources" -}}
+^(nvidia[.]com/|amd[.]com/|[gn]pu[.]intel[.]com/|habana[.]ai/|google[.]com/tpu$|aws[.]amazon[.]com/neuron|polydra[.]dev/)
+{{- end }}

@@ -1,0 +1,43 @@
+{{- if include "polydra.hasController" . }}
+{{- $create := list "CREATE" }}
+{{- $shipped := list }}
+{{- if dig "shippedClasses" true .Values.controller }}
+{{- range $path, $_ := .Files.Glob "deviceclasses/accelerator/*.yaml" }}
+{{- $shipped = append $shipped ($.Files.Get $path | fromYaml).metadata.name }}
+{{- end }}
+{{- end }}
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-classes" "group" "resource.k8s.io" "resource" "deviceclasses") }}
+  validations:
+    # By name too, or it could take the name of another driver's class before that is installed.
+    - expression: >-
+        [dyn(object), dyn(oldObject)].all(class, class == null ||
+        class.metadata.name.matches("^[^.]+([.](runtime|impl)[.][^.]+)?$") &&
+        class.metadata.?ownerReferences.orValue([]).exists(owner,
+        owner.kind == "AcceleratorClass" && owner.name == class.metadata.name.split(".")[0]))
+      message: the controller may change only the DeviceClasses that an AcceleratorClass owns
+    # A config would set variables in tenants' containers, and a resource name would divert old manifests.
+    - expression: request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
+      message: the controller may give a DeviceClass only selectors
+---
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-shipped" "group" "polydra.dev" "resource" "acceleratorclasses" "operations" $create) }}
+  validations:
+    - expression: {{ printf "object.metadata.name in %s" (toJson $shipped) | quote }}
+      message: the controller may create only the AcceleratorClasses that the chart ships
+---
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-probe" "group" "resource.k8s.io" "resource" "resourceclaimtemplates" "operations" $create) }}
+  validations:
+    - expression: request.?dryRun.orValue(false)
+      message: the controller may create a template only as a dry run
+---
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-lease" "group" "coordination.k8s.io" "resource" "leases" "operations" $create) }}
+  validations:
+    - expression: object.metadata.name == "polydra-controller"
+      message: the controller may create only its own Lease
+---
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-events" "group" "" "resource" "events" "operations" $create) }}
+  validations:
+    - expression: >-
+        object.involvedObject.?kind.orValue("") == "Pod" &&
+        object.?source.?component.orValue("") == "polydra-controller" && object.?reportingComponent.orValue("") == ""
+      message: the controller may record events only of pods, and in its own name
+{{- end }}

@@ -1,0 +1,23 @@
+{{- /* Hooks too, since the chart's other policies have gone by the time that the job runs. */}}
+{{- $annotations := dict "helm.sh/hook" "post-delete" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $job := dict "root" . "account" "polydra-after-uninstall" "annotations" $annotations }}
+{{ include "polydra.accountPolicy" (merge (dict "name" "polydra-after-uninstall-slices" "group" "resource.k8s.io" "resource" "resourceslices") $job) }}
+  validations:
+    - expression: oldObject.spec.driver == "polydra.dev"
+      message: the uninstall job may delete only the slices of polydra.dev
+---
+{{ include "polydra.accountPolicy" (merge (dict "name" "polydra-after-uninstall-classes" "group" "resource.k8s.io" "resource" "deviceclasses") $job) }}
+  validations:
+    - expression: '"polydra.dev/class" in oldObject.metadata.?labels.orValue({})'
+      message: the uninstall job may delete only generated DeviceClasses
+---
+{{ include "polydra.accountPolicy" (merge (dict "name" "polydra-after-uninstall-nodes" "group" "" "resource" "nodes") $job) }}
+  variables:
+    {{- include "polydra.nodeChanges" . | nindent 4 }}
+  validations:
+    - expression: >-
+        {{ include "polydra.onlyAgentMetadata" . }} &&
+        variables.labels.all(key, !(key in object.metadata.?labels.orValue({}))) &&
+        {{ include "polydra.onlyAgentTaint" . }} &&
+        object.spec.?taints.orValue([]).all(taint, taint in oldObject.spec.?taints.orValue([]))
+      message: of a node, the uninstall job may only remove the agent's labels and taint

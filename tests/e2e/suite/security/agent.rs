@@ -1,0 +1,65 @@
+//! An agent's token. `slices`, `status` and `classes::records` show that it stays on its node.
+
+use super::account::*;
+use crate::harness::*;
+
+#[test]
+fn an_agent_cannot_hold_up_a_deletion_or_take_over_a_slice() {
+    let _case = Case::new();
+    let agent = Account::agent(AMD);
+    // Without a version, since the agent may write meanwhile. kubectl reads the current one.
+    let status =
+        with_metadata(&get(&["acceleratornode", AMD.name]), "resourceVersion", Value::Null);
+    let pool = json!({"name": AMD.name, "generation": 1, "resourceSliceCount": 1});
+    let spec = json!({"driver": "polydra.dev", "nodeName": AMD.name, "pool": pool});
+    let slice = resource("ResourceSlice", "00009-polydra.dev-node2", spec);
+    let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": AMD.name}});
+    let owner = |kind: &str, name: &str, blocks: bool| json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": "a", "blockOwnerDeletion": blocks}]);
+    for object in [&status, &slice, &event] {
+        let write = |field, value| {
+            let changed = with_metadata(object, field, value);
+            if *object == status { agent.replace(&changed) } else { agent.create(&changed) }
+        };
+        write("ownerReferences", owner("Node", AMD.name, false)).unwrap();
+        for refused in [
+            write("finalizers", json!(["a.test/b"])),
+            write("ownerReferences", owner("Node", AMD.name, true)),
+            write("ownerReferences", owner("Node", NVIDIA.name, false)),
+            write("ownerReferences", owner("Namespace", AMD.name, false)),
+        ] {
+            assert_refused(refused, "may add no finalizer, and no owner but its node");
+        }
+    }
+
+    // The policy judges an update by its result, and so relies on the API server for the second.
+    let mut others = NVIDIA.slices().remove(0);
+    assert_refused(agent.replace(&others), "only the polydra.dev slices of node node2");
+    others["spec"]["nodeName"] = AMD.name.into();
+    assert_refused(agent.replace(&others), "field is immutable");
+}
+
+#[test]
+fn an_agent_cannot_lift_an_admins_taint_or_have_the_uninstall_remove_a_label() {
+    const TAINT: &str = "polydra.dev/migrating";
+    let case = Case::new();
+    let agent = Account::agent(AMD);
+    let patch = |patch: Value| agent.patch("node/node2", &patch);
+    let claim = |keys: &str| {
+        patch(json!({"metadata": {"annotations": {"polydra.dev/vendor-labels": keys}}}))
+    };
+    claim("amd.com/gpu.vram,amd.com/gpu.family").unwrap();
+    for keys in ["amd.com/gpu.vram,kubernetes.io/os", "nvidia.com/gpu.deploy.driver"] {
+        assert_refused(claim(keys), "may name only vendor labels");
+    }
+
+    let reason = "may change only the taint";
+    let held = json!({"key": TAINT, "value": "other", "effect": "NoSchedule"});
+    assert_refused(patch(replacing_taints(TAINT, std::slice::from_ref(&held))), reason);
+    add_taints(&case, &["polydra.dev/migrating=admin:NoSchedule"]);
+    assert_refused(patch(replacing_taints(TAINT, &[])), reason);
+    assert_refused(patch(replacing_taints(TAINT, &[held])), reason);
+
+    // Nor does an admin's choice of effect keep the agent from its labels.
+    add_taints(&case, &["polydra.dev/migrating=admin:PreferNoSchedule"]);
+    patch(json!({"metadata": {"labels": {"polydra.dev/fabric": "a"}}})).unwrap();
+}
