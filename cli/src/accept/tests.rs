@@ -1,6 +1,8 @@
 use polydra_classes::record::{DeviceRecord, Record};
 use serde_json::{Value, json};
 
+mod releases;
+
 use super::seen::Seen;
 use super::settings::{Settings, config_maps};
 use super::*;
