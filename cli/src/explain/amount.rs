@@ -23,6 +23,10 @@ impl Amount {
         let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
         let place = |all: &[&str]| all.iter().zip(0..).find(|own| *own.0 == suffix).map(|o| o.1);
         let (digits, exponent): (_, i64) = match (place(&BINARY), place(&DECIMAL)) {
+            // Scaled down later, so the largest number would not stay the largest.
+            (Some(place), _) if fraction.len() > 9 => {
+                (digits.checked_mul(1024 << (10 * place))?, 0)
+            }
             (Some(place), _) => (digits.saturating_mul(1024 << (10 * place)), 0),
             (_, Some(place)) => (digits, 3 * place - 9),
             _ => (digits, suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into()),
@@ -117,7 +121,8 @@ mod tests {
             assert_eq!(Amount::parse(text).unwrap().to_string(), shown, "{text}");
         }
         assert!(Amount::parse("1e2000000000") > Amount::parse("8Ei"));
-        for text in ["", ".", "1GB", "Gi", "1.2.3", "1e", "é"] {
+        for text in ["", ".", "1GB", "Gi", "1.2.3", "1e", "é", "21.2565536184467440737095516160Gi"]
+        {
             assert_eq!(Amount::parse(text), None, "{text}");
         }
     }

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod damage;
+mod faults;
 mod limits;
 mod look;
 mod properties;
@@ -15,6 +16,7 @@ const TESTS: &[(&str, fn())] = &[
     ("properties::any_host_gives_valid_devices", properties::any_host_gives_valid_devices),
     ("properties::a_board_list_gives_only_its_own_files", properties::board_lists),
     ("properties::a_damaged_library_gets_a_plain_name", properties::libraries),
+    ("faults::a_virtual_function_with_one_link_is_offered_once", faults::virtual_function),
     ("limits::a_board_list_past_a_limit_is_refused", limits::board_lists),
     ("limits::a_pattern_that_matches_too_much_is_refused", limits::patterns),
     ("limits::an_endless_fact_is_cut", limits::facts),

@@ -42,18 +42,22 @@ impl Family for IntelGpu {
         let mut found = Discovery::default();
         let functions = bus::bound(self, host, DRIVERS, &mut found);
         let mut sizes = Sizes::new();
-        for function in functions.iter().filter(|function| !function.dir.join("physfn").exists()) {
+        // Either of its two links marks a virtual function, or it would be offered under two names.
+        let linked =
+            Vec::from_iter(functions.iter().flat_map(virtual_functions).flat_map(|own| own.1));
+        let is_physical = |function: &&Function| {
+            !function.dir.join("physfn").exists() && !linked.contains(&function.address)
+        };
+        for function in functions.iter().filter(is_physical) {
             let whole = self.describe(host, function, &mut sizes);
             let count = fact(&function.dir.join("sriov_numvfs"));
-            let indexes = numbered(&function.dir, "virtfn");
-            if indexes.is_empty() && count.is_none_or(|count| count == "0") {
+            let parts = virtual_functions(function);
+            if parts.is_empty() && count.is_none_or(|count| count == "0") {
                 found.add(whole);
                 continue;
             }
-            for index in indexes {
-                let address = link_name(&function.dir.join(format!("virtfn{index}")));
-                let is_it = |vf: &&Function| Some(vf.address.to_string()) == address;
-                if let Some(vf) = functions.iter().find(is_it) {
+            for (index, address) in parts {
+                if let Some(vf) = functions.iter().find(|vf| Some(vf.address) == address) {
                     found.add(self.describe_vf(host, (&whole, function), (index, vf), &mut sizes));
                 }
             }
@@ -190,6 +194,12 @@ impl IntelGpu {
         sizes.extend(bytes.map(|bytes| (key, bytes)));
         (bytes, health::read(function, answer.and_then(Result::err)))
     }
+}
+
+/// The index of each, and its address if its link can be read.
+fn virtual_functions(function: &Function) -> Vec<(u32, Option<Address>)> {
+    let address = |index| link_name(&function.dir.join(format!("virtfn{index}")))?.parse().ok();
+    numbered(&function.dir, "virtfn").into_iter().map(|index| (index, address(index))).collect()
 }
 
 fn nodes(function: &Function) -> Result<Vec<String>, HostError> {
