@@ -4,34 +4,32 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use polydra_api::node_status::{MODE_LABEL, Mode};
+use anyhow::{Context, Result, anyhow, ensure};
 use polydra_families::Families;
 use polydra_model::Host;
-use polydra_slices::{ApiError, ResourceApi};
+use polydra_slices::ResourceApi;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::args::Args;
-use crate::cdi::{Builder, SpecDir};
+use crate::cdi::Builder;
 use crate::checks::{Check, Checks};
 use crate::device_plugin::{self, Allocator};
 use crate::hardware::{self, Arranger};
 use crate::health::{Judge, Store};
 use crate::holding::Surveyor;
 use crate::inventory::{self, Inventory, Rounds, Scanner};
-use crate::kubelet::{Checkpoint, Plugin, Sockets};
+use crate::kubelet::{Plugin, Sockets};
 use crate::lead::Lead;
-use crate::ledger::{Kind, Ledger};
 use crate::metrics::{self, Exporter};
-use crate::node::NodeFacts;
 use crate::prepare::Preparer;
 use crate::report::{self, ClaimStatuses, Notices};
 use crate::runtime::Runtime;
-use crate::serving::dra_api::{self, Dra, DraApi};
-use crate::serving::{self, Conductor, Serving, Stored};
+use crate::serving::dra_api::{self, DraApi};
+use crate::serving::{Conductor, Serving};
 use crate::sources::Sources;
+use crate::startup::{first_state, open_ledger, patiently};
 use crate::telemetry::Telemetry;
 use crate::token::Token;
 use crate::{config, http, node, publish};
@@ -77,6 +75,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Sockets::check_kubelet_dir(args)?;
     let checks = Arc::new(Checks::default());
     let ledger = Arc::new(open_ledger(args)?);
+    tasks.spawn(ledger.clone().keep_announcing());
     let token = Token(args.token_file.clone());
     let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone(), token));
     if let Some(addresses) = args.http_address.clone() {
@@ -224,39 +223,6 @@ async fn dra_is_needed(mut sources: Sources, dra: &mut DraApi) -> Result<Resourc
     Ok(dra.map_err(|cause| anyhow!(cause))?.api)
 }
 
-/// What the node stored, or else the API that its ledger or slices show it to be using.
-async fn first_state(
-    args: &Args,
-    node: &NodeFacts,
-    dra: &Result<Dra, String>,
-    ledger: &Ledger,
-) -> Result<Stored> {
-    if let (Some(Mode::Dra), Err(cause), None) =
-        (args.mode.fixed(), dra, node.labels.get(MODE_LABEL))
-    {
-        bail!("--mode dra: {cause}");
-    }
-    if let Some(stored) = serving::File::new(&args.plugin_dir()).read()? {
-        return Ok(stored);
-    }
-    let kinds: Vec<_> = ledger.uids().unwrap_or_default().iter().map(|uid| Kind::of(uid)).collect();
-    let has_published = match dra {
-        Ok(dra) => patiently(|| dra.api.has_devices(&node.owner.name)).await?,
-        Err(_) => false,
-    };
-    let in_use = if kinds.contains(&Kind::Answer) {
-        Some(Mode::DevicePlugin)
-    } else {
-        (has_published || kinds.contains(&Kind::Claim)).then_some(Mode::Dra)
-    };
-    Ok(serving::first_state(
-        node,
-        args.mode.fixed(),
-        dra.as_ref().err().map(String::as_str),
-        in_use,
-    ))
-}
-
 pub fn release(args: &Args, claim_uid: &str) -> Result<()> {
     Sockets::check_kubelet_dir(args)?;
     ensure!(
@@ -265,29 +231,4 @@ pub fn release(args: &Args, claim_uid: &str) -> Result<()> {
     );
     println!("released {claim_uid}");
     Ok(())
-}
-
-fn open_ledger(args: &Args) -> Result<Ledger> {
-    let dir = args.plugin_dir();
-    std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    Ok(Ledger::new(
-        dir,
-        SpecDir::new(args.cdi_dir.clone()),
-        Checkpoint::new(args.node_root(), &args.kubelet_dir),
-    ))
-}
-
-/// Outlasts an API server that is down, rather than crash-looping with it.
-async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(
-    attempt: impl Fn() -> F,
-) -> Result<T, ApiError> {
-    loop {
-        match attempt().await {
-            Err(error) if error.is_transient() => {
-                tracing::warn!(%error, "waiting for the API server")
-            }
-            outcome => return outcome,
-        }
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
 }

@@ -21,7 +21,6 @@ mod checks;
 mod claim;
 mod config;
 mod device_plugin;
-
 mod hardware;
 mod health;
 mod holding;
@@ -38,6 +37,7 @@ mod report;
 mod runtime;
 mod serving;
 mod sources;
+mod startup;
 mod telemetry;
 mod token;
 mod uninstall;

@@ -37,7 +37,7 @@ struct Memory {
     warned: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct SocketFile {
     path: PathBuf,
     created: (u64, i64, i64),
@@ -60,6 +60,10 @@ impl Runtime {
     /// Fails, with the fix, only on evidence: a runtime that cannot be asked passes. CRI-O always
     /// has CDI on.
     pub async fn check(&self) -> Result<(), String> {
+        self.check_at(&self.socket_files()).await
+    }
+
+    async fn check_at(&self, sockets: &[SocketFile]) -> Result<(), String> {
         let runtime = self.node.borrow().runtime_version.clone();
         let Some(version) = runtime.strip_prefix("containerd://").map(lenient_version) else {
             return Ok(());
@@ -69,18 +73,17 @@ impl Runtime {
                 "containerd {version} cannot read our CDI specs; upgrade it to {OLDEST_CONTAINERD} or later"
             ));
         }
-        let sockets = self.socket_files();
         let mut memory = self.memory.lock().await;
-        if let Some((_, verdict)) = memory.verdict.as_ref().filter(|(asked, _)| *asked == sockets) {
+        if let Some((_, verdict)) = memory.verdict.as_ref().filter(|(asked, _)| asked == sockets) {
             return verdict.clone();
         }
-        for socket in &sockets {
+        for socket in sockets {
             // Another containerd on the node, such as Docker's, is told apart by its version.
             if let Ok(Some((reported, settings))) = timeout(DEADLINE, ask(&socket.path)).await
                 && lenient_version(&reported) == version
             {
                 let verdict = judge(&settings, version.major, &self.cdi_dir);
-                memory.verdict = Some((sockets, verdict.clone()));
+                memory.verdict = Some((sockets.to_vec(), verdict.clone()));
                 return verdict;
             }
         }
@@ -92,20 +95,21 @@ impl Runtime {
     }
 
     /// Waits briefly if containerd is restarting, since it may come back with other settings.
-    /// Returns whether the next check is of the process that runs now.
-    pub async fn settle(&self) -> bool {
-        let is_settled = async || {
-            drop(self.check().await);
-            let (sockets, memory) = (self.socket_files(), self.memory.lock().await);
-            let is_up = || sockets.iter().any(|socket| is_listening(&socket.path) == Some(true));
-            memory.verdict.as_ref().is_none_or(|(asked, _)| *asked == sockets && is_up())
-        };
+    /// Returns the check of the process that runs now, if one does.
+    pub async fn settle(&self) -> Option<Result<(), String>> {
         let wait = async {
-            while !is_settled().await {
+            loop {
+                let sockets = self.socket_files();
+                let (verdict, memory) = (self.check_at(&sockets).await, self.memory.lock().await);
+                let is_up = || sockets.iter().any(|own| is_listening(&own.path) == Some(true));
+                if memory.verdict.as_ref().is_none_or(|(asked, _)| *asked == sockets && is_up()) {
+                    return verdict;
+                }
+                drop(memory);
                 sleep(Duration::from_millis(200)).await;
             }
         };
-        timeout(RESTART_DEADLINE, wait).await.is_ok()
+        timeout(RESTART_DEADLINE, wait).await.ok()
     }
 
     /// The node's own runtime, told from any other by its version.

@@ -5,6 +5,8 @@ use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use crate::memo::Trail;
+
 const MAX_SYMLINKS: usize = 40;
 const MAX_FACT_BYTES: u64 = 64 << 10;
 
@@ -12,16 +14,21 @@ const MAX_FACT_BYTES: u64 = 64 << 10;
 pub struct Host {
     root: PathBuf,
     pub(crate) bus: Option<Arc<OnceLock<Vec<crate::pci::Function>>>>,
+    trail: Option<Arc<Trail>>,
 }
 
 impl Host {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), bus: None }
+        Self { root: root.into(), bus: None, trail: None }
     }
 
     /// The same host, for which it and its clones list the PCI functions only once.
     pub fn reading_the_bus_once(&self) -> Self {
-        Self { root: self.root.clone(), bus: Some(Arc::default()) }
+        Self { bus: Some(Arc::default()), ..self.clone() }
+    }
+
+    pub(crate) fn leaving(&self, trail: Arc<Trail>) -> Self {
+        Self { trail: Some(trail), ..self.clone() }
     }
 
     /// Where this process finds a path of the host. Right as it is for sysfs and procfs, whose
@@ -41,6 +48,10 @@ impl Host {
         let mut resolved = PathBuf::from("/");
         let mut rest = path.to_owned();
         let mut links = 0;
+        if self.trail.is_some() {
+            // With the slash, a root that is a symlink counts as its directory.
+            self.look_at(&self.path(root).join(""), true)?;
+        }
         loop {
             let mut components = rest.components();
             let Some(next) = components.next() else {
@@ -53,7 +64,7 @@ impl Host {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(name) => {
                     let entry = self.path(join_under(root, &resolved.join(name)));
-                    if entry.symlink_metadata()?.is_symlink() {
+                    if self.look_at(&entry, false)?.is_symlink() {
                         links += 1;
                         if links > MAX_SYMLINKS {
                             return Err(io::Error::other("too many levels of symbolic links"));
@@ -66,6 +77,16 @@ impl Host {
             }
             rest = after;
         }
+    }
+
+    /// A missing entry shows in its directory, which is in the trail unless this is the root.
+    fn look_at(&self, entry: &Path, is_root: bool) -> io::Result<fs::Metadata> {
+        let file = entry.symlink_metadata();
+        let is_missing = file.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+        if let Some(trail) = self.trail.as_ref().filter(|_| is_root || !is_missing) {
+            trail.note(entry, file.as_ref().ok());
+        }
+        file
     }
 
     /// Whether there is a `/dev` to judge devices by. A copy of a machine's sysfs has none.
@@ -109,7 +130,8 @@ pub fn join_under(root: &Path, path: &Path) -> PathBuf {
 
 /// The text of a small kernel file, without padding. `None` if it is absent or blank.
 pub fn read_fact(path: &Path) -> io::Result<Option<String>> {
-    let mut bytes = Vec::new();
+    // With no room, the first reads would take 32 bytes each.
+    let mut bytes = Vec::with_capacity(1024);
     match File::open(path) {
         Ok(file) => file.take(MAX_FACT_BYTES).read_to_end(&mut bytes)?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -1,7 +1,7 @@
 //! Reads the ledger, and rebuilds what is damaged or lost from two witnesses: our CDI specs, which
 //! last until a reboot, and the kubelet's checkpoint, which outlasts one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -28,7 +28,8 @@ impl Locked<'_> {
     /// Also finds what no event tells of, such as a disk that has begun to fail.
     pub fn read_all(&mut self) -> Result<()> {
         let watched = self.memory.watch(&self.ledger.dir);
-        let (records, is_whole) = self.ledger.load()?;
+        let (records, is_whole) = self.ledger.load(&self.memory.released)?;
+        self.memory.released.retain(|uid| !records.contains_key(uid));
         self.ledger.announce(&records);
         self.memory.records = records;
         self.memory.trust(watched.filter(|_| is_whole));
@@ -50,7 +51,7 @@ impl Locked<'_> {
 
 impl Ledger {
     /// The records, and whether none had to be rebuilt.
-    fn load(&self) -> Result<(BTreeMap<String, Record>, bool)> {
+    fn load(&self, released: &VecDeque<String>) -> Result<(BTreeMap<String, Record>, bool)> {
         let marker = self.dir.join(MARKER);
         let is_marked = read(&marker)?.is_ok();
         let (mut records, mut damaged) = (BTreeMap::new(), BTreeMap::new());
@@ -62,7 +63,8 @@ impl Ledger {
         }
 
         let kubelet = self.checkpoint.claims();
-        let witnessed = kubelet.keys().cloned().chain(self.specs.uids());
+        let prepared = kubelet.keys().filter(|uid| !released.contains(uid));
+        let witnessed = prepared.cloned().chain(self.specs.uids());
         let lost = witnessed.filter(|uid| {
             is_uid(uid) && !records.contains_key(uid) && !self.tombstone(uid).exists()
         });

@@ -3,7 +3,7 @@
 //! The kernel queues an inotify event before the change returns. So under the ledger's lock, every
 //! change by any process is known. On anything unusual, the whole ledger is read again.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -14,9 +14,14 @@ use rustix::io::Errno;
 
 use super::{Record, STAGED, is_uid};
 
+/// More than a node releases between two writes of the kubelet's checkpoint.
+const RELEASES_KEPT: usize = 256;
+
 #[derive(Default)]
 pub struct Memory {
     pub records: BTreeMap<String, Record>,
+    /// The last UIDs released. Their tombstones could be lost before the kubelet has forgotten them.
+    pub released: VecDeque<String>,
     /// Kept when it is not trusted, since closing one takes milliseconds.
     events: Option<OwnedFd>,
     /// The directory that the records are true of, but for the events.
@@ -36,6 +41,11 @@ impl Memory {
         inotify::add_watch(self.events.as_ref()?, dir, changes).ok()?;
         self.drain();
         Some(watched)
+    }
+
+    pub fn note_release(&mut self, uid: &str) {
+        self.released.truncate(RELEASES_KEPT - 1);
+        self.released.push_front(uid.into());
     }
 
     pub fn trust(&mut self, dir: Option<(u64, u64)>) {

@@ -17,6 +17,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -30,7 +31,7 @@ pub use kind::{Kind, digest};
 use memory::Memory;
 pub use record::{Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::cdi::{Spec, SpecDir};
 use crate::kubelet::Checkpoint;
@@ -80,12 +81,13 @@ pub struct Ledger {
     specs: SpecDir,
     checkpoint: Checkpoint,
     holders: watch::Sender<Holders>,
+    noted: Notify,
     memory: Mutex<Memory>,
 }
 
 /// A record that is on disk but does not count yet.
 pub struct Staged {
-    record: Record,
+    pub record: Record,
     file: TempPath,
 }
 
@@ -103,6 +105,7 @@ impl Ledger {
             specs,
             checkpoint,
             holders: watch::Sender::default(),
+            noted: Notify::new(),
             memory: Mutex::default(),
         }
     }
@@ -153,8 +156,9 @@ impl Ledger {
 
     fn synced_file(&self, content: &impl serde::Serialize) -> Result<TempPath> {
         let write = || {
-            fs::create_dir_all(&self.dir)?;
-            let mut file = NamedTempFile::new_in(&self.dir)?;
+            let create = || NamedTempFile::new_in(&self.dir);
+            let mut file =
+                create().or_else(|_| fs::create_dir_all(&self.dir).and_then(|()| create()))?;
             file.write_all(&serde_json::to_vec(content)?)?;
             file.as_file().sync_all()?;
             Ok(file.into_temp_path())
@@ -188,11 +192,11 @@ impl Locked<'_> {
         if !also_held.is_empty() {
             staged = ledger.stage(Record { also_held, ..staged.record })?;
         }
-        let mut spec = spec.cloned();
+        let mut spec = spec.map(Cow::Borrowed);
         let began_without = records.get(&staged.record.uid).is_some_and(|old| !old.with_metadata);
         if began_without && staged.record.with_metadata {
             staged = ledger.stage(Record { with_metadata: false, ..staged.record })?;
-            spec.iter_mut().for_each(|spec| spec.metadata.clear());
+            spec.iter_mut().for_each(|spec| spec.to_mut().metadata.clear());
         }
         let uid = &staged.record.uid;
         put(staged.file, &ledger.path(uid))?;
@@ -253,7 +257,9 @@ impl Locked<'_> {
 
 /// Polled, so that a frozen instance costs an error and not every thread that we have.
 pub fn lock_file(path: &Path, deadline: Duration) -> Result<File> {
-    let lock = File::create(path).map_err(failed("open", path))?;
+    // Truncating it would add a change to the next sync.
+    let lock =
+        File::options().create(true).append(true).open(path).map_err(failed("open", path))?;
     let started = Instant::now();
     loop {
         match lock.try_lock() {

@@ -21,7 +21,7 @@ use crate::checks::{Check, Checks};
 use crate::claim;
 use crate::hardware::Arranger;
 use crate::inventory::Inventory;
-use crate::ledger::{Kind, Ledger, Locked, Record, is_uid};
+use crate::ledger::{Kind, Ledger, Locked, Record, Staged, is_uid};
 use crate::report::ClaimStatuses;
 use crate::runtime::Runtime;
 use crate::serving::dra_api::DraApi;
@@ -48,23 +48,29 @@ pub struct Preparer {
 
 impl Preparer {
     pub async fn prepare(&self, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
-        ensure!(
-            self.runtime.settle().await,
-            "containerd is restarting, so it is not known whether CDI is on"
-        );
-        self.check_runtime().await.map_err(|fix| anyhow!(fix))?;
-        let (record, allocation) = self.read_claim(claim).await?;
+        let runtime = async {
+            // The claim's request leaves first, and this is done while the API server answers it.
+            tokio::task::yield_now().await;
+            self.runtime.settle().await
+        };
+        let (read, runtime) = tokio::join!(biased; self.read_claim(claim), runtime);
+        let runtime =
+            runtime.context("containerd is restarting, so it is not known whether CDI is on")?;
+        self.note_runtime(runtime).map_err(|fix| anyhow!(fix))?;
+        let (record, allocation) = read?;
         if record.grants.is_empty() {
             return Ok(Vec::new());
         }
         let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
         if !self.arranger.devices_of(&record).is_empty() {
             // The ledger comes before the hardware, so that a crash leaves nothing without an owner.
-            self.store(record.clone(), None, refusal.clone()).await?;
+            self.store(self.stage(record.clone()).await?, None, refusal.clone()).await?;
             self.arrange_for(&record).await?;
         }
         let inventory = self.sources.inventory.borrow().clone();
-        let (spec, ids) = self.build(&record, inventory).await?;
+        let (staged, built) =
+            tokio::join!(biased; self.stage(record.clone()), self.build(&record, inventory));
+        let ((spec, ids), staged) = (built?, staged?);
         let pool = self.sources.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
@@ -74,7 +80,7 @@ impl Preparer {
             share_id: grant.share_id.clone(),
         });
         let devices = devices.collect();
-        self.commit(record.clone(), spec, refusal).await?;
+        self.store(staged, Some(spec), refusal).await?;
         self.statuses.prepared(record);
         Ok(devices)
     }
@@ -98,8 +104,7 @@ impl Preparer {
         Ok(())
     }
 
-    async fn check_runtime(&self) -> Result<(), String> {
-        let verdict = self.runtime.check().await;
+    fn note_runtime(&self, verdict: Result<(), String>) -> Result<(), String> {
         // A device plugin does without CDI.
         let needs_cdi = self.sources.serving.borrow().needs_dra();
         self.checks.set(Check::Runtime, if needs_cdi { verdict.clone() } else { Ok(()) });
@@ -197,20 +202,24 @@ impl Preparer {
         spec: Spec,
         unless_held: Option<String>,
     ) -> Result<()> {
-        self.store(record, Some(spec), unless_held).await
+        self.store(self.stage(record).await?, Some(spec), unless_held).await
+    }
+
+    async fn stage(&self, record: Record) -> Result<Staged> {
+        let ledger = self.ledger.clone();
+        Ok(spawn_blocking(move || ledger.stage(record)).await??)
     }
 
     async fn store(
         &self,
-        record: Record,
+        staged: Staged,
         spec: Option<Spec>,
         unless_held: Option<String>,
     ) -> Result<()> {
-        let (ledger, wanted) = (self.ledger.clone(), record.clone());
-        let staged = spawn_blocking(move || ledger.stage(record)).await??;
         let inventory = self.sources.inventory.borrow().clone();
         self.locked(move |locked| {
-            let is_held = locked.records().get(&wanted.uid).is_some_and(|own| own.covers(&wanted));
+            let wanted = &staged.record;
+            let is_held = locked.records().get(&wanted.uid).is_some_and(|own| own.covers(wanted));
             match unless_held.filter(|_| !is_held) {
                 Some(refusal) => Err(anyhow!(refusal)),
                 None => Ok(locked.commit(staged, spec.as_ref(), &|name| {

@@ -21,7 +21,7 @@ impl Preparer {
     /// Keeps the readiness checks of the runtime and the ledger current.
     pub async fn keep_checked(self: Arc<Self>) -> Result<()> {
         loop {
-            drop(self.check_runtime().await);
+            drop(self.note_runtime(self.runtime.check().await));
             self.checks.set(
                 Check::Ledger,
                 self.locked(|mut locked| Ok(locked.read_all()?))

@@ -12,7 +12,7 @@ use polydra_model::{DRIVER, Device};
 use polydra_slices::{ApiError, ResourceApi};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::ledger::{Kind, Record};
 use crate::node::NodeFacts;
@@ -21,6 +21,8 @@ use crate::sources::Sources;
 
 const MOST_QUEUED: usize = 512;
 const DEADLINE: Duration = Duration::from_secs(10);
+/// Lets the API server answer the prepares of a pod's other claims first.
+const GATHER: Duration = Duration::from_millis(20);
 const ATTEMPTS: usize = 3;
 const RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(300);
 
@@ -48,7 +50,12 @@ impl ClaimStatuses {
         let (sender, mut queue) = mpsc::channel::<(Record, bool)>(MOST_QUEUED);
         let task = async move {
             let mut told = BTreeMap::<String, Told>::new();
-            while let Some((record, is_new)) = queue.recv().await {
+            loop {
+                let was_idle = queue.is_empty();
+                let Some((record, is_new)) = queue.recv().await else { return Ok(()) };
+                if is_new && was_idle {
+                    sleep(GATHER).await;
+                }
                 let (uid, node) = (&record.uid, sources.node.borrow().clone());
                 let described = describe(&record, &sources, &node);
                 let is_told =
@@ -79,7 +86,6 @@ impl ClaimStatuses {
                 };
                 told.insert(record.uid, Told { described, forbidden_at });
             }
-            Ok(())
         };
         (Self(sender), task)
     }

@@ -7,6 +7,7 @@ mod events;
 pub mod labels;
 mod nics;
 mod object;
+mod resume;
 pub mod status;
 
 pub use claims::ClaimStatuses;

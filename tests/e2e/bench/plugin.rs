@@ -88,7 +88,7 @@ impl Process {
 
     pub async fn connect(&self) -> Result<Plugin> {
         self.await_registration()?;
-        Plugin::at(&NVIDIA.plugin_path("polydra.dev@dra.sock")).await
+        Plugin::at(&socket("@dra")?).await
     }
 
     pub fn id(&self) -> Result<u32> {
@@ -98,6 +98,12 @@ impl Process {
         }
         Ok(id)
     }
+}
+
+/// The agent's socket whose name has this in it.
+pub fn socket(kind: &str) -> Result<PathBuf> {
+    let sockets = NVIDIA.sockets();
+    Ok(NVIDIA.path(sockets.lines().find(|path| path.contains(kind)).context("no socket")?))
 }
 
 pub fn children(id: u32) -> Result<Vec<u32>> {

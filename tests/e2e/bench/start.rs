@@ -11,12 +11,12 @@ use polydra_e2e::NVIDIA;
 use tokio::time::{sleep, timeout};
 
 use crate::claims::Claims;
-use crate::plugin::Process;
+use crate::plugin::{Process, socket};
 use crate::report::{Report, Samples};
 
 pub async fn measure(claims: &Claims, report: &mut Report) -> Result<()> {
     let own = format!("spec.nodeName={}", NVIDIA.name);
-    let [mut registered, mut published, mut both] = <[Samples; 3]>::default();
+    let [mut offered, mut registered, mut published, mut both] = <[Samples; 4]>::default();
     for _ in 0..9 {
         std::fs::remove_dir_all(NVIDIA.plugin_path(""))?;
         let listed = ListParams::default().fields(&own);
@@ -40,11 +40,12 @@ pub async fn measure(claims: &Claims, report: &mut Report) -> Result<()> {
         let seen = timeout(Duration::from_secs(30), all_eight).await??;
         let (began, accepted) = agent.await_registration()?;
         let since = |time: Timestamp| time.duration_since(began).as_secs_f64() * 1e3;
+        offered.push(since(socket("@reg")?.metadata()?.modified()?.try_into()?));
         registered.push(since(accepted));
         published.push(since(seen));
         both.push(since(accepted.max(seen)));
     }
-    let detail = format!("registered {registered}, published {published}");
+    let detail = format!("published {published}, socket offered {offered}, accepted {registered}");
     report.add("Start to registered and published", (both.median(), 300.0), "ms", &detail);
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! What CUDA needs in a container.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::{self, Address};
 use polydra_model::{
-    DeviceNode, Edits, Host, HostError, Libraries, LibraryOverride, Mount, lenient_version,
+    DeviceNode, Edits, Host, HostError, Libraries, LibraryOverride, Memo, Mount, lenient_version,
 };
 
 use super::install::{Install, multiarch_dir};
@@ -27,6 +28,17 @@ const PROGRAMS: &[&str] = &[
 const PROGRAM_DIRS: &[&str] =
     &["/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/usr/libexec/nvidia/tesla/bin"];
 const SOCKETS: &[&str] = &["nvidia-persistenced/socket", "nvidia-fabricmanager/socket"];
+
+/// The mounts of the driver's files and the names of its libraries, by the driver's root and
+/// version and where the kernel looks for firmware. Finding them takes hundreds of system calls.
+pub type DriverFiles =
+    Memo<(PathBuf, String, FirmwareSearch), (Vec<Mount>, BTreeMap<String, String>)>;
+
+#[derive(Clone, PartialEq)]
+pub struct FirmwareSearch {
+    custom: Option<String>,
+    kernel: String,
+}
 
 pub fn for_gpu(
     host: &Host,
@@ -55,6 +67,7 @@ pub fn for_gpu(
 pub fn for_driver(
     host: &Host,
     install: &Install,
+    known: &DriverFiles,
     forward_compatible: bool,
 ) -> Result<Edits, HostError> {
     let node = |name| DeviceNode::find(host, install.dev_root(host, name), name);
@@ -64,14 +77,22 @@ pub fn for_driver(
         ["nvidia-uvm-tools", "nvidia-modeset"].into_iter().filter_map(|name| node(name).ok()),
     );
 
-    let found = libraries::find(host, install)?;
-    let dir = multiarch_dir();
-    let mut mounts: Vec<_> =
-        found.files.into_iter().map(|(name, file)| file_mount(dir.join(name), file)).collect();
-    mounts.extend(PROGRAMS.iter().filter_map(|name| {
-        Some(file_mount(Path::new("/usr/bin").join(name), program(host, install, name)?))
-    }));
-    mounts.extend(firmware(host, install));
+    let search = FirmwareSearch {
+        custom: fact(&host.path("/sys/module/firmware_class/parameters/path")),
+        kernel: fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default(),
+    };
+    let (dir, key) =
+        (multiarch_dir(), (install.root.clone(), install.version.clone(), search.clone()));
+    let (mut mounts, names) = known.get(host, key, |host| {
+        let found = libraries::find(host, install)?;
+        let mut mounts: Vec<_> =
+            found.files.into_iter().map(|(name, file)| file_mount(dir.join(name), file)).collect();
+        mounts.extend(PROGRAMS.iter().filter_map(|name| {
+            Some(file_mount(Path::new("/usr/bin").join(name), program(host, install, name)?))
+        }));
+        mounts.extend(firmware(host, install, search));
+        Ok::<_, HostError>((mounts, found.names))
+    })?;
     mounts.extend(SOCKETS.iter().filter_map(|name| {
         let host_path = ["/run", "/var/run"]
             .iter()
@@ -84,7 +105,7 @@ pub fn for_driver(
         prefix: "libcuda.so.".into(),
         host_major: lenient_version(&install.version).major,
     });
-    let libraries = vec![Libraries { dir, names: found.names, image_override }];
+    let libraries = vec![Libraries { dir, names, image_override }];
     Ok(Edits { nodes, mounts, libraries, ..Edits::default() })
 }
 
@@ -93,10 +114,9 @@ pub fn program(host: &Host, install: &Install, name: &str) -> Option<PathBuf> {
 }
 
 /// From the first directory that has any, in the kernel's own search order.
-fn firmware(host: &Host, install: &Install) -> Vec<Mount> {
+fn firmware(host: &Host, install: &Install, search: FirmwareSearch) -> Vec<Mount> {
     let versioned = Path::new("nvidia").join(&install.version);
-    let custom = fact(&host.path("/sys/module/firmware_class/parameters/path"));
-    let kernel = fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default();
+    let FirmwareSearch { custom, kernel } = search;
     let standard = ["/lib/firmware/updates", "/lib/firmware", "/firmware"].map(Path::new);
     let standard = standard.iter().flat_map(|dir| [dir.join(&kernel), dir.to_path_buf()]);
     let custom = custom.map(|dir| (Path::new("/"), PathBuf::from(dir)));

@@ -60,6 +60,7 @@ pub struct Nvidia {
     context: Shared<Context>,
     /// The GPUs that it offered in parts on demand.
     on_demand: Shared<BTreeSet<String>>,
+    driver_files: edits::DriverFiles,
 }
 
 impl Nvidia {
@@ -71,6 +72,7 @@ impl Nvidia {
             places: Shared::default(),
             context: Shared::default(),
             on_demand: Shared::default(),
+            driver_files: Default::default(),
         }
     }
 
@@ -137,7 +139,7 @@ impl Family for Nvidia {
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
         let forward_compatible =
             devices.iter().all(|device| models::is_forward_compatible(&device.product));
-        edits::for_driver(host, &self.install(host)?, forward_compatible)
+        edits::for_driver(host, &self.install(host)?, &self.driver_files, forward_compatible)
     }
 
     fn own_sharing(&self, device: &Device) -> Option<Sharing> {

@@ -77,6 +77,25 @@ fn a_release_that_can_leave_no_tombstone_fails_until_it_can() {
 }
 
 #[test]
+fn a_ledger_lost_before_the_kubelet_has_stored_a_release_does_not_undo_it() {
+    let node = Node::new();
+    let (veteran, lose) =
+        (node.ledger(), || fs::remove_dir_all(node.path("plugin/ledger")).unwrap());
+    node.hold("a", "gpu").unwrap();
+    node.kubelet_knows("a", "gpu");
+    assert!(veteran.lock().unwrap().release("a").unwrap());
+    lose();
+    assert_eq!(seen(&veteran).0, BTreeMap::new());
+
+    // Once it is prepared again, the kubelet's word counts again.
+    node.hold("a", "gpu").unwrap();
+    seen(&veteran);
+    lose();
+    fs::remove_dir_all(node.path("cdi")).unwrap();
+    assert_eq!(Vec::from_iter(seen(&veteran).0.keys()), ["a"]);
+}
+
+#[test]
 fn a_claim_allocated_anew_does_not_have_its_new_device_or_setting_already() {
     let record = |grant| Record::new("a", "team", "claim", vec![grant]);
     let set = record(Grant { device_wide: [("x".into(), "y".into())].into(), ..grant("gpu") });

@@ -1,0 +1,73 @@
+//! What the agent must learn before it can start its tasks.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use polydra_api::node_status::{MODE_LABEL, Mode};
+use polydra_slices::ApiError;
+
+use crate::args::Args;
+use crate::cdi::SpecDir;
+use crate::kubelet::Checkpoint;
+use crate::ledger::{Kind, Ledger};
+use crate::node::NodeFacts;
+use crate::serving::dra_api::Dra;
+use crate::serving::{self, Stored};
+
+/// What the node stored, or else the API that its ledger or slices show it to be using.
+pub async fn first_state(
+    args: &Args,
+    node: &NodeFacts,
+    dra: &Result<Dra, String>,
+    ledger: &Ledger,
+) -> Result<Stored> {
+    if let (Some(Mode::Dra), Err(cause), None) =
+        (args.mode.fixed(), dra, node.labels.get(MODE_LABEL))
+    {
+        bail!("--mode dra: {cause}");
+    }
+    if let Some(stored) = serving::File::new(&args.plugin_dir()).read()? {
+        return Ok(stored);
+    }
+    let kinds: Vec<_> = ledger.uids().unwrap_or_default().iter().map(|uid| Kind::of(uid)).collect();
+    let has_published = match dra {
+        Ok(dra) => patiently(|| dra.api.has_devices(&node.owner.name)).await?,
+        Err(_) => false,
+    };
+    let in_use = if kinds.contains(&Kind::Answer) {
+        Some(Mode::DevicePlugin)
+    } else {
+        (has_published || kinds.contains(&Kind::Claim)).then_some(Mode::Dra)
+    };
+    Ok(serving::first_state(
+        node,
+        args.mode.fixed(),
+        dra.as_ref().err().map(String::as_str),
+        in_use,
+    ))
+}
+
+pub fn open_ledger(args: &Args) -> Result<Ledger> {
+    let dir = args.plugin_dir();
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(Ledger::new(
+        dir,
+        SpecDir::new(args.cdi_dir.clone()),
+        Checkpoint::new(args.node_root(), &args.kubelet_dir),
+    ))
+}
+
+/// Outlasts an API server that is down, rather than crash-looping with it.
+pub async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, ApiError> {
+    loop {
+        match attempt().await {
+            Err(error) if error.is_transient() => {
+                tracing::warn!(%error, "waiting for the API server")
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
