@@ -1,4 +1,3 @@
-
 use polydra_model::Device;
 
 use super::*;
