@@ -94,7 +94,9 @@ fn run(args: &Args) -> Result<()> {
         if run.report.has_any() {
             say!("to replay: hack/chaos --seed {seed} --first-round {} --faults 1", round.number);
         }
-        if run.report.has_any() || run.report.landed() > args.faults {
+        let is_caught = run.report.has(Broken::HeldTwice) && run.report.has(Broken::Leaked);
+        let is_decided = if args.broken { is_caught } else { run.report.has_any() };
+        if is_decided || run.report.landed() > args.faults {
             break;
         }
     }

@@ -19,19 +19,23 @@ fn either(rng: &mut Rng) -> &'static str {
 
 pub fn fill(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let dir = either(rng);
-    // With no name it is freed when it is closed.
-    let mut filler = tempfile::tempfile_in(host.path(dir)?)?;
-    for size in [MOST_BYTES, 1 << 20] {
-        let written = io::copy(&mut io::repeat(0).take(size), &mut filler);
-        ensure!(
-            written.is_err_and(|error| error.kind() == ErrorKind::StorageFull),
-            "{dir} is too large"
-        );
-        // The disk gives back what it had reserved for the delayed write.
-        filler.sync_all()?;
+    let path = host.path(dir)?;
+    let write = |size| {
+        // With no name it is freed when it is closed.
+        let mut file = tempfile::tempfile_in(&path)?;
+        let written = io::copy(&mut io::repeat(0).take(size), &mut file);
+        // The disk then gives back what it had set aside for the delayed write.
+        file.sync_all()?;
+        anyhow::Ok((file, written.is_err_and(|error| error.kind() == ErrorKind::StorageFull)))
+    };
+    let mut filler = vec![write(MOST_BYTES)?];
+    // A large write fails while small ones still fit.
+    while filler.len() < 2 || filler.last().is_some_and(|(_, is_full)| !is_full) {
+        ensure!(filler.len() < 500, "{dir} does not fill");
+        filler.push(write(1)?);
     }
     Ok(Hit::of(dir).until(move || {
-        drop::<File>(filler);
+        drop(filler);
         Ok(())
     }))
 }
