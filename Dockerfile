@@ -11,5 +11,6 @@ RUN --mount=type=cache,id=polydra-registry-$TARGETARCH,target=/usr/local/cargo/r
 
 FROM scratch
 COPY --from=build /rootfs /
-ENV PATH=/usr/bin
+# Otherwise glibc keeps a heap for each thread.
+ENV PATH=/usr/bin MALLOC_ARENA_MAX=1
 ENTRYPOINT ["/usr/bin/polydra-node"]

@@ -45,38 +45,39 @@ impl Host {
     /// Like [`resolve`](Self::resolve), for a path in a tree such as a driver container's, whose
     /// absolute symlinks start at `root`. The result includes `root`.
     pub fn resolve_under(&self, root: &Path, path: &Path) -> io::Result<PathBuf> {
-        let mut resolved = PathBuf::from("/");
-        let mut rest = path.to_owned();
-        let mut links = 0;
+        let base = self.path(root);
         if self.trail.is_some() {
             // With the slash, a root that is a symlink counts as its directory.
-            self.look_at(&self.path(root).join(""), true)?;
+            self.look_at(&base.join(""), true)?;
         }
-        loop {
+        // The same place, below `root` and as this process sees it.
+        let (mut resolved, mut entry) = (PathBuf::new(), base.clone());
+        let mut rest = path.to_owned();
+        'path: for _ in 0..=MAX_SYMLINKS {
             let mut components = rest.components();
-            let Some(next) = components.next() else {
-                return Ok(join_under(root, &resolved));
-            };
-            let mut after = components.as_path().to_owned();
-            match next {
-                Component::RootDir => resolved = PathBuf::from("/"),
-                Component::ParentDir => drop(resolved.pop()),
-                Component::CurDir | Component::Prefix(_) => {}
-                Component::Normal(name) => {
-                    let entry = self.path(join_under(root, &resolved.join(name)));
-                    if self.look_at(&entry, false)?.is_symlink() {
-                        links += 1;
-                        if links > MAX_SYMLINKS {
-                            return Err(io::Error::other("too many levels of symbolic links"));
+            while let Some(next) = components.next() {
+                match next {
+                    Component::RootDir => (resolved, entry) = (PathBuf::new(), base.clone()),
+                    Component::ParentDir => {
+                        if resolved.pop() {
+                            entry.pop();
                         }
-                        after = entry.read_link()?.join(after);
-                    } else {
+                    }
+                    Component::CurDir | Component::Prefix(_) => {}
+                    Component::Normal(name) => {
+                        entry.push(name);
+                        if self.look_at(&entry, false)?.is_symlink() {
+                            rest = entry.read_link()?.join(components.as_path());
+                            entry.pop();
+                            continue 'path;
+                        }
                         resolved.push(name);
                     }
                 }
             }
-            rest = after;
+            return Ok(join_under(root, &resolved));
         }
+        Err(io::Error::other("too many levels of symbolic links"))
     }
 
     /// A missing entry shows in its directory, which is in the trail unless this is the root.

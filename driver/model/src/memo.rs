@@ -97,7 +97,8 @@ mod tests {
 
     #[test]
     fn an_answer_lasts_until_anything_on_its_way_changes() {
-        let changes: [(fn(&Host), &str); 6] = [
+        type Change = fn(&Host);
+        let changes: [(Change, &str); 6] = [
             (|host| fs::write(host.path("/d/usr/lib/a"), "new").unwrap(), "new"),
             (|host| fs::remove_file(host.path("/d/usr/lib/a")).unwrap(), ""),
             (|host| fs::write(host.path("/d/first"), "earlier").unwrap(), "earlier"),

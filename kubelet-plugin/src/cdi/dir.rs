@@ -29,7 +29,7 @@ impl SpecDir {
     /// A mount with no source would stop the container. So metadata files lie beside their spec,
     /// where a reboot takes both or neither, come before it, and are mounted only if written.
     pub fn write(&self, uid: &str, spec: &Spec) -> io::Result<bool> {
-        let (path, mut mounted) = (self.path(uid), spec.clone());
+        let (path, mut mounted) = (self.path(uid), spec.without_metadata());
         fs::create_dir_all(&self.0)?;
         for file in &spec.metadata {
             let source =

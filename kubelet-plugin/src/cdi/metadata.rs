@@ -82,7 +82,7 @@ impl Metadata {
         let generation =
             first.and_then(|first| first.ok()?.pointer("/metadata/generation")?.as_u64());
         let generation = generation.unwrap_or(0);
-        if current == self.content(generation).as_bytes() {
+        if !current.is_empty() && current == self.content(generation).as_bytes() {
             return Ok(());
         }
         let new = path.with_extension("tmp");
@@ -92,14 +92,18 @@ impl Metadata {
     }
 
     fn content(&self, generation: u64) -> String {
-        let mut object = self.object.as_object().cloned().unwrap_or_default();
+        let mut object = self.object.clone();
         if let Some(Json::Object(metadata)) = object.get_mut("metadata") {
             metadata.insert("generation".into(), generation.into());
         }
         let line = |version| {
-            object
-                .insert("apiVersion".into(), format!("metadata.resource.k8s.io/{version}").into());
-            format!("{}\n", json!(object))
+            if let Json::Object(fields) = &mut object {
+                fields.insert(
+                    "apiVersion".into(),
+                    format!("metadata.resource.k8s.io/{version}").into(),
+                );
+            }
+            serde_json::to_string(&object).unwrap_or_default() + "\n"
         };
         VERSIONS.map(line).concat()
     }

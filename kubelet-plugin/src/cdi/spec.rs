@@ -105,6 +105,16 @@ impl Spec {
         }
     }
 
+    pub(super) fn without_metadata(&self) -> Self {
+        Self {
+            cdi_version: self.cdi_version,
+            kind: self.kind.clone(),
+            devices: self.devices.clone(),
+            container_edits: self.container_edits.clone(),
+            metadata: Vec::new(),
+        }
+    }
+
     pub(super) fn mount(&mut self, file: &Metadata, host_path: &Path) {
         for device in self.devices.iter_mut().filter(|own| file.carriers.contains(&own.name)) {
             device.container_edits.mounts.push(Mount {

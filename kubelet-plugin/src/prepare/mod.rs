@@ -47,13 +47,15 @@ pub struct Preparer {
 }
 
 impl Preparer {
-    pub async fn prepare(&self, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
-        let runtime = async {
+    pub async fn prepare(self: &Arc<Self>, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
+        let this = self.clone();
+        let runtime = tokio::spawn(async move {
             // The claim's request leaves first, and this is done while the API server answers it.
             tokio::task::yield_now().await;
-            self.runtime.settle().await
-        };
-        let (read, runtime) = tokio::join!(biased; self.read_claim(claim), runtime);
+            this.runtime.settle().await
+        });
+        let read = self.read_claim(claim).await;
+        let runtime = runtime.await?;
         let runtime =
             runtime.context("containerd is restarting, so it is not known whether CDI is on")?;
         self.note_runtime(runtime).map_err(|fix| anyhow!(fix))?;

@@ -14,6 +14,7 @@ use tonic::transport::Channel;
 
 const SIMULATED: &str = "/var/lib/polydra-sim";
 const FLOOR_DIR: &str = "/var/lib/floor";
+const IMAGE_ENV: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "1")];
 const REGISTERED: &str = r#"ok check="registration""#;
 
 /// Takes the chart's agent off the node, and gets a token like the one that it had.
@@ -44,7 +45,7 @@ impl Process {
         let script = r#"export KUBECONFIG=$0; date -u +%FT%T.%NZ >&2; exec "$@""#;
         let mut command = Command::new(repo().join("hack/cluster"));
         command.args(["on", NVIDIA.name, "sh", "-c", script]).arg(state_dir().join("bench.conf"));
-        command.arg(binaries().join(name)).args(args).env("NO_COLOR", "1");
+        command.arg(binaries().join(name)).args(args).envs(IMAGE_ENV);
         Ok(Self { wrapper: command.stderr(File::create(&log)?).spawn()?, log, name })
     }
 

@@ -86,7 +86,7 @@ fn the_file_the_status_the_event_and_the_log_are_true_and_a_record_is_made_once(
     let device = |index: usize| {
         json!({
             "claim": "pod", "request": "gpu", "deviceClass": "recorded", "class": "recorded", "implementation": "hopper",
-            "adminAccess": false, "pool": NVIDIA.name, "device": names[index], "id": id(index), "vendor": "nvidia", "model": "h100",
+            "shared": false, "adminAccess": false, "pool": NVIDIA.name, "device": names[index], "id": id(index), "vendor": "nvidia", "model": "h100",
             "product": "NVIDIA H100 80GB HBM3", "architecture": "sm_90", "memoryGiB": 80, "interconnect": "nvlink", "partition": "",
             "driverVersion": "550.163.01", "firmwareVersion": "96.00.99.00.01", "runtime": "cuda", "stack": "",
         })
