@@ -14,6 +14,7 @@ fn fields_around(unknown: &str) -> BTreeSet<String> {
     let error =
         ConfigFile::from_bytes(Path::new("config"), text.as_bytes()).unwrap_err().to_string();
     let listed = error.split_once("expected one of ").unwrap_or_else(|| panic!("{error}")).1;
+    let listed = listed.split(" at line").next().unwrap();
     let first_word = |item: &str| item.split_whitespace().next().unwrap().trim_matches('`').into();
     let mut fields: BTreeSet<String> =
         listed.lines().next().unwrap().split(", ").map(first_word).collect();

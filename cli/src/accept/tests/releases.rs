@@ -8,7 +8,7 @@ use crate::accept::stored::{Outcome, Run};
 fn settings() -> Settings {
     let env = json!([{"name": "BATCH", "value": "64"}]);
     let container = json!({"name": "main", "command": ["train", "--fast"], "env": env});
-    let mut job = job("cuda=one,rocm=two", json!({"containers": [container]}));
+    let mut job = job("alpha=one,beta=two", json!({"containers": [container]}));
     job["spec"]["parallelism"] = 2.into();
     Settings::of_job(&job)
 }
@@ -25,7 +25,7 @@ fn each_opens_whole_and_is_still_comparable() {
         seconds: 90,
         settings: settings(),
         figures: [("tokensPerSecond".to_owned(), 1.5)].into(),
-        records: ran_on("m", "arch", "cuda").into(),
+        records: ran_on("m", "arch", "alpha").into(),
         ..Run::default()
     };
     record("acceptance-run.json", format!("{:#}\n", json!(run.started())));
