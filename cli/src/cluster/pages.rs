@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Debug};
 
-use futures::AsyncReadExt;
 use kube::api::ListParams;
 use kube::core::{ListMeta, Request};
 use kube::{Api, Client};
@@ -13,6 +12,9 @@ use serde::{Deserialize, Deserializer};
 use super::Access;
 
 const PAGE: u32 = 500;
+/// The API server has a first page in its cache. A later one it may read from etcd, or else find by
+/// going through all that is left. So most kinds of the largest fleet fit in one.
+const LARGE_PAGE: u32 = 10_000;
 
 /// Every page of a list.
 pub async fn list<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError>
@@ -36,7 +38,7 @@ pub async fn read_all<T: DeserializeOwned + Send + 'static>(
     path: &str,
     params: ListParams,
 ) -> Result<Access<Vec<T>>, ApiError> {
-    let (mut pages, mut params, mut size) = (Vec::new(), params.limit(PAGE), 0);
+    let (mut pages, mut params) = (Vec::new(), params.limit(LARGE_PAGE));
     loop {
         let request = Request::new(path).list(&params).map_err(kube::Error::BuildRequest)?;
         let body = match Access::of(client.request_stream(request).await.map_err(ApiError::from))? {
@@ -44,9 +46,10 @@ pub async fn read_all<T: DeserializeOwned + Send + 'static>(
             Access::Forbidden => return Ok(Access::Forbidden),
             Access::Missing => return Ok(Access::Missing),
         };
-        let mut page = Vec::with_capacity(size + size / 8);
-        let read = std::pin::pin!(body).read_to_end(&mut page).await;
-        size = read.map_err(|error| ApiError::Unreachable(polydra_model::describe(&error)))?;
+        // `read_to_end` would zero the buffer's spare room each time that it has waited.
+        let mut page = Vec::new();
+        let read = futures::io::copy_buf(body, &mut page).await;
+        read.map_err(|error| ApiError::Unreachable(polydra_model::describe(&error)))?;
         let token = next_page(&page)?;
         pages.push(tokio::task::spawn_blocking(move || items(&page)));
         match token {
