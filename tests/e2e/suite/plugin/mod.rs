@@ -2,6 +2,7 @@
 //! need such a cluster, and the others one with DRA.
 
 mod allocation;
+mod disks;
 mod holders;
 mod nodes;
 mod vendors;
