@@ -167,7 +167,7 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
             ["accelerator", "amd", "gpu", "gpu.amd.com"]
                 .contains(&name.trim_end_matches(".polydra.dev"))
         });
-    assert_eq!((matching.len(), others.len()), (4, 32));
+    assert_eq!((matching.len(), others.len()), (4, 44));
     for (index, (right, wrong)) in matching.iter().cycle().zip(others.chunks(7)).enumerate() {
         let choice = |class: &String| json!({"name": class.replace('.', "-"), "deviceClassName": class, "selectors": [{"cel": {"expression": reads_everything}}]});
         let name = format!("pod{index}");

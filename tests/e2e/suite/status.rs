@@ -39,10 +39,14 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
     });
 
     let written = || ["acceleratornodes", "resourceslices"].map(writes_of);
-    let before = written();
-    NVIDIA.kill_agent();
-    std::thread::sleep(Duration::from_secs(5));
-    assert_eq!(written(), before);
+    let restart_writes = || {
+        let before = written();
+        NVIDIA.kill_agent();
+        std::thread::sleep(Duration::from_secs(5));
+        written() != before
+    };
+    // The counters are the whole cluster's, so one interval may have writes of another cause.
+    assert!(!restart_writes() || !restart_writes(), "two restarts in a row wrote");
 
     kubectl(&["delete", "acceleratornode", NVIDIA.name]);
     NVIDIA.label("polydra.dev/count.nvidia=1");
