@@ -1,5 +1,6 @@
 //! Our files in the CDI directory. Only the holder of the ledger's lock changes them.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,12 @@ impl SpecDir {
 
     pub fn uids(&self) -> Vec<String> {
         let uid = |name: String| Some(name.strip_prefix(PREFIX)?.strip_suffix(".json")?.to_owned());
+        entry_names(&self.0).into_iter().filter_map(uid).collect()
+    }
+
+    /// Also those with only metadata files, or half a spec.
+    pub fn uids_with_files(&self) -> BTreeSet<String> {
+        let uid = |name: String| Some(name.strip_prefix(PREFIX)?.split_once('.')?.0.to_owned());
         entry_names(&self.0).into_iter().filter_map(uid).collect()
     }
 

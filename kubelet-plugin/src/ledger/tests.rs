@@ -193,8 +193,33 @@ fn a_release_by_an_instance_with_another_cdi_directory_counts() {
     let other = Ledger { specs: SpecDir::new(node.path("other-cdi")), ..node.ledger() };
     assert!(other.lock().unwrap().release("a").unwrap());
     node.hold("b", "gpu").unwrap();
-    node.ledger().lock().unwrap().sweep();
+    node.ledger().lock().unwrap().sweep_specs();
     assert_eq!(node.ledger().specs.uids(), ["b"]);
+}
+
+#[test]
+fn a_tombstone_goes_when_it_is_old_and_no_witness_is_left() {
+    let node = Node::new();
+    let uids = ["forgotten", "known", "littered", "stuck"];
+    for uid in uids {
+        node.hold(uid, "gpu").unwrap();
+        node.release(uid);
+    }
+    let ledger = node.ledger();
+    let litter = ledger.specs.path("littered").with_extension("gpu.metadata");
+    fs::write(&litter, "").unwrap();
+    fs::create_dir(ledger.specs.path("stuck")).unwrap();
+    node.kubelet_knows("known", "gpu");
+    let left_after = |seconds| {
+        let then = std::time::SystemTime::now() + Duration::from_secs(seconds);
+        let locked = ledger.lock().unwrap();
+        locked.sweep_specs();
+        locked.sweep_old_files(then);
+        Vec::from_iter(uids.into_iter().filter(|uid| ledger.tombstone(uid).exists()))
+    };
+    assert_eq!(left_after(500), uids);
+    assert!(!litter.exists());
+    assert_eq!(left_after(700), ["known", "stuck"]);
 }
 
 #[test]

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures::future::join_all;
 use polydra_proto::dra::v1 as dra;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Preparer, is_undecided};
 use crate::checks::Check;
@@ -16,6 +16,7 @@ use crate::lead::Lead;
 use crate::ledger::{Kind, Record};
 
 const INTERVAL: Duration = Duration::from_secs(15);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(300);
 
 impl Preparer {
     /// Keeps the readiness checks of the runtime and the ledger current.
@@ -37,10 +38,18 @@ impl Preparer {
         lead.gained().await;
         self.checks.passing(&[Check::Registration]).await;
         let mut inventory = self.sources.inventory.clone();
+        let mut next_sweep = Instant::now();
         loop {
             inventory.mark_unchanged();
-            let records = self.locked(|locked| {
-                locked.sweep();
+            let is_due = next_sweep <= Instant::now();
+            if is_due {
+                next_sweep = Instant::now() + BETWEEN_SWEEPS;
+            }
+            let records = self.locked(move |locked| {
+                locked.sweep_specs();
+                if is_due {
+                    locked.sweep_old_files(SystemTime::now());
+                }
                 Ok(locked.records().clone())
             });
             let records: BTreeMap<_, _> = records.await.unwrap_or_default();
