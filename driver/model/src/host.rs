@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crate::memo::Trail;
 
@@ -13,7 +13,7 @@ const MAX_FACT_BYTES: u64 = 64 << 10;
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
-    pub(crate) bus: Option<Arc<OnceLock<Vec<crate::pci::Function>>>>,
+    pub(crate) bus: Option<Arc<crate::pci::Bus>>,
     trail: Option<Arc<Trail>>,
 }
 
@@ -22,7 +22,7 @@ impl Host {
         Self { root: root.into(), bus: None, trail: None }
     }
 
-    /// The same host, for which it and its clones list the PCI functions only once.
+    /// The same host, for which it and its clones list the PCI functions and RDMA NICs only once.
     pub fn reading_the_bus_once(&self) -> Self {
         Self { bus: Some(Arc::default()), ..self.clone() }
     }

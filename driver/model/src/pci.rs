@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use crate::host::{entry_names, fact, field, link_name};
 use crate::{Host, HostError};
@@ -100,6 +101,13 @@ impl Function {
     }
 }
 
+/// What [`Host::reading_the_bus_once`] has read.
+#[derive(Debug, Default)]
+pub(crate) struct Bus {
+    functions: OnceLock<Vec<Function>>,
+    rdma_roots: OnceLock<Vec<String>>,
+}
+
 /// Whether the host shows its PCI bus at all. Sandboxes and partial copies of sysfs do not.
 pub fn has_bus(host: &Host) -> bool {
     host.path(DEVICES).is_dir()
@@ -109,7 +117,7 @@ pub fn has_bus(host: &Host) -> bool {
 pub fn functions(host: &Host) -> Vec<Function> {
     host.bus.as_ref().map_or_else(
         || read_functions(host),
-        |bus| bus.get_or_init(|| read_functions(host)).clone(),
+        |bus| bus.functions.get_or_init(|| read_functions(host)).clone(),
     )
 }
 
@@ -141,14 +149,22 @@ pub struct Locality {
 impl Locality {
     pub fn of(host: &Host, function: &Function) -> Self {
         let root = pcie_root(host, &Path::new(DEVICES).join(function.address.to_string()));
-        let nics = Path::new("/sys/class/infiniband");
-        let shares_root = |nic: &String| pcie_root(host, &nics.join(nic).join("device")) == root;
+        let shares_root = |root: &String| match &host.bus {
+            Some(bus) => bus.rdma_roots.get_or_init(|| rdma_roots(host).collect()).contains(root),
+            None => rdma_roots(host).any(|other| other == *root),
+        };
         Self {
-            near_rdma_nic: root.is_some() && entry_names(&host.path(nics)).iter().any(shares_root),
+            near_rdma_nic: root.as_ref().is_some_and(shares_root),
             numa_node: fact(&function.dir.join("numa_node")).and_then(|node| node.parse().ok()),
             pcie_root: root,
         }
     }
+}
+
+fn rdma_roots(host: &Host) -> impl Iterator<Item = String> {
+    let nics = Path::new("/sys/class/infiniband");
+    let root_of = |nic: String| pcie_root(host, &nics.join(nic).join("device"));
+    entry_names(&host.path(nics)).into_iter().filter_map(root_of)
 }
 
 fn pcie_root(host: &Host, device: &Path) -> Option<String> {

@@ -85,10 +85,13 @@ impl Metadata {
         if !current.is_empty() && current == self.content(generation).as_bytes() {
             return Ok(());
         }
-        let new = path.with_extension("tmp");
+        // Each rename here makes the runtime read every spec again, and nothing mounts a file yet
+        // that is not there.
+        let is_first = !path.try_exists()?;
+        let new = if is_first { path.to_owned() } else { path.with_extension("tmp") };
         fs::write(&new, self.content(generation.saturating_add(1)))?;
         fs::set_permissions(&new, Permissions::from_mode(0o644))?;
-        fs::rename(new, path)
+        if is_first { Ok(()) } else { fs::rename(new, path) }
     }
 
     fn content(&self, generation: u64) -> String {
@@ -164,6 +167,16 @@ mod tests {
         assert_eq!(specs.uids(), ["uid"]);
         specs.remove("uid").unwrap();
         assert_eq!(fs::read_dir(dir.path().join("cdi")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_container_keeps_the_file_that_it_has_mounted() {
+        let dir = tempfile::tempdir().unwrap();
+        let (specs, mounted) = (SpecDir::new(dir.path().into()), dir.path().join("mounted"));
+        specs.write("uid", &spec("old")).unwrap();
+        fs::hard_link(specs.path("uid").with_extension("r.metadata"), &mounted).unwrap();
+        specs.write("uid", &spec("new")).unwrap();
+        assert!(fs::read_to_string(mounted).unwrap().contains("old"));
     }
 
     #[test]

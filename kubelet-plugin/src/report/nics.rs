@@ -9,6 +9,7 @@ const NETWORK_CLASS: u32 = 0x02;
 
 /// Without virtual functions, which come by the hundred and move between pods.
 pub fn of(host: &Host) -> Vec<Nic> {
+    let host = &host.reading_the_bus_once();
     let is_card = |own: &Function| {
         own.class.is_some_and(|class| class >> 16 == NETWORK_CLASS)
             && !own.dir.join("physfn").exists()
