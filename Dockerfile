@@ -12,5 +12,5 @@ RUN --mount=type=cache,id=polydra-registry-$TARGETARCH,target=/usr/local/cargo/r
 FROM scratch
 COPY --from=build /rootfs /
 # Otherwise glibc keeps a heap for each thread.
-ENV PATH=/usr/bin MALLOC_ARENA_MAX=1
+ENV PATH=/usr/bin
 ENTRYPOINT ["/usr/bin/polydra-node"]

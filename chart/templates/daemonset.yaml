@@ -2,6 +2,8 @@
 {{- $pluginDir := printf "%s/plugins/polydra.dev" $kubeletDir }}
 {{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
 {{- $devicePluginDir := .Values.devicePluginDir | default "/var/lib/kubelet/device-plugins" | clean }}
+{{- /* Otherwise each thread keeps memory of its own, and a burst of claims is never given back. */}}
+{{- $defaults := dict "GLIBC_TUNABLES" "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.trim_threshold=131072:glibc.malloc.top_pad=0" }}
 {{- $own := dict
   "POLYDRA_CONFIG" "/etc/polydra/config.yaml"
   "POLYDRA_KUBELET_DIR" $kubeletDir
@@ -56,7 +58,7 @@ spec:
           env:
             - name: POLYDRA_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- range $name, $value := merge $own (.Values.env | default dict) }}
+            {{- range $name, $value := merge $own (.Values.env | default dict) $defaults }}
             - name: {{ $name | quote }}
               value: {{ include "polydra.literal" $value }}
             {{- end }}

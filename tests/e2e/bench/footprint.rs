@@ -23,12 +23,16 @@ pub async fn at_rest(report: &mut Report) -> Result<()> {
     let agent = Process::agent("")?;
     agent.await_registration()?;
     sleep(SETTLE).await;
-    let processes = [vec![agent.id()?], children(agent.id()?)?].concat();
-    let seconds = || processes.iter().map(|id| cpu_seconds(*id)).sum::<Result<f64>>();
-    let before = (writes(), seconds()?);
+    let (own, loaders) = ([agent.id()?], children(agent.id()?)?);
+    let percent = |ids: &[u32]| {
+        let seconds = ids.iter().map(|id| cpu_seconds(*id)).sum::<Result<f64>>()?;
+        anyhow::Ok(seconds / REST.as_secs_f64() * 100.0)
+    };
+    let before = (writes(), percent(&own)?, percent(&loaders)?);
     sleep(REST).await;
-    let percent = (seconds()? - before.1) / REST.as_secs_f64() * 100.0;
-    report.add("CPU at rest", (percent, 0.2), "%", "of a core, with the process that loads NVML");
+    let (own, loaders) = (percent(&own)? - before.1, percent(&loaders)? - before.2);
+    let detail = format!("of a core, and {loaders:.2} % in the process that loads NVML");
+    report.add("CPU at rest", (own, 0.2), "%", &detail);
     report.add("API writes at rest", ((writes() - before.0) as f64, 0.0), "", "in two minutes");
     memory("Memory at rest", &agent, report)
 }

@@ -14,7 +14,7 @@ use tonic::transport::Channel;
 
 const SIMULATED: &str = "/var/lib/polydra-sim";
 const FLOOR_DIR: &str = "/var/lib/floor";
-const IMAGE_ENV: [(&str, &str); 1] = [("MALLOC_ARENA_MAX", "1")];
+const TUNABLES: &str = "GLIBC_TUNABLES";
 const REGISTERED: &str = r#"ok check="registration""#;
 
 /// Takes the chart's agent off the node, and gets a token like the one that it had.
@@ -31,6 +31,11 @@ pub fn take_over_node() -> Result<()> {
     Ok(fs::write(state_dir().join("bench.conf"), config.to_string())?)
 }
 
+fn charts_tunables() -> String {
+    let value = format!("-o=jsonpath={{..env[?(@.name=='{TUNABLES}')].value}}");
+    kubectl(&["-n=polydra", "get", "daemonset/polydra-node", &value])
+}
+
 /// Ends when it is dropped.
 pub struct Process {
     wrapper: Child,
@@ -45,7 +50,7 @@ impl Process {
         let script = r#"export KUBECONFIG=$0; date -u +%FT%T.%NZ >&2; exec "$@""#;
         let mut command = Command::new(repo().join("hack/cluster"));
         command.args(["on", NVIDIA.name, "sh", "-c", script]).arg(state_dir().join("bench.conf"));
-        command.arg(binaries().join(name)).args(args).envs(IMAGE_ENV);
+        command.arg(binaries().join(name)).args(args).env(TUNABLES, charts_tunables());
         Ok(Self { wrapper: command.stderr(File::create(&log)?).spawn()?, log, name })
     }
 
