@@ -81,9 +81,11 @@ fn cpu_seconds(id: u32) -> Result<f64> {
     Ok(fields.skip(11).take(4).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
-/// By anyone, of all that an agent may write. Only kubelets write the status of Nodes here.
+/// By anyone, of all that an agent may write, but for the kubelets' events and status of Nodes.
 fn writes() -> u64 {
-    let resources = ["resourceslices", "resourceclaims", "acceleratornodes", "events"];
+    let resources = ["resourceslices", "resourceclaims", "acceleratornodes"];
     let nodes = writes_of("nodes") - writes_of(r#"nodes",scope="resource",subresource="status"#);
-    resources.map(writes_of).iter().sum::<u64>() + nodes
+    let events =
+        kubectl(&["get", "events", "-A", "--field-selector=source=polydra.dev", "-o=name"]);
+    resources.map(writes_of).iter().sum::<u64>() + nodes + events.lines().count() as u64
 }
