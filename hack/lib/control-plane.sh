@@ -44,6 +44,17 @@ IP
 stop_components() {
   local name
   for name in kube-controller-manager kube-scheduler kube-apiserver; do kill_daemon "$STATE/$name.pid" "$CLUSTER"; done
+  # A killed process keeps its port until the kernel has freed its memory.
+  await "the API server to end" is_api_port_free
+}
+
+is_api_port_free() { [[ -z $(in_cluster ss -Hltn 'sport = :443') ]]; }
+
+# The cluster's logs go with it, so a failure shows this one's end.
+await_api_server() {
+  (await "the API server" in_cluster kubectl get --raw /readyz) && return
+  tail -n 15 "$STATE/kube-apiserver.log" >&2
+  exit 1
 }
 
 start_components() { # GATES
@@ -56,7 +67,7 @@ start_components() { # GATES
     --service-account-key-file "$STATE/service-accounts.key" --service-account-signing-key-file "$STATE/service-accounts.key" \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
     --feature-gates="$1" --runtime-config="$apis"
-  await "the API server" in_cluster kubectl get --raw /readyz
+  await_api_server
   local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates="$1")
   daemon kube-scheduler "$CLUSTER" kube-scheduler "${common[@]}"
   daemon kube-controller-manager "$CLUSTER" kube-controller-manager "${common[@]}" \
