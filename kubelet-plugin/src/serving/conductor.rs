@@ -174,6 +174,7 @@ impl Conductor {
             [refused, self.scout.problem(), gap, plain, disk].into_iter().flatten().collect();
         let needs_taint = decision.needs_taint;
         self.store(decision, &view, &mut next).await;
+        let needs_taint = needs_taint || self.retakes.is_settling();
         for family in &mut next.families {
             family.unserved_resources =
                 old_manifests::unserved(family, next.stored.mode, &node, dra.as_ref().ok());
