@@ -82,9 +82,9 @@ impl Arranger {
     /// process still uses something. The notebook keeps any other debt, and no holder gets past it.
     pub async fn undo(&self, uid: &str) -> Result<Vec<File>> {
         let (this, own) = (self.clone(), uid.to_owned());
-        let noted = spawn_blocking(move || this.noted_devices(&own)).await??;
+        let devices = spawn_blocking(move || this.devices_to_undo(&own)).await??;
         let mut locks = Vec::new();
-        for device in noted {
+        for device in devices {
             let mut inventory = self.sources.inventory.clone();
             drop(
                 timeout(FIRST_DISCOVERY, inventory.wait_for(|own| !own.is_undecided_on(&device)))
@@ -103,14 +103,13 @@ impl Arranger {
         Ok(locks)
     }
 
-    fn noted_devices(&self, uid: &str) -> Result<BTreeSet<String>> {
-        let mut noted = BTreeSet::from_iter(self.notebook.devices());
-        if !noted.is_empty() {
-            let locked = self.ledger.lock()?;
-            let held = || locked.records().get(uid).into_iter().flat_map(Record::held);
-            noted.retain(|device| held().any(|held| physical_name(held) == device));
-        }
-        Ok(noted)
+    /// Also those with no note yet, which a repair may be setting up this moment.
+    fn devices_to_undo(&self, uid: &str) -> Result<BTreeSet<String>> {
+        let record = self.ledger.lock()?.records().get(uid).cloned();
+        let Some(record) = record else { return Ok(BTreeSet::new()) };
+        let held = record.held().map(|held| physical_name(held));
+        let noted = held.filter(|device| self.notebook.has(device)).map(str::to_owned);
+        Ok(noted.chain(self.devices_of(&record)).collect())
     }
 
     async fn run(
