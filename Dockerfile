@@ -11,6 +11,5 @@ RUN --mount=type=cache,id=polydra-registry-$TARGETARCH,target=/usr/local/cargo/r
 
 FROM scratch
 COPY --from=build /rootfs /
-# Otherwise glibc keeps a heap for each thread.
 ENV PATH=/usr/bin
 ENTRYPOINT ["/usr/bin/polydra-node"]
