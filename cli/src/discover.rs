@@ -18,32 +18,48 @@ use crate::output::{self, Format, Found};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where this process sees the host's /
-    #[arg(long, env = "POLYDRA_HOST_ROOT", value_name = "DIR", default_value = "/")]
-    host_root: PathBuf,
-
-    /// A file of NodeConfig documents
-    #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-
-    /// The node's labels, which choose the NodeConfig document and describe a TPU slice
-    #[arg(long, env = "POLYDRA_NODE_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
-    node_labels: Vec<(String, String)>,
+    #[command(flatten)]
+    host: HostArgs,
 
     /// The node's name in `-o slices`
     #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", default_value = "localhost")]
     node_name: String,
 
-    /// The node's container runtime as `kubectl get nodes -o wide` shows it, for stacks that name one
-    #[arg(long, env = "POLYDRA_CONTAINER_RUNTIME", value_name = "NAME://VERSION")]
-    container_runtime: Option<String>,
-
     /// Output format
     #[arg(short, long, env = "POLYDRA_OUTPUT", value_name = "FORMAT", default_value = "table")]
     output: Format,
+}
+
+/// The flags of every command that discovers on this host.
+#[derive(clap::Args)]
+pub struct HostArgs {
+    /// Where this process sees the host's /
+    #[arg(long, env = "POLYDRA_HOST_ROOT", value_name = "DIR", default_value = "/")]
+    pub host_root: PathBuf,
+
+    /// A file of NodeConfig documents
+    #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// The node's labels, which choose the NodeConfig document and describe a TPU slice
+    #[arg(long, env = "POLYDRA_NODE_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',', value_parser = label)]
+    pub node_labels: Vec<(String, String)>,
+
+    /// The node's container runtime as `kubectl get nodes -o wide` shows it, for stacks that name one
+    #[arg(long, env = "POLYDRA_CONTAINER_RUNTIME", value_name = "NAME://VERSION")]
+    pub container_runtime: Option<String>,
 
     #[command(flatten)]
-    families: Flags,
+    pub families: Flags,
+}
+
+/// One discovery, with what it ran on.
+pub struct Round {
+    pub host: Host,
+    /// Configured, and each has [let go](Family::let_go) of the hardware.
+    pub families: Families,
+    pub config: Arc<NodeConfig>,
+    pub found: Found,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -52,6 +68,22 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let Round { found, .. } = round(&args.host)?;
+    io::stdout().write_all(output::render(&found, args.output, &args.node_name)?.as_bytes())?;
+    if matches!(args.output, Format::Table | Format::Slices) {
+        for (family, problem) in &found.problems {
+            eprintln!("problem: {family}: {problem}");
+        }
+    }
+    Ok(())
+}
+
+pub fn round(args: &HostArgs) -> Result<Round> {
+    round_on(Host::new(&args.host_root), args)
+}
+
+/// Like [`round`], for a caller that has made the [`Host`] of `--host-root` itself.
+pub fn round_on(host: Host, args: &HostArgs) -> Result<Round> {
     ensure!(
         args.host_root.is_dir(),
         "--host-root {}: expected a directory",
@@ -72,15 +104,17 @@ pub fn run(args: &Args) -> Result<()> {
         ..Context::default()
     };
 
-    let host = Host::new(&args.host_root);
     let software = NodeSoftware {
         os: &os_image(&host).unwrap_or_default(),
         kernel: &fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default(),
         container_runtime: args.container_runtime.as_deref().unwrap_or_default(),
     };
 
+    let deadline = Instant::now() + args.families.discovery_deadline();
+    let families = Families::new(&args.families);
+    families.configure(&config.settings);
     let mut found = Found::default();
-    for (family, mut discovery) in discover(&host, &context, &config, &args.families) {
+    for (family, mut discovery) in discover(&host, &context, &config, &families, deadline) {
         config.apply(family.as_ref(), &mut discovery, software);
         let family = family.name();
         discovery.devices.retain(|device| !config.excludes(device));
@@ -108,13 +142,7 @@ pub fn run(args: &Args) -> Result<()> {
         found.families.push(discovery.devices);
         found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }
-    io::stdout().write_all(output::render(&found, args.output, &args.node_name)?.as_bytes())?;
-    if matches!(args.output, Format::Table | Format::Slices) {
-        for (family, problem) in &found.problems {
-            eprintln!("problem: {family}: {problem}");
-        }
-    }
-    Ok(())
+    Ok(Round { host, families, config, found })
 }
 
 /// What the kubelet would report.
@@ -129,11 +157,9 @@ fn discover(
     host: &Host,
     context: &Context,
     config: &NodeConfig,
-    flags: &Flags,
+    families: &Families,
+    deadline: Instant,
 ) -> Vec<(Arc<dyn Family>, Discovery)> {
-    let deadline = Instant::now() + flags.discovery_deadline();
-    let families = Families::new(flags);
-    families.configure(&config.settings);
     let mut running = Vec::new();
     for family in families.iter().filter(|family| config.serves(family.as_ref())) {
         let (sender, receiver) = mpsc::channel();

@@ -3,23 +3,40 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use crate::memo::Trail;
 
 const MAX_SYMLINKS: usize = 40;
 const MAX_FACT_BYTES: u64 = 64 << 10;
 
+/// What something other than a file said, after the name of its source.
+pub type Answer = (String, serde_json::Value);
+
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
     pub(crate) bus: Option<Arc<crate::pci::Bus>>,
     trail: Option<Arc<Trail>>,
+    capture: Option<mpsc::Sender<Answer>>,
 }
 
 impl Host {
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), bus: None, trail: None }
+        Self { root: root.into(), bus: None, trail: None, capture: None }
+    }
+
+    /// The same host, for which it and its clones pass on every [answer](Self::note_answer).
+    pub fn captured_by(&self, capture: mpsc::Sender<Answer>) -> Self {
+        Self { capture: Some(capture), ..self.clone() }
+    }
+
+    /// Records what a library, a driver or a server said, if a capture is running.
+    pub fn note_answer(&self, source: &str, answer: impl FnOnce() -> serde_json::Value) {
+        if let Some(capture) = &self.capture {
+            // A family that has hung may outlive the capture.
+            drop(capture.send((source.to_owned(), answer())));
+        }
     }
 
     /// The same host, for which it and its clones list the PCI functions and RDMA NICs only once.
