@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use polydra_model::pci::{self, Address, Locality};
 use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem};
 
-use super::edits::UVM_ADVICE;
 use super::install::Install;
 use super::nvml::{Gpu, MigIds, MigInstance, Report};
-use super::{NAME, health, mig, models};
+use super::{NAME, edits, fabric, health, mig, models, vgpu};
 use crate::common::{model_name, names};
 
 pub const NO_INSTANCE: &str = "it is in MIG mode and has no compute instance";
@@ -70,21 +69,12 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
     let gpus = report.gpus.iter().rev().filter_map(|gpu| Some((gpu.address()?, gpu)));
     let whole = |(address, gpu): (Address, &'a Gpu)| {
         let mut device = Device::on_pci(NAME, address);
-        let listed = models::find(gpu.device_id);
         device.vendor = NAME.into();
         device.runtime = "cuda".into();
-        device.product = gpu.product.clone().unwrap_or_default();
-        device.model = match listed {
-            Some((model, _)) => model.to_owned(),
-            None => model_name::from_product(&device.product, models::BRANDS),
-        };
+        set_model(&mut device, gpu);
         if let Some(uuid) = &gpu.uuid {
             device.id.clone_from(uuid);
         }
-        if let Some(capability) = gpu.capability {
-            models::set_capability(&mut device, capability);
-        }
-        device.memory = Memory::on_board(gpu.memory_bytes, listed.map(|(_, gib)| gib));
         if models::is_unified(gpu.device_id) {
             device.kind = Kind::Igpu;
             device.interconnect = Interconnect::None;
@@ -92,8 +82,9 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
         }
         device.ecc = gpu.ecc;
         device.firmware = gpu.vbios.clone().unwrap_or_default();
-        device.fabric = gpu.clique.as_ref().map(|clique| names::fabric("nvlink", clique));
-        device.vitals = health::vitals(&gpu.health);
+        device.fabric =
+            fabric::clique(gpu.fabric.as_ref()).map(|clique| names::fabric("nvlink", &clique));
+        device.vitals = health::vitals(gpu);
         device.driver_version.clone_from(&install.version);
         if !gpu.nvlink_peers.is_empty() {
             device.interconnect = Interconnect::NvLink;
@@ -101,21 +92,35 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
         }
         device.locality =
             pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
-        device.fault = fault(host, install, gpu);
+        device.fault = gpu.fault.clone().or_else(|| edits::missing_node(host, install, gpu.minor));
         (device, gpu)
     };
     gpus.collect::<BTreeMap<_, _>>().into_iter().map(whole).collect()
 }
 
-fn fault(host: &Host, install: &Install, gpu: &Gpu) -> Option<String> {
-    if gpu.fault.is_some() {
-        return gpu.fault.clone();
+/// What it is, how large, and what it accelerates.
+fn set_model(device: &mut Device, gpu: &Gpu) {
+    device.product = gpu.product.clone().unwrap_or_default();
+    let (listed, vgpu) = (models::find(gpu.device_id), vgpu::of(gpu));
+    let board = vgpu.as_ref().map_or(device.product.as_str(), |vgpu| vgpu.board);
+    device.model = match listed {
+        Some((model, _)) => model.to_owned(),
+        None => model_name::from_product(board, models::BRANDS),
+    };
+    let before_ecc =
+        || models::size_before_ecc(gpu.memory_bytes.filter(|_| gpu.ecc)?, gpu.capability?);
+    let sold_gib = match &vgpu {
+        Some(vgpu) => vgpu.gib,
+        None => listed.map(|(_, gib)| gib).or_else(before_ecc),
+    };
+    device.memory = Memory::on_board(gpu.memory_bytes, sold_gib);
+    device.partition = vgpu.map(|vgpu| vgpu.partition).unwrap_or_default();
+    if let Some(capability) = gpu.capability {
+        models::set_capability(device, capability);
     }
-    let missing =
-        |name: &str| host.missing_node(&[install.dev_root(host, name).join("dev").join(name)]);
-    missing("nvidiactl")
-        .or_else(|| missing(&format!("nvidia{}", gpu.minor?)))
-        .or_else(|| missing("nvidia-uvm").map(|fault| format!("{fault}; {UVM_ADVICE}")))
+    if models::lacks_tensor_cores(gpu.device_id, &device.product) {
+        device.precisions.clear();
+    }
 }
 
 /// Named after the lowest GPU that this one reaches, through other GPUs or switches.

@@ -5,11 +5,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use polydra_model::{Context, Device, Discovery, Event, Family, Host, HostError, Problem, pci};
+use serde_json::json;
 
 use super::describe::{self, Described};
 use super::mig::offer::Offer;
 use super::mig::survey::{self, Unknown};
-use super::{NAME, Nvidia, health, labels, nvml, vendor};
+use super::nvml::NoReport;
+use super::{NAME, Nvidia, health, labels, nvml, vendor, xid};
 
 impl Nvidia {
     pub(super) fn ask_nvml(
@@ -29,12 +31,30 @@ impl Nvidia {
         let noted =
             context.notebook.as_ref().map(|notebook| notebook.devices()).unwrap_or_default();
         let started = Instant::now();
-        let mut report = self.nvml.report(&target, started, move |message| {
+        let answer = self.nvml.report(&target, started, move |message| {
             let events = events(message, &places.lock());
             notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
-        })?;
+        });
+        host.note_answer("nvml", || match &answer {
+            Ok(report) => json!({"library": install.nvml.to_string_lossy(), "report": report}),
+            Err(NoReport::Starting(cause) | NoReport::Failed(cause)) => {
+                json!({"library": install.nvml.to_string_lossy(), "failure": cause})
+            }
+        });
+        let mut report = match answer {
+            Ok(report) => report,
+            Err(NoReport::Failed(cause)) => return Err(HostError::new(cause)),
+            Err(NoReport::Starting(cause)) => {
+                context.notify.iter().for_each(|notify| notify(Event::LookAgain));
+                return Ok(Discovery { is_starting: true, ..Discovery::failed(cause) });
+            }
+        };
         let left = self.nvml.timeout.saturating_sub(started.elapsed()).max(Duration::from_secs(1));
         let wholes = describe::wholes(host, &install, &report);
+        *self.if_shared.lock() = wholes
+            .iter()
+            .filter_map(|(whole, gpu)| Some((whole.name.clone(), health::if_shared(gpu)?)))
+            .collect();
         let Described { mut found, places } = self.describe(host, context, wholes, &noted, left);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
@@ -126,5 +146,5 @@ fn events(message: nvml::Message, places: &BTreeMap<String, describe::Place>) ->
     if hit.is_empty() {
         hit.push(whole);
     }
-    hit.into_iter().map(|device| Event::Signal { device, signal: health::xid(number) }).collect()
+    hit.into_iter().map(|device| Event::Signal { device, signal: xid::signal(number) }).collect()
 }

@@ -1,20 +1,34 @@
-//! What NVML's counters and XIDs mean.
+//! What NVML's counters and states mean.
 
-use polydra_model::{Reason, Severity, Signal, Vitals};
+use polydra_model::{Reason, Signal, Vitals};
 
-use super::nvml::Health;
+use super::fabric;
+use super::nvml::Gpu;
+
+const COMPUTE_PROHIBITED: u32 = 2;
+const COMPUTE_EXCLUSIVE: u32 = 3;
 
 pub const CODES: &[&str] = &[
     "xid-N",
     "ecc-uncorrected",
     "row-remap-failed",
+    "row-remap-pending",
+    "page-retirement-pending",
     "recovery-action-N",
     "gpu-lost",
     "reset-required",
+    "fabric-not-ready",
+    "fabric-failed",
+    "fabric-unhealthy",
+    "fabric-recovering",
+    "fabric-degraded",
+    "compute-prohibited",
+    "compute-exclusive",
 ];
 
-pub fn vitals(health: &Health) -> Vitals {
-    let mut signals = Vec::new();
+pub fn vitals(gpu: &Gpu) -> Vitals {
+    let health = &gpu.health;
+    let mut signals = Vec::from_iter(gpu.fabric.as_ref().and_then(fabric::signal));
     let mut add =
         |reason, code: &str, detail: &str| signals.push(Signal::fatal(reason, code, detail));
     if health.lost {
@@ -33,12 +47,29 @@ pub fn vitals(health: &Health) -> Vitals {
     if health.remap_failed {
         add(Reason::Memory, "row-remap-failed", "it has no spare row for its bad memory");
     }
-    if let Some(action) = health.recovery_action.filter(|action| *action != 0) {
-        let need = if action == 2 { "a reboot of the node" } else { "a reset" };
+    if health.remap_pending {
         add(
             Reason::NeedsReset,
-            &format!("recovery-action-{action}"),
-            &format!("its driver asks for {need}"),
+            "row-remap-pending",
+            "a bad row of its memory stays in use until it is reset",
+        );
+    }
+    if health.retirement_pending {
+        add(
+            Reason::NeedsReset,
+            "page-retirement-pending",
+            "a bad page of its memory stays in use until it is reset",
+        );
+    }
+    if let Some(action) = health.recovery_action.filter(|action| *action != 0) {
+        let (reason, need) = recovery(action);
+        add(reason, &format!("recovery-action-{action}"), &format!("its driver asks for {need}"));
+    }
+    if gpu.compute_mode == Some(COMPUTE_PROHIBITED) && !gpu.mig_enabled {
+        add(
+            Reason::Unusable,
+            "compute-prohibited",
+            "its compute mode admits no process; `nvidia-smi -c DEFAULT` changes that",
         );
     }
     Vitals {
@@ -49,21 +80,22 @@ pub fn vitals(health: &Health) -> Vitals {
     }
 }
 
-/// An XID that is not known to be harmless is fatal.
-pub fn xid(number: u64) -> Signal {
-    let (severity, reason, detail) = match number {
-        13 | 31 | 43 | 45 | 68 | 109 => {
-            (Severity::Harmless, Reason::Hardware, "an application failed on it")
-        }
-        63 => (Severity::Harmless, Reason::Memory, "it has set a bad part of its memory aside"),
-        154 => (Severity::Harmless, Reason::NeedsReset, "the recovery that it needs has changed"),
-        48 | 64 | 94 | 95 | 140 => {
-            (Severity::Fatal, Reason::Memory, "an uncorrectable memory error")
-        }
-        74 | 144..=150 => (Severity::Fatal, Reason::Link, "an NVLink error"),
-        79 => (Severity::Fatal, Reason::Lost, "it has fallen off the bus"),
-        119 | 120 => (Severity::Fatal, Reason::NeedsReset, "its firmware has failed"),
-        _ => (Severity::Fatal, Reason::Hardware, "its driver reports an error"),
-    };
-    Signal { severity, reason, code: format!("xid-{number}"), detail: detail.into() }
+fn recovery(action: u64) -> (Reason, &'static str) {
+    match action {
+        1 => (Reason::NeedsReset, "a reset"),
+        2 => (Reason::NeedsReset, "a reboot of the node"),
+        3 => (Reason::Link, "an end to all peer-to-peer traffic"),
+        4 => (Reason::NeedsReset, "its work to be drained, and then a reset"),
+        5 => (Reason::Link, "the recovery of its IMEX domain"),
+        6 => (Reason::NeedsReset, "a reset of its PCIe bus"),
+        7 => (Reason::NeedsReset, "a reboot of the whole system"),
+        _ => (Reason::NeedsReset, "a recovery that `nvidia-smi -q` names"),
+    }
+}
+
+/// What is wrong with this GPU if it is shared. MPS leaves it so when its daemon crashes.
+pub fn if_shared(gpu: &Gpu) -> Option<Signal> {
+    let detail = "it is shared, but its compute mode admits only one process; `nvidia-smi -c DEFAULT` changes that";
+    (gpu.compute_mode == Some(COMPUTE_EXCLUSIVE))
+        .then(|| Signal::fatal(Reason::Unusable, "compute-exclusive", detail))
 }

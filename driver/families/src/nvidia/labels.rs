@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use polydra_model::host::fact;
 use polydra_model::{Device, Host, Labels};
 
+use super::fabric;
 use super::nvml::{Gpu, Report};
 use super::vendor::{GPU, MigStrategy};
 use crate::common::labels::{common, is_allowed, put};
@@ -24,7 +25,7 @@ pub fn of(host: &Host, report: &Report, devices: &[Device], strategy: MigStrateg
     set("gpu.family", all(|gpu| family(gpu.capability?).map(Into::into)));
     set("gpu.compute.major", all(|gpu| Some(gpu.capability?.0.to_string())));
     set("gpu.compute.minor", all(|gpu| Some(gpu.capability?.1.to_string())));
-    set("gpu.clique", all(|gpu| gpu.clique.clone()));
+    set("gpu.clique", all(|gpu| fabric::clique(gpu.fabric.as_ref())));
     set(
         "gpu.machine",
         fact(&host.path("/sys/class/dmi/id/product_name")).as_deref().map(hyphenated),

@@ -7,6 +7,7 @@ mod arrange;
 mod describe;
 mod discover;
 mod edits;
+mod fabric;
 mod health;
 mod install;
 mod labels;
@@ -19,6 +20,8 @@ mod procfs;
 pub mod takeover;
 mod time_slicing;
 pub mod vendor;
+mod vgpu;
+mod xid;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -28,7 +31,7 @@ use polydra_model::{
     Admission, ArrangeError, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Event,
     Family, Host, HostError, Labels, Notebook, Order, Reading, VendorStack,
 };
-use polydra_model::{ReplicaPolicy, Replicated, Share, Sharing, pci};
+use polydra_model::{Problem, ReplicaPolicy, Replicated, Share, Sharing, Signal, pci};
 
 use crate::common::{Shared, sensors};
 use crate::jetson;
@@ -41,6 +44,8 @@ use nvml::{Call, MigIds};
 
 const NAME: &str = "nvidia";
 const VENDOR_ID: u16 = 0x10de;
+const WSL2: &str =
+    "this is WSL2, which gives its GPUs only through /dev/dxg, and Polydra does not serve that";
 const READING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -60,6 +65,8 @@ pub struct Nvidia {
     context: Shared<Context>,
     /// The GPUs that it offered in parts on demand.
     on_demand: Shared<BTreeSet<String>>,
+    /// By whole GPU, the signal that it found and that holds only if the GPU is shared.
+    if_shared: Shared<BTreeMap<String, Signal>>,
     driver_files: edits::DriverFiles,
 }
 
@@ -72,6 +79,7 @@ impl Nvidia {
             places: Shared::default(),
             context: Shared::default(),
             on_demand: Shared::default(),
+            if_shared: Shared::default(),
             driver_files: Default::default(),
         }
     }
@@ -110,6 +118,11 @@ pub fn is_gpu(function: &pci::Function) -> bool {
     function.vendor_id == Some(VENDOR_ID) && function.is_accelerator()
 }
 
+fn shares_pid_namespace(host: &Host) -> bool {
+    let ours = std::fs::read_link("/proc/self/ns/pid");
+    host.path("/proc/1/ns/pid").read_link().is_ok_and(|hosts| ours.is_ok_and(|ours| ours == hosts))
+}
+
 impl Family for Nvidia {
     fn name(&self) -> &'static str {
         NAME
@@ -121,7 +134,8 @@ impl Family for Nvidia {
         functions.retain(is_gpu);
         if (functions.is_empty() && !procfs::driver_is_loaded(host)) || jetson::serves(host) {
             self.let_go();
-            return Discovery::default();
+            let problems = host.resolve("/dev/dxg").map(|_| Problem::of_family(WSL2));
+            return Discovery { problems: Vec::from_iter(problems), ..Discovery::default() };
         }
         self.ask_nvml(host, context, &functions).unwrap_or_else(Discovery::failed)
     }
@@ -137,9 +151,7 @@ impl Family for Nvidia {
     }
 
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
-        let forward_compatible =
-            devices.iter().all(|device| models::is_forward_compatible(&device.product));
-        edits::for_driver(host, &self.install(host)?, &self.driver_files, forward_compatible)
+        edits::for_driver(host, &self.install(host)?, &self.driver_files, devices)
     }
 
     fn own_sharing(&self, device: &Device) -> Option<Sharing> {
@@ -148,6 +160,9 @@ impl Family for Nvidia {
 
     fn on_shared(&self, found: &mut Discovery) {
         time_slicing::on_shared(&self.plugin_config(), found);
+        for device in found.devices.iter_mut().filter(|device| device.sharing.is_some()) {
+            device.vitals.signals.extend(self.if_shared.lock().get(&device.name).cloned());
+        }
     }
 
     fn share_env(&self, device: &Device, share: &Share) -> BTreeMap<String, String> {
@@ -211,7 +226,8 @@ impl Family for Nvidia {
         if pci::function(host, address).is_some_and(|function| sensors::sleeps(&function.dir)) {
             return Reading { asleep: true, ..Reading::default() };
         }
-        self.nvml.call(address, Call::Measure(instance), READING_TIMEOUT).unwrap_or_default()
+        let call = Call::Measure { instance, sees_all_processes: shares_pid_namespace(host) };
+        self.nvml.call(address, call, READING_TIMEOUT).unwrap_or_default()
     }
 
     fn health_codes(&self) -> &'static [&'static str] {

@@ -150,7 +150,7 @@ pub fn ids_of(
     name: &str,
 ) -> Result<MigIds, String> {
     let (note, epoch) = (Note::read(notebook, &whole.name)?, epoch(host)?);
-    let made = note.made.iter().find(|made| note.epoch == epoch && made.spot.name(whole) == name);
+    let made = note.made.iter().find(|made| note.is_of(&epoch) && made.spot.name(whole) == name);
     let ids = made.and_then(|made| {
         Some(MigIds {
             gpu_instance: made.gpu_instance?,

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::nvidia::nvml::{GpuInstance, MigState, Spot};
 
 const VERSION: u32 = 1;
+/// A distribution may rename the module, and the PCI driver links to it under any name.
+const MODULE_DIRS: &[&str] =
+    &["/sys/module/nvidia", "/sys/module/nvidia_current", "/sys/bus/pci/drivers/nvidia/module"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +23,7 @@ pub struct Note {
     gpu: String,
     /// The fixed layout, which alone outlasts the epoch.
     pub layout: Vec<Fixed>,
-    pub epoch: String,
+    epoch: String,
     /// Whether we turned MIG mode on.
     pub set_mode: bool,
     pub made: Vec<Made>,
@@ -70,8 +73,8 @@ struct Stored<T> {
 pub fn epoch(host: &Host) -> Result<String, String> {
     let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
     let boot = boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?;
-    let module = host.path("/sys/module/nvidia").metadata().map_or(0, |dir| dir.ino());
-    Ok(format!("{}/{module}", boot.unwrap_or_default()))
+    let module = MODULE_DIRS.iter().find_map(|dir| host.path(dir).metadata().ok());
+    Ok(format!("{}/{}", boot.unwrap_or_default(), module.map_or(0, |dir| dir.ino())))
 }
 
 impl Made {
@@ -111,6 +114,13 @@ impl Note {
         saved.map_err(|cause| format!("cannot write {}: {cause}", notebook.path(device).display()))
     }
 
+    /// Release 0.1.0 wrote 0 for a module with another name, and then only the boot can be compared.
+    pub fn is_of(&self, epoch: &str) -> bool {
+        let boot = epoch.split_once('/').map(|(boot, _)| boot);
+        self.epoch == epoch
+            || self.epoch.strip_suffix("/0").is_some_and(|noted| Some(noted) == boot)
+    }
+
     pub fn has_mig(&self) -> bool {
         self.set_mode || !self.made.is_empty() || !self.layout.is_empty()
     }
@@ -137,11 +147,11 @@ impl Note {
 
     /// Forgets what is no longer there or no longer ours, and learns the IDs of the rest.
     pub fn settle(&mut self, state: &MigState, epoch: &str) {
-        if self.gpu != state.uuid || self.epoch != epoch {
+        if self.gpu != state.uuid || !self.is_of(epoch) {
             let layout = if self.gpu == state.uuid { self.layout.clone() } else { Vec::new() };
-            *self =
-                Self { gpu: state.uuid.clone(), epoch: epoch.into(), layout, ..Self::default() };
+            *self = Self { gpu: state.uuid.clone(), layout, ..Self::default() };
         }
+        self.epoch = epoch.into();
         self.set_mode &= state.is_enabled || state.is_pending;
         self.made.retain_mut(|made| {
             let instance = state.instances.iter().find(|instance| made.is(instance));
@@ -184,6 +194,21 @@ mod tests {
         assert!(
             !settled(&FIRST.replace("GPU-a", "GPU-b"), instance("3g.40gb", 4), "boot/1").has_mig()
         );
+    }
+
+    #[test]
+    fn a_reload_of_a_renamed_module_ends_the_epoch_and_an_upgrade_does_not() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path());
+        let module = host.path("/sys/module/nvidia_current");
+        std::fs::create_dir_all(&module).unwrap();
+        let first = epoch(&host).unwrap();
+        let note = settled(&FIRST.replace("boot/1", "/0"), instance("3g.40gb", 4), &first);
+        assert_eq!(note.made.len(), 1);
+        // The old directory stays, so that the new one cannot get its inode.
+        std::fs::rename(&module, host.path("/unloaded")).unwrap();
+        std::fs::create_dir(&module).unwrap();
+        assert!(note.is_of(&first) && !note.is_of(&epoch(&host).unwrap()));
     }
 
     #[test]

@@ -37,6 +37,10 @@ impl Profile {
     fn is_scarce(&self) -> bool {
         (self.most as usize) < self.starts.len()
     }
+
+    fn takes_all_media_engines(&self) -> bool {
+        self.name.ends_with("+me.all")
+    }
 }
 
 impl MigState {
@@ -75,7 +79,26 @@ impl MigState {
         let place = profile.starts.iter().position(|start| *start == spot.start);
         let engines = place.and_then(|place| place.checked_rem(profile.most as usize));
         let engines = engines.filter(|_| profile.is_scarce()).map(|it| format!("engines-{it}"));
-        slices.map(|slice| format!("memory-{slice}")).chain(engines).collect()
+        slices
+            .map(|slice| format!("memory-{slice}"))
+            .chain(engines)
+            .chain(self.media(profile, spot))
+            .collect()
+    }
+
+    /// A `+me.all` instance rules out every other but those with no media engines. Instances that
+    /// do not overlap have different starts, so a slot for each start keeps no others apart.
+    fn media(&self, profile: &Profile, spot: &Spot) -> Slots {
+        let slot = |start: &u32| format!("media-{start}");
+        if profile.takes_all_media_engines() {
+            self.profiles.iter().flat_map(|other| &other.starts).map(slot).collect()
+        } else if profile.name.ends_with("-me")
+            || !self.profiles.iter().any(Profile::takes_all_media_engines)
+        {
+            Slots::new()
+        } else {
+            [slot(&spot.start)].into()
+        }
     }
 
     pub fn slots_of<'a>(&self, instances: impl IntoIterator<Item = &'a GpuInstance>) -> Slots {
@@ -138,6 +161,37 @@ mod tests {
             free.map(with).max().unwrap_or(0)
         }
         assert_eq!(most(&h100(), &h100().spots(), &Slots::new()), 7);
+    }
+
+    #[test]
+    fn an_instance_with_all_media_engines_stands_only_beside_those_with_none() {
+        let quarter = |name: &str, most| Profile {
+            name: name.into(),
+            compute_slices: 1,
+            most,
+            size: 3,
+            starts: vec![0, 3, 6, 9],
+            ..Profile::default()
+        };
+        let counts = [
+            ("1g.24gb", 4),
+            ("1g.24gb+gfx", 4),
+            ("1g.24gb+me", 1),
+            ("1g.24gb+me.all", 1),
+            ("1g.24gb-me", 4),
+        ];
+        let state =
+            MigState { profiles: counts.map(|(name, most)| quarter(name, most)).into(), ..h100() };
+        let fit_beside = |profile| {
+            let taken = state.slots(&spot(profile, 0));
+            counts.map(|(other, _)| {
+                [3, 6, 9].iter().any(|start| state.has_room(&spot(other, *start), &taken))
+            })
+        };
+        assert_eq!(fit_beside("1g.24gb+me.all"), [false, false, false, false, true]);
+        assert_eq!(fit_beside("1g.24gb"), [true, true, true, false, true]);
+        assert_eq!(fit_beside("1g.24gb-me"), [true; 5]);
+        assert_eq!(h100().slots(&spot("1g.10gb", 0)), ["memory-0".to_owned()].into());
     }
 
     #[test]

@@ -47,6 +47,10 @@ pub fn take(
     let survey = |address| {
         let mut before: Note = read()?;
         let state = nvml.call::<MigState>(address, Call::Inspect, within);
+        host.note_answer(
+            "nvml-mig",
+            || serde_json::json!({"bus_id": address.to_string(), "state": state.as_ref().ok()}),
+        );
         let mut note = read()?;
         let is_changed = before.has_mig() || note.has_mig();
         let unknown = |cause| Unknown { cause, is_changed };

@@ -7,7 +7,10 @@ use super::{MigIds, MigInstance};
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Call {
     /// Gives a `Reading` of the GPU, or of this instance.
-    Measure(Option<MigIds>),
+    Measure {
+        instance: Option<MigIds>,
+        sees_all_processes: bool,
+    },
     /// Gives a [`MigState`].
     Inspect,
     Change(Change),
@@ -41,6 +44,7 @@ impl std::fmt::Display for Failure {
     }
 }
 
+/// Captures store this and all that it holds, so a field keeps its name and its meaning.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MigState {
     pub uuid: String,
@@ -56,7 +60,7 @@ pub struct MigState {
     pub instances: Vec<GpuInstance>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
     pub id: u32,

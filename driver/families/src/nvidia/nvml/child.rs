@@ -96,7 +96,7 @@ fn report(workers: &mut [Worker], patience: Duration) -> Report {
     let deadline = Instant::now() + patience;
     let waits: Vec<_> = workers.iter_mut().map(Worker::ask).collect();
     let mut report = Report::default();
-    for (index, (worker, is_worth_waiting)) in workers.iter_mut().zip(waits).enumerate() {
+    for (index, (worker, is_worth_waiting)) in (0..).zip(workers.iter_mut().zip(waits)) {
         let left = if is_worth_waiting {
             deadline.saturating_duration_since(Instant::now())
         } else {
@@ -106,8 +106,14 @@ fn report(workers: &mut [Worker], patience: Duration) -> Report {
         worker.is_busy = answer.is_err();
         match answer {
             Ok(Ok(gpu)) => report.gpus.push(gpu),
-            Ok(Err(error)) => report.errors.push(format!("NVML cannot open GPU {index}: {error}")),
-            Err(_) => report.errors.push(format!("NVML does not answer for GPU {index}")),
+            Ok(Err(error)) => {
+                report.errors.push(format!("NVML cannot open GPU {index}: {error}"));
+                report.unopened.push((index, Some(error.into())));
+            }
+            Err(_) => {
+                report.errors.push(format!("NVML does not answer for GPU {index}"));
+                report.unopened.push((index, None));
+            }
         }
     }
     report.hung = workers.iter().filter(|worker| worker.is_busy).count();

@@ -10,11 +10,10 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use polydra_model::HostError;
 use polydra_model::pci::Address;
 use serde::de::DeserializeOwned;
 
-use super::process::{Line, Process};
+use super::process::{Line, Process, silent};
 use super::{Answer, CHILD_ARGUMENT, Call, Failure, Message, Report};
 use crate::common::Shared;
 
@@ -25,6 +24,18 @@ const MOST_DOUBLINGS: u32 = 4;
 const HANDOVER: Duration = Duration::from_millis(300);
 /// The last process to close a GPU waits while the kernel shuts it down.
 const EXIT_GRACE: Duration = Duration::from_secs(20);
+/// How many timeouts a start may take. Without persistence mode it wakes each GPU in turn, and to
+/// kill it would shut them down again, so that no start would ever get further.
+const TIMEOUTS_FOR_A_START: u32 = 10;
+/// Between questions to a process whose GPUs are all still waking.
+const START_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub enum NoReport {
+    /// The process goes on, and the next call waits for it again.
+    Starting(String),
+    Failed(String),
+}
 
 /// What a process was started for. When this changes, so must the process.
 #[derive(Clone, PartialEq, Eq)]
@@ -46,7 +57,7 @@ pub struct Client {
 struct State {
     running: Option<(Process, Target)>,
     /// It has yet to give its first answer.
-    successor: Option<Process>,
+    successor: Option<Successor>,
     /// Of the killed processes.
     reapers: Vec<JoinHandle<()>>,
     /// When NVML last looked for GPUs, and how often it has since all were sound.
@@ -54,7 +65,18 @@ struct State {
     rescans: u32,
 }
 
+struct Successor {
+    process: Process,
+    target: Target,
+    since: Instant,
+}
+
 impl State {
+    fn kill_successor(&mut self) {
+        let process = self.successor.take().map(|successor| successor.process);
+        self.kill(process);
+    }
+
     fn kill(&mut self, process: Option<Process>) {
         self.reapers.extend(process.and_then(Process::kill));
     }
@@ -99,17 +121,60 @@ impl Client {
         target: &Target,
         now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
-    ) -> Result<Report, HostError> {
+    ) -> Result<Report, NoReport> {
         let answer = match self.line_to(target) {
-            Some(line) => self.ask_again(&line, target, now, on_event),
-            None => self.make_room(target).and_then(|()| {
-                let mut state = self.state.lock();
-                (state.scanned, state.rescans) = (Some(now), 0);
-                drop(state);
-                self.replace(target, self.timeout, on_event, |_| true)
-            }),
+            Some(line) => self.ask_again(&line, target, now, on_event).map_err(NoReport::Failed),
+            None => self.start(target, now, on_event),
         };
-        answer.inspect_err(|_| self.stop()).map_err(HostError::new)
+        if let Err(NoReport::Failed(_)) = answer {
+            self.stop();
+        }
+        answer
+    }
+
+    /// Waits one timeout for a process for this target, which an earlier call may have started.
+    fn start(
+        &self,
+        target: &Target,
+        now: Instant,
+        on_event: impl Fn(Message) + Send + 'static,
+    ) -> Result<Report, NoReport> {
+        let started = self
+            .state
+            .lock()
+            .successor
+            .as_ref()
+            .filter(|successor| successor.target == *target)
+            .map(|successor| (successor.process.line.clone(), successor.since));
+        let (line, since) = match started {
+            Some(started) => started,
+            None => {
+                self.make_room(target).map_err(NoReport::Failed)?;
+                (self.spawn(target, now, on_event).map_err(NoReport::Failed)?, now)
+            }
+        };
+        let deadline = Instant::now() + self.timeout;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            let Some(answer) = line.ask(left) else {
+                thread::sleep(START_POLL);
+                continue;
+            };
+            let report = answer.map_err(NoReport::Failed)?;
+            let mut state = self.state.lock();
+            (state.scanned, state.rescans) = (Some(now), 0);
+            drop(state);
+            self.hand_over();
+            return Ok(report);
+        }
+        let limit = self.timeout * TIMEOUTS_FOR_A_START;
+        Err(if now.duration_since(since) + self.timeout < limit {
+            NoReport::Starting(format!(
+                "{}, and is still starting; GPUs wake slowly without persistence mode",
+                silent(self.timeout)
+            ))
+        } else {
+            NoReport::Failed(silent(limit))
+        })
     }
 
     /// Starts no process, since the family may be paused.
@@ -127,9 +192,9 @@ impl Client {
 
     pub fn stop(&self) {
         let mut state = self.state.lock();
-        for process in [state.running.take().map(|(process, _)| process), state.successor.take()] {
-            state.kill(process);
-        }
+        let running = state.running.take().map(|(process, _)| process);
+        state.kill(running);
+        state.kill_successor();
     }
 
     fn line_to(&self, target: &Target) -> Option<Arc<Line>> {
@@ -145,8 +210,10 @@ impl Client {
         now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
     ) -> Answer {
+        // One may be left from a target that has changed back.
+        self.state.lock().kill_successor();
         let asked = Instant::now();
-        let report = line.ask(self.timeout)?;
+        let report = line.ask(self.timeout).ok_or_else(|| silent(self.timeout))??;
         let sound = report.sound();
         if target.gpus.iter().all(|gpu| sound.contains(gpu))
             && report.gpus.iter().all(|gpu| gpu.fault.is_none())
@@ -159,12 +226,22 @@ impl Client {
             return Ok(report);
         }
         let left = self.timeout.saturating_sub(asked.elapsed());
-        let is_no_worse = |new: &Report| new.sound().is_superset(&sound);
-        Ok(self.replace(target, left, on_event, is_no_worse).unwrap_or(report))
+        let answer = self.spawn(target, now, on_event).ok().and_then(|line| line.ask(left)?.ok());
+        match answer.filter(|new| new.sound().is_superset(&sound)) {
+            Some(new) => {
+                self.hand_over();
+                Ok(new)
+            }
+            None => {
+                self.state.lock().kill_successor();
+                Ok(report)
+            }
+        }
     }
 
     /// Ends a process of another driver, and waits for those that were killed.
     fn make_room(&self, target: &Target) -> Result<(), String> {
+        self.state.lock().kill_successor();
         if self.state.lock().running.as_ref().is_some_and(|(_, own)| own.library != target.library)
         {
             self.stop();
@@ -181,33 +258,30 @@ impl Client {
         Ok(())
     }
 
-    /// Starts a process, which takes the place of the running one if its first answer is good.
-    fn replace(
+    fn spawn(
         &self,
         target: &Target,
-        timeout: Duration,
+        now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
-        is_good: impl Fn(&Report) -> bool,
-    ) -> Answer {
+    ) -> Result<Arc<Line>, String> {
         let process = Process::spawn((self.launch)(target), on_event)
             .map_err(|cause| format!("cannot start the NVML process: {cause}"))?;
         let line = process.line.clone();
-        self.state.lock().successor = Some(process);
-        let answer = line.ask(timeout).and_then(|report| {
-            is_good(&report).then_some(report).ok_or("the new NVML process has fewer GPUs".into())
-        });
-        if answer.is_ok() && self.state.lock().running.is_some() {
+        self.state.lock().successor =
+            Some(Successor { process, target: target.clone(), since: now });
+        Ok(line)
+    }
+
+    /// Puts the successor, which has answered, in the place of the running process.
+    fn hand_over(&self) {
+        if self.state.lock().running.is_some() {
             thread::sleep(HANDOVER);
         }
         let mut state = self.state.lock();
-        let loser = match state.successor.take() {
-            Some(new) if answer.is_ok() => {
-                state.running.replace((new, target.clone())).map(|(old, _)| old)
-            }
-            failed => failed,
-        };
-        state.kill(loser);
-        answer
+        if let Some(Successor { process, target, .. }) = state.successor.take() {
+            let old = state.running.replace((process, target)).map(|(old, _)| old);
+            state.kill(old);
+        }
     }
 }
 

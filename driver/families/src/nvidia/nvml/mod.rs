@@ -7,6 +7,7 @@ mod client;
 mod measure;
 mod partition;
 mod process;
+mod profile_name;
 mod query;
 mod raw;
 mod raw_mig;
@@ -14,7 +15,7 @@ mod raw_mig;
 mod tests;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use polydra_model::pci::Address;
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use calls::{Call, Change, Failure, GpuInstance, MigState, Profile, Spot};
 pub use child::run_as_child;
-pub use client::{Client, Target};
+pub use client::{Client, NoReport, Target};
 
 const CHILD_ARGUMENT: &str = "--nvml-child";
 
@@ -48,15 +49,18 @@ pub enum Message {
         gpu_instance: Option<u32>,
         number: u64,
     },
-    /// As it does when a GPU is lost.
+    /// The wait for an XID failed, or the GPU that one names did not answer, as when it is lost.
     WaitFailed,
 }
 
+/// Captures store this and all that it holds, so a field keeps its name and its meaning.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub gpus: Vec<Gpu>,
     /// About GPUs that could not even be identified.
     pub errors: Vec<String>,
+    /// Those GPUs' places in NVML's list, each with NVML's return code unless it has not answered.
+    pub unopened: Vec<(u32, Option<u32>)>,
     /// How many GPUs have not answered.
     pub hung: usize,
     /// The newest CUDA that the driver runs, as major * 1000 + minor * 10.
@@ -92,12 +96,31 @@ pub struct Gpu {
     pub mig_instances: Vec<MigInstance>,
     /// The bus IDs at the far ends of its active links. A switch hidden from a guest is `""`.
     pub nvlink_peers: BTreeSet<String>,
-    /// Its multi-node NVLink domain.
-    pub clique: Option<String>,
+    pub fabric: Option<Fabric>,
+    /// Whether it is a guest's virtual GPU. `None` if it could not be read.
+    pub is_virtual: Option<bool>,
+    /// 0 admits any number of processes, 2 admits none and 3 admits one.
+    pub compute_mode: Option<u32>,
     pub vbios: Option<String>,
     pub health: Health,
     pub fault: Option<String>,
     pub errors: Vec<String>,
+    /// NVML's return code for each fact that it did not give.
+    pub refusals: BTreeMap<String, u32>,
+}
+
+/// A GPU's registration with its NVSwitches, in the numbers of `nvml.h`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Fabric {
+    pub state: u8,
+    /// An NVML return code, which counts only once the registration is complete.
+    pub status: u32,
+    /// `None` where the switches serve only this node.
+    pub cluster_uuid: Option<String>,
+    pub clique_id: u32,
+    /// This and the next are 0 where the driver does not give them.
+    pub health_mask: u32,
+    pub health_summary: u8,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -106,6 +129,9 @@ pub struct Health {
     pub reset_required: bool,
     pub uncorrected_errors: Option<u64>,
     pub remap_failed: bool,
+    /// Whether a bad row, or before Ampere a bad page, stays in use until the next reset.
+    pub remap_pending: bool,
+    pub retirement_pending: bool,
     /// What the driver asks for; 0 is nothing.
     pub recovery_action: Option<u64>,
     /// Since the driver last started it.

@@ -27,12 +27,18 @@ pub struct Process {
 /// Apart from its process, so that a question can be cut short.
 pub struct Line {
     socket: UnixStream,
-    answers: Mutex<Receiver<Answer>>,
+    answers: Mutex<Answers>,
     /// Keeps questions from mingling.
     writing: Mutex<()>,
     last_id: AtomicU64,
     /// Those who wait for a reply, by the ID of their call.
     callers: Shared<BTreeMap<u64, Sender<Reply>>>,
+}
+
+struct Answers {
+    receiver: Receiver<Answer>,
+    /// Whether the last question has yet to be answered.
+    is_one_due: bool,
 }
 
 impl Process {
@@ -45,7 +51,7 @@ impl Process {
             (mpsc::channel(), BufReader::new(ours.try_clone()?).lines());
         let line = Line {
             socket: ours,
-            answers: Mutex::new(answers),
+            answers: Mutex::new(Answers { receiver: answers, is_one_due: false }),
             writing: Mutex::default(),
             last_id: AtomicU64::default(),
             callers: Shared::default(),
@@ -97,18 +103,21 @@ impl Line {
         })?
     }
 
-    pub fn ask(&self, timeout: Duration) -> Answer {
-        let asked = self.send(&Question::Report);
-        let answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        match asked.and_then(|()| answers.recv_timeout(timeout)) {
-            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => Err(silent(timeout)),
-            Ok(answer) => answer,
-            Err(RecvTimeoutError::Timeout) => Err(silent(timeout)),
-            Err(RecvTimeoutError::Disconnected) => Err(ENDED.into()),
+    /// `None` if the process lives and no GPU has answered in time. It can then be asked again.
+    pub fn ask(&self, timeout: Duration) -> Option<Answer> {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let asked = if answers.is_one_due { Ok(()) } else { self.send(&Question::Report) };
+        let answer = asked.and_then(|()| answers.receiver.recv_timeout(timeout));
+        answers.is_one_due = answer.is_err();
+        match answer {
+            Ok(Ok(report)) if report.hung > 0 && report.gpus.is_empty() => None,
+            Ok(answer) => Some(answer),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => Some(Err(ENDED.into())),
         }
     }
 }
 
-fn silent(timeout: Duration) -> String {
+pub fn silent(timeout: Duration) -> String {
     format!("NVML did not answer within {} s", timeout.as_secs())
 }

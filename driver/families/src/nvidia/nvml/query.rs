@@ -1,7 +1,7 @@
 //! Asks NVML about one GPU.
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enum_wrappers::device::{EccCounter, GpuVirtualizationMode, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
@@ -54,7 +54,9 @@ pub fn query(device: &Device) -> Result<Gpu, NvmlError> {
         .map(|link| link.remote_pci_info().map(|pci| pci.bus_id).unwrap_or_default())
         .collect();
     gpu.vbios = device.vbios_version().ok();
-    gpu.clique = gpu.fact("NVLink fabric", raw::clique(device)).flatten();
+    gpu.is_virtual = gpu
+        .fact("virtualization mode", device.virtualization_mode())
+        .map(|mode| mode == GpuVirtualizationMode::Vgpu);
     query_health(device, &mut gpu);
     Ok(gpu)
 }
@@ -63,7 +65,12 @@ fn query_health(device: &Device, gpu: &mut Gpu) {
     let earlier_errors = gpu.errors.len();
     let errors = device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
     gpu.health.uncorrected_errors = gpu.fact("ECC counters", errors);
-    gpu.health.remap_failed = gpu.fact("remapped rows", raw::remap_failed(device)).unwrap_or(false);
+    let rows = gpu.fact("remapped rows", raw::remapped_rows(device)).unwrap_or_default();
+    (gpu.health.remap_pending, gpu.health.remap_failed) = (rows.is_pending, rows.has_failed);
+    gpu.health.retirement_pending =
+        gpu.fact("retired pages", device.are_pages_pending_retired()).unwrap_or(false);
+    gpu.fabric = gpu.fact("NVLink fabric", raw::fabric(device));
+    gpu.compute_mode = gpu.fact("compute mode", device.compute_mode()).map(|mode| mode.as_c());
     gpu.health.energy = gpu.fact("energy counter", device.total_energy_consumption());
     gpu.health.recovery_action = gpu.fact("recovery action", recovery_action(device));
     gpu.health.partial = gpu.errors.len() > earlier_errors || gpu.fault.is_some();
@@ -94,18 +101,24 @@ pub fn query_mig(index: u32, instance: &Device) -> Result<MigInstance, NvmlError
 impl Gpu {
     /// A query that this GPU or driver does not support is no error.
     pub(super) fn fact<T>(&mut self, what: &str, result: Result<T, NvmlError>) -> Option<T> {
-        match &result {
-            Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {}
-            Err(NvmlError::GpuLost) => {
+        let error = match result {
+            Ok(value) => return Some(value),
+            Err(NvmlError::FailedToLoadSymbol(_)) => NvmlError::NotSupported,
+            Err(error) => error,
+        };
+        match &error {
+            NvmlError::NotSupported => {}
+            NvmlError::GpuLost => {
                 self.health.lost = true;
                 self.fault = Some("it has fallen off the bus".into());
             }
-            Err(NvmlError::ResetRequired) => {
+            NvmlError::ResetRequired => {
                 self.health.reset_required = true;
                 self.fault = Some("it needs a reset".into());
             }
-            Err(error) => self.errors.push(format!("NVML cannot read its {what}: {error}")),
+            error => self.errors.push(format!("NVML cannot read its {what}: {error}")),
         }
-        result.ok()
+        self.refusals.insert(what.into(), error.into());
+        None
     }
 }

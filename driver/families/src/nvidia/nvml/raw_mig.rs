@@ -9,7 +9,8 @@ use std::ptr::null_mut;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
-use super::Profile;
+use super::raw::starting_with;
+use super::{Profile, profile_name};
 
 /// Above what any GPU has, of slices or of instances of one profile.
 const MAX_SLICES: usize = 64;
@@ -22,28 +23,58 @@ macro_rules! call {
     };
 }
 
-/// An empty structure for a call that wants its size and version in the first word. Its type follows
-/// from the call, since the wrapper exports none of them.
-///
-/// # Safety
-///
-/// `T` holds only integers, and the first is an unsigned int.
-unsafe fn versioned<T>(version: u32) -> T {
-    // SAFETY: as the caller promises.
-    unsafe {
-        let mut value: T = zeroed();
-        (&raw mut value).cast::<u32>().write(size_of::<T>() as u32 | version << 24);
-        value
-    }
-}
+/// The size and version of `nvmlGpuInstanceProfileInfo_v2_t`.
+const PROFILE_INFO_V2: u32 = 152 | 2 << 24;
 
-pub fn profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
-    // SAFETY: the structure is such a one, the handle is live, and the call fills in one.
+/// A profile with no placements yet. NVIDIA promises this call only while MIG mode is on.
+fn named_profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
+    // SAFETY: the structure holds only integers and starts with its version word, the handle is
+    // live, and the call fills in one.
     let info = unsafe {
-        let mut info = versioned(2);
+        let mut info = starting_with(PROFILE_INFO_V2);
         call!(gpu, nvmlDeviceGetGpuInstanceProfileInfoV(gpu.handle(), index, &raw mut info));
         info
     };
+    let name = info.name.iter().map(|byte| char::from(byte.to_ne_bytes()[0]));
+    let name: String = name.take_while(|c| *c != '\0').collect();
+    Ok(Profile {
+        name: name.trim_start_matches("MIG ").to_owned(),
+        id: info.id,
+        compute_slices: info.sliceCount,
+        most: info.instanceCount,
+        memory_bytes: info.memorySizeMB.saturating_mul(1 << 20),
+        ..Profile::default()
+    })
+}
+
+/// The same from the older call, which answers in either mode and gives no name.
+fn unnamed_profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
+    // SAFETY: the structure holds only integers, the handle is live, and the call fills in one.
+    let info = unsafe {
+        let mut info = zeroed();
+        call!(gpu, nvmlDeviceGetGpuInstanceProfileInfo(gpu.handle(), index, &raw mut info));
+        info
+    };
+    let memory_bytes = info.memorySizeMB.saturating_mul(1 << 20);
+    let name =
+        profile_name::compose(index, info.sliceCount, memory_bytes, gpu.memory_info()?.total);
+    Ok(Profile {
+        name: name.ok_or(NvmlError::NotSupported)?,
+        id: info.id,
+        compute_slices: info.sliceCount,
+        most: info.instanceCount,
+        memory_bytes,
+        ..Profile::default()
+    })
+}
+
+pub fn profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
+    let info = match named_profile(gpu, index) {
+        Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {
+            unnamed_profile(gpu, index)
+        }
+        named => named,
+    }?;
     // A placement is a start and a size.
     let (mut placements, mut count) = ([[0_u32; 2]; MAX_SLICES], MAX_SLICES as u32);
     // SAFETY: the handle is live, and there is room for a placement at every slice.
@@ -60,17 +91,7 @@ pub fn profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
         .first()
         .filter(|_| placements.iter().all(is_sane))
         .ok_or(NvmlError::NotSupported)?;
-    let name = info.name.iter().map(|byte| char::from(byte.to_ne_bytes()[0]));
-    let name: String = name.take_while(|c| *c != '\0').collect();
-    Ok(Profile {
-        name: name.trim_start_matches("MIG ").to_owned(),
-        id: info.id,
-        compute_slices: info.sliceCount,
-        most: info.instanceCount,
-        memory_bytes: info.memorySizeMB.saturating_mul(1 << 20),
-        size,
-        starts: placements.iter().map(|[start, _]| *start).collect(),
-    })
+    Ok(Profile { size, starts: placements.iter().map(|[start, _]| *start).collect(), ..info })
 }
 
 pub struct ComputeProfile {

@@ -117,3 +117,32 @@ fn a_gpu_that_leaves_the_bus_does_not_interrupt_the_others() {
     bench.client.stop();
     bench.await_alive(&[false, false]);
 }
+
+#[test]
+fn a_slow_start_is_waited_for_over_many_discoveries_but_not_for_ever() {
+    let dir = tempfile::tempdir().unwrap();
+    let (awake, starts) = (dir.path().join("awake"), Shared::<u32>::default());
+    let (gate, count) = (awake.clone(), starts.clone());
+    let timeout = Duration::from_millis(300);
+    let client = Client::launching(timeout, move |_| {
+        *count.lock() += 1;
+        let answer = serde_json::to_string(&Message::Answer(Ok(Report::default()))).unwrap();
+        let script = format!(r#"until [ -e "$1" ]; do sleep 0.05; done; {ANSWERS}"#);
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, &answer]).arg(&gate);
+        command
+    });
+    let (target, start) = (Target { library: "nvml".into(), gpus: Vec::new() }, Instant::now());
+    let after = |timeouts| client.report(&target, start + timeout * timeouts, drop);
+    assert!(matches!(
+        [after(0), after(8)],
+        [Err(NoReport::Starting(_)), Err(NoReport::Starting(_))]
+    ));
+    assert!(matches!(after(9), Err(NoReport::Failed(cause)) if cause.contains("within 3 s")));
+    assert_eq!(*starts.lock(), 1);
+
+    assert!(matches!(after(20), Err(NoReport::Starting(_))));
+    std::fs::write(awake, "").unwrap();
+    assert!((0..50).any(|_| after(21).is_ok()));
+    assert_eq!(*starts.lock(), 2);
+}

@@ -48,7 +48,7 @@ impl Desk {
     /// Returns whether it took the job.
     pub fn take(&self, job: Job) -> bool {
         match job.call {
-            Call::Measure(_) => self.readings.try_send(job).is_ok(),
+            Call::Measure { .. } => self.readings.try_send(job).is_ok(),
             _ => self.tasks.send(Task::Job(job)).is_ok(),
         }
     }
@@ -77,7 +77,7 @@ impl Worker {
                     address.get_or_init(|| own);
                 }
                 if !is_watched {
-                    let watching = watch(&device, gpu.bus_id.clone(), parent.clone());
+                    let watching = watch(device, gpu.bus_id.clone(), parent.clone());
                     is_watched = gpu.fact("XID events", watching).is_some();
                 }
                 Ok(gpu)
@@ -103,7 +103,9 @@ fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
         return;
     }
     let result = nvml.device_by_index(index).and_then(|gpu| match &job.call {
-        Call::Measure(instance) => measure::measure(&gpu, *instance).map(|it| json!(it)),
+        Call::Measure { instance, sees_all_processes } => {
+            measure::measure(&gpu, *instance, *sees_all_processes).map(|reading| json!(reading))
+        }
         Call::Inspect => partition::inspect(&gpu).map(|state| json!(state)),
         Call::Change(change) => partition::change(&gpu, change).map(|()| Value::Null),
     });
@@ -114,19 +116,22 @@ fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
     drop(parent.tell(&Message::Reply { id: job.id, result }));
 }
 
-fn watch(device: &Device<'static>, bus_id: String, parent: Parent) -> Result<(), NvmlError> {
+fn watch(device: Device<'static>, bus_id: String, parent: Parent) -> Result<(), NvmlError> {
     let nvml = device.nvml();
     let events = device
         .register_events(EventTypes::CRITICAL_XID_ERROR, nvml.create_event_set()?)
         .map_err(|failure| failure.error)?;
     thread::spawn(move || {
         loop {
-            match raw::next_xid(nvml, &events, EVENT_WAIT) {
-                Ok((number, gpu_instance)) => drop(parent.tell(&Message::Xid {
-                    bus_id: bus_id.clone(),
-                    gpu_instance,
-                    number,
-                })),
+            match raw::next_xid(&device, &events, EVENT_WAIT) {
+                Ok(raw::Xid { number, other_gpu, gpu_instance }) => {
+                    let named = other_gpu.map_or_else(
+                        || Ok(bus_id.clone()),
+                        |gpu| gpu.pci_info().map(|pci| pci.bus_id),
+                    );
+                    let xid = named.map(|bus_id| Message::Xid { bus_id, gpu_instance, number });
+                    drop(parent.tell(&xid.unwrap_or(Message::WaitFailed)));
+                }
                 Err(NvmlError::Timeout) => {}
                 Err(_) => {
                     drop(parent.tell(&Message::WaitFailed));
