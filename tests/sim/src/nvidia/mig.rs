@@ -9,7 +9,7 @@ use super::{Gpu, Instance, profiles};
 use crate::tree::STATE;
 use crate::{Load, Tree};
 
-const CAPABILITIES: &str = "proc/driver/nvidia/capabilities";
+pub(super) const CAPABILITIES: &str = "proc/driver/nvidia/capabilities";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Modes {
@@ -43,7 +43,10 @@ pub(super) fn install(tree: &Tree, gpus: &[Gpu]) -> Result<()> {
     tree.remove(CAPABILITIES)?;
     for gpu in gpus {
         tree.remove(dir(gpu.bus))?;
-        let lines: String = profiles::of(gpu).iter().map(profiles::Profile::line).collect();
+        let lines: String = profiles::of(gpu.memory_mib, gpu.capability)
+            .iter()
+            .map(profiles::Profile::line)
+            .collect();
         tree.write(format!("{}/profiles", dir(gpu.bus)), lines)?;
         fs::create_dir_all(tree.path(format!("{CAPABILITIES}/gpu{}/mig", gpu.minor)))?;
         let mode = u8::from(gpu.mig.is_some());
@@ -55,7 +58,7 @@ pub(super) fn install(tree: &Tree, gpus: &[Gpu]) -> Result<()> {
 
 /// Also writes their capabilities which, as where nothing has opened them yet, have no nodes in `/dev`.
 fn instance_lines(tree: &Tree, gpu: &Gpu, instances: &[Instance]) -> Result<String> {
-    let (profiles, mut lines) = (profiles::of(gpu), BTreeMap::new());
+    let (profiles, mut lines) = (profiles::of(gpu.memory_mib, gpu.capability), BTreeMap::new());
     for &(name, gi, ci, mib) in instances {
         let (share, shape) = name.split_once("c.").map_or((None, name), |(a, b)| (Some(a), b));
         let profile = profiles.iter().find(|profile| profile.name == shape);
@@ -65,19 +68,22 @@ fn instance_lines(tree: &Tree, gpu: &Gpu, instances: &[Instance]) -> Result<Stri
         let (_, slices) = lines.entry(gi).or_insert((head, [0; 7]));
         *slices.get_mut(ci as usize).context("compute instances have IDs up to 6")? =
             share.map_or(Ok(profile.compute_slices), str::parse)?;
-
-        let dir = format!("{CAPABILITIES}/gpu{}/mig/gi{gi}", gpu.minor);
-        let gi_minor = 3 + gpu.minor * 135 + gi * 9;
-        for (dir, minor) in [(format!("{dir}/ci{ci}"), gi_minor + 1 + ci), (dir, gi_minor)] {
-            let text =
-                format!("DeviceFileMinor: {minor}\nDeviceFileMode: 292\nDeviceFileModify: 1");
-            tree.facts(&dir, &[("access", &text)])?;
-        }
+        add_capabilities(tree, gpu.minor, gi, ci)?;
     }
     let line = |(head, slices): (String, [u32; 7])| {
         format!("{head} {}\n", slices.map(|count| count.to_string()).join(" "))
     };
     Ok(lines.into_values().map(line).collect())
+}
+
+pub(super) fn add_capabilities(tree: &Tree, gpu_minor: u32, gi: u32, ci: u32) -> Result<()> {
+    let dir = format!("{CAPABILITIES}/gpu{gpu_minor}/mig/gi{gi}");
+    let gi_minor = 3 + gpu_minor * 135 + gi * 9;
+    for (dir, minor) in [(format!("{dir}/ci{ci}"), gi_minor + 1 + ci), (dir, gi_minor)] {
+        let text = format!("DeviceFileMinor: {minor}\nDeviceFileMode: 292\nDeviceFileModify: 1");
+        tree.facts(&dir, &[("access", &text)])?;
+    }
+    Ok(())
 }
 
 /// What an admin does by hand: turns MIG mode on, and makes these beside the instances that exist.

@@ -1,7 +1,13 @@
 //! GPUs on the `nvidia` driver, with a stand-in for its user space.
 
+mod answers;
+mod board;
 mod mig;
 mod profiles;
+pub mod real_driver;
+pub mod smi;
+mod smi_log;
+mod user_space;
 
 use std::env::consts::ARCH;
 
@@ -10,15 +16,13 @@ use anyhow::Result;
 use crate::tree::{STATE, UNUSED_MAJOR};
 use crate::{Tree, pci};
 
+pub use answers::replay;
 pub use mig::{
     GpuInstance, Modes, Moment, add_instances, journal, kill_at, modes, reboot, set_load,
 };
+pub use user_space::{Layout, libcuda};
 
 pub const VERSION: &str = "550.163.01";
-
-/// Soname and content.
-const LIBRARIES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
-const SMI: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvidia-smi"));
 
 #[derive(Clone)]
 pub struct Gpu {
@@ -84,70 +88,11 @@ impl Gpu {
     }
 }
 
-/// Where a platform keeps the driver.
-#[derive(Clone, Copy, Debug)]
-pub enum Layout {
-    Host,
-    GpuOperator,
-    Gke,
-    Talos,
-    Bottlerocket,
-}
-
-/// Paths of the host. The last three are below `root`.
-struct Places {
-    root: &'static str,
-    libraries: String,
-    programs: &'static str,
-    firmware: &'static str,
-}
-
-impl Layout {
-    pub const ALL: [Self; 5] =
-        [Self::Host, Self::GpuOperator, Self::Gke, Self::Talos, Self::Bottlerocket];
-
-    fn places(self) -> Places {
-        let debian = Places {
-            root: "",
-            libraries: format!("/usr/lib/{ARCH}-linux-gnu"),
-            programs: "/usr/bin",
-            firmware: "/lib/firmware",
-        };
-        match self {
-            Self::Host => debian,
-            Self::GpuOperator => Places { root: "/run/nvidia/driver", ..debian },
-            Self::Gke => Places {
-                root: "/home/kubernetes/bin/nvidia",
-                libraries: "/lib64".into(),
-                programs: "/bin",
-                firmware: "/firmware",
-            },
-            Self::Talos => Places {
-                libraries: "/usr/local/glibc/usr/lib".into(),
-                programs: "/usr/local/bin",
-                ..debian
-            },
-            Self::Bottlerocket => Places {
-                root: "/x86_64-bottlerocket-linux-gnu/sys-root",
-                libraries: "/usr/lib/nvidia/tesla".into(),
-                ..debian
-            },
-        }
-    }
-}
-
 /// The hardware, a loaded kernel module and its user space. NVML lists the GPUs in this order.
 pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Result<()> {
-    install_user_space(tree, layout, version)?;
+    user_space::install(tree, layout, version)?;
     let dev = if matches!(layout, Layout::GpuOperator) { "run/nvidia/driver/dev" } else { "dev" };
-    for (name, number) in [
-        ("nvidiactl", (195, 255)),
-        ("nvidia-modeset", (195, 254)),
-        ("nvidia-uvm", (508, 0)),
-        ("nvidia-uvm-tools", (508, 1)),
-    ] {
-        tree.device_node(format!("{dev}/{name}"), number, None)?;
-    }
+    load_module(tree, dev, version)?;
     mig::install(tree, gpus)?;
     let line = |gpu: &Gpu| {
         let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, .. } = *gpu;
@@ -159,50 +104,51 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
     };
     tree.write(format!("{STATE}/nvml-gpus"), gpus.iter().map(line).collect::<String>())?;
     for gpu in gpus {
-        let address = pci::address(gpu.bus);
-        tree.device_node(format!("{dev}/nvidia{}", gpu.minor), (195, gpu.minor), None)?;
-        let information = format!(
-            "Model: \t\t {}\nIRQ:   \t\t 18\nGPU UUID: \t {}\nBus Type: \t PCIe\nBus Location: \t {address}\nDevice Minor: \t {}\nGPU Excluded:\t No\n",
-            gpu.product,
-            gpu.uuid(),
-            gpu.minor,
-        );
-        tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)?;
+        add_to_module(tree, dev, &pci::address(gpu.bus), gpu.minor, gpu.product, &gpu.uuid())?;
         pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia").add(tree)?;
     }
-    let majors = format!("{} nvidia-caps\n195 nvidia\n508 nvidia-uvm", UNUSED_MAJOR + 1);
+    announce_module(tree, version)
+}
+
+/// The nodes and majors that all GPUs share. `dev` is the directory of the nodes.
+fn load_module(tree: &Tree, dev: &str, version: &str) -> Result<()> {
+    let (caps, uvm) = (UNUSED_MAJOR + 1, UNUSED_MAJOR + 2);
+    for (name, number) in [
+        ("nvidiactl", (195, 255)),
+        ("nvidia-modeset", (195, 254)),
+        ("nvidia-uvm", (uvm, 0)),
+        ("nvidia-uvm-tools", (uvm, 1)),
+    ] {
+        tree.device_node(format!("{dev}/{name}"), number, None)?;
+    }
+    let majors = format!("{caps} nvidia-caps\n195 nvidia\n{uvm} nvidia-uvm");
     tree.write("proc/devices", format!("Character devices:\n{majors}\n"))?;
-    tree.facts("sys/module/nvidia", &[("version", version)])?;
+    // The driver tells of processes by PID namespace, and the host's is that of whoever builds it.
+    tree.symlink("proc/1/ns/pid", std::fs::read_link("/proc/self/ns/pid")?)?;
+    tree.facts("sys/module/nvidia", &[("version", version)])
+}
+
+fn add_to_module(
+    tree: &Tree,
+    dev: &str,
+    address: &str,
+    minor: u32,
+    product: &str,
+    uuid: &str,
+) -> Result<()> {
+    tree.device_node(format!("{dev}/nvidia{minor}"), (195, minor), None)?;
+    let information = format!(
+        "Model: \t\t {product}\nIRQ:   \t\t 18\nGPU UUID: \t {uuid}\nBus Type: \t PCIe\nBus Location: \t {address}\nDevice Minor: \t {minor}\nGPU Excluded:\t No\n"
+    );
+    tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)
+}
+
+/// Comes last, so that a running agent never finds a module with half of its GPUs.
+fn announce_module(tree: &Tree, version: &str) -> Result<()> {
     let banner = format!(
         "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC 2025\nGCC version:  gcc version 12.3.0\n"
     );
     tree.write("proc/driver/nvidia/version", banner)
-}
-
-fn install_user_space(tree: &Tree, layout: Layout, version: &str) -> Result<()> {
-    let Places { root, libraries, programs, firmware } = layout.places();
-    for (soname, content) in LIBRARIES {
-        let stem = soname.trim_end_matches(|c: char| c.is_ascii_digit());
-        let dir = format!(
-            "{root}{libraries}{}",
-            if stem.starts_with("libvdpau") { "/vdpau" } else { "" }
-        );
-        tree.executable(format!("{dir}/{stem}{version}"), content)?;
-        tree.symlink(format!("{dir}/{soname}"), format!("{stem}{version}"))?;
-    }
-    tree.symlink(format!("{root}{libraries}/libnvidia-ml.so"), "libnvidia-ml.so.1")?;
-    tree.executable(format!("{root}{programs}/nvidia-smi"), SMI)?;
-    for chip in ["ga10x", "tu10x"] {
-        tree.write(
-            format!("{root}{firmware}/nvidia/{version}/gsp_{chip}.bin"),
-            "simulated firmware\n",
-        )?;
-    }
-    if matches!(layout, Layout::Bottlerocket) {
-        tree.symlink("usr", format!("{root}/usr"))?;
-        tree.symlink("lib", format!("{root}/lib"))?;
-    }
-    Ok(())
 }
 
 /// Tells the stand-in NVML to fail, in lines of `FUNCTION hang|crash|CODE [BUS_ID]`. Empty mends it.
@@ -211,7 +157,9 @@ pub fn set_faults(tree: &Tree, faults: &str) -> Result<()> {
 }
 
 /// Sets what the stand-in NVML reads for each GPU, in lines of `BUS_ID NAME NUMBER`. The names are
-/// `ecc`, `ecc-corrected`, `remap-failed`, `recovery-action`, `energy`, `clique` and `virtualization`.
+/// `ecc`, `ecc-corrected`, `remap-failed`, `remap-pending`, `retirement-pending`, `recovery-action`,
+/// `energy`, `clique`, `fabric-state`, `fabric-status`, `fabric-health`, `fabric-summary`,
+/// `virtualization`, `compute-mode`, `numa-node` and `hears-all`. The numbers are those of `nvml.h`.
 pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-readings"), readings)
 }
@@ -224,12 +172,4 @@ pub fn raise_xid(tree: &Tree, bus: u8, xid: u32, gpu_instance: Option<u32>) -> R
         path,
         format!("{earlier}{bus:02x}:00.0 {xid} {}\n", gpu_instance.unwrap_or(u32::MAX)),
     )
-}
-
-/// The stand-in `libcuda`, for an image that carries its own.
-pub fn libcuda() -> &'static [u8] {
-    LIBRARIES
-        .iter()
-        .find(|(soname, _)| *soname == "libcuda.so.1")
-        .map_or(&[], |(_, content)| content)
 }

@@ -143,7 +143,7 @@ int nvmlGpuInstanceDestroy(Handle *handle) {
     int code = !it ? INVALID_ARGUMENT : slices_in_use(it) || read_load(handle->gpu, it->id).processes ? IN_USE : SUCCESS;
     if (!code) {
         char path[PATH_MAX];
-        unlink(host_path(path, ".polydra-sim/nvml/%02x/load-%u", handle->gpu->bus, it->id));
+        unlink(host_path(path, ".polydra-sim/nvml/%s/load-%u", handle->gpu->dir, it->id));
         set_capability(handle->gpu, it->id, -1, 0);
         *it = change.modes.instances[--change.modes.count];
     }

@@ -59,14 +59,26 @@ int fault(const char *function, const Gpu *gpu) {
     return code;
 }
 
-int reading(const Gpu *gpu, const char *wanted, unsigned long long *number) {
-    FILE *file = open_file("r", ".polydra-sim/nvml-readings");
-    char bus_id[32], name[32];
+int text(const Gpu *gpu, char value[96], const char *format, ...) {
+    char wanted[48], line[256], bus_id[32], name[48], rest[96];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(wanted, sizeof wanted, format, arguments);
+    va_end(arguments);
     int is_found = 0;
-    for (unsigned long long value; file && fscanf(file, "%31s %31s %llu", bus_id, name, &value) == 3;)
-        if (strcasestr(gpu->bus_id, bus_id) && !strcmp(name, wanted)) *number = value, is_found = 1;
-    if (file) fclose(file);
+    for (int is_reading = 0; is_reading < 2; is_reading++) {
+        FILE *file = open_file("r", ".polydra-sim/nvml-%s", is_reading ? "readings" : "facts");
+        while (file && fgets(line, sizeof line, file))
+            if (sscanf(line, "%31s %47s %95[^\n]", bus_id, name, rest) == 3 && strcasestr(gpu->bus_id, bus_id) && !strcmp(name, wanted))
+                strcpy(value, rest), is_found = 1;
+        if (file) fclose(file);
+    }
     return is_found;
+}
+
+int reading(const Gpu *gpu, const char *wanted, unsigned long long *number) {
+    char value[96];
+    return text(gpu, value, "%s", wanted) && sscanf(value, "%llu", number) == 1;
 }
 
 int copy(char *to, unsigned size, const char *text) {

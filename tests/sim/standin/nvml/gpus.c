@@ -16,6 +16,12 @@ Gpu *find_gpu(const char *uuid) {
     return NULL;
 }
 
+Gpu *gpu_at(const char *bus_id) {
+    for (Gpu *gpu = gpus; gpu < gpus + gpu_count; gpu++)
+        if (strcasestr(gpu->bus_id, bus_id)) return gpu;
+    return NULL;
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     (void)flags;
     OBEY_FAULTS(NULL);
@@ -30,7 +36,10 @@ int nvmlInitWithFlags(unsigned flags) {
         Gpu *g = &gpus[gpu_count];
         gpu_count += 11 == sscanf(line, "%31s %95s %u %x %llu %d.%d %u %x %u %95[^\n]", g->bus_id, g->uuid, &g->minor, &g->device_id,
                                   &g->memory_mib, &g->major_capability, &g->minor_capability, &g->links, &g->bridged_to, &g->ecc, g->name);
-        sscanf(g->bus_id, "%*x:%x", &g->bus);
+        unsigned domain = 0, device = 0, function = 0;
+        sscanf(g->bus_id, "%x:%x:%x.%x", &domain, &g->bus, &device, &function);
+        if (domain || device || function) strcpy(g->dir, g->bus_id);
+        else snprintf(g->dir, sizeof g->dir, "%02x", g->bus);
         g->gpu_instance = g->compute_instance = WHOLE_GPU;
     }
     fclose(file);
@@ -41,7 +50,12 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, own_version()); }
 
-int nvmlSystemGetCudaDriverVersion_v2(int *version) { return *version = 12040, SUCCESS; }
+int nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    OBEY_FAULTS(NULL);
+    unsigned long long number = 12040;
+    reading(gpus, "cuda-version", &number);
+    return *version = number, SUCCESS;
+}
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     OBEY_FAULTS(NULL);
@@ -99,34 +113,36 @@ int nvmlDeviceGetNvLinkState(Gpu *gpu, unsigned link, unsigned *active) {
     return !gpu->links ? NOT_SUPPORTED : link < gpu->links ? SUCCESS : INVALID_ARGUMENT;
 }
 
-/* Without a bridge, every link ends at one of four switches. */
+/* Without a bridge or a fact, every link ends at one of four switches. A guest may not see them. */
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(Gpu *gpu, unsigned link, PciInfo *pci) {
     OBEY_FAULTS(gpu);
     pci->bus = gpu->bridged_to ? gpu->bridged_to : 5 + link % 4;
     pci->device_id = (gpu->bridged_to ? gpu->device_id : 0x22a3) << 16 | 0x10de;
     snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", pci->bus);
+    char peer[96];
+    if (text(gpu, peer, "peer-%u", link)) return strcmp(peer, "hidden") ? copy(pci->bus_id, sizeof pci->bus_id, peer) : NOT_SUPPORTED;
     return link < gpu->links ? SUCCESS : INVALID_ARGUMENT;
 }
 
 int nvmlDeviceGetVbiosVersion(Gpu *gpu, char *to, unsigned size) {
     OBEY_FAULTS(gpu);
-    return copy(to, size, "96.00.99.00.01");
+    char version[96] = "96.00.99.00.01";
+    text(gpu, version, "vbios");
+    return copy(to, size, version);
 }
 
-typedef struct {
-    unsigned char cluster[16];
-    unsigned status, clique;
-    unsigned char state;
-} FabricInfo;
-
-/* A board whose switches serve only itself is ready too, with a UUID of zeros. */
-int nvmlDeviceGetGpuFabricInfo(Gpu *gpu, FabricInfo *info) {
+int nvmlDeviceGetComputeMode(Gpu *gpu, unsigned *mode) {
     OBEY_FAULTS(gpu);
-    unsigned long long clique = 0;
-    int spans_nodes = reading(gpu, "clique", &clique);
-    *info = (FabricInfo){.clique = clique, .state = 3};
-    for (int index = 0; spans_nodes && index < 16; index++) info->cluster[index] = 0x11 * index;
-    return gpu->links && !gpu->bridged_to ? SUCCESS : NOT_SUPPORTED;
+    unsigned long long number = 0;
+    reading(gpu, "compute-mode", &number);
+    return *mode = number, SUCCESS;
+}
+
+/* Only a GPU whose memory is a NUMA node has one. */
+int nvmlDeviceGetNumaNodeId(Gpu *gpu, unsigned *node) {
+    OBEY_FAULTS(gpu);
+    unsigned long long number;
+    return reading(gpu, "numa-node", &number) ? *node = number, SUCCESS : NOT_SUPPORTED;
 }
 
 /* 2 is a guest with a virtual GPU. */

@@ -10,10 +10,20 @@ int nvmlDeviceGetTotalEccErrors(Gpu *gpu, unsigned uncorrected, unsigned aggrega
 
 int nvmlDeviceGetRemappedRows(Gpu *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
     OBEY_FAULTS(gpu);
-    unsigned long long has_failed = 0;
+    unsigned long long is_pending = 0, has_failed = 0;
+    reading(gpu, "remap-pending", &is_pending);
     reading(gpu, "remap-failed", &has_failed);
-    *corrected = *uncorrected = 1, *pending = 0, *failed = has_failed;
+    *corrected = *uncorrected = 1, *pending = is_pending, *failed = has_failed;
     return gpu->major_capability >= 8 ? SUCCESS : NOT_SUPPORTED;
+}
+
+/* Row remapping took the place of this with Ampere. */
+int nvmlDeviceGetRetiredPagesPendingStatus(Gpu *gpu, unsigned *pending) {
+    OBEY_FAULTS(gpu);
+    unsigned long long is_pending = 0;
+    reading(gpu, "retirement-pending", &is_pending);
+    *pending = is_pending;
+    return gpu->major_capability < 8 && gpu->ecc ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetTotalEnergyConsumption(Gpu *gpu, unsigned long long *millijoules) {
@@ -54,13 +64,18 @@ typedef struct {
 
 enum { XID_EVENT = 8 };
 
-/* Returns how many XIDs the GPU has had, and fills in the one of this index. */
+/* Returns how many XIDs have come to the GPU's set, and fills in the one of this index. NVIDIA's own
+ * mock gives an event to any set, and the reading `hears-all` makes this one do so. */
 static unsigned xids(Gpu *gpu, unsigned index, Event *event) {
     FILE *file = open_file("r", ".polydra-sim/nvml-xids");
     char bus_id[32];
     unsigned count = 0;
-    for (unsigned xid, instance; file && fscanf(file, "%31s %u %u", bus_id, &xid, &instance) == 3;)
-        if (strcasestr(gpu->bus_id, bus_id) && count++ == index) *event = (Event){gpu, XID_EVENT, xid, instance, instance == ~0u ? ~0u : 0};
+    unsigned long long hears_all = 0;
+    reading(gpu, "hears-all", &hears_all);
+    for (unsigned xid, instance; file && fscanf(file, "%31s %u %u", bus_id, &xid, &instance) == 3;) {
+        Gpu *named = strcasestr(gpu->bus_id, bus_id) ? gpu : hears_all ? gpu_at(bus_id) : NULL;
+        if (named && count++ == index) *event = (Event){named, XID_EVENT, xid, instance, instance == ~0u ? ~0u : 0};
+    }
     if (file) fclose(file);
     return count;
 }

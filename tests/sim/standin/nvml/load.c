@@ -4,8 +4,8 @@
 /* Without a file it is idle. */
 Load read_load(const Gpu *gpu, int gpu_instance) {
     Load load = {.milliwatts = 70000, .celsius = 30};
-    FILE *file = gpu_instance == WHOLE_GPU ? open_file("r", ".polydra-sim/nvml/%02x/load", gpu->bus)
-                                           : open_file("r", ".polydra-sim/nvml/%02x/load-%d", gpu->bus, gpu_instance);
+    FILE *file = gpu_instance == WHOLE_GPU ? open_file("r", ".polydra-sim/nvml/%s/load", gpu->dir)
+                                           : open_file("r", ".polydra-sim/nvml/%s/load-%d", gpu->dir, gpu_instance);
     if (!file) return load;
     if (5 != fscanf(file, "%u %u %u %u %llu", &load.percent, &load.processes, &load.milliwatts, &load.celsius, &load.memory_bytes)) abort();
     fclose(file);
@@ -60,9 +60,16 @@ typedef struct {
     unsigned gpu_instance, compute_instance;
 } Process;
 
+/* The driver lists only the processes of the caller's PID namespace, and workloads are not in a pod's. */
+static int sees_workloads(void) {
+    char path[PATH_MAX], ours[64] = "", hosts[64] = "";
+    return readlink("/proc/self/ns/pid", ours, sizeof ours - 1) > 0 && readlink(host_path(path, "proc/1/ns/pid"), hosts, sizeof hosts - 1) > 0 && !strcmp(ours, hosts);
+}
+
 int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *gpu, unsigned *count, Process *processes) {
     OBEY_FAULTS(gpu);
     Load load = load_on(gpu);
+    if (!sees_workloads()) load.processes = 0;
     unsigned room = *count;
     if ((*count = load.processes) > room) return INSUFFICIENT_SIZE;
     for (unsigned index = 0; index < load.processes; index++)

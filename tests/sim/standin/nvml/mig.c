@@ -11,17 +11,30 @@ int nvmlDeviceGetMigMode(Gpu *gpu, unsigned *current, unsigned *pending) {
 }
 
 typedef struct {
+    unsigned id, has_p2p, slices, count, multiprocessors, engines[5];
+    unsigned long long memory_mib;
+} ProfileInfo;
+
+typedef struct {
     unsigned version, id, has_p2p, slices, count, multiprocessors, engines[5];
     unsigned long long memory_mib;
     char name[96];
-} ProfileInfo;
+} ProfileInfoV;
 
-int nvmlDeviceGetGpuInstanceProfileInfoV(Gpu *gpu, unsigned index, ProfileInfo *info) {
+int nvmlDeviceGetGpuInstanceProfileInfo(Gpu *gpu, unsigned index, ProfileInfo *info) {
     OBEY_FAULTS(gpu);
     Profile it;
-    if (info->version != (sizeof *info | 2 << 24) || index >= GPU_PROFILE_COUNT) return INVALID_ARGUMENT;
-    if (!find_profile(gpu, 1, index, &it)) return NOT_SUPPORTED;
-    *info = (ProfileInfo){info->version, it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib};
+    if (!find_profile(gpu, 1, index, &it)) return index < GPU_PROFILE_COUNT ? NOT_SUPPORTED : INVALID_ARGUMENT;
+    return *info = (ProfileInfo){it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib}, SUCCESS;
+}
+
+/* NVIDIA's header says that this needs MIG mode, and the kernel's side does not ask for it. */
+int nvmlDeviceGetGpuInstanceProfileInfoV(Gpu *gpu, unsigned index, ProfileInfoV *info) {
+    OBEY_FAULTS(gpu);
+    Profile it;
+    if (info->version != (sizeof *info | 2 << 24)) return INVALID_ARGUMENT;
+    if (!find_profile(gpu, 1, index, &it)) return index < GPU_PROFILE_COUNT ? NOT_SUPPORTED : INVALID_ARGUMENT;
+    *info = (ProfileInfoV){info->version, it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib};
     snprintf(info->name, sizeof info->name, "MIG %s", it.name);
     return SUCCESS;
 }
@@ -110,6 +123,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **handle) 
             if (it->compute[id] < profile.compute_slices) snprintf(share, sizeof share, "%uc.", it->compute[id]);
             snprintf(device.name, sizeof device.name, "%.40s MIG %s%s", gpu->name, share, profile.name);
             snprintf(device.uuid, sizeof device.uuid, "MIG-%08x-%04x-5%03x-8f3a-6c0d5b1e2a47", gpu->bus, it->id, id);
+            text(gpu, device.name, "mig-name-%u-%u", it->id, id);
+            text(gpu, device.uuid, "mig-uuid-%u-%u", it->id, id);
             return *handle = intern(&device, sizeof device), SUCCESS;
         }
     }

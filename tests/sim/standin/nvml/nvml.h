@@ -4,13 +4,14 @@
  *   nvml-gpus      one GPU a line, read at start as the real library enumerates only then
  *   nvml-faults    lines of `FUNCTION ACTION [BUS_ID]`. FUNCTION is the start of a name. ACTION is
  *                  `hang`, `crash` or an NVML return code.
- *   nvml-readings  lines of `BUS_ID NAME NUMBER`
+ *   nvml-facts     lines of `BUS_ID NAME VALUE`, for what else is known of a real machine's GPU
+ *   nvml-readings  more such lines, which win over those
  *   nvml-xids      lines of `BUS_ID XID GPU_INSTANCE`. Each that is added is one event.
  *   nvml-kill      `PID N before|after`: kills that process at the Nth change that it asks for
  *   nvml-journal   a line for each change that was made
  *   nvml-lock      held by whoever changes a GPU
- *   nvml/BUS/      in two hex digits: `profiles`, `modes`, `load` and `load-GPU_INSTANCE`, as the
- *                  structures below, a line each
+ *   nvml/BUS/      in two hex digits, or the whole bus ID unless the rest of it is zeros: `profiles`,
+ *                  `modes`, `load` and `load-GPU_INSTANCE`, as the structures below, a line each
  */
 #define _GNU_SOURCE
 #include <limits.h>
@@ -28,7 +29,7 @@ enum { MAX_INSTANCES = 7, WHOLE_GPU = -1 };
 
 /* A GPU, or a MIG device on one. */
 typedef struct {
-    char bus_id[32], uuid[96], name[96];
+    char bus_id[32], dir[32], uuid[96], name[96];
     unsigned bus, minor, device_id, links, bridged_to, ecc;
     int gpu_instance, compute_instance, major_capability, minor_capability;
     unsigned long long memory_mib;
@@ -72,12 +73,15 @@ const char *own_version(void);
 char *host_path(char path[PATH_MAX], const char *format, ...);
 FILE *open_file(const char *mode, const char *format, ...);
 int fault(const char *function, const Gpu *gpu);
+/* These two return whether the GPU has such a line. The name of the first is a format. */
+int text(const Gpu *gpu, char value[96], const char *format, ...);
 int reading(const Gpu *gpu, const char *wanted, unsigned long long *number);
 int copy(char *to, unsigned size, const char *text);
 /* A lasting copy, the same for equal content. */
 void *intern(const void *content, size_t size);
 
 Gpu *find_gpu(const char *uuid);
+Gpu *gpu_at(const char *bus_id);
 int has_mig(const Gpu *gpu);
 int find_profile(const Gpu *gpu, int by_index, unsigned number, Profile *profile);
 Modes read_modes(const Gpu *gpu);
