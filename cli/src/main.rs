@@ -1,6 +1,7 @@
 //! `polydra`, the command line.
 
 mod accept;
+mod capture;
 mod catalog;
 mod claim;
 mod cluster;
@@ -16,6 +17,7 @@ mod migrate;
 mod output;
 mod quota;
 mod terminal;
+mod verify;
 mod wire;
 
 use std::io;
@@ -41,6 +43,10 @@ enum Command {
     Explain(explain::Args),
     /// Show what this host would publish; needs no cluster
     Discover(discover::Args),
+    /// Prove that each free device of this host works in a container; needs no cluster
+    Verify(verify::Args),
+    /// Write what discovery reads on this host into one file, for a bug report
+    Capture(capture::Args),
     /// Rewrite manifests from vendors' extended resources to claims; needs no cluster
     Convert(convert::Args),
     /// Move nodes between a vendor's plugin, our device plugin and DRA, without a drain
@@ -75,6 +81,8 @@ fn run() -> anyhow::Result<()> {
         Command::Doctor(args) => block_on(fleet::doctor::run(&args)),
         Command::Explain(args) => block_on(explain::run(&args)),
         Command::Discover(args) => discover::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Capture(args) => capture::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Migrate(args) => migrate::run(&args),
         Command::Claim(args) => block_on(claim::run(&args)),
@@ -85,7 +93,7 @@ fn run() -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    if let Some(code) = polydra_families::run_as_child() {
+    if let Some(code) = polydra_families::run_as_child().or_else(verify::run_as_child) {
         return code;
     }
     match run() {

@@ -12,6 +12,7 @@ mod jetson;
 mod neuron;
 mod npu;
 mod nvidia;
+pub mod probe;
 mod tpu;
 
 use std::process::ExitCode;
@@ -45,6 +46,12 @@ impl Flags {
     /// Long by default: a vendor library can take many seconds to wake eight idle GPUs.
     fn library_timeout(&self) -> Duration {
         Duration::from_secs(self.discovery_timeout.unwrap_or(60))
+    }
+
+    /// Whether a command repeats a discovery while a vendor's library is still starting. A timeout
+    /// that the user has given is a limit on the whole command.
+    pub fn waits_for_a_start(&self) -> bool {
+        self.discovery_timeout.is_none()
     }
 
     /// How long a caller waits for [`Family::discover`]. A family that times its own library out

@@ -1,0 +1,128 @@
+//! A child process whose every wait is bounded, and that is killed when it is dropped.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use polydra_model::bounded;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+use super::Stop;
+use crate::convert::tell;
+
+const POLL: Duration = Duration::from_millis(50);
+/// A process cannot be killed while it is inside a driver that hangs.
+const KILL_DEADLINE: Duration = Duration::from_secs(10);
+
+pub struct Limits<'a> {
+    pub deadline: Instant,
+    pub timeout: Duration,
+    pub objection: &'a dyn Fn() -> Option<String>,
+}
+
+impl Limits<'_> {
+    pub fn check(&self) -> Result<(), Stop> {
+        match (self.objection)() {
+            Some(reason) => Err(Stop::NotTried(reason)),
+            None if Instant::now() < self.deadline => Ok(()),
+            None => Err(anyhow!("there was no answer in {:?}", self.timeout).into()),
+        }
+    }
+}
+
+pub struct Process {
+    child: Child,
+    lines: Receiver<String>,
+    errors: File,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, input: Stdio) -> Result<Self> {
+        let errors = tempfile::tempfile()?;
+        Ok(Self::watch(spawn(command, input, &errors)?, errors))
+    }
+
+    /// It is the namespace's first process, so whatever it starts ends with it.
+    pub fn in_new_pid_namespace(command: &mut Command) -> Result<Self> {
+        let (errors, own) = (tempfile::tempfile()?, File::open("/proc/self/ns/pid")?);
+        // SAFETY: this changes only the namespace of this thread's next children.
+        unsafe { unshare_unsafe(UnshareFlags::NEWPID) }.context("cannot make a PID namespace")?;
+        let child = spawn(command, Stdio::piped(), &errors);
+        // Until it is back, this thread can start no other.
+        move_into_link_name_space(own.as_fd(), Some(LinkNameSpaceType::ProcessID))
+            .context("cannot return to this process's PID namespace")?;
+        Ok(Self::watch(child?, errors))
+    }
+
+    fn watch(mut child: Child, errors: File) -> Self {
+        let (sender, lines) = mpsc::channel();
+        if let Some(output) = child.stdout.take() {
+            thread::spawn(move || {
+                let mut lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+                lines.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into()))
+            });
+        }
+        Self { child, lines, errors }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Lets a process go on that waits for a line.
+    pub fn release(&mut self) -> Result<()> {
+        let input = self.child.stdin.as_mut().context("it has no input")?;
+        input.write_all(b"\n").context("the container's process ended early")
+    }
+
+    /// `None` once it has ended well. If it ends badly, the error has its last words.
+    pub fn next_line(&mut self, limits: &Limits) -> Result<Option<String>, Stop> {
+        loop {
+            match self.lines.recv_timeout(POLL) {
+                Ok(line) if Instant::now() < limits.deadline => return Ok(Some(line)),
+                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => match self.child.try_wait()? {
+                    Some(status) if status.success() => return Ok(None),
+                    Some(status) => return Err(anyhow!("{} ({status})", self.last_words()).into()),
+                    None => thread::sleep(POLL / 10),
+                },
+            }
+            limits.check()?;
+        }
+    }
+
+    fn last_words(&mut self) -> String {
+        let mut bytes = Vec::new();
+        drop(self.errors.rewind().and_then(|()| self.errors.read_to_end(&mut bytes)));
+        let text = String::from_utf8_lossy(&bytes);
+        bounded::message(text.trim().lines().next_back().unwrap_or("its process ended"))
+    }
+}
+
+/// In a group of its own, so that Ctrl-C does not end it in a way that would read as a failure.
+fn spawn(command: &mut Command, input: Stdio, errors: &File) -> Result<Child> {
+    command.env_clear().process_group(0);
+    let child = command.stdin(input).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
+    child.with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop(self.child.kill());
+        let deadline = Instant::now() + KILL_DEADLINE;
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if Instant::now() > deadline {
+                return tell(&format!("warning: process {} is stuck in the kernel", self.id()));
+            }
+            thread::sleep(POLL / 10);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `polydra verify`: gives each free device to a container of its own, and checks it from inside.
+//!
+//! ```text
+//! discovery ─► holders: is it free? ─► plan: our edits ─► container ─► inspect ─► report
+//! ```
+
+mod container;
+mod holders;
+mod inspect;
+mod interrupt;
+mod plan;
+mod report;
+mod trial;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use polydra_families::probe::Outcome;
+use polydra_model::{Device, Family, is_within};
+
+use crate::convert::tell;
+use crate::discover::{self, HostArgs, Round};
+use crate::{flags, terminal};
+use holders::Holders;
+use report::{Check, Findings, Report};
+use trial::Trial;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only these devices and their parts, as `polydra discover` names them [default: all]
+    #[arg(value_name = "DEVICE")]
+    devices: Vec<String>,
+
+    #[command(flatten)]
+    holders: holders::Args,
+
+    /// Seconds that one device's checks may take
+    #[arg(long, env = "POLYDRA_VERIFY_TIMEOUT", value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    timeout: u64,
+
+    #[command(flatten)]
+    output: flags::Output,
+
+    #[command(flatten)]
+    host: HostArgs,
+}
+
+/// The container's process is this program again, first to set the container up and then inside it.
+pub fn run_as_child() -> Option<ExitCode> {
+    let mut args = std::env::args_os().skip(1);
+    let (role, argument) = (args.next()?, args.next()?);
+    let ended = match role.to_str()? {
+        container::INIT_ARGUMENT => container::init(argument.as_ref()),
+        inspect::ARGUMENT => inspect::run(argument.as_encoded_bytes()),
+        _ => return None,
+    };
+    Some(ended.map_or_else(
+        |error| {
+            tell(&format!("{error:#}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let runtime = container::Runtime::new()?;
+    let holders = Holders::new(&args.holders, &args.host.host_root)?;
+    let claimed = holders.claimed()?;
+    tell("discovering devices");
+    // The hook does not share this process's working directory.
+    let host_root = std::path::absolute(&args.host.host_root)?;
+    let notebook = Some(holders.notebook());
+    let round = discover::round(&HostArgs { host_root, notebook, ..args.host.clone() })?;
+    let is_wanted = |name: &str| {
+        args.devices.is_empty() || args.devices.iter().any(|wanted| is_within(name, wanted))
+    };
+    // A part on demand exists only while a claim has it.
+    let made = round.found.on_demand.iter().filter(|part| claimed.contains(&part.name));
+    let devices: Vec<_> = round.found.families.iter().flatten().chain(made).collect();
+    let mut report = Report::of_discovery(&round.found.problems, &devices, is_wanted);
+    for name in &args.devices {
+        ensure!(
+            devices.iter().any(|device| is_within(&device.name, name)) || report.has(name),
+            "this host has no device {name}; `polydra discover` lists them"
+        );
+    }
+    for name in claimed.iter().filter(|name| is_wanted(name)) {
+        if !devices.iter().any(|device| device.name == *name) && !report.has(name) {
+            let cause = "the claim holds it, and discovery does not find it; give the agent's --config and --node-labels";
+            report.add(name, Findings::of(Check::Discovery, Outcome::Failed(cause.into())));
+        }
+    }
+
+    let mut sets = sets(&round, &devices);
+    sets.retain(|(_, set)| set.iter().any(|device| is_wanted(&device.name)));
+    let timeout = Duration::from_secs(args.timeout);
+    let trial = Trial::new(&round, &devices, &holders, &runtime, timeout);
+    interrupt::catch();
+    for (place, (family, set)) in sets.iter().enumerate() {
+        let names: Vec<_> = set.iter().map(|device| device.name.as_str()).collect();
+        let progress = format!("[{}/{}] {}", place + 1, sets.len(), names.join(", "));
+        tell(&terminal::safe(&progress));
+        let findings = trial.run(*family, set);
+        tell(&format!("  {}", findings.tally()));
+        names.iter().for_each(|name| report.add(name, findings.clone()));
+    }
+    let printed = args.output.print(&report, |_| report.table());
+    ensure!(!interrupt::has_come(), "interrupted");
+    // The verdict comes first, since a reader that has gone away counts as success.
+    report.verdict().and(printed)
+}
+
+/// Each device by itself, except where its runtime takes only all of the family's together.
+fn sets<'a>(round: &'a Round, devices: &[&'a Device]) -> Vec<(&'a dyn Family, Vec<&'a Device>)> {
+    let mut sets = Vec::new();
+    for family in round.families.iter().map(AsRef::as_ref) {
+        let members = trial::of_family(family, devices);
+        if members.iter().any(|device| family.refuse_set(&[device]).is_some()) {
+            sets.push((family, members));
+        } else {
+            sets.extend(members.into_iter().map(|device| (family, vec![device])));
+        }
+    }
+    sets
+}

@@ -1,0 +1,113 @@
+//! Turns a family's edits into a container, as the agent's CDI spec has a runtime do.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use polydra_families::Families;
+use polydra_families::probe::Probe;
+use polydra_model::host::{fact, join_under};
+use polydra_model::{ClaimSettings, Device, DeviceNode, Family, Host, NodeSource, physical_name};
+
+use super::container::{Bind, Node, Plan};
+use super::inspect::{Inspection, Neighbour};
+
+/// Where the container finds the host's copy of a runtime.
+const HOST_LIBRARIES: &str = "/run/host";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// Each device's own nodes, by its name. A device whose nodes cannot be found is missing.
+pub type Nodes = BTreeMap<String, Vec<Node>>;
+
+pub fn nodes_of(host: &Host, family: &dyn Family, devices: &[Device]) -> Nodes {
+    let of_device = |device: &Device| {
+        let edits = family.device_edits(host, device).ok()?;
+        Some((device.name.clone(), numbered(host, &edits.nodes).ok()?))
+    };
+    devices.iter().filter_map(of_device).collect()
+}
+
+fn numbered(host: &Host, nodes: &[DeviceNode]) -> Result<Vec<Node>> {
+    let with_number = |node: &DeviceNode| {
+        let number = match &node.source {
+            NodeSource::Number { major, minor } => rustix::fs::makedev(*major, *minor),
+            NodeSource::Host { path, .. } => {
+                let file = host.path(path).metadata();
+                file.with_context(|| format!("cannot read {}", path.display()))?.rdev()
+            }
+        };
+        Ok(Node { path: node.container_path.clone(), number })
+    };
+    nodes.iter().map(with_number).collect()
+}
+
+/// `names` are those of all of the host's devices.
+pub fn make(
+    host: &Host,
+    families: &Families,
+    set: &[Device],
+    names: &[String],
+    nodes: &Nodes,
+) -> Result<Plan> {
+    let first = set.first().context("there is no device")?;
+    let family = families.of_device(&first.name).context("it is of no family")?;
+    let (mut all_edits, mut settings) = (Vec::new(), BTreeMap::new());
+    for device in set {
+        all_edits.push(family.device_edits(host, device)?);
+        let defaults = family.settings_env(device, &ClaimSettings::default());
+        settings.extend(defaults.map_err(|cause| anyhow!(cause))?);
+    }
+    all_edits.push(family.shared_edits(host, &Vec::from_iter(set))?);
+
+    let guards = families.iter().flat_map(|family| family.guard_env());
+    let mut env: BTreeMap<_, _> =
+        guards.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+    let (mut own, mut binds, mut hook_calls) = (Vec::<Node>::new(), Vec::new(), Vec::new());
+    for mut edits in all_edits {
+        // Lending an interface would take it from the host.
+        edits.interfaces.clear();
+        hook_calls.extend(edits.hook_calls(&host.path("/")).into_iter().map(|call| call.args));
+        for node in numbered(host, &edits.nodes)? {
+            own.retain(|earlier| earlier.path != node.path);
+            own.push(node);
+        }
+        binds.extend(edits.mounts.into_iter().map(|mount| Bind {
+            source: host.path(mount.host_path),
+            destination: mount.container_path,
+            writable: mount.writable,
+        }));
+        env.extend(edits.env);
+    }
+    env.extend(settings);
+
+    let probe = Probe::plan(host, family.name(), first);
+    let host_dirs = probe.as_ref().map_or(&[][..], |probe| &probe.host_dirs);
+    let inside = |dir| join_under(Path::new(HOST_LIBRARIES), dir);
+    let library_path: Vec<_> = host_dirs.iter().map(|dir| inside(dir)).collect();
+    binds.extend(host_dirs.iter().map(|dir| Bind::read_only(host.path(dir), inside(dir))));
+    // Every container sees what the kernel says of its drivers.
+    let kernel_views = ["/sys", "/proc/driver"].map(|dir| Bind::read_only(host.path(dir), dir));
+    binds.extend(kernel_views.into_iter().filter(|view| view.source.is_dir()));
+
+    let boots = fact(&host.path(BOOT_ID)).zip(fact(Path::new(BOOT_ID)));
+    let others = names.iter().filter(|name| set.iter().all(|device| device.name != **name));
+    let inspection = Inspection {
+        neighbours: others.map(|name| neighbour(name, nodes.get(name), set, &own)).collect(),
+        nodes: own,
+        is_another_kernel: boots.is_some_and(|(of_host, running)| of_host != running),
+        probe,
+    };
+    Ok(Plan { binds, env, library_path, hook_calls, inspection })
+}
+
+/// Some nodes serve several devices, such as a control node, or a GPU's for all of its partitions.
+/// Yet only a part of the same device may have no node beyond those that the container was given.
+fn neighbour(name: &str, nodes: Option<&Vec<Node>>, set: &[Device], own: &[Node]) -> Neighbour {
+    let is_sibling = set.iter().any(|device| physical_name(&device.name) == physical_name(name));
+    let forbidden = nodes.map(|nodes| {
+        let apart: Vec<_> = nodes.iter().filter(|node| !own.contains(node)).cloned().collect();
+        if apart.is_empty() && !is_sibling { nodes.clone() } else { apart }
+    });
+    Neighbour { name: name.into(), forbidden }
+}

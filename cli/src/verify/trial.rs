@@ -1,0 +1,124 @@
+//! One device's checks from beginning to end, or those of a set that its runtime takes only whole.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use polydra_families::probe::{self, Outcome};
+use polydra_model::{Device, Family, is_of_family};
+
+use super::container::{Node, Runtime, Stop};
+use super::holders::Holders;
+use super::interrupt;
+use super::plan::{self, Nodes};
+use super::report::{Check, Findings};
+use crate::discover::Round;
+
+pub struct Trial<'a> {
+    round: &'a Round,
+    devices: &'a [&'a Device],
+    holders: &'a Holders,
+    runtime: &'a Runtime,
+    timeout: Duration,
+    nodes: Nodes,
+}
+
+pub fn of_family<'a>(family: &dyn Family, devices: &[&'a Device]) -> Vec<&'a Device> {
+    devices.iter().filter(|device| is_of_family(&device.name, family.name())).copied().collect()
+}
+
+/// Reading the host blocks for as long as a driver or a file system hangs.
+fn within<T: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || drop(sender.send(work())));
+    let answer = receiver.recv_timeout(timeout).ok();
+    answer.with_context(|| format!("the host's files gave no answer in {timeout:?}"))
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(
+        round: &'a Round,
+        devices: &'a [&'a Device],
+        holders: &'a Holders,
+        runtime: &'a Runtime,
+        timeout: Duration,
+    ) -> Self {
+        let mut nodes = BTreeMap::new();
+        for family in round.families.iter() {
+            let members: Vec<_> =
+                of_family(family.as_ref(), devices).into_iter().cloned().collect();
+            let (host, family) = (round.host.clone(), Arc::clone(family));
+            let found = within(timeout, move || plan::nodes_of(&host, family.as_ref(), &members));
+            nodes.extend(found.unwrap_or_default());
+        }
+        Self { round, devices, holders, runtime, timeout, nodes }
+    }
+
+    pub fn run(&self, family: &dyn Family, set: &[&Device]) -> Findings {
+        use Check::{Container, Driver, Isolation, Kernel, Nodes, Runtime};
+        let mut checks = vec![Container, Nodes, Isolation, Driver, Runtime];
+        checks.extend(probe::runs_a_kernel(family.name()).then_some(Kernel));
+        let mut findings = Findings::default();
+        let rest = match self.attempt(family, set, &mut findings) {
+            Err(Stop::Failed(error)) => Outcome::Failed(format!("{error:#}")),
+            Err(Stop::NotTried(reason)) => Outcome::NotTried(reason),
+            Ok(()) => match findings.failure() {
+                Some(check) => Outcome::NotTried(format!("the {} check failed", check.name())),
+                None => Outcome::Failed("the container's process ended without a word".into()),
+            },
+        };
+        findings.end_with(&checks, rest);
+        findings
+    }
+
+    fn attempt(
+        &self,
+        family: &dyn Family,
+        set: &[&Device],
+        findings: &mut Findings,
+    ) -> Result<(), Stop> {
+        if let Some(fault) = set.iter().find_map(|device| device.fault.as_ref()) {
+            findings.set(Check::Discovery, Outcome::Failed(format!("it is unhealthy: {fault}")));
+            return Ok(());
+        }
+        let members = of_family(family, self.devices);
+        let objection = || {
+            let interrupted = interrupt::has_come().then(|| "verify was interrupted".into());
+            interrupted.or_else(|| self.holders.on_record(family, set, &members))
+        };
+        if let Some(reason) = family.refuse_set(set).or_else(objection) {
+            return Err(Stop::NotTried(reason));
+        }
+
+        let (host, families) = (self.round.host.clone(), self.round.families.clone());
+        let (owned, nodes) = (Vec::from_iter(set.iter().copied().cloned()), self.nodes.clone());
+        let names: Vec<_> = self.devices.iter().map(|device| device.name.clone()).collect();
+        let plan =
+            within(self.timeout, move || plan::make(&host, &families, &owned, &names, &nodes))??;
+
+        if set.iter().any(|device| !self.nodes.contains_key(&device.name)) {
+            return Err(Stop::NotTried("its nodes changed while verify ran".into()));
+        }
+        let (holders, watched) = (self.holders.clone(), self.watched_nodes(set));
+        let user = within(self.timeout, move || holders.with_open(&watched));
+        if let Some(reason) = user.unwrap_or_else(|error| Some(error.to_string())) {
+            return Err(Stop::NotTried(reason));
+        }
+        self.runtime.run(plan, self.timeout, &objection, findings)
+    }
+
+    /// The nodes that show a device to be in use. Parts of a device can share one, and then only a
+    /// claim can tell that a process which has it open is using another part.
+    fn watched_nodes(&self, set: &[&Device]) -> Vec<Node> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.nodes.iter().partition(|(name, _)| set.iter().any(|device| device.name == **name));
+        let is_shared = |node: &Node| others.iter().any(|(_, nodes)| nodes.contains(node));
+        let nodes = own.into_iter().flat_map(|(_, nodes)| nodes);
+        nodes.filter(|node| !(self.holders.has_claim() && is_shared(node))).cloned().collect()
+    }
+}
