@@ -138,3 +138,30 @@ fn a_chip_that_lacks_a_function_or_a_node_is_unhealthy_and_a_wrong_topology_is_n
     Found::configured(&tree, "settings: {tpu: {topology: 3x1x1}}")
         .assert_problem("a 3x1x1 slice cannot be made of hosts with 4 chips");
 }
+
+#[test]
+fn chips_are_unusable_until_the_host_is_set_up_which_discovery_never_does() {
+    let (_dir, tree) = simulate("tpu-v6e");
+    let setting = || std::fs::read_to_string(tree.path(tpu::UNSAFE_INTERRUPTS)).unwrap();
+    tree.write(tpu::UNSAFE_INTERRUPTS, "N\n").unwrap();
+    let found = Found::on(&tree);
+    assert_eq!((found.unhealthy().len(), setting().as_str()), (found.devices().len(), "N\n"));
+    found.assert_problem("allow_unsafe_interrupts is Y");
+
+    let served = crate::served::Served::on(&tree, "tpu");
+    served.family.set_up_host(&served.host).unwrap();
+    assert_eq!(setting(), "Y\n");
+    Found::on(&tree).assert_no_problems();
+}
+
+#[test]
+fn a_host_without_vfio_chips_keeps_its_setting() {
+    for profile in ["tpu-v4", "mi300x-x8"] {
+        let (_dir, tree) = simulate(profile);
+        tree.write(tpu::UNSAFE_INTERRUPTS, "N\n").unwrap();
+        let served = crate::served::Served::on(&tree, "tpu");
+        served.family.set_up_host(&served.host).unwrap();
+        assert_eq!(std::fs::read(tree.path(tpu::UNSAFE_INTERRUPTS)).unwrap(), b"N\n");
+        Found::on(&tree).assert_no_problems();
+    }
+}

@@ -45,6 +45,13 @@ pub trait Family: Send + Sync {
     /// The word in labels and at the start of its devices' names.
     fn name(&self) -> &'static str;
 
+    /// Changes what its devices need changed on the host, such as a kernel setting. Only the agent
+    /// calls this, before each discovery, and reports an error as a problem. It does nothing on a
+    /// host that has none of its devices, or that is as it should be.
+    fn set_up_host(&self, _host: &Host) -> Result<(), HostError> {
+        Ok(())
+    }
+
     /// What the host has now, in a stable order. Called again and again. A fault costs one fact or
     /// one device, and is reported as a problem.
     fn discover(&self, host: &Host, context: &Context) -> Discovery;

@@ -10,12 +10,19 @@ pub const V5P: u16 = 0x0062;
 pub const V6E: u16 = 0x006f;
 pub const V7X: u16 = 0x0076;
 
+/// The kernel's default is `N`. A host starts with `Y` here, as one that has been set up.
+pub const UNSAFE_INTERRUPTS: &str =
+    "sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts";
+
 /// Half of the chips are on each socket. Node numbers run against the order of the bus.
 pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
     for (bus, device, class, driver) in
         [(1, 0x001f, 0x010802, "nvme"), (2, 0x0042, 0x020000, "gvnic")]
     {
         pci::Function::at(bus, (0x1ae0, device), class, driver).add(tree)?;
+    }
+    if device_id != V4 {
+        tree.write(UNSAFE_INTERRUPTS, "Y\n")?;
     }
     let functions = if device_id == V7X { 2 } else { 1 };
     let mut numbers = (0..u32::from(chips * functions)).rev();

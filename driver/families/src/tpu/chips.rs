@@ -25,7 +25,7 @@ pub struct Generation {
     pub dimensions: usize,
     /// PCI functions to a chip.
     pub functions: usize,
-    vfio: bool,
+    pub vfio: bool,
     /// The runtime accepts a part of a host.
     pub splits: bool,
     pub precisions: &'static [Precision],

@@ -4,6 +4,7 @@
 mod chips;
 mod env;
 mod facts;
+mod interrupts;
 mod metadata;
 mod shape;
 mod vendor;
@@ -90,6 +91,11 @@ impl Tpu {
 impl Family for Tpu {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn set_up_host(&self, host: &Host) -> Result<(), HostError> {
+        let chips = chips::find(host, &mut Discovery::default());
+        if chips.iter().any(|chip| chip.generation.vfio) { interrupts::allow(host) } else { Ok(()) }
     }
 
     fn discover(&self, host: &Host, context: &Context) -> Discovery {
@@ -185,7 +191,7 @@ fn describe(host: &Host, chip: &Chip, all: &[Chip]) -> Device {
     let generation = chip.generation;
     let missing = |mut nodes: Vec<String>| {
         nodes.extend(generation.shared_nodes().iter().map(ToString::to_string));
-        host.missing_in_dev(&nodes)
+        host.missing_in_dev(&nodes).or_else(|| interrupts::fault(host).filter(|_| generation.vfio))
     };
     Device {
         vendor: "google".into(),
