@@ -131,9 +131,9 @@ fn hardware_that_cannot_be_offered_says_why() {
 fn only_uncorrectable_errors_are_faults_and_they_cover_every_partition() {
     let (_dir, tree) = simulate("mi300x-cpx");
     for (bus, file) in [
-        (0x05, ("ras/umc_err_count", "ue: 0\nce: 900\nde: 0")),
+        (0x05, ("ras/aca_umc", "ue: 0\nce: 900\nde: 0")),
         (0x27, ("ras/gfx_err_count", "ue: 1\nce: 0")),
-        (0x47, ("ras/umc_err_count", "Query currently inaccessible")),
+        (0x47, ("ras/aca_umc", "Query currently inaccessible")),
         (0x65, ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : R")),
         (
             0x85,
@@ -145,4 +145,59 @@ fn only_uncorrectable_errors_are_faults_and_they_cover_every_partition() {
     let found = Found::on(&tree);
     assert_eq!(found.unhealthy(), Vec::from_iter((8..16).chain(32..40)));
     found.assert_problem("(ras-gfx-ue)");
+}
+
+#[test]
+fn aca_counters_count_and_a_deferred_error_is_told_without_taking_the_gpu_out() {
+    let (_dir, tree) = simulate("mi300x-x8");
+    for (bus, counter) in [
+        (0x05, ("ras/aca_umc", "ue: 2\nce: 0\nde: 0")),
+        (0x27, ("ras/aca_xgmi_wafl", "ue: 1\nce: 0\nde: 0")),
+        (0x47, ("ras/aca_umc", "ue: 0\nce: 5\nde: 3")),
+    ] {
+        tree.facts(&polydra_sim::pci::dir(bus), &[counter]).unwrap();
+    }
+    let found = Found::on(&tree);
+    assert_eq!(found.unhealthy(), [0, 1]);
+    found.assert_problem("(ras-umc-ue)");
+    found.assert_problem("(ras-xgmi-wafl-ue)");
+    let served = crate::served::Served::on(&tree, "amd");
+    let deferred = &served.found.devices[2];
+    assert_eq!(deferred.vitals.signals[0].code, "ras-umc-de");
+    let reading = served.family.telemetry(&served.host, deferred);
+    assert_eq!((reading.corrected_errors, reading.uncorrected_errors), (Some(5), Some(3)));
+}
+
+#[test]
+fn error_counters_that_are_missing_or_garbled_are_a_problem_but_not_during_a_reset() {
+    let (_dir, tree) = simulate("mi300x-x8");
+    tree.facts(FIRST, &[("ras/aca_umc", "Query currently inaccessible")]).unwrap();
+    Found::on(&tree).assert_no_problems();
+    tree.facts(FIRST, &[("ras/aca_umc", "uncorrectable=1")]).unwrap();
+    Found::on(&tree)
+        .assert_problem("its faults would go unseen: amdgpu gives no count of errors for umc");
+    tree.remove(format!("{FIRST}/ras")).unwrap();
+    Found::on(&tree).assert_problem("no ras/BLOCK_err_count or ras/aca_BLOCK");
+    tree.facts(FIRST, &[("ras/features", "feature mask: 0x8f")]).unwrap();
+    Found::on(&tree).assert_problem("no ras/BLOCK_err_count or ras/aca_BLOCK");
+}
+
+#[test]
+fn a_process_whose_memory_cannot_be_read_makes_the_sums_unknown() {
+    let (_dir, tree) = simulate("mi300x-x8");
+    tree.facts("sys/class/kfd/kfd/proc/77", &[("vram_40002", "")]).unwrap();
+    let served = crate::served::Served::on(&tree, "amd");
+    let reading = served.family.telemetry(&served.host, &served.found.devices[0]);
+    assert_eq!((reading.processes, reading.memory_used_bytes), (None, None));
+}
+
+#[test]
+fn a_board_that_states_no_name_has_the_model_of_its_id() {
+    for (device_id, model) in [(0x74b6, "mi308x"), (0x74bd, "mi300x")] {
+        let (_dir, tree) = empty_host();
+        let gpu =
+            polydra_sim::amd::Gpu { device_id, product: "", ..polydra_sim::amd::Gpu::mi300x(0x05) };
+        polydra_sim::amd::install(&tree, &[gpu], 0).unwrap();
+        Found::on(&tree).assert_attributes(0, json!({"model": model}));
+    }
 }

@@ -27,6 +27,9 @@ pub struct Discovery {
     pub declarations: BTreeSet<String>,
     /// Set by [`Discovery::failed`] alone: a family that finds nothing, and says why, was reached.
     pub out_of_reach: bool,
+    /// It is out of reach only because its vendor's library is still starting, so the next
+    /// discovery is worth making at once.
+    pub is_starting: bool,
 }
 
 impl Discovery {
@@ -56,6 +59,14 @@ impl Discovery {
     /// Records hardware that is there and cannot be offered.
     pub fn withhold(&mut self, device: &Device, cause: impl std::fmt::Display) {
         self.problems.push(Problem::of_device(device, format!("not offered: {cause}")));
+    }
+
+    /// Records that a source of a device's health should be there and is not. The device's earlier
+    /// faults then stay, since nothing shows that they have ended.
+    pub fn lacks_health_source(&mut self, device: &mut Device, cause: impl std::fmt::Display) {
+        device.vitals.partial = true;
+        self.problems
+            .push(Problem::of_device(device, format!("its faults would go unseen: {cause}")));
     }
 
     /// Adds a device, and its fault as a problem.

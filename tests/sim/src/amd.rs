@@ -115,10 +115,13 @@ fn add_function(tree: &Tree, gpu: &Gpu, drm: u32) -> Result<()> {
                 ),
                 ("available_compute_partition", "SPX, DPX, QPX, CPX"),
                 ("current_memory_partition", if gpu.partitions == 8 { "NPS4" } else { "NPS1" }),
-                ("ras/umc_err_count", "ue: 0\nce: 0\nde: 0"),
+                ("ras/features", "feature mask: 0x8f"),
                 ("xgmi_hive_info/xgmi_hive_id", &gpu.hive_id.to_string()),
             ],
         )?;
+        // With ACA on, as it is for an MI300, the driver makes no `BLOCK_err_count`.
+        let counters = ["aca_umc", "aca_sdma", "aca_gfx", "aca_mmhub", "aca_xgmi_wafl"];
+        tree.facts(&format!("{dir}/ras"), &counters.map(|name| (name, "ue: 0\nce: 0\nde: 0")))?;
     }
     tree.facts(&dir, &[("power/runtime_status", "active")])?;
     show_sensors(tree, &dir, &Load::default())?;

@@ -8,7 +8,7 @@ use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem
 
 use super::gpu::{self, Gpu};
 use super::vendor::{self, Naming};
-use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, labels, models, render_node};
+use super::{Amd, KERNEL_DRIVER, NAME, health, kfd, labels, models, ras, render_node};
 use crate::common::{bus, model_name};
 
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
@@ -18,10 +18,8 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
     let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
     let functions = bus::bound(family, host, &[KERNEL_DRIVER], &mut found);
     let gpus = gpu::join(host, &functions, &topology);
-    let mut wholes: Vec<_> = gpus
-        .iter()
-        .map(|(address, gpu)| describe(host, *address, gpu, &mut found.problems))
-        .collect();
+    let mut wholes: Vec<_> =
+        gpus.iter().map(|(address, gpu)| describe(host, *address, gpu, &mut found)).collect();
     make_ids_unique(&mut wholes);
     found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
     let mut gpu_ids = BTreeMap::new();
@@ -58,13 +56,13 @@ pub fn discover(family: &Amd, host: &Host, naming: Naming) -> Discovery {
     found
 }
 
-fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Problem>) -> Device {
+fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery) -> Device {
     let mut device = Device::on_pci(NAME, address);
     let (function, node) = (gpu.function.as_ref(), gpu.nodes.first());
     let name = device.name.clone();
     let mut file = |file: &str| {
         read_fact(&function?.dir.join(file)).unwrap_or_else(|cause| {
-            problems.push(Problem {
+            found.problems.push(Problem {
                 device: Some(name.clone()),
                 message: format!("cannot read {file}: {cause}"),
             });
@@ -114,10 +112,12 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, problems: &mut Vec<Pr
         device.island = Some(format!("xgmi-{hive:016x}"));
     }
     device.ecc = node.is_some_and(|node| node.ecc)
-        || function.is_some_and(|f| f.dir.join("ras/umc_err_count").exists());
+        || function.into_iter().flat_map(ras::counters).any(|counter| counter.block == ras::MEMORY);
     device.driver_version = host.module_version(KERNEL_DRIVER);
     device.firmware = file("vbios_version").unwrap_or_default();
-    device.vitals = function.map(health::read).unwrap_or_default();
+    if let Some(function) = function {
+        health::examine(function, &mut device, found);
+    }
     device.locality = function.map(|function| Locality::of(host, function)).unwrap_or_default();
     device
 }

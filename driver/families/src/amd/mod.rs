@@ -7,6 +7,7 @@ mod health;
 mod kfd;
 mod labels;
 mod models;
+mod ras;
 mod telemetry;
 mod vendor;
 

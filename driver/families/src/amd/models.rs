@@ -23,6 +23,7 @@ const fn model(
 }
 
 const ANY: &[u8] = &[];
+const MI300X: &[u16] = &[0x74a1, 0x74a9, 0x74b5, 0x74bd];
 const PHOENIX_780M: &[u8] = &[
     0x00, 0x02, 0x06, 0xc1, 0xc2, 0xc4, 0xc6, 0xc7, 0xc9, 0xcf, 0xd0, 0xd1, 0xd2, 0xd3, 0xd4, 0xd7,
     0xd9, 0xda, 0xdd,
@@ -43,9 +44,9 @@ const MODELS: &[Model] = &[
     model(&[0x740c],                 ANY,              "mi250",     "gfx90a",  Some(64)),
     model(&[0x7408],                 ANY,              "mi250x",    "gfx90a",  Some(64)),
     model(&[0x74a0],                 ANY,              "mi300a",    "gfx942",  Some(128)),
-    model(&[0x74a1, 0x74a9, 0x74b5], ANY,              "mi300x",    "gfx942",  Some(192)),
+    model(MI300X,                    ANY,              "mi300x",    "gfx942",  Some(192)),
     model(&[0x74a5, 0x74b9],         ANY,              "mi325x",    "gfx942",  Some(256)),
-    model(&[0x74a2, 0x74a8],         ANY,              "mi308x",    "gfx942",  None),
+    model(&[0x74a2, 0x74a8, 0x74b6], ANY,              "mi308x",    "gfx942",  None),
     model(&[0x75a0, 0x75b0],         ANY,              "mi350x",    "gfx950",  Some(288)),
     model(&[0x75a3, 0x75b3],         ANY,              "mi355x",    "gfx950",  Some(288)),
     model(&[0x73bf],                 &[0xc0],          "rx6900xt",  "gfx1030", Some(16)),

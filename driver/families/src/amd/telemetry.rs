@@ -1,12 +1,11 @@
 //! What a GPU is doing. Its sensors and error counts are the whole GPU's, so a partition has only
 //! what KFD tells of its processes.
 
-use std::path::Path;
-
-use polydra_model::host::{entry_names, fact, field};
+use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::Function;
 use polydra_model::{Device, Host, Kind, Reading};
 
+use super::ras::{self, Counter};
 use crate::common::sensors::{self, Hwmon, count, note};
 
 const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
@@ -36,7 +35,7 @@ pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u6
     if device.kind != Kind::Igpu {
         (reading.power_watts, reading.energy_joules) = (hwmon.watts(), hwmon.joules(&[]));
     }
-    count_errors(&function.dir.join("ras"), &mut reading);
+    count_errors(function, &mut reading);
     reading
 }
 
@@ -45,10 +44,16 @@ pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u6
 fn users(host: &Host, gpu_id: u64) -> Option<(u32, u64)> {
     let (mut processes, mut bytes, mut is_told) = (0_u32, 0_u64, true);
     for process in host.path(PROCESSES).read_dir().ok()?.flatten().map(|entry| entry.path()) {
-        let files = entry_names(&process);
+        let (files, memory) = (entry_names(&process), process.join(format!("vram_{gpu_id}")));
         // It has none once it has ended.
         is_told &= files.is_empty() || files.iter().any(|name| name.starts_with("vram_"));
-        let Some(used) = count(&process.join(format!("vram_{gpu_id}"))) else { continue };
+        let Some(used) = count(&memory) else {
+            // A file that is there and gives no number leaves both sums unknown.
+            if memory.exists() {
+                return None;
+            }
+            continue;
+        };
         let queues = process.join("queues");
         let is_here = |queue: &String| count(&queues.join(queue).join("gpuid")) == Some(gpu_id);
         processes += u32::from(used > 0 || entry_names(&queues).iter().any(is_here));
@@ -58,19 +63,19 @@ fn users(host: &Host, gpu_id: u64) -> Option<(u32, u64)> {
 }
 
 /// A sum without one block would look like a reset.
-fn count_errors(ras: &Path, reading: &mut Reading) {
+fn count_errors(function: &Function, reading: &mut Reading) {
     let (mut corrected, mut uncorrected) = (Vec::new(), Vec::new());
-    for file in entry_names(ras) {
-        let Some(block) = file.strip_suffix("_err_count") else { continue };
-        let text = fact(&ras.join(&file)).unwrap_or_default();
+    for Counter { block, file } in ras::counters(function) {
+        let text = fact(&file).unwrap_or_default();
         let mut errors = |kind| {
-            let errors: u64 = field(&text, kind, ':')?.parse().ok()?;
+            let errors = ras::count(&text, kind)?;
             reading.raw.insert(format!("ras_{block}_{kind}"), errors as f64);
             Some(errors)
         };
         corrected.push(errors("ce"));
         uncorrected.push(errors("ue"));
-        errors("de");
+        // A deferred error was not corrected either. Not every block has that line.
+        uncorrected.extend(errors("de").map(Some));
     }
     reading.corrected_errors = sensors::total(corrected);
     reading.uncorrected_errors = sensors::total(uncorrected);
