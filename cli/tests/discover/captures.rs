@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::served::Served;
 use crate::*;
 
-fn unpack(name: &str) -> Option<TempDir> {
+pub fn unpack(name: &str) -> Option<TempDir> {
     let beside_checkout = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
     let archive = std::env::var_os("POLYDRA_CAPTURES")
         .map_or_else(beside_checkout, PathBuf::from)
@@ -135,4 +135,14 @@ fn real_sensors_give_their_own_figures() {
         let expected: Reading = serde_json::from_value(expected).unwrap();
         assert_eq!(Reading { raw: Default::default(), ..reading }, expected, "{name}");
     }
+}
+
+#[test]
+fn an_integrated_gpu_whose_id_is_only_in_its_uevent() {
+    let Some(found) = capture("intel-tigerlake-xe") else { return };
+    found.assert_no_problems();
+    found.assert_attributes(
+        0,
+        json!({"kind": "igpu", "model": "tigerlake", "architecture": "tgllp"}),
+    );
 }

@@ -72,7 +72,7 @@ fn gaudi_cards_go_by_module_id_in_both_layouts_and_no_compute_node_is_opened() {
         assert_eq!(found.memory(), [Some(130_400); 8]);
         found.assert_attributes(6, json!({
             "vendor": "intel", "kind": "asic", "model": "gaudi3", "runtime": "synapse", "memoryGiB": 128, "interconnect": "roce",
-            "rdma": true, "driverVersion": "1.21.0", "group2": "gaudi-6-7", "group4": "gaudi-4-7", "group8": "gaudi-0-7",
+            "rdma": false, "driverVersion": "1.21.0", "group2": "gaudi-6-7", "group4": "gaudi-4-7", "group8": "gaudi-0-7",
         }));
         let opened = std::fs::read_to_string(tree.path(".polydra-sim/opened")).unwrap();
         assert_eq!((opened.lines().count(), opened.matches("/accel_controlD").count()), (8, 8));
@@ -103,4 +103,68 @@ fn a_gaudi_without_a_module_id_is_unusable() {
     let found = Found::on(&tree);
     assert_eq!((found.names()[0], found.unhealthy()), ("gaudi-0000-4e-00-0", vec![0]));
     found.assert_problem("its module ID cannot be read");
+}
+
+#[test]
+fn a_gaudi_without_a_status_is_a_problem() {
+    let (_dir, tree) = simulate("gaudi3x8");
+    tree.remove(format!("{}/status", pci::dir(0x3b))).unwrap();
+    Found::on(&tree).assert_problem("its faults would go unseen: habanalabs gives no status");
+}
+
+#[test]
+fn a_gaudis_own_type_outranks_its_device_id() {
+    let (_dir, tree) = simulate("gaudi3x8");
+    for (stated, model, gib) in
+        [("GAUDI2D", "gaudi2", 96), ("GAUDI SEC", "gaudi", 32), ("", "gaudi3", 128)]
+    {
+        tree.facts(&pci::dir(0x3b), &[("device_type", stated)]).unwrap();
+        Found::without_ioctls(&tree)
+            .assert_attributes(0, json!({"model": model, "memoryGiB": gib}));
+    }
+}
+
+#[test]
+fn a_gaudi_is_near_an_rdma_nic_only_if_there_is_one_beside_its_own_ports() {
+    let (_dir, tree) = simulate("gaudi3x8");
+    assert_eq!(Found::on(&tree).column("rdma"), [false; 8]);
+    pci::add_rdma_nic(&tree, 0x3c, 0).unwrap();
+    Found::on(&tree).assert_attributes(0, json!({"rdma": true}));
+}
+
+#[test]
+fn other_containers_are_guarded_where_habanas_runtime_would_give_them_cards() {
+    let (_dir, tree) = simulate("gaudi3x8");
+    let guard = |tree: &Tree| crate::served::Served::on(tree, "gaudi").family.guard_env();
+    assert_eq!(guard(&tree), []);
+    tree.write("usr/bin/habana-container-runtime", "").unwrap();
+    assert_eq!(guard(&tree), [("HABANA_VISIBLE_DEVICES", "none")]);
+}
+
+#[test]
+fn common_integrated_gpus_have_a_model() {
+    for (device_id, model, architecture, precisions) in [
+        (0x3e92, "coffeelake", "cfl", ""),
+        (0x9a49, "tigerlake", "tgllp", ""),
+        (0x46d1, "alderlake", "adl-n", ""),
+        (0x7d55, "meteorlake", "mtl-h", ""),
+        (0x64a0, "lunarlake", "lnl-m", "fp16,bf16,int8,int4"),
+    ] {
+        let (_dir, tree) = empty_host();
+        let dir = pci::Function::at(1, (0x8086, device_id), 0x030000, "i915").add(&tree).unwrap();
+        pci::add_drm(&tree, &dir, 0, 128).unwrap();
+        let expected = json!({"kind": "igpu", "model": model, "architecture": architecture, "precisions": precisions});
+        Found::on(&tree).assert_attributes(0, expected);
+    }
+}
+
+#[test]
+fn a_gpu_whose_driver_cannot_be_asked_is_a_problem() {
+    let (_dir, tree) = simulate("intel-arc");
+    // A plain file opens, and then refuses every ioctl.
+    for node in std::fs::read_dir(tree.path(format!("{}/drm", pci::dir(0x03)))).unwrap() {
+        tree.write(Path::new("dev/dri").join(node.unwrap().file_name()), "").unwrap();
+    }
+    Found::without_ioctls(&tree)
+        .assert_problem("its faults would go unseen: its driver cannot be asked");
 }

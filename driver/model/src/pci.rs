@@ -163,8 +163,16 @@ impl Locality {
 
 fn rdma_roots(host: &Host) -> impl Iterator<Item = String> {
     let nics = Path::new("/sys/class/infiniband");
-    let root_of = |nic: String| pcie_root(host, &nics.join(nic).join("device"));
-    entry_names(&host.path(nics)).into_iter().filter_map(root_of)
+    // Some accelerators show their own ports in this class, and those serve no other device.
+    let is_accelerator = |device: &Path| {
+        let function = host.resolve(device).ok().and_then(|dir| Function::read(host.path(dir)));
+        function.is_some_and(|function| function.is_accelerator())
+    };
+    let devices =
+        entry_names(&host.path(nics)).into_iter().map(|nic| nics.join(nic).join("device"));
+    devices
+        .filter(move |device| !is_accelerator(device))
+        .filter_map(|device| pcie_root(host, &device))
 }
 
 fn pcie_root(host: &Host, device: &Path) -> Option<String> {

@@ -53,14 +53,13 @@ impl Card {
             .collect()
     }
 
-    pub fn vitals(&self) -> Vitals {
+    /// `None` if its status cannot be read.
+    pub fn vitals(&self) -> Option<Vitals> {
         let mut vitals = Vitals::default();
-        let Some(status) = vitals.read(&self.dir.join("status")) else {
-            return Vitals { partial: true, ..vitals };
-        };
+        let status = vitals.read(&self.dir.join("status"))?;
         let word = dns_label(&status);
         let (severity, reason) = match word.as_str() {
-            "operational" => return vitals,
+            "operational" => return Some(vitals),
             // The last follows every job.
             "in-reset" | "in-device-creation" | "in-reset-after-device-release" => {
                 (Severity::Passing, Reason::NeedsReset)
@@ -70,6 +69,6 @@ impl Card {
         };
         let (code, detail) = (format!("status-{word}"), format!("its status is {status:?}"));
         vitals.signals.push(Signal { severity, reason, code, detail });
-        vitals
+        Some(vitals)
     }
 }

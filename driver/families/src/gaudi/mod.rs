@@ -48,10 +48,20 @@ fn model_of(function: &Function) -> Option<&'static Model> {
     MODELS.iter().find(|model| function.device_id.is_some_and(|id| model.device_ids.contains(&id)))
 }
 
+/// The generation in a card's own `device_type`, such as `GAUDI2B` or `GAUDI SEC`. It outranks the
+/// device ID, on which Intel's own programs disagree.
+fn stated_model(device_type: &str) -> Option<&'static Model> {
+    let generation: String =
+        device_type.strip_prefix("GAUDI")?.chars().take_while(char::is_ascii_digit).collect();
+    MODELS.iter().find(|model| model.name.strip_prefix(NAME) == Some(&generation))
+}
+
 #[derive(Default)]
 pub struct Gaudi {
     /// Of each card's nodes, as the last discovery saw them.
     numbers: Shared<BTreeMap<Address, u32>>,
+    /// The last discovery found cards, and Habana's runtime beside them.
+    needs_guard: Shared<bool>,
 }
 
 impl Family for Gaudi {
@@ -62,7 +72,8 @@ impl Family for Gaudi {
     fn discover(&self, host: &Host, _: &Context) -> Discovery {
         let mut found = Discovery::default();
         let functions = bus::bound(self, host, DRIVERS, &mut found);
-        let mut cards: Vec<_> = functions.iter().map(|function| describe(host, function)).collect();
+        let mut cards: Vec<_> =
+            functions.iter().map(|function| describe(host, function, &mut found)).collect();
         cards.sort_by_key(|(module, _)| *module);
         cards.into_iter().for_each(|(_, device)| found.add(device));
         found.vendor_labels = vendor::labels(host, &functions, &found.devices);
@@ -70,6 +81,7 @@ impl Family for Gaudi {
             |function: &Function| Some((function.address, Card::find(host, function).ok()?.number));
         let numbers = functions.iter().filter_map(number).collect();
         *self.numbers.lock() = numbers;
+        *self.needs_guard.lock() = !functions.is_empty() && vendor::has_runtime(host);
         found
     }
 
@@ -125,6 +137,12 @@ impl Family for Gaudi {
         function.is_some_and(|function| self.owns_function(&function))
     }
 
+    /// An image may say `all`, on which Habana's runtime adds every card. Its hook takes `void` for
+    /// `all` too. The variable also lists a container's own cards, so it is set only where it guards.
+    fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
+        if *self.needs_guard.lock() { &[("HABANA_VISIBLE_DEVICES", "none")] } else { &[] }
+    }
+
     fn vendor_stack(&self) -> Option<&'static VendorStack> {
         Some(&vendor::STACK)
     }
@@ -136,7 +154,7 @@ impl Family for Gaudi {
 }
 
 /// With its module ID.
-fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
+fn describe(host: &Host, function: &Function, found: &mut Discovery) -> (Option<usize>, Device) {
     let mut device = Device {
         vendor: "intel".into(),
         kind: Kind::Asic,
@@ -147,9 +165,10 @@ fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
         listing: listing::of(vendor::RESOURCE, function.address),
         ..Device::on_pci(NAME, function.address)
     };
-    let (model, card) = (model_of(function), Card::find(host, function));
+    let card = Card::find(host, function);
     let file = |name: &str| fact(&card.as_ref().ok()?.dir.join(name));
     device.product = file("device_type").unwrap_or_default();
+    let model = stated_model(&device.product).or_else(|| model_of(function));
     let stated = device.product.split(' ').next().unwrap_or_default().to_ascii_lowercase();
     device.model = model.map_or(stated, |model| model.name.into());
     device.architecture.clone_from(&device.model);
@@ -166,7 +185,10 @@ fn describe(host: &Host, function: &Function) -> (Option<usize>, Device) {
     // No container's variables could be made without it.
     let unplaced = module.is_none().then(|| "its module ID cannot be read".into());
     device.fault = host.missing_in_dev(&card.nodes()).or(unplaced);
-    device.vitals = card.vitals();
+    match card.vitals() {
+        Some(vitals) => device.vitals = vitals,
+        None => found.lacks_health_source(&mut device, "habanalabs gives no status for it"),
+    }
     if let Some(module) =
         module.filter(|_| function.device_id.is_some_and(|id| !PCIE_CARDS.contains(&id)))
     {

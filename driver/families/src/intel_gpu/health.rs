@@ -3,24 +3,34 @@
 use std::io;
 
 use polydra_model::pci::Function;
-use polydra_model::{Reason, Severity, Signal, Vitals};
+use polydra_model::{Device, Discovery, Reason, Severity, Signal};
 
 use super::card_dir;
 
 pub const CODES: &[&str] = &["wedged", "survivability-mode", "error-state"];
 
-/// `refusal` is how the driver failed a query, if it did.
-pub fn read(function: &Function, refusal: Option<io::Error>) -> Vitals {
-    let mut vitals = Vitals::default();
-    match refusal.map(|error| error.raw_os_error()) {
-        Some(Some(libc::ECANCELED)) => {
+/// Adds to the device's vitals. `refusal` is how the driver failed a query, if it did.
+pub fn examine(
+    function: &Function,
+    refusal: Option<io::Error>,
+    device: &mut Device,
+    found: &mut Discovery,
+) {
+    match refusal {
+        Some(error) if error.raw_os_error() == Some(libc::ECANCELED) => {
             let detail = "its driver has given it up; rebind or reset it";
-            vitals.signals.push(Signal::fatal(Reason::NeedsReset, "wedged", detail));
+            device.vitals.signals.push(Signal::fatal(Reason::NeedsReset, "wedged", detail));
         }
         // No driver is behind the node, so none holds it wedged.
-        None | Some(Some(libc::ENXIO)) => {}
-        Some(_) => vitals.partial = true,
+        Some(error) if error.raw_os_error() == Some(libc::ENXIO) => {}
+        // A missing node is reported as the device's fault.
+        Some(error) if error.kind() == io::ErrorKind::NotFound => device.vitals.partial = true,
+        Some(error) => {
+            found.lacks_health_source(device, format!("its driver cannot be asked: {error}"))
+        }
+        None => {}
     }
+    let vitals = &mut device.vitals;
     // Only root may read it, and its wording varies.
     if function.dir.join("survivability_mode").exists() {
         let detail = "its firmware must be flashed again";
@@ -35,5 +45,4 @@ pub fn read(function: &Function, refusal: Option<io::Error>) -> Vitals {
         );
         vitals.signals.push(hang.of_severity(Severity::Harmless));
     }
-    vitals
 }

@@ -1,18 +1,20 @@
 //! Intel GPUs on the `i915` and `xe` drivers, and their virtual functions.
 
 mod health;
+mod integrated;
 mod memory;
 mod models;
 mod telemetry;
 mod vendor;
 
 use std::collections::BTreeMap;
+use std::io;
 
 use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Labels, Memory, Reading, VendorStack, Vitals,
+    Labels, Memory, Reading, VendorStack,
 };
 
 use crate::common::{Shared, admission, bus, sensors};
@@ -49,7 +51,7 @@ impl Family for IntelGpu {
             !function.dir.join("physfn").exists() && !linked.contains(&function.address)
         };
         for function in functions.iter().filter(is_physical) {
-            let whole = self.describe(host, function, &mut sizes);
+            let whole = self.describe(host, function, &mut sizes, &mut found);
             let count = fact(&function.dir.join("sriov_numvfs"));
             let parts = virtual_functions(function);
             if parts.is_empty() && count.is_none_or(|count| count == "0") {
@@ -58,7 +60,14 @@ impl Family for IntelGpu {
             }
             for (index, address) in parts {
                 if let Some(vf) = functions.iter().find(|vf| Some(vf.address) == address) {
-                    found.add(self.describe_vf(host, (&whole, function), (index, vf), &mut sizes));
+                    let part = self.describe_vf(
+                        host,
+                        (&whole, function),
+                        (index, vf),
+                        &mut sizes,
+                        &mut found,
+                    );
+                    found.add(part);
                 }
             }
         }
@@ -107,9 +116,15 @@ impl Family for IntelGpu {
 }
 
 impl IntelGpu {
-    fn describe(&self, host: &Host, function: &Function, sizes: &mut Sizes) -> Device {
-        let model = function.device_id.and_then(models::find);
-        let (bytes, vitals) = self.examine(host, function, sizes);
+    fn describe(
+        &self,
+        host: &Host,
+        function: &Function,
+        sizes: &mut Sizes,
+        found: &mut Discovery,
+    ) -> Device {
+        let model = function.device_id.and_then(model_of);
+        let (bytes, refusal) = self.ask_driver(host, function, sizes);
         let mut device = Device {
             vendor: "intel".into(),
             runtime: "oneapi".into(),
@@ -118,9 +133,9 @@ impl IntelGpu {
             locality: Locality::of(host, function),
             fault: fault(host, function),
             listing: vendor::listing(function),
-            vitals,
             ..Device::on_pci(NAME, function.address)
         };
+        health::examine(function, refusal, &mut device, found);
         if let Some(model) = model {
             device.model = model.name.into();
             device.product = model.product.into();
@@ -155,8 +170,9 @@ impl IntelGpu {
         (whole, parent): (&Device, &Function),
         (index, vf): (u32, &Function),
         sizes: &mut Sizes,
+        found: &mut Discovery,
     ) -> Device {
-        let (bytes, own) = self.examine(host, vf, sizes);
+        let (bytes, refusal) = self.ask_driver(host, vf, sizes);
         // Only Intel's own i915 has these: one for each tile.
         let quota = || {
             let dir = card_dir(parent)?.join(format!("prelim_iov/vf{}", u64::from(index) + 1));
@@ -170,21 +186,20 @@ impl IntelGpu {
         part.memory = Memory::on_board(bytes.or_else(quota), None);
         part.fault = fault(host, vf);
         part.listing = vendor::listing(vf);
-        part.vitals.partial |= own.partial;
-        part.vitals.signals.extend(own.signals);
+        health::examine(vf, refusal, &mut part, found);
         if part.island.take().is_some() {
             part.interconnect = Interconnect::Pcie;
         }
         part
     }
 
-    /// Its memory and its health, which one ioctl tells.
-    fn examine(
+    /// Its memory, and how the driver refused to tell that, which is a sign of its health.
+    fn ask_driver(
         &self,
         host: &Host,
         function: &Function,
         sizes: &mut Sizes,
-    ) -> (Option<u64>, Vitals) {
+    ) -> (Option<u64>, Option<io::Error>) {
         let key = (function.address, function.device_id);
         let known = self.sizes.lock().get(&key).copied();
         // The driver keeps a wedged GPU awake.
@@ -192,8 +207,15 @@ impl IntelGpu {
         let answer = (known.is_none() || !sleeps).then(|| memory::query(host, function));
         let bytes = answer.as_ref().and_then(|answer| Some(answer.as_ref().ok()?.bytes)).or(known);
         sizes.extend(bytes.map(|bytes| (key, bytes)));
-        (bytes, health::read(function, answer.and_then(Result::err)))
+        (bytes, answer.and_then(Result::err))
     }
+}
+
+fn model_of(device_id: u16) -> Option<&'static models::Model> {
+    models::DISCRETE
+        .iter()
+        .chain(integrated::MODELS)
+        .find(|model| model.device_ids.contains(&device_id))
 }
 
 /// The index of each, and its address if its link can be read.

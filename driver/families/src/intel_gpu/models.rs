@@ -11,7 +11,7 @@ pub struct Chip {
 }
 
 pub struct Model {
-    device_ids: &'static [u16],
+    pub device_ids: &'static [u16],
     pub name: &'static str,
     pub product: &'static str,
     pub chip: Chip,
@@ -20,16 +20,12 @@ pub struct Model {
     pub on_baseboard: bool,
 }
 
-const XE1: &[Precision] = &[Fp16, Bf16, Int8, Int4];
+pub const XE1: &[Precision] = &[Fp16, Bf16, Int8, Int4];
 const XE2: &[Precision] = &[Fp64, Tf32, Fp16, Bf16, Int8, Int4];
 const PVC: Chip = Chip { ecc: true, ..discrete("pvc", &[Fp64, Tf32, Fp16, Bf16, Int8]) };
 
 const fn discrete(architecture: &'static str, precisions: &'static [Precision]) -> Chip {
     Chip { architecture, precisions, ecc: false, integrated: false }
-}
-
-const fn integrated(architecture: &'static str, precisions: &'static [Precision]) -> Chip {
-    Chip { integrated: true, ..discrete(architecture, precisions) }
 }
 
 const fn model(
@@ -44,10 +40,9 @@ const fn model(
 
 const MAX_1550: Model =
     model(&[0x0bd5, 0x0bd0, 0x0b69], "max1550", "Data Center GPU Max 1550", PVC, Some(128));
-const PANTHER_LAKE: &[u16] = &[0xb080, 0xb081, 0xb082, 0xb083, 0xb084, 0xb085, 0xb086, 0xb087];
 
 #[rustfmt::skip]
-const MODELS: &[Model] = &[
+pub const DISCRETE: &[Model] = &[
     Model { on_baseboard: true, ..MAX_1550 },
     model(&[0x0bda, 0x0bd9, 0x0bdb], "max1100",     "Data Center GPU Max 1100", PVC,                       Some(48)),
     model(&[0x56c0],                 "flex170",     "Data Center GPU Flex 170", discrete("acm-g10", XE1),  Some(16)),
@@ -61,13 +56,4 @@ const MODELS: &[Model] = &[
     model(&[0xe212],                 "b50",         "Arc Pro B50",              discrete("bmg-g21", XE2),  Some(16)),
     model(&[0xe222],                 "b65",         "Arc Pro B65",              discrete("bmg-g31", XE2),  Some(32)),
     model(&[0xe223],                 "b70",         "Arc Pro B70",              discrete("bmg-g31", XE2),  Some(32)),
-    model(&[0x4626],                 "alderlake",   "Alder Lake graphics",      integrated("adl-p", &[]),  None),
-    model(&[0xa7a0],                 "raptorlake",  "Raptor Lake graphics",     integrated("rpl-p", &[]),  None),
-    model(&[0xa780],                 "raptorlake",  "Raptor Lake graphics",     integrated("rpl-s", &[]),  None),
-    model(&[0x7d67],                 "arrowlake",   "Arrow Lake graphics",      integrated("arl-s", &[]),  None),
-    model(PANTHER_LAKE,              "pantherlake", "Panther Lake graphics",    integrated("ptl-h", XE1),  None),
 ];
-
-pub fn find(device_id: u16) -> Option<&'static Model> {
-    MODELS.iter().find(|model| model.device_ids.contains(&device_id))
-}
