@@ -72,6 +72,16 @@ fn groups_exist_only_where_the_host_can_fill_them() {
             json!({"memoryGiB": 32, "resource.aws.com/devicegroup1_id": "0000:a0:1a.0"}),
         ),
         (
+            Instance { kind: "trn3p.48xlarge", product: "Trainium3", device_id: 0x7564, ..TRN2 },
+            4,
+            json!({"resource.aws.com/devicegroup1_id": "0000:61:00.0"}),
+        ),
+        (
+            Instance { kind: "trn2e.48xlarge", ..TRN2 },
+            0,
+            json!({"resource.aws.com/devicegroup4_id": "13713e551cd37c19"}),
+        ),
+        (
             Instance {
                 kind: "trn3en.24xlarge",
                 product: "Trainium3",
@@ -186,4 +196,18 @@ fn a_host_whose_only_chip_cannot_be_named_is_not_out_of_reach() {
     tree.facts(&neuron::dir(0), &[("info/serial_number", "")]).unwrap();
     let found = Served::on(&tree, "neuron").found;
     assert_eq!((found.devices.len(), found.problems.len(), found.is_out_of_reach()), (0, 1, false));
+}
+
+#[test]
+fn a_chip_without_its_error_counters_or_reset_state_is_a_problem() {
+    let (_dir, tree) = on(TRN2);
+    tree.remove(format!("{}/stats/hardware/mem_ecc_uncorrected", neuron::dir(1))).unwrap();
+    for file in ["reset", "ctrl/reset"] {
+        tree.remove(format!("{}/{file}", neuron::dir(2))).unwrap();
+    }
+    let found = Found::on(&tree);
+    found.assert_problem(
+        "its faults would go unseen: the neuron driver gives no mem_ecc_uncorrected",
+    );
+    found.assert_problem("its faults would go unseen: the neuron driver gives no reset");
 }

@@ -57,13 +57,29 @@ fn the_host_says_whether_cores_work_in_pairs() {
         env(&cores(&tree), 4..8),
         pairs("NEURON_RT_VISIBLE_CORES=4-7 NEURON_LOGICAL_NC_CONFIG=2")
     );
-    tree.write(PAIRING, "1\n").unwrap();
+    tree.write(PAIRING, "NEURON_LOGICAL_NC_CONFIG=1").unwrap();
     let single = cores(&tree);
     assert_eq!((single.found.devices.len(), single.found.devices[0].memory.sold_gib), (128, 12));
     assert_eq!(env(&single, [9]), pairs("NEURON_RT_VISIBLE_CORES=9 NEURON_LOGICAL_NC_CONFIG=1"));
     tree.write(PAIRING, "0").unwrap();
     Found::configured(&tree, CORES).assert_problem("logical_nc_config must hold 1 or 2");
-    Found::on(&tree).assert_no_problems();
+    Found::on(&tree).assert_problem("a claim for it must set logicalCoreSize");
+}
+
+#[test]
+fn the_hosts_core_size_is_the_default_for_whole_chips() {
+    let (_dir, tree) = simulate("trn2x16");
+    let size = |asked: &str| {
+        let served = Served::on(&tree, "neuron");
+        served.family.settings_env(&served.found.devices[0], &pairs(asked))
+    };
+    for text in ["NEURON_LOGICAL_NC_CONFIG=1", "\u{feff}NEURON_LOGICAL_NC_CONFIG=1\r\n", "1\n"] {
+        tree.write(PAIRING, text).unwrap();
+        assert_eq!(size(""), Ok(pairs("NEURON_LOGICAL_NC_CONFIG=1")), "{text:?}");
+    }
+    tree.write(PAIRING, "NEURON_LOGICAL_NC_CONFIG=3").unwrap();
+    assert!(size("").unwrap_err().contains("must hold 1 or 2"));
+    assert_eq!(size("logicalCoreSize=2"), Ok(pairs("NEURON_LOGICAL_NC_CONFIG=2")));
 }
 
 #[test]

@@ -109,8 +109,8 @@ impl Rule {
                 Some("six chips come only as the whole of a host"),
             )),
             (Self::Neuron, 12) => Ok(only(
-                Hosts::Of(&["inf2", "trn3"]),
-                Some("twelve chips come only from Inferentia 2 or Trainium 3"),
+                Hosts::Of(&["inf2"]),
+                Some("twelve chips come only as the whole of an Inferentia 2 host"),
             )),
             (Self::Neuron, _) => Err(
                 "the Neuron runtime needs connected chips, which a claim can ask for only as 1, 2, 4, 6, 8, 12 or 16",

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use polydra_model::host::{fact, numbered, read_fact};
 use polydra_model::{Host, Reason, Severity, Signal, Vitals, dns_label};
 
+use crate::common::sensors::count;
+
 const CHIPS: &str = "/sys/devices/virtual/neuron_device";
 pub const ECC_COUNTERS: [&str; 3] =
     ["sram_ecc_uncorrected", "mem_ecc_uncorrected", "mem_ecc_repairable_uncorrected"];
@@ -64,6 +66,16 @@ impl Chip {
 
     pub fn event_file(&self) -> Option<PathBuf> {
         self.file("stats/hardware", "health_status/hw_error_event")
+    }
+
+    /// The first of the files that every supported driver has and that gives no number. The other
+    /// sources came with later drivers.
+    pub fn missing_health_file(&self, has_ecc: bool) -> Option<&'static str> {
+        let counters = ECC_COUNTERS.into_iter().take(if has_ecc { 2 } else { 0 });
+        let counters =
+            counters.map(|name| (name, Some(self.dir.join("stats/hardware").join(name))));
+        let mut files = counters.chain([("reset", self.file("ctrl", "reset"))]);
+        files.find(|(_, path)| path.as_deref().and_then(count).is_none()).map(|(name, _)| name)
     }
 
     pub fn examine(&self, vitals: &mut Vitals) {

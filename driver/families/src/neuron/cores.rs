@@ -2,9 +2,10 @@
 //! variable tells the runtime which to use.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 use std::ops::Range;
 
-use polydra_model::host::fact;
+use polydra_model::host::{field, read_fact};
 use polydra_model::{ClaimSetting, ClaimSettings, Device, Host, Memory, physical_name};
 
 use super::models::{self, Wiring};
@@ -19,17 +20,47 @@ const SIZE_VARIABLE: &str = "NEURON_LOGICAL_NC_CONFIG";
 pub const SIZE: ClaimSetting =
     ClaimSetting { name: "logicalCoreSize", values: &["1", "2"], is_device_wide: false };
 
+/// The size of a logical core that a host asks for, if it asks for one, or why that is not known.
+#[derive(Clone)]
+pub struct HostSize(Result<Option<usize>, String>);
+
+impl Default for HostSize {
+    fn default() -> Self {
+        Self(Ok(None))
+    }
+}
+
+impl HostSize {
+    /// AWS's recipe writes the variable's assignment to the file. The bare number is taken too.
+    pub fn read(host: &Host) -> Self {
+        let text = match host.resolve(PAIRING).and_then(|path| read_fact(&host.path(path))) {
+            Ok(Some(text)) => text,
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Self(Err(format!("cannot read {PAIRING}: {error}")));
+            }
+            Ok(None) | Err(_) => return Self::default(),
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        Self(match field(text, SIZE_VARIABLE, '=').unwrap_or(text) {
+            "1" => Ok(Some(1)),
+            "2" => Ok(Some(2)),
+            _ => Err(format!("{PAIRING} must hold 1 or 2, as in {SIZE_VARIABLE}=1")),
+        })
+    }
+
+    /// What is wrong with it, if that matters to this chip.
+    pub fn fault_for(&self, chip: &Device) -> Option<&String> {
+        self.0.as_ref().err().filter(|_| can_pair(chip))
+    }
+}
+
 /// How many logical cores a chip of this product has on this host.
-pub fn per_chip(host: &Host, product: &str) -> Result<usize, String> {
+pub fn per_chip(size: &HostSize, product: &str) -> Result<usize, String> {
     let model = models::find(product).ok_or("its number of cores is not known")?;
     if !model.pairs_cores {
         return Ok(model.cores);
     }
-    match host.resolve(PAIRING).ok().and_then(|path| fact(&host.path(path))).as_deref() {
-        Some("1") => Ok(model.cores),
-        Some("2") | None => Ok(model.cores / 2),
-        Some(_) => Err(format!("{PAIRING} must hold 1 or 2")),
-    }
+    Ok(model.cores / size.0.clone()?.unwrap_or(2))
 }
 
 /// The cores of chip `number` among `size`. Their names say how many the chip has, since the same
@@ -113,13 +144,18 @@ pub fn env(sample: &Device, indexes: &[usize]) -> BTreeMap<String, String> {
     pairing.into_iter().chain([("NEURON_RT_VISIBLE_CORES".into(), visible)]).collect()
 }
 
-/// Whole chips are free to choose. Under another size than its own, a core's index would mean a
-/// neighbour's core.
+/// Whole chips are free to choose, and otherwise get the host's size. Under another size than its
+/// own, a core's index would mean a neighbour's core.
 pub fn size_env(
     device: &Device,
     settings: &ClaimSettings,
+    of_host: &HostSize,
 ) -> Result<BTreeMap<String, String>, String> {
-    let Some(asked) = settings.get(SIZE.name) else { return Ok(BTreeMap::new()) };
+    let Some(asked) = settings.get(SIZE.name) else {
+        let is_free_to_choose = can_pair(device) && Core::of(device).is_none();
+        let size = if is_free_to_choose { of_host.0.clone()? } else { None };
+        return Ok(size.map(|size| (SIZE_VARIABLE.into(), size.to_string())).into_iter().collect());
+    };
     let refuse = |cause: String| Err(format!("{} is {asked}, but {cause}", SIZE.name));
     match (can_pair(device), size_of(device)) {
         (false, _) if asked == "1" => Ok(BTreeMap::new()),

@@ -25,7 +25,7 @@ use polydra_model::{
 
 use crate::common::{Shared, bus, comma_list, names};
 use chip::Chip;
-use cores::Core;
+use cores::{Core, HostSize};
 use models::Wiring;
 use offer::Offer;
 pub use settings::Settings;
@@ -44,6 +44,7 @@ struct Layout {
     wiring: Wiring,
     /// Logical ones; 0 if unknown.
     cores_per_chip: usize,
+    core_size: HostSize,
 }
 
 impl Layout {
@@ -125,7 +126,9 @@ impl Family for Neuron {
             let shortfall = format!("the neuron driver shows {} of {size} chips", chips.len());
             found.problems.push(Problem::of_family(shortfall));
         }
-        let mut layout = Layout { instance: instance.clone(), size, ..Layout::default() };
+        let core_size = HostSize::read(host);
+        let mut layout =
+            Layout { instance: instance.clone(), size, core_size, ..Layout::default() };
         let settings = self.settings();
         let server = UltraServer::find(host, &settings).filter(|_| size > 0);
         for chip in &chips {
@@ -142,12 +145,16 @@ impl Family for Neuron {
                     continue;
                 }
             };
-            layout.wiring = describe(host, chip, size, &mut device);
+            layout.wiring = describe(host, chip, size, &mut device, &mut found);
             efa::pair(host, &instance, (chip.number, size), &mut device);
             device.fabric = server.as_ref().map(|server| names::fabric("ultraserver", &server.id));
             layout.chips.insert(device.name.clone(), (chip.number, device.address));
             found.event_files.extend(chip.event_file());
-            let count = cores::per_chip(host, &device.product);
+            let count = cores::per_chip(&layout.core_size, &device.product);
+            if let Some(fault) = layout.core_size.fault_for(&device) {
+                let message = format!("a claim for it must set {}: {fault}", cores::SIZE.name);
+                found.problems.push(Problem::of_device(&device, message));
+            }
             layout.cores_per_chip = *count.as_ref().unwrap_or(&layout.cores_per_chip);
             let offer = Offer { place: (chip.number, size), wiring: layout.wiring, count };
             offer.add(device, settings.resource, context, &mut found);
@@ -221,7 +228,7 @@ impl Family for Neuron {
         device: &Device,
         settings: &ClaimSettings,
     ) -> Result<BTreeMap<String, String>, String> {
-        cores::size_env(device, settings)
+        cores::size_env(device, settings, &self.layout.lock().core_size)
     }
 
     fn telemetry(&self, host: &Host, device: &Device) -> Reading {
@@ -257,7 +264,13 @@ impl Family for Neuron {
     }
 }
 
-fn describe(host: &Host, chip: &Chip, size: usize, device: &mut Device) -> Wiring {
+fn describe(
+    host: &Host,
+    chip: &Chip,
+    size: usize,
+    device: &mut Device,
+    found: &mut Discovery,
+) -> Wiring {
     device.vendor = "aws".into();
     device.kind = Kind::Asic;
     device.runtime = NAME.into();
@@ -274,6 +287,9 @@ fn describe(host: &Host, chip: &Chip, size: usize, device: &mut Device) -> Wirin
         device.memory = Memory::on_board(None, Some(model.gib));
         device.precisions = model.precisions.to_vec();
         device.ecc = model.ecc;
+    }
+    if let Some(file) = chip.missing_health_file(device.ecc) {
+        found.lacks_health_source(device, format!("the neuron driver gives no {file} for it"));
     }
     let wiring = model.map(|model| model.wiring).unwrap_or_default();
     // Older drivers show the links only to root.

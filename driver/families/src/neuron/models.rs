@@ -13,7 +13,8 @@ pub enum Wiring {
     /// Or an open chain.
     Ring,
     Torus,
-    /// Or unknown. No rule of the runtime's is known.
+    /// Or unknown. The chips must still be consecutive, since the driver counts a container's chips
+    /// from its first.
     #[default]
     Switch,
 }
@@ -65,6 +66,9 @@ impl Wiring {
             Self::Ring if !is_run => Some(
                 "ask for consecutive chips, by matching on polydra.dev/group2, group4 or group8",
             ),
+            Self::Switch if !is_run => {
+                Some("ask for consecutive chips, by matching on polydra.dev/group4 or group8")
+            }
             Self::Torus if !is_group => Some(
                 "ask for one, for all, for four that match on polydra.dev/group4, or for eight that match on group8",
             ),
@@ -92,7 +96,8 @@ mod tests {
             (Ring, &all[3..6], true),
             (Ring, &[3, 5], false),
             (Ring, &[0, 15], false),
-            (Switch, &[3, 9], true),
+            (Switch, &[3, 9], false),
+            (Switch, &all[3..6], true),
         ] {
             assert_eq!(wiring.broken_rule(numbers, 16).is_none(), legal, "{wiring:?} {numbers:?}");
         }

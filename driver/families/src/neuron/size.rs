@@ -23,7 +23,8 @@ fn of_type(instance_type: &str) -> Option<usize> {
         ("inf2", "48xlarge") => Some(12),
         ("inf1", "24xlarge")
         | ("trn1" | "trn1n", "32xlarge")
-        | ("trn2" | "trn2u" | "trn3" | "trn3n", "48xlarge") => Some(16),
+        | ("trn2" | "trn2e" | "trn2u", "48xlarge")
+        | ("trn3" | "trn3n" | "trn3p" | "trn3pd98" | "trn3s", "48xlarge") => Some(16),
         _ => None,
     }
 }
