@@ -1,5 +1,7 @@
 //! The config file of NVIDIA's device plugin, read as it is.
 
+mod fields;
+
 use std::collections::BTreeMap;
 
 use polydra_model::ReplicaPolicy;
@@ -11,9 +13,6 @@ use crate::common::names::is_label_value;
 
 const DOMAIN: &str = "nvidia.com/";
 const MOST_REPLICAS: u32 = 256;
-/// NVIDIA's plugin matches these whatever their case.
-const KEYS: &str =
-    "version flags sharing timeSlicing mps migStrategy plugin sharedDevicesAllocationPolicy";
 /// Each asks for something in containers that we do not put there.
 const EXTRAS: &[&str] =
     &["/flags/gdsEnabled", "/flags/gdrcopyEnabled", "/flags/mofedEnabled", "/imex/channelIDs"];
@@ -86,7 +85,19 @@ impl<'de> Deserialize<'de> for PluginConfig {
             Value::String(text) => serde_saphyr::from_str(&text).map_err(de::Error::custom)?,
             document => document,
         };
-        Self::read(&in_usual_case(document)).map_err(de::Error::custom)
+        // A file with nothing in it, or only comments, asks for the plugin's defaults.
+        if document.is_null() {
+            return Ok(Self::default());
+        }
+        let (document, strays) = fields::sort_out(document);
+        match Self::read(&document) {
+            Ok(mut config) => {
+                config.ignored.extend(strays);
+                Ok(config)
+            }
+            // A field that is missing is often one that is misplaced.
+            Err(cause) => Err(de::Error::custom([vec![cause], strays].concat().join("; "))),
+        }
     }
 }
 
@@ -171,28 +182,7 @@ fn ignored(document: &Value) -> Vec<String> {
     for pointer in EXTRAS.iter().filter(is_set) {
         all.push(format!("{} is ignored: Polydra gives containers no such nodes", field(pointer)));
     }
-    // NVIDIA's plugin passes over a misspelt field, which here would silently share nothing.
-    for (pointer, known) in [
-        ("", "version flags resources sharing imex"),
-        ("/sharing", "timeSlicing mps"),
-        ("/sharing/timeSlicing", "renameByDefault failRequestsGreaterThanOne resources"),
-    ] {
-        let keys = document.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
-        for (key, _) in keys.filter(|(key, _)| !known.split(' ').any(|own| own == *key)) {
-            let (path, known) = (field(&format!("{pointer}/{key}")), known.replace(' ', ", "));
-            all.push(format!("{path} is unknown, and so ignored; the fields there are {known}"));
-        }
-    }
     all
-}
-
-fn in_usual_case(value: Value) -> Value {
-    let Value::Object(map) = value else { return value };
-    let entry = |(key, value): (String, Value)| {
-        let usual = KEYS.split(' ').find(|usual| usual.eq_ignore_ascii_case(&key));
-        (usual.map_or(key, Into::into), in_usual_case(value))
-    };
-    Value::Object(map.into_iter().map(entry).collect())
 }
 
 #[cfg(test)]
@@ -242,6 +232,17 @@ sharing:
     }
 
     #[test]
+    fn an_empty_config_means_the_defaults() {
+        for text in ["", "\n", "# Nothing yet.\r\n", "---\n", "{}", "\u{feff}"] {
+            assert_eq!(
+                read(&Value::from(text).to_string()),
+                Ok(PluginConfig::default()),
+                "{text:?}"
+            );
+        }
+    }
+
+    #[test]
     fn what_has_no_effect_is_named() {
         for (yaml, field) in [
             (slicing("{name: gpu, replicas: 2, rename: small}").as_str(), "resources[0].rename"),
@@ -250,6 +251,31 @@ sharing:
             ("flags: {mofedEnabled: true}", "flags.mofedEnabled"),
             ("imex: {channelIDs: [0]}", "imex.channelIDs"),
             ("sharing: {timeSlice: {}}", "sharing.timeSlice is unknown"),
+            ("flags: {plugin: {typo: 1}}", "flags.plugin.typo is unknown"),
+            (&slicing("{name: gpu, replicas: 2, count: 3}"), "resources[0].count is unknown"),
+            (
+                "flags: {renameByDefault: true}",
+                "flags.renameByDefault is misplaced, and so ignored; it belongs at sharing.timeSlicing.renameByDefault",
+            ),
+            ("migStrategy: single", "it belongs at flags.migStrategy"),
+            (
+                "flags: {gfd: {sharedDevicesAllocationPolicy: packed}}",
+                "at flags.plugin.sharedDevicesAllocationPolicy",
+            ),
+            ("timeSlicing: {resources: []}", "it belongs at sharing.timeSlicing"),
+            ("sharing: {replicas: 2}", "it belongs at sharing.timeSlicing.resources[].replicas"),
+            (
+                "resources: [{name: gpu, replicas: 2}]",
+                "it belongs at sharing.timeSlicing.resources",
+            ),
+            (
+                &slicing("{name: gpu, replicas: 2, renameByDefault: true}"),
+                "at sharing.timeSlicing.renameByDefault",
+            ),
+            (
+                "sharing: {timeSlicing: {renamebydefault: true, resources: [{name: gpu, replicas: 2}]}}",
+                "at sharing.timeSlicing.renameByDefault",
+            ),
         ] {
             let ignored = read(yaml).unwrap().ignored;
             assert!(matches!(&ignored[..], [only] if only.contains(field)), "{ignored:?}");
@@ -264,6 +290,7 @@ sharing:
             ("flags: {migStrategy: all}", "flags.migStrategy: unknown variant `all`"),
             ("flags: {plugin: {sharedDevicesAllocationPolicy: tight}}", "`packed`"),
             ("sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}", "runs no MPS daemon"),
+            ("sharing: {timeSlicing: {}, resources: []}", "sharing.resources is misplaced"),
             (&slicing(""), "resources: expected at least one"),
             (&slicing("{name: gpu}"), "resources[0]: missing field `replicas`"),
             (&slicing("{name: gpu, replicas: 1}"), "resources[0].replicas: expected 2 to"),
