@@ -23,8 +23,9 @@ pub fn key(set: &DaemonSet) -> String {
 
 pub fn is_driver(set: &DaemonSet, stack: &VendorStack) -> bool {
     pod(set).into_iter().flat_map(|pod| &pod.containers).any(|container| {
-        let command = container.command.as_deref().unwrap_or_default();
-        stack.is_driver(container.image.as_deref().unwrap_or_default(), command)
+        let command: Vec<_> =
+            container.command.iter().chain(&container.args).flatten().cloned().collect();
+        stack.is_driver(container.image.as_deref().unwrap_or_default(), &command)
     })
 }
 

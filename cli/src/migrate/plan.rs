@@ -108,8 +108,10 @@ impl NodePlan {
                 && family.dra_drivers.is_empty();
             if is_unmanaged && goal.covers(&family.name) {
                 let name = &family.name;
+                let advice =
+                    how_to_stop(goal, view, name).map(|how| format!(": {how}")).unwrap_or_default();
                 self.notes.push(format!(
-                    "{name}: no vendor's DaemonSet selects the node; a plugin that runs some other way is yours to stop"
+                    "{name}: no vendor's DaemonSet selects the node; a plugin that runs some other way is yours to stop{advice}"
                 ));
             }
             let resources = family.resources.iter().filter(|name| bridged.contains(*name));
@@ -171,4 +173,12 @@ impl FamilyPlan {
             holders: status.holders_of(name).map(|holder| holder.describe()).collect(),
         }
     }
+}
+
+/// The way to stop a family's plugin, if the node's platform runs that as a service of the host.
+fn how_to_stop(goal: &Goal, view: &View, family: &str) -> Option<&'static str> {
+    let info = view.node.status.as_ref().and_then(|status| status.node_info.as_ref());
+    let os_image = info.map_or("", |info| info.os_image.as_str());
+    let mut services = goal.stack(family)?.host_services.iter();
+    Some(services.find(|service| (service.is_on)(os_image, view.node.labels()))?.how_to_stop)
 }

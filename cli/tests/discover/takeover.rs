@@ -84,3 +84,52 @@ fn neuron_holders_are_found_whichever_resource_either_side_serves() {
         assert_eq!([chips.given(&given), cores.given(&given)], [of_chips, of_cores], "{given:?}");
     }
 }
+
+#[test]
+fn nvidias_dra_driver_is_a_rival_only_where_it_serves_gpus() {
+    let stack = crate::served::families().named("nvidia").unwrap().vendor_stack().unwrap();
+    let is_rival = |command: &[&str]| {
+        let command = Vec::from_iter(command.iter().map(ToString::to_string));
+        stack.is_driver("mirror/nvidia/dra-driver-nvidia-gpu:v0.5.1", &command)
+    };
+    // Its chart and the GPU Operator each start both plugins from a script.
+    let runs = |line: &str| {
+        is_rival(&["bash", "-c", &format!("# A comment.\nif true; then\n  cp a b\nfi\n{line}\n")])
+    };
+    assert!(!runs("compute-domain-kubelet-plugin -v 4"));
+    assert!(!runs("exec compute-domain-kubelet-plugin -v 4"));
+    assert!(!is_rival(&["compute-domain-daemon", "run"]));
+    assert!(runs("gpu-kubelet-plugin -v 4"));
+    assert!(runs("compute-domain-kubelet-plugin &\nexec /usr/bin/gpu-kubelet-plugin"));
+    assert!(runs("/scripts/start.sh"));
+}
+
+#[test]
+fn a_misplaced_field_of_nvidias_config_is_a_problem_that_names_its_place() {
+    let (_dir, tree) = simulate("mixed");
+    let sharing = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 5}]}}";
+    let with = |config: &str| {
+        Found::configured(&tree, &format!("settings: {{nvidia: {{devicePluginConfig: {config}}}}}"))
+    };
+    with(&format!("{{version: v1, flags: {{renameByDefault: true}}, {sharing}}}")).assert_problem(
+        "flags.renameByDefault is misplaced, and so ignored; it belongs at sharing.timeSlicing.renameByDefault",
+    );
+    with("''").assert_no_problems();
+}
+
+#[test]
+fn platforms_that_run_nvidias_plugin_as_a_service_are_told_apart() {
+    let stack = crate::served::families().named("nvidia").unwrap().vendor_stack().unwrap();
+    let advice = |os_image, labels| {
+        let mut services = stack.host_services.iter();
+        let labels = crate::served::pairs(labels);
+        services
+            .find(|service| (service.is_on)(os_image, &labels))
+            .map_or("", |service| service.how_to_stop)
+    };
+    assert!(advice("Bottlerocket OS 1.39.1 (aws-k8s-1.31-nvidia)", "").contains("apiclient set"));
+    assert!(
+        advice("Ubuntu 24.04 LTS", "kubernetes.azure.com/cluster=a").contains("systemctl disable")
+    );
+    assert_eq!(advice("Ubuntu 24.04 LTS", ""), "");
+}

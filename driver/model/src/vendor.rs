@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::{Host, Labels};
+
 /// How a device plugin offers a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -40,6 +42,8 @@ pub struct VendorStack {
     pub images: &'static [&'static str],
     /// Where those images serve other purposes too: patterns of the programs that are no rival.
     pub other_programs: &'static [&'static str],
+    /// Patterns of the programs that are a rival even in a script that also runs one of those.
+    pub programs: &'static [&'static str],
     /// Where those repositories hold other software too: patterns of the tags that are no rival.
     pub other_tags: &'static [&'static str],
     /// The names of its DRA drivers.
@@ -47,6 +51,39 @@ pub struct VendorStack {
     /// Node labels by which its operator runs its plugin on one node or takes it off: the key, the
     /// value for on, and the value for off.
     pub switch_labels: &'static [(&'static str, &'static str, &'static str)],
+    /// The platforms that run its plugin outside Kubernetes.
+    pub host_services: &'static [HostService],
+    /// How its operator replaces the kernel driver, if it evicts pods for that.
+    pub upgrades: Option<Upgrades>,
+}
+
+/// A platform whose node image runs a vendor's plugin as a service of the host.
+#[derive(Debug)]
+pub struct HostService {
+    /// Whether a node with this OS image and these labels is of the platform.
+    pub is_on: fn(&str, &Labels) -> bool,
+    pub how_to_stop: &'static str,
+}
+
+/// An operator evicts the pods that use a kernel driver before it replaces that driver, but knows
+/// only the pods of its own plugin. These tell when ours must go too.
+#[derive(Clone, Copy, Debug)]
+pub struct Upgrades {
+    /// Whether a node's labels suggest an upgrade, so that its pods are worth listing.
+    pub may_be_underway: fn(&Labels) -> bool,
+    /// Whether the operator wants the driver's users gone now. It may block on the host.
+    pub is_underway: fn(&Host, &UpgradeSigns) -> bool,
+}
+
+/// What the cluster shows of a driver upgrade on one node.
+#[derive(Clone, Debug, Default)]
+pub struct UpgradeSigns {
+    pub labels: Labels,
+    /// The privileged init containers on the node that have yet to succeed, each by its name and
+    /// with its variables.
+    pub installers: Vec<(String, BTreeMap<String, String>)>,
+    /// The last answer of [`Upgrades::is_underway`], since some signs last only a moment.
+    pub was_underway: bool,
 }
 
 impl VendorStack {
@@ -56,9 +93,12 @@ impl VendorStack {
         sockets: &[],
         images: &[],
         other_programs: &[],
+        programs: &[],
         other_tags: &[],
         dra_drivers: &[],
         switch_labels: &[],
+        host_services: &[],
+        upgrades: None,
     };
 
     pub fn has_resource(&self, name: &str) -> bool {
@@ -69,18 +109,28 @@ impl VendorStack {
         any_matches(self.sockets, file_name)
     }
 
-    /// Whether a container with this image and command is its device plugin or DRA driver.
+    /// Whether a container with this image, and this command followed by its arguments, is its
+    /// device plugin or DRA driver. One whose program is not known counts as that.
     pub fn is_driver(&self, image: &str, command: &[String]) -> bool {
         let named = image.split('@').next().unwrap_or_default();
         let (repository, tag) =
             named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, ""));
         let mut tails =
             std::iter::successors(Some(repository), |tail| Some(tail.split_once('/')?.1));
-        let program = command.first().and_then(|path| path.rsplit('/').next());
+        let runs = |patterns| programs(command).any(|program| any_matches(patterns, program));
         tails.any(|tail| any_matches(self.images, tail))
             && !any_matches(self.other_tags, tag)
-            && !program.is_some_and(|program| any_matches(self.other_programs, program))
+            && (runs(self.programs) || !runs(self.other_programs))
     }
+}
+
+/// The file names of what a command may run: its own program, and the first word of each line of a
+/// script that it gives to a shell.
+fn programs(command: &[String]) -> impl Iterator<Item = &str> {
+    let scripts = command.iter().skip_while(|word| *word != "-c").skip(1);
+    let lines = command.first().into_iter().chain(scripts).flat_map(|text| text.lines());
+    lines
+        .filter_map(|line| line.split_whitespace().find(|word| *word != "exec")?.rsplit('/').next())
 }
 
 fn any_matches(patterns: &[&str], text: &str) -> bool {

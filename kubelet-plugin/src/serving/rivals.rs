@@ -65,11 +65,9 @@ pub fn driver_of(spec: &PodSpec, families: &Families) -> Vec<&'static str> {
     let reaches_host = spec.volumes.iter().flatten().any(|volume| volume.host_path.is_some());
     let runs = |stack: &VendorStack| {
         reaches_host
-            && spec.containers.iter().any(|Container { image, command, .. }| {
-                stack.is_driver(
-                    image.as_deref().unwrap_or_default(),
-                    command.as_deref().unwrap_or_default(),
-                )
+            && spec.containers.iter().any(|Container { image, command, args, .. }| {
+                let command: Vec<_> = command.iter().chain(args).flatten().cloned().collect();
+                stack.is_driver(image.as_deref().unwrap_or_default(), &command)
             })
     };
     let rivalled = families.iter().filter(|family| family.vendor_stack().is_some_and(runs));
@@ -123,4 +121,30 @@ pub fn live_sockets(dir: &Path, families: &Families) -> BTreeMap<String, (i64, i
         Some((name, (file.ctime(), file.ctime_nsec())))
     };
     entry_names(dir).into_iter().filter(is_a_vendors).filter_map(if_live).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_script_in_a_containers_arguments_decides_whether_it_is_a_rival() {
+        let families = Families::new(&polydra_families::Flags::default());
+        let stacks =
+            families.iter().filter_map(|family| Some((family.name(), family.vendor_stack()?)));
+        let stacks: Vec<_> = stacks.filter(|(_, stack)| !stack.other_programs.is_empty()).collect();
+        assert!(!stacks.is_empty());
+        for (family, stack) in stacks {
+            let is_rival = |scripts: &[&str]| {
+                let container = |script| json!({"name": "a", "image": stack.images[0], "command": ["bash", "-c"], "args": [script]});
+                let containers = Vec::from_iter(scripts.iter().map(container));
+                let spec = json!({"containers": containers, "volumes": [{"name": "a", "hostPath": {"path": "/"}}]});
+                driver_of(&serde_json::from_value(spec).unwrap(), &families).contains(&family)
+            };
+            assert!(!is_rival(&[stack.other_programs[0]]), "{family}");
+            assert!(is_rival(&[stack.other_programs[0], "unknown"]), "{family}");
+        }
+    }
 }

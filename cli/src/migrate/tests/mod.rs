@@ -26,6 +26,10 @@ static STACK: VendorStack = VendorStack {
     resources: &["acme.com/*"],
     images: &["acme/plugin"],
     switch_labels: &[(SWITCH, "on", "off")],
+    host_services: &[polydra_model::HostService {
+        is_on: |os_image, _| os_image == "Acme OS",
+        how_to_stop: "run acmectl stop",
+    }],
     ..VendorStack::EMPTY
 };
 

@@ -111,3 +111,12 @@ fn the_newest_class_decides_whether_a_resource_is_ours() {
     ];
     assert_eq!(bridged(classes), BTreeSet::from(["a/won".to_owned()]));
 }
+
+#[test]
+fn a_plugin_that_is_a_service_of_the_host_comes_with_the_way_to_stop_it() {
+    let mut case = Case::with_vendor();
+    case.status["families"][0]["daemonSets"] = json!([]);
+    assert!(plan(&case, &goal(DevicePlugin), &[]).notes[0].ends_with("is yours to stop"));
+    case.node["status"]["nodeInfo"] = json!({"osImage": "Acme OS"});
+    assert!(plan(&case, &goal(DevicePlugin), &[]).notes[0].ends_with("to stop: run acmectl stop"));
+}

@@ -1,8 +1,10 @@
 //! NVIDIA's device plugin, and GKE's: how they are known, and how NVIDIA's names devices.
 
+mod upgrade;
+
 use std::collections::BTreeSet;
 
-use polydra_model::{Discovery, Problem, VendorStack};
+use polydra_model::{Discovery, HostService, Problem, VendorStack};
 use serde::Deserialize;
 
 use super::plugin_config::PluginConfig;
@@ -19,10 +21,27 @@ pub static STACK: VendorStack = VendorStack {
         "k8s-dra-driver-gpu",
         "dra-driver-nvidia-gpu",
     ],
-    other_programs: &["gpu-feature-discovery", "mps-control-daemon", "config-manager"],
+    other_programs: &[
+        "gpu-feature-discovery",
+        "mps-control-daemon",
+        "config-manager",
+        "compute-domain-*",
+    ],
+    programs: &["nvidia-device-plugin", "gpu-kubelet-plugin"],
     dra_drivers: &["gpu.nvidia.com"],
     switch_labels: &[("nvidia.com/gpu.deploy.device-plugin", "true", "false")],
+    host_services: &[BOTTLEROCKET, AKS],
+    upgrades: Some(upgrade::UPGRADES),
     ..VendorStack::EMPTY
+};
+
+const BOTTLEROCKET: HostService = HostService {
+    is_on: |os_image, _| os_image.starts_with("Bottlerocket"),
+    how_to_stop: "on Bottlerocket, run `apiclient set settings.kubelet-device-plugins.nvidia.enabled=false` on the node, and put that setting in its user data",
+};
+const AKS: HostService = HostService {
+    is_on: |_, labels| labels.contains_key("kubernetes.azure.com/cluster"),
+    how_to_stop: "on AKS, run `systemctl disable --now nvidia-device-plugin` on the node; a new node image starts it again, unless the pool was made with --enable-managed-gpu=false",
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
