@@ -83,7 +83,7 @@ pub fn run(args: &Args) -> Result<()> {
     for name in &args.devices {
         ensure!(
             devices.iter().any(|device| is_within(&device.name, name)) || report.has(name),
-            "this host has no device {name}; `polydra discover` lists them"
+            "this host has no device {name}; `polydra discover` lists them, and any problem that hides one"
         );
     }
     for name in claimed.iter().filter(|name| is_wanted(name)) {

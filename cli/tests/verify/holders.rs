@@ -122,6 +122,14 @@ fn an_open_node_keeps_its_device_unless_a_daemon_only_watches() {
         host.tree.symlink("proc/77/exe", format!("/usr/bin/{daemon}")).unwrap();
         host.verify(&[FIRST]).assert(FIRST, "kernel", "passed", "");
     }
+
+    // Another run of the command counts, and this run's own discovery does not.
+    host.tree.symlink("proc/77/exe", "/usr/bin/polydra").unwrap();
+    host.tree.symlink("proc/self", "50").unwrap();
+    host.tree.write("proc/77/status", "Name:\tpolydra\nPPid:\t51\n").unwrap();
+    host.verify(&[FIRST]).assert_untouched(FIRST, "process 77 (polydra)");
+    host.tree.write("proc/77/status", "Name:\tpolydra\nPPid:\t50\n").unwrap();
+    host.verify(&[FIRST]).assert(FIRST, "kernel", "passed", "");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use polydra_families::probe;
 use polydra_model::Host;
-use polydra_model::host::{fact, link_name, numbered};
+use polydra_model::host::{fact, field, link_name, numbered};
 use rustix::io::Errno;
 
 use crate::verify::container::Node;
@@ -36,7 +36,7 @@ pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<String>> {
             Ok(Some(node)) => {
                 let program = link_name(&process.join("exe")).unwrap_or_default();
                 let (program, node) = (program.trim_end_matches(" (deleted)"), node.path.display());
-                if program != AGENT && !probe::only_watches(program) {
+                if program != AGENT && !probe::only_watches(program) && !is_ours(host, &process) {
                     return Ok(Some(format!("process {id} ({program}) has {node} open")));
                 }
             }
@@ -47,6 +47,12 @@ pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<String>> {
         }
     }
     otherwise
+}
+
+/// Discovery's process for a vendor's library can take a moment to close the devices and end.
+fn is_ours(host: &Host, process: &Path) -> bool {
+    let status = fact(&process.join("status")).unwrap_or_default();
+    link_name(&host.path("/proc/self")).is_some_and(|id| field(&status, "PPid", ':') == Some(&id))
 }
 
 fn has_gone(error: &io::Error) -> bool {
