@@ -3,7 +3,7 @@ use serde_json::json;
 
 use crate::*;
 
-fn with_gpus(gpus: &[Gpu]) -> (TempDir, Tree) {
+pub fn with_gpus(gpus: &[Gpu]) -> (TempDir, Tree) {
     let (dir, tree) = empty_host();
     nvidia::install(&tree, gpus, Layout::Host, VERSION).unwrap();
     (dir, tree)
@@ -133,9 +133,10 @@ fn hardware_that_cannot_be_offered_says_why() {
     found.assert_problem("it is in MIG mode and has no compute instance");
 
     tree.remove("dev/nvidia-uvm").unwrap();
+    tree.write("proc/devices", "Character devices:\n195 nvidia\n").unwrap();
     let found = Found::on(&tree);
     assert_eq!(found.devices()[0]["healthy"], false);
-    found.assert_problem("/dev/nvidia-uvm is missing; `nvidia-modprobe");
+    found.assert_problem("/dev/nvidia-uvm is missing, and its kernel module is not loaded");
     assert!(!stdout(tree.root(), &["-o=slices"]).contains("nvidia-0000"));
 
     tree.remove("proc/driver/nvidia").unwrap();

@@ -82,12 +82,11 @@ fn an_amd_gpu_has_every_figure_but_energy() {
     let (_dir, tree) = simulate("mi300x-x8");
     let (served, dir) = (Served::on(&tree, "amd"), pci::dir(0x27));
     served.load(&tree, 1, LOAD);
-    let errors =
-        [("ras/umc_err_count", "ue: 1\nce: 7\nde: 2"), ("ras/gfx_err_count", "ue: 0\nce: 4")];
+    let errors = [("ras/aca_umc", "ue: 1\nce: 7\nde: 2"), ("ras/aca_gfx", "ue: 0\nce: 4")];
     tree.facts(&dir, &errors).unwrap();
     served.assert_reads(1, json!({
         "utilization": 0.8, "memoryUsedBytes": LOAD.memory_bytes, "processes": 3, "temperatureCelsius": 71.5,
-        "powerWatts": 250, "correctedErrors": 11, "uncorrectedErrors": 1,
+        "powerWatts": 250, "correctedErrors": 11, "uncorrectedErrors": 3,
     }));
     assert_eq!(served.read(1).raw["ras_umc_de"], 2.0);
     served.assert_reads(
@@ -99,7 +98,7 @@ fn an_amd_gpu_has_every_figure_but_energy() {
     );
 
     // As during a reset.
-    tree.facts(&dir, &[("ras/gfx_err_count", "Query currently inaccessible")]).unwrap();
+    tree.facts(&dir, &[("ras/aca_gfx", "Query currently inaccessible")]).unwrap();
     ["gpu_busy_percent", "hwmon"]
         .iter()
         .for_each(|file| tree.remove(format!("{dir}/{file}")).unwrap());

@@ -20,7 +20,7 @@ enum State {
     Undecided,
     /// By the node config.
     Off,
-    /// By this label.
+    /// By this cause, such as a node label.
     Paused(String),
     Found(Arc<Discovery>),
 }
@@ -81,7 +81,7 @@ impl Inventory {
         };
         match &state {
             State::Undecided | State::Off => {}
-            State::Paused(label) => tracing::info!(family, label, "paused"),
+            State::Paused(cause) => tracing::info!(family, cause, "paused"),
             State::Found(found)
                 if **found == Discovery::default() && entry.state == State::Undecided => {}
             State::Found(found) => {
@@ -212,8 +212,8 @@ impl Inventory {
             State::Off => {
                 return Err(format!("{family} devices are turned off in the node's config"));
             }
-            State::Paused(label) => {
-                return Err(format!("{family} devices are paused by the node label {label}"));
+            State::Paused(cause) => {
+                return Err(format!("{family} devices are paused by {cause}"));
             }
             State::Found(found) => found,
         };
@@ -295,8 +295,8 @@ impl Inventory {
         let of_entry = |entry: &Entry| {
             let mut problems =
                 entry.found().map(|found| found.problems.clone()).unwrap_or_default();
-            if let State::Paused(label) = &entry.state {
-                problems.push(Problem::of_family(format!("paused by the node label {label}")));
+            if let State::Paused(cause) = &entry.state {
+                problems.push(Problem::of_family(format!("paused by {cause}")));
             }
             problems.extend(entry.health.problem.iter().map(Problem::of_family));
             problems.extend(entry.remarks.values().flatten().cloned());

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use polydra_model::{
-    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notebook, Notify, is_of_family,
+    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notebook, Notify, Problem,
+    is_of_family,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -77,7 +78,12 @@ impl Scanner {
             } else if running.is_empty() && due <= Instant::now() {
                 let (family, host, context) =
                     (family.clone(), self.rounds.host(), self.context(notify.clone()));
-                running.spawn_blocking(move || time_discovery(|| family.discover(&host, &context)));
+                running.spawn_blocking(move || {
+                    let refusal = family.set_up_host(&host).err();
+                    let mut found = time_discovery(|| family.discover(&host, &context));
+                    found.problems.extend(refusal.map(Problem::of_family));
+                    found
+                });
                 (due, hung_at) = (self.rounds.next(), Some(Instant::now() + self.deadline));
             }
             let (mut found, mut looks_again) = (None, false);
@@ -99,6 +105,7 @@ impl Scanner {
                 changed = uevents.changed() => looks_again = changed.map(|()| true)?,
                 changed = self.sources.node.changed() => looks_again = changed.map(|()| true)?,
                 changed = self.sources.config.changed() => looks_again = changed.map(|()| true)?,
+                changed = self.sources.upgrading.changed() => looks_again = changed.map(|()| true)?,
                 changed = self.sources.holders.changed() => {
                     changed?;
                     continue;
@@ -135,7 +142,12 @@ impl Scanner {
         if !is_held && self.sources.config.borrow().families_off.contains(&family.name()) {
             return Some(State::Off);
         }
-        pause_label(family, &self.sources.node.borrow().labels).map(State::Paused)
+        let label = pause_label(family, &self.sources.node.borrow().labels);
+        let is_upgrading = self.sources.upgrading.borrow().contains(family.name());
+        let cause = label.map(|label| format!("the node label {label}"));
+        cause
+            .or_else(|| is_upgrading.then(|| "its vendor's driver upgrade".into()))
+            .map(State::Paused)
     }
 
     fn context(&self, notify: Notify) -> Context {

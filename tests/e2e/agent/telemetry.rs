@@ -85,3 +85,23 @@ fn a_gpu_that_is_split_on_demand_has_its_parts_memory_and_no_utilization() {
         json!({"utilization": null, "memoryUsedBytes": (5_u64 << 30) + (1 << 20), "processes": 3}),
     );
 }
+
+#[test]
+fn what_cannot_be_known_from_a_pod_or_of_numa_memory_is_unknown() {
+    let mut bench = Bench::new(&[h100()], "");
+    bench.start(None);
+    let left_behind = Load { utilization: 0.0, processes: 0, ..LOAD };
+    nvidia::set_readings(&bench.tree, "18:00.0 numa-node 2").unwrap();
+    set_load(&bench.tree, GPU, &left_behind).unwrap();
+    await_reading(&bench, GPU, json!({"powerWatts": 250.0, "memoryUsedBytes": 0, "processes": 0}));
+
+    // The agent is now in another PID namespace than the host's first process.
+    bench.tree.symlink("proc/1/ns/pid", "pid:[1]").unwrap();
+    await_reading(
+        &bench,
+        GPU,
+        json!({"powerWatts": 250.0, "memoryUsedBytes": null, "processes": null}),
+    );
+    set_load(&bench.tree, GPU, &LOAD).unwrap();
+    await_reading(&bench, GPU, json!({"memoryUsedBytes": 5_u64 << 30, "processes": null}));
+}

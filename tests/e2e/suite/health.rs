@@ -124,12 +124,34 @@ fn an_xid_of_an_instance_costs_it_alone_and_one_of_the_gpu_all_of_them() {
         ["07-00-0--1g-10gb-8-0", "07-00-0--1g-10gb-9-0", "47-00-0--3g-40gb-2-0"]
             .map(|name| !published.contains(&format!("nvidia-0000-{name}")))
     };
-    nvidia::raise_xid(&tree, 0x07, 94, Some(8)).unwrap();
+    nvidia::raise_xid(&tree, 0x07, 95, Some(8)).unwrap();
     assert_eq!(gone_at(10), [true, false, false]);
     nvidia::raise_xid(&tree, 0x47, 79, None).unwrap();
     assert_eq!(gone_at(7), [true, false, true]);
     nvidia::set_readings(&tree, "07:00.0 recovery-action 0\n47:00.0 recovery-action 0").unwrap();
     assert_eq!(gone_at(11), [false; 3]);
+}
+
+#[test]
+fn only_a_gpus_own_grave_xid_or_its_fabric_takes_it_out() {
+    let case = Case::new();
+    let (tree, all) = (case.hardware(NVIDIA), NVIDIA.published());
+    let out = || Vec::from_iter(out_of_service(NVIDIA, &all).into_iter().map(|(name, _)| name));
+    kubectl(&["delete", "events", "--all"]);
+    nvidia::set_readings(&tree, "18:00.0 hears-all 1").unwrap();
+    nvidia::raise_xid(&tree, 0xdb, 94, None).unwrap();
+    let notice = "nvidia-0000-db-00-0 stays in service: a memory error ended one application";
+    wait_for("a notice", || NVIDIA.events(), |events| events.contains(notice));
+    nvidia::raise_xid(&tree, 0x2a, 48, None).unwrap();
+    wait_for("the named GPU to be out", out, |out| *out == [NVIDIA.second]);
+
+    // The first XID's GPU would stay out if it had counted, since nothing vouches for it.
+    let readings = "18:00.0 hears-all 1\n2a:00.0 recovery-action 0";
+    nvidia::set_readings(&tree, &format!("{readings}\n3a:00.0 fabric-state 2")).unwrap();
+    wait_for("the waiting GPU to be out", out, |out| *out == ["nvidia-0000-3a-00-0"]);
+    assert_contains(&NVIDIA.events(), "check that the fabric manager runs");
+    nvidia::set_readings(&tree, readings).unwrap();
+    wait_for("its return", out, Vec::is_empty);
 }
 
 /// As the kernel would, but only into the agent's own network.

@@ -7,7 +7,7 @@ use polydra_model::{Device, Discovery, Host, Interconnect, Kind, Memory, Problem
 
 use super::install::Install;
 use super::nvml::{Gpu, MigIds, MigInstance, Report};
-use super::{NAME, edits, fabric, health, mig, models, vgpu};
+use super::{NAME, edits, fabric, fabric_manager, health, mig, models, vgpu};
 use crate::common::{model_name, names};
 
 pub const NO_INSTANCE: &str = "it is in MIG mode and has no compute instance";
@@ -67,6 +67,8 @@ impl Described {
 /// Each GPU as a whole device, in the order of their addresses.
 pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(Device, &'a Gpu)> {
     let gpus = report.gpus.iter().rev().filter_map(|gpu| Some((gpu.address()?, gpu)));
+    let awaits_fabric_manager = report.gpus.iter().any(fabric_manager::speaks_for)
+        && fabric_manager::is_awaited(host, install);
     let whole = |(address, gpu): (Address, &'a Gpu)| {
         let mut device = Device::on_pci(NAME, address);
         device.vendor = NAME.into();
@@ -85,6 +87,9 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
         device.fabric =
             fabric::clique(gpu.fabric.as_ref()).map(|clique| names::fabric("nvlink", &clique));
         device.vitals = health::vitals(gpu);
+        if awaits_fabric_manager && fabric_manager::speaks_for(gpu) {
+            device.vitals.signals.push(fabric::not_ready());
+        }
         device.driver_version.clone_from(&install.version);
         if !gpu.nvlink_peers.is_empty() {
             device.interconnect = Interconnect::NvLink;

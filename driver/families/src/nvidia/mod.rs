@@ -8,6 +8,7 @@ mod describe;
 mod discover;
 mod edits;
 mod fabric;
+mod fabric_manager;
 mod health;
 mod install;
 mod labels;
@@ -126,6 +127,12 @@ fn shares_pid_namespace(host: &Host) -> bool {
 impl Family for Nvidia {
     fn name(&self) -> &'static str {
         NAME
+    }
+
+    fn set_up_host(&self, host: &Host) -> Result<(), HostError> {
+        // Discovery says why there is no driver to work with.
+        let install = self.install(host).ok().filter(|_| !jetson::serves(host));
+        install.map_or(Ok(()), |install| edits::nodes::provide(host, &install))
     }
 
     fn discover(&self, host: &Host, context: &Context) -> Discovery {

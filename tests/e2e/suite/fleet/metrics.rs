@@ -95,7 +95,6 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     for (metric, [shared, idle, old]) in [
         ("utilization_ratio", [0.75, 0.2, 0.75]),
         ("memory_used_bytes", [(10 * GIB) as f64; 3]),
-        ("processes", [2.0; 3]),
         ("power_watts", [500.0, 100.0, 300.0]),
         ("temperature_celsius", [70.0; 3]),
         ("healthy", [1.0; 3]),
@@ -107,6 +106,11 @@ fn prometheus_sees_the_known_load_through_both_apis() {
             &[("mi300x", shared), ("mi300x,idle", idle), ("h100,old", old)],
         );
     }
+    // NVIDIA's driver hides other pods' processes from the agent, so that GPU has no count.
+    prometheus.expect(
+        &format!("sum by (model, pod) (polydra_device_processes{own})"),
+        &[("mi300x", 2.0), ("mi300x,idle", 2.0)],
+    );
     prometheus.expect(
         &format!("sum by (pod) (polydra_device_held_ratio{own})"),
         &[("a", 0.5), ("b", 0.5), ("idle", 1.0), ("old", 1.0)],

@@ -170,6 +170,10 @@ pub fn replay(tree: &Tree, answers: &[(String, Value)]) -> Result<()> {
         return Ok(());
     };
     state.write(tree)?;
+    let of_module = answers.iter().rfind(|(source, _)| source == "nvml-fabric-manager");
+    if let Some(status) = of_module.and_then(|(_, answer)| answer.get("status")?.as_u64()) {
+        super::set_fabric_manager(tree, status)?;
+    }
     put_stand_in(tree)
 }
 

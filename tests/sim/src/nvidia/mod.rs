@@ -164,6 +164,12 @@ pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-readings"), readings)
 }
 
+/// What the kernel module says of its switches: 1 if it has none, 2 without a fabric manager, 3 while
+/// that starts, and 4 once it has set them up.
+pub fn set_fabric_manager(tree: &Tree, status: u64) -> Result<()> {
+    tree.answer_ioctl("dev/nvidiactl", &format!("nvidia {status}"))
+}
+
 /// Gives an XID to those who wait for one now. Without a GPU instance it concerns the whole GPU.
 pub fn raise_xid(tree: &Tree, bus: u8, xid: u32, gpu_instance: Option<u32>) -> Result<()> {
     let path = format!("{STATE}/nvml-xids");
