@@ -11,7 +11,7 @@ use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::host::{fact, field};
 use polydra_model::{
-    Context, Device, Discovery, Family, Host, Labels, Problem, Severity, physical_name,
+    Context, Device, Discovery, Family, Host, Labels, Notebook, Problem, Severity, physical_name,
 };
 
 use crate::output::{self, Format, Found};
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 /// The flags of every command that discovers on this host.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct HostArgs {
     /// Where this process sees the host's /
     #[arg(long, env = "POLYDRA_HOST_ROOT", value_name = "DIR", default_value = "/")]
@@ -51,6 +51,18 @@ pub struct HostArgs {
 
     #[command(flatten)]
     pub families: Flags,
+
+    /// The agent's notes of what it did to the hardware, for a caller that has found them.
+    #[arg(skip)]
+    pub notebook: Option<Notebook>,
+}
+
+impl HostArgs {
+    pub fn check_root(&self) -> Result<()> {
+        let root = &self.host_root;
+        ensure!(root.is_dir(), "--host-root {}: expected a directory", root.display());
+        Ok(())
+    }
 }
 
 /// One discovery, with what it ran on.
@@ -58,7 +70,6 @@ pub struct Round {
     pub host: Host,
     /// Configured, and each has [let go](Family::let_go) of the hardware.
     pub families: Families,
-    pub config: Arc<NodeConfig>,
     pub found: Found,
 }
 
@@ -79,17 +90,13 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 pub fn round(args: &HostArgs) -> Result<Round> {
-    round_on(Host::new(&args.host_root), args)
+    args.check_root()?;
+    let file = ConfigFile::load(args.config.as_deref())?;
+    Ok(round_on(Host::new(&args.host_root), &file, args))
 }
 
-/// Like [`round`], for a caller that has made the [`Host`] of `--host-root` itself.
-pub fn round_on(host: Host, args: &HostArgs) -> Result<Round> {
-    ensure!(
-        args.host_root.is_dir(),
-        "--host-root {}: expected a directory",
-        args.host_root.display()
-    );
-    let file = ConfigFile::load(args.config.as_deref())?;
+/// Like [`round`], for a caller that has the host and the config file already.
+pub fn round_on(host: Host, file: &ConfigFile, args: &HostArgs) -> Round {
     if file.selects_by_label() && args.node_labels.is_empty() {
         eprintln!(
             "note: documents with a nodeSelector were skipped; give --node-labels to use them"
@@ -101,6 +108,7 @@ pub fn round_on(host: Host, args: &HostArgs) -> Result<Round> {
     let context = Context {
         labels,
         partitioning: Some(Arc::new(move |whole| rules.partitioning(whole))),
+        notebook: args.notebook.clone(),
         ..Context::default()
     };
 
@@ -110,11 +118,10 @@ pub fn round_on(host: Host, args: &HostArgs) -> Result<Round> {
         container_runtime: args.container_runtime.as_deref().unwrap_or_default(),
     };
 
-    let deadline = Instant::now() + args.families.discovery_deadline();
     let families = Families::new(&args.families);
     families.configure(&config.settings);
     let mut found = Found::default();
-    for (family, mut discovery) in discover(&host, &context, &config, &families, deadline) {
+    for (family, mut discovery) in discover(&host, &context, &config, &families, &args.families) {
         config.apply(family.as_ref(), &mut discovery, software);
         let family = family.name();
         discovery.devices.retain(|device| !config.excludes(device));
@@ -142,7 +149,7 @@ pub fn round_on(host: Host, args: &HostArgs) -> Result<Round> {
         found.families.push(discovery.devices);
         found.problems.extend(discovery.problems.into_iter().map(|problem| (family, problem)));
     }
-    Ok(Round { host, families, config, found })
+    Round { host, families, found }
 }
 
 /// What the kubelet would report.
@@ -158,19 +165,39 @@ fn discover(
     context: &Context,
     config: &NodeConfig,
     families: &Families,
-    deadline: Instant,
+    flags: &Flags,
 ) -> Vec<(Arc<dyn Family>, Discovery)> {
+    let first_deadline = Instant::now() + flags.discovery_deadline();
+    let is_patient = flags.waits_for_a_start();
     let mut running = Vec::new();
     for family in families.iter().filter(|family| config.serves(family.as_ref())) {
         let (sender, receiver) = mpsc::channel();
         running.push((family.clone(), receiver));
         let (family, host, context) = (family.clone(), host.clone(), context.clone());
-        thread::spawn(move || drop(sender.send(family.discover(&host, &context))));
+        thread::spawn(move || {
+            // A family whose library is starting gives up by itself in the end.
+            loop {
+                let found = family.discover(&host, &context);
+                let is_last = !(found.is_starting && is_patient);
+                if sender.send(found).is_err() || is_last {
+                    break;
+                }
+            }
+        });
     }
     let results = running.into_iter().map(|(family, receiver)| {
-        let result = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        let mut deadline = first_deadline;
+        let found = loop {
+            match receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(found) if found.is_starting && is_patient => {
+                    found.problems.iter().take(1).for_each(|problem| eprintln!("note: {problem}"));
+                    deadline = Instant::now() + flags.discovery_deadline();
+                }
+                result => break result.unwrap_or_else(|_| Discovery::hung()),
+            }
+        };
         family.let_go();
-        (family, result.unwrap_or_else(|_| Discovery::hung()))
+        (family, found)
     });
     results.collect()
 }

@@ -11,6 +11,7 @@ pub mod neuron;
 pub mod nvidia;
 pub mod pci;
 mod profiles;
+pub mod replay;
 pub mod tpu;
 mod tree;
 

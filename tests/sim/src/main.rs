@@ -1,4 +1,4 @@
-//! `polydra-sim PROFILE DIR` and `polydra-sim load DIR DEVICE`
+//! `polydra-sim PROFILE DIR`, `--smi FILE DIR`, `--replay FILE DIR` and `load DIR DEVICE`
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,12 +17,20 @@ struct Args {
     #[arg(long, env = "POLYDRA_LIST", exclusive = true)]
     list: bool,
 
+    /// Build in DIR a host with the GPUs of FILE, the output of a real `nvidia-smi -q -x`
+    #[arg(long, num_args = 2, value_names = ["FILE", "DIR"], exclusive = true)]
+    smi: Vec<PathBuf>,
+
+    /// Build in DIR the host on which `polydra capture` wrote FILE
+    #[arg(long, num_args = 2, value_names = ["FILE", "DIR"], exclusive = true)]
+    replay: Vec<PathBuf>,
+
     /// The hardware to simulate
-    #[arg(required_unless_present = "list", value_parser = PossibleValuesParser::new(PROFILES.iter().map(|p| p.name)))]
+    #[arg(required_unless_present_any = ["list", "smi", "replay"], value_parser = PossibleValuesParser::new(PROFILES.iter().map(|p| p.name)))]
     profile: Option<String>,
 
     /// A new or empty directory, or a simulated host to replace
-    #[arg(required_unless_present = "list")]
+    #[arg(required_unless_present_any = ["list", "smi", "replay"])]
     dir: Option<PathBuf>,
 
     #[command(subcommand)]
@@ -75,6 +83,23 @@ fn main() -> ExitCode {
 }
 
 fn run(args: Args) -> Result<()> {
+    if let [file, dir] = args.smi.as_slice() {
+        return polydra_sim::nvidia::smi::build(file, dir).map(|tree| note_plain_nodes(&tree));
+    }
+    if let [file, dir] = args.replay.as_slice() {
+        let tree = polydra_sim::replay::build(file, dir)?;
+        note_plain_nodes(&tree);
+        let tree = Tree::open(&dir.canonicalize()?);
+        let quoted = |path: PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
+        let (preload, flags) = (tree.preload(), polydra_sim::replay::flags_file(&tree));
+        eprintln!("To discover it as it was captured:");
+        println!(
+            "xargs -d '\\n' -a {} env LD_PRELOAD={} polydra discover",
+            quoted(flags),
+            quoted(preload)
+        );
+        return Ok(());
+    }
     match args {
         Args { command: Some(Command::Load(args)), .. } => {
             let load = Load {
@@ -87,15 +112,19 @@ fn run(args: Args) -> Result<()> {
             polydra_sim::set_load(&Tree::open(&args.dir), &args.device, &load)?;
         }
         Args { profile: Some(profile), dir: Some(dir), .. } => {
-            if !polydra_sim::build(&profile, &dir)?.has_real_nodes() {
-                eprintln!(
-                    "note: without root, device nodes are plain files: enough for discovery, not for pods"
-                );
-            }
+            note_plain_nodes(&polydra_sim::build(&profile, &dir)?);
         }
         _ => {
             PROFILES.iter().for_each(|profile| println!("{:<12}{}", profile.name, profile.summary))
         }
     }
     Ok(())
+}
+
+fn note_plain_nodes(tree: &Tree) {
+    if !tree.has_real_nodes() {
+        eprintln!(
+            "note: without root, device nodes are plain files: enough for discovery, not for pods"
+        );
+    }
 }

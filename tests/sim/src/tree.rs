@@ -44,6 +44,8 @@ impl Tree {
         }
         tree.write("proc/sys/kernel/osrelease", "6.8.0-51-generic\n")?;
         tree.write("proc/meminfo", "MemTotal:       64349240 kB\nMemFree:        60000000 kB\n")?;
+        // Its one process is in the kernel's first PID namespace, and has nothing open.
+        tree.symlink("proc/1/ns/pid", "pid:[4026531836]")?;
         tree.executable(tree.preload().strip_prefix(dir)?, IOCTL)?;
         // A new host has just booted.
         tree.write(
@@ -144,6 +146,12 @@ impl Tree {
         self.replace(path.as_ref(), |new| {
             Ok(mknodat(CWD, new, FileType::Fifo, Mode::from(0o644), 0)?)
         })
+    }
+
+    /// Has the preloaded library refuse to open a file or directory, even for root.
+    pub fn fail(&self, path: &str, errno: u8) -> Result<()> {
+        let name = path.trim_start_matches('/');
+        self.write(format!("{STATE}/failures/{name}.errno"), errno.to_string())
     }
 
     /// A character device with no driver behind it: opening it gives ENXIO where it is allowed.

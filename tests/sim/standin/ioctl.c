@@ -1,14 +1,17 @@
 /* Preloaded, this answers vendors' ioctls for the simulated host in whose `.polydra-sim` it lies.
  *
  *   ioctl/dev/NAME  what the node answers, read at every call: `xe|i915 BYTES...` with a size for
- *                   each tile, `habanalabs BYTES`, `neuron BUS`, or `errno N`. `denied` fails the open.
+ *                   each tile, `habanalabs BYTES`, `neuron BUS [DOMAIN SLOT FUNCTION]`,
+ *                   `nvidia FABRIC_STATUS`, `errno N`, or `hang ` for none. `denied` fails the open.
  *   ioctl/dev/NAME.load  `BYTES PERCENT PROCESSES MILLIWATTS`, for the answers that tell of load
+ *   failures/PATH.errno  the error number with which opening a file or directory fails
  *   opened          if it exists, each node that is opened is added to it
  *
  * A link in its sysfs to `counter VALUE RATE TIME` reads as a counter that had VALUE at the Unix
  * time TIME, and grows by RATE a second.
  */
 #include "own_path.h"
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -19,12 +22,14 @@
 #include <time.h>
 #include <unistd.h>
 
-static char state[PATH_MAX], root[PATH_MAX], answers[PATH_MAX + 8];
+static char state[PATH_MAX], root[PATH_MAX], answers[PATH_MAX + 8], failures[PATH_MAX + 16];
 
 __attribute__((constructor)) static void find_host(void) {
     *strrchr(strcpy(state, own_path()), '/') = 0;
     *strrchr(strcpy(root, state), '/') = 0;
     snprintf(answers, sizeof answers, "%s/ioctl/", state);
+    snprintf(failures, sizeof failures, "%s/failures", state);
+    if (access(failures, F_OK)) failures[0] = 0;
 }
 
 static int open_directly(const char *path, int flags, mode_t mode) {
@@ -45,7 +50,26 @@ static int open_counter(const char *path) {
     return file;
 }
 
+/* Sets `errno` if this path is one that must fail. */
+static int must_fail(const char *path) {
+    char real[PATH_MAX], other[3 * PATH_MAX], number[8] = "";
+    size_t length = strlen(root);
+    if (!failures[0] || !realpath(path, real) || strncmp(real, root, length)) return 0;
+    snprintf(other, sizeof other, "%s%s.errno", failures, real + length);
+    int file = open_directly(other, O_RDONLY | O_CLOEXEC, 0);
+    if (file < 0) return 0;
+    int code = read(file, number, sizeof number - 1) > 0 ? atoi(number) : 0;
+    close(file);
+    return errno = code;
+}
+
+DIR *opendir(const char *path) {
+    DIR *(*next)(const char *) = (DIR *(*)(const char *))dlsym(RTLD_NEXT, "opendir");
+    return must_fail(path) ? NULL : next(path);
+}
+
 static int open_file(const char *path, int flags, mode_t mode) {
+    if (must_fail(path)) return -1;
     int file = open_directly(path, flags, mode);
     return file < 0 && errno == ENOENT && strstr(path, "/sys/") ? open_counter(path) : file;
 }
@@ -108,6 +132,7 @@ static uint32_t regions(char *sizes, size_t header, char *reply, uint64_t bytes)
 
 static int answer(const char *driver, char *values, struct load load, uint32_t request, void *argument) {
     if (!strcmp(driver, "errno")) return fail(atoi(values));
+    while (!strcmp(driver, "hang")) pause();
     if (!strcmp(driver, "xe") && request == 0xc0286440) {
         struct { uint64_t extensions; uint32_t query, size; char *data; uint64_t reserved[2]; } *xe = argument;
         uint32_t size = regions(values, 8, NULL, 0);
@@ -135,7 +160,15 @@ static int answer(const char *driver, char *values, struct load load, uint32_t r
         struct { uint32_t index, domain, bus; uint8_t slot, function; } *bdf = argument;
         if (bdf->index) return fail(EINVAL);
         bdf->domain = bdf->slot = bdf->function = 0;
-        bdf->bus = atoi(values);
+        sscanf(values, "%u %u %hhu %hhu", &bdf->bus, &bdf->domain, &bdf->slot, &bdf->function);
+    } else if (!strcmp(driver, "nvidia") && request == 0xc020462b) {
+        struct { uint32_t root, parent, made, class; void *parameters; uint32_t size, status; } *allocation = argument;
+        allocation->made = 0xc1d00001, allocation->status = allocation->class == 0x41 ? 0 : 0x22;
+    } else if (!strcmp(driver, "nvidia") && request == 0xc020462a) {
+        struct { uint32_t client, object, command, flags; uint32_t *reply; uint32_t size, status; } *control = argument;
+        int is_valid = control->client == 0xc1d00001 && control->object == control->client && control->command == 0x136 && control->size == 4;
+        control->status = is_valid ? 0 : 0x1f;
+        if (is_valid) *control->reply = atoi(values);
     } else {
         return fail(ENOTTY);
     }

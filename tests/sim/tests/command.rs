@@ -80,3 +80,26 @@ fn load_shows_in_the_drivers_files_and_bad_input_names_its_cause() {
         assert!(load(args).contains(cause), "{args:?}");
     }
 }
+
+#[test]
+fn a_replay_prints_its_discover_command_and_a_bad_capture_makes_no_directory() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, host) = (dir.path().join("host.json"), dir.path().join("host"));
+    let capture = r#"{"format": "polydra-capture", "version": 1, "architecture": "x86_64",
+        "flags": {}, "labels": {"a": "b"}, "config": null, "files": {}, "answers": []}"#;
+    let replay = |text: &str| {
+        std::fs::write(&file, text).unwrap();
+        sim(&["--replay", file.to_str().unwrap(), host.to_str().unwrap()])
+    };
+    let refused = replay(&capture[..80]);
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("host.json: it is cut short"));
+    assert!(!refused.status.success() && !host.exists());
+
+    let command = String::from_utf8(replay(capture).stdout).unwrap();
+    let echo = command.replace(" polydra discover", " echo");
+    let flags = Command::new("sh").args(["-c", &echo]).output().unwrap().stdout;
+    assert_eq!(
+        String::from_utf8(flags).unwrap(),
+        format!("--host-root={} --node-labels=a=b --tpu-metadata-address=none\n", host.display())
+    );
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use polydra_model::host::fact;
 use polydra_model::{Host, Labels};
+use serde_json::json;
 use ureq::Agent;
 use ureq::http::uri::Authority;
 
@@ -49,7 +50,7 @@ impl Metadata {
         if let Some(facts) = self.answer.lock().clone() {
             return Ok(facts);
         }
-        let facts = ask(address).map_err(|cause| {
+        let facts = ask(host, address).map_err(|cause| {
             format!("cannot ask the metadata server at {address} about this host's slice: {cause}")
         })?;
         *self.answer.lock() = Some(facts.clone());
@@ -57,15 +58,20 @@ impl Metadata {
     }
 }
 
-fn ask(address: &str) -> Result<Facts, ureq::Error> {
+fn ask(host: &Host, address: &str) -> Result<Facts, ureq::Error> {
     let config = Agent::config_builder().timeout_global(Some(TIMEOUT)).proxy(None).max_redirects(0);
     let agent = Agent::from(config.build());
     let get = |key: &str| {
         let url = format!("http://{address}/computeMetadata/v1/instance/attributes/{key}");
-        match agent.get(url).header("Metadata-Flavor", "Google").call() {
+        let answer = match agent.get(url).header("Metadata-Flavor", "Google").call() {
             Err(ureq::Error::StatusCode(404)) => Ok(String::new()),
             answer => answer?.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string(),
-        }
+        };
+        host.note_answer("tpu-metadata", || match &answer {
+            Ok(text) => json!({key: text}),
+            Err(cause) => json!({"error": format!("{key}: {cause}")}),
+        });
+        answer
     };
     let pair =
         |label: &str| label.trim().split_once('=').map(|(key, value)| (key.into(), value.into()));

@@ -1,0 +1,185 @@
+//! Finds what identifies a machine or its owner: by its shape, or by the name of the file, label or
+//! field that holds it.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::ops::Range;
+
+use regex::Regex;
+
+use super::format::{CONFIG, PATH};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A name, or a serial number that is not hexadecimal.
+    Word,
+    /// Hexadecimal digits in groups: a serial number, a UUID or a MAC address.
+    Digits,
+    /// A serial number in decimal, which another file may give in hexadecimal.
+    Decimal,
+    Ipv4,
+    Ipv6,
+    /// It looks like an IPv4 address, and must stay.
+    Version,
+}
+
+pub type Place = (Range<usize>, Kind);
+
+/// Parts of the keys whose values identify hardware.
+const SERIALS: &str = "serial|uuid|guid|unique.?id|hive.?id|server.?id|reservation.?id|boot.?id|machine.?id|asset.?tag";
+/// Parts of the keys whose values a person or a cloud chose.
+const NAMES: &str = r"host.?name|node.?name|node.?id|node.?pool|node.?group|project|cluster.?(?:name|id)|instance.?(?:name|id)|reservation|account|endpoints|(?:slice|partition)-\w+-id|_(?:source|url|image|topic)\b|token|secret|password|api.?key|\buid\b|\bslice\b";
+const NOBODYS: &[&str] = &["true", "false", "none", "null", "unknown", "localhost", "n/a"];
+
+pub struct Finder {
+    serial_key: Regex,
+    any_key: Regex,
+    value_after_key: Regex,
+    uuid_or_mac: Regex,
+    long_hex: Regex,
+    name_in_text: Regex,
+    name_in_path: Regex,
+    dotted: Regex,
+    colons: Regex,
+    version_key: Regex,
+}
+
+impl Finder {
+    pub fn new() -> Result<Self, regex::Error> {
+        let pattern = |text: &str| Regex::new(&format!("(?i-u){text}").replace(".?", "[ _-]?"));
+        Ok(Self {
+            serial_key: pattern(SERIALS)?,
+            any_key: pattern(&format!("{SERIALS}|{NAMES}"))?,
+            value_after_key: pattern(
+                r#"^[\w-]*(?:["']?[ \t]*[:=][ \t]*["']?(\w(?:[\w.@/:+=-]*\w)?)| (\d+)(?m:$))"#,
+            )?,
+            uuid_or_mac: pattern(
+                r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{2}(?::[0-9a-f]{2}){5,}\b",
+            )?,
+            long_hex: pattern(r"\b[0-9a-f]{13,}\b")?,
+            // Who built a module, and a cloud's resource.
+            name_in_text: pattern(r"\(([\w.-]+@[\w.-]+)\)|\bprojects/([\w-]+)")?,
+            // udev names links after serial numbers, and interfaces after MAC addresses.
+            name_in_path: pattern(r"/by-id/[\w.:+-]*_([a-z0-9]+)|\b(?:en|wl)x([0-9a-f]{12})\b")?,
+            dotted: pattern(r"\w+(?:\.\w+){3,}")?,
+            colons: pattern(r"\w*(?::\w*){2,}")?,
+            version_key: pattern("version|release|firmware|vbios|kernel|driver|runtime")?,
+        })
+    }
+
+    /// Where `text`, which is held under `name`, has identifiers.
+    pub fn places(&self, name: &str, text: &str) -> Vec<Place> {
+        let shaped = self.uuid_or_mac.find_iter(text);
+        let mut places: Vec<_> = shaped.map(|found| (found.range(), Kind::Digits)).collect();
+        let mut others = Vec::new();
+        if name != PATH {
+            places.extend(self.addresses(name, text));
+            others.extend(self.whole_value(name, text));
+            others.extend(self.keyed_values(text));
+        }
+        let named = if name == PATH { &self.name_in_path } else { &self.name_in_text };
+        let groups = named.captures_iter(text).filter_map(|found| found.get(1).or(found.get(2)));
+        others.extend(groups.map(|found| word(text, found.range())));
+        if name == CONFIG {
+            // Its rules choose devices, of other nodes too, by serial numbers and their hashes.
+            others.extend(self.long_hex.find_iter(text).map(|found| (found.range(), Kind::Digits)));
+        }
+        for (range, kind) in others {
+            let covers = |(taken, _): &Place| taken.start <= range.start && range.end <= taken.end;
+            if !places.iter().any(covers) {
+                places.push((range, kind));
+            }
+        }
+        places.retain(|(range, _)| text.get(range.clone()).is_some_and(is_somebodys));
+        places
+    }
+
+    fn addresses(&self, name: &str, text: &str) -> Vec<Place> {
+        // Discovery reads no address from the kernel, nor from a binary file.
+        let has_only_versions =
+            name.starts_with("/sys/") || name.starts_with("/proc/") || text.contains('\0');
+        let ipv4 = self.dotted.find_iter(text).filter_map(|found| {
+            let address: Ipv4Addr = found.as_str().parse().ok()?;
+            let before = text.get(..found.start())?.rsplit(['\n', ',', '{']).next()?;
+            let is_version = has_only_versions
+                || name.ends_with("release")
+                || self.version_key.is_match(last_part(name))
+                || self.version_key.is_match(before);
+            let kind = if is_version { Kind::Version } else { Kind::Ipv4 };
+            (!address.is_loopback() && !address.is_unspecified()).then_some((found.range(), kind))
+        });
+        let ipv6 = self.colons.find_iter(text).filter_map(|found| {
+            let address: Ipv6Addr = found.as_str().parse().ok()?;
+            (address.to_bits() > 0xffff).then_some((found.range(), Kind::Ipv6))
+        });
+        ipv4.chain(ipv6).collect()
+    }
+
+    /// The value of a file, label or field whose own name says that it is an identifier.
+    fn whole_value(&self, name: &str, text: &str) -> Vec<Place> {
+        let (key, value) = (last_part(name), text.trim_matches(['\0', ' ', '\t', '\r', '\n']));
+        if !self.is_key(key) || value.contains('\n') {
+            return Vec::new();
+        }
+        let parts =
+            if key.contains("endpoints") { value.split([',', ':']).collect() } else { vec![value] };
+        let range = |part: &str| {
+            let start = part.as_ptr().addr() - text.as_ptr().addr();
+            start..start + part.len()
+        };
+        parts.into_iter().map(|part| word(text, range(part))).collect()
+    }
+
+    /// The values in lines such as `KEY: 'value'`, `key=value` and `key 123`.
+    fn keyed_values(&self, text: &str) -> Vec<Place> {
+        let value = |key: regex::Match| {
+            let (before, after) = (text.get(..key.start())?, text.get(key.end()..)?);
+            let is_in_key = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+            if !self.is_key(text.get(before.trim_end_matches(is_in_key).len()..key.end())?) {
+                return None;
+            }
+            let found = self.value_after_key.captures(after)?;
+            let value = found.get(1).or(found.get(2))?;
+            let range = key.end() + value.start()..key.end() + value.end();
+            if !self.serial_key.is_match(key.as_str()) {
+                Some(word(text, range))
+            } else if found.get(2).is_some() && value.as_str().parse::<u64>().is_ok() {
+                Some((range, Kind::Decimal))
+            } else {
+                // "cannot read its UUID: not supported" names none.
+                value.as_str().contains(|c: char| c.is_ascii_digit()).then(|| word(text, range))
+            }
+        };
+        self.any_key.find_iter(text).filter_map(value).collect()
+    }
+
+    /// A TPU slice has a name, and a time slice has none.
+    fn is_key(&self, key: &str) -> bool {
+        self.any_key.is_match(key) && !key.ends_with("-slice")
+    }
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name)
+}
+
+/// A prefix that says only what kind of thing is named stays as it is.
+fn word(text: &str, mut range: Range<usize>) -> Place {
+    let value = text.get(range.clone()).unwrap_or_default();
+    let bare = ["GPU-", "MIG-", "0x"].iter().find_map(|prefix| value.strip_prefix(prefix));
+    let bare = bare.unwrap_or(value);
+    range.start = range.end - bare.len();
+    let is_digits = bare.chars().filter(char::is_ascii_hexdigit).count() >= 6
+        && bare.chars().all(|c| c.is_ascii_hexdigit() || "-:".contains(c));
+    (range, if is_digits { Kind::Digits } else { Kind::Word })
+}
+
+/// Drivers write zeros, ones or question marks for an identifier that they lack, and discovery
+/// must still see that. A small number is an index.
+fn is_somebodys(value: &str) -> bool {
+    let is_only = |filler: &str| value.chars().all(|c| filler.contains(c) || "-: ".contains(c));
+    !(is_only("0")
+        || is_only("fF")
+        || is_only("?")
+        || value.parse::<u16>().is_ok()
+        || NOBODYS.iter().any(|word| value.eq_ignore_ascii_case(word)))
+}
