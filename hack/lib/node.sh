@@ -108,6 +108,16 @@ mount_small_disks() { # IMAGE
   mount -t tmpfs -o size=8m tmpfs /run/cdi
 }
 
+# A copy of the machine's, so that a node made on the node stays there.
+mount_node_dev() {
+  local name
+  mkdir /run/dev
+  mount -t tmpfs -o mode=755 tmpfs /run/dev
+  cp -ax /dev/. /run/dev
+  for name in pts shm; do mount --rbind "/dev/$name" "/run/dev/$name"; done
+  mount --move /run/dev /dev
+}
+
 # Process 1 of a node.
 node_init() { # NODE
   local dir=$STATE/$1 setting mask
@@ -116,6 +126,7 @@ node_init() { # NODE
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
   [[ -z ${SMALL_DISKS:-} ]] || mount_small_disks "$dir/disk"
+  mount_node_dev
   mount_node_sys
   # The kubelet writes these machine-wide settings unless they already read as it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \

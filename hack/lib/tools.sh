@@ -3,12 +3,14 @@
 # except iproute2 on a Debian-like machine that lacks it.
 
 export K8S=${K8S:-1.34.3}
+# Pods with a user namespace need containerd 2. The older clusters keep 1.7 tested.
+if [[ $K8S =~ ^1\.3[0-3]\. ]]; then CONTAINERD=1.7.24 DEBIAN_RELEASE=trixie; else CONTAINERD=2.1.4 DEBIAN_RELEASE=forky; fi
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
-K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime LINT_DIR=$CACHE/lint
+K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime-$CONTAINERD LINT_DIR=$CACHE/lint
 PROMETHEUS_DIR=$CACHE/prometheus AUDIT_DIR=$CACHE/audit
 PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$AUDIT_DIR/bin:$PATH
 
-RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 CONTAINERD=1.7.24 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0
+RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
@@ -19,19 +21,24 @@ from_conda() { # DIR PACKAGE...
   "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
 }
 
-# Debian 12's containerd has no CDI. Debian 13's builds run on 12 too, so they are unpacked, not installed.
-from_debian() { # DIR PACKAGE...
+# Unpacks packages of any Debian release into DIR, and installs nothing.
+unpack_debian() { # DIR RELEASE PACKAGE...
   local apt=$1/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror deb
   [[ -f $keyring ]] && command -v apt-get >/dev/null || return
   # shellcheck disable=SC2016 # apt expands this
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/?$' | sed -n 1p) || return
   mkdir -p "$apt"/{lists/partial,cache/archives/partial}
-  echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
-  local options=(-qq "-oDir::Etc::SourceList=$apt/sources.list" -oDir::Etc::SourceParts=-
-    "-oDir::State::Lists=$apt/lists" "-oDir::Cache=$apt/cache" -oAPT::Sandbox::User=root)
-  apt-get "${options[@]}" update && (cd "$apt" && apt-get "${options[@]}" download "${@:2}") || return
-  for deb in "$apt"/*.deb; do dpkg -x "$deb" "$apt/root" || return; done
-  mv "$apt/root/usr/bin" "$1/bin" && rm -r "$apt"
+  echo "deb [signed-by=$keyring] $mirror $2 main contrib non-free non-free-firmware" >"$apt/sources.list"
+  local options=(-qq "-oDir::Etc::SourceList=$apt/sources.list" -oDir::Etc::SourceParts=- -oDir::State::status=/dev/null
+    "-oDir::State::Lists=$apt/lists" "-oDir::Cache=$apt/cache" "-oAPT::Sandbox::User=$(id -un)")
+  apt-get "${options[@]}" update && (cd "$apt" && apt-get "${options[@]}" download "${@:3}") || return
+  for deb in "$apt"/*.deb; do dpkg -x "$deb" "$1" || return; done
+  rm -r "$apt"
+}
+
+# Debian 12's containerd has no CDI. The programs of later releases run on 12 too.
+from_debian() { # DIR RELEASE PACKAGE...
+  unpack_debian "$1/root" "${@:2}" && mv "$1/root/usr/bin" "$1/bin" && rm -r "$1/root"
 }
 
 download() { # FILE URL [CHECKSUMS_URL]
@@ -73,7 +80,7 @@ fetch_support() {
 
 # conda-forge has no containerd, and its etcd is older than Kubernetes supports.
 fetch_runtime() {
-  from_debian "$1" containerd etcd-server && return
+  unpack_debian "$1/root" trixie etcd-server && from_debian "$1" "$DEBIAN_RELEASE" containerd && return
   local url=https://github.com/containerd/containerd/releases/download/v$CONTAINERD
   url+=/containerd-static-$CONTAINERD-linux-$(architecture).tar.gz
   unpack "$1/bin" 1 "$url" "$url.sha256sum"
@@ -95,7 +102,7 @@ fetch_audit() {
 }
 
 fetch_prometheus() {
-  from_debian "$1" prometheus promtool && return
+  from_debian "$1" trixie prometheus promtool && return
   local url=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS
   unpack "$1/bin" 1 "$url/prometheus-$PROMETHEUS.linux-$(architecture).tar.gz" "$url/sha256sums.txt"
 }

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use encoding::Encoding;
+pub use encoding::Encoding;
 pub use template::{ApiVersion, label};
 
 const STDIN: &str = "-";

@@ -1,3 +1,5 @@
+use polydra_families::{Families, Flags};
+use polydra_model::{Context, Host};
 use polydra_sim::edge;
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
 use serde_json::json;
@@ -65,5 +67,34 @@ fn a_jetsons_files_may_be_saved_in_any_way_and_a_bad_line_is_named() {
     tree.write(file, "\u{feff}# mine\r\ndev,/dev/nvmap\r\n").unwrap();
     Found::on(&tree).assert_no_problems();
     tree.write(file, "dev, /dev/nvmap\nlibrary, /x\n").unwrap();
-    Found::on(&tree).assert_problem("l4t.csv, line 2: expected dev, lib, sym or dir");
+    let found = Found::on(&tree);
+    found.assert_problem("l4t.csv, line 2: expected dev, lib, sym or dir");
+    assert_eq!((found.names().len(), found.unhealthy().len()), (1, 0));
+}
+
+#[test]
+fn a_jetson_gets_its_release_file_what_its_links_lead_to_and_a_newer_cuda_of_the_images() {
+    let (_dir, tree) = simulate("jetson");
+    if !tree.has_real_nodes() {
+        return eprintln!("skipped: making device nodes needs root");
+    }
+    let list = "lib, /usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1.1\nsym, /etc/vulkan/icd.json";
+    tree.write("etc/nvidia-container-runtime/host-files-for-container.d/drivers.csv", list)
+        .unwrap();
+    tree.symlink("etc/vulkan/icd.json", "/etc/alternatives/icd").unwrap();
+    tree.symlink("etc/alternatives/icd", "../../opt/icd.json").unwrap();
+    tree.write("opt/icd.json", "{}").unwrap();
+
+    let (families, host) = (Families::new(&Flags::default()), Host::new(tree.root()));
+    let jetson = families.named("jetson").unwrap();
+    let device = jetson.discover(&host, &Context::default()).devices.remove(0);
+    let edits = jetson.device_edits(&host, &device).unwrap();
+    let mounted = Vec::from_iter(edits.files.mounts.keys().map(|path| path.to_str().unwrap()));
+    assert_eq!(mounted, ["/etc/nv_tegra_release", "/opt/icd.json"]);
+    assert_eq!(edits.files.links[Path::new("/etc/vulkan/icd.json")], Path::new("/opt/icd.json"));
+    let compat = edits.libraries[0].image_override.as_ref().unwrap();
+    assert_eq!(
+        (compat.dir.to_str().unwrap(), &*compat.host_version),
+        ("/usr/local/cuda/compat_orin", "12.6")
+    );
 }

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Host, HostError};
+use crate::{Files, HookCall, Host, HostError, Libraries, Variables};
 
 /// Host paths here are as the host itself names them, with symlinks resolved.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edits {
     pub nodes: Vec<DeviceNode>,
+    /// The runtime makes these wherever they are, or fails the container. See also [`Files::mounts`].
     pub mounts: Vec<Mount>,
     pub env: BTreeMap<String, String>,
     pub libraries: Vec<Libraries>,
     pub files: Files,
     /// Network interfaces of the host that belong to the device, to be lent to its pod.
     pub interfaces: Vec<String>,
+    /// What must hold of the whole container for `env` to be right. The agent fills this in.
+    pub checks: Vec<Variables>,
 }
 
 impl Edits {
@@ -25,6 +26,22 @@ impl Edits {
     pub fn of_nodes(host: &Host, names: &[impl AsRef<str>]) -> Result<Self, HostError> {
         let nodes = names.iter().map(|name| DeviceNode::on_host(host, name.as_ref()));
         Ok(Self { nodes: nodes.collect::<Result<_, _>>()?, ..Self::default() })
+    }
+
+    /// The runs of the hook that these edits need, in order. `host_root` is where the hook sees
+    /// the host's `/`.
+    pub fn hook_calls(&self, host_root: &Path) -> Vec<HookCall> {
+        let check = |variables| HookCall::new(HookCall::CHECK_VARIABLES, variables, host_root);
+        let mut calls = Vec::from_iter(self.checks.iter().map(check));
+        if !self.interfaces.is_empty() {
+            calls.push(HookCall::new(HookCall::LEND_INTERFACES, &self.interfaces, host_root));
+        }
+        if self.files != Files::default() {
+            calls.push(HookCall::new(HookCall::CREATE_FILES, &self.files, host_root));
+        }
+        let link = |libraries| HookCall::new(HookCall::LINK_LIBRARIES, libraries, host_root);
+        calls.extend(self.libraries.iter().map(link));
+        calls
     }
 }
 
@@ -91,37 +108,4 @@ pub struct Mount {
     pub container_path: PathBuf,
     pub host_path: PathBuf,
     pub writable: bool,
-}
-
-/// What the hook creates in the container. Like [`Libraries`], this is its argument.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Files {
-    /// Symlinks, each with its target.
-    pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Small files, each with its content.
-    pub texts: BTreeMap<PathBuf, String>,
-}
-
-/// How to make mounted libraries loadable. This is the hook's argument, so a newer hook must go on
-/// reading what an older agent wrote.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Libraries {
-    /// Where the libraries are mounted in the container.
-    pub dir: PathBuf,
-    /// The names to list in the linker cache, each with the mounted file that it stands for. A
-    /// name that differs from its file becomes a symlink.
-    pub names: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub image_override: Option<LibraryOverride>,
-}
-
-/// A directory of the image whose libraries win over the host's if it holds `PREFIX<major>.…`
-/// with a major version above the host's.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct LibraryOverride {
-    pub dir: PathBuf,
-    pub prefix: String,
-    pub host_major: u64,
 }

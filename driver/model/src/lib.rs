@@ -15,7 +15,9 @@ mod edits;
 mod error;
 mod family;
 mod health;
+mod hook;
 pub mod host;
+pub mod ldcache;
 mod memo;
 mod memory;
 pub mod order;
@@ -29,18 +31,22 @@ pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Pa
 pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
-pub use edits::{
-    DeviceNode, Edits, Files, Libraries, LibraryOverride, Mount, NodeSource, check_variable,
-};
+pub use edits::{DeviceNode, Edits, Mount, NodeSource, check_variable};
 pub use error::{HostError, describe};
 pub use family::{Context, Family, Labels, Notify, PartitioningOf, is_of_family};
 pub use health::{Event, Severity, Signal, Vitals};
+pub use hook::{
+    ChangedLine, DEVICE_VARIABLE_PREFIX, Files, HookCall, Libraries, Library, LibraryOverride,
+    NodeMask, OverrideRule, Scope, Variables,
+};
 pub use host::Host;
 pub use memo::Memo;
 pub use memory::Memory;
 pub use sharing::{Share, Sharing, Unit, replica_name, split_replica};
 pub use telemetry::Reading;
-pub use vendor::{Admission, Listing, ReplicaPolicy, Replicated, VendorStack};
+pub use vendor::{
+    Admission, HostService, Listing, ReplicaPolicy, Replicated, UpgradeSigns, Upgrades, VendorStack,
+};
 pub use words::{Interconnect, Kind, Precision, Reason};
 
 /// The name of the DRA driver, of its attribute domain and of its API group.

@@ -1,28 +1,78 @@
-//! Symlinks and small files that a vendor's user space looks for.
+//! The mounts, symlinks and small files that a vendor's user space looks for.
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use polydra_model::Files;
+use anyhow::Result;
+use polydra_model::{ChangedLine, Files, Host, NodeMask};
 
-use crate::rootfs::{Dir, OnVolume, Rootfs};
+use crate::container::Container;
+use crate::mounts::open_source;
+use crate::rootfs::{Dir, Rootfs, unless_taken};
 
 /// Harmless to repeat. What a pod mounts in their place is the pod's own affair, and stays.
-pub fn create(rootfs: &Rootfs, files: &Files) -> Result<()> {
-    let put = |path: &Path, create: &dyn Fn(Dir, &str) -> Result<()>| {
-        let name = path.file_name().and_then(|name| name.to_str());
-        let (parent, name) =
-            path.parent().zip(name).with_context(|| format!("{} names no file", path.display()))?;
-        match rootfs.dir(parent).and_then(|dir| create(dir, name)) {
-            Err(error) if error.is::<OnVolume>() => Ok(()),
-            outcome => outcome,
-        }
+pub fn create(container: &Container, host: &Host, files: &Files) -> Result<()> {
+    let rootfs = match container.enter() {
+        Ok(rootfs) => rootfs,
+        // A container runs without those, so a sandboxed runtime need not be refused for them.
+        Err(_) if has_only_run_mounts(files) => return Ok(()),
+        Err(error) => return Err(error),
     };
+    let put =
+        |path: &Path, create: &dyn Fn(Dir, &str) -> Result<()>| put(&rootfs, files, path, create);
+    for (path, source) in &files.mounts {
+        let source = open_source(host, source)?;
+        put(path, &|dir, name| dir.mount(name, &source))?;
+    }
     for (path, target) in &files.links {
         put(path, &|dir, name| dir.symlink(name, target))?;
     }
-    files
-        .texts
-        .iter()
-        .try_for_each(|(path, text)| put(path, &|dir, name| dir.write(name, text.as_bytes())))
+    let masks = files.node_masks.iter().map(|(path, mask)| (path, mask_text(container, mask)));
+    for (path, text) in files.texts.iter().map(|(path, text)| (path, text.clone())).chain(masks) {
+        put(path, &|dir, name| dir.write(name, text.as_bytes()))?;
+    }
+    for (path, line) in &files.proc_lines {
+        unless_taken(rootfs.cover_in_proc(path, |text| with_line_changed(text, line)))?;
+    }
+    for (path, source) in &files.run_mounts {
+        // A volume can refuse in many ways, of which being read-only is just the most common.
+        let mount = open_source(host, source).and_then(|it| rootfs.mount_even_on_volume(path, &it));
+        if let Err(error) = mount {
+            eprintln!("polydra-hook: left out {}: {error:#}", path.display());
+        }
+    }
+    Ok(())
+}
+
+fn has_only_run_mounts(files: &Files) -> bool {
+    *files == Files { run_mounts: files.run_mounts.clone(), ..Files::default() }
+}
+
+/// Creates a file at its path or, if its directory is taken, at the second choice.
+fn put(
+    rootfs: &Rootfs,
+    files: &Files,
+    path: &Path,
+    create: &dyn Fn(Dir, &str) -> Result<()>,
+) -> Result<()> {
+    let second = (files.second_choices.iter())
+        .find_map(|(first, second)| Some(second.join(path.strip_prefix(first).ok()?)));
+    let second = second.as_deref().map(|path| path.components().as_path());
+    for path in [path].into_iter().chain(second) {
+        if let Some((dir, name)) = unless_taken(rootfs.place(path))? {
+            return unless_taken(create(dir, name)).map(drop);
+        }
+    }
+    Ok(())
+}
+
+fn mask_text(container: &Container, mask: &NodeMask) -> String {
+    let bit =
+        |node: &Path| 1u64.checked_shl(node.to_str()?.strip_prefix(&mask.nodes)?.parse().ok()?);
+    let bits = container.nodes().filter_map(bit).fold(0, |bits, bit| bits | bit);
+    mask.text.replace(NodeMask::PLACEHOLDER, &format!("{bits:#x}"))
+}
+
+fn with_line_changed(text: &str, change: &ChangedLine) -> String {
+    let lines = text.lines().map(|line| if line == change.from { &change.to } else { line });
+    lines.flat_map(|line| [line, "\n"]).collect()
 }

@@ -1,62 +1,51 @@
-//! Soname links and the linker cache.
+//! Mounts a driver's libraries, with the symlinks that they are loaded by.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use polydra_model::{Libraries, LibraryOverride};
+use anyhow::{Context, Result};
+use polydra_model::host::join_under;
+use polydra_model::{Host, Libraries};
 
-use crate::ldcache::Cache;
-use crate::rootfs::Rootfs;
-
-const CACHE: &str = "/etc/ld.so.cache";
-const MOST_CACHE_MIB: usize = 16;
-const MOST_LIBRARIES: usize = 65_536;
-const MOST_CONF_MIB: usize = 1;
+use crate::mounts::open_source;
+use crate::rootfs::{Dir, Rootfs, SPARE_DIR, unless_taken};
+use crate::{image_override, search_path};
 
 /// Harmless to repeat, as happens when a container has two claims.
-pub fn link(rootfs: &Rootfs, libraries: &Libraries) -> Result<()> {
-    let dir = rootfs.dir(&libraries.dir)?;
-    let mut cache = Cache::parse(&rootfs.read(CACHE, MOST_CACHE_MIB)?).unwrap_or_default();
-    ensure!(
-        cache.len() <= MOST_LIBRARIES,
-        "the image's {CACHE} has more than {MOST_LIBRARIES} entries"
-    );
-    for (name, file) in &libraries.names {
-        if name != file {
-            dir.symlink(name, Path::new(file))?;
+pub fn link(rootfs: &Rootfs, host: &Host, libraries: &Libraries) -> Result<()> {
+    let (path, dir) = library_dir(rootfs, &libraries.dir)?;
+    let mut found_in = BTreeMap::new();
+    for (file, library) in &libraries.files {
+        unless_taken(dir.mount(file, &open_source(host, &library.host)?))?;
+        for name in &library.names {
+            if !libraries.files.contains_key(name) {
+                unless_taken(dir.symlink(name, Path::new(file)))?;
+            }
+            found_in.insert(name.clone(), path.as_path());
         }
-        cache.set(name, &libraries.dir);
+        for link in &library.links {
+            let place = rootfs.place(link);
+            unless_taken(place.and_then(|(dir, name)| dir.symlink(name, &path.join(file))))?;
+        }
     }
 
-    let mut search_path = format!("{}\n", libraries.dir.display());
+    let mut dirs = vec![path.as_path()];
     if let Some(image) = &libraries.image_override {
-        let names = newer_in_image(rootfs, image)?;
-        names.iter().for_each(|name| cache.set(name, &image.dir));
+        let names = image_override::winners(rootfs, image)?;
         if !names.is_empty() {
-            search_path = format!("{}\n{search_path}", image.dir.display());
+            dirs.insert(0, &image.dir);
         }
+        found_in.extend(names.into_iter().map(|name| (name, image.dir.as_path())));
     }
-    // So that a later `ldconfig` in the container comes to the same result. Earlier calls may have
-    // added other directories.
-    let earlier = rootfs.read("/etc/ld.so.conf.d/00-polydra.conf", MOST_CONF_MIB)?;
-    for line in String::from_utf8_lossy(&earlier).lines().collect::<BTreeSet<_>>() {
-        if !search_path.lines().take(2).any(|own| own == line) {
-            search_path += &format!("{line}\n");
-        }
-    }
-    rootfs.dir(Path::new("/etc/ld.so.conf.d"))?.write("00-polydra.conf", search_path.as_bytes())?;
-    rootfs.dir(Path::new("/etc"))?.write("ld.so.cache", &cache.to_bytes()?)
+    search_path::add(rootfs, &dirs, &found_in)
 }
 
-/// Judged by file name alone: the image's libraries are never parsed.
-fn newer_in_image(rootfs: &Rootfs, image: &LibraryOverride) -> Result<BTreeSet<String>> {
-    let names = rootfs.file_names(&image.dir)?;
-    let major =
-        |name: &String| name.strip_prefix(&image.prefix)?.split_once('.')?.0.parse::<u64>().ok();
-    let is_newer = names.iter().filter_map(major).any(|major| major > image.host_major);
-    Ok(names
-        .into_iter()
-        .filter(|name| is_newer && name.starts_with("lib") && name.contains(".so"))
-        .collect())
+/// A container without its libraries cannot use its device, so they move if their place is taken.
+fn library_dir(rootfs: &Rootfs, wanted: &Path) -> Result<(PathBuf, Dir)> {
+    if let Some(dir) = unless_taken(rootfs.dir(wanted))? {
+        return Ok((wanted.into(), dir));
+    }
+    let spare = join_under(Path::new(SPARE_DIR), wanted);
+    let dir = rootfs.dir(&spare).context("there is no place for the driver's libraries")?;
+    Ok((spare, dir))
 }

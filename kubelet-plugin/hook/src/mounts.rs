@@ -1,8 +1,15 @@
-//! The kernel's table of mounts. The config says only where a mount was aimed, and an image's
-//! symlinks can make it land elsewhere.
+//! The mounts of the container's namespace: reading the kernel's table of them, and adding one.
 
-use anyhow::{Context, Result};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
+use anyhow::{Context, Result, ensure};
+use polydra_model::Host;
+use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags};
+
+/// The container's config says only where a mount was aimed, and an image's symlinks can make it
+/// land elsewhere.
 pub struct Mounts(Vec<Mount>);
 
 struct Mount {
@@ -35,4 +42,38 @@ impl Mounts {
         let mut procs = self.0.iter().filter(|mount| mount.point == point).peekable();
         procs.peek().is_some() && procs.all(|mount| mount.parent != id)
     }
+}
+
+/// A file or directory of the host, to be mounted.
+pub fn open_source(host: &Host, path: &Path) -> Result<OwnedFd> {
+    fs::open(host.path(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .with_context(|| format!("cannot open the host's {}", path.display()))
+}
+
+/// Mounts `source` on `target`. Making the new mount read-only takes a second call, with the
+/// handle that `reopen` gives once the mount is there.
+pub fn bind_read_only(
+    source: &OwnedFd,
+    target: &impl AsFd,
+    reopen: impl FnOnce() -> Result<OwnedFd>,
+) -> Result<()> {
+    mount::mount_bind(by_number(source), by_number(target))?;
+    // A running container that shares a volume could have put something else in its place.
+    let mounted = reopen()?;
+    ensure!(is_same_file(&mounted, source), "its place changed while it was mounted");
+    let mut flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    // In a user namespace's mounts, the kernel refuses to drop this flag.
+    flags.set(MountFlags::NOEXEC, fs::fstatvfs(source)?.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    mount::mount_remount(by_number(&mounted), flags, "")?;
+    Ok(mount::mount_change(by_number(&mounted), MountPropagationFlags::PRIVATE)?)
+}
+
+pub fn is_same_file(one: &impl AsFd, other: &impl AsFd) -> bool {
+    matches!((fs::fstat(one), fs::fstat(other)),
+        (Ok(one), Ok(other)) if (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
+}
+
+/// A path that leads to this very file, whatever happens to its name.
+fn by_number(file: &impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }

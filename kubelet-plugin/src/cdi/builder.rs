@@ -7,10 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use polydra_families::Families;
 use polydra_model::host::join_under;
-use polydra_model::{Device, Edits, Family, Host, NodeSource, physical_name};
+use polydra_model::{Device, Edits, Family, Host, NodeSource, Scope, physical_name};
 
+use super::env::{self, Checks};
+use super::hook::{CannotRun, InstalledHook};
+use super::name;
 use super::spec::{self, ContainerEdits, Spec};
-use super::{env, hook, name};
 use crate::inventory::Inventory;
 use crate::ledger::{Grant, Record};
 
@@ -19,7 +21,7 @@ pub struct Builder {
     families: Families,
     /// Where the runtime sees the host's `/`.
     runtime_root: PathBuf,
-    hook: PathBuf,
+    hook: Arc<InstalledHook>,
 }
 
 impl Builder {
@@ -29,7 +31,12 @@ impl Builder {
         runtime_root: PathBuf,
         plugin_dir: &Path,
     ) -> Result<Self> {
-        Ok(Self { host, families, runtime_root, hook: hook::install(plugin_dir)? })
+        Ok(Self {
+            host,
+            families,
+            runtime_root,
+            hook: Arc::new(InstalledHook::install(plugin_dir)?),
+        })
     }
 
     pub fn host(&self) -> &Host {
@@ -42,6 +49,14 @@ impl Builder {
 
     pub fn runtime_root(&self) -> &Path {
         &self.runtime_root
+    }
+
+    pub fn check_hook(&self) -> Result<(), CannotRun> {
+        self.hook.check()
+    }
+
+    pub fn remove_unused_hooks(&self, cdi_dir: &Path) {
+        self.hook.remove_unused(cdi_dir);
     }
 
     /// The variables that every spec sets, whichever families it has.
@@ -73,17 +88,24 @@ impl Builder {
         }
         let mut entries = BTreeMap::new();
         for (family, granted) in by_family {
-            for (name, edits) in
-                self.family_edits(self.family(family)?.as_ref(), &granted, record)?
-            {
-                entries.insert(name, self.translate(edits)?);
-            }
+            entries.extend(self.family_edits(self.family(family)?.as_ref(), &granted, record)?);
         }
-        let devices = entries
-            .into_iter()
-            .map(|(name, container_edits)| spec::Device { name, container_edits });
+        // A runtime voids a spec that has a device with no edits. Such a one repeats the guards,
+        // but none that would replace the real value which another of the claim's devices gives.
+        let is_set = |name: &str| entries.values().any(|edits| edits.env.contains_key(name));
+        let filler = self.guard_env().filter(|(name, _)| !is_set(name));
+        let filler: env::Env = filler.map(|(name, value)| (name.into(), value.into())).collect();
+        let device = |(name, mut edits): (String, Edits)| {
+            if edits == Edits::default() {
+                edits.env.clone_from(&filler);
+            }
+            Ok(spec::Device { name, container_edits: self.translate(edits)? })
+        };
+        let devices = entries.into_iter().map(device).collect::<Result<_>>()?;
         let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
-        Ok((Spec::new(devices.collect(), guards.collect()), ids))
+        let mut spec = Spec::new(devices, guards.collect());
+        spec.hook = Some(self.hook.clone());
+        Ok((spec, ids))
     }
 
     /// By CDI name: those of each grant, and those that the family's have in common.
@@ -93,37 +115,47 @@ impl Builder {
         granted: &[(&Grant, &Device)],
         record: &Record,
     ) -> Result<Vec<(String, Edits)>> {
-        let (mut all, mut devices, mut set) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for (grant, device) in granted {
+        let (mut seen, mut devices) =
+            (BTreeSet::new(), Vec::from_iter(granted.iter().map(|(_, device)| *device)));
+        devices.retain(|device| seen.insert(&device.name));
+        let of_device = |(grant, device): &(&Grant, &Device)| {
             let settings = env::of_settings(family, device, grant)?;
-            let mut edits =
-                family.device_edits(&self.host, device).with_context(|| unusable(grant))?;
+            let edits = family.device_edits(&self.host, device).with_context(|| unusable(grant))?;
+            anyhow::Ok((settings, edits))
+        };
+        let of_devices = granted.iter().map(of_device).collect::<Result<Vec<_>>>()?;
+        let mut shared = (family.shared_edits(&self.host, &devices))
+            .with_context(|| format!("the {} driver cannot be used", family.name()))?;
+        env::refuse_clash(&shared.env, &record.grants)?;
+        // The shared edits come last, and would win over a setting. So such a variable moves to
+        // each device, as the value for those without the setting.
+        let is_a_setting = |name: &String| of_devices.iter().any(|(set, _)| set.contains_key(name));
+        let defaults: env::Env = shared.env.extract_if(.., |name, _| is_a_setting(name)).collect();
+
+        let checks = Checks { family: family.name(), record };
+        let mut all = Vec::new();
+        for ((grant, device), (settings, mut edits)) in granted.iter().zip(of_devices) {
             if grant.admin_access {
                 // An interface can be lent to only one pod, which must be the holder's.
                 edits.interfaces.clear();
             }
-            set.extend(settings.keys().cloned());
-            edits.env.extend(env::of_share(family, device, grant, record));
-            edits.env.extend(settings.into_iter().chain(grant.config.env.clone()));
+            let (of_share, for_frameworks) = env::of_share(family, device, grant, record);
+            let for_process = defaults.clone().into_iter().chain(for_frameworks).chain(settings);
+            for (scope, mut values) in [
+                (Scope::Device, std::mem::take(&mut edits.env)),
+                (Scope::Share { request: grant.request.clone() }, of_share),
+                (Scope::Process, for_process.collect()),
+            ] {
+                // What a claim or class sets by name is its author's choice.
+                values.retain(|name, _| !grant.config.env.contains_key(name));
+                edits.checks.extend(checks.of(scope, &values, &[device]));
+                edits.env.extend(values);
+            }
+            edits.env.extend(grant.config.env.clone());
             edits.env.insert(name::variable(&device.name), device.id.clone());
             all.push((name::of_grant(&record.uid, grant), edits));
-            if !devices.contains(device) {
-                devices.push(*device);
-            }
         }
-        let mut shared = (family.shared_edits(&self.host, &devices))
-            .with_context(|| format!("the {} driver cannot be used", family.name()))?;
-        env::refuse_clash(&shared.env, &record.grants)?;
-        // The shared edits come last, and would win over a setting.
-        for (name, value) in set.iter().filter_map(|name| shared.env.remove_entry(name)) {
-            for (_, own) in &mut all {
-                own.env.entry(name.clone()).or_insert(value.clone());
-            }
-        }
-        if shared == Edits::default() {
-            // A runtime voids a spec that has a device with no edits.
-            shared.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
-        }
+        shared.checks.extend(checks.of(Scope::Set, &shared.env, &devices));
         all.push((name::of_family(&record.uid, family.name()), shared));
         Ok(all)
     }
@@ -133,7 +165,8 @@ impl Builder {
     }
 
     fn translate(&self, edits: Edits) -> Result<ContainerEdits> {
-        let hooks = hook::calls(&self.hook, &edits)?;
+        let calls = edits.hook_calls(&self.runtime_root).into_iter();
+        let hooks = calls.map(|call| self.hook.entry(call)).collect::<Result<_>>()?;
         // The runtime makes the container a node of its own, which any of its users may open. The
         // group is for runtimes that bind the host's node instead.
         let mut groups = BTreeSet::new();
@@ -156,16 +189,9 @@ impl Builder {
                 permissions: "rw",
             }
         });
-        let mounts = edits.mounts.into_iter().map(|mount| spec::Mount {
-            host_path: join_under(&self.runtime_root, &mount.host_path),
-            container_path: mount.container_path,
-            options: [
-                if mount.writable { "noexec" } else { "ro" },
-                "nosuid",
-                "nodev",
-                "rbind",
-                "rprivate",
-            ],
+        let mounts = edits.mounts.into_iter().map(|mount| {
+            let host_path = join_under(&self.runtime_root, &mount.host_path);
+            spec::Mount::new(host_path, mount.container_path, mount.writable)
         });
         Ok(ContainerEdits {
             env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
@@ -173,6 +199,7 @@ impl Builder {
             mounts: mounts.collect(),
             hooks,
             additional_gids: groups.into_iter().collect(),
+            files: vec![edits.files],
             libraries: edits.libraries,
         })
     }

@@ -21,6 +21,10 @@ impl SpecDir {
         Self(dir)
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
     pub fn path(&self, uid: &str) -> PathBuf {
         self.0.join(format!("{PREFIX}{uid}.json"))
     }

@@ -3,22 +3,30 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail};
-use polydra_model::{Device, Family, Share};
+use polydra_model::{Device, Family, Scope, Share, Variables};
 
 use super::name;
 use crate::ledger::{Grant, Record};
 
 pub type Env = BTreeMap<String, String>;
 
-/// A request may have several shares of one device, and is told their sum.
-pub fn of_share(family: &dyn Family, device: &Device, grant: &Grant, record: &Record) -> Env {
-    let Some(own) = grant.share.as_ref().filter(|_| !grant.admin_access) else { return Env::new() };
+/// Our variables for this device, and the family's, which reach the whole process. A request may
+/// have several shares of one device, and is told their sum.
+pub fn of_share(
+    family: &dyn Family,
+    device: &Device,
+    grant: &Grant,
+    record: &Record,
+) -> (Env, Env) {
+    let Some(own) = grant.share.as_ref().filter(|_| !grant.admin_access) else {
+        return Default::default();
+    };
     let together = record
         .holding()
         .filter(|other| (&other.device, &other.request) == (&grant.device, &grant.request));
     let amounts = together.filter_map(|other| Some(other.share.as_ref()?.amount));
     let share = Share { amount: amounts.fold(0, u64::saturating_add), ..own.clone() };
-    let mut env = family.share_env(device, &share);
+    let mut env = Env::new();
     // Rounded down, so that what siblings are told never adds up to more than the device.
     let fraction = (share.fraction() * 1e6).floor() / 1e6;
     env.insert(name::variable_of("POLYDRA_SHARE_", &device.name), fraction.to_string());
@@ -28,7 +36,7 @@ pub fn of_share(family: &dyn Family, device: &Device, grant: &Grant, record: &Re
             share.of_memory(bytes).to_string(),
         );
     }
-    env
+    (env, family.share_env(device, &share))
 }
 
 pub fn of_settings(family: &dyn Family, device: &Device, grant: &Grant) -> Result<Env> {
@@ -47,4 +55,25 @@ pub fn refuse_clash<'a>(ours: &Env, grants: impl IntoIterator<Item = &'a Grant>)
         bail!("the opaque config is invalid: env.{name}: the driver sets this variable itself");
     }
     Ok(())
+}
+
+/// Makes the checks that the hook runs on one claim's variables for one family.
+pub struct Checks<'a> {
+    pub family: &'a str,
+    pub record: &'a Record,
+}
+
+impl Checks<'_> {
+    /// `None` if there is no variable to check.
+    pub fn of(&self, scope: Scope, values: &Env, devices: &[&Device]) -> Option<Variables> {
+        // A device plugin's answer has no name.
+        let Record { name, uid, .. } = self.record;
+        (!values.is_empty()).then(|| Variables {
+            values: values.clone(),
+            claim: if name.is_empty() { uid } else { name }.clone(),
+            family: self.family.into(),
+            devices: devices.iter().map(|device| device.name.clone()).collect(),
+            scope,
+        })
+    }
 }

@@ -91,6 +91,7 @@ impl Metadata {
         let new = if is_first { path.to_owned() } else { path.with_extension("tmp") };
         fs::write(&new, self.content(generation.saturating_add(1)))?;
         fs::set_permissions(&new, Permissions::from_mode(0o644))?;
+        crate::selinux::share_with_containers(&new)?;
         if is_first { Ok(()) } else { fs::rename(new, path) }
     }
 

@@ -13,4 +13,4 @@ pub use adopted::Adopted;
 pub use builder::Builder;
 pub use dir::SpecDir;
 pub use metadata::Metadata;
-pub use spec::{ContainerEdits, Mount, Spec};
+pub use spec::{ContainerEdits, Spec};

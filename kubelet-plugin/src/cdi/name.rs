@@ -8,7 +8,7 @@ use crate::ledger::Grant;
 
 pub const KIND: &str = "polydra.dev/device";
 
-pub const VARIABLE_PREFIX: &str = "POLYDRA_DEVICE_";
+pub const VARIABLE_PREFIX: &str = polydra_model::DEVICE_VARIABLE_PREFIX;
 
 /// A variable for each device, because a list would be overwritten by a second claim.
 pub fn variable(device: &str) -> String {

@@ -1,11 +1,13 @@
 //! The part of the CDI file format that we write.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use polydra_model::Libraries;
+use polydra_model::{Files, HookCall, Libraries};
 use serde::Serialize;
 
 use super::Metadata;
+use super::hook::{CannotRun, InstalledHook};
 use super::name::KIND;
 
 #[derive(Clone, Debug, Serialize)]
@@ -18,6 +20,9 @@ pub struct Spec {
     /// Files to mount, once they have been written.
     #[serde(skip)]
     pub metadata: Vec<Metadata>,
+    /// What mounts them.
+    #[serde(skip)]
+    pub hook: Option<Arc<InstalledHook>>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -40,7 +45,9 @@ pub struct ContainerEdits {
     pub hooks: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_gids: Vec<u32>,
-    /// What the hooks link, for a runtime that will not run them.
+    /// This and the next are what the hooks make, for a runtime that will not run them.
+    #[serde(skip)]
+    pub files: Vec<Files>,
     #[serde(skip)]
     pub libraries: Vec<Libraries>,
 }
@@ -73,6 +80,17 @@ pub struct Mount {
     pub options: [&'static str; 5],
 }
 
+impl Mount {
+    pub fn new(host_path: PathBuf, container_path: PathBuf, writable: bool) -> Self {
+        let access = if writable { "noexec" } else { "ro" };
+        Self {
+            host_path,
+            container_path,
+            options: [access, "nosuid", "nodev", "rbind", "rprivate"],
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hook {
@@ -102,6 +120,7 @@ impl Spec {
             devices,
             container_edits: ContainerEdits { env: common_env, ..ContainerEdits::default() },
             metadata: Vec::new(),
+            hook: None,
         }
     }
 
@@ -112,17 +131,34 @@ impl Spec {
             devices: self.devices.clone(),
             container_edits: self.container_edits.clone(),
             metadata: Vec::new(),
+            hook: self.hook.clone(),
         }
     }
 
+    /// The hook mounts it where it can be run, since a read-only volume in the way of the runtime's
+    /// own mount would stop the container. A request's devices come together, so one carries it.
     pub(super) fn mount(&mut self, file: &Metadata, host_path: &Path) {
-        for device in self.devices.iter_mut().filter(|own| file.carriers.contains(&own.name)) {
-            device.container_edits.mounts.push(Mount {
-                host_path: host_path.to_owned(),
-                container_path: file.container_path.clone(),
-                options: ["ro", "nosuid", "nodev", "rbind", "rprivate"],
-            });
+        let carrier = self.devices.iter_mut().find(|device| file.carriers.contains(&device.name));
+        let Some(Device { container_edits: edits, .. }) = carrier else { return };
+        let (container_path, host_path) = (file.container_path.clone(), host_path.to_owned());
+        let run_mounts = [(container_path.clone(), host_path.clone())].into();
+        let files = Files { run_mounts, ..Files::default() };
+        let call = HookCall::new(HookCall::CREATE_FILES, &files, Path::new("/"));
+        match self
+            .hook
+            .as_ref()
+            .filter(|hook| hook.check().is_ok())
+            .and_then(|hook| hook.entry(call).ok())
+        {
+            Some(entry) => edits.hooks.push(entry),
+            None => edits.mounts.push(Mount::new(host_path, container_path, false)),
         }
+    }
+
+    /// Fails if a device needs the hook, and the runtime could not run it.
+    pub fn check_hook(&self) -> Result<(), CannotRun> {
+        let needs_it = self.devices.iter().any(|device| !device.container_edits.hooks.is_empty());
+        self.hook.as_ref().filter(|_| needs_it).map_or(Ok(()), |hook| hook.check())
     }
 
     /// Under another's kind, whose names may need a later version than ours do.
@@ -142,6 +178,7 @@ impl Spec {
             all.mounts.extend(edits.mounts);
             all.hooks.extend(edits.hooks);
             all.additional_gids.extend(edits.additional_gids);
+            all.files.extend(edits.files);
             all.libraries.extend(edits.libraries);
         }
         all

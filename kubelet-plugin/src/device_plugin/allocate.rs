@@ -98,7 +98,8 @@ impl Allocator {
         let (spec, cdi_ids) = self.preparer.build(&record, inventory).await?;
         // A refusal is for good, so if it takes longer, what it last said must do.
         self.preparer.runtime.settle().await;
-        let mut answer = if self.preparer.runtime.check().await.is_ok() {
+        let mut answer = if self.preparer.runtime.check().await.is_ok() && spec.check_hook().is_ok()
+        {
             let cdi_ids = BTreeSet::from_iter(cdi_ids.into_iter().flatten());
             let cdi_devices = cdi_ids.into_iter().map(|name| CdiDevice { name }).collect();
             ContainerAllocateResponse { cdi_devices, ..ContainerAllocateResponse::default() }

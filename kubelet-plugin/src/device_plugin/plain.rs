@@ -1,5 +1,6 @@
 //! The answer for a runtime without CDI. It has no hooks, groups or file modes.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use polydra_model::host::join_under;
@@ -19,27 +20,33 @@ pub fn answer(edits: &ContainerEdits, runtime_root: &Path) -> ContainerAllocateR
         ),
         permissions: node.permissions.into(),
     });
-    let mount = |container_path: &Path, source: &crate::cdi::Mount| Mount {
-        container_path: text(container_path),
-        host_path: text(&source.host_path),
-        read_only: source.options.contains(&"ro"),
+    let mut mounts = BTreeMap::new();
+    let mut mount = |container_path: &Path, source: &Path, read_only| {
+        let (container_path, host_path) = (text(container_path), text(source));
+        mounts.insert(container_path.clone(), Mount { container_path, host_path, read_only });
     };
-    let mut mounts: Vec<_> =
-        edits.mounts.iter().map(|own| mount(&own.container_path, own)).collect();
+    for given in &edits.mounts {
+        mount(&given.container_path, &given.host_path, given.options.contains(&"ro"));
+    }
+    for (path, source) in
+        edits.files.iter().flat_map(|files| files.mounts.iter().chain(&files.run_mounts))
+    {
+        mount(path, &join_under(runtime_root, source), true);
+    }
     // With no links and no linker cache, a library is mounted again under each name.
     for libraries in &edits.libraries {
-        for (name, file) in &libraries.names {
-            let file = libraries.dir.join(file);
-            let source = edits.mounts.iter().find(|own| own.container_path == file);
-            let paths = [libraries.dir.join(name), Path::new(OTHER_LIBRARY_DIR).join(name)];
-            let paths = paths.iter().filter(|path| **path != file);
-            mounts.extend(paths.filter_map(|path| Some(mount(path, source?))));
+        for (file, library) in &libraries.files {
+            let dirs = [libraries.dir.as_path(), Path::new(OTHER_LIBRARY_DIR)];
+            let names = library.names.iter().flat_map(|name| dirs.map(|dir| dir.join(name)));
+            for path in names.chain([libraries.dir.join(file)]).chain(library.links.clone()) {
+                mount(&path, &join_under(runtime_root, &library.host), true);
+            }
         }
     }
     let env = edits.env.iter().filter_map(|entry| entry.split_once('='));
     ContainerAllocateResponse {
         envs: env.map(|(name, value)| (name.into(), value.into())).collect(),
-        mounts,
+        mounts: mounts.into_values().collect(),
         devices: devices.collect(),
         ..ContainerAllocateResponse::default()
     }

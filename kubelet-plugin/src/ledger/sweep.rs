@@ -13,6 +13,10 @@ use super::{Locked, RELEASED, STAGED};
 const KEEP_SECONDS: i64 = 600;
 
 impl Locked<'_> {
+    pub fn spec_dir(&self) -> &Path {
+        self.ledger.specs.dir()
+    }
+
     /// Removes specs that outlived their claim because another instance released it.
     pub fn sweep_specs(&self) {
         let ledger = self.ledger;

@@ -58,7 +58,7 @@ impl Preparer {
         let runtime = runtime.await?;
         let runtime =
             runtime.context("containerd is restarting, so it is not known whether CDI is on")?;
-        self.note_runtime(runtime).map_err(|fix| anyhow!(fix))?;
+        self.note_runtime(runtime).await.map_err(|fix| anyhow!(fix))?;
         let (record, allocation) = read?;
         if record.grants.is_empty() {
             return Ok(Vec::new());
@@ -73,6 +73,7 @@ impl Preparer {
         let (staged, built) =
             tokio::join!(biased; self.stage(record.clone()), self.build(&record, inventory));
         let ((spec, ids), staged) = (built?, staged?);
+        spec.check_hook()?;
         let pool = self.sources.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
@@ -106,11 +107,28 @@ impl Preparer {
         Ok(())
     }
 
-    fn note_runtime(&self, verdict: Result<(), String>) -> Result<(), String> {
+    /// Returns the runtime's verdict. A hook that cannot run fails the check too, but it costs only
+    /// the claims that need it.
+    async fn note_runtime(&self, verdict: Result<(), String>) -> Result<(), String> {
         // A device plugin does without CDI.
         let needs_cdi = self.sources.serving.borrow().needs_dra();
-        self.checks.set(Check::Runtime, if needs_cdi { verdict.clone() } else { Ok(()) });
+        let outcome = verdict.clone().and(self.check_hook().await);
+        self.checks.set(Check::Runtime, if needs_cdi { outcome } else { Ok(()) });
         verdict
+    }
+
+    /// Fails if the hook cannot be run, and a device of this node needs it.
+    async fn check_hook(&self) -> Result<(), String> {
+        let Err(cause) = self.builder.check_hook() else { return Ok(()) };
+        let inventory = self.sources.inventory.borrow().clone();
+        let names = Vec::from_iter(inventory.devices().map(|device| device.name.clone()));
+        for name in names {
+            let built = self.build(&Record::of_answer(&[name]), inventory.clone()).await;
+            if built.is_ok_and(|(spec, _)| spec.check_hook().is_err()) {
+                return Err(cause.to_string());
+            }
+        }
+        Ok(())
     }
 
     async fn read_claim(&self, wanted: &dra::Claim) -> Result<(Record, AllocationResult)> {

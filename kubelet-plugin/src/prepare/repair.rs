@@ -22,7 +22,7 @@ impl Preparer {
     /// Keeps the readiness checks of the runtime and the ledger current.
     pub async fn keep_checked(self: Arc<Self>) -> Result<()> {
         loop {
-            drop(self.note_runtime(self.runtime.check().await));
+            drop(self.note_runtime(self.runtime.check().await).await);
             self.checks.set(
                 Check::Ledger,
                 self.locked(|mut locked| Ok(locked.read_all()?))
@@ -45,10 +45,12 @@ impl Preparer {
             if is_due {
                 next_sweep = Instant::now() + BETWEEN_SWEEPS;
             }
+            let builder = self.builder.clone();
             let records = self.locked(move |locked| {
                 locked.sweep_specs();
                 if is_due {
                     locked.sweep_old_files(SystemTime::now());
+                    builder.remove_unused_hooks(locked.spec_dir());
                 }
                 Ok(locked.records().clone())
             });

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use polydra_compatibility::{
     Lines, assert_kept, assert_whole, entries, fields, files, json, of_each_release, record,
 };
-use polydra_model::{Files, Libraries};
+use polydra_model::{Files, HookCall};
 use polydra_sim::{Load, nvidia};
 use serde_json::{Value, json};
 
@@ -58,12 +58,16 @@ fn shown(node: &Node) -> Lines {
             let text = value.as_str().unwrap_or_default();
             let variable = text.split_once('=').filter(|_| pointer.contains("/env/"));
             lines.extend(variable.map(|(name, _)| format!("container variable {name}")));
-            lines.extend(
-                pointer
-                    .ends_with("/containerPath")
-                    .then(|| format!("container mount {text}"))
-                    .filter(|_| !text.contains(std::env::consts::ARCH)),
-            );
+            let mut mounts =
+                Vec::from_iter(pointer.ends_with("/containerPath").then(|| text.into()));
+            if let Some(call) =
+                pointer.strip_suffix("/args/1").filter(|_| text == HookCall::CREATE_FILES)
+            {
+                let argument = file.pointer(&format!("{call}/args/2")).unwrap().as_str().unwrap();
+                let files: Files = serde_json::from_str(argument).unwrap();
+                mounts.extend(files.mounts.into_keys().chain(files.run_mounts.into_keys()));
+            }
+            lines.extend(mounts.iter().map(|path| format!("container mount {}", path.display())));
         }
     }
     lines
@@ -134,25 +138,23 @@ fn a_new_agent_carries_on_from_what_each_release_stored() {
     }
 }
 
-/// A new agent installs its hook while the old one's specs are still in use.
+/// The old agent's specs stay in use until the new one has rewritten them, and again after a rollback.
 #[test]
-fn the_hook_reads_all_of_its_earlier_arguments() {
-    let mut verbs = Lines::new();
-    for spec in files("cdi").iter().map(|path| json(path)) {
-        let devices = spec["devices"].as_array().into_iter().flatten();
-        for hook in devices.filter_map(|own| own["containerEdits"]["hooks"].as_array()).flatten() {
-            let [verb, text] = [1, 2].map(|index| hook["args"][index].as_str().unwrap());
-            let read = match verb {
-                "link-libraries" => json!(serde_json::from_str::<Libraries>(text).unwrap()),
-                "create-files" => json!(serde_json::from_str::<Files>(text).unwrap()),
-                _ => continue,
-            };
-            let old = serde_json::from_str(text).unwrap();
-            for (pointer, value) in polydra_compatibility::leaves(&old) {
-                assert_eq!(read.pointer(&pointer), Some(value), "{verb} {pointer}");
-            }
-            verbs.insert(verb.into());
-        }
+fn a_new_agent_leaves_the_hook_that_earlier_specs_name() {
+    let Some(mut node) = Node::new() else { return };
+    let specs = Value::from_iter(files("cdi").iter().map(|path| json(path)));
+    let hooks = polydra_compatibility::leaves(&specs).into_iter();
+    let hooks =
+        hooks.filter(|(pointer, _)| pointer.contains("/hooks/") && pointer.ends_with("/path"));
+    let hooks = Vec::from_iter(hooks.map(|(_, path)| node.path(&path.as_str().unwrap()[1..])));
+    assert!(!hooks.is_empty());
+    for hook in &hooks {
+        fs::create_dir_all(hook.parent().unwrap()).unwrap();
+        fs::write(hook, "the earlier hook").unwrap();
     }
-    assert_eq!(verbs.len(), 2, "{verbs:?}");
+    node.start();
+    prepare_all(&node);
+    for hook in &hooks {
+        assert_eq!(fs::read_to_string(hook).unwrap(), "the earlier hook");
+    }
 }

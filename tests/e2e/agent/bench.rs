@@ -186,6 +186,11 @@ impl Bench {
         self.modes().instances.into_values().map(name).collect()
     }
 
+    pub fn hook(&self) -> PathBuf {
+        let mut files = fs::read_dir(self.path(PLUGIN)).unwrap().map(|entry| entry.unwrap().path());
+        files.find(|path| path.to_str().unwrap().contains("polydra-hook")).unwrap()
+    }
+
     pub fn note(&self) -> PathBuf {
         self.path(PLUGIN).join(format!("hardware/{GPU}.json"))
     }

@@ -6,5 +6,6 @@
 mod api;
 mod bench;
 mod crashes;
+mod host;
 mod ownership;
 mod telemetry;

@@ -9,6 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use polydra_e2e::*;
 use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::dra::v1::{Claim, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest};
+use polydra_sim::nvidia::real_driver::{self, Packaging};
 use rustix::process::{Pid, Signal, kill_process};
 use tonic::transport::Channel;
 
@@ -24,6 +25,10 @@ pub fn take_over_node() -> Result<()> {
     kubectl(&["-n=polydra", "patch", "daemonset/polydra-node", "-p", &elsewhere.to_string()]);
     wait_for("the chart's agent to leave", || NVIDIA.agents(), Vec::is_empty);
     AMD.await_agent();
+    let host = polydra_sim::build(NVIDIA.profile, NVIDIA.tree().root())?;
+    if let Some(packages) = real_driver::packages() {
+        real_driver::install(&host, &packages, Packaging::Debian)?;
+    }
     let bound = ["--bound-object-kind=Node", "--bound-object-name", NVIDIA.name];
     let token = kubectl(&[&["-n=polydra", "create", "token", "polydra-node"], &bound[..]].concat());
     let mut config: Value = serde_json::from_str(&kubectl(&["config", "view", "-o=json"]))?;

@@ -94,26 +94,19 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
     let before = victim();
 
     let link = format!("usr/lib/{ARCH}-linux-gnu/libcuda.so.1");
-    let files = ["etc/ld.so.cache", "etc/ld.so.conf.d/00-polydra.conf", &link];
+    let files =
+        ["etc/ld.so.cache", "etc/ld.so.conf.d/00-polydra.conf", &link, "usr/bin/nvidia-smi"];
+    let dirs = ["etc/ld.so.conf.d", "etc/nvidia", "usr/lib/firmware", "usr/lib64"];
     let file = format!("{VICTIM}/file");
-    // The last is the pod's event, or `None` if it should run all the same.
     let attacks = [
-        (&files[..], file.clone(), None),
-        (&files, format!("../../../../../../../../../../../..{file}"), None),
-        (&files, "/volume/file".into(), None),
-        (
-            &["etc/ld.so.conf.d"],
-            VICTIM.into(),
-            Some("/etc/ld.so.conf.d leads to nothing inside the image"),
-        ),
-        (
-            &["etc/ld.so.conf.d"],
-            format!("/proc/1/root{VICTIM}"),
-            Some("/etc/ld.so.conf.d leads to nothing inside the image"),
-        ),
-        (&["etc/ld.so.conf.d"], "/volume".into(), Some("/etc/ld.so.conf.d is on a volume")),
+        (&files[..], file.clone()),
+        (&files, format!("../../../../../../../../../../../..{file}")),
+        (&files, "/volume/file".into()),
+        (&dirs, VICTIM.into()),
+        (&dirs, format!("/proc/1/root{VICTIM}")),
+        (&dirs, "/volume".into()),
     ];
-    for ((index, (paths, target, refusal)), device) in
+    for ((index, (paths, target)), device) in
         attacks.into_iter().enumerate().zip(NVIDIA.await_published(8))
     {
         let name = format!("hostile{index}");
@@ -133,15 +126,10 @@ fn an_image_with_hostile_symlinks_changes_nothing_on_the_host() {
         pod["spec"]["containers"][0]["volumeMounts"] =
             json!([{"name": "host", "mountPath": "/volume"}]);
         case.apply(&pod);
-        match refusal {
-            Some(message) => case.await_event(&name, message),
-            None => {
-                case.await_running(&name);
-                // The shell's own loader talks first.
-                let output = case.sh(&name, "LD_DEBUG= load-cuda");
-                assert_eq!(output.lines().last().unwrap(), host_libcuda());
-            }
-        }
+        case.await_running(&name);
+        // The shell's own loader talks first.
+        let output = case.sh(&name, "LD_DEBUG= load-cuda");
+        assert_eq!(output.lines().last().unwrap(), host_libcuda());
         assert_eq!(victim(), before, "{paths:?} -> {target}");
     }
 }

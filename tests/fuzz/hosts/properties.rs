@@ -119,8 +119,12 @@ pub fn board_lists() {
         let now = agent.discover();
         let fault = now.devices.iter().find_map(|device| device.fault.as_ref());
         assert!(fault.is_none_or(|fault| fault.contains("drivers.csv")), "{fault:?}");
-        for mount in agent.prepare(&found.devices).values().flatten().flat_map(|own| &own.mounts) {
-            let source = subject.root.join(mount.host_path.strip_prefix("/").unwrap());
+        let sources = |edits: polydra_model::Edits| {
+            let libraries = edits.libraries.into_iter().flat_map(|all| all.files.into_values());
+            edits.files.mounts.into_values().chain(libraries.map(|library| library.host))
+        };
+        for source in agent.prepare(&found.devices).into_values().flatten().flat_map(sources) {
+            let source = subject.root.join(source.strip_prefix("/").unwrap());
             assert!(
                 source.canonicalize().unwrap().starts_with(subject.root.canonicalize().unwrap())
             );
@@ -136,7 +140,8 @@ pub fn libraries() {
     let names_of = |library: &[u8]| {
         tree.write("opt/libown.so.1.2", library).unwrap();
         let edits = agent.prepare(&found.devices).into_values().flatten();
-        Vec::from_iter(edits.flat_map(|own| own.libraries).flat_map(|own| own.names.into_keys()))
+        let libraries = edits.flat_map(|edits| edits.libraries).flat_map(|all| all.files);
+        Vec::from_iter(libraries.flat_map(|(_, library)| library.names))
     };
     let sound = polydra_sim::nvidia::libcuda();
     assert!(names_of(sound).contains(&"libcuda.so.1".into()));

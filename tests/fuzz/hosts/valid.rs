@@ -58,7 +58,11 @@ pub fn edits(edits: &Edits) {
     }
     assert!(edits.files.links.keys().all(|path| is_plain(path)), "{:?}", edits.files.links);
     assert!(edits.env.values().all(|value| !value.contains('\0')), "{:?}", edits.env);
-    for name in edits.libraries.iter().flat_map(|libraries| libraries.names.keys()) {
+    for (path, source) in edits.files.mounts.iter().chain(&edits.files.run_mounts) {
+        assert!(is_plain(path) && is_plain(source), "{path:?} from {source:?}");
+    }
+    let libraries = edits.libraries.iter().flat_map(|libraries| &libraries.files);
+    for name in libraries.flat_map(|(file, library)| library.names.iter().chain([file])) {
         assert_eq!(Path::new(name).file_name(), Some(name.as_ref()), "the hook cannot link it");
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod bus;
+pub mod cuda;
 pub mod frameworks;
 pub mod glob;
 pub mod history;

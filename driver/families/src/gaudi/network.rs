@@ -2,7 +2,7 @@
 
 use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::{self, Function};
-use polydra_model::{Edits, Host, Mount};
+use polydra_model::{Edits, Host};
 use serde_json::{Value, json};
 
 use super::{DRIVERS, model_of};
@@ -27,11 +27,7 @@ pub fn files(host: &Host) -> Edits {
         edits.files.texts.insert(ADDRESSES.into(), json!({"MAC_ADDR_INFO": entries}).to_string());
     }
     let subnets = host.resolve(SUBNETS).ok().filter(|path| fact(&host.path(path)).is_some());
-    edits.mounts.extend(subnets.map(|host_path| Mount {
-        container_path: SUBNETS.into(),
-        host_path,
-        writable: false,
-    }));
+    edits.files.mounts.extend(subnets.map(|file| (SUBNETS.into(), file)));
     edits
 }
 

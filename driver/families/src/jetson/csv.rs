@@ -1,13 +1,9 @@
 //! Lines of `TYPE, PATH`, where the path may be a pattern. They cover every board of a release, so
 //! what a board lacks is skipped.
 
-use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use polydra_model::{DeviceNode, Edits, Host, HostError, Libraries, Mount, bounded};
-
-use crate::common::glob;
-use crate::common::soname::soname;
+use polydra_model::{Host, HostError, bounded};
 
 const DIR: &str = "/etc/nvidia-container-runtime/host-files-for-container.d";
 const FILES: [&str; 3] = ["devices.csv", "drivers.csv", "l4t.csv"];
@@ -23,27 +19,39 @@ pub enum Entry {
     Directory,
 }
 
-pub fn read(host: &Host) -> Result<Vec<(Entry, PathBuf)>, HostError> {
-    let mut entries = Vec::new();
+pub struct Lists {
+    pub entries: Vec<(Entry, PathBuf)>,
+    /// For each file that has lines which were skipped, what is wrong with the first.
+    pub problems: Vec<String>,
+}
+
+pub fn read(host: &Host) -> Result<Lists, HostError> {
+    let (mut entries, mut problems) = (Vec::new(), Vec::new());
     for path in FILES.iter().filter_map(|name| host.resolve(Path::new(DIR).join(name)).ok()) {
         let bytes = bounded::read(&host.path(&path), MOST_MIB)
             .map_err(|cause| HostError::new(format!("cannot read {}: {cause}", path.display())))?;
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
+        let mut bad_lines = Vec::new();
         for (line, number) in lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')) {
-            entries.push(parse(line).ok_or_else(|| {
-                HostError::new(format!("{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path below / without ..", path.display()))
-            })?);
+            match parse(line) {
+                Some(entry) => entries.push(entry),
+                None => bad_lines.push(number),
+            }
             if entries.len() > MOST_ENTRIES {
                 let path = path.display();
                 return Err(HostError::new(format!("{path}: more than {MOST_ENTRIES} entries")));
             }
         }
+        problems.extend(bad_lines.first().map(|number| {
+            format!("{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path below / without ..; lines skipped: {}", path.display(), bad_lines.len())
+        }));
     }
     if entries.is_empty() {
-        return Err(HostError::new(format!("{DIR} has none of {}", FILES.join(", "))));
+        let absent = || format!("{DIR} has none of {}", FILES.join(", "));
+        return Err(HostError::new(problems.into_iter().next().unwrap_or_else(absent)));
     }
-    Ok(entries)
+    Ok(Lists { entries, problems })
 }
 
 fn parse(line: &str) -> Option<(Entry, PathBuf)> {
@@ -60,49 +68,4 @@ fn parse(line: &str) -> Option<(Entry, PathBuf)> {
     let is_plain =
         path.parent().is_some() && path.components().all(|part| part != Component::ParentDir);
     (is_name && is_plain && path.is_absolute()).then(|| (entry, path.into()))
-}
-
-/// Everything keeps its host path.
-pub fn edits(host: &Host, entries: &[(Entry, PathBuf)]) -> Result<Edits, HostError> {
-    let mut paths = BTreeMap::new();
-    for (entry, pattern) in entries {
-        paths.extend(glob::expand(host, pattern)?.into_iter().map(|path| (path, *entry)));
-    }
-    let mut edits = Edits::default();
-    let mut libraries = BTreeMap::<&Path, BTreeMap<_, _>>::new();
-    for (path, entry) in &paths {
-        let (Some(dir), Some(name), Ok(host_path)) =
-            (path.parent(), path.file_name().and_then(|name| name.to_str()), host.resolve(path))
-        else {
-            continue;
-        };
-        match (entry, host.resolve(dir).and_then(|dir| host.path(dir).join(name).read_link())) {
-            (Entry::Node | Entry::Symlink, Ok(target)) => {
-                drop(edits.files.links.insert(path.clone(), target))
-            }
-            (Entry::Node, Err(_)) => {
-                let name = path.strip_prefix("/dev").ok().and_then(Path::to_str);
-                edits.nodes.extend(name.and_then(|name| DeviceNode::on_host(host, name).ok()));
-            }
-            _ => {
-                if let Some(soname) =
-                    name.contains(".so").then(|| soname(&host.path(&host_path), name)).flatten()
-                {
-                    // A name that the files list as well is theirs to make.
-                    let file = if paths.contains_key(&dir.join(&soname)) { &soname } else { name };
-                    libraries.entry(dir).or_default().insert(soname.clone(), file.to_owned());
-                }
-                edits.mounts.push(Mount {
-                    container_path: path.clone(),
-                    host_path,
-                    writable: false,
-                });
-            }
-        }
-    }
-    edits.libraries = libraries
-        .into_iter()
-        .map(|(dir, names)| Libraries { dir: dir.into(), names, image_override: None })
-        .collect();
-    Ok(edits)
 }

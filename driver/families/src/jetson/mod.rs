@@ -1,6 +1,7 @@
 //! The GPU of an NVIDIA Jetson. The board's own CSV files list what a container needs.
 
 mod csv;
+mod edits;
 mod telemetry;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Labels, Memory,
-    Reading, Share, VendorStack,
+    Problem, Reading, Share, VendorStack,
 };
 
 use crate::common::{frameworks, listing};
@@ -77,15 +78,24 @@ impl Family for Jetson {
             device.model = (*model).into();
             nvidia::set_capability(&mut device, *capability);
         }
-        device.fault =
-            csv::read(host).err().map(|error| error.to_string()).or_else(|| missing_gpu(host));
+        let lists = csv::read(host);
+        let skipped = lists.iter().flat_map(|lists| &lists.problems);
+        found.problems.extend(skipped.map(|problem| Problem::of_device(&device, problem)));
+        device.fault = lists.err().map(|error| error.to_string()).or_else(|| missing_gpu(host));
         found.add(device);
         found
     }
 
-    fn device_edits(&self, host: &Host, _: &Device) -> Result<Edits, HostError> {
-        missing_gpu(host)
-            .map_or_else(|| csv::edits(host, &csv::read(host)?), |fault| Err(HostError::new(fault)))
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        if let Some(fault) = missing_gpu(host) {
+            return Err(HostError::new(fault));
+        }
+        let mut entries = csv::read(host)?.entries;
+        // Programs take this file for the sign of a Jetson, and no list names it.
+        entries.push((csv::Entry::Library, RELEASE.into()));
+        let mut edits = edits::of_lists(host, &entries)?;
+        edits::allow_newer_cuda(&mut edits, &device.model, &device.driver_version);
+        Ok(edits)
     }
 
     fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {

@@ -1,14 +1,18 @@
 //! Finds the user-space driver that belongs to the loaded kernel module.
 
+use std::collections::BTreeSet;
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
-use polydra_model::{Host, HostError};
+use polydra_model::host::join_under;
+use polydra_model::ldcache::{self, Cache};
+use polydra_model::{Host, HostError, bounded};
 
 use super::procfs;
 
-/// The GPU Operator's, GKE's, and the host's own, which Talos and Bottlerocket use too.
-const ROOTS: &[&str] = &["/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/"];
+pub const GKE_ROOT: &str = "/home/kubernetes/bin/nvidia";
+/// The GPU Operator's, GKE's, the host's own, which Talos and Bottlerocket use too, and NixOS's.
+const ROOTS: &[&str] = &["/run/nvidia/driver", GKE_ROOT, "/", "/run/opengl-driver"];
 const NVML: &str = "libnvidia-ml.so.";
 
 /// Every path is the host's, resolved.
@@ -30,8 +34,9 @@ impl Install {
         let roots: Vec<_> = preferred_root.into_iter().chain(ROOTS.iter().map(Path::new)).collect();
         let in_root = |root: &&Path| {
             let root = host.resolve(root).ok()?;
-            let nvml = library_dirs()
-                .find_map(|dir| host.resolve_under(&root, &dir.join(&library)).ok())?;
+            let in_dir = |dir: PathBuf| locate(host, &root, &dir.join(&library));
+            let nvml = (usual_dirs().find_map(in_dir))
+                .or_else(|| cached_dirs(host, &root).into_iter().find_map(in_dir))?;
             let suffix = || Some(nvml.file_name()?.to_str()?.strip_prefix(NVML)?.to_owned());
             let version =
                 loaded.clone().or_else(suffix).filter(|version| procfs::is_version(version))?;
@@ -49,7 +54,7 @@ impl Install {
     /// The directory whose `dev` has this node. A driver container makes some in its own, while
     /// `nvidia-modprobe` on the host makes them in the host's.
     pub fn dev_root(&self, host: &Host, node: &str) -> &Path {
-        if self.locate(host, Path::new("/dev").join(node)).is_some() {
+        if host.resolve_under(&self.root, &Path::new("/dev").join(node)).is_ok() {
             &self.root
         } else {
             Path::new("/")
@@ -58,15 +63,29 @@ impl Install {
 
     /// The host's name for a path in the driver's tree, if it exists.
     pub fn locate(&self, host: &Host, path: impl AsRef<Path>) -> Option<PathBuf> {
-        host.resolve_under(&self.root, path.as_ref()).ok()
+        locate(host, &self.root, path.as_ref())
     }
+
+    /// The directories of the driver's tree that may hold its libraries, each once.
+    pub fn library_dirs(&self, host: &Host) -> Vec<PathBuf> {
+        let mut seen = BTreeSet::new();
+        let is_new = |dir: &PathBuf| self.locate(host, dir).is_some_and(|real| seen.insert(real));
+        usual_dirs().chain(cached_dirs(host, &self.root)).filter(is_new).collect()
+    }
+}
+
+/// An absolute symlink starts at the root in a driver container, and at the host's `/` in a
+/// directory of links such as NixOS's.
+fn locate(host: &Host, root: &Path, path: &Path) -> Option<PathBuf> {
+    let from_host = || host.resolve(join_under(root, path)).ok();
+    host.resolve_under(root, path).ok().or_else(|| root.parent().and_then(|_| from_host()))
 }
 
 pub fn multiarch_dir() -> PathBuf {
     format!("/usr/lib/{ARCH}-linux-gnu").into()
 }
 
-pub fn library_dirs() -> impl Iterator<Item = PathBuf> {
+fn usual_dirs() -> impl Iterator<Item = PathBuf> {
     let debian = [multiarch_dir(), format!("/lib/{ARCH}-linux-gnu").into()];
     let others = [
         "/usr/lib64",
@@ -75,10 +94,24 @@ pub fn library_dirs() -> impl Iterator<Item = PathBuf> {
         "/usr/lib/nvidia/tesla",    // Bottlerocket
         "/usr/local/lib",
         "/usr/lib",
+        "/lib",
         "/",
     ];
     debian
         .into_iter()
         .flat_map(|dir| [dir.join("nvidia/current"), dir])
         .chain(others.map(PathBuf::from))
+}
+
+/// The directories in which the linker cache of this root lists a library of the driver.
+fn cached_dirs(host: &Host, root: &Path) -> Vec<PathBuf> {
+    let file = host.resolve_under(root, Path::new(ldcache::PATH)).ok();
+    let bytes = file.and_then(|file| bounded::read(&host.path(file), ldcache::MOST_MIB).ok());
+    let cache = bytes.and_then(|bytes| Cache::parse(&bytes)).unwrap_or_default();
+    let is_drivers = |path: &&Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.contains("nvidia") || name.starts_with("libnv") || name.starts_with("libcuda.")
+    };
+    let dirs = cache.paths().filter(is_drivers).filter_map(Path::parent);
+    Vec::from_iter(BTreeSet::from_iter(dirs.map(Path::to_owned)))
 }

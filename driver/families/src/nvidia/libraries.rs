@@ -1,56 +1,48 @@
 //! The driver's libraries. They go by version suffix, since the list of names changes with every
 //! driver branch.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use polydra_model::host::entry_names;
-use polydra_model::{Host, HostError};
+use polydra_model::{Host, HostError, Libraries, Library};
 
-use super::install::{Install, library_dirs};
+use super::install::{Install, multiarch_dir};
+use crate::common::cuda;
 use crate::common::soname::soname;
 
-/// Names that programs open although no soname says so, and the library that each stands for.
-const ALIASES: &[(&str, &str)] = &[
-    ("libcuda.so", "libcuda.so"),
-    ("libnvidia-opticalflow.so", "libnvidia-opticalflow.so"),
-    ("libGLX_indirect.so.0", "libGLX_nvidia.so"),
+/// How the names start of the libraries that have versions of their own.
+const OWN_VERSIONS: &[&str] = &["libnvidia-nvvm70.so.", "libnvidia-api.so.", "libnvidia-egl-"];
+
+/// Libraries that are plugins, each with the path below the image's library directory at which
+/// their loader opens them.
+const PLUGINS: &[(&str, &str)] = &[
+    ("libnvidia-allocator.so", "gbm/nvidia-drm_gbm.so"),
+    ("libvdpau_nvidia.so", "vdpau/libvdpau_nvidia.so.1"),
 ];
 
-#[derive(Debug, Default)]
-pub struct Found {
-    /// Path below the container's library directory, and host path.
-    pub files: BTreeMap<PathBuf, PathBuf>,
-    /// Every name that a library is loaded by, and its file's name.
-    pub names: BTreeMap<String, String>,
-}
-
-pub fn find(host: &Host, install: &Install) -> Result<Found, HostError> {
+/// `dirs` are the driver's [library directories](Install::library_dirs).
+pub fn find(host: &Host, install: &Install, dirs: &[PathBuf]) -> Result<Libraries, HostError> {
     let suffix = format!(".so.{}", install.version);
-    let mut found = Found::default();
-    let mut seen = BTreeSet::new();
-    for dir in library_dirs() {
-        let Some(host_dir) = install.locate(host, &dir).filter(|dir| seen.insert(dir.clone()))
-        else {
-            continue;
+    let mut found = Libraries { dir: multiarch_dir(), ..Libraries::default() };
+    for dir in dirs.iter().flat_map(|dir| [dir.clone(), dir.join("vdpau")]) {
+        let Some(host_dir) = install.locate(host, &dir) else { continue };
+        let is_drivers = |name: &&String| {
+            let has_own_version = OWN_VERSIONS.iter().any(|start| name.starts_with(start));
+            name.ends_with(&suffix) || (has_own_version && name.contains(".so."))
         };
-        for name in entry_names(&host.path(host_dir)) {
-            if name.ends_with(&suffix) || name.starts_with("libnvidia-nvvm70.so.") {
-                found.add(host, install, &dir, &name);
-            }
-        }
-        let vdpau = Path::new("vdpau").join(format!("libvdpau_nvidia{suffix}"));
-        if let Some(file) = install.locate(host, dir.join(&vdpau)) {
-            found.files.entry(vdpau).or_insert(file);
+        for name in entry_names(&host.path(host_dir)).iter().filter(is_drivers) {
+            add(&mut found, host, install, &dir, name);
         }
     }
-    for (alias, stem) in ALIASES {
-        let file = format!("{stem}.{}", install.version);
-        if found.files.contains_key(Path::new(&file)) {
-            found.names.insert((*alias).to_owned(), file);
+    for (file, library) in &mut found.files {
+        library.names.extend(cuda::alias(file));
+        let plugins = PLUGINS.iter().filter(|(stem, _)| file.starts_with(stem));
+        for (_, path) in plugins {
+            library.links.extend([multiarch_dir().join(path), Path::new("/usr/lib64").join(path)]);
         }
     }
-    if !found.names.contains_key("libcuda.so.1") {
+    if !found.files.values().any(|library| library.names.contains("libcuda.so.1")) {
         return Err(HostError::new(format!(
             "there is no usable libcuda{suffix} under the driver root {}",
             install.root.display()
@@ -59,20 +51,17 @@ pub fn find(host: &Host, install: &Install) -> Result<Found, HostError> {
     Ok(found)
 }
 
-impl Found {
-    fn add(&mut self, host: &Host, install: &Install, dir: &Path, name: &str) {
-        if self.files.contains_key(Path::new(name)) {
-            return;
-        }
-        let Some(file) = install.locate(host, dir.join(name)) else {
-            return;
-        };
-        let Some(soname) = soname(&host.path(&file), name) else {
-            return;
-        };
-        let stem = name.split_once(".so.").map(|(stem, _)| format!("{stem}.so"));
-        let bare = stem.filter(|bare| install.locate(host, dir.join(bare)).as_ref() == Some(&file));
-        self.names.extend(bare.into_iter().chain([soname]).map(|alias| (alias, name.to_owned())));
-        self.files.insert(name.into(), file);
+/// The first file with each soname wins, under the name that it really has.
+fn add(found: &mut Libraries, host: &Host, install: &Install, dir: &Path, name: &str) {
+    let Some(file) = install.locate(host, dir.join(name)) else { return };
+    let Some(soname) = soname(&host.path(&file), name) else { return };
+    if found.files.values().any(|library| library.names.contains(&soname)) {
+        return;
     }
+    let stem = name.split_once(".so.").map(|(stem, _)| format!("{stem}.so"));
+    let bare = stem.filter(|bare| install.locate(host, dir.join(bare)).as_ref() == Some(&file));
+    let real_name = file.file_name().and_then(|real| real.to_str());
+    let name = real_name.filter(|real| real.starts_with(name)).unwrap_or(name).to_owned();
+    let names = bare.into_iter().chain([soname]).collect();
+    found.files.entry(name).or_insert(Library { host: file, names, links: BTreeSet::new() });
 }

@@ -6,6 +6,17 @@ use polydra_model::{Host, HostError};
 
 const VERSION: &str = "/proc/driver/nvidia/version";
 const GPUS: &str = "/proc/driver/nvidia/gpus";
+pub const PARAMETERS: &str = "/proc/driver/nvidia/params";
+
+/// The kernel's list of the drivers that have device numbers.
+pub fn drivers(host: &Host) -> String {
+    fact(&host.path("/proc/devices")).unwrap_or_default()
+}
+
+/// The major number of a driver in that list.
+pub fn major(drivers: &str, name: &str) -> Option<u32> {
+    drivers.lines().find_map(|line| line.strip_suffix(name)?.strip_suffix(' ')?.trim().parse().ok())
+}
 
 pub fn driver_is_loaded(host: &Host) -> bool {
     // Device nodes outlive the module, so they count only where procfs cannot tell.

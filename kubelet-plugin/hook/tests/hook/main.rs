@@ -1,28 +1,45 @@
-//! The built hook on a directory. Under a real runtime it is in the end-to-end suite.
+//! The built hook, in namespaces like a container's. Under a real runtime it is in the end-to-end suite.
 
 #![cfg(test)]
 
+mod files;
+mod image_override;
 mod limits;
 mod properties;
+mod variables;
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const HOOK: &str = env!("CARGO_BIN_EXE_polydra-hook");
 
+/// The image is in `rootfs`, and the host's files are in `host`.
 struct Bundle(TempDir);
+
+fn libraries() -> Value {
+    json!({
+        "dir": "/usr/lib/driver",
+        "files": {"libx.so.5.5": {"host": "/libx", "names": ["libx.so.1"]}},
+        "imageOverride": {
+            "dir": "/opt/compat", "prefix": "libx.so.", "note": ".note.suits",
+            "hostVersion": "5.5", "rule": {"listsHostIn": "driver"},
+        },
+    })
+}
 
 impl Bundle {
     fn new() -> Self {
         let bundle = Self(tempfile::tempdir().unwrap());
-        fs::create_dir_all(bundle.path("rootfs/etc")).unwrap();
-        fs::write(bundle.path("config.json"), r#"{"root": {"path": "rootfs"}}"#).unwrap();
+        for dir in ["rootfs/etc", "rootfs/proc", "volume"] {
+            fs::create_dir_all(bundle.path(dir)).unwrap();
+        }
+        bundle.write("host/libx", "the host's library");
+        bundle.configure(json!({}));
         bundle
     }
 
@@ -30,51 +47,65 @@ impl Bundle {
         self.0.path().join(path)
     }
 
-    fn run(&self) -> Output {
-        let mut hook = Command::new(HOOK);
-        hook.env("LD_PRELOAD", "/absent.so");
-        self.run_as(hook)
+    fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content).unwrap();
     }
 
-    /// In a mount namespace of its own, with a runtime's mounts and then `volume` at this path.
+    fn configure(&self, mut config: Value) {
+        config["root"] = json!({"path": "rootfs"});
+        self.write("config.json", config.to_string());
+    }
+
+    fn run(&self) -> Output {
+        self.call("", ("link-libraries", &libraries()), "")
+    }
+
+    /// With a `/dev` as a runtime makes it, and then `volume` at this path.
     fn run_with_volume_at(&self, place: &str) -> Output {
         let mounts = json!([{"destination": "/dev", "type": "tmpfs"}, {"destination": "/data"}]);
-        let config = json!({"root": {"path": "rootfs"}, "mounts": mounts});
-        fs::write(self.path("config.json"), config.to_string()).unwrap();
-        let script = format!(
-            "mkdir rootfs/proc rootfs/dev rootfs/data; mount --bind rootfs rootfs
-             mount -t tmpfs none rootfs/proc; mount -t tmpfs none rootfs/dev; mkdir rootfs/dev/x
-             mount --bind volume rootfs{place}; exec \"$0\" \"$@\""
+        self.configure(json!({"mounts": mounts}));
+        let before = format!(
+            "mkdir rootfs/dev rootfs/data; mount -t tmpfs none rootfs/dev; mkdir rootfs/dev/x
+             mount --bind volume rootfs{place}"
         );
-        let mut hook = Command::new("unshare");
-        hook.args(["-rm", "sh", "-ec", &script, HOOK]).current_dir(self.0.path());
-        self.run_as(hook)
+        self.call(&before, ("link-libraries", &libraries()), "")
     }
 
-    fn run_as(&self, hook: Command) -> Output {
-        let libraries = json!({
-            "dir": "/usr/lib/driver", "names": {"libx.so.1": "libx.so.5.5"},
-            "imageOverride": {"dir": "/opt/compat", "prefix": "libx.so.", "hostMajor": 5},
-        });
-        self.call(hook, "link-libraries", &libraries)
+    /// Runs the hook between two scripts, in a mount namespace that has a runtime's root and `/proc`.
+    /// Both scripts can call `hook` themselves. A dynamic loader would complain of the preload.
+    fn call(&self, before: &str, (verb, argument): (&str, &Value), after: &str) -> Output {
+        let script = format!(
+            r#"hook() {{ echo "{{\"bundle\": \"$PWD\", \"pid\": $$}}" | LD_PRELOAD=/absent.so "$HOOK" "$VERB" "$JSON" "$PWD/host"; }}
+            mount --bind rootfs rootfs; mount -t tmpfs none rootfs/proc
+            {before}
+            hook
+            {after}"#
+        );
+        let mut shell = Command::new("unshare");
+        shell.args(["-rm", "sh", "-ec", &script]).current_dir(self.0.path());
+        shell.envs([("HOOK", HOOK), ("VERB", verb), ("JSON", &argument.to_string())]);
+        shell.output().unwrap()
     }
 
-    fn call(&self, mut hook: Command, verb: &str, argument: &Value) -> Output {
-        hook.args([verb, &argument.to_string()]).stdin(Stdio::piped()).stderr(Stdio::piped());
-        let mut hook = hook.spawn().unwrap();
-        write!(hook.stdin.take().unwrap(), "{}", json!({"bundle": self.0.path()})).unwrap();
-        hook.wait_with_output().unwrap()
-    }
-
-    /// A dynamic loader would have complained of the preload.
     #[track_caller]
     fn succeed(&self) {
-        let output = self.run();
-        assert_eq!(
-            (output.status.success(), String::from_utf8_lossy(&output.stderr).as_ref()),
-            (true, "")
-        );
+        printed(&self.run());
     }
+}
+
+/// What the scripts printed, provided that all went well and the hook said nothing.
+#[track_caller]
+fn printed(output: &Output) -> String {
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.success(), error.as_ref()), (true, ""));
+    String::from_utf8_lossy(&output.stdout).trim_end().into()
+}
+
+#[track_caller]
+fn assert_refusal(output: &Output, expected: &str) {
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && error.contains(expected), "{error}");
 }
 
 /// The entries of a cache, as glibc's own tool reads them.
@@ -165,12 +196,7 @@ fn no_symlink_on_any_path_leads_out_of_the_root() {
             fs::create_dir_all(link.parent().unwrap()).unwrap();
             symlink(target.replace("ABSOLUTE", outside.to_str().unwrap()), link).unwrap();
 
-            let output = bundle.run();
-            let error = String::from_utf8_lossy(&output.stderr);
-            assert!(
-                output.status.success() || error.contains("leads to nothing inside the image"),
-                "{path} -> {target}: {error}"
-            );
+            bundle.succeed();
             assert_eq!(fs::read_dir(&outside).unwrap().count(), 1, "{path} -> {target}");
             assert_eq!(
                 fs::read_to_string(outside.join("file")).unwrap(),
@@ -183,17 +209,73 @@ fn no_symlink_on_any_path_leads_out_of_the_root() {
 
 #[test]
 fn a_volume_that_lands_on_dev_or_on_the_root_is_not_written() {
-    for (place, is_refused) in [("/data", false), ("/dev", true), ("/", true)] {
+    for place in ["/data", "/dev", "/"] {
         let bundle = Bundle::new();
         fs::create_dir_all(bundle.path("volume/x")).unwrap();
         fs::remove_dir(bundle.path("rootfs/etc")).unwrap();
         symlink("/dev/x", bundle.path("rootfs/etc")).unwrap();
 
         let output = bundle.run_with_volume_at(place);
-        let error = String::from_utf8_lossy(&output.stderr);
-        let outcome = (!output.status.success(), error.contains("is on a volume"));
-        assert_eq!(outcome, (is_refused, is_refused), "{place}: {error}");
+        match place {
+            "/" => assert_refusal(&output, "is on a volume"),
+            _ => drop(printed(&output)),
+        }
         let count = |dir| fs::read_dir(bundle.path(dir)).unwrap().count();
         assert_eq!((count("volume"), count("volume/x")), (1, 0), "{place}");
     }
+}
+
+#[test]
+fn libraries_move_out_of_a_volumes_way() {
+    let bundle = Bundle::new();
+    let before = "mkdir -p rootfs/usr/lib; mount --bind volume rootfs/usr/lib";
+    let after = "cat rootfs/.polydra/usr/lib/driver/libx.so.1; ls volume";
+    let output = bundle.call(before, ("link-libraries", &libraries()), after);
+    assert_eq!(printed(&output), "the host's library");
+    let cached = entries(&bundle.path("rootfs/etc/ld.so.cache"));
+    assert!(cached[0].ends_with("=> /.polydra/usr/lib/driver/libx.so.1"), "{cached:?}");
+}
+
+#[test]
+fn with_a_volume_at_etc_the_loaders_default_directories_get_links() {
+    let (bundle, arch) = (Bundle::new(), std::env::consts::ARCH);
+    bundle.write(&format!("rootfs/lib/ld-musl-{arch}.so.1"), "");
+    let output = bundle.call(
+        "mount --bind volume rootfs/etc",
+        ("link-libraries", &libraries()),
+        "ls volume",
+    );
+    assert_eq!(printed(&output), "");
+    for dir in [&format!("lib/{arch}-linux-gnu"), "lib64", "local/lib"] {
+        let target = bundle.path(&format!("rootfs/usr/{dir}/libx.so.1")).read_link().unwrap();
+        assert_eq!(target, Path::new("/usr/lib/driver/libx.so.1"));
+    }
+}
+
+#[test]
+fn musls_path_keeps_its_defaults_or_the_images_own() {
+    let arch = std::env::consts::ARCH;
+    let path = format!("rootfs/etc/ld-musl-{arch}.path");
+    for (images, kept) in [(None, "/lib\n/usr/local/lib\n/usr/lib\n"), (Some("/a:/b"), "/a\n/b\n")]
+    {
+        let bundle = Bundle::new();
+        bundle.write(&format!("rootfs/lib/ld-musl-{arch}.so.1"), "");
+        images.into_iter().for_each(|text| bundle.write(&path, text));
+        printed(&bundle.call("hook", ("link-libraries", &libraries()), ""));
+        let written = fs::read_to_string(bundle.path(&path)).unwrap();
+        assert_eq!(written, format!("{kept}/usr/lib/driver\n"));
+    }
+    let glibc = Bundle::new();
+    glibc.succeed();
+    assert!(!glibc.path(&path).exists());
+}
+
+#[test]
+fn a_sandbox_is_refused_libraries_and_nothing_is_mounted_beside_it() {
+    let bundle = Bundle::new();
+    let output = bundle.call("umount rootfs/proc", ("link-libraries", &libraries()), "");
+    assert_refusal(&output, "a sandboxed runtime");
+    let facts = json!({"runMounts": {"/run/facts": "/libx"}});
+    let output = bundle.call("umount rootfs/proc", ("create-files", &facts), "ls rootfs");
+    assert_eq!(printed(&output), "etc\nproc");
 }

@@ -10,7 +10,7 @@ use super::*;
 /// Every path that the hook visits here.
 const PLACES: &str = "etc etc/ld.so.cache etc/ld.so.conf.d etc/ld.so.conf.d/00-polydra.conf usr \
     usr/lib usr/lib/driver usr/lib/driver/libx.so.1 opt opt/compat opt/compat/libx.so.9.0 dev \
-    dev/by-path dev/by-path/card etc/made etc/made/text";
+    dev/by-path dev/by-path/card etc/made etc/made/text etc/made/mounted usr/lib/driver/libx.so.5.5";
 
 fn any_place(rng: &mut Rng) -> &'static str {
     rng.choice(Vec::from_iter(PLACES.split(' '))).unwrap()
@@ -74,8 +74,12 @@ fn all_in(dir: &Path, skipped: &Path) -> BTreeMap<PathBuf, (u64, Vec<u8>)> {
 
 #[test]
 fn nothing_outside_the_root_is_changed_or_copied() {
-    let files =
-        json!({"links": {"/dev/by-path/card": "../card0"}, "texts": {"/etc/made/text": "a"}});
+    let files = json!({
+        "links": {"/dev/by-path/card": "../card0"},
+        "texts": {"/etc/made/text": "a"},
+        "mounts": {"/etc/made/mounted": "/libx", "/opt": "/"},
+        "runMounts": {"/usr/lib/driver/libx.so.1": "/libx"},
+    });
     check(100, |rng| {
         let bundle = Bundle::new();
         add_decoys(&bundle);
@@ -83,7 +87,7 @@ fn nothing_outside_the_root_is_changed_or_copied() {
         let root = bundle.path("rootfs");
         let before = all_in(bundle.0.path(), &root);
         let first = bundle.run();
-        for output in [&first, &bundle.call(Command::new(HOOK), "create-files", &files)] {
+        for output in [&first, &bundle.call("", ("create-files", &files), "")] {
             let error = String::from_utf8_lossy(&output.stderr);
             let is_refusal = output.status.code() == Some(1) && error.starts_with("polydra-hook: ");
             assert!(output.status.success() || is_refusal, "{}: {error}", output.status);

@@ -156,20 +156,15 @@ fn pods_of_a_job_that_ends_at_once_and_is_deleted_have_their_file_and_whole_reco
 }
 
 #[test]
-fn a_pod_with_a_read_only_volume_over_the_files_place_can_do_without_it() {
+fn a_claim_can_do_without_the_file() {
     let case = Case::new();
     let (mut devices, mut config) = (only(AMD.first), env_config(&[], json!({})));
     config["opaque"]["parameters"]["metadataFile"] = false.into();
     devices["config"] = json!([config]);
     case.claim("pod", devices);
-    let mut pod = pod("pod", &["pod"]);
-    pod["spec"]["automountServiceAccountToken"] = false.into();
-    pod["spec"]["volumes"] = json!([{"name": "run", "emptyDir": {}}]);
-    pod["spec"]["containers"][0]["volumeMounts"] =
-        json!([{"name": "run", "mountPath": "/var/run", "readOnly": true}]);
-    case.apply(&pod);
+    case.apply(&pod("pod", &["pod"]));
     case.await_running("pod");
-    assert_eq!(case.usable_gpus("pod"), "/dev/dri/renderD128");
+    assert_eq!(case.sh("pod", "ls /var/run"), "secrets");
 }
 
 #[test]

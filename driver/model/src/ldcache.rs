@@ -6,10 +6,12 @@
 //! Only the current format is written; every glibc since 2.2 reads it.
 
 use std::cmp::Ordering;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+pub const PATH: &str = "/etc/ld.so.cache";
+pub const MOST_MIB: usize = 16;
 
 const LEGACY_MAGIC: &[u8] = b"ld.so-1.7.0";
 const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
@@ -82,8 +84,14 @@ impl Cache {
         Some(Self { entries, hwcaps })
     }
 
-    pub fn len(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Where its libraries for this architecture are.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let native = self.entries.iter().filter(|entry| entry.flags == NATIVE_FLAGS);
+        native.map(|entry| Path::new(OsStr::from_bytes(&entry.path)))
     }
 
     /// Makes `name` load from `dir` and nowhere else.
@@ -99,14 +107,13 @@ impl Cache {
         });
     }
 
-    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+    /// `None` if it is too large for the format.
+    pub fn to_bytes(&self) -> Option<Vec<u8>> {
         // The loader does a binary search, in descending order. Equal names keep their preference.
         let mut entries: Vec<_> = self.entries.iter().collect();
         entries.sort_by(|a, b| compare(&b.name, &a.name).then(b.flags.cmp(&a.flags)));
 
-        let word = |value: usize| {
-            u32::try_from(value).map(u32::to_ne_bytes).context("the linker cache is too large")
-        };
+        let word = |value: usize| u32::try_from(value).map(u32::to_ne_bytes).ok();
         let strings_start = HEADER_BYTES + entries.len() * ENTRY_BYTES;
         let mut strings = Vec::new();
         let mut intern = |text: &[u8]| {
@@ -124,7 +131,7 @@ impl Cache {
             ];
             table.extend(words.as_flattened().iter().chain(&entry.hwcap.to_ne_bytes()));
         }
-        let hwcaps = self.hwcaps.iter().map(|name| intern(name)).collect::<Result<Vec<_>>>()?;
+        let hwcaps = self.hwcaps.iter().map(|name| intern(name)).collect::<Option<Vec<_>>>()?;
         let extension =
             if hwcaps.is_empty() { 0 } else { (strings_start + strings.len()).next_multiple_of(4) };
 
@@ -140,7 +147,7 @@ impl Cache {
             file.extend([word(extension + 24)?, word(hwcaps.len() * 4)?].as_flattened());
             file.extend(hwcaps.as_flattened());
         }
-        Ok(file)
+        Some(file)
     }
 }
 

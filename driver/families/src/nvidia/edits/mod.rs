@@ -1,20 +1,21 @@
-//! What CUDA needs in a container.
+//! What CUDA and the graphics APIs need in a container.
 
-use std::collections::BTreeMap;
+mod graphics;
+pub mod nodes;
+
 use std::path::{Path, PathBuf};
 
 use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::{self, Address};
 use polydra_model::{
-    DeviceNode, Edits, Host, HostError, Libraries, LibraryOverride, Memo, Mount, lenient_version,
+    Device, DeviceNode, Edits, Files, Host, HostError, Libraries, Memo, OverrideRule,
 };
 
-use super::install::{Install, multiarch_dir};
+use super::install::{GKE_ROOT, Install};
 use super::nvml::MigIds;
-use super::{libraries, mig};
-use crate::common::bus;
-
-pub const UVM_ADVICE: &str = "`nvidia-modprobe -u -c 0` on the host creates it";
+use super::{libraries, mig, models};
+use crate::common::{bus, cuda};
+pub use nodes::missing as missing_node;
 
 const PROGRAMS: &[&str] = &[
     "nvidia-smi",
@@ -24,15 +25,21 @@ const PROGRAMS: &[&str] = &[
     "nvidia-cuda-mps-server",
     "nvidia-imex",
     "nvidia-imex-ctl",
+    "nvidia-xconfig",
 ];
-const PROGRAM_DIRS: &[&str] =
-    &["/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/usr/libexec/nvidia/tesla/bin"];
+const PROGRAM_DIRS: &[&str] = &[
+    "/usr/bin",
+    "/bin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/lib/nvidia/current",       // Debian
+    "/usr/libexec/nvidia/tesla/bin", // Bottlerocket
+];
 const SOCKETS: &[&str] = &["nvidia-persistenced/socket", "nvidia-fabricmanager/socket"];
 
-/// The mounts of the driver's files and the names of its libraries, by the driver's root and
-/// version and where the kernel looks for firmware. Finding them takes hundreds of system calls.
-pub type DriverFiles =
-    Memo<(PathBuf, String, FirmwareSearch), (Vec<Mount>, BTreeMap<String, String>)>;
+/// The driver's files and libraries, by the driver's root and version and where the kernel looks
+/// for firmware. Finding them takes hundreds of system calls.
+pub type DriverFiles = Memo<(PathBuf, String, FirmwareSearch), (Files, Libraries)>;
 
 #[derive(Clone, PartialEq)]
 pub struct FirmwareSearch {
@@ -68,45 +75,46 @@ pub fn for_driver(
     host: &Host,
     install: &Install,
     known: &DriverFiles,
-    forward_compatible: bool,
+    devices: &[&Device],
 ) -> Result<Edits, HostError> {
-    let node = |name| DeviceNode::find(host, install.dev_root(host, name), name);
-    let uvm = node("nvidia-uvm").map_err(|error| HostError::new(format!("{error}; {UVM_ADVICE}")));
-    let mut nodes = vec![node("nvidiactl")?, uvm?];
-    nodes.extend(
-        ["nvidia-uvm-tools", "nvidia-modeset"].into_iter().filter_map(|name| node(name).ok()),
-    );
-
+    let nodes = nodes::shared(host, install)?;
     let search = FirmwareSearch {
         custom: fact(&host.path("/sys/module/firmware_class/parameters/path")),
         kernel: fact(&host.path("/proc/sys/kernel/osrelease")).unwrap_or_default(),
     };
-    let (dir, key) =
-        (multiarch_dir(), (install.root.clone(), install.version.clone(), search.clone()));
-    let (mut mounts, names) = known.get(host, key, |host| {
-        let found = libraries::find(host, install)?;
-        let mut mounts: Vec<_> =
-            found.files.into_iter().map(|(name, file)| file_mount(dir.join(name), file)).collect();
-        mounts.extend(PROGRAMS.iter().filter_map(|name| {
-            Some(file_mount(Path::new("/usr/bin").join(name), program(host, install, name)?))
-        }));
-        mounts.extend(firmware(host, install, search));
-        Ok::<_, HostError>((mounts, found.names))
-    })?;
-    mounts.extend(SOCKETS.iter().filter_map(|name| {
-        let host_path = ["/run", "/var/run"]
-            .iter()
-            .find_map(|dir| install.locate(host, Path::new(dir).join(name)))?;
-        Some(Mount { container_path: Path::new("/run").join(name), host_path, writable: true })
+    let key = (install.root.clone(), install.version.clone(), search.clone());
+    let (mut files, mut libraries) =
+        known.get(host, key, |host| driver_files(host, install, search))?;
+    files.run_mounts.extend(SOCKETS.iter().filter_map(|name| {
+        let in_dir = |dir: &&str| install.locate(host, Path::new(dir).join(name));
+        Some((Path::new("/run").join(name), ["/run", "/var/run"].iter().find_map(in_dir)?))
     }));
+    if devices.iter().all(|device| models::is_forward_compatible(&device.product)) {
+        let rule = OverrideRule::ListsHostIn("driver".into());
+        libraries.image_override =
+            Some(cuda::compatibility(cuda::COMPAT_DIR, &install.version, rule));
+    }
+    Ok(Edits { nodes, files, libraries: vec![libraries], ..Edits::default() })
+}
 
-    let image_override = forward_compatible.then(|| LibraryOverride {
-        dir: "/usr/local/cuda/compat".into(),
-        prefix: "libcuda.so.".into(),
-        host_major: lenient_version(&install.version).major,
-    });
-    let libraries = vec![Libraries { dir, names, image_override }];
-    Ok(Edits { nodes, mounts, libraries, ..Edits::default() })
+fn driver_files(
+    host: &Host,
+    install: &Install,
+    search: FirmwareSearch,
+) -> Result<(Files, Libraries), HostError> {
+    let dirs = install.library_dirs(host);
+    let mut libraries = libraries::find(host, install, &dirs)?;
+    let mut files = graphics::files(host, install, &dirs, &mut libraries);
+    files.mounts.extend(PROGRAMS.iter().filter_map(|name| {
+        Some((Path::new("/usr/bin").join(name), program(host, install, name)?))
+    }));
+    files.second_choices.insert("/usr/bin".into(), "/usr/local/bin".into());
+    files.mounts.extend(firmware(host, install, search));
+    // GKE's own plugin mounts the directory there, and Google installs its NCCL plugins into it.
+    if host.resolve(GKE_ROOT).is_ok_and(|gke| gke == install.root) {
+        files.mounts.insert("/usr/local/nvidia".into(), install.root.clone());
+    }
+    Ok((files, libraries))
 }
 
 pub fn program(host: &Host, install: &Install, name: &str) -> Option<PathBuf> {
@@ -114,7 +122,7 @@ pub fn program(host: &Host, install: &Install, name: &str) -> Option<PathBuf> {
 }
 
 /// From the first directory that has any, in the kernel's own search order.
-fn firmware(host: &Host, install: &Install, search: FirmwareSearch) -> Vec<Mount> {
+fn firmware(host: &Host, install: &Install, search: FirmwareSearch) -> Vec<(PathBuf, PathBuf)> {
     let versioned = Path::new("nvidia").join(&install.version);
     let FirmwareSearch { custom, kernel } = search;
     let standard = ["/lib/firmware/updates", "/lib/firmware", "/firmware"].map(Path::new);
@@ -129,14 +137,10 @@ fn firmware(host: &Host, install: &Install, search: FirmwareSearch) -> Vec<Mount
             .filter(|name| name.starts_with("gsp") && name.ends_with(".bin"))
             .filter_map(|name| {
                 let file = host.resolve_under(root, &dir.join(name)).ok()?;
-                Some(file_mount(Path::new("/lib/firmware").join(&versioned).join(name), file))
+                Some((Path::new("/lib/firmware").join(&versioned).join(name), file))
             })
             .collect();
         (!mounts.is_empty()).then_some(mounts)
     };
     places.filter_map(files_in).next().unwrap_or_default()
-}
-
-fn file_mount(container_path: PathBuf, host_path: PathBuf) -> Mount {
-    Mount { container_path, host_path, writable: false }
 }

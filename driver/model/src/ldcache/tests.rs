@@ -24,7 +24,7 @@ fn strings_that_add_up_past_the_limit_are_not_copied() {
         let entry = [&entry[..4], &start, &start, &entry[12..]].concat();
         let mut file = [header, &entry.repeat(count), &file[HEADER_BYTES + ENTRY_BYTES..]].concat();
         file[20..24].copy_from_slice(&(count as u32).to_ne_bytes());
-        Cache::parse(&file).map(|cache| cache.len())
+        Cache::parse(&file).map(|cache| cache.count())
     };
     assert_eq!([sharing(1000), sharing(3000)], [Some(1000), None]);
 }

@@ -1,0 +1,143 @@
+//! The container that the runtime is creating: its configuration, and the way into its mounts.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{self, CapabilitiesSecureBits, LinkNameSpaceType};
+use serde::Deserialize;
+
+use crate::rootfs::Rootfs;
+
+pub struct Container {
+    pub pid: u32,
+    bundle: PathBuf,
+    config: Config,
+}
+
+/// What the runtime writes to a hook's standard input.
+#[derive(Deserialize)]
+struct State {
+    bundle: PathBuf,
+    pid: u32,
+}
+
+/// The part of the bundle's `config.json` that the hook reads.
+#[derive(Deserialize)]
+struct Config {
+    root: HasPath,
+    #[serde(default)]
+    mounts: Vec<Mount>,
+    #[serde(default)]
+    process: Process,
+    #[serde(default)]
+    hooks: Hooks,
+    #[serde(default)]
+    linux: Linux,
+}
+
+#[derive(Deserialize)]
+struct HasPath {
+    path: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Mount {
+    destination: PathBuf,
+    r#type: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Process {
+    env: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Hooks {
+    create_runtime: Vec<Hook>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    args: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Linux {
+    devices: Vec<HasPath>,
+}
+
+impl Container {
+    pub fn from_standard_input() -> Result<Self> {
+        let State { bundle, pid } = serde_json::from_reader(io::stdin().lock())
+            .context("cannot read the container's state")?;
+        let config =
+            fs::read(bundle.join("config.json")).context("cannot read the bundle's config.json")?;
+        let config =
+            serde_json::from_slice(&config).context("cannot parse the bundle's config.json")?;
+        Ok(Self { pid, bundle, config })
+    }
+
+    /// Its variables, after every CDI edit.
+    pub fn env(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.config.process.env.iter().filter_map(|entry| entry.split_once('='))
+    }
+
+    /// The paths of its device nodes, from every claim.
+    pub fn nodes(&self) -> impl Iterator<Item = &Path> {
+        self.config.linux.devices.iter().map(|device| device.path.as_path())
+    }
+
+    /// The JSON of each call with this verb, from every claim.
+    pub fn arguments_of<'a>(&'a self, verb: &'a str) -> impl Iterator<Item = &'a str> {
+        self.config.hooks.create_runtime.iter().filter_map(move |hook| match &hook.args[..] {
+            [_, called, json, _] if called == verb => Some(json.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Moves this process into the container's mount namespace. The runtime has made the
+    /// container's mounts there, and has not yet hidden the host's files.
+    pub fn enter(&self) -> Result<Rootfs> {
+        let process = PathBuf::from(format!("/proc/{}", self.pid));
+        let join = || {
+            let namespace = File::open(process.join("ns/mnt"))?;
+            let kind = Some(LinkNameSpaceType::Mount);
+            anyhow::Ok(thread::move_into_link_name_space(namespace.as_fd(), kind)?)
+        };
+        own_files_as_root_of(&process).context("cannot act as the container's root")?;
+        join().context("cannot enter the container's mount namespace")?;
+        let dev = self.config.mounts.iter().rfind(|mount| mount.destination == Path::new("/dev"));
+        let asks_for_own_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
+        Rootfs::open(&self.bundle.join(&self.config.root.path), asks_for_own_dev)
+    }
+}
+
+/// With `hostUsers: false`, the container could not change a file that the host's root owns, and
+/// its `/dev` cannot even hold one. The hook keeps its capabilities, to reach the host's files.
+fn own_files_as_root_of(process: &Path) -> Result<()> {
+    let users = |process: &Path| process.join("ns/user").metadata().map(|file| file.ino()).ok();
+    if users(process) == users(Path::new("/proc/self")) {
+        return Ok(());
+    }
+    let root_in = |map: &str| {
+        let ranges = fs::read_to_string(process.join(map))?;
+        let root = ranges.lines().find_map(|range| {
+            let mut numbers = range.split_whitespace();
+            numbers.next().filter(|inside| *inside == "0").and(numbers.next())?.parse().ok()
+        });
+        root.with_context(|| format!("its {map} has no root"))
+    };
+    let (user, group) = (Uid::from_raw(root_in("uid_map")?), Gid::from_raw(root_in("gid_map")?));
+    thread::set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
+    thread::set_thread_res_gid(Gid::ROOT, group, Gid::ROOT)?;
+    Ok(thread::set_thread_res_uid(Uid::ROOT, user, Uid::ROOT)?)
+}

@@ -1,0 +1,41 @@
+//! Reads one note of a library in an untrusted image.
+//!
+//! The parser allocates whatever size a header states, so each size is checked before it is used.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result, bail, ensure};
+use elf::ElfStream;
+use elf::abi::{EI_NIDENT, PN_XNUM};
+use elf::endian::AnyEndian;
+use elf::file::{FileHeader, parse_ident};
+use elf::note::Note;
+use serde_json::Value;
+
+/// Real notes, and real tables of section names, have a few hundred bytes.
+const MOST_SECTION_BYTES: u64 = 64 << 10;
+const HEADER_BYTES: usize = 64;
+
+/// The JSON in the first note of this section. `None` if the library has no such section.
+pub fn json(file: File, section: &str) -> Result<Option<Value>> {
+    let mut start = [0; HEADER_BYTES];
+    file.read_exact_at(&mut start, 0)?;
+    let (ident, tail) = start.split_at(EI_NIDENT);
+    let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(ident)?, tail)?;
+    // With these values, the real count stands elsewhere and has no bound.
+    ensure!(header.e_shnum != 0 && header.e_phnum != PN_XNUM, "it has too many headers");
+
+    let mut library = ElfStream::<AnyEndian, _>::open_stream(file)?;
+    let names = library.section_headers().get(usize::from(header.e_shstrndx));
+    ensure!(names.is_some_and(|names| names.sh_size <= MOST_SECTION_BYTES), "bad section names");
+    let Some(section) = library.section_header_by_name(section)?.copied() else { return Ok(None) };
+    ensure!(section.sh_size <= MOST_SECTION_BYTES, "its note is too large");
+    ensure!(section.sh_addralign <= 8, "its note has no valid alignment");
+    let Note::Unknown(note) = library.section_data_as_notes(&section)?.next().context("no note")?
+    else {
+        bail!("its note is of another kind");
+    };
+    let text = note.desc.split(|byte| *byte == 0).next().unwrap_or_default();
+    Ok(Some(serde_json::from_slice(text)?))
+}

@@ -1,0 +1,85 @@
+//! Tells the image's dynamic loader, glibc's or musl's, where the libraries are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::env::consts::ARCH;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use polydra_model::ldcache::{self, Cache};
+
+use crate::rootfs::{Rootfs, unless_taken};
+
+const MOST_LIBRARIES: usize = 65_536;
+const GLIBC_CONF: &str = "/etc/ld.so.conf.d/00-polydra.conf";
+const MOST_CONF_MIB: usize = 1;
+/// Where musl looks if it has no path file. A file replaces this list, so it must repeat it.
+const MUSL_DEFAULT: &str = "/lib:/usr/local/lib:/usr/lib";
+
+/// `dirs` are in the order of preference, and `found_in` has the directory for each name.
+pub fn add(rootfs: &Rootfs, dirs: &[&Path], found_in: &BTreeMap<String, &Path>) -> Result<()> {
+    let ours = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string()));
+    if !add_to_cache(rootfs, found_in)? {
+        link_into(rootfs, &format!("/usr/lib/{ARCH}-linux-gnu"), found_in)?;
+        link_into(rootfs, "/usr/lib64", found_in)?;
+    }
+    // With this, a later `ldconfig` in the container comes to the same result.
+    let earlier = read_text(rootfs, GLIBC_CONF)?;
+    write_list(rootfs, GLIBC_CONF, ours.iter().map(String::as_str).chain(earlier.lines()))?;
+
+    if rootfs.has(&format!("/lib/ld-musl-{ARCH}.so.1")) {
+        let path = format!("/etc/ld-musl-{ARCH}.path");
+        let earlier = read_text(rootfs, &path)?;
+        let earlier = if earlier.is_empty() { MUSL_DEFAULT } else { &earlier };
+        // Ours come last, since an image that has both loaders keeps glibc's libraries there too.
+        let all = earlier.split([':', '\n']).chain(ours.iter().map(String::as_str));
+        if !write_list(rootfs, &path, all)? {
+            link_into(rootfs, "/usr/local/lib", found_in)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the cache could be written.
+fn add_to_cache(rootfs: &Rootfs, found_in: &BTreeMap<String, &Path>) -> Result<bool> {
+    let file = rootfs.read(ldcache::PATH, ldcache::MOST_MIB)?;
+    let mut cache = Cache::parse(&file).unwrap_or_default();
+    ensure!(
+        cache.count() <= MOST_LIBRARIES,
+        "the image's {} has more than {MOST_LIBRARIES} entries",
+        ldcache::PATH
+    );
+    found_in.iter().for_each(|(name, dir)| cache.set(name, dir));
+    write(rootfs, ldcache::PATH, &cache.to_bytes().context("the linker cache is too large")?)
+}
+
+/// For a container whose `/etc` is a volume: links in a directory that its loader searches untold.
+fn link_into(rootfs: &Rootfs, path: &str, found_in: &BTreeMap<String, &Path>) -> Result<()> {
+    let Some(dir) = unless_taken(rootfs.dir(Path::new(path)))? else { return Ok(()) };
+    for (name, found) in found_in {
+        // The image may know the libraries' own directory by this name too.
+        if !rootfs.dir(found).is_ok_and(|found| found.is_same_as(&dir)) {
+            unless_taken(dir.symlink(name, &found.join(name)))?;
+        }
+    }
+    Ok(())
+}
+
+fn read_text(rootfs: &Rootfs, path: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&rootfs.read(path, MOST_CONF_MIB)?).into_owned())
+}
+
+/// One directory to a line, each once.
+fn write_list<'a>(
+    rootfs: &Rootfs,
+    path: &str,
+    dirs: impl Iterator<Item = &'a str>,
+) -> Result<bool> {
+    let mut seen = BTreeSet::from([""]);
+    let text: String = dirs.filter(|dir| seen.insert(dir)).flat_map(|dir| [dir, "\n"]).collect();
+    write(rootfs, path, text.as_bytes())
+}
+
+fn write(rootfs: &Rootfs, path: &str, content: &[u8]) -> Result<bool> {
+    let place = rootfs.place(Path::new(path));
+    Ok(unless_taken(place.and_then(|(dir, name)| dir.write(name, content)))?.is_some())
+}

@@ -1,0 +1,65 @@
+//! Refuses a container whose variables would not describe all of its devices.
+//!
+//! Each claim is prepared alone, and the runtime lets a later claim's variable replace an earlier
+//! one's. Only here are all of a container's claims known, and a hook cannot change a variable.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use polydra_model::{DEVICE_VARIABLE_PREFIX, HookCall, Scope, Variables, is_of_family};
+
+use crate::container::Container;
+
+pub fn check(container: &Container, ours: &Variables) -> Result<()> {
+    let Variables { claim, family, .. } = ours;
+    let device = |name: &str| {
+        Some(name.strip_prefix(DEVICE_VARIABLE_PREFIX)?.to_lowercase().replace('_', "-"))
+    };
+    let mut held: BTreeSet<_> = container.env().filter_map(|(name, _)| device(name)).collect();
+    held.retain(|device| is_of_family(device, family));
+    let all: Vec<Variables> = (container.arguments_of(HookCall::CHECK_VARIABLES))
+        .filter_map(|json| serde_json::from_str(json).ok())
+        .collect();
+
+    for (name, value) in &ours.values {
+        let agreeing = all.iter().filter(|other| other.values.get(name) == Some(value));
+        let described: BTreeSet<_> = agreeing.flat_map(|other| other.devices.clone()).collect();
+        match &ours.scope {
+            Scope::Set if !ours.devices.is_subset(&held) => bail!(
+                "{name} lists every {family} device of claim {claim}, and this container lacks {}; give it the whole claim, or give each container a claim of its own",
+                list(ours.devices.difference(&held))
+            ),
+            Scope::Set if held != ours.devices => bail!(
+                "{name} lists only the {family} devices of claim {claim}, and this container also has {}; ask for all of them in one claim",
+                list(held.difference(&ours.devices))
+            ),
+            Scope::Process if !held.is_subset(&described) => bail!(
+                "claim {claim} sets {name}={value} for the whole container, which does not suit its {}; ask for the same of each {family} device, or use two containers",
+                list(held.difference(&described))
+            ),
+            Scope::Share { .. } if all.iter().any(|other| adds_a_share(other, ours)) => bail!(
+                "{name} gives only one of this container's shares of {}; ask for their sum in one request",
+                list(ours.devices.iter())
+            ),
+            _ => {}
+        }
+        let last = container.env().rfind(|(set, _)| set == name).map(|(_, value)| value);
+        if last != Some(value) {
+            bail!(
+                "claim {claim} needs {name}={value}, and another claim of this container sets it to {:?}; use one claim, or two containers",
+                last.unwrap_or_default()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn adds_a_share(other: &Variables, ours: &Variables) -> bool {
+    matches!(other.scope, Scope::Share { .. })
+        && other.devices == ours.devices
+        && (&other.claim, &other.scope) != (&ours.claim, &ours.scope)
+}
+
+fn list<'a>(devices: impl Iterator<Item = &'a String>) -> String {
+    Vec::from_iter(devices.map(String::as_str)).join(", ")
+}

@@ -1,0 +1,52 @@
+//! One container with two claims.
+
+use crate::harness::*;
+
+fn start(case: &Case, name: &str, claims: [Value; 2]) {
+    let names = [format!("{name}-a"), format!("{name}-b")];
+    for (claim, devices) in names.iter().zip(claims) {
+        case.claim(claim, devices);
+    }
+    case.apply(&pod(name, &[&names[0], &names[1]]));
+}
+
+#[test]
+fn where_variables_list_the_devices_a_second_claim_is_refused_with_the_reason() {
+    let case = Case::new();
+    case.configure("settings: {neuron: {resource: neuroncore}}");
+    for (profile, count, family) in
+        [("gaudi3x8", 8, "gaudi"), ("tpu-7x", 4, "tpu"), ("inf2x12", 24, "neuron")]
+    {
+        case.simulate(AMD, profile, count);
+        let condition = "a.vendor != 'nvidia'";
+        start(&case, family, [some(1, condition), some(1, condition)]);
+        case.await_event(family, &format!("lists only the {family} devices of claim {family}-"));
+        case.await_event(family, "ask for all of them in one claim");
+        assert!(!is_ready(&case.pod(family)));
+        case.kubectl(&["delete", "pods,resourceclaims", "--all"]);
+    }
+}
+
+#[test]
+fn a_container_with_part_of_a_claim_is_not_told_of_the_rest() {
+    let case = Case::new();
+    case.simulate(AMD, "gaudi3x8", 8);
+    let fields = json!({"deviceClassName": "intel.polydra.dev"});
+    case.claim("pair", json!({"requests": [request("a", fields.clone()), request("b", fields)]}));
+    let mut pod = pod("pod", &["pair"]);
+    pod["spec"]["containers"][0]["resources"]["claims"][0]["request"] = "a".into();
+    case.apply(&pod);
+    case.await_event("pod", "lists every gaudi device of claim pair, and this container lacks");
+}
+
+#[test]
+fn shares_from_two_claims_run_if_the_variables_are_true_of_both() {
+    let case = Case::new();
+    case.configure("sharing: [{devices: {model: h100}, by: shares, shares: 4}]");
+    NVIDIA.await_published(32);
+    start(&case, "apart", [only(NVIDIA.first), only(NVIDIA.second)]);
+    start(&case, "together", [only(NVIDIA.first), only(NVIDIA.first)]);
+    case.await_running("apart");
+    assert_eq!(case.sh("apart", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.25");
+    case.await_event("together", "gives only one of this container's shares of");
+}
