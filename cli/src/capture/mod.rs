@@ -102,8 +102,8 @@ fn draft_of(args: &Args) -> Result<tempfile::NamedTempFile> {
 }
 
 fn config_text(path: &Path) -> Result<String> {
-    let (_, text) =
-        convert::read(path).with_context(|| format!("config file {}", path.display()))?;
+    let (_, text) = convert::Encoding::decode(&ConfigFile::read(path)?)
+        .with_context(|| format!("config file {}", path.display()))?;
     ConfigFile::from_bytes(path, text.as_bytes())?;
     Ok(text)
 }

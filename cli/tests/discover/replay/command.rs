@@ -26,6 +26,7 @@ fn it_changes_nothing_and_replaces_a_file_only_when_told_to() {
     for (args, cause) in [
         (&["host.json"][..], "it exists; give --force"),
         (&["host.json", "--force", "--config=bad.yaml"], "config file bad.yaml"),
+        (&["host.json", "--force", "--config=/dev/zero"], "larger than 4 MiB"),
         (&[".", "--force"], "not a regular file"),
         (&["nowhere/host.json"], "cannot write nowhere/host.json"),
     ] {
