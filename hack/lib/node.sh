@@ -128,6 +128,10 @@ node_init() { # NODE
   [[ -z ${SMALL_DISKS:-} ]] || mount_small_disks "$dir/disk"
   mount_node_dev
   mount_node_sys
+  # A pod with a user namespace may mount these only if its node has a copy that nothing covers.
+  mkdir -p /run/uncovered/{proc,sys}
+  mount -t proc proc /run/uncovered/proc
+  mount -t sysfs sysfs /run/uncovered/sys
   # The kubelet writes these machine-wide settings unless they already read as it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

@@ -146,8 +146,6 @@ pub enum Scope {
     Set,
     /// They reach the whole process, so all of its devices of the family want the same values.
     Process,
-    /// They give the size of one request's share, so no other request adds a share of the device.
-    Share { request: String },
 }
 
 /// How the name of the variable starts that tells a container that it has a device.

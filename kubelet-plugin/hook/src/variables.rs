@@ -37,10 +37,6 @@ pub fn check(container: &Container, ours: &Variables) -> Result<()> {
                 "claim {claim} sets {name}={value} for the whole container, which does not suit its {}; ask for the same of each {family} device, or use two containers",
                 list(held.difference(&described))
             ),
-            Scope::Share { .. } if all.iter().any(|other| adds_a_share(other, ours)) => bail!(
-                "{name} gives only one of this container's shares of {}; ask for their sum in one request",
-                list(ours.devices.iter())
-            ),
             _ => {}
         }
         let last = container.env().rfind(|(set, _)| set == name).map(|(_, value)| value);
@@ -52,12 +48,6 @@ pub fn check(container: &Container, ours: &Variables) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn adds_a_share(other: &Variables, ours: &Variables) -> bool {
-    matches!(other.scope, Scope::Share { .. })
-        && other.devices == ours.devices
-        && (&other.claim, &other.scope) != (&ours.claim, &ours.scope)
 }
 
 fn list<'a>(devices: impl Iterator<Item = &'a String>) -> String {

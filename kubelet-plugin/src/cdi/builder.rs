@@ -141,11 +141,10 @@ impl Builder {
             }
             let (of_share, for_frameworks) = env::of_share(family, device, grant, record);
             let for_process = defaults.clone().into_iter().chain(for_frameworks).chain(settings);
-            for (scope, mut values) in [
-                (Scope::Device, std::mem::take(&mut edits.env)),
-                (Scope::Share { request: grant.request.clone() }, of_share),
-                (Scope::Process, for_process.collect()),
-            ] {
+            let of_device = std::mem::take(&mut edits.env).into_iter().chain(of_share);
+            let scopes: [(_, env::Env); 2] =
+                [(Scope::Device, of_device.collect()), (Scope::Process, for_process.collect())];
+            for (scope, mut values) in scopes {
                 // What a claim or class sets by name is its author's choice.
                 values.retain(|name, _| !grant.config.env.contains_key(name));
                 edits.checks.extend(checks.of(scope, &values, &[device]));

@@ -42,11 +42,20 @@ fn a_container_with_part_of_a_claim_is_not_told_of_the_rest() {
 #[test]
 fn shares_from_two_claims_run_if_the_variables_are_true_of_both() {
     let case = Case::new();
-    case.configure("sharing: [{devices: {model: h100}, by: shares, shares: 4}]");
-    NVIDIA.await_published(32);
-    start(&case, "apart", [only(NVIDIA.first), only(NVIDIA.second)]);
-    start(&case, "together", [only(NVIDIA.first), only(NVIDIA.first)]);
-    case.await_running("apart");
-    assert_eq!(case.sh("apart", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.25");
-    case.await_event("together", "gives only one of this container's shares of");
+    // The GPU on bus 3a stays whole.
+    let shared = |bus| {
+        format!(
+            "{{devices: {{id: GPU-5a1e00{bus}-7c3b-4f0e-9d21-0000000000{bus}}}, by: shares, shares: 4}}"
+        )
+    };
+    case.configure(&format!("sharing: [{}, {}]", shared("18"), shared("2a")));
+    NVIDIA.await_published(6 + 8);
+    start(&case, "alike", [only(NVIDIA.first), only(NVIDIA.second)]);
+    start(&case, "unlike", [only(NVIDIA.first), only("nvidia-0000-3a-00-0")]);
+    case.await_running("alike");
+    assert_eq!(case.sh("alike", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.25");
+    case.await_event(
+        "unlike",
+        "for the whole container, which does not suit its nvidia-0000-3a-00-0",
+    );
 }

@@ -26,7 +26,6 @@ fn a_container_is_refused_unless_each_variable_covers_all_of_its_devices() {
     let set = |claim, devices: &[u8], value| check(claim, json!("set"), devices, value);
     let process = |claim, device, value| check(claim, json!("process"), &[device], value);
     let device = |claim, device, value| check(claim, json!("device"), &[device], value);
-    let share = |claim, device| check(claim, json!({"share": {"request": "r"}}), &[device], "0.25");
     for (checks, cards, expected) in [
         (vec![set("a", &[1, 2], "1,2")], &[1, 2][..], None),
         (
@@ -44,12 +43,6 @@ fn a_container_is_refused_unless_each_variable_covers_all_of_its_devices() {
             Some("does not suit its card-2"),
         ),
         (vec![process("a", 1, "0.5")], &[1, 2], Some("does not suit its card-2")),
-        (vec![share("a", 1), share("a", 1)], &[1], None),
-        (
-            vec![share("a", 1), share("b", 1)],
-            &[1],
-            Some("only one of this container's shares of card-1"),
-        ),
         (vec![device("a", 1, "x")], &[1, 2], None),
         (
             vec![device("a", 1, "x"), device("b", 2, "y")],
