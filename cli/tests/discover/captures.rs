@@ -1,7 +1,6 @@
 //! Sysfs trees from real machines, unchanged, against their recorded ground truth. They are not in
 //! this repository: see docs/development.md.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use polydra_model::Reading;
@@ -16,8 +15,7 @@ pub fn unpack(name: &str) -> Option<TempDir> {
         .map_or_else(beside_checkout, PathBuf::from)
         .join(format!("{name}.tar.gz"));
     if !archive.exists() && std::env::var_os("POLYDRA_CAPTURES").is_none() {
-        // Straight to the stream, past the test runner's capture.
-        writeln!(std::io::stderr(), "skipped: there is no {}", archive.display()).unwrap();
+        polydra_sim::skipped(&format!("there is no {}", archive.display()));
         return None;
     }
     let dir = tempfile::tempdir().unwrap();

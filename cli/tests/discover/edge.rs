@@ -76,7 +76,7 @@ fn a_jetsons_files_may_be_saved_in_any_way_and_a_bad_line_is_named() {
 fn a_jetson_gets_its_release_file_what_its_links_lead_to_and_a_newer_cuda_of_the_images() {
     let (_dir, tree) = simulate("jetson");
     if !tree.has_real_nodes() {
-        return eprintln!("skipped: making device nodes needs root");
+        return polydra_sim::skipped("making device nodes needs root");
     }
     let list = "lib, /usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1.1\nsym, /etc/vulkan/icd.json";
     tree.write("etc/nvidia-container-runtime/host-files-for-container.d/drivers.csv", list)

@@ -61,7 +61,7 @@ fn nixos_is_found_behind_its_directory_of_absolute_links() {
 fn any_directory_that_the_hosts_linker_cache_names_is_searched() {
     let (_dir, tree) = one_gpu();
     if !tree.has_real_nodes() {
-        return eprintln!("skipped: ldconfig needs root to work under another root");
+        return polydra_sim::skipped("ldconfig needs root to work under another root");
     }
     move_libraries(&tree, "opt/vendor/gpu");
     Found::on(&tree).assert_problem("is under none of");
@@ -91,7 +91,7 @@ fn on_gke_the_drivers_directory_is_where_its_own_plugin_mounts_it() {
         let (_dir, tree) = empty_host();
         nvidia::install(&tree, &[Gpu::l4(1, 0)], layout, VERSION).unwrap();
         if !tree.has_real_nodes() {
-            return eprintln!("skipped: making device nodes needs root");
+            return polydra_sim::skipped("making device nodes needs root");
         }
         let mounts = driver_edits(&tree).files.mounts;
         assert_eq!(

@@ -1,7 +1,6 @@
 //! Hosts built from what real NVIDIA machines said: `nvidia-smi -q -x`, and NVML's recorded answers.
 //! The real files are not in this repository: see docs/development.md.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use polydra_sim::nvidia::{self, Gpu, smi};
@@ -15,8 +14,7 @@ fn captured(name: &str, count: usize, mib: u64, attributes: Value) {
     let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
     let file = given.as_ref().unwrap_or(&beside_checkout).join(format!("nvidia/{name}.xml"));
     if !file.exists() && given.is_none() {
-        // Straight to the stream, past the test runner's capture.
-        return writeln!(std::io::stderr(), "skipped: there is no {}", file.display()).unwrap();
+        return polydra_sim::skipped(&format!("there is no {}", file.display()));
     }
     let dir = tempfile::tempdir().unwrap();
     let found = Found::on(&smi::build(&file, dir.path()).unwrap());

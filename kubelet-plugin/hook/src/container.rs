@@ -104,6 +104,14 @@ impl Container {
         })
     }
 
+    /// Whether its users are others than the host's, as with `hostUsers: false`.
+    pub fn has_user_namespace(&self) -> bool {
+        let users = |process: &str| {
+            fs::metadata(format!("/proc/{process}/ns/user")).map(|file| file.ino()).ok()
+        };
+        users(&self.pid.to_string()) != users("self")
+    }
+
     /// Moves this process into the container's mount namespace. The runtime has made the
     /// container's mounts there, and has not yet hidden the host's files.
     pub fn enter(&self) -> Result<Rootfs> {
@@ -113,7 +121,9 @@ impl Container {
             let kind = Some(LinkNameSpaceType::Mount);
             anyhow::Ok(thread::move_into_link_name_space(namespace.as_fd(), kind)?)
         };
-        own_files_as_root_of(&process).context("cannot act as the container's root")?;
+        if self.has_user_namespace() {
+            own_files_as_root_of(&process).context("cannot act as the container's root")?;
+        }
         join().context("cannot enter the container's mount namespace")?;
         let dev = self.config.mounts.iter().rfind(|mount| mount.destination == Path::new("/dev"));
         let asks_for_own_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
@@ -124,10 +134,6 @@ impl Container {
 /// With `hostUsers: false`, the container could not change a file that the host's root owns, and
 /// its `/dev` cannot even hold one. The hook keeps its capabilities, to reach the host's files.
 fn own_files_as_root_of(process: &Path) -> Result<()> {
-    let users = |process: &Path| process.join("ns/user").metadata().map(|file| file.ino()).ok();
-    if users(process) == users(Path::new("/proc/self")) {
-        return Ok(());
-    }
     let root_in = |map: &str| {
         let ranges = fs::read_to_string(process.join(map))?;
         let root = ranges.lines().find_map(|range| {

@@ -5,17 +5,17 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use elf::ElfStream;
 use elf::abi::{EI_NIDENT, PN_XNUM};
-use elf::endian::AnyEndian;
+use elf::endian::{AnyEndian, EndianParse};
 use elf::file::{FileHeader, parse_ident};
-use elf::note::Note;
 use serde_json::Value;
 
 /// Real notes, and real tables of section names, have a few hundred bytes.
 const MOST_SECTION_BYTES: u64 = 64 << 10;
 const HEADER_BYTES: usize = 64;
+const NOTE_HEADER_BYTES: usize = 12;
 
 /// The JSON in the first note of this section. `None` if the library has no such section.
 pub fn json(file: File, section: &str) -> Result<Option<Value>> {
@@ -31,11 +31,10 @@ pub fn json(file: File, section: &str) -> Result<Option<Value>> {
     ensure!(names.is_some_and(|names| names.sh_size <= MOST_SECTION_BYTES), "bad section names");
     let Some(section) = library.section_header_by_name(section)?.copied() else { return Ok(None) };
     ensure!(section.sh_size <= MOST_SECTION_BYTES, "its note is too large");
-    ensure!(section.sh_addralign <= 8, "its note has no valid alignment");
-    let Note::Unknown(note) = library.section_data_as_notes(&section)?.next().context("no note")?
-    else {
-        bail!("its note is of another kind");
-    };
-    let text = note.desc.split(|byte| *byte == 0).next().unwrap_or_default();
+    let (note, _) = library.section_data(&section)?;
+    // The text is taken to its end, whatever size the note states: in Jetson's, that is too large.
+    let name_bytes = header.endianness.parse_u32_at(&mut 0, note)? as usize;
+    let text = note.get(NOTE_HEADER_BYTES + name_bytes.next_multiple_of(4)..).context("no text")?;
+    let text = text.split(|byte| *byte == 0).next().unwrap_or_default();
     Ok(Some(serde_json::from_slice(text)?))
 }

@@ -14,7 +14,10 @@ pub fn create(container: &Container, host: &Host, files: &Files) -> Result<()> {
     let rootfs = match container.enter() {
         Ok(rootfs) => rootfs,
         // A container runs without those, so a sandboxed runtime need not be refused for them.
-        Err(_) if has_only_run_mounts(files) => return Ok(()),
+        Err(error) if has_only_run_mounts(files) => {
+            eprintln!("polydra-hook: left out what belongs under /run: {error:#}");
+            return Ok(());
+        }
         Err(error) => return Err(error),
     };
     let put =
@@ -30,12 +33,15 @@ pub fn create(container: &Container, host: &Host, files: &Files) -> Result<()> {
     for (path, text) in files.texts.iter().map(|(path, text)| (path, text.clone())).chain(masks) {
         put(path, &|dir, name| dir.write(name, text.as_bytes()))?;
     }
-    for (path, line) in &files.proc_lines {
+    // A user namespace cannot make device nodes anyway, and a covered `/proc` would keep its
+    // container from starting containers of its own.
+    for (path, line) in files.proc_lines.iter().filter(|_| !container.has_user_namespace()) {
         unless_taken(rootfs.cover_in_proc(path, |text| with_line_changed(text, line)))?;
     }
     for (path, source) in &files.run_mounts {
         // A volume can refuse in many ways, of which being read-only is just the most common.
-        let mount = open_source(host, source).and_then(|it| rootfs.mount_even_on_volume(path, &it));
+        let mount =
+            open_source(host, source).and_then(|source| rootfs.mount_even_on_volume(path, &source));
         if let Err(error) = mount {
             eprintln!("polydra-hook: left out {}: {error:#}", path.display());
         }
@@ -56,7 +62,9 @@ fn put(
 ) -> Result<()> {
     let second = (files.second_choices.iter())
         .find_map(|(first, second)| Some(second.join(path.strip_prefix(first).ok()?)));
-    let second = second.as_deref().map(|path| path.components().as_path());
+    // If the volume has the file, that is the pod's own, and a second would compete with it.
+    let second = second.as_deref().filter(|_| !rootfs.has(path));
+    let second = second.map(|path| path.components().as_path());
     for path in [path].into_iter().chain(second) {
         if let Some((dir, name)) = unless_taken(rootfs.place(path))? {
             return unless_taken(create(dir, name)).map(drop);

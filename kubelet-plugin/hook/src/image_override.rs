@@ -10,8 +10,9 @@ use crate::rootfs::Rootfs;
 /// The names of the image's libraries that win, which is all or none of them.
 pub fn winners(rootfs: &Rootfs, image: &LibraryOverride) -> Result<Vec<String>> {
     let mut names = rootfs.file_names(&image.dir)?;
-    let versioned =
-        |name: &&String| name.strip_prefix(&image.prefix).is_some_and(|it| it.contains('.'));
+    let versioned = |name: &&String| {
+        name.strip_prefix(&image.prefix).is_some_and(|version| version.contains('.'))
+    };
     // With several versions side by side, the names do not tell which one the links lead to.
     let wins = match Vec::from_iter(names.iter().filter(versioned))[..] {
         [name] => suits_host(rootfs, image, name),
@@ -34,8 +35,9 @@ fn suits_host(rootfs: &Rootfs, image: &LibraryOverride, name: &str) -> bool {
             version > host && suited.is_some_and(|majors| majors.contains(&host.major.into()))
         }
         (OverrideRule::NewerVersionIn(_), None) => false,
-        (OverrideRule::NewerVersionIn(field), Some(note)) => {
-            note.get(field).and_then(Value::as_str).is_some_and(|its| lenient_version(its) > host)
-        }
+        (OverrideRule::NewerVersionIn(field), Some(note)) => note
+            .get(field)
+            .and_then(Value::as_str)
+            .is_some_and(|stated| lenient_version(stated) > host),
     }
 }

@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use polydra_model::host::join_under;
 use polydra_model::{Host, Libraries};
 
+use crate::container::Container;
 use crate::mounts::open_source;
-use crate::rootfs::{Dir, Rootfs, SPARE_DIR, unless_taken};
+use crate::rootfs::{Dir, Rootfs, SPARE_DIR, Taken, unless_taken};
 use crate::{image_override, search_path};
 
 /// Harmless to repeat, as happens when a container has two claims.
-pub fn link(rootfs: &Rootfs, host: &Host, libraries: &Libraries) -> Result<()> {
+pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result<()> {
+    let rootfs = &container.enter()?;
     let (path, dir) = library_dir(rootfs, &libraries.dir)?;
     let mut found_in = BTreeMap::new();
     for (file, library) in &libraries.files {
-        unless_taken(dir.mount(file, &open_source(host, &library.host)?))?;
+        unless_on_volume(dir.mount(file, &open_source(host, &library.host)?))?;
         for name in &library.names {
             if !libraries.files.contains_key(name) {
-                unless_taken(dir.symlink(name, Path::new(file)))?;
+                unless_on_volume(dir.symlink(name, Path::new(file)))?;
             }
             found_in.insert(name.clone(), path.as_path());
         }
@@ -37,7 +39,23 @@ pub fn link(rootfs: &Rootfs, host: &Host, libraries: &Libraries) -> Result<()> {
         }
         found_in.extend(names.into_iter().map(|name| (name, image.dir.as_path())));
     }
-    search_path::add(rootfs, &dirs, &found_in)
+    let is_told = |(name, value): (&str, &str)| {
+        name == "LD_LIBRARY_PATH" && value.split(':').any(|dir| Path::new(dir) == path)
+    };
+    ensure!(
+        search_path::add(rootfs, &dirs, &found_in)? || container.env().any(is_told),
+        "volumes cover both /etc and the loader's own directories, so it could not find the driver's libraries; add {} to LD_LIBRARY_PATH",
+        path.display()
+    );
+    Ok(())
+}
+
+/// A file that is mounted there already is the pod's own choice, or ours from an earlier call.
+fn unless_on_volume(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if matches!(error.downcast_ref(), Some(Taken::Volume(_))) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// A container without its libraries cannot use its device, so they move if their place is taken.

@@ -44,9 +44,7 @@ fn run() -> Result<()> {
     let [verb, json, host_root] = args.as_slice() else { bail!(USAGE) };
     let (container, host) = (Container::from_standard_input()?, Host::new(host_root));
     match verb.to_str() {
-        Some(HookCall::LINK_LIBRARIES) => {
-            libraries::link(&container.enter()?, &host, &argument(json)?)
-        }
+        Some(HookCall::LINK_LIBRARIES) => libraries::link(&container, &host, &argument(json)?),
         Some(HookCall::CREATE_FILES) => files::create(&container, &host, &argument(json)?),
         Some(HookCall::LEND_INTERFACES) => {
             interfaces::lend(container.pid, &argument::<Vec<_>>(json)?)

@@ -57,7 +57,7 @@ pub fn bind_read_only(
     target: &impl AsFd,
     reopen: impl FnOnce() -> Result<OwnedFd>,
 ) -> Result<()> {
-    mount::mount_bind(by_number(source), by_number(target))?;
+    mount::mount_bind_recursive(by_number(source), by_number(target))?;
     // A running container that shares a volume could have put something else in its place.
     let mounted = reopen()?;
     ensure!(is_same_file(&mounted, source), "its place changed while it was mounted");
@@ -65,7 +65,10 @@ pub fn bind_read_only(
     // In a user namespace's mounts, the kernel refuses to drop this flag.
     flags.set(MountFlags::NOEXEC, fs::fstatvfs(source)?.f_flag.contains(StatVfsMountFlags::NOEXEC));
     mount::mount_remount(by_number(&mounted), flags, "")?;
-    Ok(mount::mount_change(by_number(&mounted), MountPropagationFlags::PRIVATE)?)
+    Ok(mount::mount_change(
+        by_number(&mounted),
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?)
 }
 
 pub fn is_same_file(one: &impl AsFd, other: &impl AsFd) -> bool {

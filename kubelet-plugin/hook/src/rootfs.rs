@@ -94,7 +94,7 @@ impl Rootfs {
     }
 
     /// Whether the container has this path, in its image or on a volume.
-    pub fn has(&self, path: &str) -> bool {
+    pub fn has(&self, path: &Path) -> bool {
         self.root.resolve(path).is_ok()
     }
 
@@ -146,8 +146,9 @@ impl Rootfs {
             Err(error) => return Err(error.into()),
         }
         let target = dir.entry(name)?;
-        // What is mounted there already is the pod's own, or ours from an earlier call.
-        if !is_file(&target) || mount_id(&target)? != mount_id(&dir.0)? {
+        // Whatever else is there is the pod's own, or ours from an earlier call.
+        let is_empty = is_file(&target) && fs::fstat(&target)?.st_size == 0;
+        if !is_empty || mount_id(&target)? != mount_id(&dir.0)? {
             return Ok(());
         }
         mounts::bind_read_only(source, &target, || dir.entry(name))
@@ -166,7 +167,7 @@ impl Rootfs {
         mounts::bind_read_only(&dir.entry(name)?, &target, || Ok(self.root.resolve(path)?.into()))
     }
 
-    /// A dangling symlink on the way gets its target, inside the container, as in a runtime.
+    /// A dangling symlink on the way gets its target, as in a runtime, but never on a volume.
     fn make_dir(&self, path: &Path, resolve: Resolve, links_left: u8) -> Result<Dir> {
         if let (Err(_), Some(parent), Some(name)) =
             (self.root.resolve(path), path.parent(), path.file_name())
@@ -174,7 +175,7 @@ impl Rootfs {
             let dir = self.make_dir(parent, resolve, links_left)?;
             match (self.root.readlink(path), links_left.checked_sub(1)) {
                 (Ok(target), Some(left)) => {
-                    drop(self.make_dir(&parent.join(target), resolve, left)?)
+                    drop(self.make_dir(&parent.join(target), Self::resolve, left)?)
                 }
                 _ => match fs::mkdirat(dir.0, name, Mode::from(0o755)) {
                     Ok(()) | Err(Errno::EXIST) => {}

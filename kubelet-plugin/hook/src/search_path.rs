@@ -15,28 +15,33 @@ const MOST_CONF_MIB: usize = 1;
 /// Where musl looks if it has no path file. A file replaces this list, so it must repeat it.
 const MUSL_DEFAULT: &str = "/lib:/usr/local/lib:/usr/lib";
 
-/// `dirs` are in the order of preference, and `found_in` has the directory for each name.
-pub fn add(rootfs: &Rootfs, dirs: &[&Path], found_in: &BTreeMap<String, &Path>) -> Result<()> {
+/// `dirs` are in the order of preference, and `found_in` has the directory for each name. Returns
+/// whether the image's loader will find them.
+pub fn add(rootfs: &Rootfs, dirs: &[&Path], found_in: &BTreeMap<String, &Path>) -> Result<bool> {
     let ours = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string()));
-    if !add_to_cache(rootfs, found_in)? {
-        link_into(rootfs, &format!("/usr/lib/{ARCH}-linux-gnu"), found_in)?;
-        link_into(rootfs, "/usr/lib64", found_in)?;
+    let mut is_found = add_to_cache(rootfs, found_in)?;
+    if !is_found {
+        // Debian's loader searches the first of these, and the other distributions' the second.
+        let multiarch = format!("/usr/lib/{ARCH}-linux-gnu");
+        let in_multiarch = link_into(rootfs, &multiarch, found_in)?;
+        let in_lib64 = link_into(rootfs, "/usr/lib64", found_in)?;
+        is_found = in_multiarch || (in_lib64 && !rootfs.has(Path::new(&multiarch)));
     }
     // With this, a later `ldconfig` in the container comes to the same result.
     let earlier = read_text(rootfs, GLIBC_CONF)?;
     write_list(rootfs, GLIBC_CONF, ours.iter().map(String::as_str).chain(earlier.lines()))?;
 
-    if rootfs.has(&format!("/lib/ld-musl-{ARCH}.so.1")) {
+    if rootfs.has(Path::new(&format!("/lib/ld-musl-{ARCH}.so.1"))) {
         let path = format!("/etc/ld-musl-{ARCH}.path");
         let earlier = read_text(rootfs, &path)?;
         let earlier = if earlier.is_empty() { MUSL_DEFAULT } else { &earlier };
         // Ours come last, since an image that has both loaders keeps glibc's libraries there too.
         let all = earlier.split([':', '\n']).chain(ours.iter().map(String::as_str));
         if !write_list(rootfs, &path, all)? {
-            link_into(rootfs, "/usr/local/lib", found_in)?;
+            is_found |= link_into(rootfs, "/usr/local/lib", found_in)?;
         }
     }
-    Ok(())
+    Ok(is_found)
 }
 
 /// Returns whether the cache could be written.
@@ -53,15 +58,16 @@ fn add_to_cache(rootfs: &Rootfs, found_in: &BTreeMap<String, &Path>) -> Result<b
 }
 
 /// For a container whose `/etc` is a volume: links in a directory that its loader searches untold.
-fn link_into(rootfs: &Rootfs, path: &str, found_in: &BTreeMap<String, &Path>) -> Result<()> {
-    let Some(dir) = unless_taken(rootfs.dir(Path::new(path)))? else { return Ok(()) };
+/// Returns whether that directory could be changed.
+fn link_into(rootfs: &Rootfs, path: &str, found_in: &BTreeMap<String, &Path>) -> Result<bool> {
+    let Some(dir) = unless_taken(rootfs.dir(Path::new(path)))? else { return Ok(false) };
     for (name, found) in found_in {
         // The image may know the libraries' own directory by this name too.
         if !rootfs.dir(found).is_ok_and(|found| found.is_same_as(&dir)) {
             unless_taken(dir.symlink(name, &found.join(name)))?;
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 fn read_text(rootfs: &Rootfs, path: &str) -> Result<String> {

@@ -61,7 +61,7 @@ impl Node {
         nvidia::install(&tree, &gpus, Layout::Host, VERSION).unwrap();
         polydra_sim::pci::add_rdma_nic(&tree, 7, 0).unwrap();
         if !tree.has_real_nodes() {
-            eprintln!("skipped: a claim needs device nodes, which only root can make");
+            polydra_sim::skipped("a claim needs device nodes, which only root can make");
             return None;
         }
         tree.write("proc/sys/kernel/random/boot_id", "one-boot\n").unwrap();

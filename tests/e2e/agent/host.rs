@@ -20,7 +20,7 @@ int main(int count, char **words) {
 fn with_real_nodes() -> Option<Bench> {
     let bench = Bench::new(&[h100()], "");
     if !bench.tree.has_real_nodes() {
-        eprintln!("skipped: making device nodes needs root");
+        polydra_sim::skipped("making device nodes needs root");
     }
     bench.tree.has_real_nodes().then_some(bench)
 }

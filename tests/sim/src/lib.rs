@@ -18,3 +18,9 @@ mod tree;
 pub use load::{Load, set_load};
 pub use profiles::{PROFILES, Profile, build};
 pub use tree::Tree;
+
+/// Says that a test cannot run here. It writes past the test runner, which hides a passing test's output.
+pub fn skipped(reason: &str) {
+    use std::io::Write;
+    drop(writeln!(std::io::stderr(), "skipped: {reason}"));
+}

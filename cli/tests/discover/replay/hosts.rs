@@ -59,7 +59,7 @@ fn a_driver_that_only_links_or_the_linker_cache_lead_to_comes_back() {
     assert_comes_back(&[]);
 
     if !tree.has_real_nodes() {
-        return eprintln!("skipped: ldconfig needs root to work under another root");
+        return polydra_sim::skipped("ldconfig needs root to work under another root");
     }
     tree.remove("run/opengl-driver").unwrap();
     tree.write("etc/ld.so.conf", store).unwrap();

@@ -3,6 +3,8 @@
 use polydra_model::{LibraryOverride, OverrideRule};
 
 pub const COMPAT_DIR: &str = "/usr/local/cuda/compat";
+/// Vulkan's loader reads both, so the second serves where a volume covers the first.
+pub const VULKAN_DIRS: (&str, &str) = ("/etc/vulkan", "/usr/share/vulkan");
 
 /// Libraries, each with a name that programs open although no soname says so.
 const ALIASES: &[(&str, &str)] = &[

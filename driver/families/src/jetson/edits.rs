@@ -22,6 +22,7 @@ pub fn of_lists(host: &Host, entries: &[(Entry, PathBuf)]) -> Result<Edits, Host
         paths.extend(glob::expand(host, pattern)?.into_iter().map(|path| (path, *entry)));
     }
     let mut edits = Edits::default();
+    edits.files.second_choices.insert(cuda::VULKAN_DIRS.0.into(), cuda::VULKAN_DIRS.1.into());
     let mut mounts = BTreeMap::new();
     for (path, entry) in paths {
         let Ok(real) = host.resolve(&path) else { continue };

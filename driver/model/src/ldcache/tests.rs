@@ -50,7 +50,7 @@ mod properties {
     #[track_caller]
     fn assert_is_written_whole(cache: &Cache) {
         let read = Cache::parse(&cache.to_bytes().unwrap()).unwrap();
-        assert_eq!((read.len(), &read.hwcaps), (cache.len(), &cache.hwcaps));
+        assert_eq!((read.count(), &read.hwcaps), (cache.count(), &cache.hwcaps));
         assert!(cache.entries.iter().all(|entry| read.entries.contains(entry)), "{read:?}");
         assert!(read.entries.is_sorted_by(|a, b| compare(&a.name, &b.name).is_ge()));
     }

@@ -93,3 +93,25 @@ fn a_line_of_proc_changes_and_no_link_there_reads_another_file() {
     let seen = create(&Bundle::new(), before, files, "cat rootfs/proc/params rootfs/etc/other");
     assert_eq!(seen, "A: 1\nMake: 0\nMake: 10\nMake: 1");
 }
+
+#[test]
+fn a_volumes_own_file_is_neither_covered_nor_given_a_twin() {
+    let bundle = Bundle::new();
+    bundle.write("volume/loader/a.json", "own ");
+    bundle.write("volume/facts", "own");
+    let files = json!({
+        "mounts": {"/etc/loader/a.json": "/libx"},
+        "runMounts": {"/etc/facts": "/libx"},
+        "secondChoices": {"/etc/loader": "/usr/share/loader"},
+    });
+    let after = "cat rootfs/etc/loader/a.json rootfs/etc/facts; test ! -e rootfs/usr";
+    assert_eq!(create(&bundle, "mount --bind volume rootfs/etc", files, after), "own own");
+}
+
+#[test]
+fn a_dangling_link_makes_nothing_in_a_volume() {
+    let before = "mount --bind volume rootfs/etc; ln -s /etc/a/b rootfs/run";
+    let files = json!({"runMounts": {"/run/facts": "/libx"}});
+    let output = Bundle::new().call(before, ("create-files", &files), "ls volume");
+    assert_eq!((output.status.success(), &output.stdout[..]), (true, &b""[..]));
+}

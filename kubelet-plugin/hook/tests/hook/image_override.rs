@@ -7,12 +7,13 @@ use super::*;
 const OF_575: &str = r#"{"format":1,"CUDA version":"12.9","driver":[535,550,560,565,570,575]}"#;
 const OF_590: &str = r#"{"format":1,"CUDA version":"13.1","driver":[535,550,570,575,580,590]}"#;
 
+/// As in Jetson's real libraries, the note states more bytes than its section has.
 fn library(note: Option<&str>) -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
     let source = note.map(|json| {
         format!(
-            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"NVIDIA Corporation\"\n.balign 4\n.asciz {json:?}\n.balign 4\n",
-            json.len() + 1
+            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"NVIDIA Corporation\"\n.balign 4\n.ascii {json:?}\n",
+            json.len() + 2
         )
     });
     fs::write(dir.path().join("note.s"), source.unwrap_or_default()).unwrap();

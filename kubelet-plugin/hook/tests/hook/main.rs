@@ -277,5 +277,21 @@ fn a_sandbox_is_refused_libraries_and_nothing_is_mounted_beside_it() {
     assert_refusal(&output, "a sandboxed runtime");
     let facts = json!({"runMounts": {"/run/facts": "/libx"}});
     let output = bundle.call("umount rootfs/proc", ("create-files", &facts), "ls rootfs");
-    assert_eq!(printed(&output), "etc\nproc");
+    assert_eq!((output.status.success(), &output.stdout[..]), (true, &b"etc\nproc\n"[..]));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("left out"));
+}
+
+#[test]
+fn a_container_whose_loader_could_not_find_the_libraries_is_refused_with_the_cure() {
+    let before =
+        "mkdir -p rootfs/usr; mount --bind volume rootfs/usr; mount --bind volume rootfs/etc";
+    let bundle = Bundle::new();
+    let run = || bundle.call(before, ("link-libraries", &libraries()), "");
+    assert_refusal(&run(), "add /.polydra/usr/lib/driver to LD_LIBRARY_PATH");
+    bundle.configure(json!({"process": {"env": ["LD_LIBRARY_PATH=/a:/.polydra/usr/lib/driver"]}}));
+    printed(&run());
+
+    let bundle = Bundle::new();
+    fs::create_dir_all(bundle.path("rootfs/usr/lib/driver/libx.so.1")).unwrap();
+    assert_refusal(&bundle.run(), "libx.so.1 is another kind of file");
 }

@@ -8,6 +8,7 @@ use polydra_model::host::fact;
 use polydra_model::{ChangedLine, Files, Host, Libraries, NodeMask};
 use serde_json::Value;
 
+use crate::common::cuda::VULKAN_DIRS;
 use crate::nvidia::install::Install;
 use crate::nvidia::procfs;
 
@@ -18,6 +19,7 @@ const CONFIG_DIRS: &[&str] = &["/etc", "/usr/local/share", "/usr/share", "/share
 /// below that and below one of [`CONFIG_DIRS`].
 const LOADER_FILES: &[(&str, &str)] = &[
     ("/etc", "vulkan/icd.d/nvidia_icd.json"),
+    ("/etc", "vulkan/icd.d/nvidia_layers.json"),
     ("/etc", "vulkan/implicit_layer.d/nvidia_layers.json"),
     ("/etc", "OpenCL/vendors/nvidia.icd"),
     ("/usr/share", "glvnd/egl_vendor.d/10_nvidia.json"),
@@ -61,7 +63,7 @@ pub fn files(
             files.mounts.insert(path, file);
         }
     }
-    files.second_choices.insert("/etc/vulkan".into(), "/usr/share/vulkan".into());
+    files.second_choices.insert(VULKAN_DIRS.0.into(), VULKAN_DIRS.1.into());
     for name in DATA_FILES {
         // Debian keeps OptiX's data beside the libraries.
         let beside_libraries = || find(library_dirs, name.strip_prefix("nvidia/")?);
