@@ -45,6 +45,18 @@ fn a_gpu_that_could_be_split_is_verified_whole() {
 }
 
 #[test]
+fn a_gpu_whose_id_is_no_uuid_is_known_by_its_address() {
+    let host = host!("h100x8");
+    let gpus = std::fs::read_to_string(host.tree.path(".polydra-sim/nvml-gpus")).unwrap();
+    let uuid = nvidia::Gpu::h100(0x18, 2).uuid();
+    let information = "proc/driver/nvidia/gpus/0000:18:00.0/information";
+    let text = std::fs::read_to_string(host.tree.path(information)).unwrap();
+    host.tree.write(".polydra-sim/nvml-gpus", gpus.replace(&uuid, "GPU-other")).unwrap();
+    host.tree.write(information, text.replace(&uuid, "GPU-other")).unwrap();
+    host.verify(&[FIRST]).assert(FIRST, "runtime", "passed", "on the GPU at 0000:18:00.0");
+}
+
+#[test]
 fn a_jetson_runs_the_kernel_and_has_no_neighbour_to_try() {
     let verified = host!("jetson").verify(&[]);
     verified.assert("jetson-soc", "kernel", "passed", "");

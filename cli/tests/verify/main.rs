@@ -25,7 +25,7 @@ macro_rules! host {
     ($profile:expr) => {
         match crate::Host::simulate($profile) {
             Some(host) => host,
-            None => return eprintln!("skipped: verify needs root"),
+            None => return polydra_sim::skipped("verify needs root"),
         }
     };
 }

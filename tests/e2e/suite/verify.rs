@@ -60,6 +60,6 @@ fn the_job_verifies_the_mig_instances_that_the_agent_made() {
     NVIDIA.await_published(2);
     start_jobs(&case);
     let log = await_passes(NVIDIA, "kernel", 2);
-    assert!(log.contains("on the GPU at 0000:18:00.0"), "{log}");
+    assert!(log.contains("CUDA sees one device, MIG-00000018-"), "{log}");
     await_passes(AMD, "isolation", 8);
 }

@@ -5,12 +5,16 @@
  * It learns of the GPUs from /proc/driver/nvidia. There, `standin-cuda-faults` may have lines of
  * `FUNCTION ACTION`, where ACTION is `hang`, `crash`, `corrupt` (for cuLaunchKernel) or an error code.
  */
-#include "own_path.h"
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -22,9 +26,6 @@ enum {
     INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_PTX = 218, JIT_COMPILER_NOT_FOUND = 221, NOT_FOUND = 500,
     ILLEGAL_ADDRESS = 700, SYSTEM_NOT_READY = 802, UNKNOWN = 999,
 };
-
-/* Tells a test which copy was loaded. */
-const char *standin_path(void) { return own_path(); }
 
 static int fault(const char *function) {
     FILE *file = fopen(DRIVER "/standin-cuda-faults", "r");

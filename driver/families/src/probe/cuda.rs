@@ -156,7 +156,7 @@ impl Cuda {
     }
 }
 
-/// The UUID in NVML's `GPU-…` or `MIG-…`. An instance that the agent made has another kind of ID.
+/// The UUID in NVML's `GPU-…` or `MIG-…`. An instance on demand has another kind of ID.
 fn uuid_in(id: &str) -> Option<u128> {
     let digits = id.strip_prefix("GPU-").or_else(|| id.strip_prefix("MIG-"))?.replace('-', "");
     u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32)
