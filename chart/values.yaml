@@ -25,6 +25,17 @@ cdiDir: /var/run/cdi
 # The directory of the node that holds its sysfs, device nodes and drivers.
 hostRoot: /
 
+# auto, true or false. With auto, it is OpenShift if the cluster has security context constraints.
+openShift: auto
+
+# What happens to the pods with our claims when a vendor's operator replaces the kernel driver.
+driverUpgrade:
+  # Evict them, as the operator evicts the pods of its own plugin.
+  evict: true
+  # Give these two the values of the GPU Operator's driver.upgradePolicy.gpuPodDeletion.
+  force: false
+  deleteEmptyDir: false
+
 # NodeConfig documents, without apiVersion and kind. A node takes the first whose nodeSelector matches.
 # A change reaches the agents within two minutes, and restarts none.
 nodeConfig: []

@@ -18,11 +18,25 @@ app.kubernetes.io/component: node
 {{ if ne ((.Values.metrics).token | default "generated") "none" }}true{{ end }}
 {{- end }}
 
+{{- /* Not empty on OpenShift. */}}
+{{- define "polydra.isOpenShift" -}}
+{{- $isDetected := .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+{{ if ternary .Values.openShift $isDetected (kindIs "bool" .Values.openShift) }}true{{ end }}
+{{- end }}
+
+{{- /* Not empty if the agent evicts pods for a driver upgrade. */}}
+{{- define "polydra.evicts" -}}
+{{ if dig "evict" true (.Values.driverUpgrade | default dict) }}true{{ end }}
+{{- end }}
+
 {{- /* The security context of every container but the agent's. It meets Pod Security's level restricted. */}}
 {{- define "polydra.unprivileged" -}}
 runAsNonRoot: true
+{{- /* OpenShift refuses a user outside the namespace's range, and fills in one that is within it. */}}
+{{- if not (include "polydra.isOpenShift" .) }}
 runAsUser: 65534
 runAsGroup: 65534
+{{- end }}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}

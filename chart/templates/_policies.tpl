@@ -1,6 +1,8 @@
 {{- /*
 A policy, up to its variables, and its binding. It judges one service account's writes to one resource.
 Its arguments are root, name, account, group and resource, and optionally operations and annotations.
+With objectLabels it judges only objects that have those. With eachOf, a kind of v1, it is evaluated
+for each object of that kind in the request's namespace, as params.
 */}}
 {{- define "polydra.accountPolicy" -}}
 {{- $metadata := dict "name" .name "labels" (include "polydra.labels" .root | fromYaml) }}
@@ -11,13 +13,22 @@ metadata: {{ toJson $metadata }}
 spec:
   policyName: {{ .name }}
   validationActions: [Deny]
+  {{- if .eachOf }}
+  paramRef: {selector: {}, parameterNotFoundAction: Deny}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {{ toJson $metadata }}
 spec:
   failurePolicy: Fail
+  {{- with .eachOf }}
+  paramKind: {apiVersion: v1, kind: {{ . }}}
+  {{- end }}
   matchConstraints:
+    {{- with .objectLabels }}
+    objectSelector: {matchLabels: {{ toJson . }}}
+    {{- end }}
     resourceRules:
       - apiGroups: [{{ .group | quote }}]
         apiVersions: ["*"]

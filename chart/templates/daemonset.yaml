@@ -20,6 +20,9 @@
 {{- if ne $utilization 0.1 }}{{ $_ := set $own "POLYDRA_USEFUL_UTILIZATION" $utilization }}{{ end }}
 {{- $window := dig "usefulWindowSeconds" 300 $usage | int }}
 {{- if ne $window 300 }}{{ $_ := set $own "POLYDRA_USEFUL_WINDOW" $window }}{{ end }}
+{{- if not (include "polydra.evicts" .) }}{{ $_ := set $own "POLYDRA_UPGRADE_EVICT" "false" }}{{ end }}
+{{- if (.Values.driverUpgrade).force }}{{ $_ := set $own "POLYDRA_UPGRADE_FORCE" "true" }}{{ end }}
+{{- if (.Values.driverUpgrade).deleteEmptyDir }}{{ $_ := set $own "POLYDRA_UPGRADE_DELETE_EMPTY_DIR" "true" }}{{ end }}
 {{- range $name, $_ := .Values.env }}
 {{- if or (hasKey $own $name) (eq $name "POLYDRA_NODE_NAME") }}
 {{- fail (printf "env.%s: the chart sets this variable itself, from its other values" $name) }}
@@ -75,6 +78,10 @@ spec:
           securityContext:
             # Discovery opens device nodes, and some of sysfs is unreadable without access to them.
             privileged: true
+            {{- if include "polydra.isOpenShift" . }}
+            # The type for containers that manage their host.
+            seLinuxOptions: {type: spc_t}
+            {{- end }}
             readOnlyRootFilesystem: true
           # The default is under /dev, which is the host's here.
           terminationMessagePath: /termination-log

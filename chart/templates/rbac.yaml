@@ -31,6 +31,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- if include "polydra.evicts" . }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- end }}
   - apiGroups: [polydra.dev]
     resources: [acceleratornodes]
     verbs: [get, list, watch, create, update]

@@ -1,5 +1,6 @@
 //! Starts the agent's tasks, and ends with the first of them.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use crate::sources::Sources;
 use crate::startup::{first_state, open_ledger, patiently};
 use crate::telemetry::Telemetry;
 use crate::token::Token;
+use crate::upgrade::UpgradeEvictor;
 use crate::{config, http, node, publish};
 
 pub type Tasks = JoinSet<Result<()>>;
@@ -119,13 +121,26 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let (holders, unread) = (ledger.holders(), ledger.clone());
     spawn_blocking(move || drop(unread.lock())).await?;
     let inventory = watch::Sender::new(Inventory::new(&families));
+    let upgrading = watch::Sender::new(BTreeSet::new());
     let sources = Sources {
         node: node.clone(),
         config,
         inventory: inventory.subscribe(),
         holders,
         serving: serving.subscribe(),
+        upgrading: upgrading.subscribe(),
     };
+    let evictor = UpgradeEvictor {
+        client: client.clone(),
+        host: host.clone(),
+        families: families.clone(),
+        sources: sources.clone(),
+        rules: args.eviction_rules.clone(),
+        lead: lead.clone(),
+        notices: notices.clone(),
+        upgrading,
+    };
+    tasks.spawn(evictor.run());
 
     let scanner = Scanner {
         inventory: inventory.clone(),

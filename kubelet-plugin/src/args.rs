@@ -8,6 +8,7 @@ use polydra_api::node_status::{self, UsefulWhen};
 use polydra_model::{DRIVER, Host};
 
 use crate::uninstall::Agents;
+use crate::upgrade::EvictionRules;
 
 const RUNTIME_SOCKETS: [&str; 5] = [
     "/run/k3s/containerd/containerd.sock",
@@ -63,6 +64,9 @@ pub struct Args {
     /// Whether a claim's containers get the file of device facts
     #[arg(long, env = "POLYDRA_DEVICE_METADATA", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub device_metadata: bool,
+
+    #[command(flatten)]
+    pub eviction_rules: EvictionRules,
 
     /// Seconds between discoveries
     #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]

@@ -9,6 +9,7 @@
 //! pods, containers ─► holding ────────────────────────┘
 //! inventory ─► telemetry ─► metrics ─► http
 //! labels, rivals ─► serving ─► which of the two APIs offers each device
+//! labels, pods ─► upgrade ─► evictions for a vendor's driver upgrade
 //! ```
 //!
 //! Two instances may run at once during an update. They share the ledger under a file lock, and
@@ -35,12 +36,14 @@ mod prepare;
 mod publish;
 mod report;
 mod runtime;
+mod selinux;
 mod serving;
 mod sources;
 mod startup;
 mod telemetry;
 mod token;
 mod uninstall;
+mod upgrade;
 
 use std::process::ExitCode;
 

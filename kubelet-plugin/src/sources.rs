@@ -1,5 +1,6 @@
 //! Everything that the agent knows of its node, for the tasks that tell others.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,6 +23,8 @@ pub struct Sources {
     pub inventory: watch::Receiver<Inventory>,
     pub holders: watch::Receiver<Holders>,
     pub serving: watch::Receiver<Serving>,
+    /// The families whose vendor's operator is replacing their kernel driver.
+    pub upgrading: watch::Receiver<BTreeSet<&'static str>>,
 }
 
 impl Sources {

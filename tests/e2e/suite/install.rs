@@ -155,3 +155,27 @@ fn values_are_checked_and_only_the_agent_is_tied_to_the_selected_nodes() {
     }
     assert_eq!(AMD.await_agent()["spec"]["priorityClassName"], "system-node-critical");
 }
+
+#[test]
+fn on_openshift_the_agent_may_use_the_privileged_scc_and_no_pod_names_a_user() {
+    let chart = repo().join("chart");
+    let served = "--api-versions=security.openshift.io/v1";
+    for (flags, is_openshift) in [
+        (&[served][..], true),
+        (&["--set=openShift=true"], true),
+        (&[served, "--set=openShift=false"], false),
+        (&[], false),
+    ] {
+        let template = ["helm", "template", "polydra", chart.to_str().unwrap(), "-n=polydra"];
+        let manifests = cluster(&[&template[..], flags].concat());
+        let count = |text: &str| manifests.matches(text).count();
+        let (once, users) = if is_openshift { (1, 0) } else { (0, 3) };
+        assert_eq!(
+            [count("system:openshift:scc:privileged"), count("spc_t")],
+            [once; 2],
+            "{flags:?}"
+        );
+        // The controller and the two uninstall jobs.
+        assert_eq!([count("runAsNonRoot: true"), count("runAsUser")], [3, users], "{flags:?}");
+    }
+}

@@ -1,0 +1,12 @@
+{{- if include "polydra.isOpenShift" . }}
+# The other pods fit restricted-v2, which every account may use.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: polydra-node-scc
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
+subjects:
+  - {kind: ServiceAccount, name: polydra-node, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
