@@ -48,7 +48,7 @@ fn several_chips_are_asked_for_as_a_legal_set() {
         ("aws.amazon.com/neuron", 2, Some("group2"), None),
         ("aws.amazon.com/neuron", 6, None, Some(r#"a.?group8.orValue("") == """#)),
         ("aws.amazon.com/neuron", 8, Some("group8"), None),
-        ("aws.amazon.com/neuron", 12, None, Some(r#"a.architecture in ["inf2", "trn3"]"#)),
+        ("aws.amazon.com/neuron", 12, None, Some(r#"a.architecture == "inf2""#)),
         ("aws.amazon.com/neuron", 16, None, None),
         ("aws.amazon.com/neuroncore", 1, None, None),
         ("aws.amazon.com/neuroncore", 2, Some("group2"), None),

@@ -121,6 +121,8 @@ fn restart_the_vendors_plugin(case: &Case) {
 #[test]
 fn the_same_trip_survives_restarts_of_the_agent_the_vendor_the_kubelet_and_containers() {
     let case = Case::new();
+    let manifest = json!({"ICD": {"library_path": "libGLX_nvidia.so.0"}}).to_string();
+    case.hardware(NVIDIA).write("usr/share/vulkan/icd.d/nvidia_icd.json", manifest).unwrap();
     let trip =
         Trip::start(&case, Plugin { by_operator: true, ..Plugin::default() }, &["restarted"]);
     // The kubelet replays the answer of whichever plugin admitted the pod.
@@ -137,6 +139,8 @@ fn the_same_trip_survives_restarts_of_the_agent_the_vendor_the_kubelet_and_conta
 
     step_and_kill_the_agent("to-dra");
     restart("restarted");
+    // The vendor's spec has gone, and the one that keeps its name gives what a claim gets.
+    case.sh("restarted", "ls /etc/vulkan/icd.d/nvidia_icd.json /etc/nvidia/*/10-container.conf");
     NVIDIA.restart_kubelet();
     trip.arrive("DRA");
 

@@ -25,7 +25,9 @@ pub enum Packaging {
 pub fn packages() -> Option<PathBuf> {
     let dir = env::var_os(PACKAGES).map(PathBuf::from);
     if dir.is_none() {
-        crate::skipped(&format!("{PACKAGES} does not name NVIDIA's unpacked driver; hack/test fetches it"));
+        crate::skipped(&format!(
+            "{PACKAGES} does not name NVIDIA's unpacked driver; hack/test fetches it"
+        ));
     }
     dir
 }
