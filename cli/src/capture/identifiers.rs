@@ -27,7 +27,7 @@ pub type Place = (Range<usize>, Kind);
 /// Parts of the keys whose values identify hardware.
 const SERIALS: &str = "serial|uuid|guid|unique.?id|hive.?id|server.?id|reservation.?id|boot.?id|machine.?id|asset.?tag";
 /// Parts of the keys whose values a person or a cloud chose.
-const NAMES: &str = r"host.?name|node.?name|node.?id|node.?pool|node.?group|project|cluster.?(?:name|id)|instance.?(?:name|id)|reservation|account|endpoints|(?:slice|partition)-\w+-id|_(?:source|url|image|topic)\b|token|secret|password|api.?key|\buid\b|\bslice\b";
+const NAMES: &str = r"host.?name|node.?name|node.?id|(?:node|agent).?pool|\bcluster\b|resource.?group|queued.?resource|coordinator.?address\b|node.?group|project|cluster.?(?:name|id)|instance.?(?:name|id)|reservation|account|endpoints|(?:slice|partition)-\w+-id|_(?:source|url|image|topic)\b|token|secret|password|api.?key|\buid\b|\bslice\b";
 const NOBODYS: &[&str] = &["true", "false", "none", "null", "unknown", "localhost", "n/a"];
 
 pub struct Finder {
@@ -50,7 +50,7 @@ impl Finder {
             serial_key: pattern(SERIALS)?,
             any_key: pattern(&format!("{SERIALS}|{NAMES}"))?,
             value_after_key: pattern(
-                r#"^[\w-]*(?:["']?[ \t]*[:=][ \t]*["']?(\w(?:[\w.@/:+=-]*\w)?)| (\d+)(?m:$))"#,
+                r#"^[\w-]*(?:["']?[ \t]*[:=][ \t]*(?:["'](?<list>[\w.@/:+-]+(?:, ?[\w.@/:+-]+)+)["']|["']?(?<one>\w(?:[\w.@/:+=-]*\w)?))| (?<number>\d+)(?m:$))"#,
             )?,
             uuid_or_mac: pattern(
                 r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{2}(?::[0-9a-f]{2}){5,}\b",
@@ -138,11 +138,11 @@ impl Finder {
                 return None;
             }
             let found = self.value_after_key.captures(after)?;
-            let value = found.get(1).or(found.get(2))?;
+            let value = ["list", "one", "number"].iter().find_map(|form| found.name(form))?;
             let range = key.end() + value.start()..key.end() + value.end();
             if !self.serial_key.is_match(key.as_str()) {
                 Some(word(text, range))
-            } else if found.get(2).is_some() && value.as_str().parse::<u64>().is_ok() {
+            } else if found.name("number").is_some() && value.as_str().parse::<u64>().is_ok() {
                 Some((range, Kind::Decimal))
             } else {
                 // "cannot read its UUID: not supported" names none.

@@ -133,15 +133,6 @@ fn a_gaudi_is_near_an_rdma_nic_only_if_there_is_one_beside_its_own_ports() {
 }
 
 #[test]
-fn other_containers_are_guarded_where_habanas_runtime_would_give_them_cards() {
-    let (_dir, tree) = simulate("gaudi3x8");
-    let guard = |tree: &Tree| crate::served::Served::on(tree, "gaudi").family.guard_env();
-    assert_eq!(guard(&tree), []);
-    tree.write("usr/bin/habana-container-runtime", "").unwrap();
-    assert_eq!(guard(&tree), [("HABANA_VISIBLE_DEVICES", "none")]);
-}
-
-#[test]
 fn common_integrated_gpus_have_a_model() {
     for (device_id, model, architecture, precisions) in [
         (0x3e92, "coffeelake", "cfl", ""),

@@ -34,6 +34,7 @@ fn a_gpu_is_offered_only_while_its_fabric_works() {
         ("fabric-state 1", "fabric-not-ready", false),
         ("fabric-state 2", "fabric-not-ready", false),
         ("fabric-status 23", "fabric-failed", false),
+        ("fabric-status 3", "", false),
         ("fabric-summary 2", "fabric-unhealthy", false),
         // These masks have a broken route, no partition, a route in recovery, and all well.
         ("fabric-health 16", "fabric-unhealthy", false),

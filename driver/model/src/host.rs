@@ -97,11 +97,24 @@ impl Host {
         Err(io::Error::other("too many levels of symbolic links"))
     }
 
-    /// A missing entry shows in its directory, which is in the trail unless this is the root.
+    /// Where this process reads a resolved file whose content a [`Memo`](crate::Memo) depends on.
+    pub fn path_to_read(&self, host_path: impl AsRef<Path>) -> PathBuf {
+        let path = self.path(host_path);
+        if let Some(trail) = &self.trail {
+            trail.note(&path, path.symlink_metadata().ok().as_ref());
+        }
+        path
+    }
+
+    /// A file or link that comes, goes or is replaced shows in its directory, which is in the
+    /// trail unless this is the root.
     fn look_at(&self, entry: &Path, is_root: bool) -> io::Result<fs::Metadata> {
         let file = entry.symlink_metadata();
-        let is_missing = file.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
-        if let Some(trail) = self.trail.as_ref().filter(|_| is_root || !is_missing) {
+        let shows_in_its_directory = match &file {
+            Ok(found) => !found.is_dir(),
+            Err(cause) => cause.kind() == io::ErrorKind::NotFound,
+        };
+        if let Some(trail) = self.trail.as_ref().filter(|_| is_root || !shows_in_its_directory) {
             trail.note(entry, file.as_ref().ok());
         }
         file

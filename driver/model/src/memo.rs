@@ -29,7 +29,8 @@ impl Stamp {
     }
 }
 
-/// Every file and directory that resolving has passed, as first seen. `None` if it was unreadable.
+/// Every directory that resolving has passed and every file that was read, as first seen.
+/// `None` if it was unreadable.
 #[derive(Debug, Default)]
 pub(crate) struct Trail(Mutex<BTreeMap<PathBuf, Option<Stamp>>>);
 
@@ -55,8 +56,9 @@ impl<K, T> Default for Memo<K, T> {
 }
 
 impl<K: PartialEq, T: Clone> Memo<K, T> {
-    /// What `find` would return now. It may depend only on `key` and on files and directories that
-    /// it has [resolved](Host::resolve_under), outside sysfs and procfs. Errors are not remembered.
+    /// What `find` would return now. It may depend only on `key`, on what it has
+    /// [resolved](Host::resolve_under) and on the files that it has [read](Host::path_to_read),
+    /// outside sysfs and procfs. Errors are not remembered.
     pub fn get<E>(
         &self,
         host: &Host,
@@ -121,7 +123,7 @@ mod tests {
                 let mut names = ["/first", "/opt/a", "/lib/a"].into_iter();
                 let file =
                     names.find_map(|name| host.resolve_under("/d".as_ref(), name.as_ref()).ok());
-                file.map_or(Ok(String::new()), |file| fs::read_to_string(host.path(file)))
+                file.map_or(Ok(String::new()), |file| fs::read_to_string(host.path_to_read(file)))
             };
             searches.set(0);
             (memo.get(host, key, search).unwrap(), searches.get())

@@ -32,7 +32,7 @@ pub fn json(file: File, section: &str) -> Result<Option<Value>> {
     let Some(section) = library.section_header_by_name(section)?.copied() else { return Ok(None) };
     ensure!(section.sh_size <= MOST_SECTION_BYTES, "its note is too large");
     let (note, _) = library.section_data(&section)?;
-    // The text is taken to its end, whatever size the note states: in Jetson's, that is too large.
+    // The text is taken to its end, since some real notes state a size that is too large.
     let name_bytes = header.endianness.parse_u32_at(&mut 0, note)? as usize;
     let text = note.get(NOTE_HEADER_BYTES + name_bytes.next_multiple_of(4)..).context("no text")?;
     let text = text.split(|byte| *byte == 0).next().unwrap_or_default();

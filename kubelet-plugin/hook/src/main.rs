@@ -18,9 +18,10 @@ mod rootfs;
 mod search_path;
 mod variables;
 
-use std::env;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use polydra_model::{HookCall, Host};
@@ -54,6 +55,11 @@ fn run() -> Result<()> {
     }
 }
 
-fn argument<T: serde::de::DeserializeOwned>(json: &OsStr) -> Result<T> {
-    serde_json::from_slice(json.as_encoded_bytes()).context("cannot read the argument")
+/// A long one comes in a file, whose path stands in its place.
+fn argument<T: serde::de::DeserializeOwned>(word: &OsStr) -> Result<T> {
+    let json = match Path::new(word).is_absolute() {
+        true => fs::read(word).with_context(|| format!("cannot read {}", word.display()))?,
+        false => word.as_encoded_bytes().to_vec(),
+    };
+    serde_json::from_slice(&json).context("cannot read the argument")
 }

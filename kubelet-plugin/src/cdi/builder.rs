@@ -90,18 +90,14 @@ impl Builder {
         for (family, granted) in by_family {
             entries.extend(self.family_edits(self.family(family)?.as_ref(), &granted, record)?);
         }
-        // A runtime voids a spec that has a device with no edits. Such a one repeats the guards,
-        // but none that would replace the real value which another of the claim's devices gives.
-        let is_set = |name: &str| entries.values().any(|edits| edits.env.contains_key(name));
-        let filler = self.guard_env().filter(|(name, _)| !is_set(name));
-        let filler: env::Env = filler.map(|(name, value)| (name.into(), value.into())).collect();
         let device = |(name, mut edits): (String, Edits)| {
             if edits == Edits::default() {
-                edits.env.clone_from(&filler);
+                // A runtime voids a spec that has a device with no edits.
+                edits.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
             }
-            Ok(spec::Device { name, container_edits: self.translate(edits)? })
+            spec::Device { name, container_edits: self.translate(edits) }
         };
-        let devices = entries.into_iter().map(device).collect::<Result<_>>()?;
+        let devices = entries.into_iter().map(device).collect();
         let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
         let mut spec = Spec::new(devices, guards.collect());
         spec.hook = Some(self.hook.clone());
@@ -163,9 +159,9 @@ impl Builder {
         self.families.named(name).with_context(|| format!("there is no family {name}"))
     }
 
-    fn translate(&self, edits: Edits) -> Result<ContainerEdits> {
+    fn translate(&self, edits: Edits) -> ContainerEdits {
         let calls = edits.hook_calls(&self.runtime_root).into_iter();
-        let hooks = calls.map(|call| self.hook.entry(call)).collect::<Result<_>>()?;
+        let hooks = calls.map(|call| self.hook.entry(call)).collect();
         // The runtime makes the container a node of its own, which any of its users may open. The
         // group is for runtimes that bind the host's node instead.
         let mut groups = BTreeSet::new();
@@ -192,15 +188,14 @@ impl Builder {
             let host_path = join_under(&self.runtime_root, &mount.host_path);
             spec::Mount::new(host_path, mount.container_path, mount.writable)
         });
-        Ok(ContainerEdits {
+        ContainerEdits {
             env: edits.env.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             device_nodes: nodes.collect(),
             mounts: mounts.collect(),
             hooks,
             additional_gids: groups.into_iter().collect(),
-            files: vec![edits.files],
-            libraries: edits.libraries,
-        })
+            by_hooks: vec![Arc::new((edits.files, edits.libraries))],
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod builder;
 mod dir;
 pub mod env;
 mod hook;
+mod installed;
 mod metadata;
 pub mod name;
 mod spec;

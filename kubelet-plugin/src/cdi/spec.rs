@@ -45,11 +45,9 @@ pub struct ContainerEdits {
     pub hooks: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_gids: Vec<u32>,
-    /// This and the next are what the hooks make, for a runtime that will not run them.
+    /// What the hooks make, for a runtime that will not run them.
     #[serde(skip)]
-    pub files: Vec<Files>,
-    #[serde(skip)]
-    pub libraries: Vec<Libraries>,
+    pub by_hooks: Vec<Arc<(Files, Vec<Libraries>)>>,
 }
 
 /// Unless they are given, the runtime reads the device's numbers from the host each time it creates a container.
@@ -144,13 +142,8 @@ impl Spec {
         let run_mounts = [(container_path.clone(), host_path.clone())].into();
         let files = Files { run_mounts, ..Files::default() };
         let call = HookCall::new(HookCall::CREATE_FILES, &files, Path::new("/"));
-        match self
-            .hook
-            .as_ref()
-            .filter(|hook| hook.check().is_ok())
-            .and_then(|hook| hook.entry(call).ok())
-        {
-            Some(entry) => edits.hooks.push(entry),
+        match self.hook.as_ref().filter(|hook| hook.check().is_ok()) {
+            Some(hook) => edits.hooks.push(hook.inline_entry(call)),
             None => edits.mounts.push(Mount::new(host_path, container_path, false)),
         }
     }
@@ -178,8 +171,7 @@ impl Spec {
             all.mounts.extend(edits.mounts);
             all.hooks.extend(edits.hooks);
             all.additional_gids.extend(edits.additional_gids);
-            all.files.extend(edits.files);
-            all.libraries.extend(edits.libraries);
+            all.by_hooks.extend(edits.by_hooks);
         }
         all
     }

@@ -29,12 +29,12 @@ pub fn answer(edits: &ContainerEdits, runtime_root: &Path) -> ContainerAllocateR
         mount(&given.container_path, &given.host_path, given.options.contains(&"ro"));
     }
     for (path, source) in
-        edits.files.iter().flat_map(|files| files.mounts.iter().chain(&files.run_mounts))
+        edits.by_hooks.iter().flat_map(|made| made.0.mounts.iter().chain(&made.0.run_mounts))
     {
         mount(path, &join_under(runtime_root, source), true);
     }
     // With no links and no linker cache, a library is mounted again under each name.
-    for libraries in &edits.libraries {
+    for libraries in edits.by_hooks.iter().flat_map(|made| &made.1) {
         for (file, library) in &libraries.files {
             let dirs = [libraries.dir.as_path(), Path::new(OTHER_LIBRARY_DIR)];
             let names = library.names.iter().flat_map(|name| dirs.map(|dir| dir.join(name)));

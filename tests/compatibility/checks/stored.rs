@@ -64,7 +64,9 @@ fn shown(node: &Node) -> Lines {
                 pointer.strip_suffix("/args/1").filter(|_| text == HookCall::CREATE_FILES)
             {
                 let argument = file.pointer(&format!("{call}/args/2")).unwrap().as_str().unwrap();
-                let files: Files = serde_json::from_str(argument).unwrap();
+                // A long one is in a file of its own.
+                let argument = fs::read_to_string(argument).unwrap_or_else(|_| argument.into());
+                let files: Files = serde_json::from_str(&argument).unwrap_or_default();
                 mounts.extend(files.mounts.into_keys().chain(files.run_mounts.into_keys()));
             }
             lines.extend(mounts.iter().map(|path| format!("container mount {}", path.display())));

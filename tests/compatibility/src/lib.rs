@@ -14,6 +14,11 @@ pub type Lines = BTreeSet<String>;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/releases");
 
+/// Lines of a release that were wrong, each with the line that must now stand in its place.
+/// CHANGELOG.md has the upgrade step for each.
+const CORRECTED: &[(&str, &str)] =
+    &[("gaudi3x8 gaudi-0000-3b-00-0 rdma=true", "gaudi3x8 gaudi-0000-3b-00-0 rdma=false")];
+
 /// Sorted.
 pub fn entries(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
@@ -68,7 +73,9 @@ pub fn lost(name: &str, now: &Lines) -> Vec<String> {
         let promised = fs::read_to_string(&path).unwrap();
         assert!(!promised.is_empty(), "{} is empty", path.display());
         let release = path.strip_prefix(RELEASES).unwrap().display();
-        let gone = promised.lines().filter(|line| !now.contains(*line));
+        let correction = |line: &str| CORRECTED.iter().find(|(wrong, _)| *wrong == line);
+        let expected = promised.lines().map(|line| correction(line).map_or(line, |pair| pair.1));
+        let gone = expected.filter(|line| !now.contains(*line));
         lost.extend(gone.map(|line| format!("{release}: {line}")));
     }
     lost

@@ -188,7 +188,11 @@ impl Bench {
 
     pub fn hook(&self) -> PathBuf {
         let mut files = fs::read_dir(self.path(PLUGIN)).unwrap().map(|entry| entry.unwrap().path());
-        files.find(|path| path.to_str().unwrap().contains("polydra-hook")).unwrap()
+        files
+            .find(|path| {
+                path.to_str().unwrap().contains("polydra-hook") && path.extension().is_none()
+            })
+            .unwrap()
     }
 
     pub fn note(&self) -> PathBuf {

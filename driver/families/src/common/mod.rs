@@ -2,7 +2,6 @@
 
 pub mod admission;
 pub mod bus;
-pub mod cuda;
 pub mod frameworks;
 pub mod glob;
 pub mod history;

@@ -60,8 +60,6 @@ fn stated_model(device_type: &str) -> Option<&'static Model> {
 pub struct Gaudi {
     /// Of each card's nodes, as the last discovery saw them.
     numbers: Shared<BTreeMap<Address, u32>>,
-    /// The last discovery found cards, and Habana's runtime beside them.
-    needs_guard: Shared<bool>,
 }
 
 impl Family for Gaudi {
@@ -81,7 +79,6 @@ impl Family for Gaudi {
             |function: &Function| Some((function.address, Card::find(host, function).ok()?.number));
         let numbers = functions.iter().filter_map(number).collect();
         *self.numbers.lock() = numbers;
-        *self.needs_guard.lock() = !functions.is_empty() && vendor::has_runtime(host);
         found
     }
 
@@ -135,12 +132,6 @@ impl Family for Gaudi {
         let address = parent.and_then(|dir| fact(&dir.join("pci_addr"))?.parse().ok());
         let function = address.and_then(|address| pci::function(host, address));
         function.is_some_and(|function| self.owns_function(&function))
-    }
-
-    /// An image may say `all`, on which Habana's runtime adds every card. Its hook takes `void` for
-    /// `all` too. The variable also lists a container's own cards, so it is set only where it guards.
-    fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
-        if *self.needs_guard.lock() { &[("HABANA_VISIBLE_DEVICES", "none")] } else { &[] }
     }
 
     fn vendor_stack(&self) -> Option<&'static VendorStack> {

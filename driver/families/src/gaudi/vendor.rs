@@ -17,12 +17,6 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-/// Whether Habana's container runtime is installed, by its package or by its operator.
-pub fn has_runtime(host: &Host) -> bool {
-    let dirs = ["/usr/bin", "/usr/local/bin", "/usr/local/habana/bin"];
-    dirs.iter().any(|dir| host.resolve(format!("{dir}/habana-container-runtime")).is_ok())
-}
-
 /// The plugin's IDs are serial numbers, which only its library reads. Its variables give the
 /// number of each card's nodes.
 pub fn is_given_in(admission: &Admission, number: Option<u32>) -> Option<bool> {

@@ -9,8 +9,9 @@ use polydra_model::{
 };
 
 use super::csv::Entry;
+use crate::common::glob;
 use crate::common::soname::soname;
-use crate::common::{cuda, glob};
+use crate::nvidia::cuda;
 
 /// The first L4T release of each CUDA version, newest first. The driver's files do not state it.
 const CUDA_VERSIONS: &[((u64, u64), &str)] =

@@ -9,6 +9,9 @@ const NOT_STARTED: u8 = 1;
 const IN_PROGRESS: u8 = 2;
 const COMPLETED: u8 = 3;
 
+/// The status with which the driver completes a GPU that has no working link, to let it run alone.
+const NOT_SUPPORTED: u32 = 3;
+
 const NO_SUMMARY: u8 = 0;
 const UNHEALTHY: u8 = 2;
 const LIMITED_CAPACITY: u8 = 3;
@@ -29,6 +32,13 @@ pub fn not_ready() -> Signal {
 pub fn signal(fabric: &Fabric) -> Option<Signal> {
     match fabric.state {
         NOT_STARTED | IN_PROGRESS => Some(not_ready()),
+        COMPLETED if fabric.status == NOT_SUPPORTED => {
+            let detail = "it has no NVLink fabric, and works alone";
+            Some(
+                Signal::fatal(Reason::Link, "fabric-degraded", detail)
+                    .of_severity(Severity::Harmless),
+            )
+        }
         COMPLETED if fabric.status != 0 => {
             let detail = format!(
                 "it has failed to join its NVLink fabric, with NVML error {}; see the fabric manager's log",
@@ -75,7 +85,7 @@ fn health(fabric: &Fabric) -> Option<Signal> {
 
 /// `CLUSTER-UUID.CLIQUE-ID`, while the GPU is in a working fabric that spans nodes.
 pub fn clique(fabric: Option<&Fabric>) -> Option<String> {
-    let fabric = fabric.filter(|fabric| fabric.state == COMPLETED)?;
+    let fabric = fabric.filter(|fabric| fabric.state == COMPLETED && fabric.status == 0)?;
     let works = signal(fabric).is_none_or(|signal| signal.severity != Severity::Fatal);
     Some(format!("{}.{}", fabric.cluster_uuid.as_ref().filter(|_| works)?, fabric.clique_id))
 }

@@ -54,7 +54,8 @@ impl Install {
     /// The directory whose `dev` has this node. A driver container makes some in its own, while
     /// `nvidia-modprobe` on the host makes them in the host's.
     pub fn dev_root(&self, host: &Host, node: &str) -> &Path {
-        if host.resolve_under(&self.root, &Path::new("/dev").join(node)).is_ok() {
+        let is_the_hosts = self.root.parent().is_none();
+        if is_the_hosts || host.resolve_under(&self.root, &Path::new("/dev").join(node)).is_ok() {
             &self.root
         } else {
             Path::new("/")
@@ -106,7 +107,8 @@ fn usual_dirs() -> impl Iterator<Item = PathBuf> {
 /// The directories in which the linker cache of this root lists a library of the driver.
 fn cached_dirs(host: &Host, root: &Path) -> Vec<PathBuf> {
     let file = host.resolve_under(root, Path::new(ldcache::PATH)).ok();
-    let bytes = file.and_then(|file| bounded::read(&host.path(file), ldcache::MOST_MIB).ok());
+    let bytes =
+        file.and_then(|file| bounded::read(&host.path_to_read(file), ldcache::MOST_MIB).ok());
     let cache = bytes.and_then(|bytes| Cache::parse(&bytes)).unwrap_or_default();
     let is_drivers = |path: &&Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use polydra_model::host::entry_names;
 use polydra_model::{Host, HostError, Libraries, Library};
 
+use super::cuda;
 use super::install::{Install, multiarch_dir};
-use crate::common::cuda;
 use crate::common::soname::soname;
 
 /// How the names start of the libraries that have versions of their own.
@@ -54,7 +54,10 @@ pub fn find(host: &Host, install: &Install, dirs: &[PathBuf]) -> Result<Librarie
 /// The first file with each soname wins, under the name that it really has.
 fn add(found: &mut Libraries, host: &Host, install: &Install, dir: &Path, name: &str) {
     let Some(file) = install.locate(host, dir.join(name)) else { return };
-    let Some(soname) = soname(&host.path(&file), name) else { return };
+    // A versioned library keeps its soname, so only one that cannot be read yet, such as one that
+    // is still being copied, is worth watching for a change.
+    let read_again = || soname(&host.path_to_read(&file), name);
+    let Some(soname) = soname(&host.path(&file), name).or_else(read_again) else { return };
     if found.files.values().any(|library| library.names.contains(&soname)) {
         return;
     }

@@ -4,6 +4,7 @@
 //! edits never wait for it: they come from procfs and the driver's files.
 
 mod arrange;
+pub mod cuda;
 mod describe;
 mod discover;
 mod edits;

@@ -1,18 +1,18 @@
-//! Whose libraries win. The notes have the form and the lists of NVIDIA's compatibility packages.
+//! Whose libraries win. The notes have the form and the lists of real compatibility packages.
 
 use polydra_fuzz::check;
 
 use super::*;
 
-const OF_575: &str = r#"{"format":1,"CUDA version":"12.9","driver":[535,550,560,565,570,575]}"#;
-const OF_590: &str = r#"{"format":1,"CUDA version":"13.1","driver":[535,550,570,575,580,590]}"#;
+const OF_575: &str = r#"{"format":1,"API version":"12.9","driver":[535,550,560,565,570,575]}"#;
+const OF_590: &str = r#"{"format":1,"API version":"13.1","driver":[535,550,570,575,580,590]}"#;
 
-/// As in Jetson's real libraries, the note states more bytes than its section has.
+/// As in some real libraries, the note states more bytes than its section has.
 fn library(note: Option<&str>) -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
     let source = note.map(|json| {
         format!(
-            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"NVIDIA Corporation\"\n.balign 4\n.ascii {json:?}\n",
+            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"Vendor Corporation\"\n.balign 4\n.ascii {json:?}\n",
             json.len() + 2
         )
     });
@@ -55,7 +55,7 @@ fn a_newer_library_wins_on_the_branches_that_its_note_lists() {
 
 #[test]
 fn where_files_have_no_driver_version_the_notes_own_version_decides() {
-    let rule = json!({"newerVersionIn": "CUDA version"});
+    let rule = json!({"newerVersionIn": "API version"});
     for (note, host, expected) in
         [(Some(OF_590), "12.6", true), (Some(OF_590), "13.1", false), (None, "0.1", false)]
     {

@@ -8,7 +8,7 @@ use polydra_model::host::fact;
 use polydra_model::{ChangedLine, Files, Host, Libraries, NodeMask};
 use serde_json::Value;
 
-use crate::common::cuda::VULKAN_DIRS;
+use crate::nvidia::cuda::VULKAN_DIRS;
 use crate::nvidia::install::Install;
 use crate::nvidia::procfs;
 
@@ -59,7 +59,7 @@ pub fn files(
         let for_architecture = name.replace(".json", &format!(".{ARCH}.json"));
         let path = Path::new(dir).join(name);
         let file = find(&config_dirs, name).or_else(|| find(&config_dirs, &for_architecture));
-        if let Some(file) = file.filter(|file| serves(libraries, &path, &host.path(file))) {
+        if let Some(file) = file.filter(|file| serves(libraries, &path, &host.path_to_read(file))) {
             files.mounts.insert(path, file);
         }
     }

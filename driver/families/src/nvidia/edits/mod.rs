@@ -13,8 +13,8 @@ use polydra_model::{
 
 use super::install::{GKE_ROOT, Install};
 use super::nvml::MigIds;
-use super::{libraries, mig, models};
-use crate::common::{bus, cuda};
+use super::{cuda, libraries, mig, models};
+use crate::common::bus;
 pub use nodes::missing as missing_node;
 
 const PROGRAMS: &[&str] = &[
