@@ -6,7 +6,7 @@ use crate::*;
 
 #[test]
 fn a_resource_becomes_its_vendors_class_and_a_selector_on_its_name() {
-    let classes = include_str!("../../../deviceclasses/vendors.yaml");
+    let classes = include_str!("../../../chart/deviceclasses/vendors.yaml");
     for (resource, vendor, claim) in [
         (GPU, "nvidia", "gpu"),
         ("nvidia.com/mig-1g.10gb", "nvidia", "mig-1g-10gb"),
