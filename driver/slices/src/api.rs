@@ -12,7 +12,7 @@ use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use crate::claim::{self, Claim, Page};
-use crate::{Mirror, mirror};
+use crate::{ExtendedClass, Mirror, mirror};
 
 const GROUP: &str = "resource.k8s.io";
 /// Newest first.
@@ -129,6 +129,14 @@ impl ResourceApi {
                 devices: devices.into_iter().flatten().filter_map(name).collect(),
             })
         })
+    }
+
+    /// Every DeviceClass, of any driver, that names an extended resource.
+    pub fn mirror_extended_classes(
+        &self,
+    ) -> (Mirror<ExtendedClass>, impl Future<Output = ()> + use<>) {
+        let classes = Api::all_with(self.client.clone(), &self.resource("DeviceClass"));
+        mirror(classes, "", |class: DynamicObject| ExtendedClass::read(&class))
     }
 
     /// The extended resources that a DeviceClass leads to this driver.

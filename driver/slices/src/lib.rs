@@ -11,19 +11,23 @@
 mod api;
 mod claim;
 mod controller;
+mod extended;
 mod features;
 mod mirror;
 mod offer;
 mod plan;
 mod pool;
 mod quantity;
+mod release;
 mod render;
 
 pub use api::{ApiError, Pool, ResourceApi};
 pub use claim::Claim;
 pub use controller::{Controller, Role};
+pub use extended::{ExtendedClass, resources_served_by_us, serving_classes};
 pub use mirror::{Mirror, mirror};
 pub use offer::{Offer, Terms, slices};
 pub use pool::Owner;
 pub use quantity::whole_number;
+pub use release::{Fault, Release};
 pub use render::UNHEALTHY_TAINT;
