@@ -59,8 +59,12 @@ await_api_server() {
 
 start_components() { # GATES
   local apis=$RUNTIME_CONFIG
-  # With this gate the scheduler waits for DeviceTaintRules, an alpha API.
-  [[ $1 != *DRADeviceTaints=true* ]] || apis+=${apis:+,}resource.k8s.io/v1alpha3=true
+  # With these gates the scheduler waits for DeviceTaintRules, whose API is off by default.
+  if ((K8S_MINOR < 36)); then
+    [[ $1 != *DRADeviceTaints=true* ]] || apis+=${apis:+,}resource.k8s.io/v1alpha3=true
+  else
+    [[ $1 != *DRADeviceTaintRules=true* ]] || apis+=${apis:+,}resource.k8s.io/v1beta2=true
+  fi
   daemon kube-apiserver "$CLUSTER" kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir "$STATE/pki" \
     --secure-port 443 --advertise-address 10.99.0.254 --service-cluster-ip-range 10.96.0.0/24 \
     --token-auth-file "$STATE/tokens.csv" --authorization-mode Node,RBAC --allow-privileged \

@@ -49,7 +49,32 @@ evictionHard: {memory.available: 50Mi}
 syncFrequency: 5s
 ${KUBELET_CONFIG:-}
 YAML
+  choose_kubelet "node$1"
   [[ -z $SMALL_DISKS ]] || mkfs.ext4 -q -m 0 -N 4096 "$dir/disk" 16M >/dev/null
+}
+
+# Writes down which kubelet the node starts next. One of another version has that version's default gates.
+choose_kubelet() { # NODE [--version VERSION] [--gates GATES]
+  local node=$1 kubelet=kubelet minor=$K8S_MINOR gates=$GATES,$KUBELET_GATES more=
+  shift
+  while (($#)); do
+    if [[ $1 == --version && ${2:-} =~ ^1\.([0-9]+)\.[0-9]+$ ]]; then
+      kubelet=$CACHE/kubernetes-$2/bin/kubelet minor=${BASH_REMATCH[1]} gates=
+      {
+        flock 9
+        fetch_once "$CACHE/kubernetes-$2" fetch_kubernetes "Kubernetes $2"
+      } 9>"$CACHE/lock"
+    elif [[ $1 == --gates && $# -ge 2 ]]; then
+      more=$2
+    else
+      die "usage: hack/cluster kubelet NODE [--version $PACKAGED_K8S] [--gates GATE=true,...]"
+    fi
+    shift 2
+  done
+  local command=("$kubelet" "--feature-gates=$gates,$more")
+  # From 1.35 a kubelet refuses a machine with cgroup v1 unless it is told not to.
+  ((minor < 35)) || command+=(--fail-cgroupv1=false)
+  printf '%s\n' "${command[@]}" >"$STATE/$node/kubelet.command"
 }
 
 boot_node() { # NUMBER
@@ -93,9 +118,11 @@ halt_node() { # NUMBER
 
 # Restarts a service that dies, as systemd would, except while it is stopped.
 supervise() { # NODE SERVICE ARGUMENT...
+  local command=("$2")
   while :; do
     while [[ -e /run/$2.stopped ]]; do sleep 0.2; done
-    "${@:2}" &
+    [[ ! -f $STATE/$1/$2.command ]] || mapfile -t command <"$STATE/$1/$2.command"
+    "${command[@]}" "${@:3}" &
     echo $! >"/run/$2.pid"
     wait $! || sleep 0.5
   done >>"$STATE/$1/$2.log" 2>&1
@@ -146,7 +173,7 @@ node_init() { # NODE
   supervise "$1" containerd --config "$dir/containerd.toml" &
   await containerd ctr -n k8s.io images import "$STATE/shell.tar"
   supervise "$1" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
-    --cert-dir "$KUBELET_DIR/pki" --feature-gates="$GATES,${KUBELET_GATES:-}" -v 2 &
+    --cert-dir "$KUBELET_DIR/pki" -v 2 &
   wait
 }
 

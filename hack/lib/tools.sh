@@ -2,13 +2,28 @@
 # Fetches the programs that a local cluster runs, into a cache of its own. Installs nothing else,
 # except iproute2 on a Debian-like machine that lacks it.
 
-export K8S=${K8S:-1.34.3}
+# The newest release that the package registries have.
+PACKAGED_K8S=1.34.3
+if [[ -n ${K8S_BIN:-} ]]; then
+  for program in kube-apiserver kube-controller-manager kube-scheduler kubelet; do
+    [[ -x $K8S_BIN/$program ]] || die "K8S_BIN=$K8S_BIN: there is no program $program in that folder"
+  done
+  K8S_BIN=$(cd "$K8S_BIN" && pwd)
+  # Every call of hack/cluster comes through here, and the folder is asked only once.
+  [[ ${K8S_OF:-} == "$K8S_BIN" ]] || K8S=$("$K8S_BIN/kube-apiserver" --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p)
+  export K8S_BIN K8S_OF=$K8S_BIN
+fi
+export K8S=${K8S:-$PACKAGED_K8S}
+[[ $K8S =~ ^1\.([0-9]+)\.[0-9]+$ ]] || die "K8S=$K8S: expected a version such as $PACKAGED_K8S"
+K8S_MINOR=${BASH_REMATCH[1]}
+# Beside a folder of the user's, the package supplies only a missing kubectl.
+if [[ -n ${K8S_BIN:-} ]]; then FETCHED_K8S=$PACKAGED_K8S; else FETCHED_K8S=$K8S; fi
 # Pods with a user namespace need containerd 2. The older clusters keep 1.7 tested.
-if [[ $K8S =~ ^1\.3[0-3]\. ]]; then CONTAINERD=1.7.24 DEBIAN_RELEASE=trixie; else CONTAINERD=2.1.4 DEBIAN_RELEASE=forky; fi
+if ((K8S_MINOR < 34)); then CONTAINERD=1.7.24 DEBIAN_RELEASE=trixie; else CONTAINERD=2.1.4 DEBIAN_RELEASE=forky; fi
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
-K8S_DIR=$CACHE/kubernetes-$K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime-$CONTAINERD LINT_DIR=$CACHE/lint
+K8S_DIR=$CACHE/kubernetes-$FETCHED_K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime-$CONTAINERD LINT_DIR=$CACHE/lint
 PROMETHEUS_DIR=$CACHE/prometheus AUDIT_DIR=$CACHE/audit
-PATH=$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$AUDIT_DIR/bin:$PATH
+PATH=${K8S_BIN:+$K8S_BIN:}$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$AUDIT_DIR/bin:$PATH
 
 RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0
 
@@ -57,11 +72,11 @@ unpack() { # DIR STRIP URL [CHECKSUMS_URL]
   rm "$1/archive"
 }
 
-fetch_kubernetes() {
-  from_conda "$1" "kubernetes-server=$K8S" "kubernetes-node=$K8S" "kubernetes-client=$K8S" && return
-  local name url
+fetch_kubernetes() { # DIR, whose name ends with the version
+  local name url version=${1##*-}
+  from_conda "$1" "kubernetes-server=$version" "kubernetes-node=$version" "kubernetes-client=$version" && return
   for name in kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl; do
-    url=https://dl.k8s.io/release/v$K8S/bin/linux/$(architecture)/$name
+    url=https://dl.k8s.io/release/v$version/bin/linux/$(architecture)/$name
     download "$1/bin/$name" "$url" "$url.sha256"
     chmod +x "$1/bin/$name"
   done
@@ -123,9 +138,14 @@ fetch_cluster_tools() {
     apt-get install -y -qq iproute2 >/dev/null
   fi
   need_commands ip nsenter unshare setsid pgrep openssl tar ldd ldconfig
-  fetch_once "$K8S_DIR" fetch_kubernetes "Kubernetes $K8S"
+  fetch_once "$K8S_DIR" fetch_kubernetes "Kubernetes $FETCHED_K8S"
   fetch_once "$SUPPORT_DIR" fetch_support "runc, Helm and the CNI plugins"
   fetch_once "$RUNTIME_DIR" fetch_runtime "containerd and etcd"
+}
+
+# The gates that Kubernetes 1.36 turns on, so that tests on an older release meet what users have.
+current_gates() {
+  ((K8S_MINOR >= 36)) || printf '%s=true,' DRA{ConsumableCapacity,DeviceBindingConditions,DeviceTaints,ExtendedResource,PartitionableDevices} ResourceHealthStatus | sed 's/,$//'
 }
 
 # Only the tests of metrics need these, and ask for them.

@@ -11,8 +11,10 @@ use serde_json::Value;
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
+/// The checkout whose scripts started this run, or else the one that it was built in.
 pub fn repo() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+    let built_in = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    std::env::var_os("REPO").map_or_else(built_in, PathBuf::from)
 }
 
 /// Where `hack/image` left the programs.

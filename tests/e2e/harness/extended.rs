@@ -103,6 +103,15 @@ impl Node {
 
     /// Returns once the new kubelet has taken its pods again.
     pub fn restart_kubelet(self) {
+        self.await_new_kubelet(|| self.service("restart", "kubelet"));
+    }
+
+    /// Takes the flags of `hack/cluster kubelet`. With none, the node has the cluster's kubelet again.
+    pub fn replace_kubelet(self, flags: &[&str]) {
+        self.await_new_kubelet(|| drop(cluster(&[&["kubelet", self.name], flags].concat())));
+    }
+
+    fn await_new_kubelet(self, restart: impl FnOnce()) {
         let log = state_dir().join(self.name).join("kubelet.log");
         let starts = || {
             let log = std::fs::read(&log).unwrap();
@@ -110,7 +119,7 @@ impl Node {
             log.split("kubelet main sync loop").filter(|run| run.contains("SyncLoop ADD")).count()
         };
         let before = starts();
-        self.service("restart", "kubelet");
+        restart();
         wait_until("the kubelet to take its pods", || starts() > before);
         self.await_agent();
     }

@@ -1,11 +1,36 @@
-//! Feature gates of the control plane.
+//! The versions and feature gates of the control plane and the kubelets.
+
+use std::sync::LazyLock;
 
 use super::*;
 
-/// Turns them on until the result is dropped. Bind it before the test's own case.
+/// The API server's minor version, such as 34.
+pub static MINOR: LazyLock<u32> = LazyLock::new(|| {
+    let version: Value = serde_json::from_str(&kubectl(&["get", "--raw", "/version"])).unwrap();
+    text(&version["minor"]).parse().unwrap()
+});
+
+/// Sets the control plane's gates until the result is dropped. Bind it before the test's own case.
 pub fn with_gates(gates: &str) -> Case {
     let case = Case::new();
     case.finally(|| drop(cluster(&["gates"])));
     cluster(&["gates", gates]);
     case
+}
+
+impl Case {
+    /// Restarts one kubelet with these gates as well, for the length of the test.
+    pub fn with_kubelet_gates(&self, node: Node, gates: &str) {
+        self.with_kubelet(node, &["--gates", gates]);
+    }
+
+    /// Gives a node the kubelet of another release, with its default gates, for the length of the test.
+    pub fn with_kubelet_version(&self, node: Node, version: &str) {
+        self.with_kubelet(node, &["--version", version]);
+    }
+
+    fn with_kubelet(&self, node: Node, flags: &[&str]) {
+        self.finally(move || node.replace_kubelet(&[]));
+        node.replace_kubelet(flags);
+    }
 }

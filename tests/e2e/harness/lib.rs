@@ -28,7 +28,7 @@ pub use case::Case;
 pub use cli::*;
 pub use cluster::*;
 pub use extended::*;
-pub use gates::with_gates;
+pub use gates::{MINOR, with_gates};
 pub use image::load_image;
 pub use node::{AMD, NVIDIA, Node};
 pub use objects::*;
