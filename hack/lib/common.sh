@@ -40,6 +40,13 @@ need_toolchain() {
   [[ -f $(cc -print-file-name=libc.a) ]] || die "needs a static glibc to link the hook; on Fedora and RHEL install glibc-static"
 }
 
+# Spares a build of other sources its dependencies. In a shared directory it would replace our own programs.
+copy_dependencies() { # FROM_PROFILE_DIR TO_PROFILE_DIR
+  mkdir -p "$2/deps"
+  cp -a "$1"/{.fingerprint,build} "$2"
+  cp -a "$1"/deps/*.{d,rlib,rmeta,so} "$2/deps"
+}
+
 architecture() {
   case $(uname -m) in
     x86_64) echo amd64 ;;

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Builds container images from this machine's own files, with no engine and no registry.
 
+# shellcheck disable=SC2034,SC2089 # JSON, for the scripts that source this
+AGENT_CONFIG='{"Entrypoint":["/usr/bin/polydra-node"],"Env":["PATH=/usr/bin"]}'
+
 add_libraries_of() { # ROOTFS PROGRAM...
   local program library
   for program in "${@:2}"; do

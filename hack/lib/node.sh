@@ -172,7 +172,8 @@ node_init() { # NODE
   echo 1 >/proc/sys/net/ipv4/ip_forward
   supervise "$1" containerd --config "$dir/containerd.toml" &
   await containerd ctr -n k8s.io images import "$STATE/shell.tar"
-  supervise "$1" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
+  # Without its address a kubelet looks up its own name, and waits for a DNS server that is not there.
+  supervise "$1" kubelet --node-ip "10.99.0.${1#node}" --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
     --cert-dir "$KUBELET_DIR/pki" -v 2 &
   wait
 }

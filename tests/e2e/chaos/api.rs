@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const CLASSES: &str = "/apis/polydra.dev/v1beta1/acceleratorclasses";
 pub const RESOURCES: &str = "/apis/resource.k8s.io/v1";
 
 pub struct Api {

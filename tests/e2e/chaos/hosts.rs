@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use polydra_e2e::{state_dir, try_cluster};
-use polydra_sim::Tree;
 use polydra_sim::nvidia::Gpu;
+use polydra_sim::{Tree, amd};
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
@@ -32,6 +32,8 @@ pub struct Host {
     pub name: &'static str,
     /// By minor number.
     pub gpus: &'static [Use],
+    /// The buses of its AMD GPUs, which are all whole.
+    pub amd_buses: &'static [u8],
     itinerary: [Server; 8],
 }
 
@@ -42,11 +44,13 @@ pub static HOSTS: [Host; 2] = {
         Host {
             name: "node1",
             gpus: &[Use::Whole, Use::Shared, Use::Split],
+            amd_buses: &[0x85, 0xa7],
             itinerary: [Dra, Dra, Dra, Plugin, Plugin, Dra, Dra, Dra],
         },
         Host {
             name: "node2",
             gpus: &[Use::Whole; 3],
+            amd_buses: &[],
             itinerary: [Plugin, Plugin, Vendor, Dra, Dra, Vendor, Plugin, Dra],
         },
     ]
@@ -68,6 +72,10 @@ impl Host {
             }
         };
         self.gpus.iter().zip(0..).map(gpu).collect()
+    }
+
+    pub fn amd_hardware(&self) -> Vec<amd::Gpu> {
+        self.amd_buses.iter().copied().map(amd::Gpu::mi300x).collect()
     }
 
     pub fn count(&self, usage: Use) -> usize {

@@ -52,7 +52,7 @@ struct Args {
     /// Print the faults, and inject none
     #[arg(long)]
     plan: bool,
-    /// Expect a device held twice and a leak
+    /// Expect a device, a share and a part held twice, and a leak
     #[arg(long)]
     broken: bool,
 }
@@ -94,7 +94,7 @@ fn run(args: &Args) -> Result<()> {
         if run.report.has_any() {
             say!("to replay: hack/chaos --seed {seed} --first-round {} --faults 1", round.number);
         }
-        let is_caught = run.report.has(Broken::HeldTwice) && run.report.has(Broken::Leaked);
+        let is_caught = Broken::ON_PURPOSE.iter().all(|broken| run.report.has(*broken));
         let is_decided = if args.broken { is_caught } else { run.report.has_any() };
         if is_decided || run.report.landed() > args.faults {
             break;
@@ -102,8 +102,9 @@ fn run(args: &Args) -> Result<()> {
     }
     run.report.print();
     if args.broken {
-        ensure!(run.report.has(Broken::HeldTwice), "the observer missed the double grants");
-        ensure!(run.report.has(Broken::Leaked), "the observer missed the leaks");
+        for broken in Broken::ON_PURPOSE {
+            ensure!(run.report.has(broken), "the observer never found {broken:?}");
+        }
         say!("the broken agent was caught");
     } else {
         ensure!(!run.report.has_any(), "an invariant was broken");
@@ -111,7 +112,7 @@ fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn play(run: &Run, round: &Round) {
+fn play(run: &'static Run, round: &Round) {
     let (started, calm_since) = (Instant::now(), OnceLock::new());
     say!("{round}");
     let workload = Workload { run, round, calm_since: &calm_since };

@@ -62,7 +62,8 @@ pub fn holders(host: &Host) -> Result<Vec<Holder>> {
         let (pod, ask) = pod_of(process)?;
         let gpus = minors(&process.join("root/dev"), "nvidia");
         let capabilities = minors(&process.join("root/dev/nvidia-caps"), "nvidia-cap");
-        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities })
+        let amd_gpus = minors(&process.join("root/dev/dri"), "renderD");
+        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities, amd_gpus })
     };
     Ok(host.processes()?.iter().filter_map(|process| holder(process)).collect())
 }
@@ -83,7 +84,7 @@ fn minors(dir: &Path, prefix: &str) -> BTreeSet<u32> {
         let file = entry.metadata().ok().filter(|file| file.file_type().is_char_device())?;
         let minor = rustix::fs::minor(file.rdev());
         // The simulator moves a GPU's major into its minor where the machine has a real driver.
-        Some(if prefix == "nvidia" { minor & 0xff } else { minor })
+        Some(if prefix == "nvidia-cap" { minor } else { minor & 0xff })
     };
     fs::read_dir(dir).into_iter().flatten().flatten().filter_map(minor).collect()
 }

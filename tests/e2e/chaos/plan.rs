@@ -12,6 +12,7 @@ const SPAN_MILLISECONDS: u64 = 120_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     KillAgent,
+    KillController,
     KillKubelet,
     KillContainerd,
     KillContainer,
@@ -23,16 +24,19 @@ pub enum Kind {
     DamageLedger,
     DeleteCdiFiles,
     DeleteSlices,
+    DeleteDeviceClass,
     ForceDeletePod,
     HangDevice,
     LoseDevice,
     Upgrade,
+    FailedUpgrade,
     Migration,
 }
 
 /// How many of each a round has.
-const DECK: [(Kind, usize); 14] = [
+const DECK: [(Kind, usize); 16] = [
     (Kind::KillAgent, 7),
+    (Kind::KillController, 2),
     (Kind::KillKubelet, 3),
     (Kind::KillContainerd, 3),
     (Kind::KillContainer, 4),
@@ -43,6 +47,7 @@ const DECK: [(Kind, usize); 14] = [
     (Kind::DamageLedger, 9),
     (Kind::DeleteCdiFiles, 6),
     (Kind::DeleteSlices, 3),
+    (Kind::DeleteDeviceClass, 2),
     (Kind::ForceDeletePod, 8),
     (Kind::HangDevice, 2),
     (Kind::LoseDevice, 3),
@@ -70,8 +75,12 @@ impl Round {
     pub fn new(seed: u64, number: u32) -> Self {
         let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ u64::from(number) << 32);
         let mut round = Self { number, dice: rng.u64(..), faults: Vec::new() };
-        let rare = if number % 2 == 1 { Kind::Upgrade } else { Kind::RestartControlPlane };
-        let cards = DECK.into_iter().flat_map(|(kind, count)| vec![kind; count]).chain([rare]);
+        // Helm cannot go on with a release whose upgrade lost the API server, so these never meet.
+        let rare = match number % 2 {
+            1 => vec![Kind::Upgrade, Kind::FailedUpgrade],
+            _ => vec![Kind::RestartControlPlane],
+        };
+        let cards = DECK.into_iter().flat_map(|(kind, count)| vec![kind; count]).chain(rare);
         for kind in cards {
             let hosts: Vec<_> = HOSTS.iter().filter(|host| round.suits(kind, host)).collect();
             if let Some(host) = rng.choice(hosts) {
@@ -107,8 +116,14 @@ impl Round {
     }
 
     fn add(&mut self, kind: Kind, host: &'static Host, at: u64, rng: &mut Rng) {
-        let longest = if kind == Kind::HangDevice { 15_000 } else { 7_000 };
-        let [at, lasts] = [at, rng.u64(2_000..longest)].map(Duration::from_millis);
+        let lasts = match kind {
+            Kind::HangDevice => 2_000..15_000,
+            Kind::FailedUpgrade => 30_000..45_000,
+            _ => 2_000..7_000,
+        };
+        // An upgrade comes early, so that the other faults land while it is under way.
+        let at = if matches!(kind, Kind::Upgrade | Kind::FailedUpgrade) { at / 2 } else { at };
+        let [at, lasts] = [at, rng.u64(lasts)].map(Duration::from_millis);
         let is_aimed = rng.u8(..3) == 0;
         self.faults.push(Fault { at, kind, host, lasts, is_aimed, dice: rng.u64(..) });
     }

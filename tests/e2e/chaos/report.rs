@@ -25,9 +25,29 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
     HeldTwice,
+    Overshared,
+    PartHeldTwice,
     WrongDevices,
     Leaked,
     Stuck,
+    Unserved,
+    WrongClass,
+}
+
+impl Broken {
+    const ALL: [Self; 8] = [
+        Self::HeldTwice,
+        Self::Overshared,
+        Self::PartHeldTwice,
+        Self::WrongDevices,
+        Self::Leaked,
+        Self::Stuck,
+        Self::Unserved,
+        Self::WrongClass,
+    ];
+    /// What the agent of `--broken` must be caught at.
+    pub const ON_PURPOSE: [Self; 4] =
+        [Self::HeldTwice, Self::Overshared, Self::PartHeldTwice, Self::Leaked];
 }
 
 #[derive(Default)]
@@ -69,7 +89,7 @@ impl Report {
         lock(&self.faults).iter().for_each(|(kind, count)| println!("{count:6}   {kind:?}"));
         lock(&self.counts).iter().for_each(|(what, count)| println!("{count:6} {what}"));
         let findings = lock(&self.findings);
-        for broken in [Broken::HeldTwice, Broken::WrongDevices, Broken::Leaked, Broken::Stuck] {
+        for broken in Broken::ALL {
             println!("{:6} {broken:?}", findings.iter().filter(|(own, _)| *own == broken).count());
         }
     }

@@ -6,15 +6,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use polydra_sim::nvidia::{self, Modes};
 
+use crate::api::CLASSES;
 use crate::hosts::{Host, SHARES, Server, Use, name_of};
 use crate::report::{Broken, say};
-use crate::workload::{Ask, Workload};
-use crate::{observer, within};
+use crate::workload::{Ask, CLASS, Workload};
+use crate::{Run, observer, within};
 
 pub fn check(workload: &Workload, host: &Host) {
     let Workload { run, round, .. } = workload;
     if let Err(error) = within(run.patience, || is_empty(host)) {
         return run.report.find(Broken::Leaked, format!("{}: {error:#}", host.name));
+    }
+    if !host.amd_buses.is_empty() {
+        let on_dra = matches!(round.servers(host), [_, Server::Dra]);
+        let expected = if on_dra { host.amd_buses.len() } else { 0 };
+        if let Err(error) = within(run.patience, || class_has_free(run, expected)) {
+            run.report.find(Broken::WrongClass, format!("{error:#}"));
+        }
     }
     // The files say that nothing is held. A pod that gets all of the node shows it.
     let ask = match round.servers(host) {
@@ -23,7 +31,22 @@ pub fn check(workload: &Workload, host: &Host) {
     };
     let calm_since = &OnceLock::from(Instant::now());
     Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
+    if !ask.is_claim() && !host.amd_buses.is_empty() {
+        let ask = Ask::OldAmd(host.amd_buses.len());
+        Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
+    }
     say!("{} is at rest", host.name);
+}
+
+fn class_has_free(run: &Run, expected: usize) -> Result<()> {
+    let class = run.api.get(&format!("{CLASSES}/{CLASS}"))?;
+    let counts = ["/status/matching", "/status/free"].map(|field| class.pointer(field).cloned());
+    let is_right = counts.iter().all(|count| *count == Some(expected.into()));
+    ensure!(
+        is_right,
+        "the class should have {expected} matching and free devices, and says {counts:?}"
+    );
+    Ok(())
 }
 
 fn is_empty(host: &Host) -> Result<()> {

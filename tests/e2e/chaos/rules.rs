@@ -17,28 +17,54 @@ pub struct Holder {
     /// Minor numbers.
     pub gpus: BTreeSet<u32>,
     pub capabilities: BTreeSet<u32>,
+    /// The minor numbers of their render nodes.
+    pub amd_gpus: BTreeSet<u32>,
 }
 
 /// `modes` are by minor number.
 pub fn judge(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, String)> {
     let mut found = Vec::new();
     for holder in holders.iter().filter(|own| !has_what_it_asked(host, own, modes)) {
-        let Holder { pod, ask, gpus, capabilities, .. } = holder;
+        let Holder { pod, ask, gpus, capabilities, amd_gpus, .. } = holder;
         let detail = format!(
-            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}"
+            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, AMD GPUs {amd_gpus:?}"
         );
         found.push((Broken::WrongDevices, detail));
     }
     for (usage, minor) in host.gpus.iter().zip(0..) {
-        let mut own: Vec<_> = holders.iter().filter(|own| own.gpus.contains(&minor)).collect();
-        own.sort_by_key(|holder| &holder.pod);
-        own.dedup_by_key(|holder| &holder.pod);
-        if own.len() > 1 && !may_share(*usage, &own) {
-            let pods: Vec<_> = own.iter().map(|holder| holder.pod.as_str()).collect();
-            found.push((Broken::HeldTwice, format!("GPU {minor} is in {}", pods.join(" and "))));
+        let users = pods_with(holders, |holder| holder.gpus.contains(&minor));
+        if users.len() > 1 && !may_share(*usage, &users) {
+            let broken = match usage {
+                Use::Whole => Broken::HeldTwice,
+                Use::Shared => Broken::Overshared,
+                // Two pods that each have all of it break no rule of partitions.
+                Use::Split if users.iter().all(|user| user.capabilities.is_empty()) => {
+                    Broken::HeldTwice
+                }
+                Use::Split => Broken::PartHeldTwice,
+            };
+            found.push((broken, format!("GPU {minor} is in {}", names(&users))));
+        }
+    }
+    for minor in BTreeSet::from_iter(holders.iter().flat_map(|holder| &holder.amd_gpus)) {
+        let users = pods_with(holders, |holder| holder.amd_gpus.contains(minor));
+        if users.len() > 1 {
+            found.push((Broken::HeldTwice, format!("AMD GPU {minor} is in {}", names(&users))));
         }
     }
     found
+}
+
+/// One process of each such pod.
+fn pods_with(holders: &[Holder], has_it: impl Fn(&Holder) -> bool) -> Vec<&Holder> {
+    let mut users: Vec<_> = holders.iter().filter(|holder| has_it(holder)).collect();
+    users.sort_by_key(|holder| &holder.pod);
+    users.dedup_by_key(|holder| &holder.pod);
+    users
+}
+
+fn names(holders: &[&Holder]) -> String {
+    Vec::from_iter(holders.iter().map(|holder| holder.pod.as_str())).join(" and ")
 }
 
 fn may_share(usage: Use, holders: &[&Holder]) -> bool {
@@ -71,7 +97,17 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
     let Some(gpus) = holder.gpus.iter().map(gpu).collect::<Option<Vec<_>>>() else { return false };
     let usages: Vec<_> = gpus.iter().map(|(usage, _)| *usage).collect();
     let are_whole = holder.capabilities.is_empty() && gpus.iter().all(|(_, modes)| !modes.mig);
+    let amd_gpus = match holder.ask {
+        Ask::Class => 1,
+        Ask::OldAmd(count) => count,
+        Ask::Everything => host.amd_buses.len(),
+        _ => 0,
+    };
+    if holder.amd_gpus.len() != amd_gpus {
+        return false;
+    }
     match &holder.ask {
+        Ask::Class | Ask::OldAmd(_) => are_whole && usages.is_empty(),
         Ask::Whole => are_whole && usages == [Use::Whole],
         Ask::Unsplit => are_whole && usages == [Use::Split],
         Ask::Shares(_) => are_whole && usages == [Use::Shared],

@@ -9,8 +9,10 @@ use polydra_e2e::{json, repo, state_dir, workload};
 use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Layout, VERSION};
 
+use crate::api::CLASSES;
 use crate::hosts::{HOSTS, Host, Server, cluster, name_of};
 use crate::report::say;
+use crate::workload::CLASS;
 use crate::{Run, within};
 
 const SIMULATED: &str = "/var/lib/polydra-sim";
@@ -19,6 +21,9 @@ pub fn install(run: &Run, first_round: u32) -> Result<()> {
     for host in &HOSTS {
         let tree = Tree::create(host.tree().root())?;
         nvidia::install(&tree, &host.hardware(), Layout::Host, VERSION)?;
+        if !host.amd_buses.is_empty() {
+            polydra_sim::amd::install(&tree, &host.amd_hardware(), 0)?;
+        }
     }
     // It starts with the vendor, so that there is something to hand it back to.
     cluster(&["kubectl", "label", "node", "node2", &format!("{SWITCH}=true")])?;
@@ -32,8 +37,16 @@ pub fn install(run: &Run, first_round: u32) -> Result<()> {
         NAME,
         "--timeout=5m",
     ])?;
-    install_chart("even")?;
+    install_chart("even", &[])?;
     await_agents()?;
+    let implementation = json!({"name": "mi300x", "model": "mi300x", "stage": "validated"});
+    run.api.create(
+        CLASSES,
+        &json!({
+            "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
+            "metadata": {"name": CLASS}, "spec": {"implementations": [implementation]},
+        }),
+    )?;
     for host in &HOSTS {
         let server = host.server_after(first_round - 1);
         within(run.patience, || migrate(host, server))?;
@@ -42,12 +55,12 @@ pub fn install(run: &Run, first_round: u32) -> Result<()> {
     Ok(())
 }
 
-pub fn install_chart(tag: &str) -> Result<String> {
+pub fn install_chart(tag: &str, more_flags: &[&str]) -> Result<String> {
     let (chart, values) = (state_dir().join("chart"), repo().join("tests/e2e/chaos/values.yaml"));
     let (chart, values) = (chart.to_string_lossy(), values.to_string_lossy());
     let release = ["helm", "upgrade", "--install", "polydra", &chart, "-n=polydra"];
     let flags = ["--create-namespace", "-f", &values, "--set", &format!("image.tag={tag}")];
-    cluster(&[&release[..], &flags].concat())
+    cluster(&[&release[..], &flags, &["--timeout=1m"], more_flags].concat())
 }
 
 pub fn await_agents() -> Result<String> {

@@ -7,5 +7,3 @@ env:
 nodeConfig:
   - sharing: [{devices: {model: l4}, by: shares, shares: 3}]
     partitions: [{devices: {model: h100}, onDemand: true}]
-controller:
-  enabled: false

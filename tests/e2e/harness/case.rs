@@ -22,6 +22,11 @@ impl Case {
             kubectl(&["delete", "deployments", "--all", "--cascade=foreground"]);
             helm_upgrade(&[]);
         });
+        Self::on_own_install()
+    }
+
+    /// For a test that installs the chart itself.
+    pub fn on_own_install() -> Self {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}});
         let namespace =

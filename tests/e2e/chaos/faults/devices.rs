@@ -38,6 +38,9 @@ pub fn hang(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
 
 /// It falls off the bus, and returns.
 pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
+    if rng.u8(..3) == 0 && !host.amd_buses.is_empty() {
+        return lose_amd(host, rng);
+    }
     let gpu = pick(rng, host.hardware(), "GPU")?;
     let address = pci::address(gpu.bus);
     let line = format!("nvml {GPU_IS_LOST} {:02x}:00.0", gpu.bus);
@@ -48,6 +51,20 @@ pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let function = pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia");
     let undo = move || set(host, &line, false, || function.add(&host.tree()).map(drop));
     Ok(Hit::of(address).until(undo))
+}
+
+fn lose_amd(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
+    let gpu = pick(rng, host.amd_hardware(), "GPU")?;
+    let address = pci::address(gpu.bus);
+    let _one_writer = lock(&LINES);
+    for dir in ["devices", "drivers/amdgpu"] {
+        host.tree().remove(format!("sys/bus/pci/{dir}/{address}"))?;
+    }
+    let function = pci::Function::at(gpu.bus, (0x1002, gpu.device_id), 0x120000, "amdgpu");
+    Ok(Hit::of(address).until(move || {
+        let _one_writer = lock(&LINES);
+        function.add(&host.tree()).map(drop)
+    }))
 }
 
 pub fn reboot(host: &Host) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod devices;
 mod disks;
+mod upgrades;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,9 +15,10 @@ use fastrand::Rng;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::api::{PODS, RESOURCES, items};
-use crate::hosts::{AGENT_DIR, Host, cluster, name_of};
+use crate::hosts::{AGENT_DIR, HOSTS, Host, cluster, name_of};
 use crate::plan::{Fault, Kind, Round};
 use crate::report::{Broken, lock, say};
+use crate::workload::{Ask, CLASS};
 use crate::{Run, observer, setup, within};
 
 /// How long a fault waits for something to hit, such as an agent that another has just killed.
@@ -42,12 +44,18 @@ impl Hit {
     }
 }
 
-pub fn inject(run: &Run, round: &Round, fault: &Fault) {
+pub fn inject(run: &'static Run, round: &Round, fault: &Fault) {
     let &Fault { kind, host, lasts, .. } = fault;
     while !lock(&UNDER_WAY).insert((host.name, kind)) {
         sleep(Duration::from_millis(200));
     }
-    let must_work = [Kind::Reboot, Kind::RestartControlPlane, Kind::Upgrade, Kind::Migration];
+    let must_work = [
+        Kind::Reboot,
+        Kind::RestartControlPlane,
+        Kind::Upgrade,
+        Kind::FailedUpgrade,
+        Kind::Migration,
+    ];
     let limit = if must_work.contains(&kind) { run.patience } else { AIM };
     let fail = |error| run.report.find(Broken::Stuck, format!("{} {kind:?}: {error:#}", host.name));
     if fault.is_aimed {
@@ -82,10 +90,17 @@ fn await_ledger_change(host: &Host) {
     }
 }
 
-fn land(run: &Run, round: &Round, fault: &Fault) -> Result<Hit> {
+fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
     let (host, rng) = (fault.host, &mut Rng::with_seed(fault.dice));
     match fault.kind {
         Kind::KillAgent => kill(host, &pick(rng, agents(host)?, "agent")?),
+        Kind::KillController => {
+            let on_its_node =
+                |host| Some((host, running(host, "polydra-controller", "--once").ok()?.pop()?));
+            let (host, process) =
+                pick(rng, HOSTS.iter().filter_map(on_its_node).collect(), "controller")?;
+            kill(host, &process).map(|_| Hit::of(format!("on {}", host.name)))
+        }
         Kind::KillKubelet => kill_service(host, "kubelet"),
         Kind::KillContainerd => kill_service(host, "containerd"),
         Kind::KillContainer => {
@@ -112,18 +127,29 @@ fn land(run: &Run, round: &Round, fault: &Fault) -> Result<Hit> {
             ensure!(count > 0, "there is no slice");
             Ok(Hit::of(count.to_string()))
         }
+        Kind::DeleteDeviceClass => {
+            let deleted = run.api.delete(&format!("{RESOURCES}/deviceclasses/{CLASS}"))?;
+            ensure!(!deleted.is_null(), "it has not been generated again yet");
+            Ok(Hit::of(CLASS))
+        }
         Kind::ForceDeletePod => {
-            let pod = pick(rng, observer::holders(host)?, "pod")?.pod;
+            // Shares and parts have rules of their own, and are too few to be hit often by chance.
+            let favourite = rng.u8(..3);
+            let is_favourite =
+                |ask: &Ask| matches!((favourite, ask), (0, Ask::Shares(_)) | (1, Ask::Part(_)));
+            let mut holders = observer::holders(host)?;
+            if holders.iter().any(|holder| is_favourite(&holder.ask)) {
+                holders.retain(|holder| is_favourite(&holder.ask));
+            }
+            let pod = pick(rng, holders, "pod")?.pod;
             let deleted = run.api.delete(&format!("{PODS}/{pod}?gracePeriodSeconds=0"))?;
             ensure!(!deleted.is_null(), "{pod} is deleted already");
             Ok(Hit::of(pod))
         }
         Kind::HangDevice => devices::hang(host, rng),
         Kind::LoseDevice => devices::lose(host, rng),
-        Kind::Upgrade => {
-            let tag = if round.number % 4 == 1 { "odd" } else { "even" };
-            setup::install_chart(tag).map(|_| Hit::of(format!("of both nodes, to {tag}")))
-        }
+        Kind::Upgrade => upgrades::succeed(),
+        Kind::FailedUpgrade => upgrades::fail(run),
         Kind::Migration => {
             let [_, to] = round.servers(host);
             let done = setup::migrate(host, to);

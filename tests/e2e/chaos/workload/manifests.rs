@@ -9,6 +9,9 @@ use crate::hosts::{Host, SHARES, Use};
 /// Tells the observer a process's pod, and what that asked for.
 pub const VARIABLE: &str = "CHAOS";
 
+/// The AcceleratorClass of the AMD GPUs, whose DeviceClass the controller generates.
+pub const CLASS: &str = "chaos";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Ask {
     Whole,
@@ -19,13 +22,17 @@ pub enum Ask {
     Unsplit,
     /// Every GPU and share of the node.
     Everything,
-    /// So many of the extended resource, and no claim.
+    /// One AMD GPU, through the class.
+    Class,
+    /// So many of NVIDIA's extended resource, and no claim.
     Old(usize),
+    /// So many of AMD's.
+    OldAmd(usize),
 }
 
 impl Ask {
     pub fn is_claim(&self) -> bool {
-        !matches!(self, Self::Old(_))
+        !matches!(self, Self::Old(_) | Self::OldAmd(_))
     }
 
     pub fn name(&self) -> String {
@@ -42,14 +49,14 @@ fn request(usage: Use, partition: &str, count: usize) -> Value {
     let expression = format!(
         "cel.bind(a, device.attributes['polydra.dev'], a.model == '{model}' && a.partition == '{partition}')"
     );
-    let (devices, capacity) = match usage {
-        Use::Shared => (1, json!({"requests": {"shares": count.to_string()}})),
-        _ => (count, Value::Null),
-    };
     json!({"name": model, "exactly": {
-        "deviceClassName": "nvidia.polydra.dev", "count": devices, "capacity": capacity,
+        "deviceClassName": "nvidia.polydra.dev", "count": count,
         "selectors": [{"cel": {"expression": expression}}],
     }})
+}
+
+fn of_class(count: usize) -> Value {
+    json!({"name": "class", "exactly": {"deviceClassName": CLASS, "count": count}})
 }
 
 fn template_name(host: &Host, ask: &Ask) -> String {
@@ -58,7 +65,8 @@ fn template_name(host: &Host, ask: &Ask) -> String {
 
 pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
     let requests = match ask {
-        Ask::Old(_) => return None,
+        Ask::Old(_) | Ask::OldAmd(_) => return None,
+        Ask::Class => vec![of_class(1)],
         Ask::Whole => vec![request(Use::Whole, "", 1)],
         Ask::Shares(count) => vec![request(Use::Shared, "", *count)],
         Ask::Part(profile) => vec![request(Use::Split, profile, 1)],
@@ -67,6 +75,7 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
             .into_iter()
             .filter(|(usage, _)| host.count(*usage) > 0)
             .map(|(usage, each)| request(usage, "", each * host.count(usage)))
+            .chain((!host.amd_buses.is_empty()).then(|| of_class(host.amd_buses.len())))
             .collect(),
     };
     let spec = json!({"spec": {"devices": {"requests": requests}}});
@@ -77,6 +86,7 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
 pub fn pod(host: &Host, name: &str, ask: &Ask) -> Value {
     let (resources, claims) = match ask {
         Ask::Old(count) => (json!({"limits": {GPU: count}}), json!([])),
+        Ask::OldAmd(count) => (json!({"limits": {"amd.com/gpu": count}}), json!([])),
         _ => (
             json!({"claims": [{"name": "gpus"}]}),
             json!([{"name": "gpus", "resourceClaimTemplateName": template_name(host, ask)}]),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-pub use manifests::{Ask, VARIABLE};
+pub use manifests::{Ask, CLASS, VARIABLE};
 
 use crate::Run;
 use crate::api::{PODS, RESOURCES, items, text};
@@ -56,8 +56,14 @@ impl Workload<'_> {
             asks.extend([Ask::Shares(1), Ask::Shares(1), Ask::Shares(2), Ask::Old(2)]);
         }
         if host.count(Use::Split) > 0 {
-            asks.extend(["1g.10gb", "3g.40gb", "4g.40gb"].map(|own| Ask::Part(own.into())));
+            asks.extend(
+                ["1g.10gb", "3g.40gb", "4g.40gb", "4g.40gb"]
+                    .map(|profile| Ask::Part(profile.into())),
+            );
             asks.push(Ask::Unsplit);
+        }
+        if !host.amd_buses.is_empty() {
+            asks.extend([Ask::Class, Ask::Class, Ask::Class, Ask::OldAmd(1), Ask::OldAmd(2)]);
         }
         asks.retain(|ask| self.round.servers(host).iter().any(|server| serves(*server, ask)));
         asks
