@@ -96,6 +96,11 @@ fn main() -> ExitCode {
     if let Some(code) = polydra_families::run_as_child().or_else(verify::run_as_child) {
         return code;
     }
+    #[allow(unsafe_code)]
+    // SAFETY: No thread has been started yet.
+    unsafe {
+        cluster::drop_unreadable_exemptions();
+    }
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.

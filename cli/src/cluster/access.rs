@@ -60,6 +60,18 @@ pub async fn dra_version(client: &Client) -> Result<Option<String>, ApiError> {
     }
 }
 
+/// The `apiVersion` of DeviceTaintRules, which has trailed that of slices. Many clusters serve none.
+pub async fn taint_rule_version(client: &Client) -> Result<Option<String>, ApiError> {
+    for version in ["v1", "v1beta2", "v1alpha3"].map(|name| format!("resource.k8s.io/{name}")) {
+        let served = client.list_api_group_resources(&version).await.map_err(ApiError::from);
+        let kinds = Access::of(served)?.ok().map(|list| list.resources).unwrap_or_default();
+        if kinds.iter().any(|kind| kind.name == "devicetaintrules") {
+            return Ok(Some(version));
+        }
+    }
+    Ok(None)
+}
+
 /// The URL path of a collection, such as `path("v1", Some("team"), "pods")`.
 pub fn path(api_version: &str, namespace: Option<&str>, plural: &str) -> String {
     let root = if api_version.contains('/') { "apis" } else { "api" };

@@ -2,6 +2,7 @@
 
 mod access;
 mod pages;
+mod proxy;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,8 +11,13 @@ use anyhow::{Context, Result};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
-pub use access::{Access, dra_version, path, read};
+pub use access::{Access, dra_version, path, read, taint_rule_version};
 pub use pages::{list, read_all};
+pub use proxy::drop_unreadable_exemptions;
+
+/// The releases to upgrade to from one whose scheduler a claim can crash. The earlier patches of 1.35
+/// and 1.36 have a crash of their own.
+pub const WITHOUT_CRASHES: &str = "1.35.6, 1.36.2 or a later patch";
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -57,13 +63,22 @@ impl Flags {
 
     /// What a flag names is never replaced by a fallback, which could be another cluster.
     async fn config(&self) -> Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+        let (mut config, proxy_url) = match self.load_kubeconfig().await {
+            Err(_) if self.kubeconfig.is_none() && self.context.is_none() => {
+                (Config::infer().await?, None)
             }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
-        })
+            loaded => loaded?,
+        };
+        let variable = |name: &str| std::env::var(name).ok();
+        config.proxy_url = proxy::choose(proxy_url, &config.cluster_url, variable)?;
+        Ok(config)
+    }
+
+    /// With the `proxy-url` as the file has it, which kube would let `NO_PROXY` override.
+    async fn load_kubeconfig(&self) -> Result<(Config, Option<String>)> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let proxy_url = proxy::in_kubeconfig(&file, self.context.as_deref());
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        Ok((Config::from_custom_kubeconfig(file, &options).await?, proxy_url))
     }
 }

@@ -15,9 +15,42 @@ const PAGE: u32 = 500;
 /// The API server has a first page in its cache. A later one it may read from etcd, or else find by
 /// going through all that is left. So most kinds of the largest fleet fit in one.
 const LARGE_PAGE: u32 = 10_000;
+/// How often a list may start again. One that always outlives its token must still end.
+const RESTARTS: usize = 3;
 
 /// Every page of a list.
 pub async fn list<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError>
+where
+    K: Clone + Debug + DeserializeOwned,
+{
+    restarting(|| list_once(api, params.clone())).await
+}
+
+/// Every page of a collection, as any type. A page is decoded while the next is on its way.
+pub async fn read_all<T: DeserializeOwned + Send + 'static>(
+    client: &Client,
+    path: &str,
+    params: ListParams,
+) -> Result<Access<Vec<T>>, ApiError> {
+    restarting(|| read_all_once(client, path, params.clone())).await
+}
+
+/// The API server answers 410 once it has compacted the version that the first page was of. Pages
+/// of two versions would make no consistent list, so it starts again from the first.
+async fn restarting<T, F>(attempt: impl Fn() -> F) -> Result<T, ApiError>
+where
+    F: Future<Output = Result<T, ApiError>>,
+{
+    for _ in 0..RESTARTS {
+        match attempt().await {
+            Err(ApiError::Refused { code: 410, .. }) => {}
+            result => return result,
+        }
+    }
+    attempt().await
+}
+
+async fn list_once<K>(api: &Api<K>, params: ListParams) -> Result<Vec<K>, ApiError>
 where
     K: Clone + Debug + DeserializeOwned,
 {
@@ -32,8 +65,7 @@ where
     }
 }
 
-/// Every page of a collection, as any type. A page is decoded while the next is on its way.
-pub async fn read_all<T: DeserializeOwned + Send + 'static>(
+async fn read_all_once<T: DeserializeOwned + Send + 'static>(
     client: &Client,
     path: &str,
     params: ListParams,

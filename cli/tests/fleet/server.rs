@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
@@ -23,6 +24,8 @@ pub struct World {
     pub broken: &'static str,
     /// The fields that a gate drops.
     pub dropped: &'static [&'static str],
+    /// How many more requests for a later page of nodes find that their token has expired.
+    pub expiries: AtomicUsize,
     /// By agent.
     pub telemetry: BTreeMap<&'static str, Value>,
 }
@@ -56,6 +59,11 @@ impl World {
         self.objects.entry(plural).or_default()
     }
 
+    fn expires(&self) -> bool {
+        let one_less = |left: usize| left.checked_sub(1);
+        self.expiries.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_less).is_ok()
+    }
+
     fn answer(
         &self,
         method: &Method,
@@ -75,7 +83,9 @@ impl World {
             ["version"] => return Ok(json!({"gitVersion": self.version})),
             ["apis", "resource.k8s.io", version, ..] if *version != self.dra => return Err(404),
             ["apis", _, _] => {
-                return Ok(json!({"groupVersion": "", "resources": [{"name": "resourceslices"}]}));
+                let kinds = self.objects.keys().chain(&["resourceslices"]);
+                let kinds = Value::from_iter(kinds.map(|name| json!({"name": name})));
+                return Ok(json!({"groupVersion": "", "resources": kinds}));
             }
             ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
             _ => return Err(404),
@@ -90,6 +100,7 @@ impl World {
         }
         match rest {
             [plural] if *plural == self.broken => Err(500),
+            ["nodes"] if !parameter("continue=").is_empty() && self.expires() => Err(410),
             _ if method != Method::GET => {
                 assert_eq!((method.as_str(), parameter("dryRun=")), ("POST", "All"));
                 Ok(self
