@@ -1,9 +1,13 @@
 //! Whether the devices are there for a pod that waits, and if not, what is in the way.
 
+use std::collections::BTreeMap;
+
+use polydra_slices::Fault;
+
 use super::blockers::blockers;
 use super::cel::Judge;
 use super::extended::Resource;
-use super::fit::Scene;
+use super::fit::{Fit, Scene};
 use super::fleet::{Fleet, Host};
 use super::funnel::funnel;
 use super::held::Held;
@@ -11,10 +15,10 @@ use super::nearest::{Change, nearest};
 use super::need::{Ask, Compiler, Need};
 use super::outcome::Outcome;
 use super::placement::{bar, selects};
-use super::report::{Cause, Finding, Report, tally};
-use super::stages;
-use super::subject::Subject;
+use super::report::{Cause, Finding, Funnel, Report, first_and_more, tally};
+use super::subject::{Subject, Wanted};
 use super::survey::Survey;
+use super::{stages, unserved};
 
 /// Sets `report.fits`. Where that is true, returns the nodes.
 pub fn analyse<'a>(
@@ -41,19 +45,34 @@ pub fn analyse<'a>(
         bar.clone().or_else(|| resources.iter().find_map(|own| own.bar(fleet, host)))
     });
     let scene = Scene::new(fleet, Held::new(fleet, &survey.claims), bars.collect());
-    let fit = scene.fit(&needs);
-    if !fleet.enforces_distinct()
-        && needs.iter().flat_map(|n| &n.constraints).any(|c| c.is_distinct)
-    {
-        report.notes.push("the scheduler of 1.34 does not enforce distinctAttribute".into());
+    let mut fit = scene.fit(&needs);
+    if needs.iter().flat_map(|need| &need.constraints).any(|rule| rule.is_distinct) {
+        report.notes.extend(distinct_fault(fleet));
+    }
+    if let Some(field) = unmodelled(subject, &scene, &needs, &fit.outcome) {
+        fit =
+            Fit { hosts: Vec::new(), outcome: Outcome::Unsure(format!("{field} is not modelled")) };
     }
 
     report.funnels.extend(resources.iter().filter_map(|own| own.funnel(fleet, &placed)));
-    let mut failures: Vec<_> = report.funnels.iter().filter_map(|own| own.failure()).collect();
+    let mut unserved = BTreeMap::new();
+    for resource in &resources {
+        let messages = unserved::messages(fleet, classes, resource, &placed);
+        unserved.extend((!messages.is_empty()).then_some((&resource.name, messages)));
+    }
+    // That a funnel finds no device is misleading beside nodes that have them and do not serve them.
+    let failure = |funnel: &Funnel| {
+        let is_unserved = funnel.claim.is_empty() && unserved.contains_key(&funnel.request);
+        funnel.failure().filter(|finding| !is_unserved || finding.cause > Cause::TooFew)
+    };
+    let not_offered =
+        |message: &String| Finding { cause: Cause::NotOffered, message: message.clone() };
+    let mut failures = Vec::from_iter(unserved.values().flatten().map(not_offered));
+    failures.extend(report.funnels.iter().filter_map(failure));
     for (need, choices) in needs.iter().flat_map(|n| n.requests.iter().map(move |own| (n, own))) {
         let funnels: Vec<_> = choices.iter().map(|ask| funnel(&scene, need, ask)).collect();
         // Of several choices, the one that came nearest.
-        let each: Option<Vec<_>> = funnels.iter().map(|own| own.failure()).collect();
+        let each: Option<Vec<_>> = funnels.iter().map(failure).collect();
         failures.extend(each.into_iter().flatten().rev().max_by_key(|own| own.cause));
         report.funnels.extend(funnels);
     }
@@ -80,8 +99,43 @@ pub fn analyse<'a>(
     }
     if report.fits == Some(false) {
         advise(&scene, &needs, canaries, report);
+        note_pauses(survey, report);
     }
     fit.hosts
+}
+
+fn distinct_fault(fleet: &Fleet) -> Option<String> {
+    let how = match fleet.release {
+        release if release.has(Fault::IgnoresDistinctValues) => {
+            "does not enforce distinctAttribute"
+        }
+        release if release.has(Fault::ForgetsDistinctValues) => {
+            "enforces distinctAttribute only against the last device of each request"
+        }
+        _ => return None,
+    };
+    Some(format!("the scheduler of {} {how}", fleet.release))
+}
+
+/// A field that could change the outcome, and that the search does not know.
+fn unmodelled(
+    subject: &Subject,
+    scene: &Scene,
+    needs: &[Need],
+    outcome: &Outcome,
+) -> Option<&'static str> {
+    let mut requests =
+        subject.claims.iter().filter_map(Wanted::pending).flat_map(|spec| spec.choices());
+    if requests.any(|(_, request)| !request.derived_attributes.is_empty()) {
+        return Some("derivedAttributes");
+    }
+    // These only take sets away, so they cannot turn a no into a yes.
+    let mut devices = scene.usable().flat_map(|host| scene.fleet.on(host));
+    let has_groups = devices.any(|device| {
+        device.spec.consumes_counters.iter().any(|set| !set.compatibility_groups.is_empty())
+            && needs.iter().flat_map(Need::asks).any(|ask| ask.may_select(device))
+    });
+    (has_groups && *outcome == Outcome::Fits).then_some("compatibilityGroups")
 }
 
 fn needs(
@@ -125,6 +179,15 @@ fn together(scene: &Scene, needs: &[Need], report: &Report) -> Finding {
         (Cause::Conflict, why.into())
     };
     Finding { cause, message }
+}
+
+/// A family that was paused before its agent started has no device that a funnel could count.
+fn note_pauses(survey: &Survey, report: &mut Report) {
+    for (pause, nodes) in &survey.pauses {
+        if !report.findings.iter().any(|finding| finding.message.contains(pause)) {
+            report.notes.push(format!("on {}, {pause}", first_and_more(nodes)));
+        }
+    }
 }
 
 fn advise(scene: &Scene, needs: &[Need], first: Vec<Change>, report: &mut Report) {

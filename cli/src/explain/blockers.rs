@@ -8,6 +8,7 @@ use super::held::{Held, Hold};
 use super::need::Need;
 use super::outcome::Outcome;
 use super::report::Blocker;
+use crate::wire::Consumer;
 
 /// Holds, by their claim's namespace and name.
 type Holders<'a> = BTreeMap<(String, String), Vec<Hold<'a>>>;
@@ -27,7 +28,7 @@ pub fn blockers(scene: &Scene, needs: &[Need]) -> Vec<Blocker> {
             continue;
         }
         let status = holds.first().map(|hold| &hold.claim.status);
-        let pods = status.iter().flat_map(|own| &own.reserved_for).map(|own| own.name.clone());
+        let pods = status.iter().flat_map(|own| &own.reserved_for).map(Consumer::describe);
         let devices = holds.iter().map(|hold| hold.device.spec.name.clone()).collect();
         let node = host.name.clone();
         found.push(Blocker { node, namespace, pods: pods.collect(), claim, devices });

@@ -1,7 +1,8 @@
 //! What a request would take of a device's capacity, under the device's request policy.
 
 use super::amount::Amount;
-use super::objects::{Amounts, Capacity, DeviceSpec, Range};
+use super::fleet::Device;
+use super::objects::{Amounts, Capacity, Range};
 
 impl Capacity {
     /// `None` if its policy allows no amount that is so large.
@@ -35,19 +36,39 @@ impl Capacity {
     }
 }
 
-impl DeviceSpec {
+impl Device {
+    /// Whether a request's name for a capacity means the one that the slice publishes so.
+    fn is_same_capacity(&self, asked: &str, published: &str) -> bool {
+        let is_qualified =
+            |long: &str, short: &str| long.split_once('/') == Some((&*self.driver, short));
+        asked == published
+            || self.qualifies_capacity_names
+                && (is_qualified(asked, published) || is_qualified(published, asked))
+    }
+
+    /// The capacity that a request means by this name, with its name in the slice.
+    pub fn requested_capacity(&self, asked: &str) -> Option<(&String, &Capacity)> {
+        self.spec.capacity.iter().find(|(published, _)| self.is_same_capacity(asked, published))
+    }
+
+    fn asked_of(&self, published: &str, asked: &Amounts) -> Option<Amount> {
+        Some(*asked.iter().find(|(name, _)| self.is_same_capacity(name, published))?.1)
+    }
+
     pub fn has_room(&self, asked: &Amounts, used: impl Fn(&str) -> Amount) -> bool {
-        let has_room = |(name, own): (&String, &Capacity)| {
-            let taken = own.consumed_by(asked.get(name).copied());
-            taken.is_some_and(|taken| taken + used(name) <= own.value)
+        let has_room = |(name, capacity): (&String, &Capacity)| {
+            let taken = capacity.consumed_by(self.asked_of(name, asked));
+            taken.is_some_and(|taken| taken + used(name) <= capacity.value)
         };
-        asked.keys().all(|name| self.capacity.contains_key(name))
-            && self.capacity.iter().all(has_room)
+        asked.keys().all(|name| self.requested_capacity(name).is_some())
+            && self.spec.capacity.iter().all(has_room)
     }
 
     /// What a share for this request takes of one capacity.
     pub fn consumed(&self, name: &str, asked: &Amounts) -> Amount {
-        let taken = self.capacity.get(name).and_then(|c| c.consumed_by(asked.get(name).copied()));
-        taken.unwrap_or_default()
+        let capacity = self.spec.capacity.get(name);
+        capacity
+            .and_then(|capacity| capacity.consumed_by(self.asked_of(name, asked)))
+            .unwrap_or_default()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::amount::Amount;
 use super::cel::Verdict;
 use super::fleet::{Device, Fleet, Host};
 use super::held::Held;
@@ -29,13 +30,26 @@ pub fn choice<'a>(
 ) -> Choice<'a> {
     let is_error = |device: &Device| matches!(ask.objection(device), Some((_, Verdict::Error(_))));
     let is_seen = |own: &&Device| ask.count.is_none() || ask.is_admin || !held.is_taken(own);
-    let has_room = |own: &Device| own.spec.has_room(&ask.capacity, |name| held.capacity(own, name));
+    let has_room = |device: &Device| fleet.is_candidate(held, ask, device);
     let devices = fleet.on(host).filter(|own| ask.may_select(own)).filter(is_seen);
     let devices: Vec<_> = devices.filter(|own| has_room(own) || is_error(own)).collect();
     Choice { need, ask, has_error: devices.iter().any(|own| is_error(own)), devices }
 }
 
-/// What the scheduler checks before it searches, and what counting alone rules out.
+impl Fleet {
+    /// Whether the device has the capacity to be considered. From 1.37, one that is only full for
+    /// now counts among all devices, and so fails a request for them.
+    pub fn is_candidate(&self, held: &Held, ask: &Ask, device: &Device) -> bool {
+        let counts_full = ask.count.is_none() && self.release.fails_all_on_a_full_shared_device();
+        let used = |name: &str| match counts_full {
+            true => Amount::default(),
+            false => held.capacity(device, name),
+        };
+        device.has_room(&ask.capacity, used)
+    }
+}
+
+/// What the scheduler checks before it searches.
 pub fn at_a_glance(host: &Host, needs: &[&Need], requests: &[Vec<Choice>]) -> Option<Outcome> {
     for all in requests.iter().flatten().filter(|own| own.ask.count.is_none()) {
         if let Some(flaw) = &host.flaw {
@@ -54,6 +68,11 @@ pub fn at_a_glance(host: &Host, needs: &[&Need], requests: &[Vec<Choice>]) -> Op
             return Some(Outcome::Refused(format!("{claim} asks for over {MAX_DEVICES} devices")));
         }
     }
+    None
+}
+
+/// Whether counting alone rules the requests out.
+pub fn is_too_few(requests: &[Vec<Choice>]) -> bool {
     let (mut wanted, mut reached) = (0, HashSet::new());
     for choices in requests {
         match &choices[..] {
@@ -65,7 +84,7 @@ pub fn at_a_glance(host: &Host, needs: &[&Need], requests: &[Vec<Choice>]) -> Op
             _ => {}
         }
     }
-    (wanted > reached.len()).then_some(Outcome::No)
+    wanted > reached.len()
 }
 
 pub fn is_shared(device: &Device) -> bool {

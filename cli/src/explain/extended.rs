@@ -4,6 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use kube::ResourceExt;
+use polydra_api::node_status::Mode;
+use polydra_model::DRIVER;
+use polydra_slices::{ExtendedClass, serving_classes};
 
 use super::amount::Amount;
 use super::fleet::{Fleet, Host};
@@ -16,9 +19,9 @@ const IMPLICIT: &str = "deviceclass.resource.kubernetes.io/";
 /// One that the pod asks for.
 pub struct Resource<'a> {
     pub name: String,
-    count: usize,
+    pub count: usize,
     /// The DeviceClass that serves it on nodes with no plugin for it.
-    class: Option<String>,
+    pub class: Option<String>,
     /// By node, the pods that have some, and how many.
     users: HashMap<&'a str, Vec<(&'a OtherPod, usize)>>,
 }
@@ -45,6 +48,18 @@ pub fn requested(pod: &PodSpec) -> BTreeMap<String, usize> {
     most
 }
 
+/// `None` for a class that names no extended resource.
+pub fn extended_class(class: &DeviceClass) -> Option<ExtendedClass> {
+    let (resource, selectors) = (&class.spec.extended_resource_name, &class.spec.selectors);
+    (!resource.is_empty()).then(|| ExtendedClass {
+        name: class.name_any(),
+        resource: resource.clone(),
+        created: class.creation_timestamp(),
+        selects_our_devices: selectors.is_empty()
+            || selectors.iter().any(|selector| selector.cel.expression.contains(DRIVER)),
+    })
+}
+
 fn count(amount: Option<Amount>) -> usize {
     amount.unwrap_or_default().whole().clamp(0, u32::MAX.into()) as usize
 }
@@ -53,16 +68,17 @@ impl Fleet {
     /// On 1.34 a name that the node's status still has, even at 0, is not handed to DRA.
     pub fn has_plugin(&self, host: &Host, resource: &str) -> bool {
         let amount = host.node.status.allocatable.get(resource);
-        amount.is_some_and(|amount| self.minor < 35 || *amount > Amount::default())
+        amount.is_some_and(|amount| self.release.minor < 35 || *amount > Amount::default())
     }
 }
 
 impl<'a> Resource<'a> {
     pub fn all(pod: &PodSpec, classes: &[DeviceClass], others: &'a [OtherPod]) -> Vec<Self> {
+        let classes = Vec::from_iter(classes.iter().filter_map(extended_class));
+        let serving = serving_classes(&classes);
         let resource = |(name, count): (String, usize)| {
-            let serving = classes.iter().filter(|own| own.spec.extended_resource_name == name);
-            let newest = serving.max_by_key(|own| own.creation_timestamp()).map(|c| c.name_any());
-            let class = name.strip_prefix(IMPLICIT).map(str::to_owned).or(newest);
+            let named = serving.get(name.as_str()).map(|class| class.name.as_str());
+            let class = name.strip_prefix(IMPLICIT).or(named).map(str::to_owned);
             let mut users = HashMap::<_, Vec<_>>::new();
             for other @ OtherPod { spec, .. } in others {
                 if let Some((node, count)) =
@@ -89,7 +105,15 @@ impl<'a> Resource<'a> {
         let of = |all: &Amounts| count(all.get(&self.name).copied());
         let healthy = of(&host.node.status.allocatable);
         let used = self.users.get(&*host.name).into_iter().flatten().map(|own| own.1).sum();
-        [of(&host.node.status.capacity), healthy, healthy.saturating_sub(used)]
+        // The kubelet keeps the capacity of a plugin that has stopped, which is no sign of a fault.
+        let agent = &host.agent;
+        let is_left_over = (agent.mode == Mode::Dra.as_str() || agent.is_migrating)
+            && agent.servable.contains_key(&self.name);
+        [
+            if is_left_over { healthy } else { of(&host.node.status.capacity) },
+            healthy,
+            healthy.saturating_sub(used),
+        ]
     }
 
     pub fn bar(&self, fleet: &Fleet, host: &Host) -> Option<String> {
@@ -126,7 +150,7 @@ impl<'a> Resource<'a> {
             let barred = stocks.clone().filter(|([.., free], _)| *free >= self.count);
             let detail = match failed {
                 Some(Cause::NodeFilter) => tally(barred.filter_map(|own| own.1.clone())),
-                Some(Cause::NoDevices) => {
+                Some(Cause::NoDevices) if self.class.is_none() => {
                     "no node has it, and it is no DeviceClass's extendedResourceName".into()
                 }
                 _ => String::new(),

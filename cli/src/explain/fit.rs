@@ -2,9 +2,11 @@
 
 use std::cell::Cell;
 
+use polydra_slices::Fault;
+
 use super::fleet::{Fleet, Host};
 use super::held::Held;
-use super::need::Need;
+use super::need::{Ask, Need};
 use super::outcome::Outcome;
 use super::search::search;
 
@@ -44,6 +46,7 @@ impl<'a> Scene<'a> {
             Outcome::Unsure(_) | Outcome::TooHard => 2,
             Outcome::Fits => 3,
             Outcome::SelectorError(_) | Outcome::Refused(_) => 4,
+            Outcome::Crashes(_) => 5,
         };
         let mut fit = Fit { hosts: Vec::new(), outcome: Outcome::No };
         for host in self.usable() {
@@ -60,6 +63,7 @@ impl<'a> Scene<'a> {
     }
 
     pub fn on(&self, host: &Host, held: &Held, needs: &[Need]) -> Outcome {
+        let may_crash = self.may_crash(host, needs);
         let needs: Vec<_> = needs.iter().filter(|need| self.applies(need, host)).collect();
         let run = |is_replay| {
             let granted = self.steps.get().clamp(LAST_STEPS, NODE_STEPS);
@@ -76,15 +80,38 @@ impl<'a> Scene<'a> {
                 || self.fleet.on(host).any(|own| !own.counters.is_empty())
         };
         let by_the_rules = run(false);
-        if matches!(by_the_rules, Outcome::No | Outcome::TooHard) || !is_exposed() {
+        let has_no_set = matches!(by_the_rules, Outcome::No | Outcome::TooHard);
+        if !may_crash && (has_no_set || !is_exposed()) {
             return by_the_rules;
         }
         // Its faults also change which devices it reaches, and so which errors it meets.
         match run(true) {
+            crash @ Outcome::Crashes(_) => crash,
+            _ if has_no_set => by_the_rules,
             Outcome::TooHard => by_the_rules,
             Outcome::Lost(_) if by_the_rules != Outcome::Fits => Outcome::No,
             replayed => replayed,
         }
+    }
+
+    /// Whether a request may select a device that this release crashes on. Whether the scheduler gets
+    /// that far depends on what is free and on the order of the slices.
+    pub fn may_crash(&self, host: &Host, needs: &[Need]) -> bool {
+        let fleet = self.fleet;
+        let is_fatal = |ask: &Ask| {
+            let mut devices = fleet.on(host).filter(|device| ask.may_select(device));
+            let crashes_on_counters =
+                ask.count.is_none() && fleet.release.has(Fault::CrashesOnAllWithCounters);
+            if crashes_on_counters {
+                return devices.any(|device| !device.counters.is_empty());
+            }
+            fleet.misreads_capacity_for(ask) && {
+                let sizes = Vec::from_iter(devices.map(|device| device.slice.len()));
+                let most = ask.count.unwrap_or(usize::MAX).min(sizes.len());
+                sizes.iter().any(|size| *size < most)
+            }
+        };
+        needs.iter().filter(|need| self.applies(need, host)).flat_map(Need::asks).any(is_fatal)
     }
 
     pub fn applies(&self, need: &Need, host: &Host) -> bool {

@@ -6,8 +6,10 @@ use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::NodeSelector;
 use polydra_model::DRIVER;
+use polydra_slices::{Fault, Release};
 
 use super::amount::Amount;
+use super::need::Ask;
 use super::objects::{AcceleratorNode, DeviceSpec, Installed, Node, Slice, TaintRule};
 use super::placement::selects;
 use crate::wire::attributes::Scalar;
@@ -21,6 +23,8 @@ pub struct Device {
     /// The devices of its slice.
     pub slice: Range<usize>,
     pub counters: Vec<(usize, Amount)>,
+    /// Whether a request may name its capacities with or without the driver's domain.
+    pub qualifies_capacity_names: bool,
     /// Set if it is installed, but the scheduler does not see it.
     pub absence: Option<Absence>,
 }
@@ -36,16 +40,25 @@ pub struct Host {
     devices: Vec<usize>,
     /// What is wrong with one of its pools.
     pub flaw: Option<String>,
+    pub agent: Agent,
 }
 
+/// What a node's agent reports. It is empty where there is none, or the user may not read that.
 #[derive(Default)]
+pub struct Agent {
+    pub mode: String,
+    pub is_migrating: bool,
+    /// By extended resource, how many devices it could serve through either API.
+    pub servable: HashMap<String, usize>,
+}
+
 pub struct Fleet {
     pub devices: Vec<Device>,
     pub hosts: Vec<Host>,
     /// The size of each shared counter.
     pub counters: Vec<Amount>,
-    /// The cluster is Kubernetes 1.MINOR.
-    pub minor: u32,
+    /// The API server's, which the scheduler is taken to share.
+    pub release: Release,
     /// Whether a device shows that the scheduler counts capacity.
     pub has_shares: bool,
     by_name: HashMap<String, usize>,
@@ -70,16 +83,24 @@ impl Device {
 }
 
 impl Fleet {
-    pub fn new(nodes: Vec<Node>, slices: Vec<Slice>, minor: u32) -> Self {
+    pub fn new(nodes: Vec<Node>, slices: Vec<Slice>, release: Release) -> Self {
         let host = |node: Node| Host {
             name: node.metadata.name.clone(),
             node,
             devices: vec![],
             flaw: None,
+            agent: Agent::default(),
         };
         let hosts: Vec<_> = nodes.into_iter().map(host).collect();
         let by_name = hosts.iter().map(|own| own.name.clone()).zip(0..).collect();
-        let mut fleet = Self { hosts, by_name, minor, ..Self::default() };
+        let mut fleet = Self {
+            devices: Vec::new(),
+            hosts,
+            counters: Vec::new(),
+            release,
+            has_shares: false,
+            by_name,
+        };
         let mut pools = BTreeMap::<_, Vec<_>>::new();
         for slice in slices {
             let key = (slice.spec.driver.clone(), slice.spec.pool.name.clone());
@@ -98,6 +119,12 @@ impl Fleet {
         host.devices.iter().filter_map(|id| self.devices.get(*id))
     }
 
+    /// Whether the scheduler checks the wrong device's capacity, as 1.34 does once it counts any.
+    pub fn misreads_capacity_for(&self, ask: &Ask) -> bool {
+        self.release.has(Fault::CrashesOnSharedCount)
+            && (self.has_shares || !ask.capacity.is_empty())
+    }
+
     fn add_pool(&mut self, driver: Rc<str>, pool: Rc<str>, slices: Vec<Slice>) {
         let mut counters = HashMap::new();
         for set in slices.iter().flat_map(|own| &own.spec.shared_counters) {
@@ -113,7 +140,7 @@ impl Fleet {
             .or((!is_whole).then(|| "lacks some of its slices".into()))
             .map(|why| format!("the pool {driver}/{pool} {why}"));
         // Until 1.35 the scheduler takes what there is of an incomplete pool.
-        let absence = flaw.clone().filter(|_| twice.is_some() || self.minor >= 35);
+        let absence = flaw.clone().filter(|_| twice.is_some() || self.release.minor >= 35);
         for Slice { spec: slice, .. } in slices {
             let hosts = self.reach(&slice.node_name, slice.all_nodes, &slice.node_selector);
             let ids = self.devices.len()..self.devices.len() + slice.devices.len();
@@ -134,6 +161,7 @@ impl Fleet {
                     counters: consumed.collect(),
                     spec,
                     slice: ids.clone(),
+                    qualifies_capacity_names: self.release.qualifies_capacity_names(),
                     absence: absence.clone().map(Absence::Withheld),
                 });
             }
@@ -164,7 +192,8 @@ impl Fleet {
 
     /// False for a rule that selects by class or by CEL, as only its alpha versions can.
     pub fn apply(&mut self, rule: &TaintRule) -> bool {
-        let Some(target) = &rule.spec.device_selector else { return true };
+        let everything = self.release.has(Fault::TaintsAllWithoutSelector).then(Default::default);
+        let Some(target) = rule.spec.device_selector.clone().or(everything) else { return true };
         if target.device_class_name.is_some() || !target.selectors.is_empty() {
             return false;
         }
@@ -182,8 +211,20 @@ impl Fleet {
 
     /// Adds what an agent keeps out of its slices, as it does with a faulty device that it cannot taint.
     pub fn add_unpublished(&mut self, report: AcceleratorNode) {
+        let pauses = report.pauses();
         let pool: Rc<str> = report.metadata.name.into();
         let hosts = self.reach(&pool, false, &None);
+        let mut agent = Agent {
+            mode: report.status.mode,
+            is_migrating: report.status.migrating,
+            servable: HashMap::new(),
+        };
+        for device in report.status.devices.iter().filter(|device| is_servable(device, &pauses)) {
+            *agent.servable.entry(device.attributes.text("resourceName").into()).or_default() += 1;
+        }
+        if let Some(host) = hosts.first().and_then(|index| self.hosts.get_mut(*index)) {
+            host.agent = agent;
+        }
         for own in report.status.devices {
             let mut published = hosts.iter().filter_map(|index| self.hosts.get(*index));
             let is_it = |other: &Device| {
@@ -195,19 +236,36 @@ impl Fleet {
             if published.any(|host| self.on(host).any(is_it)) {
                 continue;
             }
-            let (id, absence) = (self.devices.len(), Some(absence(&own)));
+            let (id, absence) = (self.devices.len(), Some(absence(&own, &pauses)));
             let attributes = own.attributes.typed();
             let spec = DeviceSpec { name: own.name, attributes, ..DeviceSpec::default() };
             let (driver, pool, counters) = (DRIVER.into(), pool.clone(), Vec::new());
-            self.devices.push(Device { id, driver, pool, spec, slice: id..id, counters, absence });
+            self.devices.push(Device {
+                id,
+                driver,
+                pool,
+                spec,
+                slice: id..id,
+                counters,
+                qualifies_capacity_names: false,
+                absence,
+            });
             self.attach(&hosts, Some(id), &None);
         }
     }
 }
 
-fn absence(device: &Installed) -> Absence {
+fn is_servable(device: &Installed, pauses: &BTreeMap<String, String>) -> bool {
+    !device.excluded
+        && device.health.state != "Unhealthy"
+        && device.served_by != "Vendor"
+        && !pauses.contains_key(&device.family)
+}
+
+fn absence(device: &Installed, pauses: &BTreeMap<String, String>) -> Absence {
     let why = match &*device.served_by {
         _ if device.excluded => "the node's config excludes it",
+        _ if let Some(pause) = pauses.get(&device.family) => pause,
         _ if device.health.state == "Unhealthy" => {
             return Absence::Unhealthy(device.health.message.clone());
         }

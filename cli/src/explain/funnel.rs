@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use polydra_slices::Fault;
+
 use super::amount::Amount;
 use super::cel::{Clause, Verdict};
 use super::fit::Scene;
@@ -45,7 +47,7 @@ pub fn funnel(scene: &Scene, need: &Need, ask: &Ask) -> Funnel {
         let asked = ask.capacity.iter().map(|(name, amount)| format!("{name} {amount}"));
         let name = format!("able to give {}", Vec::from_iter(asked).join(" and "));
         sieve.keep(&name, Cause::Capacity, |_, own| {
-            let is_able = own.spec.has_room(&ask.capacity, |_| Amount::default());
+            let is_able = own.has_room(&ask.capacity, |_| Amount::default());
             (!is_able && own.absence.is_none()).then_some(|| room(own, ask, |_| Amount::default()))
         });
     }
@@ -57,7 +59,7 @@ pub fn funnel(scene: &Scene, need: &Need, ask: &Ask) -> Funnel {
         });
     }
     if ask.count.is_none() {
-        let has_room = |own: &Device| own.spec.has_room(&ask.capacity, |n| held.capacity(own, n));
+        let has_room = |device: &Device| fleet.is_candidate(held, ask, device);
         for node in &mut sieve.nodes {
             let seen = node.devices.iter().filter(|own| own.absence.is_none() && has_room(own));
             node.wanted = seen.count().max(1);
@@ -72,7 +74,7 @@ pub fn funnel(scene: &Scene, need: &Need, ask: &Ask) -> Funnel {
     });
     sieve.keep("free", Cause::InUse, |_, own| {
         let is_taken = !ask.is_admin && held.is_taken(own);
-        let is_full = !own.spec.has_room(&ask.capacity, |name| held.capacity(own, name));
+        let is_full = !own.has_room(&ask.capacity, |name| held.capacity(own, name));
         let overlaps = !held.has_counters(fleet, own, |_| Amount::default());
         (is_taken || is_full || overlaps).then_some(move || match (is_taken, is_full) {
             (true, _) => "a claim holds it".into(),
@@ -82,8 +84,12 @@ pub fn funnel(scene: &Scene, need: &Need, ask: &Ask) -> Funnel {
     });
     sieve.keep(USABLE, Cause::NodeFilter, |bar, _| bar.as_ref().map(|why| || why.clone()));
     let binding: Vec<_> = need.constraints.iter().filter(|own| own.binds(ask)).collect();
+    // Remembering only the last value is enough for two devices.
+    let forgets =
+        fleet.release.has(Fault::ForgetsDistinctValues) && ask.count.is_none_or(|count| count > 2);
+    let enforces_distinct = !forgets && !fleet.release.has(Fault::IgnoresDistinctValues);
     for last in 0..binding.len() {
-        sieve.constrain(binding.get(..=last).unwrap_or_default(), fleet.enforces_distinct());
+        sieve.constrain(binding.get(..=last).unwrap_or_default(), enforces_distinct);
     }
     let Sieve { steps, .. } = sieve;
     Funnel { claim: need.claim.clone(), request: ask.name.clone(), count: ask.count, steps }
@@ -91,7 +97,7 @@ pub fn funnel(scene: &Scene, need: &Need, ask: &Ask) -> Funnel {
 
 /// What a device could give of each capacity that is too small.
 fn room(device: &Device, ask: &Ask, used: impl Fn(&str) -> Amount) -> String {
-    if let Some(name) = ask.capacity.keys().find(|name| !device.spec.capacity.contains_key(*name)) {
+    if let Some(name) = ask.capacity.keys().find(|name| device.requested_capacity(name).is_none()) {
         return format!("it has no capacity {name}");
     }
     let each = device.spec.capacity.iter().map(|(name, capacity)| {

@@ -1,5 +1,6 @@
 //! Which devices a DeviceClass selects, for the commands that count by class.
 
+use polydra_slices::Release;
 use serde_json::{Value, json};
 
 use super::cel::{Judge, Verdict};
@@ -17,7 +18,7 @@ pub fn membership(
         serde_json::from_value(json!({"spec": spec}))
     };
     let slices = devices.iter().enumerate().map(slice).collect::<Result<_, _>>()?;
-    let fleet = Fleet::new(Vec::new(), slices, 0);
+    let fleet = Fleet::new(Vec::new(), slices, Release::new(0, 0));
     let mut in_order = Vec::from_iter(&fleet.devices);
     in_order.sort_by_cached_key(|device| device.pool.parse::<usize>().ok());
     let mut judge = Judge::new(&fleet);

@@ -33,6 +33,7 @@ mod stages;
 mod started;
 mod subject;
 mod survey;
+mod unserved;
 mod waiting;
 
 use std::mem::ManuallyDrop;

@@ -59,7 +59,8 @@ fn loosenings(scene: &Scene, needs: &[Need], place: (usize, usize)) -> Vec<Chang
     for (name, asked) in &ask.capacity {
         let free = devices().filter(|own| ask.may_select(own) && !scene.held.is_taken(own));
         let most = free.filter_map(|own| {
-            own.spec.capacity.get(name)?.most(scene.held.capacity(own, name)).filter(|n| n < asked)
+            let (published, capacity) = own.requested_capacity(name)?;
+            capacity.most(scene.held.capacity(own, published)).filter(|n| n < asked)
         });
         changes.extend(most.max().map(|most| {
             let text = format!("ask for {name} {most}, not {asked}");
@@ -98,6 +99,9 @@ impl Change {
 
     pub fn check(&self, scene: &Scene) -> Option<Nearest> {
         let (_, need, ask) = places(&self.needs).find(|own| own.0 == self.place)?;
+        if scene.usable().any(|host| scene.may_crash(host, &self.needs)) {
+            return None;
+        }
         let node = scene.fit(&self.needs).hosts.first()?.name.clone();
         let (claim, request) = (need.claim.clone(), ask.name.clone());
         Some(Nearest { claim, request, change: self.text.clone()?, node })

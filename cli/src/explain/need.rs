@@ -113,6 +113,11 @@ pub fn objection<'a>(
 }
 
 impl Ask {
+    /// The name of the request that it is, or is a choice of.
+    pub fn request(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
     pub fn objection(&self, device: &Device) -> Option<(&Clause, &Verdict)> {
         objection(self.of_class.iter().chain(&self.own), device)
     }
@@ -135,7 +140,7 @@ impl Need {
 
 impl Constraint {
     pub fn binds(&self, ask: &Ask) -> bool {
-        let parent = ask.name.split('/').next().unwrap_or_default();
+        let parent = ask.request();
         self.requests.is_empty()
             || self.requests.iter().any(|own| *own == ask.name || own == parent)
     }

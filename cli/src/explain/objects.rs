@@ -6,10 +6,11 @@ use k8s_openapi::api::core::v1::{NodeSelector, PodSpec, Toleration};
 use kube::core::{NotUsed, Object};
 use polydra_classes::record::Facts;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::amount::Amount;
 use crate::wire::attributes::Attributes;
-use crate::wire::{Meta, NodeMeta, slim};
+use crate::wire::{Consumer, Meta, NodeMeta, slim};
 
 pub type Claim = Object<ClaimSpec, ClaimStatus>;
 pub type Template = Object<TemplateSpec, NotUsed>;
@@ -49,6 +50,7 @@ slim! {
         #[serde(alias = "counterSet")]
         name: String,
         counters: BTreeMap<String, Capacity>,
+        compatibility_groups: Vec<IgnoredAny>,
     }
     struct Taint { key: String, value: String, effect: String }
     struct TaintRuleSpec { device_selector: Option<TaintTarget>, taint: Taint }
@@ -79,6 +81,7 @@ slim! {
         admin_access: bool,
         tolerations: Vec<Toleration>,
         capacity: CapacityRequests,
+        derived_attributes: Vec<IgnoredAny>,
     }
     struct CapacityRequests { requests: Amounts }
     struct Constraint {
@@ -91,7 +94,6 @@ slim! {
         reserved_for: Vec<Consumer>,
         devices: Vec<DeviceStatus>,
     }
-    struct Consumer { name: String }
     struct Allocation { devices: Results, node_selector: Option<NodeSelector> }
     struct Results { results: Vec<Allocated> }
     struct Allocated {
@@ -117,9 +119,11 @@ slim! {
     struct NodeStatus { capacity: Amounts, allocatable: Amounts }
 
     struct AcceleratorNode { metadata: Meta, status: Inventory }
-    struct Inventory { devices: Vec<Installed> }
+    struct Inventory { mode: String, migrating: bool, devices: Vec<Installed>, problems: Vec<Problem> }
+    struct Problem { family: String, message: String }
     struct Installed {
         name: String,
+        family: String,
         attributes: Attributes,
         health: Health,
         excluded: bool,
@@ -134,6 +138,18 @@ impl DeviceSpec {
             Some(basic) => Self { name: self.name, ..*basic },
             None => self,
         }
+    }
+}
+
+impl AcceleratorNode {
+    /// By family, a sentence that names what has paused it.
+    pub fn pauses(&self) -> BTreeMap<String, String> {
+        let pauses =
+            self.status.problems.iter().filter(|problem| problem.message.starts_with("paused by "));
+        let sentence = |Problem { family, message }: &Problem| {
+            (family.clone(), format!("the family {family} is {message}"))
+        };
+        pauses.map(sentence).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a search of one node can come to.
 
-use super::fleet::Fleet;
 use super::report::{Cause, Finding};
+use crate::cluster::WITHOUT_CRASHES;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
@@ -15,15 +15,23 @@ pub enum Outcome {
     /// The search ran out of steps.
     TooHard,
     /// It fits, but the scheduler does not find the set.
-    Lost(Fault),
+    Lost(Miss),
+    /// The scheduler crashes on this node, and so places no pod at all.
+    Crashes(Crash),
 }
 
-/// Faults of the scheduler's allocator, as its source has them.
+/// Why an allocator misses a set that exists.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum Miss {
     LeakedCounters,
     WrongCapacity,
+}
+
+/// What an allocator crashes on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Crash {
     ShortSlice,
+    AllWithCounters,
 }
 
 impl Outcome {
@@ -49,30 +57,36 @@ impl Outcome {
                     fault.describe()
                 ),
             ),
+            Self::Crashes(crash) => (
+                Cause::SchedulerFault,
+                format!(
+                    "the scheduler crashes on this pod for as long as it waits, so delete it: {}, or upgrade to {WITHOUT_CRASHES}",
+                    crash.describe()
+                ),
+            ),
         };
         Some(Finding { cause, message })
     }
 }
 
-impl Fault {
-    fn describe(self) -> &'static str {
+impl Miss {
+    fn describe(self) -> String {
         match self {
-            Self::LeakedCounters => {
-                "it keeps the counters of a partition that a taint or a constraint made it pass over; exclude those partitions with a selector"
-            }
-            Self::WrongCapacity => {
-                "1.34 checks the capacity of another device of the same slice; publish each shared device in a slice of its own, or upgrade to 1.35"
-            }
-            Self::ShortSlice => {
-                "1.34 crashes on a count that is larger than a device's slice, as with shared devices; write one request for each device, or upgrade to 1.35"
-            }
+            Self::LeakedCounters => "it keeps the counters of a partition that a taint or a constraint made it pass over; exclude those partitions with a selector, or upgrade to 1.36.3 or later".into(),
+            Self::WrongCapacity => format!("1.34 checks the capacity of another device of the same slice; publish each shared device in a slice of its own, or upgrade to {WITHOUT_CRASHES}"),
         }
     }
 }
 
-impl Fleet {
-    /// 1.34 compares the values' addresses, so only one device taken twice is ever equal.
-    pub fn enforces_distinct(&self) -> bool {
-        self.minor != 34
+impl Crash {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::ShortSlice => {
+                "1.34 cannot take a count that is larger than a device's slice, as with shared devices; write one request for each device"
+            }
+            Self::AllWithCounters => {
+                "this release cannot take allocationMode: All for devices that consume counters; ask for a count"
+            }
+        }
     }
 }

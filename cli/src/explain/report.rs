@@ -179,3 +179,11 @@ pub fn tally(reasons: impl Iterator<Item = String>) -> String {
     let others = counts.iter().skip(SHOWN).map(|own| own.1).reduce(|a, b| a + b);
     Vec::from_iter(shown.chain(others.map(|count| format!("and {count} more")))).join("; ")
 }
+
+/// Such as `a and 2 more`.
+pub fn first_and_more(names: &[String]) -> String {
+    match names {
+        [first, others @ ..] if !others.is_empty() => format!("{first} and {} more", others.len()),
+        _ => names.concat(),
+    }
+}

@@ -3,13 +3,15 @@
 //! The search goes by the API's rules, tries combinations only, and prunes. A replay walks the
 //! scheduler's own path instead, to see whether one of its known faults loses a set that exists.
 
+use polydra_slices::Fault;
+
 use super::amount::Amount;
 use super::cel::Verdict;
-use super::choice::{Choice, MAX_DEVICES, at_a_glance, choice, is_shared};
+use super::choice::{Choice, MAX_DEVICES, at_a_glance, choice, is_shared, is_too_few};
 use super::fleet::{Device, Fleet, Host};
 use super::held::Held;
-use super::need::Need;
-use super::outcome::{Fault, Outcome};
+use super::need::{Constraint, Need};
+use super::outcome::{Crash, Miss, Outcome};
 use crate::wire::attributes::Scalar;
 
 #[derive(PartialEq)]
@@ -27,7 +29,9 @@ pub struct Search<'a> {
     /// Devices whose counters the scheduler took, and forgot to give back.
     leaked: Vec<&'a Device>,
     doubt: Option<String>,
-    fault: Option<Fault>,
+    miss: Option<Miss>,
+    /// All that a `distinctAttribute` remembers on some releases: the last device of each request.
+    remembered: Vec<(&'a Constraint, &'a str, &'a Device)>,
     steps: usize,
 }
 
@@ -47,14 +51,26 @@ pub fn search(
     if let Some(outcome) = at_a_glance(host, needs, &requests) {
         return outcome;
     }
-    let (picks, leaked) = (Vec::new(), Vec::new());
-    let mut search =
-        Search { fleet, held, is_replay, picks, leaked, doubt: None, fault: None, steps: *steps };
+    // The scheduler does not count first, and may crash before it runs out of devices.
+    if !is_replay && is_too_few(&requests) {
+        return Outcome::No;
+    }
+    let mut search = Search {
+        fleet,
+        held,
+        is_replay,
+        picks: Vec::new(),
+        leaked: Vec::new(),
+        doubt: None,
+        miss: None,
+        remembered: Vec::new(),
+        steps: *steps,
+    };
     let found = search.request(&requests);
     *steps = search.steps;
     match found {
         Ok(true) => search.doubt.map_or(Outcome::Fits, Outcome::Unsure),
-        Ok(false) => search.fault.map_or(Outcome::No, Outcome::Lost),
+        Ok(false) => search.miss.map_or(Outcome::No, Outcome::Lost),
         Err(outcome) => outcome,
     }
 }
@@ -87,21 +103,45 @@ impl<'a> Search<'a> {
         let is_all = choice.ask.count.is_none();
         let open = choice.devices.iter().enumerate().skip(from);
         let usable = open.clone().filter(|(_, own)| self.refusal(choice, own).is_none());
-        if !(self.is_replay || is_all || choice.has_error) && usable.take(left).count() < left {
+        // A device that a forgetful constraint refuses now may pass after the next pick.
+        let is_literal = self.is_replay || self.forgetful(choice).next().is_some();
+        if !(is_literal || is_all || choice.has_error) && usable.take(left).count() < left {
             return Ok(false);
         }
+        let is_permuting = is_literal && self.fleet.release.has(Fault::TriesEveryOrder) && !is_all;
         for (place, device) in open.take(if is_all { 1 } else { usize::MAX }) {
             if !self.try_device(choice, device, left)? {
                 continue;
             }
             self.picks.push((choice, device));
-            let is_permuting = self.is_replay && self.fleet.minor < 35 && !is_all;
+            self.forget(choice);
+            let request = choice.ask.request();
+            self.remembered.extend(self.forgetful(choice).map(|rule| (rule, request, *device)));
             if self.devices(choice, left - 1, if is_permuting { 0 } else { place + 1 }, rest)? {
                 return Ok(true);
             }
             self.picks.pop();
+            self.forget(choice);
         }
         Ok(false)
+    }
+
+    /// The request's constraints that remember only its last device.
+    fn forgetful<'c>(&self, choice: &Choice<'c>) -> impl Iterator<Item = &'c Constraint> + use<'c> {
+        let (forgets, ask) = (self.fleet.release.has(Fault::ForgetsDistinctValues), choice.ask);
+        choice
+            .need
+            .constraints
+            .iter()
+            .filter(move |rule| forgets && rule.is_distinct && rule.binds(ask))
+    }
+
+    fn forget(&mut self, choice: &Choice) {
+        for rule in self.forgetful(choice) {
+            self.remembered.retain(|(other, request, _)| {
+                !std::ptr::eq(*other, rule) || *request != choice.ask.request()
+            });
+        }
     }
 
     fn try_device(
@@ -123,19 +163,28 @@ impl<'a> Search<'a> {
                 "cannot evaluate a constraint on the list {name}"
             )));
         }
+        let (is_all, release) = (choice.ask.count.is_none(), self.fleet.release);
+        let has_counters = !device.counters.is_empty();
+        if self.is_replay && is_all && has_counters && release.has(Fault::CrashesOnAllWithCounters)
+        {
+            return Err(Outcome::Crashes(Crash::AllWithCounters));
+        }
         let Some(refusal) = self.refusal(choice, device) else {
             return self.survives_misreading(choice, device, choice.count() - left);
         };
-        let is_all = choice.ask.count.is_none();
         if refusal == Refusal::Unfit && is_all && choice.ask.repelled_by(device).is_none() {
             let name = &device.spec.name;
             return Err(Outcome::Refused(format!(
                 "it asks for all, but {name} breaks a constraint"
             )));
         }
-        if refusal == Refusal::Unfit && self.is_replay && !device.counters.is_empty() {
+        if refusal == Refusal::Unfit
+            && self.is_replay
+            && has_counters
+            && release.has(Fault::LeaksCounters)
+        {
             self.leaked.push(device);
-            self.fault = Some(Fault::LeakedCounters);
+            self.miss = Some(Miss::LeakedCounters);
         }
         Ok(false)
     }
@@ -147,13 +196,12 @@ impl<'a> Search<'a> {
         device: &Device,
         nth: usize,
     ) -> Result<bool, Outcome> {
-        let counts_capacity = self.fleet.has_shares || !choice.ask.capacity.is_empty();
-        if !(self.is_replay && self.fleet.minor == 34 && counts_capacity) {
+        if !(self.is_replay && self.fleet.misreads_capacity_for(choice.ask)) {
             return Ok(true);
         }
         let other = device.slice.clone().nth(nth).and_then(|id| self.fleet.devices.get(id));
-        let survives = self.has_room(choice, other.ok_or(Outcome::Lost(Fault::ShortSlice))?);
-        self.fault = self.fault.or((!survives).then_some(Fault::WrongCapacity));
+        let survives = self.has_room(choice, other.ok_or(Outcome::Crashes(Crash::ShortSlice))?);
+        self.miss = self.miss.or((!survives).then_some(Miss::WrongCapacity));
         Ok(survives)
     }
 
@@ -171,9 +219,9 @@ impl<'a> Search<'a> {
     }
 
     fn has_room(&self, choice: &Choice, device: &Device) -> bool {
-        device.spec.has_room(&choice.ask.capacity, |name| {
+        device.has_room(&choice.ask.capacity, |name| {
             let shares = self.picks.iter().filter(|own| own.1.id == device.id && is_shared(device));
-            let picked = shares.map(|(own, _)| device.spec.consumed(name, &own.ask.capacity));
+            let picked = shares.map(|(own, _)| device.consumed(name, &own.ask.capacity));
             self.held.capacity(device, name) + picked.sum()
         })
     }
@@ -203,11 +251,21 @@ impl<'a> Search<'a> {
         let is_constrained = binding.any(|constraint| {
             let value = device.attribute(&constraint.attribute);
             let mut others = self.of_claim(choice).filter(|own| constraint.binds(own.0.ask));
+            let has_value = |other: &Device| other.attribute(&constraint.attribute) == value;
+            let release = self.fleet.release;
             value.is_none()
-                || others.any(|(_, other)| match constraint.is_distinct {
-                    true if !self.fleet.enforces_distinct() => other.id == device.id,
-                    is_distinct => (other.attribute(&constraint.attribute) == value) == is_distinct,
-                })
+                || match constraint.is_distinct {
+                    false => !others.all(|(_, other)| has_value(other)),
+                    // It compares the values' addresses, so only one device taken twice is equal.
+                    true if release.has(Fault::IgnoresDistinctValues) => {
+                        others.any(|(_, other)| other.id == device.id)
+                    }
+                    true if release.has(Fault::ForgetsDistinctValues) => (self.remembered.iter())
+                        .any(|(rule, _, other)| {
+                            std::ptr::eq(*rule, constraint) && has_value(other)
+                        }),
+                    true => others.any(|(_, other)| has_value(other)),
+                }
         });
         (is_constrained || choice.ask.repelled_by(device).is_some()).then_some(Refusal::Unfit)
     }

@@ -5,13 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use kube::ResourceExt;
 use polydra_classes::{AcceleratorClass, Spec};
+use polydra_slices::Release;
 use serde_json::Value;
 
 use super::extended::requested;
 use super::fleet::Fleet;
-use super::objects::{DeviceClass, Node, OtherClaim, OtherPod, Slice, TaintRule};
+use super::objects::{AcceleratorNode, DeviceClass, Node, OtherClaim, OtherPod, Slice, TaintRule};
 use super::reader::{OURS, Reader};
 use super::subject::Subject;
+use crate::cluster;
 use crate::wire::NodeMeta;
 
 const RUNNING: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -26,6 +28,10 @@ pub struct Survey {
     /// Read only for a pod that asks for an extended resource.
     pub pods: Vec<OtherPod>,
     pub knows_nodes: bool,
+    /// `None` only for a pod that asks for no device.
+    pub release: Option<Release>,
+    /// Each sentence that names a paused family, with the nodes that it is true of.
+    pub pauses: BTreeMap<String, Vec<String>>,
     /// Whether all that could keep the pod from a device is known.
     pub is_whole: bool,
     pub notes: Vec<String>,
@@ -43,7 +49,7 @@ impl Survey {
                 false => Ok((Vec::new(), true)),
             }
         };
-        let (slices, classes, nodes, claims, pods, reports, ours, rules, minor) = tokio::try_join!(
+        let (slices, classes, nodes, claims, pods, reports, ours, rules, release) = tokio::try_join!(
             reader.list::<Slice>(&reader.dra, None, "resourceslices", ""),
             reader.list(&reader.dra, None, "deviceclasses", ""),
             reader.list("v1", None, "nodes", ""),
@@ -52,7 +58,7 @@ impl Survey {
             reader.list(OURS, None, "acceleratornodes", ""),
             reader.list::<Value>(OURS, None, "acceleratorclasses", ""),
             taint_rules(reader),
-            minor(reader),
+            release(reader),
         )?;
         // One that a newer release wrote should not hide the others.
         let ours = ours.into_iter().flatten().filter_map(|own| serde_json::from_value(own).ok());
@@ -65,17 +71,25 @@ impl Survey {
             pods: pods.0,
             classes,
             knows_nodes,
+            release: Some(release),
+            pauses: BTreeMap::new(),
             notes: Vec::new(),
         };
+        let reports: Vec<AcceleratorNode> = reports.unwrap_or_default();
+        for report in &reports {
+            for pause in report.pauses().into_values() {
+                survey.pauses.entry(pause).or_default().push(report.metadata.name.clone());
+            }
+        }
         let is_enough = survey.classes.is_some() && (knows_nodes || !is_extended);
         let Some(slices) = slices.filter(|_| is_enough) else { return Ok(survey) };
-        let mut fleet = Fleet::new(nodes.unwrap_or_else(|| named_by(&slices)), slices, minor);
+        let mut fleet = Fleet::new(nodes.unwrap_or_else(|| named_by(&slices)), slices, release);
         for rule in rules.iter().flatten().filter(|rule| !fleet.apply(rule)) {
             let name = rule.name_any();
             survey.notes.push(format!("cannot evaluate the selectors of DeviceTaintRule {name}"));
             survey.is_whole = false;
         }
-        reports.into_iter().flatten().for_each(|report| fleet.add_unpublished(report));
+        reports.into_iter().for_each(|report| fleet.add_unpublished(report));
         Ok(Self { fleet: Some(fleet), ..survey })
     }
 }
@@ -90,19 +104,18 @@ fn named_by(slices: &[Slice]) -> Vec<Node> {
     names.into_iter().filter(|name| !name.is_empty()).map(node).collect()
 }
 
-/// Their version has trailed that of slices, and most clusters serve none.
 async fn taint_rules(reader: &Reader<'_>) -> Result<Option<Vec<TaintRule>>> {
-    for version in ["v1", "v1beta2", "v1alpha3"].map(|own| format!("resource.k8s.io/{own}")) {
-        let served = reader.client.list_api_group_resources(&version).await;
-        if served.is_ok_and(|all| all.resources.iter().any(|own| own.name == "devicetaintrules")) {
-            return reader.list(&version, None, "devicetaintrules", "").await;
-        }
+    match cluster::taint_rule_version(reader.client)
+        .await
+        .context("cannot list devicetaintrules")?
+    {
+        Some(version) => reader.list(&version, None, "devicetaintrules", "").await,
+        None => Ok(Some(Vec::new())),
     }
-    Ok(Some(Vec::new()))
 }
 
-async fn minor(reader: &Reader<'_>) -> Result<u32> {
+async fn release(reader: &Reader<'_>) -> Result<Release> {
     let version = reader.client.apiserver_version().await.context("cannot read /version")?;
-    // Managed clusters write `34+`. One that says nothing is taken to be new.
-    Ok(version.minor.trim_end_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(u32::MAX))
+    // A build that names no release is taken to be new, and so to follow the API's rules.
+    Ok(Release::parse(&version.git_version).unwrap_or(Release::new(u32::MAX, 0)))
 }

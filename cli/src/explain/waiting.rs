@@ -2,10 +2,12 @@
 //! only the scheduler knows.
 
 use kube::ResourceExt;
+use polydra_classes::unserved;
+use polydra_slices::Fault;
 
 use super::analysis::analyse;
 use super::extended::requested;
-use super::report::{Cause, Report};
+use super::report::{Cause, Report, first_and_more};
 use super::stages;
 use super::subject::{State, Subject, Wanted};
 use super::survey::Survey;
@@ -45,8 +47,7 @@ pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
         _ => {}
     }
     if said.contains("timed out trying to allocate devices") {
-        let message = "the scheduler gave up its search for devices; if no set exists, 1.34 tries every order of them first, which allocationMode: All avoids";
-        report.find(Cause::SchedulerTimeout, message);
+        report.find(Cause::SchedulerTimeout, timeout(survey));
     }
 
     let is_known =
@@ -56,13 +57,15 @@ pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
     if report.fits.is_none() {
         from_scheduler(subject, survey, said, report);
     }
+    // The controller's event has the answer for a user who may not read the nodes.
+    if let Some(message) = subject.told(unserved::REASON).next().filter(|_| fleet.is_none()) {
+        report.find(Cause::NotOffered, message);
+    }
     if !report.findings.is_empty() {
         return;
     }
-    let place = hosts.split_first().map(|(first, others)| match others.len() {
-        0 => first.name.clone(),
-        more => format!("{} and {more} more", first.name),
-    });
+    let names = Vec::from_iter(hosts.iter().map(|host| host.name.clone()));
+    let place = (!names.is_empty()).then(|| first_and_more(&names));
     let wants_devices =
         !subject.claims.is_empty() || subject.spec().is_some_and(|own| !requested(own).is_empty());
     let (cause, message) = match place.filter(|_| report.fits.is_some()) {
@@ -92,6 +95,17 @@ pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
         None => (Cause::Unknown, "you may not read enough to say which devices would fit".into()),
     };
     report.find(cause, message);
+}
+
+/// `allocationMode: All` would avoid the search, but crashes some releases and defeats quotas.
+fn timeout(survey: &Survey) -> String {
+    let why = match survey.release.filter(|release| release.has(Fault::TriesEveryOrder)) {
+        Some(release) => format!(
+            "; if no set exists, {release} tries every order of them first, so ask for no more than a node has free, or upgrade to 1.36.2 or later"
+        ),
+        None => String::new(),
+    };
+    format!("the scheduler gave up its search for devices{why}")
 }
 
 /// Recognizes admission's answer, wherever it was passed on.

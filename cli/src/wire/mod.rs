@@ -23,7 +23,19 @@ pub(crate) use slim;
 
 slim! {
     struct Meta { name: String, namespace: String, uid: String }
-    struct NodeMeta { name: String, labels: BTreeMap<String, String> }
+    struct NodeMeta { name: String, labels: BTreeMap<String, String>, annotations: BTreeMap<String, String> }
+    /// An entry of a claim's `reservedFor`.
+    struct Consumer { resource: String, name: String }
+}
+
+impl Consumer {
+    /// A pod's name, or the resource and name of a group of pods, such as `podgroups/train`.
+    pub fn describe(&self) -> String {
+        match self.resource.as_str() {
+            "" | "pods" => self.name.clone(),
+            resource => format!("{resource}/{}", self.name),
+        }
+    }
 }
 
 /// The API server writes some empty lists as `null`.

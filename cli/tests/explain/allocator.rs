@@ -2,13 +2,13 @@
 
 use super::*;
 
-fn one_node(devices: Vec<Value>) -> World {
+pub fn one_node(devices: Vec<Value>) -> World {
     let mut world = fleet();
     world.slice("small", "small", vec![]).slice("big", "big", devices);
     world
 }
 
-fn shared(index: usize) -> Value {
+pub fn shared(index: usize) -> Value {
     let mut device = device(index, "m80", 80);
     device["allowMultipleAllocations"] = true.into();
     device["capacity"]["memory"]["requestPolicy"] =
@@ -16,12 +16,12 @@ fn shared(index: usize) -> Value {
     device
 }
 
-fn memory(amount: &str) -> Value {
+pub fn memory(amount: &str) -> Value {
     json!({"capacity": {"requests": {"memory": amount}}})
 }
 
 /// d0 is the whole, and d1 and d2 are its halves.
-fn partitioned() -> World {
+pub fn partitioned() -> World {
     let part = |(index, size): (usize, &str)| {
         let mut device = device(index, "m80", 80);
         device["consumesCounters"] =
@@ -107,7 +107,7 @@ fn only_the_newest_generation_counts_and_from_1_35_only_when_whole() {
     world.edit("resourceslices", "big")["spec"]["pool"]["resourceSliceCount"] = 2.into();
     world.ask(json!({"allocationMode": "All"})).expect("Unallocatable", "lacks some of its slices");
     world.ask(json!({})).expect("Fits", "");
-    world.minor = 35;
+    world.on("1.35.6");
     world.expect("NotOffered", "lacks some of its slices");
 }
 
@@ -123,14 +123,20 @@ fn taints_come_from_slices_and_from_rules() {
 }
 
 #[test]
-fn distinct_attributes_bind_from_1_35() {
+fn distinct_attributes_bind_in_part_from_1_35_and_wholly_from_1_37() {
     let mut world = fleet();
     let constraints = json!([{"distinctAttribute": "polydra.dev/pair"}]);
     world.claim(
         json!({"requests": [exactly("gpu", json!({"count": 3}))], "constraints": constraints}),
     );
     assert!(world.expect("Fits", "")["notes"].to_string().contains("does not enforce"));
-    world.minor = 35;
+    // The pairs 0, 1 and 0 pass where only the last value counts. 1.36 tries no such order.
+    assert!(world.on("1.35.6").expect("Fits", "")["notes"].to_string().contains("the last device"));
+    world.on("1.36.3").expect("Constraint", "no set of devices meets");
+    world.edit("resourceslices", "big")["spec"]["devices"][3]["attributes"]["pair"]["int"] =
+        0.into();
+    world.expect("Fits", "on big");
+    world.on("1.37.0");
     let report = world.expect("Constraint", "more than 2 satisfying distinctAttribute");
     assert_eq!(changes(&report), ["ask for 2, not 3", "drop distinctAttribute polydra.dev/pair"]);
 }
@@ -150,7 +156,7 @@ fn a_set_that_the_scheduler_misses_does_not_fit() {
         json!({"shareID": "1", "consumedCapacity": {"memory": "80Gi"}}),
     );
     world.expect("SchedulerFault", "another device of the same slice");
-    world.minor = 35;
+    world.on("1.35.6");
     world.expect("Fits", "");
 
     let mut world = one_node(vec![shared(0)]);

@@ -114,7 +114,7 @@ fn an_extended_resource_goes_to_the_plugin_or_else_to_its_class() {
     world.expect("Fits", "on small now");
     world.edit("nodes", "small")["status"] = stock("0");
     assert_eq!(world.report()["fits"], false);
-    world.minor = 35;
+    world.on("1.35.6");
     world.expect("Fits", "on small now");
 }
 

@@ -5,8 +5,11 @@
 mod allocator;
 mod causes;
 mod compatibility;
+mod old_manifests;
 mod output;
+mod releases;
 mod selectors;
+mod shipped;
 mod world;
 
 use serde_json::{Value, json};

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub struct World {
-    pub minor: u32,
+    /// Such as `1.34.3`.
+    pub release: &'static str,
     /// Of `resource.k8s.io`.
     pub version: &'static str,
     /// Kinds, as plurals, that may not be listed across the cluster.
@@ -18,7 +19,7 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        Self { minor: 34, version: "v1", forbidden: Vec::new(), objects: Vec::new() }
+        Self { release: "1.34.3", version: "v1", forbidden: Vec::new(), objects: Vec::new() }
     }
 
     /// `name` may start with a namespace. It replaces an object of that name.
@@ -29,6 +30,11 @@ impl World {
         object["metadata"]["namespace"] = namespace.into();
         self.objects.retain(|own| own.0 != plural || own.1["metadata"]["name"] != name);
         self.objects.push((plural, object));
+        self
+    }
+
+    pub fn on(&mut self, release: &'static str) -> &mut Self {
+        self.release = release;
         self
     }
 
@@ -92,7 +98,11 @@ impl World {
     fn answer(&self, uri: &Uri) -> Result<Value, u16> {
         let path: Vec<_> = uri.path().split('/').skip(1).collect();
         let rest = match &path[..] {
-            ["version"] => return Ok(json!({"major": "1", "minor": format!("{}+", self.minor)})),
+            ["version"] => {
+                let (full, minor) =
+                    (format!("v{}-eks-1", self.release), self.release.split('.').nth(1));
+                return Ok(json!({"major": "1", "minor": minor, "gitVersion": full}));
+            }
             ["apis", "resource.k8s.io", version, ..] if *version != self.version => {
                 return Err(404);
             }
