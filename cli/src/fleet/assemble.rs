@@ -62,6 +62,12 @@ pub fn devices<'a>(objects: &'a Objects, kinds: &Kinds, only_listed: bool) -> Ve
         all.extend(devices);
     }
     holders::add(&mut all, index, objects, kinds);
+    // While a node changes API, neither API offers a held device, which still serves its holder.
+    for device in &mut all {
+        if !device.health.is_unhealthy() && !device.excluded && !device.is_stale {
+            device.allocatable = device.allocatable.max(device.held(None));
+        }
+    }
     all.sort_by_key(|device| (device.node, device.name));
     all
 }
@@ -130,7 +136,8 @@ impl<'a> Host<'a> {
                 (device.api, device.driver) = (Api::Dra, DRIVER);
                 // The kubelet takes away the slices of an agent that has stopped.
                 let has_slices = self.slices.iter().any(|slice| slice.spec.driver == DRIVER);
-                if objects.slices.is_read() && !has_slices {
+                let needs_slices = self.report.is_some_and(ReportStatus::has_devices_to_publish);
+                if objects.slices.is_read() && needs_slices && !has_slices {
                     device.forget("its agent publishes nothing");
                 }
                 !objects.slices.is_read()
@@ -203,7 +210,7 @@ impl<'a> Device<'a> {
 
     /// What an agent last wrote says nothing of the present.
     fn forget(&mut self, why: &str) {
-        self.activity = Activity::default();
+        (self.activity, self.is_stale) = (Activity::default(), true);
         if !self.health.is_unhealthy() {
             self.health = Health { message: why.into(), ..Health::of("Unknown", "") };
         }

@@ -1,5 +1,7 @@
 //! One device as the commands show it, whoever serves it. Its JSON is a public contract.
 
+use std::borrow::Cow;
+
 use polydra_api::node_status::Activity;
 use serde::{Serialize, Serializer};
 
@@ -43,6 +45,9 @@ pub struct Device<'a> {
     /// What slices publish of it: itself, its replicas or its parts on demand.
     #[serde(skip)]
     pub offers: Vec<&'a Offer>,
+    /// Whether its node or its agent has gone silent, so that what they last said may be untrue.
+    #[serde(skip)]
+    pub is_stale: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -71,7 +76,7 @@ pub struct Holder<'a> {
     pub namespace: &'a str,
     /// Empty for a pod that a device plugin admitted.
     pub claim: &'a str,
-    pub pods: Vec<&'a str>,
+    pub pods: Vec<Cow<'a, str>>,
     /// In devices.
     #[serde(serialize_with = "amount")]
     pub amount: f64,
@@ -107,6 +112,7 @@ impl<'a> Device<'a> {
             software: Software::default(),
             attributes: Attributes::NONE,
             offers: Vec::new(),
+            is_stale: false,
         }
     }
 

@@ -1,12 +1,14 @@
 //! The fields that we read of `resource.k8s.io`, in any of its versions.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::objects::{Number, Numbers};
 use crate::wire::attributes::Attributes;
-use crate::wire::{Meta, slim};
+use crate::wire::{Consumer, Meta, slim};
 
 slim! {
     struct Slice { metadata: Meta, spec: SliceSpec }
@@ -49,7 +51,6 @@ slim! {
         admin_access: bool,
         consumed_capacity: Numbers,
     }
-    struct Consumer { resource: String, name: String }
 
     /// What drivers say of a claim's devices, which a tenant may read.
     struct Described { status: DescribedStatus }
@@ -60,6 +61,9 @@ slim! {
     struct ClassSpec { selectors: Vec<Selector>, extended_resource_name: Option<String> }
     struct Selector { cel: Cel }
     struct Cel { expression: String }
+
+    struct TaintRule { metadata: Meta, spec: TaintRuleSpec }
+    struct TaintRuleSpec { device_selector: Option<IgnoredAny>, taint: Taint }
 }
 
 /// One device of a slice.
@@ -106,9 +110,9 @@ impl Claim {
         all.map(|own| own.exactly.as_deref().or(own.first_available.first()).unwrap_or(own))
     }
 
-    pub fn pods(&self) -> Vec<&str> {
-        let pods = self.status.reserved_for.iter().filter(|own| own.resource == "pods");
-        pods.map(|own| own.name.as_str()).collect()
+    /// Its pods, and the groups of pods that it is reserved for as a whole.
+    pub fn pods(&self) -> Vec<Cow<'_, str>> {
+        self.status.reserved_for.iter().map(|consumer| consumer.describe().into()).collect()
     }
 }
 

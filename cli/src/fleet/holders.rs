@@ -155,7 +155,11 @@ fn holder<'a>(device: &Device<'a>, own: &'a ReportedHolder) -> Holder<'a> {
     Holder {
         namespace: &own.namespace,
         claim: if is_claim { &own.claim } else { "" },
-        pods: Some(own.pod.as_str()).filter(|pod| !pod.is_empty()).into_iter().collect(),
+        pods: Some(own.pod.as_str())
+            .filter(|pod| !pod.is_empty())
+            .map(Into::into)
+            .into_iter()
+            .collect(),
         amount: if own.admin_access { 0.0 } else { fraction(own).unwrap_or(amount) },
         parts: part.into_iter().collect(),
         admin_access: own.admin_access,

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_api::node_status::{Activity, Nic, UsefulWhen};
+use polydra_api::node_status::{Activity, Mode, Nic, UnmatchedRule, UsefulWhen};
 use serde::{Deserialize, Serialize};
 
 use crate::wire::attributes::Attributes;
@@ -63,6 +63,9 @@ slim! {
         os_image: String,
         kernel_version: String,
         container_runtime_version: String,
+        mode: String,
+        config_document: Option<usize>,
+        unmatched_rules: Vec<UnmatchedRule>,
         useful_when: Option<UsefulWhen>,
         families: Vec<Family>,
         devices: Vec<Reported>,
@@ -111,6 +114,16 @@ fn is_ready(conditions: &[Condition]) -> Option<bool> {
 impl Node {
     pub fn is_down(&self) -> bool {
         is_ready(&self.status.conditions) == Some(false)
+    }
+}
+
+impl ReportStatus {
+    /// A node has a slice only while it has a device to offer through DRA.
+    pub fn has_devices_to_publish(&self) -> bool {
+        let is_offered = |device: &Reported| {
+            device.served_by == "DRA" && !device.excluded && !device.health.is_unhealthy()
+        };
+        self.mode != Mode::DevicePlugin.as_str() && self.devices.iter().any(is_offered)
     }
 }
 

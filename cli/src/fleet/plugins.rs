@@ -120,7 +120,7 @@ fn holder(pod: &Pod, amount: f64) -> Holder<'_> {
     let own = &pod.metadata;
     Holder {
         namespace: &own.namespace,
-        pods: vec![&own.name],
+        pods: vec![own.name.as_str().into()],
         amount,
         uid: &own.uid,
         ..Holder::default()

@@ -56,10 +56,173 @@ fn each_fault_is_found_and_has_a_fix() {
     }
 }
 
+/// The findings of one check, each as its status, message, subjects and fix.
+fn findings(world: World, check: &str) -> Vec<String> {
+    let all = Cluster::new(world).json("doctor")["findings"].take();
+    let of_check = all.as_array().unwrap().iter().filter(|finding| finding["check"] == check);
+    let line = |finding: &Value| {
+        ["status", "message", "about", "fix"]
+            .map(|field| finding[field].to_string())
+            .join(" ")
+            .replace('"', "")
+    };
+    of_check.map(line).collect()
+}
+
 #[test]
-fn a_newer_scheduler_is_not_blamed_for_mended_faults() {
-    let findings = Cluster::new(World { version: "v1.37.0-gke.1", ..sick() }).json("doctor");
-    let all = findings["findings"].as_array().unwrap().iter();
-    let statuses = all.filter(|own| own["check"] == "scheduler").map(|own| &own["status"]);
-    assert_eq!(Vec::from_iter(statuses), ["info"]);
+fn each_scheduler_fault_is_reported_on_exactly_the_patch_releases_that_have_it() {
+    let releases = [
+        "v1.34.9",
+        "v1.35.5",
+        "v1.35.6",
+        "v1.36.1",
+        "v1.36.2",
+        "v1.37.0-gke.1",
+        "v1.37.1",
+        "v1.37.2",
+        "v1.38.0",
+    ];
+    let reported = releases.map(|version| {
+        let mut world = World { version, ..sick() };
+        let rule =
+            json!({"metadata": {"name": "rule"}, "spec": {"taint": {"effect": "NoExecute"}}});
+        world.all("devicetaintrules").push(rule);
+        findings(world, "scheduler").join("\n")
+    });
+    for (words, expected) in [
+        ("failed one claim with allocationMode: All", ".x.x....."),
+        ("matches a shared device can crash", "x........"),
+        ("tries every order", "xxx......"),
+        ("are miscounted", "xxxx....."),
+        ("slows the scheduling", ".xxxx...."),
+        ("allocated twice", ".....xxx."),
+        ("have no selector", "xxxxxx..."),
+        ("do not evict", "xxxxxxx.."),
+        ("when the number of devices changes", "xxxxxxxx."),
+        ("no known fault", "........x"),
+        ("whole node with allocationMode: All", "........."),
+    ] {
+        let seen = String::from_iter(
+            reported.iter().map(|text| if text.contains(words) { 'x' } else { '.' }),
+        );
+        assert_eq!(seen, expected, "{words}");
+    }
+}
+
+#[test]
+fn no_gate_is_advised_on_a_release_that_it_would_open_to_a_crash() {
+    let (capacity, counters) = ("DRAConsumableCapacity", "DRAPartitionableDevices");
+    for (version, advised) in [
+        ("v1.32.3", &[][..]),
+        ("v1.33.4", &[counters]),
+        ("v1.34.3", &[counters]),
+        ("v1.35.5", &[capacity]),
+        ("v1.35.6", &[capacity, counters]),
+        ("v1.36.1", &[capacity]),
+    ] {
+        let dropped = &["allowMultipleAllocations", "sharedCounters"];
+        let text = findings(World { version, dropped, ..mixed() }, "gates").join("\n");
+        let is_advised = |gate: &&str| text.contains(&format!("{gate}=true"));
+        assert_eq!(
+            Vec::from_iter([capacity, counters].into_iter().filter(is_advised)),
+            advised,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_node_fails_whose_kubelet_would_not_prepare_what_the_scheduler_gives_out() {
+    let world = |prepared: &[&str], driver: &str| {
+        let mut world = World { version: "v1.36.3", dropped: &[], ..mixed() };
+        let class = class("old", &format!("device.driver == '{driver}'"));
+        world
+            .all("deviceclasses")
+            .push(with(class, json!({"spec": {"extendedResourceName": GPU}})));
+        for slice in world.all("resourceslices") {
+            if prepared.iter().any(|node| slice["spec"]["nodeName"] == *node) {
+                for device in slice["spec"]["devices"].as_array_mut().unwrap() {
+                    device["attributes"]["extendedResourceName"] = json!({"string": GPU});
+                }
+            }
+        }
+        world
+    };
+    let found = findings(world(&["a"], OURS), "resources").concat();
+    assert!(
+        found.starts_with("failed the scheduler gives out nvidia.com/gpu")
+            && found.contains(" [b] "),
+        "{found}"
+    );
+    assert!(
+        outcome(&mut Cluster::new(world(&["a"], OURS)).polydra("doctor")).ends_with("exit 1\n")
+    );
+    for sound in [world(&["a", "b"], OURS), world(&[], "gpu.example.com")] {
+        assert!(findings(sound, "resources").concat().starts_with("ok "));
+    }
+}
+
+#[test]
+fn a_rule_is_reported_only_if_it_matches_on_none_of_its_documents_nodes() {
+    let (typo, rare) = (
+        json!({"rule": "exclude[0]", "devices": "model: l44"}),
+        json!({"rule": "exclude[1]", "devices": "model: l4"}),
+    );
+    let mut world = mixed();
+    let statuses = [(1, json!([typo, rare])), (1, json!([typo])), (2, json!([]))];
+    for (report, (document, rules)) in world.all("acceleratornodes").iter_mut().zip(statuses) {
+        (report["status"]["configDocument"], report["status"]["unmatchedRules"]) =
+            (document.into(), rules);
+    }
+    let found = findings(world, "config");
+    assert_eq!(found.len(), 1, "{found:?}");
+    assert!(
+        found[0].starts_with("warning exclude[0] (model: l44)") && found[0].contains("[a,b]"),
+        "{found:?}"
+    );
+}
+
+#[test]
+fn a_node_with_nothing_to_offer_needs_no_slice() {
+    let gpu = device("nvidia-0", "l4", 24, "DRA");
+    let faulty = with(gpu.clone(), json!({"health": {"state": "Unhealthy"}}));
+    let mut world = mixed();
+    for (name, mode, devices) in [
+        ("empty", "dra", vec![]),
+        ("faulty", "dra", vec![faulty]),
+        ("leaving", "device-plugin", vec![gpu.clone()]),
+        ("silent", "dra", vec![gpu]),
+    ] {
+        world.all("nodes").push(node(name, json!({})));
+        world
+            .all("acceleratornodes")
+            .push(with(report(name, &devices), json!({"status": {"mode": mode}})));
+        world.all("pods").push(agent(name));
+    }
+    let found = findings(world, "slices");
+    assert!(found.len() == 1 && found[0].contains("have no slice [silent]"), "{found:?}");
+}
+
+#[test]
+fn an_autoscaled_node_is_reported_once_and_only_in_dra_mode() {
+    let label = "k8s.amazonaws.com/accelerator";
+    let objection =
+        format!("Cluster Autoscaler counts a node with the label {label} as unready in DRA mode");
+    let mut world = mixed();
+    world
+        .all("nodes")
+        .iter_mut()
+        .for_each(|node| node["metadata"]["labels"][label] = "h100".into());
+    world.all("nodes")[1]["metadata"]["labels"]["cloud.google.com/gke-gpu-dra-driver"] =
+        "true".into();
+    for (report, mode) in
+        world.all("acceleratornodes").iter_mut().zip(["dra", "dra", "device-plugin", "dra"])
+    {
+        report["status"]["mode"] = mode.into();
+    }
+    world.all("acceleratornodes")[0]["status"]["problems"] =
+        json!([{"message": format!("{objection}; label it")}]);
+    let text = outcome(&mut Cluster::new(world).polydra("doctor"));
+    let lines = Vec::from_iter(text.lines().filter(|line| line.contains("Autoscaler")));
+    assert_eq!(lines, [format!("warning  scaling    {objection}: a")]);
 }

@@ -3,9 +3,11 @@
 #![cfg(test)]
 
 mod compatibility;
+mod connection;
 mod conventions;
 mod doctor;
 mod fleets;
+mod moves;
 mod objects;
 mod server;
 mod views;

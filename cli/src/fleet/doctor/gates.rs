@@ -4,7 +4,7 @@
 use futures::future::join_all;
 use kube::api::PostParams;
 use kube::core::Request;
-use polydra_slices::ApiError;
+use polydra_slices::{ApiError, Fault};
 use serde_json::{Value, json};
 
 use super::{Check, Facts, Finding, Status, release};
@@ -22,6 +22,8 @@ pub struct Gate {
     field: &'static str,
     /// What its being off means.
     loss: &'static str,
+    /// The crash that turning it on would open some releases' schedulers to.
+    crash: Option<Fault>,
 }
 
 pub const TAINTS: Gate = Gate {
@@ -30,13 +32,15 @@ pub const TAINTS: Gate = Gate {
     kind: "ResourceSlice",
     field: "taints",
     loss: "an unhealthy device is withdrawn, and no claim can tolerate it",
+    crash: None,
 };
 pub const CAPACITY: Gate = Gate {
     name: "DRAConsumableCapacity",
     since: 34,
     kind: "ResourceSlice",
     field: "allowMultipleAllocations",
-    loss: "no device is shared by memory, and shares are published as replicas",
+    loss: "no device is shared by memory",
+    crash: Some(Fault::CrashesOnSharedCount),
 };
 pub const COUNTERS: Gate = Gate {
     name: "DRAPartitionableDevices",
@@ -44,6 +48,7 @@ pub const COUNTERS: Gate = Gate {
     kind: "ResourceSlice",
     field: "sharedCounters",
     loss: "there are no partitions on demand",
+    crash: Some(Fault::CrashesOnAllWithCounters),
 };
 pub const ALTERNATIVES: Gate = Gate {
     name: "DRAPrioritizedList",
@@ -51,6 +56,7 @@ pub const ALTERNATIVES: Gate = Gate {
     kind: "ResourceClaim",
     field: "firstAvailable",
     loss: "a request cannot fall back to another class",
+    crash: None,
 };
 pub const EXTENDED: Gate = Gate {
     name: "DRAExtendedResource",
@@ -58,6 +64,7 @@ pub const EXTENDED: Gate = Gate {
     kind: "DeviceClass",
     field: "extendedResourceName",
     loss: "pods that ask for an extended resource cannot run on DRA nodes",
+    crash: None,
 };
 const ALL: [&Gate; 5] = [&TAINTS, &CAPACITY, &COUNTERS, &ALTERNATIVES, &EXTENDED];
 
@@ -138,9 +145,16 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
         let turn_on = format!(
             "set --feature-gates={name}=true on the API server, scheduler, controller manager and kubelets"
         );
-        let fix = match release(facts.version).1 < gate.since {
-            true => format!("upgrade to 1.{since} or later, and {turn_on}"),
-            false => turn_on,
+        let upgrade = "upgrade to 1.36.2 or later, which has it on";
+        let fix = match (gate.crash, release(facts.version).1 < gate.since) {
+            (Some(crash), _) if facts.scheduler_has(crash) => {
+                format!(
+                    "{upgrade}; leave it off until then, since with it one claim can crash this release's scheduler"
+                )
+            }
+            (Some(_), true) => upgrade.into(),
+            (None, true) => format!("upgrade to 1.{since} or later, and {turn_on}"),
+            (_, false) => turn_on,
         };
         match answer {
             Ok(false) => check.add(Status::Info, format!("{name} is off, so {loss}"), fix),

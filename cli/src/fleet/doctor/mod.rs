@@ -2,18 +2,23 @@
 //!
 //! It stores nothing: its only writes are dry runs. Each check is a function of what was read.
 
+mod autoscalers;
+mod config;
 mod gates;
 mod nodes;
+mod resources;
 mod scheduler;
 mod slices;
 mod version;
 mod writers;
 
 use anyhow::{Context, Result, ensure};
+use kube::api::{DynamicObject, ListParams};
 use polydra_model::lenient_version;
-use polydra_slices::ApiError;
+use polydra_slices::{ApiError, Fault, Release};
 use serde::Serialize;
 
+use super::dra::TaintRule;
 use super::objects::Pod;
 use super::read::{Objects, Query, Reader};
 use super::words::{counted, some};
@@ -72,6 +77,15 @@ struct Facts<'a> {
     kinds: &'a Kinds,
     agents: &'a Access<Vec<Pod>>,
     gates: &'a gates::Gates,
+    classes: &'a Access<Vec<DynamicObject>>,
+    taint_rules: &'a Access<Vec<TaintRule>>,
+}
+
+impl Facts<'_> {
+    /// The scheduler is taken to be of the API server's release.
+    fn scheduler_has(&self, fault: Fault) -> bool {
+        Release::parse(self.version).is_some_and(|release| release.has(fault))
+    }
 }
 
 /// The findings of one check.
@@ -146,19 +160,29 @@ pub async fn run(args: &Args) -> Result<()> {
         writers::Rbac::read(&reader)
     )?;
     let gates = gates::probe(&reader, objects.dra.as_deref()).await;
+    let rule_version = cluster::taint_rule_version(&client).await?;
+    let (classes, taint_rules) = tokio::try_join!(
+        reader.list(objects.dra.as_deref(), None, "deviceclasses", ListParams::default()),
+        reader.list(rule_version.as_deref(), None, "devicetaintrules", ListParams::default()),
+    )?;
     let facts = Facts {
         version: &version,
         objects: &objects,
         kinds: &kinds,
         agents: &agents,
         gates: &gates,
+        classes: &classes,
+        taint_rules: &taint_rules,
     };
     let checks = [
         version::check(&facts),
         gates::check(&facts),
         nodes::cdi(&facts),
         nodes::agents(&facts),
+        config::check(&facts),
         nodes::rivals(&facts),
+        resources::check(&facts),
+        autoscalers::check(&facts),
         slices::check(&facts),
         scheduler::check(&facts),
         writers::check(&facts, &rbac),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Check, Facts, Finding, Status, release};
+use super::{Check, Facts, Finding, Status, autoscalers, release};
 use crate::cluster::Access;
 use crate::fleet::objects::{Node, Problem, Report};
 use crate::fleet::words::counted;
@@ -134,9 +134,13 @@ pub fn agents(facts: &Facts) -> Vec<Finding> {
         "the agent has left these nodes, whose AcceleratorNodes are out of date",
         "check the chart values nodeSelector and affinity; if it is meant to be gone, kubectl delete acceleratornode NODE",
     );
-    // The rivals' check tells of a family that is fenced or being taken over.
+    // Other checks tell of an autoscaler, and of a family that is fenced or being taken over.
+    let objections = autoscalers::objections(facts);
     let is_told = |report: &Report, own: &Problem| {
-        is_of_cdi(own) || report.status.families.iter().any(|family| family.message == own.message)
+        let objection = objections.get(report.metadata.name.as_str());
+        is_of_cdi(own)
+            || objection.is_some_and(|objection| own.message.starts_with(objection))
+            || report.status.families.iter().any(|family| family.message == own.message)
     };
     for (message, nodes) in problems(facts, |report, own| !is_told(report, own)) {
         match CHECKS.iter().find(|(start, _)| message.starts_with(start)) {

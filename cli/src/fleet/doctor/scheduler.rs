@@ -2,98 +2,153 @@
 
 use std::collections::HashMap;
 
+use polydra_slices::Fault;
+
 use super::gates::{COUNTERS, EXTENDED};
 use super::{Check, Facts, Finding, Status, release};
-use crate::fleet::dra::Slice;
+use crate::cluster::WITHOUT_CRASHES;
+use crate::fleet::dra::{Offer, Slice, TaintRule};
 use crate::fleet::published;
 
 /// From so many alike devices on a node, refusing a count takes the scheduler seconds.
 const MANY: usize = 10;
 
 pub fn check(facts: &Facts) -> Vec<Finding> {
-    let (mut check, objects) = (Check::new("scheduler"), facts.objects);
-    if !check.needs(&objects.slices, "resourceslices") {
+    let mut check = Check::new("scheduler");
+    if !check.needs(&facts.objects.slices, "resourceslices") {
         return check.1;
     }
-    let minor = release(facts.version).1;
-    let slices: Vec<_> = published::current(objects.slices.items()).collect();
-    let pools = |is_it: &dyn Fn(&Slice) -> bool| {
-        let found = slices.iter().filter(|own| is_it(own));
-        Vec::from_iter(found.map(|own| format!("{}/{}", own.spec.driver, own.spec.pool.name)))
+    check_pools(facts, &mut check);
+    check_taint_rules(facts, &mut check);
+    if release(facts.version).1 == 34 && facts.gates.may_be_on(&EXTENDED) {
+        check_extended_resources(facts, &mut check);
+    }
+    check.or_ok(format!("these devices run into no known fault of {}", facts.version))
+}
+
+fn check_pools(facts: &Facts, check: &mut Check) {
+    let slices: Vec<_> = published::current(facts.objects.slices.items()).collect();
+    let pools = |fault, is_exposed: &dyn Fn(&Slice) -> bool| {
+        let has_fault = facts.scheduler_has(fault);
+        let exposed = slices.iter().filter(|slice| has_fault && is_exposed(slice));
+        Vec::from_iter(
+            exposed.map(|slice| format!("{}/{}", slice.spec.driver, slice.spec.pool.name)),
+        )
     };
+    let is_shared = |device: &Offer| device.allow_multiple_allocations;
+    let is_part = |device: &Offer| !device.consumes_counters.is_empty();
+    let has_shared = |slice: &Slice| slice.spec.devices.iter().any(is_shared);
+    let has_parts =
+        |slice: &Slice| facts.gates.may_be_on(&COUNTERS) && slice.spec.devices.iter().any(is_part);
 
     let mut sizes = HashMap::<_, usize>::new();
     for Slice { spec, .. } in
-        slices.iter().filter(|own| facts.kinds.has_driver(&own.spec.driver) == Some(true))
+        slices.iter().filter(|slice| facts.kinds.has_driver(&slice.spec.driver) == Some(true))
     {
         *sizes.entry((&spec.driver, &spec.pool.name)).or_default() += spec.devices.len();
     }
-    // The first release with the fix is not confirmed.
-    let (status, verb) =
-        if minor <= 34 { (Status::Warning, "tries") } else { (Status::Info, "may try") };
+    let size = |slice: &Slice| {
+        sizes.get(&(&slice.spec.driver, &slice.spec.pool.name)).copied().unwrap_or_default()
+    };
+
     check.add_for(
-        pools(&|own| sizes.get(&(&own.spec.driver, &own.spec.pool.name)).is_some_and(|size| *size >= MANY)),
-        status,
-        format!("for a count that a pool of {MANY} or more devices cannot meet, the scheduler {verb} every order and times out"),
-        "ask for a whole node with allocationMode: All, or upgrade to a release with kubernetes/kubernetes#133678",
+        pools(Fault::CrashesOnAllWithCounters, &has_parts),
+        Status::Failed,
+        "one claim with allocationMode: All that matches a device with counters crashes the scheduler",
+        format!("upgrade to {WITHOUT_CRASHES} (kubernetes/kubernetes#138885); until then, give these devices a fixed layout"),
     );
     check.add_for(
-        pools(&|own| minor < 35 && own.spec.devices.len() > 1 && own.spec.devices.iter().any(|it| it.allow_multiple_allocations)),
+        pools(Fault::TriesEveryOrder, &|slice| size(slice) >= MANY),
+        Status::Warning,
+        format!("for a count that a pool of {MANY} or more devices cannot meet, the scheduler tries every order and times out"),
+        "hold large jobs in a queue until a node has their devices free, or upgrade to 1.36.2 or later",
+    );
+    check.add_for(
+        pools(Fault::SkipsAfterFullSharedDevice, &|slice| slice.spec.devices.len() > 1 && has_shared(slice)),
         Status::Warning,
         "once a shared device is full, the later devices of its slice are never allocated",
-        "have the driver publish each shared device in a slice of its own, or upgrade to 1.35 (kubernetes/kubernetes#133706)",
+        format!("have the driver publish each shared device in a slice of its own, or upgrade to {WITHOUT_CRASHES} (kubernetes/kubernetes#133706)"),
     );
     check.add_for(
-        pools(&|own| {
-            minor == 34 && own.spec.devices.iter().any(|it| it.allow_multiple_allocations)
-        }),
+        pools(Fault::CrashesOnSharedCount, &has_shared),
         Status::Warning,
-        "a count above 1 that matches a shared device can crash the scheduler",
-        "write one request for each device, or upgrade to 1.35",
+        "a count above 1, or allocationMode: All, that matches a shared device can crash the scheduler",
+        format!("upgrade to {WITHOUT_CRASHES}; until then, share these devices as replicas, or write one request for each device"),
     );
     check.add_for(
-        pools(&|own| {
-            minor < 37
-                && own
-                    .spec
-                    .devices
-                    .iter()
-                    .any(|it| it.allow_multiple_allocations && !it.consumes_counters.is_empty())
+        pools(Fault::MiscountsSharedCounters, &|slice| {
+            slice.spec.devices.iter().any(|device| is_shared(device) && is_part(device))
         }),
         Status::Warning,
         "shared devices that also consume counters are miscounted",
-        "do not share partitions, or upgrade to a release with kubernetes/kubernetes#139040",
+        "do not share partitions, or upgrade to 1.36.2 or later (kubernetes/kubernetes#139040)",
     );
-    let has_parts =
-        |own: &Slice| own.spec.devices.iter().any(|it| !it.consumes_counters.is_empty());
     check.add_for(
-        pools(&|own| {
-            minor < 36
-                && facts.gates.may_be_on(&COUNTERS)
-                && own.spec.pool.resource_slice_count > 1
-                && has_parts(own)
+        pools(Fault::TakesSlicesInAnyOrder, &|slice| {
+            slice.spec.pool.resource_slice_count > 1 && has_parts(slice)
         }),
         Status::Info,
         "slices are tried in no order, so small partitions can split more devices than they need",
-        "give some devices a fixed layout, or upgrade to 1.36",
+        "give some devices a fixed layout, or upgrade to 1.36.2 or later",
     );
-
-    if minor == 34 && facts.gates.may_be_on(&EXTENDED) {
+    check.add_for(
+        pools(Fault::ReadsEveryNodesCounters, &has_parts),
+        Status::Warning,
+        "each pool with counters slows the scheduling of every pod with a claim, on every node",
+        "in a large fleet, give these devices a fixed layout, or upgrade to 1.37 (kubernetes/kubernetes#138917)",
+    );
+    if facts.scheduler_has(Fault::AllocatesTwiceAfterFailedBind) && !sizes.is_empty() {
         check.add(
-            Status::Info,
-            "with DRAExtendedResource, a pod that asks for deviceclass.resource.kubernetes.io/CLASS runs with no device",
-            "ask with a claim, or for the class's extendedResourceName",
-        );
-        let spent = objects.nodes.items().iter().filter(|node| {
-            let mut all = node.status.allocatable.iter();
-            all.any(|(name, amount)| amount.0 == 0.0 && facts.kinds.has_resource(name))
-        });
-        check.add_for(
-            spent.map(|node| &node.metadata.name),
             Status::Warning,
-            "a resource that a node's status lists as 0 is not handed to DRA",
-            "wait five minutes after its plugin has stopped, when the agent removes it; without an agent, remove it from the node's status",
+            "after a failed bind a device can be allocated twice, and the second pod stays in ContainerCreating",
+            "delete such a pod, or upgrade to 1.38 (kubernetes/kubernetes#143450)",
         );
     }
-    check.or_ok(format!("these devices run into no known fault of {}", facts.version))
+}
+
+fn check_taint_rules(facts: &Facts, check: &mut Check) {
+    check.needs(facts.taint_rules, "devicetaintrules");
+    let rules = |fault, is_exposed: &dyn Fn(&TaintRule) -> bool| {
+        let all = facts.taint_rules.items().iter();
+        let exposed = all.filter(|rule| facts.scheduler_has(fault) && is_exposed(rule));
+        Vec::from_iter(exposed.map(|rule| &rule.metadata.name))
+    };
+    check.add_for(
+        rules(Fault::CrashesOnResizeUnderTaintRule, &|_| true),
+        Status::Warning,
+        "the scheduler can crash when the number of devices changes in a slice that these DeviceTaintRules match",
+        "delete each rule once it has done its work, or upgrade to 1.38 (kubernetes/kubernetes#143378)",
+    );
+    check.add_for(
+        rules(Fault::TaintsAllWithoutSelector, &|rule| rule.spec.device_selector.is_none()),
+        Status::Warning,
+        "these DeviceTaintRules have no selector, which on this release taints every device",
+        "give each a deviceSelector, or delete it",
+    );
+    check.add_for(
+        rules(Fault::SparesExtendedResourcePods, &|rule| {
+            rule.spec.taint.effect == "NoExecute" && facts.gates.may_be_on(&EXTENDED)
+        }),
+        Status::Warning,
+        "these DeviceTaintRules do not evict pods that have their device as an extended resource",
+        "delete those pods yourself, or upgrade to 1.37.2 or later (kubernetes/kubernetes#142492)",
+    );
+}
+
+fn check_extended_resources(facts: &Facts, check: &mut Check) {
+    check.add(
+        Status::Info,
+        "with DRAExtendedResource, a pod that asks for deviceclass.resource.kubernetes.io/CLASS runs with no device",
+        "ask with a claim, or for the class's extendedResourceName",
+    );
+    let spent = facts.objects.nodes.items().iter().filter(|node| {
+        let mut all = node.status.allocatable.iter();
+        all.any(|(name, amount)| amount.0 == 0.0 && facts.kinds.has_resource(name))
+    });
+    check.add_for(
+        spent.map(|node| &node.metadata.name),
+        Status::Warning,
+        "a resource that a node's status lists as 0 is not handed to DRA",
+        "wait five minutes after its plugin has stopped, when the agent removes it; without an agent, remove it from the node's status",
+    );
 }

@@ -93,10 +93,10 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     let publishing: HashSet<_> =
         current.iter().filter(|own| is_ours(own)).map(|own| &own.spec.node_name).collect();
     let on_dra =
-        reports.iter().filter(|(_, devices)| devices.iter().any(|own| own.served_by == "DRA"));
+        objects.reports.items().iter().filter(|report| report.status.has_devices_to_publish());
     check.add_for(
         on_dra
-            .map(|(node, _)| node)
+            .map(|report| &report.metadata.name)
             .filter(|node| with_agent.contains(*node) && !publishing.contains(*node)),
         Status::Warning,
         "these nodes serve DRA and have no slice",
