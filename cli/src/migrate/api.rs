@@ -11,13 +11,13 @@ use kube::api::{
 use kube::{Api, Client, ResourceExt};
 use polydra_api::node_status::KIND;
 use polydra_model::DRIVER;
-use polydra_slices::{ApiError, ResourceApi};
+use polydra_slices::{ApiError, Release, ResourceApi};
 use serde_json::Value;
 
-use super::daemon_set;
 use super::status::Status;
 use super::step::Edit;
 use super::view::{DaemonSets, View};
+use super::{daemon_set, owner};
 use crate::cluster::list;
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -36,6 +36,10 @@ impl Cluster {
 
     pub async fn reports(&self) -> Result<Vec<DynamicObject>> {
         list(&self.dynamic(DRIVER, "v1beta1", KIND), ListParams::default()).await
+    }
+
+    pub async fn release(&self) -> Result<Option<Release>> {
+        Ok(Release::parse(&self.0.apiserver_version().await?.git_version))
     }
 
     /// Fails where the cluster has no DRA.
@@ -108,5 +112,5 @@ pub fn is_retryable(error: &ApiError) -> bool {
 }
 
 fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some("polydra-migrate".into()), ..PatchParams::default() }
+    PatchParams { field_manager: Some(owner::FIELD_MANAGER.into()), ..PatchParams::default() }
 }

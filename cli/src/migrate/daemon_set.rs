@@ -6,8 +6,10 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use kube::ResourceExt;
 use polydra_model::{Labels, VendorStack};
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::owner;
 use super::view::{ANNOTATION, takeover_label};
 
 /// A node label that the vendor provides for turning its plugin off.
@@ -15,6 +17,16 @@ pub struct Switch {
     pub key: &'static str,
     pub on: &'static str,
     pub off: &'static str,
+}
+
+/// What the admin must put in the source of a DaemonSet, because a tool owns its node affinity.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceChange {
+    pub daemon_set: String,
+    pub owner: String,
+    /// The pod template's whole `affinity`, under that key, as charts take it.
+    pub values: Value,
 }
 
 pub fn key(set: &DaemonSet) -> String {
@@ -49,10 +61,40 @@ pub fn selects(set: &DaemonSet, node: &str, labels: &Labels) -> bool {
 
 /// The patch after which the takeover label keeps it off a node. `None` if it does already.
 pub fn exclusion(set: &DaemonSet, family: &str) -> Option<Value> {
+    let new = excluding_terms(set, family);
+    (terms(set) != Some(&new)).then(|| patch(set, family, Some("affinity"), new))
+}
+
+/// `None` unless a tool's source has a required node affinity, and that lacks our rule. The rule may
+/// be in the live object all the same, from a takeover before the tool was known.
+pub fn source_change(set: &DaemonSet, family: &str) -> Option<SourceChange> {
+    let (owner, old, new) = (owner::tool(set)?, terms(set)?, excluding_terms(set, family));
+    let is_our_edit = is_annotated(set, family) && !owner::has_applied_affinity(set);
+    let is_all_ours = is_our_edit && *old == only_rule(family);
+    if is_all_ours || (*old == new && !is_our_edit) {
+        return None;
+    }
+    let mut affinity = pod(set)?.affinity.clone()?;
+    affinity
+        .node_affinity
+        .as_mut()?
+        .required_during_scheduling_ignored_during_execution
+        .as_mut()?
+        .node_selector_terms = new;
+    Some(SourceChange { daemon_set: key(set), owner, values: json!({"affinity": affinity}) })
+}
+
+fn is_annotated(set: &DaemonSet, family: &str) -> bool {
+    set.annotations().contains_key(&format!("{ANNOTATION}{family}"))
+}
+
+fn only_rule(family: &str) -> Vec<NodeSelectorTerm> {
+    vec![NodeSelectorTerm { match_expressions: Some(vec![rule(family)]), match_fields: None }]
+}
+
+fn excluding_terms(set: &DaemonSet, family: &str) -> Vec<NodeSelectorTerm> {
     let rule = rule(family);
-    let mut new = terms(set).cloned().unwrap_or_else(|| {
-        vec![NodeSelectorTerm { match_expressions: Some(vec![rule.clone()]), match_fields: None }]
-    });
+    let mut new = terms(set).cloned().unwrap_or_else(|| only_rule(family));
     // An empty term matches no node, and would match most with the rule.
     for term in new.iter_mut().filter(|term| !is_empty(term)) {
         let rules = term.match_expressions.get_or_insert_default();
@@ -60,14 +102,20 @@ pub fn exclusion(set: &DaemonSet, family: &str) -> Option<Value> {
             rules.push(rule.clone());
         }
     }
-    (terms(set) != Some(&new)).then(|| patch(set, family, Some("affinity"), new))
+    new
 }
 
 /// The patch that undoes [`exclusion`]. `None` if that was not our doing.
 pub fn restoration(set: &DaemonSet, family: &str) -> Option<Value> {
-    set.annotations().get(&format!("{ANNOTATION}{family}"))?;
+    if !is_annotated(set, family) {
+        return None;
+    }
     let rule = rule(family);
     let mut new = terms(set).cloned().unwrap_or_default();
+    // The rule has since been put in the tool's source, so only our annotation is ours to remove.
+    if owner::has_applied_affinity(set) {
+        return Some(patch(set, family, None, new));
+    }
     let mut matches_all = false;
     for term in new.iter_mut().filter(|term| !is_empty(term)) {
         term.match_expressions.iter_mut().for_each(|rules| rules.retain(|other| *other != rule));

@@ -12,6 +12,7 @@ mod args;
 mod daemon_set;
 mod drive;
 mod hand_back;
+mod owner;
 mod plan;
 mod render;
 mod replicas;

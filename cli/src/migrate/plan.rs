@@ -3,22 +3,26 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
+use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::{FamilyState, FamilyStatus, MODE_LABEL, Mode};
 use serde::Serialize;
 
 use super::args::{Goal, Target};
+use super::daemon_set::SourceChange;
 use super::step::{self, Action, Edit, Step};
 use super::view::{self, Record, View, takeover_label};
-use super::workloads::{self, Stranded};
-use super::{daemon_set, hand_back, replicas, takeover};
+use super::workloads::{self, Bridge, Stranded};
+use super::{daemon_set, hand_back, owner, replicas, takeover};
 
 #[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodePlan {
     pub name: String,
     pub families: Vec<FamilyPlan>,
     pub changes: Vec<String>,
     pub stranded: BTreeSet<Stranded>,
     pub blockers: Vec<String>,
+    pub source_changes: Vec<SourceChange>,
     pub notes: Vec<String>,
     pub outcome: Outcome,
     /// How it ended, or why it was skipped.
@@ -48,7 +52,7 @@ pub enum Outcome {
 
 impl NodePlan {
     /// `is_named`: the admin asked for this node, so having nothing to migrate is an error.
-    pub fn new(goal: &Goal, view: &View, bridged: &BTreeSet<String>, is_named: bool) -> Self {
+    pub fn new(goal: &Goal, view: &View, bridge: &Bridge, is_named: bool) -> Self {
         let families = view.status.families.iter().map(|family| FamilyPlan::new(view, family));
         let mut plan =
             Self { name: view.node.name_any(), families: families.collect(), ..Self::default() };
@@ -60,10 +64,10 @@ impl NodePlan {
         } else if goal.to == Target::Vendor {
             plan.hand_back(goal, view, is_named);
         } else {
-            plan.take_over(goal, view, bridged);
+            plan.take_over(goal, view, bridge);
         }
         if !plan.changes.is_empty() {
-            plan.stranded = workloads::stranded(goal, view, bridged);
+            plan.stranded = workloads::stranded(goal, view, bridge);
         }
         (plan.outcome, plan.message) = if !plan.blockers.is_empty() {
             (Outcome::Skipped, plan.blockers.join("; "))
@@ -78,10 +82,17 @@ impl NodePlan {
         plan
     }
 
-    fn take_over(&mut self, goal: &Goal, view: &View, bridged: &BTreeSet<String>) {
+    fn take_over(&mut self, goal: &Goal, view: &View, bridge: &Bridge) {
         self.blockers = takeover::blockers(goal, view);
         let work = takeover::work(goal, view);
+        if view.status.families.iter().any(|family| workloads::enters_dra(goal, view, family)) {
+            self.mind_autoscaler(goal, view);
+        }
+        self.source_changes = takeover::source_changes(goal, view);
         for (key, family) in work.to_exclude {
+            if self.source_changes.iter().any(|change| change.daemon_set == key) {
+                continue;
+            }
             let exclude = Action::Exclude { daemon_set: key.into(), family: family.into() };
             self.changes.push(exclude.describe());
             let set = view.daemon_sets.get(key);
@@ -90,6 +101,9 @@ impl NodePlan {
             }
             if let Some(manager) = set.and_then(daemon_set::manager) {
                 self.notes.push(format!("{manager} manages {key}, and may undo the change"));
+            }
+            if let Some(tool) = set.and_then(owner::tool) {
+                self.notes.push(format!("{tool} applies {key} with no required node affinity, and so keeps our rule; if you give it one, put the rule in it"));
             }
         }
         if !work.edit.labels.is_empty() {
@@ -114,12 +128,30 @@ impl NodePlan {
                     "{name}: no vendor's DaemonSet selects the node; a plugin that runs some other way is yours to stop{advice}"
                 ));
             }
-            let resources = family.resources.iter().filter(|name| bridged.contains(*name));
+            let resources = family.resources.iter().filter(|name| bridge.resources.contains(*name));
             for resource in resources.filter(|_| workloads::enters_dra(goal, view, family)) {
-                self.notes.push(format!(
-                    "new pods that ask for {resource} run here only from about five minutes after the last device has left the plugin"
-                ));
+                match bridge.obstacle(view, resource) {
+                    Some(obstacle) => self.notes.push(format!("new pods cannot run here if they ask for {resource}, {obstacle}")),
+                    None if bridge.waits_for_the_kubelet => self.notes.push(format!(
+                        "new pods that ask for {resource} run here only from about five minutes after the last device has left the plugin"
+                    )),
+                    None => {}
+                }
             }
+        }
+    }
+
+    /// A provider's label is on nodes that are not autoscaled too, so the admin may know better.
+    fn mind_autoscaler(&mut self, goal: &Goal, view: &View) {
+        match Autoscaler::expecting_resource(view.node.labels(), view.node.annotations()) {
+            None => {}
+            Some(autoscaler) if !autoscaler.minds_dra() => self.notes.push(format!(
+                "{autoscaler}; this one is initialized, but leave new ones in device-plugin mode"
+            )),
+            Some(autoscaler) if goal.force => self.notes.push(autoscaler.to_string()),
+            Some(autoscaler) => self.blockers.push(format!(
+                "{autoscaler}; leave it in device-plugin mode, or use --force if it is not autoscaled"
+            )),
         }
     }
 

@@ -1,8 +1,11 @@
 //! The plan and the result, for people.
 
+use std::collections::BTreeMap;
+
 use comfy_table::{Table, presets};
 use polydra_api::node_status::FamilyState;
 
+use super::daemon_set::SourceChange;
 use super::plan::{NodePlan, Outcome};
 
 const MOST_HOLDERS: usize = 3;
@@ -26,10 +29,27 @@ pub fn plan(nodes: &[NodePlan], to_restore: &[String]) -> String {
         };
         text += &format!("\n{}: {verdict}\n{lines}", node.name);
     }
+    let changes = nodes.iter().flat_map(|node| &node.source_changes);
+    for change in BTreeMap::from_iter(changes.map(|change| (&change.daemon_set, change))).values() {
+        text += &source_change(change);
+    }
     for set in to_restore {
         text += &format!("\nDaemonSet {set} gets its affinity back once no node is taken over.\n");
     }
     text
+}
+
+fn source_change(SourceChange { daemon_set, owner, values }: &SourceChange) -> String {
+    // JSON is YAML too.
+    let values = serde_saphyr::to_string(values).unwrap_or_else(|_| format!("{values:#}\n"));
+    format!(
+        "
+The node affinity of DaemonSet {daemon_set} belongs to {owner}.
+An edit by anyone else fails its next upgrade, or is undone by it. Commit this to the chart's
+values, or to the pod template, and apply it. It changes nothing on a node that is not taken over.
+
+{values}"
+    )
 }
 
 pub fn summary(nodes: &[NodePlan]) -> String {

@@ -5,10 +5,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Status {
     pub mode: Option<Mode>,
     pub migrating: bool,
+    /// Absent where the agent is older.
+    pub kubelet_prepares_extended_resources: Option<bool>,
     pub families: Vec<FamilyStatus>,
     pub devices: Vec<Device>,
     pub problems: Vec<Problem>,

@@ -8,10 +8,11 @@ use kube::ResourceExt;
 
 use super::api::Cluster;
 use super::args::{Args, Goal, Target};
+use super::daemon_set;
 use super::plan::NodePlan;
 use super::status::Status;
 use super::view::{self, DaemonSets, View};
-use super::{daemon_set, workloads};
+use super::workloads::Bridge;
 
 const READS_AT_ONCE: usize = 16;
 
@@ -24,11 +25,15 @@ pub struct Survey {
 }
 
 pub async fn survey(cluster: &Cluster, args: &Args, goal: &Goal) -> Result<Survey> {
-    let bridged = match goal.to {
+    let bridge = match goal.to {
         Target::Dra => {
-            workloads::bridged(cluster.device_classes().await.context("cannot migrate to DRA")?)
+            let classes = cluster.device_classes().await.context("cannot migrate to DRA")?;
+            Bridge::new(
+                &classes,
+                cluster.release().await.context("cannot read the cluster's version")?,
+            )
         }
-        _ => BTreeSet::new(),
+        _ => Bridge::default(),
     };
     let mut views = chosen(cluster, args, goal).await?;
     let mut daemon_sets = cluster.daemon_sets().await.context("cannot list the DaemonSets")?;
@@ -49,7 +54,7 @@ pub async fn survey(cluster: &Cluster, args: &Args, goal: &Goal) -> Result<Surve
     let plans = stream::iter(views).map(async |view| {
         let pods = cluster.pods(&view.node.name_any()).await.context("cannot list the pods")?;
         let view = View { pods, daemon_sets: daemon_sets.clone(), ..view };
-        anyhow::Ok(NodePlan::new(goal, &view, &bridged, !args.nodes.is_empty()))
+        anyhow::Ok(NodePlan::new(goal, &view, &bridge, !args.nodes.is_empty()))
     });
     let nodes = plans.buffered(READS_AT_ONCE).try_collect().await?;
     Ok(Survey { nodes, daemon_sets, held })

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use polydra_api::node_status::{FamilyState, FamilyStatus, MODE_LABEL, Mode};
 
 use super::args::Goal;
-use super::daemon_set;
+use super::daemon_set::{self, SourceChange};
 use super::status::ServedBy;
 use super::step::{Action, Edit, Step};
 use super::view::{self, View, takeover_label};
@@ -38,6 +38,29 @@ pub fn blockers(goal: &Goal, view: &View) -> Vec<String> {
                 "{name}: the DRA driver {driver} has slices or claims here; let its claims end, then take it off the node"
             )
         }));
+    }
+    for (key, family) in work(goal, view).to_exclude {
+        let change =
+            view.daemon_sets.get(key).and_then(|set| daemon_set::source_change(set, family));
+        all.extend(change.map(|SourceChange { owner, .. }| {
+            format!(
+                "{family}: {owner} owns the node affinity of DaemonSet {key}; apply the plan's values through it, then run this again"
+            )
+        }));
+    }
+    all
+}
+
+/// What the sources of the vendors' DaemonSets lack, for the families that are or will be taken over.
+pub fn source_changes(goal: &Goal, view: &View) -> Vec<SourceChange> {
+    let mut all = Vec::new();
+    for family in view.families(goal) {
+        let recorded = view::record(&view.node, &family.name).unwrap_or_default().daemon_sets;
+        let sets = view.daemon_sets.iter().filter(|(key, set)| {
+            (family.daemon_sets.contains(*key) || recorded.contains(*key))
+                && daemon_set::switch(set, goal.stack(&family.name)).is_none()
+        });
+        all.extend(sets.filter_map(|(_, set)| daemon_set::source_change(set, &family.name)));
     }
     all
 }

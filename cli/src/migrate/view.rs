@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::ResourceExt;
 use polydra_api::node_status::{FamilyStatus, MIGRATING_TAINT, TAKEOVER_LABEL};
 use polydra_model::Labels;
+use polydra_slices::Release;
 use serde::{Deserialize, Serialize};
 
 use super::args::Goal;
@@ -88,6 +89,16 @@ impl View {
 
     pub fn is_settled(&self) -> bool {
         !self.status.migrating && taint(&self.node).is_none()
+    }
+
+    /// Whether its kubelet prepares the claim that the scheduler makes for an extended resource. An
+    /// older agent does not say, and then only a kubelet that has the gate on by default is trusted.
+    pub fn prepares_extended_resources(&self) -> bool {
+        let info = self.node.status.as_ref().and_then(|status| status.node_info.as_ref());
+        let kubelet = info.and_then(|info| Release::parse(&info.kubelet_version));
+        self.status
+            .kubelet_prepares_extended_resources
+            .unwrap_or(kubelet >= Some(Release::new(36, 0)))
     }
 
     /// Why its agent cannot be counted on to act, for now.

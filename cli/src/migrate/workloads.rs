@@ -1,14 +1,13 @@
 //! Which of a node's workloads could not schedule there again after a migration.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use polydra_api::node_status::{FamilyState, FamilyStatus, Mode};
-use polydra_model::DRIVER;
+use polydra_slices::{ExtendedClass, Release, resources_served_by_us};
 use serde::Serialize;
-use serde_json::Value;
 
 use super::args::{Goal, Target};
 use super::takeover;
@@ -21,25 +20,40 @@ pub struct Stranded {
     pub reason: String,
 }
 
-/// The extended resources that the scheduler would serve from our slices.
-pub fn bridged(mut classes: Vec<DynamicObject>) -> BTreeSet<String> {
-    // The newest class that carries a name wins, and of those the first by name.
-    classes.sort_by_key(|class| (class.creation_timestamp(), std::cmp::Reverse(class.name_any())));
-    let winners: BTreeMap<_, _> = (classes.iter())
-        .filter_map(|class| {
-            let name = class.data.pointer("/spec/extendedResourceName")?.as_str()?;
-            let selectors = class.data.pointer("/spec/selectors").map(Value::to_string);
-            Some((name, selectors.is_none_or(|text| text.contains(DRIVER))))
-        })
-        .collect();
-    winners.into_iter().filter(|(_, is_ours)| *is_ours).map(|(name, _)| name.into()).collect()
+/// How the scheduler would serve extended resources from our slices.
+#[derive(Default)]
+pub struct Bridge {
+    pub resources: BTreeSet<String>,
+    /// On 1.34 it leaves a resource alone for as long as the node's status lists it, even as 0.
+    pub waits_for_the_kubelet: bool,
 }
 
-pub fn stranded(goal: &Goal, view: &View, bridged: &BTreeSet<String>) -> BTreeSet<Stranded> {
+impl Bridge {
+    pub fn new(classes: &[DynamicObject], server: Option<Release>) -> Self {
+        let classes = Vec::from_iter(classes.iter().filter_map(ExtendedClass::read));
+        let waits_for_the_kubelet = server.is_some_and(|release| release.minor < 35);
+        Self { resources: resources_served_by_us(&classes), waits_for_the_kubelet }
+    }
+
+    /// Why a pod that asks for the resource could not run on this node in DRA mode.
+    pub fn obstacle(&self, view: &View, resource: &str) -> Option<&'static str> {
+        if !self.resources.contains(resource) {
+            Some("which no DeviceClass of Polydra's carries")
+        } else if !view.prepares_extended_resources() {
+            Some(
+                "which this node's kubelet is not known to prepare through DRA; that needs its feature gate DRAExtendedResource",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+pub fn stranded(goal: &Goal, view: &View, bridge: &Bridge) -> BTreeSet<Stranded> {
     let mut all = BTreeSet::new();
     for pod in view.pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
         for family in &view.status.families {
-            let reasons = resources(pod).filter_map(|name| lost(goal, view, family, name, bridged));
+            let reasons = resources(pod).filter_map(|name| lost(goal, view, family, name, bridge));
             let reasons = reasons.chain(lost_claim(goal, view, family, pod));
             all.extend(reasons.map(|reason| Stranded { workload: workload(pod), reason }));
         }
@@ -62,11 +76,12 @@ fn lost(
     view: &View,
     family: &FamilyStatus,
     resource: &str,
-    bridged: &BTreeSet<String>,
+    bridge: &Bridge,
 ) -> Option<String> {
     if family.resources.iter().any(|ours| ours == resource) {
-        (enters_dra(goal, view, family) && !bridged.contains(resource))
-            .then(|| format!("asks for {resource}, which no DeviceClass of Polydra's carries"))
+        let obstacle =
+            bridge.obstacle(view, resource).filter(|_| enters_dra(goal, view, family))?;
+        Some(format!("asks for {resource}, {obstacle}"))
     } else {
         (is_taken(goal, family) && goal.stack(&family.name)?.has_resource(resource))
             .then(|| format!("asks for {resource}, which Polydra does not offer here"))

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod compatibility;
+mod owners;
 mod refusals;
 mod round_trip;
 mod server;

@@ -90,3 +90,14 @@ fn a_timeout_says_what_was_awaited_and_the_node_can_be_rolled_back() {
     cluster.succeeds("--to=vendor --yes");
     assert!(cluster.world().host("a").plugin.is_some());
 }
+
+#[test]
+fn a_list_whose_token_has_expired_starts_again_and_has_each_node_once() {
+    let cluster = Cluster::with_operator(&["a", "b"]);
+    cluster.world().token_expires = true;
+    assert_contains(
+        &cluster.succeeds("--to=device-plugin --dry-run"),
+        "Nodes: 2 still to migrate.",
+    );
+    assert!(!cluster.world().token_expires);
+}

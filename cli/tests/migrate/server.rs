@@ -40,6 +40,12 @@ fn answer(world: &mut World, method: &Method, uri: &Uri, body: &str) -> Result<V
         }
     }
     match (method.as_str(), path.as_slice()) {
+        ("GET", ["version"]) => Ok(json!({"gitVersion": "v1.34.3"})),
+        ("GET", ["api", "v1", "nodes"])
+            if parameter("continue=").is_some() && std::mem::take(&mut world.token_expires) =>
+        {
+            Err(410)
+        }
         ("GET", ["api", "v1", "nodes"]) => {
             let matches = |node: &Value| match parameter("labelSelector=") {
                 None => true,

@@ -17,6 +17,8 @@ pub struct World {
     pub set: Value,
     pub has_dra: bool,
     pub operator_reverts: bool,
+    /// Whether the next request for a later page of nodes finds that its token has expired.
+    pub token_expires: bool,
     /// The answers to the next writes.
     pub write_errors: Vec<u16>,
     pub writes: usize,

@@ -1,12 +1,13 @@
 use std::collections::BTreeSet;
 
 use super::super::plan::{NodePlan, Outcome};
-use super::super::workloads::bridged;
+use super::super::workloads::Bridge;
 use super::Target::{DevicePlugin, Dra, Vendor};
 use super::*;
 
 fn plan(case: &Case, goal: &Goal, bridged: &[&str]) -> NodePlan {
-    NodePlan::new(goal, &case.view(), &bridged.iter().map(|&name| name.into()).collect(), true)
+    let resources = bridged.iter().map(|&name| name.into()).collect();
+    NodePlan::new(goal, &case.view(), &Bridge { resources, waits_for_the_kubelet: true }, true)
 }
 
 fn stranded(plan: &NodePlan) -> Vec<&str> {
@@ -33,9 +34,34 @@ fn old_manifests_are_stranded_on_dra_unless_a_class_carries_their_resource() {
         (vec!["Deployment ml/serve"], Outcome::Skipped)
     );
     assert_eq!(plan(&case, &Goal { force: true, ..goal(Dra) }, &[]).outcome, Outcome::Pending);
+    case.status["kubeletPreparesExtendedResources"] = true.into();
     let carried = plan(&case, &goal(Dra), &["acme.com/gpu"]);
     assert_eq!(carried.outcome, Outcome::Pending);
     assert!(carried.notes[0].contains("five minutes"));
+}
+
+#[test]
+fn old_manifests_are_stranded_unless_the_kubelet_is_known_to_prepare_their_resource() {
+    let mut case = Case::taken_over("device-plugin");
+    case.pods = vec![pod("old", "acme.com/gpu")];
+    for (kubelet, prepares, outcome) in [
+        ("v1.34.3", Some(false), Outcome::Skipped),
+        ("v1.36.3", Some(false), Outcome::Skipped),
+        ("v1.35.6", None, Outcome::Skipped),
+        ("v1.34.3", Some(true), Outcome::Pending),
+        ("v1.36.3", None, Outcome::Pending),
+    ] {
+        case.node["status"]["nodeInfo"] = json!({"kubeletVersion": kubelet});
+        case.status["kubeletPreparesExtendedResources"] = prepares.into();
+        let plan = plan(&case, &goal(Dra), &["acme.com/gpu"]);
+        let blames_kubelet =
+            plan.stranded.iter().any(|stranded| stranded.reason.contains("kubelet"));
+        assert_eq!(
+            (plan.outcome, blames_kubelet),
+            (outcome, outcome == Outcome::Skipped),
+            "{kubelet}"
+        );
+    }
 }
 
 #[test]
@@ -103,13 +129,13 @@ fn the_newest_class_decides_whether_a_resource_is_ours() {
             "spec": {"extendedResourceName": resource, "selectors": [selector]},
         }))
     };
-    let classes = vec![
+    let classes = [
         class("a/lost", "acme.com", 2026),
         class("a/lost", "polydra.dev", 2025),
         class("a/won", "polydra.dev", 2026),
         class("a/won", "acme.com", 2025),
     ];
-    assert_eq!(bridged(classes), BTreeSet::from(["a/won".to_owned()]));
+    assert_eq!(Bridge::new(&classes, None).resources, BTreeSet::from(["a/won".to_owned()]));
 }
 
 #[test]
@@ -119,4 +145,27 @@ fn a_plugin_that_is_a_service_of_the_host_comes_with_the_way_to_stop_it() {
     assert!(plan(&case, &goal(DevicePlugin), &[]).notes[0].ends_with("is yours to stop"));
     case.node["status"]["nodeInfo"] = json!({"osImage": "Acme OS"});
     assert!(plan(&case, &goal(DevicePlugin), &[]).notes[0].ends_with("to stop: run acmectl stop"));
+}
+
+#[test]
+fn a_node_that_its_autoscaler_would_count_as_unready_moves_to_dra_only_by_force() {
+    for label in ["k8s.amazonaws.com/accelerator", "karpenter.sh/nodepool"] {
+        let mut case = Case::with_vendor();
+        case.node["metadata"]["labels"][label] = "gpus".into();
+        let refused = plan(&case, &goal(Dra), &[]);
+        assert!(
+            refused.outcome == Outcome::Skipped && refused.message.contains("in DRA mode"),
+            "{refused:?}"
+        );
+        assert_eq!(plan(&case, &Goal { force: true, ..goal(Dra) }, &[]).outcome, Outcome::Pending);
+        assert_eq!(plan(&case, &goal(DevicePlugin), &[]).outcome, Outcome::Pending);
+    }
+    let mut case = Case::taken_over("device-plugin");
+    case.node["metadata"]["labels"]["karpenter.sh/nodepool"] = "gpus".into();
+    case.node["metadata"]["labels"]["karpenter.sh/initialized"] = "true".into();
+    let allowed = plan(&case, &goal(Dra), &[]);
+    assert!(
+        allowed.outcome == Outcome::Pending && allowed.notes[0].contains("Karpenter"),
+        "{allowed:?}"
+    );
 }

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use super::*;
 use crate::migrate::plan::NodePlan;
 
@@ -24,7 +22,7 @@ fn blockers(ids: &str, resource: &str, total: Option<u32>, force: bool) -> Strin
     let metadata = json!({"namespace": "ml", "name": "a"});
     case.pods.push(json!({"metadata": metadata, "spec": {"containers": [container]}}));
     let goal = Goal { force, ..goal(Target::Vendor) };
-    NodePlan::new(&goal, &case.view(), &BTreeSet::new(), true).blockers.join("; ")
+    NodePlan::new(&goal, &case.view(), &Default::default(), true).blockers.join("; ")
 }
 
 #[test]
