@@ -1,17 +1,18 @@
 //! Decides what the node offers, and publishes it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use polydra_model::{Device, physical_name};
-use polydra_slices::{Controller, Offer, ResourceApi, Role, Terms};
+use polydra_model::{Device, Share, physical_name};
+use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::checks::{Check, Checks};
 use crate::inventory::{Inventory, Remarker};
+use crate::kubelet_gate::KubeletGate;
 use crate::ledger::Kind;
 use crate::node::send_if_different;
 use crate::sources::Sources;
@@ -40,10 +41,13 @@ fn offer(sources: &Sources) -> Offer {
         .iter()
         .chain(&on_demand)
         .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
+    let node = sources.node.borrow().clone();
     Offer {
-        owner: sources.node.borrow().owner.clone(),
+        owner: node.owner,
+        offers_extended_resources: node.extended_resource_gate == KubeletGate::On
+            && !serving.is_leaving_dra,
         unhealthy: unhealthy.collect(),
-        terms: terms(sources, &devices),
+        held: held(sources, &devices),
         split: split.collect(),
         devices,
         on_demand,
@@ -66,14 +70,14 @@ fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device])
 }
 
 /// An exclusive device's exclusive holder is left out, so that a prepare does not change the offer.
-fn terms(sources: &Sources, offered: &[Device]) -> BTreeMap<String, BTreeSet<Terms>> {
+fn held(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Share>>> {
     let holders = sources.holders.borrow();
     let of_device = |device: &Device| {
-        let own = holders.get(&device.name)?.iter().filter(|own| !own.admin_access);
-        let terms = own.map(|own| Terms::of_holder(own.share.as_ref()));
-        let terms: BTreeSet<_> =
-            terms.filter(|terms| *terms != Terms::Exclusive || device.sharing.is_some()).collect();
-        (!terms.is_empty()).then(|| (device.name.clone(), terms))
+        let holders = holders.get(&device.name)?.iter().filter(|holder| !holder.admin_access);
+        let shares = holders.map(|holder| holder.share.clone());
+        let shares: Vec<_> =
+            shares.filter(|share| share.is_some() || device.sharing.is_some()).collect();
+        (!shares.is_empty()).then(|| (device.name.clone(), shares))
     };
     offered.iter().filter_map(of_device).collect()
 }
@@ -84,6 +88,8 @@ pub async fn run(
     inventory: watch::Sender<Inventory>,
     checks: Arc<Checks>,
 ) -> Result<()> {
+    // A restart of the agent must not withdraw the extended resources for a moment.
+    sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
     let controller = Controller::new(api);
     let mut remarks = controller.remarks();
     let (sender, offers) = watch::channel(offer(&sources));

@@ -1,7 +1,9 @@
 //! Which devices are shared, and how.
 
 use polydra_families::Families;
-use polydra_model::{Device, Discovery, Family, Problem, Sharing, physical_name, replica_name};
+use polydra_model::{
+    Device, Discovery, Family, Problem, Sharing, SharingOptions, physical_name, replica_name,
+};
 use serde::Deserialize;
 
 use crate::matcher::{self, Matcher};
@@ -11,11 +13,14 @@ const MOST_SHARES: u32 = 256;
 const LONGEST_NAME: usize = 63;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Written {
     devices: Option<matcher::Written>,
     by: By,
     shares: Option<u32>,
+    pack: Option<bool>,
+    #[serde(default)]
+    trust_claims: bool,
 }
 
 #[derive(Deserialize)]
@@ -27,8 +32,9 @@ enum By {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharingRule {
-    devices: Matcher,
+    pub devices: Matcher,
     sharing: Sharing,
+    options: SharingOptions,
 }
 
 impl SharingRule {
@@ -42,7 +48,14 @@ impl SharingRule {
                 return Err(format!(".shares: expected a number from 2 to {MOST_SHARES}"));
             }
         };
-        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, sharing })
+        if sharing == Sharing::ByMemory && written.pack.is_some() {
+            return Err(".pack: only with `by: shares`; `by: memory` always packs".into());
+        }
+        let options = SharingOptions {
+            pack: written.pack.unwrap_or(false),
+            trust_claims: written.trust_claims,
+        };
+        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, sharing, options })
     }
 }
 
@@ -67,7 +80,10 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
             Some(cause) => {
                 problems.push(Problem::of_device(device, format!("not shared: {cause}")))
             }
-            None => (device.sharing, device.shared) = (Some(sharing), true),
+            None => {
+                (device.sharing, device.shared) = (Some(sharing), true);
+                device.sharing_options = rule.map(|rule| rule.options).unwrap_or_default();
+            }
         }
     }
     family.on_shared(found);

@@ -16,6 +16,10 @@ pub enum AttributeType {
     Version,
 }
 
+/// Repeats `resourceName` in a slice, but only where the kubelet prepares the claims that the
+/// scheduler makes for an extended resource.
+pub const EXTENDED_RESOURCE_ATTRIBUTE: &str = "extendedResourceName";
+
 /// The attributes that mean the same in every family.
 pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("vendor", AttributeType::String),

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
 use crate::pci::{Address, Locality};
 use crate::{
-    Interconnect, Kind, Listing, Memory, Precision, Sharing, Value, Vitals, lenient_version,
+    Interconnect, Kind, Listing, Memory, Precision, Sharing, SharingOptions, Value, Vitals,
+    lenient_version,
 };
 
 /// Ledgers store names, so this can never change.
@@ -30,6 +31,7 @@ pub struct Device {
     pub shared: bool,
     /// Set by the node's config, never by a family.
     pub sharing: Option<Sharing>,
+    pub sharing_options: SharingOptions,
     /// On a device with parts on demand, and on each of its parts: the slots of the hardware that
     /// it takes, as DNS labels. Two that have one in common cannot be held at once.
     pub slots: BTreeSet<String>,
@@ -77,6 +79,7 @@ impl Device {
             partition: String::new(),
             shared: false,
             sharing: None,
+            sharing_options: SharingOptions::default(),
             slots: BTreeSet::new(),
             only_in_parts: false,
             ecc: false,

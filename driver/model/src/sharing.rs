@@ -12,6 +12,15 @@ pub enum Sharing {
     ByShares(u32),
 }
 
+/// How claims get the shares of a device.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SharingOptions {
+    /// Claims fill one device before they get the next.
+    pub pack: bool,
+    /// The device may be published in a form on which a claim can crash the cluster's scheduler.
+    pub trust_claims: bool,
+}
+
 /// What one holder has of a shared device. Ledgers store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

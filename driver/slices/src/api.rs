@@ -12,12 +12,13 @@ use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use crate::claim::{self, Claim, Page};
-use crate::{ExtendedClass, Mirror, mirror};
+use crate::{ExtendedClass, Mirror, Release, mirror};
 
 const GROUP: &str = "resource.k8s.io";
 /// Newest first.
 const VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 const PAGE: u32 = 500;
+const LIST_RESTARTS: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -92,6 +93,15 @@ impl ResourceApi {
         self.version
     }
 
+    /// The API server's release, or `None` if it does not tell.
+    pub async fn release(&self) -> Result<Option<Release>, ApiError> {
+        match self.client.apiserver_version().await.map_err(ApiError::from) {
+            Ok(version) => Ok(Release::parse(&version.git_version)),
+            Err(error) if error.is_transient() => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
     pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
         self.claims(namespace).get_opt(name).await?.map(claim::read).transpose()
     }
@@ -106,9 +116,17 @@ impl ResourceApi {
         let claims =
             kube::core::Request::new(format!("/apis/{GROUP}/{}/resourceclaims", self.version));
         let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let mut restarts = 0..LIST_RESTARTS;
         loop {
             let request = claims.list(&params).map_err(kube::Error::BuildRequest)?;
-            let page: Page = self.client.request(request).await?;
+            let page: Page = match self.client.request(request).await.map_err(ApiError::from) {
+                // The server has compacted away the state that the earlier pages showed.
+                Err(ApiError::Refused { code: 410, .. }) if restarts.next().is_some() => {
+                    (kept, params.continue_token) = (Vec::new(), None);
+                    continue;
+                }
+                page => page?,
+            };
             for listed in page.items.into_iter().flatten() {
                 kept.extend(Some(listed.read()?).filter(&keep));
             }
@@ -137,16 +155,6 @@ impl ResourceApi {
     ) -> (Mirror<ExtendedClass>, impl Future<Output = ()> + use<>) {
         let classes = Api::all_with(self.client.clone(), &self.resource("DeviceClass"));
         mirror(classes, "", |class: DynamicObject| ExtendedClass::read(&class))
-    }
-
-    /// The extended resources that a DeviceClass leads to this driver.
-    pub fn mirror_resource_names(&self) -> (Mirror<String>, impl Future<Output = ()> + use<>) {
-        let classes = Api::all_with(self.client.clone(), &self.resource("DeviceClass"));
-        mirror(classes, "", |class: DynamicObject| {
-            let name = class.data.pointer("/spec/extendedResourceName")?.as_str()?;
-            let selectors = class.data.pointer("/spec/selectors");
-            selectors.is_none_or(|all| all.to_string().contains(DRIVER)).then(|| name.to_owned())
-        })
     }
 
     /// Deletes this driver's slices on every node.

@@ -10,9 +10,10 @@ use polydra_model::{Problem, is_of_family};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::cut::DEVICES_PER_GATED_SLICE;
 use crate::features::{Features, Probe};
 use crate::plan::{plan, untimed};
-use crate::{ApiError, Offer, ResourceApi};
+use crate::{ApiError, Fault, Offer, ResourceApi};
 
 /// Catches what a watch missed.
 const RESYNC: Duration = Duration::from_secs(120);
@@ -106,7 +107,7 @@ impl Controller {
         let wanted = offer.publishable(features, &published);
         self.remarks.send_if_modified(|old| std::mem::replace(old, wanted.remarks) != *old);
         let plan =
-            plan(&offer.owner, &wanted.devices, features.counters, &existing, self.generation);
+            plan(&offer.owner, &wanted.slices, features.counters, &existing, self.generation);
         let dry_run = role == Role::Standby;
         let is_published =
             |family: &&&str| published.iter().any(|device| is_of_family(&device.name, family));
@@ -147,14 +148,21 @@ impl Controller {
         published: &[&api::Device],
     ) -> Result<Features, ApiError> {
         let probe = Probe { api: &self.api, owner: &offer.owner };
-        let shares = offer.devices.iter().any(|device| device.sharing.is_some());
+        let shares = offer.devices.iter().any(|device| device.sharing.is_some())
+            || published.iter().any(|device| device.allow_multiple_allocations.is_some());
         let splits = !offer.on_demand.is_empty()
             || published.iter().any(|device| device.consumes_counters.is_some());
-        Ok(Features {
-            taints: !offer.unhealthy.is_empty() && probe.taints().await,
-            consumable_capacity: shares && probe.consumable_capacity().await?,
-            counters: if splits { probe.counters().await? } else { None },
-        })
+        let is_large = offer.devices.len().max(published.len()) > DEVICES_PER_GATED_SLICE;
+        let taints = !offer.unhealthy.is_empty() && probe.taints().await;
+        let mut features = Features { taints, ..Features::default() };
+        // Any other pool is one plain slice, which is the same on every release.
+        if shares || splits || is_large {
+            features.release = self.api.release().await?;
+            features.consumable_capacity = (shares || features.has(Fault::CrashesOnSharedCount))
+                && probe.consumable_capacity().await?;
+            features.counters = if splits { probe.counters().await? } else { None };
+        }
+        Ok(features)
     }
 }
 

@@ -6,7 +6,7 @@ use polydra_model::{Device, Reason, Sharing};
 
 use crate::plan::untimed;
 use crate::pool::{self, Owner};
-use crate::{ApiError, ResourceApi, render};
+use crate::{ApiError, Fault, Release, ResourceApi, render};
 
 const UNUSED_INDEX: usize = 0xfffff;
 
@@ -16,6 +16,21 @@ pub(crate) struct Features {
     pub taints: bool,
     pub consumable_capacity: bool,
     pub counters: Option<Counters>,
+    /// The API server's, which stands for the scheduler's.
+    pub release: Option<Release>,
+}
+
+impl Features {
+    /// A release that is not known may have any fault.
+    pub fn has(self, fault: Fault) -> bool {
+        self.release.is_none_or(|release| release.has(fault))
+    }
+
+    /// Whether a request's nth device crashes the scheduler if its slice has fewer than n. A shared
+    /// device can be the nth for any n, and so can any device of a pool of several slices.
+    pub fn crashes_on_short_slice(self) -> bool {
+        self.consumable_capacity && self.has(Fault::CrashesOnSharedCount)
+    }
 }
 
 /// Where the cluster wants counter sets.
@@ -59,7 +74,7 @@ impl Probe<'_> {
         device: api::Device,
         counters: Option<Counters>,
     ) -> Result<bool, ApiError> {
-        for mut slice in pool::slices(self.owner, &[device], counters, 1) {
+        for mut slice in pool::slices(self.owner, &[vec![device]], counters, 1) {
             slice.metadata.name = Some(pool::slice_name(self.owner, UNUSED_INDEX));
             if untimed(&self.api.write_slice(&slice, true).await?.spec) != slice.spec {
                 return Ok(false);

@@ -1,18 +1,23 @@
-//! What of a node's offer can be published, given what the cluster keeps.
+//! What of a node's offer can be published, given what the cluster keeps and its scheduler survives.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::resource::v1 as api;
 use polydra_model::{
-    Device, Problem, Reason, Share, Sharing, Unit, is_of_family, is_within, order, physical_name,
+    Device, Problem, Reason, Share, Sharing, is_of_family, is_within, order, physical_name,
     split_replica,
 };
 
+use crate::cut::{cut, has_short_slice, is_part, is_shared, set_of};
 use crate::features::{Counters, Features};
-use crate::{Owner, pool, render};
+use crate::terms::{Terms, published_replicas};
+use crate::{Fault, Owner, Release, pool, render};
 
 const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster drops; turn on the DRAConsumableCapacity gate, or use `by: shares`";
+const CAPACITY_CRASHES: &str = "not shared: with `by: memory`, one claim for several devices would crash the scheduler of Kubernetes 1.34; upgrade to 1.35, use `by: shares`, or set `trustClaims`";
 const NO_COUNTERS: &str = "no parts on demand: they need shared counters, which this cluster drops; turn on the DRAPartitionableDevices gate";
+const COUNTERS_CRASH: &str = "no parts on demand: one claim for all devices would crash this release's scheduler; upgrade to Kubernetes 1.35.6 or 1.36.2, or use a fixed layout";
+const SHORT_SLICE: &str = "no parts on demand: their slice would be so short that one claim could crash the scheduler of Kubernetes 1.34; turn off the DRAConsumableCapacity gate, or upgrade to 1.35.6";
 const OTHER_TERMS: &str = "not offered until its holders have ended, since its sharing has changed";
 
 /// What the node should publish.
@@ -21,10 +26,12 @@ pub struct Offer {
     pub owner: Owner,
     pub devices: Vec<Device>,
     pub on_demand: Vec<Device>,
+    /// Whether the kubelet prepares the claims that the scheduler makes for extended resources.
+    pub offers_extended_resources: bool,
     /// The whole devices of which a part on demand is held.
     pub split: BTreeSet<String>,
-    /// How claims have each device that is shared, or was when they got it.
-    pub terms: BTreeMap<String, BTreeSet<Terms>>,
+    /// What each holder has of each device that is shared, or was when they got it. `None` is all.
+    pub held: BTreeMap<String, Vec<Option<Share>>>,
     /// Those of the devices and parts that no new claim may have.
     pub unhealthy: BTreeMap<String, Reason>,
     /// Every family, in the order in which a claim that fits several should get them.
@@ -36,125 +43,157 @@ pub struct Offer {
     pub unseen: Vec<&'static str>,
 }
 
-/// The form in which a device is published. The scheduler cannot count a holder of one in another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Terms {
-    Exclusive,
-    Memory,
-    Shares(u64),
-    Replicas(u64),
-}
-
-impl Terms {
-    pub fn of_holder(share: Option<&Share>) -> Self {
-        match share {
-            None => Self::Exclusive,
-            Some(Share { replica: Some(index), total, .. }) => {
-                Self::Replicas((*total).max(u64::from(*index) + 1))
-            }
-            Some(Share { unit: Unit::Memory, .. }) => Self::Memory,
-            Some(Share { unit: Unit::Shares, total, .. }) => Self::Shares(*total),
-        }
-    }
-
-    fn of_device(device: &Device, features: Features) -> Self {
-        match (device.sharing, features.consumable_capacity) {
-            (Some(Sharing::ByMemory), true) => Self::Memory,
-            (Some(Sharing::ByShares(count)), true) => Self::Shares(count.into()),
-            (Some(Sharing::ByShares(count)), false) => Self::Replicas(count.into()),
-            (Some(Sharing::ByMemory), false) | (None, _) => Self::Exclusive,
-        }
-    }
-}
-
-#[derive(Default)]
 pub(crate) struct Publishable {
-    /// In the scheduler's order of choice.
-    pub devices: Vec<api::Device>,
+    /// The devices of each slice, in the scheduler's order of choice.
+    pub slices: Vec<Vec<api::Device>>,
     /// Where that falls short of the offer.
     pub remarks: Vec<Problem>,
 }
 
-/// The first generation of a pool with these devices, on Kubernetes 1.34 with every gate on.
+/// The first generation of a pool with these devices, on Kubernetes 1.34 with counters.
 pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
     let render = |device: &&Device| match device.sharing {
-        Some(sharing) => render::consumable(device, sharing),
-        None => render::with_counters(device),
+        Some(Sharing::ByShares(count)) if !device.sharing_options.pack => {
+            (0..count).map(|index| render::replica(device, index, count)).collect()
+        }
+        Some(sharing) => vec![render::consumable(device, sharing)],
+        None => vec![render::with_counters(device)],
     };
-    let devices: Vec<_> = devices.iter().map(render).collect();
-    pool::slices(owner, &devices, Some(Counters::Beside), 1)
+    let mut devices: Vec<_> = devices.iter().flat_map(render).collect();
+    devices.sort_by_key(|device| (is_part(device), split_replica(&device.name).1));
+    let (counters, release) = (Some(Counters::Beside), Some(Release::new(34, 0)));
+    let mut slices = cut(&devices, Features { counters, release, ..Features::default() });
+    slices.iter_mut().for_each(|slice| slice.sort_by_key(is_part));
+    pool::slices(owner, &slices, counters, 1)
 }
 
 impl Offer {
-    /// Unhealthy devices come last, or without taints not at all.
     pub(crate) fn publishable(
         &self,
         features: Features,
         published: &[&api::Device],
     ) -> Publishable {
-        let mut all = Publishable::default();
-        for family in &self.families {
-            if self.undecided.contains(family) {
-                let own = published.iter().filter(|device| is_of_family(&device.name, family));
-                all.devices.extend(own.copied().cloned());
+        // The devices that give up their parts on demand, so that no slice is short.
+        let mut kept_whole = BTreeSet::new();
+        loop {
+            let mut forms = Forms { offer: self, features, kept_whole, remarks: Vec::new() };
+            let mut devices = forms.in_order(published, &BTreeMap::new());
+            for device in &mut devices {
+                render::offer_as_extended_resource(device, self.offers_extended_resources);
+            }
+            let mut slices = cut(&devices, features);
+            // A shared device is there only by leave of a rule that trusts every claim.
+            let can_crash = features.crashes_on_short_slice()
+                && has_short_slice(&slices)
+                && !devices.iter().any(is_shared);
+            let mut sets = devices.iter().filter_map(set_of);
+            if let Some(set) = sets.rfind(|set| can_crash && !forms.kept_whole.contains(*set)) {
+                kept_whole = forms.kept_whole;
+                kept_whole.insert(set.to_owned());
                 continue;
             }
-            let own = self.devices.iter().filter(|device| is_of_family(&device.name, family));
-            let (unhealthy, healthy): (Vec<_>, Vec<_>) =
-                own.partition(|device| self.unhealthy.contains_key(&device.name));
-            let mut healthy = order::for_first_fit(&healthy);
+            // Health changes the order only within a slice, so that a taint moves no device.
+            let remarks = std::mem::take(&mut forms.remarks);
+            let preferred = forms.in_order(published, &self.unhealthy);
+            let ranks: BTreeMap<_, _> =
+                preferred.iter().enumerate().map(|(rank, device)| (&device.name, rank)).collect();
+            for slice in &mut slices {
+                slice.sort_by_key(|device| (is_part(device), ranks.get(&device.name).copied()));
+            }
+            return Publishable { slices, remarks };
+        }
+    }
+}
+
+/// Renders an offer's devices for one cluster.
+struct Forms<'a> {
+    offer: &'a Offer,
+    features: Features,
+    kept_whole: BTreeSet<String>,
+    remarks: Vec<Problem>,
+}
+
+impl<'a> Forms<'a> {
+    /// Everything to publish, with the devices of `last` at the end of their family. An unhealthy
+    /// device is tainted, or without taints left out.
+    fn in_order(
+        &mut self,
+        published: &[&api::Device],
+        last: &BTreeMap<String, Reason>,
+    ) -> Vec<api::Device> {
+        let (offer, has_taints, mut all) = (self.offer, self.features.taints, Vec::new());
+        for family in &offer.families {
+            if offer.undecided.contains(family) {
+                let kept = published.iter().filter(|device| is_of_family(&device.name, family));
+                all.extend(kept.copied().cloned());
+                continue;
+            }
+            let members = offer.devices.iter().filter(|device| is_of_family(&device.name, family));
+            let (last, first): (Vec<_>, Vec<_>) =
+                members.partition(|device| last.contains_key(&device.name));
+            let mut first = order::for_first_fit(&first);
             // Small claims then pack onto the hardware that is split already.
-            healthy.sort_by_key(|device| !self.split.contains(&device.name));
-            for devices in [healthy, unhealthy] {
-                let mut own: Vec<_> = (devices.into_iter())
-                    .flat_map(|device| self.forms(device, features, &mut all.remarks))
-                    .filter_map(|(name, device)| match self.unhealthy.get(name) {
-                        None => Some(device),
-                        Some(reason) => features.taints.then(|| render::tainted(device, *reason)),
-                    })
-                    .collect();
-                // One replica of each device comes before a second of any.
-                own.sort_by_key(|device| split_replica(&device.name).1);
-                all.devices.extend(own);
+            first.sort_by_key(|device| !offer.split.contains(&device.name));
+            for devices in [first, last] {
+                let mut forms = Vec::new();
+                for device in devices {
+                    for (name, form) in self.of(device) {
+                        // One replica of each device comes before a second of any.
+                        let spreads = !device.sharing_options.pack;
+                        let round = split_replica(&form.name).1.filter(|_| spreads);
+                        match offer.unhealthy.get(name) {
+                            None => forms.push((round, form)),
+                            Some(reason) if has_taints => {
+                                forms.push((round, render::tainted(form, *reason)));
+                            }
+                            Some(_) => {}
+                        }
+                    }
+                }
+                forms.sort_by_key(|(round, _)| *round);
+                all.extend(forms.into_iter().map(|(_, form)| form));
             }
         }
         all
     }
 
     /// What stands for one device, each with the name under which its health is known.
-    fn forms<'a>(
-        &'a self,
-        device: &'a Device,
-        features: Features,
-        remarks: &mut Vec<Problem>,
-    ) -> Vec<(&'a String, api::Device)> {
-        let mut remark = |message| remarks.push(Problem::of_device(device, message));
+    fn of(&mut self, device: &'a Device) -> Vec<(&'a String, api::Device)> {
+        let (offer, features) = (self.offer, self.features);
+        let mut remark = |message| self.remarks.push(Problem::of_device(device, message));
         let terms = Terms::of_device(device, features);
-        if self.terms.get(&device.name).into_iter().flatten().any(|held| *held != terms) {
+        let holders = offer.held.get(&device.name).map_or(&[][..], Vec::as_slice);
+        if terms == Terms::Exclusive && device.sharing.is_some() {
+            remark(if features.consumable_capacity { CAPACITY_CRASHES } else { NO_CAPACITY });
+        }
+        if !holders.iter().all(|holder| terms.admits(holder.as_ref())) {
             remark(OTHER_TERMS);
             return Vec::new();
         }
         let is_whole = physical_name(&device.name) == device.name;
-        let parts: Vec<_> = self
-            .on_demand
-            .iter()
+        let parts: Vec<_> = (offer.on_demand.iter())
             .filter(|part| is_whole && is_within(&part.name, &device.name))
             .collect();
         let itself = Some(device).filter(|device| !device.only_in_parts);
-        if !parts.is_empty() && features.counters.is_some() {
-            let all = itself.into_iter().chain(parts);
-            return all.map(|own| (&own.name, render::with_counters(own))).collect();
-        }
-        if !parts.is_empty() {
-            remark(NO_COUNTERS);
+        match features.counters {
+            _ if parts.is_empty() => {}
+            None => remark(NO_COUNTERS),
+            Some(Counters::Apart) if features.has(Fault::CrashesOnAllWithCounters) => {
+                remark(COUNTERS_CRASH);
+            }
+            Some(_) if self.kept_whole.contains(&device.name) => remark(SHORT_SLICE),
+            Some(_) => {
+                let all = itself.into_iter().chain(parts);
+                return all.map(|form| (&form.name, render::with_counters(form))).collect();
+            }
         }
         let forms = match (terms, device.sharing) {
-            _ if itself.is_none() || self.split.contains(&device.name) => Vec::new(),
+            _ if itself.is_none() || offer.split.contains(&device.name) => Vec::new(),
             (Terms::Replicas(_), Some(Sharing::ByShares(count))) => {
-                (0..count).map(|index| render::replica(device, index, count)).collect()
+                let indices = published_replicas(count, holders).into_iter();
+                indices.map(|index| render::replica(device, index, count)).collect()
             }
             (Terms::Exclusive, Some(_)) => {
-                remark(NO_CAPACITY);
                 vec![render::device(&Device { shared: false, ..device.clone() })]
             }
             (_, Some(sharing)) => vec![render::consumable(device, sharing)],

@@ -1,5 +1,7 @@
 //! Decides what to write, with no API call.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::resource::v1::{Device, ResourceSlice, ResourceSliceSpec};
 
 use crate::features::Counters;
@@ -17,26 +19,18 @@ pub(crate) struct Plan {
 /// back older than what a scheduler may still have cached.
 pub(crate) fn plan(
     owner: &Owner,
-    devices: &[Device],
+    devices: &[Vec<Device>],
     counters: Option<Counters>,
     existing: &[ResourceSlice],
     last_generation: i64,
 ) -> Plan {
-    let same_name = |a: &ResourceSlice, b: &ResourceSlice| a.metadata.name == b.metadata.name;
-    let is_current = |slice: &ResourceSlice, wanted: &ResourceSlice| {
-        same_name(slice, wanted)
-            && untimed(&slice.spec) == untimed(&wanted.spec)
-            && slice.metadata.owner_references == wanted.metadata.owner_references
-    };
-
-    // A generation stands while every slice that exists is right; missing ones are filled in.
     let highest = existing.iter().map(|slice| slice.spec.pool.generation).max();
     let standing = highest.filter(|generation| {
-        let wanted = pool::slices(owner, devices, counters, *generation);
-        existing.iter().all(|slice| wanted.iter().any(|wanted| is_current(slice, wanted)))
+        can_stand(existing, &pool::slices(owner, devices, counters, *generation))
     });
+    let step = i64::from(!devices.is_empty());
     let generation =
-        standing.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(1));
+        standing.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(step));
     let wanted = pool::slices(owner, devices, counters, generation);
 
     // A pool's name cannot be changed in place.
@@ -57,6 +51,45 @@ pub(crate) fn plan(
     Plan { generation, delete, write: write.collect() }
 }
 
+/// Whether the pool can be put right within its generation. A new one rewrites every slice, and
+/// from Kubernetes 1.35 the scheduler uses none of the pool until the last has been written.
+fn can_stand(existing: &[ResourceSlice], wanted: &[ResourceSlice]) -> bool {
+    let mut changed = Vec::new();
+    for slice in existing {
+        let is_successor = |wanted: &&ResourceSlice| {
+            same_name(slice, wanted) && slice.spec.pool == wanted.spec.pool
+        };
+        let Some(wanted) = wanted.iter().find(is_successor) else { return false };
+        changed.extend((!is_current(slice, wanted)).then_some((&slice.spec, &wanted.spec)));
+    }
+    // The scheduler may see any of the updates without the others, so no device may move.
+    let stays_valid = |(old, new): &(&ResourceSliceSpec, &ResourceSliceSpec)| {
+        device_names(old) == device_names(new) && old.shared_counters == new.shared_counters
+    };
+    let is_complete = existing.len() == wanted.len();
+    match (changed.len(), wanted.len()) {
+        // Missing slices are filled in.
+        (0, _) => true,
+        // The only slice is written in any case.
+        (_, 1) => false,
+        (1, _) => is_complete,
+        _ => is_complete && changed.iter().all(stays_valid),
+    }
+}
+
+fn same_name(a: &ResourceSlice, b: &ResourceSlice) -> bool {
+    a.metadata.name == b.metadata.name
+}
+
+fn is_current(slice: &ResourceSlice, wanted: &ResourceSlice) -> bool {
+    untimed(&slice.spec) == untimed(&wanted.spec)
+        && slice.metadata.owner_references == wanted.metadata.owner_references
+}
+
+fn device_names(spec: &ResourceSliceSpec) -> BTreeSet<&String> {
+    spec.devices.iter().flatten().map(|device| &device.name).collect()
+}
+
 /// Without the time that the server puts on each taint.
 pub(crate) fn untimed(spec: &ResourceSliceSpec) -> ResourceSliceSpec {
     let mut spec = spec.clone();
@@ -71,7 +104,11 @@ mod tests {
     use super::*;
 
     fn plan(owner: &Owner, devices: &[Device], existing: &[ResourceSlice], last: i64) -> Plan {
-        super::plan(owner, devices, None, existing, last)
+        super::plan(owner, &cut(devices), None, existing, last)
+    }
+
+    fn cut(devices: &[Device]) -> Vec<Vec<Device>> {
+        devices.chunks(128).map(<[_]>::to_vec).collect()
     }
 
     fn owner() -> Owner {
@@ -83,7 +120,7 @@ mod tests {
     }
 
     fn stored(count: usize, generation: i64) -> Vec<ResourceSlice> {
-        let mut slices = pool::slices(&owner(), &devices(count), None, generation);
+        let mut slices = pool::slices(&owner(), &cut(&devices(count)), None, generation);
         slices.iter_mut().for_each(|slice| slice.metadata.resource_version = Some("7".into()));
         slices
     }
@@ -103,20 +140,20 @@ mod tests {
     }
 
     #[test]
-    fn a_pool_is_cut_to_the_limit_and_is_never_absent() {
-        assert_eq!(
-            writes(&plan(&owner(), &devices(129), &[], 0)),
-            [(128, 1, 2, false), (1, 1, 2, false)]
-        );
-        assert_eq!(writes(&plan(&owner(), &[], &[], 0)), [(0, 1, 1, false)]);
+    fn a_node_without_devices_has_no_slice() {
+        assert_eq!(plan(&owner(), &[], &[], 0), Plan::default());
+        let with_empty_slice = pool::slices(&owner(), &[Vec::new()], None, 4);
+        for existing in [stored(129, 4), with_empty_slice] {
+            let emptied = plan(&owner(), &[], &existing, 0);
+            assert_eq!(emptied, Plan { generation: 4, delete: existing, write: Vec::new() });
+        }
     }
 
     #[test]
-    fn a_taint_halves_the_limit_and_its_time_is_no_change() {
-        let mut devices = devices(65);
+    fn a_taints_time_is_no_change() {
+        let mut devices = devices(2);
         devices[0] = crate::render::tainted(devices[0].clone(), polydra_model::Reason::Memory);
         let mut slices = plan(&owner(), &devices, &[], 0).write;
-        assert_eq!(slices.len(), 2);
         let taint = &mut slices[0].spec.devices.as_mut().unwrap()[0].taints.as_mut().unwrap()[0];
         taint.time_added = serde_json::from_str("\"2026-01-01T00:00:00Z\"").unwrap();
         assert_eq!(plan(&owner(), &devices, &slices, 0).write, []);
@@ -131,10 +168,24 @@ mod tests {
     }
 
     #[test]
-    fn a_change_raises_the_generation_of_every_slice() {
+    fn a_change_that_moves_no_device_writes_only_its_own_slices() {
+        assert_eq!(writes(&plan(&owner(), &devices(130), &stored(129, 4), 0)), [(2, 4, 2, true)]);
+        let mut devices = devices(257);
+        for index in [0, 256] {
+            let reason = polydra_model::Reason::Memory;
+            devices[index] = crate::render::tainted(devices[index].clone(), reason);
+        }
         assert_eq!(
-            writes(&plan(&owner(), &devices(130), &stored(129, 4), 0)),
-            [(128, 5, 2, true), (2, 5, 2, true)]
+            writes(&plan(&owner(), &devices, &stored(257, 4), 0)),
+            [(128, 4, 3, true), (1, 4, 3, true)]
+        );
+    }
+
+    #[test]
+    fn a_device_that_moves_raises_the_generation_of_every_slice() {
+        assert_eq!(
+            writes(&plan(&owner(), &devices(130)[1..], &stored(130, 4), 0)),
+            [(128, 5, 2, true), (1, 5, 2, true)]
         );
         let shrunk = plan(&owner(), &devices(3), &stored(129, 4), 0);
         assert_eq!((writes(&shrunk), shrunk.delete.len()), (vec![(3, 5, 1, true)], 1));

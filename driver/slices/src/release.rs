@@ -13,7 +13,8 @@ pub struct Release {
 /// kubernetes/kubernetes pull request with the fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// A request for several devices that reaches a shared one crashes the scheduler (#133706).
+    /// With consumable capacity on, a request's nth device crashes the scheduler if its slice has
+    /// fewer than n devices, as that of a shared device does (#133706).
     CrashesOnSharedCount,
     /// Once a shared device is full, the later devices of its slice are passed over (#133706).
     SkipsAfterFullSharedDevice,
@@ -109,7 +110,8 @@ mod tests {
 
     #[test]
     fn a_fix_reaches_each_minor_version_in_its_own_patch() {
-        let crashes = |minor, patch| Release::new(minor, patch).has(Fault::CrashesOnAllWithCounters);
+        let crashes =
+            |minor, patch| Release::new(minor, patch).has(Fault::CrashesOnAllWithCounters);
         assert!(crashes(35, 0) && crashes(35, 5) && crashes(36, 0) && crashes(36, 1));
         assert!(!crashes(34, 3) && !crashes(35, 6) && !crashes(36, 2) && !crashes(37, 0));
     }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::resource::v1 as api;
-use polydra_model::{Device, Reason, Share, Sharing, Unit, Value, physical_name, replica_name};
+use polydra_model::{
+    Device, EXTENDED_RESOURCE_ATTRIBUTE, Reason, Share, Sharing, Unit, Value, physical_name,
+    replica_name,
+};
 
 use crate::quantity::canonical;
 
@@ -59,13 +62,24 @@ pub(crate) fn consumable(own: &Device, sharing: Sharing) -> api::Device {
     api::Device { allow_multiple_allocations: Some(true), capacity: Some(all), ..device(own) }
 }
 
+/// It has one of the capacity `shares`, so that a claim for one share fits either form.
 pub(crate) fn replica(own: &Device, index: u32, total: u32) -> api::Device {
     let bytes = own.memory.bytes.map(|bytes| Share::of_replica(index, total).of_memory(bytes));
+    let memory = bytes.map(|bytes| capacity(Unit::Memory, bytes, None));
     api::Device {
         name: replica_name(&own.name, index),
-        capacity: bytes.map(|bytes| [capacity(Unit::Memory, bytes, None)].into()),
+        capacity: Some(memory.into_iter().chain([capacity(Unit::Shares, 1, None)]).collect()),
         ..device(own)
     }
+}
+
+/// Puts a device in the extended-resource class of its `resourceName`, or takes it out.
+pub(crate) fn offer_as_extended_resource(device: &mut api::Device, is_offered: bool) {
+    let Some(attributes) = &mut device.attributes else { return };
+    match attributes.get("resourceName").filter(|_| is_offered).cloned() {
+        Some(name) => attributes.insert(EXTENDED_RESOURCE_ATTRIBUTE.into(), name),
+        None => attributes.remove(EXTENDED_RESOURCE_ATTRIBUTE),
+    };
 }
 
 /// Running pods stay: whether a job can outlive a fault is for its owner to say.

@@ -37,3 +37,30 @@ async fn parameters_of_any_depth_hide_no_claim() {
         [("waits", false, None), ("holds", true, Some(("other", "one")))]
     );
 }
+
+#[tokio::test]
+async fn a_list_whose_next_page_has_expired_starts_again() {
+    let page = |name, next| {
+        (200, json!({"metadata": {"continue": next}, "items": [{"metadata": {"name": name}}]}))
+    };
+    let expired = json!({"kind": "Status", "status": "Failure", "code": 410, "reason": "Expired"});
+    let mut script = [
+        (None, (200, json!({"groupVersion": "v1", "resources": [{"name": "resourceslices"}]}))),
+        (None, page("deleted since", "old")),
+        (Some("old"), (410, expired)),
+        (None, page("first", "new")),
+        (Some("new"), page("second", "")),
+    ]
+    .into_iter();
+    let server = tower::service_fn(move |request: Request<Body>| {
+        let (token, (status, body)) = script.next().unwrap();
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        assert_eq!(query.find_map(|pair| pair.strip_prefix("continue=")), token);
+        let body = Body::from(body.to_string().into_bytes());
+        std::future::ready(Response::builder().status(status).body(body))
+    });
+
+    let api = ResourceApi::discover(kube::Client::new(server, "default")).await.unwrap();
+    let claims = api.all_claims(|_| true).await.unwrap();
+    assert_eq!(Vec::from_iter(claims.iter().map(|claim| &*claim.name)), ["first", "second"]);
+}

@@ -39,6 +39,8 @@ async fn answer(server: Shared, request: Request<Body>) -> Result<Response<Body>
         (404, json!({"kind": "Status", "status": "Failure", "code": 404, "reason": "NotFound"}))
     } else if path.len() == 1 {
         (200, json!({"groupVersion": path[0], "resources": [{"name": "resourceslices"}]}))
+    } else if request.method == Method::DELETE {
+        (200, server.slice.take().unwrap())
     } else if request.method == Method::GET {
         (200, json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter(&server.slice)}))
     } else {
@@ -76,7 +78,8 @@ fn offer(families: &[&str]) -> Offer {
         devices: families.iter().map(gpu).collect(),
         on_demand: vec![],
         split: [].into(),
-        terms: [].into(),
+        offers_extended_resources: false,
+        held: [].into(),
         unhealthy: [].into(),
         families: vec!["a", "b", "c"],
         undecided: vec![],
@@ -110,6 +113,23 @@ async fn speaks_the_newest_version_served_and_then_rests() {
         assert_eq!(slice["apiVersion"], format!("resource.k8s.io/{}", served.last().unwrap()));
         assert_eq!(slice.pointer(attributes).unwrap()["kind"], json!({"string": "gpu"}));
         assert_eq!((server.writes, &server.report), (1, &Some(Ok(()))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_ready_without_a_slice_until_it_has_a_device_and_after_its_last() {
+    let server = server(&["v1"]);
+    let state = || {
+        let server = server.lock().unwrap();
+        assert_eq!(server.report, Some(Ok(())));
+        server.slice.as_ref().map(|slice| slice["spec"]["pool"]["generation"].clone())
+    };
+    let running = start(&server, offer(&[]), Role::Publisher).await;
+    assert_eq!(state(), None);
+    for (families, generation) in [(&["a"][..], Some(1)), (&[], None), (&["a"], Some(2))] {
+        running.send(offer(families)).unwrap();
+        sleep(Duration::from_secs(600)).await;
+        assert_eq!(state(), generation.map(Value::from));
     }
 }
 

@@ -6,6 +6,32 @@ use polydra_sim::{Tree, amd};
 
 use crate::harness::*;
 
+/// How often the scheduler has logged a panic.
+pub fn scheduler_crashes() -> usize {
+    let log = std::fs::read(state_dir().join("kube-scheduler.log")).unwrap();
+    String::from_utf8_lossy(&log).matches("panic").count()
+}
+
+#[track_caller]
+pub fn await_tainted(node: Node, count: usize) {
+    let tainted = || {
+        let devices = |slice: Value| slice["spec"]["devices"].as_array().cloned();
+        let devices = node.slices().into_iter().filter_map(devices).flatten();
+        devices.filter(|device| device["taints"].is_array()).count()
+    };
+    wait_for("the tainted devices", tainted, |seen| *seen == count);
+}
+
+#[test]
+fn a_node_without_devices_has_no_slice_and_a_ready_agent() {
+    let case = Case::new();
+    case.empty(AMD);
+    wait_for("no slice", || AMD.slices(), Vec::is_empty);
+    kubectl(&["-n=polydra", "delete", "pod", &text(&AMD.agents()[0]["metadata"]["name"])]);
+    AMD.await_agent();
+    assert_eq!(AMD.slices(), [Value::Null; 0]);
+}
+
 #[test]
 fn slices_are_node_owned_and_nothing_is_written_at_rest() {
     let case = Case::new();
@@ -61,10 +87,16 @@ fn a_large_pool_with_awkward_vendor_strings_is_accepted_and_allocates() {
         || AMD.slices(),
         |slices| slices.iter().all(|slice| slice.pointer(version) == Some(&json!("6.10.5"))),
     );
-    assert_eq!(slices[0]["spec"]["pool"]["resourceSliceCount"], 2);
+    assert_eq!(slices[0]["spec"]["pool"]["resourceSliceCount"], if *MINOR < 36 { 2 } else { 3 });
     assert_eq!(slices[0]["spec"]["pool"], slices[1]["spec"]["pool"]);
     AMD.await_agent();
-    case.run("pod", "amd-0000-82-00-0");
+    // With these alone in a last slice, the third would crash the scheduler of 1.34.
+    let crashes = scheduler_crashes();
+    let last = "['0000:01:00.0', '0000:81:00.0', '0000:82:00.0']";
+    let bus_id = "device.attributes['resource.kubernetes.io'].?pciBusID.orValue('')";
+    case.start_with("pod", some(3, &format!("{bus_id} in {last}")));
+    case.await_running("pod");
+    assert_eq!(scheduler_crashes(), crashes);
 }
 
 #[test]
@@ -178,5 +210,45 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
             ["results"][0];
         assert_eq!(result["request"], format!("gpu/{}", right.replace('.', "-")));
         case.kubectl(&["delete", "pod", &name]);
+    }
+}
+
+/// Cluster Autoscaler invents such devices for a node group that has no node yet.
+#[test]
+fn no_installed_class_or_printed_claim_fails_on_a_device_without_attributes() {
+    let case = Case::new();
+    let pool = json!({"name": "invented", "generation": 1, "resourceSliceCount": 1});
+    let slice = json!({"driver": "polydra.dev", "allNodes": true, "pool": pool, "devices": [{"name": "gpu-0"}]});
+    case.apply_globally(&resource("ResourceSlice", "invented", slice));
+
+    let selector = |expression: &str| json!({"cel": {"expression": expression}});
+    let of_class = |class: &Value| (text(&class["metadata"]["name"]), Vec::new());
+    let mut choices: Vec<_> = items(&["deviceclasses"]).iter().map(of_class).collect();
+    for count in ["1", "2", "16"] {
+        let flags = "claim any --offline --min-memory-gib=80 --precision=bf16 --rdma --count";
+        let printed = polydra(&Vec::from_iter(flags.split(' ').chain([count])), "").unwrap();
+        let template =
+            case.try_kubectl(&["create", "--dry-run=server", "-o=json", "-f-"], &printed);
+        let template: Value = serde_json::from_str(&template.unwrap()).unwrap();
+        let selectors = &template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["selectors"];
+        let alone = |selector: &Value| ("accelerator.polydra.dev".into(), vec![selector.clone()]);
+        choices.extend(selectors.as_array().unwrap().iter().map(alone));
+    }
+    // The last selector keeps every choice from matching, so that the scheduler tries them all.
+    let start = |name: &str, choices: &[(String, Vec<Value>)]| {
+        let choice = |(index, (class, selectors)): (usize, &(String, Vec<Value>))| {
+            let selectors = [selectors.clone(), vec![selector("false")]].concat();
+            json!({"name": format!("c{index}"), "deviceClassName": class, "selectors": selectors})
+        };
+        let choices = Vec::from_iter(choices.iter().enumerate().map(choice));
+        case.start_with(name, json!({"requests": [{"name": "gpu", "firstAvailable": choices}]}));
+    };
+    let unguarded = selector("device.attributes['polydra.dev'].kind == 'gpu'");
+    start("unguarded", &[("accelerator.polydra.dev".into(), vec![unguarded])]);
+    case.await_event("unguarded", "no such key: kind");
+    case.end("unguarded");
+    for (index, choices) in choices.chunks(8).enumerate() {
+        start(&format!("pod{index}"), choices);
+        case.await_event(&format!("pod{index}"), "cannot allocate all claims");
     }
 }

@@ -6,6 +6,7 @@ use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, Modes, VERSION};
 
 use crate::harness::*;
+use crate::slices::await_tainted;
 
 const BUS: u8 = 0x18;
 const ON_DEMAND: &str = "partitions: [{devices: {vendor: nvidia}, onDemand: true}]";
@@ -60,7 +61,6 @@ fn end(case: &Case, names: &[&str]) {
 
 #[test]
 fn one_gpu_serves_four_parts_and_then_a_whole_claim_with_no_admin() {
-    let _gates = with_gates("DRAPartitionableDevices=true");
     let case = Case::new();
     let tree = one_h100(&case);
     case.configure(ON_DEMAND);
@@ -74,9 +74,9 @@ fn one_gpu_serves_four_parts_and_then_a_whole_claim_with_no_admin() {
     // An instance's fault takes its whole GPU from the scheduler.
     let before = modes(&tree);
     nvidia::raise_xid(&tree, BUS, 48, before.instances.keys().next().copied()).unwrap();
-    NVIDIA.await_published(0);
+    await_tainted(NVIDIA, 26);
     nvidia::set_readings(&tree, "18:00.0 recovery-action 0").unwrap();
-    NVIDIA.await_published(26);
+    await_tainted(NVIDIA, 0);
 
     nvidia::reboot(&tree).unwrap();
     wait_for("the instances to be made again", || modes(&tree), |now| *now == before);
@@ -94,6 +94,7 @@ fn one_gpu_serves_four_parts_and_then_a_whole_claim_with_no_admin() {
 
 #[test]
 fn without_counters_a_fixed_layout_serves_them_and_changes_only_when_they_end() {
+    let _gates = with_gates("DRAPartitionableDevices=false");
     let case = Case::new();
     let tree = one_h100(&case);
     case.configure(ON_DEMAND);

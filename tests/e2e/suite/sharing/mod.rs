@@ -3,4 +3,5 @@
 mod mig;
 mod neuron;
 mod replicas;
+mod scheduler;
 mod shares;

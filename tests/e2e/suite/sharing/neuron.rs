@@ -33,7 +33,6 @@ fn seen_by(case: &Case, pod: &str) -> String {
 
 #[test]
 fn cores_beside_chips_never_overlap_and_only_a_chip_chooses_its_core_size() {
-    let _gates = with_gates("DRAPartitionableDevices=true");
     let case = Case::new();
     case.simulate(AMD, "trn2x16", 16);
     case.configure(ON_DEMAND);
@@ -59,6 +58,7 @@ fn cores_beside_chips_never_overlap_and_only_a_chip_chooses_its_core_size() {
 
 #[test]
 fn without_counters_only_chips_are_published() {
+    let _gates = with_gates("DRAPartitionableDevices=false");
     let case = Case::new();
     case.simulate(AMD, "trn2x16", 16);
     let chips = AMD.published();

@@ -123,11 +123,10 @@ fn await_withdrawn(others: usize) {
 
 #[test]
 fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcommits() {
-    let _gates = with_gates("DRAConsumableCapacity=true");
     let (case, other) = (Case::new(), Case::new());
-    share_h100s(&case, "by: memory");
+    share_h100s(&case, "by: memory, trustClaims: true");
     await_devices(8, "/allowMultipleAllocations", true.into());
-    assert_eq!(NVIDIA.slices().len(), 8);
+    assert_eq!(NVIDIA.slices().len(), if *MINOR == 34 { 8 } else { 1 });
     fill_the_node([&case, &other], &json!({"memory": "19Gi"}));
     assert_eq!(told(&case, "next", "POLYDRA_MEMORY_"), (19 * GIB).to_string());
     assert_eq!(told(&case, "next", "XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.2385");
@@ -148,7 +147,7 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
     case.await_event("three", "cannot allocate all claims");
     case.end("three");
 
-    share_h100s(&case, "by: shares, shares: 4");
+    share_h100s(&case, "by: shares, shares: 4, pack: true, trustClaims: true");
     await_withdrawn(7);
     assert_contains(&forced(&case, "early", GPU, consuming(json!({"shares": "1"}))), "has no room");
     case.start_with("three", asking(device_fields(GPU), &json!({"shares": "3"})));
@@ -157,7 +156,18 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
     case.run("one", GPU);
     assert_eq!(["three", "one"].map(|pod| told(&case, pod, "POLYDRA_SHARE_")), ["0.75", "0.25"]);
 
-    share_h100s(&case, "by: shares, shares: 8");
+    // The rule of an upgraded node: shares that are held as capacity count against the replicas.
+    share_h100s(&case, "by: shares, shares: 4");
+    NVIDIA.await_published(28);
+    case.end("three");
+    NVIDIA.await_published(31);
+    let mut replicas = device_fields(GPU);
+    replicas["count"] = 3.into();
+    case.start_with("three", asking(replicas, &json!({"shares": "1"})));
+    case.await_running("three");
+    assert_eq!(told(&case, "three", "POLYDRA_SHARE_"), "0.75");
+
+    share_h100s(&case, "by: shares, shares: 8, pack: true, trustClaims: true");
     await_withdrawn(7);
     assert_contains(&forced(&case, "fifth", GPU, consuming(json!({"shares": "1"}))), "has no room");
     case.restart_container("one");
@@ -170,6 +180,7 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
 
 #[test]
 fn with_the_gate_off_shares_are_replicas_and_a_change_never_overcommits() {
+    let _gates = with_gates("DRAConsumableCapacity=false");
     let (case, other) = (Case::new(), Case::new());
     share_h100s(&case, "by: memory");
     NVIDIA.await_problem("needs consumable capacity");
