@@ -1,4 +1,5 @@
 # A monitor that can open every accelerator of its node, in use or not, and keeps none from others.
+# It fits no node that has partitions on demand, which overlap, or more than 32 replicas.
 # Its namespace needs the label resource.kubernetes.io/admin-access=true.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate

@@ -13,7 +13,8 @@ spec:
             selectors:
               - cel:
                   expression: |
-                    device.attributes["polydra.dev"].memoryGiB >= 80 &&
+                    device.attributes["polydra.dev"].?memoryGiB.orValue(0) >= 80 &&
+                    has(device.attributes["polydra.dev"].precisions) &&
                     "bf16" in device.attributes["polydra.dev"].precisions.split(",")
 ---
 apiVersion: apps/v1

@@ -15,7 +15,7 @@ spec:
             # A node may offer single cores beside its chips.
             selectors:
               - cel:
-                  expression: device.attributes["polydra.dev"].partition == ""
+                  expression: device.attributes["polydra.dev"].?partition.orValue("") == ""
       constraints:
         - matchAttribute: polydra.dev/group4
 ---

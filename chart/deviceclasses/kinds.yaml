@@ -7,7 +7,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "gpu"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "gpu"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -16,7 +16,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "igpu"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "igpu"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -25,7 +25,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "tpu"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "tpu"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -34,7 +34,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "asic"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "asic"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -43,7 +43,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "npu"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "npu"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -52,7 +52,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "fpga"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "fpga"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -61,4 +61,4 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].kind == "cpu"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "cpu"

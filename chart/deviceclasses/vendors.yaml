@@ -7,7 +7,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].vendor == "nvidia"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?vendor.orValue("") == "nvidia"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -16,7 +16,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].vendor == "amd"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?vendor.orValue("") == "amd"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -25,7 +25,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].vendor == "intel"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?vendor.orValue("") == "intel"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -34,7 +34,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].vendor == "google"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?vendor.orValue("") == "google"
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -43,4 +43,4 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].vendor == "aws"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?vendor.orValue("") == "aws"

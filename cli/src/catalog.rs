@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
 use polydra_classes::{AcceleratorClass, Attributes, KIND, Spec};
 use polydra_model::DRIVER;
-use polydra_slices::{ApiError, ResourceApi};
+use polydra_slices::{ApiError, Release, ResourceApi};
 
 use crate::convert::ApiVersion;
 use crate::files::{self, items, text};
@@ -62,16 +62,18 @@ pub type Fleet = BTreeMap<String, BTreeMap<String, Attributes>>;
 pub struct Cluster {
     pub client: Client,
     pub version: ApiVersion,
+    pub release: Option<Release>,
 }
 
 impl Cluster {
     pub async fn new(client: Client) -> Result<Self> {
-        let version = match ResourceApi::discover(client.clone()).await?.version() {
+        let api = ResourceApi::discover(client.clone()).await?;
+        let version = match api.version() {
             "v1beta1" => ApiVersion::V1beta1,
             "v1beta2" => ApiVersion::V1beta2,
             _ => ApiVersion::V1,
         };
-        Ok(Self { client, version })
+        Ok(Self { client, version, release: api.release().await? })
     }
 
     /// A kind of `resource.k8s.io`.
@@ -101,14 +103,23 @@ impl Cluster {
 
     pub async fn fleet(&self) -> Result<Fleet, ApiError> {
         let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
-        let mut fleet = Fleet::new();
-        for slice in self.all("ResourceSlice", ours).await? {
-            let named = |own| (text(own, "/name").to_owned(), Attributes::of_slice_device(own));
-            let devices = items(&slice.data, "/spec/devices").iter().map(named);
-            fleet.entry(text(&slice.data, "/spec/pool/name").into()).or_default().extend(devices);
-        }
-        Ok(fleet)
+        Ok(fleet_of(&self.all("ResourceSlice", ours).await?))
     }
+}
+
+/// Only the newest generation of a pool counts, as for the scheduler.
+fn fleet_of(slices: &[DynamicObject]) -> Fleet {
+    let mut pools = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for DynamicObject { data, .. } in slices {
+        let generation = data.pointer("/spec/pool/generation").and_then(|number| number.as_i64());
+        let generations = pools.entry(text(data, "/spec/pool/name")).or_default();
+        generations.entry(generation).or_default().extend(items(data, "/spec/devices"));
+    }
+    let named = |device| (text(device, "/name").to_owned(), Attributes::of_slice_device(device));
+    let newest = pools.into_iter().filter_map(|(pool, mut generations)| {
+        Some((pool.to_owned(), generations.pop_last()?.1.into_iter().map(named).collect()))
+    });
+    newest.collect()
 }
 
 /// A DNS label, as the names of classes, implementations and namespaces are.
@@ -120,4 +131,23 @@ pub fn label(text: &str) -> Result<String, String> {
     is_label.then(|| text.into()).ok_or_else(|| {
         format!("{text:?} is not a name of up to 63 lower-case letters, digits and inner hyphens")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pools_older_generation_adds_no_device() {
+        let slices = [("a", 2, "x"), ("a", 1, "stale"), ("a", 2, "y"), ("b", 1, "z")];
+        let slices = slices.map(|(pool, generation, device)| {
+            let pool = json!({"name": pool, "generation": generation});
+            let spec = json!({"pool": pool, "devices": [{"name": device}]});
+            serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap()
+        });
+        let devices = fleet_of(&slices).into_values().flat_map(BTreeMap::into_keys);
+        assert_eq!(Vec::from_iter(devices), ["x", "y", "z"]);
+    }
 }

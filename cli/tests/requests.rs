@@ -84,7 +84,7 @@ fn a_limit_stays_text() {
     let devices = devices(&[r#"--model=a" || true || "\"#]);
     assert_eq!(
         devices["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"],
-        r#"device.attributes["polydra.dev"].model == "a\" || true || \"\\""#
+        r#"device.attributes["polydra.dev"].?model.orValue("") == "a\" || true || \"\\""#
     );
 }
 

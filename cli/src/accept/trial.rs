@@ -65,8 +65,8 @@ impl Trial {
                 ..Request::default()
             };
             request.limits.implementation = Some(name.clone());
-            let plan =
-                Plan::new(&request.validated()?, Some(class), Some(&fleet), cluster.version)?;
+            let (request, release) = (request.validated()?, cluster.release);
+            let plan = Plan::new(&request, Some(class), Some(&fleet), cluster.version, release)?;
             if let Some(obstacle) = &plan.obstacle {
                 bail!("{obstacle}. Choose other implementations with --implementation");
             }

@@ -46,8 +46,9 @@ pub async fn run(args: &Args) -> Result<()> {
         },
         None => None,
     };
+    let release = cluster.as_ref().and_then(|cluster| cluster.release);
     let version = args.api_version.or(cluster.map(|own| own.version)).unwrap_or(ApiVersion::V1);
-    let plan = Plan::new(&request, class.as_ref(), fleet.as_ref(), version)?;
+    let plan = Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?;
     match &plan.obstacle {
         Some(obstacle) if args.force => warn(obstacle),
         Some(obstacle) => bail!("{obstacle}. For hardware that is yet to come, give --force"),

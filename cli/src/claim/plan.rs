@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use polydra_classes::{Spec, Stage};
 use polydra_families::RUNTIMES;
 use polydra_families::conversion::AnySet;
+use polydra_slices::{Fault, Release};
 
 use super::fit::Fit;
 use super::quantity::Quantity;
@@ -13,7 +14,7 @@ use super::{Request, Wiring};
 use crate::catalog::Fleet;
 use crate::convert::ApiVersion;
 
-/// To find that a node has too few free devices, the scheduler tries them in every order. That
+/// To find that a node has too few free devices, an older scheduler tries them in every order. That
 /// takes a fraction of a second up to this count, and runs into its ten-second limit from twelve.
 const QUICK_COUNT: u32 = 8;
 
@@ -36,9 +37,12 @@ impl Plan {
         class: Option<&Spec>,
         fleet: Option<&Fleet>,
         version: ApiVersion,
+        release: Option<Release>,
     ) -> Result<Self> {
         let count = request.count;
-        let is_whole_node = count > QUICK_COUNT && !request.exact_count;
+        let may_stall = count > QUICK_COUNT
+            && release.is_none_or(|release| release.has(Fault::TriesEveryOrder));
+        let is_whole_node = may_stall && !request.exact_count;
         let names_grouped = request
             .limits
             .attributes()
@@ -67,9 +71,9 @@ impl Plan {
         };
         if is_whole_node {
             plan.warnings.push(format!(
-                "a count above {QUICK_COUNT} can stall the scheduler, so this takes all devices of a node that has exactly {count}. Quota charges that as 32 and Kueue refuses it; --exact-count asks by number"
+                "a count above {QUICK_COUNT} can stall the scheduler before Kubernetes 1.36, so this takes all devices of a node that has exactly {count}. Quota charges that as 32 and Kueue refuses it; --exact-count asks by number"
             ));
-        } else if count > QUICK_COUNT {
+        } else if may_stall {
             plan.warnings.push(format!(
                 "a node with nine or more, but fewer than {count}, free devices stalls the scheduler for seconds on each attempt"
             ));

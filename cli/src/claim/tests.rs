@@ -44,7 +44,19 @@ fn fleet() -> Fleet {
 fn plan(mut request: Value) -> Result<Plan> {
     request["acceleratorClass"] = "big".into();
     let request = files::typed::<Request>(request)?.validated()?;
-    Plan::new(&request, Some(&class()), Some(&fleet()), ApiVersion::V1)
+    Plan::new(&request, Some(&class()), Some(&fleet()), ApiVersion::V1, None)
+}
+
+#[test]
+fn a_large_count_is_asked_for_by_number_where_the_search_is_quick() {
+    let request: Request = files::typed(json!({"acceleratorClass": "big", "count": 16})).unwrap();
+    for (minor, mode) in [(34, "All"), (35, "All"), (36, "ExactCount")] {
+        let release = Some(polydra_slices::Release::new(minor, 0));
+        let template =
+            Plan::new(&request, None, None, ApiVersion::V1, release).unwrap().template("t", None);
+        let asked = &template["spec"]["spec"]["devices"]["requests"][0]["exactly"];
+        assert_eq!(asked["allocationMode"], mode);
+    }
 }
 
 #[test]

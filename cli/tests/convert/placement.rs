@@ -3,7 +3,7 @@
 use crate::*;
 
 const HOPPER: &str = "{key: nvidia.com/gpu.family, operator: In, values: [hopper]}";
-const IS_HOPPER: &str = r#"a.architecture in ["sm_90"]"#;
+const IS_HOPPER: &str = r#"a.?architecture.orValue("") in ["sm_90"]"#;
 const ZONE: &str = "{key: zone, operator: Exists}";
 
 /// Each term is its requirements.
@@ -25,20 +25,28 @@ fn affinity(manifest: &str) -> Value {
 #[test]
 fn a_label_that_attributes_can_say_becomes_a_selector() {
     for (resource, label, selector) in [
-        (GPU, "nvidia.com/gpu.product: Tesla-T4", Some(r#"a.model == "t4" && a.partition == """#)),
+        (
+            GPU,
+            "nvidia.com/gpu.product: Tesla-T4",
+            Some(r#"a.?model.orValue("") == "t4" && a.?partition.orValue("") == """#),
+        ),
         (GPU, "nvidia.com/gpu.family: hopper", Some(IS_HOPPER)),
         (
             GPU,
             "nvidia.com/gpu.compute.major: '8'",
-            Some(r#"a.architecture.matches("^sm_8[0-9]$")"#),
+            Some(r#"has(a.architecture) && a.architecture.matches("^sm_8[0-9]$")"#),
         ),
         (GPU, "nvidia.com/gpu.present: 'true'", None),
-        ("amd.com/gpu", "amd.com/gpu.device-id: 740f", Some(r#"a.model == "mi210""#)),
-        ("gpu.intel.com/i915", "gpu.intel.com/product: Max_1550", Some(r#"a.model == "max1550""#)),
+        ("amd.com/gpu", "amd.com/gpu.device-id: 740f", Some(r#"a.?model.orValue("") == "mi210""#)),
+        (
+            "gpu.intel.com/i915",
+            "gpu.intel.com/product: Max_1550",
+            Some(r#"a.?model.orValue("") == "max1550""#),
+        ),
         (
             "google.com/tpu",
             "cloud.google.com/gke-tpu-accelerator: tpu7x",
-            Some(r#"a.model == "7x""#),
+            Some(r#"a.?model.orValue("") == "7x""#),
         ),
     ] {
         let converted = convert(&asking(
@@ -75,7 +83,7 @@ fn any_other_stays_with_a_warning() {
 fn affinity_that_is_all_about_devices_goes_whole() {
     let not_turing = "{key: nvidia.com/gpu.family, operator: NotIn, values: [turing]}";
     let two = "{key: nvidia.com/gpu.family, operator: In, values: [hopper, turing]}";
-    let turing = r#"a.architecture in ["sm_75"]"#;
+    let turing = r#"a.?architecture.orValue("") in ["sm_75"]"#;
     for (terms, selectors) in [
         (&[&[HOPPER, not_turing][..]][..], vec![IS_HOPPER.into(), format!("!({turing})")]),
         (&[&[two]], vec![format!("({IS_HOPPER}) || ({turing})")]),

@@ -37,8 +37,7 @@ fn a_resource_becomes_its_vendors_class_and_a_selector_on_its_name() {
 
 #[test]
 fn several_chips_are_asked_for_as_a_legal_set() {
-    let alone =
-        r#"a.model == "7x" || (a.?group4.orValue("") == "" && a.?group8.orValue("") == "")"#;
+    let alone = r#"a.?model.orValue("") == "7x" || (a.?group4.orValue("") == "" && a.?group8.orValue("") == "")"#;
     for (resource, count, group, selector) in [
         ("google.com/tpu", 1, None, Some(alone)),
         ("google.com/tpu", 2, Some("group2"), None),
@@ -48,11 +47,11 @@ fn several_chips_are_asked_for_as_a_legal_set() {
         ("aws.amazon.com/neuron", 2, Some("group2"), None),
         ("aws.amazon.com/neuron", 6, None, Some(r#"a.?group8.orValue("") == """#)),
         ("aws.amazon.com/neuron", 8, Some("group8"), None),
-        ("aws.amazon.com/neuron", 12, None, Some(r#"a.architecture == "inf2""#)),
+        ("aws.amazon.com/neuron", 12, None, Some(r#"a.?architecture.orValue("") == "inf2""#)),
         ("aws.amazon.com/neuron", 16, None, None),
         ("aws.amazon.com/neuroncore", 1, None, None),
         ("aws.amazon.com/neuroncore", 2, Some("group2"), None),
-        ("aws.amazon.com/neuroncore", 32, None, Some(r#"a.architecture == "trn1""#)),
+        ("aws.amazon.com/neuroncore", 32, None, Some(r#"a.?architecture.orValue("") == "trn1""#)),
         ("habana.ai/gaudi", 4, None, None),
     ] {
         let converted = convert(&asking(&format!("{resource}: {count}"), ""));

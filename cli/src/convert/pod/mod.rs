@@ -13,7 +13,7 @@ use super::note::Note;
 use super::template::{self, Claim, Owner, Templates};
 use super::yaml::Value;
 
-/// With more, a scheduler that finds too few free tries their permutations until it times out.
+/// With more, an older scheduler that finds too few free tries their permutations until it times out.
 const QUICK_COUNT: u32 = 8;
 
 /// On an error `spec` and `templates` may be half changed.
@@ -101,7 +101,7 @@ impl Pod<'_> {
         self.warnings.extend(set.caveat.map(note));
         if share.count > QUICK_COUNT {
             self.warnings.push(note(
-                "while a node has too few free, a claim for this many can stall the scheduler; for all of a node's devices, write allocationMode: All in place of the count",
+                "before Kubernetes 1.36, a claim for this many can stall the scheduler while a node has too few free",
             ));
         }
         let request = template::label(offer.resource.rsplit('/').next().unwrap_or_default(), 50);

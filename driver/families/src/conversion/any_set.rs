@@ -1,7 +1,7 @@
 //! Sets for a claim that does not know its hardware.
 
-use super::ATTRIBUTES;
 use super::sets::{Hosts, Rule};
+use super::text_of;
 
 /// The devices of which the runtime accepts any so many that one host has.
 pub struct AnySet {
@@ -26,11 +26,10 @@ impl AnySet {
         let neuron = if chips == cores {
             chips
         } else {
-            format!(r#"({ATTRIBUTES}.partition == "" ? {chips} : {cores})"#)
+            format!(r#"({} == "" ? {chips} : {cores})"#, text_of("partition"))
         };
-        format!(
-            "{ATTRIBUTES}.runtime == \"xla\" ? {tpu} :\n{ATTRIBUTES}.runtime == \"neuron\" ? {neuron} :\ntrue"
-        )
+        let runtime = text_of("runtime");
+        format!("{runtime} == \"xla\" ? {tpu} :\n{runtime} == \"neuron\" ? {neuron} :\ntrue")
     }
 
     /// What [`Self::cel`] says of the device with these string attributes.

@@ -4,7 +4,7 @@
 //! tells an H100 SXM from an H100 PCIe, so neither product is here.
 
 use super::resources::is_amd_partition;
-use super::{ATTRIBUTES, quoted};
+use super::{ATTRIBUTES, quoted, text_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
@@ -106,7 +106,9 @@ const TPU_ACCELERATORS: &[(&str, &str)] = &[
 /// The label of a node that offers MIG instances as GPUs has a suffix, so these mean whole ones.
 fn nvidia_product(product: &str) -> Option<String> {
     let model = match product {
-        "NVIDIA-H100-NVL" => format!("{} && {ATTRIBUTES}.memoryGiB == 94", is("model", "h100")),
+        "NVIDIA-H100-NVL" => {
+            format!("{} && {ATTRIBUTES}.?memoryGiB.orValue(0) == 94", is("model", "h100"))
+        }
         _ => is("model", find(NVIDIA_PRODUCTS, product)?),
     };
     Some(format!("{model} && {}", is("partition", "")))
@@ -125,8 +127,10 @@ fn nvidia_family(family: &str) -> Option<&'static [&'static str]> {
     })
 }
 
+/// After `orValue`, the API server would not know the length of the text that is matched.
 fn capability(major: &str, minor: &str) -> String {
-    format!(r#"{ATTRIBUTES}.architecture.matches("^sm_{major}{minor}$")"#)
+    let architecture = format!("{ATTRIBUTES}.architecture");
+    format!(r#"has({architecture}) && {architecture}.matches("^sm_{major}{minor}$")"#)
 }
 
 /// Labels compare as text, so `09` is not 9.
@@ -139,10 +143,10 @@ fn find(table: &[(&str, &'static str)], value: &str) -> Option<&'static str> {
 }
 
 fn is(attribute: &str, value: &str) -> String {
-    format!("{ATTRIBUTES}.{attribute} == {}", quoted(value))
+    format!("{} == {}", text_of(attribute), quoted(value))
 }
 
 fn one_of(attribute: &str, values: &[&str]) -> String {
     let values: Vec<_> = values.iter().map(|value| quoted(value)).collect();
-    format!("{ATTRIBUTES}.{attribute} in [{}]", values.join(", "))
+    format!("{} in [{}]", text_of(attribute), values.join(", "))
 }

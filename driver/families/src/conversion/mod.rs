@@ -25,7 +25,7 @@ pub struct Offer {
 impl Offer {
     /// The CEL expression that picks them from the class.
     pub fn selector(&self) -> String {
-        format!(r#"{ATTRIBUTES}.?resourceName.orValue("") == {}"#, quoted(&self.resource))
+        format!("{} == {}", text_of("resourceName"), quoted(&self.resource))
     }
 
     /// Whether a container must get them as one whole claim.
@@ -42,6 +42,12 @@ impl Offer {
     pub fn label(&self, key: &str, value: &str) -> Option<Condition> {
         labels::condition(&self.resource, key, value)
     }
+}
+
+/// A string attribute in CEL, empty where it is missing. A plain read would abort the scheduling of
+/// the pod on any such device, and autoscalers invent them for nodes that do not exist yet.
+fn text_of(attribute: &str) -> String {
+    format!(r#"{ATTRIBUTES}.?{attribute}.orValue("")"#)
 }
 
 /// A CEL string. CEL has all the escapes that JSON is written with.

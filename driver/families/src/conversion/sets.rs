@@ -1,6 +1,6 @@
 //! Asking for a number of devices so that the family's `refuse_set` lets every answer through.
 
-use super::{ATTRIBUTES, quoted};
+use super::{quoted, text_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -41,20 +41,20 @@ pub(super) enum Hosts {
 
 impl Hosts {
     pub(super) fn cel(&self) -> String {
-        let lacks = |group: &str| format!(r#"{ATTRIBUTES}.?{group}.orValue("") == """#);
+        let lacks = |group: &str| format!(r#"{} == """#, text_of(group));
         match self {
             Self::All => "true".into(),
             Self::None => "false".into(),
-            Self::With(group) => format!(r#"{ATTRIBUTES}.?{group}.orValue("") != """#),
+            Self::With(group) => format!(r#"{} != """#, text_of(group)),
             Self::Without(group) => lacks(group),
-            Self::Of([one]) => format!("{ATTRIBUTES}.architecture == {}", quoted(one)),
+            Self::Of([one]) => format!("{} == {}", text_of("architecture"), quoted(one)),
             Self::Of(all) => {
                 let all: Vec<_> = all.iter().map(|one| quoted(one)).collect();
-                format!("{ATTRIBUTES}.architecture in [{}]", all.join(", "))
+                format!("{} in [{}]", text_of("architecture"), all.join(", "))
             }
             Self::OfLoneTpus => {
                 let alone = format!("{} && {}", lacks("group4"), lacks("group8"));
-                format!(r#"{ATTRIBUTES}.model == "7x" || ({alone})"#)
+                format!(r#"{} == "7x" || ({alone})"#, text_of("model"))
             }
         }
     }
