@@ -27,9 +27,11 @@
         key == "" || {{ include "polydra.isAgentLabel" . }})
       message: this agent may name only vendor labels in polydra.dev/vendor-labels
     - expression: >-
-        {{ include "polydra.onlyAgentTaint" . }} &&
+        ({{ include "polydra.onlyAgentTaint" . }} ||
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key == "taints") &&
+        object.spec.?taints.orValue([]) == oldObject.spec.?taints.orValue([]).filter(taint, taint.key != {{ include "polydra.startupTaint" . | toJson }})) &&
         object.spec.?taints.orValue([]).all(taint, taint.effect == "NoSchedule" || taint in oldObject.spec.?taints.orValue([]))
-      message: of a node's spec, this agent may change only the taint polydra.dev/migrating:NoSchedule
+      message: of a node's spec, this agent may change only the taint polydra.dev/migrating:NoSchedule, and remove the start-up taint
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-resources" "group" "" "resource" "nodes/status") }}
     {{- include "polydra.nodeChanges" . | nindent 4 }}

@@ -34,12 +34,12 @@ use crate::startup::{first_state, open_ledger, patiently};
 use crate::telemetry::Telemetry;
 use crate::token::Token;
 use crate::upgrade::UpgradeEvictor;
-use crate::{config, http, node, publish};
+use crate::{config, http, node, predecessor, publish};
 
 pub type Tasks = JoinSet<Result<()>>;
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = config::Source::open(args.config.clone(), &args.plugin_dir())?;
+    let config = config::Source::open(args.config.clone(), &args.plugin_dir());
     ensure!(
         args.host_root.is_dir(),
         "--host-root {}: expected a directory",
@@ -89,7 +89,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         .map(metrics::timing_slice_writes)
         .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
 
-    let facts = patiently(|| node::get(client.clone(), &node_name))
+    let facts = patiently(|| node::get_registered(client.clone(), &node_name))
         .await
         .context("cannot read the Node that --node-name names")?;
     let dra = patiently(|| dra_api::discover(client.clone(), &facts)).await?;
@@ -104,18 +104,32 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         "starting"
     );
     let sockets = Sockets::choose(args, &facts.kubelet_version)?;
-    let (node, follow) = node::follow(client.clone(), facts);
+    let (facts, follow) = node::follow(client.clone(), facts);
+    let node = facts.subscribe();
     tasks.spawn(follow);
+    tasks.spawn(crate::kubelet_gate::follow(args, facts));
     let (found, mut dra) = watch::channel(dra);
     tasks.spawn(dra_api::keep_looking(client.clone(), node.clone(), found));
-    let (lead, seek) = Lead::seek(&args.plugin_dir());
+    let is_eligible = predecessor::wait_to_replace(
+        client.clone(),
+        node_name.clone(),
+        args.pod_name.clone(),
+        checks.clone(),
+    );
+    let (lead, seek) = Lead::seek(&args.plugin_dir(), is_eligible);
     tasks.spawn(seek);
+    tasks.spawn(sockets.clone().sweep_on_leading(lead.clone()));
     let (notices, record) = Notices::start(client.clone(), node.clone(), lead.clone());
     tasks.spawn(record);
 
     let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
-    let (config, reload) =
-        config.follow(node.clone(), families.clone(), lead.clone(), notices.clone());
+    let (config, reload) = config.follow(
+        node.clone(),
+        families.clone(),
+        lead.clone(),
+        notices.clone(),
+        checks.clone(),
+    );
     tasks.spawn(reload);
     // What is held decides what is offered. A ledger that will not open shows in its check.
     let (holders, unread) = (ledger.holders(), ledger.clone());
@@ -200,13 +214,26 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         hung: Default::default(),
     });
     tasks.spawn(preparer.clone().keep_checked());
-    tasks.spawn(preparer.clone().keep_repaired(lead.clone()));
-    let surveyor = Arc::new(Surveyor::new(args, client.clone(), preparer.clone()));
-    let conductor =
-        Conductor::new(args, client, (preparer.clone(), surveyor.clone()), serving, notices);
+    tasks.spawn(preparer.clone().keep_repaired(inventory.clone(), lead.clone()));
+    let (surveyor, watch_pods) = Surveyor::start(args, client.clone(), preparer.clone());
+    tasks.spawn(watch_pods);
+    let (registers, registered) = watch::channel(device_plugin::Registered::new());
+    let conductor = Conductor::new(
+        args,
+        client,
+        (preparer.clone(), surveyor.clone()),
+        serving,
+        registered,
+        notices,
+    );
     tasks.spawn(conductor.run(lead.clone()));
     let allocator = Arc::new(Allocator { preparer: preparer.clone(), surveyor });
-    tasks.spawn(device_plugin::run(args.device_plugin_dir.clone(), allocator, checks.clone()));
+    tasks.spawn(device_plugin::run(
+        args.device_plugin_dir.clone(),
+        allocator,
+        checks.clone(),
+        registers,
+    ));
 
     // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
     let dra_checks = [Check::Registration, Check::Slices];
@@ -223,9 +250,10 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     // The kubelet calls the newest instance, so beside another this one registers only if it works.
     tokio::select! {
         () = lead.gained() => {}
-        () = checks.passing(&[Check::Slices, Check::Runtime, Check::Ledger]) => {}
+        () = checks.passing(&Check::BEFORE_SERVING) => {}
         failure = first_failure(tasks) => match failure? {},
     }
+    tasks.spawn(preparer.clone().answer_hooks());
     probes.watch_sockets(sockets.clone());
     Plugin::start(sockets, preparer, checks, tasks)
 }

@@ -29,6 +29,10 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", required = true, value_parser = node_name)]
     pub node_name: Option<String>,
 
+    /// This pod's name. With it, an agent that fails its checks leaves the node to the one that it is to replace
+    #[arg(long, env = "POLYDRA_POD_NAME", value_name = "NAME")]
+    pub pod_name: Option<String>,
+
     /// A file of NodeConfig documents
     #[arg(long, env = "POLYDRA_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -36,6 +40,10 @@ pub struct Args {
     /// Which kubelet API serves the devices, unless the node's label says
     #[arg(long, env = "POLYDRA_MODE", default_value = "auto")]
     pub mode: Mode,
+
+    /// The key of a taint that new nodes start with, which the agent removes once its node is served
+    #[arg(long, env = "POLYDRA_STARTUP_TAINT", value_name = "KEY", default_value = polydra_api::autoscaler::STARTUP_TAINT, value_parser = startup_taint)]
+    pub startup_taint: String,
 
     /// The kubelet's --root-dir, which this process must see at the same path
     #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
@@ -121,6 +129,8 @@ impl Mode {
 pub enum Command {
     /// Free the devices of a claim that the kubelet has forgotten; no container may still use them
     Release { claim_uid: String },
+    /// Fail if a flag, the config or the hook is invalid; the chart runs this before an upgrade
+    CheckConfig,
     /// Fail while any device that we gave out is held; the chart runs this
     BeforeUninstall(Agents),
     /// Delete the driver's slices and node labels once its agents have gone; the chart runs this
@@ -167,6 +177,17 @@ fn absolute(text: &str) -> Result<PathBuf, &'static str> {
     let path: PathBuf = Path::new(text).components().collect();
     let plain = path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
     plain.then_some(path).ok_or("expected an absolute path without ..")
+}
+
+fn startup_taint(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    if text.is_empty() || !text.chars().all(allowed) {
+        Err("expected a taint's key, without a value or an effect")
+    } else if text == node_status::MIGRATING_TAINT || text.starts_with("node.kubernetes.io/") {
+        Err("that taint has another meaning; choose a key of your own")
+    } else {
+        Ok(text.to_owned())
+    }
 }
 
 fn ratio(text: &str) -> Result<f64, &'static str> {

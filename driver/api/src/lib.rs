@@ -1,6 +1,7 @@
 //! The `polydra.dev/v1beta1` documents. Those that people write are strict: a misspelt field is an
 //! error, never a setting that silently does nothing.
 
+pub mod autoscaler;
 mod config_file;
 mod device_config;
 mod health_rule;

@@ -21,6 +21,8 @@ pub struct Discovery {
     pub topology: Option<String>,
     /// The node labels that the vendor's own software would write, and that workloads select on.
     pub vendor_labels: Labels,
+    /// The keys of those that tell how we list the devices, and so hold only while we serve them.
+    pub serving_labels: &'static [&'static str],
     /// Files that the kernel announces a change of when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
     /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.

@@ -36,7 +36,7 @@ impl Allocator {
         resource: &str,
         request: &ContainerPreferredAllocationRequest,
     ) -> Vec<String> {
-        let (in_use, devices) = (self.in_use().await, self.devices(resource));
+        let (in_use, devices) = (self.surveyor.in_use().await, self.devices(resource));
         let available = BTreeSet::from_iter(&request.available_device_ids);
         let choices = devices.iter().map(|device| {
             let ids = replicas::ids(device);
@@ -73,6 +73,7 @@ impl Allocator {
         ids: &[String],
     ) -> Result<ContainerAllocateResponse> {
         ensure!(!ids.is_empty(), "the kubelet asked for no device");
+        let call = self.surveyor.answers.begin_call();
         let all = self.devices(resource);
         let asked = find(&all, resource, ids)?;
         let mut devices: Vec<_> = asked.iter().map(|(device, _)| *device).collect();
@@ -116,7 +117,7 @@ impl Allocator {
         let is_as_listed = self::shares(&find(&self.devices(resource), resource, ids)?) == shares;
         ensure!(is_as_listed, "the node's sharing config has just changed");
         self.check_offered(&devices)?;
-        self.surveyor.expect(&record.uid);
+        call.expect(&record.uid);
         self.preparer.commit(record, spec, None).await.context("cannot record the devices")?;
         Ok(answer)
     }
@@ -148,18 +149,10 @@ impl Allocator {
         family.map(|family| family.replica_policy()).unwrap_or_default()
     }
 
-    /// As of now if the witnesses answer, or else as of the last survey.
-    async fn in_use(&self) -> BTreeSet<String> {
-        match self.surveyor.glance().await {
-            Ok(survey) => survey.in_use(),
-            Err(_) => self.preparer.sources.serving.borrow().hidden.clone(),
-        }
-    }
-
     async fn await_unused(&self, asked: &[Asked<'_>]) -> Result<()> {
         let started = Instant::now();
         loop {
-            let in_use = self.in_use().await;
+            let in_use = self.surveyor.in_use().await;
             let is_taken = |(device, replica): &&Asked| list::is_among(&in_use, device, *replica);
             let Some((device, _)) = asked.iter().find(is_taken) else {
                 return Ok(());

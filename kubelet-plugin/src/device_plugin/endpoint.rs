@@ -1,7 +1,10 @@
 //! One resource's socket, kept registered.
 //!
-//! When any connection for a resource ends, the kubelet drops the newest one, whoever's that is. So
-//! the end of a stream is always a reason to start over, and never too soon.
+//! When any connection for a resource ends, a kubelet up to 1.36 drops the newest one, whoever's that
+//! is. So the end of a stream is always a reason to start over, and never too soon.
+//!
+//! A newer kubelet ignores the registration of a socket that it has connected already. So each
+//! retake binds a new socket, and the earlier ones stay open for the older kubelet's sake.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -10,13 +13,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures::{Stream, stream};
 use polydra_model::describe;
 use polydra_proto::device_plugin::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use polydra_proto::device_plugin::registration_client::RegistrationClient;
 use polydra_proto::device_plugin::*;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
@@ -28,6 +32,8 @@ use crate::kubelet::{SocketFile, remove_dead_sockets};
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY: Duration = Duration::from_millis(200);
 const DEADLINE: Duration = Duration::from_secs(10);
+/// A rival that restarts without end must not use up our file descriptors.
+const MOST_SOCKETS: usize = 64;
 /// How long a new kubelet may take to admit its pods again.
 const READMISSION: Duration = Duration::from_secs(10);
 const OPTIONS: DevicePluginOptions =
@@ -47,7 +53,11 @@ pub struct Endpoint {
     pub allocator: Arc<Allocator>,
     /// By resource.
     pub failures: watch::Sender<BTreeMap<String, String>>,
+    pub registered: watch::Sender<Registered>,
 }
+
+/// For each resource whose list the kubelet is reading, the [`Wanted::retakes`] that it has seen.
+pub type Registered = BTreeMap<String, u64>;
 
 impl Endpoint {
     /// Until nothing is wanted of it.
@@ -55,7 +65,9 @@ impl Endpoint {
         let keep_registered = async {
             let mut failing_since = None;
             loop {
-                match self.serve().await {
+                let outcome = self.serve().await;
+                self.set_registered(None);
+                match outcome {
                     Ok(()) => failing_since = None,
                     // A kubelet that restarts is no fault.
                     Err(_)
@@ -70,51 +82,69 @@ impl Endpoint {
             () = keep_registered => {}
             () = async { drop(wanted.wait_for(|_| false).await) } => {}
         }
+        self.set_registered(None);
         self.report(None);
         tracing::info!(resource = self.resource, "stopped the device plugin");
     }
 
-    /// One registration, from start to end.
+    /// Registers, and again for each retake, until a stream ends.
     async fn serve(&self) -> Result<()> {
         remove_dead_sockets(&self.dir, SOCKET_PREFIX);
-        let name = format!("{SOCKET_PREFIX}{:08x}.sock", RandomState::new().hash_one(()) >> 32);
-        let path = self.dir.join(&name);
-        let (_file, listener) = SocketFile::bind(&path)?;
         let (_open, closed) = watch::channel(());
         let ended = Arc::new(Notify::new());
-        let service = Service {
-            resource: self.resource.clone(),
-            wanted: self.wanted.clone(),
-            allocator: self.allocator.clone(),
-            closed: closed.clone(),
-            ended: ended.clone(),
-            readmits_until: Instant::now() + READMISSION.saturating_sub(self.kubelet_age()),
-        };
-        let mut closed = closed;
-        let server = Server::builder().add_service(DevicePluginServer::new(service));
-        tokio::spawn(
-            server.serve_with_incoming_shutdown(UnixListenerStream::new(listener), async move {
-                drop(closed.changed().await)
-            }),
-        );
-
-        let mut wanted = self.wanted.clone();
-        loop {
+        let (mut files, mut servers, mut wanted) =
+            (Vec::new(), JoinSet::new(), self.wanted.clone());
+        while files.len() < MOST_SOCKETS {
             let retakes = wanted.borrow().retakes;
-            self.register(&name).await.with_context(|| {
+            let name = format!("{SOCKET_PREFIX}{:08x}.sock", RandomState::new().hash_one(()) >> 32);
+            let path = self.dir.join(&name);
+            let (file, listener) = SocketFile::bind(&path)?;
+            files.push(file);
+            let began = Arc::new(Notify::new());
+            let service = Service {
+                resource: self.resource.clone(),
+                wanted: self.wanted.clone(),
+                allocator: self.allocator.clone(),
+                closed: closed.clone(),
+                began: began.clone(),
+                ended: ended.clone(),
+                readmits_until: Instant::now() + READMISSION.saturating_sub(self.kubelet_age()),
+            };
+            let server = Server::builder().add_service(DevicePluginServer::new(service));
+            // With a shutdown signal, a server that is dropped also closes its connections.
+            servers.spawn(server.serve_with_incoming_shutdown(
+                UnixListenerStream::new(listener),
+                std::future::pending(),
+            ));
+
+            self.register(&name, &began).await.with_context(|| {
                 let socket = self.dir.join("kubelet.sock");
                 format!("cannot register {} at {}", self.resource, socket.display())
             })?;
+            self.set_registered(Some(retakes));
             self.report(None);
             tracing::info!(resource = self.resource, "registered the device plugin");
             tokio::select! {
-                () = ended.notified() => return Ok(()),
-                () = unlinked(&path) => return Ok(()),
+                biased;
+                () = ended.notified() => break,
+                () = unlinked(&path) => break,
+                Some(outcome) = servers.join_next() => {
+                    outcome??;
+                    bail!("the server of {} has stopped", self.resource);
+                }
                 is_open = async { wanted.wait_for(|now| now.retakes != retakes).await.is_ok() } => if !is_open {
-                    return Ok(());
+                    break;
                 }
             }
         }
+        Ok(())
+    }
+
+    fn set_registered(&self, retakes: Option<u64>) {
+        self.registered.send_modify(|all| {
+            all.remove(&self.resource);
+            all.extend(retakes.map(|retakes| (self.resource.clone(), retakes)));
+        });
     }
 
     fn kubelet_age(&self) -> Duration {
@@ -122,7 +152,8 @@ impl Endpoint {
         made.map_or(Duration::ZERO, |made| made.elapsed().unwrap_or_default())
     }
 
-    async fn register(&self, endpoint: &str) -> Result<()> {
+    /// Until the kubelet has asked for the list, it still has the last plugin's.
+    async fn register(&self, endpoint: &str, list_began: &Notify) -> Result<()> {
         let request = RegisterRequest {
             version: "v1beta1".into(),
             endpoint: endpoint.into(),
@@ -131,7 +162,7 @@ impl Endpoint {
         };
         let channel = polydra_proto::connect(&self.dir.join("kubelet.sock")).await?;
         timeout(DEADLINE, RegistrationClient::new(channel).register(request)).await??;
-        Ok(())
+        timeout(DEADLINE, list_began.notified()).await.context("it does not ask for the devices")
     }
 
     fn report(&self, failure: Option<String>) {
@@ -153,6 +184,7 @@ struct Service {
     wanted: watch::Receiver<Wanted>,
     allocator: Arc<Allocator>,
     closed: watch::Receiver<()>,
+    began: Arc<Notify>,
     ended: Arc<Notify>,
     readmits_until: Instant,
 }
@@ -177,6 +209,7 @@ impl DevicePlugin for Service {
     }
 
     async fn list_and_watch(&self, _: Request<Empty>) -> Answer<Self::ListAndWatchStream> {
+        self.began.notify_one();
         let mut wanted = self.wanted.clone();
         wanted.mark_changed();
         let assigned =

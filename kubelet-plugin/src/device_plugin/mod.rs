@@ -12,10 +12,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 pub use allocate::Allocator;
+pub use endpoint::Registered;
 
 use crate::checks::{Check, Checks};
 use crate::node::send_if_different;
@@ -28,11 +30,17 @@ pub const REPLICAS_ANNOTATION: &str = "polydra.dev/replicas";
 /// Tells a container that we answered for from one that has a claim.
 pub const API_VARIABLE: &str = "POLYDRA_SERVED_BY";
 
-pub async fn run(dir: PathBuf, allocator: Arc<Allocator>, checks: Arc<Checks>) -> Result<()> {
+pub async fn run(
+    dir: PathBuf,
+    allocator: Arc<Allocator>,
+    checks: Arc<Checks>,
+    registered: watch::Sender<Registered>,
+) -> Result<()> {
     let mut sources = allocator.preparer.sources.clone();
     let mut endpoints = BTreeMap::<String, watch::Sender<Wanted>>::new();
     let failures = watch::Sender::new(BTreeMap::<String, String>::new());
     let mut failure_changes = failures.subscribe();
+    let mut running = JoinSet::new();
     loop {
         let serving = sources.serving.borrow().clone();
         // An endpoint closes when its sender is dropped.
@@ -44,7 +52,10 @@ pub async fn run(dir: PathBuf, allocator: Arc<Allocator>, checks: Arc<Checks>) -
                 let (sender, wanted) = watch::channel(wanted.clone());
                 let (resource, dir) = (resource.clone(), dir.clone());
                 let (allocator, failures) = (allocator.clone(), failures.clone());
-                tokio::spawn(Endpoint { resource, dir, wanted, allocator, failures }.run());
+                let registered = registered.clone();
+                running.spawn(
+                    Endpoint { resource, dir, wanted, allocator, failures, registered }.run(),
+                );
                 sender
             });
             send_if_different(sender, wanted);
@@ -54,6 +65,7 @@ pub async fn run(dir: PathBuf, allocator: Arc<Allocator>, checks: Arc<Checks>) -
         tokio::select! {
             changed = sources.changed() => changed?,
             changed = failure_changes.changed() => changed?,
+            Some(ended) = running.join_next() => ended.context("a device plugin failed")?,
         }
     }
 }

@@ -8,27 +8,27 @@
 //! the runtime's containers ─┘
 //! ```
 
-mod containers;
+mod answers;
 mod kubelet;
 mod nodes;
 mod pods;
 mod shares;
+mod silence;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use kube::Client;
-use polydra_model::{Host, describe};
+use polydra_model::Host;
 use polydra_proto::pod_resources::PodResources;
-use polydra_slices::Mirror;
-use tokio::sync::Mutex;
-
+use polydra_slices::{Mirror, Outage};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, timeout};
 
 pub use kubelet::Assignment;
@@ -39,15 +39,14 @@ use crate::args::Args;
 use crate::device_plugin::replicas;
 use crate::ledger::{Kind, Record};
 use crate::prepare::Preparer;
+use crate::runtime::containers;
 use crate::serving::Role;
+use answers::Answers;
+use silence::{Gaps, Silences, Source};
 use verdict::{Evidence, Known};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const BETWEEN_CALLS: Duration = Duration::from_secs(10);
-/// The kubelet stores an answer within this.
-const GRACE: Duration = Duration::from_secs(5);
-/// A witness that is silent for longer is done without, except to move a device or take one over.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Survey {
@@ -77,15 +76,17 @@ impl Survey {
 
 pub struct Surveyor {
     preparer: Arc<Preparer>,
-    client: Client,
     host: Host,
     node_root: Host,
     pod_resources: PathBuf,
     device_plugin_dir: PathBuf,
     /// Watched from the first survey on, which a node that only ever had DRA never makes.
-    pods: OnceLock<Mirror<PodFacts>>,
-    answered: Arc<std::sync::Mutex<BTreeMap<String, Instant>>>,
-    started: Instant,
+    pods: Mirror<PodFacts>,
+    pods_wanted: Arc<Notify>,
+    pods_outage: Outage,
+    pub answers: Answers,
+    /// [`Survey::in_use`] of the last survey that succeeded.
+    last_in_use: watch::Sender<BTreeSet<String>>,
     asked_kubelet: Mutex<Option<Instant>>,
     memory: Mutex<Memory>,
 }
@@ -96,48 +97,58 @@ struct Memory {
     listed: Vec<PodResources>,
     /// By family.
     nodes: BTreeMap<&'static str, nodes::Lookup>,
-    silent_since: Option<Instant>,
+    silences: Silences,
 }
 
 impl Surveyor {
-    pub fn new(args: &Args, client: Client, preparer: Arc<Preparer>) -> Self {
-        Self {
+    /// Also returns the task that watches the node's pods.
+    pub fn start(
+        args: &Args,
+        client: Client,
+        preparer: Arc<Preparer>,
+    ) -> (Arc<Self>, impl Future<Output = Result<()>> + use<>) {
+        let node = preparer.sources.node.borrow().owner.name.clone();
+        let (pods, pods_outage, follow) =
+            pods::follow(client, &node, preparer.builder.families().clone());
+        let pods_wanted = Arc::new(Notify::new());
+        let surveyor = Self {
             preparer,
-            client,
             host: Host::new(&args.host_root),
             node_root: args.node_root(),
             pod_resources: args.kubelet_dir.join("pod-resources/kubelet.sock"),
             device_plugin_dir: args.device_plugin_dir.clone(),
-            pods: OnceLock::new(),
-            answered: Arc::default(),
-            started: Instant::now(),
+            pods,
+            pods_wanted: pods_wanted.clone(),
+            pods_outage,
+            answers: Answers::starting_now(),
+            last_in_use: watch::Sender::default(),
             asked_kubelet: Mutex::default(),
             memory: Mutex::default(),
-        }
+        };
+        let task = async move {
+            pods_wanted.notified().await;
+            follow.await;
+            Ok(())
+        };
+        (Arc::new(surveyor), task)
     }
 
     pub fn pods(&self) -> Mirror<PodFacts> {
-        let start = || {
-            let node = self.preparer.sources.node.borrow().owner.name.clone();
-            let families = self.preparer.builder.families().clone();
-            let (pods, follow) = pods::follow(self.client.clone(), &node, families);
-            tokio::spawn(follow);
-            pods
-        };
-        self.pods.get_or_init(start).clone()
+        self.pods_wanted.notify_one();
+        self.pods.clone()
     }
 
-    /// Keeps an answer's record until the kubelet has had time to store it. Call before writing it.
-    pub fn expect(&self, answer_uid: &str) {
-        if let Ok(mut answered) = self.answered.lock() {
-            answered.retain(|_, time| time.elapsed() < PATIENCE);
-            answered.insert(answer_uid.to_owned(), Instant::now());
+    pub fn is_pod_watch_down(&self) -> bool {
+        self.pods_outage.borrow().is_some()
+    }
+
+    /// [`Survey::in_use`] as of now, or as of the last survey if none can be made. It changes
+    /// nothing and makes no call to the kubelet, so it is safe while that waits for us.
+    pub async fn in_use(&self) -> BTreeSet<String> {
+        match self.look(None).await {
+            Ok((survey, _)) => survey.in_use(),
+            Err(_) => self.last_in_use.borrow().clone(),
         }
-    }
-
-    /// Changes nothing and makes no call to the kubelet, so it is safe while that waits for us.
-    pub async fn glance(&self) -> Result<Survey> {
-        Ok(self.look(None).await?.0)
     }
 
     /// Also brings the ledger up to date.
@@ -153,11 +164,13 @@ impl Surveyor {
         let answers = (survey.assignments())
             .filter_map(|(own, _)| Some(replicas::answer(own.ours.as_ref()?, &own.shares)));
         let wanted: Vec<_> = pods.chain(answers).collect();
-        let (answered, started) = (self.answered.clone(), self.started);
+        let answers = self.answers.clone();
+        if knows_answers {
+            let arriving = survey.pods.iter().filter(|pod| pod.is_arriving());
+            answers.settle(began, &arriving.map(|pod| pod.uid.clone()).collect());
+        }
         let is_expected = move |uid: &str| {
-            let time = answered.lock().ok().and_then(|all| all.get(uid).copied());
-            Kind::of(uid) == Kind::Answer
-                && (!knows_answers || time.unwrap_or(started) + GRACE > began)
+            Kind::of(uid) == Kind::Answer && (!knows_answers || answers.is_pending(uid))
         };
         self.preparer.locked(move |locked| Ok(locked.observe(wanted, is_expected)?)).await?;
         Ok(survey)
@@ -189,20 +202,22 @@ impl Surveyor {
     /// Also whether an answer that it did not see is known to be over.
     async fn look(&self, listed: Option<Result<Vec<PodResources>>>) -> Result<(Survey, bool)> {
         let is_full = listed.is_some();
-        let mut mirror = self.pods();
+        let (outage, mut mirror) = (self.pods_outage.borrow().clone(), self.pods());
         let pods = timeout(DEADLINE, mirror.wait_for(Option::is_some))
             .await
             .ok()
             .and_then(|pods| Some(pods.ok()?.as_ref()?.values().cloned().collect::<Vec<_>>()));
         let pods = pods.context("cannot list the node's pods")?;
         let mut memory = self.memory.lock().await;
-        let mut gaps = Vec::new();
+        let mut gaps = Gaps::default();
+        let watched = outage.map(|cause| anyhow!("cannot watch the node's pods: {cause}"));
+        gaps.or_default(Source::Pods, watched.map_or(Ok(()), Err));
 
         let checkpoint = kubelet::Checkpoint::read(&self.device_plugin_dir);
         let has_checkpoint = checkpoint.is_ok();
-        let checkpoint = or_gap(checkpoint, &mut gaps);
+        let checkpoint = gaps.or_default(Source::Checkpoint, checkpoint);
         if let Some(listed) = listed {
-            memory.listed = or_gap(listed, &mut gaps);
+            memory.listed = gaps.or_default(Source::PodResources, listed);
         }
         // An old answer is better than none only where nothing else knows the IDs.
         let listed = if is_full || !has_checkpoint { memory.listed.clone() } else { Vec::new() };
@@ -211,7 +226,7 @@ impl Surveyor {
             timeout(DEADLINE, memory.containers.list(channel)).await?
         };
         let sandboxes = sandboxes.await.context("cannot ask the runtime for its containers");
-        let sandboxes = or_gap(sandboxes, &mut gaps);
+        let sandboxes = gaps.or_default(Source::Runtime, sandboxes);
         let earlier = self.preparer.locked(|locked| Ok(locked.records().clone())).await?;
 
         let mut evidence = Evidence {
@@ -229,14 +244,11 @@ impl Surveyor {
         for (name, found) in inventory.discoveries().filter(|_| !by_nodes.is_empty()) {
             let Some(family) = families.named(name) else { continue };
             let lookup = memory.nodes.entry(name).or_default();
-            or_gap(lookup.refresh(&self.host, family, &found.devices, &by_nodes).await, &mut gaps);
+            let refreshed = lookup.refresh(&self.host, family, &found.devices, &by_nodes).await;
+            gaps.or_default(Source::Nodes(name), refreshed);
         }
-        if !gaps.is_empty() {
-            evidence.is_partial =
-                memory.silent_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE;
-        } else if is_full {
-            memory.silent_since = None;
-        }
+        let unasked = (!is_full).then_some(Source::PodResources);
+        evidence.is_partial = memory.silences.note(&gaps, unasked);
 
         let mut known = Vec::new();
         for (family, found) in inventory.discoveries() {
@@ -250,12 +262,10 @@ impl Surveyor {
             }));
         }
         let holdings = verdict::holdings(&evidence, &known);
+        let gaps = gaps.into_causes();
         let survey =
             Survey { holdings, pods: evidence.pods, registered: evidence.registered, gaps };
+        self.last_in_use.send_replace(survey.in_use());
         Ok((survey, has_checkpoint && !evidence.is_partial))
     }
-}
-
-fn or_gap<T: Default>(answer: Result<T>, gaps: &mut Vec<String>) -> T {
-    answer.inspect_err(|error| gaps.push(describe(error.as_ref()))).unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use polydra_families::Families;
-use polydra_slices::{Mirror, mirror};
+use polydra_slices::{Mirror, Outage, mirror_with_outage};
 
 use crate::serving::rivals::driver_of;
 
@@ -40,8 +40,9 @@ pub fn follow(
     client: Client,
     node: &str,
     families: Families,
-) -> (Mirror<PodFacts>, impl Future<Output = ()> + use<>) {
-    mirror(Api::all(client), &format!("spec.nodeName={node}"), move |pod| facts(pod, &families))
+) -> (Mirror<PodFacts>, Outage, impl Future<Output = ()> + use<>) {
+    let fields = format!("spec.nodeName={node}");
+    mirror_with_outage(Api::all(client), &fields, move |pod| facts(pod, &families))
 }
 
 fn facts(pod: Pod, families: &Families) -> Option<PodFacts> {

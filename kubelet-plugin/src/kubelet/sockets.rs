@@ -23,6 +23,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 
 use crate::args::Args;
+use crate::lead::Lead;
 
 const REGISTRY: &str = "plugins_registry";
 const MAX_PATH_BYTES: usize = 107;
@@ -71,6 +72,14 @@ impl Sockets {
         for dir in [&self.registration, &self.dra].into_iter().filter_map(|path| path.parent()) {
             remove_dead_sockets(dir, &format!("{DRIVER}@"));
         }
+    }
+
+    /// The last leader may have been killed with its sockets bound. They must go even on a node that
+    /// no longer serves DRA, or the kubelet dials them for ever.
+    pub async fn sweep_on_leading(self, lead: Lead) -> Result<()> {
+        lead.gained().await;
+        self.remove_abandoned();
+        std::future::pending().await
     }
 
     /// Calls both services through the file system, as the kubelet would.

@@ -100,7 +100,7 @@ fn wanted(sources: &Sources, node: &NodeFacts) -> Labels {
 }
 
 /// They stay as they are while a family is out of reach or handed back, so that workloads which
-/// select on them go on being scheduled.
+/// select on them go on being scheduled. Only those that describe our own serving go at a hand-back.
 fn of_vendors(sources: &Sources, node: &NodeFacts) -> Labels {
     let (inventory, serving) = (sources.inventory.borrow(), sources.serving.borrow());
     let mut labels = node.labels.clone();
@@ -112,6 +112,7 @@ fn of_vendors(sources: &Sources, node: &NodeFacts) -> Labels {
                 (Some(Role::Serving), is_ours) => {
                     Some(value).filter(|_| is_ours || current.is_none())
                 }
+                (Some(Role::Off), _) if found.serving_labels.contains(&key.as_str()) => None,
                 (_, is_ours) => current.filter(|_| is_ours),
             };
             labels.extend(value.map(|value| (key.clone(), value.clone())));

@@ -22,6 +22,11 @@ impl Backoff {
         self.wait = SHORTEST;
     }
 
+    /// The next turn comes no later than this after the last.
+    pub fn limit(&mut self, longest: Duration) {
+        self.wait = self.wait.min(longest);
+    }
+
     pub fn rest(&mut self) {
         self.wait = self.longest;
     }

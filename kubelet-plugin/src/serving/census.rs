@@ -79,6 +79,12 @@ impl Census {
         pods.unwrap_or_default().into_values().collect()
     }
 
+    /// Whether the pods are needed, and [`Self::pods`] may be out of date.
+    pub fn are_pods_unknown(&self) -> bool {
+        let is_unlisted = self.pods.as_ref().is_some_and(|pods| pods.borrow().is_none());
+        is_unlisted || self.surveyor.is_pod_watch_down()
+    }
+
     pub async fn pods_changed(&mut self) -> Option<()> {
         self.pods.as_mut()?.changed().await.ok()
     }

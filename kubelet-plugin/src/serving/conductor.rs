@@ -19,9 +19,10 @@ use super::release::Releases;
 use super::retakes::Retakes;
 use super::scout::Scout;
 use super::view::View;
-use super::{File, Serving, disks, dra_api, mode, old_manifests};
+use super::{File, Serving, disks, dra_api, mode, old_manifests, served};
 use crate::args::Args;
 use crate::cdi::Adopted;
+use crate::device_plugin::Registered;
 use crate::holding::Surveyor;
 use crate::lead::Lead;
 use crate::node::{NodeFacts, send_if_different};
@@ -34,12 +35,14 @@ const AT_REST: Duration = Duration::from_secs(2);
 
 pub struct Conductor {
     flag: Option<Mode>,
+    startup_taint: String,
     file: File,
     /// Where an answer of the device plugin is recorded.
     answer_dirs: [PathBuf; 2],
     sources: Sources,
     preparer: Arc<Preparer>,
     serving: watch::Sender<Serving>,
+    registered: watch::Receiver<Registered>,
     notices: Notices,
     scout: Scout,
     census: Census,
@@ -57,10 +60,12 @@ impl Conductor {
         client: Client,
         (preparer, surveyor): (Arc<Preparer>, Arc<Surveyor>),
         serving: watch::Sender<Serving>,
+        registered: watch::Receiver<Registered>,
         notices: Notices,
     ) -> Self {
         Self {
             flag: args.mode.fixed(),
+            startup_taint: args.startup_taint.clone(),
             file: File::new(&args.plugin_dir()),
             answer_dirs: [args.plugin_dir(), args.cdi_dir.clone()],
             sources: preparer.sources.clone(),
@@ -73,6 +78,7 @@ impl Conductor {
             failures: Vec::new(),
             preparer,
             serving,
+            registered,
             notices,
         }
     }
@@ -142,7 +148,8 @@ impl Conductor {
             self.scout.note_admissions(survey, &last.stored);
             next.note_holders(survey);
         }
-        if (last.mode(), wanted_mode) == (Mode::Dra, Mode::DevicePlugin)
+        next.is_leaving_dra = (last.mode(), wanted_mode) == (Mode::Dra, Mode::DevicePlugin);
+        if next.is_leaving_dra
             && let Some(cause) = survey.and_then(old_manifests::forbids_plugin)
         {
             (wanted_mode, refused) = (Mode::Dra, Some(cause));
@@ -159,10 +166,18 @@ impl Conductor {
             scout: &self.scout,
         };
         let is_fenced_off = self.node_edits.is_fenced_off(&node, survey);
-        let mut view = facts.view(wanted_mode, is_fenced_off, self.node_edits.lately_listed(&last));
+        let registered = self.retakes.completed(&self.registered.borrow(), last.retakes);
+        let lately_listed = self.node_edits.lately_listed(&last);
+        let mut view = facts.view(wanted_mode, is_fenced_off, lately_listed, registered);
         let is_moving = self.releases.confirm(&mut view, &facts, dra.as_ref().ok()).await;
         let decision = decide::decide(&last.stored, &view);
         self.releases.ask_for_rivals(decision.needs_claims);
+        let unserved = (node.taint_keys.contains(&self.startup_taint))
+            .then(|| served::obstacle(&facts, &view, &decision, &self.preparer.checks));
+        let is_startup_over = unserved == Some(None);
+        let starting = unserved
+            .flatten()
+            .map(|cause| format!("the node keeps its taint {} while {cause}", self.startup_taint));
 
         let gap = self.census.gap().map(|gap| format!("no device can change API or driver: {gap}"));
         let plain = no_cdi.filter(|_| !decision.endpoints.is_empty()).map(|cause| {
@@ -170,11 +185,12 @@ impl Conductor {
         });
         let disk = (next.disk_obstacle.as_ref().filter(|_| !decision.endpoints.is_empty()))
             .map(|cause| format!("no device is offered: {cause}"));
-        next.problems =
-            [refused, self.scout.problem(), gap, plain, disk].into_iter().flatten().collect();
+        let autoscaled = mode::autoscaler_problem(&node, self.flag, decision.stored.mode)
+            .filter(|_| !view.families.is_empty());
+        let problems = [refused, self.scout.problem(), gap, plain, disk, starting, autoscaled];
+        next.problems = problems.into_iter().flatten().collect();
         let needs_taint = decision.needs_taint;
         self.store(decision, &view, &mut next).await;
-        let needs_taint = needs_taint || self.retakes.is_settling();
         for family in &mut next.families {
             family.unserved_resources =
                 old_manifests::unserved(family, next.stored.mode, &node, dra.as_ref().ok());
@@ -183,27 +199,48 @@ impl Conductor {
         next.problems.extend(self.failures.clone());
         self.tell(&last, &next);
         send_if_different(&self.serving, next.clone());
-        self.failures = self.act(&next, &node, needs_taint, view.is_complete).await;
+        self.failures =
+            self.act(&next, &node, needs_taint, is_startup_over, view.is_complete).await;
         is_busy || is_moving || next != last
     }
 
-    /// Nothing of a decision counts unless it is stored.
+    /// Nothing of a decision counts unless it is stored, except a fence, which only takes away.
     async fn store(&mut self, decision: Decision, view: &View, next: &mut Serving) {
         let is_news = std::mem::take(&mut next.is_provisional) || decision.stored != next.stored;
-        if is_news && let Err(error) = self.file.write(&decision.stored).await {
-            return next.problems.push(describe(error.as_ref()));
-        }
+        let written = if is_news { self.file.write(&decision.stored).await } else { Ok(()) };
         let counts_differ = next.endpoints.iter().any(|resource| !view.count_is_current(resource));
         next.retakes += u64::from(self.retakes.is_due(
             decision.must_retake,
-            self.scout.is_alert(),
+            self.scout.has_rival_moved(),
             counts_differ,
         ));
-        // Until the holders are known, a list might offer a held device.
-        if self.census.survey().is_some() || !next.endpoints.is_empty() {
-            next.endpoints = decision.endpoints;
+        // Until the holders are known, a list might offer a held device. On DRA it offers none.
+        let may_list = self.census.survey().is_some()
+            || !next.endpoints.is_empty()
+            || (decision.must_retake && next.mode() == Mode::Dra);
+        let Err(error) = written else {
+            if may_list {
+                next.endpoints = decision.endpoints;
+            }
+            (next.stored, next.families) = (decision.stored, decision.families);
+            return;
+        };
+        next.problems.push(describe(error.as_ref()));
+        next.stored.moving |= decision.stored.moving;
+        if decision.must_retake && may_list {
+            next.endpoints.extend(decision.endpoints);
         }
-        (next.stored, next.families) = (decision.stored, decision.families);
+        for status in decision.families {
+            let shown = next.families.iter().position(|shown| shown.name == status.name);
+            let was_fenced =
+                view.families.iter().any(|seen| seen.name == status.name && seen.was_fenced);
+            if status.state == FamilyState::Fenced || was_fenced {
+                match shown.and_then(|index| next.families.get_mut(index)) {
+                    Some(shown) => *shown = status,
+                    None => next.families.push(status),
+                }
+            }
+        }
     }
 
     /// Returns what failed. Nothing is undone before every family has been looked at.
@@ -212,13 +249,15 @@ impl Conductor {
         serving: &Serving,
         node: &NodeFacts,
         needs_taint: bool,
+        is_startup_over: bool,
         is_complete: bool,
     ) -> Vec<String> {
         let survey = self.census.survey().filter(|_| is_complete);
         let taint = Some(needs_taint).filter(|is_needed| *is_needed || is_complete);
         let forgotten = survey.map(|survey| old_manifests::forgotten(serving, node, survey));
+        let startup_taint = is_startup_over.then_some(self.startup_taint.as_str());
         let mut failures = Vec::from_iter(
-            self.node_edits.apply(node, taint, &forgotten.unwrap_or_default()).await,
+            self.node_edits.apply(node, taint, startup_taint, &forgotten.unwrap_or_default()).await,
         );
         if let Some(survey) = survey {
             failures.extend(self.adopted.keep(survey, serving).await);

@@ -54,7 +54,9 @@ pub fn decide(before: &Stored, view: &View) -> Decision {
     }
     // The view's counts are those of the state before.
     let is_quiet = view.is_complete && !next.needs_taint && next.stored == *before;
-    if is_quiet && view.families.iter().all(|family| next.is_settled(family, view)) {
+    let is_registered = next.endpoints.is_subset(&view.registered);
+    if is_quiet && is_registered && view.families.iter().all(|family| next.is_settled(family, view))
+    {
         next.stored.moving = false;
     }
     next.needs_taint |= next.stored.moving;
@@ -72,7 +74,7 @@ pub fn target(stored: &Stored, family: &str) -> Mode {
 
 impl Decision {
     fn pin_sides(&mut self, family: &FamilyView, side: Mode) {
-        for device in &family.devices {
+        for device in family.devices.iter().filter(|device| !device.is_gone) {
             self.stored.sides.entry(device.name.clone()).or_insert(side);
         }
     }
@@ -86,8 +88,10 @@ impl Decision {
 
     fn decide_family(&mut self, family: &FamilyView, view: &View) {
         let known = self.stored.families.get(family.name).copied();
-        let unseen = Signs::default();
-        let Some(signs) = family.signs.as_ref().or(known.map(|_| &unseen)) else { return };
+        let signs = &family.signs;
+        if known.is_none() && signs.is_partial {
+            return;
+        }
         let mut record = known.unwrap_or_default();
         let presence = signs.presence();
         record.rival_seen |= presence.is_some() || !signs.resources.is_empty();
@@ -131,7 +135,10 @@ impl Decision {
             self.stored.families.insert(family.name.into(), record);
         }
 
-        let rival = presence.or_else(|| signs.registration());
+        let unconfirmed = (family.was_fenced && signs.is_partial).then(|| {
+            "a vendor's driver may still be here, since the cluster cannot be asked".into()
+        });
+        let rival = presence.or_else(|| signs.registration()).or(unconfirmed);
         let is_just_taken = known.is_some_and(|known| known.role == Role::Off);
         let is_fenced = record.role != Role::Off && rival.is_some() && !is_just_taken;
         // Taking the name from a rival that is about to get it anyway would only cut it off.
@@ -186,7 +193,7 @@ impl Decision {
         record: FamilyRecord,
         view: &View,
     ) -> Option<String> {
-        if family.signs.is_none() {
+        if signs.is_partial {
             return Some("cannot ask the cluster what else runs here".into());
         }
         if let Some(refusal) = family.refusals.first() {
@@ -216,7 +223,9 @@ impl Decision {
                 Mode::Dra => !device.is_admitted && view.doubt.is_none(),
                 Mode::DevicePlugin => !device.is_claimed,
             };
-            if let Some(side) = self.stored.sides.get_mut(&device.name).filter(|_| is_free) {
+            if is_free && device.is_gone {
+                self.stored.sides.remove(&device.name);
+            } else if let Some(side) = self.stored.sides.get_mut(&device.name).filter(|_| is_free) {
                 *side = target;
             }
         }
@@ -283,7 +292,9 @@ impl Decision {
             }
             _ => true,
         };
-        (!is_ours(&self.stored, family) || family.devices.iter().all(is_placed))
+        // After a restart, the stored taint is all that is left of a fence.
+        let is_clear = !family.signs.is_partial && family.devices.iter().all(is_placed);
+        (!is_ours(&self.stored, family) || is_clear)
             && family
                 .resources
                 .intersection(&self.stored.listed)

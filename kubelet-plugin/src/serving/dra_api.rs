@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, join};
 use kube::Client;
 use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_model::lenient_version;
-use polydra_slices::{ApiError, Mirror, Pool, ResourceApi};
+use polydra_slices::{ApiError, ExtendedClass, Mirror, Pool, ResourceApi};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -22,7 +24,9 @@ pub struct Dra {
     pub api: ResourceApi,
     /// The node's slices.
     pub pools: Mirror<Pool>,
-    pub resource_names: Mirror<String>,
+    pub classes: Mirror<ExtendedClass>,
+    /// Keeps both mirrors current. [`keep_looking`] runs it.
+    follow: Shared<BoxFuture<'static, ()>>,
 }
 
 /// Or why the node cannot use it.
@@ -41,12 +45,12 @@ pub async fn discover(client: Client, node: &NodeFacts) -> Result<Result<Dra, St
         )));
     }
     let (pools, follow_pools) = api.mirror_pools(&node.owner.name);
-    let (resource_names, follow_names) = api.mirror_resource_names();
-    tokio::spawn(futures::future::join(follow_pools, follow_names));
-    Ok(Ok(Dra { api, pools, resource_names }))
+    let (classes, follow_classes) = api.mirror_extended_classes();
+    let follow = join(follow_pools, follow_classes).map(drop).boxed().shared();
+    Ok(Ok(Dra { api, pools, classes, follow }))
 }
 
-/// Asks again until there is DRA.
+/// Asks again until there is DRA, and then keeps its mirrors current.
 pub async fn keep_looking(
     client: Client,
     mut node: watch::Receiver<NodeFacts>,
@@ -64,7 +68,9 @@ pub async fn keep_looking(
             drop(dra.send_replace(found));
         }
     }
-    std::future::pending().await
+    let found = dra.borrow().clone();
+    found.map_err(anyhow::Error::msg)?.follow.await;
+    Ok(())
 }
 
 /// The node's slices, or `None` while they are not known.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use polydra_api::node_status::{Mode, TAKEOVER_LABEL};
+use polydra_api::node_status::{FamilyState, Mode, TAKEOVER_LABEL};
 use polydra_families::Families;
 use polydra_model::{Device, Family, is_of_family};
 use polydra_slices::Pool;
@@ -10,7 +10,7 @@ use polydra_slices::Pool;
 use super::census::Census;
 use super::scout::Scout;
 use super::view::{DeviceView, FamilyView, View};
-use super::{Role, Serving, refusals};
+use super::{Role, Serving, decide, refusals};
 use crate::device_plugin::list;
 use crate::inventory::Inventory;
 use crate::ledger::Kind;
@@ -36,6 +36,7 @@ impl Facts<'_> {
         wanted_mode: Mode,
         is_fenced_off: bool,
         lately_listed: BTreeSet<String>,
+        registered: BTreeSet<String>,
     ) -> View {
         let count = |resource: &String| {
             let devices = list::of_resource(resource, self.sources, self.serving);
@@ -59,6 +60,7 @@ impl Facts<'_> {
             allocatable: self.node.allocatable.clone(),
             healthy: self.serving.endpoints.iter().map(count).collect(),
             lately_listed,
+            registered,
         }
     }
 
@@ -74,8 +76,16 @@ impl Facts<'_> {
             family.vendor_stack().is_some_and(|stack| stack.has_resource(resource))
                 || devices.iter().any(|device| resource_of(device).as_ref() == Some(resource))
         };
+        let is_gone = |(device, side): &(&String, &Mode)| {
+            is_of_family(device, name)
+                && stored.role(name).is_some_and(|role| role != Role::Off)
+                && **side != decide::target(stored, name)
+                && self.inventory.can_reach(device)
+                && !devices.iter().any(|found| found.name == **device)
+        };
+        let gone: Vec<_> = stored.sides.iter().filter(is_gone).map(|(device, _)| device).collect();
         // Two families may share a vendor's names, so those count only for the one that is here.
-        let is_here = !devices.is_empty() || !held.is_empty();
+        let is_here = !devices.is_empty() || !held.is_empty() || !gone.is_empty();
         if !is_here || self.inventory.undecided().contains(&name) {
             return None;
         }
@@ -93,24 +103,29 @@ impl Facts<'_> {
         resources.extend(devices.iter().filter_map(|device| resource_of(device)));
 
         let is_claimed = |device: &str| self.sources.is_held_by(device, |kind| kind == Kind::Claim);
-        let view = |device: &&Device| DeviceView {
-            name: device.name.clone(),
-            resource: resource_of(device),
-            is_claimed: is_claimed(&device.name),
-            is_admitted: self.sources.is_held_by(&device.name, |kind| kind != Kind::Claim),
+        let view = |name: &String, device: Option<&Device>| DeviceView {
+            name: name.clone(),
+            resource: device.and_then(resource_of),
+            is_claimed: is_claimed(name),
+            is_admitted: self.sources.is_held_by(name, |kind| kind != Kind::Claim),
             is_released: false,
+            is_gone: device.is_none(),
         };
+        let present = devices.iter().map(|device| view(&device.name, Some(device)));
+        let mut statuses = self.serving.families.iter();
         let label = self.node.labels.get(&format!("{TAKEOVER_LABEL}{name}"));
-        let signs = self.scout.signs(family, self.node, self.pools, survey, stored);
+        let signs = self.scout.signs(family, self.node, self.pools, self.census, stored);
         let survey = survey.filter(|_| stored.role(name).is_none_or(|role| role == Role::Off));
         Some(FamilyView {
             name,
             signs,
+            was_fenced: statuses
+                .any(|status| status.name == name && status.state == FamilyState::Fenced),
             has_takeover_label: label.is_some_and(|value| value != "false"),
             refusals: survey
                 .map(|survey| refusals::find(family, &devices, &self.node.labels, survey))
                 .unwrap_or_default(),
-            devices: devices.iter().map(view).collect(),
+            devices: present.chain(gone.iter().map(|name| view(name, None))).collect(),
             has_claims: held.iter().any(|device| is_claimed(device)),
             resources,
             assigned,

@@ -24,6 +24,7 @@ mod retakes;
 pub mod rivals;
 mod scout;
 mod selects;
+mod served;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,9 @@ pub struct Serving {
     /// Another instance decides, or this one has yet to.
     pub is_provisional: bool,
     pub migrating: bool,
+    /// Whether the node is on DRA and is asked to move. It then takes no more old manifests, or a
+    /// steady flow of them would hold up the move for ever.
+    pub is_leaving_dra: bool,
     pub families: Vec<FamilyStatus>,
     pub problems: Vec<String>,
     /// The resources to run a device plugin for.
@@ -67,6 +71,7 @@ impl Serving {
             migrating: stored.moving,
             stored,
             is_provisional: true,
+            is_leaving_dra: false,
             families: Vec::new(),
             problems: Vec::new(),
             endpoints: BTreeSet::new(),
@@ -116,11 +121,13 @@ impl Serving {
 }
 
 /// The state of a node that has stored none. `in_use` is the API on which it has holders already.
+/// An autoscaler that expects an extended resource gets one, unless the label or the flag says DRA.
 pub fn first_state(
     node: &NodeFacts,
     flag: Option<Mode>,
     no_dra: Option<&str>,
     in_use: Option<Mode>,
 ) -> Stored {
-    Stored::new(in_use.unwrap_or_else(|| mode::choose(&node.labels, flag, None, no_dra, None).0))
+    let fresh = flag.or(node.autoscaler.map(|_| Mode::DevicePlugin));
+    Stored::new(in_use.unwrap_or_else(|| mode::choose(&node.labels, flag, fresh, no_dra, None).0))
 }

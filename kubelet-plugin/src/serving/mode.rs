@@ -3,6 +3,8 @@
 use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_model::Labels;
 
+use crate::node::NodeFacts;
+
 /// The label, then the flag, then what the node stored; a fresh node takes DRA if it can. Also says
 /// why a wish is not followed. `no_dra` is why the node cannot serve DRA at all, and `no_cdi` why
 /// it should not move to it.
@@ -39,11 +41,44 @@ pub fn choose(
     }
 }
 
+/// The problem of a node that is on DRA only because it stored that, and whose autoscaler minds.
+pub fn autoscaler_problem(node: &NodeFacts, flag: Option<Mode>, mode: Mode) -> Option<String> {
+    let is_chosen =
+        flag.is_some() || node.labels.get(MODE_LABEL).is_some_and(|word| word != "auto");
+    let autoscaler = node.autoscaler.filter(|autoscaler| autoscaler.minds_dra())?;
+    (mode == Mode::Dra && !is_chosen).then(|| {
+        format!("{autoscaler}; label the node {MODE_LABEL}=device-plugin, or =dra if it is not autoscaled")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use Mode::{DevicePlugin, Dra};
 
     use super::*;
+
+    #[test]
+    fn a_fresh_autoscaled_node_takes_the_plugin_and_one_that_uses_dra_stays_and_says_so() {
+        let node = |mode: &str| {
+            let labels = serde_json::json!({"cluster-api/accelerator": "a", MODE_LABEL: mode});
+            let node = serde_json::json!({"metadata": {"labels": labels}});
+            NodeFacts::from(
+                serde_json::from_value::<k8s_openapi::api::core::v1::Node>(node).unwrap(),
+            )
+        };
+        for (label, flag, in_use, expected, is_reported) in [
+            ("auto", None, None, DevicePlugin, false),
+            ("dra", None, None, Dra, false),
+            ("auto", Some(Dra), None, Dra, false),
+            ("auto", None, Some(Dra), Dra, true),
+        ] {
+            let node = node(label);
+            let stored = crate::serving::first_state(&node, flag, None, in_use).mode;
+            let (mode, _) = choose(&node.labels, flag, Some(stored), None, None);
+            let problem = autoscaler_problem(&node, flag, mode);
+            assert_eq!((mode, problem.is_some()), (expected, is_reported), "{label} {flag:?}");
+        }
+    }
 
     #[test]
     fn the_label_beats_the_flag_and_that_what_was_stored() {

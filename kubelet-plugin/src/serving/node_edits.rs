@@ -1,4 +1,4 @@
-//! Our taint, and the keys that a stopped plugin leaves in the node's status.
+//! Our taint, the start-up taint, and the keys that a stopped plugin leaves in the node's status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use polydra_api::node_status::MIGRATING_TAINT;
+use polydra_model::describe;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -27,11 +28,12 @@ pub struct NodeEdits {
     tainted_since: Option<Instant>,
     /// When each listed resource last had an endpoint, or this process first saw it.
     last_open: BTreeMap<String, Instant>,
+    last_failure: Option<String>,
 }
 
 impl NodeEdits {
     pub fn new(client: Client) -> Self {
-        Self { client, tainted_since: None, last_open: BTreeMap::new() }
+        Self { client, tainted_since: None, last_open: BTreeMap::new(), last_failure: None }
     }
 
     pub fn lately_listed(&mut self, serving: &Serving) -> BTreeSet<String> {
@@ -53,11 +55,12 @@ impl NodeEdits {
         self.tainted_since.is_some_and(|since| since.elapsed() > wait)
     }
 
-    /// Returns a refusal. Any other failure is simply tried again.
+    /// Returns the failure, if any. The caller tries again at its next step.
     pub async fn apply(
-        &self,
+        &mut self,
         node: &NodeFacts,
         taint: Option<bool>,
+        startup_taint: Option<&str>,
         forgotten: &[String],
     ) -> Option<String> {
         let edits = async {
@@ -66,48 +69,74 @@ impl NodeEdits {
             {
                 set_taint(&self.client, &node.owner.name, is_wanted).await?;
             }
+            if let Some(key) = startup_taint {
+                let remove = |taints: &mut Vec<Taint>| taints.retain(|taint| taint.key != key);
+                edit_taints(&self.client, &node.owner.name, key, remove).await?;
+            }
             for resource in forgotten {
                 remove_resource(&self.client, &node.owner.name, resource).await?;
             }
             Ok(())
         };
-        match timeout(DEADLINE, edits).await {
-            Ok(Err(kube::Error::Api(status))) if status.code != 409 => {
-                Some(format!("cannot change the Node: {}", status.message))
-            }
-            _ => None,
+        let cause = match timeout(DEADLINE, edits).await {
+            Ok(Ok(())) => None,
+            // Someone else wrote the Node between our read and our write, which is no fault.
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => None,
+            Ok(Err(kube::Error::Api(status))) => Some(status.message),
+            Ok(Err(error)) => Some(describe(&error)),
+            Err(_) => Some("the API server did not answer".into()),
+        };
+        let failure = cause.map(|cause| format!("cannot change the Node: {cause}"));
+        if let Some(new) = failure.as_ref().filter(|_| failure != self.last_failure) {
+            tracing::warn!("{new}");
         }
+        self.last_failure.clone_from(&failure);
+        failure
     }
 }
 
 /// A taint with a value is someone else's, which does as well as ours and is theirs to remove.
 pub async fn set_taint(client: &Client, name: &str, is_wanted: bool) -> kube::Result<()> {
+    let edit = |taints: &mut Vec<Taint>| {
+        if !is_wanted {
+            taints.retain(|taint| {
+                taint.key != MIGRATING_TAINT || taint.value.as_ref().is_some_and(|v| !v.is_empty())
+            });
+        } else if !taints.iter().any(|taint| taint.key == MIGRATING_TAINT) {
+            taints.push(Taint {
+                key: MIGRATING_TAINT.into(),
+                effect: "NoSchedule".into(),
+                ..Taint::default()
+            });
+        }
+    };
+    edit_taints(client, name, MIGRATING_TAINT, edit).await
+}
+
+/// `edit` adds or removes the taint `key`.
+async fn edit_taints(
+    client: &Client,
+    name: &str,
+    key: &str,
+    edit: impl FnOnce(&mut Vec<Taint>),
+) -> kube::Result<()> {
     let nodes = Api::<Node>::all(client.clone());
     let node = nodes.get(name).await?;
     let version = node.resource_version();
     let before = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
     let mut taints = before.clone();
-    if !is_wanted {
-        taints.retain(|taint| {
-            taint.key != MIGRATING_TAINT || taint.value.as_ref().is_some_and(|v| !v.is_empty())
-        });
-    } else if !taints.iter().any(|taint| taint.key == MIGRATING_TAINT) {
-        taints.push(Taint {
-            key: MIGRATING_TAINT.into(),
-            effect: "NoSchedule".into(),
-            ..Taint::default()
-        });
-    }
+    edit(&mut taints);
     if taints != before {
         // The list is replaced whole, so only if nobody has changed it since.
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": {"taints": taints}});
         nodes.patch_metadata(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-        tracing::info!(is_wanted, "changed the taint {MIGRATING_TAINT}");
+        tracing::info!(is_wanted = taints.len() > before.len(), "changed the taint {key}");
     }
     Ok(())
 }
 
-/// While the key is there, even at 0, the scheduler does not look to DRA for that resource.
+/// While the key is there, even at 0, a 1.34 scheduler does not look to DRA for that resource. On
+/// every version the key also keeps the agent surveying the node's pods.
 async fn remove_resource(client: &Client, name: &str, resource: &str) -> kube::Result<()> {
     let patch = json!({"status": {"capacity": {resource: null}, "allocatable": {resource: null}}});
     let nodes = Api::<Node>::all(client.clone());

@@ -32,6 +32,8 @@ pub struct Signs {
     pub resources: BTreeMap<String, u64>,
     /// Pods that another plugin has admitted a moment ago, although we serve.
     pub intruders: Vec<String>,
+    /// Whether a source cannot be read, so that a rival may be there with none of these signs.
+    pub is_partial: bool,
 }
 
 impl Signs {

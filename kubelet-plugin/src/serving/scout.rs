@@ -11,6 +11,7 @@ use polydra_slices::{ApiError, Pool};
 use tokio::time::{Instant, timeout};
 
 use super::backoff::Backoff;
+use super::census::Census;
 use super::rivals::{self, Selecting, Signs};
 use super::stored::{Role, Stored};
 use crate::args::Args;
@@ -19,6 +20,7 @@ use crate::kubelet::Checkpoint;
 use crate::node::NodeFacts;
 
 const AT_REST: Duration = Duration::from_secs(300);
+const WHILE_FAILING: Duration = Duration::from_secs(30);
 const LIST_DEADLINE: Duration = Duration::from_secs(10);
 /// A plugin registers within this of making its socket.
 const REGISTERS_WITHIN: Duration = Duration::from_secs(6);
@@ -35,7 +37,10 @@ pub struct Scout {
     checkpoint: Checkpoint,
     cue: Cue,
     pace: Backoff,
-    daemon_sets: Result<Vec<Selecting>, ApiError>,
+    /// From the last list that succeeded.
+    daemon_sets: Vec<Selecting>,
+    /// Why the latest list failed, if it did.
+    list_failure: Option<ApiError>,
     /// The drivers of the claims that the kubelet has prepared.
     preparing: BTreeSet<String>,
     sockets: BTreeMap<String, (i64, i64)>,
@@ -43,6 +48,8 @@ pub struct Scout {
     admitted: Option<BTreeMap<(String, String), Option<Instant>>>,
     /// Until when a rival may be about to register.
     alert_until: Instant,
+    /// Whether a rival's socket closed between the last two looks.
+    has_rival_left: bool,
 }
 
 impl Scout {
@@ -55,10 +62,12 @@ impl Scout {
             cue: Cue::default(),
             pace: Backoff::up_to(AT_REST),
             preparing: BTreeSet::new(),
-            daemon_sets: Ok(Vec::new()),
+            daemon_sets: Vec::new(),
+            list_failure: None,
             sockets: BTreeMap::new(),
             admitted: None,
             alert_until: Instant::now(),
+            has_rival_left: false,
         }
     }
 
@@ -67,7 +76,9 @@ impl Scout {
         let cue =
             (node.labels.clone(), rivals.map(|pod| (pod.uid.clone(), pod.will_leave)).collect());
         let has_changed = std::mem::replace(&mut self.cue, cue) != self.cue;
-        if !is_waiting && !self.is_cut_off() {
+        if self.list_failure.is_some() {
+            self.pace.limit(WHILE_FAILING);
+        } else if !is_waiting {
             self.pace.rest();
         }
         let is_due = if has_changed { self.pace.start_over() } else { self.pace.take_turn() };
@@ -77,13 +88,20 @@ impl Scout {
         if is_due {
             let list =
                 timeout(LIST_DEADLINE, rivals::daemon_sets(&self.client, node, &self.families));
-            self.daemon_sets =
-                list.await.unwrap_or_else(|_| Err(ApiError::Unreachable("timed out".into())));
+            match list.await.unwrap_or_else(|_| Err(ApiError::Unreachable("timed out".into()))) {
+                Ok(daemon_sets) => (self.daemon_sets, self.list_failure) = (daemon_sets, None),
+                Err(error) => {
+                    if self.list_failure.replace(error).is_none() {
+                        self.pace.hurry();
+                    }
+                }
+            }
         }
         let sockets = rivals::live_sockets(&self.socket_dir, &self.families);
         if sockets.iter().any(|(name, made)| self.sockets.get(name) != Some(made)) {
             self.alert_until = Instant::now() + REGISTERS_WITHIN;
         }
+        self.has_rival_left = self.sockets.keys().any(|name| !sockets.contains_key(name));
         self.sockets = sockets;
     }
 
@@ -114,42 +132,35 @@ impl Scout {
         Instant::now() < self.alert_until
     }
 
-    fn is_cut_off(&self) -> bool {
-        self.daemon_sets.as_ref().is_err_and(ApiError::is_transient)
+    /// Whether the kubelet may have a rival's list. A newer kubelet keeps it after the rival has gone.
+    pub fn has_rival_moved(&self) -> bool {
+        self.is_alert() || self.has_rival_left
     }
 
     pub fn problem(&self) -> Option<String> {
         Some(format!(
             "cannot list DaemonSets to look for vendors' plugins: {}",
-            self.daemon_sets.as_ref().err()?
+            self.list_failure.as_ref()?
         ))
     }
 
-    /// `None` while that cannot be known. `pools` are the node's slices.
+    /// `pools` are the node's slices, if they are known.
     pub fn signs(
         &self,
         family: &dyn Family,
         node: &NodeFacts,
         pools: Option<&[Pool]>,
-        survey: Option<&Survey>,
+        census: &Census,
         stored: &Stored,
-    ) -> Option<Signs> {
-        let Some(stack) = family.vendor_stack() else { return Some(Signs::default()) };
-        let (name, pools) = (family.name(), pools?);
-        if self.is_cut_off() {
-            return None;
-        }
+    ) -> Signs {
+        let Some(stack) = family.vendor_stack() else { return Signs::default() };
+        let name = family.name();
         let is_ours = stored.role(name).is_some_and(|role| role != Role::Off);
-        let daemon_sets = self
-            .daemon_sets
-            .iter()
-            .flatten()
-            .filter(|own| own.family == name && (own.has_pods || !is_ours));
-        let pods = survey
-            .iter()
-            .flat_map(|survey| &survey.pods)
-            .filter(|pod| pod.rival_of.contains(&name));
-        let drivers = pools.iter().map(|pool| &pool.driver).chain(&self.preparing);
+        let daemon_sets =
+            self.daemon_sets.iter().filter(|own| own.family == name && (own.has_pods || !is_ours));
+        let pods = census.pods();
+        let pods = pods.iter().filter(|pod| pod.rival_of.contains(&name));
+        let drivers = pools.into_iter().flatten().map(|pool| &pool.driver).chain(&self.preparing);
         let is_theirs = |(resource, count): &(&String, &u64)| {
             stack.has_resource(resource)
                 && !stored.listed.contains(*resource)
@@ -159,10 +170,10 @@ impl Scout {
             stack.has_resource(resource) && time.is_some_and(|time| time.elapsed() < INTRUSION)
         });
         let pod_name = |uid: &String| {
-            let holding = survey?.holdings.get(uid)?;
+            let holding = census.survey()?.holdings.get(uid)?;
             Some(format!("{}/{}", holding.namespace, holding.name))
         };
-        Some(Signs {
+        Signs {
             daemon_sets: daemon_sets.map(|own| own.name.clone()).collect(),
             pods: pods
                 .map(|pod| (format!("{}/{}", pod.namespace, pod.name), pod.will_leave))
@@ -178,6 +189,7 @@ impl Scout {
                 .map(|(name, count)| (name.clone(), *count))
                 .collect(),
             intruders: intruders.filter_map(|((uid, _), _)| pod_name(uid)).collect(),
-        })
+            is_partial: self.list_failure.is_some() || pools.is_none() || census.are_pods_unknown(),
+        }
     }
 }

@@ -22,7 +22,6 @@ impl Node {
         };
         let family = FamilyView {
             name: "acme",
-            signs: Some(Signs::default()),
             devices: vec![device("acme-0"), device("acme-1")],
             resources: [CHIP.into()].into(),
             ..FamilyView::default()
@@ -36,6 +35,7 @@ impl Node {
             allocatable: Default::default(),
             healthy: Default::default(),
             lately_listed: Default::default(),
+            registered: [CHIP.into()].into(),
         };
         Self { stored: Stored::new(mode), view }
     }
@@ -45,7 +45,7 @@ impl Node {
     }
 
     fn signs(&mut self) -> &mut Signs {
-        self.family().signs.as_mut().unwrap()
+        &mut self.family().signs
     }
 
     fn release_all(&mut self) {
@@ -121,7 +121,7 @@ fn a_dra_drivers_claims_are_asked_for_and_waited_for() {
 #[test]
 fn a_family_is_not_served_before_the_cluster_has_answered() {
     let mut node = Node::new(Mode::Dra);
-    node.family().signs = None;
+    node.signs().is_partial = true;
     assert_eq!(node.settle().stored.role("acme"), None);
 }
 
@@ -185,4 +185,36 @@ fn after_a_hand_back_the_taint_stays_while_the_count_may_be_ours() {
         }
         assert_eq!(node.state(), (FamilyState::LeftToVendor, false));
     }
+}
+
+#[test]
+fn a_fence_begins_on_partial_signs_and_ends_only_on_whole_ones_even_after_a_restart() {
+    let mut node = Node::new(Mode::Dra);
+    node.family().has_takeover_label = true;
+    node.settle();
+    node.signs().is_partial = true;
+    assert_eq!(node.state(), (FamilyState::Served, false));
+    node.signs().sockets = vec!["acme.sock".into()];
+    assert_eq!(node.state(), (FamilyState::Fenced, true));
+    node.signs().sockets.clear();
+    node.family().was_fenced = true;
+    assert_eq!(node.state(), (FamilyState::Fenced, true));
+    node.family().was_fenced = false;
+    assert!(node.settle().needs_taint, "a new agent knows only what is stored");
+    node.signs().is_partial = false;
+    assert_eq!(node.state(), (FamilyState::Served, false));
+}
+
+#[test]
+fn a_vanished_device_is_forgotten_once_no_claim_has_it() {
+    let mut node = Node::new(Mode::Dra);
+    node.settle();
+    (node.view.wanted_mode, node.view.is_fenced_off) = (Mode::DevicePlugin, true);
+    node.settle();
+    node.release_all();
+    (node.family().devices[0].is_gone, node.family().devices[0].is_claimed) = (true, true);
+    assert!(Serving::provisional(node.settle().stored).needs_dra());
+    node.family().devices[0].is_claimed = false;
+    assert_eq!(Vec::from_iter(node.settle().stored.sides.into_keys()), ["acme-1"]);
+    assert!(!Serving::provisional(node.stored).needs_dra());
 }

@@ -24,14 +24,17 @@ pub struct View {
     pub healthy: BTreeMap<String, u64>,
     /// The resources for which the node's status may still show the count of our endpoint.
     pub lately_listed: BTreeSet<String>,
+    /// The resources whose endpoint has registered since any rival last could have.
+    pub registered: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct FamilyView {
     pub name: &'static str,
     pub has_takeover_label: bool,
-    /// `None` while the cluster cannot be asked.
-    pub signs: Option<Signs>,
+    pub signs: Signs,
+    /// Whether the last decision was that a rival is here while we serve.
+    pub was_fenced: bool,
     /// The vendor's DRA drivers with claims allocated here. `None` unless that was just asked.
     pub claiming_drivers: Option<BTreeSet<String>>,
     pub refusals: Vec<String>,
@@ -54,6 +57,8 @@ pub struct DeviceView {
     pub is_admitted: bool,
     /// Whether it has been withdrawn from its side for long enough, and nobody took it.
     pub is_released: bool,
+    /// Whether it has vanished, and is here only to be released from its stored side.
+    pub is_gone: bool,
 }
 
 impl View {

@@ -70,6 +70,12 @@ impl Nvidia {
                 !found.devices.iter().any(|it| it.address == gpu.address() && is_offered(it));
         }
         found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
+        found.serving_labels = &[labels::MIG_STRATEGY];
+        // NVIDIA's default strategy has no label, and ours differs from it only on a GPU in MIG mode.
+        let is_chosen = vendor::Settings::of(&self.settings.lock()).chosen_mig_strategy().is_some();
+        if !is_chosen && found.devices.iter().all(|device| device.parent.is_none()) {
+            found.vendor_labels.remove(labels::MIG_STRATEGY);
+        }
         for function in functions.iter().filter(|f| !report.lists(f.address)) {
             let cause = if function.is_bound_to(&[NAME]) {
                 "NVML does not list it"

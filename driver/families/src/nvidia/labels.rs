@@ -11,6 +11,8 @@ use super::nvml::{Gpu, Report};
 use super::vendor::{GPU, MigStrategy};
 use crate::common::labels::{common, is_allowed, put};
 
+pub const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
+
 /// `devices` have their listings. A fact on which the GPUs differ is left out.
 pub fn of(host: &Host, report: &Report, devices: &[Device], strategy: MigStrategy) -> Labels {
     let Some(first) = devices.first() else {

@@ -56,10 +56,14 @@ impl Settings {
         all.nvidia.clone().unwrap_or_default()
     }
 
-    /// Ours wins, as the plugin's flag does over its file.
     pub fn mig_strategy(&self) -> MigStrategy {
+        self.chosen_mig_strategy().unwrap_or_default()
+    }
+
+    /// Ours wins, as the plugin's flag does over its file.
+    pub fn chosen_mig_strategy(&self) -> Option<MigStrategy> {
         let of_plugin = self.device_plugin_config.as_ref().and_then(|config| config.mig_strategy);
-        self.mig_strategy.or(of_plugin).unwrap_or_default()
+        self.mig_strategy.or(of_plugin)
     }
 
     pub fn plugin_config(self) -> PluginConfig {

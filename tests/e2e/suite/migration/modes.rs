@@ -9,8 +9,6 @@ use crate::harness::*;
 fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothing() {
     let case = Case::new();
     vendor::reset_afterwards(&case);
-    let unserved = NVIDIA.await_family("Served")["unservedResources"].clone();
-    assert!(unserved[GPU].is_string(), "old manifests cannot run here yet: {unserved}");
     let observer = Observer::start(NVIDIA);
     case.run("claim", NVIDIA.first);
 
@@ -38,7 +36,46 @@ fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothi
 }
 
 #[test]
-#[ignore = "takes 7 minutes, and needs DRAExtendedResource"]
+fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
+    let case = Case::new();
+    vendor::reset_afterwards(&case);
+    case.run_old("through-dra", GPU, 1);
+    NVIDIA.label("polydra.dev/mode=device-plugin");
+    NVIDIA.await_problem("through-dra");
+    let slices = || json!(NVIDIA.slices()).to_string();
+    wait_until("the offer to end", || !slices().contains("extendedResourceName"));
+    case.apply(&old_pod("next", GPU, 1));
+    case.await_event("next", "FailedScheduling");
+    case.end("through-dra");
+    case.await_running("next");
+    assert_contains(&case.sh("next", "env"), "POLYDRA_SERVED_BY=device-plugin");
+
+    // Only a 1.34 node must wait for the kubelet to forget the resource.
+    NVIDIA.label("polydra.dev/mode=dra");
+    NVIDIA.await_published(7);
+    NVIDIA.await_allocatable(GPU, 0);
+    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
+    if *MINOR < 35 {
+        wait_for("the cause", unserved, |causes| causes.contains("five minutes"));
+    } else {
+        wait_for("no cause", unserved, |causes| causes == "{}");
+        assert_ne!(case.run_old("at-once", GPU, 1), case.usable_gpus("next"));
+    }
+}
+
+#[test]
+fn a_newer_class_of_another_driver_shows_among_the_unserved_resources() {
+    let case = Case::new();
+    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
+    wait_for("no cause", unserved, |causes| causes == "{}");
+    let selectors = json!([{"cel": {"expression": "device.driver == 'gpu.example.com'"}}]);
+    let spec = json!({"extendedResourceName": GPU, "selectors": selectors});
+    case.apply_globally(&resource("DeviceClass", "a.example.com", spec));
+    wait_for("the other class", unserved, |causes| causes.contains("a.example.com"));
+}
+
+#[test]
+#[ignore = "takes 7 minutes"]
 fn the_first_old_manifest_after_the_last_gpu_has_moved_runs_through_dra() {
     let case = Case::new();
     Plugin { by_operator: true, ..Plugin::default() }.install(&case);
