@@ -5,7 +5,9 @@ use semver::Version;
 
 use crate::Attributes;
 
-/// Each reads a selector attribute, which every device has.
+/// Each reads one attribute. An agent publishes them all, but an autoscaler invents devices under our
+/// driver's name that have none, and one selector that fails aborts the whole allocation. So a missing
+/// attribute counts as an unknown one: empty, false or 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Check {
     Is(&'static str, String),
@@ -19,51 +21,89 @@ pub enum Check {
 }
 
 impl Check {
-    /// For a device of our driver; on another's it is an error.
+    pub(crate) fn attribute(&self) -> &'static str {
+        match self {
+            Self::Is(name, _) | Self::OneOf(name, _) | Self::Flag(name, _) => name,
+            Self::MinMemory(_) | Self::MaxMemory(_) => "memoryGiB",
+            Self::Precision(_) => "precisions",
+            Self::MinDriver(_) | Self::DriverBelow(_) => "driverVersion",
+        }
+    }
+
+    /// It evaluates on any device.
     pub fn cel(&self) -> String {
-        let a = format!("device.attributes[{}]", quoted(DRIVER));
-        let driver = |version: &Version| {
-            format!("{a}.driverVersion.compareTo(semver({}))", quoted(&version.to_string()))
+        let name = self.attribute();
+        let unknown = match self {
+            Self::Is(..) | Self::OneOf(..) => r#""""#,
+            Self::Flag(..) => "false",
+            Self::MinMemory(_) | Self::MaxMemory(_) => "0",
+            Self::MinDriver(_) | Self::DriverBelow(_) => r#"semver("0.0.0")"#,
+            // The API server knows no size for the result of `orValue`, so it would refuse to split it.
+            Self::Precision(_) => {
+                return format!("({} && {})", has_cel(name), self.cel_if_present());
+            }
+        };
+        self.compare(&format!("{}.?{name}.orValue({unknown})", attributes_cel()))
+    }
+
+    /// The shorter form, which fails on a device that lacks the attribute.
+    pub(crate) fn cel_if_present(&self) -> String {
+        self.compare(&format!("{}.{}", attributes_cel(), self.attribute()))
+    }
+
+    fn compare(&self, value: &str) -> String {
+        let order = |version: &Version| {
+            format!("{value}.compareTo(semver({}))", quoted(&version.to_string()))
         };
         match self {
-            Self::Is(name, text) => format!("{a}.{name} == {}", quoted(text)),
-            Self::OneOf(name, words) => {
+            Self::Is(_, text) => format!("{value} == {}", quoted(text)),
+            Self::OneOf(_, words) => {
                 let words: Vec<_> = words.iter().map(|word| quoted(word)).collect();
-                format!("{a}.{name} in [{}]", words.join(", "))
+                format!("{value} in [{}]", words.join(", "))
             }
-            Self::Flag(name, value) => format!("{a}.{name} == {value}"),
-            Self::MinMemory(gib) => format!("{a}.memoryGiB >= {gib}"),
-            Self::MaxMemory(gib) => format!("{a}.memoryGiB <= {gib}"),
+            Self::Flag(_, wanted) => format!("{value} == {wanted}"),
+            Self::MinMemory(gib) => format!("{value} >= {gib}"),
+            Self::MaxMemory(gib) => format!("{value} <= {gib}"),
             Self::Precision(precision) => {
-                format!(r#"{} in {a}.precisions.split(",")"#, quoted(precision.as_str()))
+                format!(r#"{} in {value}.split(",")"#, quoted(precision.as_str()))
             }
-            Self::MinDriver(version) => format!("{} >= 0", driver(version)),
-            Self::DriverBelow(version) => format!("{} < 0", driver(version)),
+            Self::MinDriver(version) => format!("{} >= 0", order(version)),
+            Self::DriverBelow(version) => format!("{} < 0", order(version)),
         }
     }
 
     pub fn holds(&self, device: &Attributes) -> bool {
-        let memory = || match device.get("memoryGiB") {
-            Some(Value::Int(gib)) => Some(*gib),
-            _ => None,
+        let name = self.attribute();
+        let memory = || match device.get(name) {
+            Some(Value::Int(gib)) => *gib,
+            _ => 0,
         };
-        let driver = |other| match device.get("driverVersion") {
-            Some(Value::Version(own)) => Some(own.cmp_precedence(other)),
-            _ => None,
+        let order = |other| match device.get(name) {
+            Some(Value::Version(driver)) => driver.cmp_precedence(other),
+            _ => Version::new(0, 0, 0).cmp_precedence(other),
         };
         match self {
-            Self::Is(name, text) => device.text(name) == text,
-            Self::OneOf(name, words) => words.contains(&device.text(name)),
-            Self::Flag(name, value) => device.get(name) == Some(&Value::Bool(*value)),
-            Self::MinMemory(gib) => memory().is_some_and(|own| own >= i64::from(*gib)),
-            Self::MaxMemory(gib) => memory().is_some_and(|own| own <= i64::from(*gib)),
+            Self::Is(_, text) => device.text(name) == text,
+            Self::OneOf(_, words) => words.contains(&device.text(name)),
+            Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,
+            Self::MinMemory(gib) => memory() >= i64::from(*gib),
+            Self::MaxMemory(gib) => memory() <= i64::from(*gib),
             Self::Precision(precision) => {
-                device.text("precisions").split(',').any(|own| own == precision.as_str())
+                device.text(name).split(',').any(|word| word == precision.as_str())
             }
-            Self::MinDriver(version) => driver(version).is_some_and(|order| order.is_ge()),
-            Self::DriverBelow(version) => driver(version).is_some_and(|order| order.is_lt()),
+            Self::MinDriver(version) => order(version).is_ge(),
+            Self::DriverBelow(version) => order(version).is_lt(),
         }
     }
+}
+
+fn attributes_cel() -> String {
+    format!("device.attributes[{}]", quoted(DRIVER))
+}
+
+/// Whether the device has that attribute.
+pub(crate) fn has_cel(name: &str) -> String {
+    format!("has({}.{name})", attributes_cel())
 }
 
 /// Any text as a CEL string literal. Each of JSON's escapes means the same in CEL.

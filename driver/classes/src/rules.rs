@@ -1,8 +1,11 @@
 //! Which devices a class takes, both as selectors and as a function.
 
+use std::collections::BTreeSet;
+
 use polydra_model::{DRIVER, Interconnect, lenient_version};
 use semver::Version;
 
+use crate::check::has_cel;
 use crate::{Attributes, Capabilities, Check, Implementation, Spec, Stage, Variant, quoted};
 
 impl Capabilities {
@@ -55,6 +58,8 @@ impl Implementation {
 pub struct Rules<'a> {
     capabilities: Vec<Check>,
     implementations: Vec<(&'a Implementation, Vec<Check>)>,
+    /// The attributes that the implementations read. A device that lacks one belongs to none.
+    telling: BTreeSet<&'static str>,
     takes_any: bool,
 }
 
@@ -64,9 +69,13 @@ impl Spec {
         let mut capabilities = asked.checks();
         capabilities.extend((!asked.allow_partitions).then(|| Check::Is("partition", "".into())));
         capabilities.extend((!asked.allow_shared).then_some(Check::Flag("shared", false)));
+        let implementations: Vec<_> =
+            self.implementations.iter().map(|own| (own, own.checks())).collect();
+        let checks = implementations.iter().flat_map(|(_, checks)| checks);
         Rules {
             capabilities,
-            implementations: self.implementations.iter().map(|own| (own, own.checks())).collect(),
+            telling: checks.map(Check::attribute).collect(),
+            implementations,
             takes_any: self.any_implementation && self.implementations.is_empty(),
         }
     }
@@ -75,6 +84,9 @@ impl Spec {
 impl<'a> Rules<'a> {
     /// The first that matches, in any stage. `None` too for a device without the capabilities.
     pub fn implementation_of(&self, device: &Attributes) -> Option<&'a Implementation> {
+        if self.telling.iter().any(|name| device.get(name).is_none()) {
+            return None;
+        }
         let first = self.implementations.iter().find(|(_, checks)| all_hold(checks, device));
         first.map(|(own, _)| *own).filter(|_| all_hold(&self.capabilities, device))
     }
@@ -90,14 +102,14 @@ impl<'a> Rules<'a> {
         self.implementation_of(device).is_some_and(|own| offers(variant, own))
     }
 
-    /// The CEL expressions of that DeviceClass. Each is safe on another driver's device.
+    /// The CEL expressions of that DeviceClass. Each evaluates on any device.
     pub fn selectors(&self, variant: Variant) -> Vec<String> {
         let mut needs = self.capabilities.clone();
         if let Variant::Runtime(runtime) = variant {
             needs.push(Check::Is("runtime", runtime.into()));
         }
         let is_ours = format!("device.driver == {}", quoted(DRIVER));
-        let mut selectors = vec![format!("{is_ours} && {}", all_cel(&needs))];
+        let mut selectors = vec![format!("{is_ours} && {}", all_cel(needs.iter().map(Check::cel)))];
         if !self.takes_any_in(variant) {
             selectors.push(format!("{is_ours} && (\n{})", self.first_match_cel(variant)));
         }
@@ -108,12 +120,17 @@ impl<'a> Rules<'a> {
         self.takes_any && !matches!(variant, Variant::Implementation(_))
     }
 
+    /// One test for missing attributes comes first. A default in each term would make a long list of
+    /// implementations pass the API's limit on a selector's size.
     fn first_match_cel(&self, variant: Variant) -> String {
         let last = self.implementations.iter().rposition(|(own, _)| offers(variant, own));
         let deciding = self.implementations.iter().take(last.map_or(0, |last| last + 1));
-        let arms = deciding
-            .map(|(own, checks)| format!("{} ? {} :\n", all_cel(checks), offers(variant, own)));
-        arms.collect::<String>() + "false"
+        let arms = deciding.map(|(implementation, checks)| {
+            let matches = all_cel(checks.iter().map(Check::cel_if_present));
+            format!("{matches} ? {} :\n", offers(variant, implementation))
+        });
+        let has_all = all_cel(self.telling.iter().copied().map(has_cel));
+        format!("!({has_all}) ? false :\n{}false", arms.collect::<String>())
     }
 }
 
@@ -130,7 +147,7 @@ fn all_hold(checks: &[Check], device: &Attributes) -> bool {
     checks.iter().all(|check| check.holds(device))
 }
 
-fn all_cel(checks: &[Check]) -> String {
-    let terms: Vec<_> = checks.iter().map(Check::cel).collect();
+fn all_cel(terms: impl Iterator<Item = String>) -> String {
+    let terms = Vec::from_iter(terms);
     if terms.is_empty() { "true".into() } else { terms.join(" && ") }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use kube_cel::{KubeCelExt, cel};
-use polydra_classes::{Stage, Variant};
+use polydra_classes::{Attributes, Implementation, Stage, Variant};
 
 use super::*;
 
@@ -79,12 +79,20 @@ fn cel_device(context: &cel::Context, driver: &str, attributes: &Value) -> cel::
 
 /// Evaluates every selector on every device, since none may fail whatever their order.
 fn selected(context: &cel::Context, selectors: &[String], devices: &[cel::Value]) -> Vec<usize> {
-    let programs: Vec<_> =
-        selectors.iter().map(|text| cel::Program::compile(text).unwrap()).collect();
+    // The crate's `a.?b` fails where `b` is missing, and its `a[?"b"]` means the same.
+    let parse = |selector: &String| {
+        let mut parts = selector.split("].?");
+        let mut source = parts.next().unwrap().to_owned();
+        for (name, rest) in parts.map(|part| part.split_once('.').unwrap()) {
+            source += &format!("][?{name:?}].{rest}");
+        }
+        cel::parser::Parser::new().enable_optional_syntax(true).parse(&source).unwrap()
+    };
+    let programs: Vec<_> = selectors.iter().map(parse).collect();
     let is_selected = |index: &usize| {
         let mut scope = context.new_inner_scope();
         scope.add_variable_from_value("device", devices[*index].clone());
-        let answers: Vec<_> = programs.iter().map(|own| own.execute(&scope).unwrap()).collect();
+        let answers: Vec<_> = programs.iter().map(|root| scope.resolve(root).unwrap()).collect();
         answers.iter().all(|answer| *answer == cel::Value::Bool(true))
     };
     (0..devices.len()).filter(is_selected).collect()
@@ -122,4 +130,42 @@ fn a_cel_engine_selects_the_devices_that_the_controller_counts() {
         total += whole.matching;
     }
     assert!(total > SEEDS * 3, "the classes are too narrow to show anything: {total}");
+}
+
+#[test]
+fn a_device_that_lacks_attributes_fails_no_selector_and_is_judged_as_the_controller_does() {
+    let (context, mut total) = (cel::Context::default().with_all(), 0);
+    for seed in 0..SEEDS {
+        let rng = &mut Rng::with_seed(seed);
+        let spec = class("c", random_spec(rng)).spec;
+        // Cluster Autoscaler's device, and then one without each attribute in turn.
+        let mut fleet = vec![json!({"type": {"string": "gpu"}})];
+        for name in random_attributes(rng).as_object().unwrap().keys() {
+            let mut attributes = random_attributes(rng);
+            attributes.as_object_mut().unwrap().remove(name);
+            fleet.push(attributes);
+        }
+        let devices: Vec<_> =
+            fleet.iter().map(|device| cel_device(&context, "polydra.dev", device)).collect();
+        let rules = spec.rules();
+        for variant in spec.variants() {
+            let is_selected = |index: &usize| {
+                let device = json!({"attributes": fleet[*index]});
+                rules.selects(variant, &Attributes::of_slice_device(&device))
+            };
+            let expected = Vec::from_iter((0..fleet.len()).filter(is_selected));
+            let found = selected(&context, &rules.selectors(variant), &devices);
+            assert_eq!(found, expected, "seed {seed}, {variant:?}");
+            total += found.len();
+        }
+        // `polydra claim` writes checks one by one.
+        for check in spec.implementations.iter().flat_map(Implementation::checks) {
+            let holds = |index: &usize| {
+                check.holds(&Attributes::of_slice_device(&json!({"attributes": fleet[*index]})))
+            };
+            let expected = Vec::from_iter((0..fleet.len()).filter(holds));
+            assert_eq!(selected(&context, &[check.cel()], &devices), expected, "{check:?}");
+        }
+    }
+    assert!(total > 50, "the classes are too narrow to show anything: {total}");
 }
