@@ -7,16 +7,20 @@
 {{- end }}
 {{- end }}
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-classes" "group" "resource.k8s.io" "resource" "deviceclasses") }}
+  variables:
+    - name: onlyNamesResource
+      expression: >-
+        {{- include "polydra.onlyNamesResource" . | nindent 8 }}
   validations:
     # By name too, or it could take the name of another driver's class before that is installed.
     - expression: >-
-        [dyn(object), dyn(oldObject)].all(class, class == null ||
+        variables.onlyNamesResource || [dyn(object), dyn(oldObject)].all(class, class == null ||
         class.metadata.name.matches("^[^.]+([.](runtime|impl)[.][^.]+)?$") &&
         class.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.kind == "AcceleratorClass" && owner.name == class.metadata.name.split(".")[0]))
-      message: the controller may change only the DeviceClasses that an AcceleratorClass owns
+      message: the controller may change only the DeviceClasses that an AcceleratorClass owns, and the resource names of the chart's
     # A config would set variables in tenants' containers, and a resource name would divert old manifests.
-    - expression: request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
+    - expression: variables.onlyNamesResource || request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
       message: the controller may give a DeviceClass only selectors
 ---
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-shipped" "group" "polydra.dev" "resource" "acceleratorclasses" "operations" $create) }}
@@ -40,4 +44,9 @@
         object.involvedObject.?kind.orValue("") == "Pod" &&
         object.?source.?component.orValue("") == "polydra-controller" && object.?reportingComponent.orValue("") == ""
       message: the controller may record events only of pods, and in its own name
+{{- if include "polydra.makesToken" . }}
+---
+{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-token" "group" "" "resource" "secrets" "operations" (list "UPDATE")) }}
+  validations: {{- include "polydra.onlyMakesToken" . | nindent 4 }}
+{{- end }}
 {{- end }}

@@ -10,11 +10,11 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{ toJson $global }}
 rules:
-  # controller-policies.yaml narrows each create, update and delete.
+  # controller-policies.yaml narrows each write.
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses], verbs: [list, watch, create]}
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, patch, delete]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies]
     resourceNames: [polydra-canaries]
@@ -37,6 +37,9 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [polydra-controller], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [polydra-classes], verbs: [list, watch, patch]}
+  {{- if include "polydra.makesToken" . }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [polydra-telemetry], verbs: [list, watch, patch]}
+  {{- end }}
   # For the dry run that tests the canary policy.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
 ---

@@ -15,24 +15,26 @@ spec:
       labels: {{- include "polydra.controllerSelector" . | nindent 8 }}
     spec:
       serviceAccountName: polydra-controller
-      tolerations: {{ $values.tolerations | default list | toJson }}
-      nodeSelector: {{ $values.nodeSelector | default dict | toJson }}
+      {{- include "polydra.unlessEmpty" (merge (dict "imagePullSecrets" .Values.imagePullSecrets)
+        (pick $values "tolerations" "nodeSelector" "affinity" "priorityClassName")) | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {{- include "polydra.controllerSelector" . | nindent 14 }}
-      imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
       containers:
         - name: controller
           {{- include "polydra.image" . | nindent 10 }}
           command: [/usr/bin/polydra-controller]
           env:
             - name: POLYDRA_IDENTITY
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}
             - {name: POLYDRA_HTTP_PORT, value: "8080"}
             - {name: POLYDRA_LOG_LEVEL, value: {{ $values.logLevel | default "info" }}}
+            {{- if include "polydra.makesToken" . }}
+            - {name: POLYDRA_MAKE_TOKEN, value: "true"}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:

@@ -1,28 +1,21 @@
-{{- /* With its gate off the cluster drops the field, and the class does nothing until the next upgrade. */}}
-{{- $classes := .Values.deviceClasses }}
-{{- if and $classes.install (dig "extendedResources" true $classes) (eq (include "polydra.resourceApi" .) "resource.k8s.io/v1") }}
-{{- /* Of two classes with one name the newer wins, on every node. */}}
-{{- $carriers := dict }}
-{{- range (lookup "resource.k8s.io/v1" "DeviceClass" "" "").items }}
-{{- if .spec.extendedResourceName }}
-{{- $_ := set $carriers .spec.extendedResourceName (append (get $carriers .spec.extendedResourceName | default list) .metadata.name) }}
-{{- end }}
-{{- end }}
+{{- /*
+The controller gives each its extendedResourceName, while the cluster has the gate and no other class has
+the name. Until then a class only selects the devices that count as its resource.
+*/}}
+{{- if include "polydra.hasExtendedClasses" . }}
 {{- $shipped := regexFindAll "(?m)^[^#\\s]+" (.Files.Get "deviceclasses/extended-resources.txt") -1 }}
-{{- range concat $shipped ($classes.moreResources | default list) | uniq }}
-{{- $name := printf "%s.%s.polydra.dev" (base . | lower | replace "_" "-") (dir .) }}
-{{- if not (without (get $carriers . | default list) $name) }}
+{{- range concat $shipped (.Values.deviceClasses.moreResources | default list) | uniq }}
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
-  name: {{ $name }}
+  name: {{ printf "%s.%s.polydra.dev" (base . | lower | replace "_" "-") (dir .) }}
   labels: {{- include "polydra.labels" $ | nindent 4 }}
+  annotations:
+    polydra.dev/extended-resource: {{ . }}
 spec:
-  extendedResourceName: {{ . }}
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?resourceName.orValue("") == {{ quote . }}
-{{- end }}
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?extendedResourceName.orValue("") == {{ quote . }}
 {{- end }}
 {{- end }}

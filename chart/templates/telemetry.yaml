@@ -1,12 +1,13 @@
-{{- if eq ((.Values.metrics).token | default "generated") "generated" }}
+{{- if include "polydra.makesToken" . }}
 apiVersion: v1
 kind: Secret
 metadata:
   name: polydra-telemetry
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "polydra.labels" . | nindent 4 }}
+# Without a key of the chart's, a client-side apply would remove all of the data, or patch it for ever.
 data:
-  token: {{ lookup "v1" "Secret" .Release.Namespace "polydra-telemetry" | dig "data" "token" "" | default (randAlphaNum 43 | b64enc) | quote }}
+  note: {{ b64enc "Polydra's controller adds the key token, and a copy of it.\n" }}
 ---
 {{- end }}
 # For people who run `polydra top`. The chart does not bind it. It is a Role, since the same rules

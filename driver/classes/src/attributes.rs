@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use polydra_model::{DRIVER, Device, Value};
+use polydra_model::{DRIVER, Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
 use serde_json::Value as Json;
 
 /// All that a [`Check`](crate::Check) reads. None tells one device from its neighbour.
@@ -24,6 +24,9 @@ const CHECKED: [&str; 14] = [
     "stack",
 ];
 
+/// Which extended resource a device counts as, and the same where DRA can serve it as that.
+const RESOURCE_NAMES: [&str; 2] = ["resourceName", EXTENDED_RESOURCE_ATTRIBUTE];
+
 /// By name, with our own names unqualified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attributes(pub BTreeMap<String, Value>);
@@ -39,9 +42,9 @@ impl Attributes {
         Self(all.into_iter().flatten().filter_map(read).collect())
     }
 
-    /// Only those that a class can ask about, which most devices of a fleet have in common.
+    /// Only those that a class of ours can ask about, which most devices of a fleet have in common.
     pub fn checked_by_classes(mut self) -> Self {
-        self.0.retain(|name, _| CHECKED.contains(&name.as_str()));
+        self.0.retain(|name, _| CHECKED.iter().chain(&RESOURCE_NAMES).any(|kept| kept == name));
         self
     }
 

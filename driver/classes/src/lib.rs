@@ -14,6 +14,7 @@ pub mod record;
 mod rules;
 mod spec;
 mod status;
+pub mod unserved;
 mod variant;
 
 pub use attributes::Attributes;

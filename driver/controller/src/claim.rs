@@ -10,15 +10,23 @@ use polydra_model::DRIVER;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// `Devices` is its `status.devices`, which is most of its size.
-pub type Claim<Devices = IgnoredAny> = kube::core::Object<Spec, Status<Devices>>;
+/// `Data` is the `data` of its `status.devices`, which is most of its size.
+pub type Claim<Data = IgnoredAny> = kube::core::Object<Spec, Status<Data>>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status<Devices> {
+pub struct Status<Data> {
     allocation: Option<Allocation>,
     pub reserved_for: Option<Vec<ResourceClaimConsumerReference>>,
-    pub devices: Option<Devices>,
+    pub devices: Option<Vec<Described<Data>>>,
+}
+
+/// An entry of `status.devices`. An agent writes one only once it has prepared the device.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Described<Data> {
+    pub driver: String,
+    pub device: String,
+    pub data: Option<Data>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -1,16 +1,19 @@
 //! The client and the watches that the controller's tasks share.
 
+use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::{FutureExt, StreamExt};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::core::{NotUsed, Object};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use polydra_classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use polydra_slices::{ApiError, ResourceApi};
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -70,6 +73,19 @@ impl Cluster {
         resource(self.version, kind)
     }
 
+    /// What the caller reads of an AcceleratorNode's status, or the default if there is none.
+    pub async fn node_status<S>(&self, node: &str) -> Result<S, ApiError>
+    where
+        S: Clone + Debug + Default + DeserializeOwned,
+    {
+        let kind = GroupVersionKind::gvk(DRIVER, "v1beta1", "AcceleratorNode");
+        let nodes = Api::<Object<Option<NotUsed>, S>>::all_with(
+            self.client.clone(),
+            &ApiResource::from_gvk(&kind),
+        );
+        Ok(nodes.get_opt(node).await?.and_then(|object| object.status).unwrap_or_default())
+    }
+
     /// The objects of such a kind in all namespaces.
     pub fn all(&self, kind: &str) -> Api<DynamicObject> {
         Api::all_with(self.client.clone(), &self.resource(kind))
@@ -86,7 +102,8 @@ async fn follow_slices(api: Api<slice::Object>, fleet: watch::Sender<Fleet>) {
     }
 }
 
-fn resource(version: &str, kind: &str) -> ApiResource {
+/// A kind of `resource.k8s.io`, in that version.
+pub fn resource(version: &str, kind: &str) -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, kind))
 }
 

@@ -5,19 +5,26 @@
 //! slices, claims ─► fleet
 //! AcceleratorClasses, fleet ─► classes ─► DeviceClasses, the canary policy, statuses
 //! pods, claims ─► pods ─► images, records ─► each pod's image, events, log lines
+//! DeviceClasses, fleet, pods ─► extended ─► the classes' resource names, events
+//! the telemetry Secret ─► token ─► its token
 //! ```
 
 mod claim;
 mod classes;
 mod cluster;
 mod election;
+mod extended;
 mod fleet;
 mod images;
 mod metrics;
+#[cfg(test)]
+mod mock;
+mod once;
 mod pods;
 mod probes;
 mod records;
 mod store;
+mod token;
 
 use std::process::ExitCode;
 
@@ -25,19 +32,31 @@ use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, select_all};
+use kube::runtime::watcher::Config;
 use tokio::signal::unix::{SignalKind, signal};
 
+use classes::DeviceClass;
 use cluster::Cluster;
 use election::Election;
+use extended::Waiting;
 use metrics::Metrics;
+use store::store;
 
 /// Polydra's cluster controller: generates the DeviceClasses of each AcceleratorClass
 #[derive(Parser)]
 #[command(name = "polydra-controller", version)]
 struct Args {
     /// This instance's name in the leader election, which no other may have
-    #[arg(long, env = "POLYDRA_IDENTITY", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    identity: String,
+    #[arg(long, env = "POLYDRA_IDENTITY", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new(), required_unless_present = "once")]
+    identity: Option<String>,
+
+    /// Make the token in the Secret polydra-telemetry, if it has none
+    #[arg(long, env = "POLYDRA_MAKE_TOKEN")]
+    make_token: bool,
+
+    /// Only see to that token and the extended-resource DeviceClasses, and then exit
+    #[arg(long, env = "POLYDRA_ONCE")]
+    once: bool,
 
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "POLYDRA_HTTP_PORT", value_name = "PORT")]
@@ -53,14 +72,26 @@ type Task = (&'static str, LocalBoxFuture<'static, ()>);
 
 /// What only the leader does.
 fn leader_tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
-    let mut tasks = classes::tasks(cluster);
+    let api = cluster.all("DeviceClass");
+    let (device_classes, follow_classes) = store(api.clone(), Config::default(), DeviceClass::read);
+    let waiting = Waiting::default();
+    let name = extended::names::run(api, device_classes.clone());
+    let tell = waiting.clone().run(cluster.clone(), device_classes.clone());
+    let mut tasks = classes::tasks(cluster, device_classes);
+    tasks.push(("the watch of DeviceClasses", follow_classes.boxed_local()));
+    tasks.push(("naming extended resources", name.boxed_local()));
+    tasks.push(("telling waiting pods", tell.boxed_local()));
     tasks.push(metrics.lead(cluster));
     let (fleet, metrics) = (cluster.fleet.clone(), metrics.clone());
     fleet.send_modify(fleet::Fleet::await_claims);
-    let follow = pods::follow(cluster.clone(), move |event| {
-        fleet.send_if_modified(|fleet| fleet.see_claim(event));
-        metrics.see_claim(event);
-    });
+    let follow = pods::follow(
+        cluster.clone(),
+        move |event| waiting.see(event),
+        move |event| {
+            fleet.send_if_modified(|fleet| fleet.see_claim(event));
+            metrics.see_claim(event);
+        },
+    );
     tasks.push(("the watch of pods and claims", follow.boxed_local()));
     tasks
 }
@@ -83,13 +114,19 @@ fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<()> {
+    let client = kube::Client::try_default().await.context("cannot reach the cluster")?;
+    let Some(identity) = args.identity.filter(|_| !args.once) else {
+        return once::run(client, args.make_token).await;
+    };
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let client = kube::Client::try_default().await.context("cannot reach the cluster")?;
-    let mut election = Election::new(client.clone(), args.identity);
+    let mut election = Election::new(client.clone(), identity);
     let metrics = Metrics::default();
     let work = async {
         let (cluster, mut tasks) = Cluster::watch(client).await?;
+        if args.make_token {
+            tasks.push(("the telemetry token", token::run(cluster.client.clone()).boxed_local()));
+        }
         if let Some(port) = args.http_port {
             tasks.push(probes::listen(port, &cluster, metrics.clone()).await?);
         }

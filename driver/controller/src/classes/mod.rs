@@ -22,23 +22,20 @@ mod tests;
 use std::time::Duration;
 
 use futures::FutureExt;
-use kube::runtime::watcher::Config;
 use tokio::sync::watch;
 
 use crate::Task;
 use crate::cluster::Cluster;
-use crate::store::store;
+use crate::store::Store;
+pub use plan::DeviceClass;
 
 /// Before what failed is tried again.
 const RETRY: Duration = Duration::from_secs(5);
 
-pub fn tasks(cluster: &Cluster) -> Vec<Task> {
-    let (device_classes, follow_device_classes) =
-        store(cluster.all("DeviceClass"), Config::default(), plan::DeviceClass::read);
+pub fn tasks(cluster: &Cluster, device_classes: Store<DeviceClass>) -> Vec<Task> {
     let (guard, follow_guard) = guard::Guard::watch(cluster);
     let (sender, outcomes) = watch::channel(generate::Outcomes::new());
     vec![
-        ("the watch of DeviceClasses", follow_device_classes.boxed_local()),
         ("the watch of the admission policy", follow_guard.boxed_local()),
         ("generating", generate::run(cluster.clone(), device_classes, guard, sender).boxed_local()),
         ("reporting", status::run(cluster.clone(), outcomes).boxed_local()),

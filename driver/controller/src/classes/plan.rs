@@ -6,6 +6,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use polydra_classes::{AcceleratorClass, CLASS_LABEL, KIND, Stage, Variant};
 use polydra_model::DRIVER;
+use polydra_slices::ExtendedClass;
 use serde_json::{Value, json};
 
 use super::guard::Enforcement;
@@ -22,6 +23,13 @@ impl DeviceClass {
         object.metadata.managed_fields = None;
         let spec = object.data.get_mut("spec").map(Value::take).unwrap_or_default();
         Some(Self { metadata: object.metadata, spec })
+    }
+
+    /// `None` unless it carries the name of an extended resource.
+    pub fn extended(&self) -> Option<ExtendedClass> {
+        self.spec.get("extendedResourceName")?;
+        let (metadata, data) = (self.metadata.clone(), json!({"spec": self.spec}));
+        ExtendedClass::read(&DynamicObject { types: None, metadata, data })
     }
 
     /// The AcceleratorClass that generated it, which may since have been deleted and made anew.

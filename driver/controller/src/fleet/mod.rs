@@ -14,6 +14,7 @@ use std::collections::HashMap;
 
 use kube::runtime::watcher::Event;
 use polydra_classes::Attributes;
+use polydra_model::EXTENDED_RESOURCE_ATTRIBUTE;
 
 use crate::claim::Claim;
 use index::Index;
@@ -26,6 +27,15 @@ pub struct Fleet {
     kinds: Kinds,
     slices: Index,
     claims: Index,
+}
+
+/// One node's free devices that count as an extended resource.
+#[derive(Debug, PartialEq)]
+pub struct Stock {
+    pub node: String,
+    pub free: u64,
+    /// Whether the node's kubelet would prepare them for a pod that asks for that resource.
+    pub is_offered: bool,
 }
 
 impl Fleet {
@@ -42,6 +52,24 @@ impl Fleet {
     pub fn attributes(&self, pool: &str, device: &str) -> Option<&Attributes> {
         let pool = self.pools.get(pool).filter(|_| self.slices.is_listed)?;
         Some(&pool.current().find(|own| own.name == device)?.attributes)
+    }
+
+    /// The nodes that have such devices, by name. It goes through the nodes only if there is one.
+    pub fn stocks(&self, resource: &str) -> Vec<Stock> {
+        let counts_as_it = |kind: &Attributes| kind.text("resourceName") == resource;
+        let mut kinds = self.kinds().into_iter().flat_map(|kinds| &kinds.0);
+        if !kinds.any(|(kind, counts)| counts.free > 0 && counts_as_it(kind)) {
+            return Vec::new();
+        }
+        let stock = |(node, pool): (&String, &Pool)| {
+            let mut free = pool.census();
+            free.retain(|(kind, is_free)| *is_free && counts_as_it(kind));
+            let is_offered = free.first()?.0.text(EXTENDED_RESOURCE_ATTRIBUTE) == resource;
+            Some(Stock { node: node.clone(), free: free.len() as u64, is_offered })
+        };
+        let mut stocks = Vec::from_iter(self.pools.iter().filter_map(stock));
+        stocks.sort_unstable_by(|one, other| one.node.cmp(&other.node));
+        stocks
     }
 
     /// Only the leader follows claims, so what an earlier term left is not to be counted.

@@ -27,7 +27,7 @@ fn list<'a, K: serde::de::DeserializeOwned>(
     [Event::Init].into_iter().chain(listed).chain([Event::InitDone])
 }
 
-fn listed(slices: &[Value], claims: &[Value]) -> Fleet {
+pub fn listed(slices: &[Value], claims: &[Value]) -> Fleet {
     let mut fleet = Fleet::default();
     list(slices.iter().enumerate()).for_each(|event| _ = fleet.see_slice(&event));
     list(claims.iter().enumerate()).for_each(|event| _ = fleet.see_claim(&event));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::resource::v1::{AllocatedDeviceStatus, DeviceRequestAllocationResult};
+use k8s_openapi::api::resource::v1::DeviceRequestAllocationResult;
 use kube::{Api, ResourceExt};
 use polydra_classes::record::Facts;
 use polydra_model::{DRIVER, Unit, split_replica};
@@ -35,6 +35,8 @@ pub struct Grant {
     pub admin_access: bool,
     pub share: BTreeMap<String, String>,
     pub share_id: String,
+    /// The claim's status says that the agent has prepared it.
+    pub is_described: bool,
 }
 
 impl Allocation {
@@ -51,6 +53,8 @@ impl Allocation {
             pool: result.pool.clone(),
             device: result.device.clone(),
             admin_access: result.admin_access.unwrap_or(false),
+            is_described: (status.devices.iter().flatten())
+                .any(|entry| entry.driver == DRIVER && entry.device == result.device),
         });
         let consumers = status.reserved_for.iter().flatten();
         let (pods, others): (Vec<_>, Vec<_>) = consumers.partition(|own| own.resource == "pods");
@@ -63,11 +67,11 @@ impl Allocation {
         }
     }
 
-    fn with_facts(object: Claim<Vec<AllocatedDeviceStatus>>) -> Self {
+    fn with_facts(object: Claim<serde_json::Value>) -> Self {
         let bare = Self::read(&object);
         let described = object.status.and_then(|own| own.devices).into_iter().flatten();
         let facts = (described.filter(|own| own.driver == DRIVER))
-            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?.0).ok()?)));
+            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?).ok()?)));
         Self { facts: facts.collect(), ..bare }
     }
 
@@ -104,6 +108,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::pods::Source;
 
     #[test]
     fn a_grant_has_the_class_of_its_request_in_any_form() {
@@ -117,7 +122,7 @@ mod tests {
         ]}}}});
         let grants = Allocation::with_facts(serde_json::from_value(claim).unwrap()).grants;
         assert_eq!(Vec::from_iter(grants.iter().map(|own| &own.device_class)), ["a", "b", "c"]);
-        let used = Use { claim: "c".into(), request: Some("list".into()) };
+        let used = Use { claim: "c".into(), request: Some("list".into()), source: Source::Named };
         assert_eq!(Vec::from_iter(grants.iter().map(|own| used.covers(own))), [false, false, true]);
     }
 }

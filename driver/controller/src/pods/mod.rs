@@ -1,4 +1,4 @@
-//! The one watch of pods, which [`Images`] and [`Records`] share, and the one of claims.
+//! The one watch of pods, which [`Images`], [`Records`] and the owner share, and the one of claims.
 //!
 //! No selector picks out the pods that have claims, so all of them pass by. They are listed in small
 //! pages and read only in part, and nothing is kept of the others.
@@ -18,7 +18,7 @@ use kube::{Api, ResourceExt};
 
 pub use allocation::{Allocation, Grant};
 pub use event::Notice;
-pub use pod::{Container, PLACEHOLDER, Pod, Run, Use};
+pub use pod::{Container, Object, PLACEHOLDER, Pod, Run, Source, Use, awaited_resources};
 
 use crate::claim::Claim;
 use crate::cluster::Cluster;
@@ -30,21 +30,26 @@ use crate::store::events;
 pub const AT_ONCE: usize = 8;
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
-pub async fn follow(cluster: Cluster, see_claim: impl Fn(&Event<Claim>)) {
+pub async fn follow(
+    cluster: Cluster,
+    see_pod: impl Fn(&Event<Object>),
+    see_claim: impl Fn(&Event<Claim>),
+) {
     let (mut images, mut records) = (Images::new(&cluster), Records::new(&cluster).await);
     let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
-    let pods = Api::<pod::Object>::all_with(cluster.client.clone(), &resource);
-    let mut pods = pin!(events(pods, Config::default().fields("spec.nodeName!=")));
+    let pods = Api::<Object>::all_with(cluster.client.clone(), &resource);
+    let mut pods = pin!(events(pods, Config::default()));
     let claims = Api::all_with(cluster.client.clone(), &cluster.resource("ResourceClaim"));
     let mut claims = pin!(events(claims, Config::default()));
     let mut tidy = tokio::time::interval(TIDY_EVERY);
     loop {
         tokio::select! {
-            Some(event) = pods.next() => match event {
+            Some(event) = pods.next() => match event.inspect(&see_pod) {
                 Ok(Event::Init) => {
                     images.start_list();
                     records.start_list();
                 }
+                Ok(Event::InitApply(object) | Event::Apply(object)) if !pod::is_bound(&object) => {}
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
                     let uid = object.uid().unwrap_or_default();
                     let pod = Pod::read(object).map(Rc::new);

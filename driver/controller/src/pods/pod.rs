@@ -1,11 +1,14 @@
 //! What the controller reads of a pod.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{
     ContainerState, PodExtendedResourceClaimStatus, PodResourceClaim, PodResourceClaimStatus,
     ResourceRequirements,
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use polydra_slices::whole_number;
 use serde::Deserialize;
 
 pub const PLACEHOLDER: &str = "BY-ACCELERATOR";
@@ -33,10 +36,17 @@ struct ContainerSpec {
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     phase: String,
+    conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
     resource_claim_statuses: Vec<PodResourceClaimStatus>,
     extended_resource_claim_status: Option<PodExtendedResourceClaimStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    reason: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -77,6 +87,16 @@ pub struct Container {
 pub struct Use {
     pub claim: String,
     pub request: Option<String>,
+    pub source: Source,
+}
+
+/// Where a pod's claim comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Named,
+    Template,
+    /// The scheduler made it for an extended resource.
+    Extended,
 }
 
 #[derive(Debug, PartialEq)]
@@ -117,6 +137,16 @@ impl Pod {
         })
     }
 
+    /// Enough of an object for an event.
+    pub fn reference_to(object: &Object) -> Self {
+        Self {
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
     /// Enough of it for an event.
     pub fn reference(&self) -> Self {
         let Self { namespace, name, uid, .. } = self;
@@ -135,6 +165,33 @@ impl Container {
     }
 }
 
+pub fn is_bound(object: &Object) -> bool {
+    !object.spec.node_name.is_empty()
+}
+
+/// How many of each extended resource a pod asks for, if the scheduler has found it no node.
+pub fn awaited_resources(object: &Object) -> BTreeMap<String, u64> {
+    let mut awaited = BTreeMap::<String, u64>::new();
+    let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
+    if is_bound(object) || !conditions.any(|condition| condition.reason == "Unschedulable") {
+        return awaited;
+    }
+    // Containers run together, and an init container runs alone.
+    let together = object.spec.containers.iter().map(|container| (container, true));
+    let alone = object.spec.init_containers.iter().map(|container| (container, false));
+    for (container, adds) in together.chain(alone) {
+        let limits = container.resources.limits.iter().flatten();
+        for (name, quantity) in limits.filter(|(name, _)| name.contains('/')) {
+            let Some(count) = whole_number(&quantity.0).filter(|count| *count > 0) else {
+                continue;
+            };
+            let most = awaited.entry(name.clone()).or_default();
+            *most = if adds { most.saturating_add(count) } else { count.max(*most) };
+        }
+    }
+    awaited
+}
+
 /// A claim that has yet to be made from its template has an empty name.
 fn uses(container: &ContainerSpec, spec: &Spec, status: &Status) -> Vec<Use> {
     let listed = container.resources.claims.iter().flatten().filter_map(|used| {
@@ -144,13 +201,20 @@ fn uses(container: &ContainerSpec, spec: &Spec, status: &Status) -> Vec<Use> {
             Some(made) => made.resource_claim_name.clone()?,
             None => source.resource_claim_name.clone().unwrap_or_default(),
         };
-        Some(Use { claim, request: used.request.clone().filter(|name| !name.is_empty()) })
+        let request = used.request.clone().filter(|name| !name.is_empty());
+        let is_named = source.resource_claim_name.is_some();
+        Some(Use {
+            claim,
+            request,
+            source: if is_named { Source::Named } else { Source::Template },
+        })
     });
     let extended = status.extended_resource_claim_status.iter().flat_map(|made| {
         let own = made.request_mappings.iter().filter(|own| own.container_name == container.name);
         own.map(|own| Use {
             claim: made.resource_claim_name.clone(),
             request: Some(own.request_name.clone()),
+            source: Source::Extended,
         })
     });
     let mut uses: Vec<_> = listed.chain(extended).collect();
@@ -199,7 +263,10 @@ mod tests {
         }));
         let [a, b] = &pod.unwrap().containers[..] else { unreachable!() };
         assert_eq!((a.uses.len(), &a.run), (0, &None));
-        assert_eq!(b.uses, [Use { claim: "made".into(), request: Some("r".into()) }]);
+        assert_eq!(
+            b.uses,
+            [Use { claim: "made".into(), request: Some("r".into()), source: Source::Extended }]
+        );
         assert_eq!(b.run.as_ref().unwrap().started.to_string(), "2026-01-01T00:00:00Z");
     }
 }

@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use kube::api::{ApiResource, GroupVersionKind};
-use kube::core::NotUsed;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use polydra_classes::record::{DeviceRecord, Facts, Record, Software};
 use polydra_classes::{Attributes, CLASS_LABEL, Variant};
-use polydra_model::{DRIVER, Value, lenient_version, split_replica};
+use polydra_model::{Value, lenient_version, split_replica};
 use polydra_slices::ApiError;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::Remembered;
 use crate::cluster::Cluster;
-use crate::pods::{Allocation, Container, Grant, Pod, Run};
+use crate::pods::{Allocation, Container, Grant, Pod, Run, Source};
 
 /// What the pod alone says.
 pub fn bare(pod: &Pod, container: &Container, run: &Run) -> Record {
@@ -47,7 +45,12 @@ pub async fn with_devices(
     let (mut on_node, mut classes) = (None, BTreeMap::new());
     for used in &container.uses {
         let claim = &used.claim;
-        let (grants, mut facts) = match Allocation::get(cluster, pod, claim).await? {
+        let allocation = Allocation::get(cluster, pod, claim).await?;
+        // A kubelet starts a container only once it has had the pod's own claim prepared. But it may
+        // ignore the scheduler's claim, or reuse what it prepared for a named one's former allocation.
+        let is_start_proof =
+            used.source == Source::Template && (allocation.is_none() || pod.has_ended);
+        let (grants, mut facts) = match allocation {
             Some(allocation) => (Some(allocation.grants), allocation.facts),
             None => {
                 let own = remembered.borrow().iter().find(|(name, _)| name == claim).cloned();
@@ -58,15 +61,29 @@ pub async fn with_devices(
             record.missing.push(format!("the devices of claim {claim}, which has been released"));
         }
         for grant in grants.iter().flatten().filter(|grant| used.covers(grant)) {
-            let Grant { request, device_class, pool, device, admin_access, share, share_id } =
-                grant.clone();
+            let Grant {
+                request,
+                device_class,
+                pool,
+                device,
+                admin_access,
+                share,
+                share_id,
+                is_described,
+            } = grant.clone();
+            if !facts.contains_key(&device) && on_node.is_none() {
+                on_node = Some(cluster.node_status::<AcceleratorNode>(&pool).await?);
+            }
+            let is_held = |node: &AcceleratorNode| node.holds(&pod.namespace, claim, &device);
+            if !(is_described || is_start_proof || on_node.as_ref().is_some_and(is_held)) {
+                record.missing.push(format!(
+                    "whether it has device {device} of claim {claim}: the agent has not reported preparing it"
+                ));
+                continue;
+            }
             if !facts.contains_key(&device) {
-                if on_node.is_none() {
-                    on_node = Some(facts_on(cluster, &pool).await?);
-                }
-                let own =
-                    on_node.as_ref().and_then(|all| all.get(split_replica(&device).0).cloned());
-                facts.extend(own.map(|own| (device.clone(), own)));
+                let known = on_node.as_ref().and_then(|node| node.facts(&device));
+                facts.extend(known.map(|known| (device.clone(), known)));
             }
             let facts = facts.get(&device).filter(|own| !own.attributes.is_empty());
             match facts {
@@ -102,32 +119,51 @@ pub async fn with_devices(
     Ok(record)
 }
 
+/// Its status stands in for that of a claim that is gone, or that has no device status.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct AcceleratorNode {
     #[serde(flatten)]
     software: Software,
-    devices: Vec<NamedFacts>,
+    devices: Vec<DeviceStatus>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct NamedFacts {
+struct DeviceStatus {
     name: String,
+    #[serde(default)]
+    holders: Vec<Holder>,
     #[serde(flatten)]
     facts: Facts,
 }
 
-/// For a claim that is gone, or whose cluster has no device status.
-async fn facts_on(cluster: &Cluster, node: &str) -> Result<BTreeMap<String, Facts>, ApiError> {
-    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(DRIVER, "v1beta1", "AcceleratorNode"));
-    let api = Api::<kube::core::Object<Option<NotUsed>, AcceleratorNode>>::all_with(
-        cluster.client.clone(),
-        &kind,
-    );
-    let status = api.get_opt(node).await?.and_then(|object| object.status).unwrap_or_default();
-    let AcceleratorNode { software, devices } = status;
-    let whole = |own: NamedFacts| (own.name, Facts { software: software.clone(), ..own.facts });
-    Ok(devices.into_iter().map(whole).collect())
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Holder {
+    namespace: String,
+    claim: String,
+    /// The part on demand that it has, if not the device itself.
+    part: String,
+}
+
+impl AcceleratorNode {
+    fn facts(&self, allocated: &str) -> Option<Facts> {
+        let device =
+            self.devices.iter().find(|device| device.name == split_replica(allocated).0)?;
+        Some(Facts { software: self.software.clone(), ..device.facts.clone() })
+    }
+
+    /// Whether the node's ledger has that device prepared for that claim.
+    fn holds(&self, namespace: &str, claim: &str, allocated: &str) -> bool {
+        self.devices.iter().any(|device| {
+            device.holders.iter().any(|holder| {
+                let held = if holder.part.is_empty() { &device.name } else { &holder.part };
+                holder.namespace == namespace
+                    && holder.claim == claim
+                    && held == split_replica(allocated).0
+            })
+        })
+    }
 }
 
 /// A DeviceClass that only has a generated one's name belongs to no class.

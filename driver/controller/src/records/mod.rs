@@ -5,6 +5,8 @@
 
 mod compose;
 mod progress;
+#[cfg(test)]
+mod proof_tests;
 mod publish;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::*;
-use crate::pods::{Container, Run, Use};
+use crate::pods::{Container, Run, Source, Use};
 
 fn hours_ago(hours: i64) -> Timestamp {
     Timestamp::now() - SignedDuration::from_hours(hours)
@@ -34,7 +34,7 @@ async fn leader(until: Option<Timestamp>) -> Records {
 
 fn pod(uid: &str, hours: i64, image_id: &str, has_ended: bool) -> Rc<Pod> {
     let container = Container {
-        uses: vec![Use { claim: "claim".into(), request: None }],
+        uses: vec![Use { claim: "claim".into(), request: None, source: Source::Named }],
         run: Some(Run { started: hours_ago(hours), image_id: image_id.into() }),
         ..Container::default()
     };

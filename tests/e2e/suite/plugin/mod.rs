@@ -5,4 +5,5 @@ mod allocation;
 mod disks;
 mod holders;
 mod nodes;
+mod token;
 mod vendors;

@@ -35,6 +35,43 @@ fn the_controller_can_write_only_selectors_and_only_under_the_names_of_a_class()
 }
 
 #[test]
+fn the_controller_and_its_job_can_give_a_class_only_its_own_resource_and_cannot_change_the_token() {
+    const OURS: &str = "deviceclass/gpu.nvidia.com.polydra.dev";
+    let case = Case::new();
+    helm_upgrade(&[]);
+    install_hooks(&case);
+    let spec = json!({"extendedResourceName": "example.com/gpu"});
+    case.apply_globally(&resource("DeviceClass", "gpu.example.com", spec));
+    let named = |resource: Value| json!({"spec": {"extendedResourceName": resource}});
+    let annotated = |key: &str| json!({"metadata": {"annotations": {key: "amd.com/gpu"}}});
+    for account in [controller(), Account::of_chart("polydra-controller-once")] {
+        // Given a name and no manifest, kubectl would read the object first.
+        let patch = |object: &str, patch: Value| {
+            let object = get(&["-n=polydra", object]).to_string();
+            let args =
+                ["patch", "-f-", "--dry-run=server", "--type=merge", "-p", &patch.to_string()];
+            account.kubectl(&args, &object)
+        };
+        let token = || patch("secret/polydra-telemetry", json!({"data": {"token": "bmV3"}}));
+        let is_refused = |answer: &Answer| {
+            answer.as_ref().is_err_and(|error| error.contains("but not change one"))
+        };
+        wait_for("the policies", token, is_refused).unwrap_err();
+        patch(OURS, named(Value::Null)).unwrap();
+        patch("deviceclass/gpu.example.com", annotated("polydra.dev/touched")).unwrap();
+        for refused in [
+            patch(OURS, named("amd.com/gpu".into())),
+            patch(OURS, annotated("polydra.dev/extended-resource")),
+            patch(OURS, json!({"spec": {"selectors": null}})),
+            patch("deviceclass/gpu.polydra.dev", named(GPU.into())),
+            patch("deviceclass/gpu.example.com", named(Value::Null)),
+        ] {
+            assert_refused(refused, "the resource names of the chart's");
+        }
+    }
+}
+
+#[test]
 fn the_controller_can_create_only_what_its_work_needs() {
     let case = Case::new();
     let create = |object: &Value| controller().create(object);
