@@ -95,7 +95,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Whether a request may select a device that this release crashes on. Whether the scheduler gets
-    /// that far depends on what is free and on the order of the slices.
+    /// that far depends on what is free, on the order of the slices, and on gates that we cannot see.
     pub fn may_crash(&self, host: &Host, needs: &[Need]) -> bool {
         let fleet = self.fleet;
         let is_fatal = |ask: &Ask| {
@@ -105,7 +105,7 @@ impl<'a> Scene<'a> {
             if crashes_on_counters {
                 return devices.any(|device| !device.counters.is_empty());
             }
-            fleet.misreads_capacity_for(ask) && {
+            fleet.release.has(Fault::CrashesOnSharedCount) && {
                 let sizes = Vec::from_iter(devices.map(|device| device.slice.len()));
                 let most = ask.count.unwrap_or(usize::MAX).min(sizes.len());
                 sizes.iter().any(|size| *size < most)

@@ -141,6 +141,13 @@ impl Fleet {
             .map(|why| format!("the pool {driver}/{pool} {why}"));
         // Until 1.35 the scheduler takes what there is of an incomplete pool.
         let absence = flaw.clone().filter(|_| twice.is_some() || self.release.minor >= 35);
+        // These releases look at a pool with counters for every node, whichever node it is on.
+        if flaw.is_some()
+            && !counters.is_empty()
+            && self.release.has(Fault::ReadsEveryNodesCounters)
+        {
+            self.attach(&Vec::from_iter(0..self.hosts.len()), None, &flaw);
+        }
         for Slice { spec: slice, .. } in slices {
             let hosts = self.reach(&slice.node_name, slice.all_nodes, &slice.node_selector);
             let ids = self.devices.len()..self.devices.len() + slice.devices.len();

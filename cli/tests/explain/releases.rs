@@ -111,3 +111,21 @@ fn a_group_of_pods_that_is_in_the_way_is_not_called_a_pod() {
         "podgroups".into();
     assert_eq!(world.expect("InUse", "")["inTheWay"][0]["pods"], json!(["podgroups/train"]));
 }
+
+#[test]
+fn before_1_37_an_incomplete_pool_with_counters_on_any_node_fails_a_request_for_all() {
+    let mut world = partitioned();
+    world.slice("small", "small", vec![device(0, "m24", 24)]).ask(json!({"allocationMode": "All"}));
+    world.edit("resourceslices", "big")["spec"]["pool"]["resourceSliceCount"] = 2.into();
+    world.job()["spec"]["nodeSelector"] = json!({"size": "small"});
+    world.on("1.36.3").expect("Unallocatable", "polydra.dev/big lacks some of its slices");
+    world.on("1.37.0").expect("Fits", "on small");
+}
+
+#[test]
+fn on_1_34_no_count_is_advised_that_is_larger_than_a_slice() {
+    let mut world = one_node(vec![device(0, "m80", 80)]);
+    world.slice("second", "big", vec![device(1, "m80", 80)]).ask(json!({"count": 3}));
+    assert_eq!(changes(&world.expect("TooFew", "")), ["ask for 1, not 3"]);
+    assert_eq!(changes(&world.on("1.35.6").expect("TooFew", "")), ["ask for 2, not 3"]);
+}

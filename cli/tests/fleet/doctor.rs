@@ -92,6 +92,7 @@ fn each_scheduler_fault_is_reported_on_exactly_the_patch_releases_that_have_it()
     for (words, expected) in [
         ("failed one claim with allocationMode: All", ".x.x....."),
         ("matches a shared device can crash", "x........"),
+        ("than one of its pool's slices has", "x........"),
         ("tries every order", "xxx......"),
         ("are miscounted", "xxxx....."),
         ("slows the scheduling", ".xxxx...."),

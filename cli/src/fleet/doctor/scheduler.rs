@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use polydra_slices::Fault;
 
-use super::gates::{COUNTERS, EXTENDED};
+use super::gates::{CAPACITY, COUNTERS, EXTENDED};
 use super::{Check, Facts, Finding, Status, release};
 use crate::cluster::WITHOUT_CRASHES;
 use crate::fleet::dra::{Offer, Slice, TaintRule};
@@ -12,6 +12,8 @@ use crate::fleet::published;
 
 /// From so many alike devices on a node, refusing a count takes the scheduler seconds.
 const MANY: usize = 10;
+/// The most that one claim can have.
+const DEVICES_PER_CLAIM: usize = 32;
 
 pub fn check(facts: &Facts) -> Vec<Finding> {
     let mut check = Check::new("scheduler");
@@ -74,6 +76,14 @@ fn check_pools(facts: &Facts, check: &mut Check) {
         Status::Warning,
         "a count above 1, or allocationMode: All, that matches a shared device can crash the scheduler",
         format!("upgrade to {WITHOUT_CRASHES}; until then, share these devices as replicas, or write one request for each device"),
+    );
+    let is_short =
+        |slice: &Slice| (1..size(slice).min(DEVICES_PER_CLAIM)).contains(&slice.spec.devices.len());
+    check.add_for(
+        pools(Fault::CrashesOnSharedCount, &|slice| facts.gates.may_be_on(&CAPACITY) && !has_shared(slice) && is_short(slice)),
+        Status::Warning,
+        "with DRAConsumableCapacity, a request for more devices than one of its pool's slices has can crash the scheduler",
+        format!("upgrade to {WITHOUT_CRASHES}, or turn that gate off"),
     );
     check.add_for(
         pools(Fault::MiscountsSharedCounters, &|slice| {
