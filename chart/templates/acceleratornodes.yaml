@@ -42,6 +42,7 @@ spec:
                 containerRuntimeVersion: {type: string}
                 mode: {type: string, description: "dra or device-plugin: the API that its free devices are on, or are moving to."}
                 migrating: {type: boolean, description: "Whether it has yet to act on its labels, or the scheduler's counts may be stale."}
+                kubeletPreparesExtendedResources: {type: boolean, description: "Whether the kubelet is known to have the gate DRAExtendedResource."}
                 families:
                   type: array
                   description: Who serves each family that the node has.
@@ -138,6 +139,15 @@ spec:
                       rdma: {type: boolean}
                       pcieRoot: {type: string}
                       numaNode: {type: integer}
+                configDocument: {type: integer, description: "The number, from 1, of the node config's document that the node took."}
+                unmatchedRules:
+                  type: array
+                  description: The rules of that document that match none of the node's devices.
+                  items:
+                    type: object
+                    properties:
+                      rule: {type: string, description: "Its path in the document, such as exclude[0]."}
+                      devices: {type: string, description: What it asks of a device.}
                 problems:
                   type: array
                   items:

@@ -65,7 +65,8 @@ impl ConfigFile {
             let WithFieldPath(mut document) =
                 document.map_err(|error| in_document(in_plain_words(&error, whole)))?;
             let selector = document.node_selector.take().unwrap_or_default();
-            documents.push((selector, NodeConfig::new(document, &families).map_err(in_document)?));
+            let config = NodeConfig::new(index + 1, document, &families).map_err(in_document)?;
+            documents.push((selector, config));
         }
         Ok(Self { documents })
     }
@@ -98,5 +99,7 @@ fn in_plain_words(error: &serde_saphyr::Error, file: &[u8]) -> String {
     }
 }
 
+#[cfg(test)]
+mod matching_tests;
 #[cfg(test)]
 mod tests;

@@ -16,7 +16,7 @@ pub struct Written {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HealthRule {
-    devices: Matcher,
+    pub devices: Matcher,
     ignore: Vec<String>,
     fatal: Vec<String>,
 }

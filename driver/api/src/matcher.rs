@@ -1,37 +1,53 @@
-//! A choice of devices by their attributes.
+//! A choice of devices by their name or attributes, in any letter case.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use polydra_families::Families;
-use polydra_model::{ATTRIBUTES, AttributeType, Device, Kind, Value, lenient_version};
+use polydra_model::pci::Address;
+use polydra_model::{ATTRIBUTES, AttributeType, Device, Kind, Value, is_within, lenient_version};
 
 /// Read as text and typed by the schema, so that `id: 0123` and `memoryGiB: "80"` both work.
 pub type Written = BTreeMap<String, String>;
 
+const NAME: &str = "name";
+const BUS_ID: &str = "resource.kubernetes.io/pciBusID";
+/// Some families have nothing but a PCI address to put in these.
+const IDS: [&str; 2] = ["id", "parent"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Matcher(BTreeMap<&'static str, Value>);
+pub struct Matcher {
+    conditions: Vec<Condition>,
+    written: Written,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Condition {
+    /// The device has this name, or is a part of the device that does.
+    Name(String),
+    BusId(Address),
+    Attribute(&'static str, Value),
+}
 
 impl Matcher {
     /// The error goes on from the path of what was written.
     pub fn new(written: &Written, families: &Families) -> Result<Self, String> {
-        let own = families
-            .iter()
-            .flat_map(|family| family.own_attributes())
-            .map(|name| (*name, AttributeType::String));
-        let schema: Vec<_> = ATTRIBUTES.iter().copied().chain(own).collect();
-        let typed = |(name, text): (&String, &String)| {
-            let Some((known, kind)) = schema.iter().find(|(known, _)| known == name) else {
+        let of_families = families.iter().flat_map(|family| family.own_attributes()).copied();
+        let texts = of_families.chain([NAME]).map(|name| (name, AttributeType::String));
+        let schema: Vec<_> = ATTRIBUTES.iter().copied().chain(texts).collect();
+        let condition = |(key, text): (&String, &String)| {
+            let Some((name, kind)) = schema.iter().find(|(name, _)| is_key_of(key, name)) else {
                 let names: Vec<_> = schema.iter().map(|(name, _)| *name).collect();
                 return Err(format!(
-                    ".{name}: unknown attribute; expected one of {}",
+                    ".{key}: unknown attribute; expected one of {}",
                     names.join(", ")
                 ));
             };
-            let value = typed_value(known, *kind, text)
-                .map_err(|expected| format!(".{name}: expected {expected}, found {text:?}"))?;
-            Ok((*known, value))
+            Condition::new(name, *kind, text.trim())
+                .map_err(|expected| format!(".{key}: expected {expected}, found {text:?}"))
         };
-        written.iter().map(typed).collect::<Result<_, _>>().map(Self)
+        let conditions = written.iter().map(condition).collect::<Result<_, _>>()?;
+        Ok(Self { conditions, written: written.clone() })
     }
 
     /// A rule's `devices`, which are all if it has none. The error goes on from the rule's path.
@@ -40,26 +56,96 @@ impl Matcher {
             .map_err(|error| format!(".devices{error}"))
     }
 
+    pub fn asks_for(&self, attribute: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.attribute() == Some(attribute))
+    }
+
+    pub fn is_for_every_device(&self) -> bool {
+        self.conditions.is_empty()
+    }
+
     pub fn matches(&self, device: &Device) -> bool {
+        self.matches_apart_from(&[], device)
+    }
+
+    /// Passes over the conditions on these attributes.
+    pub fn matches_apart_from(&self, unknown: &[&str], device: &Device) -> bool {
         let attributes = device.attributes();
-        self.0.iter().all(|(name, value)| attributes.get(name) == Some(value))
+        self.conditions.iter().all(|condition| {
+            condition.attribute().is_some_and(|name| unknown.contains(&name))
+                || condition.holds(device, &attributes)
+        })
+    }
+
+    /// Whether it could mean a device of which only the name is known.
+    pub fn may_match_name(&self, device: &str) -> bool {
+        self.conditions.iter().all(|condition| match condition {
+            Condition::Name(name) => is_within(device, name),
+            Condition::BusId(_) | Condition::Attribute(..) => true,
+        })
     }
 }
 
-/// The error is what was expected.
-fn typed_value(name: &str, kind: AttributeType, text: &str) -> Result<Value, String> {
-    match kind {
-        AttributeType::Bool => {
-            text.to_ascii_lowercase().parse().map(Value::Bool).map_err(|_| "true or false".into())
-        }
-        AttributeType::Int => text.parse().map(Value::Int).map_err(|_| "a whole number".into()),
-        AttributeType::Version if text.starts_with(|c: char| c.is_ascii_digit()) => {
-            Ok(Value::Version(lenient_version(text)))
-        }
-        AttributeType::Version => Err("a version such as 1.2.3".into()),
-        AttributeType::String if name == "kind" && !Kind::WORDS.contains(&text) => {
-            Err(format!("one of {}", Kind::WORDS.join(", ")))
-        }
-        AttributeType::String => Ok(Value::String(text.to_owned())),
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs = self.written.iter().map(|(key, text)| format!("{key}: {text}"));
+        f.write_str(&Vec::from_iter(pairs).join(", "))
     }
+}
+
+impl Condition {
+    /// The error is what was expected.
+    fn new(name: &'static str, kind: AttributeType, text: &str) -> Result<Self, String> {
+        let lower = text.to_lowercase();
+        if let Some(address) = bus_id(text).filter(|_| name == BUS_ID) {
+            return Ok(Self::BusId(address));
+        }
+        let value = match kind {
+            AttributeType::Bool => Value::Bool(lower.parse().map_err(|_| "true or false")?),
+            AttributeType::Int => Value::Int(text.parse().map_err(|_| "a whole number")?),
+            AttributeType::Version if text.starts_with(|c: char| c.is_ascii_digit()) => {
+                Value::Version(lenient_version(text))
+            }
+            AttributeType::Version => return Err("a version such as 1.2.3".into()),
+            AttributeType::String if name == NAME => return Ok(Self::Name(lower)),
+            AttributeType::String if name == "kind" && !Kind::WORDS.contains(&lower.as_str()) => {
+                return Err(format!("one of {}", Kind::WORDS.join(", ")));
+            }
+            AttributeType::String => Value::text(&lower),
+        };
+        Ok(Self::Attribute(name, value))
+    }
+
+    fn attribute(&self) -> Option<&'static str> {
+        match self {
+            Self::Attribute(name, _) => Some(name),
+            Self::Name(_) | Self::BusId(_) => None,
+        }
+    }
+
+    fn holds(&self, device: &Device, attributes: &BTreeMap<&'static str, Value>) -> bool {
+        match self {
+            Self::Name(name) => is_within(&device.name, name),
+            Self::BusId(address) => device.address == Some(*address),
+            Self::Attribute(name, wanted) => match (wanted, attributes.get(name)) {
+                (Value::String(wanted), Some(Value::String(found))) => {
+                    let is_same_address =
+                        || bus_id(wanted).is_some_and(|address| bus_id(found) == Some(address));
+                    found.to_lowercase() == *wanted || (IDS.contains(name) && is_same_address())
+                }
+                (wanted, found) => found == Some(wanted),
+            },
+        }
+    }
+}
+
+/// Kubernetes' own attributes may be written without their domain.
+fn is_key_of(key: &str, attribute: &str) -> bool {
+    let short = attribute.rsplit('/').next().unwrap_or(attribute);
+    key.eq_ignore_ascii_case(attribute) || key.eq_ignore_ascii_case(short)
+}
+
+/// Some tools pad the domain to eight digits, and `lspci` leaves it out where it is 0.
+fn bus_id(text: &str) -> Option<Address> {
+    text.parse().or_else(|_| format!("0:{text}").parse()).ok()
 }

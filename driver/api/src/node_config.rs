@@ -4,22 +4,27 @@ use std::collections::BTreeMap;
 
 use polydra_families::{Families, Settings};
 use polydra_model::{
-    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, physical_name,
+    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, bounded, physical_name,
 };
 use serde::Deserialize;
 
 use crate::ApiVersion;
 use crate::health_rule::{self, HealthRule};
 use crate::matcher::{self, Matcher};
+use crate::node_status::UnmatchedRule;
 use crate::partition_rule::{self, PartitionRule};
 use crate::sharing_rule::{self, SharingRule};
 use crate::stack::{self, NodeSoftware, Stack};
 
 /// Of one list.
 const MOST_RULES: usize = 4096;
+/// A node's status must stay small whatever its config.
+const MOST_UNMATCHED: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeConfig {
+    /// Its number in the file, from 1. `None` for a node that no document selects.
+    pub document: Option<usize>,
     exclude: Vec<Matcher>,
     families: BTreeMap<String, bool>,
     health: Vec<HealthRule>,
@@ -52,7 +57,7 @@ enum DocumentKind {
 }
 
 impl NodeConfig {
-    pub(crate) fn new(document: Document, known: &Families) -> Result<Self, String> {
+    pub(crate) fn new(number: usize, document: Document, known: &Families) -> Result<Self, String> {
         let exclusion = |rule: matcher::Written| {
             if rule.is_empty() {
                 return Err(
@@ -73,6 +78,7 @@ impl NodeConfig {
         let settings = document.settings.unwrap_or_default();
         settings.check().map_err(|error| format!("settings{error}"))?;
         Ok(Self {
+            document: Some(number),
             exclude: each("exclude", document.exclude, exclusion)?,
             families,
             health: each("health", document.health, |rule| HealthRule::new(rule, known))?,
@@ -129,6 +135,37 @@ impl NodeConfig {
     /// What the first rule that names this code for this device makes of it.
     pub fn severity(&self, device: &Device, code: &str) -> Option<Severity> {
         self.health.iter().find_map(|rule| rule.severity(device, code))
+    }
+
+    /// The rules that choose none of a node's devices. Of the `unread` ones only the names are known.
+    pub fn unmatched_rules(&self, devices: &[&Device], unread: &[&str]) -> Vec<UnmatchedRule> {
+        type Chooses = fn(&Matcher, &Device) -> bool;
+        // A sharing rule sees a device before it is shared.
+        let before_sharing: Chooses = |rule, device| rule.matches_apart_from(&["shared"], device);
+        let lists: [(&str, Vec<&Matcher>, Chooses); 5] = [
+            ("exclude", self.exclude.iter().collect(), Matcher::matches),
+            ("health", self.health.iter().map(|rule| &rule.devices).collect(), Matcher::matches),
+            (
+                "partitions",
+                self.partitions.iter().map(|rule| &rule.devices).collect(),
+                partition_rule::matches_whole_of,
+            ),
+            ("sharing", self.sharing.iter().map(|rule| &rule.devices).collect(), before_sharing),
+            ("stacks", self.stacks.iter().map(|stack| &stack.devices).collect(), Matcher::matches),
+        ];
+        let unmatched = lists.into_iter().flat_map(|(field, rules, chooses)| {
+            let is_matched = move |rule: &Matcher| {
+                rule.is_for_every_device()
+                    || devices.iter().any(|device| chooses(rule, device))
+                    || unread.iter().any(|name| rule.may_match_name(name))
+            };
+            let rules = rules.into_iter().enumerate().filter(move |(_, rule)| !is_matched(rule));
+            rules.map(move |(index, rule)| UnmatchedRule {
+                rule: format!("{field}[{index}]"),
+                devices: bounded::message(rule),
+            })
+        });
+        unmatched.take(MOST_UNMATCHED).collect()
     }
 }
 

@@ -23,12 +23,32 @@ pub struct NodeStatus {
     pub mode: Mode,
     /// Whether it has yet to act on its labels, or the scheduler's counts may be stale.
     pub migrating: bool,
+    /// Whether the kubelet is known to prepare the claim that the scheduler makes for an extended
+    /// resource, as it must if old manifests are to run in DRA mode.
+    pub kubelet_prepares_extended_resources: bool,
     pub families: Vec<FamilyStatus>,
     pub summary: Summary,
     pub useful_when: UsefulWhen,
     pub devices: Vec<DeviceStatus>,
     pub nics: Vec<Nic>,
     pub problems: Vec<NodeProblem>,
+    /// The number, from 1, of the `NodeConfig` document that the node took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_document: Option<usize>,
+    /// Empty while the node may have devices that the agent cannot see.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unmatched_rules: Vec<UnmatchedRule>,
+}
+
+/// A rule of the node's config that matches none of its devices. That is a mistake only if every
+/// node with the same document lists it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnmatchedRule {
+    /// Its path in the document, such as `exclude[0]`.
+    pub rule: String,
+    /// What it asks of a device, as it was written, such as `model: L4`.
+    pub devices: String,
 }
 
 /// A network card on the PCI bus.

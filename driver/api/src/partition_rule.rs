@@ -1,7 +1,7 @@
 //! Which devices are split, and how.
 
 use polydra_families::Families;
-use polydra_model::{Device, Partitioning};
+use polydra_model::{Device, Partitioning, physical_name};
 use serde::Deserialize;
 
 use crate::matcher::{self, Matcher};
@@ -19,7 +19,7 @@ pub struct Written {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionRule {
-    devices: Matcher,
+    pub devices: Matcher,
     /// `None` leaves them whole, whatever later rules say.
     partitioning: Option<Partitioning>,
 }
@@ -27,10 +27,9 @@ pub struct PartitionRule {
 impl PartitionRule {
     /// The error goes on from the rule's path.
     pub fn new(written: Written, families: &Families) -> Result<Self, String> {
-        let mut names = written.devices.iter().flat_map(|devices| devices.keys());
-        if let Some(name) =
-            names.find(|name| ["stack", "shared", "resourceName"].contains(&name.as_str()))
-        {
+        let devices = Matcher::of_rule(written.devices, families)?;
+        let late = ["stack", "shared", "resourceName", "extendedResourceName"];
+        if let Some(name) = late.iter().find(|name| devices.asks_for(name)) {
             return Err(format!(".devices.{name}: not known until a device has been split"));
         }
         let partitioning = match (written.on_demand, written.layout) {
@@ -43,10 +42,18 @@ impl PartitionRule {
             (_, Some(layout)) => Some(Partitioning::Layout(layout)),
             (Some(on_demand), None) => on_demand.then_some(Partitioning::OnDemand),
         };
-        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, partitioning })
+        Ok(Self { devices, partitioning })
     }
 }
 
 pub fn first_match(rules: &[PartitionRule], whole: &Device) -> Option<Partitioning> {
     rules.iter().find(|rule| rule.devices.matches(whole))?.partitioning.clone()
+}
+
+/// A device with a fixed layout is known only by its parts, which do not tell its size.
+pub fn matches_whole_of(rule: &Matcher, device: &Device) -> bool {
+    let Some(id) = device.parent.clone() else { return rule.matches(device) };
+    let name = physical_name(&device.name).to_owned();
+    let whole = Device { name, id, parent: None, ..device.clone() };
+    rule.matches_apart_from(&["memoryGiB", "partition"], &whole)
 }

@@ -42,7 +42,7 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>,
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stack {
     name: String,
-    devices: Matcher,
+    pub devices: Matcher,
     /// In the order of [`COMPONENTS`].
     pins: Vec<Option<(String, Pattern)>>,
 }
@@ -57,12 +57,10 @@ impl Stack {
                 ".name: expected 1 to 63 letters, digits, '-', '_' or '.', found {name:?}"
             ));
         }
-        let devices = devices.unwrap_or_default();
-        if devices.contains_key("stack") {
+        let devices = Matcher::of_rule(devices, families)?;
+        if devices.asks_for("stack") {
             return Err(".devices.stack: a stack cannot depend on a stack".into());
         }
-        let devices =
-            Matcher::new(&devices, families).map_err(|error| format!(".devices{error}"))?;
         let texts = [os, kernel, driver, firmware, container_runtime];
         if texts.iter().all(Option::is_none) {
             return Err(format!(": expected at least one of {}", COMPONENTS.join(", ")));

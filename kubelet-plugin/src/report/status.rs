@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use polydra_api::NodeConfig;
 use polydra_api::node_status::{
     DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, Nic, NodeProblem,
-    NodeStatus, ServedBy, Summary,
+    NodeStatus, ServedBy, Summary, UnmatchedRule,
 };
 use polydra_model::{Device, Problem, Value};
 
 use crate::checks::Checks;
+use crate::inventory::Inventory;
 use crate::ledger::Kind;
 use crate::serving::{Role, Serving};
 use crate::sources::Sources;
@@ -40,6 +42,8 @@ pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry, nics: Vec<N
         problem: Problem::of_family(&own.message),
     });
     let problems: Vec<_> = of_node.chain(of_rivals).chain(of_families).collect();
+    let config = sources.config.borrow().node.clone();
+    let inventory = sources.inventory.borrow().clone();
     let node = sources.node.borrow();
     NodeStatus {
         agent_version: env!("CARGO_PKG_VERSION"),
@@ -48,13 +52,27 @@ pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry, nics: Vec<N
         container_runtime_version: node.runtime_version.clone(),
         mode: serving.mode(),
         migrating: serving.migrating,
+        kubelet_prepares_extended_resources: node.extended_resource_gate.obstacle().is_none(),
         families: serving.families,
         summary: summary(&devices, problems.len()),
         useful_when: telemetry.useful_when,
         devices,
         nics,
         problems,
+        config_document: config.document,
+        unmatched_rules: unmatched_rules(&config, &inventory),
     }
+}
+
+fn unmatched_rules(config: &NodeConfig, inventory: &Inventory) -> Vec<UnmatchedRule> {
+    if inventory.is_in_doubt() {
+        return Vec::new();
+    }
+    let installed = inventory.installed(std::iter::empty());
+    let known = installed.values().filter_map(|(_, device)| *device).chain(inventory.on_demand());
+    let unread = installed.iter().filter(|(_, (_, device))| device.is_none());
+    let unread = unread.map(|(name, _)| name.as_str());
+    config.unmatched_rules(&Vec::from_iter(known), &Vec::from_iter(unread))
 }
 
 pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> Vec<DeviceStatus> {

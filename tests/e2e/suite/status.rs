@@ -38,15 +38,17 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
         )
     });
 
-    let written = || ["acceleratornodes", "resourceslices"].map(writes_of);
-    let restart_writes = || {
-        let before = written();
-        NVIDIA.kill_agent();
-        std::thread::sleep(Duration::from_secs(5));
-        written() != before
+    let versions = || {
+        let objects = NVIDIA.slices().into_iter().chain([get(&["acceleratornode", NVIDIA.name])]);
+        Vec::from_iter(objects.map(|object| object["metadata"]["resourceVersion"].clone()))
     };
-    // The counters are the whole cluster's, so one interval may have writes of another cause.
-    assert!(!restart_writes() || !restart_writes(), "two restarts in a row wrote");
+    let before = versions();
+    NVIDIA.kill_agent();
+    std::thread::sleep(Duration::from_secs(5));
+    assert_eq!(versions(), before, "{}", NVIDIA.agent_log());
+    // A write that changes nothing leaves the version as it was.
+    let no_slice_write = "polydra_operation_duration_seconds_count{operation=\"write_slice\"} 0\n";
+    assert_contains(&NVIDIA.ask_agent("metrics").unwrap(), no_slice_write);
 
     kubectl(&["delete", "acceleratornode", NVIDIA.name]);
     NVIDIA.label("polydra.dev/count.nvidia=1");
@@ -57,6 +59,20 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
         get(&["acceleratornode", NVIDIA.name])["metadata"]["ownerReferences"][0]["uid"],
         node["metadata"]["uid"]
     );
+}
+
+#[test]
+fn rules_are_matched_as_typed_and_one_that_matches_nothing_is_named() {
+    let case = Case::new();
+    case.configure(&format!(
+        "exclude: [{{name: {}}}, {{vendor: NVIDIA, pciBusID: '00000000:2A:00.0'}}, {{model: L4}}]",
+        NVIDIA.first
+    ));
+    let published = NVIDIA.await_published(6);
+    assert!(!published.iter().any(|name| [NVIDIA.first, NVIDIA.second].contains(&name.as_str())));
+    let expected = json!([{"rule": "exclude[2]", "devices": "model: L4"}]);
+    let status = wait_for("the rule", || NVIDIA.status(), |now| now["unmatchedRules"] == expected);
+    assert_eq!((&status["configDocument"], &status["problems"]), (&json!(1), &json!([])));
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn errors_name_the_field_and_what_was_expected() {
             "exclude: [{id: x}, {memoryGiB: 80Gi}]",
             "exclude[1].memoryGiB: expected a whole number, found \"80Gi\"",
         ),
-        ("exclude: [{kind: GPU}]", "exclude[0].kind: expected one of gpu, igpu,"),
+        ("exclude: [{kind: card}]", "exclude[0].kind: expected one of gpu, igpu,"),
         ("exclude: [{}]", "exclude[0]: expected at least one attribute"),
         ("exclude: igpu", "exclude"),
         ("nodeSelector: [a]", "nodeSelector"),
@@ -76,6 +76,7 @@ fn errors_name_the_field_and_what_was_expected() {
         ("partitions: [{onDemand: true, layout: [a]}]", "partitions[0]: expected either"),
         ("partitions: [{layout: []}]", "partitions[0].layout: expected 1 to 32"),
         ("partitions: [{onDemand: true, devices: {stack: a}}]", "partitions[0].devices.stack"),
+        ("partitions: [{onDemand: true, devices: {Stack: a}}]", "partitions[0].devices.stack"),
     ] {
         let error = ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err();
         assert!(error.contains(expected), "{body}: {error}");
