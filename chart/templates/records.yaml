@@ -32,9 +32,10 @@ metadata:
   name: polydra-node-claims
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  # The agents of 0.1.0 patch, and they serve on until an upgrade has succeeded.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
   # Kubernetes 1.36 and later ask for this too.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], resourceNames: [polydra.dev], verbs: ["associated-node:patch"]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], resourceNames: [polydra.dev], verbs: ["associated-node:update", "associated-node:patch"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

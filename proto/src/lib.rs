@@ -7,6 +7,8 @@ pub use prost::Message;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint, Error};
 
+pub mod wire;
+
 pub mod dra {
     pub mod v1 {
         tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use kube::ResourceExt;
-use kube::api::{DynamicObject, Patch, PatchParams};
 use polydra_classes::record::{Facts, Software};
-use polydra_model::{DRIVER, Device};
-use polydra_slices::{ApiError, ResourceApi};
-use serde_json::{Value, json};
+use polydra_model::Device;
+use polydra_slices::ApiError;
+use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::claim_write::{Described, write};
 use crate::ledger::{Kind, Record};
 use crate::node::NodeFacts;
 use crate::serving::dra_api::DraApi;
@@ -23,11 +22,7 @@ const MOST_QUEUED: usize = 512;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Lets the API server answer the prepares of a pod's other claims first.
 const GATHER: Duration = Duration::from_millis(20);
-const ATTEMPTS: usize = 3;
 const RETRY_IF_FORBIDDEN: Duration = Duration::from_secs(300);
-
-/// By the name and share ID in the allocation.
-type Described = BTreeMap<(String, Option<String>), Value>;
 
 /// The last write to a claim that needs no repeating yet.
 struct Told {
@@ -78,6 +73,11 @@ impl ClaimStatuses {
                     Err(error @ ApiError::Refused { code: code @ (403 | 404), .. }) => {
                         tracing::debug!(uid, %error, "left the claim's device status alone");
                         (code == 403).then(Instant::now)
+                    }
+                    // The same write would be refused again.
+                    Err(error @ ApiError::Refused { code: 400 | 422, .. }) => {
+                        tracing::warn!(uid, %error, "the claim's device status was refused");
+                        None
                     }
                     Err(error) => {
                         tracing::warn!(uid, %error, "cannot write the claim's device status");
@@ -130,57 +130,6 @@ fn facts(device: &Device, node: &NodeFacts) -> Facts {
     }
 }
 
-async fn write(
-    api: &ResourceApi,
-    record: &Record,
-    pool: &str,
-    described: &Described,
-) -> Result<(), ApiError> {
-    let claims = api.claims(&record.namespace);
-    let params = PatchParams { field_manager: Some(DRIVER.into()), ..PatchParams::default() };
-    let mut attempt = 1;
-    loop {
-        let claim = claims.get(&record.name).await?;
-        let Some(patch) = patch(&claim, &record.uid, pool, described) else { return Ok(()) };
-        let outcome = claims.patch_status(&record.name, &params, &Patch::Merge(patch)).await;
-        match outcome.map_err(ApiError::from) {
-            Err(ApiError::Refused { code: 409, .. }) if attempt < ATTEMPTS => attempt += 1,
-            outcome => return outcome.map(drop),
-        }
-    }
-}
-
-/// The whole list, with others' entries as they are. `None` if there is nothing to change.
-fn patch(claim: &DynamicObject, uid: &str, pool: &str, described: &Described) -> Option<Value> {
-    let list =
-        |pointer| claim.data.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
-    let is = |entry: &Value, (device, share_id): &(String, Option<String>)| {
-        let text = |field| entry.get(field).and_then(Value::as_str);
-        ["driver", "pool", "device", "shareID"].map(text)
-            == [Some(DRIVER), Some(pool), Some(device), share_id.as_deref()]
-    };
-    let news: Vec<_> = (described.iter())
-        .filter(|(device, data)| {
-            list("/status/allocation/devices/results").any(|result| is(result, device))
-                && !list("/status/devices")
-                    .any(|old| is(old, device) && old.get("data") == Some(data))
-        })
-        .collect();
-    let kept =
-        list("/status/devices").filter(|old| !news.iter().any(|(device, _)| is(old, device)));
-    let own = (news.iter()).map(|((device, share_id), data)| {
-        let mut entry = json!({"driver": DRIVER, "pool": pool, "device": device, "data": data});
-        if let Some((fields, id)) = entry.as_object_mut().zip(share_id.as_ref()) {
-            fields.insert("shareID".into(), json!(id));
-        }
-        entry
-    });
-    let devices: Vec<_> = kept.cloned().chain(own).collect();
-    (!news.is_empty() && claim.uid()? == uid).then(|| {
-        json!({"metadata": {"resourceVersion": claim.resource_version()}, "status": {"devices": devices}})
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -194,24 +143,5 @@ mod tests {
         };
         assert!(covers(Some(then), 299) && covers(None, 300));
         assert!(!covers(Some(then), 300));
-    }
-
-    #[test]
-    fn only_our_allocated_devices_are_written_and_only_on_change() {
-        let entry =
-            |driver, data| json!({"driver": driver, "pool": "n", "device": "a", "data": data});
-        let patched = |uid, devices: Value| {
-            let claim = json!({"metadata": {"uid": uid, "resourceVersion": "7"}, "status": {
-                "allocation": {"devices": {"results": [entry(DRIVER, 0)]}}, "devices": devices,
-            }});
-            let described = ["a", "taken-back"].map(|name| ((name.into(), None), json!(2))).into();
-            patch(&serde_json::from_value(claim).unwrap(), "uid", "n", &described)
-        };
-        assert_eq!(
-            patched("uid", json!([entry(DRIVER, 1), entry("other", 1)])).unwrap(),
-            json!({"metadata": {"resourceVersion": "7"}, "status": {"devices": [entry("other", 1), entry(DRIVER, 2)]}})
-        );
-        assert_eq!(patched("uid", json!([entry(DRIVER, 2)])), None);
-        assert_eq!(patched("successor", json!([])), None);
     }
 }

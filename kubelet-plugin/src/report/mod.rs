@@ -2,6 +2,7 @@
 //! status of claims. It writes only on change and, but for a claim that it has just prepared, only
 //! as the leader. Devices are served even if none of these can be written.
 
+mod claim_write;
 mod claims;
 mod events;
 pub mod labels;

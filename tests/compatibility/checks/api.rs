@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
-use axum::http::{Method, StatusCode, Uri};
+use axum::body::Bytes;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use polydra_proto::wire::MEDIA_TYPE;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
+
+use crate::claim_wire;
 
 /// By plural and name.
 type Objects = BTreeMap<(String, String), Value>;
@@ -32,16 +36,25 @@ impl Api {
         let api = Self { runtime, kubeconfig: dir.join("kubeconfig"), objects: Arc::default() };
         std::fs::write(&api.kubeconfig, config.to_string()).unwrap();
         let objects = api.objects.clone();
-        let router = Router::new().fallback(async move |method: Method, uri: Uri, body: String| {
+        let router = Router::new().fallback(async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
             if uri.query().is_some_and(|query| query.contains("watch=true")) {
                 std::future::pending::<()>().await;
             }
-            let body = serde_json::from_str(&body).unwrap_or_default();
+            if headers.get("accept").is_some_and(|accepted| accepted == MEDIA_TYPE) {
+                let name = uri.path().trim_end_matches("/status").rsplit('/').next().unwrap();
+                let mut objects = objects.lock().unwrap();
+                let claim = objects.get_mut(&("resourceclaims".into(), name.into())).unwrap();
+                if method == Method::PUT {
+                    claim["status"]["devices"] = claim_wire::device_statuses(&body);
+                }
+                return (StatusCode::OK, claim_wire::encode(claim));
+            }
+            let body = serde_json::from_slice(&body).unwrap_or_default();
             let missing =
                 json!({"kind": "Status", "status": "Failure", "code": 404, "reason": "NotFound"});
             match answer(&method, &uri, body, &mut objects.lock().unwrap()) {
-                Some(found) => (StatusCode::OK, found.to_string()),
-                None => (StatusCode::NOT_FOUND, missing.to_string()),
+                Some(found) => (StatusCode::OK, found.to_string().into_bytes()),
+                None => (StatusCode::NOT_FOUND, missing.to_string().into_bytes()),
             }
         });
         api.runtime.spawn(async { axum::serve(listener, router).await });

@@ -4,11 +4,13 @@
 
 mod api;
 mod chart;
+mod claim_wire;
 mod controller;
 mod devices;
 mod documents;
 mod flags;
 mod node;
+mod rendering;
 mod schema;
 mod stored;
 
