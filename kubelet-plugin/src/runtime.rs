@@ -1,6 +1,10 @@
 //! Whether the container runtime will act on our CDI specs. With CDI off, containerd starts a
 //! container without its devices and says nothing.
 
+pub mod containers;
+#[cfg(test)]
+mod cri_o_tests;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,7 +36,7 @@ pub struct Runtime {
 
 #[derive(Default)]
 struct Memory {
-    /// containerd reads its settings only at start, when it also makes a new socket.
+    /// A runtime reads its settings only at start, when it also makes a new socket.
     verdict: Option<(Vec<SocketFile>, Result<(), String>)>,
     warned: bool,
 }
@@ -49,6 +53,14 @@ struct Settings {
     enable_cdi: Option<bool>,
     #[serde(rename = "cdiSpecDirs")]
     spec_dirs: Option<Vec<PathBuf>>,
+    /// Older releases of CRI-O do not tell their settings.
+    crio: Option<CriOSettings>,
+}
+
+#[derive(Debug, Deserialize)]
+struct CriOSettings {
+    #[serde(rename = "CDISpecDirs")]
+    spec_dirs: Option<Vec<PathBuf>>,
 }
 
 impl Runtime {
@@ -57,18 +69,19 @@ impl Runtime {
         Self { node_root: args.node_root(), sockets, cdi_dir, node, memory: Mutex::default() }
     }
 
-    /// Fails, with the fix, only on evidence: a runtime that cannot be asked passes. CRI-O always
-    /// has CDI on.
+    /// Fails, with the fix, only on evidence: a runtime that cannot be asked passes.
     pub async fn check(&self) -> Result<(), String> {
         self.check_at(&self.socket_files()).await
     }
 
     async fn check_at(&self, sockets: &[SocketFile]) -> Result<(), String> {
         let runtime = self.node.borrow().runtime_version.clone();
-        let Some(version) = runtime.strip_prefix("containerd://").map(lenient_version) else {
+        let Some((name @ ("containerd" | "cri-o"), version)) = runtime.split_once("://") else {
             return Ok(());
         };
-        if version < lenient_version(OLDEST_CONTAINERD) && version.major > 0 {
+        let version = lenient_version(version);
+        if name == "containerd" && version < lenient_version(OLDEST_CONTAINERD) && version.major > 0
+        {
             return Err(format!(
                 "containerd {version} cannot read our CDI specs; upgrade it to {OLDEST_CONTAINERD} or later"
             ));
@@ -88,13 +101,13 @@ impl Runtime {
             }
         }
         if !std::mem::replace(&mut memory.warned, true) {
-            tracing::warn!(tried = ?self.sockets, "cannot ask containerd whether CDI is on; if its socket is elsewhere, set --runtime-socket");
+            tracing::warn!(tried = ?self.sockets, "cannot ask {name} whether CDI is on; if its socket is elsewhere, set --runtime-socket");
         }
         // While it restarts, what it last said is the best guess.
         memory.verdict.as_ref().map_or(Ok(()), |(_, verdict)| verdict.clone())
     }
 
-    /// Waits briefly if containerd is restarting, since it may come back with other settings.
+    /// Waits briefly if the runtime is restarting, since it may come back with other settings.
     /// Returns the check of the process that runs now, if one does.
     pub async fn settle(&self) -> Option<Result<(), String>> {
         let wait = async {
@@ -110,6 +123,12 @@ impl Runtime {
             }
         };
         timeout(RESTART_DEADLINE, wait).await.ok()
+    }
+
+    /// Such as `containerd`.
+    pub fn name(&self) -> String {
+        let runtime = self.node.borrow().runtime_version.clone();
+        runtime.split("://").next().unwrap_or_default().to_owned()
     }
 
     /// The node's own runtime, told from any other by its version.
@@ -155,6 +174,11 @@ async fn ask(socket: &Path) -> Option<(String, Settings)> {
 }
 
 fn judge(settings: &Settings, major_version: u64, cdi_dir: &Path) -> Result<(), String> {
+    // CRI-O always has CDI on.
+    if let Some(crio) = &settings.crio {
+        let place = "under [crio.runtime] in crio.conf and restart CRI-O";
+        return check_spec_dirs("CRI-O", crio.spec_dirs.as_deref(), cdi_dir, place);
+    }
     let table = if major_version < 2 {
         "io.containerd.grpc.v1.cri"
     } else {
@@ -167,17 +191,27 @@ fn judge(settings: &Settings, major_version: u64, cdi_dir: &Path) -> Result<(), 
             "CDI is turned off in containerd, so pods would start without their devices; set enable_cdi = true {place}"
         ));
     }
+    check_spec_dirs("containerd", settings.spec_dirs.as_deref(), cdi_dir, &place)
+}
+
+/// `place` says where the runtime's setting goes.
+fn check_spec_dirs(
+    runtime: &str,
+    spec_dirs: Option<&[PathBuf]>,
+    cdi_dir: &Path,
+    place: &str,
+) -> Result<(), String> {
     // /var/run is a link to /run.
     let normal = |dir: &Path| {
         dir.strip_prefix("/var/run")
             .map_or_else(|_| dir.to_owned(), |rest| Path::new("/run").join(rest))
     };
-    match &settings.spec_dirs {
+    match spec_dirs {
         Some(dirs)
             if !dirs.is_empty() && !dirs.iter().any(|dir| normal(dir) == normal(cdi_dir)) =>
         {
             Err(format!(
-                "containerd reads CDI specs from {dirs:?}, not {cdi_dir:?}; set --cdi-dir to one of those, or add it to cdi_spec_dirs {place}"
+                "{runtime} reads CDI specs from {dirs:?}, not {cdi_dir:?}; set --cdi-dir to one of those, or add it to cdi_spec_dirs {place}"
             ))
         }
         _ => Ok(()),
