@@ -11,7 +11,7 @@ use polydra_model::{DRIVER, Reason, Share, Unit, split_replica};
 use polydra_slices::{UNHEALTHY_TAINT, whole_number};
 use serde_json::Value;
 
-use crate::ledger::{Grant, is_uid};
+use crate::ledger::{Allocation, Grant, is_uid};
 
 /// One grant for each of our results. Other drivers' results and configs are theirs.
 pub fn grants(
@@ -32,9 +32,7 @@ pub fn grants(
             result.device,
             result.pool
         );
-        // The kubelet knows a subrequest only by its parent's name.
-        let request =
-            result.request.split_once('/').map_or(result.request.as_str(), |(parent, _)| parent);
+        let request = parent_request(result);
         let applies = |requests: &[String]| {
             requests.is_empty()
                 || requests.iter().any(|name| *name == result.request || name == request)
@@ -51,6 +49,18 @@ pub fn grants(
         })
     });
     grants.collect()
+}
+
+/// Our devices of this node. Unlike [`grants`], it does not depend on the configs being valid.
+pub fn allocated(allocation: &AllocationResult, node: &str) -> Allocation {
+    let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
+    let ours = results.filter(|result| result.driver == DRIVER && result.pool == node);
+    ours.map(|result| (parent_request(result).to_owned(), result.device.clone())).collect()
+}
+
+/// The kubelet knows a subrequest only by its parent's name.
+fn parent_request(result: &DeviceRequestAllocationResult) -> &str {
+    result.request.split_once('/').map_or(result.request.as_str(), |(parent, _)| parent)
 }
 
 /// The strongest wins, but for settings that it does not name. Otherwise a tenant's unrelated config

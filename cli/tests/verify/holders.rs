@@ -58,6 +58,10 @@ fn what_cannot_be_read_is_not_free() {
             "plugins/polydra.dev/ledger/a.json",
             r#"{"version": 2, "uid": "a", "namespace": "", "name": "", "grants": []}"#,
         ),
+        (
+            "plugins/polydra.dev/ledger/a.json",
+            r#"{"checksum":"0","version":1,"uid":"a","namespace":"","name":"","grants":[]}"#,
+        ),
         ("dra_manager_state", r#"{"Data": "{"}"#),
         ("device-plugins/kubelet_internal_checkpoint", "{}"),
     ] {

@@ -37,6 +37,8 @@ pub struct Order {
     pub held: BTreeMap<String, String>,
     /// The device-wide settings of its holders. Any other is to be undone.
     pub settings: ClaimSettings,
+    /// A holder's settings are not known, so none is to be undone after all.
+    pub keeps_settings: bool,
     /// Its entry in [`Discovery::layouts_due`](crate::Discovery::layouts_due), once nothing holds
     /// it or can come to. Otherwise the layout that was last ordered stands.
     pub layout: Option<Vec<String>>,

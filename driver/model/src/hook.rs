@@ -16,6 +16,7 @@ pub struct HookCall {
 }
 
 impl HookCall {
+    pub const CHECK_CLAIM: &str = "check-claim";
     pub const CHECK_VARIABLES: &str = "check-variables";
     pub const CREATE_FILES: &str = "create-files";
     pub const LEND_INTERFACES: &str = "lend-interfaces";

@@ -8,12 +8,14 @@
 mod arrange;
 mod attribute;
 pub mod bounded;
+pub mod checksum;
 mod device;
 mod discovery;
 pub mod durable;
 mod edits;
 mod error;
 mod family;
+pub mod guard;
 mod health;
 mod hook;
 pub mod host;
@@ -28,7 +30,9 @@ mod vendor;
 mod words;
 
 pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
-pub use attribute::{ATTRIBUTES, AttributeType, Value, lenient_version};
+pub use attribute::{
+    ATTRIBUTES, AttributeType, EXTENDED_RESOURCE_ATTRIBUTE, Value, lenient_version,
+};
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
 pub use edits::{DeviceNode, Edits, Mount, NodeSource, check_variable};
@@ -42,7 +46,7 @@ pub use hook::{
 pub use host::Host;
 pub use memo::Memo;
 pub use memory::Memory;
-pub use sharing::{Share, Sharing, Unit, replica_name, split_replica};
+pub use sharing::{Share, Sharing, SharingOptions, Unit, replica_name, split_replica};
 pub use telemetry::Reading;
 pub use vendor::{
     Admission, HostService, Listing, ReplicaPolicy, Replicated, UpgradeSigns, Upgrades, VendorStack,

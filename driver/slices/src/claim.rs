@@ -20,6 +20,8 @@ pub struct Claim {
     pub pod_claim_name: Option<String>,
     pub allocation: Option<AllocationResult>,
     pub reserved: bool,
+    /// The UIDs of the pods that it is reserved for, sorted. A list leaves them out.
+    pub pods: Vec<String>,
 }
 
 impl Claim {
@@ -86,7 +88,16 @@ pub(crate) fn read(mut object: DynamicObject) -> Result<Claim, ApiError> {
             result.entry("tolerations").or_insert(tolerations.clone());
         }
     }
+    let consumers = object.data.pointer("/status/reservedFor").and_then(Value::as_array);
+    let pods = consumers
+        .into_iter()
+        .flatten()
+        .filter(|consumer| consumer.get("resource").and_then(Value::as_str) == Some("pods"));
+    let mut pods =
+        Vec::from_iter(pods.filter_map(|pod| Some(pod.get("uid")?.as_str()?.to_owned())));
+    pods.sort();
     Ok(Claim {
+        pods,
         namespace: object.namespace().unwrap_or_default(),
         name: object.name_any(),
         uid: object.uid().unwrap_or_default(),

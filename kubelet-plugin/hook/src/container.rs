@@ -1,5 +1,6 @@
 //! The container that the runtime is creating: its configuration, and the way into its mounts.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -12,6 +13,9 @@ use rustix::thread::{self, CapabilitiesSecureBits, LinkNameSpaceType};
 use serde::Deserialize;
 
 use crate::rootfs::Rootfs;
+
+/// Where containerd and CRI-O put the UID of a container's pod.
+const POD_UID_ANNOTATIONS: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
 
 pub struct Container {
     pub pid: u32,
@@ -30,6 +34,8 @@ struct State {
 #[derive(Deserialize)]
 struct Config {
     root: HasPath,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
     #[serde(default)]
     mounts: Vec<Mount>,
     #[serde(default)]
@@ -84,6 +90,14 @@ impl Container {
         let config =
             serde_json::from_slice(&config).context("cannot parse the bundle's config.json")?;
         Ok(Self { pid, bundle, config })
+    }
+
+    /// A runtime may pass a pod's own annotations on, so the other runtime's key could be forged.
+    /// Two that disagree therefore say nothing.
+    pub fn pod_uid(&self) -> Option<&str> {
+        let mut uids =
+            POD_UID_ANNOTATIONS.iter().filter_map(|key| self.config.annotations.get(*key));
+        uids.next().filter(|first| uids.all(|other| other == *first)).map(String::as_str)
     }
 
     /// Its variables, after every CDI edit.

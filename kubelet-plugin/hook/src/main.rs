@@ -1,11 +1,13 @@
 //! `polydra-hook VERB JSON HOST_ROOT`: an OCI `createRuntime` hook that does what CDI edits cannot.
 //! It mounts a driver's files, makes its libraries loadable, creates symlinks and small files,
-//! lends network interfaces, and refuses a container whose variables would mislead it.
+//! lends network interfaces, and refuses a container whose variables would mislead it, or whose
+//! devices are no longer its claim's.
 //!
 //! It runs as the host's root on an image that nobody vouches for. So it is linked statically, reads
 //! no environment variable, runs no other program (`ldconfig` included), and touches the image only
 //! through [`rootfs::Rootfs`].
 
+mod claim;
 mod container;
 mod elf_note;
 mod files;
@@ -28,7 +30,7 @@ use polydra_model::{HookCall, Host};
 
 use container::Container;
 
-const USAGE: &str = "usage: polydra-hook link-libraries|create-files|lend-interfaces|check-variables JSON HOST_ROOT <OCI-STATE; the container runtime runs this";
+const USAGE: &str = "usage: polydra-hook link-libraries|create-files|lend-interfaces|check-variables|check-claim JSON HOST_ROOT <OCI-STATE; the container runtime runs this";
 
 fn main() -> ExitCode {
     run().map_or_else(
@@ -51,6 +53,7 @@ fn run() -> Result<()> {
             interfaces::lend(container.pid, &argument::<Vec<_>>(json)?)
         }
         Some(HookCall::CHECK_VARIABLES) => variables::check(&container, &argument(json)?),
+        Some(HookCall::CHECK_CLAIM) => claim::check(&container, argument(json)?),
         _ => bail!(USAGE),
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use polydra_families::Families;
+use polydra_model::guard::Guard;
 use polydra_model::host::join_under;
-use polydra_model::{Device, Edits, Family, Host, NodeSource, Scope, physical_name};
+use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, physical_name};
 
 use super::env::{self, Checks};
 use super::hook::{CannotRun, InstalledHook};
@@ -22,6 +23,7 @@ pub struct Builder {
     /// Where the runtime sees the host's `/`.
     runtime_root: PathBuf,
     hook: Arc<InstalledHook>,
+    guard_sockets: PathBuf,
 }
 
 impl Builder {
@@ -36,6 +38,7 @@ impl Builder {
             families,
             runtime_root,
             hook: Arc::new(InstalledHook::install(plugin_dir)?),
+            guard_sockets: plugin_dir.join("guards"),
         })
     }
 
@@ -49,6 +52,11 @@ impl Builder {
 
     pub fn runtime_root(&self) -> &Path {
         &self.runtime_root
+    }
+
+    /// The directory in which the hook looks for an agent to ask.
+    pub fn guard_sockets(&self) -> &Path {
+        &self.guard_sockets
     }
 
     pub fn check_hook(&self) -> Result<(), CannotRun> {
@@ -72,7 +80,8 @@ impl Builder {
     ) -> Result<(Spec, Vec<Vec<String>>)> {
         let mut by_family = BTreeMap::<_, Vec<_>>::new();
         let mut ids = Vec::new();
-        for grant in &record.grants {
+        let names = name::of_grants(record);
+        for (grant, cdi_name) in record.grants.iter().zip(&names) {
             // Nothing is split for admin access, which looks at the whole device instead.
             let is_unmade = grant.admin_access && inventory.is_on_demand(&grant.device);
             let name = if is_unmade { physical_name(&grant.device) } else { &grant.device };
@@ -80,15 +89,22 @@ impl Builder {
                 .usable(name)
                 .map_err(|cause| anyhow!(cause))
                 .with_context(|| unusable(grant))?;
-            by_family.entry(family).or_default().push((grant, device));
+            by_family.entry(family).or_default().push((grant, device, cdi_name));
             // Its own comes first. The kubelet names a device by that in the pod's status, which the
             // API server rejects for good if a name repeats.
-            let names = [name::of_grant(&record.uid, grant), name::of_family(&record.uid, family)];
+            let names = [cdi_name.clone(), name::of_family(&record.uid, family)];
             ids.push(names.iter().map(|name| name::qualified(name)).collect());
         }
         let mut entries = BTreeMap::new();
         for (family, granted) in by_family {
             entries.extend(self.family_edits(self.family(family)?.as_ref(), &granted, record)?);
+        }
+        // A lost record is rebuilt from the names in its spec, so each device's own must be there.
+        for (grant, cdi_name) in record.grants.iter().zip(&names) {
+            let true_name = name::of_grant(&record.uid, grant);
+            if !entries.contains_key(&true_name) {
+                entries.extend(entries.get(cdi_name).cloned().map(|edits| (true_name, edits)));
+            }
         }
         let device = |(name, mut edits): (String, Edits)| {
             if edits == Edits::default() {
@@ -101,6 +117,12 @@ impl Builder {
         let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
         let mut spec = Spec::new(devices, guards.collect());
         spec.hook = Some(self.hook.clone());
+        if let Some(pods) = record.pods.clone().filter(|_| self.hook.check().is_ok()) {
+            let (claim, allocation) = (record.uid.clone(), record.allocation_digest());
+            let guard = Guard { sockets: self.guard_sockets.clone(), claim, allocation, pods };
+            let call = HookCall::new(HookCall::CHECK_CLAIM, &guard, &self.runtime_root);
+            spec.run_first(self.hook.inline_entry(call));
+        }
         Ok((spec, ids))
     }
 
@@ -108,13 +130,13 @@ impl Builder {
     fn family_edits(
         &self,
         family: &dyn Family,
-        granted: &[(&Grant, &Device)],
+        granted: &[(&Grant, &Device, &String)],
         record: &Record,
     ) -> Result<Vec<(String, Edits)>> {
         let (mut seen, mut devices) =
-            (BTreeSet::new(), Vec::from_iter(granted.iter().map(|(_, device)| *device)));
+            (BTreeSet::new(), Vec::from_iter(granted.iter().map(|(_, device, _)| *device)));
         devices.retain(|device| seen.insert(&device.name));
-        let of_device = |(grant, device): &(&Grant, &Device)| {
+        let of_device = |(grant, device, _): &(&Grant, &Device, &String)| {
             let settings = env::of_settings(family, device, grant)?;
             let edits = family.device_edits(&self.host, device).with_context(|| unusable(grant))?;
             anyhow::Ok((settings, edits))
@@ -130,7 +152,7 @@ impl Builder {
 
         let checks = Checks { family: family.name(), record };
         let mut all = Vec::new();
-        for ((grant, device), (settings, mut edits)) in granted.iter().zip(of_devices) {
+        for ((grant, device, cdi_name), (settings, mut edits)) in granted.iter().zip(of_devices) {
             if grant.admin_access {
                 // An interface can be lent to only one pod, which must be the holder's.
                 edits.interfaces.clear();
@@ -148,7 +170,7 @@ impl Builder {
             }
             edits.env.extend(grant.config.env.clone());
             edits.env.insert(name::variable(&device.name), device.id.clone());
-            all.push((name::of_grant(&record.uid, grant), edits));
+            all.push(((*cdi_name).clone(), edits));
         }
         shared.checks.extend(checks.of(Scope::Set, &shared.env, &devices));
         all.push((name::of_family(&record.uid, family.name()), shared));

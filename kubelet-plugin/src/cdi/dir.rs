@@ -68,6 +68,14 @@ impl SpecDir {
         entry_names(&self.0).into_iter().filter_map(uid).collect()
     }
 
+    /// Whether a claim's containers get a file of device facts.
+    pub fn has_metadata(&self, uid: &str) -> bool {
+        let start = format!("{PREFIX}{uid}.");
+        entry_names(&self.0)
+            .iter()
+            .any(|name| name.starts_with(&start) && name.ends_with(".metadata"))
+    }
+
     /// What a claim's spec shows it to hold.
     pub fn grants(&self, uid: &str) -> Vec<Grant> {
         let spec = self.read(uid);

@@ -15,8 +15,18 @@ use crate::ledger::{Grant, Record};
 use crate::node::NodeFacts;
 
 const CONTAINER_DIR: &str = "/var/run/kubernetes.io/dra-device-attributes";
-/// A file has the same object in each, newest first.
-const VERSIONS: [&str; 2] = ["v1beta1", "v1alpha1"];
+/// A file has its object in each version, newest first, with the most attributes that the version
+/// lets a device have.
+const VERSIONS: [(&str, usize); 2] = [("v1beta1", 32), ("v1alpha1", usize::MAX)];
+/// What a slice has no room for. Where the file has none either, the last go first.
+const EXTRA_ATTRIBUTES: [&str; 6] = [
+    "product",
+    "driverRelease",
+    "firmwareVersion",
+    "osImage",
+    "kernelVersion",
+    "containerRuntimeVersion",
+];
 
 #[derive(Clone, Debug)]
 pub struct Metadata {
@@ -66,11 +76,13 @@ impl Metadata {
             }
             None => format!("resourceclaims/{}", record.name),
         };
+        let named = record.grants.iter().zip(name::of_grants(record));
+        let carriers = named.filter(|(grant, _)| grants.contains(grant));
         Some(Self {
             request: request.clone(),
             container_path: format!("{CONTAINER_DIR}/{claim}/{request}/{DRIVER}-metadata.json")
                 .into(),
-            carriers: grants.iter().map(|grant| name::of_grant(&record.uid, grant)).collect(),
+            carriers: carriers.map(|(_, cdi_name)| cdi_name).collect(),
             object,
         })
     }
@@ -96,16 +108,25 @@ impl Metadata {
     }
 
     fn content(&self, generation: u64) -> String {
-        let mut object = self.object.clone();
-        if let Some(Json::Object(metadata)) = object.get_mut("metadata") {
-            metadata.insert("generation".into(), generation.into());
-        }
-        let line = |version| {
+        let line = |(version, most_attributes)| {
+            let mut object = self.object.clone();
+            if let Some(Json::Object(metadata)) = object.get_mut("metadata") {
+                metadata.insert("generation".into(), generation.into());
+            }
             if let Json::Object(fields) = &mut object {
                 fields.insert(
                     "apiVersion".into(),
                     format!("metadata.resource.k8s.io/{version}").into(),
                 );
+            }
+            let devices = object.pointer_mut("/requests/0/devices").and_then(Json::as_array_mut);
+            for device in devices.into_iter().flatten() {
+                if let Some(Json::Object(attributes)) = device.get_mut("attributes") {
+                    let excess = attributes.len().saturating_sub(most_attributes);
+                    for name in EXTRA_ATTRIBUTES.iter().rev().take(excess) {
+                        attributes.remove(*name);
+                    }
+                }
             }
             serde_json::to_string(&object).unwrap_or_default() + "\n"
         };
@@ -119,21 +140,22 @@ fn is_label(text: &str) -> bool {
 
 /// Those of its slice, and what a slice has no room for.
 fn attributes(device: &Device, node: &NodeFacts) -> Json {
-    let more = [
-        ("product", &device.product),
-        ("driverRelease", &device.driver_version),
-        ("firmwareVersion", &device.firmware),
-        ("osImage", &node.os_image),
-        ("kernelVersion", &node.kernel_version),
-        ("containerRuntimeVersion", &node.runtime_version),
+    let extra_values = [
+        &device.product,
+        &device.driver_version,
+        &device.firmware,
+        &node.os_image,
+        &node.kernel_version,
+        &node.runtime_version,
     ];
+    let extras = EXTRA_ATTRIBUTES.into_iter().zip(extra_values.map(|text| Value::text(text)));
     let typed = |value| match value {
         Value::Bool(_) => json!({"bool": value}),
         Value::Int(_) => json!({"int": value}),
         Value::String(_) => json!({"string": value}),
         Value::Version(_) => json!({"version": value}),
     };
-    let all = device.attributes().into_iter().chain(more.map(|(n, text)| (n, Value::text(text))));
+    let all = device.attributes().into_iter().chain(extras);
     all.map(|(name, value)| (name, typed(value))).collect()
 }
 
@@ -168,6 +190,23 @@ mod tests {
         assert_eq!(specs.uids(), ["uid"]);
         specs.remove("uid").unwrap();
         assert_eq!(fs::read_dir(dir.path().join("cdi")).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_device_with_many_attributes_keeps_those_of_its_slice_within_the_limit_of_v1beta1() {
+        let of_slice = Vec::from_iter((0..28).map(|index| format!("attribute{index}")));
+        let names = of_slice.iter().map(String::as_str).chain(EXTRA_ATTRIBUTES);
+        let attributes = Json::from_iter(names.map(|name| (name, json!({"string": ""}))));
+        let mut file = spec("").metadata.remove(0);
+        file.object["requests"] = json!([{"devices": [{"attributes": attributes}]}]);
+
+        let versions = Vec::from_iter(file.content(1).lines().map(|line| {
+            let object: Json = serde_json::from_str(line).unwrap();
+            object["requests"][0]["devices"][0]["attributes"].as_object().unwrap().clone()
+        }));
+        assert_eq!([versions[0].len(), versions[1].len()], [32, 34]);
+        assert!(of_slice.iter().all(|name| versions[0].contains_key(name)));
+        assert!(versions[0].contains_key("osImage") && !versions[0].contains_key("kernelVersion"));
     }
 
     #[test]

@@ -2,9 +2,11 @@
 //! device is held, so that a lost ledger can be rebuilt from them. The kubelet stores them too, so
 //! their form can never change. They start with a letter, as CDI 0.3.0 demands.
 
+use std::collections::BTreeSet;
+
 use polydra_model::{Share, Unit};
 
-use crate::ledger::Grant;
+use crate::ledger::{Grant, Record};
 
 pub const KIND: &str = "polydra.dev/device";
 
@@ -33,6 +35,28 @@ pub fn of_grant(uid: &str, grant: &Grant) -> String {
         None => String::new(),
     };
     format!("claim_{uid}_{}{how}", grant.device)
+}
+
+/// The name by which the kubelet knows each of a record's grants, in their order.
+pub fn of_grants(record: &Record) -> Vec<String> {
+    let Record { uid, grants, first_grants, .. } = record;
+    kept(uid, grants, first_grants)
+        .unwrap_or_else(|| grants.iter().map(|grant| of_grant(uid, grant)).collect())
+}
+
+/// The names of a claim's `first` grants, each now for a grant of the same request and family.
+/// `None` unless they pair up.
+pub fn kept(uid: &str, grants: &[Grant], first: &[Grant]) -> Option<Vec<String>> {
+    fn place(grant: &Grant) -> (&str, Option<&str>) {
+        (&grant.request, grant.device.split('-').next())
+    }
+    let mut unpaired = Vec::from_iter(first);
+    let mut pair = |grant| {
+        let index = unpaired.iter().position(|earlier| place(earlier) == place(grant))?;
+        Some(of_grant(uid, unpaired.remove(index)))
+    };
+    let names: Vec<_> = grants.iter().map(&mut pair).collect::<Option<_>>()?;
+    (unpaired.is_empty() && BTreeSet::from_iter(&names).len() == names.len()).then_some(names)
 }
 
 /// What all of a family's devices in the claim need. It is a device of its own, not the spec's
@@ -70,4 +94,31 @@ pub fn to_grant(name: &str) -> Option<Grant> {
         }
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grants(pairs: &[(&str, &str)]) -> Vec<Grant> {
+        let grant = |(request, device): &(&str, &str)| Grant {
+            request: (*request).into(),
+            device: (*device).into(),
+            ..Grant::default()
+        };
+        pairs.iter().map(grant).collect()
+    }
+
+    #[test]
+    fn first_names_are_kept_only_for_as_many_devices_of_the_same_request_and_family() {
+        let first = grants(&[("a", "gpu-1"), ("b", "gpu-2")]);
+        let names = |now: &[(&str, &str)]| kept("u", &grants(now), &first);
+        assert_eq!(
+            names(&[("b", "gpu-1"), ("a", "gpu-3")]).unwrap(),
+            ["claim_u_gpu-2", "claim_u_gpu-1"]
+        );
+        assert_eq!(names(&[("a", "gpu-1")]), None);
+        assert_eq!(names(&[("a", "gpu-1"), ("a", "gpu-3"), ("b", "gpu-2")]), None);
+        assert_eq!(names(&[("a", "npu-1"), ("b", "gpu-2")]), None);
+    }
 }

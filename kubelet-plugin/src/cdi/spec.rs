@@ -133,6 +133,11 @@ impl Spec {
         }
     }
 
+    /// It runs once for a container, whichever of the devices that has, and before their own hooks.
+    pub(super) fn run_first(&mut self, hook: Hook) {
+        self.container_edits.hooks.push(hook);
+    }
+
     /// The hook mounts it where it can be run, since a read-only volume in the way of the runtime's
     /// own mount would stop the container. A request's devices come together, so one carries it.
     pub(super) fn mount(&mut self, file: &Metadata, host_path: &Path) {

@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use polydra_model::{ArrangeError, Notebook, physical_name};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::cdi::Builder;
 use crate::ledger::{Ledger, Record, lock_file};
@@ -27,6 +27,8 @@ use crate::sources::Sources;
 
 /// Making a partition can take seconds.
 const DEADLINE: Duration = Duration::from_secs(20);
+/// For all of a claim's devices, so that a release has time left within the kubelet's 45 seconds.
+const UNDO_DEADLINE: Duration = Duration::from_secs(30);
 const FIRST_DISCOVERY: Duration = Duration::from_secs(10);
 
 pub fn notebook(plugin_dir: &Path) -> Notebook {
@@ -58,15 +60,24 @@ impl Arranger {
         }
     }
 
-    /// The physical devices that must be arranged before this holder may use them.
+    /// The physical devices that must be arranged before this holder may use them. One whose layout
+    /// is due is among them, since only its lock tells whether the keeper has begun to split it.
     pub fn devices_of(&self, record: &Record) -> BTreeSet<String> {
         let inventory = self.sources.inventory.borrow().clone();
         let own = record.holding().filter(|grant| {
             !grant.device_wide.is_empty()
                 || inventory.is_on_demand(&grant.device)
+                || inventory.layouts_due().any(|(due, _)| due == physical_name(&grant.device))
                 || self.notebook.has(physical_name(&grant.device))
         });
         own.map(|grant| physical_name(&grant.device).to_owned()).collect()
+    }
+
+    /// Whether a setting of this holder has no note, so that the keeper would not see to it.
+    pub fn lacks_settings(&self, record: &Record) -> bool {
+        record.holding().any(|grant| {
+            !grant.device_wide.is_empty() && !self.notebook.has(physical_name(&grant.device))
+        })
     }
 
     /// `layout` counts only if nothing holds the device.
@@ -81,16 +92,20 @@ impl Arranger {
     /// Undoes what was done for a claim, and returns the devices' locks. It fails only while a
     /// process still uses something. The notebook keeps any other debt, and no holder gets past it.
     pub async fn undo(&self, uid: &str) -> Result<Vec<File>> {
+        let deadline = Instant::now() + UNDO_DEADLINE;
         let (this, own) = (self.clone(), uid.to_owned());
         let devices = spawn_blocking(move || this.devices_to_undo(&own)).await??;
         let mut locks = Vec::new();
+        // One after another, so that two releases take the devices' locks in the same order.
         for device in devices {
-            let mut inventory = self.sources.inventory.clone();
-            drop(
-                timeout(FIRST_DISCOVERY, inventory.wait_for(|own| !own.is_undecided_on(&device)))
-                    .await,
-            );
-            match self.run(&device, Some(uid.to_owned()), None).await {
+            let undo = async {
+                let mut inventory = self.sources.inventory.clone();
+                let decided = inventory.wait_for(|inventory| !inventory.is_undecided_on(&device));
+                drop(timeout(FIRST_DISCOVERY, decided).await);
+                self.run(&device, Some(uid.to_owned()), None).await
+            };
+            let too_late = |_| Err(ArrangeError::Failed("the release ran out of time".into()));
+            match timeout_at(deadline, undo).await.unwrap_or_else(too_late) {
                 Ok(lock) => locks.push(lock),
                 Err(ArrangeError::Busy(cause)) => {
                     anyhow::bail!("cannot release device {device}: {cause}")

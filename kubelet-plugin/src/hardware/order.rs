@@ -2,7 +2,7 @@
 
 use polydra_model::{Order, is_within};
 
-use crate::ledger::Record;
+use crate::ledger::{Kind, Record};
 
 pub fn of<'a>(
     device: &str,
@@ -15,6 +15,8 @@ pub fn of<'a>(
             order.held.entry(held.clone()).or_insert(record.uid.clone());
         }
         let own = record.holding().filter(|grant| is_within(&grant.device, device));
+        let is_unknown = record.rebuilt && Kind::of(&record.uid) == Kind::Claim;
+        order.keeps_settings |= is_unknown && record.held().any(|held| is_within(held, device));
         order.settings.extend(own.flat_map(|grant| grant.device_wide.clone()));
     }
     Order { layout: layout.filter(|_| order.held.is_empty()), ..order }

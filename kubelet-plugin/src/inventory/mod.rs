@@ -35,11 +35,12 @@ struct Entry {
     remarks: BTreeMap<Remarker, Vec<Problem>>,
 }
 
-/// Who has found that a device cannot be served as its config says.
+/// Who has found something amiss with a device that discovery cannot see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Remarker {
     Slices,
     Hardware,
+    Ledger,
 }
 
 /// The families, in their order of registration.

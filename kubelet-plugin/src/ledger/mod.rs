@@ -29,13 +29,13 @@ use std::time::{Duration, Instant};
 pub use holders::Holders;
 pub use kind::{Kind, digest};
 use memory::Memory;
-pub use record::{Grant, Record, is_uid};
+pub use record::{Allocation, Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::{Notify, watch};
 
 use crate::cdi::{Spec, SpecDir};
 use crate::kubelet::Checkpoint;
-use polydra_model::durable;
+use polydra_model::{checksum, durable};
 
 const RELEASED: &str = "released";
 /// How the names of temporary files start.
@@ -66,6 +66,20 @@ pub enum LedgerError {
     Busy(PathBuf, Duration),
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+impl LedgerError {
+    /// Whether another holder is in the way, and nothing is wrong with the ledger.
+    pub fn is_contention(&self) -> bool {
+        match self {
+            Self::Held { .. }
+            | Self::Overlaps { .. }
+            | Self::Covers { .. }
+            | Self::Full { .. }
+            | Self::Settings { .. } => true,
+            Self::Newer { .. } | Self::Busy(..) | Self::Io { .. } => false,
+        }
+    }
 }
 
 type Result<T, E = LedgerError> = std::result::Result<T, E>;
@@ -154,12 +168,17 @@ impl Ledger {
         self.dir.join(RELEASED).join(uid)
     }
 
-    fn synced_file(&self, content: &impl serde::Serialize) -> Result<TempPath> {
+    fn synced_file(&self, record: &Record) -> Result<TempPath> {
+        let json = serde_json::to_vec(record).map_err(io::Error::from);
+        self.synced_bytes(&checksum::add(&json.map_err(failed("write in", &self.dir))?))
+    }
+
+    fn synced_bytes(&self, content: &[u8]) -> Result<TempPath> {
         let write = || {
             let create = || NamedTempFile::new_in(&self.dir);
             let mut file =
                 create().or_else(|_| fs::create_dir_all(&self.dir).and_then(|()| create()))?;
-            file.write_all(&serde_json::to_vec(content)?)?;
+            file.write_all(content)?;
             file.as_file().sync_all()?;
             Ok(file.into_temp_path())
         };
@@ -207,6 +226,23 @@ impl Locked<'_> {
         }
         drop(self);
         ledger.sync_dir()
+    }
+
+    /// Replaces a record that is still `old` with one that holds nothing more, and so needs no check.
+    /// One with no grants has no spec. Returns whether anything changed.
+    pub fn amend(mut self, old: &Record, new: Record) -> Result<bool> {
+        let (ledger, uid) = (self.ledger, &old.uid);
+        if self.records().get(uid) != Some(old) || new == *old {
+            return Ok(false);
+        }
+        // First, so that a full disk cannot leave the spec in use.
+        if new.grants.is_empty() {
+            ledger.specs.remove(uid).map_err(failed("remove", &ledger.specs.path(uid)))?;
+        }
+        put(ledger.synced_file(&new)?, &ledger.path(uid))?;
+        self.note(uid, Some(new));
+        drop(self);
+        ledger.sync_dir().map(|()| true)
     }
 
     /// Makes a held claim's spec this one, or takes it away. Returns whether anything changed.

@@ -23,7 +23,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod_claim_name: Option<String>,
     pub grants: Vec<Grant>,
-    /// Devices of an earlier allocation of this claim that was never unprepared, or a pod's.
+    /// Devices of an earlier allocation of this claim that a container may still have, or a pod's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_held: Vec<String>,
     /// Only which devices it holds is known, not their requests and configs.
@@ -33,7 +33,18 @@ pub struct Record {
     /// mount may be unable to restart with it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub with_metadata: bool,
+    /// The UIDs of the pods that were seen to be reserved these grants. `None` until its claim has
+    /// been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pods: Option<Vec<String>>,
+    /// What it was first granted, if it has been allocated anew since. The kubelet keeps the CDI
+    /// names of these until it unprepares the claim.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_grants: Vec<Grant>,
 }
+
+/// Each request of a claim with a device, as the claim's allocation names it.
+pub type Allocation = BTreeSet<(String, String)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -79,6 +90,8 @@ impl Record {
             also_held: Vec::new(),
             rebuilt: false,
             with_metadata: false,
+            pods: None,
+            first_grants: Vec::new(),
         }
     }
 
@@ -129,6 +142,22 @@ impl Record {
                 |own: &Grant| own.device == asked.device && own.device_wide == asked.device_wide;
             (self.rebuilt && self.holds(&asked.device)) || self.holding().any(is_same)
         })
+    }
+
+    pub fn allocation(&self) -> Allocation {
+        self.grants.iter().map(|grant| (grant.request.clone(), grant.allocated_name())).collect()
+    }
+
+    /// Stands for its [`allocation`](Self::allocation) in its spec.
+    pub fn allocation_digest(&self) -> String {
+        let pairs =
+            self.allocation().into_iter().map(|(request, device)| format!("{request}={device}"));
+        digest(&Vec::from_iter(pairs))
+    }
+
+    /// The grants whose CDI names the kubelet has.
+    pub fn known_to_kubelet(&self) -> &[Grant] {
+        if self.first_grants.is_empty() { &self.grants } else { &self.first_grants }
     }
 
     pub fn holds(&self, device: &str) -> bool {

@@ -1,6 +1,7 @@
 use serde_json::json;
 use tempfile::TempDir;
 
+mod checksums;
 mod memory;
 mod properties;
 mod releases;

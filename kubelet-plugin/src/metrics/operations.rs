@@ -108,7 +108,7 @@ impl Drop for Timer {
 
 fn reason(error: &anyhow::Error) -> &'static str {
     let of_cause = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
-        Some(LedgerError::Held { .. } | LedgerError::Overlaps { .. }) => Some("held"),
+        Some(error) if LedgerError::is_contention(error) => Some("held"),
         Some(_) => Some("ledger"),
         None if cause.is::<ApiError>() => Some("api"),
         None if cause.is::<DeviceConfigError>() => Some("config"),
@@ -163,6 +163,23 @@ mod tests {
         assert_eq!(reason(&anyhow!(held).context("cannot record")), "held");
         assert_eq!(reason(&anyhow!(ApiError::NotServed).context("cannot read")), "api");
         assert_eq!(reason(&anyhow!("held")), "refused");
+    }
+
+    #[test]
+    fn every_kind_of_contention_counts_as_held_and_not_as_a_fault_of_the_ledger() {
+        let name = || "a".to_owned();
+        for contention in [
+            LedgerError::Overlaps { device: name(), former: name(), holder: name() },
+            LedgerError::Covers { device: name(), held: name(), holder: name() },
+            LedgerError::Full { device: name() },
+            LedgerError::Settings { device: name(), holder: name() },
+        ] {
+            assert_eq!(reason(&anyhow!(contention)), "held");
+        }
+        assert_eq!(
+            reason(&anyhow!(LedgerError::Busy(name().into(), Default::default()))),
+            "ledger"
+        );
     }
 
     #[test]

@@ -1,5 +1,10 @@
 //! Prepare means "make it so": a repeated call checks the host again and repairs what it finds.
 
+mod budget;
+mod follow;
+mod grant;
+mod guard;
+mod read;
 mod refusal;
 mod repair;
 mod terms;
@@ -9,26 +14,25 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use k8s_openapi::api::resource::v1::AllocationResult;
+use futures::future::join_all;
 use polydra_proto::dra::v1 as dra;
 
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use self::grant::RecordChanged;
 use crate::cdi::{Builder, Metadata, Spec};
 use crate::checks::{Check, Checks};
-use crate::claim;
 use crate::hardware::Arranger;
 use crate::inventory::Inventory;
-use crate::ledger::{Kind, Ledger, Locked, Record, Staged, is_uid};
+use crate::ledger::{Kind, Ledger, LedgerError, Locked, Record};
 use crate::report::ClaimStatuses;
 use crate::runtime::Runtime;
 use crate::serving::dra_api::DraApi;
 use crate::sources::Sources;
 
-/// For each of three waits. With the ledger's own they stay under the kubelet's 45 s, so that the
-/// pod's event has our message and not a bare timeout.
+/// For each wait, so that the pod's event names the step that hangs. [`budget`] bounds their sum.
 const STEP_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Preparer {
@@ -48,32 +52,38 @@ pub struct Preparer {
 
 impl Preparer {
     pub async fn prepare(self: &Arc<Self>, claim: &dra::Claim) -> Result<Vec<dra::Device>> {
+        budget::keep(self.prepare_without_deadline(claim)).await
+    }
+
+    async fn prepare_without_deadline(
+        self: &Arc<Self>,
+        id: &dra::Claim,
+    ) -> Result<Vec<dra::Device>> {
         let this = self.clone();
         let runtime = tokio::spawn(async move {
             // The claim's request leaves first, and this is done while the API server answers it.
             tokio::task::yield_now().await;
             this.runtime.settle().await
         });
-        let read = self.read_claim(claim).await;
-        let runtime = runtime.await?;
-        let runtime =
-            runtime.context("containerd is restarting, so it is not known whether CDI is on")?;
+        let claim = self.fetch_claim(id).await;
+        let runtime = runtime.await?.with_context(|| {
+            format!("{} is restarting, so it is not known whether CDI is on", self.runtime.name())
+        })?;
         self.note_runtime(runtime).await.map_err(|fix| anyhow!(fix))?;
-        let (record, allocation) = read?;
-        if record.grants.is_empty() {
+        let claim = claim?;
+        let wanted = self.record_of(&claim).await?;
+        if wanted.grants.is_empty() {
             return Ok(Vec::new());
         }
-        let refusal = refusal::find(&record, &allocation, &self.sources, self.builder.families());
-        if !self.arranger.devices_of(&record).is_empty() {
-            // The ledger comes before the hardware, so that a crash leaves nothing without an owner.
-            self.store(self.stage(record.clone()).await?, None, refusal.clone()).await?;
-            self.arrange_for(&record).await?;
+        let mut granted = self.grant(wanted.clone(), &claim.allocation, None).await;
+        if let Err(error) = &granted {
+            let is_contention = error.downcast_ref().is_some_and(LedgerError::is_contention);
+            if error.is::<RecordChanged>() || (is_contention && self.follow_holders(&wanted).await)
+            {
+                granted = self.grant(wanted, &claim.allocation, None).await;
+            }
         }
-        let inventory = self.sources.inventory.borrow().clone();
-        let (staged, built) =
-            tokio::join!(biased; self.stage(record.clone()), self.build(&record, inventory));
-        let ((spec, ids), staged) = (built?, staged?);
-        spec.check_hook()?;
+        let (record, ids) = granted?;
         let pool = self.sources.node.borrow().owner.name.clone();
         let devices = record.grants.iter().zip(ids).map(|(grant, cdi_device_ids)| dra::Device {
             request_names: vec![grant.request.clone()],
@@ -82,29 +92,32 @@ impl Preparer {
             cdi_device_ids,
             share_id: grant.share_id.clone(),
         });
-        let devices = devices.collect();
-        self.store(staged, Some(spec), refusal).await?;
-        self.statuses.prepared(record);
-        Ok(devices)
+        Ok(devices.collect())
     }
 
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
-        // Held until the record has gone, or the hardware would be set up for it again.
-        let _hardware = self.arranger.undo(uid).await?;
-        let uid = uid.to_owned();
-        self.locked(move |locked| Ok(Kind::of(&uid) == Kind::Claim && locked.release(&uid)?)).await
+        budget::keep(async {
+            // Held until the record has gone, or the hardware would be set up for it again.
+            let _hardware = self.arranger.undo(uid).await?;
+            let uid = uid.to_owned();
+            self.locked(move |locked| Ok(Kind::of(&uid) == Kind::Claim && locked.release(&uid)?))
+                .await
+        })
+        .await
     }
 
-    /// Makes its hardware as the ledger says, where that takes anything.
+    /// Makes its hardware as the ledger says, where that takes anything. The devices are set up
+    /// together, so that their waits do not add up.
     pub async fn arrange_for(&self, record: &Record) -> Result<()> {
-        for device in self.arranger.devices_of(record) {
-            self.arranger
-                .arrange(&device, None)
-                .await
-                .with_context(|| format!("cannot set up device {device}"))?;
-        }
-        Ok(())
+        let arrange = async |device: String| {
+            let arranged = self.arranger.arrange(&device, None).await;
+            arranged.with_context(|| format!("cannot set up device {device}"))
+        };
+        join_all(self.arranger.devices_of(record).into_iter().map(arrange))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// Returns the runtime's verdict. A hook that cannot run fails the check too, but it costs only
@@ -129,55 +142,6 @@ impl Preparer {
             }
         }
         Ok(())
-    }
-
-    async fn read_claim(&self, wanted: &dra::Claim) -> Result<(Record, AllocationResult)> {
-        let dra::Claim { namespace, name, uid } = wanted;
-        ensure!(is_uid(uid) && Kind::of(uid) == Kind::Claim, "{uid:?} is not a claim UID");
-        let is_name = |text: &str| {
-            !text.is_empty()
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')
-        };
-        ensure!(
-            is_name(namespace) && is_name(name),
-            "{namespace:?} and {name:?} do not name a claim"
-        );
-        let api = self.dra.borrow().clone().map_err(|cause| anyhow!(cause))?.api;
-        let claim = timeout(STEP_DEADLINE, api.claim(namespace, name))
-            .await
-            .context("the API server did not answer")?;
-        let claim = claim
-            .context("cannot read the claim")?
-            .with_context(|| format!("claim {namespace}/{name} no longer exists"))?;
-        ensure!(
-            claim.uid == *uid,
-            "claim {namespace}/{name} has been replaced: its UID is {}, not {uid}",
-            claim.uid
-        );
-        let allocation = claim
-            .allocation
-            .with_context(|| format!("claim {namespace}/{name} is not allocated"))?;
-        let (node, families) =
-            (self.sources.node.borrow().owner.name.clone(), self.builder.families());
-        let mut record =
-            Record::new(uid, namespace, name, claim::grants(&allocation, &node, families)?);
-        let inventory = self.decided_inventory(&record).await;
-        terms::settle(&mut record, &inventory, &self.sources.holders.borrow(), families);
-        let (pod_claim_name, with_metadata) = (claim.pod_claim_name, self.device_metadata);
-        Ok((Record { pod_claim_name, with_metadata, ..record }, allocation))
-    }
-
-    /// After a reboot the kubelet may call before the first discovery has ended.
-    async fn decided_inventory(&self, record: &Record) -> Inventory {
-        let mut inventory = self.sources.inventory.clone();
-        drop(
-            timeout(
-                STEP_DEADLINE,
-                inventory.wait_for(|inventory| !is_undecided(inventory, record)),
-            )
-            .await,
-        );
-        inventory.borrow().clone()
     }
 
     /// A thread that hangs on a device cannot be ended. So that retries do not use up every
@@ -215,39 +179,8 @@ impl Preparer {
         built?
     }
 
-    /// `unless_held` is a reason to refuse a claim that does not have all this already.
-    pub async fn commit(
-        &self,
-        record: Record,
-        spec: Spec,
-        unless_held: Option<String>,
-    ) -> Result<()> {
-        self.store(self.stage(record).await?, Some(spec), unless_held).await
-    }
-
-    async fn stage(&self, record: Record) -> Result<Staged> {
-        let ledger = self.ledger.clone();
-        Ok(spawn_blocking(move || ledger.stage(record)).await??)
-    }
-
-    async fn store(
-        &self,
-        staged: Staged,
-        spec: Option<Spec>,
-        unless_held: Option<String>,
-    ) -> Result<()> {
-        let inventory = self.sources.inventory.borrow().clone();
-        self.locked(move |locked| {
-            let wanted = &staged.record;
-            let is_held = locked.records().get(&wanted.uid).is_some_and(|own| own.covers(wanted));
-            match unless_held.filter(|_| !is_held) {
-                Some(refusal) => Err(anyhow!(refusal)),
-                None => Ok(locked.commit(staged, spec.as_ref(), &|name| {
-                    Some(inventory.find(name)?.slots.clone())
-                })?),
-            }
-        })
-        .await
+    async fn records(&self) -> Result<BTreeMap<String, Record>> {
+        self.locked(|locked| Ok(locked.records().clone())).await
     }
 
     /// Acts under the ledger's lock, unless the caller has gone by then. A kubelet that gave up on a

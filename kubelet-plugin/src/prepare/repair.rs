@@ -2,16 +2,19 @@
 //! container restarts, and by then the spec may be gone or name an old driver's files.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures::future::join_all;
-use polydra_proto::dra::v1 as dra;
+use polydra_model::{Problem, bounded};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Preparer, is_undecided};
 use crate::checks::Check;
+use crate::inventory::{Inventory, Remarker};
 use crate::lead::Lead;
 use crate::ledger::{Kind, Record};
 
@@ -33,7 +36,11 @@ impl Preparer {
         }
     }
 
-    pub async fn keep_repaired(self: Arc<Self>, lead: Lead) -> Result<()> {
+    pub async fn keep_repaired(
+        self: Arc<Self>,
+        remarks: watch::Sender<Inventory>,
+        lead: Lead,
+    ) -> Result<()> {
         // An agent that the kubelet does not call may be looking at the wrong ledger.
         lead.gained().await;
         self.checks.passing(&[Check::Registration]).await;
@@ -55,33 +62,73 @@ impl Preparer {
                 Ok(locked.records().clone())
             });
             let records: BTreeMap<_, _> = records.await.unwrap_or_default();
-            join_all(records.into_iter().map(async |(uid, record)| {
-                if let Err(error) = self.repair(record).await {
-                    tracing::error!(uid, "cannot repair the claim's CDI spec: {error:#}");
-                }
-            }))
-            .await;
+            let repairs = records.values().map(|record| self.repair(record.clone()));
+            let stranded = join_all(Vec::from_iter(repairs)).await.into_iter().flatten();
+            let problems = Vec::from_iter(stranded.chain(self.damage(&records)));
+            remarks
+                .send_if_modified(|inventory| inventory.set_remarks(Remarker::Ledger, &problems));
             if let Ok(changed) = timeout(INTERVAL, inventory.changed()).await {
                 changed?;
             }
         }
     }
 
+    /// Damage is a problem of the node for as long as its record is held.
+    fn damage(&self, records: &BTreeMap<String, Record>) -> Vec<Problem> {
+        let problem = |(uid, file): (String, PathBuf)| {
+            let what = format!(
+                "was damaged and has been rebuilt; check the disk, and see {}",
+                file.display()
+            );
+            problem_of(records.get(&uid)?, &format!("the ledger's record {uid} {what}"))
+        };
+        self.ledger.damaged_files().into_iter().filter_map(problem).collect()
+    }
+
+    /// Returns a problem if the claim has been allocated anew and cannot have its devices.
+    async fn repair(&self, mut record: Record) -> Option<Problem> {
+        let uid = record.uid.clone();
+        if Kind::of(&uid) == Kind::Pod || is_undecided(&self.sources.inventory.borrow(), &record) {
+            return None;
+        }
+        let mut stranded = None;
+        let is_claim = Kind::of(&uid) == Kind::Claim;
+        // A rebuilt record knows no pods either.
+        if is_claim && (record.pods.is_none() || record.grants.is_empty()) {
+            let followed = self.follow_claim(&record, None).await;
+            record = self.ledger.stored(&uid).unwrap_or(record);
+            if let Err(error) = followed {
+                tracing::warn!(uid, "cannot bring the claim's record up to date: {error:#}");
+                let Record { namespace, name, .. } = &record;
+                let message = format!(
+                    "claim {namespace}/{name} has been allocated anew, and its pods cannot start: {error:#}"
+                );
+                stranded = problem_of(&record, &message).filter(|_| record.grants.is_empty());
+            }
+        }
+        if is_claim
+            && !record.also_held.is_empty()
+            && let Err(error) = self.free_former_devices(&uid).await
+        {
+            tracing::warn!(uid, "cannot tell whether its earlier devices are in use: {error:#}");
+        }
+        if let Err(error) = self.repair_spec(record).await {
+            tracing::error!(uid, "cannot repair the claim's CDI spec: {error:#}");
+        }
+        stranded
+    }
+
     /// A spec that can no longer be built is withdrawn: after a driver reload its device nodes may
     /// be another tenant's.
-    async fn repair(&self, record: Record) -> Result<()> {
+    pub(super) async fn repair_spec(&self, record: Record) -> Result<()> {
         let inventory = self.sources.inventory.borrow().for_holders();
-        if record.grants.is_empty()
-            || Kind::of(&record.uid) == Kind::Pod
-            || is_undecided(&inventory, &record)
-            || (record.rebuilt && self.complete(&record).await.is_ok())
-        {
+        if record.grants.is_empty() || is_undecided(&inventory, &record) {
             return Ok(());
         }
         self.statuses.still_held(&record);
         let mut built = self.build(&record, inventory.clone()).await;
         // Its prepare may be making the device this moment.
-        if built.is_err()
+        if (built.is_err() || self.arranger.lacks_settings(&record))
             && !self.arranger.devices_of(&record).is_empty()
             && self.arrange_for(&record).await.is_ok()
         {
@@ -109,13 +156,11 @@ impl Preparer {
         })
         .await
     }
+}
 
-    /// Reads a rebuilt record's requests and configs from its claim again.
-    async fn complete(&self, rebuilt: &Record) -> Result<()> {
-        let Record { namespace, name, uid, .. } = rebuilt.clone();
-        let (record, _) = self.read_claim(&dra::Claim { namespace, name, uid }).await?;
-        let inventory = self.sources.inventory.borrow().for_holders();
-        let (spec, _) = self.build(&record, inventory).await?;
-        self.commit(record, spec, Some("it was released meanwhile".into())).await
-    }
+/// It is shown with the record's first device.
+fn problem_of(record: &Record, message: &str) -> Option<Problem> {
+    let granted = record.grants.iter().chain(&record.first_grants).map(|grant| &grant.device);
+    let device = granted.chain(&record.also_held).next()?;
+    Some(Problem { device: Some(device.clone()), message: bounded::message(message) })
 }

@@ -1,24 +1,19 @@
 //! Completes a claim's grants with what only the node knows.
 
+use std::collections::BTreeSet;
+
 use polydra_families::Families;
 use polydra_model::{Device, Share, Sharing, Unit};
 
+use crate::cdi::name;
 use crate::inventory::Inventory;
-use crate::ledger::{Holders, Record};
+use crate::ledger::{Grant, Record};
 
-pub fn settle(record: &mut Record, inventory: &Inventory, holders: &Holders, families: &Families) {
+pub fn settle(record: &mut Record, inventory: &Inventory, families: &Families) {
     for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access) {
         if let Some(share) = &mut grant.share {
-            // A claim keeps the share that it was first told, whatever the config is now.
-            let own = holders
-                .get(&grant.device)
-                .into_iter()
-                .flatten()
-                .filter(|own| own.uid == record.uid);
-            let earlier =
-                own.filter_map(|own| own.share.as_ref()).find(|own| own.unit == share.unit);
             let now = inventory.find(&grant.device).and_then(|device| total(device, share));
-            share.total = earlier.map(|own| own.total).or(now).unwrap_or(share.total);
+            share.total = now.unwrap_or(share.total);
         }
         let Some(family) = families.of_device(&grant.device) else { continue };
         grant.device_wide = grant.config.settings.get(family.name()).cloned().unwrap_or_default();
@@ -27,6 +22,27 @@ pub fn settle(record: &mut Record, inventory: &Inventory, holders: &Holders, fam
             .device_wide
             .retain(|name, _| known.iter().any(|own| own.name == name && own.is_device_wide));
     }
+}
+
+/// Takes over from the claim's earlier record what its containers and the kubelet have been told.
+pub fn inherit(record: &mut Record, earlier: Option<&Record>) {
+    let Some(earlier) = earlier else { return };
+    // A claim keeps the share that it was first told, whatever the config is now.
+    for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access) {
+        let Some(share) = &mut grant.share else { continue };
+        let on_device = earlier.holding().filter(|held| held.device == grant.device);
+        let mut told = on_device.filter_map(|held| held.share.as_ref());
+        share.total =
+            told.find(|told| told.unit == share.unit).map_or(share.total, |told| told.total);
+    }
+    let names = |grants: &[Grant]| -> BTreeSet<_> {
+        let named = |grant: &Grant| (grant.request.clone(), name::of_grant(&earlier.uid, grant));
+        grants.iter().map(named).collect()
+    };
+    // A rebuilt record does not know which request each of its names was for.
+    let known = earlier.known_to_kubelet();
+    let has_moved = !earlier.rebuilt && names(known) != names(&record.grants);
+    record.first_grants = if has_moved { known.to_vec() } else { Vec::new() };
 }
 
 /// `None` if the share was allocated under a config that has gone. It then counts as everything.

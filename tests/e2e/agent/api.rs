@@ -1,6 +1,6 @@
 //! An API server with one Node and some claims. It lists nothing and takes no write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
@@ -13,7 +13,18 @@ const GROUP: &str = "/apis/resource.k8s.io/v1";
 
 pub struct Api {
     pub url: String,
-    claims: Arc<Mutex<BTreeMap<String, Value>>>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By path.
+    claims: BTreeMap<String, Value>,
+    failing_paths: BTreeSet<String>,
+}
+
+fn claim_path(name: &str) -> String {
+    format!("{GROUP}/namespaces/default/resourceclaims/{name}")
 }
 
 impl Api {
@@ -21,14 +32,14 @@ impl Api {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let api = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
-            claims: Arc::default(),
+            state: Arc::default(),
         };
-        let claims = api.claims.clone();
+        let state = api.state.clone();
         let router = Router::new().fallback(async move |method: Method, uri: Uri| {
             if uri.query().is_some_and(|query| query.contains("watch=true")) {
                 std::future::pending::<()>().await;
             }
-            let (code, body) = answer(&method, &uri, &claims.lock().unwrap());
+            let (code, body) = answer(&method, &uri, &state.lock().unwrap());
             (code, body.to_string())
         });
         runtime.spawn(async { axum::serve(listener, router).await });
@@ -36,22 +47,47 @@ impl Api {
     }
 
     /// Its name is also its UID.
-    pub fn allocate(&self, name: &str, device: &str, settings: &Value) {
+    pub fn allocate(&self, name: &str, devices: &[&str], settings: &Value) {
+        let result = |device| json!({"request": "gpu", "driver": "polydra.dev", "pool": NODE, "device": device});
         let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "settings": settings});
         let claim = json!({
             "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "spec": {},
             "metadata": {"namespace": "default", "name": name, "uid": name},
             "status": {"allocation": {"devices": {
-                "results": [{"request": "gpu", "driver": "polydra.dev", "pool": NODE, "device": device}],
+                "results": Vec::from_iter(devices.iter().map(result)),
                 "config": [{"source": "FromClaim", "opaque": {"driver": "polydra.dev", "parameters": parameters}}],
             }}},
         });
-        let path = format!("{GROUP}/namespaces/default/resourceclaims/{name}");
-        self.claims.lock().unwrap().insert(path, claim);
+        self.state.lock().unwrap().claims.insert(claim_path(name), claim);
+    }
+
+    /// Each pod's name is also its UID.
+    pub fn reserve(&self, name: &str, pods: &[&str]) {
+        let pods = pods.iter().map(|pod| json!({"resource": "pods", "name": pod, "uid": pod}));
+        let mut state = self.state.lock().unwrap();
+        state.claims.get_mut(&claim_path(name)).unwrap()["status"]["reservedFor"] = pods.collect();
+    }
+
+    pub fn fail_reads(&self, name: &str, fails: bool) {
+        self.fail(claim_path(name), fails);
+    }
+
+    pub fn fail_lists(&self, fails: bool) {
+        self.fail(format!("{GROUP}/resourceclaims"), fails);
+    }
+
+    fn fail(&self, path: String, fails: bool) {
+        let paths = &mut self.state.lock().unwrap().failing_paths;
+        if fails {
+            paths.insert(path)
+        } else {
+            paths.remove(&path)
+        };
     }
 }
 
-fn answer(method: &Method, uri: &Uri, claims: &BTreeMap<String, Value>) -> (StatusCode, Value) {
+fn answer(method: &Method, uri: &Uri, state: &State) -> (StatusCode, Value) {
+    let State { claims, failing_paths } = state;
     let failure = |code: StatusCode, reason| {
         (
             code,
@@ -63,6 +99,9 @@ fn answer(method: &Method, uri: &Uri, claims: &BTreeMap<String, Value>) -> (Stat
     let slices = json!({"name": "resourceslices", "singularName": "", "namespaced": false, "kind": "ResourceSlice", "verbs": []});
     let found = match uri.path() {
         _ if method != Method::GET => return failure(StatusCode::FORBIDDEN, "Forbidden"),
+        path if failing_paths.contains(path) => {
+            return failure(StatusCode::INTERNAL_SERVER_ERROR, "InternalError");
+        }
         GROUP => json!({"groupVersion": "resource.k8s.io/v1", "resources": [slices]}),
         "/api/v1/nodes" => list(&[&node]),
         path if path == format!("/api/v1/nodes/{NODE}") => node,

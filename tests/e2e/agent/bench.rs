@@ -11,16 +11,21 @@ use std::time::{Duration, Instant};
 
 use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::dra::v1::{Claim, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest};
+use polydra_proto::registration::RegistrationStatus;
+use polydra_proto::registration::registration_client::RegistrationClient;
 use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, Modes, Moment, VERSION};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 
 use crate::api::{Api, NODE};
 
 pub const BUS: u8 = 0x18;
 pub const GPU: &str = "nvidia-0000-18-00-0";
+pub const SECOND_BUS: u8 = 0x2a;
+pub const SECOND_GPU: &str = "nvidia-0000-2a-00-0";
 pub const ON_DEMAND: &str = "partitions: [{onDemand: true}]";
 const PLUGIN: &str = "kubelet/plugins/polydra.dev";
 
@@ -43,7 +48,7 @@ pub struct Bench {
     pub tree: Tree,
     pub http: SocketAddr,
     agent: Option<Child>,
-    api: Api,
+    pub api: Api,
     runtime: Runtime,
     dir: TempDir,
 }
@@ -72,7 +77,7 @@ impl Bench {
         bench
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
@@ -126,7 +131,7 @@ impl Bench {
     /// Makes a claim that is allocated the device, and returns its UID.
     pub fn claim(&self, device: &str, settings: Value) -> String {
         let uid = format!("{:08x}-0000-4000-8000-000000000000", fastrand::u32(..));
-        self.api.allocate(&uid, device, &settings);
+        self.api.allocate(&uid, &[device], &settings);
         uid
     }
 
@@ -151,13 +156,88 @@ impl Bench {
         uid
     }
 
+    /// Why a new claim cannot have the device.
+    #[track_caller]
+    pub fn refusal_of(&mut self, device: &str) -> String {
+        match self.prepare(&self.claim(device, json!({}))) {
+            Outcome::Refused(cause) => cause,
+            outcome => panic!("{device}: {outcome:?}"),
+        }
+    }
+
+    /// For an agent that already answers. [`finish`](Self::finish) waits for the outcome.
+    pub fn begin_prepare(&self, uid: &str) -> JoinHandle<String> {
+        let (mut client, claims) = (self.client(), vec![claim_of(uid)]);
+        self.runtime.spawn(async move {
+            let answer = client.node_prepare_resources(NodePrepareResourcesRequest { claims });
+            answer.await.unwrap().into_inner().claims.into_values().next().unwrap().error
+        })
+    }
+
+    pub fn begin_unprepare(&self, uid: &str) -> JoinHandle<String> {
+        let (mut client, claims) = (self.client(), vec![claim_of(uid)]);
+        self.runtime.spawn(async move {
+            let answer = client.node_unprepare_resources(NodeUnprepareResourcesRequest { claims });
+            answer.await.unwrap().into_inner().claims.into_values().next().unwrap().error
+        })
+    }
+
+    pub fn finish(&self, call: JoinHandle<String>) -> Outcome {
+        let error = self.runtime.block_on(call).unwrap();
+        if error.is_empty() { Outcome::Done } else { Outcome::Refused(error) }
+    }
+
+    fn client(&self) -> DraPluginClient<tonic::transport::Channel> {
+        let socket = self.plugin_path("polydra.dev@dra.sock");
+        DraPluginClient::new(self.runtime.block_on(polydra_proto::connect(&socket)).unwrap())
+    }
+
+    /// Accepts the agent as a kubelet does. Until then it repairs nothing.
+    pub fn register(&self) {
+        let socket = self.path("kubelet/plugins_registry/polydra.dev@reg.sock");
+        let accept = async || {
+            let mut client = RegistrationClient::new(polydra_proto::connect(&socket).await.ok()?);
+            let status = RegistrationStatus { plugin_registered: true, error: String::new() };
+            client.notify_registration_status(status).await.ok().map(drop)
+        };
+        wait_for("the registration socket", || self.runtime.block_on(accept()), Option::is_some);
+    }
+
+    /// Writes the kubelet's checkpoint.
+    pub fn kubelet_has_prepared(&self, uid: &str, device: &str) {
+        let devices =
+            json!([{"CDIDeviceIDs": [format!("polydra.dev/device=claim_{uid}_{device}")]}]);
+        let claim = json!({"ClaimUID": uid, "ClaimName": uid, "Namespace": "default", "DriverState": {"polydra.dev": {"Devices": devices}}});
+        let checkpoint = json!({"Data": json!({"ClaimInfoStateList": [claim]}).to_string()});
+        // The agent looks for it under the node's root.
+        self.tree
+            .write(
+                self.path("kubelet/dra_manager_state").strip_prefix("/").unwrap(),
+                checkpoint.to_string(),
+            )
+            .unwrap();
+    }
+
+    pub fn plugin_path(&self, name: &str) -> PathBuf {
+        self.path(PLUGIN).join(name)
+    }
+
+    pub fn record(&self, uid: &str) -> PathBuf {
+        self.plugin_path(&format!("ledger/{uid}.json"))
+    }
+
+    pub fn spec(&self, uid: &str) -> Option<Value> {
+        let bytes = fs::read(self.path(&format!("cdi/polydra.dev-claim-{uid}.json"))).ok()?;
+        Some(serde_json::from_slice(&bytes).unwrap())
+    }
+
     /// Asks until the agent answers or is dead.
     fn call(
         &mut self,
         uid: &str,
         ask: impl AsyncFn(DraPluginClient<tonic::transport::Channel>, Vec<Claim>) -> Option<String>,
     ) -> Outcome {
-        let claim = Claim { namespace: "default".into(), name: uid.into(), uid: uid.into() };
+        let claim = claim_of(uid);
         let socket = self.path(PLUGIN).join("polydra.dev@dra.sock");
         let attempt = || {
             let error = self.runtime.block_on(async {
@@ -208,6 +288,10 @@ impl Bench {
         let rests = spec.split("/dev/nvidia-caps/nvidia-cap").skip(1);
         rests.map(|rest| rest.split('"').next().unwrap().parse().unwrap()).collect()
     }
+}
+
+fn claim_of(uid: &str) -> Claim {
+    Claim { namespace: "default".into(), name: uid.into(), uid: uid.into() }
 }
 
 impl Drop for Bench {

@@ -8,4 +8,7 @@ mod bench;
 mod crashes;
 mod host;
 mod ownership;
+mod races;
+mod reallocation;
+mod serving;
 mod telemetry;

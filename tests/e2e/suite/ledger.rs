@@ -20,7 +20,8 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
     case.finally(|| AMD.start_agent());
 
     // No witness says whether its containers could take the file of device facts.
-    let whole = original.replace(",\"withMetadata\":true", "");
+    let without_checksum = |text: &str| text.split_once(',').unwrap().1.to_owned();
+    let whole = without_checksum(&original.replace(",\"withMetadata\":true", ""));
     let damage = || fs::write(&record, &original[..40]).unwrap();
     let lose = || fs::remove_dir_all(AMD.plugin_path("ledger")).unwrap();
     for harm in [&lose as &dyn Fn(), &damage] {
@@ -33,13 +34,34 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
         wait_for(
             "the whole record",
             || fs::read_to_string(&record).unwrap(),
-            |rebuilt| *rebuilt == whole,
+            |rebuilt| without_checksum(rebuilt) == whole,
         );
     }
     let aside = fs::read_dir(AMD.plugin_path("ledger/damaged")).unwrap().next().unwrap().unwrap();
     assert_eq!(fs::read_to_string(aside.path()).unwrap(), original[..40]);
     case.restart_container("pod");
     assert_eq!(case.sh("pod", "echo $FROM"), "claim");
+}
+
+#[test]
+fn a_record_with_one_changed_letter_is_rebuilt_and_reported_and_its_spec_stays() {
+    let case = Case::new();
+    let claim = case.run("pod", AMD.first);
+    let record = AMD.plugin_path(&format!("ledger/{}.json", claim.uid));
+    let spec = || AMD.sh(&format!("cat /var/run/cdi/*{}.json", claim.uid));
+    let (sound_record, sound_spec) = (fs::read_to_string(&record).unwrap(), spec());
+    case.finally(|| fs::remove_dir_all(AMD.plugin_path("ledger/damaged")).unwrap());
+
+    fs::write(&record, sound_record.replace(AMD.first, AMD.second)).unwrap();
+    AMD.await_problem("was damaged and has been rebuilt");
+    wait_for(
+        "the whole record",
+        || fs::read_to_string(&record).unwrap(),
+        |now| *now == sound_record,
+    );
+    assert_eq!(spec(), sound_spec);
+    assert_eq!(AMD.device_status(AMD.first)["holders"][0]["uid"], claim.uid);
+    assert_eq!(AMD.device_status(AMD.second)["holders"], json!([]));
 }
 
 #[test]

@@ -6,28 +6,37 @@
 
 use polydra_e2e as harness;
 
+mod claim_status;
+mod autoscalers;
 mod claims;
 mod classes;
 mod config;
 mod containers;
 mod driver;
+mod failed_upgrades;
 mod families;
 mod fleet;
+mod gitops;
+mod handover;
 mod hardware;
 mod health;
 mod images;
 mod install;
 mod interruptions;
+mod last_release;
+mod kubelet_gate;
 mod ledger;
 mod migration;
 mod operator;
 mod other_driver;
 mod partitions;
 mod plugin;
+mod reallocation;
 mod restarts;
 mod security;
 mod several_claims;
 mod sharing;
+mod skew;
 mod slices;
 mod status;
 mod topology;

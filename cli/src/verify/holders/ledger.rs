@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use polydra_model::{Share, bounded};
+use polydra_model::{Share, bounded, checksum};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -35,11 +35,15 @@ struct Grant {
     share: Option<Share>,
 }
 
-/// `None` if there is no such file.
+/// `None` if there is no such file. A checksum, if it has one, must match.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let read = || match bounded::read(path, MOST_MIB) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => anyhow::Ok(Some(serde_json::from_slice(&bytes?)?)),
+        bytes => {
+            let bytes = bytes?;
+            checksum::check(&bytes)?;
+            anyhow::Ok(Some(serde_json::from_slice(&bytes)?))
+        }
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

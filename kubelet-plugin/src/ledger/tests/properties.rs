@@ -66,7 +66,7 @@ fn a_claim_gets_a_device_exactly_when_it_has_room() {
 }
 
 #[test]
-fn a_damaged_file_costs_no_other_claim_and_its_own_only_if_it_is_still_a_record() {
+fn a_damaged_file_costs_no_other_claim_and_its_own_only_if_it_has_lost_its_checksum() {
     check(30, |rng| {
         let node = Node::new();
         let own = any_grant(rng);
@@ -92,7 +92,8 @@ fn a_damaged_file_costs_no_other_claim_and_its_own_only_if_it_is_still_a_record(
             locked => locked.unwrap().records().clone(),
         };
         assert_eq!(records["other"], before["other"]);
-        if !serde_json::from_slice::<Record>(&bytes).is_ok_and(|record| record.uid == "own") {
+        let is_a_record = serde_json::from_slice::<Record>(&bytes).is_ok();
+        if !is_a_record || checksum::check(&bytes) != Ok(false) {
             let names = |record: &Record| {
                 Vec::from_iter(record.grants.iter().map(|own| name::of_grant("own", own)))
             };

@@ -27,7 +27,7 @@ pub struct Arranger<'a> {
 
 impl Arranger<'_> {
     pub fn run(&mut self) -> Result<(), ArrangeError> {
-        let Order { device, held, settings, layout } = self.order;
+        let Order { device, held, settings, layout, .. } = self.order;
         let is_asked = layout.is_some()
             || settings.contains_key(time_slice::SETTING.name)
             || held.keys().any(|name| spots::is_ours(name));
@@ -111,7 +111,7 @@ impl Arranger<'_> {
     fn set_time_slice(&mut self, uuid: &str, note: &mut Note) -> Result<(), ArrangeError> {
         let wanted = self.order.settings.get(time_slice::SETTING.name);
         let done = wanted.map(|length| TimeSlice { length: length.clone(), is_set: true });
-        if note.time_slice == done {
+        if note.time_slice == done || (wanted.is_none() && self.order.keeps_settings) {
             return Ok(());
         }
         let length = wanted.map_or(time_slice::DEFAULT, String::as_str);

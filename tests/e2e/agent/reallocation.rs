@@ -1,0 +1,111 @@
+//! A claim whose allocation changes with no call from the kubelet, and the real hook of its spec.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use polydra_sim::nvidia::Gpu;
+use serde_json::{Value, json};
+
+use crate::bench::*;
+
+/// Runs the hooks that the spec has for all of its devices, as a runtime does for a container.
+fn create_container(spec: &Value, pod: &str) -> Result<(), String> {
+    let bundle = tempfile::tempdir().unwrap();
+    let annotations = json!({"io.kubernetes.cri.sandbox-uid": pod});
+    let config = json!({"root": {"path": "rootfs"}, "annotations": annotations});
+    fs::write(bundle.path().join("config.json"), config.to_string()).unwrap();
+    for hook in spec["containerEdits"]["hooks"].as_array().into_iter().flatten() {
+        let args = hook["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap());
+        let mut command = Command::new(hook["path"].as_str().unwrap());
+        command.args(args.skip(1)).stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let state = json!({"bundle": bundle.path(), "pid": std::process::id()});
+        child.stdin.take().unwrap().write_all(state.to_string().as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        if !output.status.success() {
+            return Err(String::from_utf8_lossy(&output.stderr).into());
+        }
+    }
+    Ok(())
+}
+
+/// The device node that a container gets by the CDI name of a claim's device.
+fn node_named(spec: &Value, uid: &str, device: &str) -> Value {
+    let mut devices = spec["devices"].as_array().unwrap().iter();
+    let named = devices.find(|entry| entry["name"] == format!("claim_{uid}_{device}"));
+    named.unwrap()["containerEdits"]["deviceNodes"][0]["path"].clone()
+}
+
+/// With a claim that is prepared with the first GPU, for the pod `old`.
+fn prepared() -> (Bench, String) {
+    let mut bench = Bench::new(&[h100(), Gpu::h100(SECOND_BUS, 1)], "");
+    bench.start(None);
+    let uid = bench.claim(GPU, json!({}));
+    bench.api.reserve(&uid, &["old"]);
+    assert_eq!(bench.prepare(&uid), Outcome::Done);
+    (bench, uid)
+}
+
+#[test]
+fn no_container_gets_the_old_device_and_the_kubelets_name_comes_to_mean_the_new_one() {
+    let (mut bench, uid) = prepared();
+    let first_spec = bench.spec(&uid).unwrap();
+    assert_eq!(node_named(&first_spec, &uid, GPU), "/dev/nvidia0");
+    bench.api.allocate(&uid, &[SECOND_GPU], &json!({}));
+    bench.api.reserve(&uid, &["new"]);
+
+    // The second is one that the runtime had begun to make from the same spec.
+    for _ in 0..2 {
+        let refusal = create_container(&first_spec, "new").unwrap_err();
+        assert!(refusal.contains("is no longer allocated the devices"), "{refusal}");
+    }
+    let spec = bench.spec(&uid).unwrap();
+    assert_eq!(node_named(&spec, &uid, GPU), "/dev/nvidia1");
+    assert_eq!(create_container(&spec, "new"), Ok(()));
+    assert_eq!(bench.prepare(&uid), Outcome::Done);
+    assert_eq!(bench.spec(&uid).unwrap(), spec);
+
+    // This node has no runtime to say that the old container has ended.
+    for device in [GPU, SECOND_GPU] {
+        assert!(bench.refusal_of(device).contains("is still held"), "{device}");
+    }
+    assert_eq!(bench.unprepare(&uid), Outcome::Done);
+    bench.hold(GPU);
+}
+
+#[test]
+fn a_further_pod_is_admitted_by_an_agent_and_never_without_one() {
+    let (mut bench, uid) = prepared();
+    bench.api.reserve(&uid, &["old", "second"]);
+    assert_eq!(create_container(&bench.spec(&uid).unwrap(), "second"), Ok(()));
+
+    bench.stop();
+    let spec = bench.spec(&uid).unwrap();
+    assert_eq!(["old", "second"].map(|pod| create_container(&spec, pod)), [Ok(()), Ok(())]);
+    let refusal = create_container(&spec, "third").unwrap_err();
+    assert!(refusal.contains("no agent of Polydra answers"), "{refusal}");
+}
+
+#[test]
+fn a_conflict_withdraws_the_spec_of_a_holder_only_if_it_is_known_to_have_lost_the_device() {
+    let (mut bench, uid) = prepared();
+    bench.api.fail_reads(&uid, true);
+    assert!(bench.refusal_of(GPU).contains("is still held"));
+    assert!(bench.spec(&uid).is_some());
+
+    bench.api.fail_reads(&uid, false);
+    bench.api.allocate(&uid, &[], &json!({}));
+    assert!(bench.refusal_of(GPU).contains("is still held"));
+    assert_eq!(bench.spec(&uid), None);
+}
+
+#[test]
+fn devices_that_the_kubelets_names_cannot_stand_for_are_refused_with_the_cure() {
+    let (bench, uid) = prepared();
+    let spec = bench.spec(&uid).unwrap();
+    bench.api.allocate(&uid, &[GPU, SECOND_GPU], &json!({}));
+    let refusal = create_container(&spec, "new").unwrap_err();
+    assert!(refusal.contains("delete all of its pods"), "{refusal}");
+    assert_eq!(bench.spec(&uid), None);
+}
