@@ -10,9 +10,9 @@ pub const STARTUP_TAINT: &str = "startup-taint.cluster-autoscaler.kubernetes.io/
 /// While a node has this taint, Karpenter has yet to give it its labels and annotations.
 pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 
-/// The label by which each of Cluster Autoscaler's cloud providers knows a GPU node.
+/// A line for each of Cluster Autoscaler's cloud providers: the label by which it knows a GPU node,
+/// and then the label, if any, that tells it that the GPUs come through DRA.
 const GPU_LABELS: &str = include_str!("autoscaler_labels.txt");
-const GKE_DRA_LABEL: &str = "cloud.google.com/gke-gpu-dra-driver";
 const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
 const KARPENTER_INITIALIZED_LABEL: &str = "karpenter.sh/initialized";
 const KARPENTER_DRIVERS_ANNOTATION: &str = "karpenter.sh/requested-dra-drivers";
@@ -38,8 +38,11 @@ impl Autoscaler {
             let is_initialized = is_true(KARPENTER_INITIALIZED_LABEL);
             return (!is_for_claims).then_some(Self::Karpenter { is_initialized });
         }
-        let label = GPU_LABELS.lines().find(|label| labels.contains_key(*label))?;
-        (!is_true(GKE_DRA_LABEL)).then_some(Self::ClusterAutoscaler { label })
+        GPU_LABELS.lines().find_map(|line| {
+            let (label, dra_label) = line.split_once(' ').unwrap_or((line, ""));
+            (labels.contains_key(label) && !is_true(dra_label))
+                .then_some(Self::ClusterAutoscaler { label })
+        })
     }
 
     /// Whether it would count this very node as unready in DRA mode.
@@ -75,14 +78,14 @@ mod tests {
     }
 
     #[test]
-    fn a_providers_gpu_label_expects_a_resource_unless_gke_says_dra() {
+    fn a_providers_gpu_label_expects_a_resource_unless_its_dra_label_is_true() {
         assert_eq!(expecting("kubernetes.io/os=linux accelerator=a", ""), None);
         let label = "k8s.amazonaws.com/accelerator";
         let found = expecting(&format!("{label}="), "");
         assert_eq!(found, Some(Autoscaler::ClusterAutoscaler { label }));
-        let gke = "cloud.google.com/gke-accelerator=a cloud.google.com/gke-gpu-dra-driver";
-        assert!(expecting(&format!("{gke}=false"), "").unwrap().minds_dra());
-        assert_eq!(expecting(&format!("{gke}=true"), ""), None);
+        let (label, dra) = GPU_LABELS.lines().find_map(|line| line.split_once(' ')).unwrap();
+        assert!(expecting(&format!("{label}=a {dra}=false"), "").unwrap().minds_dra());
+        assert_eq!(expecting(&format!("{label}=a {dra}=true"), ""), None);
     }
 
     #[test]

@@ -158,7 +158,8 @@ impl Scout {
         let is_ours = stored.role(name).is_some_and(|role| role != Role::Off);
         let daemon_sets =
             self.daemon_sets.iter().filter(|own| own.family == name && (own.has_pods || !is_ours));
-        let pods = census.pods();
+        // The survey's pods come first, so that a rival counts until a survey has seen all it admitted.
+        let pods = census.survey().map_or_else(|| census.pods(), |survey| survey.pods.clone());
         let pods = pods.iter().filter(|pod| pod.rival_of.contains(&name));
         let drivers = pools.into_iter().flatten().map(|pool| &pool.driver).chain(&self.preparing);
         let is_theirs = |(resource, count): &(&String, &u64)| {

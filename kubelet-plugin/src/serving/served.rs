@@ -43,8 +43,10 @@ fn family_obstacle(
         let has_hardware = found.problems.iter().any(|problem| problem.device.is_some());
         return has_hardware.then_some("have no working driver");
     }
-    let devices: Vec<_> = found.devices.iter().filter(|own| facts.sources.offers(own)).collect();
-    let is_counted = |resource: &String| view.allocatable.get(resource).is_some_and(|n| *n > 0);
+    let devices: Vec<_> =
+        found.devices.iter().filter(|device| facts.sources.offers(device)).collect();
+    let is_counted =
+        |resource: &String| view.allocatable.get(resource).is_some_and(|count| *count > 0);
     match decision.families.iter().find(|status| status.name == family).map(|status| status.state) {
         Some(FamilyState::Served) if devices.is_empty() => None,
         Some(FamilyState::Served) => {

@@ -42,3 +42,37 @@ fn a_node_without_accelerators_loses_the_start_up_taint_once_karpenter_has_regis
     taint(&rig, &[STARTUP]);
     rig.await_taint(STARTUP, false);
 }
+
+#[test]
+fn hardware_without_its_kernel_driver_keeps_the_start_up_taint_until_its_family_is_turned_off() {
+    let mut rig = Rig::new(&[]);
+    polydra_sim::build("mi300x-x8", rig.bench.tree.root()).unwrap();
+    for function in std::fs::read_dir(rig.bench.tree.path("sys/bus/pci/devices")).unwrap() {
+        // Both of these name the driver.
+        let dir = function.unwrap().path();
+        drop(["driver", "uevent"].map(|name| std::fs::remove_file(dir.join(name))));
+    }
+    rig.bench.tree.remove("sys/class/kfd").unwrap();
+    taint(&rig, &[STARTUP]);
+    rig.bench.start(None);
+    rig.await_problem("its amd devices have no working driver");
+    assert!(rig.cluster.has_taint(STARTUP));
+
+    rig.bench.stop();
+    rig.bench.configure("families: {amd: false}");
+    rig.bench.start(None);
+    rig.await_taint(STARTUP, false);
+}
+
+#[test]
+fn on_a_node_that_is_left_to_the_vendor_the_start_up_taint_waits_for_the_vendors_count() {
+    let mut rig = Rig::new(&[h100()]);
+    rig.cluster.label("polydra.dev/takeover.nvidia", Value::Null);
+    let _vendor = rig.rival("nvidia-gpu.sock");
+    taint(&rig, &[STARTUP]);
+    rig.bench.start(None);
+    rig.await_problem("not yet offered by their vendor's driver");
+    assert!(rig.cluster.has_taint(STARTUP));
+    rig.cluster.patch_node(&json!({"status": {"allocatable": {RESOURCE: "1"}}}));
+    rig.await_taint(STARTUP, false);
+}
