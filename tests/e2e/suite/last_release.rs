@@ -79,7 +79,8 @@ fn start_pods(case: &Case, stage: &str) -> Vec<String> {
     case.start_with(&name("share"), some(1, "a.shared"));
     case.start_with(&name("class"), of_class);
     case.apply(&old_pod(&name("plugin"), AMD_GPU, 1));
-    let names = ["part", "share", "class", "plugin"].map(name);
+    case.apply(&old_pod(&name("extended"), GPU, 1));
+    let names = ["part", "share", "class", "plugin", "extended"].map(name);
     for pod in &names {
         case.await_running(pod);
         assert!(case.usable_gpus(pod).starts_with("/dev/"), "{pod} has no GPU");
