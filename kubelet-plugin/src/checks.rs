@@ -12,11 +12,21 @@ pub enum Check {
     Runtime,
     Ledger,
     DevicePlugin,
+    Config,
 }
 
 impl Check {
-    const ALL: [Self; 5] =
-        [Self::Registration, Self::Slices, Self::Runtime, Self::Ledger, Self::DevicePlugin];
+    const ALL: [Self; 6] = [
+        Self::Registration,
+        Self::Slices,
+        Self::Runtime,
+        Self::Ledger,
+        Self::DevicePlugin,
+        Self::Config,
+    ];
+
+    /// The checks that an agent can pass while another still serves its node.
+    pub const BEFORE_SERVING: [Self; 4] = [Self::Slices, Self::Runtime, Self::Ledger, Self::Config];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -25,6 +35,7 @@ impl Check {
             Self::Runtime => "runtime",
             Self::Ledger => "ledger",
             Self::DevicePlugin => "device-plugin",
+            Self::Config => "config",
         }
     }
 }
@@ -76,7 +87,7 @@ impl Checks {
         );
     }
 
-    pub fn all(&self) -> [(Check, Result<(), String>); 5] {
+    pub fn all(&self) -> [(Check, Result<(), String>); Check::ALL.len()] {
         let outcomes = self.0.borrow();
         Check::ALL.map(|check| {
             (check, outcomes.get(&check).cloned().unwrap_or_else(|| Err("starting".into())))

@@ -11,6 +11,7 @@ use polydra_model::{Device, is_of_family};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use crate::checks::{Check, Checks};
 use crate::lead::Lead;
 use crate::node::{NodeFacts, send_if_different};
 use crate::report::{Notice, Notices};
@@ -42,24 +43,22 @@ pub struct Source {
     path: Option<PathBuf>,
     copy: PathBuf,
     content: Content,
-    good: (Vec<u8>, ConfigFile),
+    /// With none, the node offers no device, since any of them may be one that the file excludes.
+    good: Option<(Vec<u8>, ConfigFile)>,
     problem: Option<String>,
 }
 
 impl Source {
-    /// Fails only if the file is bad and there is no good copy.
-    pub fn open(path: Option<PathBuf>, plugin_dir: &Path) -> Result<Self> {
+    pub fn open(path: Option<PathBuf>, plugin_dir: &Path) -> Self {
         let copy = plugin_dir.join("last-good-config.yaml");
-        let mut source =
-            Self { path, copy, content: Ok(Vec::new()), good: Default::default(), problem: None };
+        let mut source = Self { path, copy, content: Ok(Vec::new()), good: None, problem: None };
         source.take(source.read());
-        if let Some(problem) = &source.problem {
-            let stored = ConfigFile::read(&source.copy)
-                .and_then(|bytes| Ok((ConfigFile::from_bytes(&source.copy, &bytes)?, bytes)));
-            let (file, bytes) = stored.map_err(|_| anyhow::anyhow!("{problem}"))?;
-            source.good = (bytes, file);
+        if source.good.is_none() {
+            source.good = ConfigFile::read(&source.copy).ok().and_then(|bytes| {
+                ConfigFile::from_bytes(&source.copy, &bytes).ok().map(|file| (bytes, file))
+            });
         }
-        Ok(source)
+        source
     }
 
     /// The config from now on, and the task that keeps it current.
@@ -69,14 +68,19 @@ impl Source {
         families: Families,
         lead: Lead,
         notices: Notices,
+        checks: Arc<Checks>,
     ) -> (watch::Receiver<Config>, impl Future<Output = Result<()>>) {
         let (sender, receiver) = watch::channel(self.apply(&node.borrow(), &families));
         let task = async move {
             let (mut stored, mut told) = (None, None);
             loop {
-                if lead.is_held() && stored.as_ref() != Some(&self.good.0) {
-                    stored = Some(self.good.0.clone());
-                    if let Err(error) = durable::write(&self.copy, &self.good.0) {
+                checks.set(Check::Config, self.check());
+                if let Some((bytes, _)) = &self.good
+                    && lead.is_held()
+                    && stored.as_ref() != Some(bytes)
+                {
+                    stored = Some(bytes.clone());
+                    if let Err(error) = durable::write(&self.copy, bytes) {
                         tracing::warn!(%error, "cannot keep a copy of the config");
                     }
                 }
@@ -120,14 +124,28 @@ impl Source {
         let path = self.path.as_deref().unwrap_or(Path::new(""));
         let parse = |bytes: Vec<u8>| ConfigFile::from_bytes(path, &bytes).map(|file| (bytes, file));
         match content.clone().and_then(|bytes| parse(bytes).map_err(|error| error.to_string())) {
-            Ok(good) => (self.good, self.problem) = (good, None),
+            Ok(good) => (self.good, self.problem) = (Some(good), None),
             Err(problem) => self.problem = Some(problem),
         }
         self.content = content;
     }
 
+    fn check(&self) -> Result<(), String> {
+        match (&self.good, &self.problem) {
+            (None, Some(problem)) => Err(format!("no device is offered: {problem}")),
+            _ => Ok(()),
+        }
+    }
+
     fn apply(&self, node: &NodeFacts, families: &Families) -> Config {
-        let config = self.good.1.for_node(&node.labels);
+        let Some((_, file)) = &self.good else {
+            return Config {
+                families_off: families.iter().map(|family| family.name()).collect(),
+                problem: self.check().err(),
+                ..Config::default()
+            };
+        };
+        let config = file.for_node(&node.labels);
         families.configure(&config.settings);
         let off = families.iter().filter(|family| !config.serves(family.as_ref()));
         Config {

@@ -15,13 +15,18 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct Lead(watch::Receiver<bool>);
 
 impl Lead {
-    /// The lead passes on when the returned task, or the process, ends.
-    pub fn seek(plugin_dir: &Path) -> (Self, impl Future<Output = Result<()>> + use<>) {
+    /// Competes for the lead once `is_eligible` has ended. The lead passes on when the returned task,
+    /// or the process, ends.
+    pub fn seek<F: Future<Output = ()>>(
+        plugin_dir: &Path,
+        is_eligible: F,
+    ) -> (Self, impl Future<Output = Result<()>> + use<F>) {
         let path = plugin_dir.join("lead.lock");
         let (sender, receiver) = watch::channel(false);
         let task = async move {
             let cannot_lock = || format!("cannot lock {}", path.display());
             let lock = File::create(&path).with_context(cannot_lock)?;
+            is_eligible.await;
             loop {
                 match lock.try_lock() {
                     Err(TryLockError::WouldBlock) => tokio::time::sleep(POLL).await,

@@ -28,10 +28,12 @@ mod holding;
 mod http;
 mod inventory;
 mod kubelet;
+mod kubelet_gate;
 mod lead;
 mod ledger;
 mod metrics;
 mod node;
+mod predecessor;
 mod prepare;
 mod publish;
 mod report;
@@ -80,6 +82,7 @@ fn run(args: Args) -> Result<()> {
         match &args.command {
             None => agent::run(args).await,
             Some(Command::Release { claim_uid }) => agent::release(&args, claim_uid),
+            Some(Command::CheckConfig) => startup::check_config(&args),
             Some(Command::BeforeUninstall(agents)) => uninstall::refuse_if_in_use(agents).await,
             Some(Command::AfterUninstall(agents)) => uninstall::clean_up(agents).await,
         }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use polydra_api::ConfigFile;
 use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_slices::ApiError;
 
 use crate::args::Args;
-use crate::cdi::SpecDir;
+use crate::cdi::{self, SpecDir};
 use crate::kubelet::Checkpoint;
 use crate::ledger::{Kind, Ledger};
 use crate::node::NodeFacts;
@@ -45,6 +46,14 @@ pub async fn first_state(
         dra.as_ref().err().map(String::as_str),
         in_use,
     ))
+}
+
+/// Finds the mistakes that would fail on every node. The flags have been parsed by now.
+pub fn check_config(args: &Args) -> Result<()> {
+    ConfigFile::load(args.config.as_deref())?;
+    cdi::working_hook()?;
+    println!("the flags and the config are valid");
+    Ok(())
 }
 
 pub fn open_ledger(args: &Args) -> Result<Ledger> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -18,6 +19,7 @@ use crate::serving::set_taint;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const AGENTS_AT_ONCE: usize = 50;
+const DAEMON_SET: &str = "polydra-node";
 const EXIT_DEADLINE: Duration = Duration::from_secs(60);
 const MOST_NAMED: usize = 20;
 
@@ -105,6 +107,9 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
 /// Kubelets would delete the slices too, but half a minute later, and not on a node that is down.
 pub async fn clean_up(agents: &Agents) -> Result<()> {
     let client = Client::try_default().await?;
+    if is_installed(&client).await? {
+        return Ok(());
+    }
     let all_gone = async {
         while !agents.list(&client).await?.is_empty() {
             sleep(Duration::from_millis(500)).await;
@@ -115,9 +120,13 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         tracing::warn!("some agents have not stopped, perhaps because their nodes are down");
         Ok(())
     })?;
+    // It may have been installed again during that wait.
+    if is_installed(&client).await? {
+        return Ok(());
+    }
     if let Some(api) = resource_api(&client).await? {
         api.delete_all_slices().await.context("cannot delete the slices")?;
-        // The garbage collector may never see their owners go, since the CRD goes with them.
+        // Their owners stay, but the policy that fences their canaries has gone.
         let generated = api.delete_device_classes(polydra_classes::CLASS_LABEL);
         generated.await.context("cannot delete the generated DeviceClasses")?;
     }
@@ -135,6 +144,17 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         })
         .await
         .context("cannot remove the node labels and taints")
+}
+
+/// A tool that does not know Helm's hooks, such as kubectl, runs this job as it installs the chart.
+async fn is_installed(client: &Client) -> Result<bool> {
+    let agents = Api::<DaemonSet>::default_namespaced(client.clone()).get_opt(DAEMON_SET).await;
+    let agents = agents.context("cannot tell whether Polydra is still installed")?;
+    let is_installed = agents.is_some_and(|agents| agents.metadata.deletion_timestamp.is_none());
+    if is_installed {
+        tracing::info!("the DaemonSet {DAEMON_SET} exists, so there is nothing to clean up");
+    }
+    Ok(is_installed)
 }
 
 async fn resource_api(client: &Client) -> Result<Option<ResourceApi>, ApiError> {

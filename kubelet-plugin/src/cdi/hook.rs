@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use polydra_model::HookCall;
 use rustix::fs::Access;
 
@@ -24,6 +25,24 @@ const MOST_INLINE_BYTES: usize = 1024;
 )]
 pub struct CannotRun(PathBuf);
 
+/// The content of the hook beside this program, once that has been seen to run. A damaged one would
+/// stop every container whose spec named it.
+pub fn working_hook() -> Result<Vec<u8>> {
+    let path = std::env::current_exe().context("cannot find this program")?.with_file_name(NAME);
+    let program = fs::read(&path).with_context(|| {
+        format!("cannot read {}; install {NAME} beside polydra-node", path.display())
+    })?;
+    let run = Command::new(&path).env_clear().output();
+    let run = run.with_context(|| format!("cannot run {}", path.display()))?;
+    ensure!(
+        String::from_utf8_lossy(&run.stderr).contains(HookCall::CREATE_FILES),
+        "{} is damaged: it did not print its usage ({})",
+        path.display(),
+        run.status
+    );
+    Ok(program)
+}
+
 #[derive(Debug)]
 pub struct InstalledHook {
     dir: PathBuf,
@@ -35,12 +54,7 @@ pub struct InstalledHook {
 impl InstalledHook {
     /// Copies the hook from beside this program to the plugin directory, which the host sees too.
     pub fn install(plugin_dir: &Path) -> Result<Self> {
-        let source = std::env::current_exe().context("cannot find this program")?;
-        let source = source.with_file_name(NAME);
-        let program = fs::read(&source).with_context(|| {
-            format!("cannot read {}; install {NAME} beside polydra-node", source.display())
-        })?;
-        let program = Installed::new(plugin_dir, &program, "", 0o755)?;
+        let program = Installed::new(plugin_dir, &working_hook()?, "", 0o755)?;
         Ok(Self { dir: plugin_dir.into(), program, lists: Mutex::default() })
     }
 

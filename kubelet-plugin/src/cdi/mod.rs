@@ -14,4 +14,5 @@ pub use adopted::Adopted;
 pub use builder::Builder;
 pub use dir::SpecDir;
 pub use metadata::Metadata;
+pub use hook::working_hook;
 pub use spec::{ContainerEdits, Spec};
