@@ -4,17 +4,30 @@ image:
   repository: polydra
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123…, to pin the image.
+  digest: ""
   pullPolicy: IfNotPresent
 # As in a pod: [{name: my-secret}].
 imagePullSecrets: []
 
-# Where the agent runs. It tolerates every taint.
+# Where the agent runs. Pods with devices cannot end on a node that it has left.
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+# With a surge, the old agent leaves only once the new one is ready, so no node is without a driver.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxSurge: 10%
+    maxUnavailable: 0
 
 # auto, dra or device-plugin. The node label polydra.dev/mode comes first.
 mode: auto
+# The key of a taint that you give new nodes. The agent removes it once its node is served.
+startupTaint: startup-taint.cluster-autoscaler.kubernetes.io/polydra
 
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
@@ -49,7 +62,7 @@ resources:
 podLabels: {}
 podAnnotations: {}
 
-# Serves AcceleratorClasses, where the cluster has DRA. To turn it off, delete them first.
+# Serves AcceleratorClasses, where the cluster has DRA. Turned off, they stay, and edits to them have no effect.
 controller:
   enabled: true
   # One leads, and the others stand by.
@@ -59,6 +72,8 @@ controller:
   logLevel: info
   nodeSelector:
     kubernetes.io/os: linux
+  affinity: {}
+  priorityClassName: ""
   # The accelerator nodes may be all there is.
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -78,7 +93,7 @@ usage:
 
 metrics:
   # What reading telemetry and tenants' names takes: the token in the Secret polydra-telemetry, which
-  # is generated, or is an existing one of yours. With none, any pod can read them.
+  # the controller generates, or is an existing one of yours. With none, any pod can read them.
   token: generated
   # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
   podMonitor:

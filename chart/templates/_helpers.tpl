@@ -45,7 +45,8 @@ seccompProfile: {type: RuntimeDefault}
 
 {{- define "polydra.image" -}}
 {{- $name := list (trimSuffix "/" .Values.image.registry) .Values.image.repository | compact | join "/" -}}
-image: {{ printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tagged := printf "%s:%s" $name (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ list $tagged .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -64,4 +65,20 @@ kind is known, it is v1 unless --api-versions says otherwise.
 {{/* Kubernetes expands $(NAME) in a variable's value, unless the $ is doubled. */}}
 {{- define "polydra.literal" -}}
 {{ . | toString | replace "$" "$$" | toJson }}
+{{- end }}
+
+{{- /* The fields of a dict that have a value. The API server drops an empty one, so kubectl would patch it for ever. */}}
+{{- define "polydra.unlessEmpty" -}}
+{{- $lines := list }}
+{{- range $field, $value := . }}
+{{- if or $value (kindIs "bool" $value) }}{{ $lines = append $lines (printf "%s: %s" $field (toJson $value)) }}{{ end }}
+{{- end }}
+{{- join "\n" $lines }}
+{{- end }}
+
+{{- /* The annotations with which Helm, Argo CD and Flux never delete an object. */}}
+{{- define "polydra.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}

@@ -34,6 +34,7 @@ spec:
         apiVersions: ["*"]
         operations: {{ .operations | default (list "CREATE" "UPDATE" "DELETE") | toJson }}
         resources: [{{ .resource }}]
+        scope: "*"
   matchConditions:
     - name: {{ .condition | default "is-the-account" }}
       expression: request.userInfo.username == "system:serviceaccount:{{ .root.Release.Namespace }}:{{ .account }}"
@@ -102,4 +103,31 @@ variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &
 
 {{- define "polydra.vendorResources" -}}
 ^(nvidia[.]com/|amd[.]com/|[gn]pu[.]intel[.]com/|habana[.]ai/|google[.]com/tpu$|aws[.]amazon[.]com/neuron|polydra[.]dev/)
+{{- end }}
+
+{{- /*
+The binding of a policy that judges every user alike, and that policy's head. Its arguments are root and
+name, and optionally paramRef.
+*/}}
+{{- define "polydra.guard" -}}
+{{- $metadata := dict "name" .name "labels" (include "polydra.labels" .root | fromYaml) -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{ toJson $metadata }}
+spec:
+  policyName: {{ .name }}
+  validationActions: [Deny]
+  {{- with .paramRef }}
+  paramRef: {{ toJson . }}
+  {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{ toJson $metadata }}
+spec:
+  failurePolicy: Fail
+{{- end }}
+
+{{- define "polydra.startupTaint" -}}
+{{ .Values.startupTaint | default "startup-taint.cluster-autoscaler.kubernetes.io/polydra" }}
 {{- end }}

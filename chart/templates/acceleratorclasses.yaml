@@ -1,10 +1,4 @@
-{{- /* Without its CRD and policy, a class would be lost, and its canaries open to everyone. */}}
-{{- if and (not (include "polydra.hasController" .)) (.Capabilities.APIVersions.Has "polydra.dev/v1beta1/AcceleratorClass") }}
-{{- with (lookup "polydra.dev/v1beta1" "AcceleratorClass" "" "").items }}
-{{- fail (printf "controller.enabled: turning it off would delete %d AcceleratorClasses; save and delete them first" (len .)) }}
-{{- end }}
-{{- end }}
-{{- if include "polydra.hasController" . }}
+{{- if include "polydra.resourceApi" . }}
 {{- $most := 16 }}
 {{- $label := dict "type" "string" "maxLength" 63 "pattern" "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" | toJson }}
 {{- /* Attributes are in lower case, so a capital would be a limit that silently matches nothing. */}}
@@ -18,6 +12,7 @@ kind: CustomResourceDefinition
 metadata:
   name: acceleratorclasses.polydra.dev
   labels: {{- include "polydra.labels" . | nindent 4 }}
+  annotations: {{- include "polydra.keep" . | nindent 4 }}
 spec:
   group: polydra.dev
   scope: Cluster

@@ -1,4 +1,4 @@
-{{- if and (.Values.controller).enabled (include "polydra.resourceApi" .) }}
+{{- if include "polydra.resourceApi" . }}
 # The results of `polydra accept`. They are cluster-scoped, so that they outlive the namespace of a
 # trial and its users cannot write them.
 apiVersion: apiextensions.k8s.io/v1
@@ -6,6 +6,7 @@ kind: CustomResourceDefinition
 metadata:
   name: acceptanceruns.polydra.dev
   labels: {{- include "polydra.labels" . | nindent 4 }}
+  annotations: {{- include "polydra.keep" . | nindent 4 }}
 spec:
   group: polydra.dev
   scope: Cluster

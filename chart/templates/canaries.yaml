@@ -1,4 +1,5 @@
-{{- if include "polydra.hasController" . }}
+{{- /* The classes outlive a controller that is turned off, so their canaries must stay fenced. */}}
+{{- if include "polydra.resourceApi" . }}
 {{- $implementation := "[^.]+[.]impl[.][^.]+$" }}
 {{- /* Of a claim or a template, in any API version. */}}
 {{- $requests := "object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([])" }}
@@ -12,8 +13,8 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates]}
-      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates], scope: "*"}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status], scope: "*"}
   # As it stands, this refuses every CLASS.impl.NAME. The controller adds the condition not-granted.
   matchConditions:
     # A claim may have been made before a demotion. One that has its devices keeps them.
@@ -40,8 +41,8 @@ spec:
   # The controller can edit the policy, but cannot make it reach further than this.
   matchResources:
     resourceRules:
-      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates]}
-      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status]}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates], scope: "*"}
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status], scope: "*"}
 ---
 # The scheduler's claim for such a pod would meet the policy above, but only as a pod that never starts.
 apiVersion: admissionregistration.k8s.io/v1
@@ -53,7 +54,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: "*"}
   validations:
     - expression: >-
         [dyn(object).spec.containers, dyn(object).spec.?initContainers.orValue([])].all(some, some.all(container,

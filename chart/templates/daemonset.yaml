@@ -1,33 +1,7 @@
 {{- $kubeletDir := clean .Values.kubeletDir }}
 {{- $pluginDir := printf "%s/plugins/polydra.dev" $kubeletDir }}
 {{- $registryDir := printf "%s/plugins_registry" $kubeletDir }}
-{{- $devicePluginDir := .Values.devicePluginDir | default "/var/lib/kubelet/device-plugins" | clean }}
-{{- /* Otherwise each thread keeps memory of its own, and a burst of claims is never given back. */}}
-{{- $defaults := dict "GLIBC_TUNABLES" "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.trim_threshold=131072:glibc.malloc.top_pad=0" }}
-{{- $own := dict
-  "POLYDRA_CONFIG" "/etc/polydra/config.yaml"
-  "POLYDRA_KUBELET_DIR" $kubeletDir
-  "POLYDRA_DEVICE_PLUGIN_DIR" $devicePluginDir
-  "POLYDRA_CDI_DIR" .Values.cdiDir
-  "POLYDRA_HOST_ROOT" (printf "/host/%s" .Values.hostRoot | clean)
-  "POLYDRA_CDI_HOST_ROOT" .Values.hostRoot
-  "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .))
-  "NVIDIA_VISIBLE_DEVICES" "void" }}
-{{- if ne (.Values.mode | default "auto") "auto" }}{{ $_ := set $own "POLYDRA_MODE" .Values.mode }}{{ end }}
-{{- if include "polydra.hasToken" . }}{{ $_ := set $own "POLYDRA_TOKEN_FILE" "/etc/polydra-telemetry/token" }}{{ end }}
-{{- $usage := .Values.usage | default dict }}
-{{- $utilization := dig "usefulUtilization" 0.1 $usage | float64 }}
-{{- if ne $utilization 0.1 }}{{ $_ := set $own "POLYDRA_USEFUL_UTILIZATION" $utilization }}{{ end }}
-{{- $window := dig "usefulWindowSeconds" 300 $usage | int }}
-{{- if ne $window 300 }}{{ $_ := set $own "POLYDRA_USEFUL_WINDOW" $window }}{{ end }}
-{{- if not (include "polydra.evicts" .) }}{{ $_ := set $own "POLYDRA_UPGRADE_EVICT" "false" }}{{ end }}
-{{- if (.Values.driverUpgrade).force }}{{ $_ := set $own "POLYDRA_UPGRADE_FORCE" "true" }}{{ end }}
-{{- if (.Values.driverUpgrade).deleteEmptyDir }}{{ $_ := set $own "POLYDRA_UPGRADE_DELETE_EMPTY_DIR" "true" }}{{ end }}
-{{- range $name, $_ := .Values.env }}
-{{- if or (hasKey $own $name) (eq $name "POLYDRA_NODE_NAME") }}
-{{- fail (printf "env.%s: the chart sets this variable itself, from its other values" $name) }}
-{{- end }}
-{{- end }}
+{{- $devicePluginDir := include "polydra.devicePluginDir" . }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -37,34 +11,28 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "polydra.agentSelector" . | nindent 6 }}
-  # The old agent leaves only once the new one is ready, so the node is never without a driver.
+  {{- $strategy := .Values.updateStrategy | default dict }}
   updateStrategy:
-    type: RollingUpdate
-    rollingUpdate:
-      maxSurge: 10%
-      maxUnavailable: 0
+    type: {{ $strategy.type | default "RollingUpdate" }}
+    {{- if ne (toString $strategy.type) "OnDelete" }}
+    rollingUpdate: {{ $strategy.rollingUpdate | default (dict "maxSurge" "10%" "maxUnavailable" 0) | toJson }}
+    {{- end }}
   template:
     metadata:
       labels: {{ merge (include "polydra.agentSelector" . | fromYaml) (.Values.podLabels | default dict) | toJson }}
-      annotations: {{ .Values.podAnnotations | default dict | toJson }}
+      {{- include "polydra.unlessEmpty" (dict "annotations" .Values.podAnnotations) | nindent 6 }}
     spec:
       serviceAccountName: polydra-node
-      priorityClassName: system-node-critical
-      tolerations:
-        - operator: Exists
-      nodeSelector: {{ .Values.nodeSelector | default dict | toJson }}
-      affinity: {{ .Values.affinity | default dict | toJson }}
-      imagePullSecrets: {{ .Values.imagePullSecrets | default list | toJson }}
+      {{- include "polydra.unlessEmpty" (dict
+        "priorityClassName" (include "polydra.agentPriority" .)
+        "tolerations" (ternary .Values.tolerations (list (dict "operator" "Exists")) (hasKey .Values "tolerations"))
+        "nodeSelector" .Values.nodeSelector
+        "affinity" .Values.affinity
+        "imagePullSecrets" .Values.imagePullSecrets) | nindent 6 }}
       containers:
         - name: node
           {{- include "polydra.image" . | nindent 10 }}
-          env:
-            - name: POLYDRA_NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
-            {{- range $name, $value := merge $own (.Values.env | default dict) $defaults }}
-            - name: {{ $name | quote }}
-              value: {{ include "polydra.literal" $value }}
-            {{- end }}
+          env: {{- include "polydra.agentEnv" . | nindent 12 }}
           ports:
             - name: http
               containerPort: {{ include "polydra.agentPort" . }}

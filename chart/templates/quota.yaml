@@ -1,4 +1,4 @@
-# Some clusters, GKE among them, admit this priority class only where a quota names it.
+# Some clusters, GKE among them, admit these priority classes only where a quota names them.
 apiVersion: v1
 kind: ResourceQuota
 metadata:
@@ -9,4 +9,4 @@ spec:
   hard: {pods: 1G}
   scopeSelector:
     matchExpressions:
-      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}

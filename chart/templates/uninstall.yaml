@@ -37,6 +37,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- if eq $command "before-uninstall" }}
   - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  {{- else }}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [polydra-node], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,27 +47,8 @@ metadata: {{ toJson $local }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects: {{ toJson $subjects }}
 ---
-apiVersion: batch/v1
-kind: Job
-metadata: {{ merge (dict "annotations" (dict "helm.sh/hook-weight" "1" "helm.sh/hook-output-log-policy" "hook-failed")) $local | toJson }}
-spec:
-  backoffLimit: 0
-  template:
-    spec:
-      serviceAccountName: {{ $name }}
-      restartPolicy: Never
-      # Any live node will do: the accelerator nodes may be all there is, or all gone.
-      tolerations:
-        - {operator: Exists, effect: NoSchedule}
-      nodeSelector: {kubernetes.io/os: linux}
-      imagePullSecrets: {{ $.Values.imagePullSecrets | default list | toJson }}
-      containers:
-        - name: {{ $command }}
-          {{- include "polydra.image" $ | nindent 10 }}
-          args:
-            - {{ $command }}
-            - --agent-selector={{ include "polydra.agentSelector" $ | replace ": " "=" | replace "\n" "," }}
-            - --agent-port={{ include "polydra.agentPort" $ }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext: {{- include "polydra.unprivileged" $ | nindent 12 }}
+{{- $flags := list
+  (printf "--agent-selector=%s" (include "polydra.agentSelector" $ | replace ": " "=" | replace "\n" ","))
+  (printf "--agent-port=%s" (include "polydra.agentPort" $)) }}
+{{ include "polydra.hookJob" (dict "root" $ "command" $command "flags" $flags "event" $hook.event "weight" 1 "pod" (dict "serviceAccountName" $name)) }}
 {{- end }}

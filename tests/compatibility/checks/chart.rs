@@ -45,7 +45,7 @@ fn earlier_values_render_with_and_without_the_new_defaults() {
     let (chart, dir) = (Path::new(REPO).join("chart"), tempfile::tempdir().unwrap());
     record("values.yaml", fs::read(chart.join("values.yaml")).unwrap());
     let copy = dir.path().join("chart");
-    stdout(Command::new("cp").arg("-rL").arg(&chart).arg(&copy));
+    stdout(Command::new("cp").arg("-r").arg(&chart).arg(&copy));
     for values in of_each_release("values.yaml") {
         render(&chart, &[&values]);
         fs::copy(&values, copy.join("values.yaml")).unwrap();
@@ -64,7 +64,7 @@ fn every_class_and_custom_resource_remains() {
         if kind == "DeviceClass" {
             lines.insert(format!("{kind} {name}"));
             lines.extend(
-                object["spec"]["extendedResourceName"]
+                object["metadata"]["annotations"]["polydra.dev/extended-resource"]
                     .as_str()
                     .map(|own| format!("{kind} {name} serves {own}")),
             );

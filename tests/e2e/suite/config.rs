@@ -89,3 +89,39 @@ fn an_override_makes_a_harmless_code_fatal_and_ignoring_it_ends_the_fault() {
     case.configure("health: [{ignore: [xid-13]}]");
     NVIDIA.await_published(8);
 }
+
+#[test]
+fn a_new_node_with_an_invalid_config_says_so_and_offers_nothing_until_it_is_mended() {
+    let case = Case::new();
+    let valid = text(&get(&["-n=polydra", "configmap/polydra-node"])["data"]["config.yaml"]);
+    let set_config = |text: &str| {
+        let patch = json!({"data": {"config.yaml": text}}).to_string();
+        kubectl(&["-n=polydra", "patch", "configmap/polydra-node", "-p", &patch]);
+    };
+    case.configure("exclued: [{model: mi300x}]");
+    AMD.stop_agent();
+    std::fs::remove_file(AMD.plugin_path("last-good-config.yaml")).unwrap();
+    AMD.label("no-agent-");
+    // The kubelet refreshes a pod's files when the pod changes.
+    let mend = move || {
+        set_config(&valid);
+        wait_until("the agent to be ready", || {
+            let touch = format!("touched={:?}", std::time::SystemTime::now());
+            let agents = "-l=app.kubernetes.io/component=node";
+            kubectl(&["-n=polydra", "annotate", "--overwrite", "pods", agents, &touch]);
+            AMD.agents().iter().any(is_ready)
+        });
+    };
+    case.finally(mend.clone());
+
+    let problems = || AMD.status()["problems"].to_string();
+    let reported = wait_for("the problem", problems, |all| all.contains("no device is offered"));
+    assert_contains(&reported, "unknown field `exclued`");
+    AMD.await_published(0);
+    assert!(AMD.ask_agent("readyz").is_err());
+    assert!(!AMD.plugin_path("last-good-config.yaml").exists());
+
+    mend();
+    AMD.await_published(8);
+    assert_eq!(AMD.await_agent()["status"]["containerStatuses"][0]["restartCount"], 0);
+}

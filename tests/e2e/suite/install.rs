@@ -21,7 +21,7 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
 
     helm_upgrade(&["--set-string=podAnnotations.update=rolling"]);
 
-    try_helm_upgrade(&["--set=env.POLYDRA_DISCOVERY_INTERVAL=soon"]).unwrap();
+    try_helm_upgrade(&["--set=env.POLYDRA_DISCOVERY_INTERVAL=soon", "--no-hooks"]).unwrap();
     let statuses = || kubectl(&["-n=polydra", "get", "pods", "-o=jsonpath={..terminated.message}"]);
     wait_for("the new agent to fail", statuses, |messages| {
         messages.contains("invalid value 'soon' for '--discovery-interval")
@@ -33,7 +33,7 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
         ("--set=hostRoot=/var/log", "devices, and this one has found none"),
         ("--set=cdiDir=/run/unread", "containerd reads CDI specs from"),
     ] {
-        try_helm_upgrade(&[value]).unwrap();
+        try_helm_upgrade(&[value, "--no-hooks"]).unwrap();
         wait_for("the new agent to complain", all_agent_logs, |logs| logs.contains(cause));
         for (node, claim) in &held {
             case.run("served-by-the-old", node.second);
@@ -44,7 +44,8 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
     }
 
     for update in 0..3 {
-        try_helm_upgrade(&[&format!("--set-string=podAnnotations.update={update}")]).unwrap();
+        let annotation = format!("--set-string=podAnnotations.update={update}");
+        try_helm_upgrade(&[&annotation, "--no-hooks"]).unwrap();
     }
     await_rollout();
     case.run("afterwards", AMD.second);
@@ -128,54 +129,4 @@ fn a_wrong_kubelet_directory_is_named() {
         log.contains("the kubelet has not called /var/lib/stale/plugins_registry/")
     });
     assert_contains(&log, "chart value kubeletDir");
-}
-
-#[test]
-fn values_are_checked_and_only_the_agent_is_tied_to_the_selected_nodes() {
-    let chart = repo().join("chart");
-    let render = |flag: &str| try_cluster(&["helm", "template", chart.to_str().unwrap(), flag], "");
-    for (flag, named) in [
-        ("--set=kubletDir=/x", "kubletDir"),
-        ("--set=kubeletDir=relative", "/kubeletDir"),
-        ("--set=nodeConfig[0].exclued=x", "exclued"),
-        ("--set=env.POLYDRA_KUBELET_DIR=/x", "env.POLYDRA_KUBELET_DIR: the chart sets this"),
-    ] {
-        assert_contains(&render(flag).unwrap_err(), named);
-    }
-    let manifests = render(
-        "--set=image.registry=mirror.test/team/,imagePullSecrets[0].name=key,nodeSelector.pool=gpu",
-    )
-    .unwrap();
-    for (rendered, pods) in [
-        ("image: \"mirror.test/team/polydra:", 4),
-        ("imagePullSecrets: [{\"name\":\"key\"}]", 4),
-        ("\"pool\":\"gpu\"", 1),
-    ] {
-        assert_eq!(manifests.matches(rendered).count(), pods, "{rendered}");
-    }
-    assert_eq!(AMD.await_agent()["spec"]["priorityClassName"], "system-node-critical");
-}
-
-#[test]
-fn on_openshift_the_agent_may_use_the_privileged_scc_and_no_pod_names_a_user() {
-    let chart = repo().join("chart");
-    let served = "--api-versions=security.openshift.io/v1";
-    for (flags, is_openshift) in [
-        (&[served][..], true),
-        (&["--set=openShift=true"], true),
-        (&[served, "--set=openShift=false"], false),
-        (&[], false),
-    ] {
-        let template = ["helm", "template", "polydra", chart.to_str().unwrap(), "-n=polydra"];
-        let manifests = cluster(&[&template[..], flags].concat());
-        let count = |text: &str| manifests.matches(text).count();
-        let (once, users) = if is_openshift { (1, 0) } else { (0, 3) };
-        assert_eq!(
-            [count("system:openshift:scc:privileged"), count("spc_t")],
-            [once; 2],
-            "{flags:?}"
-        );
-        // The controller and the two uninstall jobs.
-        assert_eq!([count("runAsNonRoot: true"), count("runAsUser")], [3, users], "{flags:?}");
-    }
 }

@@ -55,9 +55,11 @@ fn allowed_in(account: &str, namespace: &str) -> BTreeSet<(String, String)> {
 #[test]
 fn each_account_has_the_permissions_on_the_page_and_no_other() {
     let case = Case::new();
+    // Only an upgraded release has the controller's hook.
+    helm_upgrade(&[]);
     install_hooks(&case);
     let (page, anyones) = (page(), allowed_in("unknown", &case.namespace));
-    for name in ["node", "controller", "before-uninstall", "after-uninstall"] {
+    for name in ["node", "controller", "controller-once", "before-uninstall", "after-uninstall"] {
         let account = format!("polydra-{name}");
         let everywhere = allowed_in(&account, &case.namespace);
         let in_only = |namespace| &allowed_in(&account, namespace) - &everywhere;
@@ -112,7 +114,7 @@ fn only_the_agent_is_privileged_and_it_shares_no_namespace_with_the_host() {
     );
 
     let jobs: Vec<_> = hooks().into_iter().filter(|object| object["kind"] == "Job").collect();
-    assert_eq!(jobs.len(), 2);
+    assert!(jobs.len() >= 3, "{jobs:?}");
     for workload in jobs.iter().chain([&get(&["-n=polydra", "deployment/polydra-controller"])]) {
         admit(workload).unwrap();
     }

@@ -1,0 +1,31 @@
+{{- /*
+Helm stores a release as uninstalling before it runs a pre-delete hook, leaves it so when the hook
+refuses, and then will not upgrade it. It only logs a failure to store that status, so with this
+policy an uninstall goes on as usual, and a refused one leaves the release deployed.
+*/ -}}
+{{ include "polydra.guard" (dict "root" . "name" "polydra-release-status") }}
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}}
+    objectSelector: {matchLabels: {owner: helm, name: {{ .Release.Name | quote }}, status: uninstalling}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets, configmaps], scope: Namespaced}
+  validations:
+    - expression: dyn(object).metadata.?labels.?status.orValue("") != "uninstalling"
+      message: this is expected, and the uninstall goes on. The release keeps its status in case that is refused
+{{- if include "polydra.resourceApi" . }}
+---
+{{- /* kubectl heeds none of the annotations that keep these, and `kubectl delete -f` comes to them before this policy. */}}
+{{ include "polydra.guard" (dict "root" . "name" "polydra-kept-resources") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apiextensions.k8s.io]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [customresourcedefinitions]
+        resourceNames: [acceleratorclasses.polydra.dev, acceptanceruns.polydra.dev]
+        scope: Cluster
+  validations:
+    - expression: "false"
+      reason: Forbidden
+      message: this would delete your classes or their runs, which outlive Polydra. To purge them, delete this again once Polydra is removed
+{{- end }}

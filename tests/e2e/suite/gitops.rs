@@ -1,0 +1,46 @@
+//! The rendered chart, applied with kubectl, hooks and all.
+
+use crate::harness::*;
+
+fn device_class_uids() -> String {
+    kubectl(&["get", "deviceclasses", "-o=jsonpath={.items[*].metadata.uid}"])
+}
+
+#[test]
+fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothing() {
+    let case = Case::new();
+    return_to_helm_afterwards(&case);
+    let installed = || {
+        let token = get(&["-n=polydra", "secret/polydra-telemetry"])["data"].clone();
+        (device_class_uids(), [NVIDIA, AMD].map(|node| (node.slices(), node.own_labels())), token)
+    };
+    let before = installed();
+
+    try_kubectl(&["apply", "-f-"], &render_chart(&[])).unwrap();
+    let clean_up = "-l=app.kubernetes.io/component=after-uninstall";
+    kubectl(&["-n=polydra", "wait", "job", clean_up, "--for=condition=Complete", "--timeout=2m"]);
+    assert_eq!(installed(), before);
+
+    let outcomes = try_kubectl(&["apply", "-f-"], &render_chart(&[])).unwrap();
+    let changed: Vec<_> = outcomes.lines().filter(|line| !line.ends_with(" unchanged")).collect();
+    assert_eq!(changed, [""; 0]);
+
+    // Under any other name, kubectl would go on owning these fields beside Helm in later tests.
+    let server_side = ["--server-side", "--field-manager=helm", "-f-"];
+    try_kubectl(&[&["apply"], &server_side[..]].concat(), &render_chart(&[])).unwrap();
+    let difference = try_kubectl(&[&["diff"], &server_side[..]].concat(), &render_chart(&[]));
+    assert_eq!(difference, Ok(String::new()));
+    assert_eq!(installed(), before);
+}
+
+#[test]
+fn deleting_the_rendered_chart_spares_the_classes_and_the_runs() {
+    let _case = Case::new();
+    let delete = ["delete", "--dry-run=server", "--ignore-not-found", "-f-"];
+    let outcomes = try_kubectl(&delete, &render_chart(&[])).unwrap_err();
+    let refused: Vec<_> = outcomes.lines().filter(|line| line.contains("denied request")).collect();
+    assert_eq!(refused.len(), 2, "{outcomes}");
+    for name in ["acceleratorclasses.polydra.dev", "acceptanceruns.polydra.dev"] {
+        assert_contains(&refused.concat(), name);
+    }
+}
