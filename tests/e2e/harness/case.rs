@@ -152,7 +152,9 @@ impl Case {
     /// A claim that has this device whether or not it is free or even exists, as after a forced deletion.
     pub fn allocated_claim(&self, name: &str, node: Node, device: &str) -> Claim {
         let claim = self.claim(name, only(device));
+        // With DRADeviceBindingConditions, the scheduler cannot reserve an allocation that has no time.
         let status = json!({"status": {"allocation": {
+            "allocationTimestamp": "2026-01-01T00:00:00Z",
             "devices": {"results": [{"request": "gpu", "driver": "polydra.dev", "pool": node.name, "device": device}]},
             "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}]},
         }}});
