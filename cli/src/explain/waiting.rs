@@ -2,11 +2,12 @@
 //! only the scheduler knows.
 
 use kube::ResourceExt;
-use polydra_classes::unserved;
+use polydra_classes::unserved::{self, Unserved};
 use polydra_slices::Fault;
 
 use super::analysis::analyse;
 use super::extended::requested;
+use super::fleet::{Fleet, Host};
 use super::report::{Cause, Report, first_and_more};
 use super::stages;
 use super::subject::{State, Subject, Wanted};
@@ -81,6 +82,9 @@ pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
             (Cause::Fits, format!("it fits on {place}, and the scheduler has yet to answer"))
         }
         Some(place) => {
+            report
+                .notes
+                .extend(fleet.and_then(|fleet| ignored_class(subject, fleet, &hosts, said)));
             report.notes.push(UNMODELLED.into());
             (Cause::Fits, format!("it fits on {place} now; the scheduler's answer may be older"))
         }
@@ -95,6 +99,24 @@ pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
         None => (Cause::Unknown, "you may not read enough to say which devices would fit".into()),
     };
     report.find(cause, message);
+}
+
+/// A DeviceClass keeps its resource's name when the scheduler's gate is off, which no object shows.
+/// The scheduler's message is the only sign, and that may just be old.
+fn ignored_class(
+    subject: &Subject,
+    fleet: &Fleet,
+    fitting: &[&Host],
+    said: &str,
+) -> Option<String> {
+    let host = fitting.first()?;
+    let resource = requested(subject.spec()?).into_keys().find(|resource| {
+        said.contains(&format!("Insufficient {resource}")) && !fleet.has_plugin(host, resource)
+    })?;
+    Some(format!(
+        "if it goes on waiting, then {}",
+        Unserved::GateOff.message(&resource, &[&host.name])
+    ))
 }
 
 /// `allocationMode: All` would avoid the search, but crashes some releases and defeats quotas.

@@ -115,12 +115,20 @@ fn a_tenant_gets_the_controllers_answer() {
 
 #[test]
 fn a_paused_family_is_named_with_its_label() {
-    let pause = "the family acme is paused by polydra.dev/pause.acme=true";
+    let pause = "the family acme is paused by the node label polydra.dev/pause.acme=true";
     let mut world = waiting();
     world.slice("big", "big", vec![]).slice("small", "small", vec![]);
-    world.edit("acceleratornodes", "big")["status"]["problems"] =
-        json!([{"family": "acme", "message": "paused by polydra.dev/pause.acme=true"}]);
+    world.edit("acceleratornodes", "big")["status"]["problems"] = json!([{"family": "acme", "message": "paused by the node label polydra.dev/pause.acme=true"}]);
     assert_eq!(world.expect("NoDevices", "")["notes"], json!([format!("on big, {pause}")]));
     world.job()["spec"] = fleet().job()["spec"].take();
     world.expect("NotOffered", pause);
+}
+
+#[test]
+fn a_scheduler_that_ignores_the_class_is_suspected_of_lacking_the_gate() {
+    let mut world = waiting();
+    world.turn_the_clusters_gate_on().turn_the_kubelets_gate_on();
+    assert!(!world.expect("Fits", "")["notes"].to_string().contains(CURE));
+    world.scheduler_says(&format!("0/2 nodes are available: 2 Insufficient {GPU}."));
+    assert!(world.expect("Fits", "")["notes"][0].as_str().unwrap().ends_with(CURE));
 }

@@ -141,7 +141,8 @@ fn each_command_gives_the_known_answer_whoever_serves() {
         "doctor",
         &[
             "ok agents ready and registered with the kubelet on 2 nodes",
-            "info gates DRAConsumableCapacity is off,",
+            "ok gates the API server has on DRADeviceTaints, DRAConsumableCapacity,",
+            "ok resources",
         ],
     );
     let findings = data("doctor");

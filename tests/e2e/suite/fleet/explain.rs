@@ -2,7 +2,7 @@
 
 use polydra_sim::nvidia;
 
-use crate::harness::*;
+use crate::harness::{vendor, *};
 
 pub fn explain(case: &Case, name: &str) -> Value {
     let output = polydra(&["explain", name, "-n", &case.namespace, "-o=json"], "").unwrap();
@@ -74,7 +74,9 @@ fn each_staged_cause_is_named() {
     case.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": hard}}));
     wait_until("the quota", || case.get("resourcequota/none")["status"]["used"].is_object());
     case.run("holder", AMD.first);
-    NVIDIA.await_published(7);
+    wait_until("the taint", || {
+        NVIDIA.slices().iter().any(|slice| slice.to_string().contains("\"taints\""))
+    });
 
     let h100 = |count| some(count, "a.model == 'h100'");
     let (mut one_root, mut misconfigured) = (h100(5), only(AMD.second));
@@ -119,7 +121,7 @@ fn each_staged_cause_is_named() {
             "CannotEvaluate",
             "`[1].all(i, v, v == 2)`",
         ),
-        ("sick", only(NVIDIA.second), plain(), "Unhealthy", "uncorrected memory errors"),
+        ("sick", only(NVIDIA.second), plain(), "Unhealthy", "does not tolerate its taint"),
         ("second", only(AMD.first), plain(), "InUse", "a claim holds it"),
         ("intolerant", h100(1), json!({"tolerations": []}), "NodeFilter", "taint nvidia.com/gpu"),
         ("aligned", one_root, plain(), "Constraint", "more than 4 satisfying matchAttribute"),
@@ -180,7 +182,7 @@ fn as_tenant(case: &Case, pod: &str) -> String {
 }
 
 #[test]
-fn a_scheduler_timeout_is_named_with_what_lies_behind_it() {
+fn a_count_that_no_pool_meets_is_named_also_behind_a_scheduler_timeout() {
     let case = Case::new();
     let devices = Vec::from_iter((0..15).map(|index| json!({"name": format!("d{index}")})));
     let pool = json!({"name": "slow", "generation": 1, "resourceSliceCount": 1});
@@ -189,8 +191,59 @@ fn a_scheduler_timeout_is_named_with_what_lies_behind_it() {
     case.apply_globally(&resource("ResourceSlice", "slow", slice));
     case.apply_globally(&resource("DeviceClass", "slow", json!({"selectors": selectors})));
     case.start_with("slow", of_class("slow", 16));
-    let report = expect(&case, "slow", "SchedulerTimeout", "gave up");
+    let report = match *MINOR {
+        ..36 => expect(&case, "slow", "SchedulerTimeout", "tries every order"),
+        _ => expect(&case, "slow", "TooFew", "more than 15"),
+    };
     case.end("slow");
-    assert_eq!(report["findings"][1]["cause"], "TooFew", "{report:#}");
+    assert_eq!(
+        report["findings"].as_array().unwrap().last().unwrap()["cause"],
+        "TooFew",
+        "{report:#}"
+    );
     assert_eq!(report["nearest"][0]["change"], "ask for 15, not 16");
+}
+
+#[test]
+fn a_paused_family_is_named_with_its_label() {
+    let case = Case::new();
+    case.finally(|| {
+        NVIDIA.label("polydra.dev/pause.nvidia-");
+        NVIDIA.await_published(8);
+    });
+    NVIDIA.label("polydra.dev/pause.nvidia=true");
+    NVIDIA.await_published(0);
+    case.start_with("paused", some(1, "a.model == 'h100'"));
+    expect(&case, "paused", "NotOffered", "paused by the node label polydra.dev/pause.nvidia=true");
+}
+
+#[test]
+fn with_the_gates_off_an_old_manifest_is_told_the_command_that_makes_it_run() {
+    const CLASS: &str = "deviceclass/gpu.nvidia.com.polydra.dev";
+    let gates = with_gates("DRAExtendedResource=false,DRAConsumableCapacity=false");
+    let case = Case::new();
+    vendor::reset_afterwards(&case);
+    let advice = polydra(&["doctor"], "").unwrap();
+    assert_contains(&advice, "DRAConsumableCapacity is off");
+    assert_eq!(advice.contains("DRAConsumableCapacity=true"), *MINOR > 34, "{advice}");
+
+    case.apply(&old_pod("old", GPU, 1));
+    let report = expect(&case, "old", "Fits", "");
+    assert_contains(&report["notes"].to_string(), "DRAExtendedResource, which is off");
+    // A cluster that never had the gate has never stored the name.
+    kubectl(&["patch", CLASS, "--type=merge", r#"-p={"spec": {"extendedResourceName": null}}"#]);
+    let report = expect(&case, "old", "NotOffered", "DRAExtendedResource, which is off");
+    let message = text(&report["findings"][0]["message"]);
+    let command = message.split_once("run: polydra ").unwrap().1;
+    polydra(&Vec::from_iter(command.split(' ')), "y\n").unwrap();
+    case.await_running("old");
+    case.end("old");
+
+    polydra(&["migrate", "--to=dra", NVIDIA.name, "--yes"], "").unwrap();
+    case.apply(&old_pod("late", GPU, 1));
+    let report = expect(&case, "late", "NotOffered", command);
+    assert!(!report.to_string().contains("Unhealthy"), "{report:#}");
+
+    drop((case, gates));
+    wait_until("the name to come back", || get(&[CLASS])["spec"]["extendedResourceName"] == GPU);
 }

@@ -8,7 +8,6 @@ use fastrand::Rng;
 use super::explain::{explain, list, sweep_afterwards, workloads};
 use crate::harness::*;
 
-const GATES: &str = "DRAConsumableCapacity=true,DRAPartitionableDevices=true,DRADeviceTaints=true";
 const WORLDS: usize = 12;
 const WAVES: usize = 6;
 
@@ -46,8 +45,12 @@ fn slices(rng: &mut Rng) -> Vec<Value> {
         part
     }));
     let sets = ["a", "b"].map(|name| json!({"name": name, "counters": counters(0..4)}));
-    let mut all =
-        vec![json!({"devices": whole}), json!({"devices": parts, "sharedCounters": sets})];
+    let mut all = vec![json!({"devices": whole})];
+    // Counters must be beside their devices on 1.34, and in a slice of their own from 1.35.
+    match *MINOR {
+        34 => all.push(json!({"devices": parts, "sharedCounters": sets})),
+        _ => all.extend([json!({"devices": parts}), json!({"sharedCounters": sets})]),
+    }
     for index in 0..rng.usize(1..3) {
         let mut shared = device(rng, "shared", index);
         shared["allowMultipleAllocations"] = true.into();
@@ -171,7 +174,6 @@ fn decisions(case: &Case, names: &[&str]) -> Option<Vec<bool>> {
 /// `EXPLAIN_SEED` gives another sample.
 #[test]
 fn it_never_disagrees_with_the_scheduler() {
-    let _gates = with_gates(GATES);
     let case = Case::new();
     kubectl(&["label", "namespace", &case.namespace, "resource.kubernetes.io/admin-access=true"]);
     let rng =
