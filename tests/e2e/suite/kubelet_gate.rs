@@ -35,10 +35,9 @@ fn a_pod_waits_while_the_kubelet_lacks_the_gate_and_runs_with_its_device_once_it
     let case = Case::new();
     await_offered(8);
 
-    let without_gate = Case::new();
     let undo = authorize_callers();
-    without_gate.with_kubelet_gates(AMD, "DRAExtendedResource=false");
-    without_gate.finally(undo);
+    case.with_kubelet_gates(AMD, "DRAExtendedResource=false");
+    case.finally(undo.clone());
     let cause = || AMD.status()["families"][0]["unservedResources"][RESOURCE].to_string();
     wait_for("the cause", cause, |cause| cause.contains("kubelet runs without the DRAExtended"));
     await_offered(0);
@@ -46,7 +45,8 @@ fn a_pod_waits_while_the_kubelet_lacks_the_gate_and_runs_with_its_device_once_it
     case.await_event("old", "cannot allocate all claims");
     assert_eq!(case.pod("old")["spec"]["nodeName"], Value::Null);
 
-    drop(without_gate);
+    undo();
+    AMD.replace_kubelet(&[]);
     case.await_running("old");
     assert_eq!(case.usable_gpus("old"), "/dev/dri/renderD128");
 }

@@ -79,9 +79,6 @@ const CORES: Option<&str> = Some(
 
 const RENAMED: Option<&str> =
     Some("only nodes whose settings.nvidia.devicePluginConfig has renameByDefault offer it");
-const SEVERAL_SHARES: Option<&str> = Some(
-    "only nodes whose settings.nvidia.devicePluginConfig has renameByDefault offer it, and where the cluster has consumable capacity each share needs a device of its own",
-);
 
 impl Rule {
     pub(super) fn set(self, count: u32) -> Result<Set, &'static str> {
@@ -95,8 +92,7 @@ impl Rule {
         };
         match (self, count) {
             (Self::Loose | Self::Gaudi, _) | (Self::Neuron, 1 | 16) => Ok(Set::default()),
-            (Self::Shares, 1) => Ok(Set { caveat: RENAMED, ..Set::default() }),
-            (Self::Shares, _) => Ok(Set { caveat: SEVERAL_SHARES, ..Set::default() }),
+            (Self::Shares, _) => Ok(Set { caveat: RENAMED, ..Set::default() }),
             (Self::Tpu, 1) => Ok(only(Hosts::OfLoneTpus, None)),
             (Self::Tpu, 2 | 4 | 8) | (Self::Neuron, 4 | 8) => Ok(group),
             (Self::Tpu, _) => Err("libtpu takes 1, 2, 4 or 8 chips"),

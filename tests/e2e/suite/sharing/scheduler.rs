@@ -49,6 +49,8 @@ fn whole_gpus_come_before_parts_and_a_fault_rewrites_only_its_own_slices() {
         case.await_running("four");
         let devices = case.allocated("four");
         assert!(devices.iter().all(|name| !name.contains("--")), "{devices:?}");
+        case.kubectl(&["delete", "pods,resourceclaims", "--all"]);
+        wait_for("an empty ledger", || NVIDIA.held(), Vec::is_empty);
     }
 
     let before = NVIDIA.slices();
