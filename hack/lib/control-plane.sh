@@ -39,6 +39,9 @@ IP
   openssl genrsa -out "$STATE/service-accounts.key" 2048 2>/dev/null
   daemon etcd "$CLUSTER" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync
   start_components "$GATES"
+  # The API server has no client certificate, so the kubelets see it as anonymous.
+  await "the kubelets' role" in_cluster kubectl create clusterrolebinding api-server-to-kubelets \
+    --clusterrole system:kubelet-api-admin --user system:anonymous
 }
 
 stop_components() {

@@ -32,9 +32,9 @@ TOML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-# Its port exists only inside the cluster's own network.
-authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
-authorization: {mode: AlwaysAllow}
+# Its port exists only inside the cluster's own network. A caller with a token needs a role, as on a real node.
+authentication: {anonymous: {enabled: true}, webhook: {enabled: true}}
+authorization: {mode: Webhook}
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false

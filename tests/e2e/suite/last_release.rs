@@ -15,7 +15,12 @@ const SHIPPED_CLASS: &str = "high-memory-training";
 const PARTITIONED: u8 = 0x18;
 const CONFIG: &str = r#"nodeConfig=[{
     "partitions": [{"devices": {"id": "GPU-5a1e0018-7c3b-4f0e-9d21-000000000018"}, "onDemand": true}],
-    "sharing": [{"devices": {"id": "GPU-5a1e002a-7c3b-4f0e-9d21-00000000002a"}, "by": "shares", "shares": 4}]}]"#;
+    "sharing": [
+        {"devices": {"id": "GPU-5a1e00ba-7c3b-4f0e-9d21-0000000000ba"}, "by": "shares", "shares": 4},
+        {"devices": {"id": "GPU-5a1e00db-7c3b-4f0e-9d21-0000000000db"}, "by": "shares", "shares": 4}]}]"#;
+/// The release publishes shares as capacity and this build as replicas. A GPU with holders of the
+/// other shape takes no new one, or it could be overcommitted.
+const OTHER_SHAPE: &str = "not offered until its holders have ended, since its sharing has changed";
 
 fn released(name: &str) -> String {
     let dir = std::env::var_os("POLYDRA_LAST_RELEASE").expect("run this with hack/test --upgrade");
@@ -125,7 +130,9 @@ fn assert_nothing_changed(case: &Case, pods: &[String], before: &BTreeMap<String
     assert_eq!(Vec::from_iter(changed), [""; 0]);
     for node in [NVIDIA, AMD] {
         let problems = || node.status()["problems"].as_array().cloned().unwrap_or_default();
-        wait_for("a node with no problem", problems, Vec::is_empty);
+        wait_for("a node with no other problem", problems, |problems| {
+            problems.len() <= 1 && problems.iter().all(|problem| problem["message"] == OTHER_SHAPE)
+        });
     }
     for pod in pods.iter().filter(|pod| pod.ends_with("plugin")) {
         wait_for("the plugin's holder", || AMD.held_by(pod), |devices| devices.len() == 1);
@@ -174,6 +181,11 @@ fn an_upgrade_and_a_rollback_restart_nothing_and_lose_nothing() {
     await_image(false);
     assert_nothing_changed(&case, &pods, &before);
     case.kubectl(&["delete", "pods", "--all"]);
+    wait_for(
+        "every GPU to be offered",
+        || NVIDIA.status()["problems"].to_string(),
+        |problems| !problems.contains(OTHER_SHAPE),
+    );
     let modes = || nvidia::modes(&NVIDIA.tree(), PARTITIONED).unwrap();
     wait_for("the GPU to be whole again", modes, |modes| *modes == nvidia::Modes::default());
 }
