@@ -30,10 +30,15 @@ pub struct Plugin {
 impl Plugin {
     /// Leaves node1 as on the day that Polydra is installed beside this plugin.
     pub fn install(self, case: &Case) {
+        self.install_with(case, |daemon_set| case.apply(daemon_set));
+    }
+
+    /// The same, with the caller's own way to create the DaemonSet.
+    pub fn install_with(self, case: &Case, create: impl FnOnce(&Value)) {
         reset_afterwards(case);
         stop_agents();
         NVIDIA.label(&format!("{SWITCH}=true"));
-        case.apply(&workload("DaemonSet", &self.pod()));
+        create(&workload("DaemonSet", &self.pod()));
         kubectl(&["delete", "resourceslices", "--field-selector=spec.nodeName=node1"]);
         await_pod(case);
         start_fresh_agents();
