@@ -98,14 +98,17 @@ impl Node {
         ])
     }
 
-    /// The devices in its slices or, on a cluster without DRA, those of its device plugins.
+    /// The untainted devices in its slices or, on a cluster without DRA, those of its device plugins.
     pub fn published(self) -> Vec<String> {
         if !*HAS_DRA {
             return self.served_by("DevicePlugin");
         }
         let devices =
             |slice: Value| slice["spec"]["devices"].as_array().cloned().unwrap_or_default();
-        self.slices().into_iter().flat_map(devices).map(|device| text(&device["name"])).collect()
+        let all = self.slices().into_iter().flat_map(devices);
+        all.filter(|device| device["taints"].is_null())
+            .map(|device| text(&device["name"]))
+            .collect()
     }
 
     #[track_caller]

@@ -21,7 +21,7 @@ fn hardware_that_appears_late_is_published_without_a_restart() {
     let agent = AMD.await_agent()["status"]["containerStatuses"].clone();
     let tree = Tree::create(case.hardware(AMD).root()).unwrap();
     AMD.await_published(0);
-    assert_eq!((AMD.slices().len(), AMD.nvml_processes().as_str()), (1, "0"));
+    assert_eq!((AMD.slices().len(), AMD.nvml_processes().as_str()), (0, "0"));
 
     case.start("pod", RADEON);
     amd::install(&tree, &[amd::Gpu::rx7900xtx(0x23)], 0).unwrap();

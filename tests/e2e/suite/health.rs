@@ -36,14 +36,8 @@ fn await_pod_health(case: &Case, pod: &str, health: &str) {
     wait_for("the pod's status", status, |status| status == health);
 }
 
-/// The kubelets always report health. Other tests have the API server drop it, since it would
-/// reject the status of any pod whose claim a 1.34 kubelet has prepared twice.
-fn with_health_in_pods(more_gates: &str) -> Case {
-    with_gates(&format!("ResourceHealthStatus=true{more_gates}"))
-}
-
 fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {
-    let _gates = with_health_in_pods(if with_taints { ",DRADeviceTaints=true" } else { "" });
+    let _gates = (!with_taints).then(|| with_gates("DRADeviceTaints=false"));
     let case = Case::new();
     let (tree, all) = (case.hardware(NVIDIA), NVIDIA.published());
     let out = || out_of_service(NVIDIA, &all);
@@ -224,7 +218,6 @@ fn a_vendors_event_reaches_the_slice_within_two_seconds_and_the_return_takes_its
 
 #[test]
 fn a_routine_reset_costs_nothing_and_a_vanished_card_shows_as_lost() {
-    let _gates = with_health_in_pods("");
     let case = Case::new();
     let tree = case.simulate(AMD, "gaudi3x8", 8);
     case.configure("exclude: [{id: \"0000:db:00.0\"}]");
