@@ -59,17 +59,23 @@ pub(crate) fn cut(devices: &[api::Device], features: Features) -> Vec<Vec<api::D
         }
     }
     if features.crashes_on_short_slice() && !devices.iter().any(is_shared) {
-        lengthen_last(&mut slices);
+        lengthen_last(&mut slices, fits);
     }
     slices.into_iter().map(|slice| slice.into_iter().cloned().collect()).collect()
 }
 
-/// Moves what can be spared and needs no counters to a last slice that is short.
-fn lengthen_last(slices: &mut [Vec<&api::Device>]) {
+/// Moves to a last slice that is short what the one before it can spare.
+fn lengthen_last(slices: &mut [Vec<&api::Device>], fits: impl Fn(&[&api::Device]) -> bool) {
     let [.., donor, last] = slices else { return };
-    while last.len() < DEVICES_PER_CLAIM && donor.len() > DEVICES_PER_CLAIM {
-        let Some(place) = donor.iter().rposition(|device| set_of(device).is_none()) else { return };
-        last.insert(0, donor.remove(place));
+    for together in by_counter_set(donor.clone()).into_iter().rev() {
+        let longer = [together.as_slice(), last].concat();
+        if last.len() < DEVICES_PER_CLAIM
+            && donor.len() >= DEVICES_PER_CLAIM + together.len()
+            && fits(&longer)
+        {
+            donor.retain(|device| together.iter().all(|moved| moved.name != device.name));
+            *last = longer;
+        }
     }
 }
 

@@ -121,6 +121,15 @@ fn no_slice_is_shorter_than_a_claim_where_that_crashes_the_scheduler() {
     assert_eq!(sizes(&offer(130, None), without_gate), [128, 2]);
     assert_eq!(sizes(&offer(130, None), on(34, 3)), [98, 32]);
 
+    // As with H100s, three of these fit in a slice, and one alone is too short.
+    let mut four = with_parts(4, 10);
+    let more = four.on_demand.iter().flat_map(|part| ["a", "b"].map(|size| (part, size)));
+    let more =
+        more.map(|(part, size)| Device { name: format!("{}{size}", part.name), ..part.clone() });
+    four.on_demand = [four.on_demand.clone(), more.collect()].concat();
+    assert_eq!(sizes(&four, without_gate), [93, 31]);
+    assert_eq!(sizes(&four, on(34, 3)), [62, 62]);
+
     let offer = with_parts(5, 16);
     assert_eq!(sizes(&offer, without_gate), [34, 34, 17]);
     assert_eq!(sizes(&offer, on(34, 3)), [34, 35]);
