@@ -57,9 +57,9 @@ fn whole_gpus_come_before_parts_and_a_fault_rewrites_only_its_own_slices() {
     nvidia::raise_xid(&tree, 0x2a, 48, None).unwrap();
     await_tainted(NVIDIA, 26);
     let after = NVIDIA.slices();
+    nvidia::set_readings(&tree, "2a:00.0 recovery-action 0").unwrap();
+    await_tainted(NVIDIA, 0);
     let rewritten = after.iter().filter(|slice| !before.contains(slice)).count();
     assert!(before.len() >= 3 && (1..=2).contains(&rewritten), "{rewritten} of {}", before.len());
     assert_eq!(after[0]["spec"]["pool"], before[0]["spec"]["pool"]);
-    nvidia::set_readings(&tree, "2a:00.0 recovery-action 0").unwrap();
-    await_tainted(NVIDIA, 0);
 }
