@@ -192,8 +192,12 @@ impl Conductor {
         let needs_taint = decision.needs_taint;
         self.store(decision, &view, &mut next).await;
         for family in &mut next.families {
-            family.unserved_resources =
-                old_manifests::unserved(family, next.stored.mode, &node, dra.as_ref().ok());
+            family.unserved_resources = old_manifests::unserved(
+                family,
+                (next.stored.mode, next.is_leaving_dra),
+                &node,
+                dra.as_ref().ok(),
+            );
         }
         next.migrating = needs_taint || node.migrating_taint.as_deref() == Some("");
         next.problems.extend(self.failures.clone());

@@ -31,7 +31,7 @@ pub fn forgotten(serving: &Serving, node: &NodeFacts, survey: &Survey) -> Vec<St
 /// The family's resources that no pod can have here, each with the cause.
 pub fn unserved(
     family: &FamilyStatus,
-    mode: Mode,
+    (mode, is_leaving_dra): (Mode, bool),
     node: &NodeFacts,
     dra: Option<&Dra>,
 ) -> BTreeMap<String, String> {
@@ -41,6 +41,9 @@ pub fn unserved(
         let class = classes.as_ref()?.get(resource.as_str()).copied();
         let cause = class_obstacle(class)
             .or_else(|| node.extended_resource_gate.obstacle())
+            .or_else(|| {
+                is_leaving_dra.then(|| "the node is waiting to move to device-plugin mode".into())
+            })
             .or_else(|| count_obstacle(&node.kubelet_version, node.allocatable.get(resource)))?;
         Some((resource.clone(), cause))
     };
@@ -83,6 +86,11 @@ pub fn forbids_plugin(survey: &Survey) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_that_drops_the_classes_field_is_told_of_the_gate() {
+        assert!(class_obstacle(None).unwrap().contains("DRAExtendedResource gate"));
+    }
 
     #[test]
     fn a_count_of_zero_keeps_old_manifests_away_only_before_1_35() {

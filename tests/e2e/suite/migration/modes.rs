@@ -42,10 +42,12 @@ fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
     case.run_old("through-dra", GPU, 1);
     NVIDIA.label("polydra.dev/mode=device-plugin");
     NVIDIA.await_problem("through-dra");
+    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
+    wait_for("the cause", unserved, |causes| causes.contains("waiting to move"));
     let slices = || json!(NVIDIA.slices()).to_string();
     wait_until("the offer to end", || !slices().contains("extendedResourceName"));
     case.apply(&old_pod("next", GPU, 1));
-    case.await_event("next", "FailedScheduling");
+    case.await_event("next", "cannot allocate all claims");
     case.end("through-dra");
     case.await_running("next");
     assert_contains(&case.sh("next", "env"), "POLYDRA_SERVED_BY=device-plugin");
@@ -54,7 +56,6 @@ fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
     NVIDIA.label("polydra.dev/mode=dra");
     NVIDIA.await_published(7);
     NVIDIA.await_allocatable(GPU, 0);
-    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
     if *MINOR < 35 {
         wait_for("the cause", unserved, |causes| causes.contains("five minutes"));
     } else {
