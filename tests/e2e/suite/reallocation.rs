@@ -6,25 +6,32 @@ const FIRST_GPU: &str = "/dev/dri/renderD128";
 const SECOND_GPU: &str = "/dev/dri/renderD136";
 
 /// Leaves the claim `named` without an allocation, and a container on the GPU that it had. Returns
-/// that container's status.
-fn delete_its_first_pod_by_force(case: &Case) -> Value {
+/// a command of the node that lets that container end.
+fn delete_its_first_pod_by_force(case: &Case) -> String {
     // The kubelet unprepares for a vanished pod once a minute, counted from its start.
     AMD.restart_kubelet();
     let any = json!({"deviceClassName": "amd.polydra.dev"});
     case.claim("named", json!({"requests": [request("gpu", any)]}));
-    let mut old = pod("old", &["named"]);
-    old["spec"]["containers"][0] =
-        container("main", "trap '' TERM; sleep 200 & wait", json!([{"name": "named"}]));
-    old["spec"]["terminationGracePeriodSeconds"] = 200.into();
-    case.apply(&old);
+    case.apply(&pod("old", &["named"]));
     case.await_running("old");
     assert_eq!(case.usable_gpus("old"), FIRST_GPU);
 
-    let container = case.pod("old")["status"]["containerStatuses"][0].clone();
+    // The kubelet would kill it within two seconds. While its shim is stopped, no signal reaches it.
+    let id = text(&case.pod("old")["status"]["containerStatuses"][0]["containerID"]);
+    let id = id.trim_start_matches("containerd://");
+    let process = AMD.sh(&format!("ctr -n k8s.io tasks ls | awk '$1 == \"{id}\" {{print $2}}'"));
+    let shim: u32 =
+        AMD.sh(&format!("awk '/^PPid/ {{print $2}}' /proc/{process}/status")).parse().unwrap();
+    let resume =
+        format!("if grep -qs containerd-shim /proc/{shim}/cmdline; then kill -CONT {shim}; fi");
+    let at_the_latest = resume.clone();
+    case.finally(move || drop(AMD.sh(&at_the_latest)));
+    AMD.sh(&format!("kill -STOP {shim}"));
+
     case.kubectl(&["delete", "pod/old", "--force"]);
     let allocation = || case.get("resourceclaim/named")["status"]["allocation"].clone();
     wait_for("the claim to be deallocated", allocation, Value::is_null);
-    container
+    resume
 }
 
 /// The kubelet repeats a failed prepare only after a minute, or when the pod changes.
@@ -41,7 +48,7 @@ fn await_other_tenant(case: &Case) {
 #[test]
 fn its_next_pod_gets_the_new_gpu_and_another_tenant_the_old_one_once_that_is_unused() {
     let case = Case::new();
-    let old = delete_its_first_pod_by_force(&case);
+    let end_old = delete_its_first_pod_by_force(&case);
     case.start("other", AMD.first);
     case.await_event("other", "is still held by claim named");
     case.apply(&pod("new", &["named"]));
@@ -50,14 +57,14 @@ fn its_next_pod_gets_the_new_gpu_and_another_tenant_the_old_one_once_that_is_unu
     assert_eq!(case.pod("new")["status"]["containerStatuses"][0]["restartCount"], 0);
     assert!(!is_ready(&case.pod("other")), "the old container still has that GPU");
 
-    AMD.kill_container(&old);
+    AMD.sh(&end_old);
     await_other_tenant(&case);
 }
 
 #[test]
 fn the_hook_stops_its_next_pod_from_starting_on_the_old_gpu_when_nothing_else_has_noticed() {
     let case = Case::new();
-    let old = delete_its_first_pod_by_force(&case);
+    let end_old = delete_its_first_pod_by_force(&case);
     case.allocated_claim("other", AMD, AMD.first);
     case.apply(&pod("new", &["named"]));
     case.await_running("new");
@@ -65,7 +72,7 @@ fn the_hook_stops_its_next_pod_from_starting_on_the_old_gpu_when_nothing_else_ha
     let refused = &case.pod("new")["status"]["containerStatuses"][0]["lastState"]["terminated"];
     assert_contains(&text(&refused["message"]), "claim named is no longer allocated the devices");
 
-    AMD.kill_container(&old);
+    AMD.sh(&end_old);
     case.apply(&pod("other", &["other"]));
     await_other_tenant(&case);
 
