@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use polydra_api::node_status::{MIGRATING_TAINT, Mode};
 use polydra_classes::unserved::{RESOURCE_ANNOTATION, Unserved};
-use polydra_model::{DRIVER, EXTENDED_RESOURCE_ATTRIBUTE};
+use polydra_model::DRIVER;
 
 use super::extended::{Resource, extended_class};
 use super::fleet::{Fleet, Host};
@@ -38,7 +38,14 @@ fn in_cluster(classes: &[DeviceClass], resource: &Resource) -> Option<Unserved> 
     let has_own_class = classes
         .iter()
         .any(|class| class.annotations().get(RESOURCE_ANNOTATION) == Some(&resource.name));
-    Unserved::in_cluster(resource.class.as_deref().map(|name| (name, selects_ours)), has_own_class)
+    match Unserved::in_cluster(
+        resource.class.as_deref().map(|name| (name, selects_ours)),
+        has_own_class,
+    ) {
+        // The controller writes the name, so only the controller can blame the gate alone.
+        Some(Unserved::GateOff) => Some(Unserved::Unnamed),
+        cause => cause,
+    }
 }
 
 fn on_node(
@@ -60,12 +67,10 @@ fn on_node(
     if agent.mode == Mode::DevicePlugin.as_str() {
         return agent.is_migrating.then_some(Unserved::ChangingMode);
     }
-    let lacks_attribute = !published.is_empty()
-        && published
-            .iter()
-            .all(|device| device.spec.attributes.text(EXTENDED_RESOURCE_ATTRIBUTE).is_empty());
+    let is_kept_back = !published.is_empty()
+        && published.iter().all(|device| device.spec.attributes.is_kept_from_old_manifests());
     let is_changing = agent.is_migrating || fleet.has_plugin(host, &resource.name);
     (in_cluster.cloned())
-        .or(lacks_attribute.then_some(Unserved::Kubelet))
+        .or(is_kept_back.then_some(Unserved::Kubelet))
         .or(is_changing.then_some(Unserved::ChangingMode))
 }

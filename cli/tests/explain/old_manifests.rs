@@ -11,9 +11,10 @@ fn waiting() -> World {
     world.job()["spec"] =
         json!({"containers": [{"name": "main", "resources": {"limits": {GPU: "1"}}}]});
     let mut devices = Vec::from_iter((0..4).map(|index| device(index, "m80", 80)));
-    devices
-        .iter_mut()
-        .for_each(|device| device["attributes"]["resourceName"] = json!({"string": GPU}));
+    devices.iter_mut().for_each(|device| {
+        device["attributes"]["resourceName"] = json!({"string": GPU});
+        device["attributes"]["extendedResourceName"] = json!({"string": ""});
+    });
     let installed = |index| json!({"name": format!("d{index}"), "family": "acme", "servedBy": "DRA", "attributes": {"resourceName": GPU}});
     let status = json!({"mode": "dra", "devices": Value::from_iter((0..4).map(installed))});
     world.slice("big", "big", devices).add("acceleratornodes", "big", json!({"status": status}));
@@ -59,7 +60,7 @@ impl World {
 #[test]
 fn each_gate_that_is_off_is_named_with_the_command_that_cures_it() {
     let mut world = waiting();
-    world.expect_unserved("DRAExtendedResource, which is off in this cluster", CURE);
+    world.expect_unserved("is off or Polydra's controller is not running", CURE);
     world.on("1.36.3").turn_the_clusters_gate_on().expect_unserved("in the kubelet", CURE);
     world.turn_the_kubelets_gate_on().expect("Fits", "on big");
 }
@@ -68,7 +69,7 @@ fn each_gate_that_is_off_is_named_with_the_command_that_cures_it() {
 fn just_after_a_change_of_mode_no_device_is_called_unhealthy() {
     let follow = "kubectl describe acceleratornode big";
     let mut world = waiting();
-    world.stop_the_plugin().expect_unserved("off in this cluster", CURE);
+    world.stop_the_plugin().expect_unserved("DRAExtendedResource is off", CURE);
     world
         .turn_the_clusters_gate_on()
         .turn_the_kubelets_gate_on()

@@ -141,10 +141,10 @@ fn a_node_fails_whose_kubelet_would_not_prepare_what_the_scheduler_gives_out() {
             .all("deviceclasses")
             .push(with(class, json!({"spec": {"extendedResourceName": GPU}})));
         for slice in world.all("resourceslices") {
-            if prepared.iter().any(|node| slice["spec"]["nodeName"] == *node) {
-                for device in slice["spec"]["devices"].as_array_mut().unwrap() {
-                    device["attributes"]["extendedResourceName"] = json!({"string": GPU});
-                }
+            let is_prepared = prepared.iter().any(|node| slice["spec"]["nodeName"] == *node);
+            let offered_as = if is_prepared { GPU } else { "" };
+            for device in slice["spec"]["devices"].as_array_mut().into_iter().flatten() {
+                device["attributes"]["extendedResourceName"] = json!({"string": offered_as});
             }
         }
         world
@@ -206,7 +206,7 @@ fn a_node_with_nothing_to_offer_needs_no_slice() {
 
 #[test]
 fn an_autoscaled_node_is_reported_once_and_only_in_dra_mode() {
-    let label = "k8s.amazonaws.com/accelerator";
+    let label = "cloud.google.com/gke-accelerator";
     let objection =
         format!("Cluster Autoscaler counts a node with the label {label} as unready in DRA mode");
     let mut world = mixed();
@@ -226,4 +226,24 @@ fn an_autoscaled_node_is_reported_once_and_only_in_dra_mode() {
     let text = outcome(&mut Cluster::new(world).polydra("doctor"));
     let lines = Vec::from_iter(text.lines().filter(|line| line.contains("Autoscaler")));
     assert_eq!(lines, [format!("warning  scaling    {objection}: a")]);
+}
+
+#[test]
+fn a_class_that_lacks_its_name_fails_only_with_the_gate_on_and_no_rival() {
+    let found = |dropped, has_rival: bool| {
+        let mut world = World { dropped, ..mixed() };
+        let annotated =
+            json!({"metadata": {"annotations": {"polydra.dev/extended-resource": GPU}}});
+        let rival = with(class("rival", "false"), json!({"spec": {"extendedResourceName": GPU}}));
+        world.all("deviceclasses").push(with(class("old", "true"), annotated));
+        world.all("deviceclasses").extend(has_rival.then_some(rival));
+        findings(world, "resources").concat()
+    };
+    let unnamed = found(&[], false);
+    assert!(
+        unnamed.starts_with("failed ") && unnamed.contains("names [nvidia.com/gpu]"),
+        "{unnamed}"
+    );
+    assert!(found(&[], true).starts_with("ok "));
+    assert_eq!(found(&["extendedResourceName"], false), "");
 }

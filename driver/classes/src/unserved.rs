@@ -13,11 +13,13 @@ const MOST_NAMED: usize = 3;
 pub enum Unserved {
     /// The cluster drops `extendedResourceName` from our DeviceClass.
     GateOff,
+    /// Our DeviceClass lacks the name, as seen by someone who cannot tell whether the controller runs.
+    Unnamed,
     /// We have no DeviceClass for the resource.
     NoClass,
     /// The scheduler uses this DeviceClass, which is for another driver's devices.
     OtherClass(String),
-    /// The devices lack the attribute `extendedResourceName`.
+    /// The devices' attribute `extendedResourceName` is empty.
     Kubelet,
     /// The node is changing mode, or its kubelet still lists the resource of a stopped plugin.
     ChangingMode,
@@ -39,6 +41,7 @@ impl Unserved {
     pub fn cause(&self) -> String {
         match self {
             Self::GateOff => "in DRA mode that needs the feature gate DRAExtendedResource, which is off in this cluster".into(),
+            Self::Unnamed => "in DRA mode that needs the name on Polydra's DeviceClass, which lacks it because the feature gate DRAExtendedResource is off or Polydra's controller is not running (polydra doctor tells which)".into(),
             Self::NoClass => "in DRA mode that needs a DeviceClass with this extendedResourceName, and there is none".into(),
             Self::OtherClass(name) => format!("in DRA mode the name belongs to another driver's DeviceClass, {name}"),
             Self::Kubelet => "in DRA mode that needs the feature gate DRAExtendedResource in the kubelet, and the agent has not found it on, or else the node is waiting to move to device-plugin mode".into(),

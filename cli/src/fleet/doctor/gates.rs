@@ -72,6 +72,10 @@ const ALL: [&Gate; 5] = [&TAINTS, &CAPACITY, &COUNTERS, &ALTERNATIVES, &EXTENDED
 pub struct Gates(Vec<(&'static Gate, Result<bool, ApiError>)>);
 
 impl Gates {
+    pub fn is_on(&self, gate: &Gate) -> bool {
+        self.0.iter().any(|(probed, is_on)| probed.name == gate.name && matches!(is_on, Ok(true)))
+    }
+
     pub fn may_be_on(&self, gate: &Gate) -> bool {
         self.0.iter().any(|(own, is_on)| own.name == gate.name && !matches!(is_on, Ok(false)))
     }

@@ -1,9 +1,11 @@
-//! DRA nodes whose kubelet would not prepare the claim that the scheduler makes for an old manifest.
+//! What keeps old manifests off DRA nodes although the cluster has the gate for them: a class that
+//! lacks its resource's name, or a kubelet that would not prepare the scheduler's claim.
 
 use std::collections::BTreeMap;
 
-use polydra_classes::unserved::Unserved;
-use polydra_model::{DRIVER, EXTENDED_RESOURCE_ATTRIBUTE};
+use kube::ResourceExt;
+use polydra_classes::unserved::{RESOURCE_ANNOTATION, Unserved};
+use polydra_model::DRIVER;
 use polydra_slices::{ExtendedClass, resources_served_by_us};
 
 use super::gates::EXTENDED;
@@ -19,6 +21,18 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
         return check.1;
     }
     let classes = Vec::from_iter(facts.classes.items().iter().filter_map(ExtendedClass::read));
+    let meant = facts
+        .classes
+        .items()
+        .iter()
+        .filter_map(|class| class.annotations().get(RESOURCE_ANNOTATION));
+    let is_unnamed = |resource: &&String| classes.iter().all(|class| class.resource != **resource);
+    check.add_for(
+        meant.filter(|_| facts.gates.is_on(&EXTENDED)).filter(is_unnamed),
+        Status::Failed,
+        "DRAExtendedResource is on, but Polydra's controller has not given these resources' DeviceClasses their names",
+        "see that the controller runs, and read its log; with controller.enabled=false, helm upgrade writes the names",
+    );
     let served = resources_served_by_us(&classes);
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
     for slice in
@@ -26,8 +40,7 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     {
         for attributes in slice.spec.devices.iter().map(|device| &device.attributes) {
             let resource = attributes.text("resourceName");
-            if served.contains(resource) && attributes.text(EXTENDED_RESOURCE_ATTRIBUTE).is_empty()
-            {
+            if served.contains(resource) && attributes.is_kept_from_old_manifests() {
                 nodes.entry(resource).or_default().push(&slice.spec.node_name);
             }
         }
@@ -38,7 +51,7 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
             Status::Failed,
             format!("the scheduler gives out {resource} through DRA, but these nodes' kubelets are not known to prepare it, so its pods cannot use them"),
             format!(
-                "upgrade these kubelets to 1.36, or set --feature-gates=DRAExtendedResource=true on them, and run this release's agent there; or {}",
+                "upgrade these kubelets to 1.36, or set --feature-gates=DRAExtendedResource=true on them; or {}",
                 Unserved::Kubelet.command("NODE")
             ),
         );

@@ -232,7 +232,7 @@ fn with_the_gates_off_an_old_manifest_is_told_the_command_that_makes_it_run() {
     assert_contains(&report["notes"].to_string(), "DRAExtendedResource, which is off");
     // A cluster that never had the gate has never stored the name.
     kubectl(&["patch", CLASS, "--type=merge", r#"-p={"spec": {"extendedResourceName": null}}"#]);
-    let report = expect(&case, "old", "NotOffered", "DRAExtendedResource, which is off");
+    let report = expect(&case, "old", "NotOffered", "DRAExtendedResource is off");
     let message = text(&report["findings"][0]["message"]);
     let command = message.split_once("run: polydra ").unwrap().1;
     polydra(&Vec::from_iter(command.split(' ')), "y\n").unwrap();
