@@ -3,6 +3,8 @@
 //! One without the DRAExtendedResource gate starts such a pod with no device, and the scheduler
 //! does not check. No API object has a kubelet's gates, so each new kubelet is asked for its metrics.
 
+mod local;
+
 use std::fs::File;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -12,7 +14,10 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use futures::{AsyncBufRead, AsyncBufReadExt, TryStreamExt};
+use futures::{AsyncBufRead, AsyncBufReadExt, TryFutureExt, TryStreamExt};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use kube::client::ConfigExt;
 use polydra_slices::Release;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::sync::{oneshot, watch};
@@ -140,11 +145,11 @@ fn judge(metric: Result<Option<bool>>, release: Option<Release>) -> KubeletGate 
 }
 
 /// Most kubelets sign their own certificate, so it cannot be verified. The request is therefore made
-/// inside the node's own network, where no pod can intercept our token and no NetworkPolicy applies.
+/// inside the node's own network, on a connection that is known to end there.
 async fn ask_from(network: PathBuf, address: SocketAddr) -> Result<Option<bool>> {
     let mut config = kube::Config::infer().await?;
     config.cluster_url = format!("https://{address}").parse()?;
-    (config.accept_invalid_certs, config.proxy_url) = (true, None);
+    config.accept_invalid_certs = true;
     let ask = move || {
         let failed = || format!("cannot enter {}", network.display());
         let namespace = File::open(&network).with_context(failed)?;
@@ -152,7 +157,7 @@ async fn ask_from(network: PathBuf, address: SocketAddr) -> Result<Option<bool>>
             .with_context(failed)?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             let read = async {
-                let client = kube::Client::try_from(config)?;
+                let client = local_client(&config, address)?;
                 let request = http::Request::get("/metrics").body(Vec::new())?;
                 find_gate(client.request_stream(request).await?).await
             };
@@ -163,6 +168,17 @@ async fn ask_from(network: PathBuf, address: SocketAddr) -> Result<Option<bool>>
     let (sender, answer) = oneshot::channel();
     std::thread::Builder::new().spawn(move || drop(sender.send(ask())))?;
     answer.await?
+}
+
+fn local_client(config: &kube::Config, address: SocketAddr) -> Result<kube::Client> {
+    let connect = move |_: http::Uri| Box::pin(local::connect(address).map_ok(TokioIo::new));
+    let https = config.rustls_https_connector_with_connector(tower::service_fn(connect))?;
+    let service = tower::ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(Client::builder(TokioExecutor::new()).build(https));
+    Ok(kube::Client::new(service, ""))
 }
 
 async fn find_gate(metrics: impl AsyncBufRead) -> Result<Option<bool>> {
