@@ -16,6 +16,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?extendedResourceName.orValue("") == {{ quote . }}
+        {{- /* An agent that a failed upgrade has left in place may publish only resourceName. */}}
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?extendedResourceName.orValue(device.attributes["polydra.dev"].?resourceName.orValue("")) == {{ quote . }}
 {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use polydra_model::{ATTRIBUTES, DRIVER};
+use polydra_model::{ATTRIBUTES, DRIVER, EXTENDED_RESOURCE_ATTRIBUTE};
 use serde::de::{self, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -56,6 +56,12 @@ impl Attributes {
             Some((_, Scalar::Text(text) | Scalar::Version(text))) => text,
             _ => "",
         }
+    }
+
+    /// Whether its agent keeps it from pods that ask for its `resourceName`, for the kubelet's sake.
+    pub fn is_kept_from_old_manifests(&self) -> bool {
+        self.iter().any(|(name, _)| name == EXTENDED_RESOURCE_ATTRIBUTE)
+            && self.text(EXTENDED_RESOURCE_ATTRIBUTE).is_empty()
     }
 
     pub fn number(&self, name: &str) -> Option<u64> {

@@ -16,8 +16,9 @@ pub enum AttributeType {
     Version,
 }
 
-/// Repeats `resourceName` in a slice, but only where the kubelet prepares the claims that the
-/// scheduler makes for an extended resource.
+/// Repeats `resourceName` in a slice, or is empty if the kubelet would not prepare the claims that
+/// the scheduler makes for an extended resource. A device without it counts by its `resourceName`,
+/// so that an agent which a failed upgrade has left in place goes on serving.
 pub const EXTENDED_RESOURCE_ATTRIBUTE: &str = "extendedResourceName";
 
 /// The attributes that mean the same in every family.

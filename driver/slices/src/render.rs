@@ -76,10 +76,11 @@ pub(crate) fn replica(own: &Device, index: u32, total: u32) -> api::Device {
 /// Puts a device in the extended-resource class of its `resourceName`, or takes it out.
 pub(crate) fn offer_as_extended_resource(device: &mut api::Device, is_offered: bool) {
     let Some(attributes) = &mut device.attributes else { return };
-    match attributes.get("resourceName").filter(|_| is_offered).cloned() {
-        Some(name) => attributes.insert(EXTENDED_RESOURCE_ATTRIBUTE.into(), name),
-        None => attributes.remove(EXTENDED_RESOURCE_ATTRIBUTE),
-    };
+    let Some(mut name) = attributes.get("resourceName").cloned() else { return };
+    if !is_offered {
+        name.string = Some(String::new());
+    }
+    attributes.insert(EXTENDED_RESOURCE_ATTRIBUTE.into(), name);
 }
 
 /// Running pods stay: whether a job can outlive a fault is for its owner to say.

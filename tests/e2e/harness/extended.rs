@@ -65,6 +65,14 @@ impl Node {
         );
     }
 
+    /// How many of its devices a pod can get through DRA by asking for this resource.
+    pub fn offered_as(self, resource: &str) -> usize {
+        let slices = self.slices();
+        let devices = slices.iter().filter_map(|slice| slice["spec"]["devices"].as_array());
+        let names = devices.flatten().map(|device| &device["attributes"]["extendedResourceName"]);
+        names.filter(|name| name["string"] == resource).count()
+    }
+
     pub fn is_tainted(self) -> bool {
         let taints = get(&["node", self.name])["spec"]["taints"].clone();
         taints.as_array().into_iter().flatten().any(|taint| taint["key"] == MIGRATING)

@@ -18,8 +18,8 @@ const CONFIG: &str = r#"nodeConfig=[{
     "sharing": [
         {"devices": {"id": "GPU-5a1e00ba-7c3b-4f0e-9d21-0000000000ba"}, "by": "shares", "shares": 4},
         {"devices": {"id": "GPU-5a1e00db-7c3b-4f0e-9d21-0000000000db"}, "by": "shares", "shares": 4}]}]"#;
-/// The release publishes shares as capacity and this build as replicas. A GPU with holders of the
-/// other shape takes no new one, or it could be overcommitted.
+/// The release publishes shares as capacity and this build as replicas. After a rollback, a GPU
+/// whose replicas are held takes no new claim, or it could be overcommitted.
 const OTHER_SHAPE: &str = "not offered until its holders have ended, since its sharing has changed";
 
 fn released(name: &str) -> String {
@@ -176,6 +176,12 @@ fn an_upgrade_and_a_rollback_restart_nothing_and_lose_nothing() {
     pods.extract_if(.., |pod| pod == "upgraded-part" || pod == "upgraded-class")
         .for_each(|pod| case.end(&pod));
     let before = observe(&case, &pods);
+
+    // Agents that never become ready leave the release's in place, which must serve under this chart.
+    helm("upgrade", &chart, &["--set=cdiDir=/var/run/unread"]);
+    wait_for("a second agent", || NVIDIA.agents().len() + AMD.agents().len(), |count| *count > 2);
+    case.run_old("meanwhile", GPU, 1);
+    case.end("meanwhile");
 
     helm("upgrade", &chart, &[]);
     await_image(false);

@@ -10,9 +10,9 @@ const OLDER: &str = "1.34.3";
 #[test]
 fn a_pod_waits_for_a_kubelet_that_will_prepare_its_extended_resource() {
     let case = Case::new();
+    let offers_it = || AMD.offered_as(AMD_GPU) > 0;
+    wait_until("the offer", offers_it);
     case.with_kubelet_version(AMD, OLDER);
-    let offers_it =
-        || AMD.slices().iter().any(|slice| slice.to_string().contains("extendedResourceName"));
     let version = || get(&["node", AMD.name])["status"]["nodeInfo"]["kubeletVersion"].clone();
     wait_for("the older kubelet", version, |version| *version == format!("v{OLDER}"));
     wait_until("the offer to be withdrawn", || !offers_it());

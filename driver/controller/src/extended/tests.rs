@@ -131,9 +131,8 @@ impl Scene {
             _ => (200, status.clone()),
         });
         let mut attributes = json!({"resourceName": {"string": GPU}});
-        if self.is_offered {
-            attributes["extendedResourceName"] = json!({"string": GPU});
-        }
+        let offered_as = if self.is_offered { GPU } else { "" };
+        attributes["extendedResourceName"] = json!({"string": offered_as});
         let devices = ["a", "b"].map(|name| json!({"name": name, "attributes": attributes}));
         let held = claim(json!([{"driver": "polydra.dev", "pool": "node1", "device": "a"}]));
         let claims = Vec::from_iter(self.is_one_held.then_some(held));

@@ -64,7 +64,9 @@ impl Fleet {
         let stock = |(node, pool): (&String, &Pool)| {
             let mut free = pool.census();
             free.retain(|(kind, is_free)| *is_free && counts_as_it(kind));
-            let is_offered = free.first()?.0.text(EXTENDED_RESOURCE_ATTRIBUTE) == resource;
+            let kind = &free.first()?.0;
+            let is_offered = kind.get(EXTENDED_RESOURCE_ATTRIBUTE).is_none()
+                || kind.text(EXTENDED_RESOURCE_ATTRIBUTE) == resource;
             Some(Stock { node: node.clone(), free: free.len() as u64, is_offered })
         };
         let mut stocks = Vec::from_iter(self.pools.iter().filter_map(stock));

@@ -202,7 +202,7 @@ fn a_resource_name_is_offered_only_while_the_kubelet_would_prepare_it() {
     for undecided in [vec![], vec!["a"]] {
         offer.undecided = undecided;
         let after = offer.publishable(ALL, &Vec::from_iter(&before)).slices.concat();
-        assert_eq!(values(&after, EXTENDED_RESOURCE_ATTRIBUTE), [""; 0]);
+        assert_eq!(values(&after, EXTENDED_RESOURCE_ATTRIBUTE), [""]);
         assert_eq!(values(&after, "resourceName"), ["example.com/gpu"]);
     }
 }

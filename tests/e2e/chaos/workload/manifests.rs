@@ -101,6 +101,6 @@ pub fn pod(host: &Host, name: &str, ask: &Ask) -> Value {
         "resourceClaims": claims,
         "dnsPolicy": "Default",
         "automountServiceAccountToken": false,
-        "terminationGracePeriodSeconds": 7,
+        "terminationGracePeriodSeconds": 20,
     }})
 }

@@ -68,8 +68,7 @@ fn a_kubelet_without_the_gate_is_named_and_a_claim_that_it_ignored_is_in_no_reco
     const AMD_GPU: &str = "amd.com/gpu";
     let case = Case::new();
     case.with_kubelet_gates(AMD, "DRAExtendedResource=false");
-    let is_offered = || json!(AMD.slices()).to_string().contains("extendedResourceName");
-    wait_until("the offer to be withdrawn", || !is_offered());
+    wait_until("the offer to be withdrawn", || AMD.offered_as(AMD_GPU) == 0);
     case.apply(&old_pod("old", AMD_GPU, 1));
     let message = unserved_event(&case, "old");
     assert_contains(&message, "DRAExtendedResource in the kubelet");
