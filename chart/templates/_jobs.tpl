@@ -11,12 +11,26 @@ the pod and of input, which is whatever else the outcome depends on.
   "args" (prepend (.flags | default list) .command)
   "terminationMessagePolicy" "FallbackToLogsOnError"
   "securityContext" (include "polydra.unprivileged" .root | fromYaml)) (include "polydra.image" .root | fromYaml) }}
+{{- $values := .root.Values }}
 {{- /* Any live node will do: the accelerator nodes may be all there is, or all gone. */}}
+{{- $tolerations := list (dict "operator" "Exists" "effect" "NoSchedule") }}
+{{- /* These match no taint. Without them Kubernetes adds ones that do, and the scheduler may pick a dead node. */}}
+{{- range list "not-ready" "unreachable" }}
+{{- $tolerations = append $tolerations (dict "key" (print "node.kubernetes.io/" .) "operator" "Equal" "value" "never" "effect" "NoExecute") }}
+{{- end }}
+{{- /* The image is known to run on the agents' nodes, so those come first. */}}
+{{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list ($values.affinity | default dict) }}
+{{- $labels := list }}
+{{- range $key, $value := $values.nodeSelector }}{{ $labels = append $labels (dict "key" $key "operator" "In" "values" (list $value)) }}{{ end }}
+{{- if $labels }}{{ $terms = append $terms (dict "matchExpressions" $labels) }}{{ end }}
+{{- $preferences := list }}
+{{- range $terms }}{{ $preferences = append $preferences (dict "weight" 100 "preference" .) }}{{ end }}
 {{- $pod := merge .pod (dict
   "restartPolicy" "Never"
-  "tolerations" (list (dict "operator" "Exists" "effect" "NoSchedule"))
-  "nodeSelector" (dict "kubernetes.io/os" "linux")
-  "imagePullSecrets" .root.Values.imagePullSecrets
+  "tolerations" (concat $tolerations (($values.controller).tolerations | default list))
+  "nodeSelector" (merge (dict "kubernetes.io/os" "linux") (pick ($values.nodeSelector | default dict) "kubernetes.io/arch"))
+  "affinity" (ternary dict (dict "nodeAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $preferences)) (empty $preferences))
+  "imagePullSecrets" $values.imagePullSecrets
   "containers" (list $container)) -}}
 apiVersion: batch/v1
 kind: Job
@@ -31,7 +45,11 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
     helm.sh/hook-output-log-policy: hook-failed
 spec:
-  backoffLimit: 0
+  # The command's own answer is final. A pod that a node turned away, as under disk pressure, is made again.
+  backoffLimit: 4
+  podFailurePolicy:
+    rules:
+      - {action: FailJob, onExitCodes: {operator: NotIn, values: [0]}}
   # A pod whose image does not exist would otherwise wait for ever.
   activeDeadlineSeconds: 900
   template:

@@ -15,7 +15,9 @@ spec:
   updateStrategy:
     type: {{ $strategy.type | default "RollingUpdate" }}
     {{- if ne (toString $strategy.type) "OnDelete" }}
-    rollingUpdate: {{ $strategy.rollingUpdate | default (dict "maxSurge" "10%" "maxUnavailable" 0) | toJson }}
+    rollingUpdate:
+      maxSurge: {{ dig "maxSurge" "10%" ($strategy.rollingUpdate | default dict) }}
+      maxUnavailable: {{ dig "maxUnavailable" 0 ($strategy.rollingUpdate | default dict) }}
     {{- end }}
   template:
     metadata:

@@ -37,4 +37,4 @@ spares an agent that has never been ready, or that stopped being so long before 
       reason: Forbidden
       messageExpression: >-
         "this agent stays until its successor " + string(dyn(params).metadata.name) +
-        " is ready. Mend or roll back the upgrade; if the node is down for good, delete this pod with --force"
+        " is ready. Mend or roll back the upgrade. If the node is down, or fails a check with either agent, mend it or delete this pod with --force"

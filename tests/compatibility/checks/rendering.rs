@@ -180,3 +180,43 @@ fn on_openshift_the_agent_may_use_the_privileged_scc_and_no_pod_names_a_user() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs helm; hack/test runs it"]
+fn a_job_shuns_dead_nodes_and_other_architectures_and_tolerates_what_the_controller_does() {
+    let pool = json!({"key": "CriticalAddonsOnly", "operator": "Exists"});
+    let all = render(&[
+        "--is-upgrade",
+        r#"--set-json=nodeSelector={"kubernetes.io/arch": "amd64", "pool": "gpu"}"#,
+        &format!("--set-json=controller.tolerations=[{pool}]"),
+    ]);
+    let jobs = &pods(&all)[2..];
+    assert_eq!(jobs.len(), 4);
+    for pod in jobs {
+        let tolerations = pod["tolerations"].as_array().unwrap();
+        assert!(tolerations.contains(&pool), "{pod}");
+        for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
+            let unmatched =
+                json!({"key": key, "operator": "Equal", "value": "never", "effect": "NoExecute"});
+            assert!(tolerations.contains(&unmatched), "{pod}");
+        }
+        assert_eq!(pod["nodeSelector"]["kubernetes.io/arch"], "amd64");
+        let preferred =
+            &pod["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
+        assert!(preferred.to_string().contains("pool"), "{pod}");
+    }
+}
+
+/// With `--reuse-values`, an upgrade lacks the defaults of the values that are new.
+#[test]
+#[ignore = "needs helm; hack/test runs it"]
+fn one_field_of_the_rolling_update_leaves_the_other_at_its_default() {
+    let all = render(&[
+        "--set=updateStrategy.rollingUpdate.maxSurge=null",
+        "--set=updateStrategy.rollingUpdate.maxUnavailable=0",
+    ]);
+    assert_eq!(
+        named(&all, "DaemonSet", "polydra-node")["spec"]["updateStrategy"]["rollingUpdate"],
+        json!({"maxSurge": "10%", "maxUnavailable": 0})
+    );
+}
