@@ -31,6 +31,8 @@ pub struct NodeFacts {
     pub autoscaler: Option<Autoscaler>,
     /// Its extended resources.
     pub allocatable: BTreeMap<String, u64>,
+    /// Those that have any capacity, which counts unhealthy IDs too.
+    pub with_capacity: BTreeSet<String>,
     pub ip: Option<String>,
     pub os_image: String,
     pub kernel_version: String,
@@ -63,7 +65,11 @@ impl From<Node> for NodeFacts {
         let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
         let extended =
             status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
+        let capacities = status.capacity.into_iter().flatten();
+        let with_capacity =
+            capacities.filter(|(name, count)| name.contains('/') && whole_number(&count.0) > 0);
         Self {
+            with_capacity: with_capacity.map(|(name, _)| name).collect(),
             vendor_labels,
             autoscaler,
             taint_keys: taints.iter().map(|taint| taint.key.clone()).collect(),

@@ -269,7 +269,12 @@ impl Decision {
                         && is_counted
                         && (!is_rival_here || view.lately_listed.contains(resource))
                 }
-                _ => is_needed || (was_listed && (is_counted || view.doubt.is_some())),
+                // A kubelet that restarts reports a leftover capacity as allocatable for a moment,
+                // which would pass for a rival's count. So the endpoint stays to list nothing first.
+                _ => {
+                    let is_shown = is_counted || view.with_capacity.contains(resource);
+                    is_needed || (was_listed && (is_shown || view.doubt.is_some()))
+                }
             };
             if !is_listed {
                 self.stored.listed.remove(resource);

@@ -58,6 +58,7 @@ impl Facts<'_> {
             is_fenced_off,
             doubt: self.census.gap().or_else(unsurveyed),
             allocatable: self.node.allocatable.clone(),
+            with_capacity: self.node.with_capacity.clone(),
             healthy: self.serving.endpoints.iter().map(count).collect(),
             lately_listed,
             registered,

@@ -33,6 +33,7 @@ impl Node {
             is_complete: true,
             doubt: None,
             allocatable: Default::default(),
+            with_capacity: Default::default(),
             healthy: Default::default(),
             lately_listed: Default::default(),
             registered: [CHIP.into()].into(),
@@ -217,4 +218,15 @@ fn a_vanished_device_is_forgotten_once_no_claim_has_it() {
     node.family().devices[0].is_claimed = false;
     assert_eq!(Vec::from_iter(node.settle().stored.sides.into_keys()), ["acme-1"]);
     assert!(!Serving::provisional(node.stored).needs_dra());
+}
+
+#[test]
+fn a_resource_stays_ours_until_the_node_shows_no_unhealthy_id_of_it_either() {
+    let mut node = Node::new(Mode::DevicePlugin);
+    node.settle();
+    node.family().devices.clear();
+    node.view.with_capacity.insert(CHIP.into());
+    assert!(node.settle().endpoints.contains(CHIP) && node.stored.listed.contains(CHIP));
+    node.view.with_capacity.clear();
+    assert!(node.settle().endpoints.is_empty() && node.stored.listed.is_empty());
 }

@@ -20,6 +20,8 @@ pub struct View {
     pub doubt: Option<String>,
     /// From the node's status.
     pub allocatable: BTreeMap<String, u64>,
+    /// The resources of which that status shows any ID, healthy or not.
+    pub with_capacity: BTreeSet<String>,
     /// How many healthy IDs each of our endpoints lists.
     pub healthy: BTreeMap<String, u64>,
     /// The resources for which the node's status may still show the count of our endpoint.
