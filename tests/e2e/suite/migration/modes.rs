@@ -44,8 +44,7 @@ fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
     NVIDIA.await_problem("through-dra");
     let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
     wait_for("the cause", unserved, |causes| causes.contains("waiting to move"));
-    let slices = || json!(NVIDIA.slices()).to_string();
-    wait_until("the offer to end", || !slices().contains("extendedResourceName"));
+    wait_until("the offer to end", || NVIDIA.offered_as(GPU) == 0);
     case.apply(&old_pod("next", GPU, 1));
     case.await_event("next", "cannot allocate all claims");
     case.end("through-dra");
