@@ -24,6 +24,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list]
+  # To ask its own kubelet whether it has the DRAExtendedResource gate.
+  - apiGroups: [""]
+    resources: [nodes/metrics]
+    verbs: [get]
   # RBAC cannot narrow these to one node. The admission policies do.
   - apiGroups: [""]
     resources: [nodes]
