@@ -23,6 +23,8 @@ updateStrategy:
   rollingUpdate:
     maxSurge: 10%
     maxUnavailable: 0
+# How long a new agent must stay ready. Up to Kubernetes 1.34, a failing one is ready for a moment when its kubelet restarts.
+minReadySeconds: 10
 
 # auto, dra or device-plugin. The node label polydra.dev/mode comes first.
 mode: auto

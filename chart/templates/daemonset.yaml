@@ -11,6 +11,10 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "polydra.agentSelector" . | nindent 6 }}
+  {{- /* The API server drops a zero, which kubectl would then patch for ever. */}}
+  {{- with dig "minReadySeconds" 10 .Values.AsMap | int }}
+  minReadySeconds: {{ . }}
+  {{- end }}
   {{- $strategy := .Values.updateStrategy | default dict }}
   updateStrategy:
     type: {{ $strategy.type | default "RollingUpdate" }}

@@ -20,13 +20,21 @@ spares an agent that has never been ready, or that stopped being so long before 
     - name: is-not-forced
       expression: request.options.?gracePeriodSeconds.orValue(1) != 0 && !has(dyn(oldObject).metadata.deletionTimestamp)
     # Until a DaemonSet's pod is scheduled, only its affinity names its node.
-    - name: has-an-unready-successor
+    - name: has-a-successor
       expression: >-
         dyn(params).spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms.orValue([]).exists(term,
         term.?matchFields.orValue([]).exists(field, dyn(oldObject).spec.?nodeName.orValue("") in field.values)) &&
         timestamp(dyn(params).metadata.creationTimestamp) > timestamp(dyn(oldObject).metadata.creationTimestamp) &&
-        !has(dyn(params).metadata.deletionTimestamp) &&
-        !dyn(params).status.?conditions.orValue([]).exists(condition, condition.type == "Ready" && condition.status == "True")
+        !has(dyn(params).metadata.deletionTimestamp)
+    # Up to Kubernetes 1.34, a kubelet that starts calls each running pod ready until it has probed it. Beside
+    # a ready agent, minReadySeconds outlasts that. An unready one must have failed well before, by the kubelet's word.
+    - name: successor-is-unproven
+      expression: >-
+        !dyn(params).status.?conditions.orValue([]).exists(successor, successor.type == "Ready" && successor.status == "True" &&
+        dyn(oldObject).status.?conditions.orValue([]).exists(condition,
+        condition.type == "Ready" && condition.status == "True" ||
+        condition.type == "ContainersReady" && condition.status == "False" &&
+        timestamp(condition.lastTransitionTime) < timestamp(successor.lastTransitionTime) - duration("10s")))
   validations:
     # A pod that has never been ready has had that condition since it started.
     - expression: >-

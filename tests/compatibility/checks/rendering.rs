@@ -219,4 +219,6 @@ fn one_field_of_the_rolling_update_leaves_the_other_at_its_default() {
         named(&all, "DaemonSet", "polydra-node")["spec"]["updateStrategy"]["rollingUpdate"],
         json!({"maxSurge": "10%", "maxUnavailable": 0})
     );
+    let all = render(&["--set=minReadySeconds=null"]);
+    assert_eq!(named(&all, "DaemonSet", "polydra-node")["spec"]["minReadySeconds"], 10);
 }

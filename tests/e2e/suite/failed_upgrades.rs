@@ -115,7 +115,8 @@ fn an_agent_that_fails_its_checks_takes_over_from_no_agent_that_is_unready_or_re
     kubectl(&["-n=polydra", "delete", "pods", "-l=app.kubernetes.io/component=node"]);
     let incumbent = Incumbent::of(NVIDIA);
     // The new agents find no device there.
-    try_helm_upgrade(&["--set=hostRoot=/var/log,updateStrategy.rollingUpdate.maxSurge=2"]).unwrap();
+    let values = "hostRoot=/var/log,updateStrategy.rollingUpdate.maxSurge=2,minReadySeconds=10";
+    try_helm_upgrade(&["--set", values]).unwrap();
     let successor_log = || {
         let names = NVIDIA.agents().into_iter().map(|agent| text(&agent["metadata"]["name"]));
         let successors = names.filter(|name| *name != incumbent.name);

@@ -22,8 +22,12 @@ fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothi
     assert_eq!(installed(), before);
 
     let outcomes = try_kubectl(&["apply", "-f-"], &render_chart(&[])).unwrap();
-    let changed: Vec<_> = outcomes.lines().filter(|line| !line.ends_with(" unchanged")).collect();
-    assert_eq!(changed, [""; 0]);
+    // kubectl restates the order of a list that the controller has added to. The diff shows that to change nothing.
+    let is_settled = |line: &&str| {
+        line.ends_with(" unchanged") || line.ends_with("/polydra-canaries configured")
+    };
+    assert_eq!(outcomes.lines().filter(|line| !is_settled(line)).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(try_kubectl(&["diff", "-f-"], &render_chart(&[])), Ok(String::new()));
 
     // Under any other name, kubectl would go on owning these fields beside Helm in later tests.
     let server_side = ["--server-side", "--field-manager=helm", "-f-"];

@@ -65,4 +65,15 @@ fn an_agent_that_has_served_cannot_be_deleted_while_its_successor_is_unready() {
 
     set_ready(&case, "new", &now, "True", &now);
     wait_until("a ready successor to release it", || !is_refused("old", &[]));
+
+    // A kubelet that has just restarted calls the successor ready, whatever its state.
+    set_ready(&case, "old", &long_ago, "False", &now);
+    assert!(is_refused("old", &[]), "only the node controller has called it unready");
+    for (since, is_kept) in [(&now, true), (&long_ago, false)] {
+        let failed =
+            json!({"type": "ContainersReady", "status": "False", "lastTransitionTime": since});
+        let status = json!({"status": {"conditions": [failed]}}).to_string();
+        case.kubectl(&["patch", "pod/old", "--subresource=status", "-p", &status]);
+        assert_eq!(is_refused("old", &[]), is_kept, "its container failed at {since}");
+    }
 }
