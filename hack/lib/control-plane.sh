@@ -37,11 +37,11 @@ link set br0 up
 IP
   in_cluster sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   openssl genrsa -out "$STATE/service-accounts.key" 2048 2>/dev/null
+  # It signs itself, and is the only certificate that the kubelets trust.
+  openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /O=system:masters/CN=kube-apiserver \
+    -keyout "$STATE/kubelet-client.key" -out "$STATE/kubelet-client.crt" 2>/dev/null
   daemon etcd "$CLUSTER" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync
   start_components "$GATES"
-  # The API server has no client certificate, so the kubelets see it as anonymous.
-  await "the kubelets' role" in_cluster kubectl create clusterrolebinding api-server-to-kubelets \
-    --clusterrole system:kubelet-api-admin --user system:anonymous
 }
 
 stop_components() {
@@ -73,6 +73,7 @@ start_components() { # GATES
     --token-auth-file "$STATE/tokens.csv" --authorization-mode Node,RBAC --allow-privileged \
     --service-account-key-file "$STATE/service-accounts.key" --service-account-signing-key-file "$STATE/service-accounts.key" \
     --service-account-issuer https://kubernetes.default.svc --kubelet-preferred-address-types InternalIP \
+    --kubelet-client-certificate "$STATE/kubelet-client.crt" --kubelet-client-key "$STATE/kubelet-client.key" \
     --feature-gates="$1" --runtime-config="$apis"
   await_api_server
   local common=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 --feature-gates="$1")

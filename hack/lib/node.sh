@@ -32,8 +32,7 @@ TOML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-# Its port exists only inside the cluster's own network. A caller with a token needs a role, as on a real node.
-authentication: {anonymous: {enabled: true}, webhook: {enabled: true}}
+authentication: {x509: {clientCAFile: "$STATE/kubelet-client.crt"}, anonymous: {enabled: false}, webhook: {enabled: true}}
 authorization: {mode: Webhook}
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
