@@ -7,7 +7,8 @@ use polydra_classes::{AcceleratorClass, Attributes, Variant};
 use crate::*;
 
 fn shipped(name: &str) -> AcceleratorClass {
-    let path = format!("{}/../chart/deviceclasses/accelerator/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+    let path =
+        format!("{}/../chart/deviceclasses/accelerator/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
     serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
 }
 

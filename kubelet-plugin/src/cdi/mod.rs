@@ -13,6 +13,6 @@ mod spec;
 pub use adopted::Adopted;
 pub use builder::Builder;
 pub use dir::SpecDir;
-pub use metadata::Metadata;
 pub use hook::working_hook;
+pub use metadata::Metadata;
 pub use spec::{ContainerEdits, Spec};

@@ -6,8 +6,8 @@
 
 use polydra_e2e as harness;
 
-mod claim_status;
 mod autoscalers;
+mod claim_status;
 mod claims;
 mod classes;
 mod config;
@@ -23,8 +23,8 @@ mod health;
 mod images;
 mod install;
 mod interruptions;
-mod last_release;
 mod kubelet_gate;
+mod last_release;
 mod ledger;
 mod migration;
 mod operator;
