@@ -107,7 +107,9 @@ pub fn wait_for<T: Debug>(
             return seen;
         }
         assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}; last saw {seen:#?}");
-        std::thread::sleep(Duration::from_millis(400));
+        // Each look starts kubectl, so a long wait looks less often and leaves the cores to the clusters.
+        let (shortest, longest) = (Duration::from_millis(400), Duration::from_secs(2));
+        std::thread::sleep((started.elapsed() / 10).clamp(shortest, longest));
     }
 }
 
