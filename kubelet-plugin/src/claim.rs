@@ -1,5 +1,7 @@
 //! Reads what an allocation grants on this node.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::resource::v1::{
     AllocationResult, DeviceAllocationConfiguration, DeviceRequestAllocationResult,
@@ -56,6 +58,12 @@ pub fn allocated(allocation: &AllocationResult, node: &str) -> Allocation {
     let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
     let ours = results.filter(|result| result.driver == DRIVER && result.pool == node);
     ours.map(|result| (parent_request(result).to_owned(), result.device.clone())).collect()
+}
+
+pub fn share_ids(allocation: &AllocationResult) -> BTreeSet<&String> {
+    let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
+    let ours = results.filter(|result| result.driver == DRIVER);
+    ours.filter_map(|result| result.share_id.as_ref()).collect()
 }
 
 /// The kubelet knows a subrequest only by its parent's name.

@@ -8,7 +8,7 @@ use polydra_model::{DRIVER, Host};
 use serde_json::Value;
 
 use crate::cdi::name;
-use crate::ledger::Record;
+use crate::ledger::{Grant, Record};
 
 pub struct Checkpoint {
     node_root: Host,
@@ -47,11 +47,19 @@ impl Checkpoint {
 
 fn record(claim: &Value) -> Option<Record> {
     let text = |key| claim.get(key)?.as_str();
-    let ids = list(claim.get("DriverState")?.get(DRIVER)?, "/Devices")
-        .flat_map(|device| list(device, "/CDIDeviceIDs"));
-    let grants: Vec<_> = ids.filter_map(|id| name::to_grant(id.as_str()?)).collect();
-    Some(Record::new(text("ClaimUID")?, text("Namespace")?, text("ClaimName")?, grants))
-        .filter(|record| !record.grants.is_empty())
+    let (mut grants, mut first_grants) = (Vec::new(), Vec::new());
+    for device in list(claim.get("DriverState")?.get(DRIVER)?, "/Devices") {
+        let request = list(device, "/RequestNames").find_map(Value::as_str);
+        for grant in list(device, "/CDIDeviceIDs").filter_map(|id| name::to_grant(id.as_str()?)) {
+            let named = request.map(|request| Grant { request: request.into(), ..grant.clone() });
+            // The kubelet lists a device again each time that it prepares the claim.
+            let named = named.filter(|named| !first_grants.contains(named));
+            first_grants.extend(named);
+            grants.push(grant);
+        }
+    }
+    let record = Record::new(text("ClaimUID")?, text("Namespace")?, text("ClaimName")?, grants);
+    Some(Record { first_grants, ..record }).filter(|record| !record.grants.is_empty())
 }
 
 fn list<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {

@@ -21,8 +21,8 @@ pub fn check(wanted: &Record, records: &BTreeMap<String, Record>, slots_of: Slot
                 check_overlap(device, wanted, other, slots_of)?;
             }
         }
-        let has_these = earlier.is_some_and(|own| shares(own, device) == shares(wanted, device));
-        let all = others().chain([wanted]).filter_map(|own| shares(own, device)).flatten();
+        let has_these = earlier.is_some_and(|own| own.shares(device) == wanted.shares(device));
+        let all = others().chain([wanted]).filter_map(|own| own.shares(device)).flatten();
         if !has_these && Share::exceed_a_device(all) {
             return Err(LedgerError::Full { device: device.clone() });
         }
@@ -33,7 +33,7 @@ pub fn check(wanted: &Record, records: &BTreeMap<String, Record>, slots_of: Slot
 fn check_same(device: &str, wanted: &Record, other: &Record) -> Result<()> {
     // The kubelet repeats an ID for a pod's next container, and for the next pod.
     let is_repeat = ![wanted, other].iter().any(|own| Kind::of(&own.uid) == Kind::Claim);
-    let is_shared = [wanted, other].iter().all(|own| shares(own, device).is_some());
+    let is_shared = [wanted, other].iter().all(|own| own.shares(device).is_some());
     if other.holds(device) && !is_repeat && !is_shared {
         return Err(LedgerError::Held { device: device.into(), holder: holder(other, wanted) });
     }
@@ -73,15 +73,6 @@ fn check_settings(wanted: &Record, other: &Record) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `None` unless it is a claim that has the device, and has it only in shares.
-fn shares<'a>(record: &'a Record, device: &str) -> Option<Vec<&'a Share>> {
-    if Kind::of(&record.uid) != Kind::Claim || record.also_held.iter().any(|held| held == device) {
-        return None;
-    }
-    let own = record.holding().filter(|grant| grant.device == device);
-    own.map(|grant| grant.share.as_ref()).collect::<Option<Vec<_>>>().filter(|own| !own.is_empty())
 }
 
 /// The message reaches the pod's events, so another tenant's names stay out of it.

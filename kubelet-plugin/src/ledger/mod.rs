@@ -208,8 +208,8 @@ impl Locked<'_> {
         conflict::check(record, records, slots_of)?;
         let before = records.get(&record.uid).into_iter().flat_map(Record::held);
         let also_held: Vec<_> = before.filter(|device| !record.holds(device)).cloned().collect();
-        if !also_held.is_empty() {
-            staged = ledger.stage(Record { also_held, ..staged.record })?;
+        if let Some(earlier) = records.get(&record.uid).filter(|_| !also_held.is_empty()) {
+            staged = ledger.stage(staged.record.also_holding(also_held, earlier))?;
         }
         let mut spec = spec.map(Cow::Borrowed);
         let began_without = records.get(&staged.record.uid).is_some_and(|old| !old.with_metadata);

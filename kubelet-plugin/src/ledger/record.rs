@@ -1,6 +1,6 @@
 //! What the ledger stores for one claim. Later releases must read this format whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
@@ -26,6 +26,9 @@ pub struct Record {
     /// Devices of an earlier allocation of this claim that a container may still have, or a pod's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_held: Vec<String>,
+    /// What it had of those among them that it did not have whole.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_shares: BTreeMap<String, Vec<Share>>,
     /// Only which devices it holds is known, not their requests and configs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rebuilt: bool,
@@ -38,7 +41,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pods: Option<Vec<String>>,
     /// What it was first granted, if it has been allocated anew since. The kubelet keeps the CDI
-    /// names of these until it unprepares the claim.
+    /// names of these until it unprepares the claim. In a rebuilt record they are the kubelet's word.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_grants: Vec<Grant>,
 }
@@ -88,6 +91,7 @@ impl Record {
             pod_claim_name: None,
             grants,
             also_held: Vec::new(),
+            former_shares: BTreeMap::new(),
             rebuilt: false,
             with_metadata: false,
             pods: None,
@@ -117,17 +121,42 @@ impl Record {
         let granted = self.grants.iter().map(|grant| {
             (&grant.device, grant.admin_access, grant.share.clone().filter(|_| !grant.admin_access))
         });
-        granted.chain(self.also_held.iter().map(|device| (device, false, None))).map(
-            |(device, admin_access, share)| {
-                let [namespace, name, uid] =
-                    [&self.namespace, &self.name, &self.uid].map(String::clone);
-                let holder = Holder { namespace, uid, admin_access, share, ..Holder::default() };
-                match Kind::of(&self.uid) {
-                    Kind::Pod => (device, Holder { pod: name, ..holder }),
-                    Kind::Claim | Kind::Answer => (device, Holder { claim: name, ..holder }),
-                }
-            },
-        )
+        let former = self.also_held.iter().flat_map(|device| {
+            let shares = self.former_shares.get(device);
+            let shares = shares.map_or(vec![None], |all| all.iter().cloned().map(Some).collect());
+            shares.into_iter().map(move |share| (device, false, share))
+        });
+        granted.chain(former).map(|(device, admin_access, share)| {
+            let [namespace, name, uid] =
+                [&self.namespace, &self.name, &self.uid].map(String::clone);
+            let holder = Holder { namespace, uid, admin_access, share, ..Holder::default() };
+            match Kind::of(&self.uid) {
+                Kind::Pod => (device, Holder { pod: name, ..holder }),
+                Kind::Claim | Kind::Answer => (device, Holder { claim: name, ..holder }),
+            }
+        })
+    }
+
+    /// `None` unless it is a claim that has the device, and has it only in shares.
+    pub fn shares(&self, device: &str) -> Option<Vec<&Share>> {
+        if Kind::of(&self.uid) != Kind::Claim {
+            return None;
+        }
+        if self.also_held.iter().any(|held| held == device) {
+            return self.former_shares.get(device).map(|shares| shares.iter().collect());
+        }
+        let on_device = self.holding().filter(|grant| grant.device == device);
+        let shares: Vec<_> = on_device.map(|grant| grant.share.as_ref()).collect::<Option<_>>()?;
+        (!shares.is_empty()).then_some(shares)
+    }
+
+    /// With these devices still held beside its grants, each as far as `earlier` has it.
+    pub fn also_holding(self, devices: impl IntoIterator<Item = String>, earlier: &Self) -> Self {
+        let also_held = Vec::from_iter(BTreeSet::from_iter(devices));
+        let shares = |device: &String| {
+            Some((device.clone(), earlier.shares(device)?.into_iter().cloned().collect()))
+        };
+        Self { former_shares: also_held.iter().filter_map(shares).collect(), also_held, ..self }
     }
 
     /// Its grants that hold something.

@@ -24,6 +24,9 @@ use crate::claim;
 use crate::ledger::{Kind, Record};
 use crate::runtime::containers::{Containers, Sandbox};
 
+/// Why a claim is stuck whose new devices the kubelet's CDI names cannot stand for, and the cure.
+pub const NAMES_DO_NOT_FIT: &str = "the kubelet remembers another number or kind of devices for it; delete all of its pods, and make them again once they have ended";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// The record has just the devices that its claim is allocated.
@@ -53,6 +56,12 @@ impl Preparer {
             return Ok(Standing::Outdated);
         };
         if allocated == record.allocation() && !record.rebuilt {
+            // A new allocation of the same shares has new IDs, which the claim's status must name.
+            let share_ids = record.grants.iter().filter_map(|grant| grant.share_id.as_ref());
+            if BTreeSet::from_iter(share_ids) != claim::share_ids(&claim.allocation) {
+                self.grant(self.record_of(&claim).await?, &claim.allocation, Some(record)).await?;
+                return Ok(Standing::Current);
+            }
             let pods: BTreeSet<_> = claim.pods.into_iter().chain(pod.map(Into::into)).collect();
             let with_pods = Record { pods: Some(Vec::from_iter(pods)), ..record.clone() };
             // The list only saves the hook a question, so a full disk need not stop a pod.
@@ -73,7 +82,7 @@ impl Preparer {
         let wanted = self.record_of(&claim).await?;
         ensure!(
             name::kept(&wanted.uid, &wanted.grants, &withdrawn.first_grants).is_some(),
-            "the kubelet remembers another number or kind of devices for it; delete all of its pods, and make them again once they have ended"
+            NAMES_DO_NOT_FIT
         );
         let (granted, _) = self.grant(wanted, &claim.allocation, Some(&withdrawn)).await?;
         let devices = Vec::from_iter(granted.grants.iter().map(|grant| &grant.device));
@@ -117,7 +126,7 @@ impl Preparer {
         let pods = timeout(STEP_DEADLINE, list).await.context("the runtime did not answer")??;
         let (in_use, unused): (Vec<_>, Vec<_>) =
             record.also_held.iter().cloned().partition(|device| is_used(device, &pods, &records));
-        let is_freed = self.amend(record, Record { also_held: in_use, ..record.clone() }).await?;
+        let is_freed = self.amend(record, record.clone().also_holding(in_use, record)).await?;
         if is_freed {
             tracing::info!(uid, devices = ?unused, "freed the devices of an earlier allocation");
         }
@@ -131,12 +140,12 @@ impl Preparer {
         }
         let withdrawn = Record {
             grants: Vec::new(),
-            also_held: Vec::from_iter(BTreeSet::from_iter(record.held().cloned())),
             first_grants: record.known_to_kubelet().to_vec(),
             pods: Some(Vec::new()),
             rebuilt: false,
             ..record.clone()
         };
+        let withdrawn = withdrawn.also_holding(record.held().cloned(), record);
         ensure!(self.amend(record, withdrawn.clone()).await?, super::grant::RecordChanged);
         tracing::warn!(
             uid = record.uid,

@@ -12,7 +12,9 @@ use polydra_model::{Problem, bounded};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::follow::NAMES_DO_NOT_FIT;
 use super::{Preparer, is_undecided};
+use crate::cdi::name;
 use crate::checks::Check;
 use crate::inventory::{Inventory, Remarker};
 use crate::lead::Lead;
@@ -91,7 +93,7 @@ impl Preparer {
         if Kind::of(&uid) == Kind::Pod || is_undecided(&self.sources.inventory.borrow(), &record) {
             return None;
         }
-        let mut stranded = None;
+        let mut failure = None;
         let is_claim = Kind::of(&uid) == Kind::Claim;
         // A rebuilt record knows no pods either.
         if is_claim && (record.pods.is_none() || record.grants.is_empty()) {
@@ -99,13 +101,10 @@ impl Preparer {
             record = self.ledger.stored(&uid).unwrap_or(record);
             if let Err(error) = followed {
                 tracing::warn!(uid, "cannot bring the claim's record up to date: {error:#}");
-                let Record { namespace, name, .. } = &record;
-                let message = format!(
-                    "claim {namespace}/{name} has been allocated anew, and its pods cannot start: {error:#}"
-                );
-                stranded = problem_of(&record, &message).filter(|_| record.grants.is_empty());
+                failure = Some(format!("{error:#}"));
             }
         }
+        let stranded = stranded(&record, failure);
         if is_claim
             && !record.also_held.is_empty()
             && let Err(error) = self.free_former_devices(&uid).await
@@ -158,9 +157,43 @@ impl Preparer {
     }
 }
 
+/// `failure` is why the record could not be brought up to date just now.
+fn stranded(record: &Record, failure: Option<String>) -> Option<Problem> {
+    let Record { uid, namespace, name: claim, grants, first_grants, .. } = record;
+    let cause = if grants.is_empty() {
+        failure?
+    } else {
+        // A restarted kubelet prepares the new devices, and passes their names beside the old ones.
+        let has_moved = !record.rebuilt && !first_grants.is_empty();
+        (has_moved && name::kept(uid, grants, first_grants).is_none())
+            .then_some(NAMES_DO_NOT_FIT)?
+            .into()
+    };
+    let what =
+        format!("claim {namespace}/{claim} has been allocated anew, and its pods cannot start");
+    problem_of(record, &format!("{what}: {cause}"))
+}
+
 /// It is shown with the record's first device.
 fn problem_of(record: &Record, message: &str) -> Option<Problem> {
     let granted = record.grants.iter().chain(&record.first_grants).map(|grant| &grant.device);
     let device = granted.chain(&record.also_held).next()?;
     Some(Problem { device: Some(device.clone()), message: bounded::message(message) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::Grant;
+
+    #[test]
+    fn a_claim_stays_stranded_after_a_prepare_under_names_that_the_kubelet_adds_to_its_old_ones() {
+        let moved_to = |devices: &[&str]| {
+            let grant = |device: &&str| Grant { device: (*device).into(), ..Grant::default() };
+            let record = Record::new("uid", "team", "claim", devices.iter().map(grant).collect());
+            stranded(&Record { first_grants: vec![grant(&"gpu-1")], ..record }, None)
+        };
+        assert!(moved_to(&["gpu-2", "gpu-3"]).unwrap().message.contains("delete all of its pods"));
+        assert_eq!([moved_to(&["gpu-2"]), moved_to(&[])], [None, None]);
+    }
 }

@@ -39,9 +39,10 @@ pub fn inherit(record: &mut Record, earlier: Option<&Record>) {
         let named = |grant: &Grant| (grant.request.clone(), name::of_grant(&earlier.uid, grant));
         grants.iter().map(named).collect()
     };
-    // A rebuilt record does not know which request each of its names was for.
+    // A rebuilt record's own grants do not say which request each name was for.
     let known = earlier.known_to_kubelet();
-    let has_moved = !earlier.rebuilt && names(known) != names(&record.grants);
+    let knows_requests = !earlier.rebuilt || !earlier.first_grants.is_empty();
+    let has_moved = knows_requests && names(known) != names(&record.grants);
     record.first_grants = if has_moved { known.to_vec() } else { Vec::new() };
 }
 

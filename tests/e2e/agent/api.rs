@@ -68,6 +68,15 @@ impl Api {
         state.claims.get_mut(&claim_path(name)).unwrap()["status"]["reservedFor"] = pods.collect();
     }
 
+    /// Makes the claim's first result a share of its device's memory.
+    pub fn share(&self, name: &str, id: &str) {
+        let mut state = self.state.lock().unwrap();
+        let claim = state.claims.get_mut(&claim_path(name)).unwrap();
+        let result = &mut claim["status"]["allocation"]["devices"]["results"][0];
+        result["shareID"] = id.into();
+        result["consumedCapacity"] = json!({"memory": "10Gi"});
+    }
+
     pub fn fail_reads(&self, name: &str, fails: bool) {
         self.fail(claim_path(name), fails);
     }

@@ -205,8 +205,7 @@ impl Bench {
 
     /// Writes the kubelet's checkpoint.
     pub fn kubelet_has_prepared(&self, uid: &str, device: &str) {
-        let devices =
-            json!([{"CDIDeviceIDs": [format!("polydra.dev/device=claim_{uid}_{device}")]}]);
+        let devices = json!([{"RequestNames": ["gpu"], "CDIDeviceIDs": [format!("polydra.dev/device=claim_{uid}_{device}")]}]);
         let claim = json!({"ClaimUID": uid, "ClaimName": uid, "Namespace": "default", "DriverState": {"polydra.dev": {"Devices": devices}}});
         let checkpoint = json!({"Data": json!({"ClaimInfoStateList": [claim]}).to_string()});
         // The agent looks for it under the node's root.

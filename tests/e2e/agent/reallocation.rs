@@ -109,3 +109,37 @@ fn devices_that_the_kubelets_names_cannot_stand_for_are_refused_with_the_cure() 
     assert!(refusal.contains("delete all of its pods"), "{refusal}");
     assert_eq!(bench.spec(&uid), None);
 }
+
+#[test]
+fn the_kubelets_name_still_means_the_new_device_after_the_record_is_rebuilt() {
+    let (mut bench, uid) = prepared();
+    bench.kubelet_has_prepared(&uid, GPU);
+    bench.api.allocate(&uid, &[SECOND_GPU], &json!({}));
+    create_container(&bench.spec(&uid).unwrap(), "new").unwrap_err();
+
+    fs::write(bench.record(&uid), "damaged").unwrap();
+    assert_eq!(bench.prepare(&uid), Outcome::Done);
+    assert_eq!(node_named(&bench.spec(&uid).unwrap(), &uid, GPU), "/dev/nvidia1");
+}
+
+#[test]
+fn a_share_that_is_allocated_anew_takes_its_new_id_and_a_withdrawn_one_shuts_no_other_out() {
+    let mut bench = Bench::new(&[h100()], "");
+    bench.start(None);
+    let [uid, beside] = [(); 2].map(|()| bench.claim(GPU, json!({})));
+    bench.api.share(&uid, "first");
+    assert_eq!(bench.prepare(&uid), Outcome::Done);
+    let first_spec = bench.spec(&uid).unwrap();
+    let first_name = &first_spec["devices"][0]["name"];
+
+    bench.api.share(&uid, "second");
+    assert_eq!(create_container(&first_spec, "new"), Ok(()));
+    let record: Value = serde_json::from_slice(&fs::read(bench.record(&uid)).unwrap()).unwrap();
+    assert_eq!(record["grants"][0]["shareId"], "second");
+    assert_eq!(bench.spec(&uid).unwrap()["devices"][0]["name"], *first_name);
+
+    bench.api.allocate(&uid, &[], &json!({}));
+    create_container(&first_spec, "third").unwrap_err();
+    bench.api.share(&beside, "beside");
+    assert_eq!(bench.prepare(&beside), Outcome::Done);
+}

@@ -67,3 +67,23 @@ fn a_share_is_stored_and_named_as_it_always_will_be() {
     assert_eq!(serde_json::to_string(&grant).unwrap(), stored);
     assert_eq!(name::of_grant("uid", &grant), "claim_uid_gpu_shares_1_4_5a1e-0");
 }
+
+#[test]
+fn a_share_of_an_earlier_allocation_holds_no_more_than_it_did() {
+    let node = Node::new();
+    let replica = |index| Grant { share: Some(Share::of_replica(index, 3)), ..grant("gpu") };
+    node.grant("beside", replica(0)).unwrap();
+    node.grant("moved", replica(1)).unwrap();
+    for _ in 0..2 {
+        node.hold("moved", "other").unwrap();
+    }
+    node.grant("beside", replica(0)).unwrap();
+    node.grant("late", replica(2)).unwrap();
+    assert!(matches!(node.grant("extra", replica(1)), Err(LedgerError::Full { .. })));
+
+    let ledger = node.ledger();
+    drop(ledger.lock().unwrap());
+    let shares =
+        Vec::from_iter(ledger.holders().borrow()["gpu"].iter().map(|holder| holder.share.clone()));
+    assert_eq!(shares, [0, 2, 1].map(|index| replica(index).share));
+}
