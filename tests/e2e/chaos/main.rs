@@ -52,8 +52,8 @@ struct Args {
     /// Print the faults, and inject none
     #[arg(long)]
     plan: bool,
-    /// Expect a device, a share and a part held twice, and a leak
-    #[arg(long)]
+    /// Instead of the rounds, expect a device, a share and a part held twice, and a leak
+    #[arg(long, conflicts_with = "first_round")]
     broken: bool,
 }
 
@@ -88,27 +88,31 @@ fn run(args: &Args) -> Result<()> {
     std::thread::spawn(setup::keep_agent_logs);
     setup::install(run, args.first_round)?;
 
+    if args.broken {
+        return catch_broken_agent(run);
+    }
     for round in rounds {
         play(run, &round);
         say!("after round {}: {} faults have landed", round.number, run.report.landed());
         if run.report.has_any() {
             say!("to replay: hack/chaos --seed {seed} --first-round {} --faults 1", round.number);
         }
-        let is_caught = Broken::ON_PURPOSE.iter().all(|broken| run.report.has(*broken));
-        let is_decided = if args.broken { is_caught } else { run.report.has_any() };
-        if is_decided || run.report.landed() > args.faults {
+        if run.report.has_any() || run.report.landed() > args.faults {
             break;
         }
     }
     run.report.print();
-    if args.broken {
-        for broken in Broken::ON_PURPOSE {
-            ensure!(run.report.has(broken), "the observer never found {broken:?}");
-        }
-        say!("the broken agent was caught");
-    } else {
-        ensure!(!run.report.has_any(), "an invariant was broken");
+    ensure!(!run.report.has_any(), "an invariant was broken");
+    Ok(())
+}
+
+fn catch_broken_agent(run: &Run) -> Result<()> {
+    let host = workload::overlap::provoke(run)?;
+    rest::check_empty(run, host);
+    for broken in Broken::ON_PURPOSE {
+        ensure!(run.report.has(broken), "the observer never found {broken:?}");
     }
+    say!("the broken agent was caught");
     Ok(())
 }
 

@@ -14,8 +14,8 @@ use crate::{Run, observer, within};
 
 pub fn check(workload: &Workload, host: &Host) {
     let Workload { run, round, .. } = workload;
-    if let Err(error) = within(run.patience, || is_empty(host)) {
-        return run.report.find(Broken::Leaked, format!("{}: {error:#}", host.name));
+    if !check_empty(run, host) {
+        return;
     }
     if !host.amd_buses.is_empty() {
         let on_dra = matches!(round.servers(host), [_, Server::Dra]);
@@ -36,6 +36,14 @@ pub fn check(workload: &Workload, host: &Host) {
         Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
     }
     say!("{} is at rest", host.name);
+}
+
+/// Reports a leak, and returns whether there was none.
+pub fn check_empty(run: &Run, host: &Host) -> bool {
+    let report = |error: &anyhow::Error| {
+        run.report.find(Broken::Leaked, format!("{}: {error:#}", host.name))
+    };
+    within(run.patience, || is_empty(host)).inspect_err(report).is_ok()
 }
 
 fn class_has_free(run: &Run, expected: usize) -> Result<()> {

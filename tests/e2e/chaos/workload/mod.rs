@@ -1,6 +1,7 @@
 //! Pods that come and go, and want more than a node has, so that what is freed is asked for at once.
 
 mod manifests;
+pub mod overlap;
 
 use std::sync::OnceLock;
 use std::thread::{Scope, sleep};
