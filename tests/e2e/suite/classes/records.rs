@@ -187,8 +187,9 @@ fn an_agent_can_write_only_its_own_devices_status() {
         case.try_kubectl(&[&args, flags].concat(), &claim.to_string())
     };
     let others = [entry(1, 0), entry(2, 0)];
-    patch(&[], json!({"allocation": {"devices": {"results": results}}, "devices": others}))
-        .unwrap();
+    let node = json!({"key": "metadata.name", "operator": "In", "values": [AMD.name]});
+    let allocation = json!({"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [node]}]}});
+    patch(&[], json!({"allocation": allocation, "devices": others})).unwrap();
     let token = AMD.agent_token();
     let as_agent = |status| patch(&["--token", &token, "--dry-run=server"], status);
 
@@ -200,6 +201,10 @@ fn an_agent_can_write_only_its_own_devices_status() {
         json!({"allocation": null, "devices": null}),
         json!({"reservedFor": [{"resource": "pods", "name": "a", "uid": "b"}]}),
     ] {
-        assert_contains(&as_agent(refused).unwrap_err(), "this agent may change only the status");
+        let refusal = as_agent(refused).unwrap_err();
+        // From 1.36 the API server refuses some of these itself, before it asks our policy.
+        if *MINOR < 36 || !refusal.contains(r#"requires resource="resourceclaims/"#) {
+            assert_contains(&refusal, "this agent may change only the status");
+        }
     }
 }
