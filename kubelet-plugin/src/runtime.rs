@@ -1,6 +1,7 @@
 //! Whether the container runtime will act on our CDI specs. With CDI off, containerd starts a
 //! container without its devices and says nothing.
 
+mod claims;
 pub mod containers;
 #[cfg(test)]
 mod cri_o_tests;

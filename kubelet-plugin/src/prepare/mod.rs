@@ -98,6 +98,7 @@ impl Preparer {
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
         budget::keep(async {
+            self.runtime.ensure_unused(uid).await?;
             // Held until the record has gone, or the hardware would be set up for it again.
             let _hardware = self.arranger.undo(uid).await?;
             let uid = uid.to_owned();

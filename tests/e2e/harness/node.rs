@@ -266,6 +266,11 @@ impl Node {
     }
 
     pub fn unprepare(self, claims: &[Claim]) {
+        self.try_unprepare(claims).iter().for_each(|error| assert_eq!(error, ""));
+    }
+
+    /// The error of each claim, which is empty if it has been released.
+    pub fn try_unprepare(self, claims: &[Claim]) -> Vec<String> {
         let answers = block_on(async {
             let mut client = DraPluginClient::new(self.dra_channel().await);
             client
@@ -275,7 +280,7 @@ impl Node {
                 .into_inner()
                 .claims
         });
-        claims.iter().for_each(|claim| assert_eq!(answers[&claim.uid].error, ""));
+        claims.iter().map(|claim| answers[&claim.uid].error.clone()).collect()
     }
 }
 

@@ -85,3 +85,20 @@ fn the_hook_stops_its_next_pod_from_starting_on_the_old_gpu_when_nothing_else_ha
     case.restart_container("beside");
     assert_eq!(case.usable_gpus("beside"), SECOND_GPU);
 }
+
+/// The kubelet makes this call too early when its minute is up just after a forced deletion.
+#[test]
+fn a_claim_is_not_released_while_its_container_runs_or_the_runtime_cannot_say() {
+    let case = Case::new();
+    let running = [case.run("running", AMD.first)];
+    let unused = [case.allocated_claim("unused", AMD, AMD.second)];
+    assert_eq!(AMD.prepare(&unused)[0].error, "");
+    assert_contains(&AMD.try_unprepare(&running)[0], "a container still runs");
+
+    case.finally(|| AMD.service("start", "containerd"));
+    AMD.service("stop", "containerd");
+    assert_contains(&AMD.try_unprepare(&running)[0], "cannot tell whether a container");
+    AMD.service("start", "containerd");
+    wait_for("the other claim's release", || AMD.try_unprepare(&unused), |errors| errors == &[""]);
+    assert_eq!(AMD.held(), [running[0].uid.clone()]);
+}
