@@ -158,6 +158,12 @@ impl Builder {
                 edits.interfaces.clear();
             }
             let (of_share, for_frameworks) = env::of_share(family, device, grant, record);
+            // The kubelet or the scheduler may answer one request with a share and a whole device.
+            // The pod's author could not have asked for anything else, so it must not be refused.
+            let is_mixed = granted.iter().any(|(other, its_device, _)| {
+                other.request == grant.request
+                    && env::of_share(family, its_device, other, record).1 != for_frameworks
+            });
             let for_process = defaults.clone().into_iter().chain(for_frameworks).chain(settings);
             let of_device = std::mem::take(&mut edits.env).into_iter().chain(of_share);
             let scopes: [(_, env::Env); 2] =
@@ -165,7 +171,9 @@ impl Builder {
             for (scope, mut values) in scopes {
                 // What a claim or class sets by name is its author's choice.
                 values.retain(|name, _| !grant.config.env.contains_key(name));
-                edits.checks.extend(checks.of(scope, &values, &[device]));
+                if !(is_mixed && scope == Scope::Process) {
+                    edits.checks.extend(checks.of(scope, &values, &[device]));
+                }
                 edits.env.extend(values);
             }
             edits.env.extend(grant.config.env.clone());

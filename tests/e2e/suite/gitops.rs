@@ -31,7 +31,9 @@ fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothi
 
     // Under any other name, kubectl would go on owning these fields beside Helm in later tests.
     let server_side = ["--server-side", "--field-manager=helm", "-f-"];
-    try_kubectl(&[&["apply"], &server_side[..]].concat(), &render_chart(&[])).unwrap();
+    // Only under its own name does kubectl take over the client-side fields without being forced.
+    let take_over = [&["apply", "--force-conflicts"], &server_side[..]].concat();
+    try_kubectl(&take_over, &render_chart(&[])).unwrap();
     let difference = try_kubectl(&[&["diff"], &server_side[..]].concat(), &render_chart(&[]));
     assert_eq!(difference, Ok(String::new()));
     assert_eq!(installed(), before);

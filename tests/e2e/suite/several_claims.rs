@@ -59,3 +59,18 @@ fn shares_from_two_claims_run_if_the_variables_are_true_of_both() {
         "for the whole container, which does not suit its nvidia-0000-3a-00-0",
     );
 }
+
+#[test]
+fn one_request_that_is_answered_with_a_share_and_a_whole_gpu_runs() {
+    let case = Case::new();
+    case.configure(&format!(
+        "sharing: [{{devices: {{name: {}}}, by: shares, shares: 2}}]",
+        NVIDIA.first
+    ));
+    NVIDIA.await_published(9);
+    case.start_with("one", some(1, "a.shared"));
+    case.await_running("one");
+    // What is left is the other half of that GPU, and seven whole ones.
+    assert_eq!(case.run_old("rest", GPU, 8).split(' ').count(), 8);
+    assert_eq!(case.sh("rest", "echo $TF_FORCE_GPU_ALLOW_GROWTH"), "true");
+}
