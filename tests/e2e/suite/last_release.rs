@@ -29,8 +29,9 @@ fn released(name: &str) -> String {
 
 /// Runs a Helm command on a chart, with no flag that would force its way past a conflict.
 fn helm(verb: &str, chart: &str, flags: &[&str]) {
-    let values = repo().join("tests/e2e/values.yaml").display().to_string();
-    let release = ["helm", verb, "polydra", chart, "-n=polydra", "-f", &values];
+    // The release's schema refuses some of the suite's values.
+    let values = "--set=hostRoot=/var/lib/polydra-sim,env.POLYDRA_TPU_METADATA_ADDRESS=none";
+    let release = ["helm", verb, "polydra", chart, "-n=polydra", values];
     cluster(&[&release[..], &["--set-json", CONFIG], flags].concat());
 }
 
