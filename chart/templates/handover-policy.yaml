@@ -28,11 +28,15 @@ spares an agent that has never been ready, or that stopped being so long before 
         !has(dyn(params).metadata.deletionTimestamp)
     # Up to Kubernetes 1.34, a kubelet that starts calls each running pod ready until it has probed it. Beside
     # a ready agent, minReadySeconds outlasts that. An unready one must have failed well before, by the kubelet's word.
+    # Nor does it count if the old agent has recovered in that same moment, since a deletion may still be on its way.
     - name: successor-is-unproven
       expression: >-
         !dyn(params).status.?conditions.orValue([]).exists(successor, successor.type == "Ready" && successor.status == "True" &&
         dyn(oldObject).status.?conditions.orValue([]).exists(condition,
-        condition.type == "Ready" && condition.status == "True" ||
+        condition.type == "Ready" && condition.status == "True" &&
+        !(timestamp(condition.lastTransitionTime) >= timestamp(dyn(params).metadata.creationTimestamp) + duration("1s") &&
+        timestamp(condition.lastTransitionTime) > timestamp(successor.lastTransitionTime) - duration("2s") &&
+        timestamp(condition.lastTransitionTime) < timestamp(successor.lastTransitionTime) + duration("10s")) ||
         condition.type == "ContainersReady" && condition.status == "False" &&
         timestamp(condition.lastTransitionTime) < timestamp(successor.lastTransitionTime) - duration("10s")))
   validations:

@@ -186,6 +186,8 @@ fn a_claim_replaced_under_the_same_name_is_prepared_only_as_its_new_self() {
 
 #[test]
 fn another_drivers_failure_on_the_same_claim_only_repeats_our_prepare() {
+    // An older kubelet lists a device again at each repeat, and the API server then refuses the pod's status.
+    let _gates = (*MINOR < 36).then(|| with_gates("ResourceHealthStatus=false"));
     let other = OtherDriver::start(AMD);
     let case = Case::new();
     let pool = json!({"name": "other", "generation": 1, "resourceSliceCount": 1});

@@ -67,6 +67,12 @@ fn an_agent_that_has_served_cannot_be_deleted_while_its_successor_is_unready() {
     wait_until("a ready successor to release it", || !is_refused("old", &[]));
 
     // A kubelet that has just restarted calls the successor ready, whatever its state.
+    let later = json!("2101-01-01T00:00:00Z");
+    set_ready(&case, "new", &now, "True", &later);
+    set_ready(&case, "old", &long_ago, "True", &later);
+    wait_until("a recovery in the same moment to keep it", || is_refused("old", &[]));
+    set_ready(&case, "new", &now, "True", &now);
+    wait_until("a recovery long afterwards to release it", || !is_refused("old", &[]));
     set_ready(&case, "old", &long_ago, "False", &now);
     assert!(is_refused("old", &[]), "only the node controller has called it unready");
     for (since, is_kept) in [(&now, true), (&long_ago, false)] {
