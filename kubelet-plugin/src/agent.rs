@@ -237,11 +237,13 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
 
     // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
     let dra_checks = [Check::Registration, Check::Slices];
-    if !sources.needs_dra() || dra.borrow().is_err() {
+    // A claim that has lost all its devices is nobody's holder, and the kubelet must still unprepare it.
+    let has_claims = preparer.has_claims().await;
+    if !(has_claims || sources.needs_dra()) || dra.borrow().is_err() {
         dra_checks.into_iter().for_each(|check| checks.set(check, Ok(())));
     }
     let api = tokio::select! {
-        api = dra_is_needed(sources.clone(), &mut dra) => api?,
+        api = dra_is_needed(sources.clone(), has_claims, &mut dra) => api?,
         failure = first_failure(tasks) => return failure.map(|never| match never {}),
     };
     dra_checks.into_iter().for_each(|check| checks.unset(check));
@@ -258,8 +260,12 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Plugin::start(sockets, preparer, checks, tasks)
 }
 
-async fn dra_is_needed(mut sources: Sources, dra: &mut DraApi) -> Result<ResourceApi> {
-    while !sources.needs_dra() {
+async fn dra_is_needed(
+    mut sources: Sources,
+    has_claims: bool,
+    dra: &mut DraApi,
+) -> Result<ResourceApi> {
+    while !(has_claims || sources.needs_dra()) {
         sources.changed().await?;
     }
     let dra = dra.wait_for(Result::is_ok).await?.clone();

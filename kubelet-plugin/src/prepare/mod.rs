@@ -95,6 +95,12 @@ impl Preparer {
         Ok(devices.collect())
     }
 
+    /// A ledger that will not open shows in its own check.
+    pub async fn has_claims(&self) -> bool {
+        let records = self.records().await.unwrap_or_default();
+        records.keys().any(|uid| Kind::of(uid) == Kind::Claim)
+    }
+
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
         budget::keep(async {

@@ -71,6 +71,20 @@ fn the_dra_sockets_of_a_killed_agent_go_although_the_node_no_longer_serves_dra()
 }
 
 #[test]
+fn a_claim_that_has_lost_its_devices_is_unprepared_after_a_move_to_the_device_plugin() {
+    let mut rig = Rig::serving();
+    rig.bench.stop();
+    let uid = "6f2d1f94-0000-4000-8000-000000000000";
+    let record = rig.bench.path(PLUGIN_DIR).join(format!("ledger/{uid}.json"));
+    let emptied = json!({"version": 1, "uid": uid, "namespace": "team", "name": "a", "grants": []});
+    std::fs::write(&record, emptied.to_string()).unwrap();
+
+    rig.bench.start(None);
+    assert_eq!(rig.bench.unprepare(uid), crate::bench::Outcome::Done);
+    assert!(!record.exists());
+}
+
+#[test]
 fn the_mig_strategy_is_labelled_only_where_it_is_chosen_and_not_after_a_hand_back() {
     let mut rig = Rig::serving();
     let cluster = rig.cluster.clone();
