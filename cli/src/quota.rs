@@ -81,7 +81,8 @@ pub async fn run(args: &Args) -> Result<()> {
         }
     } else {
         warn(
-            "other DeviceClasses may reach the same devices outside this quota; --exclusive closes them",
+            "other DeviceClasses may reach the same devices outside this quota; --exclusive \
+             closes them",
         );
     }
     let key = |(class, count): (String, u32)| {
@@ -133,7 +134,8 @@ fn kueue(classes: &BTreeMap<&str, Spec>, fleet: &Fleet) -> Result<Value> {
         }
         if !left.is_empty() {
             warn(&format!(
-                "a Kueue mapping holds {max_names} names of up to {max_bytes} bytes, so Kueue will admit no workload that claims {}",
+                "a Kueue mapping holds {max_names} names of up to {max_bytes} bytes, so Kueue \
+                 will admit no workload that claims {}",
                 left.join(", ")
             ));
         }

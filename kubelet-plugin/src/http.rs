@@ -22,7 +22,8 @@ type Refusal = (StatusCode, &'static str);
 
 const NO_TOKEN: Refusal = (
     StatusCode::FORBIDDEN,
-    "this takes the token in the Secret polydra-telemetry, as a bearer token or in X-Polydra-Token\n",
+    "this takes the token in the Secret polydra-telemetry, as a bearer token or in \
+     X-Polydra-Token\n",
 );
 const NOT_LEADING: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "this agent is starting, or another still serves its node\n");

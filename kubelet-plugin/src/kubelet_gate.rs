@@ -53,7 +53,8 @@ impl KubeletGate {
         match self {
             Self::On => None,
             Self::Off => Some(
-                "the kubelet runs without the DRAExtendedResource gate, and would start the pod with no device"
+                "the kubelet runs without the DRAExtendedResource gate, and would start the pod \
+                 with no device"
                     .into(),
             ),
             Self::NotAsked => Some(unknown.into()),

@@ -84,7 +84,8 @@ impl Runtime {
         if name == "containerd" && version < lenient_version(OLDEST_CONTAINERD) && version.major > 0
         {
             return Err(format!(
-                "containerd {version} cannot read our CDI specs; upgrade it to {OLDEST_CONTAINERD} or later"
+                "containerd {version} cannot read our CDI specs; upgrade it to \
+                 {OLDEST_CONTAINERD} or later"
             ));
         }
         let mut memory = self.memory.lock().await;
@@ -189,7 +190,8 @@ fn judge(settings: &Settings, major_version: u64, cdi_dir: &Path) -> Result<(), 
         format!("under [plugins.\"{table}\"] in containerd's config.toml and restart containerd");
     if settings.enable_cdi == Some(false) {
         return Err(format!(
-            "CDI is turned off in containerd, so pods would start without their devices; set enable_cdi = true {place}"
+            "CDI is turned off in containerd, so pods would start without their devices; set \
+             enable_cdi = true {place}"
         ));
     }
     check_spec_dirs("containerd", settings.spec_dirs.as_deref(), cdi_dir, &place)
@@ -212,7 +214,8 @@ fn check_spec_dirs(
             if !dirs.is_empty() && !dirs.iter().any(|dir| normal(dir) == normal(cdi_dir)) =>
         {
             Err(format!(
-                "{runtime} reads CDI specs from {dirs:?}, not {cdi_dir:?}; set --cdi-dir to one of those, or add it to cdi_spec_dirs {place}"
+                "{runtime} reads CDI specs from {dirs:?}, not {cdi_dir:?}; set --cdi-dir to one \
+                 of those, or add it to cdi_spec_dirs {place}"
             ))
         }
         _ => Ok(()),

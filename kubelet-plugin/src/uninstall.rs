@@ -98,7 +98,8 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
     }
     ensure!(
         users.is_empty(),
-        "refusing to uninstall while claims are in use: {}. Delete their pods, then uninstall again",
+        "refusing to uninstall while claims are in use: {}. Delete their pods, then uninstall \
+         again",
         users.join(", ")
     );
     Ok(())

@@ -24,7 +24,10 @@ pub fn add<'a>(run: &mut Run, messages: impl Iterator<Item = &'a str>) -> Result
             }
             let number = value.parse().ok().filter(|number: &f64| number.is_finite());
             let number = number.ok_or_else(|| {
-                format!("the figure {name:?} is {value:?}, not a number; text needs a name like {SETTING}NAME")
+                format!(
+                    "the figure {name:?} is {value:?}, not a number; text needs a name like \
+                     {SETTING}NAME"
+                )
             })?;
             figures.entry(name).or_default().push(number);
         }

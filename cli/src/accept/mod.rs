@@ -98,7 +98,8 @@ fn baselines<'a>(class: &Spec, history: &'a [Run], name: &str) -> Result<Vec<&'a
     if passed.is_empty() {
         ensure!(
             class.implementations.iter().any(|own| own.name == name),
-            "--baseline: {name} is neither an implementation of the class nor a run of it that passed"
+            "--baseline: {name} is neither an implementation of the class nor a run of it that \
+             passed"
         );
         warn(&format!("there is no baseline: no stored run on {name} has passed"));
     }
@@ -118,7 +119,8 @@ fn insist_on_comparable(earlier: &[&Run], trial: &Trial) -> Result<()> {
         |run: &Run| run.settings.before_running().differences(&trial.run.settings, &run.records);
     match earlier.first() {
         Some(newest) if earlier.iter().all(|run| !differences(run).is_empty()) => bail!(
-            "nothing was run, because the settings differ from those of the baseline {}:\n  {}\nRun {} again too, or give --no-baseline",
+            "nothing was run, because the settings differ from those of the baseline {}:\n  \
+             {}\nRun {} again too, or give --no-baseline",
             newest.name,
             differences(newest).join("\n  "),
             newest.implementation,

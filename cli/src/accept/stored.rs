@@ -74,7 +74,8 @@ impl Store {
         let objects = match cluster::list(&self.api, params).await {
             Err(error) if error.is_not_found() => {
                 bail!(
-                    "the cluster has no AcceptanceRun type; upgrade the chart, with controller.enabled"
+                    "the cluster has no AcceptanceRun type; upgrade the chart, with \
+                     controller.enabled"
                 )
             }
             objects => objects.context("cannot list the AcceptanceRuns")?,

@@ -54,7 +54,8 @@ impl Trial {
         for Implementation { name, stage, namespaces, .. } in chosen {
             ensure!(
                 *stage != Stage::Canary || namespaces.iter().any(|own| own == namespace),
-                "{name} is a canary, and {namespace} is not among its namespaces [{}]; choose one with -n",
+                "{name} is a canary, and {namespace} is not among its namespaces [{}]; choose one \
+                 with -n",
                 namespaces.join(", ")
             );
             let mut request = Request {

@@ -25,7 +25,8 @@ pub enum Kind {
 pub type Place = (Range<usize>, Kind);
 
 /// Parts of the keys whose values identify hardware.
-const SERIALS: &str = "serial|uuid|guid|unique.?id|hive.?id|server.?id|reservation.?id|boot.?id|machine.?id|asset.?tag";
+const SERIALS: &str = "serial|uuid|guid|unique.?id|hive.?id|server.?id|reservation.?id|boot.?\
+                       id|machine.?id|asset.?tag";
 /// Parts of the keys whose values a person or a cloud chose.
 const NAMES: &str = r"host.?name|node.?name|node.?id|(?:node|agent).?pool|\bcluster\b|resource.?group|queued.?resource|coordinator.?address\b|node.?group|project|cluster.?(?:name|id)|instance.?(?:name|id)|reservation|account|endpoints|(?:slice|partition)-\w+-id|_(?:source|url|image|topic)\b|token|secret|password|api.?key|\buid\b|\bslice\b";
 const NOBODYS: &[&str] = &["true", "false", "none", "null", "unknown", "localhost", "n/a"];

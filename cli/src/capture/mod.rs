@@ -85,7 +85,8 @@ pub fn run(args: &Args) -> Result<()> {
         None => files::print(&text)?,
     }
     eprintln!(
-        "Captured {} paths and {} answers, and replaced {replaced} identifiers. Read the file before you share it.",
+        "Captured {} paths and {} answers, and replaced {replaced} identifiers. Read the file \
+         before you share it.",
         capture.files.len(),
         capture.answers.len()
     );

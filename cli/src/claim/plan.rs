@@ -57,7 +57,8 @@ impl Plan {
             ensure!(wiring != Wiring::Either, "wiring: either needs Kubernetes 1.33 or later");
             ensure!(
                 !is_whole_node,
-                "count: more than {QUICK_COUNT} can stall the scheduler, and Kubernetes 1.32 has no safe way to ask for a whole node; give --exact-count to ask anyway"
+                "count: more than {QUICK_COUNT} can stall the scheduler, and Kubernetes 1.32 has \
+                 no safe way to ask for a whole node; give --exact-count to ask anyway"
             );
         }
         let mut plan = Self {
@@ -71,11 +72,14 @@ impl Plan {
         };
         if is_whole_node {
             plan.warnings.push(format!(
-                "a count above {QUICK_COUNT} can stall the scheduler before Kubernetes 1.36, so this takes all devices of a node that has exactly {count}. Quota charges that as 32 and Kueue refuses it; --exact-count asks by number"
+                "a count above {QUICK_COUNT} can stall the scheduler before Kubernetes 1.36, so \
+                 this takes all devices of a node that has exactly {count}. Quota charges that as \
+                 32 and Kueue refuses it; --exact-count asks by number"
             ));
         } else if may_stall {
             plan.warnings.push(format!(
-                "a node with nine or more, but fewer than {count}, free devices stalls the scheduler for seconds on each attempt"
+                "a node with nine or more, but fewer than {count}, free devices stalls the \
+                 scheduler for seconds on each attempt"
             ));
         }
         for (name, value) in request.limits.attributes().filter(|_| fleet.is_none()) {

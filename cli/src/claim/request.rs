@@ -75,14 +75,16 @@ impl Request {
         }
         ensure!(
             (1..=MAX_COUNT).contains(count),
-            "count: a claim has 1 to {MAX_COUNT} devices, all on one node; for more, run several pods"
+            "count: a claim has 1 to {MAX_COUNT} devices, all on one node; for more, run several \
+             pods"
         );
         for (name, value) in limits.attributes() {
             ensure!((1..=64).contains(&value.len()), "limits.{name}: expected 1 to 64 bytes");
         }
         ensure!(
             !capabilities.allow_partitions && !capabilities.allow_shared,
-            "capabilities: only the class can allow partitions or sharing; a claim can only narrow it"
+            "capabilities: only the class can allow partitions or sharing; a claim can only \
+             narrow it"
         );
         ensure!(
             !matches!(self.wiring, Some(Wiring::Group | Wiring::Either))

@@ -29,9 +29,12 @@ const STDIN: &str = "-";
 
 /// True of every converted pod, so each is said once.
 const DIFFERENCES: [&str; 3] = [
-    "preemption: the scheduler does not evict a pod to free a device for a claim, whatever their priorities",
-    "quota: a quota on an extended resource does not count claims; set one on CLASS.deviceclass.resource.k8s.io/devices",
-    "scale from zero: an autoscaler adds a node for a claim only if it supports DRA and knows the devices of that node group",
+    "preemption: the scheduler does not evict a pod to free a device for a claim, whatever their \
+     priorities",
+    "quota: a quota on an extended resource does not count claims; set one on \
+     CLASS.deviceclass.resource.k8s.io/devices",
+    "scale from zero: an autoscaler adds a node for a claim only if it supports DRA and knows the \
+     devices of that node group",
 ];
 
 #[derive(clap::Args)]

@@ -113,13 +113,15 @@ impl<'a> Converter<'a> {
         if let Some(name) = object.find(&["metadata", "generateName"])
             && object.find(&["metadata", "name"]).is_none()
         {
-            let text = "its claim template has a fixed name, so every `kubectl create` after the first says that it exists, and goes on";
+            let text = "its claim template has a fixed name, so every `kubectl create` after the \
+                        first says that it exists, and goes on";
             self.warnings.push(Note::at(name.at, text));
         }
         let version = object.text_of("apiVersion").unwrap_or_default();
         if !BUILT_IN_GROUPS.contains(&version.split_once('/').map_or("", |(group, _)| group)) {
             let text = format!(
-                "check that the schema of {} keeps resourceClaims, and that its controller does not count devices by their limits",
+                "check that the schema of {} keeps resourceClaims, and that its controller does \
+                 not count devices by their limits",
                 owner.kind
             );
             self.warnings.push(Note::at(object.get("kind").and_then(|kind| kind.at), text));
@@ -133,7 +135,8 @@ impl<'a> Converter<'a> {
             let name = name.trim_start_matches("requests.").trim_start_matches("limits.");
             if let Resource::Offered(offer) = conversion::resource(name) {
                 let text = format!(
-                    "what is set here for {name} does not apply to claims; a ResourceQuota counts them as {}.deviceclass.resource.k8s.io/devices",
+                    "what is set here for {name} does not apply to claims; a ResourceQuota counts \
+                     them as {}.deviceclass.resource.k8s.io/devices",
                     offer.class
                 );
                 self.warnings.push(Note::at(child.at, text));

@@ -60,7 +60,8 @@ impl Outcome {
             Self::Crashes(crash) => (
                 Cause::SchedulerFault,
                 format!(
-                    "the scheduler crashes on this pod for as long as it waits, so delete it: {}, or upgrade to {WITHOUT_CRASHES}",
+                    "the scheduler crashes on this pod for as long as it waits, so delete it: {}, \
+                     or upgrade to {WITHOUT_CRASHES}",
                     crash.describe()
                 ),
             ),
@@ -72,8 +73,14 @@ impl Outcome {
 impl Miss {
     fn describe(self) -> String {
         match self {
-            Self::LeakedCounters => "it keeps the counters of a partition that a taint or a constraint made it pass over; exclude those partitions with a selector, or upgrade to 1.36.3 or later".into(),
-            Self::WrongCapacity => format!("1.34 checks the capacity of another device of the same slice; publish each shared device in a slice of its own, or upgrade to {WITHOUT_CRASHES}"),
+            Self::LeakedCounters => "it keeps the counters of a partition that a taint or a \
+                                     constraint made it pass over; exclude those partitions with \
+                                     a selector, or upgrade to 1.36.3 or later"
+                .into(),
+            Self::WrongCapacity => format!(
+                "1.34 checks the capacity of another device of the same slice; publish each \
+                 shared device in a slice of its own, or upgrade to {WITHOUT_CRASHES}"
+            ),
         }
     }
 }
@@ -82,10 +89,12 @@ impl Crash {
     fn describe(self) -> &'static str {
         match self {
             Self::ShortSlice => {
-                "1.34 cannot take a count that is larger than a device's slice, as with shared devices; write one request for each device"
+                "1.34 cannot take a count that is larger than a device's slice, as with shared \
+                 devices; write one request for each device"
             }
             Self::AllWithCounters => {
-                "this release cannot take allocationMode: All for devices that consume counters; ask for a count"
+                "this release cannot take allocationMode: All for devices that consume counters; \
+                 ask for a count"
             }
         }
     }

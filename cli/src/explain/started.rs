@@ -49,7 +49,8 @@ pub fn explain(subject: &Subject, report: &mut Report) {
         (_, Some(Wanted { name, .. }), _) => (
             Cause::NotScheduled,
             format!(
-                "its nodeName bypasses the scheduler, which must allocate claim {name}; use a nodeSelector"
+                "its nodeName bypasses the scheduler, which must allocate claim {name}; use a \
+                 nodeSelector"
             ),
         ),
         (_, _, Some(why)) => (Cause::PrepareFailed, format!("{node} cannot prepare it: {why}")),

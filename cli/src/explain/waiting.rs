@@ -26,7 +26,8 @@ const OTHER_FILTERS: [&str; 10] = [
     "volume",
     "Volume",
 ];
-const UNMODELLED: &str = "explain does not model CPU, memory, the number of pods, ports, volumes, pod affinity or topology spread";
+const UNMODELLED: &str = "explain does not model CPU, memory, the number of pods, ports, volumes, \
+                          pod affinity or topology spread";
 
 pub fn explain(subject: &Subject, survey: &Survey, report: &mut Report) {
     let condition = subject.condition("PodScheduled").and_then(|own| own.message.as_deref());
@@ -123,7 +124,8 @@ fn ignored_class(
 fn timeout(survey: &Survey) -> String {
     let why = match survey.release.filter(|release| release.has(Fault::TriesEveryOrder)) {
         Some(release) => format!(
-            "; if no set exists, {release} tries every order of them first, so ask for no more than a node has free, or upgrade to 1.36.2 or later"
+            "; if no set exists, {release} tries every order of them first, so ask for no more \
+             than a node has free, or upgrade to 1.36.2 or later"
         ),
         None => String::new(),
     };

@@ -186,7 +186,8 @@ impl Progress {
         let since_progress = self.done.iter().rev().take_while(|done| !sets_label(done));
         if is_repeat || since_progress.filter(|done| *done == action).count() >= MOST_TRIES {
             bail!(
-                "something undid this change: {}. Make it in the operator or tool that manages the object, and run this again",
+                "something undid this change: {}. Make it in the operator or tool that manages \
+                 the object, and run this again",
                 action.describe()
             );
         }

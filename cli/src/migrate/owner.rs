@@ -10,7 +10,8 @@ use kube::ResourceExt;
 
 /// The name under which the API server records our writes.
 pub const FIELD_MANAGER: &str = "polydra-migrate";
-const REQUIRED_AFFINITY: &str = "/f:spec/f:template/f:spec/f:affinity/f:nodeAffinity/f:requiredDuringSchedulingIgnoredDuringExecution";
+const REQUIRED_AFFINITY: &str = "/f:spec/f:template/f:spec/f:affinity/f:nodeAffinity/f:\
+                                 requiredDuringSchedulingIgnoredDuringExecution";
 
 /// Such as `Helm release gpu/plugin`. Flux's HelmRelease comes first, since it drives Helm.
 pub fn tool(set: &DaemonSet) -> Option<String> {

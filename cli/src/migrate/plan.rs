@@ -97,13 +97,19 @@ impl NodePlan {
             self.changes.push(exclude.describe());
             let set = view.daemon_sets.get(key);
             if set.is_some_and(daemon_set::rolls) {
-                self.notes.push(format!("changing {key} restarts its pods on every node; a pod scheduled just then can be refused"));
+                self.notes.push(format!(
+                    "changing {key} restarts its pods on every node; a pod scheduled just then \
+                     can be refused"
+                ));
             }
             if let Some(manager) = set.and_then(daemon_set::manager) {
                 self.notes.push(format!("{manager} manages {key}, and may undo the change"));
             }
             if let Some(tool) = set.and_then(owner::tool) {
-                self.notes.push(format!("{tool} applies {key} with no required node affinity, and so keeps our rule; if you give it one, put the rule in it"));
+                self.notes.push(format!(
+                    "{tool} applies {key} with no required node affinity, and so keeps our rule; \
+                     if you give it one, put the rule in it"
+                ));
             }
         }
         if !work.edit.labels.is_empty() {
@@ -125,15 +131,19 @@ impl NodePlan {
                 let advice =
                     how_to_stop(goal, view, name).map(|how| format!(": {how}")).unwrap_or_default();
                 self.notes.push(format!(
-                    "{name}: no vendor's DaemonSet selects the node; a plugin that runs some other way is yours to stop{advice}"
+                    "{name}: no vendor's DaemonSet selects the node; a plugin that runs some \
+                     other way is yours to stop{advice}"
                 ));
             }
             let resources = family.resources.iter().filter(|name| bridge.resources.contains(*name));
             for resource in resources.filter(|_| workloads::enters_dra(goal, view, family)) {
                 match bridge.obstacle(view, resource) {
-                    Some(obstacle) => self.notes.push(format!("new pods cannot run here if they ask for {resource}, {obstacle}")),
+                    Some(obstacle) => self.notes.push(format!(
+                        "new pods cannot run here if they ask for {resource}, {obstacle}"
+                    )),
                     None if bridge.waits_for_the_kubelet => self.notes.push(format!(
-                        "new pods that ask for {resource} run here only from about five minutes after the last device has left the plugin"
+                        "new pods that ask for {resource} run here only from about five minutes \
+                         after the last device has left the plugin"
                     )),
                     None => {}
                 }
@@ -150,7 +160,8 @@ impl NodePlan {
             )),
             Some(autoscaler) if goal.force => self.notes.push(autoscaler.to_string()),
             Some(autoscaler) => self.blockers.push(format!(
-                "{autoscaler}; leave it in device-plugin mode, or use --force if it is not autoscaled"
+                "{autoscaler}; leave it in device-plugin mode, or use --force if it is not \
+                 autoscaled"
             )),
         }
     }
@@ -173,7 +184,8 @@ impl NodePlan {
                 self.changes.push(Edit::label(&takeover_label(name), None).describe());
                 if record.daemon_sets.is_empty() && !goal.force {
                     self.blockers.push(format!(
-                        "{name}: no vendor's DaemonSet would return to the node; install one, or use --force"
+                        "{name}: no vendor's DaemonSet would return to the node; install one, or \
+                         use --force"
                     ));
                 }
                 if !goal.force {

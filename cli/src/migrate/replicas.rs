@@ -61,7 +61,9 @@ pub fn blockers(goal: &Goal, view: &View, family: &str) -> BTreeSet<String> {
             _ => (format!("one of {ours} replicas"), format!("{ours} replicas of each device")),
         };
         format!(
-            "{family}: {pod} has {has} as {resource}, which the vendor's plugin did not list at the takeover; let such pods end, or set that plugin up to list {resource} with {wanted} and use --force"
+            "{family}: {pod} has {has} as {resource}, which the vendor's plugin did not list at \
+             the takeover; let such pods end, or set that plugin up to list {resource} with \
+             {wanted} and use --force"
         )
     };
     first.into_iter().map(blocker).collect()

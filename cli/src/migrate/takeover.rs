@@ -35,7 +35,8 @@ pub fn blockers(goal: &Goal, view: &View) -> Vec<String> {
         all.extend(family.refusals.iter().map(|refusal| format!("{name}: {refusal}")));
         all.extend(family.dra_drivers.iter().map(|driver| {
             format!(
-                "{name}: the DRA driver {driver} has slices or claims here; let its claims end, then take it off the node"
+                "{name}: the DRA driver {driver} has slices or claims here; let its claims end, \
+                 then take it off the node"
             )
         }));
     }
@@ -44,7 +45,8 @@ pub fn blockers(goal: &Goal, view: &View) -> Vec<String> {
             view.daemon_sets.get(key).and_then(|set| daemon_set::source_change(set, family));
         all.extend(change.map(|SourceChange { owner, .. }| {
             format!(
-                "{family}: {owner} owns the node affinity of DaemonSet {key}; apply the plan's values through it, then run this again"
+                "{family}: {owner} owns the node affinity of DaemonSet {key}; apply the plan's \
+                 values through it, then run this again"
             )
         }));
     }

@@ -41,7 +41,8 @@ impl Bridge {
             Some("which no DeviceClass of Polydra's carries")
         } else if !view.prepares_extended_resources() {
             Some(
-                "which this node's kubelet is not known to prepare through DRA; that needs its feature gate DRAExtendedResource",
+                "which this node's kubelet is not known to prepare through DRA; that needs its \
+                 feature gate DRAExtendedResource",
             )
         } else {
             None

@@ -147,7 +147,8 @@ fn out_of_reach(owner: &str, node: &Node) -> Result<(), String> {
             Ok(()) => {
                 let (major, minor) = (fs::major(node.number), fs::minor(node.number));
                 return Err(format!(
-                    "after mknod, the container may open {major}:{minor}, which is {shown} of {owner}"
+                    "after mknod, the container may open {major}:{minor}, which is {shown} of \
+                     {owner}"
                 ));
             }
         }

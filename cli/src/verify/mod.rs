@@ -83,12 +83,14 @@ pub fn run(args: &Args) -> Result<()> {
     for name in &args.devices {
         ensure!(
             devices.iter().any(|device| is_within(&device.name, name)) || report.has(name),
-            "this host has no device {name}; `polydra discover` lists them, and any problem that hides one"
+            "this host has no device {name}; `polydra discover` lists them, and any problem that \
+             hides one"
         );
     }
     for name in claimed.iter().filter(|name| is_wanted(name)) {
         if !devices.iter().any(|device| device.name == *name) && !report.has(name) {
-            let cause = "the claim holds it, and discovery does not find it; give the agent's --config and --node-labels";
+            let cause = "the claim holds it, and discovery does not find it; give the agent's \
+                         --config and --node-labels";
             report.add(name, Findings::of(Check::Discovery, Outcome::Failed(cause.into())));
         }
     }

@@ -13,7 +13,8 @@ fn requiring(terms: &[&[&str]]) -> String {
     let terms: String =
         terms.iter().map(|term| format!("\n      - matchExpressions:{}", lines(term))).collect();
     one_gpu(&format!(
-        "affinity:\n  nodeAffinity:\n    requiredDuringSchedulingIgnoredDuringExecution:\n      nodeSelectorTerms:{terms}"
+        "affinity:\n  nodeAffinity:\n    requiredDuringSchedulingIgnoredDuringExecution:\n      \
+         nodeSelectorTerms:{terms}"
     ))
 }
 
@@ -116,7 +117,8 @@ fn a_requirement_leaves_only_if_every_term_has_it() {
 #[test]
 fn a_preference_stays_a_preference() {
     let input = format!(
-        "{}      preferredDuringSchedulingIgnoredDuringExecution:\n      - {{weight: 1, preference: {{matchExpressions: [{HOPPER}]}}}}\n",
+        "{}      preferredDuringSchedulingIgnoredDuringExecution:\n      - {{weight: 1, \
+         preference: {{matchExpressions: [{HOPPER}]}}}}\n",
         requiring(&[&[HOPPER]])
     );
     let mut expected = affinity(&input);

@@ -68,7 +68,8 @@ fn several_chips_are_asked_for_as_a_legal_set() {
 
 #[test]
 fn other_resources_stay() {
-    let others = "hugepages-2Mi: 1Gi, vpc.amazonaws.com/efa: 4, rdma/hca: 1, nvidia.com/mlnxnics: 1, example.com/dongle: 1";
+    let others = "hugepages-2Mi: 1Gi, vpc.amazonaws.com/efa: 4, rdma/hca: 1, nvidia.com/mlnxnics: \
+                  1, example.com/dongle: 1";
     let converted = convert(&asking(&format!("{others}, nvidia.com/gpu: 1"), ""));
     assert!(converted.text.contains(&format!("limits: {{{others}}}\n")), "{}", converted.text);
     converted.assert_says("<stdin>:8: warning: example.com/dongle");

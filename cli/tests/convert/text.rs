@@ -70,7 +70,8 @@ fn flow_style_stays_flow_style() {
     let added = "resourceClaims: [{name: gpu, resourceClaimTemplateName: T}]";
     let pod = |resources: &str, more: &str| {
         format!(
-            "{{kind: Pod, spec: {{tolerations: [{{operator: Exists}}], containers: [{{resources: {resources}}}]{more}}}}}\n"
+            "{{kind: Pod, spec: {{tolerations: [{{operator: Exists}}], containers: [{{resources: \
+             {resources}}}]{more}}}}}\n"
         )
     };
     for (before, after) in [
@@ -90,7 +91,8 @@ fn flow_style_stays_flow_style() {
 
 #[test]
 fn comments_in_flow_style_are_kept() {
-    let limits = "\n        nvidia.com/gpu: 1, # one\n        cpu: 1, # two\n        amd.com/gpu: 1 # three\n      ";
+    let limits = "\n        nvidia.com/gpu: 1, # one\n        cpu: 1, # two\n        amd.com/gpu: \
+                  1 # three\n      ";
     let converted = convert(&asking(limits, ""));
     for comment in ["# one\n", "# two\n", "# three\n"] {
         assert_eq!(converted.text.matches(comment).count(), 1, "{}", converted.text);

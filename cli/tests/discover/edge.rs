@@ -22,7 +22,8 @@ fn a_processors_extensions_are_its_architecture_and_precisions() {
     let (_dir, tree) = empty_host();
     for (lines, [vendor, architecture, precisions]) in [
         (
-            "vendor_id\t: GenuineIntel\nflags\t\t: avx2 avx512f avx512_fp16 amx_tile amx_bf16 amx_int8",
+            "vendor_id\t: GenuineIntel\nflags\t\t: avx2 avx512f avx512_fp16 amx_tile amx_bf16 \
+             amx_int8",
             ["intel", "amx", "fp16,bf16,int8"],
         ),
         (

@@ -69,7 +69,8 @@ fn a_model_that_no_table_knows_has_what_it_reports() {
 #[test]
 fn a_failing_query_costs_one_fact_or_one_device() {
     let (_dir, tree) = simulate("h100x8");
-    let faults = "nvmlDeviceGetHandle 15 2a:00.0\nnvmlDeviceGetMemory 999 18:00.0\nnvmlDeviceGetEcc 15 3a:00.0";
+    let faults = "nvmlDeviceGetHandle 15 2a:00.0\nnvmlDeviceGetMemory 999 \
+                  18:00.0\nnvmlDeviceGetEcc 15 3a:00.0";
     nvidia::set_faults(&tree, faults).unwrap();
     let found = Found::on(&tree);
     let healthy: Vec<_> = found.devices().iter().map(|device| device["healthy"] == true).collect();
@@ -155,7 +156,12 @@ fn a_gpu_that_hangs_costs_no_other() {
 #[test]
 fn uncorrected_errors_are_faults_unless_the_config_says_otherwise() {
     let (_dir, tree) = simulate("h100x8");
-    nvidia::set_readings(&tree, "18:00.0 ecc 2\n2a:00.0 remap-failed 1\n3a:00.0 recovery-action 1\n5d:00.0 recovery-action 0").unwrap();
+    nvidia::set_readings(
+        &tree,
+        "18:00.0 ecc 2\n2a:00.0 remap-failed 1\n3a:00.0 recovery-action 1\n5d:00.0 \
+         recovery-action 0",
+    )
+    .unwrap();
     let found = Found::on(&tree);
     assert_eq!(found.unhealthy(), [0, 1, 2]);
     found.assert_problem("2 uncorrected memory errors since its last reset (ecc-uncorrected)");

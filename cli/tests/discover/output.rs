@@ -43,12 +43,16 @@ fn every_format_shows_the_same_devices() {
         slice["spec"]["devices"][1]["attributes"]["driverVersion"],
         json!({"version": "550.163.1"})
     );
-    assert_eq!(stdout(tree.root(), &[]), "\
+    assert_eq!(
+        stdout(tree.root(), &[]),
+        "\
 NAME                    HEALTHY  KIND  MODEL       ARCH     GIB  LINK  DRIVER     PRECISIONS
 amd-0000-23-00-0        yes      gpu   rx7900xtx   gfx1100  24   pcie  6.12.12    fp16,bf16,int8
-nvidia-0000-11-00-0     yes      gpu   l4          sm_89    24   pcie  550.163.1  tf32,fp16,bf16,fp8,int8,int4
+nvidia-0000-11-00-0     yes      gpu   l4          sm_89    24   pcie  550.163.1  \
+         tf32,fp16,bf16,fp8,int8,int4
 intel-gpu-0000-00-02-0  yes      igpu  raptorlake  rpl-s    0    none  0.0.0      -
-");
+"
+    );
 }
 
 #[test]

@@ -36,7 +36,8 @@ fn frameworks_are_told_a_fraction_that_is_never_more_than_the_share() {
             let share = Share { unit: Unit::Shares, amount, total: 3, replica: None };
             served.family.share_env(&served.found.devices[0], &share)
         };
-        let limits = "XLA_PYTHON_CLIENT_MEM_FRACTION=0.6666 XLA_PYTHON_CLIENT_PREALLOCATE=false TF_FORCE_GPU_ALLOW_GROWTH=true";
+        let limits = "XLA_PYTHON_CLIENT_MEM_FRACTION=0.6666 XLA_PYTHON_CLIENT_PREALLOCATE=false \
+                      TF_FORCE_GPU_ALLOW_GROWTH=true";
         assert_eq!((env(2), env(3)), (pairs(limits), Labels::new()));
     }
 }

@@ -103,8 +103,11 @@ fn build(xml: &str, dir: &Path) -> Result<Tree, String> {
 fn each_gpu_has_the_state_that_the_file_gives_it() {
     let instance = |(gi, ci, multiprocessors, mib)| {
         format!(
-            "<mig_device><gpu_instance_id>{gi}</gpu_instance_id><compute_instance_id>{ci}</compute_instance_id>
-             <device_attributes><shared><multiprocessor_count>{multiprocessors}</multiprocessor_count></shared></device_attributes>
+            "<mig_device><gpu_instance_id>{gi}</gpu_instance_id><compute_instance_id>{ci}</\
+             compute_instance_id>
+             \
+             <device_attributes><shared><multiprocessor_count>{multiprocessors}</\
+             multiprocessor_count></shared></device_attributes>
              <fb_memory_usage><total>{mib} MiB</total></fb_memory_usage></mig_device>"
         )
     };
@@ -115,12 +118,19 @@ fn each_gpu_has_the_state_that_the_file_gives_it() {
         "<fabric><state>Completed</state><status>Success</status><cliqueId>5</cliqueId>
          <clusterUuid>0a0b0c0d-0000-4000-8000-0000000000ff</clusterUuid></fabric>",
         "<fabric><state>In Progress</state><status>N/A</status></fabric>",
-        "<fabric><state>Completed</state><health><route_unhealthy>True</route_unhealthy></health></fabric>",
-        "<ecc_errors><volatile><dram_correctable>9</dram_correctable><dram_uncorrectable>2</dram_uncorrectable></volatile></ecc_errors>",
+        "<fabric><state>Completed</state><health><route_unhealthy>True</route_unhealthy></\
+         health></fabric>",
+        "<ecc_errors><volatile><dram_correctable>9</dram_correctable><dram_uncorrectable>2</\
+         dram_uncorrectable></volatile></ecc_errors>",
         "<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>",
-        "<product_name>NVIDIA H100XM-20C</product_name><fb_memory_usage><total>20480 MiB</total></fb_memory_usage>
-         <gpu_virtualization_mode><virtualization_mode>VGPU</virtualization_mode></gpu_virtualization_mode>",
-        &format!("<mig_mode><current_mig>Enabled</current_mig></mig_mode><mig_devices>{instances}</mig_devices>"),
+        "<product_name>NVIDIA H100XM-20C</product_name><fb_memory_usage><total>20480 \
+         MiB</total></fb_memory_usage>
+         <gpu_virtualization_mode><virtualization_mode>VGPU</virtualization_mode></\
+         gpu_virtualization_mode>",
+        &format!(
+            "<mig_mode><current_mig>Enabled</current_mig></mig_mode><mig_devices>{instances}</\
+             mig_devices>"
+        ),
     ];
     let xml = log(&(8..).zip(states).map(|(domain, state)| gpu(domain, state)).collect::<Vec<_>>());
     let dir = tempfile::tempdir().unwrap();

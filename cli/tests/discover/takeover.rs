@@ -112,7 +112,8 @@ fn a_misplaced_field_of_nvidias_config_is_a_problem_that_names_its_place() {
         Found::configured(&tree, &format!("settings: {{nvidia: {{devicePluginConfig: {config}}}}}"))
     };
     with(&format!("{{version: v1, flags: {{renameByDefault: true}}, {sharing}}}")).assert_problem(
-        "flags.renameByDefault is misplaced, and so ignored; it belongs at sharing.timeSlicing.renameByDefault",
+        "flags.renameByDefault is misplaced, and so ignored; it belongs at \
+         sharing.timeSlicing.renameByDefault",
     );
     with("''").assert_no_problems();
 }

@@ -79,7 +79,8 @@ fn slice_facts_come_from_config_then_file_then_labels_then_metadata() {
         "kube-labels",
         "a=b,cloud.google.com/gke-tpu-topology=4x4,cloud.google.com/gke-nodepool=told",
     )]);
-    let labels = "--node-labels=cloud.google.com/gke-tpu-topology=4x8,cloud.google.com/gke-nodepool=pool,cloud.google.com/gke-tpu-slice-2x4-id=small";
+    let labels = "--node-labels=cloud.google.com/gke-tpu-topology=4x8,cloud.google.com/\
+                  gke-nodepool=pool,cloud.google.com/gke-tpu-slice-2x4-id=small";
     let fabric = |flags: &[&str]| {
         Found::at(tree.root(), &[&[metadata.as_str()], flags].concat()).column("fabric")[0].clone()
     };

@@ -57,7 +57,7 @@ fn shipped_and_printed() -> BTreeSet<String> {
         read_files(&Path::new(REPO).join(place), &mut found);
     }
     let narrowed = "--min-memory-gib=80 --precision=bf16 --high-speed-collective --rdma --ecc \
-        --vendor=a --runtime=cuda --model=b --architecture=c --stack=d";
+                    --vendor=a --runtime=cuda --model=b --architecture=c --stack=d";
     for count in ["1", "2", "3", "4", "8", "12", "16", "24", "32"] {
         let args = ["claim", "any", "--offline", "--count", count];
         read_output(&Vec::from_iter(args.into_iter().chain(narrowed.split(' '))), &mut found);

@@ -16,7 +16,8 @@ a     nvidia  vendor     1/1   pod ml/train
 a: will migrate
   change: keep DaemonSet vendor/plugin off nodes with polydra.dev/takeover.nvidia=true
   change: set polydra.dev/mode=device-plugin, set polydra.dev/takeover.nvidia=true
-  note: changing vendor/plugin restarts its pods on every node; a pod scheduled just then can be refused
+  note: changing vendor/plugin restarts its pods on every node; a pod scheduled just then can be \
+         refused
 
 Nodes: 1 still to migrate.
 "

@@ -105,8 +105,10 @@ fn the_table_gives_each_result_and_the_sum() {
     let table = table.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
     let table: Vec<_> = table.collect();
     for line in [
-        "nvidia-0000-11-00-0 kernel passed all 4096 threads of a PTX kernel computed the right value",
-        "amd-0000-23-00-0 runtime not tried its runtime comes with the workload's image, and the host has no libhsa-runtime64.so.1 to try instead",
+        "nvidia-0000-11-00-0 kernel passed all 4096 threads of a PTX kernel computed the right \
+         value",
+        "amd-0000-23-00-0 runtime not tried its runtime comes with the workload's image, and the \
+         host has no libhsa-runtime64.so.1 to try instead",
         "11 passed, 0 failed, 5 not tried",
     ] {
         assert!(table.iter().any(|shown| shown == line), "{line} is not in {table:#?}");

@@ -60,7 +60,8 @@ impl fmt::Display for Autoscaler {
                 "Cluster Autoscaler counts a node with the label {label} as unready in DRA mode"
             ),
             Self::Karpenter { .. } => f.write_str(
-                "Karpenter never initializes a node in DRA mode that it launched for a vendor's resource",
+                "Karpenter never initializes a node in DRA mode that it launched for a vendor's \
+                 resource",
             ),
         }
     }

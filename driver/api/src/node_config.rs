@@ -60,10 +60,9 @@ impl NodeConfig {
     pub(crate) fn new(number: usize, document: Document, known: &Families) -> Result<Self, String> {
         let exclusion = |rule: matcher::Written| {
             if rule.is_empty() {
-                return Err(
-                    ": expected at least one attribute; an empty rule would exclude every device"
-                        .into(),
-                );
+                return Err(": expected at least one attribute; an empty rule would exclude \
+                            every device"
+                    .into());
             }
             Matcher::new(&rule, known)
         };
@@ -106,7 +105,8 @@ impl NodeConfig {
         let is_stuck =
             |device: &&Device| !family.can_partition() && self.partitioning(device).is_some();
         let message = format!(
-            "not split: Polydra publishes the partitions that {} devices have, and cannot make any; narrow the rule under partitions",
+            "not split: Polydra publishes the partitions that {} devices have, and cannot make \
+             any; narrow the rule under partitions",
             family.name()
         );
         found.problems.extend(

@@ -40,12 +40,26 @@ impl Unserved {
 
     pub fn cause(&self) -> String {
         match self {
-            Self::GateOff => "in DRA mode that needs the feature gate DRAExtendedResource, which is off in this cluster".into(),
-            Self::Unnamed => "in DRA mode that needs the name on Polydra's DeviceClass, which lacks it because the feature gate DRAExtendedResource is off or Polydra's controller is not running (polydra doctor tells which)".into(),
-            Self::NoClass => "in DRA mode that needs a DeviceClass with this extendedResourceName, and there is none".into(),
-            Self::OtherClass(name) => format!("in DRA mode the name belongs to another driver's DeviceClass, {name}"),
-            Self::Kubelet => "in DRA mode that needs the feature gate DRAExtendedResource in the kubelet, and the agent has not found it on, or else the node is waiting to move to device-plugin mode".into(),
-            Self::ChangingMode => "a change of mode is under way, which can take five minutes after the last device has moved".into(),
+            Self::GateOff => "in DRA mode that needs the feature gate DRAExtendedResource, which \
+                              is off in this cluster"
+                .into(),
+            Self::Unnamed => "in DRA mode that needs the name on Polydra's DeviceClass, which \
+                              lacks it because the feature gate DRAExtendedResource is off or \
+                              Polydra's controller is not running (polydra doctor tells which)"
+                .into(),
+            Self::NoClass => "in DRA mode that needs a DeviceClass with this \
+                              extendedResourceName, and there is none"
+                .into(),
+            Self::OtherClass(name) => {
+                format!("in DRA mode the name belongs to another driver's DeviceClass, {name}")
+            }
+            Self::Kubelet => "in DRA mode that needs the feature gate DRAExtendedResource in the \
+                              kubelet, and the agent has not found it on, or else the node is \
+                              waiting to move to device-plugin mode"
+                .into(),
+            Self::ChangingMode => "a change of mode is under way, which can take five minutes \
+                                   after the last device has moved"
+                .into(),
         }
     }
 

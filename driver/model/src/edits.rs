@@ -50,7 +50,8 @@ pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), 
     let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
     if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         Err(format!(
-            ": {name:?} is not a variable name; expected letters, digits and _, with no digit first"
+            ": {name:?} is not a variable name; expected letters, digits and _, with no digit \
+             first"
         ))
     } else if name.starts_with("POLYDRA_") || reserved.contains(&name) {
         Err(format!(".{name}: the driver sets this variable itself"))

@@ -23,7 +23,8 @@ const LIST_RESTARTS: usize = 3;
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error(
-        "the cluster serves none of {GROUP} v1, v1beta2 and v1beta1; use Kubernetes 1.34 or later, or on 1.32 and 1.33 turn on the DynamicResourceAllocation gate and {GROUP}/v1beta1"
+        "the cluster serves none of {GROUP} v1, v1beta2 and v1beta1; use Kubernetes 1.34 or \
+         later, or on 1.32 and 1.33 turn on the DynamicResourceAllocation gate and {GROUP}/v1beta1"
     )]
     NotServed,
     #[error("{message}")]

@@ -44,7 +44,8 @@ enum SyncError {
     #[error("cannot write slice {0}: {1}")]
     Write(String, ApiError),
     #[error(
-        "the API server did not store slice {0} as it was written; an admission plugin or a feature gate changed it"
+        "the API server did not store slice {0} as it was written; an admission plugin or a \
+         feature gate changed it"
     )]
     Altered(String),
     #[error("the API server did not answer within {SYNC_DEADLINE:?}")]

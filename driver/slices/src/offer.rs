@@ -13,11 +13,19 @@ use crate::features::{Counters, Features};
 use crate::terms::{Terms, published_replicas};
 use crate::{Fault, Owner, Release, pool, render};
 
-const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster drops; turn on the DRAConsumableCapacity gate, or use `by: shares`";
-const CAPACITY_CRASHES: &str = "not shared: with `by: memory`, one claim for several devices would crash the scheduler of Kubernetes 1.34; upgrade to 1.35, use `by: shares`, or set `trustClaims`";
-const NO_COUNTERS: &str = "no parts on demand: they need shared counters, which this cluster drops; turn on the DRAPartitionableDevices gate";
-const COUNTERS_CRASH: &str = "no parts on demand: one claim for all devices would crash this release's scheduler; upgrade to Kubernetes 1.35.6 or 1.36.2, or use a fixed layout";
-const SHORT_SLICE: &str = "no parts on demand: their slice would be so short that one claim could crash the scheduler of Kubernetes 1.34; turn off the DRAConsumableCapacity gate, or upgrade to 1.35.6";
+const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster \
+                           drops; turn on the DRAConsumableCapacity gate, or use `by: shares`";
+const CAPACITY_CRASHES: &str = "not shared: with `by: memory`, one claim for several devices \
+                                would crash the scheduler of Kubernetes 1.34; upgrade to 1.35, \
+                                use `by: shares`, or set `trustClaims`";
+const NO_COUNTERS: &str = "no parts on demand: they need shared counters, which this cluster \
+                           drops; turn on the DRAPartitionableDevices gate";
+const COUNTERS_CRASH: &str = "no parts on demand: one claim for all devices would crash this \
+                              release's scheduler; upgrade to Kubernetes 1.35.6 or 1.36.2, or use \
+                              a fixed layout";
+const SHORT_SLICE: &str = "no parts on demand: their slice would be so short that one claim could \
+                           crash the scheduler of Kubernetes 1.34; turn off the \
+                           DRAConsumableCapacity gate, or upgrade to 1.35.6";
 const OTHER_TERMS: &str = "not offered until its holders have ended, since its sharing has changed";
 
 /// What the node should publish.

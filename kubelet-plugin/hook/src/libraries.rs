@@ -44,7 +44,8 @@ pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result
     };
     ensure!(
         search_path::add(rootfs, &dirs, &found_in)? || container.env().any(is_told),
-        "volumes cover both /etc and the loader's own directories, so it could not find the driver's libraries; add {} to LD_LIBRARY_PATH",
+        "volumes cover both /etc and the loader's own directories, so it could not find the \
+         driver's libraries; add {} to LD_LIBRARY_PATH",
         path.display()
     );
     Ok(())

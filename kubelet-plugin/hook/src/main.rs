@@ -30,7 +30,9 @@ use polydra_model::{HookCall, Host};
 
 use container::Container;
 
-const USAGE: &str = "usage: polydra-hook link-libraries|create-files|lend-interfaces|check-variables|check-claim JSON HOST_ROOT <OCI-STATE; the container runtime runs this";
+const USAGE: &str = "usage: polydra-hook \
+                     link-libraries|create-files|lend-interfaces|check-variables|check-claim JSON \
+                     HOST_ROOT <OCI-STATE; the container runtime runs this";
 
 fn main() -> ExitCode {
     run().map_or_else(

@@ -68,7 +68,8 @@ impl Rootfs {
         let mut rootfs = Self { own_mounts: vec![own], root, table };
         // Without it, this is not where the container's mounts are, and ours would land on the host.
         rootfs.runtime_mount("/proc").context(
-            "the container has no /proc of its own; a sandboxed runtime cannot be given a driver's files",
+            "the container has no /proc of its own; a sandboxed runtime cannot be given a \
+             driver's files",
         )?;
         rootfs.own_mounts.extend(rootfs.runtime_mount("/dev").filter(|_| asks_for_own_dev));
         Ok(rootfs)

@@ -26,15 +26,18 @@ pub fn check(container: &Container, ours: &Variables) -> Result<()> {
         let described: BTreeSet<_> = agreeing.flat_map(|other| other.devices.clone()).collect();
         match &ours.scope {
             Scope::Set if !ours.devices.is_subset(&held) => bail!(
-                "{name} lists every {family} device of claim {claim}, and this container lacks {}; give it the whole claim, or give each container a claim of its own",
+                "{name} lists every {family} device of claim {claim}, and this container lacks \
+                 {}; give it the whole claim, or give each container a claim of its own",
                 list(ours.devices.difference(&held))
             ),
             Scope::Set if held != ours.devices => bail!(
-                "{name} lists only the {family} devices of claim {claim}, and this container also has {}; ask for all of them in one claim",
+                "{name} lists only the {family} devices of claim {claim}, and this container also \
+                 has {}; ask for all of them in one claim",
                 list(held.difference(&ours.devices))
             ),
             Scope::Process if !held.is_subset(&described) => bail!(
-                "claim {claim} sets {name}={value} for the whole container, which does not suit its {}; ask for the same of each {family} device, or use two containers",
+                "claim {claim} sets {name}={value} for the whole container, which does not suit \
+                 its {}; ask for the same of each {family} device, or use two containers",
                 list(held.difference(&described))
             ),
             _ => {}
@@ -42,7 +45,8 @@ pub fn check(container: &Container, ours: &Variables) -> Result<()> {
         let last = container.env().rfind(|(set, _)| set == name).map(|(_, value)| value);
         if last != Some(value) {
             bail!(
-                "claim {claim} needs {name}={value}, and another claim of this container sets it to {:?}; use one claim, or two containers",
+                "claim {claim} needs {name}={value}, and another claim of this container sets it \
+                 to {:?}; use one claim, or two containers",
                 last.unwrap_or_default()
             );
         }

@@ -87,7 +87,8 @@ impl Allocator {
             |own: &&Device| shares.contains_key(&own.name) && self.policy(own).one_per_container;
         ensure!(
             asked.len() == 1 || !devices.iter().any(is_limited),
-            "the node's config lets a container have only 1 of {resource}, which is shared, and not {}",
+            "the node's config lets a container have only 1 of {resource}, which is shared, and \
+             not {}",
             asked.len()
         );
         self.await_unused(&asked).await?;

@@ -108,12 +108,22 @@ impl Arranger {
         let by_memory =
             inventory.devices().filter(|device| device.sharing == Some(Sharing::ByMemory));
         let by_memory = by_memory.map(|device| {
-            remark(&device.name, "not shared: `by: memory` needs DRA, since a device plugin can only count; use `by: shares`".into())
+            remark(
+                &device.name,
+                "not shared: `by: memory` needs DRA, since a device plugin can only count; use \
+                 `by: shares`"
+                    .into(),
+            )
         });
         let split: BTreeSet<_> =
             inventory.on_demand().map(|part| physical_name(&part.name)).collect();
         let split = split.into_iter().map(|device| {
-            remark(device, "no parts on demand: they need DRA, since a device plugin cannot list devices that overlap".into())
+            remark(
+                device,
+                "no parts on demand: they need DRA, since a device plugin cannot list devices \
+                 that overlap"
+                    .into(),
+            )
         });
         by_memory.chain(split).collect()
     }

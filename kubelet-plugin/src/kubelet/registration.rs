@@ -54,7 +54,8 @@ impl Registration for Service {
 pub async fn report_silence(socket: PathBuf, checks: Arc<Checks>) -> anyhow::Result<()> {
     tokio::time::sleep(PATIENCE).await;
     if !checks.is_set(Check::Registration) {
-        let advice = "check that it runs with DRA on, and that --kubelet-dir (chart value kubeletDir) is its --root-dir";
+        let advice = "check that it runs with DRA on, and that --kubelet-dir (chart value \
+                      kubeletDir) is its --root-dir";
         checks.set(
             Check::Registration,
             Err(format!("the kubelet has not called {}; {advice}", socket.display())),

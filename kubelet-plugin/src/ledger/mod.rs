@@ -47,17 +47,20 @@ pub enum LedgerError {
     #[error("device {device} is still held by {holder}; it is free once that pod has ended")]
     Held { device: String, holder: String },
     #[error(
-        "device {device} may overlap {former} of an earlier partitioning, which {holder} still holds"
+        "device {device} may overlap {former} of an earlier partitioning, which {holder} still \
+         holds"
     )]
     Overlaps { device: String, former: String, holder: String },
     #[error(
-        "device {device} overlaps {held}, which {holder} still holds; it is free once that pod has ended"
+        "device {device} overlaps {held}, which {holder} still holds; it is free once that pod \
+         has ended"
     )]
     Covers { device: String, held: String, holder: String },
     #[error("device {device} has no room for this share; it will once another holder has ended")]
     Full { device: String },
     #[error(
-        "{holder} has device {device} too, with other settings for it; all holders must have the same"
+        "{holder} has device {device} too, with other settings for it; all holders must have the \
+         same"
     )]
     Settings { device: String, holder: String },
     #[error("{} is in format {version}, from a newer Polydra; this version will not change the ledger, so upgrade the agent", path.display())]

@@ -25,7 +25,9 @@ use crate::ledger::{Kind, Record};
 use crate::runtime::containers::{Containers, Sandbox};
 
 /// Why a claim is stuck whose new devices the kubelet's CDI names cannot stand for, and the cure.
-pub const NAMES_DO_NOT_FIT: &str = "the kubelet remembers another number or kind of devices for it; delete all of its pods, and make them again once they have ended";
+pub const NAMES_DO_NOT_FIT: &str = "the kubelet remembers another number or kind of devices for \
+                                    it; delete all of its pods, and make them again once they \
+                                    have ended";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {

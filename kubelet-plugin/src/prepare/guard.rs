@@ -69,7 +69,8 @@ impl Preparer {
             };
             let claim = &now.name;
             return Ok(Verdict::Refused(format!(
-                "claim {claim} is no longer allocated the devices that it was prepared with; {outlook}"
+                "claim {claim} is no longer allocated the devices that it was prepared with; \
+                 {outlook}"
             )));
         }
         if followed? == Standing::Outdated || before.allocation() != now.allocation() {

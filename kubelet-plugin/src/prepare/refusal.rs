@@ -67,14 +67,18 @@ pub fn find(
 fn refuse_settings(record: &Record, allocation: &AllocationResult) -> Option<String> {
     record.holding().find_map(|grant| {
         let (name, whole) = (grant.device_wide.keys().next()?, physical_name(&grant.device));
-        let is_alone = whole == grant.device && grant.share.as_ref().is_none_or(|share| share.amount >= share.total);
+        let is_alone = whole == grant.device
+            && grant.share.as_ref().is_none_or(|share| share.amount >= share.total);
         let mut beside = record.holding().filter(|other| physical_name(&other.device) == whole);
         if beside.any(|other| other.device_wide != grant.device_wide) {
             Some(format!("its requests have device {whole} with different values of {name}"))
         } else {
-            (!is_alone && claim::has_own_setting(allocation, grant)).then(|| format!(
-                "the setting {name} changes all of device {whole}, which other claims may have too; take the whole device, or have an admin set it in the DeviceClass"
-            ))
+            (!is_alone && claim::has_own_setting(allocation, grant)).then(|| {
+                format!(
+                    "the setting {name} changes all of device {whole}, which other claims may \
+                     have too; take the whole device, or have an admin set it in the DeviceClass"
+                )
+            })
         }
     })
 }

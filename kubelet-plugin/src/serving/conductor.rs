@@ -181,7 +181,10 @@ impl Conductor {
 
         let gap = self.census.gap().map(|gap| format!("no device can change API or driver: {gap}"));
         let plain = no_cdi.filter(|_| !decision.endpoints.is_empty()).map(|cause| {
-            format!("containers get plain nodes and mounts, with no links, groups or network interfaces: {cause}")
+            format!(
+                "containers get plain nodes and mounts, with no links, groups or network \
+                 interfaces: {cause}"
+            )
         });
         let disk = (next.disk_obstacle.as_ref().filter(|_| !decision.endpoints.is_empty()))
             .map(|cause| format!("no device is offered: {cause}"));

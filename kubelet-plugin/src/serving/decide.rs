@@ -153,7 +153,9 @@ impl Decision {
             _ if is_fenced => (
                 FamilyState::Fenced,
                 format!(
-                    "{rival}, and would give out devices that we serve. The node is tainted until it has gone. To hand the node back instead, remove the label {label}, end the claims here, and then restart the vendor's plugin"
+                    "{rival}, and would give out devices that we serve. The node is tainted until \
+                     it has gone. To hand the node back instead, remove the label {label}, end \
+                     the claims here, and then restart the vendor's plugin"
                 ),
             ),
             (Role::Serving, _) => (FamilyState::Served, String::new()),

@@ -47,7 +47,10 @@ pub fn autoscaler_problem(node: &NodeFacts, flag: Option<Mode>, mode: Mode) -> O
         flag.is_some() || node.labels.get(MODE_LABEL).is_some_and(|word| word != "auto");
     let autoscaler = node.autoscaler.filter(|autoscaler| autoscaler.minds_dra())?;
     (mode == Mode::Dra && !is_chosen).then(|| {
-        format!("{autoscaler}; label the node {MODE_LABEL}=device-plugin, or =dra if it is not autoscaled")
+        format!(
+            "{autoscaler}; label the node {MODE_LABEL}=device-plugin, or =dra if it is not \
+             autoscaled"
+        )
     })
 }
 

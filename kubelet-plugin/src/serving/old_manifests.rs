@@ -54,7 +54,11 @@ pub fn unserved(
 /// `class` is the one that the scheduler uses for the resource.
 fn class_obstacle(class: Option<&ExtendedClass>) -> Option<String> {
     let Some(ExtendedClass { name, selects_our_devices, .. }) = class else {
-        return Some("no DeviceClass of ours has it as its extendedResourceName, which needs the DRAExtendedResource gate".into());
+        return Some(
+            "no DeviceClass of ours has it as its extendedResourceName, which needs the \
+             DRAExtendedResource gate"
+                .into(),
+        );
     };
     (!selects_our_devices).then(|| {
         format!("the scheduler serves it from the DeviceClass {name}, which is another driver's")
@@ -78,7 +82,8 @@ fn count_obstacle(kubelet_version: &str, allocatable: Option<&u64>) -> Option<St
 pub fn forbids_plugin(survey: &Survey) -> Option<String> {
     let pod = survey.pods.iter().find(|pod| pod.has_resource_through_dra)?;
     Some(format!(
-        "the node cannot move to device-plugin mode until the pod {}/{} has ended, which got its extended resource through DRA; it takes no more such pods",
+        "the node cannot move to device-plugin mode until the pod {}/{} has ended, which got its \
+         extended resource through DRA; it takes no more such pods",
         pod.namespace, pod.name
     ))
 }

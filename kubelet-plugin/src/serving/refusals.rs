@@ -40,7 +40,8 @@ pub fn find(
             && !theirs.iter().any(|own| own.resource == listing.resource)
         {
             refusals.insert(format!(
-                "the vendor's plugin offers as {} what we would offer as {}; choose the same naming under settings.{} in the node config",
+                "the vendor's plugin offers as {} what we would offer as {}; choose the same \
+                 naming under settings.{} in the node config",
                 other.resource,
                 listing.resource,
                 family.name()

@@ -27,7 +27,8 @@ pub fn judge(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, S
     for holder in holders.iter().filter(|own| !has_what_it_asked(host, own, modes)) {
         let Holder { pod, ask, gpus, capabilities, amd_gpus, .. } = holder;
         let detail = format!(
-            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, AMD GPUs {amd_gpus:?}"
+            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, AMD \
+             GPUs {amd_gpus:?}"
         );
         found.push((Broken::WrongDevices, detail));
     }

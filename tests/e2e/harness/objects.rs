@@ -12,7 +12,8 @@ pub fn device_fields(device: &str) -> Value {
         panic!("{device}")
     };
     let expression = format!(
-        "device.attributes['resource.kubernetes.io'].?pciBusID.orValue('') == '{domain}:{bus}:{slot}.{function}'"
+        "device.attributes['resource.kubernetes.io'].?pciBusID.orValue('') == \
+         '{domain}:{bus}:{slot}.{function}'"
     );
     json!({"deviceClassName": format!("{vendor}.polydra.dev"), "selectors": [{"cel": {"expression": expression}}]})
 }

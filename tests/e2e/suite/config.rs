@@ -82,7 +82,10 @@ fn a_family_that_is_turned_off_serves_its_holders_and_then_lets_go() {
 fn an_override_makes_a_harmless_code_fatal_and_ignoring_it_ends_the_fault() {
     let case = Case::new();
     let tree = case.hardware(NVIDIA);
-    case.configure("health: [{devices: {model: h100}, fatal: [xid-13]}]\nexclude: [{resource.kubernetes.io/numaNode: 1}]");
+    case.configure(
+        "health: [{devices: {model: h100}, fatal: [xid-13]}]\nexclude: \
+         [{resource.kubernetes.io/numaNode: 1}]",
+    );
     NVIDIA.await_published(4);
     nvidia::raise_xid(&tree, 0x18, 13, None).unwrap();
     assert_eq!(NVIDIA.await_published(3)[0], NVIDIA.second);

@@ -99,7 +99,8 @@ fn each_container_gets_only_its_requests_devices_and_configs() {
     );
     case.claim("third", only("nvidia-0000-3a-00-0"));
 
-    let report = "echo ${!POLYDRA_DEVICE_*} $(ls /dev/nvidia[0-9]* /usr/bin/nvidia-smi 2>/dev/null) from=$FROM";
+    let report = "echo ${!POLYDRA_DEVICE_*} $(ls /dev/nvidia[0-9]* /usr/bin/nvidia-smi \
+                  2>/dev/null) from=$FROM";
     let lasting = format!("{report}; {IDLE}");
     let mut pod = pod("pod", &["pair", "third"]);
     pod["spec"]["initContainers"] =

@@ -100,10 +100,14 @@ fn in_either_packaging_every_library_is_whole_and_the_real_loaders_load_the_driv
         case.sh(
             "pod",
             &format!(
-                "ls -L {libraries}/{{gbm/nvidia-drm_gbm.so,vdpau/libvdpau_nvidia.so.1}} /usr/share/nvidia/nvoptix.bin \
-                 /usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json /etc/vulkan/implicit_layer.d/nvidia_layers.json \
-                 /usr/lib/xorg/modules/extensions/libglxserver_nvidia.so /usr/share/X11/xorg.conf.d/nvidia-drm-outputclass.conf \
-                 /usr/bin/nvidia-{{smi,debugdump,cuda-mps-control,cuda-mps-server}} /lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin"
+                "ls -L {libraries}/{{gbm/nvidia-drm_gbm.so,vdpau/libvdpau_nvidia.so.1}} \
+                 /usr/share/nvidia/nvoptix.bin \
+                 /usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json \
+                 /etc/vulkan/implicit_layer.d/nvidia_layers.json \
+                 /usr/lib/xorg/modules/extensions/libglxserver_nvidia.so \
+                 /usr/share/X11/xorg.conf.d/nvidia-drm-outputclass.conf \
+                 /usr/bin/nvidia-{{smi,debugdump,cuda-mps-control,cuda-mps-server}} \
+                 /lib/firmware/nvidia/{VERSION}/gsp_ga10x.bin"
             ),
         );
         let musl =

@@ -122,7 +122,8 @@ fn gaudi_cards_come_with_module_ids_and_their_scale_out_ports() {
     case.finally(|| {
         drop(AMD.sh("for port in 25s0d8 25s0d22 59s0d8; do ip link delete enp$port; done"))
     });
-    AMD.sh("for port in 25s0d8 25s0d22 59s0d8; do ip link add enp$port type veth peer name far$port; ip link set far$port up; done
+    AMD.sh("for port in 25s0d8 25s0d22 59s0d8; do ip link add enp$port type veth peer name \
+            far$port; ip link set far$port up; done
         ip link set enp25s0d8 address b0:fd:0b:d0:19:08 up; ip link set enp59s0d8 up
         ip address add 10.208.0.1/30 dev enp25s0d8; ip route add 10.208.0.0/16 via 10.208.0.2");
 
@@ -131,7 +132,8 @@ fn gaudi_cards_come_with_module_ids_and_their_scale_out_ports() {
         assert_gets(
             &case,
             some(2, "a.?group2.orValue('') == 'gaudi-6-7'"),
-            "accel/accel1 accel/accel4 accel/accel_controlD1 accel/accel_controlD4 infiniband/uverbs3 infiniband/uverbs6",
+            "accel/accel1 accel/accel4 accel/accel_controlD1 accel/accel_controlD4 \
+             infiniband/uverbs3 infiniband/uverbs6",
             &[
                 "HABANA_VISIBLE_DEVICES=1,4",
                 "HABANA_VISIBLE_MODULES=6,7",
@@ -164,9 +166,11 @@ fn tpu_env(
 ) -> Vec<String> {
     let ports: Vec<_> = (8431..).take(ports).map(|port| port.to_string()).collect();
     let env = format!(
-        "TPU_SKIP_MDS_QUERY=true TPU_TOPOLOGY={topology} TPU_ACCELERATOR_TYPE={kind} TPU_RUNTIME_METRICS_PORTS={} \
-         TPU_CHIPS_PER_HOST_BOUNDS={chips} CHIPS_PER_HOST_BOUNDS={chips} TPU_HOST_BOUNDS={hosts} HOST_BOUNDS={hosts} \
-         TPU_TOPOLOGY_WRAP={wrap} WRAP={wrap} TPU_TOPOLOGY_ALT=false ALT=false VBAR_CONTROL_SERVICE_URL=10.99.0.2:8353",
+        "TPU_SKIP_MDS_QUERY=true TPU_TOPOLOGY={topology} TPU_ACCELERATOR_TYPE={kind} \
+         TPU_RUNTIME_METRICS_PORTS={} TPU_CHIPS_PER_HOST_BOUNDS={chips} \
+         CHIPS_PER_HOST_BOUNDS={chips} TPU_HOST_BOUNDS={hosts} HOST_BOUNDS={hosts} \
+         TPU_TOPOLOGY_WRAP={wrap} WRAP={wrap} TPU_TOPOLOGY_ALT=false ALT=false \
+         VBAR_CONTROL_SERVICE_URL=10.99.0.2:8353",
         ports.join(",")
     );
     env.split(' ').chain(more.iter().copied()).map(str::to_owned).collect()
@@ -187,7 +191,8 @@ fn a_tpu_host_goes_whole_and_a_part_of_it_is_refused_with_the_reason() {
     case.start_with("part", tpus(2));
     case.await_event(
         "part",
-        "libtpu needs all 4 chips of a v4 host, not 2; ask for them all, in a claim with allocationMode: All",
+        "libtpu needs all 4 chips of a v4 host, not 2; ask for them all, in a claim with \
+         allocationMode: All",
     );
     case.end("part");
     let mut overriding = tpus(4);
@@ -281,7 +286,8 @@ fn a_jetson_gets_what_its_csv_files_list() {
         "dri/renderD128 nvgpu/igpu0/as nvgpu/igpu0/ctrl nvidia0 nvidiactl nvmap",
         &[],
     );
-    let script = "ls -L /usr/lib/aarch64-linux-gnu/libcuda.so /dev/dri/by-path/* /lib/firmware/tegra23x/* /etc/nv_tegra_release | grep -c .
+    let script = "ls -L /usr/lib/aarch64-linux-gnu/libcuda.so /dev/dri/by-path/* \
+                  /lib/firmware/tegra23x/* /etc/nv_tegra_release | grep -c .
         LD_PRELOAD=libcuda.so.1 grep -m1 -o '/usr.*libcuda.*' /proc/self/maps";
     assert_eq!(as_user(&case, script), "4\n/usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1.1");
 }
@@ -301,7 +307,10 @@ fn npus_a_declared_fpga_and_the_processor() {
     assert_eq!(as_user(&case, "cat /bitstreams/*"), "simulated bitstream");
 
     // Declared anew by its node, the held card must not become a second device.
-    case.configure("settings: {custom: [{match: {node: /dev/dfl-port.*}, attributes: {vendor: a, kind: fpga, model: b}}]}");
+    case.configure(
+        "settings: {custom: [{match: {node: /dev/dfl-port.*}, attributes: {vendor: a, kind: fpga, \
+         model: b}}]}",
+    );
     let published = || {
         AMD.published().into_iter().filter(|name| name.starts_with("custom-")).collect::<Vec<_>>()
     };

@@ -51,7 +51,8 @@ fn every_platforms_driver_root_works_even_if_mounted_after_the_agent_started() {
         assert_eq!(
             seen,
             format!(
-                "Simulated NVIDIA driver {VERSION}\nGPU 0: /dev/nvidia0\ngsp_ga10x.bin\ngsp_tu10x.bin"
+                "Simulated NVIDIA driver {VERSION}\nGPU 0: \
+                 /dev/nvidia0\ngsp_ga10x.bin\ngsp_tu10x.bin"
             ),
             "{layout:?}"
         );
@@ -123,7 +124,8 @@ fn on_a_mixed_node_each_container_gets_only_its_vendors_files() {
         .into();
     case.apply(&pod);
     case.kubectl(&["wait", "--for=condition=Ready", "pod/pod", "--timeout=3m"]);
-    let script = "echo $NVIDIA_VISIBLE_DEVICES $(ls /dev/kfd /dev/nvidiactl /dev/dri/renderD* /usr/bin/nvidia-smi 2>/dev/null)";
+    let script = "echo $NVIDIA_VISIBLE_DEVICES $(ls /dev/kfd /dev/nvidiactl /dev/dri/renderD* \
+                  /usr/bin/nvidia-smi 2>/dev/null)";
     let sees =
         |container| case.kubectl(&["exec", "pod", "-c", container, "--", "bash", "-c", script]);
     assert_eq!(sees("amd"), "void /dev/dri/renderD130 /dev/kfd");

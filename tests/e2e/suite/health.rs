@@ -57,7 +57,8 @@ fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {
     );
     assert_contains(
         &events,
-        "Normal DeviceNotice nvidia-0000-2a-00-0 stays in service: an application failed on it (xid-31)",
+        "Normal DeviceNotice nvidia-0000-2a-00-0 stays in service: an application failed on it \
+         (xid-31)",
     );
 
     // Neither a harmless event nor a new agent ends it, and it stops no container that has the device.

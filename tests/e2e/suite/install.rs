@@ -109,7 +109,11 @@ fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
 
     set_cdi("true", "false");
     case.start("pod", AMD.first);
-    case.await_event("pod", "CDI is turned off in containerd, so pods would start without their devices; set enable_cdi = true");
+    case.await_event(
+        "pod",
+        "CDI is turned off in containerd, so pods would start without their devices; set \
+         enable_cdi = true",
+    );
     assert!(AMD.ask_agent("readyz").is_err());
 
     set_cdi("false", "true");

@@ -45,7 +45,8 @@ fn shares_from_two_claims_run_if_the_variables_are_true_of_both() {
     // The GPU on bus 3a stays whole.
     let shared = |bus| {
         format!(
-            "{{devices: {{id: GPU-5a1e00{bus}-7c3b-4f0e-9d21-0000000000{bus}}}, by: shares, shares: 4}}"
+            "{{devices: {{id: GPU-5a1e00{bus}-7c3b-4f0e-9d21-0000000000{bus}}}, by: shares, \
+             shares: 4}}"
         )
     };
     case.configure(&format!("sharing: [{}, {}]", shared("18"), shared("2a")));

@@ -73,7 +73,8 @@ fn a_large_pool_with_awkward_vendor_strings_is_accepted_and_allocates() {
     let tree = Tree::create(case.hardware(AMD).root()).unwrap();
     let odd = |bus| amd::Gpu {
         device_id: 0x7fff,
-        product: "Ünknown \"GPU\" with a name that goes on and on for far more than the sixty-four bytes that any attribute may have",
+        product: "Ünknown \"GPU\" with a name that goes on and on for far more than the \
+                  sixty-four bytes that any attribute may have",
         vram_bytes: 16_000_000_000,
         ..amd::Gpu::rx7900xtx(bus)
     };
@@ -191,8 +192,11 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
     amd::install(&tree, &[unknown], 0).unwrap();
     AMD.await_published(1);
 
-    let reads_everything = "cel.bind(a, device.attributes['polydra.dev'], a.model + a.architecture + a.precisions + a.partition + a.stack == '' \
-        && a.memoryGiB == 0 && !a.shared && !a.rdma && !a.ecc && a.id != '' && a.runtime == 'rocm' && a.interconnect == 'pcie' && a.driverVersion.major() == 6)";
+    let reads_everything = "cel.bind(a, device.attributes['polydra.dev'], a.model + \
+                            a.architecture + a.precisions + a.partition + a.stack == '' && \
+                            a.memoryGiB == 0 && !a.shared && !a.rdma && !a.ecc && a.id != '' && \
+                            a.runtime == 'rocm' && a.interconnect == 'pcie' && \
+                            a.driverVersion.major() == 6)";
     let classes = items(&["deviceclasses", "-l=app.kubernetes.io/name=polydra"]);
     let (matching, others): (Vec<_>, Vec<_>) =
         classes.iter().map(|class| text(&class["metadata"]["name"])).partition(|name| {

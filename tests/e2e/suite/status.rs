@@ -34,7 +34,8 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
     };
     wait_for("the table", table, |table| {
         table.starts_with(
-            "NAME DEVICES FREE HELD UNHEALTHY EXCLUDED PROBLEMS MODE AGE node1 8 h100 7 1 0 0 0 dra ",
+            "NAME DEVICES FREE HELD UNHEALTHY EXCLUDED PROBLEMS MODE AGE node1 8 h100 7 1 0 0 0 \
+             dra ",
         )
     });
 

@@ -75,7 +75,9 @@ fn classes_and_runs_outlive_the_controller_and_the_release_until_they_are_purged
     }
     assert_eq!(kubectl(&["get", "deviceclasses", "-l=polydra.dev/class", "-o=name"]), "");
     try_step_of("install.md", "purge", &["UNUSED="]).unwrap();
-    let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,customresourcedefinitions,deviceclasses,validatingadmissionpolicies,validatingadmissionpolicybindings,leases";
+    let kinds = "all,configmaps,secrets,serviceaccounts,roles,rolebindings,clusterroles,\
+                 clusterrolebindings,customresourcedefinitions,deviceclasses,\
+                 validatingadmissionpolicies,validatingadmissionpolicybindings,leases";
     assert_eq!(kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=polydra", "-o=name"]), "");
 }
 

@@ -13,7 +13,8 @@ fn start_jobs(case: &Case) {
     });
     // The simulated host is a directory of the node, and has no metadata server.
     let example = std::fs::read_to_string(repo().join("examples/verify.yaml")).unwrap();
-    let simulated = "value: /host/var/lib/polydra-sim}\n            - {name: POLYDRA_TPU_METADATA_ADDRESS, value: none}";
+    let simulated = "value: /host/var/lib/polydra-sim}\n            - {name: \
+                     POLYDRA_TPU_METADATA_ADDRESS, value: none}";
     assert!(example.contains("value: /host}"));
     let job =
         example.replace("value: /host}", simulated).replace("/var/lib/kubelet", &kubelet_dir());

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::{Rng, pick};
 
 const NUMBERS: &str = "0 1 -1 255 256 65535 65536 2147483648 4294967295 4294967296 \
-    9223372036854775807 18446744073709551615 18446744073709551616 0xffffffff 1e999 NaN";
+                       9223372036854775807 18446744073709551615 18446744073709551616 0xffffffff \
+                       1e999 NaN";
 
 #[rustfmt::skip]
 const TOKENS: &[&str] = &[

@@ -64,7 +64,8 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
     fs::create_dir_all(tree.path(format!("{KFD}/proc")))?;
     tree.device_node("dev/kfd", (237, 0), Some(pci::RENDER_GROUP))?;
     for node in 0..CPU_NODES {
-        let properties = "cpu_cores_count 96\nsimd_count 0\nvendor_id 0\ndevice_id 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0";
+        let properties = "cpu_cores_count 96\nsimd_count 0\nvendor_id 0\ndevice_id 0\nlocation_id \
+                          0\ndomain 0\ndrm_render_minor 0";
         tree.facts(
             &format!("{KFD}/topology/nodes/{node}"),
             &[("gpu_id", "0"), ("properties", properties)],

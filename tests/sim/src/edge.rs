@@ -95,9 +95,12 @@ pub fn install_jetson(tree: &Tree) -> Result<()> {
     tree.symlink(format!("{LIBRARIES}/nvidia/libcuda.so"), "libcuda.so.1.1")?;
     tree.symlink(format!("{LIBRARIES}/libcuda.so"), "nvidia/libcuda.so")?;
     tree.write("lib/firmware/tegra23x/nvhost_nvdla020.fw", "simulated firmware\n")?;
-    let devices = "dev, /dev/dri/by-path/*\ndev, /dev/dri/renderD*\ndev, /dev/fb0\ndev, /dev/nvgpu/igpu0/*\ndev, /dev/nvidia0\ndev, /dev/nvidiactl\ndev, /dev/nvmap";
+    let devices = "dev, /dev/dri/by-path/*\ndev, /dev/dri/renderD*\ndev, /dev/fb0\ndev, \
+                   /dev/nvgpu/igpu0/*\ndev, /dev/nvidia0\ndev, /dev/nvidiactl\ndev, /dev/nvmap";
     let drivers = format!(
-        "lib, /etc/nv_tegra_release\nlib, {LIBRARIES}/nvidia/libcuda.so.1.1\nlib, {LIBRARIES}/nvidia/libabsent.so\n\nsym, {LIBRARIES}/nvidia/libcuda.so\nsym, {LIBRARIES}/libcuda.so\ndir, /lib/firmware/tegra23x"
+        "lib, /etc/nv_tegra_release\nlib, {LIBRARIES}/nvidia/libcuda.so.1.1\nlib, \
+         {LIBRARIES}/nvidia/libabsent.so\n\nsym, {LIBRARIES}/nvidia/libcuda.so\nsym, \
+         {LIBRARIES}/libcuda.so\ndir, /lib/firmware/tegra23x"
     );
     tree.facts(
         "etc/nvidia-container-runtime/host-files-for-container.d",

@@ -48,7 +48,8 @@ impl Function {
         let Self { bus, vendor, device, class, driver, .. } = *self;
         let (dir, address) = (self.dir(), self.address());
         let uevent = format!(
-            "DRIVER={driver}\nPCI_CLASS={class:X}\nPCI_ID={vendor:04X}:{device:04X}\nPCI_SLOT_NAME={address}"
+            "DRIVER={driver}\nPCI_CLASS={class:X}\nPCI_ID={vendor:04X}:{device:04X}\\
+             nPCI_SLOT_NAME={address}"
         );
         tree.facts(
             &dir,

@@ -26,7 +26,8 @@ pub const PROFILES: &[Profile] = &[
     },
     Profile {
         name: "a100-mig",
-        summary: "Three NVIDIA A100: seven small MIG instances, three of mixed sizes, and one whole",
+        summary: "Three NVIDIA A100: seven small MIG instances, three of mixed sizes, and one \
+                  whole",
         fill: a100_mig,
     },
     Profile {
@@ -42,7 +43,8 @@ pub const PROFILES: &[Profile] = &[
     Profile { name: "intel-max", summary: "Four Intel Max 1550 on Xe Link", fill: intel_max },
     Profile {
         name: "intel-arc",
-        summary: "An Intel integrated GPU, an Arc A770, and two Arc Pro B60 of which one is split in two",
+        summary: "An Intel integrated GPU, an Arc A770, and two Arc Pro B60 of which one is split \
+                  in two",
         fill: intel_arc,
     },
     Profile {
@@ -78,7 +80,8 @@ pub const PROFILES: &[Profile] = &[
     Profile { name: "jetson", summary: "An NVIDIA Jetson AGX Orin", fill: edge::install_jetson },
     Profile {
         name: "edge",
-        summary: "An Intel and an AMD NPU; for a node config, a processor with AMX and two FPGA cards",
+        summary: "An Intel and an AMD NPU; for a node config, a processor with AMX and two FPGA \
+                  cards",
         fill: edge_host,
     },
     Profile {
@@ -176,7 +179,8 @@ fn edge_host(tree: &Tree) -> Result<()> {
     edge::add_fpga(tree, 0xaf, 0)?;
     edge::set_processor(
         tree,
-        "vendor_id\t: GenuineIntel\nmodel name\t: Intel(R) Xeon(R) Gold 6430\nflags\t\t: fpu avx2 avx512f avx512_vnni avx512_bf16 avx512_fp16 amx_bf16 amx_tile amx_int8",
+        "vendor_id\t: GenuineIntel\nmodel name\t: Intel(R) Xeon(R) Gold 6430\nflags\t\t: fpu avx2 \
+         avx512f avx512_vnni avx512_bf16 avx512_fp16 amx_bf16 amx_tile amx_int8",
     )
 }
 

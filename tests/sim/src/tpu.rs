@@ -63,7 +63,8 @@ pub fn describe_slice(
     chip_bounds: &str,
 ) -> Result<()> {
     let text = format!(
-        "ACCELERATOR_TYPE: '{accelerator_type}'\nCHIPS_PER_HOST_BOUNDS: '{chip_bounds}'\nTOPOLOGY: '{topology}'\nZONE: 'nowhere'\n"
+        "ACCELERATOR_TYPE: '{accelerator_type}'\nCHIPS_PER_HOST_BOUNDS: \
+         '{chip_bounds}'\nTOPOLOGY: '{topology}'\nZONE: 'nowhere'\n"
     );
     tree.write("etc/tpu/tpu-env", text)
 }

@@ -54,7 +54,8 @@ impl Pod<'_> {
     fn check_scheduling(&mut self) -> Result<(), Note> {
         let given = |key| self.spec.get(key).filter(|v| v.text().is_some_and(|t| !t.is_empty()));
         if let Some(node) = given("nodeName") {
-            let text = "nodeName skips the scheduler, which allocates claims; select the node by its label kubernetes.io/hostname";
+            let text = "nodeName skips the scheduler, which allocates claims; select the node by \
+                        its label kubernetes.io/hostname";
             return Err(Note::at(node.at, text));
         }
         if let Some(name) = given("schedulerName").filter(|n| n.text() != Some("default-scheduler"))
@@ -101,7 +102,8 @@ impl Pod<'_> {
         self.warnings.extend(set.caveat.map(note));
         if share.count > QUICK_COUNT {
             self.warnings.push(note(
-                "before Kubernetes 1.36, a claim for this many can stall the scheduler while a node has too few free",
+                "before Kubernetes 1.36, a claim for this many can stall the scheduler while a \
+                 node has too few free",
             ));
         }
         let request = template::label(offer.resource.rsplit('/').next().unwrap_or_default(), 50);

@@ -114,7 +114,8 @@ pub fn remaining(spec: &Value) -> Vec<Note> {
         .filter(|(key, _)| conversion::is_vendor_label(key))
         .map(|(key, at)| {
             let text = format!(
-                "no device selector says exactly this of {key}, so it stays, and nodes must keep that label"
+                "no device selector says exactly this of {key}, so it stays, and nodes must keep \
+                 that label"
             );
             Note::at(at, text)
         })

@@ -70,14 +70,16 @@ pub fn whole(demands: &[&Demand], warnings: &mut Vec<Note>) -> Result<Vec<Share>
         let fitting = shares.iter_mut().filter(|share| only_init || share.count >= count);
         let Some(share) = fitting.min_by_key(|share| share.count) else {
             let text = format!(
-                "{name}: this init container needs more than any container after it, and each must get one whole claim, so the pod would hold more devices than before"
+                "{name}: this init container needs more than any container after it, and each \
+                 must get one whole claim, so the pod would hold more devices than before"
             );
             return Err(Note::at(at, text));
         };
         if share.count != count {
             share.count = share.count.max(count);
             let text = format!(
-                "{name}: this init container shares one whole claim with a later container, so both see {} devices",
+                "{name}: this init container shares one whole claim with a later container, so \
+                 both see {} devices",
                 share.count
             );
             warnings.push(Note::at(at, text));

@@ -27,7 +27,8 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
         nodes.entry(objection).or_default().push(node);
     }
     for (objection, nodes) in nodes {
-        let fix = "if they are autoscaled, polydra migrate --to device-plugin NODE; see docs/autoscalers.md";
+        let fix = "if they are autoscaled, polydra migrate --to device-plugin NODE; see \
+                   docs/autoscalers.md";
         check.add_for(nodes, Status::Warning, objection, fix);
     }
     check.1

@@ -23,7 +23,8 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
                 reports.iter().map(|report| &report.metadata.name),
                 Status::Warning,
                 format!(
-                    "{} ({}) of node config document {document} matches no device on any of that document's nodes",
+                    "{} ({}) of node config document {document} matches no device on any of that \
+                     document's nodes",
                     rule.rule, rule.devices
                 ),
                 "compare it with polydra devices -o yaml, and correct or remove it",

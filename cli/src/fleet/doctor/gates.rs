@@ -147,13 +147,15 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     }
     for (gate @ Gate { name, since, loss, .. }, answer) in gates {
         let turn_on = format!(
-            "set --feature-gates={name}=true on the API server, scheduler, controller manager and kubelets"
+            "set --feature-gates={name}=true on the API server, scheduler, controller manager and \
+             kubelets"
         );
         let upgrade = "upgrade to 1.36.2 or later, which has it on";
         let fix = match (gate.crash, release(facts.version).1 < gate.since) {
             (Some(crash), _) if facts.scheduler_has(crash) => {
                 format!(
-                    "{upgrade}; leave it off until then, since with it one claim can crash this release's scheduler"
+                    "{upgrade}; leave it off until then, since with it one claim can crash this \
+                     release's scheduler"
                 )
             }
             (Some(_), true) => upgrade.into(),
@@ -174,7 +176,8 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
         named(|own| matches!(own, Err(ApiError::Refused { code: 403, .. }))),
         Status::Unknown,
         "you may not make the dry runs that show these gates",
-        "run this as someone who may create resourceslices, resourceclaims and deviceclasses; nothing is stored",
+        "run this as someone who may create resourceslices, resourceclaims and deviceclasses; \
+         nothing is stored",
     );
     check.1
 }

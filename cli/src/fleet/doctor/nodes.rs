@@ -13,7 +13,8 @@ const LOGS: &str = "see kubectl describe pod and kubectl logs of the node's agen
 const CHECKS: [(&str, &str); 4] = [
     (
         "registration: ",
-        "check that the chart value kubeletDir is the kubelet's --root-dir, and that the kubelet has DRA on",
+        "check that the chart value kubeletDir is the kubelet's --root-dir, and that the kubelet \
+         has DRA on",
     ),
     (
         "device-plugin: ",
@@ -129,10 +130,13 @@ pub fn agents(facts: &Facts) -> Vec<Finding> {
     check.add_for(unplaced, Status::Warning, "these agents have no node yet", LOGS);
     let reports = objects.reports.items().iter().filter(|own| !own.status.devices.is_empty());
     check.add_for(
-        reports.map(|own| &*own.metadata.name).filter(|node| !pods.is_empty() && !with_pod.contains(node)),
+        reports
+            .map(|own| &*own.metadata.name)
+            .filter(|node| !pods.is_empty() && !with_pod.contains(node)),
         Status::Failed,
         "the agent has left these nodes, whose AcceleratorNodes are out of date",
-        "check the chart values nodeSelector and affinity; if it is meant to be gone, kubectl delete acceleratornode NODE",
+        "check the chart values nodeSelector and affinity; if it is meant to be gone, kubectl \
+         delete acceleratornode NODE",
     );
     // Other checks tell of an autoscaler, and of a family that is fenced or being taken over.
     let objections = autoscalers::objections(facts);

@@ -30,8 +30,10 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     check.add_for(
         meant.filter(|_| facts.gates.is_on(&EXTENDED)).filter(is_unnamed),
         Status::Failed,
-        "DRAExtendedResource is on, but Polydra's controller has not given these resources' DeviceClasses their names",
-        "see that the controller runs, and read its log; with controller.enabled=false, helm upgrade writes the names",
+        "DRAExtendedResource is on, but Polydra's controller has not given these resources' \
+         DeviceClasses their names",
+        "see that the controller runs, and read its log; with controller.enabled=false, helm \
+         upgrade writes the names",
     );
     let served = resources_served_by_us(&classes);
     let mut nodes = BTreeMap::<_, Vec<_>>::new();
@@ -49,9 +51,13 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
         check.add_for(
             nodes,
             Status::Failed,
-            format!("the scheduler gives out {resource} through DRA, but these nodes' kubelets are not known to prepare it, so its pods cannot use them"),
             format!(
-                "upgrade these kubelets to 1.36, or set --feature-gates=DRAExtendedResource=true on them; or {}",
+                "the scheduler gives out {resource} through DRA, but these nodes' kubelets are \
+                 not known to prepare it, so its pods cannot use them"
+            ),
+            format!(
+                "upgrade these kubelets to 1.36, or set --feature-gates=DRAExtendedResource=true \
+                 on them; or {}",
                 Unserved::Kubelet.command("NODE")
             ),
         );

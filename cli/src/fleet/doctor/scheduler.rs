@@ -56,33 +56,53 @@ fn check_pools(facts: &Facts, check: &mut Check) {
     check.add_for(
         pools(Fault::CrashesOnAllWithCounters, &has_parts),
         Status::Failed,
-        "one claim with allocationMode: All that matches a device with counters crashes the scheduler",
-        format!("upgrade to {WITHOUT_CRASHES} (kubernetes/kubernetes#138885); until then, give these devices a fixed layout"),
+        "one claim with allocationMode: All that matches a device with counters crashes the \
+         scheduler",
+        format!(
+            "upgrade to {WITHOUT_CRASHES} (kubernetes/kubernetes#138885); until then, give these \
+             devices a fixed layout"
+        ),
     );
     check.add_for(
         pools(Fault::TriesEveryOrder, &|slice| size(slice) >= MANY),
         Status::Warning,
-        format!("for a count that a pool of {MANY} or more devices cannot meet, the scheduler tries every order and times out"),
-        "hold large jobs in a queue until a node has their devices free, or upgrade to 1.36.2 or later",
+        format!(
+            "for a count that a pool of {MANY} or more devices cannot meet, the scheduler tries \
+             every order and times out"
+        ),
+        "hold large jobs in a queue until a node has their devices free, or upgrade to 1.36.2 or \
+         later",
     );
     check.add_for(
-        pools(Fault::SkipsAfterFullSharedDevice, &|slice| slice.spec.devices.len() > 1 && has_shared(slice)),
+        pools(Fault::SkipsAfterFullSharedDevice, &|slice| {
+            slice.spec.devices.len() > 1 && has_shared(slice)
+        }),
         Status::Warning,
         "once a shared device is full, the later devices of its slice are never allocated",
-        format!("have the driver publish each shared device in a slice of its own, or upgrade to {WITHOUT_CRASHES} (kubernetes/kubernetes#133706)"),
+        format!(
+            "have the driver publish each shared device in a slice of its own, or upgrade to \
+             {WITHOUT_CRASHES} (kubernetes/kubernetes#133706)"
+        ),
     );
     check.add_for(
         pools(Fault::CrashesOnSharedCount, &has_shared),
         Status::Warning,
-        "a count above 1, or allocationMode: All, that matches a shared device can crash the scheduler",
-        format!("upgrade to {WITHOUT_CRASHES}; until then, share these devices as replicas, or write one request for each device"),
+        "a count above 1, or allocationMode: All, that matches a shared device can crash the \
+         scheduler",
+        format!(
+            "upgrade to {WITHOUT_CRASHES}; until then, share these devices as replicas, or write \
+             one request for each device"
+        ),
     );
     let is_short =
         |slice: &Slice| (1..size(slice).min(DEVICES_PER_CLAIM)).contains(&slice.spec.devices.len());
     check.add_for(
-        pools(Fault::CrashesOnSharedCount, &|slice| facts.gates.may_be_on(&CAPACITY) && !has_shared(slice) && is_short(slice)),
+        pools(Fault::CrashesOnSharedCount, &|slice| {
+            facts.gates.may_be_on(&CAPACITY) && !has_shared(slice) && is_short(slice)
+        }),
         Status::Warning,
-        "with DRAConsumableCapacity, a request for more devices than one of its pool's slices has can crash the scheduler",
+        "with DRAConsumableCapacity, a request for more devices than one of its pool's slices has \
+         can crash the scheduler",
         format!("upgrade to {WITHOUT_CRASHES}, or turn that gate off"),
     );
     check.add_for(
@@ -105,12 +125,14 @@ fn check_pools(facts: &Facts, check: &mut Check) {
         pools(Fault::ReadsEveryNodesCounters, &has_parts),
         Status::Warning,
         "each pool with counters slows the scheduling of every pod with a claim, on every node",
-        "in a large fleet, give these devices a fixed layout, or upgrade to 1.37 (kubernetes/kubernetes#138917)",
+        "in a large fleet, give these devices a fixed layout, or upgrade to 1.37 \
+         (kubernetes/kubernetes#138917)",
     );
     if facts.scheduler_has(Fault::AllocatesTwiceAfterFailedBind) && !sizes.is_empty() {
         check.add(
             Status::Warning,
-            "after a failed bind a device can be allocated twice, and the second pod stays in ContainerCreating",
+            "after a failed bind a device can be allocated twice, and the second pod stays in \
+             ContainerCreating",
             "delete such a pod, or upgrade to 1.38 (kubernetes/kubernetes#143450)",
         );
     }
@@ -126,8 +148,10 @@ fn check_taint_rules(facts: &Facts, check: &mut Check) {
     check.add_for(
         rules(Fault::CrashesOnResizeUnderTaintRule, &|_| true),
         Status::Warning,
-        "the scheduler can crash when the number of devices changes in a slice that these DeviceTaintRules match",
-        "delete each rule once it has done its work, or upgrade to 1.38 (kubernetes/kubernetes#143378)",
+        "the scheduler can crash when the number of devices changes in a slice that these \
+         DeviceTaintRules match",
+        "delete each rule once it has done its work, or upgrade to 1.38 \
+         (kubernetes/kubernetes#143378)",
     );
     check.add_for(
         rules(Fault::TaintsAllWithoutSelector, &|rule| rule.spec.device_selector.is_none()),
@@ -148,7 +172,8 @@ fn check_taint_rules(facts: &Facts, check: &mut Check) {
 fn check_extended_resources(facts: &Facts, check: &mut Check) {
     check.add(
         Status::Info,
-        "with DRAExtendedResource, a pod that asks for deviceclass.resource.kubernetes.io/CLASS runs with no device",
+        "with DRAExtendedResource, a pod that asks for deviceclass.resource.kubernetes.io/CLASS \
+         runs with no device",
         "ask with a claim, or for the class's extendedResourceName",
     );
     let spent = facts.objects.nodes.items().iter().filter(|node| {
@@ -159,6 +184,7 @@ fn check_extended_resources(facts: &Facts, check: &mut Check) {
         spent.map(|node| &node.metadata.name),
         Status::Warning,
         "a resource that a node's status lists as 0 is not handed to DRA",
-        "wait five minutes after its plugin has stopped, when the agent removes it; without an agent, remove it from the node's status",
+        "wait five minutes after its plugin has stopped, when the agent removes it; without an \
+         agent, remove it from the node's status",
     );
 }

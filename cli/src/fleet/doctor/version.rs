@@ -6,12 +6,17 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     let (mut check, version) = (Check::new("version"), facts.version);
     match &facts.objects.dra {
         _ if release(version) < (1, 30, 0) => {
-            check.add(Status::Failed, format!("Kubernetes {version} is too old"), "upgrade to 1.30 or later");
+            check.add(
+                Status::Failed,
+                format!("Kubernetes {version} is too old"),
+                "upgrade to 1.30 or later",
+            );
         }
         None => check.add(
             Status::Info,
             format!("Kubernetes {version} serves no DRA, so devices go through the device plugin"),
-            "for claims, upgrade to 1.34.2 or later; on 1.32 and 1.33, turn on the gate DynamicResourceAllocation and resource.k8s.io/v1beta1",
+            "for claims, upgrade to 1.34.2 or later; on 1.32 and 1.33, turn on the gate \
+             DynamicResourceAllocation and resource.k8s.io/v1beta1",
         ),
         Some(api) => check.add(Status::Ok, format!("Kubernetes {version} serves {api}"), ""),
     }

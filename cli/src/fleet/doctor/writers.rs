@@ -116,7 +116,8 @@ pub fn check(facts: &Facts, rbac: &Rbac) -> Vec<Finding> {
                 },
             )
         };
-        let fix = "kubectl edit clusterrolebinding NAME, and take out whoever should not choose what hardware pods get";
+        let fix = "kubectl edit clusterrolebinding NAME, and take out whoever should not choose \
+                   what hardware pods get";
         check.add_for(
             named(true),
             Status::Failed,
@@ -136,7 +137,8 @@ pub fn check(facts: &Facts, rbac: &Rbac) -> Vec<Finding> {
         && !ours.is_empty()
     {
         let message = format!(
-            "without the admission policy binding {CONFINEMENT}, an agent can write any node's slices"
+            "without the admission policy binding {CONFINEMENT}, an agent can write any node's \
+             slices"
         );
         check.add(Status::Warning, message, "helm upgrade restores it");
     }

@@ -18,7 +18,8 @@ use crate::fleet::words::some;
 
 const AT_ONCE: usize = 64;
 const DEADLINE: Duration = Duration::from_secs(10);
-const FORBIDDEN: &str = "you may not read telemetry; ask for the role polydra-telemetry-reader in the agents' namespace";
+const FORBIDDEN: &str = "you may not read telemetry; ask for the role polydra-telemetry-reader in \
+                         the agents' namespace";
 
 #[derive(Default)]
 pub struct Readings {

@@ -117,7 +117,10 @@ impl<'a> Usage<'a> {
         let (classes, unknown) = classes::of(devices, &shown)?;
         if !unknown.is_empty() {
             let names = words::some(unknown, true);
-            self.missing.push(format!("the selectors of {names} cannot be evaluated here, so devices of theirs may be missing"));
+            self.missing.push(format!(
+                "the selectors of {names} cannot be evaluated here, so devices of theirs may be \
+                 missing"
+            ));
         }
         let names = |own: Vec<&str>| match own.as_slice() {
             [] => vec![NO_CLASS.into()],

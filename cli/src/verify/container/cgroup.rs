@@ -59,7 +59,8 @@ impl Hierarchy {
             })
         };
         find(Version::One).or_else(|| find(Version::Two)).context(
-            "verify needs a device cgroup, and /sys/fs/cgroup has neither cgroup v2 nor the devices controller of v1",
+            "verify needs a device cgroup, and /sys/fs/cgroup has neither cgroup v2 nor the \
+             devices controller of v1",
         )
     }
 

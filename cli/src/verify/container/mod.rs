@@ -83,7 +83,8 @@ impl Runtime {
         let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::MKNOD | CapabilitySet::SYS_PTRACE;
         ensure!(
             rustix::thread::capabilities(None)?.effective.contains(needed),
-            "verify needs root, or a privileged container: it takes CAP_SYS_ADMIN and CAP_MKNOD to build containers, and CAP_SYS_PTRACE to see which devices are open"
+            "verify needs root, or a privileged container: it takes CAP_SYS_ADMIN and CAP_MKNOD \
+             to build containers, and CAP_SYS_PTRACE to see which devices are open"
         );
         let program = std::env::current_exe().context("cannot find this program")?;
         Ok(Self { hierarchy: Hierarchy::find()?, program })
@@ -100,7 +101,8 @@ impl Runtime {
         let hook = self.program.with_file_name(HOOK);
         if !plan.hook_calls.is_empty() && !hook.exists() {
             return Err(Stop::NotTried(format!(
-                "its container needs {}; `cargo install` the package {HOOK} too, or use Polydra's image",
+                "its container needs {}; `cargo install` the package {HOOK} too, or use Polydra's \
+                 image",
                 hook.display()
             )));
         }

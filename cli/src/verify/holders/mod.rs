@@ -51,7 +51,8 @@ impl Holders {
         let kubelet_dir = args.kubelet_dir.clone().unwrap_or_else(|| usual.clone());
         ensure!(
             kubelet_dir.join("pods").is_dir() || !processes::runs(&host, "kubelet"),
-            "a kubelet runs here and {} is not its directory, so it is not known which devices pods hold; give --kubelet-dir",
+            "a kubelet runs here and {} is not its directory, so it is not known which devices \
+             pods hold; give --kubelet-dir",
             kubelet_dir.display()
         );
         let plugin_dirs = [&usual, &kubelet_dir].map(|dir| dir.join("device-plugins"));
@@ -85,7 +86,8 @@ impl Holders {
         let devices: BTreeSet<_> = own.iter().flat_map(Record::held).cloned().collect();
         ensure!(
             !devices.is_empty(),
-            "--claim {namespace}/{name}: the ledger in {} has no such claim that holds devices for this container",
+            "--claim {namespace}/{name}: the ledger in {} has no such claim that holds devices \
+             for this container",
             self.agent_dir().display()
         );
         Ok(devices)

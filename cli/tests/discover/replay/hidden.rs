@@ -49,9 +49,10 @@ fn a_tpu_vm_keeps_its_slice_and_loses_its_project_and_workers() {
     let server = serve(&[
         (
             "tpu-env",
-            "CONSUMER_PROJECT_ID: 'acme-research'\nCONSUMER_PROJECT_NUMBER: '481516234200'\n\
-             CONTROL_MESSAGE_SOURCE: 'pubsub://projects/b7f3-tp/subscriptions/q77'\n\
-             NODE_ID: 'juniper'\nTOPOLOGY: '2x2x2'\nUID: '7310918202871650'\nWORKER_ID: '1'\n",
+            "CONSUMER_PROJECT_ID: 'acme-research'\nCONSUMER_PROJECT_NUMBER: \
+             '481516234200'\nCONTROL_MESSAGE_SOURCE: \
+             'pubsub://projects/b7f3-tp/subscriptions/q77'\nNODE_ID: 'juniper'\nTOPOLOGY: \
+             '2x2x2'\nUID: '7310918202871650'\nWORKER_ID: '1'\n",
         ),
         (
             "worker-network-endpoints",
@@ -90,8 +91,9 @@ fn names_and_addresses_go_wherever_they_are_and_versions_stay() {
     let dump = "GPU HANG: ecode 12:1:85dffffb, in payroll [4711]\nbatch: 7a7a7a\n";
     tree.write("sys/bus/pci/devices/0000:00:02.0/drm/card1/error", dump).unwrap();
     tree.write("etc/shadow", "root:unrelated").unwrap();
-    let notes = "# rack7-node3 is 172.16.4.9, fd00:77::9 and B8:3F:D2:0A:11:C4, or b83fd20a11c4\n\
-                 exclude: [{driverVersion: 1.23.10.72, kind: npu}, {id: GPU-0c5f1e9a-77aa-4bde-9c01-5e6f7a8b9c0d}]";
+    let notes = "# rack7-node3 is 172.16.4.9, fd00:77::9 and B8:3F:D2:0A:11:C4, or \
+                 b83fd20a11c4\nexclude: [{driverVersion: 1.23.10.72, kind: npu}, {id: \
+                 GPU-0c5f1e9a-77aa-4bde-9c01-5e6f7a8b9c0d}]";
     let flags = [&config(&tree, notes), "--node-labels=ip=10.9.8.7,tier=gold"];
     round_trip(tree.root(), &flags);
     let file = capture(tree.root(), &[&flags[..], &["--node-name=rack7-node3"]].concat());

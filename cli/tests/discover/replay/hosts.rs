@@ -146,7 +146,8 @@ fn the_config_and_labels_come_back_and_still_choose_the_same_devices() {
 fn names_of_pools_and_clusters_and_every_name_of_a_list_are_hidden() {
     let (_dir, tree) = simulate("tpu-v4");
     let earlier = std::fs::read_to_string(tree.path("etc/tpu/tpu-env")).unwrap();
-    let peers = "TPU_WORKER_HOSTNAMES: 'acme-0.svc,acme-1.svc'\nMEGASCALE_COORDINATOR_ADDRESS: 'acme.internal:8080'\n";
+    let peers = "TPU_WORKER_HOSTNAMES: 'acme-0.svc,acme-1.svc'\nMEGASCALE_COORDINATOR_ADDRESS: \
+                 'acme.internal:8080'\n";
     tree.write("etc/tpu/tpu-env", format!("{earlier}\n{peers}")).unwrap();
     let labels = "--node-labels=agentpool=acmegpu,kubernetes.azure.com/cluster=MC_acme_eastus";
     let file = round_trip(tree.root(), &[labels]);

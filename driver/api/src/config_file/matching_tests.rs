@@ -36,11 +36,10 @@ fn every_kind_of_rule_takes_any_letter_case_any_form_of_bus_id_and_a_name() {
     let (meant, other) = (gpu("0000:db:00.0", "l4"), gpu("0001:db:00.0", "l40"));
     for way in WAYS_TO_MEAN_THE_L4 {
         let config = config(&format!(
-            "exclude: [{{{way}}}]\n\
-             health: [{{devices: {{{way}}}, ignore: [vanished]}}]\n\
-             partitions: [{{devices: {{{way}}}, onDemand: true}}]\n\
-             sharing: [{{devices: {{{way}}}, by: shares, shares: 2}}]\n\
-             stacks: [{{devices: {{{way}}}, name: good, os: linux}}]"
+            "exclude: [{{{way}}}]\nhealth: [{{devices: {{{way}}}, ignore: \
+             [vanished]}}]\npartitions: [{{devices: {{{way}}}, onDemand: true}}]\nsharing: \
+             [{{devices: {{{way}}}, by: shares, shares: 2}}]\nstacks: [{{devices: {{{way}}}, \
+             name: good, os: linux}}]"
         ));
         let mut found =
             Discovery { devices: vec![meant.clone(), other.clone()], ..Discovery::default() };
@@ -89,9 +88,8 @@ fn a_rule_still_matches_a_device_that_it_has_changed_or_that_cannot_be_read() {
     whole.memory.sold_gib = 24;
     let part = Device { shared: true, ..whole.part("half", "0") };
     let config = config(
-        "exclude: [{name: test-broken}]\n\
-         partitions: [{devices: {id: '0000:01:00.0', memoryGiB: 24}, layout: [half]}]\n\
-         sharing: [{devices: {shared: false}, by: memory}]",
+        "exclude: [{name: test-broken}]\npartitions: [{devices: {id: '0000:01:00.0', memoryGiB: \
+         24}, layout: [half]}]\nsharing: [{devices: {shared: false}, by: memory}]",
     );
     assert_eq!(config.unmatched_rules(&[&part], &[]).len(), 1);
     assert_eq!(config.unmatched_rules(&[&part], &["test-broken"]), []);

@@ -6,7 +6,8 @@ const HEAD: &str = "apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n";
 
 fn two_documents() -> String {
     format!(
-        "---\n# none\n---\n{HEAD}nodeSelector: {{gpu: true}}\nexclude: [{{kind: gpu, memoryGiB: 0, ecc: false}}]\n---\n{HEAD}exclude: [{{kind: gpu, id: 0123}}]\n---\n"
+        "---\n# none\n---\n{HEAD}nodeSelector: {{gpu: true}}\nexclude: [{{kind: gpu, memoryGiB: \
+         0, ecc: false}}]\n---\n{HEAD}exclude: [{{kind: gpu, id: 0123}}]\n---\n"
     )
 }
 

@@ -77,7 +77,8 @@ pub async fn with_devices(
             let is_held = |node: &AcceleratorNode| node.holds(&pod.namespace, claim, &device);
             if !(is_described || is_start_proof || on_node.as_ref().is_some_and(is_held)) {
                 record.missing.push(format!(
-                    "whether it has device {device} of claim {claim}: the agent has not reported preparing it"
+                    "whether it has device {device} of claim {claim}: the agent has not reported \
+                     preparing it"
                 ));
                 continue;
             }

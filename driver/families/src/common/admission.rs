@@ -21,6 +21,7 @@ pub fn refuse_replicas(admission: &Admission) -> Option<String> {
     let is_replica = |id: &&String| id.rsplit_once('-').is_some_and(|(_, replica)| replica != "0");
     let (id, resource) = (admission.ids.iter().find(is_replica)?, &admission.resource);
     Some(format!(
-        "{resource} has the replicated ID {id}, which Polydra does not list; run the plugin with -shared-dev-num=1 and let the pods that share a device end first"
+        "{resource} has the replicated ID {id}, which Polydra does not list; run the plugin with \
+         -shared-dev-num=1 and let the pods that share a device end first"
     ))
 }

@@ -74,7 +74,8 @@ impl Hosts {
 }
 
 const CORES: Option<&str> = Some(
-    "only nodes with settings.neuron.resource: neuroncore, or a partitions rule with onDemand: true, offer cores",
+    "only nodes with settings.neuron.resource: neuroncore, or a partitions rule with onDemand: \
+     true, offer cores",
 );
 
 const RENAMED: Option<&str> =
@@ -108,17 +109,15 @@ impl Rule {
                 Hosts::Of(&["inf2"]),
                 Some("twelve chips come only as the whole of an Inferentia 2 host"),
             )),
-            (Self::Neuron, _) => Err(
-                "the Neuron runtime needs connected chips, which a claim can ask for only as 1, 2, 4, 6, 8, 12 or 16",
-            ),
+            (Self::Neuron, _) => Err("the Neuron runtime needs connected chips, which a claim \
+                                      can ask for only as 1, 2, 4, 6, 8, 12 or 16"),
             (Self::NeuronCore, 1) => Ok(Set { caveat: CORES, ..Set::default() }),
             (Self::NeuronCore, 2 | 4 | 8) => Ok(Set { caveat: CORES, ..group }),
             // The whole of the largest host of that chip.
             (Self::NeuronCore, 24) => Ok(only(Hosts::Of(&["inf2"]), CORES)),
             (Self::NeuronCore, 32) => Ok(only(Hosts::Of(&["trn1"]), CORES)),
-            (Self::NeuronCore, _) => Err(
-                "the Neuron runtime needs consecutive cores, which a claim can ask for only as 1, 2, 4, 8, 24 or 32",
-            ),
+            (Self::NeuronCore, _) => Err("the Neuron runtime needs consecutive cores, which a \
+                                          claim can ask for only as 1, 2, 4, 8, 24 or 32"),
         }
     }
 }

@@ -44,7 +44,12 @@ pub fn read(host: &Host) -> Result<Lists, HostError> {
             }
         }
         problems.extend(bad_lines.first().map(|number| {
-            format!("{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path below / without ..; lines skipped: {}", path.display(), bad_lines.len())
+            format!(
+                "{}, line {number}: expected dev, lib, sym or dir, a comma and an absolute path \
+                 below / without ..; lines skipped: {}",
+                path.display(),
+                bad_lines.len()
+            )
         }));
     }
     if entries.is_empty() {

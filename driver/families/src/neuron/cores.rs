@@ -174,7 +174,8 @@ pub fn refuse_mix(devices: &[&Device]) -> Option<String> {
     let chip = devices.iter().find(|device| Core::of(device).is_none() && can_pair(device))?;
     devices.iter().any(|device| Core::of(device).is_some()).then(|| {
         format!(
-            "a claim takes whole {} chips or single cores, not both: select on polydra.dev/partition, which is \"\" or \"{SHAPE}\"",
+            "a claim takes whole {} chips or single cores, not both: select on \
+             polydra.dev/partition, which is \"\" or \"{SHAPE}\"",
             chip.product
         )
     })
@@ -194,7 +195,8 @@ fn size_of(device: &Device) -> Option<String> {
 pub fn refuse(indexes: &[usize]) -> Option<String> {
     (!is_run(indexes)).then(|| {
         format!(
-            "the Neuron runtime needs consecutive cores, and {} are not: match on polydra.dev/group2, group4 or group8",
+            "the Neuron runtime needs consecutive cores, and {} are not: match on \
+             polydra.dev/group2, group4 or group8",
             comma_list(indexes)
         )
     })

@@ -212,7 +212,11 @@ impl Family for Neuron {
     }
 
     fn refuse_sharing(&self, _: &Device) -> Option<String> {
-        Some("a NeuronCore belongs to one process at a time; to offer single cores, use partitions with onDemand: true".into())
+        Some(
+            "a NeuronCore belongs to one process at a time; to offer single cores, use partitions \
+             with onDemand: true"
+                .into(),
+        )
     }
 
     fn can_partition(&self) -> bool {

@@ -70,7 +70,8 @@ impl Wiring {
                 Some("ask for consecutive chips, by matching on polydra.dev/group4 or group8")
             }
             Self::Torus if !is_group => Some(
-                "ask for one, for all, for four that match on polydra.dev/group4, or for eight that match on group8",
+                "ask for one, for all, for four that match on polydra.dev/group4, or for eight \
+                 that match on group8",
             ),
             _ => None,
         }

@@ -30,10 +30,14 @@ impl Offer {
         let refusal = match context.partitioning_of(&chip) {
             None => None,
             Some(Partitioning::Layout(_)) => Some(
-                "it takes no layout; the valid choice is onDemand: true, or settings.neuron.resource: neuroncore for cores alone".into(),
+                "it takes no layout; the valid choice is onDemand: true, or \
+                 settings.neuron.resource: neuroncore for cores alone"
+                    .into(),
             ),
             Some(Partitioning::OnDemand) if only_cores => Some(
-                "it is offered as its cores alone; for whole chips beside them, remove settings.neuron.resource: neuroncore".into(),
+                "it is offered as its cores alone; for whole chips beside them, remove \
+                 settings.neuron.resource: neuroncore"
+                    .into(),
             ),
             Some(Partitioning::OnDemand) => match self.on_demand(&mut chip, context) {
                 Ok(cores) => {

@@ -24,7 +24,8 @@ const ACCESS_TIMEOUT_RECOVERY: u32 = 6;
 const INCORRECT_CONFIGURATION: u32 = 8;
 
 pub fn not_ready() -> Signal {
-    let detail = "its NVLink fabric is not ready, so CUDA cannot start; check that the fabric manager runs and has the driver's version";
+    let detail = "its NVLink fabric is not ready, so CUDA cannot start; check that the fabric \
+                  manager runs and has the driver's version";
     Signal::fatal(Reason::Link, "fabric-not-ready", detail)
 }
 
@@ -41,7 +42,8 @@ pub fn signal(fabric: &Fabric) -> Option<Signal> {
         }
         COMPLETED if fabric.status != 0 => {
             let detail = format!(
-                "it has failed to join its NVLink fabric, with NVML error {}; see the fabric manager's log",
+                "it has failed to join its NVLink fabric, with NVML error {}; see the fabric \
+                 manager's log",
                 fabric.status
             );
             Some(Signal::fatal(Reason::Link, "fabric-failed", detail))

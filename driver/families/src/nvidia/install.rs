@@ -45,7 +45,8 @@ impl Install {
         roots.iter().find_map(in_root).ok_or_else(|| {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
             HostError::new(format!(
-                "{library} is under none of {}; install the libraries that match the kernel module, or set --nvidia-driver-root",
+                "{library} is under none of {}; install the libraries that match the kernel \
+                 module, or set --nvidia-driver-root",
                 roots.join(", ")
             ))
         })

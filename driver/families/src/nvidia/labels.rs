@@ -179,7 +179,8 @@ mod tests {
             &on_a100(&[], MigStrategy::None),
             "gpu.product=NVIDIA-A100-SXM4-80GB gpu.memory=81920 gpu.count=1 gpu.family=ampere
              gpu.compute.major=8 gpu.compute.minor=0 gpu.replicas=1 gpu.sharing-strategy=none
-             cuda.driver-version.full=550.163.01 cuda.driver-version.revision=01 cuda.driver.major=550
+             cuda.driver-version.full=550.163.01 cuda.driver-version.revision=01 \
+             cuda.driver.major=550
              cuda.runtime-version.full=12.4 cuda.runtime.minor=4 mig.capable=true mps.capable=false
              mig.strategy= gpu.present= gpu.clique= gpu.machine=",
         );

@@ -203,10 +203,9 @@ impl Family for Nvidia {
         settings: &ClaimSettings,
     ) -> Result<BTreeMap<String, String>, String> {
         if device.parent.is_some() && settings.contains_key(time_slice::SETTING.name) {
-            return Err(
-                "a MIG instance has no timeSlice; ask for a whole GPU, or leave the setting out"
-                    .into(),
-            );
+            return Err("a MIG instance has no timeSlice; ask for a whole GPU, or leave the \
+                        setting out"
+                .into());
         }
         Ok(BTreeMap::new())
     }

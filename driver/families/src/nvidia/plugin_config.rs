@@ -104,7 +104,9 @@ impl<'de> Deserialize<'de> for PluginConfig {
 impl PluginConfig {
     fn read(document: &Value) -> Result<Self, String> {
         if !document.is_object() {
-            return Err("expected the config of NVIDIA's device plugin itself, as a map or as text, and not its name".into());
+            return Err("expected the config of NVIDIA's device plugin itself, as a map or as \
+                        text, and not its name"
+                .into());
         }
         let file: File =
             serde_path_to_error::deserialize(document).map_err(|error| error.to_string())?;
@@ -161,7 +163,8 @@ impl PluginConfig {
         }
         if devices.is_some_and(|devices| devices != "all") {
             self.ignored.push(format!(
-                "{path}.devices is ignored, as by NVIDIA's plugin; a rule under sharing can choose devices"
+                "{path}.devices is ignored, as by NVIDIA's plugin; a rule under sharing can \
+                 choose devices"
             ));
         }
         Ok(())
@@ -255,7 +258,8 @@ sharing:
             (&slicing("{name: gpu, replicas: 2, count: 3}"), "resources[0].count is unknown"),
             (
                 "flags: {renameByDefault: true}",
-                "flags.renameByDefault is misplaced, and so ignored; it belongs at sharing.timeSlicing.renameByDefault",
+                "flags.renameByDefault is misplaced, and so ignored; it belongs at \
+                 sharing.timeSlicing.renameByDefault",
             ),
             ("migStrategy: single", "it belongs at flags.migStrategy"),
             (
@@ -273,7 +277,8 @@ sharing:
                 "at sharing.timeSlicing.renameByDefault",
             ),
             (
-                "sharing: {timeSlicing: {renamebydefault: true, resources: [{name: gpu, replicas: 2}]}}",
+                "sharing: {timeSlicing: {renamebydefault: true, resources: [{name: gpu, replicas: \
+                 2}]}}",
                 "at sharing.timeSlicing.renameByDefault",
             ),
         ] {

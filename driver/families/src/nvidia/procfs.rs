@@ -59,7 +59,8 @@ mod tests {
 
     #[test]
     fn reads_the_version_of_both_kernel_modules() {
-        let closed = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.163.01  Tue Apr  8 12:41:17 UTC 2025\nGCC version:  gcc version 12.2.0";
+        let closed = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.163.01  Tue Apr  8 \
+                      12:41:17 UTC 2025\nGCC version:  gcc version 12.2.0";
         let open =
             "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.124  Release Build";
         assert_eq!(

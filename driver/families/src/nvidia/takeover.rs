@@ -69,12 +69,14 @@ fn aliases(device: &Device, place: Option<Place>) -> Vec<String> {
 pub fn refuse(labels: &Labels, admission: &Admission) -> Option<String> {
     if let Some(sign) = mps(labels, admission) {
         return Some(format!(
-            "GPUs are shared through MPS ({sign}), and Polydra runs no MPS daemon; turn MPS off in the plugin's config and let the pods that use it end first"
+            "GPUs are shared through MPS ({sign}), and Polydra runs no MPS daemon; turn MPS off \
+             in the plugin's config and let the pods that use it end first"
         ));
     }
     gke_time_sharing(labels, admission).map(|sign| {
         format!(
-            "GPUs are time-shared by GKE's plugin ({sign}), whose IDs Polydra does not list; turn time-sharing off and let the pods that share a GPU end first"
+            "GPUs are time-shared by GKE's plugin ({sign}), whose IDs Polydra does not list; turn \
+             time-sharing off and let the pods that share a GPU end first"
         )
     })
 }

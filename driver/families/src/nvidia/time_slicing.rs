@@ -91,7 +91,8 @@ pub fn config_for(wanted: &[Replicated]) -> String {
         None => "",
     };
     format!(
-        "settings: {{nvidia: {{{strategy}devicePluginConfig: {{sharing: {{timeSlicing: {{{rename}resources: [{entries}]}}}}}}}}}}"
+        "settings: {{nvidia: {{{strategy}devicePluginConfig: {{sharing: {{timeSlicing: \
+         {{{rename}resources: [{entries}]}}}}}}}}}}"
     )
 }
 

@@ -37,11 +37,15 @@ pub static STACK: VendorStack = VendorStack {
 
 const BOTTLEROCKET: HostService = HostService {
     is_on: |os_image, _| os_image.starts_with("Bottlerocket"),
-    how_to_stop: "on Bottlerocket, run `apiclient set settings.kubelet-device-plugins.nvidia.enabled=false` on the node, and put that setting in its user data",
+    how_to_stop: "on Bottlerocket, run `apiclient set \
+                  settings.kubelet-device-plugins.nvidia.enabled=false` on the node, and put that \
+                  setting in its user data",
 };
 const AKS: HostService = HostService {
     is_on: |_, labels| labels.contains_key("kubernetes.azure.com/cluster"),
-    how_to_stop: "on AKS, run `systemctl disable --now nvidia-device-plugin` on the node; a new node image starts it again, unless the pool was made with --enable-managed-gpu=false",
+    how_to_stop: "on AKS, run `systemctl disable --now nvidia-device-plugin` on the node; a new \
+                  node image starts it again, unless the pool was made with \
+                  --enable-managed-gpu=false",
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -86,7 +90,8 @@ pub fn list(found: &mut Discovery, strategy: MigStrategy) {
     let is_uniform = shapes.len() <= 1;
     if strategy == MigStrategy::Single && !is_uniform {
         found.problems.push(Problem::of_family(
-            "MIG instances have no resource name, since migStrategy single needs one profile on every GPU; set settings.nvidia.migStrategy to mixed",
+            "MIG instances have no resource name, since migStrategy single needs one profile on \
+             every GPU; set settings.nvidia.migStrategy to mixed",
         ));
     }
     for device in &mut found.devices {

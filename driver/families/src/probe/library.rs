@@ -30,7 +30,8 @@ pub fn host_copy(host: &Host, libraries: &[&str]) -> Result<Vec<PathBuf>, String
     let has = |name: &str| dirs.iter().any(|dir| host.resolve(dir.join(Path::new(name))).is_ok());
     match libraries.iter().find(|name| !has(name)) {
         Some(missing) => Err(format!(
-            "its runtime comes with the workload's image, and the host has no {missing} to try instead"
+            "its runtime comes with the workload's image, and the host has no {missing} to try \
+             instead"
         )),
         None => Ok(dirs),
     }

@@ -82,7 +82,10 @@ impl Tpu {
             format!("a {shape} slice cannot be made of hosts with {host_chips} chips")
         })?;
         if shape.chips() > host_chips && facts.slice.is_none() {
-            problems.push(Problem::of_family("nothing names this host's slice, so it has no fabric; set settings.tpu.slice in the node config"));
+            problems.push(Problem::of_family(
+                "nothing names this host's slice, so it has no fabric; set settings.tpu.slice in \
+                 the node config",
+            ));
         }
         Ok(Slice { generation, facts, shape, host_chips, node_ip: context.node_ip.clone() })
     }
@@ -149,10 +152,12 @@ impl Family for Tpu {
             1 if generation.splits => None,
             2 if generation.splits && sockets.len() == 1 => None,
             count if generation.splits => Some(format!(
-                "libtpu takes one chip, two on one NUMA node, or all {host_chips}, not these {count}; for two, match on polydra.dev/group2"
+                "libtpu takes one chip, two on one NUMA node, or all {host_chips}, not these \
+                 {count}; for two, match on polydra.dev/group2"
             )),
             count => Some(format!(
-                "libtpu needs all {host_chips} chips of a {} host, not {count}; ask for them all, in a claim with allocationMode: All",
+                "libtpu needs all {host_chips} chips of a {} host, not {count}; ask for them all, \
+                 in a claim with allocationMode: All",
                 generation.name
             )),
         }

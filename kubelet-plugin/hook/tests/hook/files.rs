@@ -39,7 +39,8 @@ fn a_volume_is_left_alone_and_the_second_choice_is_taken() {
 
 #[test]
 fn a_file_that_the_pod_mounts_itself_stays() {
-    let before = "touch rootfs/etc/a rootfs/etc/b; echo own >own; mount --bind own rootfs/etc/a; mount --bind own rootfs/etc/b";
+    let before = "touch rootfs/etc/a rootfs/etc/b; echo own >own; mount --bind own rootfs/etc/a; \
+                  mount --bind own rootfs/etc/b";
     let files = json!({"mounts": {"/etc/a": "/libx"}, "runMounts": {"/etc/b": "/libx"}});
     assert_eq!(create(&Bundle::new(), before, files, "cat rootfs/etc/a rootfs/etc/b"), "own\nown");
 }
@@ -49,7 +50,8 @@ fn what_belongs_under_run_goes_on_a_writable_volume_and_is_left_out_of_a_read_on
     let files = json!({"runMounts": {"/var/run/dir/facts": "/libx"}});
     for (options, expected) in [("rw", "the host's library"), ("ro", "")] {
         let before = format!(
-            "mkdir rootfs/var rootfs/run; ln -s /run rootfs/var/run; mount -t tmpfs -o {options} none rootfs/run"
+            "mkdir rootfs/var rootfs/run; ln -s /run rootfs/var/run; mount -t tmpfs -o {options} \
+             none rootfs/run"
         );
         let after = "cat rootfs/run/dir/facts 2>/dev/null || true";
         let output = Bundle::new().call(&before, ("create-files", &files), after);
@@ -68,7 +70,8 @@ fn what_belongs_under_run_goes_on_a_writable_volume_and_is_left_out_of_a_read_on
 fn a_directory_is_not_mounted_where_an_images_link_leads() {
     let bundle = Bundle::new();
     bundle.configure(json!({"mounts": [{"destination": "/dev", "type": "tmpfs"}]}));
-    let before = "mkdir rootfs/dev; mount -t tmpfs none rootfs/dev; touch rootfs/dev/null; ln -s /dev rootfs/opt";
+    let before = "mkdir rootfs/dev; mount -t tmpfs none rootfs/dev; touch rootfs/dev/null; ln -s \
+                  /dev rootfs/opt";
     let seen =
         create(&bundle, before, json!({"mounts": {"/opt": "/"}}), "ls rootfs/dev; ls rootfs/opt");
     assert_eq!(seen, "null\nlibx");

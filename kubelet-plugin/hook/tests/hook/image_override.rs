@@ -12,7 +12,8 @@ fn library(note: Option<&str>) -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
     let source = note.map(|json| {
         format!(
-            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"Vendor Corporation\"\n.balign 4\n.ascii {json:?}\n",
+            ".section .note.suits,\"a\",%note\n.balign 4\n.long 19, {}, 0\n.asciz \"Vendor \
+             Corporation\"\n.balign 4\n.ascii {json:?}\n",
             json.len() + 2
         )
     });

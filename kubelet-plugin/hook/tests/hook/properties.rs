@@ -9,8 +9,9 @@ use super::*;
 
 /// Every path that the hook visits here.
 const PLACES: &str = "etc etc/ld.so.cache etc/ld.so.conf.d etc/ld.so.conf.d/00-polydra.conf usr \
-    usr/lib usr/lib/driver usr/lib/driver/libx.so.1 opt opt/compat opt/compat/libx.so.9.0 dev \
-    dev/by-path dev/by-path/card etc/made etc/made/text etc/made/mounted usr/lib/driver/libx.so.5.5";
+                      usr/lib usr/lib/driver usr/lib/driver/libx.so.1 opt opt/compat \
+                      opt/compat/libx.so.9.0 dev dev/by-path dev/by-path/card etc/made \
+                      etc/made/text etc/made/mounted usr/lib/driver/libx.so.5.5";
 
 fn any_place(rng: &mut Rng) -> &'static str {
     rng.choice(Vec::from_iter(PLACES.split(' '))).unwrap()

@@ -47,7 +47,8 @@ fn request(usage: Use, partition: &str, count: usize) -> Value {
         Use::Split => "h100",
     };
     let expression = format!(
-        "cel.bind(a, device.attributes['polydra.dev'], a.model == '{model}' && a.partition == '{partition}')"
+        "cel.bind(a, device.attributes['polydra.dev'], a.model == '{model}' && a.partition == \
+         '{partition}')"
     );
     json!({"name": model, "exactly": {
         "deviceClassName": "nvidia.polydra.dev", "count": count,

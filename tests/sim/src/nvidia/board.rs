@@ -147,7 +147,8 @@ impl Board {
         let ecc = u8::from(self.ecc);
         writeln!(
             state.file("nvml-gpus"),
-            "{bus_id} {uuid} {minor} {device_id:x} {memory_mib} {major}.{revision} {nvlinks} 0 {ecc} {product}"
+            "{bus_id} {uuid} {minor} {device_id:x} {memory_mib} {major}.{revision} {nvlinks} 0 \
+             {ecc} {product}"
         )?;
         for (name, value) in &self.facts {
             writeln!(state.file("nvml-facts"), "{bus_id} {name} {}", line(value)?)?;

@@ -98,7 +98,8 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
         let Gpu { bus, minor, device_id, product, memory_mib, capability, nvlinks, ecc, .. } = *gpu;
         let (uuid, ecc) = (gpu.uuid(), u8::from(ecc));
         format!(
-            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} {nvlinks} {:x} {ecc} {product}\n",
+            "00000000:{bus:02X}:00.0 {uuid} {minor} {device_id:x} {memory_mib} {capability} \
+             {nvlinks} {:x} {ecc} {product}\n",
             gpu.bridged_to
         )
     };
@@ -138,7 +139,8 @@ fn add_to_module(
 ) -> Result<()> {
     tree.device_node(format!("{dev}/nvidia{minor}"), (195, minor), None)?;
     let information = format!(
-        "Model: \t\t {product}\nIRQ:   \t\t 18\nGPU UUID: \t {uuid}\nBus Type: \t PCIe\nBus Location: \t {address}\nDevice Minor: \t {minor}\nGPU Excluded:\t No\n"
+        "Model: \t\t {product}\nIRQ:   \t\t 18\nGPU UUID: \t {uuid}\nBus Type: \t PCIe\nBus \
+         Location: \t {address}\nDevice Minor: \t {minor}\nGPU Excluded:\t No\n"
     );
     tree.write(format!("proc/driver/nvidia/gpus/{address}/information"), information)
 }
@@ -146,7 +148,8 @@ fn add_to_module(
 /// Comes last, so that a running agent never finds a module with half of its GPUs.
 fn announce_module(tree: &Tree, version: &str) -> Result<()> {
     let banner = format!(
-        "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC 2025\nGCC version:  gcc version 12.3.0\n"
+        "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC \
+         2025\nGCC version:  gcc version 12.3.0\n"
     );
     tree.write("proc/driver/nvidia/version", banner)
 }

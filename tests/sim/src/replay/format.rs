@@ -80,7 +80,8 @@ impl Capture {
         ensure!(format == "polydra-capture", "it is not the output of `polydra capture`");
         ensure!(
             version == VERSION,
-            "it is of format version {version}, and this polydra-sim reads version {VERSION}; use the polydra-sim of the release that wrote it"
+            "it is of format version {version}, and this polydra-sim reads version {VERSION}; use \
+             the polydra-sim of the release that wrote it"
         );
         let capture: Self = parse(&text)?;
         ensure!(capture.files.len() <= MOST_FILES, "it has more than {MOST_FILES} paths");

@@ -61,7 +61,8 @@ pub fn missing(host: &Host, install: &Install, minor: Option<u32>) -> Option<Str
 
 fn no_uvm() -> String {
     format!(
-        "device node /dev/{UVM} is missing, and its kernel module is not loaded; the agent loads it, as `nvidia-modprobe -u -c 0` on the host does"
+        "device node /dev/{UVM} is missing, and its kernel module is not loaded; the agent loads \
+         it, as `nvidia-modprobe -u -c 0` on the host does"
     )
 }
 

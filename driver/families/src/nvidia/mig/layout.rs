@@ -38,14 +38,17 @@ pub fn plan(
             None => unmatched.push(*instance),
         }
     }
-    place(state, &profiles, &state.spots(), &state.slots_of(foreign.iter().copied())).ok_or_else(|| {
-        let in_the_way = if unmatched.is_empty() { foreign } else { &unmatched };
-        let named = in_the_way.iter().map(|it| format!("{} (GPU instance {})", it.spot, it.id));
-        format!(
-            "the layout [{layout}] has no room beside MIG instances that Polydra did not make and will not destroy: {}; remove them with `nvidia-smi mig -dci` and `-dgi`",
-            named.collect::<Vec<_>>().join(", ")
-        )
-    })
+    place(state, &profiles, &state.spots(), &state.slots_of(foreign.iter().copied())).ok_or_else(
+        || {
+            let in_the_way = if unmatched.is_empty() { foreign } else { &unmatched };
+            let named = in_the_way.iter().map(|it| format!("{} (GPU instance {})", it.spot, it.id));
+            format!(
+                "the layout [{layout}] has no room beside MIG instances that Polydra did not make \
+                 and will not destroy: {}; remove them with `nvidia-smi mig -dci` and `-dgi`",
+                named.collect::<Vec<_>>().join(", ")
+            )
+        },
+    )
 }
 
 fn places(profiles: &[&Profile]) -> String {

@@ -152,7 +152,8 @@ fn refusal(state: &MigState) -> Option<String> {
         "it is a virtual GPU, which only its hypervisor can split".into()
     } else if !state.can_be_split() {
         format!(
-            "it needs a reset to enter MIG mode; run `nvidia-smi -i {} -mig 1`, then reboot the node, or pause the family and reset the GPU",
+            "it needs a reset to enter MIG mode; run `nvidia-smi -i {} -mig 1`, then reboot the \
+             node, or pause the family and reset the GPU",
             state.uuid
         )
     } else if state.usable_profiles().is_empty() {
