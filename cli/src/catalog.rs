@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
-use polydra_classes::{AcceleratorClass, Attributes, KIND, Spec};
+use polydra_api::classes::{AcceleratorClass, Attributes, KIND, Spec};
 use polydra_model::DRIVER;
 use polydra_slices::{ApiError, Release, ResourceApi};
 

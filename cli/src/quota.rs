@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
-use polydra_classes::{CLASS_LABEL, Spec, Stage, Variant};
+use polydra_api::classes::{CLASS_LABEL, Spec, Stage, Variant};
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 

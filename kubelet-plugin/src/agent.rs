@@ -14,27 +14,32 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::args::Args;
-use crate::cdi::Builder;
-use crate::checks::{Check, Checks};
+use crate::device_plugin::holding::Surveyor;
 use crate::device_plugin::{self, Allocator};
-use crate::hardware::{self, Arranger};
-use crate::health::{Judge, Store};
-use crate::holding::Surveyor;
-use crate::inventory::{self, Inventory, Rounds, Scanner};
-use crate::kubelet::{Plugin, Sockets};
-use crate::lead::Lead;
-use crate::metrics::{self, Exporter};
-use crate::prepare::Preparer;
-use crate::report::{self, ClaimStatuses, Notices};
-use crate::runtime::Runtime;
-use crate::serving::dra_api::{self, DraApi};
-use crate::serving::{Conductor, Serving};
-use crate::sources::Sources;
+use crate::discovery::health::{Judge, Store};
+use crate::discovery::scanner::{Rounds, Scanner};
+use crate::discovery::wakeups;
+use crate::dra::publish;
+use crate::dra::{Plugin, Sockets};
+use crate::engine::cdi::Builder;
+use crate::engine::hardware::{self, Arranger};
+use crate::engine::prepare::Preparer;
+use crate::engine::runtime::Runtime;
+use crate::migration::dra_api::{self, DraApi};
+use crate::migration::{Conductor, Serving};
+use crate::predecessor;
 use crate::startup::{first_state, open_ledger, patiently};
-use crate::telemetry::Telemetry;
-use crate::token::Token;
+use crate::state::checks::{Check, Checks};
+use crate::state::inventory::Inventory;
+use crate::state::lead::Lead;
+use crate::state::sources::Sources;
+use crate::state::{config, node};
+use crate::status::http;
+use crate::status::metrics::{self, Exporter};
+use crate::status::report::{self, ClaimStatuses, Notices};
+use crate::status::telemetry::Telemetry;
+use crate::status::token::Token;
 use crate::upgrade::UpgradeEvictor;
-use crate::{config, http, node, predecessor, publish};
 
 pub type Tasks = JoinSet<Result<()>>;
 
@@ -107,7 +112,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let (facts, follow) = node::follow(client.clone(), facts);
     let node = facts.subscribe();
     tasks.spawn(follow);
-    tasks.spawn(crate::kubelet_gate::follow(args, facts));
+    tasks.spawn(crate::dra::kubelet_gate::follow(args, facts));
     let (found, mut dra) = watch::channel(dra);
     tasks.spawn(dra_api::keep_looking(client.clone(), node.clone(), found));
     let is_eligible = predecessor::wait_to_replace(
@@ -160,7 +165,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         inventory: inventory.clone(),
         notebook: hardware::notebook(&args.plugin_dir()),
         sources: sources.clone(),
-        uevents: inventory::uevents(),
+        uevents: wakeups::uevents(),
         rounds: Arc::new(Rounds::new(&host, Duration::from_secs(args.discovery_interval))),
         deadline: args.families.discovery_deadline(),
     };

@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::sleep;
 
-use crate::checks::{Check, Checks};
+use crate::state::checks::{Check, Checks};
 
 const POLL: Duration = Duration::from_secs(5);
 

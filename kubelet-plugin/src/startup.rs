@@ -8,12 +8,12 @@ use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_slices::ApiError;
 
 use crate::args::Args;
-use crate::cdi::{self, SpecDir};
-use crate::kubelet::Checkpoint;
+use crate::dra::Checkpoint;
+use crate::engine::cdi::{self, SpecDir};
 use crate::ledger::{Kind, Ledger};
-use crate::node::NodeFacts;
-use crate::serving::dra_api::Dra;
-use crate::serving::{self, Stored};
+use crate::migration::dra_api::Dra;
+use crate::migration::{self, Stored};
+use crate::state::node::NodeFacts;
 
 /// What the node stored, or else the API that its ledger or slices show it to be using.
 pub async fn first_state(
@@ -27,7 +27,7 @@ pub async fn first_state(
     {
         bail!("--mode dra: {cause}");
     }
-    if let Some(stored) = serving::File::new(&args.plugin_dir()).read()? {
+    if let Some(stored) = migration::File::new(&args.plugin_dir()).read()? {
         return Ok(stored);
     }
     let kinds: Vec<_> = ledger.uids().unwrap_or_default().iter().map(|uid| Kind::of(uid)).collect();
@@ -40,7 +40,7 @@ pub async fn first_state(
     } else {
         (has_published || kinds.contains(&Kind::Claim)).then_some(Mode::Dra)
     };
-    Ok(serving::first_state(
+    Ok(migration::first_state(
         node,
         args.mode.fixed(),
         dra.as_ref().err().map(String::as_str),

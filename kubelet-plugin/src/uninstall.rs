@@ -13,9 +13,9 @@ use polydra_model::{DRIVER, Labels};
 use polydra_slices::{ApiError, Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
 
-use crate::node::NodeFacts;
-use crate::report::labels;
-use crate::serving::set_taint;
+use crate::migration::set_taint;
+use crate::state::node::NodeFacts;
+use crate::status::report::labels;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const AGENTS_AT_ONCE: usize = 50;
@@ -128,7 +128,7 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
     if let Some(api) = resource_api(&client).await? {
         api.delete_all_slices().await.context("cannot delete the slices")?;
         // Their owners stay, but the policy that fences their canaries has gone.
-        let generated = api.delete_device_classes(polydra_classes::CLASS_LABEL);
+        let generated = api.delete_device_classes(polydra_api::classes::CLASS_LABEL);
         generated.await.context("cannot delete the generated DeviceClasses")?;
     }
     let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;

@@ -20,7 +20,7 @@ mod tests;
 mod trial;
 
 use anyhow::{Result, bail, ensure};
-use polydra_classes::{Implementation, Spec, Stage};
+use polydra_api::classes::{Implementation, Spec, Stage};
 use serde_json::json;
 
 pub use args::Args;

@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use polydra_classes::record::{ANNOTATION, Record};
+use polydra_api::classes::record::{ANNOTATION, Record};
 use polydra_slices::ApiError;
 use serde_json::json;
 use tokio::time::{Instant, sleep};

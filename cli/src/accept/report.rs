@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use comfy_table::{Table, presets};
-use polydra_classes::record::{DeviceRecord, Record};
+use polydra_api::classes::record::{DeviceRecord, Record};
 
 use super::stored::Run;
 

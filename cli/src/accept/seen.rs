@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use polydra_classes::record::Record;
+use polydra_api::classes::record::Record;
 use serde_json::Value;
 
 use super::figures;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_classes::record::Record;
+use polydra_api::classes::record::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

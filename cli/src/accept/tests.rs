@@ -1,4 +1,4 @@
-use polydra_classes::record::{DeviceRecord, Record};
+use polydra_api::classes::record::{DeviceRecord, Record};
 use serde_json::{Value, json};
 
 mod releases;

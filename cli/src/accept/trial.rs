@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use polydra_classes::{Implementation, Spec, Stage};
+use polydra_api::classes::{Implementation, Spec, Stage};
 use polydra_slices::ApiError;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_classes::{Attributes, Spec, Stage, Variant};
+use polydra_api::classes::{Attributes, Spec, Stage, Variant};
 use polydra_families::conversion::AnySet;
 
 use super::{Request, Wiring};

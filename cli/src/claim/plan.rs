@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use polydra_classes::{Spec, Stage};
+use polydra_api::classes::{Spec, Stage};
 use polydra_families::RUNTIMES;
 use polydra_families::conversion::AnySet;
 use polydra_slices::{Fault, Release};

@@ -1,7 +1,7 @@
 //! What a user asks for. An unknown field is an error, since ignoring a limit would widen the claim.
 
 use anyhow::{Result, anyhow, ensure};
-use polydra_classes::{Capabilities, Check, Variant};
+use polydra_api::classes::{Capabilities, Check, Variant};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::label;

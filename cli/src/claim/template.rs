@@ -1,6 +1,6 @@
 //! The ResourceClaimTemplate of a plan.
 
-use polydra_classes::Check;
+use polydra_api::classes::Check;
 use polydra_families::conversion::AnySet;
 use polydra_model::DRIVER;
 use serde_json::{Value, json};

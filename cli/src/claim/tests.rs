@@ -1,4 +1,4 @@
-use polydra_classes::{Attributes, Spec};
+use polydra_api::classes::{Attributes, Spec};
 use serde_json::{Value, json};
 
 use super::*;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{NodeSelector, PodSpec, Toleration};
 use kube::core::{NotUsed, Object};
-use polydra_classes::record::Facts;
+use polydra_api::classes::record::Facts;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -1,6 +1,6 @@
 //! A report as text.
 
-use polydra_classes::record::Record;
+use polydra_api::classes::record::Record;
 
 use super::report::{Cause, Funnel, Report, subject};
 use crate::terminal::{Cell, Tone, safe, table};

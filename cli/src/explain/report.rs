@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_classes::record::Record;
+use polydra_api::classes::record::Record;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,6 +1,6 @@
 //! What an AcceleratorClass says of a DeviceClass that is missing, empty or closed to a namespace.
 
-use polydra_classes::{Check, Implementation, Stage, Variant};
+use polydra_api::classes::{Check, Implementation, Stage, Variant};
 
 use super::fit::Scene;
 use super::nearest::{Change, places};

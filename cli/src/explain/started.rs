@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use kube::ResourceExt;
-use polydra_classes::record::{ANNOTATION, DeviceRecord, Record};
+use polydra_api::classes::record::{ANNOTATION, DeviceRecord, Record};
 use polydra_model::DRIVER;
 
 use super::extended::requested;

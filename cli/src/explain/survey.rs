@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kube::ResourceExt;
-use polydra_classes::{AcceleratorClass, Spec};
+use polydra_api::classes::{AcceleratorClass, Spec};
 use polydra_slices::Release;
 use serde_json::Value;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+use polydra_api::classes::unserved::{RESOURCE_ANNOTATION, Unserved};
 use polydra_api::node_status::{MIGRATING_TAINT, Mode};
-use polydra_classes::unserved::{RESOURCE_ANNOTATION, Unserved};
 use polydra_model::DRIVER;
 
 use super::extended::{Resource, extended_class};

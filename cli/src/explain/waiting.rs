@@ -2,7 +2,7 @@
 //! only the scheduler knows.
 
 use kube::ResourceExt;
-use polydra_classes::unserved::{self, Unserved};
+use polydra_api::classes::unserved::{self, Unserved};
 use polydra_slices::Fault;
 
 use super::analysis::analyse;

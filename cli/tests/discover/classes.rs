@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use polydra_classes::{AcceleratorClass, Attributes, Variant};
+use polydra_api::classes::{AcceleratorClass, Attributes, Variant};
 
 use crate::*;
 

@@ -2,6 +2,7 @@
 //! error, never a setting that silently does nothing.
 
 pub mod autoscaler;
+pub mod classes;
 mod config_file;
 mod device_config;
 mod health_rule;

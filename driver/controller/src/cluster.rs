@@ -10,7 +10,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::{NotUsed, Object};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
-use polydra_classes::AcceleratorClass;
+use polydra_api::classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use polydra_slices::{ApiError, ResourceApi};
 use serde::de::DeserializeOwned;

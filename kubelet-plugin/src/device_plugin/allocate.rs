@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep};
 use super::replicas::{self, Replicas, Shares};
 use super::spread::{self, Choice};
 use super::{API_VARIABLE, DEVICES_ANNOTATION, REPLICAS_ANNOTATION, list, plain, prefer};
-use crate::holding::Surveyor;
-use crate::prepare::Preparer;
+use crate::device_plugin::holding::Surveyor;
+use crate::engine::prepare::Preparer;
 
 /// For a pod that was deleted by force to stop. A refusal fails the new pod for good, but the
 /// kubelet admits no other while it waits.

@@ -27,7 +27,7 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
 use super::{Allocator, list};
-use crate::kubelet::{SocketFile, remove_dead_sockets};
+use crate::dra::{SocketFile, remove_dead_sockets};
 
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY: Duration = Duration::from_millis(200);
@@ -255,12 +255,13 @@ impl DevicePlugin for Service {
         for ContainerAllocateRequest { device_ids: ids } in request.into_inner().container_requests
         {
             let answer = self.allocator.allocate(resource, &ids);
-            let answer =
-                crate::metrics::Operation::Allocate.time(answer).await.map_err(|error| {
+            let answer = crate::status::metrics::Operation::Allocate.time(answer).await.map_err(
+                |error| {
                     let error = describe(error.as_ref());
                     tracing::warn!(resource, ?ids, error, "cannot allocate");
                     Status::failed_precondition(error)
-                })?;
+                },
+            )?;
             tracing::info!(resource, ?ids, "allocated");
             container_responses.push(answer);
         }

@@ -8,8 +8,8 @@ use polydra_proto::device_plugin as api;
 
 use super::replicas;
 use crate::ledger::Kind;
-use crate::serving::{Role, Serving};
-use crate::sources::Sources;
+use crate::migration::{Role, Serving};
+use crate::state::sources::Sources;
 
 pub const HEALTHY: &str = "Healthy";
 const UNHEALTHY: &str = "Unhealthy";

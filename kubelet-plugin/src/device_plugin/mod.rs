@@ -2,6 +2,7 @@
 
 mod allocate;
 mod endpoint;
+pub mod holding;
 pub mod list;
 mod plain;
 mod prefer;
@@ -19,8 +20,8 @@ use tokio::task::JoinSet;
 pub use allocate::Allocator;
 pub use endpoint::Registered;
 
-use crate::checks::{Check, Checks};
-use crate::node::send_if_different;
+use crate::state::checks::{Check, Checks};
+use crate::state::node::send_if_different;
 use endpoint::{Endpoint, Wanted};
 
 /// In each of our answers, so that the kubelet's checkpoint names its devices for good.

@@ -6,7 +6,7 @@ use std::path::Path;
 use polydra_model::host::join_under;
 use polydra_proto::device_plugin::{ContainerAllocateResponse, DeviceSpec, Mount};
 
-use crate::cdi::ContainerEdits;
+use crate::engine::cdi::ContainerEdits;
 
 /// Where loaders look that do not know Debian's directories.
 const OTHER_LIBRARY_DIR: &str = "/usr/lib64";

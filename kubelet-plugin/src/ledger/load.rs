@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::record::VERSION;
 use super::{Kind, Ledger, LedgerError, Locked, RELEASED, Record, Result, failed, is_uid, put};
-use crate::cdi::name;
+use crate::engine::cdi::name;
 use polydra_model::host::entry_names;
 use polydra_model::{bounded, checksum, durable};
 

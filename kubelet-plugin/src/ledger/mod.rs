@@ -33,8 +33,8 @@ pub use record::{Allocation, Grant, Record, is_uid};
 use tempfile::{NamedTempFile, TempPath};
 use tokio::sync::{Notify, watch};
 
-use crate::cdi::{Spec, SpecDir};
-use crate::kubelet::Checkpoint;
+use crate::dra::Checkpoint;
+use crate::engine::cdi::{Spec, SpecDir};
 use polydra_model::{checksum, durable};
 
 const RELEASED: &str = "released";

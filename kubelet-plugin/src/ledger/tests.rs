@@ -8,7 +8,7 @@ mod releases;
 mod sharing;
 
 use super::*;
-use crate::cdi::name;
+use crate::engine::cdi::name;
 
 /// A node's directories. Each `ledger()` is a separate instance of the agent.
 struct Node(TempDir);

@@ -16,11 +16,11 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use crate::lead::Lead;
 use crate::ledger::Kind;
-use crate::node::send_if_different;
-use crate::report::{Notice, Notices};
-use crate::sources::Sources;
+use crate::state::lead::Lead;
+use crate::state::node::send_if_different;
+use crate::state::sources::Sources;
+use crate::status::report::{Notice, Notices};
 pub use plan::EvictionRules;
 use plan::{Claims, Plan};
 

@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
+use polydra_api::classes::record::{DeviceRecord, Record};
+use polydra_api::classes::{AcceleratorClass, Spec};
 use polydra_api::{ConfigFile, DeviceConfig};
-use polydra_classes::record::{DeviceRecord, Record};
-use polydra_classes::{AcceleratorClass, Spec};
 use polydra_compatibility::{Lines, assert_kept, fields, files, json, leaves};
 use polydra_families::{Families, Flags};
 use serde_json::Value;

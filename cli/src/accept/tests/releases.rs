@@ -19,7 +19,7 @@ fn each_opens_whole_and_is_still_comparable() {
         name: "training-next-1".into(),
         class: "training".into(),
         implementation: "next".into(),
-        stage: polydra_classes::Stage::Canary,
+        stage: polydra_api::classes::Stage::Canary,
         count: 2,
         result: Outcome::Passed,
         seconds: 90,

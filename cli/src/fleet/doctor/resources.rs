@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use polydra_classes::unserved::{RESOURCE_ANNOTATION, Unserved};
+use polydra_api::classes::unserved::{RESOURCE_ANNOTATION, Unserved};
 use polydra_model::DRIVER;
 use polydra_slices::{ExtendedClass, resources_served_by_us};
 

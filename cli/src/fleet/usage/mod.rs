@@ -8,8 +8,8 @@ mod tally;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use polydra_api::classes::Variant;
 use polydra_api::node_status::UsefulWhen;
-use polydra_classes::Variant;
 use serde::Serialize;
 
 use super::device::{Device, Holder};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
-use polydra_classes::AcceleratorClass;
+use polydra_api::classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_classes::{AcceleratorClass, CLASS_LABEL, Stage, Variant, quoted};
+use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, Stage, Variant, quoted};
 
 use super::plan::{DeviceClass, is_going};
 

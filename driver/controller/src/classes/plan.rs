@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
-use polydra_classes::{AcceleratorClass, CLASS_LABEL, KIND, Stage, Variant};
+use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, KIND, Stage, Variant};
 use polydra_model::DRIVER;
 use polydra_slices::ExtendedClass;
 use serde_json::{Value, json};

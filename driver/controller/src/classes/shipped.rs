@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
-use polydra_classes::AcceleratorClass;
+use polydra_api::classes::AcceleratorClass;
 use serde_json::json;
 use tokio::time::sleep;
 

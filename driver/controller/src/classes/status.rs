@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use polydra_classes::{AcceleratorClass, Spec, Stage, Status};
+use polydra_api::classes::{AcceleratorClass, Spec, Stage, Status};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};

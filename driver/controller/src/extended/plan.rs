@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_classes::unserved::RESOURCE_ANNOTATION;
+use polydra_api::classes::unserved::RESOURCE_ANNOTATION;
 use polydra_model::DRIVER;
 use serde_json::Value;
 

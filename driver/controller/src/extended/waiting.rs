@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::runtime::watcher::Event;
-use polydra_classes::unserved::{REASON, Unserved};
+use polydra_api::classes::unserved::{REASON, Unserved};
 use polydra_slices::serving_classes;
 use serde::Deserialize;
 use serde::de::IgnoredAny;

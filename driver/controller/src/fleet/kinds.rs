@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use polydra_classes::{Attributes, Counts, ImplementationStatus, Spec, Variant};
+use polydra_api::classes::{Attributes, Counts, ImplementationStatus, Spec, Variant};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Kinds(pub HashMap<Arc<Attributes>, Counts>);

@@ -13,7 +13,7 @@ pub mod tests;
 use std::collections::HashMap;
 
 use kube::runtime::watcher::Event;
-use polydra_classes::Attributes;
+use polydra_api::classes::Attributes;
 use polydra_model::EXTENDED_RESOURCE_ATTRIBUTE;
 
 use crate::claim::Claim;

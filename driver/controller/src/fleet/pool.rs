@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use polydra_classes::Attributes;
+use polydra_api::classes::Attributes;
 
 use super::slice::{Device, Slice};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::core::NotUsed;
-use polydra_classes::Attributes;
+use polydra_api::classes::Attributes;
 use polydra_model::Unit;
 use polydra_slices::whole_number;
 use serde::Deserialize;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_classes::Attributes;
+use polydra_api::classes::Attributes;
 
 use crate::pods::PLACEHOLDER;
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use polydra_classes::Attributes;
+use polydra_api::classes::Attributes;
 use polydra_model::describe;
 use polydra_slices::ApiError;
 use serde_json::json;

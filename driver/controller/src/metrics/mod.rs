@@ -11,7 +11,7 @@ use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
-use polydra_classes::AcceleratorClass;
+use polydra_api::classes::AcceleratorClass;
 use polydra_model::DRIVER;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::family::Family;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::resource::v1::DeviceRequestAllocationResult;
 use kube::{Api, ResourceExt};
-use polydra_classes::record::Facts;
+use polydra_api::classes::record::Facts;
 use polydra_model::{DRIVER, Unit, split_replica};
 use polydra_slices::ApiError;
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use polydra_classes::record::{DeviceRecord, Facts, Record, Software};
-use polydra_classes::{Attributes, CLASS_LABEL, Variant};
+use polydra_api::classes::record::{DeviceRecord, Facts, Record, Software};
+use polydra_api::classes::{Attributes, CLASS_LABEL, Variant};
 use polydra_model::{Value, lenient_version, split_replica};
 use polydra_slices::ApiError;
 use serde::Deserialize;

@@ -1,6 +1,6 @@
 //! A record lists a device only with proof that it was prepared.
 
-use polydra_classes::record::Record;
+use polydra_api::classes::record::Record;
 use serde_json::{Value, json};
 
 use super::{Remembered, compose};

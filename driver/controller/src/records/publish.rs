@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use polydra_classes::record::{ANNOTATION, DeviceRecord, REASON, Record};
+use polydra_api::classes::record::{ANNOTATION, DeviceRecord, REASON, Record};
 use polydra_slices::ApiError;
 use serde_json::json;
 use tokio::sync::Semaphore;

@@ -9,7 +9,9 @@ const TAKEOVER: &str = "polydra.dev/takeover.nvidia=true";
 fn return_and_leave(case: &Case, allocatable: usize, meanwhile: impl FnOnce()) {
     NVIDIA.label(&format!("{SWITCH}=true"));
     vendor::await_pod(case);
-    assert_contains(&NVIDIA.await_family("Fenced")["daemonSets"].to_string(), vendor::NAME);
+    // The vendor's socket can start the fence before the agent next lists the DaemonSets.
+    let daemon_sets = || NVIDIA.await_family("Fenced")["daemonSets"].to_string();
+    wait_for("the status to name the DaemonSet", daemon_sets, |names| names.contains(vendor::NAME));
     assert!(NVIDIA.is_tainted());
     meanwhile();
     NVIDIA.label(&format!("{SWITCH}=false"));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use kube_cel::{KubeCelExt, cel};
-use polydra_classes::{Attributes, Implementation, Stage, Variant};
+use polydra_api::classes::{Attributes, Implementation, Stage, Variant};
 
 use super::*;
 

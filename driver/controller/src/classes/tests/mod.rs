@@ -4,7 +4,7 @@ mod status;
 
 use std::collections::BTreeMap;
 
-use polydra_classes::AcceleratorClass;
+use polydra_api::classes::AcceleratorClass;
 use serde_json::{Value, json};
 
 use crate::fleet::tests::{claim, kinds, slice};

@@ -1,5 +1,5 @@
 use k8s_openapi::jiff::Timestamp;
-use polydra_classes::Counts;
+use polydra_api::classes::Counts;
 
 use super::*;
 use crate::classes::generate::Outcome;

@@ -1,0 +1,92 @@
+//! A device's attributes, as a ResourceSlice publishes them.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use polydra_model::{DRIVER, Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
+use serde_json::Value as Json;
+
+/// All that a [`Check`](crate::classes::Check) reads. None tells one device from its neighbour.
+const CHECKED: [&str; 14] = [
+    "vendor",
+    "kind",
+    "model",
+    "architecture",
+    "runtime",
+    "memoryGiB",
+    "precisions",
+    "interconnect",
+    "partition",
+    "shared",
+    "rdma",
+    "ecc",
+    "driverVersion",
+    "stack",
+];
+
+/// Which extended resource a device counts as, and the same where DRA can serve it as that.
+const RESOURCE_NAMES: [&str; 2] = ["resourceName", EXTENDED_RESOURCE_ATTRIBUTE];
+
+/// By name, with our own names unqualified.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attributes(pub BTreeMap<String, Value>);
+
+impl Attributes {
+    /// Of one entry of a slice's `spec.devices`, in any API version.
+    pub fn of_slice_device(device: &Json) -> Self {
+        let all = device.get("basic").unwrap_or(device).get("attributes").and_then(Json::as_object);
+        let read = |(name, typed): (&String, &Json)| {
+            let own = name.strip_prefix(DRIVER).and_then(|rest| rest.strip_prefix('/'));
+            Some((own.unwrap_or(name).to_owned(), value(typed)?))
+        };
+        Self(all.into_iter().flatten().filter_map(read).collect())
+    }
+
+    /// Only those that a class of ours can ask about, which most devices of a fleet have in common.
+    pub fn checked_by_classes(mut self) -> Self {
+        self.0.retain(|name, _| CHECKED.iter().chain(&RESOURCE_NAMES).any(|kept| kept == name));
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name)
+    }
+
+    /// A string attribute, or `""`.
+    pub fn text(&self, name: &str) -> &str {
+        match self.get(name) {
+            Some(Value::String(text)) => text,
+            _ => "",
+        }
+    }
+}
+
+impl Hash for Attributes {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for value in self.0.values() {
+            match value {
+                Value::Bool(own) => own.hash(state),
+                Value::Int(own) => own.hash(state),
+                Value::String(own) => own.hash(state),
+                Value::Version(own) => own.hash(state),
+            }
+        }
+    }
+}
+
+impl From<&Device> for Attributes {
+    fn from(device: &Device) -> Self {
+        Self(device.attributes().into_iter().map(|(name, value)| (name.into(), value)).collect())
+    }
+}
+
+fn value(typed: &Json) -> Option<Value> {
+    let (kind, value) = typed.as_object()?.iter().next()?;
+    match kind.as_str() {
+        "bool" => value.as_bool().map(Value::Bool),
+        "int" => value.as_i64().map(Value::Int),
+        "string" => value.as_str().map(|text| Value::String(text.into())),
+        "version" => value.as_str()?.parse().ok().map(Value::Version),
+        _ => None,
+    }
+}

@@ -1,0 +1,112 @@
+//! One question about a device, which the scheduler asks in CEL and we ask directly.
+
+use polydra_model::{DRIVER, Precision, Value};
+use semver::Version;
+
+use crate::classes::Attributes;
+
+/// Each reads one attribute. An agent publishes them all, but an autoscaler invents devices under our
+/// driver's name that have none, and one selector that fails aborts the whole allocation. So a missing
+/// attribute counts as an unknown one: empty, false or 0.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Check {
+    Is(&'static str, String),
+    OneOf(&'static str, Vec<&'static str>),
+    Flag(&'static str, bool),
+    MinMemory(u32),
+    MaxMemory(u32),
+    Precision(Precision),
+    MinDriver(Version),
+    DriverBelow(Version),
+}
+
+impl Check {
+    pub(crate) fn attribute(&self) -> &'static str {
+        match self {
+            Self::Is(name, _) | Self::OneOf(name, _) | Self::Flag(name, _) => name,
+            Self::MinMemory(_) | Self::MaxMemory(_) => "memoryGiB",
+            Self::Precision(_) => "precisions",
+            Self::MinDriver(_) | Self::DriverBelow(_) => "driverVersion",
+        }
+    }
+
+    /// It evaluates on any device.
+    pub fn cel(&self) -> String {
+        let name = self.attribute();
+        let unknown = match self {
+            Self::Is(..) | Self::OneOf(..) => r#""""#,
+            Self::Flag(..) => "false",
+            Self::MinMemory(_) | Self::MaxMemory(_) => "0",
+            Self::MinDriver(_) | Self::DriverBelow(_) => r#"semver("0.0.0")"#,
+            // The API server knows no size for the result of `orValue`, so it would refuse to split it.
+            Self::Precision(_) => {
+                return format!("({} && {})", has_cel(name), self.cel_if_present());
+            }
+        };
+        self.compare(&format!("{}.?{name}.orValue({unknown})", attributes_cel()))
+    }
+
+    /// The shorter form, which fails on a device that lacks the attribute.
+    pub(crate) fn cel_if_present(&self) -> String {
+        self.compare(&format!("{}.{}", attributes_cel(), self.attribute()))
+    }
+
+    fn compare(&self, value: &str) -> String {
+        let order = |version: &Version| {
+            format!("{value}.compareTo(semver({}))", quoted(&version.to_string()))
+        };
+        match self {
+            Self::Is(_, text) => format!("{value} == {}", quoted(text)),
+            Self::OneOf(_, words) => {
+                let words: Vec<_> = words.iter().map(|word| quoted(word)).collect();
+                format!("{value} in [{}]", words.join(", "))
+            }
+            Self::Flag(_, wanted) => format!("{value} == {wanted}"),
+            Self::MinMemory(gib) => format!("{value} >= {gib}"),
+            Self::MaxMemory(gib) => format!("{value} <= {gib}"),
+            Self::Precision(precision) => {
+                format!(r#"{} in {value}.split(",")"#, quoted(precision.as_str()))
+            }
+            Self::MinDriver(version) => format!("{} >= 0", order(version)),
+            Self::DriverBelow(version) => format!("{} < 0", order(version)),
+        }
+    }
+
+    pub fn holds(&self, device: &Attributes) -> bool {
+        let name = self.attribute();
+        let memory = || match device.get(name) {
+            Some(Value::Int(gib)) => *gib,
+            _ => 0,
+        };
+        let order = |other| match device.get(name) {
+            Some(Value::Version(driver)) => driver.cmp_precedence(other),
+            _ => Version::new(0, 0, 0).cmp_precedence(other),
+        };
+        match self {
+            Self::Is(_, text) => device.text(name) == text,
+            Self::OneOf(_, words) => words.contains(&device.text(name)),
+            Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,
+            Self::MinMemory(gib) => memory() >= i64::from(*gib),
+            Self::MaxMemory(gib) => memory() <= i64::from(*gib),
+            Self::Precision(precision) => {
+                device.text(name).split(',').any(|word| word == precision.as_str())
+            }
+            Self::MinDriver(version) => order(version).is_ge(),
+            Self::DriverBelow(version) => order(version).is_lt(),
+        }
+    }
+}
+
+fn attributes_cel() -> String {
+    format!("device.attributes[{}]", quoted(DRIVER))
+}
+
+/// Whether the device has that attribute.
+pub(crate) fn has_cel(name: &str) -> String {
+    format!("has({}.{name})", attributes_cel())
+}
+
+/// Any text as a CEL string literal. Each of JSON's escapes means the same in CEL.
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}

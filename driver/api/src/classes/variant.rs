@@ -1,0 +1,53 @@
+//! The names of a class's DeviceClasses.
+
+use std::collections::BTreeSet;
+
+use polydra_families::RUNTIMES;
+
+use crate::classes::Spec;
+
+/// On every generated DeviceClass, with the name of its class.
+pub const CLASS_LABEL: &str = "polydra.dev/class";
+
+/// One of the DeviceClasses of a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variant<'a> {
+    /// `CLASS`: every validated implementation.
+    Whole,
+    /// `CLASS.runtime.RUNTIME`: those of them with one runtime.
+    Runtime(&'a str),
+    /// `CLASS.impl.NAME`: one implementation, unless it is retired.
+    Implementation(&'a str),
+}
+
+impl<'a> Variant<'a> {
+    pub fn name(self, class: &str) -> String {
+        match self {
+            Self::Whole => class.to_owned(),
+            Self::Runtime(runtime) => format!("{class}.runtime.{runtime}"),
+            Self::Implementation(name) => format!("{class}.impl.{name}"),
+        }
+    }
+
+    /// The class and variant that a DeviceClass of this name would be. No part has a dot.
+    pub fn parse(device_class: &'a str) -> Option<(&'a str, Self)> {
+        match device_class.split('.').collect::<Vec<_>>()[..] {
+            [class] => Some((class, Self::Whole)),
+            [class, "runtime", runtime] => Some((class, Self::Runtime(runtime))),
+            [class, "impl", name] => Some((class, Self::Implementation(name))),
+            _ => None,
+        }
+    }
+}
+
+impl Spec {
+    /// They depend on neither stages nor the fleet, so a quota that covers them goes on doing so.
+    pub fn variants(&self) -> Vec<Variant<'_>> {
+        let named = self.implementations.iter().filter_map(|own| own.runtime.as_deref());
+        let runtimes: BTreeSet<_> = RUNTIMES.iter().copied().chain(named).collect();
+        let implementations =
+            self.implementations.iter().map(|own| Variant::Implementation(&own.name));
+        let runtimes = runtimes.into_iter().map(Variant::Runtime);
+        [Variant::Whole].into_iter().chain(runtimes).chain(implementations).collect()
+    }
+}

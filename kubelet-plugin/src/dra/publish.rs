@@ -1,0 +1,132 @@
+//! Decides what the node offers, and publishes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use polydra_model::{Device, Share, physical_name};
+use polydra_slices::{Controller, Offer, ResourceApi, Role};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::dra::kubelet_gate::KubeletGate;
+use crate::ledger::Kind;
+use crate::state::checks::{Check, Checks};
+use crate::state::inventory::{Inventory, Remarker};
+use crate::state::node::send_if_different;
+use crate::state::sources::Sources;
+
+/// Most families are found well within this, which saves a write for each.
+const GATHER: Duration = Duration::from_secs(1);
+
+fn offer(sources: &Sources) -> Offer {
+    let (inventory, serving) =
+        (sources.inventory.borrow().clone(), sources.serving.borrow().clone());
+    let is_offered = |device: &&Device| {
+        serving.is_published(&device.name)
+            && sources.offers(device)
+            && !sources.awaits_layout(&device.name)
+            && !sources.is_held_by(&device.name, |kind| kind != Kind::Claim)
+    };
+    let devices: Vec<_> = inventory.devices().filter(is_offered).cloned().collect();
+    let is_held = |part: &&Device| sources.is_held_by(&part.name, |_| true);
+    let split = inventory.on_demand().filter(is_held).map(|part| physical_name(&part.name).into());
+    let on_demand = parts_on_demand(sources, &inventory, &devices);
+    let mut undecided = inventory.undecided();
+    undecided.extend(
+        inventory.families_with_devices().iter().filter(|family| serving.role(family).is_none()),
+    );
+    let unhealthy = devices
+        .iter()
+        .chain(&on_demand)
+        .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
+    let node = sources.node.borrow().clone();
+    Offer {
+        owner: node.owner,
+        offers_extended_resources: node.extended_resource_gate == KubeletGate::On
+            && !serving.is_leaving_dra,
+        unhealthy: unhealthy.collect(),
+        held: held(sources, &devices),
+        split: split.collect(),
+        devices,
+        on_demand,
+        families: inventory.families(),
+        undecided,
+        unseen: inventory.unseen(),
+    }
+}
+
+/// One that is held stays, or the scheduler would not count what it takes.
+fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device]) -> Vec<Device> {
+    let config = sources.config.borrow().clone();
+    let is_offered = |part: &&Device| {
+        offered.iter().find(|whole| whole.name == physical_name(&part.name)).is_some_and(|whole| {
+            !(config.excludes(whole) || config.excludes(part))
+                || sources.is_held_by(&part.name, |_| true)
+        })
+    };
+    inventory.on_demand().filter(is_offered).cloned().collect()
+}
+
+/// An exclusive device's exclusive holder is left out, so that a prepare does not change the offer.
+fn held(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Share>>> {
+    let holders = sources.holders.borrow();
+    let of_device = |device: &Device| {
+        let holders = holders.get(&device.name)?.iter().filter(|holder| !holder.admin_access);
+        let shares = holders.map(|holder| holder.share.clone());
+        let shares: Vec<_> =
+            shares.filter(|share| share.is_some() || device.sharing.is_some()).collect();
+        (!shares.is_empty()).then(|| (device.name.clone(), shares))
+    };
+    offered.iter().filter_map(of_device).collect()
+}
+
+pub async fn run(
+    api: ResourceApi,
+    mut sources: Sources,
+    inventory: watch::Sender<Inventory>,
+    checks: Arc<Checks>,
+) -> Result<()> {
+    // A restart of the agent must not withdraw the extended resources for a moment.
+    sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
+    let controller = Controller::new(api);
+    let mut remarks = controller.remarks();
+    let (sender, offers) = watch::channel(offer(&sources));
+    let (decides, has_decided) = watch::channel(false);
+    let keep_offering = async {
+        loop {
+            send_if_different(&sender, offer(&sources));
+            send_if_different(&decides, !sources.serving.borrow().is_provisional);
+            inventory.send_if_modified(|own| own.set_remarks(Remarker::Slices, &remarks.borrow()));
+            tokio::select! {
+                changed = sources.changed() => changed?,
+                changed = remarks.changed() => changed?,
+            }
+        }
+    };
+    tokio::select! {
+        ended = keep_offering => ended,
+        ended = publish(controller, offers, has_decided, checks) => ended,
+    }
+}
+
+/// Only the leader ever decides what it serves, and until then its offer is a guess.
+async fn publish(
+    mut controller: Controller,
+    mut offers: watch::Receiver<Offer>,
+    mut has_decided: watch::Receiver<bool>,
+    checks: Arc<Checks>,
+) -> Result<()> {
+    drop(timeout(GATHER, offers.wait_for(|offer| offer.undecided.is_empty())).await);
+
+    let report = |outcome| checks.set(Check::Slices, outcome);
+    let unserved =
+        "the cluster has stopped serving this version of resource.k8s.io; restarting picks another";
+    tokio::select! {
+        biased;
+        _ = async { has_decided.wait_for(|has| *has).await.is_ok() } => {}
+        ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
+    }
+    controller.run(offers, Role::Publisher, report).await.context(unserved)
+}
