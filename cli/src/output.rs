@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
 use polydra_model::{Device, Problem, Value, order};
 use polydra_slices::Owner;
 use serde::Serialize;
+
+use crate::terminal::{self, Cell};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -105,23 +106,13 @@ fn table(devices: &[Device]) -> String {
     if devices.is_empty() {
         return "No accelerators found.\n".into();
     }
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(["NAME", "HEALTHY"].into_iter().chain(COLUMNS.map(|(heading, _)| heading)));
-    for device in devices {
+    let headings = ["NAME", "HEALTHY"].into_iter().chain(COLUMNS.map(|(heading, _)| heading));
+    let rows = devices.iter().map(|device| {
         let attributes = device.attributes();
-        let cell = |(_, name)| {
-            attributes
-                .get(name)
-                .map(Value::to_string)
-                .filter(|text| !text.is_empty())
-                .unwrap_or_else(|| "-".into())
-        };
+        let value = |(_, name)| attributes.get(name).map(Value::to_string).unwrap_or_default();
         let healthy = if device.fault.is_none() { "yes" } else { "no" };
-        table.add_row([device.name.clone(), healthy.into()].into_iter().chain(COLUMNS.map(cell)));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt() + "\n"
+        let texts = [device.name.clone(), healthy.into()].into_iter().chain(COLUMNS.map(value));
+        texts.map(Cell::from).collect()
+    });
+    terminal::table(&headings.collect::<Vec<_>>(), rows)
 }

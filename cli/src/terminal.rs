@@ -1,47 +1,75 @@
-//! Tables, colour, and text that is safe to show.
+//! What the commands print for people: tables, colour, and text that is safe to show.
+//!
+//! Names and messages come from the cluster or the host, so anyone may have written them. Tables,
+//! notes and painted text have their control characters spelled out, so the only escape sequences
+//! in them are the colours of a [`Tone`].
 
 use std::borrow::Cow;
-use std::io::{self, IsTerminal};
+use std::io::{self, Write};
 use std::sync::LazyLock;
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
-const GAP: usize = 2;
+/// The number of spaces between two columns.
+const COLUMN_GAP: usize = 2;
 
-static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-    !is_set("NO_COLOR") && (is_set("CLICOLOR_FORCE") || io::stdout().is_terminal() && !is_dumb)
-});
+static HAS_COLOUR: LazyLock<bool> =
+    LazyLock::new(|| AutoStream::choice(&io::stdout()) != ColorChoice::Never);
 
-/// Characters that move the cursor, start an escape sequence or reorder a line.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+/// Whether the character moves the cursor, starts an escape sequence or reorders a line.
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        )
 }
 
-/// Text from the cluster as one line, with what a terminal would act on spelled out.
+/// Returns the text as one line, with each character that a terminal would act on spelled out.
 pub fn safe(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
-    let shown = |c: char| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(shown).collect()
-}
-
-/// The same JSON value, with what JSON need not escape and a terminal would act on escaped too.
-pub fn safe_json(json: &str) -> String {
-    let mut safe = String::with_capacity(json.len());
-    for c in json.chars() {
-        if c > '~' && is_unsafe(c) {
-            safe += &format!("\\u{:04x}", u32::from(c));
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped.extend(character.escape_default());
         } else {
-            safe.push(c);
+            escaped.push(character);
         }
     }
-    safe
+    escaped.into()
 }
 
+/// Returns the same JSON value, with escapes for the characters that JSON allows as they are but
+/// that a terminal would act on.
+pub fn safe_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character > '~' && is_unsafe(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Writes a line to standard error. Unlike `eprintln!`, it survives a reader that has gone.
+pub fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Writes each line to standard error as a note, so that what a pipe gets stays a table.
+pub fn note(lines: &[String]) {
+    for line in lines {
+        tell(&format!("note: {}", safe(line)));
+    }
+}
+
+/// What a piece of text means to the reader, which decides its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
     #[default]
@@ -53,26 +81,44 @@ pub enum Tone {
 }
 
 impl Tone {
-    /// The text made safe, and coloured if the output is a terminal and `NO_COLOR` is not set.
+    /// Returns the text made safe, and coloured if standard output takes colour.
     pub fn paint(self, text: &str) -> Cow<'_, str> {
-        let code = match self {
-            Self::Good if *HAS_COLOUR => 32,
-            Self::Warning if *HAS_COLOUR => 33,
-            Self::Bad if *HAS_COLOUR => 31,
-            Self::Faint if *HAS_COLOUR => 2,
-            _ => return safe(text),
-        };
-        format!("\x1b[{code}m{}\x1b[0m", safe(text)).into()
+        let style = self.style();
+        if style.is_plain() || !*HAS_COLOUR {
+            return safe(text);
+        }
+        format!("{style}{}{style:#}", safe(text)).into()
     }
 
+    /// Returns a table cell in this tone. An empty text is shown as `-`.
     pub fn cell(self, text: impl Into<String>) -> Cell {
-        Cell { text: text.into(), tone: self }
+        let mut text = text.into();
+        if text.is_empty() {
+            text.push('-');
+        }
+        Cell { text, tone: self }
+    }
+
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Warning => AnsiColor::Yellow.on_default(),
+            Self::Bad => AnsiColor::Red.on_default(),
+            Self::Faint => Style::new().dimmed(),
+        }
     }
 }
 
+/// One line of text in a [`table`].
 pub struct Cell {
     text: String,
     tone: Tone,
+}
+
+impl Cell {
+    /// A cell that shows nothing, not even `-`, for a row that continues the one above it.
+    pub const BLANK: Self = Self { text: String::new(), tone: Tone::Plain };
 }
 
 impl<T: Into<String>> From<T> for Cell {
@@ -81,36 +127,40 @@ impl<T: Into<String>> From<T> for Cell {
     }
 }
 
-/// Columns as kubectl prints them, with every cell made safe and `-` in an empty one.
+/// Lays out columns as kubectl does, with every cell made safe. Cells beyond the last heading
+/// are dropped, so a caller can leave out its wide columns by passing fewer headings.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> String {
-    let head = headings.iter().map(|heading| Cell::from(*heading)).collect();
-    let mut rows: Vec<Vec<Cell>> = [head].into_iter().chain(rows).collect();
-    let mut widths = vec![0; headings.len()];
-    for row in &mut rows {
-        row.truncate(headings.len());
-        for (cell, widest) in row.iter_mut().zip(&mut widths) {
-            if cell.text.is_empty() {
-                cell.text.push('-');
-            }
+    let header = headings.iter().map(|&heading| Cell { text: heading.into(), tone: Tone::Plain });
+    lay_out(&[header.collect()].into_iter().chain(rows).collect::<Vec<_>>(), headings.len())
+}
+
+fn lay_out(rows: &[Vec<Cell>], columns: usize) -> String {
+    let mut widths = vec![0; columns];
+    for row in rows {
+        for (cell, widest) in row.iter().zip(&mut widths) {
             *widest = width(&cell.text).max(*widest);
         }
     }
     let mut text = String::new();
-    for row in &rows {
-        let mut pad = 0;
+    for row in rows {
+        // Padding is written only before a cell that shows something, so no line ends in spaces.
+        let mut padding = 0;
         for (cell, widest) in row.iter().zip(&widths) {
-            text.extend(std::iter::repeat_n(' ', pad));
-            text += &cell.tone.paint(&cell.text);
-            pad = widest - width(&cell.text) + GAP;
+            if !cell.text.is_empty() {
+                text.extend(std::iter::repeat_n(' ', std::mem::take(&mut padding)));
+                text += &cell.tone.paint(&cell.text);
+            }
+            padding += widest - width(&cell.text) + COLUMN_GAP;
         }
         text.push('\n');
     }
     text
 }
 
+/// The number of terminal columns that the text takes once it is made safe.
 fn width(text: &str) -> usize {
-    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-    if is_plain { text.len() } else { safe(text).width() }
+    let is_printable_ascii = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if is_printable_ascii { text.len() } else { safe(text).width() }
 }
 
 #[cfg(test)]
@@ -128,5 +178,12 @@ mod tests {
     fn columns_line_up_whatever_is_in_them() {
         let rows = [["日本", ""], ["a\n", "b"]].map(|row| row.map(Cell::from).into());
         assert_eq!(table(&["N", "V"], rows), "N     V\n日本  -\na\\n   b\n");
+    }
+
+    #[test]
+    fn blank_cells_keep_their_column_and_leave_no_trailing_space() {
+        let rows = [["name", "a", "b"].map(Cell::from), [Cell::BLANK, "c".into(), Cell::BLANK]];
+        let rows = rows.map(Vec::from);
+        assert_eq!(table(&["", "X", "Y"], rows), "      X  Y\nname  a  b\n      c\n");
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use comfy_table::{Table, presets};
 use polydra_api::classes::record::{DeviceRecord, Record};
 
 use super::stored::Run;
+use crate::terminal::{self, Cell};
 
 type Row<T> = (&'static str, fn(&T) -> String);
 
@@ -46,17 +46,17 @@ const OF_POD: [Row<Record>; 7] = [
 pub fn table(baseline: Option<&Run>, runs: &[Run]) -> String {
     let all: Vec<_> = baseline.into_iter().chain(runs).collect();
     let is_baseline = |run| baseline.is_some_and(|own| std::ptr::eq(own, run));
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    let mut row = |name: &str, cell: &dyn Fn(&Run) -> Vec<String>| {
-        let cells: Vec<_> = all.iter().map(|run| distinct(cell(run))).collect();
-        if cells.iter().any(|cell| cell != "-") {
-            table.add_row([printable(name)].into_iter().chain(cells));
+    let mut rows = Vec::new();
+    let mut row = |name: &str, values: &dyn Fn(&Run) -> Vec<String>| {
+        let columns: Vec<_> = all.iter().map(|run| distinct(values(run))).collect();
+        for line in 0..columns.iter().map(Vec::len).max().unwrap_or(0) {
+            let absent = || if line == 0 { Cell::from("-") } else { Cell::BLANK };
+            let cells =
+                columns.iter().map(|values| values.get(line).map_or_else(absent, Cell::from));
+            let name = if line == 0 { name.into() } else { Cell::BLANK };
+            rows.push([name].into_iter().chain(cells).collect());
         }
     };
-    row("", &|run| {
-        vec![run.implementation.clone() + if is_baseline(run) { " (baseline)" } else { "" }]
-    });
     OF_RUN.iter().for_each(|(name, cell)| row(name, &|run| vec![cell(run)]));
     for name in all.iter().flat_map(|run| run.figures.keys()).collect::<BTreeSet<_>>() {
         let base = |run| baseline.filter(|_| !is_baseline(run))?.figures.get(name).copied();
@@ -68,8 +68,10 @@ pub fn table(baseline: Option<&Run>, runs: &[Run]) -> String {
     for (name, cell) in OF_POD {
         row(name, &|run| run.records.iter().map(cell).collect());
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt() + "\n"
+    let suffix = |run: &Run| if is_baseline(run) { " (baseline)" } else { "" };
+    let names: Vec<_> = all.iter().map(|&run| run.implementation.clone() + suffix(run)).collect();
+    let headings: Vec<_> = [""].into_iter().chain(names.iter().map(String::as_str)).collect();
+    terminal::table(&headings, rows)
 }
 
 fn figure(value: f64, baseline: Option<f64>) -> String {
@@ -80,12 +82,6 @@ fn figure(value: f64, baseline: Option<f64>) -> String {
 }
 
 /// Devices of one run may differ, in their firmware for example.
-fn distinct(values: Vec<String>) -> String {
-    let all: BTreeSet<_> =
-        values.iter().filter(|own| !own.is_empty()).map(|own| printable(own)).collect();
-    if all.is_empty() { "-".into() } else { Vec::from_iter(all).join("\n") }
-}
-
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
+fn distinct(values: Vec<String>) -> Vec<String> {
+    Vec::from_iter(values.into_iter().filter(|value| !value.is_empty()).collect::<BTreeSet<_>>())
 }

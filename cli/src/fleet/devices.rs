@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::device::Device;
 use super::words::or_unknown;
 use super::{Scope, node_name, tell};
-use crate::convert;
-use crate::terminal::{Cell, table};
+
+use crate::terminal::{self, Cell, table};
 
 const COLUMNS: [&str; 6] = ["NODE", "DEVICE", "MODEL", "MEMORY", "HEALTH", "API"];
 const MATRIX: [&str; 9] = [
@@ -51,7 +51,7 @@ pub async fn run(Args { node, scope }: &Args) -> Result<()> {
 
 fn text(devices: &[Device], wide: bool) -> String {
     if devices.is_empty() {
-        convert::tell("No devices found.");
+        terminal::tell("No devices found.");
         return String::new();
     }
     let matrix = if wide { &MATRIX[..] } else { &[] };

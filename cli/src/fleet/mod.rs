@@ -31,7 +31,8 @@ use kube::Client;
 use polydra_families::{Families, capacity};
 use polydra_model::DRIVER;
 
-use crate::{cluster, convert, flags, terminal};
+use crate::terminal::note as tell;
+use crate::{cluster, flags};
 use device::Device;
 use read::{Objects, Query};
 
@@ -170,13 +171,6 @@ fn missing(objects: &Objects, kinds: &Kinds, home: &str) -> Vec<String> {
         ));
     }
     lines
-}
-
-/// On standard error, so that what a pipe gets stays a table.
-fn tell(missing: &[String]) {
-    for line in missing {
-        convert::tell(&format!("note: {}", terminal::safe(line)));
-    }
 }
 
 /// A node's name becomes part of a field selector.

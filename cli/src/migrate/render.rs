@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use comfy_table::{Table, presets};
 use polydra_api::node_status::FamilyState;
 
 use super::daemon_set::SourceChange;
 use super::plan::{NodePlan, Outcome};
+use crate::terminal::{self, Cell};
 
 const MOST_HOLDERS: usize = 3;
 
@@ -67,12 +67,10 @@ pub fn summary(nodes: &[NodePlan]) -> String {
 }
 
 fn table(nodes: &[NodePlan]) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header(["NODE", "FAMILY", "SERVED-BY", "HELD", "HOLDERS"]);
+    let mut rows = Vec::new();
     for node in nodes {
         if node.families.is_empty() {
-            table.add_row([node.name.as_str(), "-", "-", "-", "-"]);
+            rows.push([node.name.as_str(), "-", "-", "-", "-"].map(Cell::from).into());
         }
         for family in &node.families {
             let served_by = match family.state {
@@ -86,11 +84,9 @@ fn table(nodes: &[NodePlan]) -> String {
                 _ => {}
             }
             let (name, held) = (family.name.clone(), format!("{}/{}", family.held, family.devices));
-            table.add_row([node.name.clone(), name, served_by, held, holders.join(", ")]);
+            let texts = [node.name.clone(), name, served_by, held, holders.join(", ")];
+            rows.push(texts.map(Cell::from).into());
         }
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt() + "\n"
+    terminal::table(&["NODE", "FAMILY", "SERVED-BY", "HELD", "HOLDERS"], rows)
 }

@@ -16,9 +16,9 @@ use super::device::{Device, Holder};
 use super::read::Reader;
 use super::words::or_unknown;
 use super::{Scope, agents, node_name, tell};
+use crate::files;
 use crate::flags::Format;
-use crate::terminal::{Cell, table};
-use crate::{convert, files};
+use crate::terminal::{self, Cell, table};
 
 const GIB: f64 = (1 << 30) as f64;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -150,7 +150,7 @@ async fn show(args: &Args, client: &Client, proxy: &Client, before: &str) -> Res
 
 fn text(rows: &[Row], wide: bool) -> String {
     if rows.is_empty() {
-        convert::tell("No devices found.");
+        terminal::tell("No devices found.");
         return String::new();
     }
     let first = ["NODE", "DEVICE", "MODEL", "UTIL", "MEMORY", "POWER", "TEMP"];
