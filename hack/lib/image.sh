@@ -4,6 +4,10 @@
 # shellcheck disable=SC2034,SC2089 # JSON, for the scripts that source this
 AGENT_CONFIG='{"Entrypoint":["/usr/bin/polydra-node"],"Env":["PATH=/usr/bin"]}'
 
+REPRODUCIBLE_TAR=(--sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner)
+
+app_version() { sed -n 's/^appVersion: *//p' "$REPO/chart/Chart.yaml"; }
+
 add_libraries_of() { # ROOTFS PROGRAM...
   local program library
   for program in "${@:2}"; do
@@ -26,8 +30,13 @@ agent_rootfs() { # ROOTFS BINARY_DIR
   libc=$(cd "$1" && find . -name libc.so.6)
   libc=$(dirname "${libc#.}")
   for name in libdl.so.2 libm.so.6 libpthread.so.0 librt.so.1; do install -D "$libc/$name" "$1$libc/$name"; done
-  for name in /usr/share/doc/{libc6,libgcc-s1}/copyright; do
-    [[ ! -f $name ]] || install -D -m 644 "$name" "$1$name"
+  install -D -m 644 "$REPO/LICENSE" "$1/usr/share/doc/polydra/LICENSE"
+  # On Debian and Ubuntu, name the packages that the libraries come from, where image scanners look.
+  for name in libc6 libgcc-s1; do
+    [[ -f /usr/share/doc/$name/copyright ]] || continue
+    install -D -m 644 "/usr/share/doc/$name/copyright" "$1/usr/share/doc/$name/copyright"
+    mkdir -p "$1/var/lib/dpkg/status.d"
+    dpkg-query --status "$name:$(architecture)" >"$1/var/lib/dpkg/status.d/$name"
   done
 }
 
@@ -49,9 +58,9 @@ shell_rootfs() { # ROOTFS
 
 # In the format of `docker save`, which docker, podman, ctr, skopeo and crane all read.
 write_archive() { # ARCHIVE REFERENCE ROOTFS CONFIG_JSON
-  local dir layer config plain=(--sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner)
+  local dir layer config
   dir=$(mktemp -d)
-  tar "${plain[@]}" --mode=go+rX -C "$3" -cf "$dir/layer.tar" .
+  tar "${REPRODUCIBLE_TAR[@]}" --mode=go+rX -C "$3" -cf "$dir/layer.tar" .
   layer=$(sha256sum "$dir/layer.tar" | cut -d' ' -f1)
   printf '{"architecture":"%s","os":"linux","config":%s,"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
     "$(architecture)" "$4" "$layer" >"$dir/config"
@@ -59,7 +68,7 @@ write_archive() { # ARCHIVE REFERENCE ROOTFS CONFIG_JSON
   mv "$dir/config" "$dir/$config"
   printf '[{"Config":"%s","RepoTags":["%s"],"Layers":["layer.tar"]}]' "$config" "$2" >"$dir/manifest.json"
   mkdir -p "$(dirname "$1")"
-  tar "${plain[@]}" -C "$dir" -cf "$1.$$" manifest.json "$config" layer.tar
+  tar "${REPRODUCIBLE_TAR[@]}" -C "$dir" -cf "$1.$$" manifest.json "$config" layer.tar
   # Another cluster may be loading it.
   mv "$1.$$" "$1"
   rm -r "$dir"

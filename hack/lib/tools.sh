@@ -22,10 +22,11 @@ if [[ -n ${K8S_BIN:-} ]]; then FETCHED_K8S=$PACKAGED_K8S; else FETCHED_K8S=$K8S;
 if ((K8S_MINOR < 34)); then CONTAINERD=1.7.24 DEBIAN_RELEASE=trixie; else CONTAINERD=2.1.4 DEBIAN_RELEASE=forky; fi
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
 K8S_DIR=$CACHE/kubernetes-$FETCHED_K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime-$CONTAINERD LINT_DIR=$CACHE/lint
-PROMETHEUS_DIR=$CACHE/prometheus AUDIT_DIR=$CACHE/audit
+PROMETHEUS_DIR=$CACHE/prometheus AUDIT_DIR=$CACHE/audit ACTIONLINT_DIR=$CACHE/actionlint SBOM_DIR=$CACHE/sbom
 PATH=${K8S_BIN:+$K8S_BIN:}$K8S_DIR/bin:$SUPPORT_DIR/bin:$RUNTIME_DIR/bin:$LINT_DIR/bin:$PROMETHEUS_DIR/bin:$AUDIT_DIR/bin:$PATH
+PATH=$ACTIONLINT_DIR/bin:$SBOM_DIR/bin:$PATH
 
-RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0
+RUNC=1.4.0 HELM=4.1.3 CNI=1.3.0 ETCD=3.5.16 SHELLCHECK=0.10.0 PROMETHEUS=2.53.3 CARGO_DENY=0.19.0 ACTIONLINT=1.7.11 SYFT=1.43.0
 
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
@@ -107,6 +108,18 @@ fetch_runtime() {
 fetch_lint() {
   from_conda "$1" "shellcheck=$SHELLCHECK" && return
   unpack "$1/bin" 1 "https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK/shellcheck-v$SHELLCHECK.linux.$(uname -m).tar.xz"
+}
+
+fetch_actionlint() {
+  from_conda "$1" "actionlint=$ACTIONLINT" && return
+  local url=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT/actionlint_$ACTIONLINT
+  unpack "$1/bin" 0 "${url}_linux_$(architecture).tar.gz" "${url}_checksums.txt"
+}
+
+fetch_sbom() {
+  from_conda "$1" "syft=$SYFT" && return
+  local url=https://github.com/anchore/syft/releases/download/v$SYFT/syft_$SYFT
+  unpack "$1/bin" 0 "${url}_linux_$(architecture).tar.gz" "${url}_checksums.txt"
 }
 
 fetch_audit() {
