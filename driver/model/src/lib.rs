@@ -24,9 +24,11 @@ mod memo;
 mod memory;
 pub mod order;
 pub mod pci;
+mod quantity;
 mod sharing;
 mod telemetry;
 mod vendor;
+pub mod versioned;
 mod words;
 
 pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
@@ -46,6 +48,7 @@ pub use hook::{
 pub use host::Host;
 pub use memo::Memo;
 pub use memory::Memory;
+pub use quantity::{InvalidQuantity, Quantity, WrittenQuantity};
 pub use sharing::{Share, Sharing, SharingOptions, Unit, replica_name, split_replica};
 pub use telemetry::Reading;
 pub use vendor::{
