@@ -1,7 +1,6 @@
 //! Starts the agent's tasks, and ends with the first of them.
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,37 +10,36 @@ use polydra_model::Host;
 use polydra_slices::ResourceApi;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use crate::args::Args;
 use crate::device_plugin::holding::Surveyor;
 use crate::device_plugin::{self, Allocator};
 use crate::discovery::health::{Judge, Store};
 use crate::discovery::scanner::{Rounds, Scanner};
-use crate::discovery::wakeups;
+use crate::discovery::{config, dra_api, node, wakeups};
 use crate::dra::publish;
 use crate::dra::{Plugin, Sockets};
+use crate::election::{self, predecessor};
 use crate::engine::cdi::Builder;
 use crate::engine::hardware::{self, Arranger};
 use crate::engine::prepare::Preparer;
 use crate::engine::runtime::Runtime;
-use crate::migration::dra_api::{self, DraApi};
 use crate::migration::{Conductor, Serving};
-use crate::predecessor;
 use crate::startup::{first_state, open_ledger, patiently};
 use crate::state::checks::{Check, Checks};
+use crate::state::claim_statuses::ClaimStatuses;
+use crate::state::dra_api::DraApi;
+use crate::state::events::Events;
 use crate::state::inventory::Inventory;
-use crate::state::lead::Lead;
 use crate::state::sources::Sources;
-use crate::state::{config, node};
+use crate::state::tasks::Tasks;
 use crate::status::http;
 use crate::status::metrics::{self, Exporter};
-use crate::status::report::{self, ClaimStatuses, Notices};
+use crate::status::report;
 use crate::status::telemetry::Telemetry;
 use crate::status::token::Token;
 use crate::upgrade::UpgradeEvictor;
-
-pub type Tasks = JoinSet<Result<()>>;
 
 pub async fn run(args: Args) -> Result<()> {
     let config = config::Source::open(args.config.clone(), &args.plugin_dir());
@@ -52,11 +50,11 @@ pub async fn run(args: Args) -> Result<()> {
     );
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut tasks = Tasks::new();
+    let mut tasks = Tasks::default();
     let mut plugin = None;
     let work = async {
         plugin = Some(start(&args, config, &mut tasks).await?);
-        match first_failure(&mut tasks).await? {}
+        match tasks.first_failure().await? {}
     };
     let outcome = tokio::select! {
         outcome = work => outcome,
@@ -71,22 +69,16 @@ pub async fn run(args: Args) -> Result<()> {
     outcome
 }
 
-/// The tasks run for ever, so any end is a failure.
-async fn first_failure(tasks: &mut Tasks) -> Result<Infallible> {
-    tasks.join_next().await.transpose()?.transpose()?;
-    Err(anyhow!("a task ended unexpectedly"))
-}
-
 async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result<Plugin> {
     let node_name = args.node_name.clone().context("--node-name is required")?;
     Sockets::check_kubelet_dir(args)?;
     let checks = Arc::new(Checks::default());
     let ledger = Arc::new(open_ledger(args)?);
-    tasks.spawn(ledger.clone().keep_announcing());
+    tasks.spawn("ledger announcements", ledger.clone().keep_announcing());
     let token = Token(args.token_file.clone());
     let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone(), token));
     if let Some(addresses) = args.http_address.clone() {
-        tasks.spawn(http::listen(addresses.0, probes.clone()).await?);
+        tasks.spawn("HTTP server", http::listen(addresses.0, probes.clone()).await?);
     }
 
     let client = kube::Client::try_default()
@@ -97,9 +89,10 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let facts = patiently(|| node::get_registered(client.clone(), &node_name))
         .await
         .context("cannot read the Node that --node-name names")?;
-    let dra = patiently(|| dra_api::discover(client.clone(), &facts)).await?;
+    let discovered = patiently(|| dra_api::discover(client.clone(), &facts)).await?;
+    let dra = &discovered.dra;
     let serving =
-        watch::Sender::new(Serving::provisional(first_state(args, &facts, &dra, &ledger).await?));
+        watch::Sender::new(Serving::provisional(first_state(args, &facts, dra, &ledger).await?));
     let api = dra.as_ref().ok().map(|dra| dra.api.version());
     tracing::info!(
         node = node_name,
@@ -111,31 +104,32 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let sockets = Sockets::choose(args, &facts.kubelet_version)?;
     let (facts, follow) = node::follow(client.clone(), facts);
     let node = facts.subscribe();
-    tasks.spawn(follow);
-    tasks.spawn(crate::dra::kubelet_gate::follow(args, facts));
-    let (found, mut dra) = watch::channel(dra);
-    tasks.spawn(dra_api::keep_looking(client.clone(), node.clone(), found));
+    tasks.spawn("Node watch", follow);
+    tasks.spawn("kubelet feature gate", crate::dra::kubelet_gate::follow(args, facts));
+    let (mut dra, follow) = dra_api::follow(client.clone(), node.clone(), discovered);
+    tasks.spawn("DRA API discovery", follow);
     let is_eligible = predecessor::wait_to_replace(
         client.clone(),
         node_name.clone(),
         args.pod_name.clone(),
         checks.clone(),
     );
-    let (lead, seek) = Lead::seek(&args.plugin_dir(), is_eligible);
-    tasks.spawn(seek);
-    tasks.spawn(sockets.clone().sweep_on_leading(lead.clone()));
-    let (notices, record) = Notices::start(client.clone(), node.clone(), lead.clone());
-    tasks.spawn(record);
+    let (leader, seek) = election::compete(&args.plugin_dir(), is_eligible);
+    tasks.spawn("leader election", seek);
+    tasks.spawn("socket cleanup", sockets.clone().sweep_on_leading(leader.clone()));
+    let (events, queue) = Events::channel();
+    tasks
+        .spawn("events", report::write_events(client.clone(), queue, node.clone(), leader.clone()));
 
     let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
     let (config, reload) = config.follow(
         node.clone(),
         families.clone(),
-        lead.clone(),
-        notices.clone(),
+        leader.clone(),
+        events.clone(),
         checks.clone(),
     );
-    tasks.spawn(reload);
+    tasks.spawn("config reload", reload);
     // What is held decides what is offered. A ledger that will not open shows in its check.
     let (holders, unread) = (ledger.holders(), ledger.clone());
     spawn_blocking(move || drop(unread.lock())).await?;
@@ -155,11 +149,11 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         families: families.clone(),
         sources: sources.clone(),
         rules: args.eviction_rules.clone(),
-        lead: lead.clone(),
-        notices: notices.clone(),
+        leader: leader.clone(),
+        events: events.clone(),
         upgrading,
     };
-    tasks.spawn(evictor.run());
+    tasks.spawn("driver upgrades", evictor.run());
 
     let scanner = Scanner {
         inventory: inventory.clone(),
@@ -174,38 +168,48 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         let judge = Judge::new(
             Duration::from_secs(args.recovery_delay),
             store,
-            lead.clone(),
-            notices.clone(),
+            leader.clone(),
+            events.clone(),
         );
-        tasks.spawn(scanner.clone().scan(family.clone(), judge));
+        tasks.spawn(
+            &format!("{} discovery", family.name()),
+            scanner.clone().scan(family.clone(), judge),
+        );
     }
 
     let hardware = (host.clone(), families.clone());
     let (telemetry, sample) =
-        Telemetry::start(hardware, sources.clone(), args.useful_when(), lead.clone());
-    tasks.spawn(sample);
+        Telemetry::start(hardware, sources.clone(), args.useful_when(), leader.clone());
+    tasks.spawn("telemetry", sample);
     let (exporter, account) =
-        Exporter::start(client.clone(), sources.clone(), telemetry.clone(), lead.clone());
-    tasks.spawn(account);
+        Exporter::start(client.clone(), sources.clone(), telemetry.clone(), leader.clone());
+    tasks.spawn("metrics", account);
     probes.export(exporter);
 
-    tasks.spawn(report::labels::keep(client.clone(), sources.clone(), lead.clone()));
-    tasks.spawn(report::keep_accelerator_node(
-        client.clone(),
-        sources.clone(),
-        checks.clone(),
-        telemetry,
-        host.clone(),
-        lead.clone(),
-    ));
+    tasks.spawn(
+        "Node labels",
+        report::labels::keep(client.clone(), sources.clone(), leader.clone()),
+    );
+    tasks.spawn(
+        "AcceleratorNode",
+        report::keep_accelerator_node(
+            client.clone(),
+            sources.clone(),
+            checks.clone(),
+            telemetry,
+            host.clone(),
+            leader.clone(),
+        ),
+    );
 
-    let (statuses, tell) = ClaimStatuses::start(dra.clone(), sources.clone());
-    tasks.spawn(tell);
+    let (statuses, queue) = ClaimStatuses::channel();
+    tasks.spawn("claim status", report::write_claim_statuses(queue, dra.clone(), sources.clone()));
     let builder =
         Arc::new(Builder::new(host, families, args.cdi_host_root.clone(), &args.plugin_dir())?);
     let arranger =
         Arranger::new(sources.clone(), builder.clone(), ledger.clone(), &args.plugin_dir());
-    tasks.spawn(arranger.clone().keep(dra.clone(), inventory.clone(), lead.clone()));
+    tasks
+        .spawn("partitions", arranger.clone().keep(dra.clone(), inventory.clone(), leader.clone()));
     let preparer = Arc::new(Preparer {
         dra: dra.clone(),
         sources: sources.clone(),
@@ -218,10 +222,10 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         device_metadata: args.device_metadata,
         hung: Default::default(),
     });
-    tasks.spawn(preparer.clone().keep_checked());
-    tasks.spawn(preparer.clone().keep_repaired(inventory.clone(), lead.clone()));
+    tasks.spawn("runtime check", preparer.clone().keep_checked());
+    tasks.spawn("CDI repair", preparer.clone().keep_repaired(inventory.clone(), leader.clone()));
     let (surveyor, watch_pods) = Surveyor::start(args, client.clone(), preparer.clone());
-    tasks.spawn(watch_pods);
+    tasks.spawn("pod watch", watch_pods);
     let (registers, registered) = watch::channel(device_plugin::Registered::new());
     let conductor = Conductor::new(
         args,
@@ -229,38 +233,36 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         (preparer.clone(), surveyor.clone()),
         serving,
         registered,
-        notices,
+        events,
     );
-    tasks.spawn(conductor.run(lead.clone()));
+    tasks.spawn("migration", conductor.run(leader.clone()));
     let allocator = Arc::new(Allocator { preparer: preparer.clone(), surveyor });
-    tasks.spawn(device_plugin::run(
-        args.device_plugin_dir.clone(),
-        allocator,
-        checks.clone(),
-        registers,
-    ));
+    tasks.spawn(
+        "device plugins",
+        device_plugin::run(args.device_plugin_dir.clone(), allocator, checks.clone(), registers),
+    );
 
     // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
     let dra_checks = [Check::Registration, Check::Slices];
     // A claim that has lost all its devices is nobody's holder, and the kubelet must still unprepare it.
     let has_claims = preparer.has_claims().await;
     if !(has_claims || sources.needs_dra()) || dra.borrow().is_err() {
-        dra_checks.into_iter().for_each(|check| checks.set(check, Ok(())));
+        dra_checks.into_iter().for_each(|check| checks.pass(check));
     }
     let api = tokio::select! {
         api = dra_is_needed(sources.clone(), has_claims, &mut dra) => api?,
-        failure = first_failure(tasks) => return failure.map(|never| match never {}),
+        failure = tasks.first_failure() => return failure.map(|never| match never {}),
     };
     dra_checks.into_iter().for_each(|check| checks.unset(check));
-    tasks.spawn(publish::run(api, sources, inventory, checks.clone()));
+    tasks.spawn("ResourceSlices", publish::run(api, sources, inventory, checks.clone()));
 
     // The kubelet calls the newest instance, so beside another this one registers only if it works.
     tokio::select! {
-        () = lead.gained() => {}
+        () = leader.elected() => {}
         () = checks.passing(&Check::BEFORE_SERVING) => {}
-        failure = first_failure(tasks) => match failure? {},
+        failure = tasks.first_failure() => match failure? {},
     }
-    tasks.spawn(preparer.clone().answer_hooks());
+    tasks.spawn("hook requests", preparer.clone().answer_hooks());
     probes.watch_sockets(sockets.clone());
     Plugin::start(sockets, preparer, checks, tasks)
 }

@@ -11,15 +11,15 @@ use crate::args::Args;
 use crate::dra::Checkpoint;
 use crate::engine::cdi::{self, SpecDir};
 use crate::ledger::{Kind, Ledger};
-use crate::migration::dra_api::Dra;
 use crate::migration::{self, Stored};
+use crate::state::dra_api::{Dra, DraUnavailable};
 use crate::state::node::NodeFacts;
 
 /// What the node stored, or else the API that its ledger or slices show it to be using.
 pub async fn first_state(
     args: &Args,
     node: &NodeFacts,
-    dra: &Result<Dra, String>,
+    dra: &Result<Dra, DraUnavailable>,
     ledger: &Ledger,
 ) -> Result<Stored> {
     if let (Some(Mode::Dra), Err(cause), None) =
@@ -43,7 +43,7 @@ pub async fn first_state(
     Ok(migration::first_state(
         node,
         args.mode.fixed(),
-        dra.as_ref().err().map(String::as_str),
+        dra.as_ref().err().map(ToString::to_string).as_deref(),
         in_use,
     ))
 }

@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::migration::set_taint;
 use crate::state::node::NodeFacts;
+use crate::state::node::vendor_label_keys;
 use crate::status::report::labels;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
@@ -136,7 +137,7 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
     stream::iter(nodes.context("cannot list the nodes")?)
         .map(Ok)
         .try_for_each_concurrent(AGENTS_AT_ONCE, async |node| {
-            let (name, written) = (node.name_any(), labels::vendor_keys(&node.metadata));
+            let (name, written) = (node.name_any(), vendor_label_keys(&node.metadata));
             labels::set(client, &name, (node.labels(), &written), none).await?;
             if NodeFacts::from(node).migrating_taint.is_some() {
                 set_taint(client, &name, false).await?;

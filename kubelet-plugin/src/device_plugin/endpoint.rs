@@ -255,7 +255,7 @@ impl DevicePlugin for Service {
         for ContainerAllocateRequest { device_ids: ids } in request.into_inner().container_requests
         {
             let answer = self.allocator.allocate(resource, &ids);
-            let answer = crate::status::metrics::Operation::Allocate.time(answer).await.map_err(
+            let answer = crate::state::operations::Operation::Allocate.time(answer).await.map_err(
                 |error| {
                     let error = describe(error.as_ref());
                     tracing::warn!(resource, ?ids, error, "cannot allocate");

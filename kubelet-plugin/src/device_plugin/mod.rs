@@ -21,7 +21,7 @@ pub use allocate::Allocator;
 pub use endpoint::Registered;
 
 use crate::state::checks::{Check, Checks};
-use crate::state::node::send_if_different;
+use crate::state::send_if_different;
 use endpoint::{Endpoint, Wanted};
 
 /// In each of our answers, so that the kubelet's checkpoint names its devices for good.

@@ -13,11 +13,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::wakeups::EventFiles;
-use crate::state::inventory::{Inventory, State};
+use crate::state::inventory::{DiscoveryState, Inventory};
 
 use crate::discovery::health::Judge;
+use crate::state::operations::{FailureReason, Operation, Timer};
 use crate::state::sources::Sources;
-use crate::status::metrics::{Operation, time_discovery};
 
 /// Gathers a burst of announcements into one discovery.
 const SOON: Duration = Duration::from_millis(100);
@@ -80,7 +80,9 @@ impl Scanner {
                     (family.clone(), self.rounds.host(), self.context(notify.clone()));
                 running.spawn_blocking(move || {
                     let refusal = family.set_up_host(&host).err();
-                    let mut found = time_discovery(|| family.discover(&host, &context));
+                    let timer = Timer::start(Operation::Discover);
+                    let mut found = family.discover(&host, &context);
+                    timer.stop(found.is_out_of_reach().then_some(FailureReason::Host));
                     found.problems.extend(refusal.map(Problem::of_family));
                     found
                 });
@@ -92,7 +94,7 @@ impl Scanner {
                     (found, hung_at) = (Some(ended.unwrap_or_else(Discovery::failed)), None);
                 }
                 () = sleep_until(hung_at.unwrap_or(due)), if hung_at.is_some() => {
-                    Operation::Discover.count_failure("timeout");
+                    Operation::Discover.count_failure(FailureReason::Timeout);
                     (found, hung_at) = (Some(Discovery::hung()), None);
                 }
                 () = sleep_until(due), if rest.is_none() && running.is_empty() => continue,
@@ -128,26 +130,27 @@ impl Scanner {
             // Saved first, so that no restart can undo what the cluster has been told.
             let health = judge.conclude().await;
             self.inventory.send_if_modified(|inventory| {
-                let has_news = found
-                    .is_some_and(|found| inventory.set_state(name, State::Found(found.into())));
+                let has_news = found.is_some_and(|found| {
+                    inventory.set_state(name, DiscoveryState::Found(found.into()))
+                });
                 inventory.set_health(name, health) || has_news
             });
         }
     }
 
     /// A family that is turned off goes on serving the claims that hold its devices.
-    fn reason_to_rest(&self, family: &dyn Family) -> Option<State> {
+    fn reason_to_rest(&self, family: &dyn Family) -> Option<DiscoveryState> {
         let is_held =
             self.sources.holders.borrow().keys().any(|device| is_of_family(device, family.name()));
         if !is_held && self.sources.config.borrow().families_off.contains(&family.name()) {
-            return Some(State::Off);
+            return Some(DiscoveryState::Off);
         }
         let label = pause_label(family, &self.sources.node.borrow().labels);
         let is_upgrading = self.sources.upgrading.borrow().contains(family.name());
         let cause = label.map(|label| format!("the node label {label}"));
         cause
             .or_else(|| is_upgrading.then(|| "its vendor's driver upgrade".into()))
-            .map(State::Paused)
+            .map(DiscoveryState::Paused)
     }
 
     fn context(&self, notify: Notify) -> Context {

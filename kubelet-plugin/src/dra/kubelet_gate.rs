@@ -25,6 +25,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::args::Args;
 use crate::dra::is_listening;
+use crate::state::kubelet_gate::KubeletGate;
 use crate::state::node::NodeFacts;
 
 const METRIC: &str = r#"kubernetes_feature_enabled{name="DRAExtendedResource","#;
@@ -34,34 +35,6 @@ const FIRST_STABLE: Release = Release::new(37, 0);
 const TICK: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum KubeletGate {
-    /// The agent has only just started.
-    #[default]
-    NotAsked,
-    On,
-    Off,
-    /// With the cause.
-    Unknown(String),
-}
-
-impl KubeletGate {
-    /// Why the node offers no extended resource through DRA, if it does not.
-    pub fn obstacle(&self) -> Option<String> {
-        let unknown = "it is not known whether the kubelet has the DRAExtendedResource gate";
-        match self {
-            Self::On => None,
-            Self::Off => Some(
-                "the kubelet runs without the DRAExtendedResource gate, and would start the pod \
-                 with no device"
-                    .into(),
-            ),
-            Self::NotAsked => Some(unknown.into()),
-            Self::Unknown(cause) => Some(format!("{unknown}: {cause}")),
-        }
-    }
-}
 
 /// One run of a kubelet. Its gates cannot change while this stays the same.
 #[derive(Clone, Debug, PartialEq, Eq)]

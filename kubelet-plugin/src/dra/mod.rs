@@ -24,9 +24,9 @@ use tonic::transport::server::Router;
 pub use checkpoint::Checkpoint;
 pub use sockets::{SocketFile, Sockets, is_listening, remove_dead_sockets};
 
-use crate::agent::Tasks;
 use crate::engine::prepare::Preparer;
 use crate::state::checks::Checks;
+use crate::state::tasks::Tasks;
 
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -57,7 +57,9 @@ impl Plugin {
                 let _until_drained = draining;
                 server.await
             });
-            tasks.spawn(async { server.await?.context("the gRPC server failed") });
+            tasks.spawn("DRA gRPC server", async {
+                server.await?.context("the gRPC server failed")
+            });
             anyhow::Ok(file)
         };
 
@@ -79,7 +81,10 @@ impl Plugin {
             &sockets.registration,
             Server::builder().add_service(RegistrationServer::new(registration)),
         )?;
-        tasks.spawn(registration::report_silence(sockets.registration.clone(), checks));
+        tasks.spawn(
+            "DRA registration",
+            registration::report_silence(sockets.registration.clone(), checks),
+        );
         Ok(Self { files: [registration_file, dra_file], stopping })
     }
 

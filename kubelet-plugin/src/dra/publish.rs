@@ -10,11 +10,11 @@ use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::dra::kubelet_gate::KubeletGate;
 use crate::ledger::Kind;
 use crate::state::checks::{Check, Checks};
-use crate::state::inventory::{Inventory, Remarker};
-use crate::state::node::send_if_different;
+use crate::state::inventory::{Inventory, ProblemSource};
+use crate::state::kubelet_gate::KubeletGate;
+use crate::state::send_if_different;
 use crate::state::sources::Sources;
 
 /// Most families are found well within this, which saves a write for each.
@@ -98,7 +98,8 @@ pub async fn run(
         loop {
             send_if_different(&sender, offer(&sources));
             send_if_different(&decides, !sources.serving.borrow().is_provisional);
-            inventory.send_if_modified(|own| own.set_remarks(Remarker::Slices, &remarks.borrow()));
+            inventory
+                .send_if_modified(|own| own.set_problems(ProblemSource::Slices, &remarks.borrow()));
             tokio::select! {
                 changed = sources.changed() => changed?,
                 changed = remarks.changed() => changed?,

@@ -12,7 +12,7 @@ use polydra_proto::dra::{v1, v1beta1};
 use tonic::{Request, Response, Status};
 
 use crate::engine::prepare::Preparer;
-use crate::status::metrics::Operation;
+use crate::state::operations::Operation;
 
 pub struct Service(pub Arc<Preparer>);
 

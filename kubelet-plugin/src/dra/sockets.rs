@@ -23,7 +23,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 
 use crate::args::Args;
-use crate::state::lead::Lead;
+use crate::state::leader::Leader;
 
 const REGISTRY: &str = "plugins_registry";
 const MAX_PATH_BYTES: usize = 107;
@@ -76,8 +76,8 @@ impl Sockets {
 
     /// The last leader may have been killed with its sockets bound. They must go even on a node that
     /// no longer serves DRA, or the kubelet dials them for ever.
-    pub async fn sweep_on_leading(self, lead: Lead) -> Result<()> {
-        lead.gained().await;
+    pub async fn sweep_on_leading(self, leader: Leader) -> Result<()> {
+        leader.elected().await;
         self.remove_abandoned();
         std::future::pending().await
     }

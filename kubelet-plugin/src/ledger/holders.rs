@@ -29,7 +29,7 @@ impl Ledger {
         for (device, holder) in records.values().flat_map(Record::holders) {
             holders.entry(device.clone()).or_default().push(holder);
         }
-        crate::state::node::send_if_different(&self.holders, holders);
+        crate::state::send_if_different(&self.holders, holders);
     }
 }
 

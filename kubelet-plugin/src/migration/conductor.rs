@@ -19,16 +19,18 @@ use super::release::Releases;
 use super::retakes::Retakes;
 use super::scout::Scout;
 use super::view::View;
-use super::{File, Serving, disks, dra_api, mode, old_manifests, served};
+use super::{File, Serving, disks, mode, old_manifests, served};
 use crate::args::Args;
 use crate::device_plugin::Registered;
 use crate::device_plugin::holding::Surveyor;
 use crate::engine::cdi::Adopted;
 use crate::engine::prepare::Preparer;
-use crate::state::lead::Lead;
-use crate::state::node::{NodeFacts, send_if_different};
+use crate::state::dra_api;
+use crate::state::events::{Event, Events};
+use crate::state::leader::Leader;
+use crate::state::node::NodeFacts;
+use crate::state::send_if_different;
 use crate::state::sources::Sources;
-use crate::status::report::{Notice, Notices};
 
 const WHILE_BUSY: Duration = Duration::from_millis(500);
 const AT_REST: Duration = Duration::from_secs(2);
@@ -43,7 +45,7 @@ pub struct Conductor {
     preparer: Arc<Preparer>,
     serving: watch::Sender<Serving>,
     registered: watch::Receiver<Registered>,
-    notices: Notices,
+    events: Events,
     scout: Scout,
     census: Census,
     releases: Releases,
@@ -61,7 +63,7 @@ impl Conductor {
         (preparer, surveyor): (Arc<Preparer>, Arc<Surveyor>),
         serving: watch::Sender<Serving>,
         registered: watch::Receiver<Registered>,
-        notices: Notices,
+        events: Events,
     ) -> Self {
         Self {
             flag: args.mode.fixed(),
@@ -79,12 +81,12 @@ impl Conductor {
             preparer,
             serving,
             registered,
-            notices,
+            events,
         }
     }
 
-    pub async fn run(mut self, lead: Lead) -> Result<()> {
-        self.stand_by(lead).await?;
+    pub async fn run(mut self, leader: Leader) -> Result<()> {
+        self.stand_by(leader).await?;
         loop {
             let is_busy = self.step().await;
             let sources = &mut self.sources;
@@ -100,16 +102,16 @@ impl Conductor {
     }
 
     /// Follows the leader, and asks the cluster ahead: no plugin is registered between the two.
-    async fn stand_by(&mut self, lead: Lead) -> Result<()> {
+    async fn stand_by(&mut self, leader: Leader) -> Result<()> {
         loop {
-            let leads = lead.is_held();
+            let leads = leader.is_elected();
             if let Some(stored) = self.file.read()? {
                 send_if_different(&self.serving, Serving::provisional(stored));
             }
             if leads {
                 return Ok(());
             }
-            if timeout(WHILE_BUSY, lead.gained()).await.is_err() {
+            if timeout(WHILE_BUSY, leader.elected()).await.is_err() {
                 let (last, node) =
                     (self.serving.borrow().clone(), self.sources.node.borrow().clone());
                 if self.census.prepare(&self.sources, &last.stored, last.mode()) {
@@ -125,7 +127,8 @@ impl Conductor {
         let dra = self.preparer.dra.borrow().clone();
         let pools = dra_api::pools(&dra).await;
         let no_cdi = self.preparer.runtime.check().await.err();
-        let no_dra = dra.as_ref().err().map(String::as_str);
+        let no_dra = dra.as_ref().err().map(ToString::to_string);
+        let no_dra = no_dra.as_deref();
         let (mut wanted_mode, mut refused) =
             mode::choose(&node.labels, self.flag, Some(last.mode()), no_dra, no_cdi.as_deref());
         let is_waiting = (last.families.iter())
@@ -274,7 +277,7 @@ impl Conductor {
 
     fn tell(&self, last: &Serving, next: &Serving) {
         if last.mode() != next.mode() {
-            self.notices.send(Notice::normal(
+            self.events.send(Event::normal(
                 "ModeChanged",
                 format!("devices move to {}", next.mode().as_str()),
             ));
@@ -285,10 +288,8 @@ impl Conductor {
             let message = format!("{}: {:?}. {}", family.name, family.state, family.message);
             match family.state {
                 state if before == Some(state) => {}
-                FamilyState::Fenced => self.notices.send(Notice::warning("RivalFenced", message)),
-                _ if before.is_some() => {
-                    self.notices.send(Notice::normal("ServingChanged", message))
-                }
+                FamilyState::Fenced => self.events.send(Event::warning("RivalFenced", message)),
+                _ if before.is_some() => self.events.send(Event::normal("ServingChanged", message)),
                 _ => {}
             }
         }

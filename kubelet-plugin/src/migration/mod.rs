@@ -13,7 +13,6 @@ mod census;
 mod conductor;
 mod decide;
 mod disks;
-pub mod dra_api;
 mod gather;
 mod mode;
 mod node_edits;

@@ -6,8 +6,8 @@ use polydra_api::node_status::{FamilyState, FamilyStatus, Mode};
 use polydra_slices::{ExtendedClass, Release, serving_classes};
 
 use super::Serving;
-use super::dra_api::Dra;
 use crate::device_plugin::holding::Survey;
+use crate::state::dra_api::Dra;
 use crate::state::node::NodeFacts;
 
 /// From this release on, a resource with no allocatable count is served through DRA. Before it, the

@@ -9,10 +9,10 @@ use polydra_model::{DRIVER, is_within};
 use tokio::time::{Instant, timeout};
 
 use super::backoff::Backoff;
-use super::dra_api::Dra;
 use super::gather::Facts;
 use super::view::View;
 use super::{Role, decide};
+use crate::state::dra_api::Dra;
 
 /// For an Allocate call that was under way.
 const PLUGIN_WAIT: Duration = Duration::from_secs(1);

@@ -19,7 +19,7 @@ pub fn obstacle(
     if inventory.is_in_doubt() {
         return Some("a family's driver has not answered, or the family is paused".into());
     }
-    if let Some((check, _)) = checks.all().into_iter().find(|(_, outcome)| outcome.is_err()) {
+    if let Some((check, _)) = checks.all().into_iter().find(|(_, outcome)| !outcome.is_passing()) {
         return Some(format!("the agent's check {} has not passed", check.name()));
     }
     if decision.needs_taint {

@@ -1,8 +1,31 @@
-//! The values that the agent's tasks share.
+//! The plain values that the agent's tasks share.
+//!
+//! Most values travel in a `tokio::sync::watch` channel: one task produces the value, and any
+//! number of tasks read it or wait for it to change. [`sources::Sources`] bundles the channels that
+//! most readers need. This module holds only the values and their handles. The loops that produce
+//! or consume them live in higher layers, so that reading a value never imports its producer.
+//!
+//! | Value | Produced by | Consumed by |
+//! |---|---|---|
+//! | [`node`], [`config`], [`dra_api`], [`inventory`] | `discovery` | every layer |
+//! | [`leader`] | `election` | tasks that write to the cluster |
+//! | [`kubelet_gate`] | `dra` | publishing, status |
+//! | [`checks`], [`events`], [`operations`], [`signals`], [`claim_statuses`] | any | `status` |
 
+mod channel;
 pub mod checks;
+pub mod claim_statuses;
 pub mod config;
+pub mod dra_api;
+pub mod events;
+pub mod health;
 pub mod inventory;
-pub mod lead;
+pub mod kubelet_gate;
+pub mod leader;
 pub mod node;
+pub mod operations;
+pub mod signals;
 pub mod sources;
+pub mod tasks;
+
+pub use channel::send_if_different;

@@ -1,21 +1,21 @@
 //! This agent's own Node object.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::pin::pin;
 
-use anyhow::Result;
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
 use polydra_api::NodeSoftware;
-use polydra_api::autoscaler::{Autoscaler, KARPENTER_UNREGISTERED_TAINT};
+use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::MIGRATING_TAINT;
 use polydra_model::Labels;
-use polydra_slices::{ApiError, Owner};
-use tokio::sync::watch;
+use polydra_slices::Owner;
 
-use crate::dra::kubelet_gate::KubeletGate;
+use super::kubelet_gate::KubeletGate;
+
+/// The annotation that lists the vendors' labels that the agent wrote, to tell them from those that
+/// a vendor's own software wrote.
+pub const VENDOR_LABELS_ANNOTATION: &str = "polydra.dev/vendor-labels";
 
 /// What we use of a Node, so that its heartbeats wake nobody.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl From<Node> for NodeFacts {
         let info = status.node_info.unwrap_or_default();
         let internal =
             status.addresses.into_iter().flatten().find(|address| address.type_ == "InternalIP");
-        let vendor_labels = crate::status::report::labels::vendor_keys(&node.metadata);
+        let vendor_labels = vendor_label_keys(&node.metadata);
         let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
         let extended =
             status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
@@ -97,47 +97,8 @@ fn whole_number(quantity: &str) -> u64 {
     quantity.replace('k', "000").parse().unwrap_or(u64::MAX)
 }
 
-pub async fn get(client: Client, name: &str) -> Result<NodeFacts, ApiError> {
-    Ok(Api::<Node>::all(client).get(name).await?.into())
-}
-
-/// Waits while Karpenter has yet to give the Node the labels that choose its first mode.
-pub async fn get_registered(client: Client, name: &str) -> Result<NodeFacts, ApiError> {
-    loop {
-        let facts = get(client.clone(), name).await?;
-        if !facts.taint_keys.contains(KARPENTER_UNREGISTERED_TAINT) {
-            return Ok(facts);
-        }
-        tracing::info!("waiting for Karpenter to remove the taint {KARPENTER_UNREGISTERED_TAINT}");
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-    }
-}
-
-/// The facts from now on, and the task that keeps them current.
-pub fn follow(
-    client: Client,
-    facts: NodeFacts,
-) -> (watch::Sender<NodeFacts>, impl Future<Output = Result<()>>) {
-    let config = watcher::Config::default().fields(&format!("metadata.name={}", facts.owner.name));
-    let facts = watch::Sender::new(facts);
-    let sender = facts.clone();
-    let task = async move {
-        let mut nodes =
-            pin!(watcher(Api::<Node>::all(client), config).default_backoff().applied_objects());
-        while let Some(node) = nodes.next().await {
-            match node {
-                Ok(node) => {
-                    let extended_resource_gate = sender.borrow().extended_resource_gate.clone();
-                    send_if_different(&sender, NodeFacts { extended_resource_gate, ..node.into() });
-                }
-                Err(error) => tracing::warn!(%error, "cannot watch the Node"),
-            }
-        }
-        Ok(())
-    };
-    (facts, task)
-}
-
-pub fn send_if_different<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
-    sender.send_if_modified(|current| std::mem::replace(current, value) != *current);
+/// Returns the keys of the labels that the agent wrote in a vendor's name.
+pub fn vendor_label_keys(node: &ObjectMeta) -> Vec<String> {
+    let keys = node.annotations.as_ref().and_then(|all| all.get(VENDOR_LABELS_ANNOTATION));
+    keys.iter().flat_map(|keys| keys.split_terminator(',')).map(str::to_owned).collect()
 }

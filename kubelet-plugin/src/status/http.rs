@@ -85,10 +85,8 @@ async fn liveness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> (StatusCode, String) {
     let checks = probes.checks.all();
-    let ready = checks.iter().all(|(_, outcome)| outcome.is_ok());
-    let lines = checks.map(|(check, outcome)| {
-        format!("{}: {}\n", check.name(), outcome.err().as_deref().unwrap_or("ok"))
-    });
+    let ready = checks.iter().all(|(_, outcome)| outcome.is_passing());
+    let lines = checks.map(|(check, outcome)| format!("{}: {outcome}\n", check.name()));
     (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, lines.concat())
 }
 

@@ -17,10 +17,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::ledger::Kind;
-use crate::state::lead::Lead;
-use crate::state::node::send_if_different;
+use crate::state::events::{Event, Events};
+use crate::state::leader::Leader;
+use crate::state::send_if_different;
 use crate::state::sources::Sources;
-use crate::status::report::{Notice, Notices};
 pub use plan::EvictionRules;
 use plan::{Claims, Plan};
 
@@ -33,8 +33,8 @@ pub struct UpgradeEvictor {
     pub families: Families,
     pub sources: Sources,
     pub rules: EvictionRules,
-    pub lead: Lead,
-    pub notices: Notices,
+    pub leader: Leader,
+    pub events: Events,
     /// The families whose driver is being replaced. They are paused, so that no pod takes the place
     /// of an evicted one.
     pub upgrading: watch::Sender<BTreeSet<&'static str>>,
@@ -59,7 +59,7 @@ impl UpgradeEvictor {
                                 "these pods hold up the {family} driver's upgrade: {}",
                                 blockers.join(", ")
                             );
-                            self.notices.send(Notice::warning("DriverUpgradeBlocked", message));
+                            self.events.send(Event::warning("DriverUpgradeBlocked", message));
                         }
                         reported.insert(*family, blockers);
                     }
@@ -96,7 +96,7 @@ impl UpgradeEvictor {
         upgrading.retain(|name| *name != family);
         upgrading.extend(is_underway.then_some(family));
         send_if_different(&self.upgrading, upgrading);
-        if !is_underway || !self.lead.is_held() {
+        if !is_underway || !self.leader.is_elected() {
             return Ok(Some(Vec::new()));
         }
         Ok(Some(match self.rules.plan(&pods, &self.claims(family), stack) {
@@ -114,7 +114,7 @@ impl UpgradeEvictor {
         for pod in pods {
             let name = plan::name(pod);
             match pods::evict(&client, pod).await {
-                Ok(()) => self.notices.send(Notice::normal(
+                Ok(()) => self.events.send(Event::normal(
                     "EvictedForDriverUpgrade",
                     format!("evicted {name}, since the {family} driver is being replaced"),
                 )),

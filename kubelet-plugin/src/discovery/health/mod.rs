@@ -5,35 +5,25 @@ mod store;
 mod tests;
 mod tracker;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use polydra_api::node_status::DeviceHealth;
-use polydra_model::{Device, Discovery, Signal, describe};
+use polydra_model::{Discovery, Signal, describe};
 use tokio::task::spawn_blocking;
 
 use crate::state::config::Config;
-use crate::state::lead::Lead;
-use crate::status::metrics;
-use crate::status::report::Notices;
+use crate::state::events::Events;
+use crate::state::health::FamilyHealth;
+use crate::state::leader::Leader;
+use crate::state::signals;
 use store::Records;
 pub use store::Store;
 use tracker::Tracker;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FamilyHealth {
-    /// The unhealthy devices, vanished ones included.
-    pub verdicts: BTreeMap<String, DeviceHealth>,
-    pub vanished: BTreeMap<String, Device>,
-    /// What went wrong with the stored faults.
-    pub problem: Option<String>,
-}
-
 pub struct Judge {
     tracker: Tracker,
     store: Store,
-    lead: Lead,
-    notices: Notices,
+    leader: Leader,
+    events: Events,
     leads: bool,
     saved: Option<Vec<u8>>,
     problem: Option<String>,
@@ -41,13 +31,13 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(delay: Duration, store: Store, lead: Lead, notices: Notices) -> Self {
+    pub fn new(delay: Duration, store: Store, leader: Leader, events: Events) -> Self {
         let (tracker, settings) = (Tracker::new(delay), Default::default());
         let mut judge = Self {
             tracker,
             store,
-            lead,
-            notices,
+            leader,
+            events,
             leads: false,
             saved: None,
             problem: None,
@@ -62,14 +52,14 @@ impl Judge {
         if self.leads {
             return std::future::pending().await;
         }
-        self.lead.gained().await;
+        self.leader.elected().await;
         self.leads = true;
         self.inherit();
     }
 
     /// Returns whether the signal was fatal.
     pub fn on_event(&mut self, device: &str, signal: Signal, config: &Config) -> bool {
-        metrics::count_signal(device, &signal.code);
+        signals::count_event(device, &signal.code);
         self.tracker.on_event(device, signal, &config.node, Instant::now())
     }
 
@@ -79,7 +69,7 @@ impl Judge {
             self.settings = config.node.settings.clone();
             self.tracker.excuse_absences();
         }
-        metrics::count_vitals(found);
+        signals::count_vitals(found);
         self.tracker.on_discovery(found, &config.node, Instant::now());
         found.devices.iter_mut().for_each(|device| device.vitals = Default::default());
     }
@@ -95,9 +85,9 @@ impl Judge {
                 Err(error) => self.complain(&error),
             }
         }
-        self.tracker.take_notices().into_iter().for_each(|notice| self.notices.send(notice));
+        self.tracker.take_events().into_iter().for_each(|event| self.events.send(event));
         FamilyHealth {
-            verdicts: self.tracker.verdicts(),
+            unhealthy: self.tracker.verdicts(),
             vanished: self.tracker.vanished().clone(),
             problem: self.problem.clone(),
         }
@@ -113,10 +103,8 @@ impl Judge {
     fn complain(&mut self, error: &anyhow::Error) {
         let problem = describe(error.as_ref());
         if self.problem.as_ref() != Some(&problem) {
-            self.notices.send(crate::status::report::Notice::warning(
-                "HealthRecordFailed",
-                problem.clone(),
-            ));
+            self.events
+                .send(crate::state::events::Event::warning("HealthRecordFailed", problem.clone()));
         }
         self.problem = Some(problem);
     }

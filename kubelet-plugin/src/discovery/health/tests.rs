@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use polydra_api::{ConfigFile, NodeConfig};
-use polydra_model::{Host, Labels, Problem, Reason, Severity, Vitals};
+use polydra_model::{Device, Host, Labels, Problem, Reason, Severity, Vitals};
 
 use super::*;
 
@@ -47,8 +47,8 @@ impl Bench {
         (1..=3600).find(|_| self.after(1, devices).is_empty())
     }
 
-    fn notices(&mut self) -> Vec<String> {
-        self.tracker.take_notices().into_iter().map(|notice| notice.message).collect()
+    fn events(&mut self) -> Vec<String> {
+        self.tracker.take_events().into_iter().map(|event| event.message).collect()
     }
 }
 
@@ -90,7 +90,7 @@ fn a_signal_that_comes_and_goes_is_one_fault() {
         assert_eq!(bench.after(20, &showing("wedged", Severity::Fatal)), [GPU]);
         assert_eq!(bench.after(20, &well()), [GPU]);
     }
-    assert_eq!(bench.notices(), [format!("{GPU}: bad (wedged)")]);
+    assert_eq!(bench.events(), [format!("{GPU}: bad (wedged)")]);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_reset_is_a_fault_only_if_it_lasts() {
     {
         assert!(bench.after(seconds, devices).is_empty());
     }
-    assert!(bench.notices().is_empty());
+    assert!(bench.events().is_empty());
     assert_eq!(bench.after(1, &resetting), [GPU]);
 }
 
@@ -139,7 +139,7 @@ fn a_harmless_event_is_told_once_and_takes_nothing_out() {
     let mut bench = Bench::new();
     (0..100).for_each(|_| bench.event(GPU, "xid-13", Severity::Harmless));
     assert!(bench.after(1, &well()).is_empty());
-    assert_eq!(bench.notices(), [format!("{GPU} stays in service: bad (xid-13)")]);
+    assert_eq!(bench.events(), [format!("{GPU} stays in service: bad (xid-13)")]);
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_change_between_a_whole_device_and_its_parts_is_no_fault() {
     for devices in [&well()[..], &parts, &well()] {
         assert!(bench.after(1, devices).is_empty());
     }
-    assert!(bench.notices().is_empty());
+    assert!(bench.events().is_empty());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use polydra_api::{NodeConfig, VANISHED};
 use polydra_model::{Device, Discovery, Reason, Severity, Signal, physical_name};
 
 use super::store::{Fault, Record, Records};
-use crate::status::report::Notice;
+use crate::state::events::Event;
 
 /// The code of [`Device::fault`], which no config can overrule.
 const UNUSABLE: &str = "unusable";
@@ -37,7 +37,7 @@ pub struct Tracker {
     harmless_at: BTreeMap<Key, Instant>,
     /// When each device last came back, and after how many relapses.
     recoveries: BTreeMap<String, (Instant, u32)>,
-    notices: Vec<Notice>,
+    events: Vec<Event>,
 }
 
 impl Tracker {
@@ -50,7 +50,7 @@ impl Tracker {
             passing_since: BTreeMap::new(),
             harmless_at: BTreeMap::new(),
             recoveries: BTreeMap::new(),
-            notices: Vec::new(),
+            events: Vec::new(),
         }
     }
 
@@ -78,8 +78,8 @@ impl Tracker {
         &self.vanished
     }
 
-    pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
     }
 
     /// Those that are unhealthy, vanished ones included.
@@ -226,8 +226,8 @@ impl Tracker {
                     || config.severity(&device, code) == Some(Severity::Harmless))
             });
             if record.faults.is_empty() {
-                self.notices
-                    .push(Notice::normal("DeviceRecovered", format!("{name} is healthy again")));
+                self.events
+                    .push(Event::normal("DeviceRecovered", format!("{name} is healthy again")));
                 self.vanished.remove(&name);
                 self.recoveries.insert(name, (now, record.relapses));
             } else {
@@ -246,7 +246,7 @@ impl Tracker {
             .entry(name.to_owned())
             .or_insert_with(|| Record::new(device, recent.map_or(0, |(_, relapses)| relapses + 1)));
         let fault = record.faults.entry(signal.code.clone()).or_insert_with(|| {
-            self.notices.push(Notice::warning("DeviceUnhealthy", format!("{name}: {signal}")));
+            self.events.push(Event::warning("DeviceUnhealthy", format!("{name}: {signal}")));
             Fault::new(signal.reason)
         });
         fault.detail.clone_from(&signal.detail);
@@ -257,8 +257,8 @@ impl Tracker {
 
     fn tell_harmless(&mut self, name: &str, signal: &Signal, now: Instant) {
         if self.harmless_at.insert((name.to_owned(), signal.code.clone()), now).is_none() {
-            self.notices
-                .push(Notice::normal("DeviceNotice", format!("{name} stays in service: {signal}")));
+            self.events
+                .push(Event::normal("DeviceNotice", format!("{name} stays in service: {signal}")));
         }
     }
 

@@ -13,9 +13,9 @@ use tokio::time::{Instant, timeout};
 use super::Arranger;
 use super::layouts::Layouts;
 use crate::migration::Role;
-use crate::migration::dra_api::DraApi;
-use crate::state::inventory::{Inventory, Remarker};
-use crate::state::lead::Lead;
+use crate::state::dra_api::DraApi;
+use crate::state::inventory::{Inventory, ProblemSource};
+use crate::state::leader::Leader;
 
 const AT_REST: Duration = Duration::from_secs(15);
 const WHILE_BUSY: Duration = Duration::from_millis(500);
@@ -33,9 +33,9 @@ impl Arranger {
         self,
         dra: DraApi,
         inventory: watch::Sender<Inventory>,
-        lead: Lead,
+        leader: Leader,
     ) -> Result<()> {
-        lead.gained().await;
+        leader.elected().await;
         let (mut sources, mut layouts) = (self.sources.clone(), Layouts::default());
         let mut attempts = BTreeMap::new();
         loop {
@@ -57,8 +57,9 @@ impl Arranger {
             remarks.extend(attempts.iter().filter_map(|(device, attempt)| {
                 Some(remark(device, format!("cannot set it up: {}", attempt.failure.as_ref()?)))
             }));
-            inventory
-                .send_if_modified(|inventory| inventory.set_remarks(Remarker::Hardware, &remarks));
+            inventory.send_if_modified(|inventory| {
+                inventory.set_problems(ProblemSource::Hardware, &remarks)
+            });
             let wait = if layouts.is_under_way() { WHILE_BUSY } else { AT_REST };
             timeout(wait, sources.changed()).await.unwrap_or(Ok(()))?;
         }

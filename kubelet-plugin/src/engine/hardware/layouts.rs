@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use crate::ledger::Kind;
 use crate::migration::Role;
 use crate::migration::backoff::Backoff;
-use crate::migration::dra_api::{self, DraApi};
 use crate::migration::release::{self, BETWEEN_LISTS, DRA_WAIT};
+use crate::state::dra_api::{self, DraApi};
 use crate::state::sources::Sources;
 
 /// Each layout that is due: it, or what it waits for.

@@ -26,11 +26,11 @@ use crate::engine::cdi::{Builder, Metadata, Spec};
 use crate::engine::hardware::Arranger;
 use crate::engine::runtime::Runtime;
 use crate::ledger::{Kind, Ledger, LedgerError, Locked, Record};
-use crate::migration::dra_api::DraApi;
 use crate::state::checks::{Check, Checks};
+use crate::state::claim_statuses::ClaimStatuses;
+use crate::state::dra_api::DraApi;
 use crate::state::inventory::Inventory;
 use crate::state::sources::Sources;
-use crate::status::report::ClaimStatuses;
 
 /// For each wait, so that the pod's event names the step that hangs. [`budget`] bounds their sum.
 const STEP_DEADLINE: Duration = Duration::from_secs(10);

@@ -17,8 +17,8 @@ use super::{Preparer, is_undecided};
 use crate::engine::cdi::name;
 use crate::ledger::{Kind, Record};
 use crate::state::checks::Check;
-use crate::state::inventory::{Inventory, Remarker};
-use crate::state::lead::Lead;
+use crate::state::inventory::{Inventory, ProblemSource};
+use crate::state::leader::Leader;
 
 const INTERVAL: Duration = Duration::from_secs(15);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(300);
@@ -41,10 +41,10 @@ impl Preparer {
     pub async fn keep_repaired(
         self: Arc<Self>,
         remarks: watch::Sender<Inventory>,
-        lead: Lead,
+        leader: Leader,
     ) -> Result<()> {
         // An agent that the kubelet does not call may be looking at the wrong ledger.
-        lead.gained().await;
+        leader.elected().await;
         self.checks.passing(&[Check::Registration]).await;
         let mut inventory = self.sources.inventory.clone();
         let mut next_sweep = Instant::now();
@@ -67,8 +67,9 @@ impl Preparer {
             let repairs = records.values().map(|record| self.repair(record.clone()));
             let stranded = join_all(Vec::from_iter(repairs)).await.into_iter().flatten();
             let problems = Vec::from_iter(stranded.chain(self.damage(&records)));
-            remarks
-                .send_if_modified(|inventory| inventory.set_remarks(Remarker::Ledger, &problems));
+            remarks.send_if_modified(|inventory| {
+                inventory.set_problems(ProblemSource::Ledger, &problems)
+            });
             if let Ok(changed) = timeout(INTERVAL, inventory.changed()).await {
                 changed?;
             }

@@ -4,11 +4,11 @@
 //! alone, so that nothing is counted twice during an update.
 
 mod devices;
-mod operations;
 mod page;
 mod pods;
 mod rows;
 mod signals;
+mod slice_writes;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -23,16 +23,16 @@ use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
 use crate::state::checks::Checks;
-use crate::state::lead::Lead;
+use crate::state::leader::Leader;
+use crate::state::operations;
 use crate::state::sources::Sources;
 use crate::status::report::status;
 use crate::status::telemetry::Telemetry;
-pub use operations::{Operation, time_discovery, timing_slice_writes};
 use page::Page;
 use pods::Pods;
 pub use prometheus_text::CONTENT_TYPE;
 use rows::Row;
-pub use signals::{count_signal, count_vitals};
+pub use slice_writes::timing_slice_writes;
 use usage::DeviceSeconds;
 
 /// All that takes a token to read.
@@ -40,7 +40,7 @@ pub struct Exporter {
     node: String,
     sources: Sources,
     telemetry: Telemetry,
-    lead: Lead,
+    leader: Leader,
     pods: Pods,
     seconds: Mutex<DeviceSeconds>,
 }
@@ -50,18 +50,18 @@ impl Exporter {
         client: Client,
         sources: Sources,
         telemetry: Telemetry,
-        lead: Lead,
+        leader: Leader,
     ) -> (Arc<Self>, impl Future<Output = Result<()>>) {
         let node = sources.node.borrow().owner.name.clone();
         let (pods, follow) = Pods::follow(client, &node);
         let seconds = Mutex::default();
-        let exporter = Arc::new(Self { node, sources, telemetry, lead, pods, seconds });
+        let exporter = Arc::new(Self { node, sources, telemetry, leader, pods, seconds });
         let charge = exporter.clone().keep_charging();
         (exporter, async { tokio::try_join!(follow, charge).map(drop) })
     }
 
     async fn keep_charging(self: Arc<Self>) -> Result<()> {
-        self.lead.gained().await;
+        self.leader.elected().await;
         let mut sources = self.sources.clone();
         // Until then a held device has no model.
         sources.inventory.wait_for(|inventory| inventory.undecided().is_empty()).await?;
@@ -88,7 +88,9 @@ impl Exporter {
     /// `None` from an agent that does not lead.
     pub async fn telemetry(&self) -> Option<node_status::Telemetry> {
         let devices = self.telemetry.fresh().await.devices(tokio::time::Instant::now());
-        self.lead.is_held().then(|| node_status::Telemetry { node: self.node.clone(), devices })
+        self.leader
+            .is_elected()
+            .then(|| node_status::Telemetry { node: self.node.clone(), devices })
     }
 
     async fn add(&self, page: &mut Page) {
@@ -116,14 +118,14 @@ impl Exporter {
 
 pub async fn render(checks: &Checks, exporter: Option<&Exporter>) -> Result<String> {
     let mut page = Page::default();
-    let passing = checks
-        .all()
-        .map(|(check, outcome)| (vec![("check", check.name().to_owned())], outcome.is_ok().into()));
+    let passing = checks.all().map(|(check, outcome)| {
+        (vec![("check", check.name().to_owned())], outcome.is_passing().into())
+    });
     let help = "Whether a readiness check of the node agent passes";
     page.gauge("polydra_node_check_passing", help, passing);
     let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
     page.gauge("polydra_node_info", "The node agent's version", [(version, 1.0)]);
-    if let Some(exporter) = exporter.filter(|exporter| exporter.lead.is_held()) {
+    if let Some(exporter) = exporter.filter(|exporter| exporter.leader.is_elected()) {
         exporter.add(&mut page).await;
     }
     let (mut registry, mut text) = (Registry::default(), String::new());

@@ -13,12 +13,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::claim_write::{Described, write};
-use crate::ledger::{Kind, Record};
-use crate::migration::dra_api::DraApi;
+use crate::ledger::Record;
+use crate::state::claim_statuses::{Request, Trigger};
+use crate::state::dra_api::DraApi;
 use crate::state::node::NodeFacts;
 use crate::state::sources::Sources;
 
-const MOST_QUEUED: usize = 512;
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Lets the API server answer the prepares of a pod's other claims first.
 const GATHER: Duration = Duration::from_millis(20);
@@ -37,68 +37,48 @@ impl Told {
     }
 }
 
-#[derive(Clone)]
-pub struct ClaimStatuses(mpsc::Sender<(Record, bool)>);
-
-impl ClaimStatuses {
-    pub fn start(dra: DraApi, sources: Sources) -> (Self, impl Future<Output = Result<()>>) {
-        let (sender, mut queue) = mpsc::channel::<(Record, bool)>(MOST_QUEUED);
-        let task = async move {
-            let mut told = BTreeMap::<String, Told>::new();
-            loop {
-                let was_idle = queue.is_empty();
-                let Some((record, is_new)) = queue.recv().await else { return Ok(()) };
-                if is_new && was_idle {
-                    sleep(GATHER).await;
+pub async fn write_claim_statuses(
+    mut queue: mpsc::Receiver<Request>,
+    dra: DraApi,
+    sources: Sources,
+) -> Result<()> {
+    let mut told = BTreeMap::<String, Told>::new();
+    loop {
+        let was_idle = queue.is_empty();
+        let Some(Request { record, trigger }) = queue.recv().await else { return Ok(()) };
+        let is_new = trigger == Trigger::Prepared;
+        if is_new && was_idle {
+            sleep(GATHER).await;
+        }
+        let (uid, node) = (&record.uid, sources.node.borrow().clone());
+        let described = describe(&record, &sources, &node);
+        let is_told = told.get(uid).is_some_and(|old| old.covers(&described, Instant::now()));
+        if described.is_empty() || (!is_new && is_told) {
+            continue;
+        }
+        let holders = sources.holders.borrow().clone();
+        told.retain(|old, _| old != uid && holders.values().flatten().any(|h| h.uid == *old));
+        let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { continue };
+        let write = timeout(DEADLINE, write(&api, &record, &node.owner.name, &described));
+        let forbidden_at =
+            match write.await.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string()))) {
+                Ok(()) => None,
+                // Without the controller, the chart does not grant this. An upgrade may.
+                Err(error @ ApiError::Refused { code: code @ (403 | 404), .. }) => {
+                    tracing::debug!(uid, %error, "left the claim's device status alone");
+                    (code == 403).then(Instant::now)
                 }
-                let (uid, node) = (&record.uid, sources.node.borrow().clone());
-                let described = describe(&record, &sources, &node);
-                let is_told =
-                    told.get(uid).is_some_and(|old| old.covers(&described, Instant::now()));
-                if described.is_empty() || (!is_new && is_told) {
+                // The same write would be refused again.
+                Err(error @ ApiError::Refused { code: 400 | 422, .. }) => {
+                    tracing::warn!(uid, %error, "the claim's device status was refused");
+                    None
+                }
+                Err(error) => {
+                    tracing::warn!(uid, %error, "cannot write the claim's device status");
                     continue;
                 }
-                let holders = sources.holders.borrow().clone();
-                told.retain(|old, _| {
-                    old != uid && holders.values().flatten().any(|h| h.uid == *old)
-                });
-                let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { continue };
-                let write = timeout(DEADLINE, write(&api, &record, &node.owner.name, &described));
-                let forbidden_at = match write
-                    .await
-                    .unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
-                {
-                    Ok(()) => None,
-                    // Without the controller, the chart does not grant this. An upgrade may.
-                    Err(error @ ApiError::Refused { code: code @ (403 | 404), .. }) => {
-                        tracing::debug!(uid, %error, "left the claim's device status alone");
-                        (code == 403).then(Instant::now)
-                    }
-                    // The same write would be refused again.
-                    Err(error @ ApiError::Refused { code: 400 | 422, .. }) => {
-                        tracing::warn!(uid, %error, "the claim's device status was refused");
-                        None
-                    }
-                    Err(error) => {
-                        tracing::warn!(uid, %error, "cannot write the claim's device status");
-                        continue;
-                    }
-                };
-                told.insert(record.uid, Told { described, forbidden_at });
-            }
-        };
-        (Self(sender), task)
-    }
-
-    /// The claim may have been allocated anew since it was last told, which empties its status.
-    pub fn prepared(&self, record: Record) {
-        drop(self.0.try_send((record, true)));
-    }
-
-    pub fn still_held(&self, record: &Record) {
-        if Kind::of(&record.uid) == Kind::Claim && !record.name.is_empty() {
-            drop(self.0.try_send((record.clone(), false)));
-        }
+            };
+        told.insert(record.uid, Told { described, forbidden_at });
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use polydra_model::{DRIVER, Labels};
@@ -13,15 +12,12 @@ use tokio::time::sleep;
 
 use super::RETRY;
 use crate::migration::Role;
-use crate::state::lead::Lead;
-use crate::state::node::NodeFacts;
+use crate::state::leader::Leader;
+use crate::state::node::{NodeFacts, VENDOR_LABELS_ANNOTATION};
 use crate::state::sources::Sources;
 
-/// The annotation that tells a vendor's labels that we wrote from those that others did.
-const VENDOR_KEYS: &str = "polydra.dev/vendor-labels";
-
-pub async fn keep(client: Client, mut sources: Sources, lead: Lead) -> Result<()> {
-    lead.gained().await;
+pub async fn keep(client: Client, mut sources: Sources, leader: Leader) -> Result<()> {
+    leader.elected().await;
     sources.decided().await?;
     loop {
         let node = sources.node.borrow().clone();
@@ -35,12 +31,6 @@ pub async fn keep(client: Client, mut sources: Sources, lead: Lead) -> Result<()
         }
         sources.changed().await?;
     }
-}
-
-/// The keys of the labels that we wrote in a vendor's name.
-pub fn vendor_keys(node: &ObjectMeta) -> Vec<String> {
-    let keys = node.annotations.as_ref().and_then(|all| all.get(VENDOR_KEYS));
-    keys.iter().flat_map(|keys| keys.split_terminator(',')).map(str::to_owned).collect()
 }
 
 /// Makes our labels on the node `wanted`, given those that it has and its `vendor_keys`.
@@ -58,7 +48,8 @@ pub async fn set(
     let vendor_keys: Vec<_> = wanted.keys().filter(|key| !is_ours(key)).cloned().collect();
     if !changes.is_empty() || vendor_keys != written {
         let vendor_keys = Some(vendor_keys.join(",")).filter(|keys| !keys.is_empty());
-        let metadata = json!({"labels": changes, "annotations": {VENDOR_KEYS: vendor_keys}});
+        let metadata =
+            json!({"labels": changes, "annotations": {VENDOR_LABELS_ANNOTATION: vendor_keys}});
         Api::<Node>::all(client.clone())
             .patch_metadata(
                 node,

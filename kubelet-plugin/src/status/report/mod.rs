@@ -11,8 +11,8 @@ mod object;
 mod resume;
 pub mod status;
 
-pub use claims::ClaimStatuses;
-pub use events::{Notice, Notices};
+pub use claims::write_claim_statuses;
+pub use events::write_events;
 pub use object::keep_accelerator_node;
 
 const RETRY: std::time::Duration = std::time::Duration::from_secs(15);

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{RETRY, nics, resume, status};
 use crate::state::checks::Checks;
 use crate::state::inventory::Inventory;
-use crate::state::lead::Lead;
+use crate::state::leader::Leader;
 use crate::state::sources::Sources;
 use crate::status::telemetry::Telemetry;
 
@@ -36,9 +36,9 @@ pub async fn keep_accelerator_node(
     checks: Arc<Checks>,
     mut telemetry: Telemetry,
     host: Host,
-    lead: Lead,
+    leader: Leader,
 ) -> Result<()> {
-    lead.gained().await;
+    leader.elected().await;
     sources.decided().await?;
     telemetry.has_read(&sources).await;
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(DRIVER, "v1beta1", KIND));

@@ -7,12 +7,12 @@ use polydra_api::node_status::{
     DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, Nic, NodeProblem,
     NodeStatus, ServedBy, Summary, UnmatchedRule,
 };
-use polydra_model::{Device, Problem, Value};
+use polydra_model::{Problem, Value};
 
 use crate::ledger::Kind;
 use crate::migration::{Role, Serving};
 use crate::state::checks::Checks;
-use crate::state::inventory::Inventory;
+use crate::state::inventory::{Installed, Inventory};
 use crate::state::sources::Sources;
 use crate::status::telemetry::Telemetry;
 
@@ -69,8 +69,9 @@ fn unmatched_rules(config: &NodeConfig, inventory: &Inventory) -> Vec<UnmatchedR
         return Vec::new();
     }
     let installed = inventory.installed(std::iter::empty());
-    let known = installed.values().filter_map(|(_, device)| *device).chain(inventory.on_demand());
-    let unread = installed.iter().filter(|(_, (_, device))| device.is_none());
+    let known =
+        installed.values().filter_map(|installed| installed.device).chain(inventory.on_demand());
+    let unread = installed.iter().filter(|(_, installed)| installed.device.is_none());
     let unread = unread.map(|(name, _)| name.as_str());
     config.unmatched_rules(&Vec::from_iter(known), &Vec::from_iter(unread))
 }
@@ -78,7 +79,7 @@ fn unmatched_rules(config: &NodeConfig, inventory: &Inventory) -> Vec<UnmatchedR
 pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> Vec<DeviceStatus> {
     let holders = sources.holders_by_device();
     let inventory = sources.inventory.borrow();
-    let status = |(name, (family, known)): (String, (&'static str, Option<&Device>))| {
+    let status = |(name, Installed { family, device: known }): (String, Installed)| {
         let offered =
             inventory.devices().find(|device| device.name == name && sources.offers(device));
         let served_by = match (serving.role(family), serving.side(&name), offered) {

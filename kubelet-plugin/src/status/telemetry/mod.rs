@@ -23,8 +23,8 @@ use polydra_model::{Device, Host, physical_name};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
-use crate::state::lead::Lead;
-use crate::state::node::send_if_different;
+use crate::state::leader::Leader;
+use crate::state::send_if_different;
 use crate::state::sources::Sources;
 pub use cache::Cache;
 use sampler::{SPACING, Sampler, Subject, Subjects};
@@ -49,7 +49,7 @@ impl Telemetry {
         (host, families): (Host, Families),
         mut sources: Sources,
         useful_when: UsefulWhen,
-        lead: Lead,
+        leader: Leader,
     ) -> (Self, impl Future<Output = Result<()>>) {
         let read = move |device: &Device| {
             let family = families.of_device(&device.name);
@@ -58,7 +58,7 @@ impl Telemetry {
         let (sender, receiver) = watch::channel(Subjects::new());
         let (sampler, telemetry) = Sampler::new(receiver, Arc::new(read), useful_when);
         let task = async move {
-            lead.gained().await;
+            leader.elected().await;
             let feed = async {
                 loop {
                     send_if_different(&sender, subjects(&sources));

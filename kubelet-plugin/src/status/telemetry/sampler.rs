@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::activity::History;
 use super::cache::{Cache, HUNG_AFTER};
 use super::{Activities, Telemetry};
-use crate::state::node::send_if_different;
+use crate::state::send_if_different;
 
 /// The least time between rounds, however many ask.
 pub const SPACING: Duration = Duration::from_secs(1);
