@@ -7,9 +7,6 @@ use clap::value_parser;
 use polydra_api::node_status::{self, UsefulWhen};
 use polydra_model::{DRIVER, Host};
 
-use crate::uninstall::Agents;
-use crate::upgrade::EvictionRules;
-
 const RUNTIME_SOCKETS: [&str; 5] = [
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
@@ -135,6 +132,36 @@ pub enum Command {
     BeforeUninstall(Agents),
     /// Delete the driver's slices and node labels once its agents have gone; the chart runs this
     AfterUninstall(Agents),
+}
+
+/// The agents' pods, in this pod's namespace.
+#[derive(clap::Args)]
+pub struct Agents {
+    /// The label selector of the agents' pods
+    #[arg(long, env = "POLYDRA_AGENT_SELECTOR")]
+    pub agent_selector: String,
+
+    /// The port of their --http-address
+    #[arg(long, env = "POLYDRA_AGENT_PORT")]
+    pub agent_port: u16,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct EvictionRules {
+    /// Whether to evict the pods with our claims when a vendor's operator replaces their driver
+    #[arg(long = "upgrade-evict", env = "POLYDRA_UPGRADE_EVICT")]
+    #[arg(value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    pub evict: bool,
+
+    /// Whether that includes pods that no controller would replace
+    #[arg(long = "upgrade-force", env = "POLYDRA_UPGRADE_FORCE")]
+    #[arg(value_name = "BOOL", default_value_t = false, action = clap::ArgAction::Set)]
+    pub force: bool,
+
+    /// Whether that includes pods with an emptyDir volume
+    #[arg(long = "upgrade-delete-empty-dir", env = "POLYDRA_UPGRADE_DELETE_EMPTY_DIR")]
+    #[arg(value_name = "BOOL", default_value_t = false, action = clap::ArgAction::Set)]
+    pub delete_empty_dir: bool,
 }
 
 impl Args {

@@ -11,9 +11,10 @@ use crate::args::Args;
 use crate::dra::Checkpoint;
 use crate::engine::cdi::{self, SpecDir};
 use crate::ledger::{Kind, Ledger};
-use crate::migration::{self, Stored};
+use crate::migration;
 use crate::state::dra_api::{Dra, DraUnavailable};
 use crate::state::node::NodeFacts;
+use crate::state::serving::Stored;
 
 /// What the node stored, or else the API that its ledger or slices show it to be using.
 pub async fn first_state(

@@ -13,6 +13,7 @@ use polydra_model::{DRIVER, Labels};
 use polydra_slices::{ApiError, Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
 
+use crate::args::Agents;
 use crate::migration::set_taint;
 use crate::state::node::NodeFacts;
 use crate::state::node::vendor_label_keys;
@@ -23,18 +24,6 @@ const AGENTS_AT_ONCE: usize = 50;
 const DAEMON_SET: &str = "polydra-node";
 const EXIT_DEADLINE: Duration = Duration::from_secs(60);
 const MOST_NAMED: usize = 20;
-
-/// The agents' pods, in this pod's namespace.
-#[derive(clap::Args)]
-pub struct Agents {
-    /// The label selector of the agents' pods
-    #[arg(long, env = "POLYDRA_AGENT_SELECTOR")]
-    agent_selector: String,
-
-    /// The port of their --http-address
-    #[arg(long, env = "POLYDRA_AGENT_PORT")]
-    agent_port: u16,
-}
 
 impl Agents {
     async fn list(&self, client: &Client) -> Result<Vec<Pod>> {

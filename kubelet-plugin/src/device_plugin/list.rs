@@ -8,7 +8,7 @@ use polydra_proto::device_plugin as api;
 
 use super::replicas;
 use crate::ledger::Kind;
-use crate::migration::{Role, Serving};
+use crate::state::serving::{Role, Serving};
 use crate::state::sources::Sources;
 
 pub const HEALTHY: &str = "Healthy";
@@ -25,7 +25,7 @@ pub fn of_resource(resource: &str, sources: &Sources, serving: &Serving) -> Vec<
             continue;
         }
         let is_here = serving.mode() == Mode::DevicePlugin
-            || serving.side(&device.name) == Mode::DevicePlugin;
+            || serving.api_of(&device.name) == Mode::DevicePlugin;
         if is_here && sources.offers(device) {
             let is_offered = lasting_refusal(device, sources, serving).is_none();
             let numa_node = device.locality.numa_node.map(|id| api::NumaNode { id: id.into() });
@@ -67,7 +67,7 @@ pub fn lasting_refusal(device: &Device, sources: &Sources, serving: &Serving) ->
         Some("its family is being handed back to the vendor's plugin".into())
     } else if serving.mode() == Mode::Dra {
         Some("this node serves it through DRA".into())
-    } else if serving.side(&device.name) == Mode::Dra
+    } else if serving.api_of(&device.name) == Mode::Dra
         || sources.is_held_by(&device.name, |kind| kind == Kind::Claim)
     {
         Some("a claim may still have it".into())
@@ -80,6 +80,6 @@ pub fn lasting_refusal(device: &Device, sources: &Sources, serving: &Serving) ->
     } else if health.state != HealthState::Healthy {
         Some(format!("it is unhealthy: {}", health.message))
     } else {
-        serving.disk_obstacle.clone()
+        serving.disk_problem.clone()
     }
 }

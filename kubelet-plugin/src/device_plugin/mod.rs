@@ -48,7 +48,7 @@ pub async fn run(
         endpoints.retain(|resource, _| serving.endpoints.contains(resource));
         for resource in &serving.endpoints {
             let devices = list::of_resource(resource, &sources, &serving);
-            let wanted = Wanted { devices, retakes: serving.retakes };
+            let wanted = Wanted { devices, retakes: serving.registration_round };
             let sender = endpoints.entry(resource.clone()).or_insert_with(|| {
                 let (sender, wanted) = watch::channel(wanted.clone());
                 let (resource, dir) = (resource.clone(), dir.clone());

@@ -41,8 +41,8 @@ impl Census {
         let is_plugin = [wanted_mode, stored.mode].contains(&Mode::DevicePlugin);
         let is_needed = (is_plugin && !stored.families.is_empty())
             || holders.values().flatten().any(|own| Kind::of(&own.uid) != Kind::Claim)
-            || stored.families.values().any(|record| record.rival_seen)
-            || stored.sides.values().any(|side| *side == Mode::DevicePlugin)
+            || stored.families.values().any(|record| record.vendor_seen)
+            || stored.device_apis.values().any(|side| *side == Mode::DevicePlugin)
             || !stored.listed.is_empty()
             || stored.ever_listed.iter().any(has_key);
         if is_needed {

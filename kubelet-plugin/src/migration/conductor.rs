@@ -11,6 +11,7 @@ use polydra_model::describe;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::adopted::Adopted;
 use super::census::Census;
 use super::decide::{self, Decision};
 use super::gather::Facts;
@@ -23,7 +24,6 @@ use super::{File, Serving, disks, mode, old_manifests, served};
 use crate::args::Args;
 use crate::device_plugin::Registered;
 use crate::device_plugin::holding::Surveyor;
-use crate::engine::cdi::Adopted;
 use crate::engine::prepare::Preparer;
 use crate::state::dra_api;
 use crate::state::events::{Event, Events};
@@ -146,10 +146,15 @@ impl Conductor {
         let survey = self.census.survey();
         let mut next = last.clone();
         let mut answer_dirs = self.answer_dirs.iter().filter(|_| last.mode() == Mode::DevicePlugin);
-        next.disk_obstacle = answer_dirs.find_map(|dir| disks::obstacle(dir));
+        next.disk_problem = answer_dirs.find_map(|dir| disks::obstacle(dir));
         if let Some(survey) = survey {
             self.scout.note_admissions(survey, &last.stored);
-            next.note_holders(survey);
+            next.hidden = survey.holdings.values().flat_map(|own| own.hidden.clone()).collect();
+            next.assigned.clear();
+            for (own, _) in survey.assignments() {
+                let ids = next.assigned.entry(own.admission.resource.clone()).or_default();
+                ids.extend(own.admission.ids.clone());
+            }
         }
         next.is_leaving_dra = (last.mode(), wanted_mode) == (Mode::Dra, Mode::DevicePlugin);
         if next.is_leaving_dra
@@ -169,7 +174,7 @@ impl Conductor {
             scout: &self.scout,
         };
         let is_fenced_off = self.node_edits.is_fenced_off(&node, survey);
-        let registered = self.retakes.completed(&self.registered.borrow(), last.retakes);
+        let registered = self.retakes.completed(&self.registered.borrow(), last.registration_round);
         let lately_listed = self.node_edits.lately_listed(&last);
         let mut view = facts.view(wanted_mode, is_fenced_off, lately_listed, registered);
         let is_moving = self.releases.confirm(&mut view, &facts, dra.as_ref().ok()).await;
@@ -189,7 +194,7 @@ impl Conductor {
                  interfaces: {cause}"
             )
         });
-        let disk = (next.disk_obstacle.as_ref().filter(|_| !decision.endpoints.is_empty()))
+        let disk = (next.disk_problem.as_ref().filter(|_| !decision.endpoints.is_empty()))
             .map(|cause| format!("no device is offered: {cause}"));
         let autoscaled = mode::autoscaler_problem(&node, self.flag, decision.stored.mode)
             .filter(|_| !view.families.is_empty());
@@ -219,7 +224,7 @@ impl Conductor {
         let is_news = std::mem::take(&mut next.is_provisional) || decision.stored != next.stored;
         let written = if is_news { self.file.write(&decision.stored).await } else { Ok(()) };
         let counts_differ = next.endpoints.iter().any(|resource| !view.count_is_current(resource));
-        next.retakes += u64::from(self.retakes.is_due(
+        next.registration_round += u64::from(self.retakes.is_due(
             decision.must_retake,
             self.scout.has_rival_moved(),
             counts_differ,

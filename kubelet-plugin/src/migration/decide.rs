@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 use polydra_api::node_status::{FamilyState, FamilyStatus, Mode, TAKEOVER_LABEL};
 
 use super::rivals::Signs;
-use super::stored::{FamilyRecord, Role, Stored};
 use super::view::{FamilyView, View};
+use crate::state::serving::{FamilyRecord, Role, Stored};
 
 #[derive(Debug)]
 pub struct Decision {
@@ -38,11 +38,11 @@ pub fn decide(before: &Stored, view: &View) -> Decision {
         needs_claims: false,
     };
     // A device's side is pinned before the mode can change under it.
-    for family in view.families.iter().filter(|own| is_ours(before, own)) {
+    for family in view.families.iter().filter(|own| before.is_ours(own.name)) {
         next.pin_sides(family, before.mode);
     }
     if view.wanted_mode != before.mode && view.is_complete {
-        let serves_any = view.families.iter().any(|family| is_ours(before, family));
+        let serves_any = view.families.iter().any(|family| before.is_ours(family.name));
         // With a witness silent, the plugin's devices would be withdrawn and never move.
         let can_follow = before.mode == Mode::Dra || view.doubt.is_none();
         if !serves_any || (can_follow && next.begin_move(view)) {
@@ -63,19 +63,10 @@ pub fn decide(before: &Stored, view: &View) -> Decision {
     next
 }
 
-fn is_ours(stored: &Stored, family: &FamilyView) -> bool {
-    stored.role(family.name).is_some_and(|role| role != Role::Off)
-}
-
-/// The side that a family's devices should be on. A vendor's plugin is on the plugin's.
-pub fn target(stored: &Stored, family: &str) -> Mode {
-    if stored.role(family) == Some(Role::Serving) { stored.mode } else { Mode::DevicePlugin }
-}
-
 impl Decision {
     fn pin_sides(&mut self, family: &FamilyView, side: Mode) {
         for device in family.devices.iter().filter(|device| !device.is_gone) {
-            self.stored.sides.entry(device.name.clone()).or_insert(side);
+            self.stored.device_apis.entry(device.name.clone()).or_insert(side);
         }
     }
 
@@ -94,15 +85,15 @@ impl Decision {
         }
         let mut record = known.unwrap_or_default();
         let presence = signs.presence();
-        record.rival_seen |= presence.is_some() || !signs.resources.is_empty();
-        record.dra_rival_seen |= !signs.dra_drivers.is_empty();
-        let may_serve = family.has_takeover_label || !record.rival_seen;
+        record.vendor_seen |= presence.is_some() || !signs.resources.is_empty();
+        record.vendor_dra_driver_seen |= !signs.dra_drivers.is_empty();
+        let may_serve = family.has_takeover_label || !record.vendor_seen;
         let label = format!("{TAKEOVER_LABEL}{}", family.name);
 
         let mut waits_for = None;
         match record.role {
             // Claims that an earlier release prepared must not be abandoned.
-            Role::Off if known.is_none() && (!record.rival_seen || family.has_claims) => {
+            Role::Off if known.is_none() && (!record.vendor_seen || family.has_claims) => {
                 record.role = Role::Serving;
                 self.pin_sides(family, self.stored.mode);
             }
@@ -111,7 +102,7 @@ impl Decision {
                 if waits_for.is_none() {
                     (record.role, self.stored.moving) = (Role::Serving, true);
                     self.stored
-                        .sides
+                        .device_apis
                         .retain(|name, _| !polydra_model::is_of_family(name, family.name));
                     self.pin_sides(family, Mode::DevicePlugin);
                     self.stored.listed.extend(signs.resources.keys().cloned());
@@ -176,7 +167,7 @@ impl Decision {
             state,
             message,
             takeover: family.has_takeover_label,
-            rival_seen: record.rival_seen,
+            rival_seen: record.vendor_seen,
             daemon_sets: signs.daemon_sets.clone(),
             dra_drivers: Vec::from_iter(BTreeSet::from_iter(
                 signs.dra_drivers.iter().chain(claiming).cloned(),
@@ -212,22 +203,24 @@ impl Decision {
             && signs.pods.iter().all(|(_, will_leave)| *will_leave)
             && view.doubt.is_none();
         signs.presence().or(view.doubt.clone()).or_else(|| {
-            let is_unasked = record.dra_rival_seen && family.claiming_drivers.is_none();
+            let is_unasked = record.vendor_dra_driver_seen && family.claiming_drivers.is_none();
             self.needs_claims |= is_unasked;
             is_unasked.then(|| "asking whether the vendor's DRA driver has claims here".into())
         })
     }
 
     fn move_released(&mut self, family: &FamilyView, view: &View) {
-        let target = target(&self.stored, family.name);
+        let target = self.stored.target_api(family.name);
         for device in family.devices.iter().filter(|device| device.is_released) {
             let is_free = match target {
                 Mode::Dra => !device.is_admitted && view.doubt.is_none(),
                 Mode::DevicePlugin => !device.is_claimed,
             };
             if is_free && device.is_gone {
-                self.stored.sides.remove(&device.name);
-            } else if let Some(side) = self.stored.sides.get_mut(&device.name).filter(|_| is_free) {
+                self.stored.device_apis.remove(&device.name);
+            } else if let Some(side) =
+                self.stored.device_apis.get_mut(&device.name).filter(|_| is_free)
+            {
                 *side = target;
             }
         }
@@ -235,7 +228,7 @@ impl Decision {
 
     /// Our endpoints must close before the rival's opens, or the kubelet drops that too.
     fn can_let_go(&self, family: &FamilyView, view: &View, is_rival_near: bool) -> bool {
-        let is_off_dra = |name| self.stored.sides.get(name) != Some(&Mode::Dra);
+        let is_off_dra = |name| self.stored.device_apis.get(name) != Some(&Mode::Dra);
         let is_drained = |resource| view.allocatable.get(resource).is_none_or(|count| *count == 0);
         !family.has_claims
             && family.devices.iter().all(|device| is_off_dra(&device.name))
@@ -251,7 +244,7 @@ impl Decision {
         retakes: bool,
     ) {
         for resource in &family.resources {
-            let on_plugin = |name| self.stored.sides.get(name) == Some(&Mode::DevicePlugin);
+            let on_plugin = |name| self.stored.device_apis.get(name) == Some(&Mode::DevicePlugin);
             let mut own =
                 family.devices.iter().filter(|device| device.resource.as_ref() == Some(resource));
             // A rival's socket shows before its resource does.
@@ -290,18 +283,18 @@ impl Decision {
 
     /// Whether every free device has moved, and the scheduler has the right counts.
     fn is_settled(&self, family: &FamilyView, view: &View) -> bool {
-        let target = target(&self.stored, family.name);
-        let is_placed = |device: &super::view::DeviceView| match self.stored.sides.get(&device.name)
-        {
-            Some(Mode::Dra) if target != Mode::Dra => device.is_claimed,
-            Some(Mode::DevicePlugin) if target != Mode::DevicePlugin => {
-                device.is_admitted || view.doubt.is_some()
-            }
-            _ => true,
-        };
+        let target = self.stored.target_api(family.name);
+        let is_placed =
+            |device: &super::view::DeviceView| match self.stored.device_apis.get(&device.name) {
+                Some(Mode::Dra) if target != Mode::Dra => device.is_claimed,
+                Some(Mode::DevicePlugin) if target != Mode::DevicePlugin => {
+                    device.is_admitted || view.doubt.is_some()
+                }
+                _ => true,
+            };
         // After a restart, the stored taint is all that is left of a fence.
         let is_clear = !family.signs.is_partial && family.devices.iter().all(is_placed);
-        (!is_ours(&self.stored, family) || is_clear)
+        (!self.stored.is_ours(family.name) || is_clear)
             && family
                 .resources
                 .intersection(&self.stored.listed)

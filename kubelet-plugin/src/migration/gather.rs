@@ -10,7 +10,7 @@ use polydra_slices::Pool;
 use super::census::Census;
 use super::scout::Scout;
 use super::view::{DeviceView, FamilyView, View};
-use super::{Role, Serving, decide, refusals};
+use super::{Role, Serving, refusals};
 use crate::device_plugin::list;
 use crate::ledger::Kind;
 use crate::state::inventory::Inventory;
@@ -80,11 +80,12 @@ impl Facts<'_> {
         let is_gone = |(device, side): &(&String, &Mode)| {
             is_of_family(device, name)
                 && stored.role(name).is_some_and(|role| role != Role::Off)
-                && **side != decide::target(stored, name)
+                && **side != stored.target_api(name)
                 && self.inventory.can_reach(device)
                 && !devices.iter().any(|found| found.name == **device)
         };
-        let gone: Vec<_> = stored.sides.iter().filter(is_gone).map(|(device, _)| device).collect();
+        let gone: Vec<_> =
+            stored.device_apis.iter().filter(is_gone).map(|(device, _)| device).collect();
         // Two families may share a vendor's names, so those count only for the one that is here.
         let is_here = !devices.is_empty() || !held.is_empty() || !gone.is_empty();
         if !is_here || self.inventory.undecided().contains(&name) {

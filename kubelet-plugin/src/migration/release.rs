@@ -8,11 +8,11 @@ use polydra_api::node_status::Mode;
 use polydra_model::{DRIVER, is_within};
 use tokio::time::{Instant, timeout};
 
-use super::backoff::Backoff;
+use super::Role;
 use super::gather::Facts;
 use super::view::View;
-use super::{Role, decide};
 use crate::state::dra_api::Dra;
+use crate::state::pacer::Pacer;
 
 /// For an Allocate call that was under way.
 const PLUGIN_WAIT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub struct Releases {
     rivals_since: Option<Instant>,
     /// The driver and name of the node's allocated devices, as of when the list began.
     allocated: Option<(Instant, BTreeSet<(String, String)>)>,
-    pace: Backoff,
+    pace: Pacer,
 }
 
 impl Default for Releases {
@@ -38,7 +38,7 @@ impl Default for Releases {
             idle: BTreeMap::new(),
             rivals_since: None,
             allocated: None,
-            pace: Backoff::up_to(BETWEEN_LISTS),
+            pace: Pacer::up_to(BETWEEN_LISTS),
         }
     }
 }
@@ -63,7 +63,8 @@ impl Releases {
         }
         let is_ripe =
             |(side, since): &(Mode, Instant)| *side == Mode::Dra && since.elapsed() > DRA_WAIT;
-        if (self.rivals_since.is_some() || self.idle.values().any(is_ripe)) && self.pace.take_turn()
+        if (self.rivals_since.is_some() || self.idle.values().any(is_ripe))
+            && self.pace.take_turn(Instant::now())
         {
             let began = Instant::now();
             match allocated(dra, &facts.node.owner.name).await {
@@ -119,7 +120,7 @@ fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
     };
     let mut idle = Vec::new();
     for family in view.families.iter().filter(|own| stored.role(own.name) != Some(Role::Off)) {
-        let target = decide::target(stored, family.name);
+        let target = stored.target_api(family.name);
         let is_current = family.resources.iter().all(|resource| view.count_is_current(resource));
         for device in &family.devices {
             let is_idle = |side: &&Mode| match side {
@@ -127,7 +128,7 @@ fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
                 Mode::Dra => !device.is_claimed && !is_published(&device.name),
                 Mode::DevicePlugin => !device.is_admitted && is_current && view.doubt.is_none(),
             };
-            let side = stored.sides.get(&device.name).filter(is_idle);
+            let side = stored.device_apis.get(&device.name).filter(is_idle);
             idle.extend(side.map(|side| (device.name.clone(), *side)));
         }
     }

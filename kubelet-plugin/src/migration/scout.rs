@@ -10,14 +10,14 @@ use polydra_model::{Family, Labels};
 use polydra_slices::{ApiError, Pool};
 use tokio::time::{Instant, timeout};
 
-use super::backoff::Backoff;
 use super::census::Census;
 use super::rivals::{self, Selecting, Signs};
-use super::stored::{Role, Stored};
 use crate::args::Args;
 use crate::device_plugin::holding::{PodFacts, Survey};
 use crate::dra::Checkpoint;
 use crate::state::node::NodeFacts;
+use crate::state::pacer::Pacer;
+use crate::state::serving::{Role, Stored};
 
 const AT_REST: Duration = Duration::from_secs(300);
 const WHILE_FAILING: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ pub struct Scout {
     socket_dir: PathBuf,
     checkpoint: Checkpoint,
     cue: Cue,
-    pace: Backoff,
+    pace: Pacer,
     /// From the last list that succeeded.
     daemon_sets: Vec<Selecting>,
     /// Why the latest list failed, if it did.
@@ -60,7 +60,7 @@ impl Scout {
             socket_dir: args.device_plugin_dir.clone(),
             checkpoint: Checkpoint::new(args.node_root(), &args.kubelet_dir),
             cue: Cue::default(),
-            pace: Backoff::up_to(AT_REST),
+            pace: Pacer::up_to(AT_REST),
             preparing: BTreeSet::new(),
             daemon_sets: Vec::new(),
             list_failure: None,
@@ -81,7 +81,12 @@ impl Scout {
         } else if !is_waiting {
             self.pace.rest();
         }
-        let is_due = if has_changed { self.pace.start_over() } else { self.pace.take_turn() };
+        let is_due = if has_changed {
+            self.pace.start_over(Instant::now());
+            true
+        } else {
+            self.pace.take_turn(Instant::now())
+        };
         if is_due || is_waiting {
             self.preparing = self.checkpoint.drivers();
         }

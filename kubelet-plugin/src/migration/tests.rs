@@ -216,7 +216,7 @@ fn a_vanished_device_is_forgotten_once_no_claim_has_it() {
     (node.family().devices[0].is_gone, node.family().devices[0].is_claimed) = (true, true);
     assert!(Serving::provisional(node.settle().stored).needs_dra());
     node.family().devices[0].is_claimed = false;
-    assert_eq!(Vec::from_iter(node.settle().stored.sides.into_keys()), ["acme-1"]);
+    assert_eq!(Vec::from_iter(node.settle().stored.device_apis.into_keys()), ["acme-1"]);
     assert!(!Serving::provisional(node.stored).needs_dra());
 }
 

@@ -24,6 +24,8 @@ pub mod kubelet_gate;
 pub mod leader;
 pub mod node;
 pub mod operations;
+pub mod pacer;
+pub mod serving;
 pub mod signals;
 pub mod sources;
 pub mod tasks;

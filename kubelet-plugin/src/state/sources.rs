@@ -9,10 +9,10 @@ use polydra_model::{is_within, physical_name};
 use tokio::sync::watch;
 
 use crate::ledger::{Holders, Kind};
-use crate::migration::Serving;
 use crate::state::config::Config;
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
+use crate::state::serving::Serving;
 
 const DECISION_DEADLINE: Duration = Duration::from_secs(15);
 

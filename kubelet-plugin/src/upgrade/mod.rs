@@ -16,12 +16,12 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use crate::args::EvictionRules;
 use crate::ledger::Kind;
 use crate::state::events::{Event, Events};
 use crate::state::leader::Leader;
 use crate::state::send_if_different;
 use crate::state::sources::Sources;
-pub use plan::EvictionRules;
 use plan::{Claims, Plan};
 
 /// As often as `kubectl drain` tries a refused eviction.

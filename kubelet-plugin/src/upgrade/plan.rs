@@ -6,20 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use polydra_model::VendorStack;
 
-#[derive(Clone, Debug, clap::Args)]
-pub struct EvictionRules {
-    /// Whether to evict the pods with our claims when a vendor's operator replaces their driver
-    #[arg(long = "upgrade-evict", env = "POLYDRA_UPGRADE_EVICT", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
-    evict: bool,
-
-    /// Whether that includes pods that no controller would replace
-    #[arg(long = "upgrade-force", env = "POLYDRA_UPGRADE_FORCE", value_name = "BOOL", default_value_t = false, action = clap::ArgAction::Set)]
-    force: bool,
-
-    /// Whether that includes pods with an emptyDir volume
-    #[arg(long = "upgrade-delete-empty-dir", env = "POLYDRA_UPGRADE_DELETE_EMPTY_DIR", value_name = "BOOL", default_value_t = false, action = clap::ArgAction::Set)]
-    delete_empty_dir: bool,
-}
+use crate::args::EvictionRules;
 
 /// Each by its namespace and name.
 pub type Claims = BTreeSet<(String, String)>;

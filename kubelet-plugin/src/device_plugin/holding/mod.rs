@@ -40,7 +40,7 @@ use crate::device_plugin::replicas;
 use crate::engine::prepare::Preparer;
 use crate::engine::runtime::containers;
 use crate::ledger::{Kind, Record};
-use crate::migration::Role;
+use crate::state::serving::Role;
 use answers::Answers;
 use silence::{Gaps, Silences, Source};
 use verdict::{Evidence, Known};

@@ -96,7 +96,7 @@ impl SpecDir {
     }
 }
 
-pub(super) fn write(path: &Path, spec: &Spec) -> io::Result<bool> {
+pub fn write(path: &Path, spec: &Spec) -> io::Result<bool> {
     let content = serde_json::to_vec(spec)?;
     if fs::read(path).is_ok_and(|current| current == content) {
         return Ok(false);

@@ -1,6 +1,5 @@
 //! CDI specs: one file for each claim, derived from its record in the ledger.
 
-mod adopted;
 mod builder;
 mod dir;
 pub mod env;
@@ -10,9 +9,8 @@ mod metadata;
 pub mod name;
 mod spec;
 
-pub use adopted::Adopted;
 pub use builder::Builder;
-pub use dir::SpecDir;
+pub use dir::{SpecDir, write as write_spec_file};
 pub use hook::working_hook;
 pub use metadata::Metadata;
-pub use spec::{ContainerEdits, Spec};
+pub use spec::{ContainerEdits, Device, Spec};

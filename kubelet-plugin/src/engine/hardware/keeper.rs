@@ -12,10 +12,10 @@ use tokio::time::{Instant, timeout};
 
 use super::Arranger;
 use super::layouts::Layouts;
-use crate::migration::Role;
 use crate::state::dra_api::DraApi;
 use crate::state::inventory::{Inventory, ProblemSource};
 use crate::state::leader::Leader;
+use crate::state::serving::Role;
 
 const AT_REST: Duration = Duration::from_secs(15);
 const WHILE_BUSY: Duration = Duration::from_millis(500);

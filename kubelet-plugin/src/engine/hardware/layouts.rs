@@ -7,10 +7,10 @@ use polydra_model::{DRIVER, is_within};
 use tokio::time::Instant;
 
 use crate::ledger::Kind;
-use crate::migration::Role;
-use crate::migration::backoff::Backoff;
 use crate::migration::release::{self, BETWEEN_LISTS, DRA_WAIT};
 use crate::state::dra_api::{self, DraApi};
+use crate::state::pacer::Pacer;
+use crate::state::serving::Role;
 use crate::state::sources::Sources;
 
 /// Each layout that is due: it, or what it waits for.
@@ -21,12 +21,12 @@ pub struct Layouts {
     withdrawn: BTreeMap<String, Instant>,
     /// What claims had on this node, as of when the list began.
     allocated: Option<(Instant, BTreeSet<(String, String)>)>,
-    pace: Backoff,
+    pace: Pacer,
 }
 
 impl Default for Layouts {
     fn default() -> Self {
-        Self { withdrawn: BTreeMap::new(), allocated: None, pace: Backoff::up_to(BETWEEN_LISTS) }
+        Self { withdrawn: BTreeMap::new(), allocated: None, pace: Pacer::up_to(BETWEEN_LISTS) }
     }
 }
 
@@ -61,7 +61,7 @@ impl Layouts {
         let is_unconfirmed = |(device, since): (&String, &Instant)| {
             since.elapsed() > DRA_WAIT && self.claim_on(device, *since).is_some()
         };
-        if self.withdrawn.iter().any(is_unconfirmed) && self.pace.take_turn() {
+        if self.withdrawn.iter().any(is_unconfirmed) && self.pace.take_turn(Instant::now()) {
             let (began, node) = (Instant::now(), sources.node.borrow().owner.name.clone());
             match release::allocated(dra.as_ref().ok(), &node).await {
                 Ok(allocated) => self.allocated = Some((began, allocated)),

@@ -8,7 +8,7 @@ use polydra_model::{is_of_family, physical_name};
 use crate::engine::cdi::env;
 use crate::engine::claim;
 use crate::ledger::Record;
-use crate::migration::Role;
+use crate::state::serving::Role;
 use crate::state::sources::Sources;
 
 pub fn find(

@@ -11,9 +11,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::RETRY;
-use crate::migration::Role;
 use crate::state::leader::Leader;
 use crate::state::node::{NodeFacts, VENDOR_LABELS_ANNOTATION};
+use crate::state::serving::Role;
 use crate::state::sources::Sources;
 
 pub async fn keep(client: Client, mut sources: Sources, leader: Leader) -> Result<()> {

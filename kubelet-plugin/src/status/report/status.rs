@@ -10,9 +10,9 @@ use polydra_api::node_status::{
 use polydra_model::{Problem, Value};
 
 use crate::ledger::Kind;
-use crate::migration::{Role, Serving};
 use crate::state::checks::Checks;
 use crate::state::inventory::{Installed, Inventory};
+use crate::state::serving::{Role, Serving};
 use crate::state::sources::Sources;
 use crate::status::telemetry::Telemetry;
 
@@ -82,7 +82,7 @@ pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> V
     let status = |(name, Installed { family, device: known }): (String, Installed)| {
         let offered =
             inventory.devices().find(|device| device.name == name && sources.offers(device));
-        let served_by = match (serving.role(family), serving.side(&name), offered) {
+        let served_by = match (serving.role(family), serving.api_of(&name), offered) {
             (Some(Role::Off), ..) => ServedBy::Vendor,
             (Some(_), Mode::Dra, Some(_)) => ServedBy::Dra,
             (Some(_), Mode::DevicePlugin, Some(device)) if device.listing.is_some() => {

@@ -1,69 +1,13 @@
 //! What the node has decided, stored before it is acted on. Later releases must read this whole.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use polydra_api::node_status::Mode;
-use serde::{Deserialize, Serialize};
 
 use polydra_model::durable;
 
-const VERSION: u64 = 1;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Stored {
-    version: u64,
-    pub mode: Mode,
-    /// The node stays tainted until its counts are right.
-    pub moving: bool,
-    pub families: BTreeMap<String, FamilyRecord>,
-    /// The API on which each device may have a holder. It is on offer only if that is the mode.
-    pub sides: BTreeMap<String, Mode>,
-    /// The resources that the kubelet has from us, until the node's status shows none of them.
-    pub listed: BTreeSet<String>,
-    /// Those that ever were. Their keys in the node's status are no sign of a rival.
-    pub ever_listed: BTreeSet<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FamilyRecord {
-    pub role: Role,
-    pub rival_seen: bool,
-    /// Only then can another driver's claims be allocated here.
-    pub dra_rival_seen: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Role {
-    Serving,
-    /// Nothing is offered, and claims that are allocated already are still prepared.
-    Releasing,
-    #[default]
-    Off,
-}
-
-impl Stored {
-    pub fn new(mode: Mode) -> Self {
-        Self {
-            version: VERSION,
-            mode,
-            moving: false,
-            families: BTreeMap::new(),
-            sides: BTreeMap::new(),
-            listed: BTreeSet::new(),
-            ever_listed: BTreeSet::new(),
-        }
-    }
-
-    pub fn role(&self, family: &str) -> Option<Role> {
-        self.families.get(family).map(|record| record.role)
-    }
-}
+use crate::state::serving::Stored;
 
 #[derive(Clone)]
 pub struct File(PathBuf);
@@ -81,9 +25,10 @@ impl File {
             bytes => bytes.with_context(|| format!("cannot read {path}"))?,
         };
         let json = serde_json::from_slice::<serde_json::Value>(&bytes).unwrap_or_default();
-        let version = json.get("version").and_then(serde_json::Value::as_u64).unwrap_or(VERSION);
+        let version =
+            json.get("version").and_then(serde_json::Value::as_u64).unwrap_or(Stored::VERSION);
         ensure!(
-            version <= VERSION,
+            version <= Stored::VERSION,
             "{path} is in format {version}, from a newer Polydra; upgrade the agent"
         );
         let stored = serde_json::from_slice(&bytes).inspect_err(|error| {

@@ -14,12 +14,12 @@ use polydra_model::host::entry_names;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::spec::{ContainerEdits, Device, Spec};
 use crate::args::Args;
 use crate::device_plugin::holding::Survey;
+use crate::engine::cdi::{ContainerEdits, Device, Spec, write_spec_file};
 use crate::engine::prepare::Preparer;
 use crate::ledger::{Record, digest};
-use crate::migration::{Role, Serving};
+use crate::state::serving::{Role, Serving};
 
 const OURS: &str = "polydra.dev-";
 const PREFIX: &str = "polydra.dev-adopted-";
@@ -107,7 +107,7 @@ impl Adopted {
             let spec = Spec::new(vec![Device { name: name.into(), container_edits }], Vec::new())
                 .of_kind(kind);
             let file = format!("{PREFIX}{}.json", digest([qualified]));
-            super::dir::write(&self.dir.join(&file), &spec)?;
+            write_spec_file(&self.dir.join(&file), &spec)?;
             stale.retain(|name| *name != file);
         }
         stale.iter().try_for_each(|name| fs::remove_file(self.dir.join(name)))?;
@@ -140,7 +140,13 @@ fn defined(dir: &Path, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
             .or_else(|_| serde_saphyr::from_slice(&bytes))
             .unwrap_or_default();
         let kind = spec.get("kind").and_then(Value::as_str).unwrap_or_default();
-        for name in super::dir::devices(&spec).filter_map(|device| device.get("name")) {
+        for name in spec
+            .get("devices")
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(|device| device.get("name"))
+        {
             names.insert(format!(
                 "{kind}={}",
                 name.as_str().map_or_else(|| name.to_string(), str::to_owned)
