@@ -68,7 +68,7 @@ pub struct Cluster {
 impl Cluster {
     pub async fn new(client: Client) -> Result<Self> {
         let api = ResourceApi::discover(client.clone()).await?;
-        let version = match api.version() {
+        let version = match api.version().name() {
             "v1beta1" => ApiVersion::V1beta1,
             "v1beta2" => ApiVersion::V1beta2,
             _ => ApiVersion::V1,

@@ -94,7 +94,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     let dra = &discovered.dra;
     let serving =
         watch::Sender::new(Serving::provisional(first_state(args, &facts, dra, &ledger).await?));
-    let api = dra.as_ref().ok().map(|dra| dra.api.version());
+    let api = dra.as_ref().ok().map(|dra| dra.api.version().name());
     tracing::info!(
         node = node_name,
         mode = serving.borrow().mode().as_str(),

@@ -44,7 +44,7 @@ impl Cluster {
 
     /// Fails where the cluster has no DRA.
     pub async fn device_classes(&self) -> Result<Vec<DynamicObject>> {
-        let version = ResourceApi::discover(self.0.clone()).await?.version();
+        let version = ResourceApi::discover(self.0.clone()).await?.version().name();
         list(&self.dynamic("resource.k8s.io", version, "DeviceClass"), ListParams::default()).await
     }
 

@@ -36,7 +36,7 @@ pub struct Cluster {
 impl Cluster {
     /// Also returns the tasks that keep the stores current.
     pub async fn watch(client: Client) -> anyhow::Result<(Self, Vec<Task>)> {
-        let version = ResourceApi::discover(client.clone()).await?.version();
+        let version = ResourceApi::discover(client.clone()).await?.version().name();
         let all = |resource| Api::<DynamicObject>::all_with(client.clone(), &resource);
         let (classes, follow_classes) =
             store(all(ApiResource::erase::<AcceleratorClass>(&())), Config::default(), read_class);

@@ -25,7 +25,7 @@ async fn attempt(client: &Client, makes_token: bool) -> Result<()> {
     }
     let version = match ResourceApi::discover(client.clone()).await {
         Err(ApiError::NotServed) => return Ok(()),
-        api => api?.version(),
+        api => api?.version().name(),
     };
     let classes = Api::all_with(client.clone(), &cluster::resource(version, "DeviceClass"));
     extended::names::once(&classes).await

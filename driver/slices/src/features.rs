@@ -5,8 +5,8 @@ use k8s_openapi::api::resource::v1 as api;
 use polydra_model::{Device, Reason, Sharing};
 
 use crate::plan::untimed;
-use crate::pool::{self, Owner};
 use crate::{ApiError, Fault, Release, ResourceApi, render};
+use crate::{Owner, pool};
 
 const UNUSED_INDEX: usize = 0xfffff;
 

@@ -8,28 +8,27 @@
 //!                                              └─► create, update, delete ─► read back ─► report
 //! ```
 
-mod api;
-mod claim;
 mod controller;
 mod cut;
-mod extended;
 mod features;
-mod mirror;
 mod offer;
 mod plan;
 mod pool;
-mod quantity;
-mod release;
 mod render;
 mod terms;
 
-pub use api::{ApiError, Pool, ResourceApi};
-pub use claim::Claim;
 pub use controller::{Controller, Role};
-pub use extended::{ExtendedClass, resources_served_by_us, serving_classes};
-pub use mirror::{Mirror, Outage, mirror, mirror_with_outage};
 pub use offer::{Offer, slices};
-pub use pool::Owner;
-pub use quantity::whole_number;
-pub use release::{Fault, Release};
+pub use polydra_kubernetes::watch::{
+    cache_by_uid as mirror, cache_by_uid_with_outage as mirror_with_outage,
+};
+pub use polydra_kubernetes::{
+    ApiError, Claim, ExtendedClass, Fault, Outage, Owner, PublishedDevices as Pool, Release,
+    ResourceApi, WatchCache as Mirror, resources_served_by_us, serving_classes,
+};
 pub use render::UNHEALTHY_TAINT;
+
+/// Rounded up, as the scheduler does. `None` if it is negative, too large or no quantity.
+pub fn whole_number(quantity: &str) -> Option<u64> {
+    quantity.parse::<polydra_model::Quantity>().ok()?.to_u64()
+}

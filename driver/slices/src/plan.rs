@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::resource::v1::{Device, ResourceSlice, ResourceSliceSpec};
 
 use crate::features::Counters;
-use crate::pool::{self, Owner};
+use crate::{Owner, pool};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Plan {

@@ -1,7 +1,8 @@
 //! The slices of a pool, as API objects.
 
 use k8s_openapi::api::resource::v1 as api;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use polydra_kubernetes::Owner;
 use polydra_model::DRIVER;
 
 use crate::cut::counter_sets;
@@ -10,27 +11,6 @@ use crate::features::Counters;
 const SETS_PER_SLICE: usize = 8;
 /// What fits in an object's name after our prefix. The admission policy knows this figure too.
 const MAX_NODE_NAME: usize = 235;
-
-/// The Node that a pool belongs to and is named after.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub name: String,
-    /// Unknown outside a cluster.
-    pub uid: Option<String>,
-}
-
-impl Owner {
-    pub fn reference(&self) -> Option<OwnerReference> {
-        Some(OwnerReference {
-            api_version: "v1".into(),
-            kind: "Node".into(),
-            name: self.name.clone(),
-            uid: self.uid.clone()?,
-            controller: Some(true),
-            block_owner_deletion: None,
-        })
-    }
-}
 
 /// A node without devices has no slice. Autoscalers would take an empty one to mean that the node
 /// is ready, and Cluster Autoscaler that it is idle.

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::resource::v1 as api;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use polydra_model::{
     Device, EXTENDED_RESOURCE_ATTRIBUTE, Reason, Share, Sharing, Unit, Value, physical_name,
     replica_name,
 };
-
-use crate::quantity::canonical;
 
 pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
 
@@ -100,6 +99,11 @@ fn capacity(
     request_policy: Option<api::CapacityRequestPolicy>,
 ) -> (String, api::DeviceCapacity) {
     (unit.as_str().into(), api::DeviceCapacity { value: canonical(value), request_policy })
+}
+
+/// Spells a number as the API server would print it back, so that slices compare equal as text.
+fn canonical(number: u64) -> Quantity {
+    Quantity(polydra_model::Quantity::from(number).to_decimal_string())
 }
 
 fn attribute(value: Value) -> api::DeviceAttribute {

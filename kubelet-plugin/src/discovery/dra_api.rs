@@ -38,8 +38,8 @@ pub async fn discover(client: Client, node: &NodeFacts) -> Result<Discovered, Ap
     if kubelet.major > 0 && kubelet < lenient_version(OLDEST_KUBELET) {
         return unavailable(DraUnavailable::OldKubelet { version: kubelet.to_string() });
     }
-    let (pools, watch_pools) = api.mirror_pools(&node.owner.name);
-    let (classes, watch_classes) = api.mirror_extended_classes();
+    let (pools, watch_pools) = api.watch_node_slices(&node.owner.name);
+    let (classes, watch_classes) = api.watch_extended_classes();
     let watches = join(watch_pools, watch_classes).map(drop).boxed();
     Ok(Discovered { dra: Ok(Dra { api, pools, classes }), watches: Some(watches) })
 }

@@ -74,6 +74,14 @@ impl Hash for Attributes {
     }
 }
 
+/// Reads a slice's device. A value of a type that the model lacks, such as a list, is left out.
+impl From<&polydra_kubernetes::objects::Attributes> for Attributes {
+    fn from(published: &polydra_kubernetes::objects::Attributes) -> Self {
+        let values = published.iter().map(|(name, value)| Some((name.into(), value.to_value()?)));
+        Self(values.flatten().collect())
+    }
+}
+
 impl From<&Device> for Attributes {
     fn from(device: &Device) -> Self {
         Self(device.attributes().into_iter().map(|(name, value)| (name.into(), value)).collect())

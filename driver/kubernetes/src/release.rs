@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-/// Releases compare by minor version and then by patch.
+/// A release of Kubernetes 1. Releases compare by minor version and then by patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
+    /// The 34 of 1.34.3.
     pub minor: u32,
+    /// The 3 of 1.34.3.
     pub patch: u32,
 }
 
@@ -40,7 +42,8 @@ pub enum Fault {
     SparesExtendedResourcePods,
     /// A device can be allocated twice after a failed bind (#143450).
     AllocatesTwiceAfterFailedBind,
-    /// A slice whose device count changes under a DeviceTaintRule can crash the scheduler (#143378).
+    /// The scheduler can crash if a slice's device count changes under a DeviceTaintRule
+    /// (#143378).
     CrashesOnResizeUnderTaintRule,
 }
 
@@ -50,13 +53,15 @@ impl Release {
         Self { minor, patch }
     }
 
-    /// Reads a version as servers and kubelets report it, such as `v1.34.3-eks-4f2d` or `v1.35.0+k3s1`.
+    /// Reads a version as servers and kubelets report it, such as `v1.34.3-eks-4f2d` or
+    /// `v1.35.0+k3s1`. `None` if its major version is not 1.
     pub fn parse(version: &str) -> Option<Self> {
         let version = polydra_model::lenient_version(version);
         let release = Self::new(version.minor.try_into().ok()?, version.patch.try_into().ok()?);
         (version.major == 1).then_some(release)
     }
 
+    /// Whether this release's scheduler has the fault.
     pub fn has(self, fault: Fault) -> bool {
         let before = |minor, patch| self < Self::new(minor, patch);
         match fault {
@@ -79,7 +84,8 @@ impl Release {
         }
     }
 
-    /// Before 1.37, `allocationMode: All` passes over a shared device that is full (#140769).
+    /// Whether `allocationMode: All` fails if a shared device is full. Before 1.37 it passes over
+    /// that device (#140769).
     pub fn fails_all_on_a_full_shared_device(self) -> bool {
         self.minor >= 37
     }

@@ -1,4 +1,7 @@
 //! Which DeviceClass serves an extended resource.
+//!
+//! On a node that has no device plugin for a resource, the scheduler allocates devices from the
+//! DeviceClass whose `extendedResourceName` is that resource. Several classes may have the name.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,28 +9,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use polydra_model::DRIVER;
+use serde::Deserialize;
+
+use crate::objects::{DeviceClass, DeviceClassSpec};
 
 /// A DeviceClass that has an `extendedResourceName`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExtendedClass {
+    /// The name of the DeviceClass.
     pub name: String,
+    /// Its `extendedResourceName`.
     pub resource: String,
+    /// When it was created, which decides between classes that name the same resource.
     pub created: Option<Time>,
-    /// Whether it can select this driver's devices: it names the driver, or has no selector.
+    /// Whether it [can select our devices](DeviceClassSpec::can_select_our_devices).
     pub selects_our_devices: bool,
 }
 
 impl ExtendedClass {
     /// `None` for a class that names no extended resource.
-    pub fn read(class: &DynamicObject) -> Option<Self> {
-        let selectors = class.data.pointer("/spec/selectors");
-        Some(Self {
-            name: class.name_any(),
-            resource: class.data.pointer("/spec/extendedResourceName")?.as_str()?.to_owned(),
-            created: class.creation_timestamp(),
-            selects_our_devices: selectors.is_none_or(|all| all.to_string().contains(DRIVER)),
+    pub fn of(DeviceClass { metadata, spec }: &DeviceClass) -> Option<Self> {
+        Self::new(&metadata.name, metadata.creation_timestamp.clone(), spec)
+    }
+
+    /// Like [`of`](Self::of), for a caller that has the class's name, time and spec apart.
+    pub fn new(name: &str, created: Option<Time>, spec: &DeviceClassSpec) -> Option<Self> {
+        (!spec.extended_resource_name.is_empty()).then(|| Self {
+            name: name.to_owned(),
+            resource: spec.extended_resource_name.clone(),
+            created,
+            selects_our_devices: spec.can_select_our_devices(),
         })
+    }
+
+    /// Like [`of`](Self::of), for a caller that has the whole object.
+    pub fn read(class: &DynamicObject) -> Option<Self> {
+        let spec = DeviceClassSpec::deserialize(class.data.get("spec")?).ok()?;
+        Self::new(&class.name_any(), class.creation_timestamp(), &spec)
     }
 }
 
@@ -41,7 +59,7 @@ pub fn serving_classes<'a>(
     classes.into_iter().map(|class| (class.resource.as_str(), class)).collect()
 }
 
-/// The extended resources that the scheduler serves from this driver's slices.
+/// The extended resources that the scheduler serves from our driver's slices.
 pub fn resources_served_by_us<'a>(
     classes: impl IntoIterator<Item = &'a ExtendedClass>,
 ) -> BTreeSet<String> {
@@ -51,6 +69,7 @@ pub fn resources_served_by_us<'a>(
 
 #[cfg(test)]
 mod tests {
+    use polydra_model::DRIVER;
     use serde_json::json;
 
     use super::*;
@@ -61,7 +80,7 @@ mod tests {
             "metadata": {"name": name, "creationTimestamp": format!("2026-01-01T00:00:0{second}Z")},
             "spec": {"extendedResourceName": "example.com/gpu", "selectors": [selector]},
         });
-        ExtendedClass::read(&serde_json::from_value(object).unwrap()).unwrap()
+        ExtendedClass::of(&serde_json::from_value(object).unwrap()).unwrap()
     }
 
     #[test]

@@ -1,14 +1,15 @@
 //! A ResourceClaim of any version, read alone or from a list.
 
+#![allow(missing_docs)]
+
 use k8s_openapi::api::resource::v1::AllocationResult;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
-use kube::core::ListMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::ApiError;
+use crate::error::ApiError;
 
 /// The parts of a claim that a driver acts on. They are the same in every version, unlike its spec.
 #[derive(Debug)]
@@ -34,14 +35,6 @@ impl Claim {
             .filter(move |result| result.pool == pool && result.admin_access != Some(true))
             .map(|result| (result.driver.as_str(), result.device.as_str()))
     }
-}
-
-/// Has no place for opaque parameters. Any tenant can nest those deeper than a JSON value may be,
-/// and would then fail the list for everyone.
-#[derive(Deserialize)]
-pub(crate) struct Page {
-    pub metadata: ListMeta,
-    pub items: Option<Vec<Listed>>,
 }
 
 #[derive(Deserialize)]

@@ -4,7 +4,7 @@
 
 use http::{Request, Response};
 use kube::client::Body;
-use polydra_slices::ResourceApi;
+use polydra_kubernetes::ResourceApi;
 use serde_json::{Value, json};
 
 #[tokio::test]

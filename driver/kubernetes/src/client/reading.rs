@@ -1,0 +1,92 @@
+//! Reads and watches claims, slices and classes as the slim types.
+
+use kube::api::ListParams;
+use serde::de::DeserializeOwned;
+
+use super::api::ResourceApi;
+use super::legacy_claim::{self, Claim, Listed};
+use crate::error::ApiError;
+use crate::extended::ExtendedClass;
+use crate::list;
+use crate::objects::{DeviceClass, ResourceClaim, ResourceSlice};
+use crate::watch::{WatchCache, Watched, cache_by_uid};
+
+/// What one ResourceSlice, of any driver, offers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublishedDevices {
+    /// The name of the DRA driver.
+    pub driver: String,
+    /// The names of the slice's devices.
+    pub devices: Vec<String>,
+}
+
+/// A device of which only the name is read. Every version has the name in the same place.
+#[derive(Clone, Default, serde::Deserialize)]
+#[serde(default)]
+struct DeviceName {
+    name: String,
+}
+
+impl ResourceApi {
+    /// One claim, or `None` if it does not exist. Each result has its request's tolerations.
+    pub async fn get_claim<Data, Parameters>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<ResourceClaim<Data, Parameters>>, ApiError>
+    where
+        Data: Clone + Default + DeserializeOwned,
+        Parameters: Clone + Default + DeserializeOwned,
+    {
+        let claims =
+            self.namespaced::<Watched<ResourceClaim<Data, Parameters>>>("ResourceClaim", namespace);
+        let mut claim = claims.get_opt(name).await?.map(Watched::into_inner);
+        claim.iter_mut().for_each(ResourceClaim::copy_tolerations_to_results);
+        Ok(claim)
+    }
+
+    /// The claims of the whole cluster that `keep` accepts. The cost grows with the cluster, so an
+    /// agent asks only during a migration or an uninstall.
+    pub async fn list_claims(
+        &self,
+        keep: impl Fn(&ResourceClaim) -> bool,
+    ) -> Result<Vec<ResourceClaim>, ApiError> {
+        let path = list::path(self.version().with_group(), None, "resourceclaims");
+        list::filtered(self.client(), &path, ListParams::default(), keep).await
+    }
+
+    #[allow(missing_docs)]
+    pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
+        self.claims(namespace).get_opt(name).await?.map(legacy_claim::read).transpose()
+    }
+
+    #[allow(missing_docs)]
+    pub async fn all_claims(&self, keep: impl Fn(&Claim) -> bool) -> Result<Vec<Claim>, ApiError> {
+        let path = list::path(self.version().with_group(), None, "resourceclaims");
+        let listed = list::filtered(self.client(), &path, ListParams::default(), |_| true).await?;
+        let claims = listed.into_iter().map(Listed::read);
+        claims.filter(|claim| claim.as_ref().map_or(true, &keep)).collect()
+    }
+
+    /// A cache of every driver's slices on one node, and the endless future that feeds it.
+    pub fn watch_node_slices(
+        &self,
+        node: &str,
+    ) -> (WatchCache<PublishedDevices>, impl Future<Output = ()> + use<>) {
+        let project = |slice: Watched<ResourceSlice<DeviceName>>| {
+            let spec = slice.into_inner().spec;
+            let devices = spec.devices.into_iter().map(|device| device.name).collect();
+            Some(PublishedDevices { driver: spec.driver, devices })
+        };
+        cache_by_uid(self.all("ResourceSlice"), &format!("spec.nodeName={node}"), project)
+    }
+
+    /// A cache of the DeviceClasses, of any driver, that name an extended resource, and the endless
+    /// future that feeds it.
+    pub fn watch_extended_classes(
+        &self,
+    ) -> (WatchCache<ExtendedClass>, impl Future<Output = ()> + use<>) {
+        let project = |class: Watched<DeviceClass>| ExtendedClass::of(&class);
+        cache_by_uid(self.all("DeviceClass"), "", project)
+    }
+}
