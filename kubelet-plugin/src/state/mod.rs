@@ -25,6 +25,7 @@ pub mod leader;
 pub mod node;
 pub mod operations;
 pub mod pacer;
+pub mod pods;
 pub mod serving;
 pub mod signals;
 pub mod sources;

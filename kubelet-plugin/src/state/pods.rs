@@ -1,0 +1,45 @@
+//! The watch of the pods that are bound to this node.
+//!
+//! It reads the full Pod type, because recognizing a vendor's plugin takes a pod's commands and
+//! volumes, which the slim type skips. Only each caller's projection stays in memory.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use polydra_kubernetes::watch::cache_by_uid_with_outage;
+use polydra_kubernetes::{Outage, WatchCache};
+
+/// A projection of each of the node's pods that has not ended.
+#[derive(Clone)]
+pub struct NodePods<T> {
+    pub cache: WatchCache<T>,
+    pub outage: Outage,
+}
+
+/// Returns the node's pods, and the endless future that keeps them current. No request is made
+/// until that future is polled. `project` returns `None` to leave a pod out.
+pub fn follow_node_pods<T: PartialEq, F: Fn(Pod) -> Option<T>>(
+    client: Client,
+    node: &str,
+    project: F,
+) -> (NodePods<T>, impl Future<Output = ()> + use<T, F>) {
+    let unless_ended = move |pod: Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        if matches!(phase, Some("Succeeded" | "Failed")) { None } else { project(pod) }
+    };
+    let fields = format!("spec.nodeName={node}");
+    let (cache, outage, follow) = cache_by_uid_with_outage(Api::all(client), &fields, unless_ended);
+    (NodePods { cache, outage }, follow)
+}
+
+/// Returns the names of the pod's ResourceClaims: those that it names, those that were made for it
+/// from templates, and the one that the scheduler made for its extended resources.
+pub fn claim_names(pod: &Pod) -> impl Iterator<Item = &String> {
+    let named = pod.spec.iter().flat_map(|spec| spec.resource_claims.iter().flatten());
+    let generated =
+        pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten());
+    let extended = pod.status.iter().flat_map(|status| &status.extended_resource_claim_status);
+    named
+        .filter_map(|claim| claim.resource_claim_name.as_ref())
+        .chain(generated.filter_map(|claim| claim.resource_claim_name.as_ref()))
+        .chain(extended.map(|claim| &claim.resource_claim_name))
+}
