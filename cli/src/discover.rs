@@ -11,7 +11,7 @@ use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::host::{fact, field};
 use polydra_model::{
-    Context, Device, Discovery, Family, Host, Labels, Notebook, Problem, Severity, physical_name,
+    Context, Device, Discovery, Family, Host, Journal, Labels, Problem, Severity, physical_name,
 };
 
 use crate::output::{self, Format, Found};
@@ -54,7 +54,7 @@ pub struct HostArgs {
 
     /// The agent's notes of what it did to the hardware, for a caller that has found them.
     #[arg(skip)]
-    pub notebook: Option<Notebook>,
+    pub notebook: Option<Journal>,
 }
 
 impl HostArgs {
@@ -68,7 +68,7 @@ impl HostArgs {
 /// One discovery, with what it ran on.
 pub struct Round {
     pub host: Host,
-    /// Configured, and each has [let go](Family::let_go) of the hardware.
+    /// Configured, and each has [released](Family::release_driver) the hardware.
     pub families: Families,
     pub found: Found,
 }
@@ -108,7 +108,7 @@ pub fn round_on(host: Host, file: &ConfigFile, args: &HostArgs) -> Round {
     let context = Context {
         labels,
         partitioning: Some(Arc::new(move |whole| rules.partitioning(whole))),
-        notebook: args.notebook.clone(),
+        journal: args.notebook.clone(),
         ..Context::default()
     };
 
@@ -196,7 +196,7 @@ fn discover(
                 result => break result.unwrap_or_else(|_| Discovery::hung()),
             }
         };
-        family.let_go();
+        family.release_driver();
         (family, found)
     });
     results.collect()

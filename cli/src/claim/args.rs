@@ -74,12 +74,12 @@ pub struct Args {
 
     /// All of these number formats
     #[arg(long, env = "POLYDRA_PRECISION", value_delimiter = ',', help_heading = CAPABILITIES,
-        value_parser = PossibleValuesParser::new(Precision::WORDS))]
+        value_parser = PossibleValuesParser::new(Precision::NAMES))]
     precision: Option<Vec<String>>,
 
     /// One of these links
     #[arg(long, env = "POLYDRA_INTERCONNECT", value_delimiter = ',', help_heading = CAPABILITIES,
-        value_parser = PossibleValuesParser::new(Interconnect::WORDS))]
+        value_parser = PossibleValuesParser::new(Interconnect::NAMES))]
     interconnect: Option<Vec<String>>,
 
     /// Any link that is faster than PCIe

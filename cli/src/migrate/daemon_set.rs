@@ -43,7 +43,10 @@ pub fn is_driver(set: &DaemonSet, stack: &VendorStack) -> bool {
 
 pub fn switch(set: &DaemonSet, stack: Option<&VendorStack>) -> Option<Switch> {
     let selector = pod(set)?.node_selector.as_ref()?;
-    let mut switches = stack?.switch_labels.iter().map(|&(key, on, off)| Switch { key, on, off });
+    let mut switches = stack?
+        .switch_labels
+        .iter()
+        .map(|&polydra_model::SwitchLabel { key, on, off }| Switch { key, on, off });
     switches.find(|switch| selector.get(switch.key).is_some_and(|value| value == switch.on))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use polydra_families::Families;
 use polydra_families::probe::Probe;
 use polydra_model::host::{fact, join_under};
@@ -55,12 +55,13 @@ pub fn make(
     let (mut all_edits, mut settings) = (Vec::new(), BTreeMap::new());
     for device in set {
         all_edits.push(family.device_edits(host, device)?);
-        let defaults = family.settings_env(device, &ClaimSettings::default());
-        settings.extend(defaults.map_err(|cause| anyhow!(cause))?);
+        if let Some(tuning) = family.tuning() {
+            settings.extend(tuning.settings_env(device, &ClaimSettings::default())?);
+        }
     }
     all_edits.push(family.shared_edits(host, &Vec::from_iter(set))?);
 
-    let guards = families.iter().flat_map(|family| family.guard_env());
+    let guards = families.iter().flat_map(|family| family.info().guard_env);
     let mut env: BTreeMap<_, _> =
         guards.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
     let (mut own, mut binds, mut hook_calls) = (Vec::<Node>::new(), Vec::new(), Vec::new());

@@ -91,7 +91,9 @@ impl<'a> Trial<'a> {
             let interrupted = interrupt::has_come().then(|| "verify was interrupted".into());
             interrupted.or_else(|| self.holders.on_record(family, set, &members))
         };
-        if let Some(reason) = family.refuse_set(set).or_else(objection) {
+        if let Some(reason) =
+            family.refuse_set(set).map(|refusal| refusal.to_string()).or_else(objection)
+        {
             return Err(Stop::NotTried(reason));
         }
 

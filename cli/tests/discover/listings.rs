@@ -161,7 +161,9 @@ fn plugins_and_dra_drivers_are_rivals_and_labellers_are_not() {
 #[test]
 fn switching_an_operators_plugin_does_not_pause_the_family() {
     let family = families().named("nvidia").unwrap().clone();
-    let (key, on, off) = family.vendor_stack().unwrap().switch_labels[0];
-    assert!(!family.is_pause_label(key, on) && !family.is_pause_label(key, off));
-    assert!(family.is_pause_label(key, "paused-for-driver-upgrade"));
+    let polydra_model::SwitchLabel { key, on, off } =
+        family.vendor_stack().unwrap().switch_labels[0];
+    let plugin = family.vendor_plugin().unwrap();
+    assert!(!plugin.is_pause_label(key, on) && !plugin.is_pause_label(key, off));
+    assert!(plugin.is_pause_label(key, "paused-for-driver-upgrade"));
 }

@@ -71,7 +71,7 @@ fn the_hosts_core_size_is_the_default_for_whole_chips() {
     let (_dir, tree) = simulate("trn2x16");
     let size = |asked: &str| {
         let served = Served::on(&tree, "neuron");
-        served.family.settings_env(&served.found.devices[0], &pairs(asked))
+        served.settings_env(&served.found.devices[0], &pairs(asked))
     };
     for text in ["NEURON_LOGICAL_NC_CONFIG=1", "\u{feff}NEURON_LOGICAL_NC_CONFIG=1\r\n", "1\n"] {
         tree.write(PAIRING, text).unwrap();
@@ -96,7 +96,7 @@ fn only_all_cores_of_a_host_join_its_ultraserver() {
 fn cores_must_be_consecutive_and_on_a_legal_set_of_chips() {
     let (_dir, tree) = simulate("trn2x16");
     let served = cores(&tree);
-    let refusal = |places: Vec<usize>| served.family.refuse_set(&served.devices(places));
+    let refusal = |places: Vec<usize>| served.refuse_set(&served.devices(places));
     for legal in [5..6, 5..8, 16..32, 0..64] {
         assert_eq!(refusal(legal.collect()), None);
     }

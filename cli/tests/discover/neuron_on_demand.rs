@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use polydra_model::{Context, Device, Labels, Partitioning};
+use polydra_model::{Context, Device, Labels, PartitionPolicy};
 use polydra_sim::neuron;
 
 use crate::served::{Served, pairs};
@@ -15,7 +15,7 @@ fn on_demand(tree: &Tree, held: &[&str]) -> Served {
     let served = Served::on(tree, "neuron");
     let context = Context {
         held: held.iter().map(ToString::to_string).collect(),
-        partitioning: Some(Arc::new(|_| Some(Partitioning::OnDemand))),
+        partitioning: Some(Arc::new(|_| Some(PartitionPolicy::OnDemand))),
         ..Context::default()
     };
     Served { found: served.family.discover(&served.host, &context), ..served }
@@ -32,11 +32,11 @@ impl Served {
     }
 
     fn refusal(&self, chips: &[usize], cores: &[usize]) -> String {
-        self.family.refuse_set(&self.set(chips, cores)).unwrap_or_default()
+        self.refuse_set(&self.set(chips, cores)).unwrap_or_default()
     }
 
     fn sized(&self, device: &Device, size: &str) -> Result<Labels, String> {
-        self.family.settings_env(device, &pairs(&format!("logicalCoreSize={size}")))
+        self.settings_env(device, &pairs(&format!("logicalCoreSize={size}")))
     }
 }
 
@@ -106,7 +106,7 @@ fn only_whole_chips_that_can_pair_their_cores_choose_the_size() {
         );
     }
     assert!(served.sized(core, "1").unwrap_err().contains("single cores have size 2"));
-    assert_eq!(served.family.settings_env(chip, &Labels::new()), Ok(Labels::new()));
+    assert_eq!(served.settings_env(chip, &Labels::new()), Ok(Labels::new()));
 
     let served = on_demand(&simulate("inf2x12").1, &[]);
     for device in served.set(&[0], &[5]) {

@@ -48,13 +48,31 @@ impl Served {
         places.into_iter().map(|place| &self.found.devices[place]).collect()
     }
 
+    pub fn settings_env(&self, device: &Device, settings: &Labels) -> Result<Labels, String> {
+        self.family
+            .tuning()
+            .unwrap()
+            .settings_env(device, settings)
+            .map_err(|refusal| refusal.to_string())
+    }
+
+    pub fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
+        self.family.refuse_set(devices).map(|refusal| refusal.to_string())
+    }
+
+    pub fn refuse_takeover(&self, admission: &Admission) -> Option<String> {
+        let plugin = self.family.vendor_plugin().unwrap();
+        plugin.refuse_takeover(&Labels::new(), admission).map(|refusal| refusal.to_string())
+    }
+
     /// A letter for each device: `y` if it was given, `n` if not, and `-` if its nodes decide.
     pub fn given(&self, admission: &Admission) -> String {
-        let letter = |device| match self.family.is_given_in(admission, device) {
-            Some(true) => 'y',
-            Some(false) => 'n',
-            None => '-',
-        };
+        let letter =
+            |device| match self.family.vendor_plugin().unwrap().is_given_in(admission, device) {
+                Some(true) => 'y',
+                Some(false) => 'n',
+                None => '-',
+            };
         self.found.devices.iter().map(letter).collect()
     }
 }

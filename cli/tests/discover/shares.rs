@@ -34,7 +34,7 @@ fn frameworks_are_told_a_fraction_that_is_never_more_than_the_share() {
         let served = Served::on(&simulate(profile).1, family);
         let env = |amount| {
             let share = Share { unit: Unit::Shares, amount, total: 3, replica: None };
-            served.family.share_env(&served.found.devices[0], &share)
+            served.family.sharing().unwrap().share_env(&served.found.devices[0], &share)
         };
         let limits = "XLA_PYTHON_CLIENT_MEM_FRACTION=0.6666 XLA_PYTHON_CLIENT_PREALLOCATE=false \
                       TF_FORCE_GPU_ALLOW_GROWTH=true";

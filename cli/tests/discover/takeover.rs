@@ -25,8 +25,7 @@ fn an_intel_replica_holds_its_card_and_is_refused_while_a_monitor_holds_nothing(
     let (_dir, tree) = simulate("intel-max");
     let served = Served::on(&tree, "intel-gpu");
     let of = |name: &str, ids: &[&str]| admission(&format!("gpu.intel.com/{name}"), ids, "");
-    let refusal =
-        |served: &Served, admission| served.family.refuse_takeover(&Labels::new(), &admission);
+    let refusal = |served: &Served, admission| served.refuse_takeover(&admission);
     assert_eq!(served.given(&of("i915", &["card2-7", "card11-0"])), "-y--");
     assert_eq!(served.given(&of("monitoring", &["all"])), "nnnn");
     assert_eq!(served.given(&of("i915_monitoring", &["all"])), "nnnn");
@@ -52,7 +51,7 @@ fn any_name_means_a_jetsons_one_gpu() {
     assert_eq!(served.given(&replica), "y");
     assert_eq!(served.given(&admission("", &[], "NVIDIA_VISIBLE_DEVICES=all")), "n");
     assert_eq!(served.given(&Admission::default()), "-");
-    assert_eq!(served.family.refuse_takeover(&Labels::new(), &replica), None);
+    assert_eq!(served.refuse_takeover(&replica), None);
 }
 
 #[test]

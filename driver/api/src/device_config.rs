@@ -91,10 +91,11 @@ impl DeviceConfig {
         let wrong = |path: &str, expected: Vec<&str>| {
             DeviceConfigError::Settings(format!("{path}; expected one of {}", expected.join(", ")))
         };
-        let tunable = || families.iter().filter(|family| !family.claim_settings().is_empty());
+        let tunable = || families.iter().filter(|family| family.tuning().is_some());
         for (family, settings) in &self.settings {
-            let Some(known) =
-                tunable().find(|own| own.name() == family).map(|own| own.claim_settings())
+            let Some(known) = tunable()
+                .find(|own| own.name() == family)
+                .and_then(|own| Some(own.tuning()?.claim_settings()))
             else {
                 return Err(wrong(
                     &format!("{family}: no such family has settings"),

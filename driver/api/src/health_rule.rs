@@ -35,7 +35,7 @@ impl HealthRule {
         }
         let forms: Vec<_> = families
             .iter()
-            .flat_map(|family| family.health_codes())
+            .flat_map(|family| family.info().health_codes)
             .copied()
             .chain([VANISHED])
             .collect();

@@ -32,7 +32,7 @@ enum Condition {
 impl Matcher {
     /// The error goes on from the path of what was written.
     pub fn new(written: &Written, families: &Families) -> Result<Self, String> {
-        let of_families = families.iter().flat_map(|family| family.own_attributes()).copied();
+        let of_families = families.iter().flat_map(|family| family.info().attributes).copied();
         let texts = of_families.chain([NAME]).map(|name| (name, AttributeType::String));
         let schema: Vec<_> = ATTRIBUTES.iter().copied().chain(texts).collect();
         let condition = |(key, text): (&String, &String)| {
@@ -108,8 +108,8 @@ impl Condition {
             }
             AttributeType::Version => return Err("a version such as 1.2.3".into()),
             AttributeType::String if name == NAME => return Ok(Self::Name(lower)),
-            AttributeType::String if name == "kind" && !Kind::WORDS.contains(&lower.as_str()) => {
-                return Err(format!("one of {}", Kind::WORDS.join(", ")));
+            AttributeType::String if name == "kind" && !Kind::NAMES.contains(&lower.as_str()) => {
+                return Err(format!("one of {}", Kind::NAMES.join(", ")));
             }
             AttributeType::String => Value::text(&lower),
         };

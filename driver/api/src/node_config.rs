@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use polydra_families::{Families, Settings};
 use polydra_model::{
-    Device, Discovery, Family, Labels, Partitioning, Problem, Severity, bounded, physical_name,
+    Device, Discovery, Family, Labels, PartitionPolicy, Problem, Severity, bounded, physical_name,
 };
 use serde::Deserialize;
 
@@ -91,7 +91,7 @@ impl NodeConfig {
     }
 
     /// For [`Context::partitioning`](polydra_model::Context::partitioning).
-    pub fn partitioning(&self, whole: &Device) -> Option<Partitioning> {
+    pub fn partitioning(&self, whole: &Device) -> Option<PartitionPolicy> {
         partition_rule::first_match(&self.partitions, whole)
     }
 
@@ -102,8 +102,9 @@ impl NodeConfig {
             let whole = found.devices.iter().find(|whole| whole.name == physical_name(&part.name));
             part.stack = whole.map(|whole| whole.stack.clone()).unwrap_or_default();
         }
-        let is_stuck =
-            |device: &&Device| !family.can_partition() && self.partitioning(device).is_some();
+        let is_stuck = |device: &&Device| {
+            family.partitioning().is_none() && self.partitioning(device).is_some()
+        };
         let message = format!(
             "not split: Polydra publishes the partitions that {} devices have, and cannot make \
              any; narrow the rule under partitions",
@@ -129,7 +130,7 @@ impl NodeConfig {
     }
 
     pub fn serves(&self, family: &dyn Family) -> bool {
-        self.families.get(family.name()).copied().unwrap_or_else(|| family.is_on_by_default())
+        self.families.get(family.name()).copied().unwrap_or_else(|| family.info().is_on_by_default)
     }
 
     /// What the first rule that names this code for this device makes of it.

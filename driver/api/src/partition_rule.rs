@@ -1,7 +1,7 @@
 //! Which devices are split, and how.
 
 use polydra_families::Families;
-use polydra_model::{Device, Partitioning, physical_name};
+use polydra_model::{Device, PartitionPolicy, physical_name};
 use serde::Deserialize;
 
 use crate::matcher::{self, Matcher};
@@ -21,7 +21,7 @@ pub struct Written {
 pub struct PartitionRule {
     pub devices: Matcher,
     /// `None` leaves them whole, whatever later rules say.
-    partitioning: Option<Partitioning>,
+    partitioning: Option<PartitionPolicy>,
 }
 
 impl PartitionRule {
@@ -39,14 +39,14 @@ impl PartitionRule {
             (_, Some(layout)) if !(1..=MOST_PARTS).contains(&layout.len()) => {
                 return Err(format!(".layout: expected 1 to {MOST_PARTS} profiles"));
             }
-            (_, Some(layout)) => Some(Partitioning::Layout(layout)),
-            (Some(on_demand), None) => on_demand.then_some(Partitioning::OnDemand),
+            (_, Some(layout)) => Some(PartitionPolicy::Layout(layout)),
+            (Some(on_demand), None) => on_demand.then_some(PartitionPolicy::OnDemand),
         };
         Ok(Self { devices, partitioning })
     }
 }
 
-pub fn first_match(rules: &[PartitionRule], whole: &Device) -> Option<Partitioning> {
+pub fn first_match(rules: &[PartitionRule], whole: &Device) -> Option<PartitionPolicy> {
     rules.iter().find(|rule| rule.devices.matches(whole))?.partitioning.clone()
 }
 

@@ -2,7 +2,7 @@
 
 use polydra_families::Families;
 use polydra_model::{
-    Device, Discovery, Family, Problem, Sharing, SharingOptions, physical_name, replica_name,
+    Device, Discovery, Family, Problem, SharingOptions, SharingPolicy, physical_name, replica_name,
 };
 use serde::Deserialize;
 
@@ -33,7 +33,7 @@ enum By {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharingRule {
     pub devices: Matcher,
-    sharing: Sharing,
+    sharing: SharingPolicy,
     options: SharingOptions,
 }
 
@@ -41,14 +41,14 @@ impl SharingRule {
     /// The error goes on from the rule's path.
     pub fn new(written: Written, families: &Families) -> Result<Self, String> {
         let sharing = match (written.by, written.shares) {
-            (By::Memory, None) => Sharing::ByMemory,
+            (By::Memory, None) => SharingPolicy::ByMemory,
             (By::Memory, Some(_)) => return Err(".shares: only with `by: shares`".into()),
-            (By::Shares, Some(count @ 2..=MOST_SHARES)) => Sharing::ByShares(count),
+            (By::Shares, Some(count @ 2..=MOST_SHARES)) => SharingPolicy::ByShares(count),
             (By::Shares, _) => {
                 return Err(format!(".shares: expected a number from 2 to {MOST_SHARES}"));
             }
         };
-        if sharing == Sharing::ByMemory && written.pack.is_some() {
+        if sharing == SharingPolicy::ByMemory && written.pack.is_some() {
             return Err(".pack: only with `by: shares`; `by: memory` always packs".into());
         }
         let options = SharingOptions {
@@ -64,14 +64,18 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
     let Discovery { devices, on_demand, problems, .. } = &mut *found;
     for device in devices.iter_mut().filter(|device| !device.only_in_parts) {
         let rule = rules.iter().find(|rule| rule.devices.matches(device));
-        let Some(sharing) = rule.map(|rule| rule.sharing).or_else(|| family.own_sharing(device))
+        let Some(sharing) =
+            rule.map(|rule| rule.sharing).or_else(|| family.sharing()?.default_policy(device))
         else {
             continue;
         };
         // The scheduler miscounts the counters of a shared device.
         let has_parts =
             on_demand.iter().any(|part| physical_name(&part.name) == physical_name(&device.name));
-        let refusal = (family.refuse_sharing(device))
+        let refusal = family
+            .sharing()
+            .and_then(|sharing| sharing.refuse_sharing(device))
+            .map(|refusal| refusal.to_string())
             .or(has_parts.then(|| {
                 "it has parts on demand; choose those, or a fixed layout and sharing".into()
             }))
@@ -86,20 +90,24 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
             }
         }
     }
-    family.on_shared(found);
+    if let Some(sharing) = family.sharing() {
+        sharing.on_shared(found);
+    }
 }
 
-fn refuse_terms(device: &Device, sharing: Sharing) -> Option<String> {
+fn refuse_terms(device: &Device, sharing: SharingPolicy) -> Option<String> {
     match sharing {
-        Sharing::ByMemory if device.memory.bytes.is_none() => {
+        SharingPolicy::ByMemory if device.memory.bytes.is_none() => {
             Some("its memory is not known; use `by: shares`".into())
         }
-        Sharing::ByShares(count) if !(2..=MOST_SHARES).contains(&count) => {
+        SharingPolicy::ByShares(count) if !(2..=MOST_SHARES).contains(&count) => {
             Some(format!("it can have 2 to {MOST_SHARES} shares, not {count}"))
         }
-        Sharing::ByShares(count) if replica_name(&device.name, count - 1).len() > LONGEST_NAME => {
+        SharingPolicy::ByShares(count)
+            if replica_name(&device.name, count - 1).len() > LONGEST_NAME =>
+        {
             Some("its name is too long to number its shares".into())
         }
-        Sharing::ByMemory | Sharing::ByShares(_) => None,
+        SharingPolicy::ByMemory | SharingPolicy::ByShares(_) => None,
     }
 }

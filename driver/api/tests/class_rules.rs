@@ -87,7 +87,7 @@ fn a_limit_that_we_do_not_know_is_an_error() {
 #[test]
 fn the_crd_lists_the_words_of_the_device_model() {
     let crd = include_str!("../../../chart/templates/acceleratorclasses.yaml");
-    for words in [Precision::WORDS, Interconnect::WORDS, Kind::WORDS] {
+    for words in [Precision::NAMES, Interconnect::NAMES, Kind::NAMES] {
         assert!(crd.contains(&format!("enum: [{}]", words.join(", "))), "{words:?}");
     }
 }

@@ -3,7 +3,9 @@
 
 use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
-use polydra_model::{Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Memory};
+use polydra_model::{
+    Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError, Kind, Memory,
+};
 
 use crate::common::listing;
 
@@ -71,7 +73,7 @@ impl Family for Cpu {
         Ok(Edits::default())
     }
 
-    fn is_on_by_default(&self) -> bool {
-        false
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo { is_on_by_default: false, ..FamilyInfo::default() }
     }
 }

@@ -24,9 +24,7 @@ use serde::Deserialize;
 
 use common::Shared;
 
-/// The values of `runtime` that the families publish. A custom device may declare another.
-pub const RUNTIMES: &[&str] =
-    &["cpu", "cuda", "neuron", "oneapi", "openvino", "rocm", "synapse", "xla", "xrt"];
+pub use polydra_model::RUNTIMES;
 
 /// The families' own flags, for a binary to flatten into its command line.
 #[derive(Clone, Debug, Default, clap::Args)]

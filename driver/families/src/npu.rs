@@ -5,7 +5,7 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Labels, Listing, Reading, VendorStack,
+    Labels, Listing, Ownership, Reading, Unsupported, VendorPlugin, VendorStack,
 };
 
 use crate::common::history::OwnMemory;
@@ -81,12 +81,24 @@ impl Family for Npu {
         }
     }
 
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Npu {
     fn owns_function(&self, function: &Function) -> bool {
         function.is_bound_to(DRIVERS) || models_of(function).next().is_some()
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&INTEL_STACK)
+impl VendorPlugin for Npu {
+    fn stack(&self) -> &'static VendorStack {
+        &INTEL_STACK
     }
 
     fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
@@ -94,7 +106,7 @@ impl Family for Npu {
             .then_some(true)
     }
 
-    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<String> {
+    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<Unsupported> {
         admission::refuse_replicas(admission).filter(|_| admission.resource == INTEL_RESOURCE)
     }
 }

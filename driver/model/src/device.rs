@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
 use crate::pci::{Address, Locality};
 use crate::{
-    Interconnect, Kind, Listing, Memory, Precision, Sharing, SharingOptions, Value, Vitals,
+    Interconnect, Kind, Listing, Memory, Precision, SharingOptions, SharingPolicy, Value, Vitals,
     lenient_version,
 };
 
@@ -30,7 +30,7 @@ pub struct Device {
     pub partition: String,
     pub shared: bool,
     /// Set by the node's config, never by a family.
-    pub sharing: Option<Sharing>,
+    pub sharing: Option<SharingPolicy>,
     pub sharing_options: SharingOptions,
     /// On a device with parts on demand, and on each of its parts: the slots of the hardware that
     /// it takes, as DNS labels. Two that have one in common cannot be held at once.
@@ -202,8 +202,8 @@ impl Device {
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
         let memory = self.memory.bytes.map(|bytes| ("memory", bytes.to_string()));
         let shares = match self.sharing {
-            Some(Sharing::ByShares(count)) => Some(("shares", count.to_string())),
-            Some(Sharing::ByMemory) | None => None,
+            Some(SharingPolicy::ByShares(count)) => Some(("shares", count.to_string())),
+            Some(SharingPolicy::ByMemory) | None => None,
         };
         memory.into_iter().chain(shares).collect()
     }

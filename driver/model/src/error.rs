@@ -1,3 +1,5 @@
+//! The errors that families return, and how any error becomes one line of text.
+
 use std::error::Error;
 
 /// Something that a device needs is missing from the host. The host may yet change, so a retry
@@ -7,6 +9,22 @@ use std::error::Error;
 pub struct HostError(String);
 
 impl HostError {
+    /// An error with this message, which is shown after the name of the device.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// The vendor's hardware or software cannot do what was asked, so a retry does not help.
+///
+/// Only the family knows the possible causes, so this is a message for a person. It says what to
+/// ask for instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(String);
+
+impl Unsupported {
+    /// A refusal with this message.
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }

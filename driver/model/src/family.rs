@@ -1,207 +1,181 @@
-//! The one trait at the hardware edge.
+//! The trait at the hardware edge. Everything that the rest of Polydra knows about a vendor's
+//! devices comes through [`Family`], or through one of the optional traits that it returns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{
-    Admission, ArrangeError, ClaimSetting, ClaimSettings, Device, Discovery, Edits, Event, Host,
-    HostError, Notebook, Order, Partitioning, Reading, ReplicaPolicy, Replicated, Share, Sharing,
-    VendorStack, pci,
-};
-
-pub type Labels = BTreeMap<String, String>;
-
-/// Takes a family's events, on any thread. It does not block.
-pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
-
-/// What the node's config says of a whole device.
-pub type PartitioningOf = Arc<dyn Fn(&Device) -> Option<Partitioning> + Send + Sync>;
-
-/// What a discovery knows beyond the host's files. Outside a cluster, little or nothing.
-#[derive(Clone, Default)]
-pub struct Context {
-    pub labels: Labels,
-    pub node_ip: Option<String>,
-    /// The names of the devices that claims hold.
-    pub held: BTreeSet<String>,
-    /// `None` if nobody waits for events.
-    pub notify: Option<Notify>,
-    pub partitioning: Option<PartitioningOf>,
-    pub notebook: Option<Notebook>,
-}
-
-impl Context {
-    pub fn partitioning_of(&self, whole: &Device) -> Option<Partitioning> {
-        self.partitioning.as_ref().and_then(|of| of(whole))
-    }
-}
+use crate::device::Device;
+use crate::discovery::Discovery;
+use crate::edits::Edits;
+use crate::error::{HostError, Unsupported};
+use crate::health::Event;
+use crate::host::Host;
+use crate::labels::Labels;
+use crate::partitioning::{Journal, PartitionPolicy, Partitioning};
+use crate::pci;
+use crate::sharing::Sharing;
+use crate::telemetry::Reading;
+use crate::tuning::Tuning;
+use crate::vendor::{VendorPlugin, VendorStack};
 
 /// The devices of one vendor's kernel driver.
 ///
-/// Any method that takes a host may block, and may run while another does. Callers bound the wait
-/// and never run two discoveries of one family at once.
+/// A family must implement [`name`](Self::name), [`discover`](Self::discover) and
+/// [`device_edits`](Self::device_edits). The defaults of the other methods suit a plain device.
+///
+/// A method that takes a [`Host`] may block, and may run while another method does. Callers bound
+/// the wait, and never run two discoveries of one family at once. A method that takes no `Host`
+/// must not block: it answers from what the last discovery saw. These rules also hold for the
+/// optional traits.
 pub trait Family: Send + Sync {
-    /// The word in labels and at the start of its devices' names.
+    /// The family's name in node labels and in the node config, and the start of its devices'
+    /// names. It is a DNS label, and cannot change after a release.
     fn name(&self) -> &'static str;
 
-    /// Changes what its devices need changed on the host, such as a kernel setting. Only the agent
-    /// calls this, before each discovery, and reports an error as a problem. It does nothing on a
-    /// host that has none of its devices, or that is as it should be.
+    /// The facts about the family that hold on every host.
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo::default()
+    }
+
+    /// Changes what the devices need changed on the host, such as a kernel setting.
+    ///
+    /// Only the agent calls this, before each discovery, and it reports an error as a problem. It
+    /// must do nothing on a host that has none of the devices, or that is already set up.
     fn set_up_host(&self, _host: &Host) -> Result<(), HostError> {
         Ok(())
     }
 
-    /// What the host has now, in a stable order. Called again and again. A fault costs one fact or
-    /// one device, and is reported as a problem.
+    /// Lists the devices that the host has now, in a stable order. It is called repeatedly.
+    ///
+    /// A file that cannot be read may cost one fact or one device, and is reported as a problem.
     fn discover(&self, host: &Host, context: &Context) -> Discovery;
 
-    /// What a container needs for this one device. Device nodes are looked up afresh, because
-    /// their numbers change with every driver load.
+    /// What a container needs in order to use this one device.
+    ///
+    /// Look device nodes up on each call, because their numbers change with every driver load.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError>;
 
-    /// What a container needs once, however many of these devices it has. Also looked up afresh.
+    /// What a container needs once, however many of these devices it has, such as a control node
+    /// or the driver's libraries. Look these up on each call too.
     fn shared_edits(&self, _host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
         Ok(Edits::default())
     }
 
-    /// Why the vendor's runtime would reject this set of devices, and how to ask for one that it
-    /// accepts. Answers from the last discovery, without blocking.
-    fn refuse_set(&self, _devices: &[&Device]) -> Option<String> {
+    /// Says why the vendor's runtime would reject this set of devices, and how to ask for a set
+    /// that it accepts. Returns `None` for a set that works.
+    fn refuse_set(&self, _devices: &[&Device]) -> Option<Unsupported> {
         None
     }
 
-    /// Why this device cannot be shared.
-    fn refuse_sharing(&self, _device: &Device) -> Option<String> {
-        None
-    }
-
-    /// The sharing that the family's own settings ask for, where no rule of the config names it.
-    fn own_sharing(&self, _device: &Device) -> Option<Sharing> {
-        None
-    }
-
-    /// Adjusts listings and labels, once each device's sharing is known. Does not block.
-    fn on_shared(&self, _found: &mut Discovery) {}
-
-    /// The vendor's or frameworks' own variables that hold a container to its share.
-    fn share_env(&self, _device: &Device, _share: &Share) -> BTreeMap<String, String> {
-        BTreeMap::new()
-    }
-
-    fn replica_policy(&self) -> ReplicaPolicy {
-        ReplicaPolicy::default()
-    }
-
-    /// What the node's labels say that the vendor's plugin replicates.
-    fn labelled_replicas(&self, _labels: &Labels) -> Vec<Replicated> {
-        Vec::new()
-    }
-
-    /// The family's own settings that replicate devices so, as a line of the node config.
-    fn config_for_replicas(&self, _wanted: &[Replicated]) -> Option<String> {
-        None
-    }
-
-    /// Whether its discovery acts on [`Context::partitioning_of`].
-    fn can_partition(&self) -> bool {
-        false
-    }
-
-    fn claim_settings(&self) -> &'static [ClaimSetting] {
-        &[]
-    }
-
-    /// The variables that carry these valid settings to a container, or why this device cannot have
-    /// them. `settings` may be empty. They win over [`Family::shared_edits`]. Does not block.
-    fn settings_env(
-        &self,
-        _device: &Device,
-        _settings: &ClaimSettings,
-    ) -> Result<BTreeMap<String, String>, String> {
-        Ok(BTreeMap::new())
-    }
-
-    /// Makes one physical device as ordered, from whatever a crash or a reboot left: the held parts
-    /// on demand exist, each made for its present holder, and no other that we made does. Intent goes
-    /// into the notebook first, and the note is removed once nothing is left to undo. Never called
-    /// twice at once for a device, even by two agents. Called for every device with a note, again
-    /// and again. Returns whether it changed anything.
-    fn arrange(
-        &self,
-        _host: &Host,
-        _order: &Order,
-        _notebook: &Notebook,
-    ) -> Result<bool, ArrangeError> {
-        Ok(false)
-    }
-
-    /// What a device of the last discovery is doing. Wakes none that sleeps.
+    /// Measures a device of the last discovery. It must not wake a device that sleeps.
     fn telemetry(&self, _host: &Host, _device: &Device) -> Reading {
         Reading::default()
     }
 
-    /// Whether a node serves it unless its config says otherwise.
-    fn is_on_by_default(&self) -> bool {
-        true
+    /// Closes whatever keeps the kernel driver loaded, so that the driver can be replaced.
+    ///
+    /// This cuts a running discovery short. The next discovery starts over.
+    fn release_driver(&self) {}
+
+    /// `None` if the family has no hardware that a declared device could also match.
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        None
     }
 
-    /// The string attributes that only its devices carry.
-    fn own_attributes(&self) -> &'static [&'static str] {
-        &[]
+    /// `None` if the family cannot split a device. It may still publish partitions that it finds.
+    fn partitioning(&self) -> Option<&dyn Partitioning> {
+        None
     }
 
-    /// The codes of its signals. A final `N` stands for any number, and a final `*` for any word.
-    fn health_codes(&self) -> &'static [&'static str] {
-        &[]
+    /// `None` if the node config may share any of the devices, and a share needs no variables.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        None
     }
 
-    /// Whether this function is its hardware, which no other family may then offer.
+    /// `None` if a claim can give the devices no settings.
+    fn tuning(&self) -> Option<&dyn Tuning> {
+        None
+    }
+
+    /// `None` if the vendor has no device plugin or DRA driver for the devices.
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        None
+    }
+}
+
+impl dyn Family + '_ {
+    /// How to recognize the vendor's Kubernetes software, or `None` if it has none.
+    pub fn vendor_stack(&self) -> Option<&'static VendorStack> {
+        self.vendor_plugin().map(|plugin| plugin.stack())
+    }
+}
+
+/// The facts about a family that hold on every host.
+#[derive(Clone, Copy, Debug)]
+pub struct FamilyInfo {
+    /// Whether a node serves the family when its config does not say. The default is true.
+    pub is_on_by_default: bool,
+    /// The names of the string attributes that only this family's devices carry.
+    pub attributes: &'static [&'static str],
+    /// The codes of its health signals, against which the node config's rules are checked. A final
+    /// `N` stands for any number, and a final `*` for any word.
+    pub health_codes: &'static [&'static str],
+    /// Variables, as name and value, that every container with a device of any family gets. They
+    /// stop the vendor's container runtime from adding this family's other devices.
+    pub guard_env: &'static [(&'static str, &'static str)],
+}
+
+impl Default for FamilyInfo {
+    fn default() -> Self {
+        Self { is_on_by_default: true, attributes: &[], health_codes: &[], guard_env: &[] }
+    }
+}
+
+/// Says which hardware is a family's.
+///
+/// An admin can declare further devices in the node config. A declaration that matches a family's
+/// hardware is refused, because two claims could otherwise hold it under two names.
+pub trait Ownership {
+    /// Whether this PCI function is the family's hardware, whichever driver it is bound to.
     fn owns_function(&self, _function: &pci::Function) -> bool {
         false
     }
 
-    /// How the names of its nodes in `/dev` start, if sysfs does not lead from them to a function.
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// Whether a node in `/dev` is its own though neither of those says so. `parent` is the node's
-    /// device in sysfs, if it has one.
+    /// Whether `/dev/NAME` is the family's although sysfs does not lead from it to one of the
+    /// family's PCI functions. `parent` is the node's device in sysfs, if it has one.
     fn owns_node(&self, _host: &Host, _name: &str, _parent: Option<&Path>) -> bool {
         false
     }
+}
 
-    /// Variables that keep a container with any family's device away from this family's others.
-    fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
-        &[]
-    }
+/// Receives a family's events. It may be called on any thread, and does not block.
+pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
 
-    /// Whether this node label is the vendor's own way to ask that its driver be left alone.
-    fn is_pause_label(&self, _key: &str, _value: &str) -> bool {
-        false
-    }
+/// Looks up how the node config splits a whole device. It returns `None` if no rule matches.
+pub type PartitioningOf = Arc<dyn Fn(&Device) -> Option<PartitionPolicy> + Send + Sync>;
 
-    /// Closes whatever pins the kernel driver, cutting short a running discovery. Does not block.
-    /// The next discovery starts over.
-    fn let_go(&self) {}
+/// What a discovery knows beyond the host's files. Outside a cluster, most of it is empty.
+#[derive(Clone, Default)]
+pub struct Context {
+    /// The labels of the Node.
+    pub labels: Labels,
+    /// The Node's internal IP address, if it is known.
+    pub node_ip: Option<String>,
+    /// The names of the devices that claims hold.
+    pub held: BTreeSet<String>,
+    /// Where to send events between discoveries. `None` if nobody waits for them.
+    pub notify: Option<Notify>,
+    /// The node config's partition rules. `None` if there is no config to follow.
+    pub partitioning: Option<PartitioningOf>,
+    /// The record of the changes that the agent has made to hardware, if the caller has it.
+    pub journal: Option<Journal>,
+}
 
-    /// The software that serves these devices where we do not.
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        None
-    }
-
-    /// Whether the vendor's plugin gave a container this device by other means than its listed ID
-    /// or its nodes, such as a variable or an annotation. `Some(false)` says that it did not, even
-    /// if the container has its nodes. Does not block.
-    fn is_given_in(&self, _admission: &Admission, _device: &Device) -> Option<bool> {
-        None
-    }
-
-    /// Why we cannot carry on what the vendor's plugin has set up, and what to do about it. The
-    /// evidence is the node's labels, and one container's admission or a resource with all its IDs.
-    fn refuse_takeover(&self, _labels: &Labels, _admission: &Admission) -> Option<String> {
-        None
+impl Context {
+    /// How the node config splits this whole device, or `None` if it leaves the device whole.
+    pub fn partitioning_of(&self, whole: &Device) -> Option<PartitionPolicy> {
+        self.partitioning.as_ref().and_then(|policy_of| policy_of(whole))
     }
 }
 

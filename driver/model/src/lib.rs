@@ -1,11 +1,18 @@
 //! What an accelerator is, whoever made it. This crate knows neither Kubernetes nor gRPC.
 //!
+//! A [`Family`] reads a [`Host`] and returns a [`Discovery`] with its [`Device`]s. The agent
+//! publishes each device's attributes, watches its [`Vitals`], and asks the family for the
+//! [`Edits`] that give the device to a container.
+//!
 //! ```text
 //! Host ─► Family::discover ─► Device ─► attributes, Vitals
 //!                               └─► Family::device_edits, shared_edits ─► Edits
 //! ```
+//!
+//! A family may also implement [`Ownership`], [`Partitioning`], [`Sharing`], [`Tuning`] and
+//! [`VendorPlugin`]. The crate also holds the small tools that every program needs:
+//! [`Quantity`], [`versioned`] and [`durable`] files, and [`bounded`] input.
 
-mod arrange;
 mod attribute;
 pub mod bounded;
 pub mod checksum;
@@ -13,48 +20,60 @@ mod device;
 mod discovery;
 pub mod durable;
 mod edits;
+mod enums;
 mod error;
 mod family;
+mod generated;
 pub mod guard;
 mod health;
 mod hook;
 pub mod host;
+mod labels;
 pub mod ldcache;
+mod listing;
 mod memo;
 mod memory;
 pub mod order;
+mod partitioning;
 pub mod pci;
 mod quantity;
+mod share;
 mod sharing;
 mod telemetry;
+mod tuning;
 mod vendor;
 pub mod versioned;
-mod words;
 
-pub use arrange::{ArrangeError, ClaimSetting, ClaimSettings, Notebook, Order, Partitioning};
 pub use attribute::{
     ATTRIBUTES, AttributeType, EXTENDED_RESOURCE_ATTRIBUTE, Value, lenient_version,
 };
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
 pub use edits::{DeviceNode, Edits, Mount, NodeSource, check_variable};
-pub use error::{HostError, describe};
-pub use family::{Context, Family, Labels, Notify, PartitioningOf, is_of_family};
+pub use enums::{Interconnect, Kind, Precision, Reason};
+pub use error::{HostError, Unsupported, describe};
+pub use family::{Context, Family, FamilyInfo, Notify, Ownership, PartitioningOf, is_of_family};
+pub use generated::RUNTIMES;
 pub use health::{Event, Severity, Signal, Vitals};
 pub use hook::{
     ChangedLine, DEVICE_VARIABLE_PREFIX, Files, HookCall, Libraries, Library, LibraryOverride,
     NodeMask, OverrideRule, Scope, Variables,
 };
 pub use host::Host;
+pub use labels::Labels;
+pub use listing::Listing;
 pub use memo::Memo;
 pub use memory::Memory;
+pub use partitioning::{ArrangeError, DesiredState, Journal, PartitionPolicy, Partitioning};
 pub use quantity::{InvalidQuantity, Quantity, WrittenQuantity};
-pub use sharing::{Share, Sharing, SharingOptions, Unit, replica_name, split_replica};
+pub use share::{Share, SharingOptions, SharingPolicy, Unit, replica_name, split_replica};
+pub use sharing::Sharing;
 pub use telemetry::Reading;
+pub use tuning::{ClaimSetting, ClaimSettings, Tuning};
 pub use vendor::{
-    Admission, HostService, Listing, ReplicaPolicy, Replicated, UpgradeSigns, Upgrades, VendorStack,
+    Admission, HostService, ReplicaPolicy, Replicated, SwitchLabel, UpgradeSigns, Upgrades,
+    VendorPlugin, VendorStack,
 };
-pub use words::{Interconnect, Kind, Precision, Reason};
 
 /// The name of the DRA driver, of its attribute domain and of its API group.
 pub const DRIVER: &str = "polydra.dev";

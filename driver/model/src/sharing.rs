@@ -1,122 +1,34 @@
-//! One device for several claims at once.
+//! A family's say in how its devices are shared between claims.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-const REPLICA_SEPARATOR: &str = "--r";
+use crate::device::Device;
+use crate::discovery::Discovery;
+use crate::error::Unsupported;
+use crate::share::{Share, SharingPolicy};
 
-/// How the node's config has a device shared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharing {
-    ByMemory,
-    /// This many, at least 2.
-    ByShares(u32),
-}
-
-/// How claims get the shares of a device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SharingOptions {
-    /// Claims fill one device before they get the next.
-    pub pack: bool,
-    /// The device may be published in a form on which a claim can crash the cluster's scheduler.
-    pub trust_claims: bool,
-}
-
-/// What one holder has of a shared device. Ledgers store it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Share {
-    pub unit: Unit,
-    pub amount: u64,
-    /// What the device had of that unit when the share was granted.
-    pub total: u64,
-    /// Which one, if it was offered as a replica and not as capacity.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replica: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Unit {
-    /// In bytes.
-    Memory,
-    Shares,
-}
-
-impl Unit {
-    /// The name of its capacity.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Memory => "memory",
-            Self::Shares => "shares",
-        }
-    }
-}
-
-impl Share {
-    pub fn of_replica(index: u32, total: u32) -> Self {
-        Self { unit: Unit::Shares, amount: 1, total: total.into(), replica: Some(index) }
+/// The part of a family that limits sharing or takes part in it.
+///
+/// The node config decides which devices are shared, after each discovery. For each device the
+/// caller takes the config's policy or else [`default_policy`](Self::default_policy), and asks
+/// [`refuse_sharing`](Self::refuse_sharing). Then it calls [`on_shared`](Self::on_shared) once.
+pub trait Sharing {
+    /// Says why this device cannot be shared. Returns `None` if it can.
+    fn refuse_sharing(&self, _device: &Device) -> Option<Unsupported> {
+        None
     }
 
-    /// Of the device, from 0 to 1.
-    pub fn fraction(&self) -> f64 {
-        (self.amount as f64 / self.total.max(1) as f64).min(1.0)
+    /// The sharing that the family's section of the node config asks for. It applies to a device
+    /// that no rule under `sharing` matches.
+    fn default_policy(&self, _device: &Device) -> Option<SharingPolicy> {
+        None
     }
 
-    /// Its part of a device's memory, in bytes.
-    pub fn of_memory(&self, bytes: u64) -> u64 {
-        let part = u128::from(bytes) * u128::from(self.amount) / u128::from(self.total.max(1));
-        u64::try_from(part).unwrap_or(bytes).min(bytes)
-    }
+    /// Adjusts the listings, labels and health signals that depend on [`Device::sharing`].
+    fn on_shared(&self, _found: &mut Discovery) {}
 
-    /// Whether these are more than one device. Exact, whatever the terms of each.
-    pub fn exceed_a_device<'a>(shares: impl IntoIterator<Item = &'a Self>) -> bool {
-        let mut by_total = std::collections::BTreeMap::<u128, u128>::new();
-        for share in shares {
-            *by_total.entry(share.total.into()).or_default() += u128::from(share.amount);
-        }
-        let add = |(sum, of): (u128, u128), (total, amount): (u128, u128)| {
-            let sum = sum.checked_mul(total)?.checked_add(amount.checked_mul(of)?)?;
-            Some((sum, of.checked_mul(total)?))
-        };
-        by_total.into_iter().try_fold((0, 1), add).is_none_or(|(sum, of)| sum > of)
-    }
-}
-
-/// The name under which one share of a device is published, where capacity cannot be consumed.
-pub fn replica_name(device: &str, index: u32) -> String {
-    format!("{device}{REPLICA_SEPARATOR}{index}")
-}
-
-/// The device that a published name stands for, and which replica of it that is, if any.
-pub fn split_replica(name: &str) -> (&str, Option<u32>) {
-    let split = name.rsplit_once(REPLICA_SEPARATOR);
-    split
-        .and_then(|(device, index)| Some((device, Some(index.parse().ok()?))))
-        .unwrap_or((name, None))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn shares_on_any_terms_add_up_exactly() {
-        let exceed = |parts: &[(u64, u64)]| {
-            let share =
-                |&(amount, total): &_| Share { unit: Unit::Shares, amount, total, replica: None };
-            Share::exceed_a_device(&Vec::from_iter(parts.iter().map(share)))
-        };
-        assert!(!exceed(&[(1, 10); 10]));
-        assert!(exceed(&[(1, 10); 11]));
-        assert!(!exceed(&[(1, 3), (1, 6), (40 << 30, 80 << 30)]));
-        assert!(exceed(&[(1, 3), (1, 6), ((40 << 30) + 1, 80 << 30)]));
-        assert!(exceed(&[(1, 0)]));
-        assert!(exceed(&[(u64::MAX, u64::MAX), (1, u64::MAX - 1), (1, u64::MAX - 2)]));
-    }
-
-    #[test]
-    fn a_replica_leads_back_to_its_device() {
-        assert_eq!(split_replica(&replica_name("a-1--1g-7-0", 12)), ("a-1--1g-7-0", Some(12)));
-        assert_eq!(split_replica("a-1--rack-2"), ("a-1--rack-2", None));
+    /// The vendor's or the frameworks' variables that hold a container to its share.
+    fn share_env(&self, _device: &Device, _share: &Share) -> BTreeMap<String, String> {
+        BTreeMap::new()
     }
 }

@@ -2,7 +2,7 @@
 //! rest. Only a new object shows that, and a gate can change, so each pass asks for what it needs.
 
 use k8s_openapi::api::resource::v1 as api;
-use polydra_model::{Device, Reason, Sharing};
+use polydra_model::{Device, Reason, SharingPolicy};
 
 use crate::plan::untimed;
 use crate::{ApiError, Fault, Release, ResourceApi, render};
@@ -55,7 +55,7 @@ impl Probe<'_> {
 
     /// A failure here is no answer: falling back would rename what claims hold.
     pub async fn consumable_capacity(&self) -> Result<bool, ApiError> {
-        self.keeps(render::consumable(&specimen(), Sharing::ByShares(2)), None).await
+        self.keeps(render::consumable(&specimen(), SharingPolicy::ByShares(2)), None).await
     }
 
     pub async fn counters(&self) -> Result<Option<Counters>, ApiError> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::resource::v1 as api;
 use polydra_model::{
-    Device, Problem, Reason, Share, Sharing, is_of_family, is_within, order, physical_name,
+    Device, Problem, Reason, Share, SharingPolicy, is_of_family, is_within, order, physical_name,
     split_replica,
 };
 
@@ -61,7 +61,7 @@ pub(crate) struct Publishable {
 /// The first generation of a pool with these devices, on Kubernetes 1.34 with counters.
 pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
     let render = |device: &&Device| match device.sharing {
-        Some(Sharing::ByShares(count)) if !device.sharing_options.pack => {
+        Some(SharingPolicy::ByShares(count)) if !device.sharing_options.pack => {
             (0..count).map(|index| render::replica(device, index, count)).collect()
         }
         Some(sharing) => vec![render::consumable(device, sharing)],
@@ -197,7 +197,7 @@ impl<'a> Forms<'a> {
         }
         let forms = match (terms, device.sharing) {
             _ if itself.is_none() || offer.split.contains(&device.name) => Vec::new(),
-            (Terms::Replicas(_), Some(Sharing::ByShares(count))) => {
+            (Terms::Replicas(_), Some(SharingPolicy::ByShares(count))) => {
                 let indices = published_replicas(count, holders).into_iter();
                 indices.map(|index| render::replica(device, index, count)).collect()
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::resource::v1 as api;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use polydra_model::{
-    Device, EXTENDED_RESOURCE_ATTRIBUTE, Reason, Share, Sharing, Unit, Value, physical_name,
+    Device, EXTENDED_RESOURCE_ATTRIBUTE, Reason, Share, SharingPolicy, Unit, Value, physical_name,
     replica_name,
 };
 
@@ -37,7 +37,7 @@ pub(crate) fn with_counters(own: &Device) -> api::Device {
 }
 
 /// A claim takes all of any capacity that it does not name, unless a policy gives a default.
-pub(crate) fn consumable(own: &Device, sharing: Sharing) -> api::Device {
+pub(crate) fn consumable(own: &Device, sharing: SharingPolicy) -> api::Device {
     let policy = |default, min, step: Option<u64>| api::CapacityRequestPolicy {
         default: Some(canonical(default)),
         valid_range: Some(api::CapacityRequestPolicyRange {
@@ -50,12 +50,12 @@ pub(crate) fn consumable(own: &Device, sharing: Sharing) -> api::Device {
     let mut all = BTreeMap::new();
     all.extend(own.memory.bytes.map(|bytes| {
         let policy = match sharing {
-            Sharing::ByMemory => policy(bytes, LEAST_MEMORY.min(bytes), None),
-            Sharing::ByShares(_) => policy(0, 0, None),
+            SharingPolicy::ByMemory => policy(bytes, LEAST_MEMORY.min(bytes), None),
+            SharingPolicy::ByShares(_) => policy(0, 0, None),
         };
         capacity(Unit::Memory, bytes, Some(policy))
     }));
-    if let Sharing::ByShares(count) = sharing {
+    if let SharingPolicy::ByShares(count) = sharing {
         all.extend([capacity(Unit::Shares, count.into(), Some(policy(1, 1, Some(1))))]);
     }
     api::Device { allow_multiple_allocations: Some(true), capacity: Some(all), ..device(own) }

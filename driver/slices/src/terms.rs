@@ -1,6 +1,6 @@
 //! The form in which a device is published, and what its holders leave of that form.
 
-use polydra_model::{Device, Share, Sharing, Unit};
+use polydra_model::{Device, Share, SharingPolicy, Unit};
 
 use crate::features::Features;
 
@@ -31,12 +31,12 @@ impl Terms {
         let has_capacity = features.consumable_capacity
             && (options.trust_claims || !features.crashes_on_short_slice());
         match device.sharing {
-            Some(Sharing::ByMemory) if has_capacity => Self::Memory,
-            Some(Sharing::ByShares(count)) if has_capacity && options.pack => {
+            Some(SharingPolicy::ByMemory) if has_capacity => Self::Memory,
+            Some(SharingPolicy::ByShares(count)) if has_capacity && options.pack => {
                 Self::Shares(count.into())
             }
-            Some(Sharing::ByShares(count)) => Self::Replicas(count.into()),
-            Some(Sharing::ByMemory) | None => Self::Exclusive,
+            Some(SharingPolicy::ByShares(count)) => Self::Replicas(count.into()),
+            Some(SharingPolicy::ByMemory) | None => Self::Exclusive,
         }
     }
 

@@ -141,13 +141,16 @@ impl Allocator {
         Ok(())
     }
 
-    fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
+    fn refuse_set(&self, devices: &[&Device]) -> Option<polydra_model::Unsupported> {
         self.preparer.builder.families().of_device(&devices.first()?.name)?.refuse_set(devices)
     }
 
     fn policy(&self, device: &Device) -> ReplicaPolicy {
         let family = self.preparer.builder.families().of_device(&device.name);
-        family.map(|family| family.replica_policy()).unwrap_or_default()
+        family
+            .and_then(|family| family.vendor_plugin())
+            .map(|plugin| plugin.replica_policy())
+            .unwrap_or_default()
     }
 
     async fn await_unused(&self, asked: &[Asked<'_>]) -> Result<()> {

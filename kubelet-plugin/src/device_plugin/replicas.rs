@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_model::{Device, Share, Sharing};
+use polydra_model::{Device, Share, SharingPolicy};
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Grant, Record};
@@ -23,8 +23,8 @@ pub type Shares = BTreeMap<String, Replicas>;
 /// `None` if a container gets all of the device.
 pub fn count(device: &Device) -> Option<u32> {
     match device.sharing? {
-        Sharing::ByShares(count) => Some(count),
-        Sharing::ByMemory => None,
+        SharingPolicy::ByShares(count) => Some(count),
+        SharingPolicy::ByMemory => None,
     }
 }
 
@@ -112,9 +112,9 @@ mod tests {
         let listing = Some(Listing { resource: "acme.com/chip".into(), id: "x".into() });
         let device =
             |sharing| Device { sharing, listing: listing.clone(), ..Device::new("a", "0") };
-        let shared = device(Some(Sharing::ByShares(2)));
+        let shared = device(Some(SharingPolicy::ByShares(2)));
         assert_eq!(ids(&shared), [("x::0".into(), Some(0)), ("x::1".into(), Some(1))]);
-        assert_eq!(ids(&device(Some(Sharing::ByMemory))), [("x".into(), None)]);
+        assert_eq!(ids(&device(Some(SharingPolicy::ByMemory))), [("x".into(), None)]);
         let indices = ["x::7", "x", "y::0", "x::"].map(|id| index(id, &shared));
         assert_eq!(indices, [Some(7), None, None, None]);
     }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use polydra_model::{
-    Context, DRIVER, Discovery, Event, Family, Host, Labels, Notebook, Notify, Problem,
-    is_of_family,
+    Context, DRIVER, Discovery, Event, Family, Host, Journal, Labels, Notify, Problem, is_of_family,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -29,7 +28,7 @@ pub struct Scanner {
     pub uevents: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
     pub deadline: Duration,
-    pub notebook: Notebook,
+    pub notebook: Journal,
 }
 
 /// The families discover at the same moments, and share one reading of the PCI bus.
@@ -73,7 +72,7 @@ impl Scanner {
             let rest = self.reason_to_rest(family.as_ref());
             if let Some(state) = rest.clone() {
                 // Also after a discovery that has ended since, and may have taken hold of the driver.
-                family.let_go();
+                family.release_driver();
                 self.inventory.send_if_modified(|inventory| inventory.set_state(name, state));
             } else if running.is_empty() && due <= Instant::now() {
                 let (family, host, context) =
@@ -162,7 +161,7 @@ impl Scanner {
             held: self.sources.holders.borrow().keys().cloned().collect(),
             notify: Some(notify),
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
-            notebook: Some(self.notebook.clone()),
+            journal: Some(self.notebook.clone()),
         }
     }
 }
@@ -171,7 +170,8 @@ impl Scanner {
 fn pause_label(family: &dyn Family, labels: &Labels) -> Option<String> {
     let ours = format!("{DRIVER}/pause.{}", family.name());
     let pauses = |(key, value): &(&String, &String)| {
-        (**key == ours && *value != "false") || family.is_pause_label(key, value)
+        (**key == ours && *value != "false")
+            || family.vendor_plugin().is_some_and(|plugin| plugin.is_pause_label(key, value))
     };
     labels.iter().find(pauses).map(|(key, value)| format!("{key}={value}"))
 }

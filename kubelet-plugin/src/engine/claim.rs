@@ -147,7 +147,7 @@ fn configs<'a>(
     all: &'a [DeviceAllocationConfiguration],
     families: &Families,
 ) -> Result<Vec<(&'a [String], DeviceConfig)>> {
-    let guards = families.iter().flat_map(|family| family.guard_env());
+    let guards = families.iter().flat_map(|family| family.info().guard_env);
     let reserved_env: Vec<_> = guards.map(|(name, _)| *name).collect();
     let mut ours: Vec<_> = all
         .iter()
@@ -212,7 +212,7 @@ mod tests {
         let families = families();
         let (family, setting) = families
             .iter()
-            .find_map(|own| Some((own.name(), own.claim_settings().first()?)))
+            .find_map(|own| Some((own.name(), own.tuning()?.claim_settings().first()?)))
             .unwrap();
         let with = |source, value: Option<&str>| {
             let mut config = config(source, &[], source);

@@ -30,8 +30,9 @@ pub fn find(
         .collect();
     let none = Admission::default();
     let all = [&none].into_iter().chain(&registered).chain(admitted.iter().copied());
-    let mut refusals: BTreeSet<_> =
-        all.filter_map(|own| family.refuse_takeover(labels, own)).collect();
+    let mut refusals: BTreeSet<_> = all
+        .filter_map(|own| Some(family.vendor_plugin()?.refuse_takeover(labels, own)?.to_string()))
+        .collect();
 
     for listing in devices.iter().filter_map(|device| device.listing.as_ref()) {
         let theirs: Vec<_> =
@@ -87,7 +88,9 @@ fn other_replicas(
     let is_matched = |labelled: &Replicated| {
         devices.iter().any(|device| ours(device, &labelled.resource) == Some(labelled.replicas))
     };
-    for labelled in family.labelled_replicas(labels) {
+    for labelled in
+        family.vendor_plugin().map(|plugin| plugin.labelled_replicas(labels)).unwrap_or_default()
+    {
         if !is_matched(&labelled) && !differs {
             (differs, source) = (true, " (say the node's labels; remove them if they are stale)");
         }
@@ -109,7 +112,9 @@ fn other_replicas(
 }
 
 fn remedy(family: &dyn Family, devices: &[&Device], theirs: &[Replicated]) -> String {
-    if let Some(config) = family.config_for_replicas(theirs) {
+    if let Some(config) =
+        family.vendor_plugin().and_then(|plugin| plugin.config_for_replicas(theirs))
+    {
         return format!(
             "write this in the node config, with no rule under sharing for those devices: {config}"
         );
@@ -128,7 +133,7 @@ fn remedy(family: &dyn Family, devices: &[&Device], theirs: &[Replicated]) -> St
 
 #[cfg(test)]
 mod tests {
-    use polydra_model::{Context, Discovery, Edits, Host, HostError, Listing, Sharing};
+    use polydra_model::{Context, Discovery, Edits, Host, HostError, Listing, SharingPolicy};
 
     use super::*;
 
@@ -150,6 +155,16 @@ mod tests {
             Ok(Edits::default())
         }
 
+        fn vendor_plugin(&self) -> Option<&dyn polydra_model::VendorPlugin> {
+            Some(self)
+        }
+    }
+
+    impl polydra_model::VendorPlugin for Acme {
+        fn stack(&self) -> &'static polydra_model::VendorStack {
+            &polydra_model::VendorStack::EMPTY
+        }
+
         fn labelled_replicas(&self, labels: &Labels) -> Vec<Replicated> {
             let replicas = labels.get("replicas").map(|count| count.parse().unwrap());
             let of = |replicas| Replicated { resource: CHIP.into(), replicas, is_of_parts: false };
@@ -161,7 +176,7 @@ mod tests {
     fn refusal(ours: Option<u32>, resource: &str, [listed, held, label]: [&str; 3]) -> String {
         let device = Device {
             listing: Some(Listing { resource: CHIP.into(), id: "x".into() }),
-            sharing: ours.map(Sharing::ByShares),
+            sharing: ours.map(SharingPolicy::ByShares),
             ..Device::new("acme", "0")
         };
         let [listed, held] = [listed, held].map(|ids| Admission {

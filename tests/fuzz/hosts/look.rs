@@ -79,6 +79,6 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.families.iter().for_each(|family| family.let_go());
+        self.families.iter().for_each(|family| family.release_driver());
     }
 }

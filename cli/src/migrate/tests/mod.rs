@@ -25,7 +25,7 @@ const RECORD: &str = "polydra.dev/migrate.acme";
 static STACK: VendorStack = VendorStack {
     resources: &["acme.com/*"],
     images: &["acme/plugin"],
-    switch_labels: &[(SWITCH, "on", "off")],
+    switch_labels: &[polydra_model::SwitchLabel { key: SWITCH, on: "on", off: "off" }],
     host_services: &[polydra_model::HostService {
         is_on: |os_image, _| os_image == "Acme OS",
         how_to_stop: "run acmectl stop",

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use polydra_model::{DRIVER, Device, Family, Host, Notebook, is_within, physical_name};
+use polydra_model::{DRIVER, Device, Family, Host, Journal, is_within, physical_name};
 
 use super::container::Node;
 use ledger::Record;
@@ -63,8 +63,8 @@ impl Holders {
         self.kubelet_dir.join("plugins").join(DRIVER)
     }
 
-    pub fn notebook(&self) -> Notebook {
-        Notebook::new(self.agent_dir().join("hardware"))
+    pub fn notebook(&self) -> Journal {
+        Journal::new(self.agent_dir().join("hardware"))
     }
 
     pub fn has_claim(&self) -> bool {

@@ -14,7 +14,7 @@ impl Capabilities {
     /// Only what is asked for, as a claim adds it to its class. Partitions and sharing are left out.
     pub fn checks(&self) -> Vec<Check> {
         let slow = [Interconnect::Pcie.as_str(), Interconnect::None.as_str()];
-        let fast = Interconnect::WORDS.iter().copied().filter(|word| !slow.contains(word));
+        let fast = Interconnect::NAMES.iter().copied().filter(|word| !slow.contains(word));
         let listed = self.interconnect.iter().map(|link| link.as_str());
         let checks = [
             self.min_memory_gib.map(Check::MinMemory),

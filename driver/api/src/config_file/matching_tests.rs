@@ -1,6 +1,6 @@
 //! Rules as people type them.
 
-use polydra_model::{Device, Discovery, Partitioning, Severity, Sharing};
+use polydra_model::{Device, Discovery, PartitionPolicy, Severity, SharingPolicy};
 
 use super::*;
 use crate::NodeSoftware;
@@ -32,7 +32,7 @@ const WAYS_TO_MEAN_THE_L4: [&str; 11] = [
 #[test]
 fn every_kind_of_rule_takes_any_letter_case_any_form_of_bus_id_and_a_name() {
     let families = Families::new(&Flags::default());
-    let family = families.iter().find(|family| family.can_partition()).unwrap();
+    let family = families.iter().find(|family| family.partitioning().is_some()).unwrap();
     let (meant, other) = (gpu("0000:db:00.0", "l4"), gpu("0001:db:00.0", "l40"));
     for way in WAYS_TO_MEAN_THE_L4 {
         let config = config(&format!(
@@ -49,8 +49,8 @@ fn every_kind_of_rule_takes_any_letter_case_any_form_of_bus_id_and_a_name() {
             [
                 config.excludes(device),
                 config.severity(device, "vanished") == Some(Severity::Harmless),
-                config.partitioning(device) == Some(Partitioning::OnDemand),
-                device.sharing == Some(Sharing::ByShares(2)),
+                config.partitioning(device) == Some(PartitionPolicy::OnDemand),
+                device.sharing == Some(SharingPolicy::ByShares(2)),
                 device.stack == "good",
             ]
         };

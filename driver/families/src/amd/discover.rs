@@ -108,7 +108,7 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery
         .and_then(|node| node.hive_id)
         .or_else(|| file("xgmi_hive_info/xgmi_hive_id")?.parse().ok());
     if let Some(hive) = hive.filter(|hive| *hive != 0) {
-        device.interconnect = Interconnect::Xgmi;
+        device.interconnect = Interconnect::Link("xgmi");
         device.island = Some(format!("xgmi-{hive:016x}"));
     }
     device.ecc = node.is_some_and(|node| node.ecc)

@@ -16,11 +16,12 @@ use std::path::Path;
 
 use polydra_model::host::entry_names;
 use polydra_model::{
-    Context, Device, DeviceNode, Discovery, Edits, Family, Host, HostError, Reading, Share,
-    VendorStack, pci,
+    Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError, Ownership,
+    Reading, Sharing, VendorPlugin, VendorStack, pci,
 };
 
-use crate::common::{Shared, bus, frameworks};
+use crate::common::sharing::FrameworkLimits;
+use crate::common::{Shared, bus};
 pub use vendor::Settings;
 
 const NAME: &str = "amd";
@@ -73,11 +74,6 @@ impl Family for Amd {
         Edits::of_nodes(host, &["kfd"])
     }
 
-    /// ROCm has no limit on memory, and its masks of compute units need a place, which a share lacks.
-    fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {
-        frameworks::share_env(share)
-    }
-
     fn telemetry(&self, host: &Host, device: &Device) -> Reading {
         let gpu_id = self.gpu_ids.lock().get(&device.name).copied();
         let function = bus::function_of(host, device, &[KERNEL_DRIVER]);
@@ -86,27 +82,40 @@ impl Family for Amd {
             .unwrap_or_default()
     }
 
-    fn health_codes(&self) -> &'static [&'static str] {
-        health::CODES
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo { health_codes: health::CODES, ..FamilyInfo::default() }
     }
 
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    /// ROCm has no limit on memory. It can mask compute units, but a share does not say which.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&FrameworkLimits)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Amd {
     fn owns_function(&self, function: &pci::Function) -> bool {
         function.is_bound_to(&[KERNEL_DRIVER])
             || (function.vendor_id == Some(VENDOR_ID) && function.is_accelerator())
     }
 
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &["kfd"]
+    /// The nodes of all partitions but the first belong to platform devices, not to the function.
+    fn owns_node(&self, _: &Host, name: &str, parent: Option<&Path>) -> bool {
+        let parent = parent.and_then(|dir| dir.file_name()?.to_str());
+        name.starts_with("kfd") || parent.is_some_and(|parent| parent.starts_with("amdgpu_xcp"))
     }
+}
 
-    /// The nodes of all partitions but the first hang on platform devices.
-    fn owns_node(&self, _: &Host, _: &str, parent: Option<&Path>) -> bool {
-        let name = parent.and_then(|dir| dir.file_name()?.to_str());
-        name.is_some_and(|name| name.starts_with("amdgpu_xcp"))
-    }
-
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for Amd {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 }
 

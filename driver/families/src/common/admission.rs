@@ -1,6 +1,6 @@
 //! Reading what a vendor's plugin gave a container.
 
-use polydra_model::{Admission, Device};
+use polydra_model::{Admission, Device, Unsupported};
 
 /// The entries of a comma list.
 pub fn items(list: Option<&String>) -> impl Iterator<Item = &str> {
@@ -17,11 +17,11 @@ pub fn has_replica_of(admission: &Admission, device: &Device) -> bool {
 }
 
 /// For the same kind of plugin: why its devices cannot be taken over, if it shares them.
-pub fn refuse_replicas(admission: &Admission) -> Option<String> {
+pub fn refuse_replicas(admission: &Admission) -> Option<Unsupported> {
     let is_replica = |id: &&String| id.rsplit_once('-').is_some_and(|(_, replica)| replica != "0");
     let (id, resource) = (admission.ids.iter().find(is_replica)?, &admission.resource);
-    Some(format!(
+    Some(Unsupported::new(format!(
         "{resource} has the replicated ID {id}, which Polydra does not list; run the plugin with \
          -shared-dev-num=1 and let the pods that share a device end first"
-    ))
+    )))
 }

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use polydra_model::host::{link_name, numbered};
 use polydra_model::pci::{self, Function};
-use polydra_model::{Device, Discovery, Edits, Family, Host, HostError};
+use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Ownership};
 
 /// The family's functions that one of its drivers has. The others become problems.
 pub fn bound(
-    family: &dyn Family,
+    family: &(impl Family + Ownership),
     host: &Host,
     drivers: &[&str],
     found: &mut Discovery,

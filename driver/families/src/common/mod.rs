@@ -2,7 +2,7 @@
 
 pub mod admission;
 pub mod bus;
-pub mod frameworks;
+
 pub mod glob;
 pub mod history;
 pub mod ioctl;
@@ -11,6 +11,7 @@ pub mod listing;
 pub mod model_name;
 pub mod names;
 pub mod sensors;
+pub mod sharing;
 pub mod soname;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -47,7 +47,8 @@ impl Custom {
 
     fn owner_of(&self, host: &Host, hardware: &Hardware) -> Option<&'static str> {
         let owns = |family: &&Arc<dyn Family>| {
-            hardware.function.as_ref().is_some_and(|function| family.owns_function(function))
+            let pair = family.ownership().zip(hardware.function.as_ref());
+            pair.is_some_and(|(ownership, function)| ownership.owns_function(function))
         };
         let by_node =
             || hardware.nodes.iter().find_map(|name| node::owner(host, &self.built_in, name));

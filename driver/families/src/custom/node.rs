@@ -27,9 +27,10 @@ pub fn owner(host: &Host, families: &[Arc<dyn Family>], node: &str) -> Option<&'
         members.chain(parent.as_ref().or(dir.as_ref()).and_then(|dir| function_at(dir)));
     let functions: Vec<_> = addresses.filter_map(|address| pci::function(host, address)).collect();
     let owns = |family: &&Arc<dyn Family>| {
-        functions.iter().any(|function| family.owns_function(function))
-            || family.node_prefixes().iter().any(|prefix| node.starts_with(prefix))
-            || family.owns_node(host, node, parent.as_deref())
+        family.ownership().is_some_and(|ownership| {
+            functions.iter().any(|function| ownership.owns_function(function))
+                || ownership.owns_node(host, node, parent.as_deref())
+        })
     };
     families.iter().find(owns).map(|family| family.name())
 }

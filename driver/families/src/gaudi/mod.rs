@@ -14,10 +14,11 @@ use polydra_model::Precision::{self, *};
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Memory, Reading, VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError,
+    Interconnect, Kind, Memory, Ownership, Reading, Sharing, VendorPlugin, VendorStack,
 };
 
+use crate::common::sharing::Exclusive;
 use crate::common::{Shared, bus, comma_list, listing};
 use card::Card;
 use control::Control;
@@ -110,19 +111,29 @@ impl Family for Gaudi {
         })
     }
 
-    fn refuse_sharing(&self, _: &Device) -> Option<String> {
-        Some("a Gaudi card admits one process at a time".into())
-    }
-
     fn telemetry(&self, host: &Host, device: &Device) -> Reading {
         let function = bus::function_of(host, device, DRIVERS);
         function.map(|function| telemetry::read(host, &function)).unwrap_or_default()
     }
 
-    fn health_codes(&self) -> &'static [&'static str] {
-        card::HEALTH_CODES
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo { health_codes: card::HEALTH_CODES, ..FamilyInfo::default() }
     }
 
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&Exclusive("a Gaudi card admits one process at a time"))
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Gaudi {
     fn owns_function(&self, function: &Function) -> bool {
         function.vendor_id == Some(VENDOR_ID)
     }
@@ -133,9 +144,11 @@ impl Family for Gaudi {
         let function = address.and_then(|address| pci::function(host, address));
         function.is_some_and(|function| self.owns_function(&function))
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for Gaudi {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 
     fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
@@ -183,7 +196,7 @@ fn describe(host: &Host, function: &Function, found: &mut Discovery) -> (Option<
     if let Some(module) =
         module.filter(|_| function.device_id.is_some_and(|id| !PCIE_CARDS.contains(&id)))
     {
-        device.interconnect = Interconnect::Roce;
+        device.interconnect = Interconnect::Link("roce");
         device.island = Some("gaudi".into());
         device.join_groups(module, BASEBOARD_SLOTS, &[2, 4, 8]);
     }

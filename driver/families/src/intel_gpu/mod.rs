@@ -13,8 +13,8 @@ use std::io;
 use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind,
-    Labels, Memory, Reading, VendorStack,
+    Admission, Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError,
+    Interconnect, Kind, Labels, Memory, Ownership, Reading, Unsupported, VendorPlugin, VendorStack,
 };
 
 use crate::common::{Shared, admission, bus, sensors};
@@ -92,24 +92,36 @@ impl Family for IntelGpu {
         function.map(|function| self.telemetry.read(host, device, &function)).unwrap_or_default()
     }
 
-    fn health_codes(&self) -> &'static [&'static str] {
-        health::CODES
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo { health_codes: health::CODES, ..FamilyInfo::default() }
     }
 
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for IntelGpu {
     fn owns_function(&self, function: &Function) -> bool {
         function.vendor_id == Some(VENDOR_ID)
             && function.class.is_some_and(|class| class >> 16 == 0x03)
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for IntelGpu {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 
     fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
         vendor::is_given_in(admission, device)
     }
 
-    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<String> {
+    fn refuse_takeover(&self, _: &Labels, admission: &Admission) -> Option<Unsupported> {
         admission::refuse_replicas(admission)
             .filter(|_| vendor::STACK.has_resource(&admission.resource))
     }
@@ -158,7 +170,7 @@ impl IntelGpu {
         if model.is_some_and(|model| model.on_baseboard)
             && entry_names(&function.dir).iter().any(is_fabric)
         {
-            device.interconnect = Interconnect::XeLink;
+            device.interconnect = Interconnect::Link("xelink");
             device.island = Some("xelink".into());
         }
         device

@@ -4,17 +4,17 @@ mod csv;
 mod edits;
 mod telemetry;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use polydra_model::host::{fact, field};
 use polydra_model::pci::{self, Function};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, Host, HostError, Kind, Labels, Memory,
-    Problem, Reading, Share, VendorStack,
+    Ownership, Problem, Reading, Sharing, Unsupported, VendorPlugin, VendorStack,
 };
 
-use crate::common::{frameworks, listing};
+use crate::common::listing;
+use crate::common::sharing::FrameworkLimits;
 use crate::nvidia::{self, takeover, vendor};
 
 const NAME: &str = "jetson";
@@ -98,25 +98,34 @@ impl Family for Jetson {
         Ok(edits)
     }
 
-    fn share_env(&self, _: &Device, share: &Share) -> BTreeMap<String, String> {
-        frameworks::share_env(share)
-    }
-
     fn telemetry(&self, host: &Host, _: &Device) -> Reading {
         telemetry::read(host)
     }
 
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &["nvgpu/", "nvhost-", "nvmap"]
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
     }
 
-    /// The CSV files give its holder every render node.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&FrameworkLimits)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Jetson {
+    /// Render nodes count, because the CSV files give the GPU's holder all of them.
     fn owns_node(&self, host: &Host, name: &str, _: Option<&Path>) -> bool {
-        name.starts_with("dri/renderD") && serves(host)
+        ["nvgpu/", "nvhost-", "nvmap"].iter().any(|prefix| name.starts_with(prefix))
+            || (name.starts_with("dri/renderD") && serves(host))
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for Jetson {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 
     /// Whatever name the plugin has for a GPU means the only one.
@@ -125,8 +134,8 @@ impl Family for Jetson {
         (!names.is_empty()).then(|| !takeover::is_onlooker(&names))
     }
 
-    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<String> {
-        takeover::refuse(labels, admission)
+    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<Unsupported> {
+        takeover::refuse(labels, admission).map(Unsupported::new)
     }
 }
 

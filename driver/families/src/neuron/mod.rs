@@ -14,15 +14,17 @@ mod ultraserver;
 mod vendor;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Admission, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Family, Host,
-    HostError, Interconnect, Kind, Memory, Problem, Reading, Reason, Severity, Signal, VendorStack,
-    physical_name,
+    Admission, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Family, FamilyInfo,
+    Host, HostError, Interconnect, Kind, Memory, Ownership, Partitioning, Problem, Reading, Reason,
+    Severity, Sharing, Signal, Tuning, Unsupported, VendorPlugin, VendorStack, physical_name,
 };
 
+use crate::common::sharing::Exclusive;
 use crate::common::{Shared, bus, comma_list, names};
 use chip::Chip;
 use cores::{Core, HostSize};
@@ -195,34 +197,63 @@ impl Family for Neuron {
     }
 
     /// Cores must be consecutive, and their chips a legal set too.
-    fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
+    fn refuse_set(&self, devices: &[&Device]) -> Option<Unsupported> {
         let layout = self.layout.lock();
         let numbered = devices.iter().filter_map(|device| Some((*device, layout.number(device)?)));
         let numbered = Vec::from_iter(numbered);
         let indexes = cores::indexes(&numbered);
         if let Some(refusal) = cores::refuse_mix(devices).or_else(|| cores::refuse(&indexes)) {
-            return Some(refusal);
+            return Some(Unsupported::new(refusal));
         }
         let numbers = Vec::from_iter(BTreeSet::from_iter(numbered.iter().map(|(_, chip)| *chip)));
         let rule = layout.wiring.broken_rule(&numbers, layout.size)?;
-        Some(format!(
+        Some(Unsupported::new(format!(
             "the Neuron runtime needs connected chips, and {} are not: {rule}",
             comma_list(numbers)
+        )))
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let chip = self.layout.lock().number(device).map(|number| Chip::at(host, number));
+        chip.map(|chip| telemetry::read(&chip, Core::of(device))).unwrap_or_default()
+    }
+
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo {
+            attributes: &efa::ATTRIBUTES,
+            health_codes: chip::HEALTH_CODES,
+            ..FamilyInfo::default()
+        }
+    }
+
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&Exclusive(
+            "a NeuronCore belongs to one process at a time; to offer single cores, use partitions \
+             with onDemand: true",
         ))
     }
 
-    fn refuse_sharing(&self, _: &Device) -> Option<String> {
-        Some(
-            "a NeuronCore belongs to one process at a time; to offer single cores, use partitions \
-             with onDemand: true"
-                .into(),
-        )
+    fn tuning(&self) -> Option<&dyn Tuning> {
+        Some(self)
     }
 
-    fn can_partition(&self) -> bool {
-        true
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
     }
+}
 
+/// A chip's cores always exist, so there is nothing to arrange.
+impl Partitioning for Neuron {}
+
+impl Tuning for Neuron {
     fn claim_settings(&self) -> &'static [ClaimSetting] {
         &[cores::SIZE]
     }
@@ -231,33 +262,24 @@ impl Family for Neuron {
         &self,
         device: &Device,
         settings: &ClaimSettings,
-    ) -> Result<BTreeMap<String, String>, String> {
-        cores::size_env(device, settings, &self.layout.lock().core_size)
+    ) -> Result<BTreeMap<String, String>, Unsupported> {
+        cores::size_env(device, settings, &self.layout.lock().core_size).map_err(Unsupported::new)
     }
+}
 
-    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
-        let chip = self.layout.lock().number(device).map(|number| Chip::at(host, number));
-        chip.map(|chip| telemetry::read(&chip, Core::of(device))).unwrap_or_default()
-    }
-
-    fn own_attributes(&self) -> &'static [&'static str] {
-        &efa::ATTRIBUTES
-    }
-
-    fn health_codes(&self) -> &'static [&'static str] {
-        chip::HEALTH_CODES
-    }
-
+impl Ownership for Neuron {
     fn owns_function(&self, function: &Function) -> bool {
         models::is_chip(function)
     }
 
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &["neuron"]
+    fn owns_node(&self, _: &Host, name: &str, _: Option<&Path>) -> bool {
+        name.starts_with(NAME)
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for Neuron {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 
     fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
@@ -298,7 +320,7 @@ fn describe(
     let wiring = model.map(|model| model.wiring).unwrap_or_default();
     // Older drivers show the links only to root.
     if chip.neighbours().map_or(size > 1, |neighbours| !neighbours.is_empty()) {
-        device.interconnect = Interconnect::NeuronLink;
+        device.interconnect = Interconnect::Link("neuronlink");
         device.island = Some("neuronlink".into());
         device.join_groups(chip.number, size, wiring.group_sizes());
     }

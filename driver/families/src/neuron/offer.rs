@@ -1,7 +1,7 @@
 //! Whether a chip is offered whole, as its cores, or both. Its cores are always there, so nothing
 //! is made or undone for a claim.
 
-use polydra_model::{Context, Device, Discovery, Partitioning, Problem, is_of_family};
+use polydra_model::{Context, Device, Discovery, PartitionPolicy, Problem, is_of_family};
 
 use super::cores::{self, Core};
 use super::models::{self, Wiring};
@@ -29,17 +29,17 @@ impl Offer {
         let only_cores = resource == Some(Resource::Cores);
         let refusal = match context.partitioning_of(&chip) {
             None => None,
-            Some(Partitioning::Layout(_)) => Some(
+            Some(PartitionPolicy::Layout(_)) => Some(
                 "it takes no layout; the valid choice is onDemand: true, or \
                  settings.neuron.resource: neuroncore for cores alone"
                     .into(),
             ),
-            Some(Partitioning::OnDemand) if only_cores => Some(
+            Some(PartitionPolicy::OnDemand) if only_cores => Some(
                 "it is offered as its cores alone; for whole chips beside them, remove \
                  settings.neuron.resource: neuroncore"
                     .into(),
             ),
-            Some(Partitioning::OnDemand) => match self.on_demand(&mut chip, context) {
+            Some(PartitionPolicy::OnDemand) => match self.on_demand(&mut chip, context) {
                 Ok(cores) => {
                     found.on_demand.extend(cores);
                     None

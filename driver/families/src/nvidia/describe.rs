@@ -92,7 +92,7 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
         }
         device.driver_version.clone_from(&install.version);
         if !gpu.nvlink_peers.is_empty() {
-            device.interconnect = Interconnect::NvLink;
+            device.interconnect = Interconnect::Link("nvlink");
             device.island = island(gpu, &report.gpus);
         }
         device.locality =

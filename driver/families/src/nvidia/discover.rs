@@ -20,7 +20,7 @@ impl Nvidia {
         context: &Context,
         functions: &[pci::Function],
     ) -> Result<Discovery, HostError> {
-        let install = self.install(host).inspect_err(|_| self.let_go())?;
+        let install = self.install(host).inspect_err(|_| self.release_driver())?;
         let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
         let target = nvml::Target {
             library: host.path(&install.nvml),
@@ -28,8 +28,7 @@ impl Nvidia {
         };
         let (places, notify) = (self.places.clone(), context.notify.clone());
         // Our last instance may be in the report, and be gone with its note by the time we look.
-        let noted =
-            context.notebook.as_ref().map(|notebook| notebook.devices()).unwrap_or_default();
+        let noted = context.journal.as_ref().map(|journal| journal.devices()).unwrap_or_default();
         let started = Instant::now();
         let answer = self.nvml.report(&target, started, move |message| {
             let events = events(message, &places.lock());

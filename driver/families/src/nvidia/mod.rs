@@ -26,14 +26,15 @@ mod vgpu;
 mod xid;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use polydra_model::{
-    Admission, ArrangeError, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Event,
-    Family, Host, HostError, Labels, Notebook, Order, Reading, VendorStack,
+    Admission, ArrangeError, ClaimSetting, ClaimSettings, Context, DesiredState, Device, Discovery,
+    Edits, Event, Family, FamilyInfo, Host, HostError, Journal, Labels, Ownership, Partitioning,
+    Problem, Reading, ReplicaPolicy, Replicated, Share, Sharing, SharingPolicy, Signal, Tuning,
+    Unsupported, VendorPlugin, VendorStack, pci,
 };
-use polydra_model::{Problem, ReplicaPolicy, Replicated, Share, Sharing, Signal, pci};
 
 use crate::common::{Shared, sensors};
 use crate::jetson;
@@ -104,11 +105,11 @@ impl Nvidia {
             let place = self.places.lock().get(name).copied();
             place.ok_or_else(|| HostError::new("NVML no longer lists it"))
         };
-        let notebook = self.context.lock().notebook.clone();
-        match (device.address, notebook) {
-            (Some(address), Some(notebook)) if mig::spots::is_ours(&device.name) => {
+        let journal = self.context.lock().journal.clone();
+        match (device.address, journal) {
+            (Some(address), Some(journal)) if mig::spots::is_ours(&device.name) => {
                 let whole = Device::on_pci(NAME, address);
-                let ids = arrange::ids_of(host, &notebook, &whole, &device.name);
+                let ids = arrange::ids_of(host, &journal, &whole, &device.name);
                 Ok((place(&whole.name)?.minor, Some(ids.map_err(HostError::new)?)))
             }
             _ => place(&device.name).map(|place| (place.minor, place.mig)),
@@ -141,7 +142,7 @@ impl Family for Nvidia {
         let mut functions = pci::functions(host);
         functions.retain(is_gpu);
         if (functions.is_empty() && !procfs::driver_is_loaded(host)) || jetson::serves(host) {
-            self.let_go();
+            self.release_driver();
             let problems = host.resolve("/dev/dxg").map(|_| Problem::of_family(WSL2));
             return Discovery { problems: Vec::from_iter(problems), ..Discovery::default() };
         }
@@ -162,8 +163,83 @@ impl Family for Nvidia {
         edits::for_driver(host, &self.install(host)?, &self.driver_files, devices)
     }
 
-    fn own_sharing(&self, device: &Device) -> Option<Sharing> {
-        time_slicing::own_sharing(&self.plugin_config(), device)
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let (Some(address), Ok((_, instance))) = (device.address, self.locate(host, device)) else {
+            return Reading::default();
+        };
+        if pci::function(host, address).is_some_and(|function| sensors::sleeps(&function.dir)) {
+            return Reading { asleep: true, ..Reading::default() };
+        }
+        let call = Call::Measure { instance, sees_all_processes: shares_pid_namespace(host) };
+        self.nvml.call(address, call, READING_TIMEOUT).unwrap_or_default()
+    }
+
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo {
+            health_codes: health::CODES,
+            // An image may set `all`, on which NVIDIA's runtime adds every GPU. With `none`, that
+            // runtime would still inject the driver.
+            guard_env: &[("NVIDIA_VISIBLE_DEVICES", "void")],
+            ..FamilyInfo::default()
+        }
+    }
+
+    fn release_driver(&self) {
+        self.nvml.stop();
+    }
+
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
+
+    fn tuning(&self) -> Option<&dyn Tuning> {
+        Some(self)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Nvidia {
+    fn owns_function(&self, function: &pci::Function) -> bool {
+        is_gpu(function)
+    }
+
+    fn owns_node(&self, _: &Host, name: &str, _: Option<&Path>) -> bool {
+        name.starts_with(NAME)
+    }
+}
+
+impl Partitioning for Nvidia {
+    fn arrange(
+        &self,
+        host: &Host,
+        desired: &DesiredState,
+        journal: &Journal,
+    ) -> Result<bool, ArrangeError> {
+        let (nvml, install) = (&self.nvml, self.install(host));
+        let mut arranger = Arranger { host, nvml, install, desired, journal, is_changed: false };
+        let outcome = arranger.run();
+        let notify = self.context.lock().notify.clone();
+        if let Some(notify) = notify.filter(|_| arranger.is_changed) {
+            notify(Event::LookAgain);
+        }
+        outcome.map(|()| arranger.is_changed)
+    }
+}
+
+impl Sharing for Nvidia {
+    fn default_policy(&self, device: &Device) -> Option<SharingPolicy> {
+        time_slicing::default_policy(&self.plugin_config(), device)
     }
 
     fn on_shared(&self, found: &mut Discovery) {
@@ -176,6 +252,44 @@ impl Family for Nvidia {
     fn share_env(&self, device: &Device, share: &Share) -> BTreeMap<String, String> {
         time_slicing::share_env(&self.plugin_config(), device, share)
     }
+}
+
+impl Tuning for Nvidia {
+    fn claim_settings(&self) -> &'static [ClaimSetting] {
+        &[time_slice::SETTING]
+    }
+
+    fn settings_env(
+        &self,
+        device: &Device,
+        settings: &ClaimSettings,
+    ) -> Result<BTreeMap<String, String>, Unsupported> {
+        if device.parent.is_some() && settings.contains_key(time_slice::SETTING.name) {
+            return Err(Unsupported::new(
+                "a MIG instance has no timeSlice; ask for a whole GPU, or leave the setting out",
+            ));
+        }
+        Ok(BTreeMap::new())
+    }
+}
+
+impl VendorPlugin for Nvidia {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
+    }
+
+    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
+        takeover::is_given_in(admission, device, self.places.lock().get(&device.name).copied())
+    }
+
+    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<Unsupported> {
+        takeover::refuse(labels, admission).map(Unsupported::new)
+    }
+
+    /// The GPU Operator sets, or appends, `paused-for-driver-upgrade` and the like.
+    fn is_pause_label(&self, key: &str, value: &str) -> bool {
+        key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-")
+    }
 
     fn replica_policy(&self) -> ReplicaPolicy {
         self.plugin_config().policy
@@ -187,91 +301,5 @@ impl Family for Nvidia {
 
     fn config_for_replicas(&self, wanted: &[Replicated]) -> Option<String> {
         Some(time_slicing::config_for(wanted))
-    }
-
-    fn can_partition(&self) -> bool {
-        true
-    }
-
-    fn claim_settings(&self) -> &'static [ClaimSetting] {
-        &[time_slice::SETTING]
-    }
-
-    fn settings_env(
-        &self,
-        device: &Device,
-        settings: &ClaimSettings,
-    ) -> Result<BTreeMap<String, String>, String> {
-        if device.parent.is_some() && settings.contains_key(time_slice::SETTING.name) {
-            return Err("a MIG instance has no timeSlice; ask for a whole GPU, or leave the \
-                        setting out"
-                .into());
-        }
-        Ok(BTreeMap::new())
-    }
-
-    fn arrange(
-        &self,
-        host: &Host,
-        order: &Order,
-        notebook: &Notebook,
-    ) -> Result<bool, ArrangeError> {
-        let (nvml, install) = (&self.nvml, self.install(host));
-        let mut arranger = Arranger { host, nvml, install, order, notebook, is_changed: false };
-        let outcome = arranger.run();
-        let notify = self.context.lock().notify.clone();
-        if let Some(notify) = notify.filter(|_| arranger.is_changed) {
-            notify(Event::LookAgain);
-        }
-        outcome.map(|()| arranger.is_changed)
-    }
-
-    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
-        let (Some(address), Ok((_, instance))) = (device.address, self.locate(host, device)) else {
-            return Reading::default();
-        };
-        if pci::function(host, address).is_some_and(|function| sensors::sleeps(&function.dir)) {
-            return Reading { asleep: true, ..Reading::default() };
-        }
-        let call = Call::Measure { instance, sees_all_processes: shares_pid_namespace(host) };
-        self.nvml.call(address, call, READING_TIMEOUT).unwrap_or_default()
-    }
-
-    fn health_codes(&self) -> &'static [&'static str] {
-        health::CODES
-    }
-
-    fn owns_function(&self, function: &pci::Function) -> bool {
-        is_gpu(function)
-    }
-
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &[NAME]
-    }
-
-    /// An image may say `all`, on which NVIDIA's runtime adds every GPU. `none` still injects the driver.
-    fn guard_env(&self) -> &'static [(&'static str, &'static str)] {
-        &[("NVIDIA_VISIBLE_DEVICES", "void")]
-    }
-
-    /// The GPU Operator sets, or appends, `paused-for-driver-upgrade` and the like.
-    fn is_pause_label(&self, key: &str, value: &str) -> bool {
-        key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-")
-    }
-
-    fn let_go(&self) {
-        self.nvml.stop();
-    }
-
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
-    }
-
-    fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {
-        takeover::is_given_in(admission, device, self.places.lock().get(&device.name).copied())
-    }
-
-    fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<String> {
-        takeover::refuse(labels, admission)
     }
 }

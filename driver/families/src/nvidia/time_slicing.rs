@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use polydra_model::{Device, Discovery, Labels, Problem, Replicated, Share, Sharing};
+use polydra_model::{
+    Device, Discovery, Labels, Problem, Replicated, Share, Sharing, SharingPolicy,
+};
 
 use super::plugin_config::PluginConfig;
 use super::vendor::GPU;
 use crate::common::labels::{common, put};
-use crate::common::{frameworks, listing};
+use crate::common::listing;
+use crate::common::sharing::FrameworkLimits;
 
 const RENAMED: &str = ".shared";
 const SHARED_PRODUCT: &str = "-SHARED";
@@ -18,8 +21,8 @@ fn resource(device: &Device) -> Option<&str> {
     Some(device.listing.as_ref()?.resource.trim_end_matches(RENAMED))
 }
 
-pub fn own_sharing(config: &PluginConfig, device: &Device) -> Option<Sharing> {
-    config.replicas.get(resource(device)?).copied().map(Sharing::ByShares)
+pub fn default_policy(config: &PluginConfig, device: &Device) -> Option<SharingPolicy> {
+    config.replicas.get(resource(device)?).copied().map(SharingPolicy::ByShares)
 }
 
 pub fn on_shared(config: &PluginConfig, found: &mut Discovery) {
@@ -31,8 +34,8 @@ pub fn on_shared(config: &PluginConfig, found: &mut Discovery) {
     for device in &mut found.devices {
         let Some(resource) = resource(device).map(str::to_owned) else { continue };
         let count = match device.sharing {
-            Some(Sharing::ByShares(count)) => count,
-            Some(Sharing::ByMemory) | None => 1,
+            Some(SharingPolicy::ByShares(count)) => count,
+            Some(SharingPolicy::ByMemory) | None => 1,
         };
         if count > 1 && is_renamed(&resource) {
             device.listing = listing::of(&format!("{resource}{RENAMED}"), &device.id);
@@ -103,8 +106,8 @@ pub fn share_env(
     device: &Device,
     share: &Share,
 ) -> BTreeMap<String, String> {
-    let is_drop_in = own_sharing(config, device).is_some_and(|own| Some(own) == device.sharing);
-    if is_drop_in { BTreeMap::new() } else { frameworks::share_env(share) }
+    let is_drop_in = default_policy(config, device).is_some_and(|own| Some(own) == device.sharing);
+    if is_drop_in { BTreeMap::new() } else { FrameworkLimits.share_env(device, share) }
 }
 
 #[cfg(test)]
@@ -119,7 +122,7 @@ mod tests {
     }
 
     /// Two GPUs and a MIG instance, of which a rule shares the first GPU or none.
-    fn shared(config: &PluginConfig, rule: Option<Sharing>) -> Discovery {
+    fn shared(config: &PluginConfig, rule: Option<SharingPolicy>) -> Discovery {
         let gpu = |id| Device::new("nvidia", id);
         let devices = vec![gpu("a"), gpu("b"), gpu("c").part("1g.5gb", "0")];
         let mut found = Discovery { devices, ..Discovery::default() };
@@ -132,7 +135,7 @@ mod tests {
             }
         }
         for device in &mut found.devices {
-            device.sharing = rule.filter(|_| device.id == "a").or(own_sharing(config, device));
+            device.sharing = rule.filter(|_| device.id == "a").or(default_policy(config, device));
         }
         on_shared(config, &mut found);
         found
@@ -163,9 +166,9 @@ mod tests {
     #[test]
     fn a_rule_that_makes_gpus_differ_takes_their_labels_away() {
         let none = PluginConfig::default();
-        assert_eq!(labels(&shared(&none, Some(Sharing::ByShares(2))), GPU), "A100");
-        assert_eq!(labels(&shared(&none, Some(Sharing::ByMemory)), GPU), "A100 1 none");
-        let found = shared(&config(GPU, true), Some(Sharing::ByMemory));
+        assert_eq!(labels(&shared(&none, Some(SharingPolicy::ByShares(2))), GPU), "A100");
+        assert_eq!(labels(&shared(&none, Some(SharingPolicy::ByMemory)), GPU), "A100 1 none");
+        let found = shared(&config(GPU, true), Some(SharingPolicy::ByMemory));
         assert_eq!(resources(&found), [GPU, "nvidia.com/gpu.shared", MIG]);
     }
 
@@ -185,7 +188,7 @@ mod tests {
     #[test]
     fn only_a_share_of_our_own_rules_limits_memory() {
         let (config, third) = (config(GPU, false), Share::of_replica(0, 3));
-        let devices = shared(&config, Some(Sharing::ByShares(3))).devices;
+        let devices = shared(&config, Some(SharingPolicy::ByShares(3))).devices;
         let env = share_env(&config, &devices[0], &third);
         assert_eq!(env["XLA_PYTHON_CLIENT_MEM_FRACTION"], "0.3333");
         assert!(share_env(&config, &devices[0], &Share { amount: 3, ..third }).is_empty());

@@ -4,7 +4,7 @@ mod upgrade;
 
 use std::collections::BTreeSet;
 
-use polydra_model::{Discovery, HostService, Problem, VendorStack};
+use polydra_model::{Discovery, HostService, Problem, SwitchLabel, VendorStack};
 use serde::Deserialize;
 
 use super::plugin_config::PluginConfig;
@@ -29,7 +29,11 @@ pub static STACK: VendorStack = VendorStack {
     ],
     programs: &["nvidia-device-plugin", "gpu-kubelet-plugin"],
     dra_drivers: &["gpu.nvidia.com"],
-    switch_labels: &[("nvidia.com/gpu.deploy.device-plugin", "true", "false")],
+    switch_labels: &[SwitchLabel {
+        key: "nvidia.com/gpu.deploy.device-plugin",
+        on: "true",
+        off: "false",
+    }],
     host_services: &[BOTTLEROCKET, AKS],
     upgrades: Some(upgrade::UPGRADES),
     ..VendorStack::EMPTY

@@ -11,13 +11,15 @@ mod vendor;
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Context, Device, Discovery, Edits, Family, Host, HostError, Interconnect, Kind, Memory, Mount,
-    Problem, Reading, VendorStack,
+    Ownership, Problem, Reading, Sharing, Unsupported, VendorPlugin, VendorStack,
 };
 
+use crate::common::sharing::Exclusive;
 use crate::common::{Shared, names, sensors};
 use chips::{Chip, Generation};
 use facts::Facts;
@@ -144,10 +146,10 @@ impl Family for Tpu {
         Ok(edits)
     }
 
-    fn refuse_set(&self, devices: &[&Device]) -> Option<String> {
+    fn refuse_set(&self, devices: &[&Device]) -> Option<Unsupported> {
         let Slice { generation, host_chips, .. } = self.slice.lock().clone()?;
         let sockets: BTreeSet<_> = devices.iter().map(|device| device.locality.numa_node).collect();
-        match devices.len() {
+        let refusal = match devices.len() {
             count if count == host_chips => None,
             1 if generation.splits => None,
             2 if generation.splits && sockets.len() == 1 => None,
@@ -160,11 +162,8 @@ impl Family for Tpu {
                  in a claim with allocationMode: All",
                 generation.name
             )),
-        }
-    }
-
-    fn refuse_sharing(&self, _: &Device) -> Option<String> {
-        Some("a TPU chip admits one process at a time".into())
+        };
+        refusal.map(Unsupported::new)
     }
 
     /// All else is known only to the libtpu in the holder's pod.
@@ -179,16 +178,32 @@ impl Family for Tpu {
         }
     }
 
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&Exclusive("a TPU chip admits one process at a time"))
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Tpu {
     fn owns_function(&self, function: &Function) -> bool {
         chips::generation_of(function).is_some()
     }
 
-    fn node_prefixes(&self) -> &'static [&'static str] {
-        &["accel0", "accel1", "accel2", "accel3"]
+    fn owns_node(&self, _: &Host, name: &str, _: Option<&Path>) -> bool {
+        ["accel0", "accel1", "accel2", "accel3"].iter().any(|prefix| name.starts_with(prefix))
     }
+}
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&vendor::STACK)
+impl VendorPlugin for Tpu {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
     }
 }
 
@@ -222,7 +237,7 @@ fn describe(host: &Host, chip: &Chip, all: &[Chip]) -> Device {
 /// The groups are the sets that [`Tpu::refuse_set`] lets through.
 fn place(device: &mut Device, slice: &Slice) {
     if slice.shape.chips() > 1 {
-        device.interconnect = Interconnect::Ici;
+        device.interconnect = Interconnect::Link("ici");
         device.island = Some("ici".into());
     }
     device.join_groups(0, slice.host_chips, &[slice.host_chips]);

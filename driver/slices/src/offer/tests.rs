@@ -13,7 +13,7 @@ const ALL: Features = on(36, 3);
 const PACK: SharingOptions = SharingOptions { pack: true, trust_claims: false };
 const TRUST: SharingOptions = SharingOptions { pack: false, trust_claims: true };
 
-fn offer(count: usize, sharing: Option<Sharing>) -> Offer {
+fn offer(count: usize, sharing: Option<SharingPolicy>) -> Offer {
     let device = |index: usize| {
         let mut device =
             Device { sharing, shared: sharing.is_some(), ..Device::new("a", &index.to_string()) };
@@ -34,7 +34,7 @@ fn offer(count: usize, sharing: Option<Sharing>) -> Offer {
     }
 }
 
-fn shared(count: usize, sharing: Sharing, options: SharingOptions) -> Offer {
+fn shared(count: usize, sharing: SharingPolicy, options: SharingOptions) -> Offer {
     let mut offer = offer(count, Some(sharing));
     offer.devices.iter_mut().for_each(|device| device.sharing_options = options);
     offer
@@ -77,14 +77,14 @@ fn as_capacity(amount: u64, total: u64) -> Option<Share> {
 
 #[test]
 fn shares_spread_on_every_release_unless_asked_to_pack() {
-    let mut spread = offer(2, Some(Sharing::ByShares(2)));
+    let mut spread = offer(2, Some(SharingPolicy::ByShares(2)));
     for features in [Features::default(), on(34, 3), on(35, 6), ALL] {
         assert_eq!(names(&spread, features), "a-0--r0 a-1--r0 a-0--r1 a-1--r1");
     }
     spread.unhealthy.insert("a-0".into(), Reason::Memory);
     assert_eq!(names(&spread, Features::default()), "a-1--r0 a-1--r1");
 
-    let packed = shared(2, Sharing::ByShares(2), PACK);
+    let packed = shared(2, SharingPolicy::ByShares(2), PACK);
     assert_eq!(names(&packed, ALL), "a-0 a-1");
     for features in [Features::default(), on(34, 3)] {
         assert_eq!(names(&packed, features), "a-0--r0 a-0--r1 a-1--r0 a-1--r1");
@@ -93,7 +93,7 @@ fn shares_spread_on_every_release_unless_asked_to_pack() {
 
 #[test]
 fn sharing_by_memory_stays_exclusive_where_capacity_is_dropped_or_crashes_the_scheduler() {
-    let offer = offer(2, Some(Sharing::ByMemory));
+    let offer = offer(2, Some(SharingPolicy::ByMemory));
     let unknown = Features { release: None, ..ALL };
     for (features, remark) in [
         (Features::default(), NO_CAPACITY),
@@ -110,7 +110,7 @@ fn sharing_by_memory_stays_exclusive_where_capacity_is_dropped_or_crashes_the_sc
 
 #[test]
 fn a_shared_device_is_alone_in_its_slice_only_where_it_would_hide_the_others() {
-    let offer = shared(3, Sharing::ByMemory, TRUST);
+    let offer = shared(3, SharingPolicy::ByMemory, TRUST);
     assert_eq!(names(&offer, on(34, 3)), "a-0 | a-1 | a-2");
     assert_eq!(names(&offer, on(35, 0)), "a-0 a-1 a-2");
 }
@@ -156,7 +156,7 @@ fn counters_are_not_published_where_a_claim_for_all_devices_crashes_on_them() {
 
 #[test]
 fn a_device_is_withdrawn_while_a_holder_has_it_on_other_terms() {
-    let mut offer = shared(1, Sharing::ByShares(4), PACK);
+    let mut offer = shared(1, SharingPolicy::ByShares(4), PACK);
     let of_memory = Share { unit: Unit::Memory, amount: 1, total: 4, replica: None };
     for (holder, published) in [
         (as_capacity(1, 4), "a-0"),
@@ -174,7 +174,7 @@ fn a_device_is_withdrawn_while_a_holder_has_it_on_other_terms() {
 
 #[test]
 fn shares_that_are_held_as_capacity_leave_the_rest_as_replicas() {
-    let mut offer = offer(1, Some(Sharing::ByShares(4)));
+    let mut offer = offer(1, Some(SharingPolicy::ByShares(4)));
     for (holders, published) in [
         (vec![as_capacity(1, 4)], "a-0--r0 a-0--r1 a-0--r2"),
         (vec![as_capacity(1, 4), as_capacity(2, 4)], "a-0--r0"),
@@ -268,7 +268,7 @@ fn counters_go_where_the_cluster_wants_them_and_within_its_limits() {
 
 #[test]
 fn an_undecided_family_keeps_its_slices_as_they_are() {
-    let offers = [with_parts(5, 16), shared(3, Sharing::ByMemory, TRUST), offer(130, None)];
+    let offers = [with_parts(5, 16), shared(3, SharingPolicy::ByMemory, TRUST), offer(130, None)];
     for features in [on(34, 3), on(35, 6), ALL] {
         for mut offer in offers.clone() {
             let before = offer.publishable(features, &[]).slices;

@@ -31,8 +31,14 @@ impl Family for Acme {
         Ok(Edits::default())
     }
 
-    fn vendor_stack(&self) -> Option<&'static VendorStack> {
-        Some(&VendorStack { resources: &[CHIP], ..VendorStack::EMPTY })
+    fn vendor_plugin(&self) -> Option<&dyn polydra_model::VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl polydra_model::VendorPlugin for Acme {
+    fn stack(&self) -> &'static VendorStack {
+        &VendorStack { resources: &[CHIP], ..VendorStack::EMPTY }
     }
 
     fn is_given_in(&self, admission: &Admission, device: &Device) -> Option<bool> {

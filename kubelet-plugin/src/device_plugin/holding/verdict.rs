@@ -215,8 +215,9 @@ fn assigned(assignment: &Assignment, known: &[Known]) -> BTreeSet<String> {
             .family
             .vendor_stack()
             .is_some_and(|stack| stack.has_resource(&admission.resource));
-        let said =
-            is_of_vendor.then(|| known.family.is_given_in(admission, known.device)).flatten();
+        let said = is_of_vendor
+            .then(|| known.family.vendor_plugin()?.is_given_in(admission, known.device))
+            .flatten();
         names_by_id(admission, known.device)
             || said.unwrap_or_else(|| has_nodes(&assignment.nodes, known))
     };
@@ -226,7 +227,11 @@ fn assigned(assignment: &Assignment, known: &[Known]) -> BTreeSet<String> {
 /// A tenant writes a container's variables, so they can only narrow what its nodes say.
 fn has(container: &Container, known: &Known, holding: &Holding, is_active: bool) -> bool {
     let denies = |(own, _): &(Assignment, _)| {
-        known.family.is_given_in(&own.admission, known.device) == Some(false)
+        known
+            .family
+            .vendor_plugin()
+            .and_then(|plugin| plugin.is_given_in(&own.admission, known.device))
+            == Some(false)
     };
     let is_named = !container.env.contains_key(API_VARIABLE)
         || container.env.contains_key(&name::variable(&known.device.name));

@@ -69,7 +69,7 @@ impl Builder {
 
     /// The variables that every spec sets, whichever families it has.
     pub fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-        self.families.iter().flat_map(|family| family.guard_env().iter().copied())
+        self.families.iter().flat_map(|family| family.info().guard_env.iter().copied())
     }
 
     /// The spec, and the CDI IDs of each grant in order. Blocks on the host.

@@ -36,12 +36,14 @@ pub fn of_share(
             share.of_memory(bytes).to_string(),
         );
     }
-    (env, family.share_env(device, &share))
+    (env, family.sharing().map(|sharing| sharing.share_env(device, &share)).unwrap_or_default())
 }
 
 pub fn of_settings(family: &dyn Family, device: &Device, grant: &Grant) -> Result<Env> {
     let settings = grant.config.settings.get(family.name()).filter(|_| !grant.admin_access);
-    let env = family.settings_env(device, &settings.cloned().unwrap_or_default());
+    let env = family.tuning().map_or(Ok(Default::default()), |tuning| {
+        tuning.settings_env(device, &settings.cloned().unwrap_or_default())
+    });
     let env = env.map_err(|cause| {
         anyhow!("the opaque config does not suit device {}: {cause}", device.name)
     })?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::join_all;
 use polydra_api::node_status::Mode;
-use polydra_model::{Problem, Sharing, is_within, physical_name};
+use polydra_model::{Problem, SharingPolicy, is_within, physical_name};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
@@ -107,7 +107,7 @@ impl Arranger {
         }
         let inventory = self.sources.inventory.borrow();
         let by_memory =
-            inventory.devices().filter(|device| device.sharing == Some(Sharing::ByMemory));
+            inventory.devices().filter(|device| device.sharing == Some(SharingPolicy::ByMemory));
         let by_memory = by_memory.map(|device| {
             remark(
                 &device.name,

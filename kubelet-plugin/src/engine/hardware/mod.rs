@@ -1,7 +1,7 @@
 //! Keeps partitions and device-wide settings as the ledger says.
 //!
 //! ```text
-//! prepare, unprepare, keeper ─► the device's lock ─► ledger ─► Order ─► Family::arrange ─► notebook
+//! prepare, unprepare, keeper ─► the device's lock ─► ledger ─► DesiredState ─► Family::arrange ─► notebook
 //! ```
 //!
 //! An order is made anew under the lock each time, so any caller may repair what another left.
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_model::{ArrangeError, Notebook, physical_name};
+use polydra_model::{ArrangeError, Journal, physical_name};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -31,8 +31,8 @@ const DEADLINE: Duration = Duration::from_secs(20);
 const UNDO_DEADLINE: Duration = Duration::from_secs(30);
 const FIRST_DISCOVERY: Duration = Duration::from_secs(10);
 
-pub fn notebook(plugin_dir: &Path) -> Notebook {
-    Notebook::new(plugin_dir.join("hardware"))
+pub fn notebook(plugin_dir: &Path) -> Journal {
+    Journal::new(plugin_dir.join("hardware"))
 }
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub struct Arranger {
     sources: Sources,
     builder: Arc<Builder>,
     ledger: Arc<Ledger>,
-    notebook: Notebook,
+    notebook: Journal,
     locks: PathBuf,
 }
 
@@ -151,7 +151,9 @@ impl Arranger {
                     locked.records().values().filter(|own| Some(&own.uid) != without.as_ref());
                 order::of(&device, others, layout)
             };
-            if family.arrange(this.builder.host(), &order, &this.notebook)? {
+            if let Some(partitioning) = family.partitioning()
+                && partitioning.arrange(this.builder.host(), &order, &this.notebook)?
+            {
                 tracing::info!(device, held = ?order.held, settings = ?order.settings, layout = ?order.layout, "changed the hardware");
             }
             Ok(lock)

@@ -1,6 +1,6 @@
 //! What the ledger asks of one physical device.
 
-use polydra_model::{Order, is_within};
+use polydra_model::{DesiredState, is_within};
 
 use crate::ledger::{Kind, Record};
 
@@ -8,8 +8,8 @@ pub fn of<'a>(
     device: &str,
     records: impl Iterator<Item = &'a Record>,
     layout: Option<Vec<String>>,
-) -> Order {
-    let mut order = Order { device: device.into(), ..Order::default() };
+) -> DesiredState {
+    let mut order = DesiredState { device: device.into(), ..DesiredState::default() };
     for record in records {
         for held in record.held().filter(|held| is_within(held, device)) {
             order.held.entry(held.clone()).or_insert(record.uid.clone());
@@ -19,7 +19,7 @@ pub fn of<'a>(
         order.keeps_settings |= is_unknown && record.held().any(|held| is_within(held, device));
         order.settings.extend(own.flat_map(|grant| grant.device_wide.clone()));
     }
-    Order { layout: layout.filter(|_| order.held.is_empty()), ..order }
+    DesiredState { layout: layout.filter(|_| order.held.is_empty()), ..order }
 }
 
 #[cfg(test)]

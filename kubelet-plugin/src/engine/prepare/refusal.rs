@@ -58,7 +58,10 @@ pub fn find(
                 .copied()
                 .filter(|device| is_of_family(&device.name, family.name()))
                 .collect();
-            (!own.is_empty()).then(|| family.refuse_set(&own)).flatten()
+            (!own.is_empty())
+                .then(|| family.refuse_set(&own))
+                .flatten()
+                .map(|refusal| refusal.to_string())
         })
     })
 }

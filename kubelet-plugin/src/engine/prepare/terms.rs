@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use polydra_families::Families;
-use polydra_model::{Device, Share, Sharing, Unit};
+use polydra_model::{Device, Share, SharingPolicy, Unit};
 
 use crate::engine::cdi::name;
 use crate::ledger::{Grant, Record};
@@ -17,7 +17,7 @@ pub fn settle(record: &mut Record, inventory: &Inventory, families: &Families) {
         }
         let Some(family) = families.of_device(&grant.device) else { continue };
         grant.device_wide = grant.config.settings.get(family.name()).cloned().unwrap_or_default();
-        let known = family.claim_settings();
+        let known = family.tuning().map(|tuning| tuning.claim_settings()).unwrap_or_default();
         grant
             .device_wide
             .retain(|name, _| known.iter().any(|own| own.name == name && own.is_device_wide));
@@ -50,7 +50,7 @@ pub fn inherit(record: &mut Record, earlier: Option<&Record>) {
 fn total(device: &Device, share: &Share) -> Option<u64> {
     let total = match (share.unit, device.sharing) {
         (Unit::Memory, _) => device.memory.bytes?,
-        (Unit::Shares, Some(Sharing::ByShares(count))) => count.into(),
+        (Unit::Shares, Some(SharingPolicy::ByShares(count))) => count.into(),
         (Unit::Shares, _) => return None,
     };
     (share.unit == Unit::Memory || share.amount <= total).then_some(total)

@@ -5,7 +5,7 @@ mod steps;
 pub mod time_slice;
 
 use polydra_model::pci::{self, Address};
-use polydra_model::{ArrangeError, Device, Host, HostError, Notebook, Order};
+use polydra_model::{ArrangeError, DesiredState, Device, Host, HostError, Journal};
 
 use super::NAME;
 use super::install::Install;
@@ -19,23 +19,23 @@ pub struct Arranger<'a> {
     pub host: &'a Host,
     pub nvml: &'a Client,
     pub install: Result<Install, HostError>,
-    pub order: &'a Order,
-    pub notebook: &'a Notebook,
+    pub desired: &'a DesiredState,
+    pub journal: &'a Journal,
     /// Whether the hardware or what we know of it has changed, even if it then failed.
     pub is_changed: bool,
 }
 
 impl Arranger<'_> {
     pub fn run(&mut self) -> Result<(), ArrangeError> {
-        let Order { device, held, settings, layout, .. } = self.order;
+        let DesiredState { device, held, settings, layout, .. } = self.desired;
         let is_asked = layout.is_some()
             || settings.contains_key(time_slice::SETTING.name)
             || held.keys().any(|name| spots::is_ours(name));
-        if !is_asked && !self.notebook.has(device) {
+        if !is_asked && !self.journal.has(device) {
             return Ok(());
         }
         let address = address_in(device).ok_or_else(|| Failed(format!("{device} is no GPU")))?;
-        let mut note = Note::read(self.notebook, device).map_err(Failed)?;
+        let mut note = Note::read(self.journal, device).map_err(Failed)?;
         if held.is_empty() && pci::has_bus(self.host) && pci::function(self.host, address).is_none()
         {
             // All that we did to it went with it.
@@ -64,7 +64,7 @@ impl Arranger<'_> {
     }
 
     fn save(&self, note: &Note) -> Result<(), ArrangeError> {
-        note.save(self.notebook, &self.order.device).map_err(Failed)
+        note.save(self.journal, &self.desired.device).map_err(Failed)
     }
 
     /// A change that fails holds up only those that need it. The first failure is returned.
@@ -77,7 +77,7 @@ impl Arranger<'_> {
         let whole = Device::on_pci(NAME, address);
         let (mut tried, mut failures) = (Vec::new(), Vec::new());
         loop {
-            let wanted = steps::wanted(&state, note, &whole, self.order);
+            let wanted = steps::wanted(&state, note, &whole, self.desired);
             let due = steps::due(&state, note, &wanted);
             let Some(change) = due.iter().find(|change| !tried.contains(*change)) else {
                 let undone =
@@ -102,16 +102,16 @@ impl Arranger<'_> {
             state = self.look(address, note)?;
         }
         self.save(note)?;
-        if state.is_enabled && self.order.held.contains_key(&whole.name) {
+        if state.is_enabled && self.desired.held.contains_key(&whole.name) {
             failures.push(Failed("it is in MIG mode, so it cannot be used whole".into()));
         }
         failures.into_iter().next().map_or(Ok(()), Err)
     }
 
     fn set_time_slice(&mut self, uuid: &str, note: &mut Note) -> Result<(), ArrangeError> {
-        let wanted = self.order.settings.get(time_slice::SETTING.name);
+        let wanted = self.desired.settings.get(time_slice::SETTING.name);
         let done = wanted.map(|length| TimeSlice { length: length.clone(), is_set: true });
-        if note.time_slice == done || (wanted.is_none() && self.order.keeps_settings) {
+        if note.time_slice == done || (wanted.is_none() && self.desired.keeps_settings) {
             return Ok(());
         }
         let length = wanted.map_or(time_slice::DEFAULT, String::as_str);
@@ -145,11 +145,11 @@ fn address_in(name: &str) -> Option<Address> {
 /// The IDs of an instance that we made. The note has them as soon as it exists, whichever agent made it.
 pub fn ids_of(
     host: &Host,
-    notebook: &Notebook,
+    journal: &Journal,
     whole: &Device,
     name: &str,
 ) -> Result<MigIds, String> {
-    let (note, epoch) = (Note::read(notebook, &whole.name)?, epoch(host)?);
+    let (note, epoch) = (Note::read(journal, &whole.name)?, epoch(host)?);
     let made = note.made.iter().find(|made| note.is_of(&epoch) && made.spot.name(whole) == name);
     let ids = made.and_then(|made| {
         Some(MigIds {

@@ -6,12 +6,12 @@
 use std::os::unix::fs::MetadataExt;
 
 use polydra_model::host::read_fact;
-use polydra_model::{Host, Notebook};
+use polydra_model::{Host, Journal, versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::nvidia::nvml::{GpuInstance, MigState, Spot};
 
-const VERSION: u32 = 1;
+const VERSION: u64 = 1;
 /// A distribution may rename the module, and the PCI driver links to it under any name.
 const MODULE_DIRS: &[&str] =
     &["/sys/module/nvidia", "/sys/module/nvidia_current", "/sys/bus/pci/drivers/nvidia/module"];
@@ -64,7 +64,7 @@ pub struct TimeSlice {
 
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
-    version: u32,
+    version: u64,
     #[serde(flatten)]
     note: T,
 }
@@ -89,29 +89,22 @@ impl Made {
 
 impl Note {
     /// An empty one if there is none.
-    pub fn read(notebook: &Notebook, device: &str) -> Result<Self, String> {
-        let fail = |cause: &dyn std::fmt::Display| {
-            format!("cannot read {}: {cause}", notebook.path(device).display())
-        };
-        let Some(bytes) = notebook.read(device).map_err(|cause| fail(&cause))? else {
-            return Ok(Self::default());
-        };
-        let Stored { version, note } =
-            serde_json::from_slice::<Stored<serde_json::Value>>(&bytes).map_err(|it| fail(&it))?;
-        if version > VERSION {
-            return Err(fail(&format!("a later release wrote it, as version {version}")));
-        }
-        serde_json::from_value(note).map_err(|cause| fail(&cause))
+    pub fn read(journal: &Journal, device: &str) -> Result<Self, String> {
+        let file = versioned::File::new(journal.path(device), VERSION);
+        let stored = file
+            .read::<Stored<Self>>()
+            .map_err(|cause| format!("cannot read {}: {cause}", file.path().display()))?;
+        Ok(stored.map(|stored| stored.note).unwrap_or_default())
     }
 
-    pub fn save(&self, notebook: &Notebook, device: &str) -> Result<(), String> {
+    pub fn save(&self, journal: &Journal, device: &str) -> Result<(), String> {
+        let file = versioned::File::new(journal.path(device), VERSION);
         let saved = if self.has_mig() || self.time_slice.is_some() {
-            let text = serde_json::json!(Stored { version: VERSION, note: self }).to_string();
-            notebook.write(device, text.as_bytes())
+            file.write(&serde_json::json!(Stored { version: VERSION, note: self }))
         } else {
-            notebook.remove(device)
+            file.remove()
         };
-        saved.map_err(|cause| format!("cannot write {}: {cause}", notebook.path(device).display()))
+        saved.map_err(|cause| format!("cannot write {}: {cause}", file.path().display()))
     }
 
     /// Release 0.1.0 wrote 0 for a module with another name, and then only the boot can be compared.
@@ -214,9 +207,9 @@ mod tests {
     #[test]
     fn the_notes_of_each_release_open_whole() {
         for path in polydra_compatibility::files("plugin/hardware") {
-            let notebook = Notebook::new(path.parent().unwrap().into());
-            let note = Note::read(&notebook, path.file_stem().unwrap().to_str().unwrap()).unwrap();
-            let version = polydra_compatibility::json(&path)["version"].as_u64().unwrap() as u32;
+            let journal = Journal::new(path.parent().unwrap().into());
+            let note = Note::read(&journal, path.file_stem().unwrap().to_str().unwrap()).unwrap();
+            let version = polydra_compatibility::json(&path)["version"].as_u64().unwrap();
             polydra_compatibility::assert_whole(
                 &path,
                 &serde_json::json!(Stored { version, note }),

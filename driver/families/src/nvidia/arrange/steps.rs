@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use polydra_model::{Device, Order};
+use polydra_model::{DesiredState, Device};
 
 use super::note::{Made, Note};
 use crate::nvidia::nvml::{Change, MigState, Spot};
@@ -11,9 +11,10 @@ use crate::nvidia::nvml::{Change, MigState, Spot};
 pub type Wanted = BTreeMap<Spot, Option<String>>;
 
 /// One without room is left out, so that it holds up no other. Discovery reports it.
-pub fn wanted(state: &MigState, note: &Note, whole: &Device, order: &Order) -> Wanted {
+pub fn wanted(state: &MigState, note: &Note, whole: &Device, desired: &DesiredState) -> Wanted {
     let taken = state.slots_of(note.foreign(state));
-    let held = |spot: Spot| Some((spot.clone(), Some(order.held.get(&spot.name(whole))?.clone())));
+    let held =
+        |spot: Spot| Some((spot.clone(), Some(desired.held.get(&spot.name(whole))?.clone())));
     let mut wanted: Wanted = state.spots().into_iter().filter_map(held).collect();
     wanted.extend(note.layout.iter().map(|part| (part.spot.clone(), None)));
     wanted.retain(|spot, _| state.has_room(spot, &taken));

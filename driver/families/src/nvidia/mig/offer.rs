@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use polydra_model::{Device, Partitioning};
+use polydra_model::{Device, PartitionPolicy};
 
 use super::layout;
 use super::spots::Slots;
@@ -21,7 +21,7 @@ pub struct Offer<'a> {
 impl Offer<'_> {
     /// `on_demand` says whether it was last split on demand, as it stays under a layout that is
     /// refused. Returns whether it is now.
-    pub fn add(self, to: &mut Described, rule: Option<Partitioning>, on_demand: bool) -> bool {
+    pub fn add(self, to: &mut Described, rule: Option<PartitionPolicy>, on_demand: bool) -> bool {
         let Survey { state, note, ours, is_mode_ours } = self.survey;
         let refusal = rule.as_ref().and_then(|_| refusal(state));
         if let Some(cause) = &refusal {
@@ -70,12 +70,12 @@ impl Offer<'_> {
     fn follow(
         &self,
         to: &mut Described,
-        rule: Option<Partitioning>,
+        rule: Option<PartitionPolicy>,
         foreign: &[&GpuInstance],
         on_demand: bool,
     ) -> bool {
         let Survey { state, note, .. } = self.survey;
-        let Some(Partitioning::Layout(wanted)) = rule else {
+        let Some(PartitionPolicy::Layout(wanted)) = rule else {
             if !note.layout.is_empty() {
                 to.found.layouts_due.insert(self.whole.name.clone(), Vec::new());
             }

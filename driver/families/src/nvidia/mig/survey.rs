@@ -26,7 +26,7 @@ pub struct Unknown {
 /// Whether we may have changed this GPU, or are asked to.
 pub fn is_needed(context: &Context, whole: &Device) -> bool {
     context.partitioning_of(whole).is_some()
-        || context.notebook.as_ref().is_some_and(|notebook| notebook.has(&whole.name))
+        || context.journal.as_ref().is_some_and(|journal| journal.has(&whole.name))
         || context.held.iter().any(|name| is_within(name, &whole.name) && is_ours(name))
 }
 
@@ -40,7 +40,7 @@ pub fn take(
     within: Duration,
 ) -> Option<Result<Survey, Unknown>> {
     let read = || {
-        let note = context.notebook.as_ref().map(|notebook| Note::read(notebook, &whole.name));
+        let note = context.journal.as_ref().map(|journal| Note::read(journal, &whole.name));
         let note = note.transpose().map_err(|cause| Unknown { cause, is_changed: true })?;
         Ok(note.unwrap_or_default())
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use polydra_model::{Device, Discovery, Partitioning};
+use polydra_model::{Device, Discovery, PartitionPolicy};
 
 use super::offer::Offer;
 use super::survey::Survey;
@@ -11,8 +11,8 @@ use crate::nvidia::arrange::Note;
 use crate::nvidia::describe::Described;
 use crate::nvidia::nvml::{Gpu, MigState};
 
-fn layout(profile: &str) -> Option<Partitioning> {
-    Some(Partitioning::Layout(vec![profile.into()]))
+fn layout(profile: &str) -> Option<PartitionPolicy> {
+    Some(PartitionPolicy::Layout(vec![profile.into()]))
 }
 
 /// After a reboot of a GPU whose layout was one 3g.40gb.
@@ -23,7 +23,12 @@ fn rebooted(state: MigState) -> Survey {
     Survey { state, note, ours: BTreeSet::new(), is_mode_ours: false }
 }
 
-fn offer(survey: &Survey, rule: Option<Partitioning>, held: &[&str], on_demand: bool) -> Discovery {
+fn offer(
+    survey: &Survey,
+    rule: Option<PartitionPolicy>,
+    held: &[&str],
+    on_demand: bool,
+) -> Discovery {
     let (mut all, held) = (Described::default(), held.iter().map(ToString::to_string).collect());
     Offer { whole: whole(), gpu: &Gpu::default(), survey, held: &held }
         .add(&mut all, rule, on_demand);
@@ -40,7 +45,7 @@ fn a_layout_that_a_reboot_took_stays_on_offer_and_its_gpu_does_not() {
         (layout("3g.40gb"), None),
         (layout("nonsense"), None),
         (layout("7g.80gb"), Some(vec!["7g.80gb".to_owned()])),
-        (Some(Partitioning::OnDemand), Some(vec![])),
+        (Some(PartitionPolicy::OnDemand), Some(vec![])),
         (None, Some(vec![])),
     ] {
         let found = offer(&rebooted(h100()), rule, &["nvidia-a--3g-40gb-at4"], false);
@@ -81,5 +86,5 @@ fn a_held_part_outlasts_its_rule_and_a_bad_layout_leaves_all_parts_on_demand() {
         (ids(&found.devices).len(), found.on_demand.len())
     };
     assert_eq!([None, layout("7g.80gb")].map(served), [(0, 1); 2]);
-    assert_eq!([Some(Partitioning::OnDemand), layout("nonsense")].map(served), [(1, 25); 2]);
+    assert_eq!([Some(PartitionPolicy::OnDemand), layout("nonsense")].map(served), [(1, 25); 2]);
 }

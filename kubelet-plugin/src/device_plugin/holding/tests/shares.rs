@@ -1,4 +1,4 @@
-use polydra_model::Sharing;
+use polydra_model::SharingPolicy;
 
 use super::*;
 use crate::device_plugin::holding::Holding;
@@ -12,7 +12,7 @@ fn second_of(total: u32) -> Shares {
 fn holding(evidence: &Evidence, count: Option<u32>, is_vendors: bool) -> Holding {
     let listing = Some(Listing { resource: CHIP.into(), id: "0".into() });
     let device =
-        Device { listing, sharing: count.map(Sharing::ByShares), ..Device::new("acme", "0") };
+        Device { listing, sharing: count.map(SharingPolicy::ByShares), ..Device::new("acme", "0") };
     let known = Known { family: &Acme, device: &device, nodes: &[], is_vendors };
     holdings(evidence, &[known]).remove("p").unwrap()
 }
