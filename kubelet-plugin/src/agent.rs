@@ -75,7 +75,10 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Sockets::check_kubelet_dir(args)?;
     let checks = Arc::new(Checks::default());
     let ledger = Arc::new(open_ledger(args)?);
-    tasks.spawn("ledger announcements", ledger.clone().keep_announcing());
+    tasks.spawn("ledger announcements", {
+        let ledger = ledger.clone();
+        async move { ledger.keep_waking_subscribers().await }
+    });
     let token = Token(args.token_file.clone());
     let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone(), token));
     if let Some(addresses) = args.http_address.clone() {
@@ -141,6 +144,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         config,
         inventory: inventory.subscribe(),
         holders,
+        has_claims: ledger.has_claims(),
         serving: serving.subscribe(),
         upgrading: upgrading.subscribe(),
     };
@@ -216,6 +220,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         sources: sources.clone(),
         builder,
         ledger,
+        specs: crate::engine::cdi::SpecDir::new(args.cdi_dir.clone()),
         arranger,
         runtime: Runtime::new(args, node),
         checks: checks.clone(),
@@ -245,13 +250,11 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
 
     // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
     let dra_checks = [Check::Registration, Check::Slices];
-    // A claim that has lost all its devices is nobody's holder, and the kubelet must still unprepare it.
-    let has_claims = preparer.has_claims().await;
-    if !(has_claims || sources.needs_dra()) || dra.borrow().is_err() {
+    if !sources.needs_dra() || dra.borrow().is_err() {
         dra_checks.into_iter().for_each(|check| checks.pass(check));
     }
     let api = tokio::select! {
-        api = dra_is_needed(sources.clone(), has_claims, &mut dra) => api?,
+        api = dra_is_needed(sources.clone(), &mut dra) => api?,
         failure = tasks.first_failure() => return failure.map(|never| match never {}),
     };
     dra_checks.into_iter().for_each(|check| checks.unset(check));
@@ -268,12 +271,8 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     Plugin::start(sockets, preparer, checks, tasks)
 }
 
-async fn dra_is_needed(
-    mut sources: Sources,
-    has_claims: bool,
-    dra: &mut DraApi,
-) -> Result<ResourceApi> {
-    while !(has_claims || sources.needs_dra()) {
+async fn dra_is_needed(mut sources: Sources, dra: &mut DraApi) -> Result<ResourceApi> {
+    while !sources.needs_dra() {
         sources.changed().await?;
     }
     let dra = dra.wait_for(Result::is_ok).await?.clone();

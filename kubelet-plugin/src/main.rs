@@ -22,7 +22,6 @@ mod discovery;
 mod dra;
 mod election;
 mod engine;
-mod ledger;
 mod migration;
 mod startup;
 mod state;

@@ -8,13 +8,13 @@ use polydra_api::node_status::{MODE_LABEL, Mode};
 use polydra_slices::ApiError;
 
 use crate::args::Args;
-use crate::dra::Checkpoint;
 use crate::engine::cdi::{self, SpecDir};
-use crate::ledger::{Kind, Ledger};
+use crate::engine::checkpoint::DraCheckpoint;
 use crate::migration;
 use crate::state::dra_api::{Dra, DraUnavailable};
 use crate::state::node::NodeFacts;
 use crate::state::serving::Stored;
+use polydra_ledger::{HolderKind, Ledger};
 
 /// What the node stored, or else the API that its ledger or slices show it to be using.
 pub async fn first_state(
@@ -31,15 +31,16 @@ pub async fn first_state(
     if let Some(stored) = migration::File::new(&args.plugin_dir()).read()? {
         return Ok(stored);
     }
-    let kinds: Vec<_> = ledger.uids().unwrap_or_default().iter().map(|uid| Kind::of(uid)).collect();
+    let kinds: Vec<_> =
+        ledger.uids().unwrap_or_default().iter().map(|uid| HolderKind::of(uid)).collect();
     let has_published = match dra {
         Ok(dra) => patiently(|| dra.api.has_devices(&node.owner.name)).await?,
         Err(_) => false,
     };
-    let in_use = if kinds.contains(&Kind::Answer) {
+    let in_use = if kinds.contains(&HolderKind::AllocateResponse) {
         Some(Mode::DevicePlugin)
     } else {
-        (has_published || kinds.contains(&Kind::Claim)).then_some(Mode::Dra)
+        (has_published || kinds.contains(&HolderKind::Claim)).then_some(Mode::Dra)
     };
     Ok(migration::first_state(
         node,
@@ -63,7 +64,7 @@ pub fn open_ledger(args: &Args) -> Result<Ledger> {
     Ok(Ledger::new(
         dir,
         SpecDir::new(args.cdi_dir.clone()),
-        Checkpoint::new(args.node_root(), &args.kubelet_dir),
+        DraCheckpoint::new(args.node_root(), &args.kubelet_dir),
     ))
 }
 

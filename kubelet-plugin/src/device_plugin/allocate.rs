@@ -12,11 +12,11 @@ use polydra_proto::device_plugin::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::replicas::{self, Replicas, Shares};
 use super::spread::{self, Choice};
 use super::{API_VARIABLE, DEVICES_ANNOTATION, REPLICAS_ANNOTATION, list, plain, prefer};
 use crate::device_plugin::holding::Surveyor;
 use crate::engine::prepare::Preparer;
+use polydra_ledger::replicas::{self, Replicas, Shares};
 
 /// For a pod that was deleted by force to stop. A refusal fails the new pod for good, but the
 /// kubelet admits no other while it waits.
@@ -94,7 +94,7 @@ impl Allocator {
         self.await_unused(&asked).await?;
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
-        let record = replicas::answer(&names, &shares);
+        let record = replicas::response_record(&names, &shares);
         self.preparer.arrange_for(&record).await?;
         let inventory = self.preparer.sources.inventory.borrow().clone();
         let (spec, cdi_ids) = self.preparer.build(&record, inventory).await?;

@@ -6,10 +6,9 @@ use polydra_api::node_status::{HealthState, Mode};
 use polydra_model::{Device, replica_name};
 use polydra_proto::device_plugin as api;
 
-use super::replicas;
-use crate::ledger::Kind;
 use crate::state::serving::{Role, Serving};
 use crate::state::sources::Sources;
+use polydra_ledger::{HolderKind, replicas};
 
 pub const HEALTHY: &str = "Healthy";
 const UNHEALTHY: &str = "Unhealthy";
@@ -68,7 +67,7 @@ pub fn lasting_refusal(device: &Device, sources: &Sources, serving: &Serving) ->
     } else if serving.mode() == Mode::Dra {
         Some("this node serves it through DRA".into())
     } else if serving.api_of(&device.name) == Mode::Dra
-        || sources.is_held_by(&device.name, |kind| kind == Kind::Claim)
+        || sources.is_held_by(&device.name, |kind| kind == HolderKind::Claim)
     {
         Some("a claim may still have it".into())
     } else if is_held_on_other_terms(device, sources) {

@@ -6,7 +6,6 @@ pub mod holding;
 pub mod list;
 mod plain;
 mod prefer;
-pub mod replicas;
 mod spread;
 
 use std::collections::BTreeMap;
@@ -26,7 +25,7 @@ use endpoint::{Endpoint, Wanted};
 
 /// In each of our answers, so that the kubelet's checkpoint names its devices for good.
 pub const DEVICES_ANNOTATION: &str = "polydra.dev/devices";
-/// Likewise its [`replicas::Shares`], if it has any, as JSON.
+/// Likewise its [`polydra_ledger::replicas::Shares`], if it has any, as JSON.
 pub const REPLICAS_ANNOTATION: &str = "polydra.dev/replicas";
 /// Tells a container that we answered for from one that has a claim.
 pub const API_VARIABLE: &str = "POLYDRA_SERVED_BY";

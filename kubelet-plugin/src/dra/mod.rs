@@ -1,6 +1,5 @@
 //! The kubelet's side: sockets, registration, the DRA service and the health stream.
 
-mod checkpoint;
 mod health;
 pub mod kubelet_gate;
 pub mod publish;
@@ -21,7 +20,6 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::transport::server::Router;
 
-pub use checkpoint::Checkpoint;
 pub use sockets::{SocketFile, Sockets, is_listening, remove_dead_sockets};
 
 use crate::engine::prepare::Preparer;

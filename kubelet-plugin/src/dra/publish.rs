@@ -10,12 +10,12 @@ use polydra_slices::{Controller, Offer, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::ledger::Kind;
 use crate::state::checks::{Check, Checks};
 use crate::state::inventory::{Inventory, ProblemSource};
 use crate::state::kubelet_gate::KubeletGate;
 use crate::state::send_if_different;
 use crate::state::sources::Sources;
+use polydra_ledger::HolderKind;
 
 /// Most families are found well within this, which saves a write for each.
 const GATHER: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ fn offer(sources: &Sources) -> Offer {
         serving.is_published(&device.name)
             && sources.offers(device)
             && !sources.awaits_layout(&device.name)
-            && !sources.is_held_by(&device.name, |kind| kind != Kind::Claim)
+            && !sources.is_held_by(&device.name, |kind| kind != HolderKind::Claim)
     };
     let devices: Vec<_> = inventory.devices().filter(is_offered).cloned().collect();
     let is_held = |part: &&Device| sources.is_held_by(&part.name, |_| true);

@@ -13,7 +13,7 @@ use polydra_model::{DRIVER, Reason, Share, Unit, split_replica};
 use polydra_slices::{UNHEALTHY_TAINT, whole_number};
 use serde_json::Value;
 
-use crate::ledger::{Allocation, Grant, is_uid};
+use polydra_ledger::{AllocatedDevice, Allocation, Grant, is_uid};
 
 /// One grant for each of our results. Other drivers' results and configs are theirs.
 pub fn grants(
@@ -57,7 +57,11 @@ pub fn grants(
 pub fn allocated(allocation: &AllocationResult, node: &str) -> Allocation {
     let results = allocation.devices.iter().flat_map(|devices| devices.results.iter().flatten());
     let ours = results.filter(|result| result.driver == DRIVER && result.pool == node);
-    ours.map(|result| (parent_request(result).to_owned(), result.device.clone())).collect()
+    ours.map(|result| AllocatedDevice {
+        request: parent_request(result).to_owned(),
+        device: result.device.clone(),
+    })
+    .collect()
 }
 
 pub fn share_ids(allocation: &AllocationResult) -> BTreeSet<&String> {

@@ -1,6 +1,7 @@
 //! Gives devices to their holders and takes them back.
 
 pub mod cdi;
+pub mod checkpoint;
 pub mod claim;
 pub mod hardware;
 pub mod prepare;

@@ -18,8 +18,8 @@ use crate::args::Args;
 use crate::device_plugin::holding::Survey;
 use crate::engine::cdi::{ContainerEdits, Device, Spec, write_spec_file};
 use crate::engine::prepare::Preparer;
-use crate::ledger::{Record, digest};
 use crate::state::serving::{Role, Serving};
+use polydra_ledger::{Record, digest};
 
 const OURS: &str = "polydra.dev-";
 const PREFIX: &str = "polydra.dev-adopted-";
@@ -95,7 +95,7 @@ impl Adopted {
         for (qualified, devices) in names {
             let Some((kind, name)) = qualified.split_once('=') else { continue };
             let inventory = self.preparer.sources.inventory.borrow().for_holders();
-            let record = Record::of_answer(&Vec::from_iter(devices.iter().cloned()));
+            let record = Record::of_allocate_response(&Vec::from_iter(devices.iter().cloned()));
             let container_edits: ContainerEdits =
                 match self.preparer.build(&record, inventory).await {
                     Ok((spec, _)) => spec.all_edits(),

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::{Serving, Stored};
 use crate::device_plugin::holding::{PodFacts, Survey, Surveyor};
-use crate::ledger::Kind;
 use crate::state::sources::Sources;
+use polydra_ledger::HolderKind;
 
 /// Between surveys, unless a pod or the ledger has changed within that time.
 const AT_REST: Duration = Duration::from_secs(10);
@@ -40,7 +40,7 @@ impl Census {
         let has_key = |resource| sources.node.borrow().allocatable.contains_key(resource);
         let is_plugin = [wanted_mode, stored.mode].contains(&Mode::DevicePlugin);
         let is_needed = (is_plugin && !stored.families.is_empty())
-            || holders.values().flatten().any(|own| Kind::of(&own.uid) != Kind::Claim)
+            || holders.values().flatten().any(|own| HolderKind::of(&own.uid) != HolderKind::Claim)
             || stored.families.values().any(|record| record.vendor_seen)
             || stored.device_apis.values().any(|side| *side == Mode::DevicePlugin)
             || !stored.listed.is_empty()

@@ -12,10 +12,10 @@ use super::scout::Scout;
 use super::view::{DeviceView, FamilyView, View};
 use super::{Role, Serving, refusals};
 use crate::device_plugin::list;
-use crate::ledger::Kind;
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
 use crate::state::sources::Sources;
+use polydra_ledger::HolderKind;
 
 pub struct Facts<'a> {
     pub sources: &'a Sources,
@@ -104,12 +104,13 @@ impl Facts<'_> {
             .extend(self.node.allocatable.keys().chain(&stored.listed).filter(is_its).cloned());
         resources.extend(devices.iter().filter_map(|device| resource_of(device)));
 
-        let is_claimed = |device: &str| self.sources.is_held_by(device, |kind| kind == Kind::Claim);
+        let is_claimed =
+            |device: &str| self.sources.is_held_by(device, |kind| kind == HolderKind::Claim);
         let view = |name: &String, device: Option<&Device>| DeviceView {
             name: name.clone(),
             resource: device.and_then(resource_of),
             is_claimed: is_claimed(name),
-            is_admitted: self.sources.is_held_by(name, |kind| kind != Kind::Claim),
+            is_admitted: self.sources.is_held_by(name, |kind| kind != HolderKind::Claim),
             is_released: false,
             is_gone: device.is_none(),
         };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use polydra_model::{Admission, Device, Family, Labels, Replicated};
 
 use crate::device_plugin::holding::Survey;
-use crate::device_plugin::replicas;
+use polydra_ledger::replicas;
 
 pub fn find(
     family: &dyn Family,

@@ -14,7 +14,7 @@ use super::census::Census;
 use super::rivals::{self, Selecting, Signs};
 use crate::args::Args;
 use crate::device_plugin::holding::{PodFacts, Survey};
-use crate::dra::Checkpoint;
+use crate::engine::checkpoint::DraCheckpoint;
 use crate::state::node::NodeFacts;
 use crate::state::pacer::Pacer;
 use crate::state::serving::{Role, Stored};
@@ -34,7 +34,7 @@ pub struct Scout {
     client: Client,
     families: Families,
     socket_dir: PathBuf,
-    checkpoint: Checkpoint,
+    checkpoint: DraCheckpoint,
     cue: Cue,
     pace: Pacer,
     /// From the last list that succeeded.
@@ -58,7 +58,7 @@ impl Scout {
             client,
             families,
             socket_dir: args.device_plugin_dir.clone(),
-            checkpoint: Checkpoint::new(args.node_root(), &args.kubelet_dir),
+            checkpoint: DraCheckpoint::new(args.node_root(), &args.kubelet_dir),
             cue: Cue::default(),
             pace: Pacer::up_to(AT_REST),
             preparing: BTreeSet::new(),
@@ -88,7 +88,10 @@ impl Scout {
             self.pace.take_turn(Instant::now())
         };
         if is_due || is_waiting {
-            self.preparing = self.checkpoint.drivers();
+            self.preparing = self.checkpoint.drivers().unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot tell which drivers have claims prepared");
+                BTreeSet::new()
+            });
         }
         if is_due {
             let list =

@@ -5,7 +5,7 @@
 
 use tokio::sync::mpsc;
 
-use crate::ledger::{Kind, Record};
+use polydra_ledger::{HolderKind, Record};
 
 const QUEUE_CAPACITY: usize = 512;
 
@@ -43,7 +43,7 @@ impl ClaimStatuses {
 
     /// Queues a check of a holder's status, if the holder is a claim whose name is known.
     pub fn still_held(&self, record: &Record) {
-        if Kind::of(&record.uid) == Kind::Claim && !record.name.is_empty() {
+        if HolderKind::of(&record.uid) == HolderKind::Claim && !record.name.is_empty() {
             drop(self.0.try_send(Request { record: record.clone(), trigger: Trigger::StillHeld }));
         }
     }

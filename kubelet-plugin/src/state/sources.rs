@@ -8,11 +8,11 @@ use polydra_api::node_status::Holder;
 use polydra_model::{is_within, physical_name};
 use tokio::sync::watch;
 
-use crate::ledger::{Holders, Kind};
 use crate::state::config::Config;
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
 use crate::state::serving::Serving;
+use polydra_ledger::{HolderKind, Holders};
 
 const DECISION_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -22,6 +22,8 @@ pub struct Sources {
     pub config: watch::Receiver<Config>,
     pub inventory: watch::Receiver<Inventory>,
     pub holders: watch::Receiver<Holders>,
+    /// Whether the ledger has a record of any claim, even of one that has lost its devices.
+    pub has_claims: watch::Receiver<bool>,
     pub serving: watch::Receiver<Serving>,
     /// The families whose vendor's operator is replacing their kernel driver.
     pub upgrading: watch::Receiver<BTreeSet<&'static str>>,
@@ -59,15 +61,16 @@ impl Sources {
 
     /// A claim must be unprepared whatever has become of its devices.
     pub fn needs_dra(&self) -> bool {
-        self.serving.borrow().needs_dra()
-            || self.holders.borrow().values().flatten().any(|own| Kind::of(&own.uid) == Kind::Claim)
+        self.serving.borrow().needs_dra() || *self.has_claims.borrow()
     }
 
     /// It or any of its parts. Admin access holds nothing.
-    pub fn is_held_by(&self, device: &str, counts: impl Fn(Kind) -> bool) -> bool {
+    pub fn is_held_by(&self, device: &str, counts: impl Fn(HolderKind) -> bool) -> bool {
         let holders = self.holders.borrow();
         let within = holders.iter().filter(|(name, _)| is_within(name, device));
-        within.flat_map(|(_, own)| own).any(|own| !own.admin_access && counts(Kind::of(&own.uid)))
+        within
+            .flat_map(|(_, own)| own)
+            .any(|own| !own.admin_access && counts(HolderKind::of(&own.uid)))
     }
 
     /// Whether its hardware is free and about to be split anew, so that nobody may be given it.

@@ -12,10 +12,10 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 
 use crate::dra::Sockets;
-use crate::ledger::{Kind, Ledger};
 use crate::state::checks::Checks;
 use crate::status::metrics::{self, Exporter};
 use crate::status::token::{Caller, Token};
+use polydra_ledger::{HolderKind, Ledger};
 
 type Body = ([(HeaderName, &'static str); 1], String);
 type Refusal = (StatusCode, &'static str);
@@ -116,6 +116,11 @@ async fn prepared(State(probes): State<Arc<Probes>>) -> Result<String, StatusCod
     probes
         .ledger
         .uids()
-        .map(|uids| format!("{}\n", uids.iter().filter(|uid| Kind::of(uid) != Kind::Pod).count()))
+        .map(|uids| {
+            format!(
+                "{}\n",
+                uids.iter().filter(|uid| HolderKind::of(uid) != HolderKind::Pod).count()
+            )
+        })
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

@@ -17,12 +17,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::args::EvictionRules;
-use crate::ledger::Kind;
 use crate::state::events::{Event, Events};
 use crate::state::leader::Leader;
 use crate::state::send_if_different;
 use crate::state::sources::Sources;
 use plan::{Claims, Plan};
+use polydra_ledger::HolderKind;
 
 /// As often as `kubectl drain` tries a refused eviction.
 const RETRY: Duration = Duration::from_secs(5);
@@ -130,7 +130,9 @@ impl UpgradeEvictor {
         let of_family = holders.iter().filter(|(device, _)| is_of_family(device, family));
         of_family
             .flat_map(|(_, holders)| holders)
-            .filter(|holder| !holder.admin_access && Kind::of(&holder.uid) == Kind::Claim)
+            .filter(|holder| {
+                !holder.admin_access && HolderKind::of(&holder.uid) == HolderKind::Claim
+            })
             .map(|holder| (holder.namespace.clone(), holder.claim.clone()))
             .collect()
     }

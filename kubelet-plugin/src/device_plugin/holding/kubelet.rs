@@ -14,8 +14,8 @@ use polydra_proto::pod_resources::{
 };
 use serde::Deserialize;
 
-use crate::device_plugin::replicas::Shares;
 use crate::device_plugin::{DEVICES_ANNOTATION, REPLICAS_ANNOTATION};
+use polydra_ledger::replicas::Shares;
 
 const CDI_ANNOTATIONS: &str = "cdi.k8s.io/";
 

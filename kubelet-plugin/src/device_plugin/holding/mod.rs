@@ -36,12 +36,12 @@ pub use pods::PodFacts;
 pub use verdict::Holding;
 
 use crate::args::Args;
-use crate::device_plugin::replicas;
 use crate::engine::prepare::Preparer;
 use crate::engine::runtime::containers;
-use crate::ledger::{Kind, Record};
 use crate::state::serving::Role;
 use answers::Answers;
+use polydra_ledger::replicas;
+use polydra_ledger::{HolderKind, Record};
 use silence::{Gaps, Silences, Source};
 use verdict::{Evidence, Known};
 
@@ -161,8 +161,9 @@ impl Surveyor {
             let whole = Record::of_pod(uid, &own.namespace, &own.name, &own.devices);
             replicas::with_shares(whole, &own.shares)
         });
-        let answers = (survey.assignments())
-            .filter_map(|(own, _)| Some(replicas::answer(own.ours.as_ref()?, &own.shares)));
+        let answers = (survey.assignments()).filter_map(|(own, _)| {
+            Some(replicas::response_record(own.ours.as_ref()?, &own.shares))
+        });
         let wanted: Vec<_> = pods.chain(answers).collect();
         let answers = self.answers.clone();
         if knows_answers {
@@ -170,7 +171,8 @@ impl Surveyor {
             answers.settle(began, &arriving.map(|pod| pod.uid.clone()).collect());
         }
         let is_expected = move |uid: &str| {
-            Kind::of(uid) == Kind::Answer && (!knows_answers || answers.is_pending(uid))
+            HolderKind::of(uid) == HolderKind::AllocateResponse
+                && (!knows_answers || answers.is_pending(uid))
         };
         self.preparer.locked(move |locked| Ok(locked.observe(wanted, is_expected)?)).await?;
         Ok(survey)

@@ -6,8 +6,8 @@ use polydra_model::{Device, replica_name};
 
 use super::kubelet::Assignment;
 use super::verdict::{Evidence, Holding, Known};
-use crate::device_plugin::replicas::{self, Replicas};
-use crate::ledger::Record;
+use polydra_ledger::Record;
+use polydra_ledger::replicas::{self, Replicas};
 
 /// `None` if the pod has all of the device, or if that cannot be ruled out.
 pub fn replicas_of(

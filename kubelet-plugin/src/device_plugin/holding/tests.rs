@@ -11,7 +11,7 @@ use super::containers::{Container, Sandbox};
 use super::verdict::{Evidence, Known, holdings};
 use super::{Assignment, PodFacts};
 use crate::device_plugin::API_VARIABLE;
-use crate::ledger::Record;
+use polydra_ledger::Record;
 
 const CHIP: &str = "acme.com/chip";
 

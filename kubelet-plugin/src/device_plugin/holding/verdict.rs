@@ -10,9 +10,9 @@ use super::kubelet::Assignment;
 use super::pods::PodFacts;
 use super::shares;
 use crate::device_plugin::API_VARIABLE;
-use crate::device_plugin::replicas::{self, Shares};
-use crate::engine::cdi::name::{self, VARIABLE_PREFIX};
-use crate::ledger::{Kind, Record, digest};
+use crate::engine::cdi::env::{self, VARIABLE_PREFIX};
+use polydra_ledger::replicas::{self, Shares};
+use polydra_ledger::{HolderId, Record, digest};
 
 #[derive(Default)]
 pub struct Evidence {
@@ -83,12 +83,13 @@ impl Holding {
 /// By pod UID.
 pub fn holdings(evidence: &Evidence, known: &[Known]) -> BTreeMap<String, Holding> {
     let listed = listed_assignments(evidence);
-    let earlier =
-        |uid: &str| evidence.earlier.iter().find(|record| Kind::pod_of(&record.uid) == Some(uid));
+    let earlier = |uid: &str| {
+        evidence.earlier.iter().find(|record| HolderId::parse(&record.uid).pod_uid() == Some(uid))
+    };
     let uids = (evidence.pods.iter().map(|pod| pod.uid.as_str()))
         .chain(listed.iter().map(|(assignment, _)| assignment.pod_uid.as_str()))
         .chain(evidence.sandboxes.keys().map(String::as_str))
-        .chain(evidence.earlier.iter().filter_map(|record| Kind::pod_of(&record.uid)));
+        .chain(evidence.earlier.iter().filter_map(|record| HolderId::parse(&record.uid).pod_uid()));
     let mut all = BTreeMap::new();
     for uid in BTreeSet::from_iter(uids) {
         let pod = evidence.pods.iter().find(|pod| pod.uid == uid);
@@ -234,7 +235,7 @@ fn has(container: &Container, known: &Known, holding: &Holding, is_active: bool)
             == Some(false)
     };
     let is_named = !container.env.contains_key(API_VARIABLE)
-        || container.env.contains_key(&name::variable(&known.device.name));
+        || container.env.contains_key(&env::device_variable(&known.device.name));
     is_told_by_nodes(container, is_active)
         && has_nodes(&container.nodes, known)
         && is_named

@@ -12,10 +12,10 @@ use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, ph
 
 use super::env::{self, Checks};
 use super::hook::{CannotRun, InstalledHook};
-use super::name;
 use super::spec::{self, ContainerEdits, Spec};
-use crate::ledger::{Grant, Record};
 use crate::state::inventory::Inventory;
+use polydra_ledger::cdi_name;
+use polydra_ledger::{Grant, Record};
 
 pub struct Builder {
     host: Host,
@@ -80,7 +80,7 @@ impl Builder {
     ) -> Result<(Spec, Vec<Vec<String>>)> {
         let mut by_family = BTreeMap::<_, Vec<_>>::new();
         let mut ids = Vec::new();
-        let names = name::of_grants(record);
+        let names = cdi_name::of_grants(record);
         for (grant, cdi_name) in record.grants.iter().zip(&names) {
             // Nothing is split for admin access, which looks at the whole device instead.
             let is_unmade = grant.admin_access && inventory.is_on_demand(&grant.device);
@@ -92,8 +92,8 @@ impl Builder {
             by_family.entry(family).or_default().push((grant, device, cdi_name));
             // Its own comes first. The kubelet names a device by that in the pod's status, which the
             // API server rejects for good if a name repeats.
-            let names = [cdi_name.clone(), name::of_family(&record.uid, family)];
-            ids.push(names.iter().map(|name| name::qualified(name)).collect());
+            let names = [cdi_name.clone(), cdi_name::of_family(&record.uid, family)];
+            ids.push(names.iter().map(|name| cdi_name::qualified(name)).collect());
         }
         let mut entries = BTreeMap::new();
         for (family, granted) in by_family {
@@ -101,7 +101,7 @@ impl Builder {
         }
         // A lost record is rebuilt from the names in its spec, so each device's own must be there.
         for (grant, cdi_name) in record.grants.iter().zip(&names) {
-            let true_name = name::of_grant(&record.uid, grant);
+            let true_name = cdi_name::of_grant(&record.uid, grant);
             if !entries.contains_key(&true_name) {
                 entries.extend(entries.get(cdi_name).cloned().map(|edits| (true_name, edits)));
             }
@@ -177,11 +177,11 @@ impl Builder {
                 edits.env.extend(values);
             }
             edits.env.extend(grant.config.env.clone());
-            edits.env.insert(name::variable(&device.name), device.id.clone());
+            edits.env.insert(env::device_variable(&device.name), device.id.clone());
             all.push(((*cdi_name).clone(), edits));
         }
         shared.checks.extend(checks.of(Scope::Set, &shared.env, &devices));
-        all.push((name::of_family(&record.uid, family.name()), shared));
+        all.push((cdi_name::of_family(&record.uid, family.name()), shared));
         Ok(all)
     }
 

@@ -5,10 +5,20 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow, bail};
 use polydra_model::{Device, Family, Scope, Share, Variables};
 
-use super::name;
-use crate::ledger::{Grant, Record};
+use polydra_ledger::{Grant, Record};
 
 pub type Env = BTreeMap<String, String>;
+
+pub const VARIABLE_PREFIX: &str = polydra_model::DEVICE_VARIABLE_PREFIX;
+
+/// Each device has a variable of its own, because a second claim would overwrite a list.
+pub fn device_variable(device: &str) -> String {
+    variable_name(VARIABLE_PREFIX, device)
+}
+
+fn variable_name(prefix: &str, device: &str) -> String {
+    format!("{prefix}{}", device.to_uppercase().replace('-', "_"))
+}
 
 /// Our variables for this device, and the family's, which reach the whole process. A request may
 /// have several shares of one device, and is told their sum.
@@ -29,10 +39,10 @@ pub fn of_share(
     let mut env = Env::new();
     // Rounded down, so that what siblings are told never adds up to more than the device.
     let fraction = (share.fraction() * 1e6).floor() / 1e6;
-    env.insert(name::variable_of("POLYDRA_SHARE_", &device.name), fraction.to_string());
+    env.insert(variable_name("POLYDRA_SHARE_", &device.name), fraction.to_string());
     if let Some(bytes) = device.memory.bytes {
         env.insert(
-            name::variable_of("POLYDRA_MEMORY_", &device.name),
+            variable_name("POLYDRA_MEMORY_", &device.name),
             share.of_memory(bytes).to_string(),
         );
     }

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use polydra_model::{DRIVER, Device, Value};
 use serde_json::{Value as Json, json};
 
-use super::name;
-use crate::ledger::{Grant, Record};
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
+use polydra_ledger::cdi_name;
+use polydra_ledger::{Grant, Record};
 
 const CONTAINER_DIR: &str = "/var/run/kubernetes.io/dra-device-attributes";
 /// A file has its object in each version, newest first, with the most attributes that the version
@@ -76,7 +76,7 @@ impl Metadata {
             }
             None => format!("resourceclaims/{}", record.name),
         };
-        let named = record.grants.iter().zip(name::of_grants(record));
+        let named = record.grants.iter().zip(cdi_name::of_grants(record));
         let carriers = named.filter(|(grant, _)| grants.contains(grant));
         Some(Self {
             request: request.clone(),
@@ -162,9 +162,9 @@ fn attributes(device: &Device, node: &NodeFacts) -> Json {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dra::Checkpoint;
     use crate::engine::cdi::{Spec, SpecDir};
-    use crate::ledger::Ledger;
+    use crate::engine::checkpoint::DraCheckpoint;
+    use polydra_ledger::{Ledger, Spec as _, SpecStore};
 
     fn spec(firmware: &str) -> Spec {
         let mut spec = Spec::naming("gpu".into());
@@ -182,7 +182,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let specs = SpecDir::new(dir.path().join("cdi"));
         for (firmware, generation) in [("a", 1), ("a", 1), ("b", 2)] {
-            specs.write("uid", &spec(firmware)).unwrap();
+            spec(firmware).write(&specs.path("uid"), true).unwrap();
             let file = fs::read_to_string(specs.path("uid").with_extension("r.metadata")).unwrap();
             assert_eq!(file.matches(&format!("\"generation\":{generation}")).count(), 2, "{file}");
         }
@@ -213,9 +213,9 @@ mod tests {
     fn a_container_keeps_the_file_that_it_has_mounted() {
         let dir = tempfile::tempdir().unwrap();
         let (specs, mounted) = (SpecDir::new(dir.path().into()), dir.path().join("mounted"));
-        specs.write("uid", &spec("old")).unwrap();
+        spec("old").write(&specs.path("uid"), true).unwrap();
         fs::hard_link(specs.path("uid").with_extension("r.metadata"), &mounted).unwrap();
-        specs.write("uid", &spec("new")).unwrap();
+        spec("new").write(&specs.path("uid"), true).unwrap();
         assert!(fs::read_to_string(mounted).unwrap().contains("old"));
     }
 
@@ -224,7 +224,8 @@ mod tests {
         for first in [false, true] {
             let dir = tempfile::tempdir().unwrap();
             let specs = || SpecDir::new(dir.path().join("cdi"));
-            let checkpoint = Checkpoint::new(polydra_model::Host::new(dir.path()), Path::new("/"));
+            let checkpoint =
+                DraCheckpoint::new(polydra_model::Host::new(dir.path()), Path::new("/"));
             let ledger = Ledger::new(dir.path().into(), specs(), checkpoint);
             for with_metadata in [first, true, true] {
                 let record = Record { with_metadata, ..Record::new("uid", "ns", "c", Vec::new()) };
@@ -243,7 +244,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let specs = SpecDir::new(dir.path().into());
         fs::create_dir(specs.path("uid").with_extension("r.metadata")).unwrap();
-        assert!(specs.write("uid", &spec("a")).unwrap());
+        assert!(spec("a").write(&specs.path("uid"), true).unwrap());
         assert!(!fs::read_to_string(specs.path("uid")).unwrap().contains("mounts"));
     }
 }

@@ -6,11 +6,10 @@ pub mod env;
 mod hook;
 mod installed;
 mod metadata;
-pub mod name;
 mod spec;
 
 pub use builder::Builder;
-pub use dir::{SpecDir, write as write_spec_file};
+pub use dir::{SpecDir, write_spec_file};
 pub use hook::working_hook;
 pub use metadata::Metadata;
 pub use spec::{ContainerEdits, Device, Spec};

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Metadata;
 use super::hook::{CannotRun, InstalledHook};
-use super::name::KIND;
+use polydra_ledger::cdi_name::KIND;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]

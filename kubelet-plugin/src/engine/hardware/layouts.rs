@@ -6,12 +6,12 @@ use polydra_api::node_status::Holder;
 use polydra_model::{DRIVER, is_within};
 use tokio::time::Instant;
 
-use crate::ledger::Kind;
 use crate::migration::release::{self, BETWEEN_LISTS, DRA_WAIT};
 use crate::state::dra_api::{self, DraApi};
 use crate::state::pacer::Pacer;
 use crate::state::serving::Role;
 use crate::state::sources::Sources;
+use polydra_ledger::HolderKind;
 
 /// Each layout that is due: it, or what it waits for.
 pub type Verdicts = BTreeMap<String, Result<Vec<String>, String>>;
@@ -106,9 +106,9 @@ fn obstacle(device: &str, sources: &Sources) -> Option<String> {
 }
 
 fn describe(holder: &Holder) -> Option<String> {
-    match Kind::of(&holder.uid) {
-        Kind::Claim => Some(format!("claim {}/{}", holder.namespace, holder.claim)),
-        Kind::Pod => Some(format!("pod {}/{}", holder.namespace, holder.pod)),
-        Kind::Answer => None,
+    match HolderKind::of(&holder.uid) {
+        HolderKind::Claim => Some(format!("claim {}/{}", holder.namespace, holder.claim)),
+        HolderKind::Pod => Some(format!("pod {}/{}", holder.namespace, holder.pod)),
+        HolderKind::AllocateResponse => None,
     }
 }

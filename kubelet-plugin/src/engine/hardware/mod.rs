@@ -22,8 +22,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::engine::cdi::Builder;
-use crate::ledger::{Ledger, Record, lock_file};
 use crate::state::sources::Sources;
+use polydra_ledger::{Ledger, Record, lock_file};
 
 /// Making a partition can take seconds.
 const DEADLINE: Duration = Duration::from_secs(20);

@@ -2,7 +2,7 @@
 
 use polydra_model::{DesiredState, is_within};
 
-use crate::ledger::{Kind, Record};
+use polydra_ledger::{HolderKind, Record};
 
 pub fn of<'a>(
     device: &str,
@@ -15,7 +15,8 @@ pub fn of<'a>(
             order.held.entry(held.clone()).or_insert(record.uid.clone());
         }
         let own = record.holding().filter(|grant| is_within(&grant.device, device));
-        let is_unknown = record.rebuilt && Kind::of(&record.uid) == Kind::Claim;
+        let is_unknown =
+            record.requests_unknown && HolderKind::of(&record.uid) == HolderKind::Claim;
         order.keeps_settings |= is_unknown && record.held().any(|held| is_within(held, device));
         order.settings.extend(own.flat_map(|grant| grant.device_wide.clone()));
     }
@@ -25,7 +26,7 @@ pub fn of<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::Grant;
+    use polydra_ledger::Grant;
 
     #[test]
     fn only_its_own_holders_count_and_any_of_them_holds_back_a_layout() {

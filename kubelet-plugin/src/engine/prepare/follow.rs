@@ -19,10 +19,11 @@ use tokio::time::timeout;
 
 use super::read::NotAllocated;
 use super::{Preparer, STEP_DEADLINE};
-use crate::engine::cdi::name;
+use crate::engine::cdi::env;
 use crate::engine::claim;
 use crate::engine::runtime::containers::{Containers, Sandbox};
-use crate::ledger::{Kind, Record};
+use polydra_ledger::cdi_name;
+use polydra_ledger::{HolderKind, Record};
 
 /// Why a claim is stuck whose new devices the kubelet's CDI names cannot stand for, and the cure.
 pub const NAMES_DO_NOT_FIT: &str = "the kubelet remembers another number or kind of devices for \
@@ -57,7 +58,7 @@ impl Preparer {
             self.withdraw(record).await?;
             return Ok(Standing::Outdated);
         };
-        if allocated == record.allocation() && !record.rebuilt {
+        if allocated == record.allocation() && !record.requests_unknown {
             // A new allocation of the same shares has new IDs, which the claim's status must name.
             let share_ids = record.grants.iter().filter_map(|grant| grant.share_id.as_ref());
             if BTreeSet::from_iter(share_ids) != claim::share_ids(&claim.allocation) {
@@ -75,7 +76,7 @@ impl Preparer {
         // A rebuilt record knows its devices, but not their requests.
         let is_granted =
             |device: &String| record.grants.iter().any(|grant| grant.allocated_name() == *device);
-        if record.rebuilt && allocated.iter().all(|(_, device)| is_granted(device)) {
+        if record.requests_unknown && allocated.iter().all(|result| is_granted(&result.device)) {
             self.grant(self.record_of(&claim).await?, &claim.allocation, Some(record)).await?;
             return Ok(Standing::Outdated);
         }
@@ -83,7 +84,7 @@ impl Preparer {
         let withdrawn = self.withdraw(record).await?;
         let wanted = self.record_of(&claim).await?;
         ensure!(
-            name::kept(&wanted.uid, &wanted.grants, &withdrawn.first_grants).is_some(),
+            cdi_name::reused(&wanted.uid, &wanted.grants, &withdrawn.first_grants).is_some(),
             NAMES_DO_NOT_FIT
         );
         let (granted, _) = self.grant(wanted, &claim.allocation, Some(&withdrawn)).await?;
@@ -103,7 +104,7 @@ impl Preparer {
         let mut holders = Vec::from_iter(self.records().await.unwrap_or_default().into_values());
         holders.retain(|holder| {
             holder.uid != refused.uid
-                && Kind::of(&holder.uid) == Kind::Claim
+                && HolderKind::of(&holder.uid) == HolderKind::Claim
                 && holder.held().any(|device| wanted.contains(physical_name(device)))
         });
         let follow = async |holder: Record| {
@@ -121,14 +122,19 @@ impl Preparer {
     /// there were any.
     pub(super) async fn free_former_devices(&self, uid: &str) -> Result<bool> {
         let records = self.records().await?;
-        let Some(record) = records.get(uid).filter(|record| !record.also_held.is_empty()) else {
+        let Some(record) = records.get(uid).filter(|record| !record.held_without_grant.is_empty())
+        else {
             return Ok(false);
         };
         let list = async { Containers::default().list(self.runtime.connect().await?).await };
         let pods = timeout(STEP_DEADLINE, list).await.context("the runtime did not answer")??;
-        let (in_use, unused): (Vec<_>, Vec<_>) =
-            record.also_held.iter().cloned().partition(|device| is_used(device, &pods, &records));
-        let is_freed = self.amend(record, record.clone().also_holding(in_use, record)).await?;
+        let (in_use, unused): (Vec<_>, Vec<_>) = record
+            .held_without_grant
+            .iter()
+            .cloned()
+            .partition(|device| is_used(device, &pods, &records));
+        let is_freed =
+            self.amend(record, record.clone().with_former_devices(in_use, record)).await?;
         if is_freed {
             tracing::info!(uid, devices = ?unused, "freed the devices of an earlier allocation");
         }
@@ -144,10 +150,10 @@ impl Preparer {
             grants: Vec::new(),
             first_grants: record.known_to_kubelet().to_vec(),
             pods: Some(Vec::new()),
-            rebuilt: false,
+            requests_unknown: false,
             ..record.clone()
         };
-        let withdrawn = withdrawn.also_holding(record.held().cloned(), record);
+        let withdrawn = withdrawn.with_former_devices(record.held().cloned(), record);
         ensure!(self.amend(record, withdrawn.clone()).await?, super::grant::RecordChanged);
         tracing::warn!(
             uid = record.uid,
@@ -171,7 +177,7 @@ fn is_used(
     let granted =
         records.values().filter(|record| record.grants.iter().any(|grant| grant.device == device));
     let entitled: BTreeSet<_> = granted.flat_map(|record| record.pods.iter().flatten()).collect();
-    let variable = name::variable(device);
+    let variable = env::device_variable(device);
     let others = pods.iter().filter(|(uid, _)| !entitled.contains(uid));
     others
         .flat_map(|(_, pod)| &pod.containers)
@@ -182,12 +188,12 @@ fn is_used(
 mod tests {
     use super::*;
     use crate::engine::runtime::containers::Container;
-    use crate::ledger::Grant;
+    use polydra_ledger::Grant;
 
     #[test]
     fn a_monitor_or_another_share_does_not_keep_a_former_device_in_use() {
         let pod = |uid: &str, device| {
-            let env = [(name::variable(device), String::new())].into();
+            let env = [(env::device_variable(device), String::new())].into();
             let containers = vec![Container { env, ..Container::default() }];
             (uid.to_owned(), Sandbox { containers, ..Sandbox::default() })
         };

@@ -6,7 +6,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Preparer, refusal, terms};
 use crate::engine::cdi::Spec;
-use crate::ledger::{Kind, Record, Staged};
+use polydra_ledger::{HolderKind, Record, Staged};
 
 /// What the grant was worked out from is no longer in the ledger.
 #[derive(Debug, thiserror::Error)]
@@ -79,9 +79,9 @@ impl Preparer {
     ) -> Result<()> {
         let inventory = self.sources.inventory.borrow().clone();
         self.locked(move |locked| {
-            conditions.check(&staged.record, locked.records().get(&staged.record.uid))?;
+            conditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
             let slots_of = |name: &str| Some(inventory.find(name)?.slots.clone());
-            Ok(locked.commit(staged, spec.as_ref(), &slots_of)?)
+            Ok(locked.commit(staged, spec.as_ref().map(|spec| spec as _), &slots_of)?)
         })
         .await
     }
@@ -96,7 +96,7 @@ impl Conditions {
             ensure!(is_expected, RecordChanged);
         }
         // The record that it inherited from was read without the lock.
-        if current.is_some() && Kind::of(&wanted.uid) == Kind::Claim {
+        if current.is_some() && HolderKind::of(&wanted.uid) == HolderKind::Claim {
             let mut heir = wanted.clone();
             terms::inherit(&mut heir, current);
             ensure!(heir == *wanted, RecordChanged);
@@ -115,7 +115,7 @@ mod tests {
     use polydra_model::Share;
 
     use super::*;
-    use crate::ledger::Grant;
+    use polydra_ledger::Grant;
 
     fn replica_of(device: &str, total: u64) -> Record {
         let share = Share { total, ..Share::of_replica(0, 1) };

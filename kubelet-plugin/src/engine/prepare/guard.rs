@@ -61,7 +61,7 @@ impl Preparer {
         let Some(now) = self.records().await?.remove(&question.claim) else {
             return Ok(released());
         };
-        if !now.rebuilt && now.allocation_digest() != question.allocation {
+        if !now.requests_unknown && now.allocation_digest() != question.allocation {
             let outlook = match followed {
                 Ok(_) if now.grants.is_empty() => "it has none on this node now".into(),
                 Ok(_) => "the container gets its new ones when it starts again".into(),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use polydra_proto::dra::v1 as dra;
 
@@ -22,15 +22,15 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use self::grant::RecordChanged;
-use crate::engine::cdi::{Builder, Metadata, Spec};
+use crate::engine::cdi::{Builder, Metadata, Spec, SpecDir};
 use crate::engine::hardware::Arranger;
 use crate::engine::runtime::Runtime;
-use crate::ledger::{Kind, Ledger, LedgerError, Locked, Record};
 use crate::state::checks::{Check, Checks};
 use crate::state::claim_statuses::ClaimStatuses;
 use crate::state::dra_api::DraApi;
 use crate::state::inventory::Inventory;
 use crate::state::sources::Sources;
+use polydra_ledger::{HolderKind, Ledger, LedgerError, Locked, Record};
 
 /// For each wait, so that the pod's event names the step that hangs. [`budget`] bounds their sum.
 const STEP_DEADLINE: Duration = Duration::from_secs(10);
@@ -40,6 +40,7 @@ pub struct Preparer {
     pub sources: Sources,
     pub builder: Arc<Builder>,
     pub ledger: Arc<Ledger>,
+    pub specs: SpecDir,
     pub arranger: Arranger,
     pub runtime: Runtime,
     pub checks: Arc<Checks>,
@@ -77,7 +78,8 @@ impl Preparer {
         }
         let mut granted = self.grant(wanted.clone(), &claim.allocation, None).await;
         if let Err(error) = &granted {
-            let is_contention = error.downcast_ref().is_some_and(LedgerError::is_contention);
+            let is_contention =
+                error.downcast_ref().is_some_and(|error| matches!(error, LedgerError::Conflict(_)));
             if error.is::<RecordChanged>() || (is_contention && self.follow_holders(&wanted).await)
             {
                 granted = self.grant(wanted, &claim.allocation, None).await;
@@ -95,12 +97,6 @@ impl Preparer {
         Ok(devices.collect())
     }
 
-    /// A ledger that will not open shows in its own check.
-    pub async fn has_claims(&self) -> bool {
-        let records = self.records().await.unwrap_or_default();
-        records.keys().any(|uid| Kind::of(uid) == Kind::Claim)
-    }
-
     /// Returns whether the claim held anything.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
         budget::keep(async {
@@ -108,8 +104,10 @@ impl Preparer {
             // Held until the record has gone, or the hardware would be set up for it again.
             let _hardware = self.arranger.undo(uid).await?;
             let uid = uid.to_owned();
-            self.locked(move |locked| Ok(Kind::of(&uid) == Kind::Claim && locked.release(&uid)?))
-                .await
+            self.locked(move |locked| {
+                Ok(HolderKind::of(&uid) == HolderKind::Claim && locked.release(&uid)?)
+            })
+            .await
         })
         .await
     }
@@ -143,7 +141,7 @@ impl Preparer {
         let inventory = self.sources.inventory.borrow().clone();
         let names = Vec::from_iter(inventory.devices().map(|device| device.name.clone()));
         for name in names {
-            let built = self.build(&Record::of_answer(&[name]), inventory.clone()).await;
+            let built = self.build(&Record::of_allocate_response(&[name]), inventory.clone()).await;
             if built.is_ok_and(|(spec, _)| spec.check_hook().is_err()) {
                 return Err(cause.to_string());
             }
@@ -196,15 +194,7 @@ impl Preparer {
         &self,
         act: impl FnOnce(Locked) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let ledger = self.ledger.clone();
-        let waiting = Arc::new(());
-        let caller = Arc::downgrade(&waiting);
-        let task = spawn_blocking(move || {
-            let locked = ledger.lock()?;
-            ensure!(caller.strong_count() > 0, "the caller stopped waiting");
-            act(locked)
-        });
-        task.await?
+        self.ledger.locked(act).await
     }
 }
 

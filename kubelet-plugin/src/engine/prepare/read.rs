@@ -7,8 +7,8 @@ use tokio::time::timeout;
 
 use super::{Preparer, STEP_DEADLINE, is_undecided, terms};
 use crate::engine::claim;
-use crate::ledger::{Kind, Record, is_uid};
 use crate::state::inventory::Inventory;
+use polydra_ledger::{HolderKind, Record, is_uid};
 
 /// The API server has answered, and the claim has no devices.
 #[derive(Debug, thiserror::Error)]
@@ -26,7 +26,10 @@ pub struct AllocatedClaim {
 impl Preparer {
     pub(super) async fn fetch_claim(&self, id: &dra::Claim) -> Result<AllocatedClaim> {
         let dra::Claim { namespace, name, uid } = id;
-        ensure!(is_uid(uid) && Kind::of(uid) == Kind::Claim, "{uid:?} is not a claim UID");
+        ensure!(
+            is_uid(uid) && HolderKind::of(uid) == HolderKind::Claim,
+            "{uid:?} is not a claim UID"
+        );
         let is_name = |text: &str| {
             !text.is_empty()
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.')

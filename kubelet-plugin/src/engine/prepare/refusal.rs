@@ -7,9 +7,9 @@ use polydra_model::{is_of_family, physical_name};
 
 use crate::engine::cdi::env;
 use crate::engine::claim;
-use crate::ledger::Record;
 use crate::state::serving::Role;
 use crate::state::sources::Sources;
+use polydra_ledger::Record;
 
 pub fn find(
     record: &Record,

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::follow::NAMES_DO_NOT_FIT;
 use super::{Preparer, is_undecided};
-use crate::engine::cdi::name;
-use crate::ledger::{Kind, Record};
 use crate::state::checks::Check;
 use crate::state::inventory::{Inventory, ProblemSource};
 use crate::state::leader::Leader;
+use polydra_ledger::cdi_name;
+use polydra_ledger::{HolderKind, Record};
 
 const INTERVAL: Duration = Duration::from_secs(15);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(300);
@@ -54,12 +54,12 @@ impl Preparer {
             if is_due {
                 next_sweep = Instant::now() + BETWEEN_SWEEPS;
             }
-            let builder = self.builder.clone();
+            let (builder, specs) = (self.builder.clone(), self.specs.clone());
             let records = self.locked(move |locked| {
                 locked.sweep_specs();
                 if is_due {
                     locked.sweep_old_files(SystemTime::now());
-                    builder.remove_unused_hooks(locked.spec_dir());
+                    builder.remove_unused_hooks(specs.dir());
                 }
                 Ok(locked.records().clone())
             });
@@ -91,11 +91,13 @@ impl Preparer {
     /// Returns a problem if the claim has been allocated anew and cannot have its devices.
     async fn repair(&self, mut record: Record) -> Option<Problem> {
         let uid = record.uid.clone();
-        if Kind::of(&uid) == Kind::Pod || is_undecided(&self.sources.inventory.borrow(), &record) {
+        if HolderKind::of(&uid) == HolderKind::Pod
+            || is_undecided(&self.sources.inventory.borrow(), &record)
+        {
             return None;
         }
         let mut failure = None;
-        let is_claim = Kind::of(&uid) == Kind::Claim;
+        let is_claim = HolderKind::of(&uid) == HolderKind::Claim;
         // A rebuilt record knows no pods either.
         if is_claim && (record.pods.is_none() || record.grants.is_empty()) {
             let followed = self.follow_claim(&record, None).await;
@@ -107,7 +109,7 @@ impl Preparer {
         }
         let stranded = stranded(&record, failure);
         if is_claim
-            && !record.also_held.is_empty()
+            && !record.held_without_grant.is_empty()
             && let Err(error) = self.free_former_devices(&uid).await
         {
             tracing::warn!(uid, "cannot tell whether its earlier devices are in use: {error:#}");
@@ -134,16 +136,17 @@ impl Preparer {
         {
             built = self.build(&record, inventory).await;
         }
+        let specs = self.specs.clone();
         self.locked(move |locked| {
             let uid = &record.uid;
             // Without the claim's config, its spec can be checked but not written anew.
             let spec = match built {
-                Ok((spec, _)) if !record.rebuilt => Ok(spec),
-                Ok((spec, _)) if locked.has_nodes_of(uid, &spec) => return Ok(()),
+                Ok((spec, _)) if !record.requests_unknown => Ok(spec),
+                Ok((spec, _)) if specs.has_nodes_of(uid, &spec).unwrap_or(false) => return Ok(()),
                 Ok(_) => Err("its device nodes have changed and its claim cannot be read".into()),
                 Err(error) => Err(format!("{error:#}")),
             };
-            match (locked.set_spec(&record, spec.as_ref().ok())?, spec) {
+            match (locked.set_spec(&record, spec.as_ref().ok().map(|spec| spec as _))?, spec) {
                 (false, _) => {}
                 (true, Ok(_)) => tracing::info!(uid, "rewrote the claim's CDI spec"),
                 (true, Err(cause)) => tracing::warn!(
@@ -165,8 +168,8 @@ fn stranded(record: &Record, failure: Option<String>) -> Option<Problem> {
         failure?
     } else {
         // A restarted kubelet prepares the new devices, and passes their names beside the old ones.
-        let has_moved = !record.rebuilt && !first_grants.is_empty();
-        (has_moved && name::kept(uid, grants, first_grants).is_none())
+        let has_moved = !record.requests_unknown && !first_grants.is_empty();
+        (has_moved && cdi_name::reused(uid, grants, first_grants).is_none())
             .then_some(NAMES_DO_NOT_FIT)?
             .into()
     };
@@ -178,14 +181,14 @@ fn stranded(record: &Record, failure: Option<String>) -> Option<Problem> {
 /// It is shown with the record's first device.
 fn problem_of(record: &Record, message: &str) -> Option<Problem> {
     let granted = record.grants.iter().chain(&record.first_grants).map(|grant| &grant.device);
-    let device = granted.chain(&record.also_held).next()?;
+    let device = granted.chain(&record.held_without_grant).next()?;
     Some(Problem { device: Some(device.clone()), message: bounded::message(message) })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::Grant;
+    use polydra_ledger::Grant;
 
     #[test]
     fn a_claim_stays_stranded_after_a_prepare_under_names_that_the_kubelet_adds_to_its_old_ones() {

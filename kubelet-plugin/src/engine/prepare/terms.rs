@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use polydra_families::Families;
 use polydra_model::{Device, Share, SharingPolicy, Unit};
 
-use crate::engine::cdi::name;
-use crate::ledger::{Grant, Record};
 use crate::state::inventory::Inventory;
+use polydra_ledger::cdi_name;
+use polydra_ledger::{Grant, Record};
 
 pub fn settle(record: &mut Record, inventory: &Inventory, families: &Families) {
     for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access) {
@@ -36,12 +36,13 @@ pub fn inherit(record: &mut Record, earlier: Option<&Record>) {
             told.find(|told| told.unit == share.unit).map_or(share.total, |told| told.total);
     }
     let names = |grants: &[Grant]| -> BTreeSet<_> {
-        let named = |grant: &Grant| (grant.request.clone(), name::of_grant(&earlier.uid, grant));
+        let named =
+            |grant: &Grant| (grant.request.clone(), cdi_name::of_grant(&earlier.uid, grant));
         grants.iter().map(named).collect()
     };
     // A rebuilt record's own grants do not say which request each name was for.
     let known = earlier.known_to_kubelet();
-    let knows_requests = !earlier.rebuilt || !earlier.first_grants.is_empty();
+    let knows_requests = !earlier.requests_unknown || !earlier.first_grants.is_empty();
     let has_moved = knows_requests && names(known) != names(&record.grants);
     record.first_grants = if has_moved { known.to_vec() } else { Vec::new() };
 }

@@ -15,7 +15,7 @@ use polydra_proto::wire::{Fields, MAGIC, MEDIA_TYPE, OBJECT};
 use polydra_slices::{ApiError, ResourceApi};
 use serde_json::Value;
 
-use crate::ledger::Record;
+use polydra_ledger::Record;
 
 const ATTEMPTS: usize = 3;
 

@@ -13,11 +13,11 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::claim_write::{Described, write};
-use crate::ledger::Record;
 use crate::state::claim_statuses::{Request, Trigger};
 use crate::state::dra_api::DraApi;
 use crate::state::node::NodeFacts;
 use crate::state::sources::Sources;
+use polydra_ledger::Record;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Lets the API server answer the prepares of a pod's other claims first.

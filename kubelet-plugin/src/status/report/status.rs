@@ -9,12 +9,12 @@ use polydra_api::node_status::{
 };
 use polydra_model::{Problem, Value};
 
-use crate::ledger::Kind;
 use crate::state::checks::Checks;
 use crate::state::inventory::{Installed, Inventory};
 use crate::state::serving::{Role, Serving};
 use crate::state::sources::Sources;
 use crate::status::telemetry::Telemetry;
+use polydra_ledger::{HolderId, HolderKind};
 
 pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry, nics: Vec<Nic>) -> NodeStatus {
     let serving = sources.serving.borrow().clone();
@@ -114,11 +114,11 @@ pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> V
 
 /// An answer of the device plugin stands for its pod only until that is known.
 fn shown(mut holders: Vec<Holder>) -> Vec<Holder> {
-    if holders.iter().any(|holder| Kind::of(&holder.uid) == Kind::Pod) {
-        holders.retain(|holder| Kind::of(&holder.uid) != Kind::Answer);
+    if holders.iter().any(|holder| HolderKind::of(&holder.uid) == HolderKind::Pod) {
+        holders.retain(|holder| HolderKind::of(&holder.uid) != HolderKind::AllocateResponse);
     }
     for holder in &mut holders {
-        holder.uid = Kind::pod_of(&holder.uid).unwrap_or(&holder.uid).to_owned();
+        holder.uid = HolderId::parse(&holder.uid).pod_uid().unwrap_or(&holder.uid).to_owned();
     }
     holders
 }

@@ -2,7 +2,7 @@ use polydra_model::SharingPolicy;
 
 use super::*;
 use crate::device_plugin::holding::Holding;
-use crate::device_plugin::replicas::{self, Replicas, Shares};
+use polydra_ledger::replicas::{self, Replicas, Shares};
 
 fn second_of(total: u32) -> Shares {
     [("acme-0".into(), Replicas { total, indices: [1].into() })].into()

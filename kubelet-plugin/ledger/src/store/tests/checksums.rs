@@ -9,7 +9,7 @@ fn edit(node: &Node, from: &str, to: &str) {
     fs::write(path, text.replace(from, to)).unwrap();
 }
 
-/// As release 0.1.0 does, which knows no checksum and writes only the fields that it knows.
+/// Rewrites the record as release 0.1.0 does, with only the fields that it knows.
 fn write_back_without_checksum(node: &Node) {
     let path = node.path("plugin/ledger/a.json");
     let record: Record = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
@@ -21,11 +21,11 @@ fn a_change_of_any_one_byte_is_rebuilt_or_changes_nothing() {
     let node = Node::new();
     node.hold("a", "gpu").unwrap();
     let ledger = node.ledger();
-    let (sound, record) = (fs::read(ledger.path("a")).unwrap(), ledger.stored("a"));
+    let (sound, record) = (fs::read(ledger.storage.dir.record("a")).unwrap(), ledger.stored("a"));
     for index in 0..sound.len() {
         let mut bytes = sound.clone();
         bytes[index] ^= 2;
-        fs::write(ledger.path("a"), &bytes).unwrap();
+        fs::write(ledger.storage.dir.record("a"), &bytes).unwrap();
         let read = ledger.stored("a");
         assert!(read.is_none() || read == record, "{}", String::from_utf8_lossy(&bytes));
     }
@@ -42,16 +42,16 @@ fn one_changed_letter_moves_no_holder_and_leaves_the_spec() {
         node.hold("a", "gpu-1").unwrap();
         let running = node.ledger();
         (0..3).for_each(|_| drop(running.lock().unwrap()));
-        let spec = fs::read(running.specs.path("a")).unwrap();
+        let spec = fs::read(running.storage.specs.path("a")).unwrap();
         if !has_checksum {
             write_back_without_checksum(&node);
         }
         edit(&node, from, to);
 
-        assert!(running.lock().unwrap().records()["a"].rebuilt, "{to}");
+        assert!(running.lock().unwrap().records()["a"].is_rebuilt_claim(), "{to}");
         assert_eq!(Vec::from_iter(running.holders().borrow().keys()), ["gpu-1"]);
         assert_eq!(Vec::from_iter(running.damaged_files().keys()), ["a"]);
-        assert_eq!(fs::read(running.specs.path("a")).unwrap(), spec);
+        assert_eq!(fs::read(running.storage.specs.path("a")).unwrap(), spec);
     }
 }
 

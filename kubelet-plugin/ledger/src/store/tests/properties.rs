@@ -1,7 +1,7 @@
 //! The ledger against a model of it, and against damage.
 
 use polydra_fuzz::{Rng, check, mutate, pick};
-use polydra_model::{Share, Unit};
+use polydra_model::{Share, Unit, checksum};
 
 use super::*;
 
@@ -22,11 +22,11 @@ fn any_grant(rng: &mut Rng) -> Grant {
 }
 
 fn quarters(grant: &Grant) -> u64 {
-    if grant.admin_access { 0 } else { grant.share.as_ref().map_or(QUARTERS, |own| own.amount) }
+    if grant.admin_access { 0 } else { grant.share.as_ref().map_or(QUARTERS, |share| share.amount) }
 }
 
 fn commit(ledger: &Ledger, uid: &str, grant: &Grant) -> Result<()> {
-    let spec = Spec::naming(name::of_grant(uid, grant));
+    let spec = NamedSpec(cdi_name::of_grant(uid, grant));
     let staged = ledger.stage(Record::new(uid, "team", "claim", vec![grant.clone()]))?;
     ledger.lock()?.commit(staged, Some(&spec), &|_| Some(Default::default()))
 }
@@ -42,9 +42,10 @@ fn a_claim_gets_a_device_exactly_when_it_has_room() {
             let held: Option<String> = held;
             match (rng.u8(..10), held) {
                 (0, _) => agents[agent] = node.ledger(),
-                (1, Some(uid)) => drop(fs::remove_file(agents[agent].path(&uid))),
+                (1, Some(uid)) => drop(fs::remove_file(agents[agent].storage.dir.record(&uid))),
                 (2, Some(uid)) => {
-                    fs::write(agents[agent].path(&uid), mutate::noise(rng, 99)).unwrap()
+                    fs::write(agents[agent].storage.dir.record(&uid), mutate::noise(rng, 99))
+                        .unwrap()
                 }
                 (3 | 4, Some(uid)) => {
                     assert!(agents[agent].lock().unwrap().release(&uid).unwrap());
@@ -52,7 +53,8 @@ fn a_claim_gets_a_device_exactly_when_it_has_room() {
                 }
                 _ => {
                     let (uid, wanted) = (format!("claim-{step}"), any_grant(rng));
-                    let beside = model.values().filter(|own: &&Grant| own.device == wanted.device);
+                    let beside =
+                        model.values().filter(|held: &&Grant| held.device == wanted.device);
                     let has_room =
                         beside.map(quarters).sum::<u64>() + quarters(&wanted) <= QUARTERS;
                     let outcome = commit(&agents[agent], &uid, &wanted);
@@ -69,14 +71,21 @@ fn a_claim_gets_a_device_exactly_when_it_has_room() {
 fn a_damaged_file_costs_no_other_claim_and_its_own_only_if_it_has_lost_its_checksum() {
     check(30, |rng| {
         let node = Node::new();
-        let own = any_grant(rng);
-        commit(&node.ledger(), "own", &own).unwrap();
+        let granted = any_grant(rng);
+        commit(&node.ledger(), "damaged", &granted).unwrap();
         node.hold("other", "z").unwrap();
         node.kubelet_knows("other", "z");
         let (ledger, before) = (node.ledger(), node.ledger().lock().unwrap().records().clone());
-        let others =
-            [ledger.specs.path("own"), node.path("dra_manager_state"), ledger.dir.join("format")];
-        let path = if rng.bool() { ledger.path("own") } else { pick(rng, &others).clone() };
+        let others = [
+            ledger.storage.specs.path("damaged"),
+            node.path("dra_manager_state"),
+            ledger.storage.dir.path.join("format"),
+        ];
+        let path = if rng.bool() {
+            ledger.storage.dir.record("damaged")
+        } else {
+            pick(rng, &others).clone()
+        };
         let mut bytes = fs::read(&path).unwrap();
         if rng.bool() {
             bytes = mutate::bytes(rng, &bytes);
@@ -95,9 +104,11 @@ fn a_damaged_file_costs_no_other_claim_and_its_own_only_if_it_has_lost_its_check
         let is_a_record = serde_json::from_slice::<Record>(&bytes).is_ok();
         if !is_a_record || checksum::check(&bytes) != Ok(false) {
             let names = |record: &Record| {
-                Vec::from_iter(record.grants.iter().map(|own| name::of_grant("own", own)))
+                Vec::from_iter(
+                    record.grants.iter().map(|grant| cdi_name::of_grant("damaged", grant)),
+                )
             };
-            assert_eq!(names(&records["own"]), names(&before["own"]));
+            assert_eq!(names(&records["damaged"]), names(&before["damaged"]));
         }
     });
 }
@@ -110,11 +121,11 @@ fn a_cdi_name_says_all_that_its_grant_holds() {
             (grant.share, grant.share_id) =
                 (Some(Share::of_replica(rng.u32(..), rng.u32(..))), None);
         }
-        let name = name::qualified(&name::of_grant("uid-1", &grant));
-        assert_eq!(name::to_grant(&name), Some(grant));
+        let name = cdi_name::qualified(&cdi_name::of_grant("uid-1", &grant));
+        assert_eq!(cdi_name::to_grant(&name), Some(grant));
         let damaged = mutate::bytes(rng, name.as_bytes());
-        if let Some(read) = name::to_grant(&String::from_utf8_lossy(&damaged)) {
-            assert_eq!(name::to_grant(&name::of_grant("uid-1", &read)), Some(read));
+        if let Some(read) = cdi_name::to_grant(&String::from_utf8_lossy(&damaged)) {
+            assert_eq!(cdi_name::to_grant(&cdi_name::of_grant("uid-1", &read)), Some(read));
         }
     });
 }

@@ -1,14 +1,16 @@
 //! The ledgers that releases have stored.
 
+use std::path::Path;
+
 use polydra_compatibility::{assert_whole, entries, of_each_release, record};
 
 use super::*;
 
-/// Those that an agent with no kubelet cannot come by.
+/// Stores fixtures of the kinds of record that an agent with no kubelet never writes.
 fn record_other_kinds() {
     let node = Node::new();
-    let answer = Record::of_answer(&["gpu-1".into()]).uid;
-    node.hold(&answer, "gpu-1").unwrap();
+    let response = Record::of_allocate_response(&["gpu-1".into()]).uid;
+    node.hold(&response, "gpu-1").unwrap();
     let pod = Record::of_pod("uid-1", "team", "old", &["gpu-2".to_owned()].into());
     node.ledger().lock().unwrap().observe(vec![pod], |_| true).unwrap();
     let share = Some(polydra_model::Share::of_replica(2, 4));
@@ -16,9 +18,9 @@ fn record_other_kinds() {
     node.hold("moved", "gpu-4").unwrap();
     node.hold("moved", "gpu-5").unwrap();
     node.hold("rebuilt", "gpu-6").unwrap();
-    fs::remove_file(node.ledger().path("rebuilt")).unwrap();
+    fs::remove_file(node.ledger().storage.dir.record("rebuilt")).unwrap();
     drop(node.ledger().lock().unwrap());
-    for path in entries(&node.ledger().dir).iter().filter(|path| path.is_file()) {
+    for path in entries(&node.ledger().storage.dir.path).iter().filter(|path| path.is_file()) {
         record(Path::new("other-ledger").join(path.file_name().unwrap()), fs::read(path).unwrap());
     }
 }
@@ -31,9 +33,9 @@ fn each_opens_whole_and_holds_its_devices() {
     for stored in ["plugin/ledger", "other-ledger"].into_iter().flat_map(of_each_release) {
         let (node, files) = (Node::new(), entries(&stored));
         let ledger = node.ledger();
-        fs::create_dir(&ledger.dir).unwrap();
+        fs::create_dir(&ledger.storage.dir.path).unwrap();
         for path in &files {
-            fs::copy(path, ledger.dir.join(path.file_name().unwrap())).unwrap();
+            fs::copy(path, ledger.storage.dir.path.join(path.file_name().unwrap())).unwrap();
         }
         let records = ledger.lock().unwrap().records().clone();
         assert_eq!(records.len(), files.len() - 1, "all but the marker of {}", stored.display());

@@ -1,3 +1,5 @@
+//! Shares of one device, and partitions of one piece of hardware.
+
 use polydra_model::{Share, Unit};
 
 use super::*;
@@ -13,14 +15,26 @@ fn shares_add_up_to_one_device_and_never_meet_an_exclusive_holder() {
     node.grant("half", share(2, 4)).unwrap();
     node.assert_held("gpu");
     node.grant("quarter", share(2, 8)).unwrap();
-    assert!(matches!(node.grant("third", share(1, 3)), Err(LedgerError::Full { .. })));
+    assert!(matches!(
+        node.grant("third", share(1, 3)),
+        Err(LedgerError::Conflict(Conflict::Full { .. }))
+    ));
     node.grant("last", share(1, 4)).unwrap();
     node.grant("last", share(1, 4)).unwrap();
-    assert!(matches!(node.grant("last", share(2, 4)), Err(LedgerError::Full { .. })));
+    assert!(matches!(
+        node.grant("last", share(2, 4)),
+        Err(LedgerError::Conflict(Conflict::Full { .. }))
+    ));
     assert!(["half", "quarter", "last"].iter().all(|uid| node.release(uid)));
-    assert!(matches!(node.grant("greedy", share(5, 4)), Err(LedgerError::Full { .. })));
+    assert!(matches!(
+        node.grant("greedy", share(5, 4)),
+        Err(LedgerError::Conflict(Conflict::Full { .. }))
+    ));
     node.hold("whole", "gpu").unwrap();
-    assert!(matches!(node.grant("late", share(1, 4)), Err(LedgerError::Held { .. })));
+    assert!(matches!(
+        node.grant("late", share(1, 4)),
+        Err(LedgerError::Conflict(Conflict::Held { .. }))
+    ));
 }
 
 #[test]
@@ -30,7 +44,10 @@ fn a_lost_record_comes_back_with_its_share() {
         let node = Node::new();
         node.grant("lost", lost.clone()).unwrap();
         fs::remove_file(node.path("plugin/ledger/lost.json")).unwrap();
-        assert!(matches!(node.grant("new", share(4, 4)), Err(LedgerError::Full { .. })));
+        assert!(matches!(
+            node.grant("new", share(4, 4)),
+            Err(LedgerError::Conflict(Conflict::Full { .. }))
+        ));
         node.grant("new", share(3, 4)).unwrap();
         let rebuilt = node.ledger().lock().unwrap().records()["lost"].grants.clone();
         assert_eq!(rebuilt, [Grant { request: String::new(), ..lost }]);
@@ -40,7 +57,9 @@ fn a_lost_record_comes_back_with_its_share() {
 #[test]
 fn parts_on_demand_keep_off_each_others_slots_and_their_whole_device() {
     let node = Node::new();
-    let is_covered = |device| matches!(node.hold("new", device), Err(LedgerError::Covers { .. }));
+    let is_covered = |device| {
+        matches!(node.hold("new", device), Err(LedgerError::Conflict(Conflict::Covers { .. })))
+    };
     node.hold("a", "gpu--slots-01").unwrap();
     assert!(is_covered("gpu--slots-1") && is_covered("gpu"));
     node.hold("b", "gpu--slots-23").unwrap();
@@ -53,19 +72,29 @@ fn holders_of_one_device_must_agree_on_its_settings() {
     let node = Node::new();
     let slow = || Grant { device_wide: [("pace".into(), "slow".into())].into(), ..share(1, 4) };
     node.grant("plain", share(1, 4)).unwrap();
-    assert!(matches!(node.grant("slow", slow()), Err(LedgerError::Settings { .. })));
+    assert!(matches!(
+        node.grant("slow", slow()),
+        Err(LedgerError::Conflict(Conflict::Settings { .. }))
+    ));
     node.release("plain");
     node.grant("slow", slow()).unwrap();
     node.grant("also-slow", slow()).unwrap();
-    assert!(matches!(node.grant("plain", share(1, 4)), Err(LedgerError::Settings { .. })));
+    assert!(matches!(
+        node.grant("plain", share(1, 4)),
+        Err(LedgerError::Conflict(Conflict::Settings { .. }))
+    ));
 }
 
 #[test]
 fn a_share_is_stored_and_named_as_it_always_will_be() {
     let grant = Grant { device_wide: [("pace".into(), "slow".into())].into(), ..share(1, 4) };
-    let stored = r#"{"device":"gpu","request":"r","adminAccess":false,"config":{},"share":{"unit":"shares","amount":1,"total":4},"shareId":"5a1e-0","deviceWide":{"pace":"slow"}}"#;
+    let stored = concat!(
+        r#"{"device":"gpu","request":"r","adminAccess":false,"config":{},"#,
+        r#""share":{"unit":"shares","amount":1,"total":4},"shareId":"5a1e-0","#,
+        r#""deviceWide":{"pace":"slow"}}"#,
+    );
     assert_eq!(serde_json::to_string(&grant).unwrap(), stored);
-    assert_eq!(name::of_grant("uid", &grant), "claim_uid_gpu_shares_1_4_5a1e-0");
+    assert_eq!(cdi_name::of_grant("uid", &grant), "claim_uid_gpu_shares_1_4_5a1e-0");
 }
 
 #[test]
@@ -79,7 +108,10 @@ fn a_share_of_an_earlier_allocation_holds_no_more_than_it_did() {
     }
     node.grant("beside", replica(0)).unwrap();
     node.grant("late", replica(2)).unwrap();
-    assert!(matches!(node.grant("extra", replica(1)), Err(LedgerError::Full { .. })));
+    assert!(matches!(
+        node.grant("extra", replica(1)),
+        Err(LedgerError::Conflict(Conflict::Full { .. }))
+    ));
 
     let ledger = node.ledger();
     drop(ledger.lock().unwrap());

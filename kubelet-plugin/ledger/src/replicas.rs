@@ -1,26 +1,31 @@
-//! A device that is shared by shares has an ID for each, `ID::N`.
+//! Replicas, which are how a device plugin shares a device.
+//!
+//! A device plugin can only count. So a device that is shared by shares is listed once for each
+//! share, with the IDs `ID::0`, `ID::1` and so on. The kubelet stores these IDs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_model::{Device, Share, SharingPolicy};
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::{Grant, Record};
+use crate::record::{Grant, Record};
 
 const SEPARATOR: &str = "::";
 
-/// Those of one device that a container or a pod has. The kubelet's checkpoint stores this.
+/// The replicas of one device that a container or a pod has. The kubelet's checkpoint stores this
+/// as JSON, in an annotation of the `Allocate` response.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replicas {
-    /// How many the device had when they were given out.
+    /// How many replicas the device had when these were given out.
     pub total: u32,
+    /// Which of them are held, counted from zero.
     pub indices: BTreeSet<u32>,
 }
 
-/// By device. One that is held whole is absent.
+/// A holder's replicas, by device name. A device that is held whole is absent.
 pub type Shares = BTreeMap<String, Replicas>;
 
-/// `None` if a container gets all of the device.
+/// How many replicas the device has. `None` if a container gets all of the device.
 pub fn count(device: &Device) -> Option<u32> {
     match device.sharing? {
         SharingPolicy::ByShares(count) => Some(count),
@@ -28,7 +33,8 @@ pub fn count(device: &Device) -> Option<u32> {
     }
 }
 
-/// What the device is listed as, each with its replica's index.
+/// The IDs under which a device plugin lists the device, each with its replica's index if it has
+/// one.
 pub fn ids(device: &Device) -> Vec<(String, Option<u32>)> {
     let Some(listing) = &device.listing else { return Vec::new() };
     match count(device) {
@@ -37,42 +43,46 @@ pub fn ids(device: &Device) -> Vec<(String, Option<u32>)> {
     }
 }
 
-pub fn id(of_device: &str, index: u32) -> String {
-    format!("{of_device}{SEPARATOR}{index}")
+/// The ID of one replica of the device that is listed as `device_id`.
+pub fn id(device_id: &str, index: u32) -> String {
+    format!("{device_id}{SEPARATOR}{index}")
 }
 
-/// Which replica of this device an ID is, whether or not we would list it.
+/// Which replica of this device an ID names, whether or not we would list that replica now. `None`
+/// if the ID is not that of a replica of this device.
 pub fn index(id: &str, device: &Device) -> Option<u32> {
-    let (own, index) = id.rsplit_once(SEPARATOR)?;
+    let (device_id, index) = id.rsplit_once(SEPARATOR)?;
     let listed = device.listing.as_ref().map_or(&device.id, |listing| &listing.id);
-    index.parse().ok().filter(|_| own == listed)
+    index.parse().ok().filter(|_| device_id == listed)
 }
 
-/// As many as these IDs show that the device has.
+/// How many replicas these IDs show the device to have. `None` if none is a replica of it.
 pub fn count_among<'a>(ids: impl IntoIterator<Item = &'a String>, device: &Device) -> Option<u32> {
     ids.into_iter().filter_map(|id| index(id, device)).max()?.checked_add(1)
 }
 
-/// The record of an answer. Its UID, and so its CDI names, differ with its replicas and their total.
-pub fn answer(devices: &[String], shares: &Shares) -> Record {
-    let word = |device: &String| match shares.get(device) {
+/// The record of an `Allocate` response with these devices, some of which it has only `shares` of.
+/// Its UID, and so its CDI names, differ with the replicas and their total.
+pub fn response_record(devices: &[String], shares: &Shares) -> Record {
+    let with_replicas = |device: &String| match shares.get(device) {
         Some(Replicas { total, indices }) => {
             let indices: Vec<_> = indices.iter().map(u32::to_string).collect();
             format!("{device}{SEPARATOR}{}/{total}", indices.join("+"))
         }
         None => device.clone(),
     };
-    let Record { uid, .. } = Record::of_answer(&Vec::from_iter(devices.iter().map(word)));
-    let mut record = Record { uid, ..Record::of_answer(devices) };
+    let uid = Record::of_allocate_response(&Vec::from_iter(devices.iter().map(with_replicas))).uid;
+    let mut record = Record { uid, ..Record::of_allocate_response(devices) };
     record.grants.retain(|grant| !shares.contains_key(&grant.device));
     record.grants.extend(grants(shares));
     record
 }
 
-/// The record of a pod. Like any whose requests are not known, it gets no spec.
+/// A [pod's record](Record::of_pod) that has only `shares` of some of its devices.
 pub fn with_shares(mut pod: Record, shares: &Shares) -> Record {
-    pod.also_held.retain(|device| !shares.contains_key(device));
-    Record { grants: grants(shares).collect(), rebuilt: !shares.is_empty(), ..pod }
+    pod.held_without_grant.retain(|device| !shares.contains_key(device));
+    // A pod has no requests, and no CDI spec may be written from these grants.
+    Record { grants: grants(shares).collect(), requests_unknown: !shares.is_empty(), ..pod }
 }
 
 fn grants(shares: &Shares) -> impl Iterator<Item = Grant> {
@@ -86,7 +96,7 @@ fn grants(shares: &Shares) -> impl Iterator<Item = Grant> {
 }
 
 impl Replicas {
-    /// As [`with_shares`] stored them.
+    /// The replicas of a device that [`with_shares`] stored in a pod's record, if there are any.
     pub fn in_record(pod: &Record, device: &str) -> Option<Self> {
         let grants = pod.grants.iter().filter(|grant| grant.device == device);
         let shares: Vec<_> = grants.filter_map(|grant| grant.share.as_ref()).collect();
@@ -120,14 +130,18 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_is_named_by_its_replicas_and_their_total() {
+    fn a_response_is_named_by_its_replicas_and_their_total() {
         let devices = ["b".to_owned(), "a".to_owned()];
-        assert_eq!(answer(&devices, &Shares::new()), Record::of_answer(&devices));
+        assert_eq!(
+            response_record(&devices, &Shares::new()),
+            Record::of_allocate_response(&devices)
+        );
         let all = [Shares::new(), of_a(&[0], 4), of_a(&[1], 4), of_a(&[0], 2), of_a(&[0, 1], 4)];
-        let uids = BTreeSet::from_iter(all.iter().map(|shares| answer(&devices, shares).uid));
+        let uids =
+            BTreeSet::from_iter(all.iter().map(|shares| response_record(&devices, shares).uid));
         assert_eq!(uids.len(), all.len());
 
-        let grants = answer(&devices, &of_a(&[1, 3], 4)).grants;
+        let grants = response_record(&devices, &of_a(&[1, 3], 4)).grants;
         assert_eq!(
             Vec::from_iter(grants.iter().map(Grant::allocated_name)),
             ["b", "a--r1", "a--r3"]
