@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
+use polydra_config::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::host::{fact, field};
 use polydra_model::{

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use polydra_api::ConfigFile;
 use polydra_api::node_status::{MODE_LABEL, Mode};
+use polydra_config::ConfigFile;
 use polydra_slices::ApiError;
 
 use crate::args::Args;

@@ -19,7 +19,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args as _;
-use polydra_api::ConfigFile;
+use polydra_config::ConfigFile;
 use polydra_model::Host;
 use polydra_model::host::Answer;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use polydra_api::classes::{Spec, Stage};
-use polydra_families::RUNTIMES;
 use polydra_families::conversion::AnySet;
+use polydra_model::RUNTIMES;
 use polydra_slices::{Fault, Release};
 
 use super::fit::Fit;

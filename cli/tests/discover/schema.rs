@@ -114,6 +114,7 @@ fn no_code_outside_the_families_names_a_vendor() {
     let dirs = [
         "cli/src",
         "driver/api",
+        "driver/config",
         "driver/classes/src",
         "driver/controller/src",
         "driver/model",

@@ -1,32 +1,42 @@
-//! Which autoscaler counts a node as unready until a device plugin's resource is allocatable there.
-//! In DRA mode that never happens.
+//! Autoscalers that count a node as unready until a device plugin's extended resource is
+//! allocatable on it. In DRA mode that never happens, so the agent and `polydra migrate` warn.
 
 use std::fmt;
 
 use polydra_model::{DRIVER, Labels};
 
-/// Cluster Autoscaler treats every taint with this prefix as a start-up taint, with no flag.
+/// The taint that keeps pods off a new node until the agent is ready. Cluster Autoscaler treats
+/// every taint with this prefix as a start-up taint, without being told to.
 pub const STARTUP_TAINT: &str = "startup-taint.cluster-autoscaler.kubernetes.io/polydra";
 /// While a node has this taint, Karpenter has yet to give it its labels and annotations.
 pub const KARPENTER_UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 
-/// A line for each of Cluster Autoscaler's cloud providers: the label by which it knows a GPU node,
-/// and then the label, if any, that tells it that the GPUs come through DRA.
+/// Each line is for one of Cluster Autoscaler's cloud providers. It has the label by which the
+/// provider knows a GPU node, and then the label, if any, which says that the GPUs come through
+/// DRA.
 const GPU_LABELS: &str = include_str!("autoscaler_labels.txt");
 const KARPENTER_POOL_LABEL: &str = "karpenter.sh/nodepool";
 const KARPENTER_INITIALIZED_LABEL: &str = "karpenter.sh/initialized";
 const KARPENTER_DRIVERS_ANNOTATION: &str = "karpenter.sh/requested-dra-drivers";
 
+/// An autoscaler that waits for an extended resource on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Autoscaler {
-    /// It checks the node's allocatable resources at every scan.
-    ClusterAutoscaler { label: &'static str },
-    /// It checks them only until the node is initialized.
-    Karpenter { is_initialized: bool },
+    /// Cluster Autoscaler, which checks the node's allocatable resources at every scan.
+    ClusterAutoscaler {
+        /// The label by which it takes the node for a GPU node.
+        label: &'static str,
+    },
+    /// Karpenter, which checks the node's allocatable resources only until it is initialized.
+    Karpenter {
+        /// Whether it has already initialized the node.
+        is_initialized: bool,
+    },
 }
 
 impl Autoscaler {
-    /// The autoscaler that expects an extended resource on this Node, or on others like it.
+    /// The autoscaler, if any, that expects an extended resource on a Node with these labels and
+    /// annotations, or on others like it.
     pub fn expecting_resource(labels: &Labels, annotations: &Labels) -> Option<Self> {
         let is_true = |key: &str| labels.get(key).is_some_and(|value| value == "true");
         if labels.contains_key(KARPENTER_POOL_LABEL) {
@@ -45,13 +55,13 @@ impl Autoscaler {
         })
     }
 
-    /// Whether it would count this very node as unready in DRA mode.
+    /// Whether the autoscaler would count this very node as unready in DRA mode.
     pub fn minds_dra(self) -> bool {
         self != Self::Karpenter { is_initialized: true }
     }
 }
 
-/// What it does to a node in DRA mode.
+/// Says what the autoscaler does to a node in DRA mode.
 impl fmt::Display for Autoscaler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,27 +1,29 @@
-//! The opaque parameters of a claim or a class.
+//! The opaque parameters of a claim or a DeviceClass.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use polydra_families::Families;
-use polydra_model::{ClaimSettings, bounded};
+use polydra_model::{ClaimSettings, Family, bounded};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::ApiVersion;
+use crate::api_version::ApiVersion;
 
-/// The API server takes 10 KiB.
-const MOST_KIB: usize = 64;
+/// The API server itself takes no more than 10 KiB of parameters.
+const MAX_KIB: usize = 64;
 
-/// The settings alone, as the ledger stores them.
+/// What a `DeviceConfig` document sets, without its `apiVersion` and `kind`. The ledger stores it
+/// in this form.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceConfig {
-    /// Variables for the containers that use the request.
+    /// Environment variables for the containers that use the request.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
-    /// Whether they get the file of device facts. Unset means yes.
+    /// Whether those containers get the file that describes their devices. `None` means yes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata_file: Option<bool>,
-    /// By family. A device follows those of its own.
+    /// Hardware settings, by the name of a family. A device follows those of its own family.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, ClaimSettings>,
 }
@@ -36,7 +38,7 @@ struct Document {
     env: Option<BTreeMap<String, String>>,
     #[serde(rename = "metadataFile")]
     metadata_file: Option<bool>,
-    settings: Option<BTreeMap<String, BTreeMap<String, serde_json::Value>>>,
+    settings: Option<BTreeMap<String, BTreeMap<String, Value>>>,
 }
 
 #[derive(Deserialize)]
@@ -44,32 +46,44 @@ enum Kind {
     DeviceConfig,
 }
 
-/// A tenant chooses the text that these quote, and they reach events and logs.
+/// Why parameters are refused. A tenant chooses the text that these errors quote, and they reach
+/// events and logs, so each message has a bounded length.
 #[derive(Debug, thiserror::Error)]
 pub enum DeviceConfigError {
+    /// A field is unknown, missing or of the wrong type.
     #[error("{}", bounded::message(.0))]
     Shape(serde_path_to_error::Error<serde_json::Error>),
+    /// The parameters are not a JSON object.
     #[error("expected an object with apiVersion and kind")]
     NoObject,
-    #[error("it is larger than {MOST_KIB} KiB")]
+    /// The parameters are larger than any that the API server stores.
+    #[error("it is larger than {MAX_KIB} KiB")]
     TooLarge,
+    /// A variable is malformed, or is one that the driver sets.
     #[error("env{}", bounded::message(.0))]
     Env(String),
-    #[error("settings.{}", bounded::message(.0))]
-    Settings(String),
+    /// A family, a setting or a value under `settings` does not exist.
+    #[error(
+        "settings.{}",
+        bounded::message(format!("{problem}; expected one of {}", expected.join(", ")))
+    )]
+    Settings {
+        /// The path below `settings`, and what was found there.
+        problem: String,
+        /// What could be written there instead.
+        expected: Vec<&'static str>,
+    },
 }
 
 impl DeviceConfig {
-    /// Reads parameters that may come from any tenant. `reserved` are variables they may not set.
-    pub fn parse(
-        parameters: &serde_json::Value,
-        reserved: &[&str],
-    ) -> Result<Self, DeviceConfigError> {
-        // Serde would take a list for the fields in their order.
+    /// Reads parameters that may come from any tenant, who may not set the `reserved` variables.
+    /// It leaves `settings` to [`Self::check_settings`].
+    pub fn parse(parameters: &Value, reserved: &[&str]) -> Result<Self, DeviceConfigError> {
+        // Serde would also read a list, as the fields in their order.
         if !parameters.is_object() {
             return Err(DeviceConfigError::NoObject);
         }
-        if parameters.to_string().len() > MOST_KIB << 10 {
+        if parameters.to_string().len() > MAX_KIB << 10 {
             return Err(DeviceConfigError::TooLarge);
         }
         let document: Document =
@@ -78,42 +92,42 @@ impl DeviceConfig {
         for (name, value) in &env {
             polydra_model::check_variable(name, value, reserved).map_err(DeviceConfigError::Env)?;
         }
-        let text = |(name, value): (String, serde_json::Value)| {
+        let as_text = |(name, value): (String, Value)| {
             (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
         };
-        let settings = document.settings.into_iter().flatten();
-        let settings = settings.map(|(family, own)| (family, own.into_iter().map(text).collect()));
+        let settings = (document.settings.into_iter().flatten())
+            .map(|(family, settings)| (family, settings.into_iter().map(as_text).collect()));
         Ok(Self { env, metadata_file: document.metadata_file, settings: settings.collect() })
     }
 
-    /// Those of every family, since a mistake for other hardware is still a mistake.
-    pub fn check_settings(&self, families: &Families) -> Result<(), DeviceConfigError> {
-        let wrong = |path: &str, expected: Vec<&str>| {
-            DeviceConfigError::Settings(format!("{path}; expected one of {}", expected.join(", ")))
-        };
-        let tunable = || families.iter().filter(|family| family.tuning().is_some());
+    /// Checks the settings against what each of `families` declares. Pass every family, because a
+    /// mistake in the settings for other hardware is still a mistake.
+    pub fn check_settings<'a>(
+        &self,
+        families: impl IntoIterator<Item = &'a Arc<dyn Family>>,
+    ) -> Result<(), DeviceConfigError> {
+        let tunable: Vec<_> = (families.into_iter())
+            .filter_map(|family| Some((family.name(), family.tuning()?.claim_settings())))
+            .collect();
         for (family, settings) in &self.settings {
-            let Some(known) = tunable()
-                .find(|own| own.name() == family)
-                .and_then(|own| Some(own.tuning()?.claim_settings()))
-            else {
-                return Err(wrong(
-                    &format!("{family}: no such family has settings"),
-                    tunable().map(|own| own.name()).collect(),
-                ));
+            let Some((_, known)) = tunable.iter().find(|(name, _)| name == family) else {
+                return Err(DeviceConfigError::Settings {
+                    problem: format!("{family}: no such family has settings"),
+                    expected: tunable.iter().map(|(name, _)| *name).collect(),
+                });
             };
             for (name, value) in settings {
-                let Some(setting) = known.iter().find(|own| own.name == name) else {
-                    return Err(wrong(
-                        &format!("{family}.{name}: unknown setting"),
-                        known.iter().map(|own| own.name).collect(),
-                    ));
+                let Some(setting) = known.iter().find(|setting| setting.name == name) else {
+                    return Err(DeviceConfigError::Settings {
+                        problem: format!("{family}.{name}: unknown setting"),
+                        expected: known.iter().map(|setting| setting.name).collect(),
+                    });
                 };
                 if !setting.values.contains(&value.as_str()) {
-                    return Err(wrong(
-                        &format!("{family}.{name}: found {value:?}"),
-                        setting.values.to_vec(),
-                    ));
+                    return Err(DeviceConfigError::Settings {
+                        problem: format!("{family}.{name}: found {value:?}"),
+                        expected: setting.values.to_vec(),
+                    });
                 }
             }
         }
@@ -123,7 +137,7 @@ impl DeviceConfig {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

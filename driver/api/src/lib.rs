@@ -1,27 +1,31 @@
-//! The `polydra.dev/v1beta1` documents. Those that people write are strict: a misspelt field is an
-//! error, never a setting that silently does nothing.
+//! The resources and documents of the API group `polydra.dev/v1beta1`. Nothing here calls a
+//! cluster.
+//!
+//! | Kind | Written by | Module |
+//! |---|---|---|
+//! | `AcceleratorClass` | An admin; the controller writes its status | [`classes`] |
+//! | `AcceleratorNode` | The agent of each node | [`node_status`] |
+//! | `AcceptanceRun` | `polydra accept` | [`acceptance`] |
+//! | `DeviceConfig` | A tenant, as the opaque parameters of a claim | [`DeviceConfig`] |
+//!
+//! What people write is read strictly: a misspelt field is an error, never a setting that silently
+//! does nothing. What our own programs write is read leniently, because releases run side by side.
+//!
+//! The chart's CustomResourceDefinitions are generated from these types by [`definitions`], so a
+//! doc comment on a field is also what `kubectl explain` shows. The fifth kind, `NodeConfig`,
+//! depends on the accelerator families and so is in the crate `polydra-config`.
 
+#![deny(missing_docs)]
+
+pub mod acceptance;
+mod api_version;
 pub mod autoscaler;
 pub mod classes;
-mod config_file;
+mod definitions;
 mod device_config;
-mod health_rule;
-mod matcher;
-mod node_config;
 pub mod node_status;
-mod partition_rule;
-mod sharing_rule;
-mod stack;
+mod schema;
 
-pub use config_file::{ConfigError, ConfigFile};
+pub use api_version::ApiVersion;
+pub use definitions::definitions;
 pub use device_config::{DeviceConfig, DeviceConfigError};
-pub use health_rule::VANISHED;
-pub use node_config::NodeConfig;
-pub use stack::NodeSoftware;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
-enum ApiVersion {
-    #[default]
-    #[serde(rename = "polydra.dev/v1beta1")]
-    V1beta1,
-}

@@ -114,7 +114,7 @@ fn read_class(mut object: DynamicObject) -> Option<AcceleratorClass> {
         |name| object.data.get_mut(name).map(serde_json::Value::take).unwrap_or_default();
     let spec = serde_json::from_value(part("spec")).unwrap_or_default();
     let status = serde_json::from_value(part("status")).ok();
-    Some(AcceleratorClass { types: object.types, metadata: object.metadata, spec, status })
+    Some(AcceleratorClass { metadata: object.metadata, spec, status })
 }
 
 #[cfg(test)]

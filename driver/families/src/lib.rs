@@ -71,12 +71,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The error goes on from the word `settings`.
+    /// Checks the size of `custom`.
     pub fn check(&self) -> Result<(), String> {
         // Each costs every discovery a search of the bus or of `/dev`.
         const MOST_DECLARATIONS: usize = 256;
         if self.custom.as_ref().is_some_and(|all| all.len() > MOST_DECLARATIONS) {
-            return Err(format!(".custom: more than {MOST_DECLARATIONS} entries"));
+            return Err(format!("more than {MOST_DECLARATIONS} entries"));
         }
         Ok(())
     }

@@ -40,6 +40,7 @@ mod quantity;
 mod share;
 mod sharing;
 mod telemetry;
+pub mod text;
 mod tuning;
 mod vendor;
 pub mod versioned;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_api::ConfigFile;
+use polydra_config::ConfigFile;
 use polydra_families::Families;
 use polydra_model::durable;
 use tokio::sync::watch;

@@ -163,7 +163,7 @@ fn configs<'a>(
     let parsed = ours.into_iter().map(|(config, opaque)| {
         let origin = if config.source == "FromClaim" { "claim" } else { "DeviceClass" };
         let settings = DeviceConfig::parse(&opaque.parameters.0, &reserved_env)
-            .and_then(|own| own.check_settings(families).map(|()| own))
+            .and_then(|own| own.check_settings(families.iter()).map(|()| own))
             .with_context(|| format!("the {origin}'s opaque config is invalid"))?;
         Ok((config.requests.as_deref().unwrap_or_default(), settings))
     });

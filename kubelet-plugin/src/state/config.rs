@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use polydra_api::NodeConfig;
+use polydra_config::NodeConfig;
 use polydra_model::{Device, is_of_family};
 
 /// The config file's document for this node, and what follows from it.

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
-use polydra_api::NodeSoftware;
 use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::MIGRATING_TAINT;
+use polydra_config::NodeSoftware;
 use polydra_model::Labels;
 use polydra_slices::Owner;
 

@@ -3,10 +3,11 @@
 
 use std::path::Path;
 
+use polydra_api::DeviceConfig;
 use polydra_api::classes::record::{DeviceRecord, Record};
 use polydra_api::classes::{AcceleratorClass, Spec};
-use polydra_api::{ConfigFile, DeviceConfig};
 use polydra_compatibility::{Lines, assert_kept, fields, files, json, leaves};
+use polydra_config::ConfigFile;
 use polydra_families::{Families, Flags};
 use serde_json::Value;
 
@@ -49,7 +50,9 @@ fn every_document_is_accepted_and_each_of_its_fields_still_counts() {
     }
     for path in files("device-configs") {
         let read = |own: &Value| {
-            DeviceConfig::parse(own, &[]).ok().filter(|own| own.check_settings(&families).is_ok())
+            DeviceConfig::parse(own, &[])
+                .ok()
+                .filter(|own| own.check_settings(families.iter()).is_ok())
         };
         lines.extend(fields_that_count(&path, &[json(&path)], read));
     }

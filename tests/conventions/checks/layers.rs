@@ -4,7 +4,7 @@ use crate::imports::{Import, imports, in_cycles};
 use crate::sources::{repository, rust_files};
 
 /// Each crate's folder. A crate may depend only on those before it.
-const CRATES: [(&str, &str); 11] = [
+const CRATES: [(&str, &str); 12] = [
     ("polydra-proto", "proto"),
     ("polydra-model", "driver/model"),
     ("polydra-kubernetes", "driver/kubernetes"),
@@ -12,6 +12,7 @@ const CRATES: [(&str, &str); 11] = [
     ("polydra-slices", "driver/slices"),
     ("polydra-controller", "driver/controller"),
     ("polydra-families", "driver/families"),
+    ("polydra-config", "driver/config"),
     ("polydra-hook", "kubelet-plugin/hook"),
     ("polydra-ledger", "kubelet-plugin/ledger"),
     ("polydra-node", "kubelet-plugin"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use clap::Parser;
-use polydra_api::{ConfigFile, NodeConfig, NodeSoftware};
+use polydra_config::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::{Context, Device, Discovery, Edits, Host, HostError, Labels};
 

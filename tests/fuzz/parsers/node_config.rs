@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use polydra_api::{ConfigFile, NodeSoftware};
+use polydra_config::{ConfigFile, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::{Device, Discovery, Labels};
 
@@ -114,7 +114,10 @@ mod limits {
         let laughs = format!("{{a0: &a0 [x], {}}}", (1..12).map(level).collect::<String>());
         for body in [deep(65), deep(100_000), laughs] {
             for body in [format!("{body:?}"), body] {
-                assert_refused(free_form(body), "nested deeper than 64, or has too many values");
+                let error = parse(free_form(body)).map(drop).unwrap_err();
+                let limits = ["budget breached", "recursion limit", "alias replay"];
+                assert!(limits.iter().any(|limit| error.contains(limit)), "{error}");
+                assert!(error.len() <= 1024, "{error}");
             }
         }
     }

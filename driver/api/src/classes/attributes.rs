@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use polydra_model::{DRIVER, Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
 use serde_json::Value as Json;
 
-/// All that a [`Check`](crate::classes::Check) reads. None tells one device from its neighbour.
+/// Every attribute that a [`Check`](crate::classes::Check) reads. None of them tells one device
+/// from another of the same kind.
 const CHECKED: [&str; 14] = [
     "vendor",
     "kind",
@@ -24,35 +25,37 @@ const CHECKED: [&str; 14] = [
     "stack",
 ];
 
-/// Which extended resource a device counts as, and the same where DRA can serve it as that.
+/// The extended resource that a device counts as, and the same name where DRA can serve it as that.
 const RESOURCE_NAMES: [&str; 2] = ["resourceName", EXTENDED_RESOURCE_ATTRIBUTE];
 
-/// By name, with our own names unqualified.
+/// A device's attributes by name. Names in our own domain are unqualified.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attributes(pub BTreeMap<String, Value>);
 
 impl Attributes {
-    /// Of one entry of a slice's `spec.devices`, in any API version.
+    /// The attributes of one entry of a slice's `spec.devices`, in any API version.
     pub fn of_slice_device(device: &Json) -> Self {
         let all = device.get("basic").unwrap_or(device).get("attributes").and_then(Json::as_object);
         let read = |(name, typed): (&String, &Json)| {
-            let own = name.strip_prefix(DRIVER).and_then(|rest| rest.strip_prefix('/'));
-            Some((own.unwrap_or(name).to_owned(), value(typed)?))
+            let unqualified = name.strip_prefix(DRIVER).and_then(|rest| rest.strip_prefix('/'));
+            Some((unqualified.unwrap_or(name).to_owned(), value(typed)?))
         };
         Self(all.into_iter().flatten().filter_map(read).collect())
     }
 
-    /// Only those that a class of ours can ask about, which most devices of a fleet have in common.
+    /// Keeps only the attributes that our classes can ask about. Most devices of a fleet are then
+    /// equal.
     pub fn checked_by_classes(mut self) -> Self {
         self.0.retain(|name, _| CHECKED.iter().chain(&RESOURCE_NAMES).any(|kept| kept == name));
         self
     }
 
+    /// The value of an attribute, if the device has it.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name)
     }
 
-    /// A string attribute, or `""`.
+    /// A string attribute, or `""` if the device has no such string.
     pub fn text(&self, name: &str) -> &str {
         match self.get(name) {
             Some(Value::String(text)) => text,
@@ -65,10 +68,10 @@ impl Hash for Attributes {
     fn hash<H: Hasher>(&self, state: &mut H) {
         for value in self.0.values() {
             match value {
-                Value::Bool(own) => own.hash(state),
-                Value::Int(own) => own.hash(state),
-                Value::String(own) => own.hash(state),
-                Value::Version(own) => own.hash(state),
+                Value::Bool(flag) => flag.hash(state),
+                Value::Int(number) => number.hash(state),
+                Value::String(text) => text.hash(state),
+                Value::Version(version) => version.hash(state),
             }
         }
     }

@@ -3,20 +3,28 @@
 use polydra_model::{DRIVER, Precision, Value};
 use semver::Version;
 
-use crate::classes::Attributes;
+use super::attributes::Attributes;
 
-/// Each reads one attribute. An agent publishes them all, but an autoscaler invents devices under our
-/// driver's name that have none, and one selector that fails aborts the whole allocation. So a missing
-/// attribute counts as an unknown one: empty, false or 0.
+/// A condition on one attribute. An agent publishes every attribute, but an autoscaler invents
+/// devices under our driver's name that have none, and one selector that fails aborts the whole
+/// allocation. So a missing attribute counts as an unknown one: empty, false or 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Check {
+    /// The named attribute is this string.
     Is(&'static str, String),
+    /// The named attribute is one of these strings.
     OneOf(&'static str, Vec<&'static str>),
+    /// The named attribute is this boolean.
     Flag(&'static str, bool),
+    /// The device has at least this many GiB.
     MinMemory(u32),
+    /// The device has at most this many GiB.
     MaxMemory(u32),
+    /// The device accelerates this number format.
     Precision(Precision),
+    /// The driver has at least this version.
     MinDriver(Version),
+    /// The driver has a lower version than this.
     DriverBelow(Version),
 }
 
@@ -30,7 +38,7 @@ impl Check {
         }
     }
 
-    /// It evaluates on any device.
+    /// The condition in CEL. It evaluates without error on any device.
     pub fn cel(&self) -> String {
         let name = self.attribute();
         let unknown = match self {
@@ -38,7 +46,8 @@ impl Check {
             Self::Flag(..) => "false",
             Self::MinMemory(_) | Self::MaxMemory(_) => "0",
             Self::MinDriver(_) | Self::DriverBelow(_) => r#"semver("0.0.0")"#,
-            // The API server knows no size for the result of `orValue`, so it would refuse to split it.
+            // The API server cannot estimate the size of the result of `orValue`, so it would
+            // refuse an expression that splits it as too costly.
             Self::Precision(_) => {
                 return format!("({} && {})", has_cel(name), self.cel_if_present());
             }
@@ -46,7 +55,7 @@ impl Check {
         self.compare(&format!("{}.?{name}.orValue({unknown})", attributes_cel()))
     }
 
-    /// The shorter form, which fails on a device that lacks the attribute.
+    /// The condition in shorter CEL, which fails on a device that lacks the attribute.
     pub(crate) fn cel_if_present(&self) -> String {
         self.compare(&format!("{}.{}", attributes_cel(), self.attribute()))
     }
@@ -57,9 +66,9 @@ impl Check {
         };
         match self {
             Self::Is(_, text) => format!("{value} == {}", quoted(text)),
-            Self::OneOf(_, words) => {
-                let words: Vec<_> = words.iter().map(|word| quoted(word)).collect();
-                format!("{value} in [{}]", words.join(", "))
+            Self::OneOf(_, allowed) => {
+                let allowed: Vec<_> = allowed.iter().map(|text| quoted(text)).collect();
+                format!("{value} in [{}]", allowed.join(", "))
             }
             Self::Flag(_, wanted) => format!("{value} == {wanted}"),
             Self::MinMemory(gib) => format!("{value} >= {gib}"),
@@ -72,6 +81,7 @@ impl Check {
         }
     }
 
+    /// Whether the device meets the condition. The answer is that of [`Self::cel`].
     pub fn holds(&self, device: &Attributes) -> bool {
         let name = self.attribute();
         let memory = || match device.get(name) {
@@ -84,12 +94,12 @@ impl Check {
         };
         match self {
             Self::Is(_, text) => device.text(name) == text,
-            Self::OneOf(_, words) => words.contains(&device.text(name)),
+            Self::OneOf(_, allowed) => allowed.contains(&device.text(name)),
             Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,
             Self::MinMemory(gib) => memory() >= i64::from(*gib),
             Self::MaxMemory(gib) => memory() <= i64::from(*gib),
             Self::Precision(precision) => {
-                device.text(name).split(',').any(|word| word == precision.as_str())
+                device.text(name).split(',').any(|listed| listed == precision.as_str())
             }
             Self::MinDriver(version) => order(version).is_ge(),
             Self::DriverBelow(version) => order(version).is_lt(),
@@ -101,7 +111,7 @@ fn attributes_cel() -> String {
     format!("device.attributes[{}]", quoted(DRIVER))
 }
 
-/// Whether the device has that attribute.
+/// CEL for whether the device has the named attribute.
 pub(crate) fn has_cel(name: &str) -> String {
     format!("has({}.{name})", attributes_cel())
 }

@@ -1,4 +1,8 @@
-//! The `AcceleratorClass`, and the DeviceClasses that follow from it. Nothing here calls a cluster.
+//! The `AcceleratorClass`, and the DeviceClasses that follow from it.
+//!
+//! An admin writes a [`Spec`]: the capabilities that a workload needs, and the implementations
+//! (kinds of hardware) that are trusted to give them. [`Rules`] turns it into [`Check`]s, which the
+//! scheduler evaluates as CEL and our own programs evaluate directly:
 //!
 //! ```text
 //! Spec ─► Check ─┬─► cel ─► the selectors of CLASS, CLASS.runtime.RUNTIME and CLASS.impl.NAME
@@ -9,18 +13,23 @@
 
 mod attributes;
 mod check;
-mod class;
 pub mod record;
 mod rules;
 mod spec;
+mod stage;
 mod status;
 pub mod unserved;
+mod validation;
 mod variant;
 
 pub use attributes::Attributes;
 pub use check::{Check, quoted};
-pub use class::{AcceleratorClass, KIND};
 pub use rules::Rules;
-pub use spec::{Capabilities, DriverRange, HostPerDevice, Implementation, Spec, Stage};
+pub use spec::{AcceleratorClass, Capabilities, DriverRange, HostPerDevice, Implementation, Spec};
+pub use stage::Stage;
 pub use status::{Counts, ImplementationStatus, Status};
+pub(crate) use validation::metadata_schema;
 pub use variant::{CLASS_LABEL, Variant};
+
+/// The kind of the resource.
+pub const KIND: &str = "AcceleratorClass";

@@ -1,35 +1,49 @@
-//! What a container ran on. An agent writes [`Facts`] to the claim's device status. The controller
-//! makes a [`Record`] of them, and puts its JSON in a log line and in the [`ANNOTATION`] of the
-//! pod's [`REASON`] event. Readers ignore fields that they do not know.
+//! The allocation record, which says what hardware and software a container ran on.
+//!
+//! An agent writes [`Facts`] to the claim's device status. The controller makes a [`Record`] of
+//! them, and puts its JSON in a log line and in the [`ANNOTATION`] of the pod's [`REASON`] event.
+//! Readers ignore fields that they do not know.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::node_status::{DeviceStatus, NodeStatus};
+
+/// The reason of the pod's event that carries a record.
 pub const REASON: &str = "AllocationRecord";
+/// The annotation of that event that holds the record as JSON.
 pub const ANNOTATION: &str = "polydra.dev/record";
 
-/// One container of one pod.
+/// What one container of one pod ran on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Record {
+    /// The pod's namespace.
     pub namespace: String,
+    /// The pod's name.
     pub pod: String,
+    /// The pod's UID.
     pub pod_uid: String,
     /// The pod's controller, such as `Job/train`.
     pub owner: String,
+    /// The container's name.
     pub container: String,
-    /// RFC 3339.
+    /// When the container started, in the form of RFC 3339.
     pub started_at: String,
+    /// The container's image.
     pub image: String,
-    /// `sha256:…`, as the container runtime reports it.
+    /// The image's `sha256:…`, as the container runtime reports it.
     pub image_digest: String,
+    /// The node's name.
     pub node: String,
+    /// The node's software.
     #[serde(flatten)]
     pub software: Software,
+    /// The devices that the container had.
     pub devices: Vec<DeviceRecord>,
-    /// What could not be found out. Empty for a whole record.
+    /// What could not be found out. It is empty for a complete record.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
 }
@@ -38,70 +52,111 @@ pub struct Record {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Software {
+    /// The operating system.
     pub os_image: String,
+    /// The kernel's release.
     pub kernel_version: String,
+    /// The container runtime and its version.
     pub container_runtime_version: String,
 }
 
+/// One device of a container, and how the container asked for it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DeviceRecord {
+    /// The name of the ResourceClaim.
     pub claim: String,
+    /// The name of the request in that claim.
     pub request: String,
+    /// The DeviceClass that the request named.
     pub device_class: String,
-    /// These two are empty unless an AcceleratorClass generated the DeviceClass.
+    /// The AcceleratorClass that generated the DeviceClass. It is empty if none did.
     pub class: String,
+    /// The implementation of that class that the device belongs to. It is empty if there is none.
     pub implementation: String,
+    /// Whether the claim had admin access.
     pub admin_access: bool,
+    /// The pool of the device's ResourceSlice, which is named after its node.
     pub pool: String,
+    /// The device's name in that pool.
     pub device: String,
+    /// The `id` attribute, which is the vendor's identifier of the device.
     pub id: String,
+    /// The `vendor` attribute.
     pub vendor: String,
+    /// The `model` attribute.
     pub model: String,
+    /// The product's name, as the vendor writes it.
     pub product: String,
+    /// The `architecture` attribute.
     pub architecture: String,
+    /// The memory that the device is sold with, or 0 if that is not known.
     #[serde(rename = "memoryGiB")]
     pub memory_gib: u64,
+    /// The `interconnect` attribute.
     pub interconnect: String,
+    /// The partition's profile. It is empty for a whole device.
     pub partition: String,
-    /// Other claims could run on it at the same time.
+    /// Whether other claims could run on the device at the same time.
     pub shared: bool,
-    /// What it had of a device that is shared by `memory` or `shares`, as a quantity.
+    /// How much the claim had of a shared device: a quantity under `memory` or `shares`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub share: BTreeMap<String, String>,
-    /// Tells it from the claim's other shares of that device.
+    /// Tells this share from the claim's other shares of the same device.
     #[serde(rename = "shareID", skip_serializing_if = "String::is_empty")]
     pub share_id: String,
-    /// As the vendor writes it.
+    /// The driver's version, as the vendor writes it.
     pub driver_version: String,
+    /// The firmware's version, as the vendor writes it.
     pub firmware_version: String,
+    /// The `runtime` attribute.
     pub runtime: String,
+    /// The validated stack that the device was in. It is empty if there is none.
     pub stack: String,
 }
 
-/// The `data` of a device in a claim's status. A device of an AcceleratorNode reads as one too,
-/// without the software.
+/// The `data` of a device in a claim's status, which the agent writes when it prepares the claim.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Facts {
+    /// The product's name, as the vendor writes it.
     pub product: String,
-    /// As the vendor writes it.
+    /// The driver's version, as the vendor writes it.
     pub driver_version: String,
+    /// The firmware's version, as the vendor writes it.
     pub firmware_version: String,
+    /// The node's software.
     #[serde(flatten)]
     pub software: Software,
-    /// As in its ResourceSlice, with plain values.
+    /// The attributes of the device's ResourceSlice entry, with plain values.
     pub attributes: BTreeMap<String, Value>,
 }
 
 impl Facts {
-    /// A string attribute; empty if there is none.
+    /// The facts of a device as its node reports them now. They stand in for those of a claim that
+    /// is gone, or that has no device status.
+    pub fn of_reported(node: &NodeStatus, device: &DeviceStatus) -> Self {
+        let attributes = device.attributes.iter();
+        Self {
+            product: device.product.clone(),
+            driver_version: device.driver_version.clone(),
+            firmware_version: device.firmware_version.clone(),
+            software: Software {
+                os_image: node.os_image.clone(),
+                kernel_version: node.kernel_version.clone(),
+                container_runtime_version: node.container_runtime_version.clone(),
+            },
+            attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
+        }
+    }
+
+    /// A string attribute, or `""` if the device has no such string.
     pub fn text(&self, attribute: &str) -> &str {
         self.attributes.get(attribute).and_then(Value::as_str).unwrap_or_default()
     }
 }
 
-/// The hardware alone, with nothing of how it was asked for.
+/// Fills in the hardware, and leaves empty the fields that say how it was asked for.
 impl From<&Facts> for DeviceRecord {
     fn from(facts: &Facts) -> Self {
         let text = |attribute| facts.text(attribute).to_owned();

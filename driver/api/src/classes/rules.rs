@@ -5,16 +5,18 @@ use std::collections::BTreeSet;
 use polydra_model::{DRIVER, Interconnect, lenient_version};
 use semver::Version;
 
-use crate::classes::check::has_cel;
-use crate::classes::{
-    Attributes, Capabilities, Check, Implementation, Spec, Stage, Variant, quoted,
-};
+use super::attributes::Attributes;
+use super::check::{Check, has_cel, quoted};
+use super::spec::{Capabilities, Implementation, Spec};
+use super::stage::Stage;
+use super::variant::Variant;
 
 impl Capabilities {
-    /// Only what is asked for, as a claim adds it to its class. Partitions and sharing are left out.
+    /// The conditions that these capabilities ask for, as a claim adds them to those of its class.
+    /// They say nothing of partitions and sharing.
     pub fn checks(&self) -> Vec<Check> {
         let slow = [Interconnect::Pcie.as_str(), Interconnect::None.as_str()];
-        let fast = Interconnect::NAMES.iter().copied().filter(|word| !slow.contains(word));
+        let fast = Interconnect::NAMES.iter().copied().filter(|link| !slow.contains(link));
         let listed = self.interconnect.iter().map(|link| link.as_str());
         let checks = [
             self.min_memory_gib.map(Check::MinMemory),
@@ -29,7 +31,8 @@ impl Capabilities {
 }
 
 impl Implementation {
-    /// An unknown memory size or driver version is 0, which is in no range.
+    /// The conditions that a device must meet to match. An unknown memory size or driver version is
+    /// 0, which is in no range.
     pub fn checks(&self) -> Vec<Check> {
         let is = |name, text: Option<&str>| text.map(|text| Check::Is(name, text.into()));
         let driver = self.driver_version.as_ref();
@@ -56,27 +59,31 @@ impl Implementation {
     }
 }
 
-/// A spec, made ready to judge many devices.
+/// A spec, compiled so that it can be applied to many devices.
 pub struct Rules<'a> {
     capabilities: Vec<Check>,
     implementations: Vec<(&'a Implementation, Vec<Check>)>,
     /// The attributes that the implementations read. A device that lacks one belongs to none.
-    telling: BTreeSet<&'static str>,
+    required_attributes: BTreeSet<&'static str>,
     takes_any: bool,
 }
 
 impl Spec {
+    /// Compiles the spec.
     pub fn rules(&self) -> Rules<'_> {
         let asked = &self.capabilities;
         let mut capabilities = asked.checks();
         capabilities.extend((!asked.allow_partitions).then(|| Check::Is("partition", "".into())));
         capabilities.extend((!asked.allow_shared).then_some(Check::Flag("shared", false)));
-        let implementations: Vec<_> =
-            self.implementations.iter().map(|own| (own, own.checks())).collect();
+        let implementations: Vec<_> = self
+            .implementations
+            .iter()
+            .map(|implementation| (implementation, implementation.checks()))
+            .collect();
         let checks = implementations.iter().flat_map(|(_, checks)| checks);
         Rules {
             capabilities,
-            telling: checks.map(Check::attribute).collect(),
+            required_attributes: checks.map(Check::attribute).collect(),
             implementations,
             takes_any: self.any_implementation && self.implementations.is_empty(),
         }
@@ -84,16 +91,19 @@ impl Spec {
 }
 
 impl<'a> Rules<'a> {
-    /// The first that matches, in any stage. `None` too for a device without the capabilities.
+    /// The first implementation that matches the device, in any stage. It is `None` if none
+    /// matches, or if the device lacks the capabilities.
     pub fn implementation_of(&self, device: &Attributes) -> Option<&'a Implementation> {
-        if self.telling.iter().any(|name| device.get(name).is_none()) {
+        if self.required_attributes.iter().any(|name| device.get(name).is_none()) {
             return None;
         }
         let first = self.implementations.iter().find(|(_, checks)| all_hold(checks, device));
-        first.map(|(own, _)| *own).filter(|_| all_hold(&self.capabilities, device))
+        first
+            .map(|(implementation, _)| *implementation)
+            .filter(|_| all_hold(&self.capabilities, device))
     }
 
-    /// Whether that DeviceClass selects the device.
+    /// Whether the DeviceClass `variant` selects the device.
     pub fn selects(&self, variant: Variant, device: &Attributes) -> bool {
         if matches!(variant, Variant::Runtime(runtime) if device.text("runtime") != runtime) {
             return false;
@@ -101,10 +111,10 @@ impl<'a> Rules<'a> {
         if self.takes_any_in(variant) {
             return all_hold(&self.capabilities, device);
         }
-        self.implementation_of(device).is_some_and(|own| offers(variant, own))
+        self.implementation_of(device).is_some_and(|implementation| offers(variant, implementation))
     }
 
-    /// The CEL expressions of that DeviceClass. Each evaluates on any device.
+    /// The CEL selectors of the DeviceClass `variant`. Each evaluates without error on any device.
     pub fn selectors(&self, variant: Variant) -> Vec<String> {
         let mut needs = self.capabilities.clone();
         if let Variant::Runtime(runtime) = variant {
@@ -122,16 +132,20 @@ impl<'a> Rules<'a> {
         self.takes_any && !matches!(variant, Variant::Implementation(_))
     }
 
-    /// One test for missing attributes comes first. A default in each term would make a long list of
-    /// implementations pass the API's limit on a selector's size.
+    /// CEL for whether `variant` offers the first implementation that matches. It starts with one
+    /// test for missing attributes, because a default in each condition would take a long list of
+    /// implementations past the API's limit on a selector's size.
     fn first_match_cel(&self, variant: Variant) -> String {
-        let last = self.implementations.iter().rposition(|(own, _)| offers(variant, own));
+        let last = self
+            .implementations
+            .iter()
+            .rposition(|(implementation, _)| offers(variant, implementation));
         let deciding = self.implementations.iter().take(last.map_or(0, |last| last + 1));
         let arms = deciding.map(|(implementation, checks)| {
             let matches = all_cel(checks.iter().map(Check::cel_if_present));
             format!("{matches} ? {} :\n", offers(variant, implementation))
         });
-        let has_all = all_cel(self.telling.iter().copied().map(has_cel));
+        let has_all = all_cel(self.required_attributes.iter().copied().map(has_cel));
         format!("!({has_all}) ? false :\n{}false", arms.collect::<String>())
     }
 }
@@ -149,7 +163,7 @@ fn all_hold(checks: &[Check], device: &Attributes) -> bool {
     checks.iter().all(|check| check.holds(device))
 }
 
-fn all_cel(terms: impl Iterator<Item = String>) -> String {
-    let terms = Vec::from_iter(terms);
-    if terms.is_empty() { "true".into() } else { terms.join(" && ") }
+fn all_cel(conditions: impl Iterator<Item = String>) -> String {
+    let conditions = Vec::from_iter(conditions);
+    if conditions.is_empty() { "true".into() } else { conditions.join(" && ") }
 }

@@ -1,117 +1,194 @@
-//! What an admin writes. The chart's CRD has the same fields, and refuses bad values.
+//! The resource, and what an admin writes in it.
 //!
-//! An unknown field is an error, since ignoring a limit would widen the class.
+//! An unknown field is an error, because ignoring a limit would widen the class. The API server
+//! refuses bad values, by the schemas and rules of [`validation`].
 
 use std::ops::Not;
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::CustomResource;
 use polydra_model::{Interconnect, Kind, Precision};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+use super::stage::Stage;
+use super::status::Status;
+use super::validation;
+use crate::schema;
+
+/// The capabilities of the class, and the hardware that is trusted to give them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "polydra.dev",
+    version = "v1beta1",
+    kind = "AcceleratorClass",
+    shortname = "accclass",
+    status = "Status",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "What a workload needs of an accelerator, and which hardware is trusted to give it.",
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(name = "Matching", type_ = "integer", json_path = ".status.matching"),
+    printcolumn(name = "Free", type_ = "integer", json_path = ".status.free"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        priority = 1,
+        json_path = r#".status.conditions[?(@.status=="False")].message"#
+    )
+)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = validation::spec_rules()))]
+#[schemars(transform = schema::without_rust_details)]
 pub struct Spec {
+    /// What every device of the class has. A value of false never demands that something is absent.
     pub capabilities: Capabilities,
+    /// The hardware that the class takes. A device belongs to the first implementation that matches
+    /// it, whatever that one's stage.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend(
+        "maxItems" = validation::MAX_IMPLEMENTATIONS,
+        "x-kubernetes-validations" = validation::implementation_list_rules()
+    ))]
     pub implementations: Vec<Implementation>,
-    /// Every device with the capabilities counts as validated. It excludes `implementations`.
+    /// Every device with the capabilities counts as validated. A class cannot have both this and
+    /// implementations.
     #[serde(skip_serializing_if = "Not::not")]
     pub any_implementation: bool,
 }
 
 /// What every device of a class has. `false` never demands that something is absent.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = validation::capabilities_rules()))]
 pub struct Capabilities {
+    /// The device is sold with at least this much memory.
     #[serde(rename = "minMemoryGiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::gibibytes")]
     pub min_memory_gib: Option<u32>,
-    /// All of these.
+    /// The device accelerates all of these number formats.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "validation::precisions")]
     pub precision: Vec<Precision>,
+    /// The device has an interconnect other than pcie or none.
     #[serde(skip_serializing_if = "Not::not")]
     pub high_speed_collective: bool,
-    /// One of these.
+    /// The device has one of these interconnects.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "validation::interconnects")]
     pub interconnect: Vec<Interconnect>,
+    /// An RDMA NIC is close to the device.
     #[serde(skip_serializing_if = "Not::not")]
     pub rdma: bool,
+    /// The device's memory is error-corrected.
     #[serde(skip_serializing_if = "Not::not")]
     pub ecc: bool,
+    /// The device may be a partition of a larger one.
     #[serde(skip_serializing_if = "Not::not")]
     pub allow_partitions: bool,
+    /// Other claims may use the device at the same time.
     #[serde(skip_serializing_if = "Not::not")]
     pub allow_shared: bool,
+    /// What `polydra claim` makes a pod request of its node for each device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_per_device: Option<HostPerDevice>,
 }
 
-/// These select no device: they are what a pod requests of its node for each one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What a pod requests of its node for each device. These amounts select no device.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HostPerDevice {
+    /// The request for cpu.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::quantity")]
     pub cpu: Option<Quantity>,
+    /// The request for memory.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::quantity")]
     pub memory: Option<Quantity>,
+    /// The request for ephemeral-storage.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::quantity")]
     pub storage: Option<Quantity>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// One kind of hardware. A device matches if it is within every limit that is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[schemars(extend(
+    "required" = ["name", "stage"],
+    "x-kubernetes-validations" = validation::implementation_rules()
+))]
 pub struct Implementation {
+    /// The name that ends the implementation's own DeviceClass, CLASS.impl.NAME.
+    #[schemars(schema_with = "validation::dns_label")]
     pub name: String,
+    /// Who gets its devices: claims that name it (canary), any claim (validated) or none (retired).
     pub stage: Stage,
-    /// Who may use it while it is a canary.
+    /// The only namespaces that may use the implementation while it is a canary.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "validation::namespaces")]
     pub namespaces: Vec<String>,
+    /// The device's vendor attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::attribute")]
     pub vendor: Option<String>,
+    /// The device's kind attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::kind")]
     pub kind: Option<Kind>,
+    /// The device's model attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::attribute")]
     pub model: Option<String>,
+    /// The device's architecture attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::attribute")]
     pub architecture: Option<String>,
+    /// The device's runtime attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::dns_label")]
     pub runtime: Option<String>,
+    /// The device is sold with at least this much memory.
     #[serde(rename = "minMemoryGiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::gibibytes")]
     pub min_memory_gib: Option<u32>,
+    /// The device is sold with at most this much memory.
     #[serde(rename = "maxMemoryGiB", skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::gibibytes")]
     pub max_memory_gib: Option<u32>,
+    /// The device's interconnect attribute.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::interconnect")]
     pub interconnect: Option<Interconnect>,
+    /// The range of the device's driver version, which includes min and excludes below. Quote them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver_version: Option<DriverRange>,
+    /// The name of the validated stack, from the node config, that the device must be in.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64))]
     pub stack: Option<String>,
 }
 
-/// One to three numbers each, read as a device's `driverVersion` is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A range of driver versions. Each end has one to three numbers, and missing ones count as 0.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(extend(
+    "minProperties" = 1,
+    "x-kubernetes-validations" = validation::driver_range_rules()
+))]
 pub struct DriverRange {
+    /// The lowest version in the range.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::version")]
     pub min: Option<String>,
+    /// The lowest version above the range.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::version")]
     pub below: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Stage {
-    Canary,
-    Validated,
-    #[default]
-    Retired,
-}
-
-impl Stage {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Canary => "canary",
-            Self::Validated => "validated",
-            Self::Retired => "retired",
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! A device's attributes, from a ResourceSlice or from an AcceleratorNode's status.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use polydra_model::{ATTRIBUTES, DRIVER, EXTENDED_RESOURCE_ATTRIBUTE, Value};
@@ -18,7 +19,7 @@ pub const NUMA_NODE: &str = "resource.kubernetes.io/numaNode";
 ///
 /// A large cluster has a million of these values, and a reader looks at few of them. So they are a
 /// list and not a map, and a name from our own schema is not allocated.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Attributes(Vec<(Cow<'static, str>, Scalar)>);
 
 /// The value of an attribute.
@@ -91,6 +92,19 @@ impl Attributes {
     pub fn is_kept_from_old_manifests(&self) -> bool {
         self.get(EXTENDED_RESOURCE_ATTRIBUTE).is_some()
             && self.text(EXTENDED_RESOURCE_ATTRIBUTE).is_empty()
+    }
+}
+
+/// From [`Device::attributes`](polydra_model::Device::attributes).
+impl From<BTreeMap<&'static str, Value>> for Attributes {
+    fn from(attributes: BTreeMap<&'static str, Value>) -> Self {
+        let scalar = |value| match value {
+            Value::Bool(flag) => Scalar::Bool(flag),
+            Value::Int(number) => Scalar::Int(number),
+            Value::String(text) => Scalar::Text(text),
+            Value::Version(version) => Scalar::Version(version.to_string()),
+        };
+        Self(attributes.into_iter().map(|(name, value)| (name.into(), scalar(value))).collect())
     }
 }
 

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use polydra_api::{ConfigFile, NodeConfig};
+use polydra_config::{ConfigFile, NodeConfig};
 use polydra_model::{Device, Host, Labels, Problem, Reason, Severity, Vitals};
 
 use super::*;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use polydra_api::node_status::{DeviceHealth, HealthState};
-use polydra_api::{NodeConfig, VANISHED};
+use polydra_config::{NodeConfig, VANISHED};
 use polydra_model::{Device, Discovery, Reason, Severity, Signal, physical_name};
 
 use super::store::{Fault, Record, Records};

@@ -32,7 +32,7 @@ pub fn add_facts(page: &mut Page, rows: &[Row], is_hung: impl Fn(&str) -> bool) 
     let health =
         rows.iter().filter(|row| row.status.health.state != HealthState::Unknown).map(|row| {
             let health = &row.status.health;
-            let reason = health.reason.map_or("", |reason| reason.as_str());
+            let reason = health.reason.as_str();
             (
                 labels(&with_tenant(row), [("reason", reason)]),
                 (health.state == HealthState::Healthy).into(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use polydra_api::node_status::DeviceStatus;
-use polydra_model::{Device, Value, physical_name};
+use polydra_model::{Device, physical_name};
 
 use super::page::{Labels, labels};
 use super::pods::PodsByClaim;
@@ -45,7 +45,7 @@ impl Row {
 }
 
 pub fn attribute(status: &DeviceStatus, name: &str) -> String {
-    status.attributes.get(name).map(Value::to_string).unwrap_or_default()
+    status.attributes.text(name).into()
 }
 
 /// `known` has the parts on demand too.
@@ -87,7 +87,7 @@ fn fraction_of_listed(own: &DeviceStatus, all: &[DeviceStatus]) -> f64 {
     if physical == own.name {
         return 1.0;
     }
-    let gib = |status: &DeviceStatus| attribute(status, "memoryGiB").parse().unwrap_or(0.0_f64);
+    let gib = |status: &DeviceStatus| status.attributes.number("memoryGiB").unwrap_or(0) as f64;
     let family = all.iter().filter(|status| physical_name(&status.name) == physical);
     let (whole, parts): (Vec<_>, Vec<_>) = family.partition(|status| status.name == physical);
     if parts.iter().any(|part| gib(part) <= 0.0) {

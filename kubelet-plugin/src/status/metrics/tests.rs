@@ -22,7 +22,7 @@ fn claim(namespace: &str, name: &str) -> Holder {
 }
 
 fn status(device: &Device, holders: &[Holder]) -> DeviceStatus {
-    let (name, attributes) = (device.name.clone(), device.attributes());
+    let (name, attributes) = (device.name.clone(), device.attributes().into());
     DeviceStatus { name, attributes, holders: holders.into(), ..DeviceStatus::default() }
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use polydra_api::NodeConfig;
 use polydra_api::node_status::{
     DeviceStatus, FamilyState, FamilyStatus, HealthState, Holder, Mode, Nic, NodeProblem,
     NodeStatus, ServedBy, Summary, UnmatchedRule,
 };
-use polydra_model::{Problem, Value};
+use polydra_config::NodeConfig;
+use polydra_model::Problem;
 
 use crate::state::checks::Checks;
 use crate::state::inventory::{Installed, Inventory};
@@ -27,32 +27,33 @@ pub fn of(sources: &Sources, checks: &Checks, telemetry: &Telemetry, nics: Vec<N
         .into_iter()
         .chain(checks.failures())
         .chain(serving.problems.clone());
-    let of_node =
-        of_node.map(|message| NodeProblem { family: None, problem: Problem::of_family(message) });
+    let of_node = of_node.map(|message| NodeProblem::new(None, Problem::of_family(message)));
     let of_families = sources
         .inventory
         .borrow()
         .problems()
         .into_iter()
-        .map(|(family, problem)| NodeProblem { family: Some(family), problem });
+        .map(|(family, problem)| NodeProblem::new(Some(family), problem));
     let is_stuck =
         |own: &&FamilyStatus| matches!(own.state, FamilyState::Fenced | FamilyState::TakingOver);
-    let of_rivals = serving.families.iter().filter(is_stuck).map(|own| NodeProblem {
-        family: sources.inventory.borrow().families().into_iter().find(|name| *name == own.name),
-        problem: Problem::of_family(&own.message),
+    let of_rivals = serving.families.iter().filter(is_stuck).map(|own| {
+        NodeProblem::new(
+            sources.inventory.borrow().families().into_iter().find(|name| *name == own.name),
+            Problem::of_family(&own.message),
+        )
     });
     let problems: Vec<_> = of_node.chain(of_rivals).chain(of_families).collect();
     let config = sources.config.borrow().node.clone();
     let inventory = sources.inventory.borrow().clone();
     let node = sources.node.borrow();
     NodeStatus {
-        agent_version: env!("CARGO_PKG_VERSION"),
+        agent_version: env!("CARGO_PKG_VERSION").into(),
         os_image: node.os_image.clone(),
         kernel_version: node.kernel_version.clone(),
         container_runtime_version: node.runtime_version.clone(),
-        mode: serving.mode(),
+        mode: serving.mode().into(),
         migrating: serving.migrating,
-        kubelet_prepares_extended_resources: node.extended_resource_gate.obstacle().is_none(),
+        kubelet_prepares_extended_resources: Some(node.extended_resource_gate.obstacle().is_none()),
         families: serving.families,
         summary: summary(&devices, problems.len()),
         useful_when: telemetry.useful_when,
@@ -91,9 +92,9 @@ pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> V
             _ => ServedBy::None,
         };
         let bare = DeviceStatus {
-            family,
-            health: inventory.health(&name),
-            served_by,
+            family: family.into(),
+            health: inventory.health(&name).into(),
+            served_by: served_by.into(),
             holders: shown(holders.get(&name).cloned().unwrap_or_default()),
             activity: telemetry.activities.borrow().get(&name).copied().unwrap_or_default(),
             name,
@@ -104,7 +105,7 @@ pub fn devices(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> V
             product: device.product.clone(),
             firmware_version: device.firmware.clone(),
             driver_version: device.driver_version.clone(),
-            attributes: device.attributes(),
+            attributes: device.attributes().into(),
             excluded: sources.config.borrow().excludes(device),
             ..bare
         }
@@ -127,8 +128,8 @@ fn summary(devices: &[DeviceStatus], problems: usize) -> Summary {
     let mut models = BTreeMap::<_, usize>::new();
     for device in devices {
         let model =
-            device.attributes.get("model").map(Value::to_string).filter(|model| !model.is_empty());
-        *models.entry(model.unwrap_or_else(|| device.family.into())).or_default() += 1;
+            Some(device.attributes.text("model").to_owned()).filter(|model| !model.is_empty());
+        *models.entry(model.unwrap_or_else(|| device.family.clone())).or_default() += 1;
     }
     let count = |holds: &dyn Fn(&DeviceStatus) -> bool| {
         devices.iter().filter(|device| holds(device)).count()

@@ -79,7 +79,8 @@ fn errors_name_the_field_and_what_was_expected() {
         ("partitions: [{onDemand: true, devices: {stack: a}}]", "partitions[0].devices.stack"),
         ("partitions: [{onDemand: true, devices: {Stack: a}}]", "partitions[0].devices.stack"),
     ] {
-        let error = ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err();
+        let error =
+            ConfigFile::parse(format!("{HEAD}{body}\n").as_bytes()).unwrap_err().to_string();
         assert!(error.contains(expected), "{body}: {error}");
     }
 }

@@ -7,14 +7,19 @@ use polydra_families::Families;
 use polydra_model::pci::Address;
 use polydra_model::{ATTRIBUTES, AttributeType, Device, Kind, Value, is_within, lenient_version};
 
-/// Read as text and typed by the schema, so that `id: 0123` and `memoryGiB: "80"` both work.
+use crate::field_error::FieldError;
+
+/// A matcher as the admin wrote it. Each value is read as text and then given its attribute's type,
+/// so that `id: 0123` and `memoryGiB: "80"` both work.
 pub type Written = BTreeMap<String, String>;
 
 const NAME: &str = "name";
 const BUS_ID: &str = "resource.kubernetes.io/pciBusID";
-/// Some families have nothing but a PCI address to put in these.
+/// Some families have nothing but a PCI address to put in these attributes, so any form of that
+/// address matches.
 const IDS: [&str; 2] = ["id", "parent"];
 
+/// Matches the devices that meet all its conditions. Its `Display` is what the admin wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Matcher {
     conditions: Vec<Condition>,
@@ -30,30 +35,27 @@ enum Condition {
 }
 
 impl Matcher {
-    /// The error goes on from the path of what was written.
-    pub fn new(written: &Written, families: &Families) -> Result<Self, String> {
+    pub fn new(written: &Written, families: &Families) -> Result<Self, FieldError> {
         let of_families = families.iter().flat_map(|family| family.info().attributes).copied();
         let texts = of_families.chain([NAME]).map(|name| (name, AttributeType::String));
         let schema: Vec<_> = ATTRIBUTES.iter().copied().chain(texts).collect();
         let condition = |(key, text): (&String, &String)| {
             let Some((name, kind)) = schema.iter().find(|(name, _)| is_key_of(key, name)) else {
                 let names: Vec<_> = schema.iter().map(|(name, _)| *name).collect();
-                return Err(format!(
-                    ".{key}: unknown attribute; expected one of {}",
-                    names.join(", ")
-                ));
+                let message = format!("unknown attribute; expected one of {}", names.join(", "));
+                return Err(FieldError::at(key, message));
             };
-            Condition::new(name, *kind, text.trim())
-                .map_err(|expected| format!(".{key}: expected {expected}, found {text:?}"))
+            Condition::new(name, *kind, text.trim()).map_err(|expected| {
+                FieldError::at(key, format!("expected {expected}, found {text:?}"))
+            })
         };
         let conditions = written.iter().map(condition).collect::<Result<_, _>>()?;
         Ok(Self { conditions, written: written.clone() })
     }
 
-    /// A rule's `devices`, which are all if it has none. The error goes on from the rule's path.
-    pub fn of_rule(written: Option<Written>, families: &Families) -> Result<Self, String> {
-        Self::new(&written.unwrap_or_default(), families)
-            .map_err(|error| format!(".devices{error}"))
+    /// The matcher in a rule's `devices` field. A rule without that field is for every device.
+    pub fn of_rule(written: Option<Written>, families: &Families) -> Result<Self, FieldError> {
+        Self::new(&written.unwrap_or_default(), families).map_err(|error| error.within("devices"))
     }
 
     pub fn asks_for(&self, attribute: &str) -> bool {
@@ -68,7 +70,7 @@ impl Matcher {
         self.matches_apart_from(&[], device)
     }
 
-    /// Passes over the conditions on these attributes.
+    /// Whether the device matches, ignoring the conditions on the `unknown` attributes.
     pub fn matches_apart_from(&self, unknown: &[&str], device: &Device) -> bool {
         let attributes = device.attributes();
         self.conditions.iter().all(|condition| {
@@ -77,7 +79,7 @@ impl Matcher {
         })
     }
 
-    /// Whether it could mean a device of which only the name is known.
+    /// Whether the matcher could mean a device of which only the name is known.
     pub fn may_match_name(&self, device: &str) -> bool {
         self.conditions.iter().all(|condition| match condition {
             Condition::Name(name) => is_within(device, name),
@@ -93,23 +95,35 @@ impl fmt::Display for Matcher {
     }
 }
 
+/// What an attribute's value should have looked like.
+#[derive(Debug, thiserror::Error)]
+enum Expected {
+    #[error("true or false")]
+    Bool,
+    #[error("a whole number")]
+    Int,
+    #[error("a version such as 1.2.3")]
+    Version,
+    #[error("one of {}", Kind::NAMES.join(", "))]
+    Kind,
+}
+
 impl Condition {
-    /// The error is what was expected.
-    fn new(name: &'static str, kind: AttributeType, text: &str) -> Result<Self, String> {
+    fn new(name: &'static str, kind: AttributeType, text: &str) -> Result<Self, Expected> {
         let lower = text.to_lowercase();
         if let Some(address) = bus_id(text).filter(|_| name == BUS_ID) {
             return Ok(Self::BusId(address));
         }
         let value = match kind {
-            AttributeType::Bool => Value::Bool(lower.parse().map_err(|_| "true or false")?),
-            AttributeType::Int => Value::Int(text.parse().map_err(|_| "a whole number")?),
-            AttributeType::Version if text.starts_with(|c: char| c.is_ascii_digit()) => {
+            AttributeType::Bool => Value::Bool(lower.parse().map_err(|_| Expected::Bool)?),
+            AttributeType::Int => Value::Int(text.parse().map_err(|_| Expected::Int)?),
+            AttributeType::Version if text.starts_with(|first: char| first.is_ascii_digit()) => {
                 Value::Version(lenient_version(text))
             }
-            AttributeType::Version => return Err("a version such as 1.2.3".into()),
+            AttributeType::Version => return Err(Expected::Version),
             AttributeType::String if name == NAME => return Ok(Self::Name(lower)),
             AttributeType::String if name == "kind" && !Kind::NAMES.contains(&lower.as_str()) => {
-                return Err(format!("one of {}", Kind::NAMES.join(", ")));
+                return Err(Expected::Kind);
             }
             AttributeType::String => Value::text(&lower),
         };

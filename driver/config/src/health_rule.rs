@@ -1,11 +1,13 @@
-//! An admin's own judgement of health signals.
+//! The rules under `health`, with which an admin overrides how serious a health code is.
 
 use polydra_families::Families;
 use polydra_model::{Device, Severity};
 use serde::Deserialize;
 
+use crate::field_error::FieldError;
 use crate::matcher::{self, Matcher};
 
+/// A rule as the admin wrote it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Written {
@@ -21,17 +23,16 @@ pub struct HealthRule {
     fatal: Vec<String>,
 }
 
-/// The code of a device that discovery has ceased to find.
+/// The health code of a device that discovery no longer finds.
 pub const VANISHED: &str = "vanished";
 
 impl HealthRule {
-    /// The error goes on from the rule's path.
-    pub fn new(written: Written, families: &Families) -> Result<Self, String> {
+    pub fn new(written: Written, families: &Families) -> Result<Self, FieldError> {
         let devices = Matcher::of_rule(written.devices, families)?;
         let (ignore, fatal) =
             (written.ignore.unwrap_or_default(), written.fatal.unwrap_or_default());
         if ignore.is_empty() && fatal.is_empty() {
-            return Err(": expected codes under ignore or fatal".into());
+            return Err(FieldError::here("expected codes under ignore or fatal"));
         }
         let forms: Vec<_> = families
             .iter()
@@ -42,14 +43,18 @@ impl HealthRule {
         if let Some(code) =
             ignore.iter().chain(&fatal).find(|code| !forms.iter().any(|form| has_form(code, form)))
         {
-            return Err(format!(": unknown code {code:?}; expected one of {}", forms.join(", ")));
+            let forms = forms.join(", ");
+            return Err(FieldError::here(format!(
+                "unknown code {code:?}; expected one of {forms}"
+            )));
         }
         if let Some(code) = ignore.iter().find(|code| fatal.contains(code)) {
-            return Err(format!(": {code} is under both ignore and fatal"));
+            return Err(FieldError::here(format!("{code} is under both ignore and fatal")));
         }
         Ok(Self { devices, ignore, fatal })
     }
 
+    /// What the rule makes of this code on this device, or `None` if it says nothing of them.
     pub fn severity(&self, device: &Device, code: &str) -> Option<Severity> {
         let lists = [(&self.ignore, Severity::Harmless), (&self.fatal, Severity::Fatal)];
         let (_, severity) =
@@ -58,13 +63,15 @@ impl HealthRule {
     }
 }
 
+/// Whether `code` fits a form that a family declares. A final `N` in the form stands for a number,
+/// and a final `*` for a lower-case word.
 fn has_form(code: &str, form: &str) -> bool {
     let rest_is = |wildcard, allowed: fn(char) -> bool| {
         let rest = form.strip_suffix(wildcard).and_then(|start| code.strip_prefix(start));
         rest.map(|rest| !rest.is_empty() && rest.chars().all(allowed))
     };
-    let is_in_word = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    rest_is('N', |c| c.is_ascii_digit())
+    let is_in_word = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+    rest_is('N', |digit| digit.is_ascii_digit())
         .or_else(|| rest_is('*', is_in_word))
         .unwrap_or(code == form)
 }

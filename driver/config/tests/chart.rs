@@ -5,10 +5,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use polydra_api::ConfigFile;
+use polydra_config::ConfigFile;
 use serde_json::Value;
 
-/// The parser lists them when it meets one that it does not know.
+/// The fields that are allowed beside an unknown one, which the parser lists in its error.
 fn fields_around(unknown: &str) -> BTreeSet<String> {
     let text = format!("apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{unknown}\n");
     let error =

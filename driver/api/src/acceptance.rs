@@ -1,0 +1,90 @@
+//! The `AcceptanceRun`, in which `polydra accept` stores the result of one trial.
+//!
+//! It is cluster-scoped, so that it outlives the namespace of the trial and the users of that
+//! namespace cannot write it.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::classes::Stage;
+use crate::classes::record::Record;
+use crate::schema;
+
+/// The conditions and the result of the run. It cannot be changed once it is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(
+    group = "polydra.dev",
+    version = "v1beta1",
+    kind = "AcceptanceRun",
+    doc = "One run of an admin's Job on one implementation of an AcceleratorClass.",
+    printcolumn(name = "Class", type_ = "string", json_path = ".spec.class"),
+    printcolumn(name = "Implementation", type_ = "string", json_path = ".spec.implementation"),
+    printcolumn(name = "Count", type_ = "integer", json_path = ".spec.count"),
+    printcolumn(name = "Result", type_ = "string", json_path = ".spec.result"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".spec.startedAt"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".spec.message", priority = 1)
+)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend(
+    "required" = ["class", "implementation", "count", "result", "startedAt", "settings"],
+    "x-kubernetes-validations" = [
+        {"rule": "self == oldSelf", "message": "a result cannot be changed"}
+    ]
+))]
+#[schemars(transform = schema::without_rust_details)]
+pub struct RunSpec {
+    /// The name of the AcceleratorClass.
+    pub class: String,
+    /// The name of the implementation that the Job ran on.
+    pub implementation: String,
+    /// The implementation's stage at the time of the run.
+    pub stage: Stage,
+    /// The number of devices for each pod.
+    #[schemars(schema_with = "device_count")]
+    pub count: u32,
+    /// Incomplete means that the Job succeeded, but its hardware or its figures are not known.
+    #[schemars(schema_with = "outcome")]
+    pub result: Outcome,
+    /// Why the run did not pass.
+    pub message: String,
+    /// When the run started, to the second.
+    #[schemars(schema_with = "schema::date_time")]
+    pub started_at: String,
+    /// How long the slowest pod's container ran.
+    pub seconds: i64,
+    /// What the Job was told to do. Two runs are compared only if their settings agree.
+    pub settings: BTreeMap<String, String>,
+    /// The measurements that the Job reported, by name.
+    pub figures: BTreeMap<String, f64>,
+    /// The allocation record of each pod.
+    #[schemars(schema_with = "records")]
+    pub records: Vec<Record>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// The Job succeeded, and both its hardware and its figures are known.
+    Passed,
+    /// The Job did not succeed.
+    #[default]
+    Failed,
+    /// The Job succeeded, but what it ran on or what it reported is not known.
+    Incomplete,
+}
+
+fn device_count(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "integer", "minimum": 1, "maximum": 32})
+}
+
+fn outcome(_: &mut SchemaGenerator) -> Schema {
+    let outcomes = [Outcome::Passed, Outcome::Failed, Outcome::Incomplete];
+    json_schema!({"type": "string", "enum": outcomes})
+}
+
+fn records(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": schema::free_form_object(generator)})
+}

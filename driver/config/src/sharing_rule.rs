@@ -1,0 +1,136 @@
+//! The rules under `sharing`, which say which devices are shared, and how.
+
+use polydra_families::Families;
+use polydra_model::{
+    Device, Discovery, Family, Problem, SharingOptions, SharingPolicy, physical_name, replica_name,
+};
+use serde::Deserialize;
+
+use crate::field_error::FieldError;
+use crate::matcher::{self, Matcher};
+
+/// Shares are limited because each may have to be published as a device of its own.
+const MAX_SHARES: u32 = 256;
+/// A device's name in a ResourceSlice is a DNS label.
+const MAX_NAME_LENGTH: usize = 63;
+
+/// A rule as the admin wrote it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Written {
+    devices: Option<matcher::Written>,
+    by: By,
+    shares: Option<u32>,
+    pack: Option<bool>,
+    #[serde(default)]
+    trust_claims: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum By {
+    Memory,
+    Shares,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharingRule {
+    pub devices: Matcher,
+    sharing: SharingPolicy,
+    options: SharingOptions,
+}
+
+impl SharingRule {
+    pub fn new(written: Written, families: &Families) -> Result<Self, FieldError> {
+        let sharing = match (written.by, written.shares) {
+            (By::Memory, None) => SharingPolicy::ByMemory,
+            (By::Memory, Some(_)) => {
+                return Err(FieldError::at("shares", "only with `by: shares`"));
+            }
+            (By::Shares, Some(count @ 2..=MAX_SHARES)) => SharingPolicy::ByShares(count),
+            (By::Shares, _) => {
+                let message = format!("expected a number from 2 to {MAX_SHARES}");
+                return Err(FieldError::at("shares", message));
+            }
+        };
+        if sharing == SharingPolicy::ByMemory && written.pack.is_some() {
+            return Err(FieldError::at(
+                "pack",
+                "only with `by: shares`; `by: memory` always packs",
+            ));
+        }
+        let options = SharingOptions {
+            pack: written.pack.unwrap_or(false),
+            trust_claims: written.trust_claims,
+        };
+        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, sharing, options })
+    }
+}
+
+/// Shares each device as its first matching rule says, or else as its family's own settings do. A
+/// device that cannot be shared in that way stays exclusive, and is named in a problem.
+pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery) {
+    let Discovery { devices, on_demand, problems, .. } = &mut *found;
+    for device in devices.iter_mut().filter(|device| !device.only_in_parts) {
+        let rule = rules.iter().find(|rule| rule.devices.matches(device));
+        let Some(sharing) =
+            rule.map(|rule| rule.sharing).or_else(|| family.sharing()?.default_policy(device))
+        else {
+            continue;
+        };
+        match check_shareable(family, device, sharing, on_demand) {
+            Err(cause) => problems.push(Problem::of_device(device, format!("not shared: {cause}"))),
+            Ok(()) => {
+                (device.sharing, device.shared) = (Some(sharing), true);
+                device.sharing_options = rule.map(|rule| rule.options).unwrap_or_default();
+            }
+        }
+    }
+    if let Some(support) = family.sharing() {
+        support.on_shared(found);
+    }
+}
+
+/// Why a device cannot be shared as it was asked to be.
+#[derive(Debug, thiserror::Error)]
+enum NotShareable {
+    #[error("{0}")]
+    Unsupported(polydra_model::Unsupported),
+    /// The scheduler miscounts the counters of a shared device.
+    #[error("it has parts on demand; choose those, or a fixed layout and sharing")]
+    HasPartsOnDemand,
+    #[error("its memory is not known; use `by: shares`")]
+    UnknownMemory,
+    #[error("it can have 2 to {MAX_SHARES} shares, not {0}")]
+    ShareCount(u32),
+    #[error("its name is too long to number its shares")]
+    NameTooLong,
+}
+
+fn check_shareable(
+    family: &dyn Family,
+    device: &Device,
+    sharing: SharingPolicy,
+    on_demand: &[Device],
+) -> Result<(), NotShareable> {
+    if let Some(cause) = family.sharing().and_then(|support| support.refuse_sharing(device)) {
+        return Err(NotShareable::Unsupported(cause));
+    }
+    if on_demand.iter().any(|part| physical_name(&part.name) == physical_name(&device.name)) {
+        return Err(NotShareable::HasPartsOnDemand);
+    }
+    match sharing {
+        SharingPolicy::ByMemory if device.memory.bytes.is_none() => {
+            Err(NotShareable::UnknownMemory)
+        }
+        SharingPolicy::ByShares(count) if !(2..=MAX_SHARES).contains(&count) => {
+            Err(NotShareable::ShareCount(count))
+        }
+        SharingPolicy::ByShares(count)
+            if replica_name(&device.name, count - 1).len() > MAX_NAME_LENGTH =>
+        {
+            Err(NotShareable::NameTooLong)
+        }
+        SharingPolicy::ByMemory | SharingPolicy::ByShares(_) => Ok(()),
+    }
+}
