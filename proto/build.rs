@@ -1,3 +1,5 @@
+//! Generates the gRPC code from `contracts/`. `protox` parses them, so no `protoc` is needed.
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=contracts");
     let files = [

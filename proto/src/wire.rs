@@ -3,16 +3,20 @@
 
 use prost::{decode_length_delimiter, encode_length_delimiter};
 
-/// Kubernetes' media type for such messages.
+/// The media type of Kubernetes API objects in protobuf form.
 pub const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
-/// Stands before the envelope of each API object.
+/// The bytes that precede the envelope of each API object.
 pub const MAGIC: &[u8] = b"k8s\0";
-/// The field of that envelope that holds the object.
+/// The number of the envelope's field that holds the object.
 pub const OBJECT: u64 = 2;
 
+// Protobuf's wire types, which are the low three bits of a field's key.
+const VARINT: u64 = 0;
+const FIXED_64: u64 = 1;
 const LENGTH_DELIMITED: u64 = 2;
+const FIXED_32: u64 = 5;
 
-/// Its fields in order. Only strings, bytes and messages can be read or replaced.
+/// A message, as its fields in order. Only strings, bytes and messages can be read or replaced.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fields(Vec<Field>);
 
@@ -23,16 +27,16 @@ struct Field {
 }
 
 impl Fields {
-    /// `None` if the bytes are not a message.
+    /// Splits a message into its fields. Returns `None` if the bytes are not a whole message.
     pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         let mut fields = Vec::new();
         while !bytes.is_empty() {
             let key = u64::try_from(decode_length_delimiter(&mut bytes).ok()?).ok()?;
             let length = match key & 7 {
-                0 => bytes.iter().position(|byte| *byte < 0x80)? + 1,
-                1 => 8,
+                VARINT => bytes.iter().position(|byte| *byte < 0x80)? + 1,
+                FIXED_64 => 8,
                 LENGTH_DELIMITED => decode_length_delimiter(&mut bytes).ok()?,
-                5 => 4,
+                FIXED_32 => 4,
                 _ => return None,
             };
             fields.push(Field { key, value: bytes.split_off(..length)?.to_vec() });
@@ -40,22 +44,23 @@ impl Fields {
         Some(Self(fields))
     }
 
-    /// Each value of a repeated field.
+    /// Returns each value of a repeated field, in order.
     pub fn all(&self, number: u64) -> impl Iterator<Item = &[u8]> {
         let key = number << 3 | LENGTH_DELIMITED;
         self.0.iter().filter(move |field| field.key == key).map(|field| field.value.as_slice())
     }
 
+    /// Returns a string field, or `None` if it is absent or is not UTF-8.
     pub fn text(&self, number: u64) -> Option<&str> {
         str::from_utf8(self.all(number).last()?).ok()
     }
 
-    /// An absent message is an empty one.
+    /// Returns a nested message, or `None` if it is malformed. An absent message is an empty one.
     pub fn message(&self, number: u64) -> Option<Self> {
         Self::parse(self.all(number).last().unwrap_or_default())
     }
 
-    /// With these values in place of those that the field had.
+    /// Replaces all values of a field. The new values go at the end of the message.
     pub fn with(mut self, number: u64, values: impl IntoIterator<Item: Into<Vec<u8>>>) -> Self {
         let key = number << 3 | LENGTH_DELIMITED;
         self.0.retain(|field| field.key != key);
@@ -70,7 +75,7 @@ impl From<Fields> for Vec<u8> {
         for Field { key, value } in message.0 {
             let length = (key & 7 == LENGTH_DELIMITED).then_some(value.len());
             for number in usize::try_from(key).into_iter().chain(length) {
-                // It fails only for lack of room, and a vector grows.
+                // Encoding fails only for lack of room, which a vector never has.
                 let _ = encode_length_delimiter(number, &mut bytes);
             }
             bytes.extend(value);

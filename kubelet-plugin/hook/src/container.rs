@@ -14,10 +14,12 @@ use serde::Deserialize;
 
 use crate::rootfs::Rootfs;
 
-/// Where containerd and CRI-O put the UID of a container's pod.
+/// The annotations in which containerd and CRI-O put the UID of a container's pod.
 const POD_UID_ANNOTATIONS: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"];
 
+/// What the runtime tells the hook about the container.
 pub struct Container {
+    /// The ID of the container's first process, as the host sees it.
     pub pid: u32,
     bundle: PathBuf,
     config: Config,
@@ -82,6 +84,7 @@ struct Linux {
 }
 
 impl Container {
+    /// Reads the OCI state from standard input, and then the config of the bundle that it names.
     pub fn from_standard_input() -> Result<Self> {
         let State { bundle, pid } = serde_json::from_reader(io::stdin().lock())
             .context("cannot read the container's state")?;
@@ -92,25 +95,27 @@ impl Container {
         Ok(Self { pid, bundle, config })
     }
 
-    /// A runtime may pass a pod's own annotations on, so the other runtime's key could be forged.
-    /// Two that disagree therefore say nothing.
+    /// Returns the UID of the container's pod, or `None` if it is unknown.
+    ///
+    /// A runtime may pass on the pod's annotations, so a pod could forge the other runtime's key.
+    /// If the two keys disagree, neither is trusted.
     pub fn pod_uid(&self) -> Option<&str> {
         let mut uids =
             POD_UID_ANNOTATIONS.iter().filter_map(|key| self.config.annotations.get(*key));
         uids.next().filter(|first| uids.all(|other| other == *first)).map(String::as_str)
     }
 
-    /// Its variables, after every CDI edit.
+    /// Returns the container's environment variables, after every CDI edit.
     pub fn env(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
         self.config.process.env.iter().filter_map(|entry| entry.split_once('='))
     }
 
-    /// The paths of its device nodes, from every claim.
+    /// Returns the paths of the container's device nodes, from every claim.
     pub fn nodes(&self) -> impl Iterator<Item = &Path> {
         self.config.linux.devices.iter().map(|device| device.path.as_path())
     }
 
-    /// The JSON of each call with this verb, from every claim.
+    /// Returns the JSON argument of each call of the hook with this verb, from every claim.
     pub fn arguments_of<'a>(&'a self, verb: &'a str) -> impl Iterator<Item = &'a str> {
         self.config.hooks.create_runtime.iter().filter_map(move |hook| match &hook.args[..] {
             [_, called, json, _] if called == verb => Some(json.as_str()),
@@ -118,12 +123,13 @@ impl Container {
         })
     }
 
-    /// Whether its users are others than the host's, as with `hostUsers: false`.
+    /// Whether the container has a different user namespace from the host, as with
+    /// `hostUsers: false`.
     pub fn has_user_namespace(&self) -> bool {
-        let users = |process: &str| {
+        let namespace = |process: &str| {
             fs::metadata(format!("/proc/{process}/ns/user")).map(|file| file.ino()).ok()
         };
-        users(&self.pid.to_string()) != users("self")
+        namespace(&self.pid.to_string()) != namespace("self")
     }
 
     /// Moves this process into the container's mount namespace. The runtime has made the
@@ -136,18 +142,20 @@ impl Container {
             anyhow::Ok(thread::move_into_link_name_space(namespace.as_fd(), kind)?)
         };
         if self.has_user_namespace() {
-            own_files_as_root_of(&process).context("cannot act as the container's root")?;
+            act_as_root_of(&process).context("cannot act as the container's root")?;
         }
         join().context("cannot enter the container's mount namespace")?;
         let dev = self.config.mounts.iter().rfind(|mount| mount.destination == Path::new("/dev"));
-        let asks_for_own_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
-        Rootfs::open(&self.bundle.join(&self.config.root.path), asks_for_own_dev)
+        let has_private_dev = dev.is_some_and(|mount| mount.r#type.as_deref() == Some("tmpfs"));
+        Rootfs::open(&self.bundle.join(&self.config.root.path), has_private_dev)
     }
 }
 
+/// Makes the files that the hook creates belong to the root user of this process's namespace.
+///
 /// With `hostUsers: false`, the container could not change a file that the host's root owns, and
 /// its `/dev` cannot even hold one. The hook keeps its capabilities, to reach the host's files.
-fn own_files_as_root_of(process: &Path) -> Result<()> {
+fn act_as_root_of(process: &Path) -> Result<()> {
     let root_in = |map: &str| {
         let ranges = fs::read_to_string(process.join(map))?;
         let root = ranges.lines().find_map(|range| {

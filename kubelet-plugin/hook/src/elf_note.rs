@@ -12,25 +12,26 @@ use elf::endian::{AnyEndian, EndianParse};
 use elf::file::{FileHeader, parse_ident};
 use serde_json::Value;
 
+/// The largest section that is read.
 /// Real notes, and real tables of section names, have a few hundred bytes.
-const MOST_SECTION_BYTES: u64 = 64 << 10;
+const MAX_SECTION_BYTES: u64 = 64 << 10;
 const HEADER_BYTES: usize = 64;
 const NOTE_HEADER_BYTES: usize = 12;
 
-/// The JSON in the first note of this section. `None` if the library has no such section.
+/// Returns the JSON in the first note of `section`, or `None` if the library has no such section.
 pub fn json(file: File, section: &str) -> Result<Option<Value>> {
     let mut start = [0; HEADER_BYTES];
     file.read_exact_at(&mut start, 0)?;
     let (ident, tail) = start.split_at(EI_NIDENT);
     let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(ident)?, tail)?;
-    // With these values, the real count stands elsewhere and has no bound.
+    // With these values, the real count is stored in another header, and has no bound.
     ensure!(header.e_shnum != 0 && header.e_phnum != PN_XNUM, "it has too many headers");
 
     let mut library = ElfStream::<AnyEndian, _>::open_stream(file)?;
     let names = library.section_headers().get(usize::from(header.e_shstrndx));
-    ensure!(names.is_some_and(|names| names.sh_size <= MOST_SECTION_BYTES), "bad section names");
+    ensure!(names.is_some_and(|names| names.sh_size <= MAX_SECTION_BYTES), "bad section names");
     let Some(section) = library.section_header_by_name(section)?.copied() else { return Ok(None) };
-    ensure!(section.sh_size <= MOST_SECTION_BYTES, "its note is too large");
+    ensure!(section.sh_size <= MAX_SECTION_BYTES, "its note is too large");
     let (note, _) = library.section_data(&section)?;
     // The text is taken to its end, since some real notes state a size that is too large.
     let name_bytes = header.endianness.parse_u32_at(&mut 0, note)? as usize;

@@ -6,22 +6,27 @@ use anyhow::Result;
 use polydra_model::{ChangedLine, Files, Host, NodeMask};
 
 use crate::container::Container;
+use crate::error::{PathError, unless_taken};
 use crate::mounts::open_source;
-use crate::rootfs::{Dir, Rootfs, unless_taken};
+use crate::rootfs::{Dir, Rootfs};
 
-/// Harmless to repeat. What a pod mounts in their place is the pod's own affair, and stays.
+/// Creates one file, given its directory and its name.
+type Create<'a> = &'a dyn Fn(Dir, &str) -> Result<(), PathError>;
+
+/// Creates `files` in the container. This is safe to repeat. Whatever the pod itself mounts at one
+/// of the paths stays as it is.
 pub fn create(container: &Container, host: &Host, files: &Files) -> Result<()> {
     let rootfs = match container.enter() {
         Ok(rootfs) => rootfs,
-        // A container runs without those, so a sandboxed runtime need not be refused for them.
+        // A container works without the mounts under `/run`, so they are no reason to refuse a
+        // sandboxed runtime.
         Err(error) if has_only_run_mounts(files) => {
             eprintln!("polydra-hook: left out what belongs under /run: {error:#}");
             return Ok(());
         }
         Err(error) => return Err(error),
     };
-    let put =
-        |path: &Path, create: &dyn Fn(Dir, &str) -> Result<()>| put(&rootfs, files, path, create);
+    let put = |path: &Path, create: Create| put(&rootfs, files, path, create);
     for (path, source) in &files.mounts {
         let source = open_source(host, source)?;
         put(path, &|dir, name| dir.mount(name, &source))?;
@@ -33,13 +38,13 @@ pub fn create(container: &Container, host: &Host, files: &Files) -> Result<()> {
     for (path, text) in files.texts.iter().map(|(path, text)| (path, text.clone())).chain(masks) {
         put(path, &|dir, name| dir.write(name, text.as_bytes()))?;
     }
-    // A user namespace cannot make device nodes anyway, and a covered `/proc` would keep its
-    // container from starting containers of its own.
+    // These lines stop a vendor's library from making device nodes. In a user namespace it cannot
+    // anyway, and a covered `/proc` would keep the container from starting nested containers.
     for (path, line) in files.proc_lines.iter().filter(|_| !container.has_user_namespace()) {
         unless_taken(rootfs.cover_in_proc(path, |text| with_line_changed(text, line)))?;
     }
     for (path, source) in &files.run_mounts {
-        // A volume can refuse in many ways, of which being read-only is just the most common.
+        // Any failure is only logged. A volume can refuse in many ways besides being read-only.
         let mount =
             open_source(host, source).and_then(|source| rootfs.mount_even_on_volume(path, &source));
         if let Err(error) = mount {
@@ -54,25 +59,21 @@ fn has_only_run_mounts(files: &Files) -> bool {
 }
 
 /// Creates a file at its path or, if its directory is taken, at the second choice.
-fn put(
-    rootfs: &Rootfs,
-    files: &Files,
-    path: &Path,
-    create: &dyn Fn(Dir, &str) -> Result<()>,
-) -> Result<()> {
+fn put(rootfs: &Rootfs, files: &Files, path: &Path, create: Create) -> Result<()> {
     let second = (files.second_choices.iter())
         .find_map(|(first, second)| Some(second.join(path.strip_prefix(first).ok()?)));
-    // If the volume has the file, that is the pod's own, and a second would compete with it.
+    // If the pod's volume already has the file, a second copy would compete with it.
     let second = second.as_deref().filter(|_| !rootfs.has(path));
     let second = second.map(|path| path.components().as_path());
     for path in [path].into_iter().chain(second) {
-        if let Some((dir, name)) = unless_taken(rootfs.place(path))? {
-            return unless_taken(create(dir, name)).map(drop);
+        if let Some((dir, name)) = unless_taken(rootfs.parent_dir(path))? {
+            return unless_taken(create(dir, name)).map(drop).map_err(Into::into);
         }
     }
     Ok(())
 }
 
+/// Fills in the mask, which has bit N set if the container has the device node numbered N.
 fn mask_text(container: &Container, mask: &NodeMask) -> String {
     let bit =
         |node: &Path| 1u64.checked_shl(node.to_str()?.strip_prefix(&mask.nodes)?.parse().ok()?);

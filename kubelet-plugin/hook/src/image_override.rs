@@ -7,14 +7,14 @@ use serde_json::Value;
 use crate::elf_note;
 use crate::rootfs::Rootfs;
 
-/// The names of the image's libraries that win, which is all or none of them.
+/// Returns the names of the image's libraries that win. Either all of them do, or none.
 pub fn winners(rootfs: &Rootfs, image: &LibraryOverride) -> Result<Vec<String>> {
     let mut names = rootfs.file_names(&image.dir)?;
-    let versioned = |name: &&String| {
+    let is_versioned = |name: &&String| {
         name.strip_prefix(&image.prefix).is_some_and(|version| version.contains('.'))
     };
     // With several versions side by side, the names do not tell which one the links lead to.
-    let wins = match Vec::from_iter(names.iter().filter(versioned))[..] {
+    let wins = match Vec::from_iter(names.iter().filter(is_versioned))[..] {
         [name] => suits_host(rootfs, image, name),
         _ => false,
     };
@@ -22,7 +22,9 @@ pub fn winners(rootfs: &Rootfs, image: &LibraryOverride) -> Result<Vec<String>> 
     Ok(names)
 }
 
-/// A library that cannot be read loses, since the host's own always suits the host.
+/// Whether the image's library works with the host's kernel driver, and is newer than the host's.
+///
+/// A library that cannot be read loses, because the host's library is always a safe choice.
 fn suits_host(rootfs: &Rootfs, image: &LibraryOverride, name: &str) -> bool {
     let note = rootfs.file(&image.dir.join(name)).map(|file| elf_note::json(file, &image.note));
     let Some(Ok(note)) = note else { return false };

@@ -24,14 +24,17 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::netlink::Netlink;
 
-/// The kernel clears away the last pod's network a moment after that pod has gone.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// Older kernels refuse a new name that is taken on the host.
-const FIRST_NAME: &str = "polydra-new";
+/// How long to wait for an interface that the previous pod had. The kernel removes a pod's network
+/// namespace a moment after the pod has gone.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The MACVLAN is created under this name and then renamed, because older kernels refuse to create
+/// it under a name that is taken on the host.
+const TEMPORARY_NAME: &str = "polydra-new";
 
-pub fn lend(container: u32, names: &[String]) -> Result<()> {
+/// Lends these interfaces to the pod of process `pid`. One that is absent or down is skipped.
+pub fn lend(pid: u32, names: &[String]) -> Result<()> {
     let network =
-        File::open(format!("/proc/{container}/ns/net")).context("cannot open the pod's network")?;
+        File::open(format!("/proc/{pid}/ns/net")).context("cannot open the pod's network")?;
     let host = Netlink::open()?;
     move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))
         .context("cannot enter the pod's network")?;
@@ -56,22 +59,22 @@ fn lend_one(host: &Netlink, pod: &Netlink, network: &File, name: &str) -> Result
     let mut link = LinkMessage::default();
     link.header.index = index;
     link.attributes = vec![LinkAttribute::IfName(name.into())];
-    pod.ask(Message::SetLink(link.clone()), 0)?;
+    pod.request(Message::SetLink(link.clone()), 0)?;
     (link.header.flags, link.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
     let ready = pod
-        .ask(Message::SetLink(link.clone()), 0)
+        .request(Message::SetLink(link.clone()), 0)
         .and_then(|_| copy_ipv4(host, pod, lower.header.index, index));
-    // The next try would take a half-made one for done.
+    // Delete a half-configured interface, or the next attempt would take it for a finished one.
     ready
-        .inspect_err(|_| drop(pod.ask(Message::DelLink(link), 0)))
+        .inspect_err(|_| drop(pod.request(Message::DelLink(link), 0)))
         .context("cannot give it its addresses and routes")
 }
 
-/// Returns its index in the pod.
+/// Creates the MACVLAN on the host's interface `lower`, and returns its index in the pod.
 fn create(host: &Netlink, pod: &Netlink, network: &File, lower: u32) -> Result<u32> {
     let mut link = LinkMessage::default();
     link.attributes = vec![
-        LinkAttribute::IfName(FIRST_NAME.into()),
+        LinkAttribute::IfName(TEMPORARY_NAME.into()),
         LinkAttribute::Link(lower),
         LinkAttribute::NetNsFd(network.as_raw_fd()),
         LinkAttribute::LinkInfo(vec![
@@ -80,16 +83,17 @@ fn create(host: &Netlink, pod: &Netlink, network: &File, lower: u32) -> Result<u
         ]),
     ];
     let started = Instant::now();
-    while let Err(error) = host.ask(Message::NewLink(link.clone()), NLM_F_CREATE | NLM_F_EXCL) {
-        if started.elapsed() > PATIENCE {
+    while let Err(error) = host.request(Message::NewLink(link.clone()), NLM_F_CREATE | NLM_F_EXCL) {
+        if started.elapsed() > RELEASE_TIMEOUT {
             return Err(error).context("another pod may still have it");
         }
-        sleep(PATIENCE / 50);
+        sleep(RELEASE_TIMEOUT / 50);
     }
-    Ok(find(pod, FIRST_NAME)?.context("it did not appear in the pod")?.header.index)
+    Ok(find(pod, TEMPORARY_NAME)?.context("it did not appear in the pod")?.header.index)
 }
 
-/// As a routed fabric needs. The host's default route is not the pod's to take.
+/// Copies the IPv4 addresses and gateway routes of the host's interface `from` to the pod's
+/// interface `to`, as a routed fabric needs. The host's default route is left out.
 fn copy_ipv4(host: &Netlink, pod: &Netlink, from: u32, to: u32) -> io::Result<()> {
     for message in host.list(Message::GetAddress(AddressMessage::default()))? {
         if let Message::NewAddress(mut address) = message
@@ -104,13 +108,13 @@ fn copy_ipv4(host: &Netlink, pod: &Netlink, from: u32, to: u32) -> io::Result<()
                 )
             });
             if !address.attributes.is_empty() {
-                pod.ask(Message::NewAddress(address), NLM_F_CREATE)?;
+                pod.request(Message::NewAddress(address), NLM_F_CREATE)?;
             }
         }
     }
-    let mut all = RouteMessage::default();
-    all.header.address_family = AddressFamily::Inet;
-    for message in host.list(Message::GetRoute(all))? {
+    let mut ipv4_routes = RouteMessage::default();
+    ipv4_routes.header.address_family = AddressFamily::Inet;
+    for message in host.list(Message::GetRoute(ipv4_routes))? {
         if let Message::NewRoute(mut route) = message
             && route.header.table == RouteHeader::RT_TABLE_MAIN
             && route.header.destination_prefix_length > 0
@@ -130,7 +134,7 @@ fn copy_ipv4(host: &Netlink, pod: &Netlink, from: u32, to: u32) -> io::Result<()
                 )
             });
             route.attributes.push(RouteAttribute::Oif(to));
-            pod.ask(Message::NewRoute(route), NLM_F_CREATE | NLM_F_APPEND)?;
+            pod.request(Message::NewRoute(route), NLM_F_CREATE | NLM_F_APPEND)?;
         }
     }
     Ok(())
@@ -139,7 +143,7 @@ fn copy_ipv4(host: &Netlink, pod: &Netlink, from: u32, to: u32) -> io::Result<()
 fn find(namespace: &Netlink, name: &str) -> io::Result<Option<LinkMessage>> {
     let mut wanted = LinkMessage::default();
     wanted.attributes.push(LinkAttribute::IfName(name.into()));
-    match namespace.ask(Message::GetLink(wanted), 0).map(|mut answers| answers.pop()) {
+    match namespace.request(Message::GetLink(wanted), 0).map(|mut answers| answers.pop()) {
         Ok(Some(Message::NewLink(link))) => Ok(Some(link)),
         Ok(_) => Err(ErrorKind::InvalidData.into()),
         Err(error) if Errno::from_io_error(&error) == Some(Errno::NODEV) => Ok(None),

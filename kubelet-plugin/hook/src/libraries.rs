@@ -8,11 +8,13 @@ use polydra_model::host::join_under;
 use polydra_model::{Host, Libraries};
 
 use crate::container::Container;
+use crate::error::{PathError, Taken, unless_taken};
 use crate::mounts::open_source;
-use crate::rootfs::{Dir, Rootfs, SPARE_DIR, Taken, unless_taken};
+use crate::rootfs::{Dir, Rootfs, SPARE_DIR};
 use crate::{image_override, search_path};
 
-/// Harmless to repeat, as happens when a container has two claims.
+/// Mounts the libraries and tells the image's loader of them. This is safe to repeat, which happens
+/// when a container has two claims.
 pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result<()> {
     let rootfs = &container.enter()?;
     let (path, dir) = library_dir(rootfs, &libraries.dir)?;
@@ -26,8 +28,8 @@ pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result
             found_in.insert(name.clone(), path.as_path());
         }
         for link in &library.links {
-            let place = rootfs.place(link);
-            unless_taken(place.and_then(|(dir, name)| dir.symlink(name, &path.join(file))))?;
+            let parent = rootfs.parent_dir(link);
+            unless_taken(parent.and_then(|(dir, name)| dir.symlink(name, &path.join(file))))?;
         }
     }
 
@@ -39,11 +41,11 @@ pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result
         }
         found_in.extend(names.into_iter().map(|name| (name, image.dir.as_path())));
     }
-    let is_told = |(name, value): (&str, &str)| {
+    let is_in_library_path = |(name, value): (&str, &str)| {
         name == "LD_LIBRARY_PATH" && value.split(':').any(|dir| Path::new(dir) == path)
     };
     ensure!(
-        search_path::add(rootfs, &dirs, &found_in)? || container.env().any(is_told),
+        search_path::add(rootfs, &dirs, &found_in)? || container.env().any(is_in_library_path),
         "volumes cover both /etc and the loader's own directories, so it could not find the \
          driver's libraries; add {} to LD_LIBRARY_PATH",
         path.display()
@@ -51,15 +53,17 @@ pub fn link(container: &Container, host: &Host, libraries: &Libraries) -> Result
     Ok(())
 }
 
-/// A file that is mounted there already is the pod's own choice, or ours from an earlier call.
-fn unless_on_volume(outcome: Result<()>) -> Result<()> {
+/// Accepts a path that is already a mount point. Either the pod chose to mount a file there, or an
+/// earlier call of the hook did.
+fn unless_on_volume(outcome: Result<(), PathError>) -> Result<(), PathError> {
     match outcome {
-        Err(error) if matches!(error.downcast_ref(), Some(Taken::Volume(_))) => Ok(()),
+        Err(error) if matches!(error.taken(), Some(Taken::Volume(_))) => Ok(()),
         outcome => outcome,
     }
 }
 
-/// A container without its libraries cannot use its device, so they move if their place is taken.
+/// Opens the directory for the libraries, and returns it with its path. A container cannot use its
+/// device without them, so if `wanted` is taken they go under [`SPARE_DIR`].
 fn library_dir(rootfs: &Rootfs, wanted: &Path) -> Result<(PathBuf, Dir)> {
     if let Some(dir) = unless_taken(rootfs.dir(wanted))? {
         return Ok((wanted.into(), dir));

@@ -1,15 +1,26 @@
 //! `polydra-hook VERB JSON HOST_ROOT`: an OCI `createRuntime` hook that does what CDI edits cannot.
-//! It mounts a driver's files, makes its libraries loadable, creates symlinks and small files,
-//! lends network interfaces, and refuses a container whose variables would mislead it, or whose
-//! devices are no longer its claim's.
 //!
-//! It runs as the host's root on an image that nobody vouches for. So it is linked statically, reads
-//! no environment variable, runs no other program (`ldconfig` included), and touches the image only
+//! The agent names the hook in the CDI specs that it writes. The container runtime then runs it
+//! once for each verb, after it has made the container's mounts and before the container starts.
+//! A failure stops the container, and the message appears in the pod's events.
+//!
+//! | Verb | Module | What it does |
+//! |---|---|---|
+//! | `link-libraries` | [`libraries`] | Mounts a driver's libraries and makes them loadable |
+//! | `create-files` | [`files`] | Creates mounts, symlinks and small files |
+//! | `lend-interfaces` | [`interfaces`] | Gives the pod its devices' network interfaces |
+//! | `check-variables` | [`check_variables`] | Refuses variables that would mislead |
+//! | `check-claim` | [`check_claim`] | Refuses devices that are no longer the claim's |
+//!
+//! The hook runs as the host's root on an untrusted image. It is therefore linked statically, reads
+//! no environment variable, runs no other program (not even `ldconfig`), and touches the image only
 //! through [`rootfs::Rootfs`].
 
-mod claim;
+mod check_claim;
+mod check_variables;
 mod container;
 mod elf_note;
+mod error;
 mod files;
 mod image_override;
 mod interfaces;
@@ -18,7 +29,6 @@ mod mounts;
 mod netlink;
 mod rootfs;
 mod search_path;
-mod variables;
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -54,17 +64,18 @@ fn run() -> Result<()> {
         Some(HookCall::LEND_INTERFACES) => {
             interfaces::lend(container.pid, &argument::<Vec<_>>(json)?)
         }
-        Some(HookCall::CHECK_VARIABLES) => variables::check(&container, &argument(json)?),
-        Some(HookCall::CHECK_CLAIM) => claim::check(&container, argument(json)?),
+        Some(HookCall::CHECK_VARIABLES) => check_variables::check(&container, &argument(json)?),
+        Some(HookCall::CHECK_CLAIM) => check_claim::check(&container, argument(json)?),
         _ => bail!(USAGE),
     }
 }
 
-/// A long one comes in a file, whose path stands in its place.
-fn argument<T: serde::de::DeserializeOwned>(word: &OsStr) -> Result<T> {
-    let json = match Path::new(word).is_absolute() {
-        true => fs::read(word).with_context(|| format!("cannot read {}", word.display()))?,
-        false => word.as_encoded_bytes().to_vec(),
+/// Parses the JSON argument. A long argument is passed as the absolute path of a file with it.
+fn argument<T: serde::de::DeserializeOwned>(json_or_path: &OsStr) -> Result<T> {
+    let json = match Path::new(json_or_path).is_absolute() {
+        true => fs::read(json_or_path)
+            .with_context(|| format!("cannot read {}", json_or_path.display()))?,
+        false => json_or_path.as_encoded_bytes().to_vec(),
     };
     serde_json::from_slice(&json).context("cannot read the argument")
 }

@@ -8,14 +8,14 @@ use polydra_model::Host;
 use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
-/// The container's config says only where a mount was aimed, and an image's symlinks can make it
-/// land elsewhere.
+/// The kernel's table of mounts. The container's config is no substitute: it says only where a
+/// mount was aimed, and an image's symlinks can make the mount land elsewhere.
 pub struct Mounts(Vec<Mount>);
 
 struct Mount {
     id: String,
     parent: String,
-    /// Still escaped.
+    /// The mount point, with the octal escapes that `mountinfo` gives it.
     point: String,
 }
 
@@ -30,12 +30,14 @@ impl Mounts {
         Ok(Self(String::from_utf8_lossy(&table).lines().filter_map(mount).collect()))
     }
 
-    /// A mount that covers another has that one for its parent.
+    /// Whether mount `id` is a child of `parent`. A mount that covers another mount at the same
+    /// path is the child of the covered one.
     pub fn lies_directly_on(&self, id: &str, parent: &str) -> bool {
         self.0.iter().any(|mount| mount.id == id && mount.parent == parent)
     }
 
-    /// Whether this mount hides the root that the runtime gave a `/proc`.
+    /// Whether mount `id` is a volume that covers the container's real root. The real root is the
+    /// mount on which the runtime mounted `/proc`.
     pub fn covers_the_root(&self, id: &str) -> bool {
         let Some(top) = self.0.iter().find(|mount| mount.id == id) else { return false };
         let point = format!("{}/proc", top.point);
@@ -44,7 +46,7 @@ impl Mounts {
     }
 }
 
-/// A file or directory of the host, to be mounted.
+/// Opens a file or directory of the host, to be the source of a mount.
 pub fn open_source(host: &Host, path: &Path) -> Result<OwnedFd> {
     fs::open(host.path(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
         .with_context(|| format!("cannot open the host's {}", path.display()))
@@ -57,16 +59,16 @@ pub fn bind_read_only(
     target: &impl AsFd,
     reopen: impl FnOnce() -> Result<OwnedFd>,
 ) -> Result<()> {
-    mount::mount_bind_recursive(by_number(source), by_number(target))?;
+    mount::mount_bind_recursive(descriptor_path(source), descriptor_path(target))?;
     // A running container that shares a volume could have put something else in its place.
     let mounted = reopen()?;
     ensure!(is_same_file(&mounted, source), "its place changed while it was mounted");
     let mut flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
     // In a user namespace's mounts, the kernel refuses to drop this flag.
     flags.set(MountFlags::NOEXEC, fs::fstatvfs(source)?.f_flag.contains(StatVfsMountFlags::NOEXEC));
-    mount::mount_remount(by_number(&mounted), flags, "")?;
+    mount::mount_remount(descriptor_path(&mounted), flags, "")?;
     Ok(mount::mount_change(
-        by_number(&mounted),
+        descriptor_path(&mounted),
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?)
 }
@@ -76,7 +78,7 @@ pub fn is_same_file(one: &impl AsFd, other: &impl AsFd) -> bool {
         (Ok(one), Ok(other)) if (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
 }
 
-/// A path that leads to this very file, whatever happens to its name.
-fn by_number(file: &impl AsFd) -> String {
+/// Returns a path that leads to this very file, whatever happens to its name.
+fn descriptor_path(file: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }

@@ -9,6 +9,7 @@ use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
 
+/// A blocking `NETLINK_ROUTE` socket.
 pub struct Netlink(Socket);
 
 impl Netlink {
@@ -18,11 +19,13 @@ impl Netlink {
         Ok(Self(socket))
     }
 
+    /// Returns every object of the kind that `message` asks for.
     pub fn list(&self, message: Message) -> io::Result<Vec<Message>> {
         self.exchange(message, NLM_F_DUMP)
     }
 
-    pub fn ask(&self, message: Message, flags: u16) -> io::Result<Vec<Message>> {
+    /// Sends one request, and returns the replies that precede its acknowledgement.
+    pub fn request(&self, message: Message, flags: u16) -> io::Result<Vec<Message>> {
         self.exchange(message, flags | NLM_F_ACK)
     }
 

@@ -8,9 +8,9 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use pathrs::flags::OpenFlags;
 use pathrs::{Handle, Root};
 use polydra_model::bounded;
@@ -18,80 +18,69 @@ use polydra_model::host::field;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::error::{PathError, Taken};
 use crate::mounts::{self, Mounts};
 
-/// In a directory that is listed. Each costs several system calls.
-const MOST_NAMES: usize = 4096;
-const MOST_DANGLING_LINKS: u8 = 3;
-/// For what has no place of its own in the container.
+/// The most entries that a listed directory may have. Each entry costs several system calls.
+const MAX_NAMES: usize = 4096;
+/// The longest chain of dangling symlinks whose targets are created.
+const MAX_DANGLING_LINKS: u8 = 3;
+/// The directory for files whose usual path in the container is taken, or that have none.
 pub const SPARE_DIR: &str = "/.polydra";
 
-type Resolve = fn(&Rootfs, &Path) -> Result<Handle>;
+/// [`Rootfs::resolve`] or [`Rootfs::resolve_anywhere`].
+type Resolve = fn(&Rootfs, &Path) -> Result<Handle, PathError>;
 
+/// The root directory of the container that is being created.
 pub struct Rootfs {
     root: Root,
     /// The IDs of the mounts that may be read and changed.
-    own_mounts: Vec<String>,
+    allowed_mounts: Vec<String>,
     table: Mounts,
 }
 
-/// The pod or its image has something else where the hook would put a file.
-#[derive(Debug, thiserror::Error)]
-pub enum Taken {
-    #[error("{} is on a volume, not in the image; refusing to change it", .0.display())]
-    Volume(PathBuf),
-    #[error("{} leads to nothing inside the image", .0.display())]
-    Dangling(PathBuf),
-    #[error("{} is another kind of file in the image", .0.display())]
-    OtherKind(PathBuf),
-}
-
-/// `None` if the place was [`Taken`], which costs that one file and not the container.
-pub fn unless_taken<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.is::<Taken>() => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
-/// A directory of the container. Its entries are replaced, never followed.
+/// A directory of the container. Its methods replace an entry, and never follow a symlink.
 pub struct Dir(Handle);
 
 impl Rootfs {
-    pub fn open(path: &Path, asks_for_own_dev: bool) -> Result<Self> {
+    /// Opens the root at `path`. This process must be in the container's mount namespace.
+    ///
+    /// `has_private_dev` says that the container's config mounts a tmpfs on `/dev`, which the hook
+    /// may then change too.
+    pub fn open(path: &Path, has_private_dev: bool) -> Result<Self> {
         let root = Root::open(path)
             .with_context(|| format!("cannot open the container's root {}", path.display()))?;
-        // The modes below must hold whatever the runtime's mask is.
+        // Files must get exactly the modes that the hook gives them, whatever the runtime's umask.
         rustix::process::umask(Mode::empty());
-        let (table, own) = (Mounts::read()?, mount_id(&root)?);
-        ensure!(!table.covers_the_root(&own), Taken::Volume("/".into()));
-        let mut rootfs = Self { own_mounts: vec![own], root, table };
-        // Without it, this is not where the container's mounts are, and ours would land on the host.
+        let (table, root_mount) = (Mounts::read()?, mount_id(&root)?);
+        ensure!(!table.covers_the_root(&root_mount), Taken::Volume("/".into()));
+        let mut rootfs = Self { allowed_mounts: vec![root_mount], root, table };
+        // A root without a `/proc` is not where the container's mounts are, so the hook's mounts
+        // would land on the host.
         rootfs.runtime_mount("/proc").context(
             "the container has no /proc of its own; a sandboxed runtime cannot be given a \
              driver's files",
         )?;
-        rootfs.own_mounts.extend(rootfs.runtime_mount("/dev").filter(|_| asks_for_own_dev));
+        rootfs.allowed_mounts.extend(rootfs.runtime_mount("/dev").filter(|_| has_private_dev));
         Ok(rootfs)
     }
 
-    /// The ID of the mount at this place, if it lies directly on the root.
+    /// Returns the ID of the mount at `path`, if its parent is the root's mount.
     fn runtime_mount(&self, path: &str) -> Option<String> {
-        // Not followed: through a link, the name could lead to a volume.
+        // A symlink is not followed, because it could lead to a volume.
         let id = mount_id(&self.root.resolve_nofollow(path).ok()?).ok()?;
-        self.table.lies_directly_on(&id, self.own_mounts.first()?).then_some(id)
+        self.table.lies_directly_on(&id, self.allowed_mounts.first()?).then_some(id)
     }
 
-    /// A regular file of the image, open for reading.
+    /// Opens a regular file of the image for reading. Returns `None` for anything else.
     pub fn file(&self, path: &Path) -> Option<File> {
         self.resolve(path).ok().filter(is_file)?.reopen(OpenFlags::O_RDONLY).ok()
     }
 
-    /// The content of a regular file of the image; empty for anything else.
-    pub fn read(&self, path: &str, most_mib: usize) -> Result<Vec<u8>> {
+    /// Reads a regular file of the image. Anything else, or a missing file, reads as empty.
+    pub fn read(&self, path: &str, max_mib: usize) -> Result<Vec<u8>> {
         let Some(file) = self.file(Path::new(path)) else { return Ok(Vec::new()) };
-        bounded::read_from(file, most_mib)
-            .with_context(|| format!("cannot read the image's {path}"))
+        bounded::read_from(file, max_mib).with_context(|| format!("cannot read the image's {path}"))
     }
 
     /// Whether the container has this path, in its image or on a volume.
@@ -99,7 +88,7 @@ impl Rootfs {
         self.root.resolve(path).is_ok()
     }
 
-    /// The names in a directory of the image that lead to regular files of the image, sorted.
+    /// Returns, sorted, the names in a directory of the image that lead to its regular files.
     pub fn file_names(&self, dir: &Path) -> Result<Vec<String>> {
         let opened = self
             .resolve(dir)
@@ -110,11 +99,11 @@ impl Rootfs {
             .into_iter()
             .flatten()
             .map_while(Result::ok);
-        // With `.`, `..` and one too many.
-        let entries = Vec::from_iter(entries.take(MOST_NAMES + 3));
+        // Leave room for `.`, `..` and one entry beyond the limit.
+        let entries = Vec::from_iter(entries.take(MAX_NAMES + 3));
         ensure!(
-            entries.len() <= MOST_NAMES + 2,
-            "the image's {} has more than {MOST_NAMES} entries",
+            entries.len() <= MAX_NAMES + 2,
+            "the image's {} has more than {MAX_NAMES} entries",
             dir.display()
         );
         let mut names: Vec<_> = entries
@@ -127,27 +116,29 @@ impl Rootfs {
     }
 
     /// Opens a directory for changes, creating what is missing of it.
-    pub fn dir(&self, path: &Path) -> Result<Dir> {
-        self.make_dir(path, Self::resolve, MOST_DANGLING_LINKS)
+    pub fn dir(&self, path: &Path) -> Result<Dir, PathError> {
+        self.make_dir(path, Self::resolve, MAX_DANGLING_LINKS)
     }
 
-    /// The same for the directory of a file, with the file's name.
-    pub fn place<'a>(&self, path: &'a Path) -> Result<(Dir, &'a str)> {
+    /// Opens a file's directory like [`Self::dir`], and also returns the file's name.
+    pub fn parent_dir<'a>(&self, path: &'a Path) -> Result<(Dir, &'a str), PathError> {
         let (parent, name) = split(path)?;
         Ok((self.dir(parent)?, name))
     }
 
+    /// Mounts a file of the host at `path`, which may be on a volume.
+    ///
     /// As a runtime does for any mount, this creates the directories and the empty file that the
     /// mount needs, on a writable volume too. It changes and removes nothing that is there.
     pub fn mount_even_on_volume(&self, path: &Path, source: &OwnedFd) -> Result<()> {
         let (parent, name) = split(path)?;
-        let dir = self.make_dir(parent, Self::resolve_anywhere, MOST_DANGLING_LINKS)?;
+        let dir = self.make_dir(parent, Self::resolve_anywhere, MAX_DANGLING_LINKS)?;
         match fs::mknodat(&dir.0, name, FileType::RegularFile, Mode::from(0o644), 0) {
             Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
         let target = dir.entry(name)?;
-        // Whatever else is there is the pod's own, or ours from an earlier call.
+        // Anything but an empty file belongs to the pod, or is the mount of an earlier call.
         let is_empty = is_file(&target) && fs::fstat(&target)?.st_size == 0;
         if !is_empty || mount_id(&target)? != mount_id(&dir.0)? {
             return Ok(());
@@ -155,21 +146,31 @@ impl Rootfs {
         mounts::bind_read_only(source, &target, || dir.entry(name))
     }
 
-    /// Covers a file of the container's own `/proc`, if it has it, with a changed copy.
-    pub fn cover_in_proc(&self, path: &Path, change: impl Fn(&str) -> String) -> Result<()> {
+    /// Covers a file in the container's `/proc` with a changed copy. Does nothing if the container
+    /// has no such file.
+    pub fn cover_in_proc(
+        &self,
+        path: &Path,
+        change: impl Fn(&str) -> String,
+    ) -> Result<(), PathError> {
         let is_in_proc = |file: &Handle| mount_id(file).ok() == self.runtime_mount("/proc");
         let Some(target) = self.root.resolve(path).ok().filter(is_file).filter(is_in_proc) else {
             return Ok(());
         };
-        let text = String::from_utf8(bounded::read_from(target.reopen(OpenFlags::O_RDONLY)?, 1)?)?;
-        let copy = Path::new(SPARE_DIR).join(path.strip_prefix("/")?);
-        let (dir, name) = self.place(&copy)?;
+        let text = read_proc_file(&target)?;
+        let relative = path.strip_prefix("/").map_err(anyhow::Error::from)?;
+        let copy = Path::new(SPARE_DIR).join(relative);
+        let (dir, name) = self.parent_dir(&copy)?;
         dir.write(name, change(&text).as_bytes())?;
-        mounts::bind_read_only(&dir.entry(name)?, &target, || Ok(self.root.resolve(path)?.into()))
+        let reopen = || Ok(self.root.resolve(path)?.into());
+        Ok(mounts::bind_read_only(&dir.entry(name)?, &target, reopen)?)
     }
 
-    /// A dangling symlink on the way gets its target, as in a runtime, but never on a volume.
-    fn make_dir(&self, path: &Path, resolve: Resolve, links_left: u8) -> Result<Dir> {
+    /// Opens a directory, and first creates whatever is missing of its path.
+    ///
+    /// As a runtime does, this creates the target of a dangling symlink on the way. It never does
+    /// that on a volume, whatever `resolve` allows.
+    fn make_dir(&self, path: &Path, resolve: Resolve, links_left: u8) -> Result<Dir, PathError> {
         if let (Err(_), Some(parent), Some(name)) =
             (self.root.resolve(path), path.parent(), path.file_name())
         {
@@ -180,47 +181,55 @@ impl Rootfs {
                 }
                 _ => match fs::mkdirat(dir.0, name, Mode::from(0o755)) {
                     Ok(()) | Err(Errno::EXIST) => {}
-                    Err(error) => bail!("cannot create {}: {error}", path.display()),
+                    Err(error) => {
+                        return Err(anyhow!("cannot create {}: {error}", path.display()).into());
+                    }
                 },
             }
         }
         let dir = resolve(self, path)?;
-        ensure!(kind(&dir) == Some(FileType::Directory), Taken::OtherKind(path.into()));
+        if kind(&dir) != Some(FileType::Directory) {
+            return Err(Taken::OtherKind(path.into()).into());
+        }
         Ok(Dir(dir))
     }
 
-    fn resolve(&self, path: &Path) -> Result<Handle> {
+    /// Resolves a path as the container would, and refuses one that ends on a volume.
+    fn resolve(&self, path: &Path) -> Result<Handle, PathError> {
         let handle = self.resolve_anywhere(path)?;
-        ensure!(self.own_mounts.contains(&mount_id(&handle)?), Taken::Volume(path.into()));
+        if !self.allowed_mounts.contains(&mount_id(&handle)?) {
+            return Err(Taken::Volume(path.into()).into());
+        }
         Ok(handle)
     }
 
-    fn resolve_anywhere(&self, path: &Path) -> Result<Handle> {
+    fn resolve_anywhere(&self, path: &Path) -> Result<Handle, PathError> {
         Ok(self.root.resolve(path).map_err(|_| Taken::Dangling(path.into()))?)
     }
 }
 
 impl Dir {
-    pub fn write(&self, name: &str, content: &[u8]) -> Result<()> {
-        let write = || {
+    /// Replaces the entry `name` with a new regular file.
+    pub fn write(&self, name: &str, content: &[u8]) -> Result<(), PathError> {
+        let write = || -> Result<(), PathError> {
             self.remove(name)?;
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            anyhow::Ok(
-                File::from(fs::openat(&self.0, name, flags, Mode::from(0o644))?)
-                    .write_all(content)?,
-            )
+            let mut file = File::from(fs::openat(&self.0, name, flags, Mode::from(0o644))?);
+            Ok(file.write_all(content)?)
         };
-        write().with_context(|| format!("cannot write {name}"))
+        write().map_err(|error| error.during("write", name))
     }
 
-    pub fn symlink(&self, name: &str, target: &Path) -> Result<()> {
-        let link = || anyhow::Ok(fs::symlinkat(target, &self.0, name)?);
-        self.remove(name).and_then(|()| link()).with_context(|| format!("cannot link {name}"))
+    /// Replaces the entry `name` with a symlink.
+    pub fn symlink(&self, name: &str, target: &Path) -> Result<(), PathError> {
+        self.remove(name)
+            .and_then(|()| Ok(fs::symlinkat(target, &self.0, name)?))
+            .map_err(|error| error.during("link", name))
     }
 
-    /// Mounts a file or directory of the host here, read-only.
-    pub fn mount(&self, name: &str, source: &OwnedFd) -> Result<()> {
-        let mount = || {
+    /// Mounts a file or directory of the host at the entry `name`, read-only.
+    pub fn mount(&self, name: &str, source: &OwnedFd) -> Result<(), PathError> {
+        let mount = || -> Result<(), PathError> {
             if kind(source) != Some(FileType::Directory) {
                 self.write(name, b"")?;
             } else if self.entry(name).ok().and_then(|entry| kind(&entry)) != kind(source) {
@@ -228,10 +237,12 @@ impl Dir {
                 fs::mkdirat(&self.0, name, Mode::from(0o755))?;
             }
             let target = self.entry(name)?;
-            ensure!(mount_id(&target)? == mount_id(&self.0)?, Taken::Volume(name.into()));
-            mounts::bind_read_only(source, &target, || self.entry(name))
+            if mount_id(&target)? != mount_id(&self.0)? {
+                return Err(Taken::Volume(name.into()).into());
+            }
+            Ok(mounts::bind_read_only(source, &target, || self.entry(name))?)
         };
-        mount().with_context(|| format!("cannot mount {name}"))
+        mount().map_err(|error| error.during("mount", name))
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
@@ -243,8 +254,10 @@ impl Dir {
         Ok(fs::openat(&self.0, name, flags, Mode::empty())?)
     }
 
-    fn remove(&self, name: &str) -> Result<()> {
-        ensure!(!name.contains('/'), "it is not a plain file name");
+    fn remove(&self, name: &str) -> Result<(), PathError> {
+        if name.contains('/') {
+            return Err(anyhow!("it is not a plain file name").into());
+        }
         match fs::unlinkat(&self.0, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok(()),
             Err(Errno::BUSY) => Err(Taken::Volume(name.into()).into()),
@@ -254,6 +267,11 @@ impl Dir {
     }
 }
 
+fn read_proc_file(file: &Handle) -> Result<String> {
+    Ok(String::from_utf8(bounded::read_from(file.reopen(OpenFlags::O_RDONLY)?, 1)?)?)
+}
+
+/// Returns a path's directory and its file name.
 fn split(path: &Path) -> Result<(&Path, &str)> {
     let name = path.file_name().and_then(|name| name.to_str());
     path.parent().zip(name).with_context(|| format!("{} names no file", path.display()))
@@ -267,7 +285,8 @@ fn is_file(file: &impl AsFd) -> bool {
     kind(file) == Some(FileType::RegularFile)
 }
 
-/// From `fdinfo`, because `statx` has it only from Linux 5.8 and `st_dev` cannot see a bind mount.
+/// Returns the ID of the mount that a file is on. It comes from `fdinfo`, because `statx` has it
+/// only from Linux 5.8, and `st_dev` cannot tell a bind mount from its source.
 fn mount_id(file: &impl AsFd) -> Result<String> {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_fd().as_raw_fd()));
     let info = info.context("cannot read /proc/self/fdinfo")?;

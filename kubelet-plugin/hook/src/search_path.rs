@@ -7,18 +7,20 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use polydra_model::ldcache::{self, Cache};
 
-use crate::rootfs::{Rootfs, unless_taken};
+use crate::error::unless_taken;
+use crate::rootfs::Rootfs;
 
-const MOST_LIBRARIES: usize = 65_536;
+const MAX_LIBRARIES: usize = 65_536;
 const GLIBC_CONF: &str = "/etc/ld.so.conf.d/00-polydra.conf";
-const MOST_CONF_MIB: usize = 1;
+const MAX_CONF_MIB: usize = 1;
 /// Where musl looks if it has no path file. A file replaces this list, so it must repeat it.
 const MUSL_DEFAULT: &str = "/lib:/usr/local/lib:/usr/lib";
 
-/// `dirs` are in the order of preference, and `found_in` has the directory for each name. Returns
-/// whether the image's loader will find them.
+/// Adds the libraries to the loader's search path, and returns whether the loader will find them.
+///
+/// `dirs` are in order of preference. `found_in` gives the directory of each library's name.
 pub fn add(rootfs: &Rootfs, dirs: &[&Path], found_in: &BTreeMap<String, &Path>) -> Result<bool> {
-    let ours = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string()));
+    let added = Vec::from_iter(dirs.iter().map(|dir| dir.display().to_string()));
     let mut is_found = add_to_cache(rootfs, found_in)?;
     if !is_found {
         // Debian's loader searches the first of these, and the other distributions' the second.
@@ -27,16 +29,17 @@ pub fn add(rootfs: &Rootfs, dirs: &[&Path], found_in: &BTreeMap<String, &Path>) 
         let in_lib64 = link_into(rootfs, "/usr/lib64", found_in)?;
         is_found = in_multiarch || (in_lib64 && !rootfs.has(Path::new(&multiarch)));
     }
-    // With this, a later `ldconfig` in the container comes to the same result.
+    // This file makes a later `ldconfig` in the container come to the same result.
     let earlier = read_text(rootfs, GLIBC_CONF)?;
-    write_list(rootfs, GLIBC_CONF, ours.iter().map(String::as_str).chain(earlier.lines()))?;
+    write_list(rootfs, GLIBC_CONF, added.iter().map(String::as_str).chain(earlier.lines()))?;
 
     if rootfs.has(Path::new(&format!("/lib/ld-musl-{ARCH}.so.1"))) {
         let path = format!("/etc/ld-musl-{ARCH}.path");
         let earlier = read_text(rootfs, &path)?;
         let earlier = if earlier.is_empty() { MUSL_DEFAULT } else { &earlier };
-        // Ours come last, since an image that has both loaders keeps glibc's libraries there too.
-        let all = earlier.split([':', '\n']).chain(ours.iter().map(String::as_str));
+        // The new directories come last, because an image that has both loaders keeps glibc's
+        // libraries in them too.
+        let all = earlier.split([':', '\n']).chain(added.iter().map(String::as_str));
         if !write_list(rootfs, &path, all)? {
             is_found |= link_into(rootfs, "/usr/local/lib", found_in)?;
         }
@@ -49,20 +52,20 @@ fn add_to_cache(rootfs: &Rootfs, found_in: &BTreeMap<String, &Path>) -> Result<b
     let file = rootfs.read(ldcache::PATH, ldcache::MOST_MIB)?;
     let mut cache = Cache::parse(&file).unwrap_or_default();
     ensure!(
-        cache.count() <= MOST_LIBRARIES,
-        "the image's {} has more than {MOST_LIBRARIES} entries",
+        cache.count() <= MAX_LIBRARIES,
+        "the image's {} has more than {MAX_LIBRARIES} entries",
         ldcache::PATH
     );
     found_in.iter().for_each(|(name, dir)| cache.set(name, dir));
     write(rootfs, ldcache::PATH, &cache.to_bytes().context("the linker cache is too large")?)
 }
 
-/// For a container whose `/etc` is a volume: links in a directory that its loader searches untold.
-/// Returns whether that directory could be changed.
+/// Links the libraries into a directory that the loader searches by default, for a container whose
+/// `/etc` is a volume. Returns whether that directory could be changed.
 fn link_into(rootfs: &Rootfs, path: &str, found_in: &BTreeMap<String, &Path>) -> Result<bool> {
     let Some(dir) = unless_taken(rootfs.dir(Path::new(path)))? else { return Ok(false) };
     for (name, found) in found_in {
-        // The image may know the libraries' own directory by this name too.
+        // In the image, `path` may be a symlink to the libraries' directory itself.
         if !rootfs.dir(found).is_ok_and(|found| found.is_same_as(&dir)) {
             unless_taken(dir.symlink(name, &found.join(name)))?;
         }
@@ -71,10 +74,10 @@ fn link_into(rootfs: &Rootfs, path: &str, found_in: &BTreeMap<String, &Path>) ->
 }
 
 fn read_text(rootfs: &Rootfs, path: &str) -> Result<String> {
-    Ok(String::from_utf8_lossy(&rootfs.read(path, MOST_CONF_MIB)?).into_owned())
+    Ok(String::from_utf8_lossy(&rootfs.read(path, MAX_CONF_MIB)?).into_owned())
 }
 
-/// One directory to a line, each once.
+/// Writes one directory on each line, without repeats. Returns whether the file could be written.
 fn write_list<'a>(
     rootfs: &Rootfs,
     path: &str,
@@ -85,7 +88,8 @@ fn write_list<'a>(
     write(rootfs, path, text.as_bytes())
 }
 
+/// Returns `false` if the path is taken.
 fn write(rootfs: &Rootfs, path: &str, content: &[u8]) -> Result<bool> {
-    let place = rootfs.place(Path::new(path));
-    Ok(unless_taken(place.and_then(|(dir, name)| dir.write(name, content)))?.is_some())
+    let parent = rootfs.parent_dir(Path::new(path));
+    Ok(unless_taken(parent.and_then(|(dir, name)| dir.write(name, content)))?.is_some())
 }

@@ -8,7 +8,10 @@ fn create(bundle: &Bundle, before: &str, files: Value, after: &str) -> String {
 
 #[test]
 fn a_mount_is_read_only_and_made_once() {
-    let files = json!({"mounts": {"/usr/bin/tool": "/libx", "/opt/all": "/"}, "runMounts": {"/run/a": "/libx"}});
+    let files = json!({
+        "mounts": {"/usr/bin/tool": "/libx", "/opt/all": "/"},
+        "runMounts": {"/run/a": "/libx"},
+    });
     let after = r#"for file in usr/bin/tool opt/all/libx run/a; do cat rootfs/$file; echo; done
         grep -E 'rootfs/(usr|opt|run)' /proc/self/mountinfo | cut -d' ' -f6 | cut -d, -f1-3"#;
     let bundle = Bundle::new();
@@ -30,7 +33,10 @@ fn a_volume_is_left_alone_and_the_second_choice_is_taken() {
     let files = json!({
         "mounts": {"/etc/loader/a.json": "/libx", "/etc/only-here": "/libx"},
         "texts": {"/etc/profiles/one": "text"},
-        "secondChoices": {"/etc/loader": "/usr/share/loader", "/etc/profiles/one": "/usr/share/profile"},
+        "secondChoices": {
+            "/etc/loader": "/usr/share/loader",
+            "/etc/profiles/one": "/usr/share/profile",
+        },
     });
     let after = "ls volume; cat rootfs/usr/share/loader/a.json rootfs/usr/share/profile";
     let seen = create(&Bundle::new(), "mount --bind volume rootfs/etc", files, after);
@@ -65,7 +71,8 @@ fn what_belongs_under_run_goes_on_a_writable_volume_and_is_left_out_of_a_read_on
     );
 }
 
-/// The runtime hides paths behind `/dev/null` afterwards, and does not if that has gone.
+/// After the hook, the runtime masks paths by mounting `/dev/null` on them. It skips that if
+/// `/dev/null` is missing, so an image must not be able to have `/dev` covered.
 #[test]
 fn a_directory_is_not_mounted_where_an_images_link_leads() {
     let bundle = Bundle::new();
@@ -90,8 +97,11 @@ fn a_mask_has_a_bit_for_each_numbered_node_of_the_container() {
 #[test]
 fn a_line_of_proc_changes_and_no_link_there_reads_another_file() {
     let change = json!({"from": "Make: 1", "to": "Make: 0"});
-    let files = json!({"procLines": {"/proc/params": change, "/proc/absent": change, "/proc/link": change}});
-    let before = r"printf 'A: 1\nMake: 1\nMake: 10\n' >rootfs/proc/params; echo 'Make: 1' >rootfs/etc/other
+    let files = json!({
+        "procLines": {"/proc/params": change, "/proc/absent": change, "/proc/link": change},
+    });
+    let before = r"printf 'A: 1\nMake: 1\nMake: 10\n' >rootfs/proc/params
+        echo 'Make: 1' >rootfs/etc/other
         ln -s /etc/other rootfs/proc/link; hook";
     let seen = create(&Bundle::new(), before, files, "cat rootfs/proc/params rootfs/etc/other");
     assert_eq!(seen, "A: 1\nMake: 0\nMake: 10\nMake: 1");

@@ -1,4 +1,6 @@
-//! Whose libraries win. The notes have the form and the lists of real compatibility packages.
+//! Whether the image's libraries win over the host's.
+//!
+//! The notes have the form and the lists of real compatibility packages.
 
 use polydra_fuzz::check;
 
@@ -7,6 +9,7 @@ use super::*;
 const OF_575: &str = r#"{"format":1,"API version":"12.9","driver":[535,550,560,565,570,575]}"#;
 const OF_590: &str = r#"{"format":1,"API version":"13.1","driver":[535,550,570,575,580,590]}"#;
 
+/// Builds a shared library with this note, if any.
 /// As in some real libraries, the note states more bytes than its section has.
 fn library(note: Option<&str>) -> Vec<u8> {
     let dir = tempfile::tempdir().unwrap();
@@ -66,14 +69,14 @@ fn where_files_have_no_driver_version_the_notes_own_version_decides() {
 
 #[test]
 fn a_damaged_library_never_costs_the_container() {
-    let (sound, rule) = (library(Some(OF_590)), json!({"listsHostIn": "driver"}));
-    assert!(!wins(&sound[..sound.len() / 2], "590.44.01", "550.163.01", &rule));
+    let (intact, rule) = (library(Some(OF_590)), json!({"listsHostIn": "driver"}));
+    assert!(!wins(&intact[..intact.len() / 2], "590.44.01", "550.163.01", &rule));
     check(60, |rng| {
-        let mut damaged = sound.clone();
+        let mut damaged = intact.clone();
         for _ in 0..rng.u8(1..12) {
             let near = rng.usize(..1600);
-            let place = *polydra_fuzz::pick(rng, &[near % 64, near, sound.len() - 1 - near]);
-            damaged[place] = *polydra_fuzz::pick(rng, &[0, 0x7f, 0xff]);
+            let offset = *polydra_fuzz::pick(rng, &[near % 64, near, intact.len() - 1 - near]);
+            damaged[offset] = *polydra_fuzz::pick(rng, &[0, 0x7f, 0xff]);
         }
         // No damage makes it newer than this host.
         assert!(!wins(&damaged, "590.44.01", "590.48.01", &rule));

@@ -1,4 +1,5 @@
-//! The built hook, in namespaces like a container's. Under a real runtime it is in the end-to-end suite.
+//! Runs the built hook in namespaces like a container's. The end-to-end suite also runs it under a
+//! real container runtime.
 
 #![cfg(test)]
 
@@ -18,7 +19,7 @@ use tempfile::TempDir;
 
 const HOOK: &str = env!("CARGO_BIN_EXE_polydra-hook");
 
-/// The image is in `rootfs`, and the host's files are in `host`.
+/// An OCI bundle. The image is in `rootfs`, and the host's files are in `host`.
 struct Bundle(TempDir);
 
 fn libraries() -> Value {
@@ -61,7 +62,7 @@ impl Bundle {
         self.call("", ("link-libraries", &libraries()), "")
     }
 
-    /// With a `/dev` as a runtime makes it, and then `volume` at this path.
+    /// Runs the hook with a `/dev` as a runtime makes it, and `volume` then mounted at `place`.
     fn run_with_volume_at(&self, place: &str) -> Output {
         let mounts = json!([{"destination": "/dev", "type": "tmpfs"}, {"destination": "/data"}]);
         self.configure(json!({"mounts": mounts}));
@@ -72,11 +73,16 @@ impl Bundle {
         self.call(&before, ("link-libraries", &libraries()), "")
     }
 
-    /// Runs the hook between two scripts, in a mount namespace that has a runtime's root and `/proc`.
-    /// Both scripts can call `hook` themselves. A dynamic loader would complain of the preload.
+    /// Runs the hook between two scripts, in a mount namespace with a root and a `/proc` as a
+    /// runtime makes them. Both scripts can call `hook` themselves.
+    ///
+    /// `LD_PRELOAD` proves that the hook is static: a dynamic loader would complain of it.
     fn call(&self, before: &str, (verb, argument): (&str, &Value), after: &str) -> Output {
         let script = format!(
-            r#"hook() {{ echo "{{\"bundle\": \"$PWD\", \"pid\": $$}}" | LD_PRELOAD=/absent.so "$HOOK" "$VERB" "$JSON" "$PWD/host"; }}
+            r#"hook() {{
+                echo "{{\"bundle\": \"$PWD\", \"pid\": $$}}" |
+                    LD_PRELOAD=/absent.so "$HOOK" "$VERB" "$JSON" "$PWD/host"
+            }}
             mount --bind rootfs rootfs; mount -t tmpfs none rootfs/proc
             {before}
             hook
@@ -94,7 +100,7 @@ impl Bundle {
     }
 }
 
-/// What the scripts printed, provided that all went well and the hook said nothing.
+/// Asserts that the run succeeded with nothing on standard error, and returns its standard output.
 #[track_caller]
 fn printed(output: &Output) -> String {
     let error = String::from_utf8_lossy(&output.stderr);
@@ -108,7 +114,7 @@ fn assert_refusal(output: &Output, expected: &str) {
     assert!(output.status.code() == Some(1) && error.contains(expected), "{error}");
 }
 
-/// The entries of a cache, as glibc's own tool reads them.
+/// Returns the entries of a linker cache, as glibc's own tool reads them.
 fn entries(cache: &Path) -> Vec<String> {
     let listing =
         Command::new("/sbin/ldconfig").args(["-p", "-C"]).arg(cache).output().unwrap().stdout;

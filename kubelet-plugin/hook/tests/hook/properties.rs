@@ -17,7 +17,7 @@ fn any_place(rng: &mut Rng) -> &'static str {
     rng.choice(Vec::from_iter(PLACES.split(' '))).unwrap()
 }
 
-/// The same paths exist in `outside`, so that an escape would find what it looks for.
+/// Creates the same paths in `outside`, so that an escape would find what it looks for.
 fn add_decoys(bundle: &Bundle) {
     for place in PLACES.split(' ') {
         let path = bundle.path("outside").join(place);
@@ -55,21 +55,27 @@ fn add_traps(rng: &mut Rng, bundle: &Bundle) {
     }
 }
 
-/// By path, what any change to a file or directory changes.
-fn survey(dir: &Path, skipped: &Path, seen: &mut BTreeMap<PathBuf, (u64, Vec<u8>)>) {
+/// What would differ if a file or directory were changed or replaced.
+#[derive(Debug, PartialEq)]
+struct Fingerprint {
+    inode: u64,
+    content: Vec<u8>,
+}
+
+fn add_fingerprints(dir: &Path, skipped: &Path, seen: &mut BTreeMap<PathBuf, Fingerprint>) {
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         let entry = path.symlink_metadata().unwrap();
         if entry.is_dir() && path != skipped {
-            survey(&path, skipped, seen);
+            add_fingerprints(&path, skipped, seen);
         }
         let content = if entry.is_file() { fs::read(&path).unwrap() } else { Vec::new() };
-        seen.insert(path, (entry.ino(), content));
+        seen.insert(path, Fingerprint { inode: entry.ino(), content });
     }
 }
 
-fn all_in(dir: &Path, skipped: &Path) -> BTreeMap<PathBuf, (u64, Vec<u8>)> {
+fn snapshot(dir: &Path, skipped: &Path) -> BTreeMap<PathBuf, Fingerprint> {
     let mut seen = BTreeMap::new();
-    survey(dir, skipped, &mut seen);
+    add_fingerprints(dir, skipped, &mut seen);
     seen
 }
 
@@ -86,21 +92,21 @@ fn nothing_outside_the_root_is_changed_or_copied() {
         add_decoys(&bundle);
         add_traps(rng, &bundle);
         let root = bundle.path("rootfs");
-        let before = all_in(bundle.0.path(), &root);
+        let before = snapshot(bundle.0.path(), &root);
         let first = bundle.run();
         for output in [&first, &bundle.call("", ("create-files", &files), "")] {
             let error = String::from_utf8_lossy(&output.stderr);
             let is_refusal = output.status.code() == Some(1) && error.starts_with("polydra-hook: ");
             assert!(output.status.success() || is_refusal, "{}: {error}", output.status);
         }
-        assert_eq!(all_in(bundle.0.path(), &root), before);
-        for (path, (_, content)) in all_in(&root, Path::new("")) {
+        assert_eq!(snapshot(bundle.0.path(), &root), before);
+        for (path, Fingerprint { content, .. }) in snapshot(&root, Path::new("")) {
             assert!(!String::from_utf8_lossy(&content).contains("secret"), "{path:?}");
         }
     });
 }
 
-/// The loader searches by halves, so one entry out of order hides others.
+/// The loader does a binary search, so one entry that is out of order hides others.
 #[test]
 fn the_order_of_any_names_is_that_of_ldconfig() {
     let library = tempfile::NamedTempFile::new().unwrap();
@@ -120,12 +126,14 @@ fn the_order_of_any_names_is_that_of_ldconfig() {
         let mut ldconfig = Command::new("/sbin/ldconfig");
         ldconfig.args(["-X", "-i", "-f", "/dev/null", "-C"]).arg(&cache).arg(&dir);
         assert!(ldconfig.output().unwrap().status.success());
-        let own = || {
-            Vec::from_iter(entries(&cache).into_iter().filter(|own| own.contains("/libraries/")))
+        let cached = || {
+            Vec::from_iter(
+                entries(&cache).into_iter().filter(|entry| entry.contains("/libraries/")),
+            )
         };
-        let before = own();
+        let before = cached();
         bundle.succeed();
         assert!(before.len() > 20);
-        assert_eq!(own(), before);
+        assert_eq!(cached(), before);
     });
 }

@@ -4,7 +4,13 @@ use super::*;
 
 fn check(claim: &str, scope: Value, devices: &[u8], value: &str) -> Value {
     let devices = Vec::from_iter(devices.iter().map(|number| format!("card-{number}")));
-    json!({"claim": claim, "family": "card", "scope": scope, "devices": devices, "values": {"V": value}})
+    json!({
+        "claim": claim,
+        "family": "card",
+        "scope": scope,
+        "devices": devices,
+        "values": {"V": value},
+    })
 }
 
 /// Runs each claim's check on a container with these cards, in which the last claim's value won.
