@@ -15,8 +15,9 @@ use tokio::task::spawn_blocking;
 use crate::args::Args;
 use crate::device_plugin::holding::Surveyor;
 use crate::device_plugin::{self, Allocator};
-use crate::discovery::health::{Judge, Store};
-use crate::discovery::scanner::{Rounds, Scanner};
+use crate::discovery::health::{HealthMonitor, Store};
+use crate::discovery::rounds::Rounds;
+use crate::discovery::scanner::Scanner;
 use crate::discovery::{config, dra_api, node, wakeups};
 use crate::dra::publish;
 use crate::dra::{Plugin, Sockets};
@@ -35,11 +36,11 @@ use crate::state::inventory::Inventory;
 use crate::state::serving::Serving;
 use crate::state::sources::Sources;
 use crate::state::tasks::Tasks;
+use crate::status;
 use crate::status::http;
+use crate::status::http::Token;
 use crate::status::metrics::{self, Exporter};
-use crate::status::report;
 use crate::status::telemetry::Telemetry;
-use crate::status::token::Token;
 use crate::upgrade::UpgradeEvictor;
 
 pub async fn run(args: Args) -> Result<()> {
@@ -123,7 +124,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     tasks.spawn("socket cleanup", sockets.clone().sweep_on_leading(leader.clone()));
     let (events, queue) = Events::channel();
     tasks
-        .spawn("events", report::write_events(client.clone(), queue, node.clone(), leader.clone()));
+        .spawn("events", status::write_events(client.clone(), queue, node.clone(), leader.clone()));
 
     let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
     let (config, reload) = config.follow(
@@ -160,17 +161,19 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     };
     tasks.spawn("driver upgrades", evictor.run());
 
+    let (uevents, listen) = wakeups::uevents();
+    tasks.spawn("uevents", listen);
     let scanner = Scanner {
         inventory: inventory.clone(),
-        notebook: hardware::notebook(&args.plugin_dir()),
+        journal: hardware::notebook(&args.plugin_dir()),
         sources: sources.clone(),
-        uevents: wakeups::uevents(),
+        uevents,
         rounds: Arc::new(Rounds::new(&host, Duration::from_secs(args.discovery_interval))),
         deadline: args.families.discovery_deadline(),
     };
     for family in families.iter() {
         let store = Store::new(&args.plugin_dir(), family.name(), host.clone());
-        let judge = Judge::new(
+        let health = HealthMonitor::new(
             Duration::from_secs(args.recovery_delay),
             store,
             leader.clone(),
@@ -178,13 +181,17 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
         );
         tasks.spawn(
             &format!("{} discovery", family.name()),
-            scanner.clone().scan(family.clone(), judge),
+            scanner.clone().scan(family.clone(), health),
         );
     }
 
-    let hardware = (host.clone(), families.clone());
-    let (telemetry, sample) =
-        Telemetry::start(hardware, sources.clone(), args.useful_when(), leader.clone());
+    let (telemetry, sample) = Telemetry::start(
+        host.clone(),
+        families.clone(),
+        sources.clone(),
+        args.useful_when(),
+        leader.clone(),
+    );
     tasks.spawn("telemetry", sample);
     let (exporter, account) =
         Exporter::start(client.clone(), sources.clone(), telemetry.clone(), leader.clone());
@@ -193,11 +200,11 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
 
     tasks.spawn(
         "Node labels",
-        report::labels::keep(client.clone(), sources.clone(), leader.clone()),
+        status::labels::keep(client.clone(), sources.clone(), leader.clone()),
     );
     tasks.spawn(
         "AcceleratorNode",
-        report::keep_accelerator_node(
+        status::keep_accelerator_node(
             client.clone(),
             sources.clone(),
             checks.clone(),
@@ -208,7 +215,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     );
 
     let (statuses, queue) = ClaimStatuses::channel();
-    tasks.spawn("claim status", report::write_claim_statuses(queue, dra.clone(), sources.clone()));
+    tasks.spawn("claim status", status::write_claim_statuses(queue, dra.clone(), sources.clone()));
     let builder =
         Arc::new(Builder::new(host, families, args.cdi_host_root.clone(), &args.plugin_dir())?);
     let arranger =

@@ -9,15 +9,14 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
-use polydra_model::{DRIVER, Labels};
+use polydra_model::DRIVER;
 use polydra_slices::{ApiError, Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
 
 use crate::args::Agents;
 use crate::migration::set_taint;
 use crate::state::node::NodeFacts;
-use crate::state::node::vendor_label_keys;
-use crate::status::report::labels;
+use crate::status::labels;
 
 const AGENT_DEADLINE: Duration = Duration::from_secs(3);
 const AGENTS_AT_ONCE: usize = 50;
@@ -122,14 +121,14 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         generated.await.context("cannot delete the generated DeviceClasses")?;
     }
     let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
-    let (client, none) = (&client, &Labels::new());
+    let client = &client;
     stream::iter(nodes.context("cannot list the nodes")?)
         .map(Ok)
         .try_for_each_concurrent(AGENTS_AT_ONCE, async |node| {
-            let (name, written) = (node.name_any(), vendor_label_keys(&node.metadata));
-            labels::set(client, &name, (node.labels(), &written), none).await?;
-            if NodeFacts::from(node).migrating_taint.is_some() {
-                set_taint(client, &name, false).await?;
+            let node = NodeFacts::from(node);
+            labels::remove_all(client, &node).await?;
+            if node.migrating_taint.is_some() {
+                set_taint(client, &node.owner.name, false).await?;
             }
             Ok::<_, kube::Error>(())
         })

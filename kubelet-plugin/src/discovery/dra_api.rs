@@ -7,8 +7,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join};
 use kube::Client;
 use polydra_api::node_status::{MODE_LABEL, Mode};
+use polydra_kubernetes::{ApiError, ResourceApi};
 use polydra_model::lenient_version;
-use polydra_slices::{ApiError, ResourceApi};
 use tokio::sync::watch;
 use tokio::time::timeout;
 

@@ -12,5 +12,6 @@ pub mod config;
 pub mod dra_api;
 pub mod health;
 pub mod node;
+pub mod rounds;
 pub mod scanner;
 pub mod wakeups;

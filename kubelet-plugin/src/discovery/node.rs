@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client};
 use polydra_api::autoscaler::KARPENTER_UNREGISTERED_TAINT;
-use polydra_slices::ApiError;
+use polydra_kubernetes::ApiError;
 use tokio::sync::watch;
 
 use crate::state::node::NodeFacts;

@@ -1,177 +1,186 @@
 //! Keeps the inventory current, with one task for each family.
+//!
+//! A family is discovered in every round, and soon after anything that may have changed its
+//! devices: a kernel event, a fatal signal, or a change of the Node or the config.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use polydra_model::{
-    Context, DRIVER, Discovery, Event, Family, Host, Journal, Labels, Notify, Problem, is_of_family,
+    Context, DRIVER, Discovery, Event, Family, Journal, Labels, Notify, Problem, is_of_family,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::health::HealthMonitor;
+use super::rounds::Rounds;
 use super::wakeups::EventFiles;
 use crate::state::inventory::{DiscoveryState, Inventory};
-
-use crate::discovery::health::Judge;
 use crate::state::operations::{FailureReason, Operation, Timer};
 use crate::state::sources::Sources;
 
-/// Gathers a burst of announcements into one discovery.
-const SOON: Duration = Duration::from_millis(100);
+/// The wait between a hint of a change and the discovery, which turns a burst of hints into one.
+const DEBOUNCE: Duration = Duration::from_millis(100);
 
+/// What the families' tasks share. Each task has a clone.
 #[derive(Clone)]
 pub struct Scanner {
     pub inventory: watch::Sender<Inventory>,
     pub sources: Sources,
+    /// Changes at each kernel uevent that may concern an accelerator.
     pub uevents: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
+    /// How long a discovery may take before its family counts as hung.
     pub deadline: Duration,
-    pub notebook: Journal,
+    pub journal: Journal,
 }
 
-/// The families discover at the same moments, and share one reading of the PCI bus.
-pub struct Rounds {
-    start: Instant,
-    interval: Duration,
-    host: Mutex<(Instant, Host)>,
-}
-
-impl Rounds {
-    pub fn new(host: &Host, interval: Duration) -> Self {
-        let start = Instant::now();
-        Self { start, interval, host: Mutex::new((start, host.reading_the_bus_once())) }
-    }
-
-    fn next(&self) -> Instant {
-        let past = self.start.elapsed().as_secs() / self.interval.as_secs().max(1);
-        self.start + Duration::from_secs((past + 1) * self.interval.as_secs())
-    }
-
-    fn host(&self) -> Host {
-        let mut latest = self.host.lock().unwrap_or_else(PoisonError::into_inner);
-        if latest.0.elapsed() > SOON / 2 {
-            *latest = (Instant::now(), latest.1.reading_the_bus_once());
-        }
-        latest.1.clone()
-    }
+/// Why a family's task has woken.
+enum Wakeup {
+    /// A discovery has ended, or has missed its deadline.
+    Discovered(Discovery),
+    /// The devices may have changed, so they should be discovered again.
+    Hint,
+    /// Only what the health monitor knows may have changed.
+    Health,
 }
 
 impl Scanner {
-    pub async fn scan(mut self, family: Arc<dyn Family>, mut judge: Judge) -> Result<()> {
+    /// Keeps one family's part of the inventory current, for as long as the agent runs.
+    pub async fn scan(mut self, family: Arc<dyn Family>, mut health: HealthMonitor) -> Result<()> {
+        health.load().await?;
         let name = family.name();
-        let (sender, mut events) = mpsc::unbounded_channel();
+        let (sender, mut family_events) = mpsc::unbounded_channel();
         let notify: Notify = Arc::new(move |event| drop(sender.send(event)));
         let mut uevents = self.uevents.subscribe();
         let mut event_files = EventFiles::default();
-        // A discovery cannot be cancelled. Each is seen out, so that hung ones never pile up.
+        // A discovery cannot be cancelled. The next starts only when it has ended, so that hung
+        // ones do not pile up.
         let mut running = JoinSet::new();
-        let (mut due, mut hung_at) = (Instant::now(), None);
+        let (mut due_at, mut hung_at) = (Instant::now(), None);
         loop {
-            let rest = self.reason_to_rest(family.as_ref());
-            if let Some(state) = rest.clone() {
-                // Also after a discovery that has ended since, and may have taken hold of the driver.
+            let suspended = self.suspended_state(family.as_ref());
+            if let Some(state) = suspended.clone() {
+                // This is repeated on each pass, because a discovery that was still running when
+                // the family was suspended may have opened the driver again.
                 family.release_driver();
                 self.inventory.send_if_modified(|inventory| inventory.set_state(name, state));
-            } else if running.is_empty() && due <= Instant::now() {
-                let (family, host, context) =
-                    (family.clone(), self.rounds.host(), self.context(notify.clone()));
-                running.spawn_blocking(move || {
-                    let refusal = family.set_up_host(&host).err();
-                    let timer = Timer::start(Operation::Discover);
-                    let mut found = family.discover(&host, &context);
-                    timer.stop(found.is_out_of_reach().then_some(FailureReason::Host));
-                    found.problems.extend(refusal.map(Problem::of_family));
-                    found
-                });
-                (due, hung_at) = (self.rounds.next(), Some(Instant::now() + self.deadline));
+            } else if running.is_empty() && due_at <= Instant::now() {
+                running.spawn_blocking(self.discovery(family.clone(), notify.clone()));
+                (due_at, hung_at) = (self.rounds.next(), Some(Instant::now() + self.deadline));
             }
-            let (mut found, mut looks_again) = (None, false);
-            tokio::select! {
+            let wakeup = tokio::select! {
+                // A panic in one family's code costs only that family's devices.
                 Some(ended) = running.join_next() => {
-                    (found, hung_at) = (Some(ended.unwrap_or_else(Discovery::failed)), None);
+                    Wakeup::Discovered(ended.unwrap_or_else(Discovery::failed))
                 }
-                () = sleep_until(hung_at.unwrap_or(due)), if hung_at.is_some() => {
+                () = sleep_until(hung_at.unwrap_or(due_at)), if hung_at.is_some() => {
                     Operation::Discover.count_failure(FailureReason::Timeout);
-                    (found, hung_at) = (Some(Discovery::hung()), None);
+                    Wakeup::Discovered(Discovery::hung())
                 }
-                () = sleep_until(due), if rest.is_none() && running.is_empty() => continue,
-                Some(event) = events.recv() => looks_again = match event {
-                    Event::LookAgain => true,
-                    Event::Signal { device, signal } => judge.on_event(&device, signal, &self.sources.config.borrow()),
-                },
-                () = judge.takes_over() => {}
-
-                changed = uevents.changed() => looks_again = changed.map(|()| true)?,
-                changed = self.sources.node.changed() => looks_again = changed.map(|()| true)?,
-                changed = self.sources.config.changed() => looks_again = changed.map(|()| true)?,
-                changed = self.sources.upgrading.changed() => looks_again = changed.map(|()| true)?,
+                () = sleep_until(due_at), if suspended.is_none() && running.is_empty() => continue,
+                Some(event) = family_events.recv() => self.on_family_event(event, &mut health),
+                () = health.elected() => health.take_over().await.map(|()| Wakeup::Health)?,
+                () = event_files.changed() => Wakeup::Hint,
+                changed = uevents.changed() => changed.map(|()| Wakeup::Hint)?,
+                changed = self.sources.node.changed() => changed.map(|()| Wakeup::Hint)?,
+                changed = self.sources.config.changed() => changed.map(|()| Wakeup::Hint)?,
+                changed = self.sources.upgrading.changed() => changed.map(|()| Wakeup::Hint)?,
+                // The holders matter only to whether the family is suspended.
                 changed = self.sources.holders.changed() => {
                     changed?;
                     continue;
                 }
+            };
+            let mut discovered = None;
+            match wakeup {
+                Wakeup::Discovered(mut found) => {
+                    hung_at = None;
+                    if suspended.is_none() {
+                        let (config, node) =
+                            (self.sources.config.borrow(), self.sources.node.borrow());
+                        config.node.apply(family.as_ref(), &mut found, node.software());
+                        health.on_discovery(&mut found, &config);
+                        event_files.watch(&found.event_files);
+                        discovered = Some(DiscoveryState::Found(found.into()));
+                    }
+                }
+                Wakeup::Hint => due_at = due_at.min(Instant::now() + DEBOUNCE),
+                Wakeup::Health => {}
             }
-            if looks_again {
-                due = due.min(Instant::now() + SOON);
-            }
-            let found = found.filter(|_| rest.is_none()).map(|mut found| {
-                let config = self.sources.config.borrow();
-                config.node.apply(
-                    family.as_ref(),
-                    &mut found,
-                    self.sources.node.borrow().software(),
-                );
-                judge.on_discovery(&mut found, &config);
-                event_files.watch(&found.event_files, &notify);
-                found
-            });
-            // Saved first, so that no restart can undo what the cluster has been told.
-            let health = judge.conclude().await;
+            // Faults are saved before they are published, so that a restart cannot undo what the
+            // cluster has been told.
+            let family_health = health.commit().await?;
             self.inventory.send_if_modified(|inventory| {
-                let has_news = found.is_some_and(|found| {
-                    inventory.set_state(name, DiscoveryState::Found(found.into()))
-                });
-                inventory.set_health(name, health) || has_news
+                let has_changed = discovered.is_some_and(|state| inventory.set_state(name, state));
+                inventory.set_health(name, family_health) || has_changed
             });
         }
     }
 
-    /// A family that is turned off goes on serving the claims that hold its devices.
-    fn reason_to_rest(&self, family: &dyn Family) -> Option<DiscoveryState> {
+    fn on_family_event(&self, event: Event, health: &mut HealthMonitor) -> Wakeup {
+        match event {
+            Event::LookAgain => Wakeup::Hint,
+            Event::Signal { device, signal } => {
+                let is_fatal = health.on_event(&device, signal, &self.sources.config.borrow());
+                if is_fatal { Wakeup::Hint } else { Wakeup::Health }
+            }
+        }
+    }
+
+    /// Returns the family's state if it is off or paused, and `None` if it should be discovered.
+    ///
+    /// A family that the config turns off is still discovered while any of its devices is held.
+    fn suspended_state(&self, family: &dyn Family) -> Option<DiscoveryState> {
         let is_held =
             self.sources.holders.borrow().keys().any(|device| is_of_family(device, family.name()));
         if !is_held && self.sources.config.borrow().families_off.contains(&family.name()) {
             return Some(DiscoveryState::Off);
         }
-        let label = pause_label(family, &self.sources.node.borrow().labels);
+        if let Some(label) = pause_label(family, &self.sources.node.borrow().labels) {
+            return Some(DiscoveryState::Paused(format!("the node label {label}")));
+        }
         let is_upgrading = self.sources.upgrading.borrow().contains(family.name());
-        let cause = label.map(|label| format!("the node label {label}"));
-        cause
-            .or_else(|| is_upgrading.then(|| "its vendor's driver upgrade".into()))
-            .map(DiscoveryState::Paused)
+        is_upgrading.then(|| DiscoveryState::Paused("its vendor's driver upgrade".into()))
     }
 
-    fn context(&self, notify: Notify) -> Context {
+    /// Returns one discovery of the family, as a closure that blocks.
+    fn discovery(
+        &self,
+        family: Arc<dyn Family>,
+        notify: Notify,
+    ) -> impl FnOnce() -> Discovery + use<> {
+        let host = self.rounds.host();
         let config = self.sources.config.borrow().node.clone();
         let node = self.sources.node.borrow();
-        Context {
+        let context = Context {
             labels: node.labels.clone(),
             node_ip: node.ip.clone(),
             held: self.sources.holders.borrow().keys().cloned().collect(),
             notify: Some(notify),
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
-            journal: Some(self.notebook.clone()),
+            journal: Some(self.journal.clone()),
+        };
+        move || {
+            let set_up_failure = family.set_up_host(&host).err();
+            let timer = Timer::start(Operation::Discover);
+            let mut found = family.discover(&host, &context);
+            timer.stop(found.is_out_of_reach().then_some(FailureReason::Host));
+            found.problems.extend(set_up_failure.map(Problem::of_family));
+            found
         }
     }
 }
 
-/// The label that asks us to leave this family alone, as `key=value`.
+/// Returns, as `key=value`, a node label that asks the agent to leave this family's driver alone.
+/// That is Polydra's pause label, or one with which the vendor's operator pauses its own plugin.
 fn pause_label(family: &dyn Family, labels: &Labels) -> Option<String> {
-    let ours = format!("{DRIVER}/pause.{}", family.name());
-    let pauses = |(key, value): &(&String, &String)| {
-        (**key == ours && *value != "false")
+    let polydra_key = format!("{DRIVER}/pause.{}", family.name());
+    let is_pause_label = |(key, value): &(&String, &String)| {
+        (**key == polydra_key && *value != "false")
             || family.vendor_plugin().is_some_and(|plugin| plugin.is_pause_label(key, value))
     };
-    labels.iter().find(pauses).map(|(key, value)| format!("{key}={value}"))
+    labels.iter().find(is_pause_label).map(|(key, value)| format!("{key}={value}"))
 }

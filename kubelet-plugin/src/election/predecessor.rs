@@ -1,5 +1,8 @@
-//! The agent that this one is to replace. The lead is free whenever that one restarts, and a newcomer
-//! that took it then would publish its own view and put its own hook into containers, unchecked.
+//! Keeps a new agent out of the election until it is fit to replace the old one.
+//!
+//! The leader's lock is free whenever the old agent restarts. A new agent that took the lock then
+//! would publish its view of the devices, and put its hook into containers, before any check had
+//! shown that it works.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +14,11 @@ use tokio::time::sleep;
 
 use crate::state::checks::{Check, Checks};
 
-const POLL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Ends when this agent has passed its checks, or its node has no other that could serve it.
-/// An agent that is in no pod has no predecessor.
+/// Waits until this agent has passed its checks, or its node has no older agent that could serve.
+///
+/// `pod` is the name of this agent's pod. An agent that runs outside a pod does not wait.
 pub async fn wait_to_replace(
     client: Client,
     node: String,
@@ -23,24 +27,26 @@ pub async fn wait_to_replace(
 ) {
     let Some(pod) = pod else { return };
     let pods = Api::<Pod>::default_namespaced(client);
-    // The API server's cache will do, since a list that lacks this pod counts for nothing.
+    // The list may come from the API server's cache. One that is too old to have this pod in it is
+    // ignored.
     let on_node = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
-    let is_alone = async {
+    let becomes_alone = async {
         loop {
             match pods.list(&on_node).await {
                 Ok(list) if has_no_predecessor(&pod, &list.items) => return,
                 Ok(_) => {}
                 Err(error) => tracing::warn!(%error, "cannot look for an older agent"),
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     tokio::select! {
         () = checks.passing(&Check::BEFORE_SERVING) => {}
-        () = is_alone => {}
+        () = becomes_alone => {}
     }
 }
 
+/// Whether `pods` has this agent, and no older pod of its DaemonSet that has served and is staying.
 fn has_no_predecessor(name: &str, pods: &[Pod]) -> bool {
     let Some(this) = pods.iter().find(|pod| pod.name_any() == name) else { return false };
     !pods.iter().any(|other| {
@@ -51,8 +57,10 @@ fn has_no_predecessor(name: &str, pods: &[Pod]) -> bool {
     })
 }
 
-/// A pod that has never been ready has had that condition since it started. The chart's policy
-/// `polydra-handover` judges in the same way.
+/// Whether the pod is ready or has been, or `None` if its status does not say.
+///
+/// If a pod has never been ready, its `Ready` condition has not changed since it started. The
+/// chart's admission policy `polydra-handover` uses the same test.
 fn has_been_ready(pod: &Pod) -> Option<bool> {
     let status = pod.status.as_ref()?;
     let ready = status.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")?;
@@ -66,14 +74,18 @@ mod tests {
 
     use super::*;
 
-    /// Its times are minutes of one hour.
+    /// Returns an agent's pod. `created` and `since` are minutes of one hour.
     fn agent(name: &str, created: u8, ready: &str, since: u8) -> Pod {
         let time = |minute: u8| format!("2026-01-01T00:{minute:02}:00Z");
         let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "uid": "a"});
         let condition =
             json!({"type": "Ready", "status": ready, "lastTransitionTime": time(since)});
         serde_json::from_value(json!({
-            "metadata": {"name": name, "creationTimestamp": time(created), "ownerReferences": [owner]},
+            "metadata": {
+                "name": name,
+                "creationTimestamp": time(created),
+                "ownerReferences": [owner],
+            },
             "status": {"startTime": time(created), "conditions": [condition]},
         }))
         .unwrap()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use polydra_slices::{ApiError, ExtendedClass, Mirror, Pool, ResourceApi};
+use polydra_kubernetes::{ApiError, ExtendedClass, PublishedDevices, ResourceApi, WatchCache};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -16,10 +16,10 @@ pub const OLDEST_KUBELET: &str = "1.32";
 #[derive(Clone)]
 pub struct Dra {
     pub api: ResourceApi,
-    /// The pools of this node's ResourceSlices, of every driver.
-    pub pools: Mirror<Pool>,
+    /// The devices in each of this node's ResourceSlices, of every driver.
+    pub pools: WatchCache<PublishedDevices>,
     /// The DeviceClasses that serve an extended resource.
-    pub classes: Mirror<ExtendedClass>,
+    pub classes: WatchCache<ExtendedClass>,
 }
 
 /// Why this node cannot use DRA. Only an upgrade of the cluster or of the kubelet changes it.
@@ -34,10 +34,10 @@ pub enum DraUnavailable {
 /// The DRA API, or why the node cannot use it. Once it is `Ok`, it stays so.
 pub type DraApi = watch::Receiver<Result<Dra, DraUnavailable>>;
 
-/// Returns the pools of the node's ResourceSlices, or `None` while they are unknown.
+/// Returns the devices in each of the node's ResourceSlices, or `None` while they are unknown.
 ///
 /// A node that cannot use DRA has none.
-pub async fn pools(dra: &Result<Dra, DraUnavailable>) -> Option<Vec<Pool>> {
+pub async fn pools(dra: &Result<Dra, DraUnavailable>) -> Option<Vec<PublishedDevices>> {
     let Ok(dra) = dra else { return Some(Vec::new()) };
     let mut cache = dra.pools.clone();
     let pools = timeout(FIRST_LIST_TIMEOUT, cache.wait_for(Option::is_some)).await.ok()?.ok()?;

@@ -1,37 +1,9 @@
-//! Kubernetes events on this agent's Node, and the handle through which any task sends one.
+//! The handle through which any task sends a Kubernetes event about this agent's Node.
 
-use k8s_openapi::jiff::Timestamp;
+pub use polydra_kubernetes::Event;
 use tokio::sync::mpsc;
 
 const QUEUE_CAPACITY: usize = 128;
-
-/// An event's `type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EventType {
-    Normal,
-    Warning,
-}
-
-/// An event that is yet to be written.
-#[derive(Debug)]
-pub struct Event {
-    pub event_type: EventType,
-    /// A public name in UpperCamelCase, such as `DeviceUnhealthy`.
-    pub reason: &'static str,
-    pub message: String,
-    /// When it happened, which can be long before it is written.
-    pub time: Timestamp,
-}
-
-impl Event {
-    pub fn normal(reason: &'static str, message: String) -> Self {
-        Self { event_type: EventType::Normal, reason, message, time: Timestamp::now() }
-    }
-
-    pub fn warning(reason: &'static str, message: String) -> Self {
-        Self { event_type: EventType::Warning, ..Self::normal(reason, message) }
-    }
-}
 
 /// The sending end of the queue of events.
 #[derive(Clone)]
@@ -46,9 +18,10 @@ impl Events {
 
     /// Logs the event and queues it. This never waits: if the queue is full, only the log has it.
     pub fn send(&self, event: Event) {
-        match event.event_type {
-            EventType::Normal => tracing::info!(reason = event.reason, "{}", event.message),
-            EventType::Warning => tracing::warn!(reason = event.reason, "{}", event.message),
+        if event.is_warning() {
+            tracing::warn!(reason = event.reason, "{}", event.message);
+        } else {
+            tracing::info!(reason = event.reason, "{}", event.message);
         }
         drop(self.0.try_send(event));
     }

@@ -1,4 +1,4 @@
-//! This agent's own Node object.
+//! This agent's Node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +8,8 @@ use kube::ResourceExt;
 use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::MIGRATING_TAINT;
 use polydra_config::NodeSoftware;
-use polydra_model::Labels;
-use polydra_slices::Owner;
+use polydra_kubernetes::Owner;
+use polydra_model::{Labels, Quantity};
 
 use super::kubelet_gate::KubeletGate;
 
@@ -17,34 +17,39 @@ use super::kubelet_gate::KubeletGate;
 /// a vendor's own software wrote.
 pub const VENDOR_LABELS_ANNOTATION: &str = "polydra.dev/vendor-labels";
 
-/// What we use of a Node, so that its heartbeats wake nobody.
+/// The parts of the Node that the agent uses. A heartbeat changes none of them, and so wakes no
+/// task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeFacts {
+    /// The Node's name and UID.
     pub owner: Owner,
     pub labels: Labels,
-    /// The keys of those labels that we wrote in a vendor's name.
+    /// The keys of the labels that the agent wrote in a vendor's name.
     pub vendor_labels: Vec<String>,
-    /// The value of that taint, if the node has it.
+    /// The value of the migration taint, or `None` if the node does not have that taint.
     pub migrating_taint: Option<String>,
+    /// The keys of all the node's taints.
     pub taint_keys: BTreeSet<String>,
-    /// The autoscaler that expects an extended resource here, if any.
+    /// The autoscaler that expects this node to have an extended resource, if any does.
     pub autoscaler: Option<Autoscaler>,
-    /// Its extended resources.
+    /// The allocatable count of each extended resource.
     pub allocatable: BTreeMap<String, u64>,
-    /// Those that have any capacity, which counts unhealthy IDs too.
+    /// The extended resources with a capacity above zero. Capacity includes unhealthy device IDs.
     pub with_capacity: BTreeSet<String>,
+    /// The node's first internal address.
     pub ip: Option<String>,
     pub os_image: String,
     pub kernel_version: String,
     pub kubelet_version: String,
     pub kubelet_port: Option<u16>,
-    /// The kubelet itself says this, and not its Node.
+    /// The kubelet's feature gate. This comes from the kubelet itself, and not from the Node.
     pub extended_resource_gate: KubeletGate,
-    /// Such as `containerd://1.7.24`.
+    /// The container runtime and its version, such as `containerd://1.7.24`.
     pub runtime_version: String,
 }
 
 impl NodeFacts {
+    /// Returns the versions that the node config's rules can match on.
     pub fn software(&self) -> NodeSoftware<'_> {
         NodeSoftware {
             os: &self.os_image,
@@ -67,7 +72,7 @@ impl From<Node> for NodeFacts {
             status.allocatable.into_iter().flatten().filter(|(name, _)| name.contains('/'));
         let capacities = status.capacity.into_iter().flatten();
         let with_capacity =
-            capacities.filter(|(name, count)| name.contains('/') && whole_number(&count.0) > 0);
+            capacities.filter(|(name, count)| name.contains('/') && count_of(&count.0) > 0);
         Self {
             with_capacity: with_capacity.map(|(name, _)| name).collect(),
             vendor_labels,
@@ -77,7 +82,7 @@ impl From<Node> for NodeFacts {
                 .into_iter()
                 .find(|taint| taint.key == MIGRATING_TAINT)
                 .map(|taint| taint.value.unwrap_or_default()),
-            allocatable: extended.map(|(name, count)| (name, whole_number(&count.0))).collect(),
+            allocatable: extended.map(|(name, count)| (name, count_of(&count.0))).collect(),
             owner: Owner { name: node.metadata.name.unwrap_or_default(), uid: node.metadata.uid },
             labels: node.metadata.labels.unwrap_or_default(),
             ip: internal.map(|address| address.address),
@@ -92,13 +97,34 @@ impl From<Node> for NodeFacts {
     }
 }
 
-/// The API server writes 1000 as `1k`. Anything larger is at least not zero.
-fn whole_number(quantity: &str) -> u64 {
-    quantity.replace('k', "000").parse().unwrap_or(u64::MAX)
+/// Reads the count of an extended resource, which the API server may write as `1k`.
+///
+/// The API server allows only whole numbers here. Anything else is unknown, which must not pass for
+/// zero, so it reads as the largest count.
+fn count_of(quantity: &str) -> u64 {
+    quantity.parse::<Quantity>().ok().and_then(|count| count.to_u64()).unwrap_or(u64::MAX)
 }
 
 /// Returns the keys of the labels that the agent wrote in a vendor's name.
-pub fn vendor_label_keys(node: &ObjectMeta) -> Vec<String> {
+fn vendor_label_keys(node: &ObjectMeta) -> Vec<String> {
     let keys = node.annotations.as_ref().and_then(|all| all.get(VENDOR_LABELS_ANNOTATION));
     keys.iter().flat_map(|keys| keys.split_terminator(',')).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn extended_resources_are_counted_in_any_notation() {
+        let resources = json!({"cpu": "500m", "a/none": "0", "a/many": "2k", "a/more": "1M"});
+        let status = json!({"allocatable": resources, "capacity": resources});
+        let node: Node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+        let facts = NodeFacts::from(node);
+        let expected = json!({"a/none": 0, "a/many": 2000, "a/more": 1_000_000});
+        assert_eq!(json!(facts.allocatable), expected);
+        assert_eq!(Vec::from_iter(facts.with_capacity), ["a/many", "a/more"]);
+    }
 }

@@ -22,13 +22,16 @@ pub fn follow_node_pods<T: PartialEq, F: Fn(Pod) -> Option<T>>(
     node: &str,
     project: F,
 ) -> (NodePods<T>, impl Future<Output = ()> + use<T, F>) {
-    let unless_ended = move |pod: Pod| {
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        if matches!(phase, Some("Succeeded" | "Failed")) { None } else { project(pod) }
-    };
+    let unless_ended = move |pod: Pod| if has_ended(&pod) { None } else { project(pod) };
     let fields = format!("spec.nodeName={node}");
     let (cache, outage, follow) = cache_by_uid_with_outage(Api::all(client), &fields, unless_ended);
     (NodePods { cache, outage }, follow)
+}
+
+/// Whether the pod has succeeded or failed, and so will start no container again.
+pub fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
 }
 
 /// Returns the names of the pod's ResourceClaims: those that it names, those that were made for it

@@ -1,151 +1,88 @@
-//! The faults that outlast the agent. Later releases must read this format whole.
+//! Keeps one family's faults in `health/FAMILY.json`, so that they outlast a restart of the agent.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use polydra_model::Host;
 use polydra_model::host::fact;
-use polydra_model::{Device, Host, Reason};
+use polydra_model::versioned::{self, FormatError, ReadError};
 use serde::{Deserialize, Serialize};
 
-use polydra_model::durable;
+use super::faults::Records;
 
 const VERSION: u64 = 1;
 
-pub type Records = BTreeMap<String, Record>;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
-    /// Of the whole device; empty if it is not known.
-    pub id: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub declaration: Option<String>,
-    pub relapses: u32,
-    /// By code.
-    pub faults: BTreeMap<String, Fault>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Fault {
-    pub reason: Reason,
-    pub detail: String,
-    /// It was an event, so silence is no evidence that it is over.
-    pub awaits_reset: bool,
-    /// The device's counter when it was raised.
-    pub since_reset: Option<u64>,
-    #[serde(skip)]
-    pub absent_since: Option<Instant>,
-}
-
-impl Record {
-    pub fn new(device: &Device, relapses: u32) -> Self {
-        Self {
-            id: serial(device).unwrap_or_default().to_owned(),
-            declaration: device.declaration.clone(),
-            relapses,
-            faults: BTreeMap::new(),
-        }
-    }
-
-    pub fn is_of_other_hardware(&self, device: &Device) -> bool {
-        !self.id.is_empty() && serial(device).is_some_and(|serial| serial != self.id)
-    }
-}
-
-/// An `id` falls back to the address while the serial cannot be read, which is no new hardware.
-fn serial(device: &Device) -> Option<&str> {
-    let id = device.parent.as_ref().unwrap_or(&device.id);
-    id.parse::<polydra_model::pci::Address>().is_err().then_some(id)
-}
-
-impl Fault {
-    pub fn new(reason: Reason) -> Self {
-        Self {
-            reason,
-            detail: String::new(),
-            awaits_reset: false,
-            since_reset: None,
-            absent_since: None,
-        }
-    }
-
-    /// A counter below the one of the fault's time shows a reset.
-    pub fn follow_counter(&mut self, now: Option<u64>) {
-        self.since_reset = self.since_reset.or(now);
-        if now.is_some() && now < self.since_reset {
-            self.awaits_reset = false;
-        }
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Stored {
+struct Content {
     version: u64,
     boot_id: String,
     devices: Records,
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    version: u64,
+/// Why the faults could not be loaded or saved. The agent reports it, and goes on without the file.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot read {}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("a restart would forget its faults: cannot write {}", path.display())]
+    Write { path: PathBuf, source: io::Error },
+    #[error("earlier faults are forgotten, because {} is damaged", moved_to.display())]
+    Damaged { moved_to: PathBuf, source: serde_json::Error },
+    #[error(
+        "{} is in format {version}, from a newer Polydra, and is neither used nor changed",
+        path.display()
+    )]
+    Newer { path: PathBuf, version: u64 },
 }
 
-/// One family's file.
+/// One family's file. Loading and saving block on the disk.
 #[derive(Clone)]
 pub struct Store {
-    path: PathBuf,
+    file: versioned::File,
     host: Host,
 }
 
 impl Store {
     pub fn new(plugin_dir: &Path, family: &str, host: Host) -> Self {
-        Self { path: plugin_dir.join(format!("health/{family}.json")), host }
+        let path = plugin_dir.join(format!("health/{family}.json"));
+        Self { file: versioned::File::new(path, VERSION), host }
     }
 
-    /// A reboot resets every device, and a fault that outlasts it shows itself again.
-    pub fn load(&self) -> Result<Records> {
-        let Some(bytes) = self.read()? else {
-            return Ok(Records::new());
-        };
-        let stored: Stored = serde_json::from_slice(&bytes).with_context(|| {
-            let aside = self.path.with_extension("damaged");
-            drop(fs::rename(&self.path, &aside));
-            format!("earlier faults are forgotten, because {} is damaged", aside.display())
-        })?;
-        Ok(if stored.boot_id == self.boot_id() { stored.devices } else { Records::new() })
+    /// Returns the faults that were saved since the node booted. A damaged file is moved aside.
+    ///
+    /// Older faults are dropped: a reboot resets every device, and a fault that outlasts the reset
+    /// shows itself again.
+    pub fn load(&self) -> Result<Records, StoreError> {
+        let content = self.file.read::<Content>().map_err(|error| self.explain(error));
+        if let Err(StoreError::Damaged { moved_to, .. }) = &content {
+            drop(fs::rename(self.file.path(), moved_to));
+        }
+        let of_this_boot = content?.filter(|content| content.boot_id == self.boot_id());
+        Ok(of_this_boot.map(|content| content.devices).unwrap_or_default())
     }
 
-    pub fn save(&self, records: &Records) -> Result<()> {
-        self.read()?;
-        let stored = Stored { version: VERSION, boot_id: self.boot_id(), devices: records.clone() };
+    /// Replaces the file durably, or removes it if there are no faults.
+    pub fn save(&self, records: &Records) -> Result<(), StoreError> {
+        self.file.check_replaceable().map_err(|error| self.explain(error))?;
         let saved = if records.is_empty() {
-            durable::remove(&self.path).map(drop)
+            self.file.remove()
         } else {
-            durable::write(&self.path, &serde_json::to_vec(&stored)?)
+            let (boot_id, devices) = (self.boot_id(), records.clone());
+            self.file.write(&Content { version: VERSION, boot_id, devices })
         };
-        saved.with_context(|| {
-            format!("a restart would forget its faults: cannot write {}", self.path.display())
-        })
+        saved.map_err(|source| StoreError::Write { path: self.file.path().into(), source })
     }
 
-    fn read(&self) -> Result<Option<Vec<u8>>> {
-        let bytes = match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.with_context(|| format!("cannot read {}", self.path.display()))?,
-        };
-        let version =
-            serde_json::from_slice(&bytes).map_or(VERSION, |stated: Versioned| stated.version);
-        ensure!(
-            version <= VERSION,
-            "{} is in format {version}, from a newer Polydra, and is neither used nor changed",
-            self.path.display()
-        );
-        Ok(Some(bytes))
+    fn explain(&self, error: ReadError) -> StoreError {
+        let path = self.file.path().to_owned();
+        match error {
+            ReadError::Io(source) => StoreError::Read { path, source },
+            ReadError::Format(FormatError::Newer(version)) => StoreError::Newer { path, version },
+            ReadError::Format(FormatError::Damaged(source)) => {
+                StoreError::Damaged { moved_to: path.with_extension("damaged"), source }
+            }
+        }
     }
 
     fn boot_id(&self) -> String {

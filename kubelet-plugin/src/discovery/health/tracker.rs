@@ -1,7 +1,8 @@
-//! Judges one family's devices from their signals, with no I/O.
+//! Turns one family's signals into faults and recoveries. It does no I/O and reads no clock.
 //!
-//! A fatal signal takes a device out at once. It returns when the evidence has been gone for a
-//! whole delay, and the delay doubles each time that it soon fails again.
+//! A fatal signal makes a device unhealthy at once. The device recovers when it has shown no
+//! evidence of the fault for the whole recovery delay. If it soon fails again, that is a relapse,
+//! and each relapse doubles the delay.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,97 +11,122 @@ use polydra_api::node_status::{DeviceHealth, HealthState};
 use polydra_config::{NodeConfig, VANISHED};
 use polydra_model::{Device, Discovery, Reason, Severity, Signal, physical_name};
 
-use super::store::{Fault, Record, Records};
+use super::faults::{Fault, Record, Records};
 use crate::state::events::Event;
 
-/// The code of [`Device::fault`], which no config can overrule.
+/// The code for a [`Device::fault`]. The node config cannot change its severity.
 const UNUSABLE: &str = "unusable";
-/// Longer than any routine reset.
-const PASSING_FOR: Duration = Duration::from_secs(180);
-/// A harmless signal is told of again only after this much silence.
-const QUIET: Duration = Duration::from_secs(600);
-/// A fault within this many delays of a recovery is a relapse.
+/// How long a signal of [`Severity::Passing`] must last to be a fault. No routine reset takes that
+/// long.
+const PASSING_LIMIT: Duration = Duration::from_secs(180);
+/// A harmless signal gets another event only after it has been absent for this long.
+const HARMLESS_REPEAT_AFTER: Duration = Duration::from_secs(600);
+/// A fault is a relapse if it comes within this many recovery delays of the last recovery.
 const RELAPSE_WINDOW: u32 = 20;
-const MOST_DOUBLINGS: u32 = 5;
+const MAX_DOUBLINGS: u32 = 5;
 
-/// A device's name and a code.
-type Key = (String, String);
+/// One signal of one device.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SignalKey {
+    device: String,
+    code: String,
+}
 
+impl SignalKey {
+    fn new(device: &str, signal: &Signal) -> Self {
+        Self { device: device.to_owned(), code: signal.code.clone() }
+    }
+}
+
+struct Recovery {
+    at: Instant,
+    /// How many relapses came before it.
+    relapses: u32,
+}
+
+/// The health of one family's devices. The maps with `String` keys are keyed by device name.
 pub struct Tracker {
-    delay: Duration,
-    /// By the name of a device, or of a whole one for all its partitions.
+    recovery_delay: Duration,
     records: Records,
-    /// Each device as it was last found.
+    /// The devices of the last discovery that reached the driver.
     seen: BTreeMap<String, Device>,
     vanished: BTreeMap<String, Device>,
-    passing_since: BTreeMap<Key, Instant>,
-    harmless_at: BTreeMap<Key, Instant>,
-    /// When each device last came back, and after how many relapses.
-    recoveries: BTreeMap<String, (Instant, u32)>,
-    events: Vec<Event>,
+    /// When each current signal of [`Severity::Passing`] began.
+    passing_since: BTreeMap<SignalKey, Instant>,
+    /// When each recent harmless signal last occurred.
+    harmless_at: BTreeMap<SignalKey, Instant>,
+    last_recoveries: BTreeMap<String, Recovery>,
+    pending_events: Vec<Event>,
 }
 
 impl Tracker {
-    pub fn new(delay: Duration) -> Self {
+    pub fn new(recovery_delay: Duration) -> Self {
         Self {
-            delay,
+            recovery_delay,
             records: Records::new(),
             seen: BTreeMap::new(),
             vanished: BTreeMap::new(),
             passing_since: BTreeMap::new(),
             harmless_at: BTreeMap::new(),
-            recoveries: BTreeMap::new(),
-            events: Vec::new(),
+            last_recoveries: BTreeMap::new(),
+            pending_events: Vec::new(),
         }
     }
 
+    /// Returns the current faults, which are all that must be saved.
     pub fn records(&self) -> &Records {
         &self.records
     }
 
-    /// Takes over the faults that an earlier agent knew.
-    pub fn inherit(&mut self, stored: Records) {
-        for (name, stored) in stored {
-            let record = self.records.entry(name).or_insert_with(|| stored.clone());
-            for (code, fault) in stored.faults {
+    /// Adds faults from elsewhere, such as an earlier agent. A fault that is known already stays.
+    pub fn inherit(&mut self, inherited: Records) {
+        for (name, inherited) in inherited {
+            let record = self.records.entry(name).or_insert_with(|| inherited.clone());
+            for (code, fault) in inherited.faults {
                 record.faults.entry(code).or_insert(fault);
             }
         }
     }
 
-    /// Devices that the next discovery lacks were taken away on purpose.
-    pub fn excuse_absences(&mut self) {
+    /// Keeps the devices that the next discovery lacks from counting as vanished.
+    pub fn forget_seen_devices(&mut self) {
         self.seen.clear();
     }
 
-    /// What is remembered of the whole devices that have vanished.
+    /// Returns the whole devices that have vanished, as they were last seen.
     pub fn vanished(&self) -> &BTreeMap<String, Device> {
         &self.vanished
     }
 
+    /// Returns the events that have arisen since the last call.
     pub fn take_events(&mut self) -> Vec<Event> {
-        std::mem::take(&mut self.events)
+        std::mem::take(&mut self.pending_events)
     }
 
-    /// Those that are unhealthy, vanished ones included.
-    pub fn verdicts(&self) -> BTreeMap<String, DeviceHealth> {
-        let verdict = |name: &String| {
-            let covering = self.records.iter().filter(|(key, _)| covers(key, name));
-            let mut faults: Vec<_> = covering.flat_map(|(_, record)| &record.faults).collect();
-            faults.sort_by_key(|(code, _)| *code == UNUSABLE);
-            let causes: Vec<_> =
-                faults.iter().map(|(code, fault)| format!("{} ({code})", fault.detail)).collect();
-            let reason = Some(faults.first()?.1.reason);
-            Some((
-                name.clone(),
-                DeviceHealth { state: HealthState::Unhealthy, reason, message: causes.join("; ") },
-            ))
-        };
-        let unseen = self.records.keys().filter(|key| self.representative(key).is_none());
-        self.seen.keys().chain(unseen).filter_map(verdict).collect()
+    /// Returns the health of each unhealthy device, including those that have vanished.
+    pub fn unhealthy(&self) -> BTreeMap<String, DeviceHealth> {
+        let unseen = self.records.keys().filter(|name| self.find_seen(name).is_none());
+        (self.seen.keys().chain(unseen))
+            .filter_map(|name| Some((name.clone(), self.ill_health(name)?)))
+            .collect()
     }
 
-    /// A signal that is given only once. Returns whether it was fatal.
+    /// Combines the faults of a device and of its whole device. Returns `None` if there are none.
+    fn ill_health(&self, device: &str) -> Option<DeviceHealth> {
+        let covering = self.records.iter().filter(|(name, _)| covers(name, device));
+        let mut faults: Vec<_> = covering.flat_map(|(_, record)| &record.faults).collect();
+        // The first fault gives the reason, and any other says more than `unusable` does.
+        faults.sort_by_key(|(code, _)| *code == UNUSABLE);
+        let (_, first) = faults.first()?;
+        let causes = faults.iter().map(|(code, fault)| format!("{} ({code})", fault.detail));
+        Some(DeviceHealth {
+            state: HealthState::Unhealthy,
+            reason: Some(first.reason),
+            message: Vec::from_iter(causes).join("; "),
+        })
+    }
+
+    /// Handles a signal that the driver reports only once. Returns whether it is fatal.
     pub fn on_event(
         &mut self,
         name: &str,
@@ -108,66 +134,37 @@ impl Tracker {
         config: &NodeConfig,
         now: Instant,
     ) -> bool {
-        let device = self.stand_in(name);
-        if config.severity(&device, &signal.code).unwrap_or(signal.severity) == Severity::Harmless {
-            self.tell_harmless(name, &signal, now);
+        // An event can arrive before the first discovery has ended.
+        let device = self.find_seen(name).cloned().unwrap_or_else(|| Device::new("", ""));
+        if severity(config, &device, &signal) == Severity::Harmless {
+            self.report_harmless(name, &signal, now);
             return false;
         }
         self.raise(name, &device, &signal, now).awaits_reset = true;
         true
     }
 
+    /// Ends and raises faults according to a discovery.
     pub fn on_discovery(&mut self, found: &Discovery, config: &NodeConfig, now: Instant) {
-        self.harmless_at.retain(|_, at| now.duration_since(*at) < QUIET);
-        // A driver that is out of reach says nothing of its devices.
+        self.harmless_at.retain(|_, last| now.duration_since(*last) < HARMLESS_REPEAT_AFTER);
+        // A driver that is out of reach says nothing of its devices, so each recovery starts over.
         if found.is_out_of_reach() {
             let faults = self.records.values_mut().flat_map(|record| record.faults.values_mut());
             return faults.for_each(|fault| fault.absent_since = None);
         }
         let present = found.devices.iter().map(|device| (device.name.clone(), device.clone()));
-        let before = std::mem::replace(&mut self.seen, present.collect());
+        let seen_before = std::mem::replace(&mut self.seen, present.collect());
         self.follow_repartitioning();
         self.follow_declarations(found);
-        self.judge_absences(config, now);
-
-        let passing_before = std::mem::take(&mut self.passing_since);
-        for device in &found.devices {
-            let unusable =
-                device.fault.iter().map(|fault| Signal::fatal(Reason::Unusable, UNUSABLE, fault));
-            for signal in device.vitals.signals.iter().cloned().chain(unusable) {
-                let key = (device.name.clone(), signal.code.clone());
-                match config.severity(device, &signal.code).unwrap_or(signal.severity) {
-                    Severity::Harmless => self.tell_harmless(&device.name, &signal, now),
-                    Severity::Fatal => drop(self.raise(&device.name, device, &signal, now)),
-                    Severity::Passing => {
-                        let since = passing_before.get(&key).copied().unwrap_or(now);
-                        self.passing_since.insert(key, since);
-                        if now.duration_since(since) >= PASSING_FOR {
-                            self.raise(&device.name, device, &signal, now);
-                        }
-                    }
-                }
-            }
-        }
-        for device in before.values() {
-            let whole = physical_name(&device.name);
-            if self.representative(whole).is_none()
-                && !found.has_dropped(whole, device.declaration.as_deref())
-                && config.severity(device, VANISHED) != Some(Severity::Harmless)
-            {
-                let cause =
-                    found.problems.iter().find(|problem| problem.device.as_deref() == Some(whole));
-                let detail = cause.map_or("it is no longer found", |problem| &problem.message);
-                self.raise(whole, device, &Signal::fatal(Reason::Lost, VANISHED, detail), now);
-                self.vanished.insert(
-                    whole.to_owned(),
-                    Device { vitals: Default::default(), ..device.clone() },
-                );
-            }
+        self.end_faults(config, now);
+        self.raise_signalled(found, config, now);
+        for device in seen_before.values() {
+            self.raise_if_vanished(device, found, config, now);
         }
     }
 
-    /// An event against a partition that is gone stays with the hardware.
+    /// Drops the records of partitions that are gone. Their faults that await a reset move to the
+    /// whole device, because the hardware still has them.
     fn follow_repartitioning(&mut self) {
         let is_gone =
             |name: &&String| physical_name(name) != *name && !self.seen.contains_key(*name);
@@ -180,7 +177,7 @@ impl Tracker {
         }
     }
 
-    /// A device that the config no longer asks for takes its faults with it.
+    /// Drops the faults of the devices that the config no longer declares.
     fn follow_declarations(&mut self, found: &Discovery) {
         self.records.retain(|name, record| {
             if let Some(device) = self.seen.get(name) {
@@ -192,61 +189,104 @@ impl Tracker {
         self.vanished.retain(|name, _| self.records.contains_key(name));
     }
 
-    /// Ends the faults whose evidence has been gone for long enough.
-    fn judge_absences(&mut self, config: &NodeConfig, now: Instant) {
+    /// Ends each fault whose evidence has been gone for the whole delay, whose hardware has been
+    /// replaced, or whose code the config now ignores.
+    fn end_faults(&mut self, config: &NodeConfig, now: Instant) {
         for (name, mut record) in std::mem::take(&mut self.records) {
-            let found = self.representative(&name);
-            let device = found
-                .or(self.vanished.get(&name))
-                .cloned()
+            let seen = self.find_seen(&name);
+            let device = (seen.or(self.vanished.get(&name)).cloned())
                 .unwrap_or_else(|| Device { id: record.id.clone(), ..Device::new("", "") });
-            let is_replaced = found.is_some_and(|device| record.is_of_other_hardware(device));
-            let delay = self.delay * (1 << record.relapses.min(MOST_DOUBLINGS));
-            let is_telling = |signal: &Signal| {
-                config.severity(&device, &signal.code).unwrap_or(signal.severity)
-                    != Severity::Harmless
-            };
-            let is_well = found.is_some()
+            let is_replaced = seen.is_some_and(|device| record.is_of_other_hardware(device));
+            let delay = self.recovery_delay * (1 << record.relapses.min(MAX_DOUBLINGS));
+            let is_harmless = |signal| severity(config, &device, signal) == Severity::Harmless;
+            let is_usable = seen.is_some() && device.fault.is_none();
+            let looks_healthy = is_usable
                 && !device.vitals.partial
-                && device.fault.is_none()
-                && !device.vitals.signals.iter().any(is_telling);
+                && device.vitals.signals.iter().all(is_harmless);
             record.faults.retain(|code, fault| {
-                fault.follow_counter(device.vitals.since_reset);
-                let is_absent = is_well && (!fault.awaits_reset || device.vitals.vouched_for);
-                // Nothing in the vitals bears on these two.
-                let is_back = [UNUSABLE, VANISHED].contains(&code.as_str())
-                    && found.is_some()
-                    && device.fault.is_none();
+                fault.detect_reset(device.vitals.since_reset);
+                let is_absent = looks_healthy && (!fault.awaits_reset || device.vitals.vouched_for);
+                // These two codes do not come from the vitals, so the vitals do not prolong them.
+                let is_back = is_usable && [UNUSABLE, VANISHED].contains(&code.as_str());
                 fault.absent_since =
                     (is_absent || is_back).then(|| fault.absent_since.unwrap_or(now));
                 let is_over =
                     fault.absent_since.is_some_and(|since| now.duration_since(since) >= delay);
-                !(is_over
-                    || is_replaced
-                    || config.severity(&device, code) == Some(Severity::Harmless))
+                let is_ignored = config.severity(&device, code) == Some(Severity::Harmless);
+                !(is_over || is_replaced || is_ignored)
             });
             if record.faults.is_empty() {
-                self.events
-                    .push(Event::normal("DeviceRecovered", format!("{name} is healthy again")));
+                let message = format!("{name} is healthy again");
+                self.pending_events.push(Event::normal("DeviceRecovered", message));
                 self.vanished.remove(&name);
-                self.recoveries.insert(name, (now, record.relapses));
+                self.last_recoveries.insert(name, Recovery { at: now, relapses: record.relapses });
             } else {
                 self.records.insert(name, record);
             }
         }
     }
 
+    /// Raises a fault for each fatal signal in the devices' vitals.
+    fn raise_signalled(&mut self, found: &Discovery, config: &NodeConfig, now: Instant) {
+        let passing_before = std::mem::take(&mut self.passing_since);
+        for device in &found.devices {
+            let unusable =
+                device.fault.iter().map(|fault| Signal::fatal(Reason::Unusable, UNUSABLE, fault));
+            for signal in device.vitals.signals.iter().cloned().chain(unusable) {
+                let is_fault = match severity(config, device, &signal) {
+                    Severity::Fatal => true,
+                    Severity::Harmless => {
+                        self.report_harmless(&device.name, &signal, now);
+                        false
+                    }
+                    Severity::Passing => {
+                        let key = SignalKey::new(&device.name, &signal);
+                        let since = passing_before.get(&key).copied().unwrap_or(now);
+                        self.passing_since.insert(key, since);
+                        now.duration_since(since) >= PASSING_LIMIT
+                    }
+                };
+                if is_fault {
+                    self.raise(&device.name, device, &signal, now);
+                }
+            }
+        }
+    }
+
+    /// Raises a fault if nothing is left of a device that the previous discovery had, neither the
+    /// whole device nor a partition.
+    fn raise_if_vanished(
+        &mut self,
+        device: &Device,
+        found: &Discovery,
+        config: &NodeConfig,
+        now: Instant,
+    ) {
+        let whole = physical_name(&device.name);
+        if self.find_seen(whole).is_some()
+            || found.has_dropped(whole, device.declaration.as_deref())
+            || config.severity(device, VANISHED) == Some(Severity::Harmless)
+        {
+            return;
+        }
+        let cause = found.problems.iter().find(|problem| problem.device.as_deref() == Some(whole));
+        let detail = cause.map_or("it is no longer found", |problem| &problem.message);
+        self.raise(whole, device, &Signal::fatal(Reason::Lost, VANISHED, detail), now);
+        let last_seen = Device { vitals: Default::default(), ..device.clone() };
+        self.vanished.insert(whole.to_owned(), last_seen);
+    }
+
+    /// Creates the fault for this signal, with an event, or renews it if it exists.
     fn raise(&mut self, name: &str, device: &Device, signal: &Signal, now: Instant) -> &mut Fault {
-        let recent = self
-            .recoveries
-            .remove(name)
-            .filter(|(at, _)| now.duration_since(*at) < self.delay * RELAPSE_WINDOW);
-        let record = self
-            .records
-            .entry(name.to_owned())
-            .or_insert_with(|| Record::new(device, recent.map_or(0, |(_, relapses)| relapses + 1)));
+        let relapse_window = self.recovery_delay * RELAPSE_WINDOW;
+        let relapses = (self.last_recoveries.remove(name))
+            .filter(|recovery| now.duration_since(recovery.at) < relapse_window)
+            .map_or(0, |recovery| recovery.relapses + 1);
+        let record =
+            self.records.entry(name.to_owned()).or_insert_with(|| Record::new(device, relapses));
         let fault = record.faults.entry(signal.code.clone()).or_insert_with(|| {
-            self.events.push(Event::warning("DeviceUnhealthy", format!("{name}: {signal}")));
+            let message = format!("{name}: {signal}");
+            self.pending_events.push(Event::warning("DeviceUnhealthy", message));
             Fault::new(signal.reason)
         });
         fault.detail.clone_from(&signal.detail);
@@ -255,24 +295,25 @@ impl Tracker {
         fault
     }
 
-    fn tell_harmless(&mut self, name: &str, signal: &Signal, now: Instant) {
-        if self.harmless_at.insert((name.to_owned(), signal.code.clone()), now).is_none() {
-            self.events
-                .push(Event::normal("DeviceNotice", format!("{name} stays in service: {signal}")));
+    fn report_harmless(&mut self, name: &str, signal: &Signal, now: Instant) {
+        if self.harmless_at.insert(SignalKey::new(name, signal), now).is_none() {
+            let message = format!("{name} stays in service: {signal}");
+            self.pending_events.push(Event::normal("DeviceNotice", message));
         }
     }
 
-    /// The device of this name, or one of its partitions.
-    fn representative(&self, name: &str) -> Option<&Device> {
+    /// Returns the device of this name, or else one of its partitions.
+    fn find_seen(&self, name: &str) -> Option<&Device> {
         self.seen.values().find(|device| covers(name, &device.name))
-    }
-
-    /// An event can come before the first discovery has ended.
-    fn stand_in(&self, name: &str) -> Device {
-        self.representative(name).cloned().unwrap_or_else(|| Device::new("", ""))
     }
 }
 
-fn covers(record: &str, device: &str) -> bool {
-    record == device || record == physical_name(device)
+/// Returns the signal's severity, which the node config may override.
+fn severity(config: &NodeConfig, device: &Device, signal: &Signal) -> Severity {
+    config.severity(device, &signal.code).unwrap_or(signal.severity)
+}
+
+/// Whether the record with this name applies to the device.
+fn covers(record_name: &str, device: &str) -> bool {
+    record_name == device || record_name == physical_name(device)
 }

@@ -1,92 +1,102 @@
-//! The pods of this node that use each claim. The kubelet prepares a claim once, whichever pods
-//! join it later, so this takes a watch. It runs only while somebody reads the names.
+//! Finds the pods of this node that use each claim.
+//!
+//! The kubelet prepares a claim only once, however many pods join it later, so the ledger cannot
+//! name them all. That takes a watch of the node's pods, which runs only while metrics are scraped.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client};
-use polydra_slices::mirror;
+use kube::Client;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::state::pods::{claim_names, follow_node_pods};
+
 /// How long the watch outlasts the last scrape that needed it.
 const LINGER: Duration = Duration::from_secs(15 * 60);
-/// How long a scrape waits for its first list.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// How long a scrape waits for the watch's first list.
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// By the claim's namespace and name.
-pub type PodsByClaim = BTreeMap<(String, String), Vec<String>>;
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimName {
+    pub namespace: String,
+    pub name: String,
+}
 
-pub struct Pods {
-    wanted: watch::Sender<()>,
-    known: watch::Receiver<Option<PodsByClaim>>,
+/// The names of the pods that use each claim.
+pub type PodsByClaim = BTreeMap<ClaimName, Vec<String>>;
+
+/// A handle that starts the watch when it is first asked.
+pub struct ClaimUsers {
+    /// Each send starts the watch, or extends its life.
+    demand: watch::Sender<()>,
+    /// `None` while the watch is stopped or has not listed yet.
+    pods: watch::Receiver<Option<PodsByClaim>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct User {
+struct PodClaims {
     namespace: String,
     name: String,
     claims: Vec<String>,
 }
 
-impl Pods {
-    pub fn follow(client: Client, node: &str) -> (Self, impl Future<Output = Result<()>> + use<>) {
-        let ((wanted, mut asked), (found, known)) = (watch::channel(()), watch::channel(None));
-        let fields = format!("spec.nodeName={node}");
+impl ClaimUsers {
+    /// Returns the handle, and the task that runs the watch on demand.
+    pub fn follow(client: Client, node: String) -> (Self, impl Future<Output = Result<()>>) {
+        let (demand, mut demanded) = watch::channel(());
+        let (sender, pods) = watch::channel(None);
         let task = async move {
             loop {
-                asked.changed().await?;
-                let (mut users, keep) = mirror(Api::all(client.clone()), &fields, user);
-                let pass_on = async {
-                    while users.changed().await.is_ok() {
-                        found.send_replace(users.borrow().as_ref().map(by_claim));
+                demanded.changed().await?;
+                let (mut pods, watch_pods) = follow_node_pods(client.clone(), &node, claims_of);
+                let forward = async {
+                    while pods.cache.changed().await.is_ok() {
+                        sender.send_replace(pods.cache.borrow().as_ref().map(by_claim));
                     }
                 };
+                let demand_ends =
+                    async { while let Ok(Ok(())) = timeout(LINGER, demanded.changed()).await {} };
                 tokio::select! {
-                    () = keep => {}
-                    () = pass_on => {}
-                    () = async { while let Ok(Ok(())) = timeout(LINGER, asked.changed()).await {} } => {}
+                    () = watch_pods => {}
+                    () = forward => {}
+                    () = demand_ends => {}
                 }
-                found.send_replace(None);
+                sender.send_replace(None);
             }
         };
-        (Self { wanted, known }, task)
+        (Self { demand, pods }, task)
     }
 
-    pub async fn by_claim(&self) -> PodsByClaim {
-        self.wanted.send_replace(());
-        let mut known = self.known.clone();
-        drop(timeout(PATIENCE, known.wait_for(Option::is_some)).await);
-        known.borrow().clone().unwrap_or_default()
+    /// Returns each claim's pods, or nothing if the first list does not arrive in time.
+    pub async fn current(&self) -> PodsByClaim {
+        self.demand.send_replace(());
+        let mut pods = self.pods.clone();
+        drop(timeout(FIRST_LIST_TIMEOUT, pods.wait_for(Option::is_some)).await);
+        pods.borrow().clone().unwrap_or_default()
     }
 }
 
-fn by_claim(users: &BTreeMap<String, User>) -> PodsByClaim {
-    let mut pods = PodsByClaim::new();
-    for User { namespace, name, claims } in users.values() {
-        for claim in claims {
-            pods.entry((namespace.clone(), claim.clone())).or_default().push(name.clone());
+fn by_claim(pods: &BTreeMap<String, PodClaims>) -> PodsByClaim {
+    let mut by_claim = PodsByClaim::new();
+    for pod in pods.values() {
+        for claim in &pod.claims {
+            let claim = ClaimName { namespace: pod.namespace.clone(), name: claim.clone() };
+            by_claim.entry(claim).or_default().push(pod.name.clone());
         }
     }
-    pods
+    by_claim
 }
 
-fn user(pod: Pod) -> Option<User> {
-    let status = pod.status.unwrap_or_default();
-    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
-        return None;
-    }
-    let named = pod.spec?.resource_claims.into_iter().flatten().map(|own| own.resource_claim_name);
-    let made = status.resource_claim_statuses.into_iter().flatten();
-    let implied = status.extended_resource_claim_status.map(|own| own.resource_claim_name);
-    let all = named.chain(made.map(|own| own.resource_claim_name)).chain([implied]);
-    let mut claims: Vec<_> = all.flatten().collect();
+/// Returns `None` for a pod that has no claim.
+fn claims_of(pod: Pod) -> Option<PodClaims> {
+    let mut claims: Vec<_> = claim_names(&pod).cloned().collect();
     claims.sort();
     claims.dedup();
     let (namespace, name) = (pod.metadata.namespace?, pod.metadata.name?);
-    (!claims.is_empty()).then_some(User { namespace, name, claims })
+    (!claims.is_empty()).then_some(PodClaims { namespace, name, claims })
 }
 
 #[cfg(test)]
@@ -94,22 +104,28 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::state::pods::has_ended;
 
     #[test]
     fn a_pod_uses_its_claims_of_every_origin_until_it_ends() {
-        let claims = |phase| {
-            let pod = json!({"metadata": {"namespace": "n", "name": "p"},
-                "spec": {"containers": [], "resourceClaims": [
-                    {"name": "a", "resourceClaimName": "named"},
-                    {"name": "b", "resourceClaimTemplateName": "template"},
-                ]},
-                "status": {"phase": phase,
+        let pod = |phase| -> Pod {
+            let claims = json!([
+                {"name": "a", "resourceClaimName": "named"},
+                {"name": "b", "resourceClaimTemplateName": "template"},
+            ]);
+            let extended = json!({"resourceClaimName": "implied", "requestMappings": []});
+            let pod = json!({
+                "metadata": {"namespace": "n", "name": "p"},
+                "spec": {"containers": [], "resourceClaims": claims},
+                "status": {
+                    "phase": phase,
                     "resourceClaimStatuses": [{"name": "b", "resourceClaimName": "made"}],
-                    "extendedResourceClaimStatus": {"resourceClaimName": "implied", "requestMappings": []},
-            }});
-            user(serde_json::from_value(pod).unwrap()).map(|user| user.claims)
+                    "extendedResourceClaimStatus": extended,
+                },
+            });
+            serde_json::from_value(pod).unwrap()
         };
-        assert_eq!(claims("Running").unwrap(), ["implied", "made", "named"]);
-        assert_eq!(claims("Succeeded"), None);
+        assert_eq!(claims_of(pod("Running")).unwrap().claims, ["implied", "made", "named"]);
+        assert!(has_ended(&pod("Succeeded")) && !has_ended(&pod("Running")));
     }
 }

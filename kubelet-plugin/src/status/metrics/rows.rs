@@ -1,28 +1,32 @@
-//! The node's devices as its status lists them, and how much of a physical device each holder has.
+//! The node's devices as the metrics see them, with each holder's fraction of the hardware.
 
 use std::collections::BTreeSet;
 
-use polydra_api::node_status::DeviceStatus;
+use polydra_api::node_status::{DeviceStatus, Holder};
 use polydra_model::{Device, physical_name};
 
 use super::page::{Labels, labels};
-use super::pods::PodsByClaim;
+use super::pods::{ClaimName, PodsByClaim};
 
+/// One device of the AcceleratorNode's status. It is a physical device or a partition of one.
 pub struct Row {
     pub status: DeviceStatus,
-    /// `node`, `vendor` and `model`.
+    /// The labels `node`, `vendor` and `model`.
     pub group: Labels,
     pub memory_bytes: Option<u64>,
+    /// The device's holders, without those that have admin access.
     pub holdings: Vec<Holding>,
 }
 
+/// What one holder has of a device. A name that does not apply, or is not known, is empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holding {
     pub namespace: String,
     pub pod: String,
     pub claim: String,
+    /// The name of the partition that is held.
     pub part: String,
-    /// Of the physical device. Those of one add up to 1 at most.
+    /// The fraction of the physical device. The fractions of one device add up to 1 at most.
     pub fraction: f64,
 }
 
@@ -31,6 +35,7 @@ impl Row {
         &self.status.name
     }
 
+    /// Returns the name of the physical device that this is, or is a partition of.
     pub fn physical(&self) -> &str {
         physical_name(self.name())
     }
@@ -39,37 +44,39 @@ impl Row {
         self.physical() != self.name()
     }
 
+    /// Returns the labels of the row's group, with `device` as the device's name.
     pub fn labels_as(&self, device: &str) -> Labels {
         labels(&self.group, [("device", device)])
     }
 }
 
+/// Returns a string attribute as a label's value, which is empty if the device lacks it.
 pub fn attribute(status: &DeviceStatus, name: &str) -> String {
     status.attributes.text(name).into()
 }
 
-/// `known` has the parts on demand too.
-pub fn of(node: &str, statuses: Vec<DeviceStatus>, known: &[&Device]) -> Vec<Row> {
+/// Returns a row for each status. `known` has the discovered devices and on-demand partitions.
+pub fn from_statuses(node: &str, statuses: Vec<DeviceStatus>, known: &[&Device]) -> Vec<Row> {
     let find = |name: &str| known.iter().copied().find(|device| device.name == name);
     let row = |status: &DeviceStatus| {
-        let own = fraction_of_listed(status, &statuses);
-        let holders = status.holders.iter().filter(|holder| !holder.admin_access);
-        let holding = |holder: &polydra_api::node_status::Holder| {
-            let part = find(&holder.part).zip(find(&status.name));
-            let is_part = physical_name(&status.name) != status.name;
+        let is_part = physical_name(&status.name) != status.name;
+        let holding = |holder: &Holder| {
+            let on_demand = find(&holder.part).zip(find(&status.name));
             Holding {
                 namespace: holder.namespace.clone(),
                 pod: holder.pod.clone(),
                 claim: holder.claim.clone(),
                 part: if is_part { status.name.clone() } else { holder.part.clone() },
-                fraction: part.map_or(1.0, |(part, whole)| fraction_on_demand(part, whole))
+                fraction: on_demand.map_or(1.0, |(part, whole)| fraction_on_demand(part, whole))
                     * holder.share.as_ref().map_or(1.0, |share| share.fraction()),
             }
         };
+        let holders = status.holders.iter().filter(|holder| !holder.admin_access);
         let mut holdings: Vec<_> = holders.map(holding).collect();
-        // Holders whose shares are not known, as with a vendor's replicas, split the device.
+        // Holders whose shares are not known, as with a vendor's replicas, split the device evenly.
         let total = holdings.iter().map(|holding| holding.fraction).sum::<f64>().max(1.0);
-        holdings.iter_mut().for_each(|holding| holding.fraction *= own / total);
+        let scale = fraction_of_physical(status, &statuses) / total;
+        holdings.iter_mut().for_each(|holding| holding.fraction *= scale);
         let [vendor, model] = ["vendor", "model"].map(|name| attribute(status, name));
         Row {
             group: vec![("node", node.into()), ("vendor", vendor), ("model", model)],
@@ -81,55 +88,56 @@ pub fn of(node: &str, statuses: Vec<DeviceStatus>, known: &[&Device]) -> Vec<Row
     statuses.iter().map(row).collect()
 }
 
-/// By the memory that it is sold with, or else as one of equals.
-fn fraction_of_listed(own: &DeviceStatus, all: &[DeviceStatus]) -> f64 {
-    let physical = physical_name(&own.name);
-    if physical == own.name {
+/// Returns how much of its physical device a listed device is. Partitions are weighed by their
+/// nominal memory, or equally if any of them has none.
+fn fraction_of_physical(device: &DeviceStatus, all: &[DeviceStatus]) -> f64 {
+    let physical = physical_name(&device.name);
+    if physical == device.name {
         return 1.0;
     }
     let gib = |status: &DeviceStatus| status.attributes.number("memoryGiB").unwrap_or(0) as f64;
-    let family = all.iter().filter(|status| physical_name(&status.name) == physical);
-    let (whole, parts): (Vec<_>, Vec<_>) = family.partition(|status| status.name == physical);
+    let related = all.iter().filter(|status| physical_name(&status.name) == physical);
+    let (whole, parts): (Vec<_>, Vec<_>) = related.partition(|status| status.name == physical);
     if parts.iter().any(|part| gib(part) <= 0.0) {
         return 1.0 / parts.len() as f64;
     }
-    let [whole, parts] = [whole, parts].map(|some| some.into_iter().map(gib).sum::<f64>());
-    gib(own) / whole.max(parts)
+    let [whole_gib, parts_gib] =
+        [whole, parts].map(|statuses| statuses.into_iter().map(gib).sum::<f64>());
+    gib(device) / whole_gib.max(parts_gib)
 }
 
+/// Returns how much of `whole` an on-demand partition is, by memory or else by slots.
 fn fraction_on_demand(part: &Device, whole: &Device) -> f64 {
-    let slots = |device: &Device| device.slots.len() as f64;
-    let sizes =
-        [(part.memory.sold_gib.into(), whole.memory.sold_gib.into()), (slots(part), slots(whole))];
-    let known = sizes.into_iter().find(|(own, all): &(f64, f64)| *own > 0.0 && own <= all);
-    known.map_or(1.0, |(own, all)| own / all)
+    let fraction_by = |size: fn(&Device) -> f64| {
+        (size(part) > 0.0 && size(part) <= size(whole)).then(|| size(part) / size(whole))
+    };
+    fraction_by(|device| device.memory.sold_gib.into())
+        .or_else(|| fraction_by(|device| device.slots.len() as f64))
+        .unwrap_or(1.0)
 }
 
-/// The pods of one claim have equal parts of it.
-pub fn name_pods(rows: &mut [Row], pods: &PodsByClaim) {
-    let split =
-        |holding: Holding| match pods.get(&(holding.namespace.clone(), holding.claim.clone())) {
-            Some(names) => {
-                let fraction = holding.fraction / names.len() as f64;
-                names
-                    .iter()
-                    .map(|pod| Holding { pod: pod.clone(), fraction, ..holding.clone() })
-                    .collect()
-            }
-            None => vec![holding],
-        };
+/// Replaces each claim's holding with an equal holding for each of the claim's pods.
+pub fn split_among_pods(rows: &mut [Row], pods: &PodsByClaim) {
+    let split = |holding: Holding| {
+        let claim = ClaimName { namespace: holding.namespace.clone(), name: holding.claim.clone() };
+        let Some(names) = pods.get(&claim) else { return vec![holding] };
+        let fraction = holding.fraction / names.len() as f64;
+        names.iter().map(|pod| Holding { pod: pod.clone(), fraction, ..holding.clone() }).collect()
+    };
     for row in rows {
         row.holdings = row.holdings.drain(..).flat_map(split).collect();
     }
 }
 
-/// The `namespace` and `pod` that all the holders have in common. Empty ones are given too, or
-/// Prometheus would fill in the agent's own.
+/// Returns the labels `namespace` and `pod`. Each has a value only if all holdings agree on it.
+///
+/// An empty label is still exported, or Prometheus would fill in the agent's namespace and pod.
 pub fn tenant<'a>(holdings: impl Iterator<Item = &'a Holding>) -> [(&'static str, &'a str); 2] {
-    let all: BTreeSet<_> = holdings.map(|own| (own.namespace.as_str(), own.pod.as_str())).collect();
-    let (namespace, pod) = match (all.first(), all.last()) {
+    let pods: BTreeSet<_> =
+        holdings.map(|holding| (holding.namespace.as_str(), holding.pod.as_str())).collect();
+    let (namespace, pod) = match (pods.first(), pods.last()) {
         (Some(first), Some(last)) if first == last => *first,
-        (Some(first), Some(last)) if first.0 == last.0 => (first.0, ""),
+        (Some((first, _)), Some((last, _))) if first == last => (*first, ""),
         _ => ("", ""),
     };
     [("namespace", namespace), ("pod", pod)]

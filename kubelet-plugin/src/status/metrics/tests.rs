@@ -1,9 +1,13 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use polydra_api::node_status::{Activity, DeviceStatus, Holder};
 use polydra_model::{Device, Reading, Share};
 
-use super::*;
+use super::devices;
+use super::page::Page;
+use super::pods::ClaimName;
+use super::rows::{self, Row};
+use super::usage::{self, DeviceSeconds};
 
 fn gpu(name: &str, gib: u32) -> Device {
     let mut device = Device::new("t", name);
@@ -26,7 +30,8 @@ fn status(device: &Device, holders: &[Holder]) -> DeviceStatus {
     DeviceStatus { name, attributes, holders: holders.into(), ..DeviceStatus::default() }
 }
 
-/// A shared device, one with a part on demand, one in a fixed layout and one that is only watched.
+/// Returns the rows of a shared device, one with an on-demand partition, one in a fixed layout, and
+/// one that is held only with admin access.
 fn node() -> Vec<Row> {
     let [shared, on_demand, split, watched] = ["a", "b", "c", "d"].map(|name| gpu(name, 80));
     let [made, small, large] =
@@ -40,12 +45,13 @@ fn node() -> Vec<Row> {
         status(&large, &[Holder { pod: "old".into(), ..claim("x", "") }]),
         status(&watched, &[Holder { admin_access: true, ..claim("z", "admin") }]),
     ];
-    let mut rows = rows::of("n", statuses, &[&on_demand, &made]);
-    let pods =
-        [("x", "pair", &["p1", "p2"][..]), ("y", "one", &["p3"])].map(|(space, claim, pods)| {
-            ((space.into(), claim.into()), pods.iter().map(|pod| pod.to_string()).collect())
-        });
-    rows::name_pods(&mut rows, &pods.into());
+    let mut rows = rows::from_statuses("n", statuses, &[&on_demand, &made]);
+    let users = |namespace: &str, claim: &str, pods: &[&str]| {
+        let claim = ClaimName { namespace: namespace.into(), name: claim.into() };
+        (claim, pods.iter().map(|pod| pod.to_string()).collect())
+    };
+    let pods = [users("x", "pair", &["p1", "p2"]), users("y", "one", &["p3"])];
+    rows::split_among_pods(&mut rows, &pods.into());
     rows
 }
 
@@ -66,11 +72,11 @@ fn each_pod_has_its_fraction_of_the_physical_device() {
         ]
     );
     let crowded = status(&gpu("a", 0), &[claim("x", "1"), claim("y", "2")]);
-    assert_eq!(rows::of("n", vec![crowded], &[])[0].holdings[1].fraction, 0.5);
+    assert_eq!(rows::from_statuses("n", vec![crowded], &[])[0].holdings[1].fraction, 0.5);
 }
 
 #[test]
-fn a_figure_is_counted_once_and_names_only_the_tenant_that_all_holders_share() {
+fn a_measurement_is_counted_once_and_names_only_the_tenant_that_all_holders_share() {
     let reading =
         Reading { power_watts: Some(9.0), memory_used_bytes: Some(2), ..Reading::default() };
     let mut page = Page::default();

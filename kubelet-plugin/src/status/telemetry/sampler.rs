@@ -1,5 +1,7 @@
-//! Reads one physical device after another. A read cannot be cancelled, so one that is slow is left
-//! to its thread, and that device gets no other until it returns.
+//! Reads the devices in rounds, one physical device after another.
+//!
+//! A read cannot be cancelled. A slow one is left to its thread while the round goes on, and that
+//! device is not read again until the read returns.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -7,174 +9,197 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_api::node_status::UsefulWhen;
+use polydra_api::node_status::{Activity, UsefulWhen};
 use polydra_model::{Device, Reading, physical_name};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::activity::History;
-use super::cache::{Cache, HUNG_AFTER};
-use super::{Activities, Telemetry};
+use super::cache::{Cache, HUNG_AFTER, Sample};
 use crate::state::send_if_different;
 
-/// The least time between rounds, however many ask.
-pub const SPACING: Duration = Duration::from_secs(1);
-/// How long a round waits for one device.
-const PATIENCE: Duration = Duration::from_millis(100);
-const IN_USE: Duration = Duration::from_secs(10);
-const AT_REST: Duration = Duration::from_secs(60);
+/// The least time between two rounds, however many callers ask for one.
+pub const MIN_INTERVAL: Duration = Duration::from_secs(1);
+/// The time between rounds while any device is held or active.
+const BUSY_INTERVAL: Duration = Duration::from_secs(10);
+/// The time between rounds while no device is held or active.
+const IDLE_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a round waits for one physical device before it goes on to the next.
+const READ_WAIT: Duration = Duration::from_millis(100);
 
-/// A physical device, or its parts.
+/// One physical device that is to be read.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Subject {
+pub struct Target {
+    /// The device itself, or its partitions.
     pub devices: Vec<Device>,
     pub is_held: bool,
 }
 
-pub type Subjects = BTreeMap<String, Subject>;
-pub type Read = Arc<dyn Fn(&Device) -> Reading + Send + Sync>;
-type Outcome = (String, Vec<(String, Instant, Reading)>);
+/// The targets, by the name of the physical device.
+pub type Targets = BTreeMap<String, Target>;
+/// The activity of each device that has been read, by its name.
+pub type Activities = BTreeMap<String, Activity>;
+/// Reads one device. It may block for ever, or panic.
+pub type ReadDevice = Arc<dyn Fn(&Device) -> Reading + Send + Sync>;
+
+struct FinishedRead {
+    physical: String,
+    /// A sample for each of the target's devices, with the device's name.
+    samples: Vec<(String, Sample)>,
+}
 
 pub struct Sampler {
-    subjects: watch::Receiver<Subjects>,
-    read: Read,
-    rule: UsefulWhen,
-    cache: watch::Sender<Cache>,
-    activities: watch::Sender<Activities>,
-    wanted: Arc<Notify>,
-    reads: JoinSet<Outcome>,
+    pub useful_when: UsefulWhen,
+    pub cache: watch::Sender<Cache>,
+    pub activities: watch::Sender<Activities>,
+    /// A notification brings the next round forward.
+    pub round_wanted: Arc<Notify>,
+    targets: watch::Receiver<Targets>,
+    read: ReadDevice,
+    reads: JoinSet<FinishedRead>,
     histories: BTreeMap<String, History>,
 }
 
 impl Sampler {
     pub fn new(
-        subjects: watch::Receiver<Subjects>,
-        read: Read,
-        rule: UsefulWhen,
-    ) -> (Self, Telemetry) {
-        let (cache, activities) = (watch::Sender::default(), watch::Sender::default());
-        let wanted = Arc::new(Notify::new());
-        let telemetry = Telemetry {
-            useful_when: rule,
-            activities: activities.subscribe(),
-            cache: cache.subscribe(),
-            wanted: wanted.clone(),
-        };
-        let (reads, histories) = (JoinSet::new(), BTreeMap::new());
-        (Self { subjects, read, rule, cache, activities, wanted, reads, histories }, telemetry)
+        targets: watch::Receiver<Targets>,
+        read: ReadDevice,
+        useful_when: UsefulWhen,
+    ) -> Self {
+        Self {
+            useful_when,
+            cache: watch::Sender::default(),
+            activities: watch::Sender::default(),
+            round_wanted: Arc::default(),
+            targets,
+            read,
+            reads: JoinSet::new(),
+            histories: BTreeMap::new(),
+        }
     }
 
+    /// Runs rounds until the channel of targets closes.
     pub async fn run(mut self) -> Result<()> {
         loop {
             self.round().await?;
-            let ended = Instant::now();
-            self.cache.send_modify(|cache| cache.round_ended = Some(ended));
-            let mut is_wanted = false;
-            loop {
-                let rest = if is_wanted { SPACING } else { self.interval() };
-                tokio::select! {
-                    () = sleep_until(ended + rest) => break,
-                    () = self.wanted.notified() => is_wanted = true,
-                    changed = self.subjects.changed() => {
-                        changed?;
-                        self.forget_the_absent();
-                        // A device that is new has no reading to go on with.
-                        if self.has_unread() {
-                            break;
-                        }
-                        is_wanted = true;
+            let ended_at = Instant::now();
+            self.cache.send_modify(|cache| cache.round_ended_at = Some(ended_at));
+            self.wait_for_next_round(ended_at).await?;
+        }
+    }
+
+    /// Meanwhile, this stores the results of slow reads as they arrive.
+    async fn wait_for_next_round(&mut self, last_ended_at: Instant) -> Result<()> {
+        let mut is_wanted = false;
+        loop {
+            let interval = if is_wanted { MIN_INTERVAL } else { self.interval() };
+            tokio::select! {
+                () = sleep_until(last_ended_at + interval) => return Ok(()),
+                () = self.round_wanted.notified() => is_wanted = true,
+                changed = self.targets.changed() => {
+                    changed?;
+                    self.forget_removed_devices();
+                    // A new device has no earlier reading to show, so it is read at once.
+                    if self.has_unread_device() {
+                        return Ok(());
                     }
-                    Some(outcome) = self.reads.join_next() => {
-                        self.store(outcome?);
-                        self.conclude();
-                    }
+                    is_wanted = true;
+                }
+                Some(read) = self.reads.join_next() => {
+                    self.store(read?);
+                    self.publish_activities();
                 }
             }
         }
     }
 
-    /// Short enough for several samples in any window.
+    /// A short usefulness window shortens the interval, so that it always has several samples.
     fn interval(&self) -> Duration {
-        let window = Duration::from_secs(self.rule.for_seconds);
-        let is_in_use = self.subjects.borrow().values().any(|subject| subject.is_held)
-            || self.activities.borrow().values().any(|own| own.active == Some(true));
-        let interval = if is_in_use { IN_USE.min(window / 10) } else { AT_REST.min(window / 5) };
-        interval.max(SPACING)
+        let window = Duration::from_secs(self.useful_when.for_seconds);
+        let is_busy = self.targets.borrow().values().any(|target| target.is_held)
+            || self.activities.borrow().values().any(|activity| activity.active == Some(true));
+        let interval =
+            if is_busy { BUSY_INTERVAL.min(window / 10) } else { IDLE_INTERVAL.min(window / 5) };
+        interval.max(MIN_INTERVAL)
     }
 
-    fn has_unread(&self) -> bool {
-        let subjects = self.subjects.borrow();
-        let mut devices = subjects.values().flat_map(|subject| &subject.devices);
+    fn has_unread_device(&self) -> bool {
+        let targets = self.targets.borrow();
+        let mut devices = targets.values().flat_map(|target| &target.devices);
         devices.any(|device| !self.histories.contains_key(&device.name))
     }
 
     async fn round(&mut self) -> Result<()> {
-        let names: Vec<_> = self.subjects.borrow().keys().cloned().collect();
+        let names: Vec<_> = self.targets.borrow().keys().cloned().collect();
         for name in names {
-            // Looked up anew, since its family may have been paused meanwhile.
-            let subject = self.subjects.borrow().get(&name).cloned();
-            let Some(subject) = subject.filter(|_| !self.is_under_way(&name)) else { continue };
+            // The target is looked up again, because its family may have been paused meanwhile.
+            let target = self.targets.borrow().get(&name).cloned();
+            let Some(target) = target.filter(|_| !self.is_being_read(&name)) else { continue };
             let began = Instant::now();
             self.cache.send_modify(|cache| {
-                cache.under_way.insert(name.clone(), began);
+                cache.reads_in_flight.insert(name.clone(), began);
             });
             let (read, physical) = (self.read.clone(), name.clone());
             self.reads.spawn_blocking(move || {
                 let sample = |device: Device| {
-                    let reading = catch_unwind(AssertUnwindSafe(|| read(&device)));
-                    (device.name, Instant::now(), reading.unwrap_or_default())
+                    // A panic in one family's code must cost only that device's reading.
+                    let reading =
+                        catch_unwind(AssertUnwindSafe(|| read(&device))).unwrap_or_default();
+                    (device.name, Sample { taken_at: Instant::now(), reading })
                 };
-                (physical, subject.devices.into_iter().map(sample).collect())
+                FinishedRead { physical, samples: target.devices.into_iter().map(sample).collect() }
             });
-            while self.is_under_way(&name) {
-                match timeout_at(began + PATIENCE, self.reads.join_next()).await {
-                    Ok(Some(outcome)) => self.store(outcome?),
+            while self.is_being_read(&name) {
+                match timeout_at(began + READ_WAIT, self.reads.join_next()).await {
+                    Ok(Some(read)) => self.store(read?),
                     Ok(None) | Err(_) => break,
                 }
             }
         }
-        self.conclude();
+        self.publish_activities();
         Ok(())
     }
 
-    fn is_under_way(&self, physical: &str) -> bool {
-        self.cache.borrow().under_way.contains_key(physical)
+    fn is_being_read(&self, physical: &str) -> bool {
+        self.cache.borrow().reads_in_flight.contains_key(physical)
     }
 
-    fn store(&mut self, (physical, samples): Outcome) {
+    fn store(&mut self, FinishedRead { physical, samples }: FinishedRead) {
         self.cache.send_modify(|cache| {
-            let began = cache.under_way.remove(&physical);
-            // There is no telling how old each of its figures is.
+            let began = cache.reads_in_flight.remove(&physical);
+            // A read that hung is discarded, because nothing says how old each of its values is.
             if began.is_none_or(|began| began.elapsed() > HUNG_AFTER) {
                 cache.late.insert(physical);
                 return;
             }
             cache.late.remove(&physical);
-            for (name, at, mut reading) in samples {
-                self.histories.entry(name.clone()).or_default().record(at, &mut reading, self.rule);
-                cache.samples.insert(name, (at, reading));
+            for (name, mut sample) in samples {
+                let history = self.histories.entry(name.clone()).or_default();
+                history.record(sample.taken_at, &mut sample.reading, self.useful_when);
+                cache.samples.insert(name, sample);
             }
         });
     }
 
-    fn forget_the_absent(&mut self) {
-        let subjects = self.subjects.borrow();
-        let devices = subjects.values().flat_map(|subject| &subject.devices);
+    fn forget_removed_devices(&mut self) {
+        let targets = self.targets.borrow();
+        let devices = targets.values().flat_map(|target| &target.devices);
         let present: BTreeSet<_> = devices.map(|device| &device.name).collect();
         self.histories.retain(|name, _| present.contains(name));
         self.cache.send_modify(|cache| {
             cache.samples.retain(|name, _| present.contains(name));
-            cache.late.retain(|physical| subjects.contains_key(physical));
+            cache.late.retain(|physical| targets.contains_key(physical));
         });
     }
 
-    fn conclude(&mut self) {
-        self.forget_the_absent();
-        let (now, cache, subjects) = (Instant::now(), self.cache.borrow(), self.subjects.borrow());
+    fn publish_activities(&mut self) {
+        self.forget_removed_devices();
+        let (now, cache, targets) = (Instant::now(), self.cache.borrow(), self.targets.borrow());
         let activities = self.histories.iter_mut().map(|(name, history)| {
-            let is_held = subjects.get(physical_name(name)).is_some_and(|own| own.is_held);
-            (name.clone(), history.conclude(now, cache.reading(name, now), is_held, self.rule))
+            let is_held = targets.get(physical_name(name)).is_some_and(|target| target.is_held);
+            let reading = cache.reading(name, now);
+            (name.clone(), history.activity(now, reading, is_held, self.useful_when))
         });
         send_if_different(&self.activities, activities.collect());
     }

@@ -1,8 +1,8 @@
-//! Writes our entries of one claim's `status.devices`, as protobuf.
+//! Writes Polydra's entries of one ResourceClaim's `status.devices`, as protobuf.
 //!
-//! A claim holds others' JSON as raw bytes: opaque configs, and other drivers' `data`. Any patch, and
-//! any JSON request, makes the API server write those anew without their spaces, and it then refuses
-//! the write for having changed them. Only protobuf carries them back as they were.
+//! A claim holds other people's JSON as raw bytes: opaque configs, and other drivers' `data`. On
+//! any patch, and any JSON request, the API server encodes those again without their spaces. It
+//! then refuses the write for having changed them. Only protobuf sends them back byte for byte.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use kube::Client;
 use kube::client::Body;
+use polydra_kubernetes::{ApiError, ResourceApi};
 use polydra_model::DRIVER;
 use polydra_proto::wire::{Fields, MAGIC, MEDIA_TYPE, OBJECT};
-use polydra_slices::{ApiError, ResourceApi};
 use serde_json::Value;
 
 use polydra_ledger::Record;
 
-const ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 3;
 
 // The numbers of the fields, which are the same in each version of resource.k8s.io.
 const CLAIM_METADATA: u64 = 1;
@@ -30,18 +30,28 @@ const DEVICES_RESULTS: u64 = 1;
 const ENTRY_DATA: u64 = 5;
 const DATA_RAW: u64 = 1;
 const FAILURE_MESSAGE: u64 = 3;
-/// The driver, pool, device and share ID of an allocation's result, and of an entry of the status.
+/// The fields driver, pool, device and share ID of one result of the allocation.
 const RESULT_ID: [u64; 4] = [2, 3, 4, 9];
+/// The fields driver, pool, device and share ID of one entry of `status.devices`.
 const ENTRY_ID: [u64; 4] = [1, 2, 3, 7];
 
-/// Each device's facts, by its name and share ID in the allocation.
-pub type Described = BTreeMap<(String, Option<String>), Value>;
+/// Identifies one result of a claim's allocation, within this node's pool.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceId {
+    pub device: String,
+    /// `None` unless the claim has a share of the device.
+    pub share_id: Option<String>,
+}
 
+/// The `data` of each device's entry.
+pub type Entries = BTreeMap<DeviceId, Value>;
+
+/// Reads the claim and writes the entries that it lacks. A conflict is retried a few times.
 pub async fn write(
     api: &ResourceApi,
     record: &Record,
     pool: &str,
-    described: &Described,
+    wanted: &Entries,
 ) -> Result<(), ApiError> {
     let claims = api.claims(&record.namespace);
     let path = format!("{}/{}", claims.resource_url(), record.name);
@@ -51,16 +61,16 @@ pub async fn write(
     loop {
         let envelope = send(&client, Method::GET, &path, Vec::new()).await?;
         let claim = envelope.message(OBJECT).ok_or_else(not_protobuf)?;
-        let Some(claim) = with_entries(claim, &record.uid, pool, described) else { return Ok(()) };
+        let Some(claim) = with_entries(claim, &record.uid, pool, wanted) else { return Ok(()) };
         let body = [MAGIC, &Vec::from(envelope.with(OBJECT, [claim]))].concat();
         match send(&client, Method::PUT, &status_path, body).await {
-            Err(ApiError::Refused { code: 409, .. }) if attempt < ATTEMPTS => attempt += 1,
+            Err(error) if error.is_conflict() && attempt < MAX_ATTEMPTS => attempt += 1,
             outcome => return outcome.map(drop),
         }
     }
 }
 
-/// Returns the envelope of the answer.
+/// Sends one request, and returns the envelope around the response's object.
 async fn send(
     client: &Client,
     method: Method,
@@ -86,8 +96,10 @@ fn not_protobuf() -> ApiError {
     ApiError::Unreachable("its answer is not a protobuf message".into())
 }
 
-/// `None` if there is nothing to change.
-fn with_entries(claim: Fields, uid: &str, pool: &str, described: &Described) -> Option<Fields> {
+/// Returns the claim with the wanted entries for those devices that it is still allocated.
+///
+/// Returns `None` if there is nothing to change, or if this is a later claim of the same name.
+fn with_entries(claim: Fields, uid: &str, pool: &str, wanted: &Entries) -> Option<Fields> {
     let is_same_claim = claim.message(CLAIM_METADATA)?.text(METADATA_UID) == Some(uid);
     let status = claim.message(CLAIM_STATUS).filter(|_| is_same_claim)?;
     let list = |message: &Fields, number| -> Option<Vec<Fields>> {
@@ -98,7 +110,7 @@ fn with_entries(claim: Fields, uid: &str, pool: &str, described: &Described) -> 
         (list(&allocated, DEVICES_RESULTS)?, list(&status, STATUS_DEVICES)?);
 
     let mut is_changed = false;
-    for ((device, share_id), facts) in described {
+    for (DeviceId { device, share_id }, facts) in wanted {
         let id = [Some(DRIVER), Some(pool), Some(device.as_str()), share_id.as_deref()];
         let is_ours = |entry: &Fields| ENTRY_ID.map(|number| entry.text(number)) == id;
         let is_current = |entry: &Fields| is_ours(entry) && data(entry).as_ref() == Some(facts);
@@ -126,25 +138,27 @@ mod tests {
 
     use super::*;
 
-    fn one(number: u64, value: impl Into<Vec<u8>>) -> Fields {
+    fn field(number: u64, value: impl Into<Vec<u8>>) -> Fields {
         Fields::default().with(number, [value])
     }
 
     fn entry(driver: &str, data: &str) -> Fields {
-        one(5, one(1, data)).with(1, [driver]).with(2, ["node"]).with(3, ["a"])
+        field(5, field(1, data)).with(1, [driver]).with(2, ["node"]).with(3, ["a"])
     }
 
     fn claim(uid: &str, entries: Vec<Fields>) -> Fields {
-        let result = one(2, DRIVER).with(3, ["node"]).with(4, ["a"]);
-        let allocation = one(1, one(1, result).with(2, [r#"{"with": "spaces"}"#]));
-        let status = one(1, allocation).with(99, ["a later field"]).with(4, entries);
-        one(1, one(5, uid)).with(3, [status])
+        let result = field(2, DRIVER).with(3, ["node"]).with(4, ["a"]);
+        let allocation = field(1, field(1, result).with(2, [r#"{"with": "spaces"}"#]));
+        let status = field(1, allocation).with(99, ["a later field"]).with(4, entries);
+        field(1, field(5, uid)).with(3, [status])
     }
 
     #[test]
     fn only_our_allocated_devices_are_written_only_on_change_and_no_other_byte_changes() {
-        let described = ["a", "taken-back"].map(|name| ((name.into(), None), json!(2))).into();
-        let written = |claim| with_entries(claim, "uid", "node", &described);
+        let wanted_entry =
+            |name: &str| (DeviceId { device: name.into(), share_id: None }, json!(2));
+        let wanted = ["a", "taken-back"].map(wanted_entry).into();
+        let written = |claim| with_entries(claim, "uid", "node", &wanted);
         let theirs = || entry("other", r#"{"z": 1, "a": 2}"#);
         assert_eq!(
             written(claim("uid", vec![entry(DRIVER, "1"), theirs()])),

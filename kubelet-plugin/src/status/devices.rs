@@ -1,0 +1,65 @@
+//! Describes each of the node's devices, for both the AcceleratorNode and the metrics.
+
+use polydra_api::node_status::{DeviceStatus, Holder, Mode, ServedBy};
+use polydra_ledger::{HolderId, HolderKind};
+
+use super::telemetry::Telemetry;
+use crate::state::inventory::Installed;
+use crate::state::serving::{Role, Serving};
+use crate::state::sources::Sources;
+
+/// Returns the status of every device that the node has or should have, sorted by name.
+pub fn statuses(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> Vec<DeviceStatus> {
+    let holders = sources.holders_by_device();
+    let inventory = sources.inventory.borrow();
+    let status = |(name, Installed { family, device }): (String, Installed)| {
+        let offered =
+            inventory.devices().find(|device| device.name == name && sources.offers(device));
+        let served_by = match (serving.role(family), serving.api_of(&name), offered) {
+            (Some(Role::Off), ..) => ServedBy::Vendor,
+            (Some(_), Mode::Dra, Some(_)) => ServedBy::Dra,
+            (Some(_), Mode::DevicePlugin, Some(device)) if device.listing.is_some() => {
+                ServedBy::DevicePlugin
+            }
+            _ => ServedBy::None,
+        };
+        let without_facts = DeviceStatus {
+            family: family.into(),
+            health: inventory.health(&name).into(),
+            served_by: served_by.into(),
+            holders: for_display(holders.get(&name).cloned().unwrap_or_default()),
+            activity: telemetry.activities.borrow().get(&name).copied().unwrap_or_default(),
+            name,
+            ..DeviceStatus::default()
+        };
+        let Some(device) = device else { return without_facts };
+        DeviceStatus {
+            product: device.product.clone(),
+            firmware_version: device.firmware.clone(),
+            driver_version: device.driver_version.clone(),
+            attributes: device.attributes().into(),
+            excluded: sources.config.borrow().excludes(device),
+            ..without_facts
+        }
+    };
+    inventory.installed(holders.keys()).into_iter().map(status).collect()
+}
+
+/// Whether a claim or a pod holds the device. A claim with admin access does not count.
+pub fn is_held(device: &DeviceStatus) -> bool {
+    device.holders.iter().any(|holder| !holder.admin_access)
+}
+
+/// Turns one device's holders in the ledger into those that people are shown.
+///
+/// An `Allocate` response stands in for its pod only until the pod is known. A pod is shown by its
+/// Kubernetes UID, without the prefix that it has in the ledger.
+fn for_display(mut holders: Vec<Holder>) -> Vec<Holder> {
+    if holders.iter().any(|holder| HolderKind::of(&holder.uid) == HolderKind::Pod) {
+        holders.retain(|holder| HolderKind::of(&holder.uid) != HolderKind::AllocateResponse);
+    }
+    for holder in &mut holders {
+        holder.uid = HolderId::parse(&holder.uid).pod_uid().unwrap_or(&holder.uid).to_owned();
+    }
+    holders
+}
