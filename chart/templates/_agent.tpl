@@ -19,8 +19,8 @@
   "POLYDRA_CDI_DIR" .Values.cdiDir
   "POLYDRA_HOST_ROOT" (printf "/host/%s" .Values.hostRoot | clean)
   "POLYDRA_CDI_HOST_ROOT" .Values.hostRoot
-  "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .))
-  "NVIDIA_VISIBLE_DEVICES" "void" }}
+  "POLYDRA_HTTP_ADDRESS" (printf ":%s" (include "polydra.agentPort" .)) }}
+{{- $own = merge $own (.Files.Get "families.yaml" | fromYaml).guardEnv }}
 {{- if ne (.Values.mode | default "auto") "auto" }}{{ $_ := set $own "POLYDRA_MODE" .Values.mode }}{{ end }}
 {{- if include "polydra.hasToken" . }}{{ $_ := set $own "POLYDRA_TOKEN_FILE" "/etc/polydra-telemetry/token" }}{{ end }}
 {{- $usage := .Values.usage | default dict }}

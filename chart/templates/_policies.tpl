@@ -98,11 +98,11 @@ variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &
 {{- end }}
 
 {{- define "polydra.vendorLabels" -}}
-^(nvidia[.]com/(gpu[.]|cuda[.]|mig[.-]|mps[.]capable$)|(beta[.])?amd[.]com/gpu[.]|gpu[.]intel[.]com/|habana[.]ai/|cloud[.]google[.]com/gke-(tpu-topology|tpu-ici-resiliency|accelerator-count)$|neuron[.]amazonaws[.]com/ultraserver-)
+^({{ (.Files.Get "families.yaml" | fromYaml).labelPatterns | join "|" }})
 {{- end }}
 
 {{- define "polydra.vendorResources" -}}
-^(nvidia[.]com/|amd[.]com/|[gn]pu[.]intel[.]com/|habana[.]ai/|google[.]com/tpu$|aws[.]amazon[.]com/neuron|polydra[.]dev/)
+^({{ (.Files.Get "families.yaml" | fromYaml).resourcePatterns | join "|" }}|polydra[.]dev/)
 {{- end }}
 
 {{- /*

@@ -1,45 +1,14 @@
 //! Remembers what was worked out from the host's files, for as long as none of them has changed.
 
-use std::collections::BTreeMap;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::Host;
+use crate::host::Host;
+use crate::trail::{Stamp, Trail};
 
 /// A second change within one tick of a file system's clock would not show.
 const COARSEST_TICK_SECONDS: i64 = 2;
-
-/// Differs after any change to a file or to a directory's entries, and after a mount on it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Stamp {
-    identity: (u64, u64),
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    fn of(file: &Metadata) -> Self {
-        Self { identity: (file.dev(), file.ino()), changed: (file.ctime(), file.ctime_nsec()) }
-    }
-
-    fn at(path: &Path) -> Option<Self> {
-        path.symlink_metadata().ok().as_ref().map(Self::of)
-    }
-}
-
-/// Every directory that resolving has passed and every file that was read, as first seen.
-/// `None` if it was unreadable.
-#[derive(Debug, Default)]
-pub(crate) struct Trail(Mutex<BTreeMap<PathBuf, Option<Stamp>>>);
-
-impl Trail {
-    pub(crate) fn note(&self, path: &Path, file: Option<&Metadata>) {
-        let mut stamps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        stamps.entry(path.to_owned()).or_insert(file.map(Stamp::of));
-    }
-}
 
 struct Known<K, T> {
     key: K,
@@ -78,9 +47,9 @@ impl<K: PartialEq, T: Clone> Memo<K, T> {
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
         let trail = Arc::<Trail>::default();
         let value = find(&host.leaving(trail.clone()))?;
-        let stamps = std::mem::take(&mut *trail.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let stamps = trail.take();
         let settled = |(path, stamp): (_, Option<Stamp>)| {
-            Some((path, stamp.filter(|own| own.changed.0 < now - COARSEST_TICK_SECONDS)?))
+            Some((path, stamp.filter(|stamp| stamp.changed_seconds < now - COARSEST_TICK_SECONDS)?))
         };
         let stamps: Option<_> = stamps.into_iter().map(settled).collect();
         *last() = stamps.map(|stamps| Arc::new(Known { key, stamps, value: value.clone() }));

@@ -110,7 +110,7 @@ impl Pod<'_> {
         let existing = self.spec.items_of("resourceClaims");
         let is_taken =
             |name: &str| existing.iter().any(|claim| claim.text_of("name") == Some(name));
-        let selectors = [offer.selector()].into_iter().chain(set.selector);
+        let selectors = [offer.selector()].into_iter().chain(set.hosts.map(|hosts| hosts.cel()));
         Ok(Claim {
             name: template::unique(&request, is_taken),
             request,

@@ -1,57 +1,46 @@
-//! Sets for a claim that does not know its hardware.
+//! Sets of devices for a claim that does not know its hardware.
 
-use super::sets::{Hosts, Rule};
-use super::text_of;
+use crate::catalog::{AnySetRule, Selector};
+use crate::family::catalogs;
 
-/// The devices of which the runtime accepts any so many that one host has.
-pub struct AnySet {
-    tpu: Hosts,
-    chips: Hosts,
-    cores: Hosts,
+/// Selects the devices of which the runtime accepts any so many that one host has.
+pub struct AnySet(Vec<Case>);
+
+/// The condition for the devices of one runtime. Those of a runtime with no case always do.
+struct Case {
+    runtime: Selector,
+    devices: Selector,
+}
+
+fn rules() -> impl Iterator<Item = AnySetRule> {
+    catalogs().iter().filter_map(|catalog| catalog.conversion.any_set)
 }
 
 impl AnySet {
+    /// The selector for sets of `count` devices.
     pub fn of(count: u32) -> Self {
-        let hosts = |rule: Rule| match rule.set(count) {
-            Ok(set) if set.match_attribute.is_none() => set.hosts,
-            // These groups are whole hosts, so there is nothing to match on.
-            Ok(_) if rule == Rule::Tpu && count > 2 => Hosts::With(format!("group{count}")),
-            _ => Hosts::None,
+        let case = |rule: AnySetRule| Case {
+            runtime: Selector::equals("runtime", rule.runtime),
+            devices: (rule.devices)(count),
         };
-        Self { tpu: hosts(Rule::Tpu), chips: hosts(Rule::Neuron), cores: hosts(Rule::NeuronCore) }
+        Self(rules().map(case).collect())
     }
 
+    /// The selector as a CEL expression, with a line for each runtime.
     pub fn cel(&self) -> String {
-        let [tpu, chips, cores] = [&self.tpu, &self.chips, &self.cores].map(Hosts::cel);
-        let neuron = if chips == cores {
-            chips
-        } else {
-            format!(r#"({} == "" ? {chips} : {cores})"#, text_of("partition"))
-        };
-        let runtime = text_of("runtime");
-        format!("{runtime} == \"xla\" ? {tpu} :\n{runtime} == \"neuron\" ? {neuron} :\ntrue")
+        let line = |case: &Case| format!("{} ? {} :\n", case.runtime.cel(), case.devices.cel());
+        self.0.iter().map(line).collect::<String>() + "true"
     }
 
-    /// What [`Self::cel`] says of the device with these string attributes.
+    /// What [`Self::cel`] gives for a device. `text` returns the device's attributes by name.
     pub fn holds<'a>(&self, text: impl Fn(&str) -> &'a str) -> bool {
-        match (text("runtime"), text("partition")) {
-            ("xla", _) => self.tpu.holds(text),
-            ("neuron", "") => self.chips.holds(text),
-            ("neuron", _) => self.cores.holds(text),
-            _ => true,
-        }
+        let case = self.0.iter().find(|case| case.runtime.holds(&text));
+        case.is_none_or(|case| case.devices.holds(&text))
     }
 
     /// Whether a claim that names this vendor, runtime or model can get `count` only as a group.
     pub fn needs_group(name: &str, count: u32) -> bool {
-        let is_neuron = ["aws", "neuron", "trainium", "inferentia", "trn", "inf"]
-            .iter()
-            .any(|start| name.starts_with(start));
-        match count {
-            2 => is_neuron || ["google", "xla", "7x"].contains(&name),
-            4 | 8 => is_neuron,
-            _ => false,
-        }
+        rules().any(|rule| (rule.needs_group)(name, count))
     }
 }
 
@@ -72,7 +61,9 @@ mod tests {
             (&core, &[1, 24]),
             (&[("runtime", "cuda")], &Vec::from_iter(1..=32)),
         ] {
-            let text = |name: &str| device.iter().find(|own| own.0 == name).map_or("", |own| own.1);
+            let text = |name: &str| {
+                device.iter().find(|(key, _)| *key == name).map_or("", |(_, value)| *value)
+            };
             let counts: Vec<_> = (1..=32).filter(|count| AnySet::of(*count).holds(text)).collect();
             assert_eq!(counts, legal, "{device:?}");
         }

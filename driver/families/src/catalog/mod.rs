@@ -1,0 +1,62 @@
+//! What a family tells the chart and the commands about its vendor's names and rules.
+//!
+//! A [`Catalog`] is constant data that needs no hardware. The family's other half, the trait
+//! [`Family`](polydra_model::Family), is what the agent runs on a node.
+
+mod conversion;
+mod probe;
+mod selector;
+
+pub use conversion::{AnySetRule, Condition, Conversion, ResourceRule, Set, SetRule};
+pub use probe::{Outcome, Report, RuntimeProbe, Step, Target};
+pub use selector::{ATTRIBUTES, Selector};
+
+/// One family's names and rules. Start from [`Catalog::new`], and set the fields that apply.
+///
+/// After a change, run `cargo run -p polydra-families --example generate`, which writes the chart's
+/// lists from the catalogs.
+pub struct Catalog {
+    /// The family's [name](polydra_model::Family::name).
+    pub family: &'static str,
+    /// The values of its devices' `vendor`. Each gets the DeviceClass `VENDOR.polydra.dev`.
+    pub vendors: &'static [&'static str],
+    /// The values of its devices' `runtime`. Each AcceleratorClass gets a DeviceClass for each.
+    pub runtimes: &'static [&'static str],
+    /// The names that its devices use in [`Interconnect::Link`](polydra_model::Interconnect::Link).
+    pub links: &'static [&'static str],
+    /// The extended resources for which the chart ships a DeviceClass, so that a pod can still ask
+    /// for them while the node serves DRA.
+    pub class_resources: &'static [&'static str],
+    /// A regular expression for the start of its vendor's resource names. The chart's admission
+    /// policy lets the agent write these in a Node's status. Names under `polydra.dev/` need none.
+    pub resource_pattern: Option<&'static str>,
+    /// A regular expression for the start of the keys in its
+    /// [`vendor_labels`](polydra_model::Discovery::vendor_labels). The chart's admission policy
+    /// refuses the agent any vendor's label that no family lists here.
+    pub label_pattern: Option<&'static str>,
+    /// How the commands read manifests and nodes that use the vendor's own plugin.
+    pub conversion: Conversion,
+    /// How `polydra verify` tries the vendor's runtime. With `None` it skips that check.
+    pub probe: Option<&'static RuntimeProbe>,
+    /// The file names of the vendor's daemons that keep idle devices open and run nobody's work on
+    /// them. `polydra verify` does not take these for users of a device.
+    pub monitors: &'static [&'static str],
+}
+
+impl Catalog {
+    /// The catalog of a family that has nothing to tell but its name.
+    pub const fn new(family: &'static str) -> Self {
+        Self {
+            family,
+            vendors: &[],
+            runtimes: &[],
+            links: &[],
+            class_resources: &[],
+            resource_pattern: None,
+            label_pattern: None,
+            conversion: Conversion::NONE,
+            probe: None,
+            monitors: &[],
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Describes each GPU from whichever of sysfs and KFD has a fact.
+
+use std::collections::BTreeMap;
+
+use polydra_model::host::read_fact;
+use polydra_model::pci::{self, Locality};
+use polydra_model::{
+    Device, Discovery, Family, Host, Interconnect, Kind, Memory, Ownership, Problem,
+};
+
+use super::catalog::XGMI;
+use super::driver::{KERNEL_DRIVER, NAME, NO_RENDER_NODE, render_node};
+use super::gpu::{self, Gpu};
+use super::vendor::{self, Naming};
+use super::{health, kfd, labels, models, ras};
+use crate::common::{Shared, bus, model_name};
+
+const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
+
+/// Also replaces `last_gpu_ids` with the ID of each device's KFD node.
+pub fn discover(
+    family: &(impl Family + Ownership),
+    host: &Host,
+    naming: Naming,
+    last_gpu_ids: &Shared<BTreeMap<String, u64>>,
+) -> Discovery {
+    let topology = kfd::read(host);
+    let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
+    let functions = bus::bound(family, host, &[KERNEL_DRIVER], &mut found);
+    let gpus = gpu::join(host, &functions, &topology);
+    let mut wholes: Vec<_> =
+        gpus.iter().map(|(address, gpu)| describe(host, *address, gpu, &mut found)).collect();
+    make_ids_unique(&mut wholes);
+    found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
+    let mut gpu_ids = BTreeMap::new();
+    for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
+        match gpu.partition_mode() {
+            Some(_) if gpu.nodes.is_empty() => {
+                found.withhold(&whole, "KFD shows none of its partitions")
+            }
+            Some(mode) => {
+                for (mut part, node) in gpu.partitions(&whole, mode) {
+                    part.fault = missing_node(host, node.render_node());
+                    part.listing = vendor::of_partition(host, naming, (gpu, *address), node);
+                    gpu_ids.extend(node.gpu_id.map(|id| (part.name.clone(), id)));
+                    found.add(part);
+                }
+            }
+            None => {
+                whole.fault = if topology.complete && gpu.nodes.is_empty() {
+                    Some("it has no KFD node, so ROCm cannot use it".into())
+                } else {
+                    missing_node(
+                        host,
+                        gpu.function.as_ref().and_then(|function| render_node(function).ok()),
+                    )
+                };
+                whole.listing = vendor::of_whole(naming, gpu, *address);
+                let gpu_id = gpu.nodes.first().and_then(|node| node.gpu_id);
+                gpu_ids.extend(gpu_id.map(|id| (whole.name.clone(), id)));
+                found.add(whole);
+            }
+        }
+    }
+    *last_gpu_ids.lock() = gpu_ids;
+    found
+}
+
+fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery) -> Device {
+    let mut device = Device::on_pci(NAME, address);
+    let (function, node) = (gpu.function.as_ref(), gpu.nodes.first());
+    let name = device.name.clone();
+    let mut file = |file: &str| {
+        read_fact(&function?.dir.join(file)).unwrap_or_else(|cause| {
+            found.problems.push(Problem {
+                device: Some(name.clone()),
+                message: format!("cannot read {file}: {cause}"),
+            });
+            None
+        })
+    };
+    let device_id = function.and_then(|f| f.device_id).or(node.and_then(|n| n.device_id));
+    let revision = file("revision").and_then(|text| pci::hex(&text));
+    let model = device_id.and_then(|id| models::find(id, revision));
+
+    device.vendor = NAME.into();
+    device.runtime = "rocm".into();
+    device.product = file("product_name").unwrap_or_default();
+    device.model = match model.map(|model| model.name) {
+        Some("") | None => model_name::from_product(&device.product, BRANDS),
+        Some(listed) => listed.to_owned(),
+    };
+    let reported = node.and_then(|node| node.architecture.as_deref());
+    device.architecture =
+        reported.or(model.map(|model| model.architecture)).unwrap_or_default().to_owned();
+    device.precisions = models::precisions(&device.architecture).to_vec();
+    // KFD first: the function's own file fails while the GPU resets.
+    let unique_id = node.and_then(|node| node.unique_id).or_else(|| pci::hex(&file("unique_id")?));
+    if let Some(id) = unique_id.filter(|id| *id != 0) {
+        device.id = format!("{id:016x}");
+    }
+
+    let bank = node.and_then(|node| node.memory_bytes);
+    if models::is_integrated(&device.architecture) || node.is_some_and(|node| node.has_cpu_cores) {
+        device.kind = Kind::Igpu;
+        device.interconnect = Interconnect::None;
+        // An APU's VRAM figure is only the firmware's carve-out.
+        device.memory =
+            Memory::from_host(bank.or_else(|| file("mem_info_gtt_total")?.parse().ok()));
+    } else {
+        let vram = file("mem_info_vram_total")
+            .and_then(|text| text.parse().ok())
+            .filter(|bytes| *bytes != 0);
+        device.memory = Memory::on_board(vram.or(bank), model.and_then(|model| model.gib));
+    }
+
+    let hive = node
+        .and_then(|node| node.hive_id)
+        .or_else(|| file("xgmi_hive_info/xgmi_hive_id")?.parse().ok());
+    if let Some(hive) = hive.filter(|hive| *hive != 0) {
+        device.interconnect = Interconnect::Link(XGMI);
+        device.island = Some(format!("xgmi-{hive:016x}"));
+    }
+    device.ecc = node.is_some_and(|node| node.ecc)
+        || function.into_iter().flat_map(ras::counters).any(|counter| counter.block == ras::MEMORY);
+    device.driver_version = host.module_version(KERNEL_DRIVER);
+    device.firmware = file("vbios_version").unwrap_or_default();
+    if let Some(function) = function {
+        health::examine(function, &mut device, found);
+    }
+    device.locality = function.map(|function| Locality::of(host, function)).unwrap_or_default();
+    device
+}
+
+fn missing_node(host: &Host, render: Option<String>) -> Option<String> {
+    match render {
+        _ if !host.has_device_nodes() => None,
+        Some(render) => {
+            host.missing_node(&["/dev/kfd".into(), format!("/dev/dri/{render}").into()])
+        }
+        None => Some(NO_RENDER_NODE.into()),
+    }
+}
+
+/// Virtual functions of one board can report the same serial.
+fn make_ids_unique(devices: &mut [Device]) {
+    let ids: Vec<_> = devices.iter().map(|device| device.id.clone()).collect();
+    for device in devices {
+        if let Some(address) = device.address
+            && ids.iter().filter(|id| **id == device.id).count() > 1
+        {
+            device.id = address.to_string();
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Physical GPUs: PCI functions joined with their KFD nodes.
+
+use std::collections::BTreeMap;
+
+use polydra_model::host::fact;
+use polydra_model::pci::{self, Address, Function};
+use polydra_model::{Device, Host, Memory};
+
+use super::driver::{KERNEL_DRIVER, render_node};
+use super::kfd;
+
+#[derive(Default)]
+pub struct Gpu<'a> {
+    pub function: Option<Function>,
+    /// One for a whole GPU, else one for each partition, in their order.
+    pub nodes: Vec<&'a kfd::Node>,
+}
+
+pub fn join<'a>(
+    host: &Host,
+    functions: &[Function],
+    topology: &'a kfd::Topology,
+) -> BTreeMap<Address, Gpu<'a>> {
+    let bound =
+        functions.iter().filter(|function| function.driver.as_deref() == Some(KERNEL_DRIVER));
+    let mut gpus: BTreeMap<_, _> = bound
+        .clone()
+        .map(|function| {
+            (function.address, Gpu { function: Some(function.clone()), nodes: Vec::new() })
+        })
+        .collect();
+    let owners: BTreeMap<_, _> = bound
+        .filter_map(|function| Some((render_node(function).ok()?, function.address)))
+        .collect();
+    for node in &topology.gpus {
+        // Clearing the function bits finds a partition's parent, but is wrong for a virtual
+        // function, so the exact matches come first.
+        let owner = node.render_node().and_then(|render| owners.get(&render).copied());
+        let exact = Some(node.location).filter(|location| gpus.contains_key(location));
+        let address = owner.or(exact).unwrap_or(Address { function: 0, ..node.location });
+        if gpus.contains_key(&address) || !pci::has_bus(host) {
+            gpus.entry(address).or_default().nodes.push(node);
+        }
+    }
+    gpus.values_mut().for_each(|gpu| gpu.nodes.sort_by_key(|node| node.location));
+    gpus
+}
+
+impl<'a> Gpu<'a> {
+    /// In lower case; `None` for a whole GPU. Where sysfs does not say, the nodes do.
+    pub fn partition_mode(&self) -> Option<&'static str> {
+        self.function.as_ref().and_then(stated_mode).or_else(|| match self.nodes[..] {
+            [] | [_] => None,
+            [first, ..] if first.dies == Some(1) => Some("cpx"),
+            [_, _] => Some("dpx"),
+            [_, _, _] => Some("tpx"),
+            [_, _, _, _] => Some("qpx"),
+            _ => Some("cpx"),
+        })
+    }
+
+    /// Like `spx_nps1`; `None` for a GPU that cannot be partitioned.
+    pub fn stated_modes(&self) -> Option<String> {
+        let mode = |kind| mode_in(self.function.as_ref()?, &format!("current_{kind}_partition"));
+        Some(format!("{}_{}", mode("compute")?, mode("memory")?))
+    }
+
+    /// The partitions that exist, which can be fewer than the mode implies.
+    pub fn partitions(&self, whole: &Device, mode: &str) -> Vec<(Device, &'a kfd::Node)> {
+        let memory_mode = self
+            .function
+            .as_ref()
+            .and_then(|function| mode_in(function, "current_memory_partition"));
+        let memory_mode = memory_mode.filter(|mode| mode.starts_with("nps"));
+        let part = |node: &&'a kfd::Node| {
+            let mut device = whole.part(mode, &node.location.function.to_string());
+            device.partition.extend(memory_mode.iter().map(|memory| format!("-{memory}")));
+            device.memory = Memory::on_board(node.memory_bytes, None);
+            (device, *node)
+        };
+        let mut parts: Vec<_> = self.nodes.iter().map(part).collect();
+        parts.dedup_by(|(a, _), (b, _)| a.name == b.name);
+        parts
+    }
+}
+
+/// The compute-partition mode that sysfs gives, unless the GPU is whole.
+pub fn stated_mode(function: &Function) -> Option<&'static str> {
+    let stated = mode_in(function, "current_compute_partition")?;
+    ["dpx", "tpx", "qpx", "cpx"].into_iter().find(|mode| stated == *mode)
+}
+
+fn mode_in(function: &Function, file: &str) -> Option<String> {
+    Some(fact(&function.dir.join(file))?.to_ascii_lowercase())
+}

@@ -1,0 +1,137 @@
+//! AMD GPUs and APUs on the `amdgpu` driver, read from sysfs and the KFD topology. No device is
+//! ever opened.
+
+mod catalog;
+mod discover;
+mod driver;
+mod gpu;
+mod health;
+mod kfd;
+mod labels;
+mod models;
+mod probe;
+mod ras;
+mod telemetry;
+mod vendor;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use polydra_model::host::entry_names;
+use polydra_model::{
+    Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError, Ownership,
+    Reading, Sharing, VendorPlugin, VendorStack, pci,
+};
+
+use crate::common::sharing::FrameworkLimits;
+use crate::common::{Section, Shared, bus};
+pub use catalog::CATALOG;
+use driver::{KERNEL_DRIVER, NAME, VENDOR_ID, render_node};
+pub use vendor::Settings;
+
+pub struct Amd {
+    settings: Section<Settings>,
+    /// Of each device's KFD node, as the last discovery saw them.
+    gpu_ids: Shared<BTreeMap<String, u64>>,
+}
+
+impl Amd {
+    pub fn new(settings: Section<Settings>) -> Self {
+        Self { settings, gpu_ids: Shared::default() }
+    }
+}
+
+impl Family for Amd {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+        let naming = self.settings.get().naming.unwrap_or_default();
+        discover::discover(self, host, naming, &self.gpu_ids)
+    }
+
+    /// No `*_VISIBLE_DEVICES`: ROCm numbers the GPUs whose render nodes it can open, so a host
+    /// index would be wrong in the container.
+    fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
+        let function = bus::function_of(host, device, &[KERNEL_DRIVER])?;
+        let render = if device.parent.is_some() {
+            partition_render_node(host, function.address, device)?
+        } else if let Some(mode) = gpu::stated_mode(&function) {
+            return Err(HostError::new(format!("it has been split into {mode} partitions")));
+        } else {
+            render_node(&function)?
+        };
+        let find = |name: &str| DeviceNode::on_host(host, &format!("dri/{name}"));
+        let mut nodes = vec![find(&render)?];
+        let siblings = entry_names(&host.path(format!("/sys/class/drm/{render}/device/drm")));
+        let cards = siblings.into_iter().filter(|name| name.starts_with("card"));
+        nodes.extend(cards.filter_map(|name| find(&name).ok()));
+        Ok(Edits { nodes, ..Edits::default() })
+    }
+
+    fn shared_edits(&self, host: &Host, _devices: &[&Device]) -> Result<Edits, HostError> {
+        Edits::of_nodes(host, &["kfd"])
+    }
+
+    fn telemetry(&self, host: &Host, device: &Device) -> Reading {
+        let gpu_id = self.gpu_ids.lock().get(&device.name).copied();
+        let function = bus::function_of(host, device, &[KERNEL_DRIVER]);
+        function
+            .map(|function| telemetry::read(host, device, &function, gpu_id))
+            .unwrap_or_default()
+    }
+
+    fn info(&self) -> FamilyInfo {
+        FamilyInfo { health_codes: health::CODES, ..FamilyInfo::default() }
+    }
+
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    /// ROCm has no limit on memory. It can mask compute units, but a share does not say which.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(&FrameworkLimits)
+    }
+
+    fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
+        Some(self)
+    }
+}
+
+impl Ownership for Amd {
+    fn owns_function(&self, function: &pci::Function) -> bool {
+        function.is_bound_to(&[KERNEL_DRIVER])
+            || (function.vendor_id == Some(VENDOR_ID) && function.is_accelerator())
+    }
+
+    /// The nodes of all partitions but the first belong to platform devices, not to the function.
+    fn owns_node(&self, _: &Host, name: &str, parent: Option<&Path>) -> bool {
+        let parent = parent.and_then(|dir| dir.file_name()?.to_str());
+        name.starts_with("kfd") || parent.is_some_and(|parent| parent.starts_with("amdgpu_xcp"))
+    }
+}
+
+impl VendorPlugin for Amd {
+    fn stack(&self) -> &'static VendorStack {
+        &vendor::STACK
+    }
+}
+
+/// Only KFD says which partition has which node.
+fn partition_render_node(
+    host: &Host,
+    address: pci::Address,
+    device: &Device,
+) -> Result<String, HostError> {
+    let (topology, whole) = (kfd::read(host), Device::on_pci(NAME, address));
+    let gpu =
+        gpu::join(host, &pci::functions(host), &topology).remove(&address).unwrap_or_default();
+    let parts = gpu.partition_mode().map(|mode| gpu.partitions(&whole, mode)).unwrap_or_default();
+    let render = parts
+        .iter()
+        .find(|(part, _)| part.name == device.name)
+        .and_then(|(_, node)| node.render_node());
+    render.ok_or_else(|| HostError::new("its GPU no longer has this partition"))
+}

@@ -1,0 +1,159 @@
+//! One discovery: NVML's report, and a closer look at the GPUs that we split.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use polydra_model::{Context, Device, Discovery, Event, Family, Host, HostError, Problem, pci};
+use serde_json::json;
+
+use super::catalog::NAME;
+use super::describe::{self, Described};
+use super::nvml::NoReport;
+use super::offer::Offer;
+use super::offer::inspect::{self, Unknown};
+use super::{Nvidia, health, labels, nvml, vendor, xid};
+
+impl Nvidia {
+    pub(super) fn ask_nvml(
+        &self,
+        host: &Host,
+        context: &Context,
+        functions: &[pci::Function],
+    ) -> Result<Discovery, HostError> {
+        let install = self.install(host).inspect_err(|_| self.release_driver())?;
+        let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
+        let target = nvml::Target {
+            library: host.path(&install.nvml),
+            gpus: bound.map(|f| f.address).collect(),
+        };
+        let (places, notify) = (self.places.clone(), context.notify.clone());
+        // Our last instance may be in the report, and be gone with its note by the time we look.
+        let journaled =
+            context.journal.as_ref().map(|journal| journal.devices()).unwrap_or_default();
+        let started = Instant::now();
+        let answer = self.nvml.report(&target, started, move |message| {
+            let events = events(message, &places.lock());
+            notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
+        });
+        host.note_answer("nvml", || match &answer {
+            Ok(report) => json!({"library": install.nvml.to_string_lossy(), "report": report}),
+            Err(NoReport::Starting(cause) | NoReport::Failed(cause)) => {
+                json!({"library": install.nvml.to_string_lossy(), "failure": cause})
+            }
+        });
+        let mut report = match answer {
+            Ok(report) => report,
+            Err(NoReport::Failed(cause)) => return Err(HostError::new(cause)),
+            Err(NoReport::Starting(cause)) => {
+                context.notify.iter().for_each(|notify| notify(Event::LookAgain));
+                return Ok(Discovery { is_starting: true, ..Discovery::failed(cause) });
+            }
+        };
+        let left = self.nvml.timeout.saturating_sub(started.elapsed()).max(Duration::from_secs(1));
+        let wholes = describe::wholes(host, &install, &report);
+        *self.if_shared.lock() = wholes
+            .iter()
+            .filter_map(|(whole, gpu)| Some((whole.name.clone(), health::if_shared(gpu)?)))
+            .collect();
+        let Described { mut found, places } =
+            self.describe(host, context, wholes, &journaled, left);
+        found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
+        *self.places.lock() = places;
+        let strategy = self.settings.get().mig_strategy();
+        let unlisted: Vec<_> = found.devices.extract_if(.., |it| it.only_in_parts).collect();
+        vendor::list(&mut found, strategy);
+        found.devices.extend(unlisted);
+        found.devices.sort_by_key(|device| (device.address, device.parent.is_some()));
+        // Labels do not follow a mode that comes and goes with claims.
+        for gpu in &mut report.gpus {
+            let is_offered = |it: &Device| it.parent.is_none() && !it.only_in_parts;
+            gpu.mig_enabled &=
+                !found.devices.iter().any(|it| it.address == gpu.address() && is_offered(it));
+        }
+        found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
+        found.serving_labels = &[labels::MIG_STRATEGY];
+        // NVIDIA's default strategy has no label, and ours differs from it only on a GPU in MIG mode.
+        let is_chosen = self.settings.get().chosen_mig_strategy().is_some();
+        if !is_chosen && found.devices.iter().all(|device| device.parent.is_none()) {
+            found.vendor_labels.remove(labels::MIG_STRATEGY);
+        }
+        for function in functions.iter().filter(|f| !report.lists(f.address)) {
+            let cause = if function.is_bound_to(&[NAME]) {
+                "NVML does not list it"
+            } else {
+                "it is not bound to the nvidia driver"
+            };
+            found.withhold(&Device::on_pci(NAME, function.address), cause);
+        }
+        Ok(found)
+    }
+
+    fn describe(
+        &self,
+        host: &Host,
+        context: &Context,
+        wholes: Vec<(Device, &nvml::Gpu)>,
+        journaled: &[String],
+        within: Duration,
+    ) -> Described {
+        let is_needed =
+            |whole: &Device| journaled.contains(&whole.name) || inspect::is_needed(context, whole);
+        // Side by side, so that one that hangs leaves the others their time.
+        let inspections: Vec<_> = thread::scope(|scope| {
+            let start = |whole| {
+                scope.spawn(move || inspect::inspect(&self.nvml, host, context, whole, within))
+            };
+            let threads: Vec<_> =
+                wholes.iter().map(|(whole, _)| is_needed(whole).then(|| start(whole))).collect();
+            threads.into_iter().map(|thread| thread?.join().ok()?).collect()
+        });
+        let mut all = Described::default();
+        let mut on_demand = self.on_demand.lock();
+        for ((whole, gpu), inspection) in wholes.into_iter().zip(inspections) {
+            all.found.problems.extend(gpu.errors.iter().map(|it| Problem::of_device(&whole, it)));
+            match inspection {
+                None => {
+                    on_demand.remove(&whole.name);
+                    all.add_as_it_stands(whole, gpu);
+                }
+                Some(Ok(inspection)) => {
+                    let (name, rule) = (whole.name.clone(), context.partitioning_of(&whole));
+                    let offer = Offer { whole, gpu, inspection: &inspection, held: &context.held };
+                    if offer.add(&mut all, rule, on_demand.remove(&name)) {
+                        on_demand.insert(name);
+                    }
+                }
+                Some(Err(Unknown { cause, is_changed: false })) => {
+                    all.complain(&whole, format!("not partitioned: {cause}"));
+                    all.add_as_it_stands(whole, gpu);
+                }
+                Some(Err(Unknown { cause, .. })) => {
+                    all.found.withhold(&whole, cause);
+                    all.add(Device { only_in_parts: true, ..whole }, gpu, None);
+                }
+            }
+        }
+        all
+    }
+}
+
+/// An XID of an instance that is not known, or is made on demand, counts against its whole GPU.
+fn events(message: nvml::Message, places: &BTreeMap<String, describe::Place>) -> Vec<Event> {
+    let nvml::Message::Xid { bus_id, gpu_instance, number } = message else {
+        return vec![Event::LookAgain];
+    };
+    let Ok(address) = bus_id.parse() else {
+        return vec![Event::LookAgain];
+    };
+    let whole = Device::on_pci(NAME, address).name;
+    let is_hit = |(name, place): &(&String, &describe::Place)| {
+        polydra_model::physical_name(name) == whole
+            && place.mig.is_some_and(|ids| Some(ids.gpu_instance) == gpu_instance)
+    };
+    let mut hit: Vec<_> = places.iter().filter(is_hit).map(|(name, _)| name.clone()).collect();
+    if hit.is_empty() {
+        hit.push(whole);
+    }
+    hit.into_iter().map(|device| Event::Signal { device, signal: xid::signal(number) }).collect()
+}

@@ -1,0 +1,88 @@
+//! What the parent can ask of one GPU, apart from its report.
+
+use serde::{Deserialize, Serialize};
+
+use super::{MigIds, MigInstance};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Call {
+    /// Gives a `Reading` of the GPU, or of this instance.
+    Measure {
+        instance: Option<MigIds>,
+        sees_all_processes: bool,
+    },
+    /// Gives a [`MigState`].
+    Inspect,
+    Change(Change),
+}
+
+/// One call to NVML that changes a GPU.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    SetMigMode(bool),
+    CreateGpuInstance(Placement),
+    /// One that fills the GPU instance with this ID.
+    CreateComputeInstance(u32),
+    DestroyComputeInstance(MigIds),
+    DestroyGpuInstance(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    InUse,
+    Refused(String),
+    /// The call may yet have its effect.
+    Unanswered(String),
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::InUse => f.write_str("a process is using it"),
+            Self::Refused(cause) | Self::Unanswered(cause) => f.write_str(cause),
+        }
+    }
+}
+
+/// Captures store this and all that it holds, so a field keeps its name and its meaning.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MigState {
+    pub uuid: String,
+    pub is_capable: bool,
+    /// Whether its mode changes without a reset.
+    pub is_switchable: bool,
+    /// A guest's virtual GPU, which only the hypervisor can split.
+    pub is_virtual: bool,
+    pub is_enabled: bool,
+    /// The mode that it is to have next.
+    pub is_pending: bool,
+    pub profiles: Vec<Profile>,
+    pub instances: Vec<GpuInstance>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub id: u32,
+    pub compute_slices: u32,
+    /// How many a GPU can have at once.
+    pub most: u32,
+    pub memory_bytes: u64,
+    /// This and the next are in memory slices.
+    pub size: u32,
+    pub starts: Vec<u32>,
+}
+
+/// A profile at one of its placements. Notes store it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Placement {
+    pub profile: String,
+    pub start: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GpuInstance {
+    pub id: u32,
+    pub spot: Placement,
+    pub compute: Vec<MigInstance>,
+}

@@ -1,0 +1,111 @@
+//! The child process, which alone calls NVML. Each GPU has threads of its own, so that one that
+//! hangs costs no other.
+
+use std::ffi::OsStr;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::bitmasks::InitFlags;
+use polydra_model::describe;
+
+use super::protocol::{Answer, CHILD_ARGUMENT, Message, Parent, Question};
+use super::worker::{Desk, Job, Worker};
+use super::{Failure, Report};
+
+/// Its arguments are the library, and how many milliseconds to wait for a GPU.
+pub fn run_as_child() -> Option<ExitCode> {
+    let mut args = std::env::args_os().skip(1);
+    args.next().filter(|first| first == CHILD_ARGUMENT)?;
+    let (library, patience) = (args.next()?, args.next()?.to_str()?.parse().ok()?);
+    let served = serve(&library, Duration::from_millis(patience));
+    Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
+    let questions = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let parent = Parent(Arc::new(Mutex::new(questions.try_clone()?)));
+    let mut started = start(library, &parent);
+    let desks = started.as_mut().map(|it| std::mem::take(&mut it.desks)).unwrap_or_default();
+    // A report may wait for a hung GPU, which the calls to others must not.
+    let ((ask, asked), reporter) = (mpsc::channel(), parent.clone());
+    thread::spawn(move || {
+        for () in asked {
+            let answer: Answer = started
+                .as_mut()
+                .map(|it| Report {
+                    cuda_version: it.cuda_version,
+                    ..report(&mut it.workers, patience)
+                })
+                .map_err(|error| error.clone());
+            drop(reporter.tell(&Message::Answer(answer)));
+        }
+    });
+    for line in BufReader::new(questions).lines() {
+        let Question::Call { id, bus_id, call, within } = serde_json::from_str(&line?)? else {
+            ask.send(()).map_err(io::Error::other)?;
+            continue;
+        };
+        let desk = desks.iter().find(|desk| bus_id.parse().is_ok_and(|it| desk.serves(it)));
+        let cause = match desk {
+            None => "NVML does not list it",
+            Some(desk) if desk.take(Job { id, call, deadline: Instant::now() + within }) => {
+                continue;
+            }
+            Some(_) => "NVML does not answer for it",
+        };
+        parent.tell(&Message::Reply { id, result: Err(Failure::Refused(cause.into())) })?;
+    }
+    Ok(())
+}
+
+struct Started {
+    workers: Vec<Worker>,
+    desks: Vec<Desk>,
+    cuda_version: Option<i32>,
+}
+
+/// NVML looks for GPUs only now.
+fn start(library: &OsStr, parent: &Parent) -> Result<Started, String> {
+    let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
+    let nvml: &Nvml = Box::leak(Box::new(
+        nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
+    ));
+    let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
+    let (workers, desks) =
+        (0..count).map(|index| Worker::start(nvml, index, parent.clone())).unzip();
+    Ok(Started { workers, desks, cuda_version: nvml.sys_cuda_driver_version().ok() })
+}
+
+fn report(workers: &mut [Worker], patience: Duration) -> Report {
+    let deadline = Instant::now() + patience;
+    let waits: Vec<_> = workers.iter_mut().map(Worker::ask).collect();
+    let mut report = Report::default();
+    for (index, (worker, is_worth_waiting)) in (0..).zip(workers.iter_mut().zip(waits)) {
+        let left = if is_worth_waiting {
+            deadline.saturating_duration_since(Instant::now())
+        } else {
+            Duration::ZERO
+        };
+        let answer = worker.answers.recv_timeout(left);
+        worker.is_busy = answer.is_err();
+        match answer {
+            Ok(Ok(gpu)) => report.gpus.push(gpu),
+            Ok(Err(error)) => {
+                report.errors.push(format!("NVML cannot open GPU {index}: {error}"));
+                report.unopened.push((index, Some(error.into())));
+            }
+            Err(_) => {
+                report.errors.push(format!("NVML does not answer for GPU {index}"));
+                report.unopened.push((index, None));
+            }
+        }
+    }
+    report.hung = workers.iter().filter(|worker| worker.is_busy).count();
+    report
+}

@@ -1,0 +1,144 @@
+//! One GPU's threads in the child process.
+
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use polydra_model::pci::Address;
+use serde_json::{Value, json};
+
+use super::protocol::Parent;
+use super::query::query;
+use super::{Call, Failure, Gpu, Message, measure, partition, raw};
+
+const EVENT_WAIT: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
+/// More than a GPU has instances.
+const MOST_WAITING_READINGS: usize = 16;
+
+pub struct Job {
+    pub id: u64,
+    pub call: Call,
+    /// After this its caller has given up, and no longer holds the GPU's lock.
+    pub deadline: Instant,
+}
+
+enum Task {
+    Report,
+    Job(Job),
+}
+
+/// Takes a GPU's calls. Changes queue with its reports, so that none is seen half done. Readings
+/// have a thread of their own, so that they hold up neither.
+pub struct Desk {
+    address: Arc<OnceLock<Address>>,
+    tasks: Sender<Task>,
+    readings: SyncSender<Job>,
+}
+
+impl Desk {
+    pub fn serves(&self, address: Address) -> bool {
+        self.address.get() == Some(&address)
+    }
+
+    /// Returns whether it took the job.
+    pub fn take(&self, job: Job) -> bool {
+        match job.call {
+            Call::Measure { .. } => self.readings.try_send(job).is_ok(),
+            _ => self.tasks.send(Task::Job(job)).is_ok(),
+        }
+    }
+}
+
+/// Takes a GPU's reports.
+pub struct Worker {
+    tasks: Sender<Task>,
+    pub answers: Receiver<Result<Gpu, NvmlError>>,
+    pub is_busy: bool,
+}
+
+impl Worker {
+    pub fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> (Self, Desk) {
+        let ((tasks, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
+        let (readings, wanted) = mpsc::sync_channel(MOST_WAITING_READINGS);
+        let desk = Desk { address: Arc::default(), tasks: tasks.clone(), readings };
+        let (address, reader) = (desk.address.clone(), parent.clone());
+        thread::spawn(move || wanted.iter().for_each(|job| run(nvml, index, &job, &reader)));
+        thread::spawn(move || {
+            let mut is_watched = false;
+            let mut report = || {
+                let device = nvml.device_by_index(index)?;
+                let mut gpu = Gpu { index, ..query(&device)? };
+                if let Some(own) = gpu.address() {
+                    address.get_or_init(|| own);
+                }
+                if !is_watched {
+                    let watching = watch(device, gpu.bus_id.clone(), parent.clone());
+                    is_watched = gpu.fact("XID events", watching).is_some();
+                }
+                Ok(gpu)
+            };
+            for task in asked {
+                match task {
+                    Task::Report => drop(answer.send(report())),
+                    Task::Job(job) => run(nvml, index, &job, &parent),
+                }
+            }
+        });
+        (Self { tasks, answers, is_busy: false }, desk)
+    }
+
+    /// Returns whether it took the question. A late answer to an earlier one is stale.
+    pub fn ask(&mut self) -> bool {
+        (!self.is_busy || self.answers.try_recv().is_ok()) && self.tasks.send(Task::Report).is_ok()
+    }
+}
+
+fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
+    if Instant::now() > job.deadline {
+        return;
+    }
+    let result = nvml.device_by_index(index).and_then(|gpu| match &job.call {
+        Call::Measure { instance, sees_all_processes } => {
+            measure::measure(&gpu, *instance, *sees_all_processes).map(|reading| json!(reading))
+        }
+        Call::Inspect => partition::inspect(&gpu).map(|state| json!(state)),
+        Call::Change(change) => partition::change(&gpu, change).map(|()| Value::Null),
+    });
+    let result = result.map_err(|error| match error {
+        NvmlError::InUse => Failure::InUse,
+        error => Failure::Refused(format!("NVML says: {error}")),
+    });
+    drop(parent.tell(&Message::Reply { id: job.id, result }));
+}
+
+fn watch(device: Device<'static>, bus_id: String, parent: Parent) -> Result<(), NvmlError> {
+    let nvml = device.nvml();
+    let events = device
+        .register_events(EventTypes::CRITICAL_XID_ERROR, nvml.create_event_set()?)
+        .map_err(|failure| failure.error)?;
+    thread::spawn(move || {
+        loop {
+            match raw::next_xid(&device, &events, EVENT_WAIT) {
+                Ok(raw::Xid { number, other_gpu, gpu_instance }) => {
+                    let named = other_gpu.map_or_else(
+                        || Ok(bus_id.clone()),
+                        |gpu| gpu.pci_info().map(|pci| pci.bus_id),
+                    );
+                    let xid = named.map(|bus_id| Message::Xid { bus_id, gpu_instance, number });
+                    drop(parent.tell(&xid.unwrap_or(Message::WaitFailed)));
+                }
+                Err(NvmlError::Timeout) => {}
+                Err(_) => {
+                    drop(parent.tell(&Message::WaitFailed));
+                    thread::sleep(PAUSE_AFTER_ERROR);
+                }
+            }
+        }
+    });
+    Ok(())
+}

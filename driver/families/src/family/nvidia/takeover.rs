@@ -1,0 +1,139 @@
+//! Which GPUs NVIDIA's or GKE's plugin has given a container.
+
+use polydra_model::{Admission, Device};
+
+use super::describe::Place;
+use crate::family::cuda::takeover::{is_onlooker, names};
+
+/// Names outweigh nodes, because the MIG instances of a GPU all have its node.
+pub fn is_given_in(admission: &Admission, device: &Device, place: Option<Place>) -> Option<bool> {
+    let (names, aliases) = (names(admission), aliases(device, place));
+    if names.iter().any(|name| aliases.iter().any(|alias| alias == name)) {
+        return Some(true);
+    }
+    // Where NVML did not give all that the device goes by, a name may still be its.
+    let has_uuid = device.parent.as_ref().unwrap_or(&device.id).starts_with("GPU-");
+    let is_known = has_uuid && place.is_some_and(|place| place.minor.is_some());
+    (is_onlooker(&names) || (is_known && !names.is_empty())).then_some(false)
+}
+
+/// Its own, and its GPU's. Those made from the minor number are GKE's.
+fn aliases(device: &Device, place: Option<Place>) -> Vec<String> {
+    let mut aliases = Vec::from_iter(device.parent.iter().chain([&device.id]).cloned());
+    let Some(Place { minor, mig, index: (gpu, instance) }) = place else {
+        return aliases;
+    };
+    aliases.push(gpu.to_string());
+    aliases.extend(instance.map(|instance| format!("{gpu}:{instance}")));
+    aliases.extend(minor.map(|minor| format!("nvidia{minor}")));
+    if let Some((ids, parent)) = mig.zip(device.parent.as_ref()) {
+        aliases.push(format!("MIG-{parent}/{}/{}", ids.gpu_instance, ids.compute_instance));
+        aliases.extend(minor.map(|minor| format!("nvidia{minor}/gi{}", ids.gpu_instance)));
+    }
+    aliases
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_model::Labels;
+
+    use super::super::nvml::MigIds;
+    use super::*;
+    use crate::family::cuda::takeover::{MOUNTED_LIST, refuse};
+
+    fn with_ids(resource: &str, ids: &[&str]) -> Admission {
+        let ids = ids.iter().map(ToString::to_string).collect();
+        Admission { resource: resource.into(), ids, ..Admission::default() }
+    }
+
+    fn with_variable(name: &str, value: &str) -> Admission {
+        Admission { env: [(name.into(), value.into())].into(), ..Admission::default() }
+    }
+
+    fn with_mount(path: &str) -> Admission {
+        Admission { mounts: vec![path.into()], ..Admission::default() }
+    }
+
+    /// For a whole GPU, and for two instances of another. No index equals its minor number.
+    fn given(admission: &Admission) -> [Option<bool>; 3] {
+        let gpu = |id: &str| Device { id: id.into(), ..Device::new("nvidia", id) };
+        let instance = |index: u32| {
+            let ids = MigIds { gpu_instance: 7 + index, compute_instance: 0 };
+            let device = Device { id: format!("MIG-{index}"), ..gpu("GPU-b").part("1g", "0") };
+            (device, Place { minor: Some(0), mig: Some(ids), index: (1, Some(index)) })
+        };
+        let whole = (gpu("GPU-a"), Place { minor: Some(1), mig: None, index: (0, None) });
+        [whole, instance(0), instance(1)]
+            .map(|(device, place)| is_given_in(admission, &device, Some(place)))
+    }
+
+    #[test]
+    fn a_device_is_found_by_each_of_its_names_in_each_list_strategy() {
+        for (name, expected) in [
+            ("GPU-a", [true, false, false]),
+            ("GPU-a::3", [true, false, false]),
+            ("0", [true, false, false]),
+            ("nvidia1/vgpu0", [true, false, false]),
+            ("MIG-1", [false, false, true]),
+            ("1:0", [false, true, false]),
+            ("MIG-GPU-b/8/0", [false, false, true]),
+            ("nvidia0/gi7", [false, true, false]),
+            ("GPU-b", [false, true, true]),
+            ("all", [false; 3]),
+        ] {
+            let cdi = format!("k8s.device-plugin.nvidia.com/gpu={name}");
+            for admission in [
+                with_ids("nvidia.com/gpu", &[name]),
+                with_variable("NVIDIA_VISIBLE_DEVICES", &format!("GPU-z, {name}")),
+                with_variable("NVIDIA_VISIBLE_DEVICES", &cdi),
+                with_mount(&format!("{MOUNTED_LIST}/{name}")),
+                with_mount(&format!("{MOUNTED_LIST}/cdi/nvidia.com/gpu/{name}")),
+                Admission { cdi_devices: vec![cdi.clone()], ..Admission::default() },
+            ] {
+                assert_eq!(given(&admission), expected.map(Some), "{admission:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn without_a_name_the_nodes_decide() {
+        for admission in [
+            with_ids("acme.com/gpu", &["0"]),
+            with_variable("NVIDIA_VISIBLE_DEVICES", "void"),
+            with_variable("NVIDIA_VISIBLE_DEVICES", MOUNTED_LIST),
+            Admission { cdi_devices: vec!["acme.com/gpu=0".into()], ..Admission::default() },
+        ] {
+            assert_eq!(given(&admission), [None; 3], "{admission:?}");
+        }
+        let nameless = Device::new("nvidia", "0000:01:00.0");
+        assert_eq!(is_given_in(&with_ids("nvidia.com/gpu", &["GPU-a"]), &nameless, None), None);
+    }
+
+    #[test]
+    fn mps_and_gkes_time_sharing_are_refused_on_any_sign() {
+        for (admission, expected) in [
+            (with_variable("CUDA_MPS_PIPE_DIRECTORY", "/pipe"), "turn MPS off"),
+            (with_mount("/mps/nvidia.com/gpu/pipe"), "mounts /mps/nvidia.com/gpu/pipe"),
+            (with_mount("/tmp/nvidia-mps"), "turn MPS off"),
+            (with_ids("nvidia.com/gpu", &["nvidia0/vgpu1"]), "turn time-sharing off"),
+        ] {
+            assert!(refuse(&Labels::new(), &admission).unwrap().contains(expected), "{expected}");
+        }
+        for admission in
+            [with_ids("nvidia.com/gpu", &["GPU-a::0"]), with_ids("a.com/b", &["c/vgpu0"])]
+        {
+            assert_eq!(refuse(&Labels::new(), &admission), None);
+        }
+        for (key, value, is_refused) in [
+            ("nvidia.com/mps.capable", "true", true),
+            ("nvidia.com/mps.capable", "false", false),
+            ("nvidia.com/gpu.sharing-strategy", "mps", true),
+            ("nvidia.com/gpu.sharing-strategy", "none", false),
+            ("nvidia.com/mig-1g.5gb.sharing-strategy", "time-slicing", false),
+            ("cloud.google.com/gke-gpu-sharing-strategy", "time-sharing", true),
+        ] {
+            let refusal = refuse(&[(key.into(), value.into())].into(), &Admission::default());
+            assert_eq!(refusal.is_some_and(|text| text.contains(key)), is_refused, "{key}={value}");
+        }
+    }
+}
