@@ -7,8 +7,9 @@ use std::process::Command;
 use polydra_compatibility::{Lines, assert_kept, files, json, of_each_release, record};
 use serde_json::Value;
 
+use crate::programs::stdout;
+use crate::promises::REPO;
 use crate::schema::narrowings;
-use crate::{REPO, stdout};
 
 fn render(chart: &Path, values: &[&Path]) -> Vec<Value> {
     let mut helm = Command::new("helm");
@@ -66,7 +67,7 @@ fn every_class_and_custom_resource_remains() {
             lines.extend(
                 object["metadata"]["annotations"]["polydra.dev/extended-resource"]
                     .as_str()
-                    .map(|own| format!("{kind} {name} serves {own}")),
+                    .map(|resource| format!("{kind} {name} serves {resource}")),
             );
         }
         let versions = object["spec"]["versions"].as_array().into_iter().flatten();

@@ -1,32 +1,33 @@
-//! The real controller beside a mock API server: its metrics, and the classes that it makes.
+//! The real controller beside a fake API server: its metrics, and the classes that it makes.
 
 use std::net::TcpListener;
 use std::process::Stdio;
 
 use polydra_compatibility::files;
+use polydra_test_support::ApiServer;
 use serde_json::json;
 
-use crate::api::Api;
-use crate::{Running, assert_comes_to_keep, documents, metrics, program};
+use crate::programs::{Running, metrics, program};
+use crate::promises::{assert_comes_to_keep, documents};
 
 #[test]
 fn it_makes_the_same_classes_and_metrics() {
-    let dir = tempfile::tempdir().unwrap();
-    let api = Api::start(dir.path());
+    let api = ApiServer::new();
+    let listener = api.listen("default");
     for mut class in files("classes").iter().flat_map(|path| documents(path)) {
         class["metadata"]["uid"] = class["metadata"]["name"].clone();
         class["status"] = json!({"devices": {"matching": 0, "free": 0}});
-        api.put("acceleratorclasses", class);
+        api.insert("acceleratorclasses", class);
     }
     let selectors = json!([{"cel": {"expression": "device.driver == 'polydra.dev'"}}]);
-    api.put(
+    api.insert(
         "deviceclasses",
-        json!({"metadata": {"name": "own"}, "spec": {"selectors": selectors}}),
+        json!({"metadata": {"name": "admins-class"}, "spec": {"selectors": selectors}}),
     );
     let start = || {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut controller = program("polydra-controller");
-        controller.env("KUBECONFIG", &api.kubeconfig).stderr(Stdio::null());
+        controller.env("KUBECONFIG", listener.kubeconfig()).stderr(Stdio::null());
         controller.args(["--identity=one", &format!("--http-port={}", address.port())]);
         (Running(controller.spawn().unwrap()), address.to_string())
     };
@@ -37,12 +38,12 @@ fn it_makes_the_same_classes_and_metrics() {
             (controller, address) = start();
         }
         let mut lines = metrics(&address);
-        for (plural, objects) in
-            ["deviceclasses", "acceleratorclasses"].map(|own| (own, api.all(own)))
-        {
+        for plural in ["deviceclasses", "acceleratorclasses"] {
+            let objects = api.list(plural);
             let names = objects.iter().filter_map(|object| object["metadata"]["name"].as_str());
-            lines
-                .extend(names.filter(|name| *name != "own").map(|name| format!("{plural} {name}")));
+            lines.extend(
+                names.filter(|name| *name != "admins-class").map(|name| format!("{plural} {name}")),
+            );
         }
         lines
     });

@@ -3,8 +3,9 @@
 use polydra_compatibility::{Lines, assert_kept, fields};
 use serde_json::Value;
 
-use crate::{program, stdout};
+use crate::programs::{program, stdout};
 
+/// Node configs to discover with, by simulated host. Every host is also tried with none.
 const CONFIGS: &[(&str, &str)] = &[
     ("edge", include_str!("../../../examples/custom-fpga.yaml")),
     ("edge", "families: {cpu: true}"),
@@ -19,8 +20,9 @@ fn every_device_keeps_its_name_and_attributes() {
     for profile in polydra_sim::PROFILES.iter().map(|profile| profile.name) {
         let dir = tempfile::tempdir().unwrap();
         let tree = polydra_sim::build(profile, dir.path()).unwrap();
-        let own = CONFIGS.iter().filter(|(of, _)| *of == profile).map(|(_, config)| *config);
-        for config in own.chain([""]) {
+        let configs =
+            CONFIGS.iter().filter(|(host, _)| *host == profile).map(|(_, config)| *config);
+        for config in configs.chain([""]) {
             let head = if config.contains("kind:") {
                 ""
             } else {
@@ -34,7 +36,7 @@ fn every_device_keeps_its_name_and_attributes() {
                 serde_json::from_str(&stdout(discover.env("LD_PRELOAD", tree.preload()))).unwrap();
             output.extend(fields("", &found));
             for list in ["devices", "onDemand"].iter().filter_map(|list| found[list].as_array()) {
-                // The first of each model and shape stands for the rest.
+                // Attributes are listed only for the first whole device and partition of each model.
                 let mut shown = Lines::new();
                 for device in list {
                     let (name, attributes) =
@@ -46,7 +48,7 @@ fn every_device_keeps_its_name_and_attributes() {
                         attributes["partition"] == ""
                     )) {
                         let facts =
-                            [attributes, &device["capacity"]].map(|own| own.as_object().unwrap());
+                            [attributes, &device["capacity"]].map(|part| part.as_object().unwrap());
                         let facts = facts.into_iter().flatten();
                         lines.extend(
                             facts.map(|(key, value)| format!("{profile} {name} {key}={value}")),

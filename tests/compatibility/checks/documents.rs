@@ -1,5 +1,5 @@
-//! What people have written: node configs, DeviceConfigs and AcceleratorClasses. And what they
-//! parse of ours: the allocation record.
+//! The documents that users write (node configs, DeviceConfigs and AcceleratorClasses), and the
+//! allocation record, which they parse.
 
 use std::path::Path;
 
@@ -11,10 +11,10 @@ use polydra_config::ConfigFile;
 use polydra_families::{Families, Flags};
 use serde_json::Value;
 
-use crate::documents;
+use crate::promises::documents;
 
-/// The fields without which a document is read differently, or not at all. One that is accepted
-/// and then ignored is no longer among them.
+/// The fields whose removal changes how a document is read. A field that is accepted but ignored
+/// is not among them.
 fn fields_that_count<T: PartialEq>(
     path: &Path,
     all: &[Value],
@@ -45,20 +45,20 @@ fn every_document_is_accepted_and_each_of_its_fields_still_counts() {
     let (families, mut lines) = (Families::new(&Flags::default()), Lines::new());
     for path in files("node-configs") {
         ConfigFile::load(Some(&path)).unwrap();
-        let read = |own: &Value| ConfigFile::from_bytes(&path, own.to_string().as_bytes()).ok();
+        let read =
+            |document: &Value| ConfigFile::from_bytes(&path, document.to_string().as_bytes()).ok();
         lines.extend(fields_that_count(&path, &documents(&path), read));
     }
     for path in files("device-configs") {
-        let read = |own: &Value| {
-            DeviceConfig::parse(own, &[])
-                .ok()
-                .filter(|own| own.check_settings(families.iter()).is_ok())
+        let read = |document: &Value| {
+            let config = DeviceConfig::parse(document, &[]).ok();
+            config.filter(|config| config.check_settings(families.iter()).is_ok())
         };
         lines.extend(fields_that_count(&path, &[json(&path)], read));
     }
     for path in files("classes") {
-        let spec = |own: AcceleratorClass| -> Spec { own.spec };
-        let read = |own: &Value| serde_json::from_value(own.clone()).ok().map(spec);
+        let spec = |class: AcceleratorClass| -> Spec { class.spec };
+        let read = |document: &Value| serde_json::from_value(document.clone()).ok().map(spec);
         lines.extend(fields_that_count(&path, &documents(&path), read));
     }
     assert_kept("fields", &lines);

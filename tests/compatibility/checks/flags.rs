@@ -2,10 +2,10 @@
 
 use polydra_compatibility::{Lines, assert_kept};
 
-use crate::{program, stdout};
+use crate::programs::{program, stdout};
 
-fn add_command(words: &[&str], lines: &mut Lines) {
-    let (command, help) = (words.join(" "), stdout(program(words[0]).args(&words[1..]).arg("-h")));
+fn add_command(path: &[&str], lines: &mut Lines) {
+    let (command, help) = (path.join(" "), stdout(program(path[0]).args(&path[1..]).arg("-h")));
     let mut section = "";
     let mut entries = Vec::<(&str, String)>::new();
     for line in help.lines().filter(|line| !line.is_empty()) {
@@ -19,7 +19,7 @@ fn add_command(words: &[&str], lines: &mut Lines) {
     for (section, entry) in &entries {
         let (head, about) = entry.split_once("  ").unwrap_or((entry, ""));
         match *section {
-            "Commands:" if head != "help" => add_command(&[words, &[head]].concat(), lines),
+            "Commands:" if head != "help" => add_command(&[path, &[head]].concat(), lines),
             "Commands:" => {}
             _ => lines.extend(facts(head, about).iter().map(|fact| format!("{command} {fact}"))),
         }
@@ -35,12 +35,14 @@ fn facts(head: &str, about: &str) -> Vec<String> {
         Vec::from_iter(names.iter().rev().skip(1).map(|short| format!("{name} is {short}")));
     let is_switch = !names.is_empty() && !head.contains('<');
     facts.push(format!("{name}{}", if is_switch { "" } else { " takes a value" }));
-    facts.extend(stated("env").map(|own| format!("{name} reads {}", own.trim_end_matches('='))));
-    // One with a space is prose.
+    facts.extend(
+        stated("env").map(|variable| format!("{name} reads {}", variable.trim_end_matches('='))),
+    );
+    // A default that has a space is a description, and not a value.
     facts.extend(
         stated("default")
-            .filter(|own| !own.contains(' '))
-            .map(|own| format!("{name} defaults to {own}")),
+            .filter(|value| !value.contains(' '))
+            .map(|value| format!("{name} defaults to {value}")),
     );
     let choices = stated("possible values").into_iter().flat_map(|all| all.split(", "));
     facts.extend(choices.map(|choice| format!("{name} accepts {choice}")));

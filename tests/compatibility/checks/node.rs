@@ -1,4 +1,4 @@
-//! The real agent on a simulated host, beside a mock API server, with a claim of each kind.
+//! The real agent on a simulated host, beside a fake API server, with a claim of each kind.
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
@@ -8,11 +8,12 @@ use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::dra::v1::{Claim, NodePrepareResourcesRequest};
 use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
+use polydra_test_support::{ApiServer, Listener, Wait};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::api::Api;
-use crate::{Running, eventually, program};
+use crate::claim_wire::serve_protobuf;
+use crate::programs::{Running, program};
 
 pub const PLUGIN: &str = "kubelet/plugins/polydra.dev";
 pub const FAULTY_BUS: u8 = 6;
@@ -30,7 +31,7 @@ pub fn gpu(bus: u8) -> String {
     format!("nvidia-0000-{bus:02x}-00-0")
 }
 
-/// Each claim's UID, and its allocation's one result. Releases have stored these, so only add.
+/// Each claim's UID and allocation result. Releases have stored these, so never change one.
 pub fn claims() -> Vec<(&'static str, Value)> {
     let share = |bus, capacity| json!({"device": gpu(bus), "shareID": "share-1", "consumedCapacity": capacity});
     vec![
@@ -45,14 +46,14 @@ pub fn claims() -> Vec<(&'static str, Value)> {
 pub struct Node {
     agent: Option<Running>,
     pub tree: Tree,
-    pub api: Api,
+    pub api: ApiServer,
+    listener: Listener,
     pub http: String,
     pub dir: TempDir,
 }
 
 impl Node {
-    /// `None` without the right to make device nodes.
-    pub fn new() -> Option<Self> {
+    pub fn new() -> Self {
         // A socket's path must be short.
         let dir = tempfile::tempdir_in("/tmp").unwrap();
         let tree = Tree::create(&dir.path().join("host")).unwrap();
@@ -60,22 +61,21 @@ impl Node {
         polydra_sim::pci::add_drm(&tree, &polydra_sim::pci::dir(1), 0, 128).unwrap();
         nvidia::install(&tree, &gpus, Layout::Host, VERSION).unwrap();
         polydra_sim::pci::add_rdma_nic(&tree, 7, 0).unwrap();
-        if !tree.has_real_nodes() {
-            polydra_sim::skipped("a claim needs device nodes, which only root can make");
-            return None;
-        }
+        assert!(tree.has_real_nodes(), "a claim needs device nodes, which only root can make");
         tree.write("proc/sys/kernel/random/boot_id", "one-boot\n").unwrap();
         fs::create_dir_all(dir.path().join("kubelet/plugins_registry")).unwrap();
         fs::write(dir.path().join("config.yaml"), CONFIG).unwrap();
-        let api = Api::start(dir.path());
-        api.put("nodes", json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node", "uid": "node"}}));
-        // On a loopback address of its own, nothing else takes the port.
-        let own = Vec::from_iter(dir.path().as_os_str().as_encoded_bytes().iter().rev().copied());
-        let address = SocketAddr::from(([127, own[0], own[1], own[2]], 0));
+        let api = ApiServer::new();
+        serve_protobuf(&api);
+        let metadata = json!({"name": "node", "uid": "node"});
+        api.insert("nodes", json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}));
+        // The directory's random name picks a loopback address on which no other test takes a port.
+        let random = dir.path().as_os_str().as_encoded_bytes().last_chunk::<3>().unwrap();
+        let address = SocketAddr::from(([127, random[0], random[1], random[2]], 0));
         let http = TcpListener::bind(address).unwrap().local_addr().unwrap().to_string();
-        let node = Self { agent: None, tree, api, http, dir };
+        let node = Self { agent: None, tree, listener: api.listen("default"), api, http, dir };
         claims().into_iter().for_each(|(uid, result)| node.allocate(uid, result));
-        Some(node)
+        node
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -85,7 +85,9 @@ impl Node {
     pub fn start(&mut self) {
         let mut agent = program("polydra-node");
         agent.args(["--node-name=node", "--mode=dra", "--tpu-metadata-address=none"]);
-        agent.arg(format!("--http-address={}", self.http)).env("KUBECONFIG", &self.api.kubeconfig);
+        agent
+            .arg(format!("--http-address={}", self.http))
+            .env("KUBECONFIG", self.listener.kubeconfig());
         for (flag, name) in [
             ("--config", "config.yaml"),
             ("--host-root", "host"),
@@ -104,14 +106,15 @@ impl Node {
             result.as_object_mut().unwrap().entry(key).or_insert(value.into());
         }
         let parameters = json!({
-            "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": {"NCCL_DEBUG": "WARN"},
-            "metadataFile": true, "settings": {"nvidia": {"timeSlice": "long"}},
+        "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "metadataFile": true,
+        "env": {"NCCL_DEBUG": "WARN"}, "settings": {"nvidia": {"timeSlice": "long"}},
         });
-        let config = json!({"source": "FromClaim", "opaque": {"driver": "polydra.dev", "parameters": parameters}});
-        let devices = json!({"results": [result], "config": Vec::from_iter((uid == "whole").then_some(config))});
+        let opaque = json!({"driver": "polydra.dev", "parameters": parameters});
+        let config = (uid == "whole").then(|| json!({"source": "FromClaim", "opaque": opaque}));
+        let devices = json!({"results": [result], "config": Vec::from_iter(config)});
         let annotations = json!({"resource.kubernetes.io/pod-claim-name": "own"});
         let pods = json!([{"resource": "pods", "name": format!("{uid}-pod"), "uid": "pod"}]);
-        self.api.put("resourceclaims", json!({
+        self.api.insert("resourceclaims", json!({
             "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "spec": {},
             "metadata": {"namespace": "team", "name": uid, "uid": uid, "annotations": annotations},
             "status": {"allocation": {"devices": devices}, "reservedFor": pods},
@@ -128,8 +131,9 @@ impl Node {
             let answer = client.node_prepare_resources(NodePrepareResourcesRequest { claims });
             answer.await.ok()?.into_inner().claims.remove(uid)
         };
-        let answer =
-            eventually(|| self.api.runtime.block_on(ask()).ok_or("the agent is silent".into()));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let attempt = || runtime.block_on(ask());
+        let answer = Wait::DEFAULT.for_value("an answer", attempt, Option::is_some).unwrap();
         let names = answer.devices.into_iter().flat_map(|device| device.cdi_device_ids);
         if answer.error.is_empty() { Ok(names.collect()) } else { Err(answer.error) }
     }

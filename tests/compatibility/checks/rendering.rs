@@ -6,7 +6,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{REPO, stdout};
+use crate::programs::stdout;
+use crate::promises::REPO;
 
 fn chart() -> PathBuf {
     Path::new(REPO).join("chart")

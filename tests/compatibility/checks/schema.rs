@@ -16,8 +16,8 @@ pub fn narrowings(path: &str, old: &Value, new: &Value) -> Vec<String> {
             .unwrap_or_else(|| Vec::from_iter((!value.is_null()).then(|| value.clone())))
     };
     let is_within =
-        |few: &Value, many: &Value| list(few).iter().all(|own| list(many).contains(own));
-    let rules = |all: &Value| Value::from_iter(list(all).iter().map(|own| own["rule"].clone()));
+        |few: &Value, many: &Value| list(few).iter().all(|item| list(many).contains(item));
+    let rules = |all: &Value| Value::from_iter(list(all).iter().map(|entry| entry["rule"].clone()));
     let mut found = Vec::new();
     for (keyword, now) in keywords {
         let before = &old[keyword];
@@ -43,8 +43,8 @@ pub fn narrowings(path: &str, old: &Value, new: &Value) -> Vec<String> {
         found.extend(is_gone.then(|| format!("{path}: {keyword} is gone")));
     }
     for group in ["properties", "definitions", "$defs"] {
-        for (name, own) in old[group].as_object().into_iter().flatten() {
-            found.extend(narrowings(&format!("{path}.{name}"), own, &new[group][name]));
+        for (name, field) in old[group].as_object().into_iter().flatten() {
+            found.extend(narrowings(&format!("{path}.{name}"), field, &new[group][name]));
         }
     }
     for inner in

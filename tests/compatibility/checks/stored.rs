@@ -8,10 +8,12 @@ use polydra_compatibility::{
 };
 use polydra_model::{Files, HookCall};
 use polydra_sim::{Load, nvidia};
+use polydra_test_support::{Wait, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::node::{FAULTY_BUS, Node, PLUGIN, claims, gpu};
-use crate::{assert_comes_to_keep, eventually, get, metrics};
+use crate::programs::{get, metrics};
+use crate::promises::assert_comes_to_keep;
 
 /// The files that outlast an agent, each relative to `root`. Sockets, locks and the hook do not.
 fn lasting(root: &Path, dir: &Path) -> Vec<PathBuf> {
@@ -27,7 +29,8 @@ fn lasting(root: &Path, dir: &Path) -> Vec<PathBuf> {
 }
 
 fn prepare_all(node: &Node) -> Lines {
-    let names = claims().into_iter().flat_map(|(uid, _)| eventually(|| node.prepare(uid)));
+    let prepare = |uid| Wait::DEFAULT.for_ok(|| node.prepare(uid)).unwrap();
+    let names = claims().into_iter().flat_map(|(uid, _)| prepare(uid));
     names.collect()
 }
 
@@ -41,7 +44,7 @@ fn shown(node: &Node) -> Lines {
         ("nodes", "/metadata/labels"),
         ("resourceclaims", "/status/devices"),
     ] {
-        let objects = node.api.all(plural);
+        let objects = node.api.list(plural);
         let parts = objects.iter().filter_map(|object| object.pointer(pointer));
         lines.extend(parts.flat_map(|part| fields(&format!("{plural}{pointer} "), part)));
     }
@@ -64,7 +67,7 @@ fn shown(node: &Node) -> Lines {
                 pointer.strip_suffix("/args/1").filter(|_| text == HookCall::CREATE_FILES)
             {
                 let argument = file.pointer(&format!("{call}/args/2")).unwrap().as_str().unwrap();
-                // A long one is in a file of its own.
+                // A long argument is the path of a file that holds it.
                 let argument = fs::read_to_string(argument).unwrap_or_else(|_| argument.into());
                 let files: Files = serde_json::from_str(&argument).unwrap_or_default();
                 mounts.extend(files.mounts.into_keys().chain(files.run_mounts.into_keys()));
@@ -76,23 +79,22 @@ fn shown(node: &Node) -> Lines {
 }
 
 #[test]
+#[ignore = "needs root, to make device nodes; hack/test runs it"]
 fn the_agent_shows_all_that_it_did() {
-    let Some(mut node) = Node::new() else { return };
+    let mut node = Node::new();
     let load = Load { utilization: 0.8, memory_bytes: 5 << 30, processes: 1, ..Load::default() };
     polydra_sim::set_load(&node.tree, &gpu(1), &load).unwrap();
     node.start();
     assert_kept("cdi-names", &prepare_all(&node));
-    node.allocate("rival", json!({"device": gpu(1)}));
-    node.prepare("rival").unwrap_err();
-    eventually(|| {
+    node.allocate("second", json!({"device": gpu(1)}));
+    node.prepare("second").unwrap_err();
+    wait_until("the fault to be stored", || {
         nvidia::raise_xid(&node.tree, FAULTY_BUS, 79, None).unwrap();
-        let is_stored = node.path(PLUGIN).join("health/nvidia.json").exists();
-        is_stored.then_some(()).ok_or("the fault is not stored".into())
+        node.path(PLUGIN).join("health/nvidia.json").exists()
     });
     let laid_out = format!("{}--3g-40gb-at4", gpu(5));
-    eventually(|| {
-        let is_done = json!(node.api.all("resourceslices")).to_string().contains(&laid_out);
-        is_done.then_some(()).ok_or("the fixed layout is not published".into())
+    wait_until("the fixed layout to be published", || {
+        json!(node.api.list("resourceslices")).to_string().contains(&laid_out)
     });
     assert_comes_to_keep("agent", || shown(&node));
 
@@ -108,9 +110,10 @@ fn the_agent_shows_all_that_it_did() {
 }
 
 #[test]
+#[ignore = "needs root, to make device nodes; hack/test runs it"]
 fn a_new_agent_carries_on_from_what_each_release_stored() {
     for stored in of_each_release("plugin") {
-        let Some(mut node) = Node::new() else { return };
+        let mut node = Node::new();
         let (names, dir) = (lasting(&stored, &stored), node.path(PLUGIN));
         for name in &names {
             fs::create_dir_all(dir.join(name).parent().unwrap()).unwrap();
@@ -122,16 +125,16 @@ fn a_new_agent_carries_on_from_what_each_release_stored() {
 
         let holders = claims().into_iter().filter(|(uid, _)| *uid != "admin");
         let faulty = json!({"device": gpu(FAULTY_BUS)});
-        for (result, cause) in holders.map(|(_, own)| (own, "")).chain([(faulty, "xid-79")]) {
-            node.allocate("rival", result.clone());
+        for (result, cause) in holders.map(|(_, held)| (held, "")).chain([(faulty, "xid-79")]) {
+            node.allocate("second", result.clone());
             let causes = if cause.is_empty() { &["still held", "no room"][..] } else { &[cause] };
-            eventually(|| {
-                let refusal = node.prepare("rival").expect_err(&result.to_string());
-                causes.iter().any(|own| refusal.contains(own)).then_some(()).ok_or(refusal)
+            let refusal = || node.prepare("second").expect_err(&result.to_string());
+            wait_for("the refusal's cause", refusal, |refusal| {
+                causes.iter().any(|cause| refusal.contains(cause))
             });
         }
         assert_kept("cdi-names", &prepare_all(&node));
-        // A note of MIG instances is rightly changed, since this host's driver was loaded anew.
+        // The journal of MIG instances rightly changes, since this host's driver was loaded anew.
         let is_json = |name: &&PathBuf| name.extension().is_none_or(|end| end == "json");
         for name in names.iter().filter(is_json).filter(|name| !name.starts_with("hardware")) {
             assert_whole(&stored.join(name), &json(&dir.join(name)));
@@ -140,10 +143,12 @@ fn a_new_agent_carries_on_from_what_each_release_stored() {
     }
 }
 
-/// The old agent's specs stay in use until the new one has rewritten them, and again after a rollback.
+/// The old agent's specs stay in use until the new one has rewritten them, and again after a
+/// rollback.
 #[test]
+#[ignore = "needs root, to make device nodes; hack/test runs it"]
 fn a_new_agent_leaves_the_hook_that_earlier_specs_name() {
-    let Some(mut node) = Node::new() else { return };
+    let mut node = Node::new();
     let specs = Value::from_iter(files("cdi").iter().map(|path| json(path)));
     let hooks = polydra_compatibility::leaves(&specs).into_iter();
     let hooks =

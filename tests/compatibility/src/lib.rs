@@ -1,6 +1,8 @@
-//! Each folder of `releases/` holds what one release accepted, showed and stored. The tests fail when
-//! any of it is lost, and pass when more is added. docs/compatibility.md says how to record one.
+//! Each folder of `releases/` holds what one release accepted, showed and stored. The tests fail
+//! when any of it is lost, and pass when more is added. docs/compatibility.md says how to record a
+//! release.
 
+#![deny(missing_docs)]
 #![allow(clippy::panic, clippy::unwrap_used)]
 
 use std::collections::BTreeSet;
@@ -9,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-/// Facts about a program, each a line that says all there is to it.
+/// Facts about a program, one to a line. Each line stands alone, so sets of them can be compared.
 pub type Lines = BTreeSet<String>;
 
 const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/releases");
@@ -19,7 +21,11 @@ const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/releases");
 const CORRECTED: &[(&str, &str)] =
     &[("gaudi3x8 gaudi-0000-3b-00-0 rdma=true", "gaudi3x8 gaudi-0000-3b-00-0 rdma=false")];
 
-/// Sorted.
+/// Lines with this prefix describe the documents of a commit that was never released. They promise
+/// nothing, but a release's files are never edited.
+const NEVER_RELEASED: &str = "0.1.0-98be52e/";
+
+/// The paths in a folder, sorted. A missing folder has none.
 pub fn entries(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
     Vec::from_iter(BTreeSet::from_iter(entries))
@@ -41,15 +47,17 @@ pub fn files(folder: &str) -> Vec<PathBuf> {
     of_each_release(folder)
         .iter()
         .flat_map(|dir| entries(dir))
-        .filter(|own| own.is_file())
+        .filter(|path| path.is_file())
         .collect()
 }
 
+/// Reads a JSON file, and panics if it cannot.
 pub fn json(path: &Path) -> Value {
     let bytes = fs::read(path).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()));
     serde_json::from_slice(&bytes).unwrap_or_else(|cause| panic!("{}: {cause}", path.display()))
 }
 
+/// Whether this run records a new release, which `POLYDRA_RECORD` names.
 pub fn is_recording() -> bool {
     std::env::var_os("POLYDRA_RECORD").is_some()
 }
@@ -74,13 +82,15 @@ pub fn lost(name: &str, now: &Lines) -> Vec<String> {
         assert!(!promised.is_empty(), "{} is empty", path.display());
         let release = path.strip_prefix(RELEASES).unwrap().display();
         let correction = |line: &str| CORRECTED.iter().find(|(wrong, _)| *wrong == line);
-        let expected = promised.lines().map(|line| correction(line).map_or(line, |pair| pair.1));
+        let promised = promised.lines().filter(|line| !line.starts_with(NEVER_RELEASED));
+        let expected = promised.map(|line| correction(line).map_or(line, |(_, right)| right));
         let gone = expected.filter(|line| !now.contains(*line));
         lost.extend(gone.map(|line| format!("{release}: {line}")));
     }
     lost
 }
 
+/// Panics unless `now` has every line of each release's `NAME.txt`.
 #[track_caller]
 pub fn assert_kept(name: &str, now: &Lines) {
     let lost = lost(name, now);
@@ -91,13 +101,15 @@ pub fn assert_kept(name: &str, now: &Lines) {
 pub fn leaves(value: &Value) -> Vec<(String, &Value)> {
     let children: Vec<(String, _)> = match value {
         Value::Array(items) => {
-            items.iter().zip(0..).map(|(own, at)| (at.to_string(), own)).collect()
+            items.iter().zip(0..).map(|(item, index)| (index.to_string(), item)).collect()
         }
-        Value::Object(all) => all.iter().map(|(key, own)| (key.replace('/', "~1"), own)).collect(),
+        Value::Object(all) => {
+            all.iter().map(|(key, field)| (key.replace('/', "~1"), field)).collect()
+        }
         _ => return vec![(String::new(), value)],
     };
     let below = |(key, child)| {
-        leaves(child).into_iter().map(move |(rest, own)| (format!("/{key}{rest}"), own))
+        leaves(child).into_iter().map(move |(rest, leaf)| (format!("/{key}{rest}"), leaf))
     };
     children.into_iter().flat_map(below).collect()
 }
@@ -106,12 +118,12 @@ pub fn leaves(value: &Value) -> Vec<(String, &Value)> {
 pub fn fields(prefix: &str, value: &Value) -> Lines {
     let kind = match value {
         Value::Array(items) => {
-            return items.iter().flat_map(|own| fields(&format!("{prefix}[]"), own)).collect();
+            return items.iter().flat_map(|item| fields(&format!("{prefix}[]"), item)).collect();
         }
         Value::Object(all) => {
             return all
                 .iter()
-                .flat_map(|(key, own)| fields(&format!("{prefix}.{key}"), own))
+                .flat_map(|(key, field)| fields(&format!("{prefix}.{key}"), field))
                 .collect();
         }
         Value::Null => return Lines::new(),
@@ -122,7 +134,7 @@ pub fn fields(prefix: &str, value: &Value) -> Lines {
     Lines::from([format!("{prefix}: {kind}")])
 }
 
-/// Every value of the stored file is in `now`, at the same place.
+/// Panics unless every value of the stored JSON file is in `now`, at the same place.
 #[track_caller]
 pub fn assert_whole(stored: &Path, now: &Value) {
     for (pointer, value) in leaves(&json(stored)) {

@@ -1,12 +1,11 @@
-//! The real agent, called on its socket as a kubelet would, beside a mock API server. It starts in a
-//! moment, so these tests can kill it dozens of times.
+//! The real agent beside a fake API server, called on its socket as a kubelet would call it. It
+//! starts in a moment, so these tests can kill it dozens of times.
 
 #![cfg(test)]
 
-mod api;
-mod bench;
 mod crashes;
 mod host;
+mod node;
 mod ownership;
 mod races;
 mod reallocation;

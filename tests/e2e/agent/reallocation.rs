@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use polydra_sim::nvidia::Gpu;
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::node::*;
 
 /// Runs the hooks that the spec has for all of its devices, as a runtime does for a container.
 fn create_container(spec: &Value, pod: &str) -> Result<(), String> {
@@ -37,51 +37,51 @@ fn node_named(spec: &Value, uid: &str, device: &str) -> Value {
     named.unwrap()["containerEdits"]["deviceNodes"][0]["path"].clone()
 }
 
-/// With a claim that is prepared with the first GPU, for the pod `old`.
-fn prepared() -> (Bench, String) {
-    let mut bench = Bench::new(&[h100(), Gpu::h100(SECOND_BUS, 1)], "");
-    bench.start(None);
-    let uid = bench.claim(GPU, json!({}));
-    bench.api.reserve(&uid, &["old"]);
-    assert_eq!(bench.prepare(&uid), Outcome::Done);
-    (bench, uid)
+/// A node with a claim that is prepared with the first GPU, for the pod `old`.
+fn prepared() -> (SimulatedNode, String) {
+    let mut node = SimulatedNode::new(&[h100(), Gpu::h100(SECOND_BUS, 1)], "");
+    node.start(None);
+    let uid = node.claim(GPU, json!({}));
+    node.claims.reserve(&uid, &["old"]);
+    assert_eq!(node.prepare(&uid), Outcome::Done);
+    (node, uid)
 }
 
 #[test]
 fn no_container_gets_the_old_device_and_the_kubelets_name_comes_to_mean_the_new_one() {
-    let (mut bench, uid) = prepared();
-    let first_spec = bench.spec(&uid).unwrap();
+    let (mut node, uid) = prepared();
+    let first_spec = node.spec(&uid).unwrap();
     assert_eq!(node_named(&first_spec, &uid, GPU), "/dev/nvidia0");
-    bench.api.allocate(&uid, &[SECOND_GPU], &json!({}));
-    bench.api.reserve(&uid, &["new"]);
+    node.claims.allocate(&uid, &[SECOND_GPU], &json!({}));
+    node.claims.reserve(&uid, &["new"]);
 
-    // The second is one that the runtime had begun to make from the same spec.
+    // The second container is one that the runtime had begun to make from the same spec.
     for _ in 0..2 {
         let refusal = create_container(&first_spec, "new").unwrap_err();
         assert!(refusal.contains("is no longer allocated the devices"), "{refusal}");
     }
-    let spec = bench.spec(&uid).unwrap();
+    let spec = node.spec(&uid).unwrap();
     assert_eq!(node_named(&spec, &uid, GPU), "/dev/nvidia1");
     assert_eq!(create_container(&spec, "new"), Ok(()));
-    assert_eq!(bench.prepare(&uid), Outcome::Done);
-    assert_eq!(bench.spec(&uid).unwrap(), spec);
+    assert_eq!(node.prepare(&uid), Outcome::Done);
+    assert_eq!(node.spec(&uid).unwrap(), spec);
 
     // This node has no runtime to say that the old container has ended.
     for device in [GPU, SECOND_GPU] {
-        assert!(bench.refusal_of(device).contains("is still held"), "{device}");
+        assert!(node.refusal_of(device).contains("is still held"), "{device}");
     }
-    assert_eq!(bench.unprepare(&uid), Outcome::Done);
-    bench.hold(GPU);
+    assert_eq!(node.unprepare(&uid), Outcome::Done);
+    node.hold(GPU);
 }
 
 #[test]
 fn a_further_pod_is_admitted_by_an_agent_and_never_without_one() {
-    let (mut bench, uid) = prepared();
-    bench.api.reserve(&uid, &["old", "second"]);
-    assert_eq!(create_container(&bench.spec(&uid).unwrap(), "second"), Ok(()));
+    let (mut node, uid) = prepared();
+    node.claims.reserve(&uid, &["old", "second"]);
+    assert_eq!(create_container(&node.spec(&uid).unwrap(), "second"), Ok(()));
 
-    bench.stop();
-    let spec = bench.spec(&uid).unwrap();
+    node.stop();
+    let spec = node.spec(&uid).unwrap();
     assert_eq!(["old", "second"].map(|pod| create_container(&spec, pod)), [Ok(()), Ok(())]);
     let refusal = create_container(&spec, "third").unwrap_err();
     assert!(refusal.contains("no agent of Polydra answers"), "{refusal}");
@@ -89,57 +89,57 @@ fn a_further_pod_is_admitted_by_an_agent_and_never_without_one() {
 
 #[test]
 fn a_conflict_withdraws_the_spec_of_a_holder_only_if_it_is_known_to_have_lost_the_device() {
-    let (mut bench, uid) = prepared();
-    bench.api.fail_reads(&uid, true);
-    assert!(bench.refusal_of(GPU).contains("is still held"));
-    assert!(bench.spec(&uid).is_some());
+    let (mut node, uid) = prepared();
+    node.claims.fail_reads(&uid, true);
+    assert!(node.refusal_of(GPU).contains("is still held"));
+    assert!(node.spec(&uid).is_some());
 
-    bench.api.fail_reads(&uid, false);
-    bench.api.allocate(&uid, &[], &json!({}));
-    assert!(bench.refusal_of(GPU).contains("is still held"));
-    assert_eq!(bench.spec(&uid), None);
+    node.claims.fail_reads(&uid, false);
+    node.claims.allocate(&uid, &[], &json!({}));
+    assert!(node.refusal_of(GPU).contains("is still held"));
+    assert_eq!(node.spec(&uid), None);
 }
 
 #[test]
 fn devices_that_the_kubelets_names_cannot_stand_for_are_refused_with_the_cure() {
-    let (bench, uid) = prepared();
-    let spec = bench.spec(&uid).unwrap();
-    bench.api.allocate(&uid, &[GPU, SECOND_GPU], &json!({}));
+    let (node, uid) = prepared();
+    let spec = node.spec(&uid).unwrap();
+    node.claims.allocate(&uid, &[GPU, SECOND_GPU], &json!({}));
     let refusal = create_container(&spec, "new").unwrap_err();
     assert!(refusal.contains("delete all of its pods"), "{refusal}");
-    assert_eq!(bench.spec(&uid), None);
+    assert_eq!(node.spec(&uid), None);
 }
 
 #[test]
 fn the_kubelets_name_still_means_the_new_device_after_the_record_is_rebuilt() {
-    let (mut bench, uid) = prepared();
-    bench.kubelet_has_prepared(&uid, GPU);
-    bench.api.allocate(&uid, &[SECOND_GPU], &json!({}));
-    create_container(&bench.spec(&uid).unwrap(), "new").unwrap_err();
+    let (mut node, uid) = prepared();
+    node.kubelet_has_prepared(&uid, GPU);
+    node.claims.allocate(&uid, &[SECOND_GPU], &json!({}));
+    create_container(&node.spec(&uid).unwrap(), "new").unwrap_err();
 
-    fs::write(bench.record(&uid), "damaged").unwrap();
-    assert_eq!(bench.prepare(&uid), Outcome::Done);
-    assert_eq!(node_named(&bench.spec(&uid).unwrap(), &uid, GPU), "/dev/nvidia1");
+    fs::write(node.record(&uid), "damaged").unwrap();
+    assert_eq!(node.prepare(&uid), Outcome::Done);
+    assert_eq!(node_named(&node.spec(&uid).unwrap(), &uid, GPU), "/dev/nvidia1");
 }
 
 #[test]
 fn a_share_that_is_allocated_anew_takes_its_new_id_and_a_withdrawn_one_shuts_no_other_out() {
-    let mut bench = Bench::new(&[h100()], "");
-    bench.start(None);
-    let [uid, beside] = [(); 2].map(|()| bench.claim(GPU, json!({})));
-    bench.api.share(&uid, "first");
-    assert_eq!(bench.prepare(&uid), Outcome::Done);
-    let first_spec = bench.spec(&uid).unwrap();
+    let mut node = SimulatedNode::new(&[h100()], "");
+    node.start(None);
+    let [uid, beside] = [(); 2].map(|()| node.claim(GPU, json!({})));
+    node.claims.share(&uid, "first");
+    assert_eq!(node.prepare(&uid), Outcome::Done);
+    let first_spec = node.spec(&uid).unwrap();
     let first_name = &first_spec["devices"][0]["name"];
 
-    bench.api.share(&uid, "second");
+    node.claims.share(&uid, "second");
     assert_eq!(create_container(&first_spec, "new"), Ok(()));
-    let record: Value = serde_json::from_slice(&fs::read(bench.record(&uid)).unwrap()).unwrap();
+    let record: Value = serde_json::from_slice(&fs::read(node.record(&uid)).unwrap()).unwrap();
     assert_eq!(record["grants"][0]["shareId"], "second");
-    assert_eq!(bench.spec(&uid).unwrap()["devices"][0]["name"], *first_name);
+    assert_eq!(node.spec(&uid).unwrap()["devices"][0]["name"], *first_name);
 
-    bench.api.allocate(&uid, &[], &json!({}));
+    node.claims.allocate(&uid, &[], &json!({}));
     create_container(&first_spec, "third").unwrap_err();
-    bench.api.share(&beside, "beside");
-    assert_eq!(bench.prepare(&beside), Outcome::Done);
+    node.claims.share(&beside, "beside");
+    assert_eq!(node.prepare(&beside), Outcome::Done);
 }

@@ -7,7 +7,7 @@ use polydra_sim::nvidia::{self, Gpu};
 use polydra_sim::{Load, pci, set_load};
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::node::*;
 
 const LOAD: Load = Load {
     utilization: 0.8,
@@ -17,18 +17,19 @@ const LOAD: Load = Load {
     temperature_celsius: 71.0,
 };
 
-fn reading(bench: &Bench, device: &str) -> Option<Value> {
-    let (mut stream, mut answer) = (TcpStream::connect(bench.http).ok()?, String::new());
+fn reading(node: &SimulatedNode, device: &str) -> Option<Value> {
+    let (mut stream, mut answer) = (TcpStream::connect(node.http).ok()?, String::new());
     stream.write_all(b"GET /telemetry HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
     let all: Value = serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()?;
-    all["devices"].as_array()?.iter().find(|it| it["name"] == device).cloned()
+    all["devices"].as_array()?.iter().find(|reading| reading["name"] == device).cloned()
 }
 
 #[track_caller]
-fn await_reading(bench: &Bench, device: &str, expected: Value) {
-    let has = |seen: &Value| expected.as_object().unwrap().iter().all(|(key, it)| seen[key] == *it);
-    wait_for(&expected.to_string(), || reading(bench, device), |seen| seen.iter().any(has));
+fn await_reading(node: &SimulatedNode, device: &str, expected: Value) {
+    let has =
+        |seen: &Value| expected.as_object().unwrap().iter().all(|(key, value)| seen[key] == *value);
+    wait_for(&expected.to_string(), || reading(node, device), |seen| seen.iter().any(has));
 }
 
 #[test]
@@ -36,51 +37,50 @@ fn each_gpu_and_instance_is_read_alone_and_one_that_hangs_or_sleeps_costs_no_oth
     let split = vec![("3g.40gb", 2, 0, 40192), ("1g.10gb", 7, 0, 9728)];
     let gpus = [Gpu::h100(1, 1), Gpu::h100(2, 2), Gpu::a100(3, 3, Some(split)), h100()];
     let [busy, idle] =
-        ["3g-40gb-2-0", "1g-10gb-7-0"].map(|it| format!("nvidia-0000-03-00-0--{it}"));
-    let mut bench = Bench::new(&gpus, "");
-    nvidia::set_faults(&bench.tree, "nvmlDeviceGetUtilizationRates hang 01:00.0").unwrap();
-    nvidia::set_readings(&bench.tree, "18:00.0 ecc-corrected 4").unwrap();
-    bench.tree.facts(&pci::dir(2), &[("power/runtime_status", "suspended")]).unwrap();
-    set_load(&bench.tree, &busy, &LOAD).unwrap();
-    bench.start(None);
+        ["3g-40gb-2-0", "1g-10gb-7-0"].map(|name| format!("nvidia-0000-03-00-0--{name}"));
+    let mut node = SimulatedNode::new(&gpus, "");
+    nvidia::set_faults(&node.tree, "nvmlDeviceGetUtilizationRates hang 01:00.0").unwrap();
+    nvidia::set_readings(&node.tree, "18:00.0 ecc-corrected 4").unwrap();
+    node.tree.facts(&pci::dir(2), &[("power/runtime_status", "suspended")]).unwrap();
+    set_load(&node.tree, &busy, &LOAD).unwrap();
+    node.start(None);
 
-    await_reading(&bench, GPU, json!({"utilization": 0.0, "memoryUsedBytes": 0, "processes": 0}));
-    set_load(&bench.tree, GPU, &LOAD).unwrap();
+    await_reading(&node, GPU, json!({"utilization": 0.0, "memoryUsedBytes": 0, "processes": 0}));
+    set_load(&node.tree, GPU, &LOAD).unwrap();
     await_reading(
-        &bench,
+        &node,
         GPU,
         json!({
-            "utilization": 0.8, "memoryUsedBytes": 5_u64 << 30, "processes": 3, "temperatureCelsius": 71.0,
-            "powerWatts": 250.0, "energyJoules": 1000.0, "correctedErrors": 4, "uncorrectedErrors": 0,
+            "utilization": 0.8, "memoryUsedBytes": 5_u64 << 30, "processes": 3,
+            "temperatureCelsius": 71.0, "powerWatts": 250.0, "energyJoules": 1000.0,
+            "correctedErrors": 4, "uncorrectedErrors": 0,
         }),
     );
     await_reading(
-        &bench,
+        &node,
         &busy,
-        json!({"utilization": null, "memoryUsedBytes": 5_u64 << 30, "processes": 3, "powerWatts": null}),
+        json!({
+            "utilization": null, "memoryUsedBytes": 5_u64 << 30, "processes": 3, "powerWatts": null,
+        }),
     );
+    await_reading(&node, &idle, json!({"utilization": null, "memoryUsedBytes": 0, "processes": 0}));
     await_reading(
-        &bench,
-        &idle,
-        json!({"utilization": null, "memoryUsedBytes": 0, "processes": 0}),
-    );
-    await_reading(
-        &bench,
+        &node,
         "nvidia-0000-02-00-0",
         json!({"asleep": true, "temperatureCelsius": null}),
     );
-    bench.hold("nvidia-0000-01-00-0");
+    node.hold("nvidia-0000-01-00-0");
 }
 
 #[test]
 fn a_gpu_that_is_split_on_demand_has_its_parts_memory_and_no_utilization() {
-    let mut bench = Bench::new(&[h100()], ON_DEMAND);
-    bench.start(None);
-    bench.hold(&part("3g.40gb", 4));
-    await_reading(&bench, GPU, json!({"utilization": null, "memoryUsedBytes": 0, "processes": 0}));
-    set_load(&bench.tree, &part("3g.40gb", 4), &LOAD).unwrap();
+    let mut node = SimulatedNode::new(&[h100()], ON_DEMAND);
+    node.start(None);
+    node.hold(&part("3g.40gb", 4));
+    await_reading(&node, GPU, json!({"utilization": null, "memoryUsedBytes": 0, "processes": 0}));
+    set_load(&node.tree, &part("3g.40gb", 4), &LOAD).unwrap();
     await_reading(
-        &bench,
+        &node,
         GPU,
         json!({"utilization": null, "memoryUsedBytes": (5_u64 << 30) + (1 << 20), "processes": 3}),
     );
@@ -88,20 +88,20 @@ fn a_gpu_that_is_split_on_demand_has_its_parts_memory_and_no_utilization() {
 
 #[test]
 fn what_cannot_be_known_from_a_pod_or_of_numa_memory_is_unknown() {
-    let mut bench = Bench::new(&[h100()], "");
-    bench.start(None);
+    let mut node = SimulatedNode::new(&[h100()], "");
+    node.start(None);
     let left_behind = Load { utilization: 0.0, processes: 0, ..LOAD };
-    nvidia::set_readings(&bench.tree, "18:00.0 numa-node 2").unwrap();
-    set_load(&bench.tree, GPU, &left_behind).unwrap();
-    await_reading(&bench, GPU, json!({"powerWatts": 250.0, "memoryUsedBytes": 0, "processes": 0}));
+    nvidia::set_readings(&node.tree, "18:00.0 numa-node 2").unwrap();
+    set_load(&node.tree, GPU, &left_behind).unwrap();
+    await_reading(&node, GPU, json!({"powerWatts": 250.0, "memoryUsedBytes": 0, "processes": 0}));
 
     // The agent is now in another PID namespace than the host's first process.
-    bench.tree.symlink("proc/1/ns/pid", "pid:[1]").unwrap();
+    node.tree.symlink("proc/1/ns/pid", "pid:[1]").unwrap();
     await_reading(
-        &bench,
+        &node,
         GPU,
         json!({"powerWatts": 250.0, "memoryUsedBytes": null, "processes": null}),
     );
-    set_load(&bench.tree, GPU, &LOAD).unwrap();
-    await_reading(&bench, GPU, json!({"memoryUsedBytes": 5_u64 << 30, "processes": null}));
+    set_load(&node.tree, GPU, &LOAD).unwrap();
+    await_reading(&node, GPU, json!({"memoryUsedBytes": 5_u64 << 30, "processes": null}));
 }

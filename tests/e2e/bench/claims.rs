@@ -22,16 +22,23 @@ impl Claims {
 
     /// The names in the node's slices.
     pub async fn devices(&self) -> Result<Vec<String>> {
-        let own = ListParams::default().fields(&format!("spec.nodeName={}", NVIDIA.name));
-        let slices = self.slices.list(&own).await?.into_iter();
-        Ok(slices.flat_map(|own| own.spec.devices).flatten().map(|device| device.name).collect())
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", NVIDIA.name));
+        let slices = self.slices.list(&on_node).await?.into_iter();
+        Ok(slices
+            .flat_map(|slice| slice.spec.devices)
+            .flatten()
+            .map(|device| device.name)
+            .collect())
     }
 
     pub async fn allocate(&self, device: &str) -> Result<Claim> {
         let request = json!({"name": "gpu", "exactly": {"deviceClassName": "nvidia.polydra.dev"}});
-        let claim = json!({"metadata": {"generateName": "bench-"}, "spec": {"devices": {"requests": [request]}}});
+        let spec = json!({"devices": {"requests": [request]}});
+        let claim = json!({"metadata": {"generateName": "bench-"}, "spec": spec});
         let claim = self.api.create(&Default::default(), &serde_json::from_value(claim)?).await?;
-        let result = json!({"request": "gpu", "driver": "polydra.dev", "pool": NVIDIA.name, "device": device});
+        let result = json!({
+            "request": "gpu", "driver": "polydra.dev", "pool": NVIDIA.name, "device": device,
+        });
         let status = json!({"status": {"allocation": {"devices": {"results": [result]}}}});
         let name = claim.name_any();
         self.api.patch_status(&name, &Default::default(), &Patch::Merge(status)).await?;

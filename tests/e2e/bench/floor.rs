@@ -12,7 +12,8 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
 pub const SOCKET: &str = "floor.sock";
-/// Here the directory is synced too, without which the file may not outlast a power cut.
+/// The plugin on this socket also syncs the directory, without which the file may not outlast a
+/// power cut.
 pub const DURABLE_SOCKET: &str = "durable.sock";
 
 struct Floor {
@@ -69,7 +70,7 @@ impl DraPlugin for Floor {
         let mut response = NodeUnprepareResourcesResponse::default();
         for claim in request.into_inner().claims {
             fs::remove_file(self.dir.join(&claim.uid))?;
-            // So that the next prepare does not pay for this.
+            // Sync now, so that the next prepare does not pay for the removal.
             File::open(&self.dir)?.sync_all()?;
             response.claims.insert(claim.uid, Default::default());
         }

@@ -16,24 +16,27 @@ use crate::report::Report;
 const MB: f64 = 1e6;
 const SETTLE: Duration = Duration::from_secs(20);
 const REST: Duration = Duration::from_secs(120);
-/// Of /proc, whatever the kernel's own rate.
+/// The unit of CPU time in /proc, whatever the kernel's own rate.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 pub async fn at_rest(report: &mut Report) -> Result<()> {
     let agent = Process::agent("")?;
     agent.await_registration()?;
     sleep(SETTLE).await;
-    let (own, loaders) = ([agent.id()?], children(agent.id()?)?);
+    let (agent_ids, loader_ids) = ([agent.id()?], children(agent.id()?)?);
     let percent = |ids: &[u32]| {
         let seconds = ids.iter().map(|id| cpu_seconds(*id)).sum::<Result<f64>>()?;
         anyhow::Ok(seconds / REST.as_secs_f64() * 100.0)
     };
-    let before = (writes(), percent(&own)?, percent(&loaders)?);
+    let writes_before = writes();
+    let (agent_before, loaders_before) = (percent(&agent_ids)?, percent(&loader_ids)?);
     sleep(REST).await;
-    let (own, loaders) = (percent(&own)? - before.1, percent(&loaders)? - before.2);
-    let detail = format!("of a core, and {loaders:.2} % in the process that loads NVML");
-    report.add("CPU at rest", (own, 0.2), "%", &detail);
-    report.add("API writes at rest", ((writes() - before.0) as f64, 0.0), "", "in two minutes");
+    let in_agent = percent(&agent_ids)? - agent_before;
+    let in_loaders = percent(&loader_ids)? - loaders_before;
+    let detail = format!("of a core, and {in_loaders:.2} % in the process that loads NVML");
+    report.add("CPU at rest", (in_agent, 0.2), "%", &detail);
+    let written = (writes() - writes_before) as f64;
+    report.add("API writes at rest", (written, 0.0), "", "in two minutes");
     memory("Memory at rest", &agent, report)
 }
 
@@ -74,14 +77,15 @@ fn memory(measure: &str, agent: &Process, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// In user and kernel mode, its own and that of its children that have ended.
+/// The user and kernel time of a process and of its children that have ended.
 fn cpu_seconds(id: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
     let fields = stat.rsplit_once(") ").context("no name")?.1.split(' ');
     Ok(fields.skip(11).take(4).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
-/// By anyone, of all that an agent may write, but for the kubelets' events and status of Nodes.
+/// Counts anyone's writes to the resources that an agent may write. The events and Node status
+/// that kubelets write are left out.
 fn writes() -> u64 {
     let resources = ["resourceslices", "resourceclaims", "acceleratornodes"];
     let nodes = writes_of("nodes") - writes_of(r#"nodes",scope="resource",subresource="status"#);

@@ -13,7 +13,7 @@ use crate::report::{Report, Samples};
 
 const WARM_UP: usize = 10;
 const HELD: usize = 500;
-/// For the API server and its watchers to finish with what came before.
+/// Gives the API server and its watchers time to finish with what came before.
 const PAUSE: Duration = Duration::from_millis(40);
 
 /// The time until all the devices are prepared, by one call each, for each plugin.
@@ -26,15 +26,16 @@ async fn sample<const N: usize>(
     let mut all = plugins.map(|_| Samples::default());
     for round in 0..WARM_UP + rounds {
         for (plugin, samples) in plugins.iter().zip(&mut all) {
-            let own = try_join_all(devices.iter().map(|device| claims.allocate(device))).await?;
+            let allocated =
+                try_join_all(devices.iter().map(|device| claims.allocate(device))).await?;
             sleep(PAUSE).await;
             let started = Instant::now();
-            try_join_all(own.iter().map(|claim| plugin.prepare(claim))).await?;
+            try_join_all(allocated.iter().map(|claim| plugin.prepare(claim))).await?;
             if round >= WARM_UP {
                 samples.push(started.elapsed().as_secs_f64() * 1e3);
             }
             sleep(PAUSE).await;
-            for claim in &own {
+            for claim in &allocated {
                 plugin.unprepare(claim).await?;
                 claims.delete(claim).await?;
             }
@@ -59,7 +60,7 @@ pub async fn against_the_floor(claims: &Claims, report: &mut Report) -> Result<(
     Ok(())
 }
 
-/// The claims are shares of the eight GPUs.
+/// Compares a prepare beside 500 held claims, which are shares of the eight GPUs, with one alone.
 pub async fn with_a_full_ledger(claims: &Claims, report: &mut Report) -> Result<()> {
     let process = Process::agent("sharing: [{by: shares, shares: 64}]")?;
     let (agent, (_floor, floor, _)) = (process.connect().await?, Process::floor().await?);

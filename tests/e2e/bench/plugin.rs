@@ -21,7 +21,8 @@ const REGISTERED: &str = r#"ok check="registration""#;
 /// Takes the chart's agent off the node, and gets a token like the one that it had.
 pub fn take_over_node() -> Result<()> {
     kubectl(&["delete", "deployments,pods", "--all", "--cascade=foreground"]);
-    let elsewhere = json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": AMD.name}}}}});
+    let selector = json!({"kubernetes.io/hostname": AMD.name});
+    let elsewhere = json!({"spec": {"template": {"spec": {"nodeSelector": selector}}}});
     kubectl(&["-n=polydra", "patch", "daemonset/polydra-node", "-p", &elsewhere.to_string()]);
     wait_for("the chart's agent to leave", || NVIDIA.agents(), Vec::is_empty);
     AMD.await_agent();
@@ -41,7 +42,7 @@ fn charts_tunables() -> String {
     kubectl(&["-n=polydra", "get", "daemonset/polydra-node", &value])
 }
 
-/// Ends when it is dropped.
+/// A program that runs on the node until this is dropped.
 pub struct Process {
     wrapper: Child,
     log: PathBuf,
@@ -59,7 +60,7 @@ impl Process {
         Ok(Self { wrapper: command.stderr(File::create(&log)?).spawn()?, log, name })
     }
 
-    /// With the chart's settings, and a NodeConfig with these fields.
+    /// Starts an agent with the chart's settings, and a NodeConfig with these fields.
     pub fn agent(fields: &str) -> Result<Self> {
         let config = state_dir().join("bench.yaml");
         fs::write(&config, format!("apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{fields}"))?;
@@ -86,7 +87,7 @@ impl Process {
         Ok((process, Plugin::at(&plain).await?, Plugin::at(&durable).await?))
     }
 
-    /// When it began, and when the kubelet accepted it.
+    /// Returns when the agent began, and when the kubelet accepted it.
     pub fn await_registration(&self) -> Result<(Timestamp, Timestamp)> {
         let read = || fs::read_to_string(&self.log).unwrap_or_default();
         let log = wait_for("the registration", read, |log| log.contains(REGISTERED));

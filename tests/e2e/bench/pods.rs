@@ -46,7 +46,7 @@ async fn start(api: &Api<Pod>, name: &str, has_claim: bool) -> Result<f64> {
 
     let created = Timestamp::now();
     api.create(&Default::default(), &pod).await?;
-    // Asking sooner would slow it.
+    // Asking for the log sooner would slow the pod's start.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let read = || try_kubectl(&["logs", name], "").unwrap_or_default();
     let log = wait_for("the pod's output", read, |log| log.lines().count() == 2);

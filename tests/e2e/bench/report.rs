@@ -21,7 +21,7 @@ impl Report {
     }
 }
 
-/// Milliseconds.
+/// Durations in milliseconds, sorted.
 #[derive(Default)]
 pub struct Samples(Vec<f64>);
 

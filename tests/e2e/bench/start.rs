@@ -15,15 +15,16 @@ use crate::plugin::{Process, socket};
 use crate::report::{Report, Samples};
 
 pub async fn measure(claims: &Claims, report: &mut Report) -> Result<()> {
-    let own = format!("spec.nodeName={}", NVIDIA.name);
+    let on_node = format!("spec.nodeName={}", NVIDIA.name);
     let [mut offered, mut registered, mut published, mut both] = <[Samples; 4]>::default();
     for _ in 0..9 {
         std::fs::remove_dir_all(NVIDIA.plugin_path(""))?;
-        let listed = ListParams::default().fields(&own);
+        let listed = ListParams::default().fields(&on_node);
         claims.slices.delete_collection(&Default::default(), &listed).await?;
         sleep(Duration::from_secs(2)).await;
         let version = claims.slices.list(&listed).await?.metadata.resource_version;
-        let (watched, version) = (WatchParams::default().fields(&own), version.unwrap_or_default());
+        let (watched, version) =
+            (WatchParams::default().fields(&on_node), version.unwrap_or_default());
         let mut events = pin!(claims.slices.watch(&watched, &version).await?);
 
         let agent = Process::agent("")?;

@@ -8,6 +8,8 @@ use polydra_sim::Tree;
 
 use super::*;
 
+/// One test, with a namespace of its own. Dropping it undoes the test's changes to the cluster,
+/// and checks that the agents have released everything.
 pub struct Case {
     pub namespace: String,
     is_configured: Cell<bool>,
@@ -16,6 +18,7 @@ pub struct Case {
 }
 
 impl Case {
+    /// The first case of a run removes the demo's pods and installs the chart with the suite's values.
     pub fn new() -> Self {
         static SET_UP: Once = Once::new();
         SET_UP.call_once(|| {
@@ -25,7 +28,7 @@ impl Case {
         Self::on_own_install()
     }
 
-    /// For a test that installs the chart itself.
+    /// A case for a test that installs the chart itself.
     pub fn on_own_install() -> Self {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}});
@@ -44,12 +47,12 @@ impl Case {
         case
     }
 
-    /// Runs when the test ends, however it ends, and before its pods are deleted.
+    /// Has `undo` run when the test ends, however it ends, and before its pods are deleted.
     pub fn finally(&self, undo: impl FnOnce() + 'static) {
         self.undo.borrow_mut().push(Box::new(undo));
     }
 
-    /// A node's hardware, to be changed. It is put back afterwards.
+    /// A node's simulated hardware, for the test to change. It is put back afterwards.
     pub fn hardware(&self, node: Node) -> Tree {
         if self.changed.borrow().contains(&node) {
             return node.tree();
@@ -57,7 +60,7 @@ impl Case {
         self.changed.borrow_mut().push(node);
         self.finally(move || {
             polydra_sim::build(node.profile, node.tree().root()).unwrap();
-            // Let a discovery pass that began on the half-built tree.
+            // A discovery pass may have begun on the half-built tree, so give it time to end.
             std::thread::sleep(std::time::Duration::from_secs(2));
             wait_for(
                 "the usual devices",
@@ -68,7 +71,7 @@ impl Case {
         node.tree()
     }
 
-    /// Gives a node other hardware, and waits until so many devices of it are published.
+    /// Gives a node other hardware, and waits until it publishes this many devices.
     #[track_caller]
     pub fn simulate(&self, node: Node, profile: &str, devices: usize) -> Tree {
         let tree = self.empty(node);
@@ -84,7 +87,7 @@ impl Case {
         tree
     }
 
-    /// A NodeConfig with these fields, for the length of the test.
+    /// Gives the agents a NodeConfig with these fields, for the length of the test.
     pub fn configure(&self, fields: &str) {
         self.configure_file(&format!(
             "apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{fields}\n"
@@ -149,14 +152,19 @@ impl Case {
         Claim { namespace: self.namespace.clone(), name: name.into(), uid }
     }
 
-    /// A claim that has this device whether or not it is free or even exists, as after a forced deletion.
+    /// Creates a claim that is allocated this device whether or not it is free or even exists, as
+    /// can happen after a forced deletion.
     pub fn allocated_claim(&self, name: &str, node: Node, device: &str) -> Claim {
         let claim = self.claim(name, only(device));
-        // With DRADeviceBindingConditions, the scheduler cannot reserve an allocation that has no time.
+        let result =
+            json!({"request": "gpu", "driver": "polydra.dev", "pool": node.name, "device": device});
+        let on_node = json!({"key": "metadata.name", "operator": "In", "values": [node.name]});
+        // With DRADeviceBindingConditions, the scheduler cannot reserve an allocation that has no
+        // timestamp.
         let status = json!({"status": {"allocation": {
             "allocationTimestamp": "2026-01-01T00:00:00Z",
-            "devices": {"results": [{"request": "gpu", "driver": "polydra.dev", "pool": node.name, "device": device}]},
-            "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}]},
+            "devices": {"results": [result]},
+            "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [on_node]}]},
         }}});
         self.kubectl(&[
             "patch",
@@ -253,7 +261,8 @@ impl Case {
     #[track_caller]
     pub fn usable_gpus(&self, pod: &str) -> String {
         let script = r#"shopt -s nullglob; for node in /dev/nvidia[0-9]* /dev/dri/renderD*; do
-            [[ $( (: <>$node) 2>&1) == *"No such device or address" ]] && echo -n "$node " || echo -n "DENIED:$node "; done"#;
+            [[ $( (: <>$node) 2>&1) == *"No such device or address" ]] &&
+            echo -n "$node " || echo -n "DENIED:$node "; done"#;
         self.sh(pod, script)
     }
 }

@@ -2,13 +2,14 @@
 
 use super::*;
 
-/// Three pods of two GPUs for each API. Any GPU that is on both is thus soon asked for twice.
+/// Each API has this many pods of two GPUs, so a GPU that both offer is soon asked for twice.
 const PODS: usize = 3;
 const WORK: &str = "gpus=(/dev/nvidia[0-9]*); [[ ${#gpus[@]} == 2 ]] || exit 1
 trap exit TERM; sleep $((3 + RANDOM % 4)) & wait";
 
-/// Its pods' names start with these.
+/// The Job whose pods ask for an extended resource. Their names start with this.
 pub const OLD: &str = "churn-old";
+/// The Job whose pods have claims. Their names start with this.
 pub const CLAIMS: &str = "churn-claims";
 
 pub fn start(case: &Case) {
@@ -40,16 +41,16 @@ pub fn await_turnover(observer: &Observer, kind: &str) {
 }
 
 pub struct Failures {
-    /// Why the kubelet would not admit them.
+    /// The pods that the kubelet would not admit, each with the reason.
     pub refused: Vec<String>,
-    /// Those that were admitted, and then could not start or lacked their GPUs.
+    /// The pods that were admitted, and then could not start or lacked their GPUs.
     pub broken: Vec<String>,
 }
 
 pub fn failures(case: &Case) -> Failures {
     let mut failed =
         items(&["-n", &case.namespace, "pods", "--field-selector=status.phase=Failed"]);
-    // A test killed the kubelet in the middle of its call to start these.
+    // These pods failed because a test killed the kubelet during its call to start them.
     let is_cut_off = |pod: &Value| {
         let end = &pod["status"]["containerStatuses"][0]["state"]["terminated"];
         end["reason"] == "StartError" && end["message"].to_string().contains("context canceled")

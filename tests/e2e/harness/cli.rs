@@ -13,7 +13,8 @@ pub fn polydra(args: &[&str], input: &str) -> Result<String, String> {
     try_script(r#"polydra "$@""#, args, input)
 }
 
-/// Runs the block that follows `<!-- step: NAME -->` in a page of the manual, with these `NAME=VALUE` variables.
+/// Runs the block that follows `<!-- step: NAME -->` in a page of the manual. Each variable is
+/// `NAME=VALUE`.
 pub fn try_step_of(page: &str, name: &str, variables: &[&str]) -> Result<String, String> {
     let guide = std::fs::read_to_string(repo().join("docs").join(page)).unwrap();
     let block = || {

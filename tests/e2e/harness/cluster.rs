@@ -1,15 +1,11 @@
 //! Commands against the cluster, all through `hack/cluster`.
 
-use std::fmt::Debug;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
-
-const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The checkout whose scripts started this run, or else the one that it was built in.
 pub fn repo() -> PathBuf {
@@ -44,7 +40,7 @@ pub static RESOURCE_API: LazyLock<String> = LazyLock::new(|| {
     versions.find(|version| served.lines().any(|line| line == version)).unwrap()
 });
 
-/// Standard output, or on failure both outputs.
+/// Runs `hack/cluster`. Returns its standard output, or on failure both of its outputs.
 pub fn try_cluster(args: &[&str], input: &str) -> Result<String, String> {
     let mut command = Command::new(repo().join("hack/cluster"));
     let mut child = command
@@ -93,70 +89,12 @@ pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).to_owned()
 }
 
-/// Waits until what `look` sees is accepted, and returns it.
-#[track_caller]
-pub fn wait_for<T: Debug>(
-    what: &str,
-    mut look: impl FnMut() -> T,
-    accept: impl Fn(&T) -> bool,
-) -> T {
-    let started = Instant::now();
-    loop {
-        let seen = look();
-        if accept(&seen) {
-            return seen;
-        }
-        assert!(started.elapsed() < PATIENCE, "timed out waiting for {what}; last saw {seen:#?}");
-        // Each look starts kubectl, so a long wait looks less often and leaves the cores to the clusters.
-        let (shortest, longest) = (Duration::from_millis(400), Duration::from_secs(2));
-        std::thread::sleep((started.elapsed() / 10).clamp(shortest, longest));
-    }
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, holds: impl FnMut() -> bool) {
-    wait_for(what, holds, |holds| *holds);
-}
-
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
 
-/// Installs or upgrades the chart with the suite's values and then these flags.
-pub fn try_helm_upgrade(flags: &[&str]) -> Result<String, String> {
-    let (chart, values) = (repo().join("chart"), repo().join("tests/e2e/values.yaml"));
-    let kubelet_dir = format!("kubeletDir={}", kubelet_dir());
-    let args = [
-        "helm",
-        "upgrade",
-        "--install",
-        "polydra",
-        chart.to_str().unwrap(),
-        "-n=polydra",
-        "-f",
-        values.to_str().unwrap(),
-        "--set",
-        &kubelet_dir,
-    ];
-    // Tests edit the config behind Helm's back.
-    try_cluster(&[&args[..], &["--force-conflicts"], flags].concat(), "")
-}
-
-#[track_caller]
-pub fn helm_upgrade(flags: &[&str]) {
-    try_helm_upgrade(flags).unwrap();
-    await_rollout();
-}
-
-pub fn await_rollout() {
-    kubectl(&["-n=polydra", "rollout", "status", "daemonset/polydra-node", "--timeout=3m"]);
-    for node in [super::NVIDIA, super::AMD] {
-        node.await_agent();
-    }
-}
-
-/// Every request to write such objects that the API server has had.
+/// How many requests to write this resource the API server has had, from anyone.
 pub fn writes_of(resource: &str) -> u64 {
     let metrics = kubectl(&["get", "--raw", "/metrics"]);
     let requests = metrics.lines().filter(|line| {
@@ -169,32 +107,6 @@ pub fn writes_of(resource: &str) -> u64 {
             .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
     });
     writes.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
-}
-
-/// Replaces the agents' config file. Touching their pods saves waiting for the kubelet's next sync.
-pub fn set_config_file(text: &str) {
-    let patch = serde_json::json!({"data": {"config.yaml": text}}).to_string();
-    kubectl(&["-n=polydra", "patch", "configmap/polydra-node", "-p", &patch]);
-    for node in [super::NVIDIA, super::AMD] {
-        let agent = node.await_agent();
-        let file = node.path(&format!(
-            "{}/pods/{}/volumes/kubernetes.io~configmap/config/config.yaml",
-            kubelet_dir(),
-            self::text(&agent["metadata"]["uid"])
-        ));
-        wait_until("the file to change", || {
-            let touch = format!("touched={:?}", std::time::SystemTime::now());
-            kubectl(&[
-                "-n=polydra",
-                "annotate",
-                "--overwrite",
-                "pod",
-                &self::text(&agent["metadata"]["name"]),
-                &touch,
-            ]);
-            std::fs::read_to_string(&file).is_ok_and(|content| content == text)
-        });
-    }
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {

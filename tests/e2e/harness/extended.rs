@@ -5,7 +5,7 @@ use super::*;
 pub const GPU: &str = "nvidia.com/gpu";
 pub const MIGRATING: &str = "polydra.dev/migrating";
 
-/// The taints that the demo puts on its nodes, and not the agent's.
+/// Tolerates the taints that the demo puts on its nodes, but not the agent's.
 pub fn usual_tolerations() -> Value {
     json!([{"key": GPU, "operator": "Exists"}, {"key": "amd.com/gpu", "operator": "Exists"}])
 }
@@ -35,7 +35,7 @@ pub fn workload(kind: &str, pod: &Value) -> Value {
 }
 
 impl Case {
-    /// Runs an old pod, and returns its GPU nodes.
+    /// Runs a pod that asks for an extended resource, and returns its GPUs' device nodes.
     #[track_caller]
     pub fn run_old(&self, name: &str, resource: &str, count: usize) -> String {
         self.apply(&old_pod(name, resource, count));
@@ -50,7 +50,7 @@ impl Case {
 }
 
 impl Node {
-    /// Its `capacity` or `allocatable` of a resource, if its status has the key.
+    /// The Node's `capacity` or `allocatable` of a resource, if its status has the key.
     pub fn amount(self, field: &str, resource: &str) -> Option<usize> {
         let node = get(&["node", self.name]);
         node["status"][field][resource].as_str().map(|count| count.parse().unwrap())
@@ -65,7 +65,7 @@ impl Node {
         );
     }
 
-    /// How many of its devices a pod can get through DRA by asking for this resource.
+    /// How many of the node's devices a pod can get through DRA by asking for this resource.
     pub fn offered_as(self, resource: &str) -> usize {
         let slices = self.slices();
         let devices = slices.iter().filter_map(|slice| slice["spec"]["devices"].as_array());
@@ -78,7 +78,7 @@ impl Node {
         taints.as_array().into_iter().flatten().any(|taint| taint["key"] == MIGRATING)
     }
 
-    /// Waits until its only family is in this state, and returns that family's status.
+    /// Waits until the node's only family is in this state, and returns that family's status.
     #[track_caller]
     pub fn await_family(self, state: &str) -> Value {
         let family = || self.status()["families"][0].clone();
@@ -95,18 +95,25 @@ impl Node {
         self.status()["devices"].as_array().cloned().unwrap_or_default()
     }
 
-    /// The devices that its status says are on this API.
+    /// The devices that this API serves, according to the AcceleratorNode.
     pub fn served_by(self, api: &str) -> Vec<String> {
         let devices = self.device_statuses().into_iter();
-        devices.filter(|device| device["servedBy"] == api).map(|d| text(&d["name"])).collect()
+        devices
+            .filter(|device| device["servedBy"] == api)
+            .map(|device| text(&device["name"]))
+            .collect()
     }
 
-    /// The devices that its status says this pod holds.
+    /// The devices that this pod holds, according to the AcceleratorNode.
     pub fn held_by(self, pod: &str) -> Vec<String> {
-        let has_it = |device: &Value| {
+        let is_held = |device: &Value| {
             device["holders"].as_array().into_iter().flatten().any(|holder| holder["pod"] == pod)
         };
-        self.device_statuses().into_iter().filter(has_it).map(|d| text(&d["name"])).collect()
+        self.device_statuses()
+            .into_iter()
+            .filter(is_held)
+            .map(|device| text(&device["name"]))
+            .collect()
     }
 
     /// Returns once the new kubelet has taken its pods again.
@@ -114,7 +121,8 @@ impl Node {
         self.await_new_kubelet(|| self.service("restart", "kubelet"));
     }
 
-    /// Takes the flags of `hack/cluster kubelet`. With none, the node has the cluster's kubelet again.
+    /// Restarts the kubelet with these flags of `hack/cluster kubelet`. With none, the node has the
+    /// cluster's usual kubelet again.
     pub fn replace_kubelet(self, flags: &[&str]) {
         self.await_new_kubelet(|| drop(cluster(&[&["kubelet", self.name], flags].concat())));
     }

@@ -10,7 +10,8 @@ pub static MINOR: LazyLock<u32> = LazyLock::new(|| {
     text(&version["minor"]).parse().unwrap()
 });
 
-/// Sets the control plane's gates until the result is dropped. Bind it before the test's own case.
+/// Sets the control plane's gates until the result is dropped. Bind it before the test's own
+/// case, so that it is dropped after that.
 pub fn with_gates(gates: &str) -> Case {
     let case = Case::new();
     case.finally(|| drop(cluster(&["gates"])));
@@ -24,7 +25,8 @@ impl Case {
         self.with_kubelet(node, &["--gates", gates]);
     }
 
-    /// Gives a node the kubelet of another release, with its default gates, for the length of the test.
+    /// Gives a node the kubelet of another release, with that release's default gates, for the length
+    /// of the test.
     pub fn with_kubelet_version(&self, node: Node, version: &str) {
         self.with_kubelet(node, &["--version", version]);
     }

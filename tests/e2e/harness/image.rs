@@ -5,7 +5,8 @@ use std::process::Command;
 
 use super::*;
 
-/// Puts the image `NAME:local` on every node. It has `/usr/bin/load-cuda`, and `env` as its variables.
+/// Puts the image `NAME:local` on every node, and returns that name. It is the shell image with
+/// `/usr/bin/load-cuda`, these variables, and whatever `change` does to its root.
 pub fn load_image(name: &str, env: &[&str], change: impl FnOnce(&Path)) -> String {
     let dir = tempfile::tempdir().unwrap();
     let (rootfs, archive, reference) =

@@ -1,16 +1,18 @@
 //! Drives a cluster that `hack/cluster` started, for the suite and the long runs.
+//!
+//! The cluster has two nodes with simulated hardware, [`NVIDIA`] and [`AMD`]. A test makes a
+//! [`Case`], creates objects through it, and waits with [`wait_for`] for what should follow. Every
+//! command goes through `hack/cluster`. A function panics on failure, unless its name starts with
+//! `try_`.
 
 #![allow(
+    clippy::expect_used,
     clippy::indexing_slicing,
     clippy::panic,
     clippy::unwrap_used,
     reason = "a panic is a failed test"
 )]
-#![allow(
-    clippy::expect_used,
-    clippy::new_without_default,
-    reason = "as above; and a case is no default value"
-)]
+#![allow(clippy::new_without_default, reason = "making a case changes the cluster")]
 
 mod case;
 pub mod churn;
@@ -19,11 +21,12 @@ mod cluster;
 mod extended;
 mod gates;
 mod image;
-mod manifests;
+mod install;
 mod node;
 mod objects;
 mod observer;
 pub mod vendor;
+mod wait;
 
 pub use case::Case;
 pub use cli::*;
@@ -31,8 +34,9 @@ pub use cluster::*;
 pub use extended::*;
 pub use gates::{MINOR, with_gates};
 pub use image::load_image;
-pub use manifests::*;
+pub use install::*;
 pub use node::{AMD, NVIDIA, Node};
 pub use objects::*;
 pub use observer::Observer;
 pub use serde_json::{Value, json};
+pub use wait::*;

@@ -16,8 +16,9 @@ use super::*;
 pub struct Node {
     pub name: &'static str,
     pub profile: &'static str,
-    /// Two of its devices.
+    /// The name of its first device.
     pub first: &'static str,
+    /// The name of its second device.
     pub second: &'static str,
 }
 
@@ -61,7 +62,7 @@ impl Node {
         kubectl(&["label", "--overwrite", "node", self.name, label]);
     }
 
-    /// The UIDs in its ledger.
+    /// The UIDs of the holders in the node's ledger, sorted.
     pub fn held(self) -> Vec<String> {
         let names = fs::read_dir(self.plugin_path("ledger")).into_iter().flatten();
         let mut uids: Vec<_> = names
@@ -98,7 +99,8 @@ impl Node {
         ])
     }
 
-    /// The untainted devices in its slices or, on a cluster without DRA, those of its device plugins.
+    /// The untainted devices in the node's slices or, on a cluster without DRA, the devices of its
+    /// device plugins.
     pub fn published(self) -> Vec<String> {
         if !*HAS_DRA {
             return self.served_by("DevicePlugin");
@@ -120,7 +122,7 @@ impl Node {
         )
     }
 
-    /// Its AcceleratorNode's status; null while it has none.
+    /// The AcceleratorNode's status, or null while there is none.
     pub fn status(self) -> Value {
         let object = try_kubectl(&["get", "-o=json", "acceleratornode", self.name], "");
         object.map_or(Value::Null, |object| {
@@ -149,18 +151,18 @@ impl Node {
         ])
     }
 
-    /// The labels in our domain, without it.
-    pub fn own_labels(self) -> Value {
+    /// The Node's labels that start with `polydra.dev/`, without that prefix.
+    pub fn polydra_labels(self) -> Value {
         let labels = get(&["node", self.name])["metadata"]["labels"].as_object().unwrap().clone();
-        let own = labels
+        let ours = labels
             .into_iter()
             .filter_map(|(key, value)| Some((key.strip_prefix("polydra.dev/")?.to_owned(), value)));
-        Value::Object(own.filter(|(key, _)| !key.starts_with("pause.")).collect())
+        Value::Object(ours.filter(|(key, _)| !key.starts_with("pause.")).collect())
     }
 
     #[track_caller]
     pub fn await_labels(self, expected: Value) {
-        wait_for("its labels", || self.own_labels(), |labels| *labels == expected);
+        wait_for("its labels", || self.polydra_labels(), |labels| *labels == expected);
     }
 
     pub fn nvml_processes(self) -> String {
@@ -170,10 +172,10 @@ impl Node {
     /// The agent's directory in this process's /proc.
     pub fn agent_process(self) -> PathBuf {
         let hostname = format!("HOSTNAME={}\0", text(&self.agents()[0]["metadata"]["name"]));
-        let is_it = |dir: &PathBuf| {
+        let is_agent = |dir: &PathBuf| {
             fs::read_to_string(dir.join("environ")).is_ok_and(|env| env.contains(&hostname))
         };
-        fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_it).unwrap()
+        fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_agent).unwrap()
     }
 
     pub fn agent_token(self) -> String {
@@ -198,10 +200,15 @@ impl Node {
         ])
     }
 
-    /// Its one agent, once that is ready by its own account and by the kubelet's.
+    /// Waits until the node has just one agent, which is ready by its own account and by the
+    /// kubelet's, and returns its pod.
     #[track_caller]
     pub fn await_agent(self) -> Value {
-        let is_settled = |agents: &Vec<Value>| matches!(&agents[..], [agent] if is_ready(agent) && agent["metadata"]["deletionTimestamp"].is_null() && ask(agent, "readyz").is_ok());
+        let is_serving = |agent: &Value| {
+            let is_leaving = !agent["metadata"]["deletionTimestamp"].is_null();
+            is_ready(agent) && !is_leaving && ask(agent, "readyz").is_ok()
+        };
+        let is_settled = |agents: &Vec<Value>| agents.len() == 1 && is_serving(&agents[0]);
         wait_for("one ready agent", || self.agents(), is_settled).remove(0)
     }
 

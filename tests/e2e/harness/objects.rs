@@ -1,4 +1,4 @@
-//! Manifests.
+//! Builds the claims and pods that the tests create.
 
 use serde_json::{Value, json};
 
@@ -15,7 +15,10 @@ pub fn device_fields(device: &str) -> Value {
         "device.attributes['resource.kubernetes.io'].?pciBusID.orValue('') == \
          '{domain}:{bus}:{slot}.{function}'"
     );
-    json!({"deviceClassName": format!("{vendor}.polydra.dev"), "selectors": [{"cel": {"expression": expression}}]})
+    json!({
+        "deviceClassName": format!("{vendor}.polydra.dev"),
+        "selectors": [{"cel": {"expression": expression}}],
+    })
 }
 
 pub fn request(name: &str, mut fields: Value) -> Value {
@@ -31,10 +34,13 @@ pub fn only(device: &str) -> Value {
     json!({"requests": [request("gpu", device_fields(device))]})
 }
 
-/// A claim's `devices`, asking for `count` of those of which this holds. `a` is their attributes.
+/// A claim's `devices`, asking for `count` that meet a CEL condition on their attributes `a`.
 pub fn some(count: usize, condition: &str) -> Value {
     let expression = format!("cel.bind(a, device.attributes['polydra.dev'], {condition})");
-    let fields = json!({"deviceClassName": "accelerator.polydra.dev", "count": count, "selectors": [{"cel": {"expression": expression}}]});
+    let fields = json!({
+        "deviceClassName": "accelerator.polydra.dev", "count": count,
+        "selectors": [{"cel": {"expression": expression}}],
+    });
     json!({"requests": [request("gpu", fields)]})
 }
 
@@ -49,7 +55,10 @@ pub fn env_config(requests: &[&str], env: Value) -> Value {
 }
 
 pub fn container(name: &str, script: &str, claims: Value) -> Value {
-    json!({"name": name, "image": "polydra-shell:local", "command": ["bash", "-c", script], "resources": {"claims": claims}})
+    json!({
+        "name": name, "image": "polydra-shell:local", "command": ["bash", "-c", script],
+        "resources": {"claims": claims},
+    })
 }
 
 /// A pod whose one container idles with these claims.

@@ -37,12 +37,12 @@ impl Observer {
         Self(seen)
     }
 
-    /// How many pods whose names start like this it has seen with a GPU.
+    /// How many pods with this prefix to their names have been seen with a GPU.
     pub fn count(&self, prefix: &str) -> usize {
         self.0.lock().unwrap().pods.iter().filter(|pod| pod.starts_with(prefix)).count()
     }
 
-    /// As `NODE: POD and POD`.
+    /// Each GPU that was seen in two pods at once, as `DEVICE_NODE: POD and POD`.
     pub fn double_grants(&self) -> Vec<String> {
         self.0.lock().unwrap().double_grants.iter().cloned().collect()
     }
@@ -60,10 +60,10 @@ fn sample(procfs: &Path, seen: &mut Seen) {
         let Some(pod) = unprivileged_pod(&process) else { continue };
         for (number, name) in gpus(&process) {
             seen.pods.insert(pod.clone());
-            let (other, its_process) =
+            let (other, other_process) =
                 holders.entry(number).or_insert_with(|| (pod.clone(), process.clone()));
-            // A sample takes time, in which the other might have ended.
-            if *other != pod && gpus(its_process).contains_key(&number) {
+            // A sample takes time, in which the other pod might have ended.
+            if *other != pod && gpus(other_process).contains_key(&number) {
                 let (first, second) = ((&*other).min(&pod), (&*other).max(&pod));
                 seen.double_grants.insert(format!("{name}: {first} and {second}"));
             }
@@ -71,7 +71,7 @@ fn sample(procfs: &Path, seen: &mut Seen) {
     }
 }
 
-/// The node's own processes are privileged too.
+/// The name of the process's pod, or `None` if it is privileged, as the node's own processes are.
 fn unprivileged_pod(process: &Path) -> Option<String> {
     let status = fs::read_to_string(process.join("status")).ok()?;
     let capabilities = status.lines().find_map(|line| line.strip_prefix("CapBnd:"))?;
@@ -81,7 +81,7 @@ fn unprivileged_pod(process: &Path) -> Option<String> {
     Some(fs::read_to_string(process.join("root/etc/hostname")).ok()?.trim().to_owned())
 }
 
-/// Names in its `/dev`, by device number.
+/// The names of the GPUs in the process's `/dev`, by device number.
 fn gpus(process: &Path) -> BTreeMap<u64, String> {
     let gpu = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;

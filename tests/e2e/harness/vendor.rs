@@ -1,11 +1,11 @@
-//! The stand-in for NVIDIA's device plugin, as a DaemonSet; and a node made new again after it.
+//! Installs the stand-in for NVIDIA's device plugin as a DaemonSet, and resets the node afterwards.
 
 use std::fs;
 use std::sync::LazyLock;
 
 use super::*;
 
-/// The GPU Operator's switch.
+/// The node label by which the GPU Operator turns its device plugin on and off.
 pub const SWITCH: &str = "nvidia.com/gpu.deploy.device-plugin";
 pub const NAME: &str = "nvidia-device-plugin-daemonset";
 const PLUGINS: &str = "/var/lib/kubelet/device-plugins";
@@ -33,7 +33,7 @@ impl Plugin {
         self.install_with(case, |daemon_set| case.apply(daemon_set));
     }
 
-    /// The same, with the caller's own way to create the DaemonSet.
+    /// Like `install`, with the caller's own way to create the DaemonSet.
     pub fn install_with(self, case: &Case, create: impl FnOnce(&Value)) {
         reset_afterwards(case);
         stop_agents();
@@ -71,13 +71,13 @@ impl Plugin {
     }
 }
 
-/// Its pods on node1.
+/// The plugin's pods on node1.
 pub fn pods(case: &Case) -> Vec<Value> {
     let label = format!("-l=app={NAME}");
     items(&["-n", &case.namespace, "pods", &label, "--field-selector=spec.nodeName=node1"])
 }
 
-/// Waits until it runs on node1 and has registered.
+/// Waits until the plugin runs on node1 and has registered.
 #[track_caller]
 pub fn await_pod(case: &Case) {
     let log = || {
@@ -89,17 +89,18 @@ pub fn await_pod(case: &Case) {
     });
 }
 
-/// A mode and a rival are remembered for good, by the agent, the kubelet and the Node.
+/// When the test ends, makes the agent, the kubelet and the Node forget the node's mode and the
+/// vendor's plugin, which they would otherwise remember for good.
 pub fn reset_afterwards(case: &Case) {
     let namespace = case.namespace.clone();
     case.finally(move || {
         let delete = |kinds| drop(try_kubectl(&["-n", &namespace, "delete", kinds, "--all"], ""));
         delete("jobs,deployments,daemonsets");
-        // In one request, since churn leaves many.
+        // Churn leaves many pods, so delete them in one request.
         kubectl(&["delete", "--raw", &format!("/api/v1/namespaces/{namespace}/pods")]);
         wait_for("its pods to end", || items(&["-n", &namespace, "pods"]).len(), |left| *left == 0);
         delete("resourceclaims");
-        // Otherwise the new agent would hide what this one leaks.
+        // Check the ledger now, or the new agent would hide what this one has leaked.
         if !std::thread::panicking() {
             wait_for("an empty ledger", || NVIDIA.held(), Vec::is_empty);
         }

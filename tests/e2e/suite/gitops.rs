@@ -12,7 +12,11 @@ fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothi
     return_to_helm_afterwards(&case);
     let installed = || {
         let token = get(&["-n=polydra", "secret/polydra-telemetry"])["data"].clone();
-        (device_class_uids(), [NVIDIA, AMD].map(|node| (node.slices(), node.own_labels())), token)
+        (
+            device_class_uids(),
+            [NVIDIA, AMD].map(|node| (node.slices(), node.polydra_labels())),
+            token,
+        )
     };
     let before = installed();
 

@@ -71,7 +71,7 @@ fn classes_and_runs_outlive_the_controller_and_the_release_until_they_are_purged
             (node.slices(), node.sockets(), node.specs()),
             (vec![], String::new(), String::new())
         );
-        assert_eq!(node.own_labels(), json!({}));
+        assert_eq!(node.polydra_labels(), json!({}));
     }
     assert_eq!(kubectl(&["get", "deviceclasses", "-l=polydra.dev/class", "-o=name"]), "");
     try_step_of("install.md", "purge", &["UNUSED="]).unwrap();

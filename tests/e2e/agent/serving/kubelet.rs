@@ -1,5 +1,6 @@
-//! The device manager of a kubelet after 1.36, for one resource. The newest socket answers, the last
-//! list from any socket counts, and a socket that is connected already is not connected again.
+//! Stands in for the device manager of a kubelet after 1.36, for one resource. It calls the socket
+//! that registered last, believes the last list from any socket, and does not connect again to a
+//! socket that is connected already.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,8 +18,7 @@ use tokio::task::AbortHandle;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
-use super::RESOURCE;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, RESOURCE};
 
 #[derive(Clone)]
 pub struct Kubelet {
@@ -55,17 +55,17 @@ impl Kubelet {
         (state.newest.clone(), state.ids.clone())
     }
 
-    pub fn hear_rival(&self, socket: &str) {
+    pub fn register_vendor_plugin(&self, socket: &str) {
         self.state.lock().unwrap().newest = socket.into();
-        self.hear_rivals_list();
+        self.receive_vendor_list();
     }
 
-    /// The count stays the same, so the Node's status gives no hint.
-    pub fn hear_rivals_list(&self) {
-        self.state.lock().unwrap().ids = vec!["the rival's".into()];
+    /// Takes the vendor's list for ours. The count stays the same, so the Node's status shows nothing.
+    pub fn receive_vendor_list(&self) {
+        self.state.lock().unwrap().ids = vec!["the vendor's".into()];
     }
 
-    /// A kubelet up to 1.36 does this when it loses a rival.
+    /// Closes every plugin's stream, as a kubelet up to 1.36 does when the vendor's plugin exits.
     pub fn drop_streams(&self) {
         let streams = std::mem::take(&mut self.state.lock().unwrap().streams);
         streams.values().for_each(AbortHandle::abort);

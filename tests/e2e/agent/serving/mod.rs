@@ -1,4 +1,4 @@
-//! The agent in device-plugin mode, between a stand-in kubelet and an API server that keeps its Node.
+//! The agent in device-plugin mode, between a stand-in kubelet and the fake API server.
 
 mod cluster;
 mod fence;
@@ -9,51 +9,47 @@ mod unknowns;
 use std::os::unix::net::UnixListener;
 
 use polydra_sim::nvidia::Gpu;
+use polydra_test_support::ApiServer;
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
 
-use crate::bench::{Bench, h100, wait_for};
-use cluster::Cluster;
+use crate::node::{SimulatedNode, h100, wait_for};
+use cluster::{Cluster, RESOURCE};
 use kubelet::Kubelet;
 
-const RESOURCE: &str = "nvidia.com/gpu";
 const MIGRATING: &str = "polydra.dev/migrating";
 const PLUGIN_DIR: &str = "kubelet/plugins/polydra.dev";
 
 struct Rig {
-    bench: Bench,
+    node: SimulatedNode,
     cluster: Cluster,
     kubelet: Kubelet,
-    runtime: Runtime,
 }
 
 impl Rig {
     /// The agent is not yet started.
     fn new(gpus: &[Gpu]) -> Self {
-        let bench = Bench::new(gpus, "");
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
-        let cluster = Cluster::start(&runtime, &bench.path("kubeconfig"));
-        let kubelet = Kubelet::start(&runtime, bench.path("kubelet/device-plugins"), &cluster);
-        std::fs::create_dir_all(bench.path(PLUGIN_DIR)).unwrap();
+        let cluster = Cluster { api: ApiServer::new() };
+        let node = SimulatedNode::in_cluster(&cluster.api, gpus, "");
+        let kubelet = Kubelet::start(&node.runtime, node.path("kubelet/device-plugins"), &cluster);
+        std::fs::create_dir_all(node.path(PLUGIN_DIR)).unwrap();
         cluster.label("polydra.dev/mode", "device-plugin".into());
         cluster.label("polydra.dev/takeover.nvidia", "true".into());
-        Self { bench, cluster, kubelet, runtime }
+        Self { node, cluster, kubelet }
     }
 
-    /// With one GPU on offer.
+    /// A rig whose agent offers one GPU to the kubelet.
     fn serving() -> Self {
         let mut rig = Self::new(&[h100()]);
-        rig.bench.start(None);
+        rig.node.start(None);
         rig.await_family("Served");
         rig.await_our_list();
         rig
     }
 
     /// A vendor's plugin registers, and listens until the result is dropped.
-    fn rival(&self, socket: &str) -> UnixListener {
-        self.kubelet.hear_rival(socket);
-        UnixListener::bind(self.bench.path("kubelet/device-plugins").join(socket)).unwrap()
+    fn vendor_plugin(&self, socket: &str) -> UnixListener {
+        self.kubelet.register_vendor_plugin(socket);
+        UnixListener::bind(self.node.path("kubelet/device-plugins").join(socket)).unwrap()
     }
 
     fn family(&self) -> Value {

@@ -73,10 +73,10 @@ fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_needs_the_same_co
 
     let refusals = || NVIDIA.status()["families"][0]["refusals"].to_string();
     wait_for("the refusal", refusals, |refusals| refusals.contains("replica"));
-    let (labels, plugin) = (NVIDIA.own_labels(), vendor::pods(&case));
+    let (labels, plugin) = (NVIDIA.polydra_labels(), vendor::pods(&case));
     let asked = polydra(&["migrate", "--to", "device-plugin", NVIDIA.name, "--yes", "--force"], "");
     assert_contains(&asked.unwrap_err(), "resources: [{name: nvidia.com/gpu, replicas: 2}]");
-    assert_eq!((NVIDIA.own_labels(), vendor::pods(&case)), (labels, plugin));
+    assert_eq!((NVIDIA.polydra_labels(), vendor::pods(&case)), (labels, plugin));
 
     // Nor do the labels alone get past it, while the pods run.
     NVIDIA.label(&format!("{SWITCH}=false"));

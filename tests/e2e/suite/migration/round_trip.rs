@@ -77,7 +77,7 @@ fn a_node_goes_there_and_back_and_no_pod_is_refused_restarted_or_given_a_held_gp
     // The table names only the first few holders.
     let whole = ["migrate", "--to", "device-plugin", NVIDIA.name, "--dry-run", "-o", "json"];
     assert_contains(&polydra(&whole, "").unwrap(), &format!("pod {}/steady", case.namespace));
-    assert_eq!(NVIDIA.own_labels().get("takeover.nvidia"), None, "a plan changes nothing");
+    assert_eq!(NVIDIA.polydra_labels().get("takeover.nvidia"), None, "a plan changes nothing");
 
     for (step, api) in [
         ("takeover", "DevicePlugin"),
@@ -94,9 +94,9 @@ fn a_node_goes_there_and_back_and_no_pod_is_refused_restarted_or_given_a_held_gp
 
 /// Kills the agent as soon as the step has changed one of its labels.
 fn step_and_kill_the_agent(step: &'static str) {
-    let (before, agent) = (NVIDIA.own_labels(), NVIDIA.await_agent());
+    let (before, agent) = (NVIDIA.polydra_labels(), NVIDIA.await_agent());
     let running = std::thread::spawn(move || try_guide_step(step, NVIDIA));
-    wait_until("the step to begin", || running.is_finished() || NVIDIA.own_labels() != before);
+    wait_until("the step to begin", || running.is_finished() || NVIDIA.polydra_labels() != before);
     NVIDIA.kill_container(&agent["status"]["containerStatuses"][0]);
     // A new pod spares the test the kubelet's growing back-off.
     kubectl(&["-n=polydra", "delete", "pod", &text(&agent["metadata"]["name"])]);

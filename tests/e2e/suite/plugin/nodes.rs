@@ -34,10 +34,10 @@ fn without_cdi_a_pod_gets_plain_nodes_and_mounts_and_the_status_says_so() {
 fn asking_for_dra_is_refused_before_anything_changes() {
     let case = Case::new();
     NVIDIA.await_allocatable(GPU, 8);
-    let labels = NVIDIA.own_labels();
+    let labels = NVIDIA.polydra_labels();
     let asked = polydra(&["migrate", "--to", "dra", NVIDIA.name, "--yes", "--force"], "");
     assert_contains(&asked.unwrap_err(), "DRA");
-    assert_eq!(NVIDIA.own_labels(), labels);
+    assert_eq!(NVIDIA.polydra_labels(), labels);
 
     case.finally(|| NVIDIA.label("polydra.dev/mode-"));
     NVIDIA.label("polydra.dev/mode=dra");
