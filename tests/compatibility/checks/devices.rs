@@ -36,7 +36,8 @@ fn every_device_keeps_its_name_and_attributes() {
                 serde_json::from_str(&stdout(discover.env("LD_PRELOAD", tree.preload()))).unwrap();
             output.extend(fields("", &found));
             for list in ["devices", "onDemand"].iter().filter_map(|list| found[list].as_array()) {
-                // Attributes are listed only for the first whole device and partition of each model.
+                // Attributes are listed only for the first whole device and partition of each
+                // model.
                 let mut shown = Lines::new();
                 for device in list {
                     let (name, attributes) =

@@ -33,7 +33,11 @@ pub fn gpu(bus: u8) -> String {
 
 /// Each claim's UID and allocation result. Releases have stored these, so never change one.
 pub fn claims() -> Vec<(&'static str, Value)> {
-    let share = |bus, capacity| json!({"device": gpu(bus), "shareID": "share-1", "consumedCapacity": capacity});
+    let share = |bus, capacity| {
+        json!({
+            "device": gpu(bus), "shareID": "share-1", "consumedCapacity": capacity,
+        })
+    };
     vec![
         ("whole", json!({"device": gpu(1), "request": "gpu/large"})),
         ("admin", json!({"device": gpu(1), "adminAccess": true})),

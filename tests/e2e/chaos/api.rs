@@ -22,7 +22,7 @@ impl Api {
         Ok(Self { runtime, client })
     }
 
-    /// Null if there is no such object, or if it is to be created and exists already.
+    /// Returns null if there is no such object, or if it is to be created and exists already.
     fn call(&self, method: &str, path: &str, body: Vec<u8>) -> Result<Value> {
         let request = http::Request::builder().method(method).uri(path);
         let request = request.header("content-type", "application/json").body(body)?;
@@ -48,7 +48,7 @@ impl Api {
     }
 }
 
-/// Empty if there is none.
+/// The string at this JSON pointer, which is empty if there is none.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use polydra_sim::{Tree, amd};
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
-/// As in values.yaml.
+/// How many shares a shared GPU has, as values.yaml says.
 pub const SHARES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Server {
     Vendor,
 }
 
-/// values.yaml has a rule for each but the first.
+/// How a GPU is used. values.yaml has a rule for `Shared` and one for `Split`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Whole,
@@ -30,14 +30,15 @@ pub enum Use {
 
 pub struct Host {
     pub name: &'static str,
-    /// By minor number.
+    /// The use of each NVIDIA GPU, by minor number.
     pub gpus: &'static [Use],
     /// The buses of its AMD GPUs, which are all whole.
     pub amd_buses: &'static [u8],
+    /// Who serves the node after each round, over and over.
     itinerary: [Server; 8],
 }
 
-/// Together they make each of the six moves between servers.
+/// Between them, the two nodes make each of the six moves from one server to another.
 pub static HOSTS: [Host; 2] = {
     use Server::{Dra, Plugin, Vendor};
     [
@@ -79,14 +80,15 @@ impl Host {
     }
 
     pub fn count(&self, usage: Use) -> usize {
-        self.gpus.iter().filter(|own| **own == usage).count()
+        self.gpus.iter().filter(|gpu| **gpu == usage).count()
     }
 
     pub fn tree(&self) -> Tree {
         Tree::open(&state_dir().join(self.name).join("lib/polydra-sim"))
     }
 
-    /// Where this process finds a path of the node. Fails while it is down or has yet to mount its own.
+    /// Where this process finds a path of the node. It fails while the node is down or has yet to
+    /// mount its file systems.
     pub fn path(&self, path: &str) -> Result<PathBuf> {
         let init = fs::read_to_string(state_dir().join(format!("{}.pid", self.name)))?;
         let process = Path::new("/proc").join(init.trim());
@@ -97,7 +99,7 @@ impl Host {
         is_up.then_some(path).ok_or_else(|| anyhow!("{} is down", self.name))
     }
 
-    /// Sorted.
+    /// The paths in a directory of the node whose names are wanted, sorted.
     pub fn files(&self, dir: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
         let entries = fs::read_dir(self.path(dir)?)?.flatten();
         let entries = entries.filter(|entry| wanted(&entry.file_name().to_string_lossy()));
@@ -106,7 +108,7 @@ impl Host {
         Ok(paths)
     }
 
-    /// Their directories in the node's `/proc`.
+    /// The directory of each process in the node's `/proc`.
     pub fn processes(&self) -> Result<Vec<PathBuf>> {
         self.files("/proc", |name| name.parse::<u32>().is_ok())
     }

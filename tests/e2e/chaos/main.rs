@@ -26,6 +26,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use polydra_test_support::Wait;
 
 use api::Api;
 use hosts::HOSTS;
@@ -125,7 +126,7 @@ fn play(run: &'static Run, round: &Round) {
         scope(|faults| {
             for fault in &round.faults {
                 sleep(fault.at.saturating_sub(started.elapsed()));
-                // It may wait for pods to end, which they all do only once it is calm.
+                // A migration may wait for pods to end, which they all do only once it is calm.
                 if fault.kind == plan::Kind::Migration {
                     pods.spawn(|| faults::inject(run, round, fault));
                 } else {
@@ -143,13 +144,7 @@ fn play(run: &'static Run, round: &Round) {
     });
 }
 
-/// Tries until it works, or gives the last error.
-fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Err(_) if started.elapsed() < limit => sleep(Duration::from_secs(1)),
-            outcome => return outcome,
-        }
-    }
+/// Tries every second until the attempt works, or returns its last error.
+fn within<T>(limit: Duration, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    Wait::up_to(limit).every(Duration::from_secs(1)).for_ok(attempt)
 }

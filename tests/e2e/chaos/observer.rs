@@ -45,11 +45,12 @@ impl Observer {
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
-        // Those that are still there were all there at once, and while the GPUs were read.
+        // The holders that are still there were all there at once, and while the GPUs were read.
         let alive = host.path("/proc")?;
-        holders
-            .retain(|own| pod_of(&alive.join(&own.process)).is_some_and(|(pod, _)| pod == own.pod));
-        for (broken, detail) in rules::judge(host, &holders, &modes) {
+        holders.retain(|holder| {
+            pod_of(&alive.join(&holder.process)).is_some_and(|(pod, _)| pod == holder.pod)
+        });
+        for (broken, detail) in rules::violations(host, &holders, &modes) {
             report.find(broken, format!("{}: {detail}", host.name));
         }
         lock(&self.seen).extend(holders.into_iter().map(|holder| (holder.pod, time)));
@@ -68,16 +69,19 @@ pub fn holders(host: &Host) -> Result<Vec<Holder>> {
     Ok(host.processes()?.iter().filter_map(|process| holder(process)).collect())
 }
 
-/// A process has the workload's variable from when its container is complete until it begins to exit.
+/// A process has the workload's variable from when its container is complete until it begins to
+/// exit.
 fn pod_of(process: &Path) -> Option<(String, Ask)> {
     let variables = fs::read_to_string(process.join("environ")).ok()?;
-    let value = variables.split('\0').find_map(|own| own.strip_prefix(VARIABLE)?.strip_prefix('='));
+    let value =
+        variables.split('\0').find_map(|entry| entry.strip_prefix(VARIABLE)?.strip_prefix('='));
     let found = serde_json::from_str(value?).ok()?;
     // The runtime may pass a container's variables to its hooks.
     fs::read_to_string(process.join("comm")).ok()?.eq("sleep\n").then_some(found)
 }
 
-/// Of the character devices whose names are this and a number. The name could lie; the minor cannot.
+/// The minor numbers of the character devices whose names are this prefix and a number. The name
+/// could lie; the minor cannot.
 fn minors(dir: &Path, prefix: &str) -> BTreeSet<u32> {
     let minor = |entry: fs::DirEntry| {
         entry.file_name().to_str()?.strip_prefix(prefix)?.parse::<u32>().ok()?;

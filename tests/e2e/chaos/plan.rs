@@ -33,8 +33,8 @@ pub enum Kind {
     Migration,
 }
 
-/// How many of each a round has.
-const DECK: [(Kind, usize); 16] = [
+/// How many faults of each kind a round has.
+const MIX: [(Kind, usize); 16] = [
     (Kind::KillAgent, 7),
     (Kind::KillController, 2),
     (Kind::KillKubelet, 3),
@@ -57,31 +57,31 @@ pub struct Fault {
     pub at: Duration,
     pub kind: Kind,
     pub host: &'static Host,
-    /// For the kinds that are undone.
+    /// How long it is until the fault is undone, for the kinds that are.
     pub lasts: Duration,
-    /// Whether it waits for the ledger to change, to land in the middle of something.
+    /// Whether the fault waits for the ledger to change, so as to land in the middle of a call.
     pub is_aimed: bool,
-    /// Chooses among the pods, files or devices that there are at that moment.
-    pub dice: u64,
+    /// Seeds the choice among the pods, files or devices that there are at that moment.
+    pub seed: u64,
 }
 
 pub struct Round {
     pub number: u32,
-    pub dice: u64,
+    pub seed: u64,
     pub faults: Vec<Fault>,
 }
 
 impl Round {
     pub fn new(seed: u64, number: u32) -> Self {
         let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ u64::from(number) << 32);
-        let mut round = Self { number, dice: rng.u64(..), faults: Vec::new() };
+        let mut round = Self { number, seed: rng.u64(..), faults: Vec::new() };
         // Helm cannot go on with a release whose upgrade lost the API server, so these never meet.
         let rare = match number % 2 {
             1 => vec![Kind::Upgrade, Kind::FailedUpgrade],
             _ => vec![Kind::RestartControlPlane],
         };
-        let cards = DECK.into_iter().flat_map(|(kind, count)| vec![kind; count]).chain(rare);
-        for kind in cards {
+        let kinds = MIX.into_iter().flat_map(|(kind, count)| vec![kind; count]).chain(rare);
+        for kind in kinds {
             let hosts: Vec<_> = HOSTS.iter().filter(|host| round.suits(kind, host)).collect();
             if let Some(host) = rng.choice(hosts) {
                 round.add(kind, host, rng.u64(10_000..SPAN_MILLISECONDS), &mut rng);
@@ -101,7 +101,7 @@ impl Round {
         round
     }
 
-    /// Who serves the node as it begins, and as it ends.
+    /// Who serves the node as the round begins, and as it ends.
     pub fn servers(&self, host: &Host) -> [Server; 2] {
         [host.server_after(self.number - 1), host.server_after(self.number)]
     }
@@ -125,7 +125,7 @@ impl Round {
         let at = if matches!(kind, Kind::Upgrade | Kind::FailedUpgrade) { at / 2 } else { at };
         let [at, lasts] = [at, rng.u64(lasts)].map(Duration::from_millis);
         let is_aimed = rng.u8(..3) == 0;
-        self.faults.push(Fault { at, kind, host, lasts, is_aimed, dice: rng.u64(..) });
+        self.faults.push(Fault { at, kind, host, lasts, is_aimed, seed: rng.u64(..) });
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 
 use crate::plan::Kind;
 
-/// With the time in UTC, to set beside the cluster's logs.
+/// Prints a line with the time in UTC, to set beside the cluster's logs.
 macro_rules! say {
     ($($text:tt)*) => { println!("{} {}", $crate::report::clock(), format_args!($($text)*)) };
 }
@@ -77,7 +77,7 @@ impl Report {
     }
 
     pub fn has(&self, broken: Broken) -> bool {
-        lock(&self.findings).iter().any(|(own, _)| *own == broken)
+        lock(&self.findings).iter().any(|(kind, _)| *kind == broken)
     }
 
     pub fn has_any(&self) -> bool {
@@ -90,7 +90,10 @@ impl Report {
         lock(&self.counts).iter().for_each(|(what, count)| println!("{count:6} {what}"));
         let findings = lock(&self.findings);
         for broken in Broken::ALL {
-            println!("{:6} {broken:?}", findings.iter().filter(|(own, _)| *own == broken).count());
+            println!(
+                "{:6} {broken:?}",
+                findings.iter().filter(|(kind, _)| *kind == broken).count()
+            );
         }
     }
 }

@@ -10,21 +10,22 @@ use crate::workload::Ask;
 
 #[derive(Debug)]
 pub struct Holder {
-    /// Its ID on the node.
+    /// The process's ID on the node.
     pub process: String,
     pub pod: String,
     pub ask: Ask,
-    /// Minor numbers.
+    /// The minor numbers of its NVIDIA GPUs.
     pub gpus: BTreeSet<u32>,
+    /// The minor numbers of its MIG capability nodes.
     pub capabilities: BTreeSet<u32>,
-    /// The minor numbers of their render nodes.
+    /// The minor numbers of its AMD GPUs' render nodes.
     pub amd_gpus: BTreeSet<u32>,
 }
 
-/// `modes` are by minor number.
-pub fn judge(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, String)> {
+/// Each rule that these holders break, with the details. `modes` are by the GPUs' minor numbers.
+pub fn violations(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, String)> {
     let mut found = Vec::new();
-    for holder in holders.iter().filter(|own| !has_what_it_asked(host, own, modes)) {
+    for holder in holders.iter().filter(|holder| !has_what_it_asked(host, holder, modes)) {
         let Holder { pod, ask, gpus, capabilities, amd_gpus, .. } = holder;
         let detail = format!(
             "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, AMD \
@@ -56,9 +57,9 @@ pub fn judge(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, S
     found
 }
 
-/// One process of each such pod.
-fn pods_with(holders: &[Holder], has_it: impl Fn(&Holder) -> bool) -> Vec<&Holder> {
-    let mut users: Vec<_> = holders.iter().filter(|holder| has_it(holder)).collect();
+/// One process of each pod that has the device.
+fn pods_with(holders: &[Holder], has_device: impl Fn(&Holder) -> bool) -> Vec<&Holder> {
+    let mut users: Vec<_> = holders.iter().filter(|holder| has_device(holder)).collect();
     users.sort_by_key(|holder| &holder.pod);
     users.dedup_by_key(|holder| &holder.pod);
     users
@@ -72,19 +73,21 @@ fn may_share(usage: Use, holders: &[&Holder]) -> bool {
     match usage {
         Use::Whole => false,
         Use::Shared => {
-            let apis = BTreeSet::from_iter(holders.iter().map(|own| own.ask.is_claim()));
-            apis.len() == 1 && holders.iter().map(|own| shares(own)).sum::<usize>() <= SHARES
+            let apis = BTreeSet::from_iter(holders.iter().map(|holder| holder.ask.is_claim()));
+            apis.len() == 1 && holders.iter().map(|holder| shares(holder)).sum::<usize>() <= SHARES
         }
         Use::Split => {
             let mut taken = BTreeSet::new();
-            holders.iter().all(|own| {
-                !own.capabilities.is_empty() && own.capabilities.iter().all(|own| taken.insert(own))
+            holders.iter().all(|holder| {
+                let capabilities = &holder.capabilities;
+                !capabilities.is_empty() && capabilities.iter().all(|minor| taken.insert(minor))
             })
         }
     }
 }
 
-/// Of a node's one shared GPU. Each of the pod's other GPUs is one of what it asked for.
+/// How many shares the pod has of the node's one shared GPU. Each of its other GPUs counts as one
+/// of the devices that it asked for.
 fn shares(holder: &Holder) -> usize {
     match holder.ask {
         Ask::Shares(count) => count,
@@ -123,8 +126,8 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
             };
             // The driver's numbering of a GPU instance and its first compute instance.
             modes.instances.iter().any(|(id, instance)| {
-                let own = BTreeSet::from([3, 4].map(|first| first + minor * 135 + id * 9));
-                own == holder.capabilities
+                let expected = BTreeSet::from([3, 4].map(|first| first + minor * 135 + id * 9));
+                expected == holder.capabilities
                     && instance.profile == *profile
                     && instance.compute_instances == 1
             })

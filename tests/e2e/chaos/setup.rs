@@ -25,7 +25,7 @@ pub fn install(run: &Run, first_round: u32) -> Result<()> {
             polydra_sim::amd::install(&tree, &host.amd_hardware(), 0)?;
         }
     }
-    // It starts with the vendor, so that there is something to hand it back to.
+    // node2 starts with the vendor's plugin, so that there is something to hand it back to.
     cluster(&["kubectl", "label", "node", "node2", &format!("{SWITCH}=true")])?;
     run.api.create("/apis/apps/v1/namespaces/kube-system/daemonsets", &vendor_plugin())?;
     cluster(&[
@@ -88,7 +88,8 @@ fn vendor_plugin() -> serde_json::Value {
         "nodeSelector": {SWITCH: "true"},
         "tolerations": [{"operator": "Exists"}],
         "containers": [{
-            "name": "plugin", "image": "nvidia/k8s-device-plugin:local", "command": ["vendor-plugin"],
+            "name": "plugin", "image": "nvidia/k8s-device-plugin:local",
+            "command": ["vendor-plugin"],
             "env": [{"name": "DRIVER_ROOT", "value": SIMULATED}],
             "securityContext": {"privileged": true},
             "volumeMounts": paths.map(|(name, path)| json!({"name": name, "mountPath": path})),
@@ -98,9 +99,10 @@ fn vendor_plugin() -> serde_json::Value {
     workload("DaemonSet", &pod)
 }
 
-/// The kubelet keeps only the log of a pod's last two containers, so this links each to `NODE/agents`.
+/// The kubelet keeps only the log of a pod's last two containers, so this links each to
+/// `NODE/agents`.
 pub fn keep_agent_logs() {
-    let entries = |dir| fs::read_dir(dir).into_iter().flatten().flatten().map(|own| own.path());
+    let entries = |dir| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     loop {
         for dir in HOSTS.iter().map(|host| state_dir().join(host.name)) {
             drop(fs::create_dir(dir.join("agents")));

@@ -18,7 +18,8 @@ pub struct Case {
 }
 
 impl Case {
-    /// The first case of a run removes the demo's pods and installs the chart with the suite's values.
+    /// The first case of a run removes the demo's pods and installs the chart with the suite's
+    /// values.
     pub fn new() -> Self {
         static SET_UP: Once = Once::new();
         SET_UP.call_once(|| {

@@ -112,3 +112,9 @@ pub fn writes_of(resource: &str) -> u64 {
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
+
+/// How often the scheduler has logged a panic.
+pub fn scheduler_crashes() -> usize {
+    let log = std::fs::read(state_dir().join("kube-scheduler.log")).unwrap();
+    String::from_utf8_lossy(&log).matches("panic").count()
+}

@@ -25,8 +25,8 @@ impl Case {
         self.with_kubelet(node, &["--gates", gates]);
     }
 
-    /// Gives a node the kubelet of another release, with that release's default gates, for the length
-    /// of the test.
+    /// Gives a node the kubelet of another release, with that release's default gates, for the
+    /// length of the test.
     pub fn with_kubelet_version(&self, node: Node, version: &str) {
         self.with_kubelet(node, &["--version", version]);
     }

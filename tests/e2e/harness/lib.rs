@@ -14,6 +14,7 @@
 )]
 #![allow(clippy::new_without_default, reason = "making a case changes the cluster")]
 
+mod agent;
 mod case;
 pub mod churn;
 mod cli;
@@ -22,6 +23,7 @@ mod extended;
 mod gates;
 mod image;
 mod install;
+mod kubelet_calls;
 mod node;
 mod objects;
 mod observer;

@@ -1,12 +1,8 @@
-//! A node: its files, its agent and its slices.
+//! A node: its files, its slices and its status.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
 
-use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
-use polydra_proto::dra::v1::{
-    Claim, NodePrepareResourceResponse, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest,
-};
 use polydra_sim::Tree;
 use serde_json::Value;
 
@@ -122,6 +118,17 @@ impl Node {
         )
     }
 
+    /// Waits until just this many devices in the node's slices are tainted.
+    #[track_caller]
+    pub fn await_tainted(self, count: usize) {
+        let tainted = || {
+            let devices = |slice: Value| slice["spec"]["devices"].as_array().cloned();
+            let devices = self.slices().into_iter().filter_map(devices).flatten();
+            devices.filter(|device| device["taints"].is_array()).count()
+        };
+        wait_for("the tainted devices", tainted, |seen| *seen == count);
+    }
+
     /// The AcceleratorNode's status, or null while there is none.
     pub fn status(self) -> Value {
         let object = try_kubectl(&["get", "-o=json", "acceleratornode", self.name], "");
@@ -164,143 +171,4 @@ impl Node {
     pub fn await_labels(self, expected: Value) {
         wait_for("its labels", || self.polydra_labels(), |labels| *labels == expected);
     }
-
-    pub fn nvml_processes(self) -> String {
-        self.sh("pgrep -c -f '[-]-nvml-child' || true")
-    }
-
-    /// The agent's directory in this process's /proc.
-    pub fn agent_process(self) -> PathBuf {
-        let hostname = format!("HOSTNAME={}\0", text(&self.agents()[0]["metadata"]["name"]));
-        let is_agent = |dir: &PathBuf| {
-            fs::read_to_string(dir.join("environ")).is_ok_and(|env| env.contains(&hostname))
-        };
-        fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).find(is_agent).unwrap()
-    }
-
-    pub fn agent_token(self) -> String {
-        let agent = text(&self.await_agent()["metadata"]["name"]);
-        kubectl(&[
-            "-n=polydra",
-            "create",
-            "token",
-            "polydra-node",
-            "--bound-object-kind=Pod",
-            "--bound-object-name",
-            &agent,
-        ])
-    }
-
-    pub fn agents(self) -> Vec<Value> {
-        items(&[
-            "pods",
-            "-n=polydra",
-            "-l=app.kubernetes.io/component=node",
-            &format!("--field-selector=spec.nodeName={}", self.name),
-        ])
-    }
-
-    /// Waits until the node has just one agent, which is ready by its own account and by the
-    /// kubelet's, and returns its pod.
-    #[track_caller]
-    pub fn await_agent(self) -> Value {
-        let is_serving = |agent: &Value| {
-            let is_leaving = !agent["metadata"]["deletionTimestamp"].is_null();
-            is_ready(agent) && !is_leaving && ask(agent, "readyz").is_ok()
-        };
-        let is_settled = |agents: &Vec<Value>| agents.len() == 1 && is_serving(&agents[0]);
-        wait_for("one ready agent", || self.agents(), is_settled).remove(0)
-    }
-
-    pub fn agent_log(self) -> String {
-        kubectl(&["-n=polydra", "logs", &text(&self.agents()[0]["metadata"]["name"])])
-    }
-
-    pub fn ask_agent(self, path: &str) -> Result<String, String> {
-        ask(&self.agents()[0], path)
-    }
-
-    /// Sends SIGKILL to a container, given its status.
-    pub fn kill_container(self, status: &Value) {
-        let id = text(&status["containerID"]).replace("containerd://", "");
-        self.sh(&format!("ctr -n k8s.io tasks kill -s KILL {id}"));
-    }
-
-    /// Sends SIGKILL, and waits for the container that follows.
-    pub fn kill_agent(self) {
-        let container =
-            |agent: &Value| text(&agent["status"]["containerStatuses"][0]["containerID"]);
-        // A third start waits so long in back-off that the kubelet would wipe the slices.
-        let mut agent = self.await_agent();
-        if agent["status"]["containerStatuses"][0]["restartCount"] != 0 {
-            kubectl(&["-n=polydra", "delete", "pod", &text(&agent["metadata"]["name"])]);
-            agent = self.await_agent();
-        }
-        let killed = container(&agent);
-        self.kill_container(&agent["status"]["containerStatuses"][0]);
-        wait_until("a new agent container", || container(&self.agents()[0]) != killed);
-        self.await_agent();
-    }
-
-    pub fn stop_agent(self) {
-        self.label("no-agent=true");
-        wait_for("the agent to leave", || self.agents(), Vec::is_empty);
-    }
-
-    pub fn start_agent(self) {
-        self.label("no-agent-");
-        self.await_agent();
-    }
-
-    pub async fn dra_channel(self) -> tonic::transport::Channel {
-        let socket = self.path(self.sockets().lines().find(|path| path.contains("@dra")).unwrap());
-        polydra_proto::connect(&socket).await.unwrap()
-    }
-
-    /// Calls the agent as the kubelet would, for what a kubelet cannot be made to send.
-    pub fn prepare(self, claims: &[Claim]) -> Vec<NodePrepareResourceResponse> {
-        let mut answers = block_on(async {
-            let mut client = DraPluginClient::new(self.dra_channel().await);
-            client
-                .node_prepare_resources(NodePrepareResourcesRequest { claims: claims.to_vec() })
-                .await
-                .unwrap()
-                .into_inner()
-                .claims
-        });
-        assert_eq!(answers.len(), claims.len());
-        claims.iter().map(|claim| answers.remove(&claim.uid).unwrap()).collect()
-    }
-
-    pub fn unprepare(self, claims: &[Claim]) {
-        self.try_unprepare(claims).iter().for_each(|error| assert_eq!(error, ""));
-    }
-
-    /// The error of each claim, which is empty if it has been released.
-    pub fn try_unprepare(self, claims: &[Claim]) -> Vec<String> {
-        let answers = block_on(async {
-            let mut client = DraPluginClient::new(self.dra_channel().await);
-            client
-                .node_unprepare_resources(NodeUnprepareResourcesRequest { claims: claims.to_vec() })
-                .await
-                .unwrap()
-                .into_inner()
-                .claims
-        });
-        claims.iter().map(|claim| answers[&claim.uid].error.clone()).collect()
-    }
-}
-
-fn ask(agent: &Value, path: &str) -> Result<String, String> {
-    try_kubectl(
-        &[
-            "get",
-            "--raw",
-            &format!(
-                "/api/v1/namespaces/polydra/pods/{}:8080/proxy/{path}",
-                text(&agent["metadata"]["name"])
-            ),
-        ],
-        "",
-    )
 }

@@ -82,3 +82,8 @@ pub fn is_ready(pod: &Value) -> bool {
 pub fn variable(device: &str) -> String {
     format!("POLYDRA_DEVICE_{}", device.to_uppercase().replace('-', "_"))
 }
+
+/// A claim's `devices`, asking for this many of a DeviceClass.
+pub fn of_class(class: &str, count: usize) -> Value {
+    json!({"requests": [request("gpu", json!({"deviceClassName": class, "count": count}))]})
+}

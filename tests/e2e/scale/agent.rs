@@ -48,7 +48,7 @@ impl Agent {
         let claims =
             vec![Claim { namespace: "default".into(), name: name.into(), uid: uid.into() }];
         let answer = client.node_prepare_resources(NodePrepareResourcesRequest { claims }).await?;
-        let error = answer.into_inner().claims.remove(uid).map(|own| own.error);
+        let error = answer.into_inner().claims.remove(uid).map(|response| response.error);
         ensure!(error.as_deref() == Some(""), "cannot prepare {name}: {error:?}");
         Ok(())
     }
@@ -61,7 +61,7 @@ async fn register(dir: &Path) -> Result<bool> {
     Ok(true)
 }
 
-/// Each instance names its own.
+/// Finds the socket, whose name differs from one agent to the next.
 fn socket_in(dir: &Path) -> Result<PathBuf> {
     let mut paths = std::fs::read_dir(dir)?.flatten().map(|entry| entry.path());
     paths.find(|path| path.extension() == Some("sock".as_ref())).context("there is no socket")

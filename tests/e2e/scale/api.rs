@@ -1,10 +1,11 @@
 //! The API server, by URL path and plain JSON.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use http::{Method, Request};
 use kube::{Client, Config};
+use polydra_test_support::Wait;
 use serde_json::Value;
 
 pub const DRA: &str = "/apis/resource.k8s.io/v1";
@@ -12,7 +13,7 @@ pub const OURS: &str = "/apis/polydra.dev/v1beta1";
 pub const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Api(Client);
 
@@ -71,8 +72,8 @@ impl Metrics {
     /// The sum of the series that have all these labels, each as `name="value"`.
     pub fn sum(&self, name: &str, labels: &[&str]) -> f64 {
         let value = |line: &str| {
-            let (own, value) = line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once("} ")?;
-            let has = |label: &&str| own.split(',').any(|it| it == *label);
+            let (series, value) = line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once("} ")?;
+            let has = |label: &&str| series.split(',').any(|pair| pair == *label);
             labels.iter().all(has).then(|| value.parse::<f64>().ok())?
         };
         self.0.lines().filter_map(value).fold(0.0, |sum, value| sum + value)
@@ -87,19 +88,10 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// Asks every so many milliseconds. A failure counts as "not yet".
-pub async fn until(
-    what: &str,
-    every: u64,
-    mut holds: impl AsyncFnMut() -> Result<bool>,
-) -> Result<()> {
-    let started = Instant::now();
-    loop {
-        let answer = holds().await;
-        if matches!(answer, Ok(true)) {
-            return Ok(());
-        }
-        ensure!(started.elapsed() < PATIENCE, "timed out waiting for {what}: {answer:?}");
-        tokio::time::sleep(Duration::from_millis(every)).await;
-    }
+/// Checks the condition at this interval, in milliseconds, until it holds. A failure counts as "not
+/// yet".
+pub async fn until(what: &str, every: u64, holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let wait = Wait::up_to(TIMEOUT).every(Duration::from_millis(every));
+    let outcome = wait.poll_async(holds, |answer| matches!(answer, Ok(true))).await;
+    outcome.map(drop).map_err(|last| anyhow!("timed out waiting for {what}: {last:?}"))
 }

@@ -15,7 +15,7 @@ use crate::{Run, controller, median, objects};
 
 const WAITING: &str = "waiting";
 
-/// In seconds.
+/// What a command took, in seconds of the clock, of its own CPU and of the API server's.
 struct Cost {
     wall: f64,
     client: f64,
@@ -51,29 +51,35 @@ fn compare_all(run: &Run, size: usize) -> Result<()> {
     compare(run, &explain, &[&fleet[..], &classes].concat(), &[&all, "ask for 8, not 9"])
 }
 
-fn compare(run: &Run, words: &[&str], lists: &[String], expected: &[&str]) -> Result<()> {
+fn compare(run: &Run, args: &[&str], lists: &[String], expected: &[&str]) -> Result<()> {
     let (mut raw, mut ours, output) = (Vec::new(), Vec::new(), run.state.join("output"));
     for _ in 0..run.rounds {
         raw.push(cost(run, lists.iter().map(|path| curl(path)).collect::<Result<_>>()?)?);
         let mut command = Command::new(run.programs.join("polydra"));
-        command.args(words).stdout(File::create(&output)?);
+        command.args(args).stdout(File::create(&output)?);
         ours.push(cost(run, vec![command])?);
         let text = fs::read_to_string(&output)?;
         ensure!(
-            expected.iter().all(|own| text.contains(own)),
+            expected.iter().all(|part| text.contains(part)),
             "expected {expected:?} in {output:?}"
         );
     }
     let show = |costs: &[Cost]| {
         let of = |part: fn(&Cost) -> f64| median(costs.iter().map(part));
-        format!("{:.2} ({:.2} + {:.2})", of(|it| it.wall), of(|it| it.client), of(|it| it.server))
+        format!(
+            "{:.2} ({:.2} + {:.2})",
+            of(|cost| cost.wall),
+            of(|cost| cost.client),
+            of(|cost| cost.server)
+        )
     };
-    let ratio =
-        |part: fn(&Cost) -> f64| median(ours.iter().zip(&raw).map(|(a, b)| part(a) / part(b)));
-    let (wall, cpu) = (ratio(|it| it.wall), ratio(|it| it.client + it.server));
+    let ratio = |part: fn(&Cost) -> f64| {
+        median(ours.iter().zip(&raw).map(|(ours, raw)| part(ours) / part(raw)))
+    };
+    let (wall, cpu) = (ratio(|cost| cost.wall), ratio(|cost| cost.client + cost.server));
     println!(
         "    {:<8} {}, raw {}: {wall:.2} x, {cpu:.2} x the CPU",
-        words[0],
+        args[0],
         show(&ours),
         show(&raw)
     );
@@ -84,10 +90,11 @@ fn compare(run: &Run, words: &[&str], lists: &[String], expected: &[&str]) -> Re
 fn curl(path: &str) -> Result<Command> {
     let config = Kubeconfig::from_env()?.context("KUBECONFIG is not set")?;
     let config = serde_json::to_value(config)?;
-    let setting = |pointer| config.pointer(pointer).and_then(|own| own.as_str()).context(pointer);
+    let setting =
+        |pointer| config.pointer(pointer).and_then(|value| value.as_str()).context(pointer);
     let mut command = Command::new("curl");
     command.args(["-q", "--fail", "--silent", "--show-error", "--http1.1", "--noproxy", "*"]);
-    // Under its own name, it would get indented JSON, which is slower.
+    // Under its own name, curl would get indented JSON, which is slower.
     command.args(["--user-agent", "scale"]);
     command.args(["--cacert", setting("/clusters/0/cluster/certificate-authority")?]);
     command
@@ -96,7 +103,7 @@ fn curl(path: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Runs them all at once.
+/// Runs the commands all at once.
 fn cost(run: &Run, mut commands: Vec<Command>) -> Result<Cost> {
     let pid = fs::read_to_string(run.state.join("kube-apiserver.pid"))?;
     let (server, client, started) =

@@ -12,7 +12,7 @@ use crate::process::Process;
 use crate::samples::{self, DEVICES, EMPTY, node_name};
 use crate::{Run, copies, median};
 
-/// Every device of the samples is in it.
+/// The class that every device of the samples is in.
 pub const CLASS: &str = "high-memory-training";
 const PROGRESS: &str = "/api/v1/namespaces/polydra/configmaps/polydra-records";
 
@@ -36,7 +36,7 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
     Ok(())
 }
 
-/// Returns once it has listed everything, with the seconds that this took.
+/// Starts a controller, and returns it once it has listed everything, with the seconds that took.
 async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<(Process, f64)> {
     let api = &run.api;
     api.patch(PROGRESS, json!({"data": {"recordedUntil": recorded_until.to_string()}})).await?;
@@ -47,7 +47,7 @@ async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<(Pro
         let labels = [r#"resource="pods""#, r#"verb="WATCH""#];
         anyhow::Ok(api.metrics().await?.sum("apiserver_longrunning_requests", &labels))
     };
-    // The server takes a moment to notice that the last one has gone.
+    // The API server takes a moment to notice that the last controller has gone.
     sleep(Duration::from_secs(1)).await;
     let (before, started) = (watches().await?, Instant::now());
     let mut command = Process::command(run.programs.join("polydra-controller"));
@@ -85,7 +85,7 @@ async fn change_a_device(run: &Run, size: usize, controller: &Process) -> Result
     Ok(median(costs))
 }
 
-/// For the parts that need its DeviceClasses, if it has not run yet.
+/// Runs the controller if it has not run yet, for the measurements that need its DeviceClasses.
 pub async fn make_classes(run: &Run, size: usize) -> Result<()> {
     if run.api.get(&format!("{DRA}/deviceclasses/{CLASS}")).await.is_err() {
         start(run, size, Timestamp::now()).await?;

@@ -31,9 +31,13 @@ pub async fn grow(run: &Run, size: usize) -> Result<()> {
         eprintln!("Growing the fleet from {before} nodes to {size}");
     }
     for number in before..size {
-        let own = |text: &str| ByteString(text.replace(NUMBER, &format!("{number:05}")).into());
-        let put =
-            |(key, value): &Template| json!({"requestPut": {"key": own(key), "value": own(value)}});
+        let numbered =
+            |text: &str| ByteString(text.replace(NUMBER, &format!("{number:05}")).into());
+        let put = |(key, value): &Template| {
+            json!({
+                "requestPut": {"key": numbered(key), "value": numbered(value)},
+            })
+        };
         let puts = Vec::from_iter(templates[number % ALL.len()].iter().map(put));
         etcd.post("/v3/kv/txn", json!({"success": puts})).await?;
     }
@@ -89,7 +93,7 @@ fn number_attributes(value: &mut Value) {
     for name in UNIQUE {
         for form in ["", "/string"] {
             let found = value.pointer_mut(&format!("/attributes/{name}{form}"));
-            if let Some(Value::String(text)) = found.filter(|own| *own != "") {
+            if let Some(Value::String(text)) = found.filter(|attribute| *attribute != "") {
                 text.push_str(NUMBER);
             }
         }

@@ -1,7 +1,7 @@
 //! What `hack/scale` runs, in the network of its control plane.
 //!
 //! ```text
-//! samples (real agents, the real scheduler) ─► copies ─► controller, commands, restart, scheduler
+//! samples (real agents and scheduler) ─► copies ─► controller, commands, restart, scheduler
 //! ```
 
 #![allow(clippy::indexing_slicing, reason = "indexing JSON gives null")]
@@ -71,7 +71,8 @@ async fn main() -> Result<()> {
     }
     for size in nodes {
         copies::grow(&run, size).await?;
-        for part in Part::value_variants().iter().filter(|it| only.is_empty() || only.contains(it))
+        for part in
+            Part::value_variants().iter().filter(|part| only.is_empty() || only.contains(part))
         {
             match part {
                 Part::Controller => controller::measure(&run, size).await?,

@@ -17,15 +17,23 @@ pub fn node(name: &str) -> Value {
     let amounts =
         json!({"cpu": "224", "memory": "2Ti", "ephemeral-storage": "28Ti", "pods": "110"});
     let condition = |(kind, status)| {
-        json!({"type": kind, "status": status, "reason": format!("Kubelet{kind}"),
-            "message": "kubelet is posting its status", "lastHeartbeatTime": now(), "lastTransitionTime": now()})
+        json!({
+            "type": kind, "status": status, "reason": format!("Kubelet{kind}"),
+            "message": "kubelet is posting its status",
+            "lastHeartbeatTime": now(), "lastTransitionTime": now(),
+        })
     };
     let pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"].map(|kind| (kind, "False"));
     let conditions = pressures.into_iter().chain([("Ready", "True")]).map(condition);
-    let image = |n| json!({"names": [digest(n), format!("{IMAGE}:{n}")], "sizeBytes": 1 << 30});
+    let image = |number| {
+        json!({
+            "names": [digest(number), format!("{IMAGE}:{number}")], "sizeBytes": 1 << 30,
+        })
+    };
     json!({
         "metadata": {"name": name, "labels": {
-            "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
+            "kubernetes.io/hostname": name, "kubernetes.io/os": "linux",
+            "kubernetes.io/arch": "amd64",
         }},
         "status": {
             "capacity": amounts, "allocatable": amounts,
@@ -45,7 +53,7 @@ pub fn claim(name: &str, class: &str, count: usize) -> Value {
     json!({"metadata": {"name": name}, "spec": {"devices": {"requests": [request]}}})
 }
 
-/// It uses the claim of its name.
+/// A pod that uses the claim of the same name.
 pub fn pod(name: &str, node: Option<&str>) -> Value {
     let resources =
         json!({"requests": {"cpu": "8", "memory": "64Gi"}, "claims": [{"name": "gpu"}]});
@@ -60,8 +68,13 @@ pub fn running() -> Value {
     let kinds = ["PodScheduled", "Initialized", "ContainersReady", "Ready"];
     let conditions =
         kinds.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now()}));
-    json!({"status": {"phase": "Running", "startTime": now(), "conditions": conditions, "containerStatuses": [{
-        "name": "main", "image": format!("{IMAGE}:1"), "imageID": digest(1), "ready": true, "restartCount": 0,
-        "containerID": format!("containerd://{:064x}", 1), "state": {"running": {"startedAt": now()}},
-    }]}})
+    let container = json!({
+        "name": "main", "image": format!("{IMAGE}:1"), "imageID": digest(1), "ready": true,
+        "restartCount": 0, "containerID": format!("containerd://{:064x}", 1),
+        "state": {"running": {"startedAt": now()}},
+    });
+    json!({"status": {
+        "phase": "Running", "startTime": now(), "conditions": conditions,
+        "containerStatuses": [container],
+    }})
 }

@@ -8,14 +8,14 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Linux reports times in these to every program.
+/// The unit of CPU time in /proc, whatever the kernel's own rate.
 const TICKS_PER_SECOND: f64 = 100.0;
 
-/// Stopped as a kubelet would, when dropped.
+/// A program that gets SIGTERM, as from a kubelet, when this is dropped.
 pub struct Process(Child);
 
 impl Process {
-    /// It ends with us, even if we are killed.
+    /// A command whose process ends with this one, even if this one is killed.
     pub fn command(program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new("setpriv");
         command.arg("--pdeathsig=KILL").arg(program);
@@ -52,17 +52,17 @@ impl Drop for Process {
     }
 }
 
-/// Of the threads that it has now, to the nanosecond.
+/// The CPU time of the threads that the process has now, to the nanosecond.
 pub fn cpu_seconds(pid: &str) -> Result<f64> {
     let mut sum = 0.0;
     for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
         let times = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
-        sum += times.split(' ').next().and_then(|own| own.parse().ok()).unwrap_or(0.0);
+        sum += times.split(' ').next().and_then(|field| field.parse().ok()).unwrap_or(0.0);
     }
     Ok(sum / 1e9)
 }
 
-/// Of our children that have ended.
+/// The CPU time of this process's children that have ended.
 pub fn ended_cpu_seconds() -> Result<f64> {
     let stat = fs::read_to_string("/proc/self/stat")?;
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();

@@ -39,8 +39,8 @@ pub async fn measure(run: &Run) -> Result<()> {
     let (mut writes, mut bytes) = (Vec::new(), 0.0);
     for resource in RESOURCES {
         let rise = |name, verb: &str, more: &[&str]| {
-            let own = [format!("resource=\"{resource}\""), format!("verb=\"{verb}\"")];
-            let labels = [&[&*own[0], &*own[1]], more].concat();
+            let (resource, verb) = (format!("resource=\"{resource}\""), format!("verb=\"{verb}\""));
+            let labels = [&[&*resource, &*verb], more].concat();
             after.sum(name, &labels) - before.sum(name, &labels)
         };
         let verbs = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];

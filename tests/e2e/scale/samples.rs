@@ -9,12 +9,12 @@ use crate::api::{CLAIMS, OURS, PODS, items, text, until};
 use crate::{Run, objects, scheduler};
 
 pub const DEVICES: usize = 8;
-/// Each one's hardware, and how many pods with one device it runs.
+/// Each sample's hardware, and how many pods with one device it runs.
 pub const ALL: [(&str, usize); 5] =
     [("h100x8", 8), ("h100x8", 8), ("mi300x-x8", 8), ("mi300x-x8", 6), ("gaudi3x8", 0)];
-/// The one that runs none.
+/// The sample that runs no pod.
 pub const EMPTY: usize = 4;
-/// This one's devices are put to work.
+/// The sample whose devices are put to work.
 const BUSY: usize = 0;
 
 pub fn node_name(number: usize) -> String {
@@ -25,7 +25,7 @@ pub fn pod_names(number: usize) -> impl Iterator<Item = String> {
     (0..ALL[number % ALL.len()].1).map(move |pod| format!("{}-job-{pod}", node_name(number)))
 }
 
-/// In a fleet of this size.
+/// How many pods a fleet of this many nodes has.
 pub fn pods(size: usize) -> usize {
     size / ALL.len() * ALL.iter().map(|(_, pods)| pods).sum::<usize>()
 }
@@ -80,7 +80,9 @@ async fn make_one(run: &Run, number: usize, profile: &str) -> Result<()> {
 pub async fn until_useful(run: &Run) -> Result<()> {
     let is_useful = async || {
         let report = run.api.get(&format!("{OURS}/acceleratornodes/{}", node_name(BUSY))).await?;
-        Ok(items(&report["status"]["devices"]).iter().all(|own| own["activity"]["useful"] == true))
+        Ok(items(&report["status"]["devices"])
+            .iter()
+            .all(|device| device["activity"]["useful"] == true))
     };
     until("the busy devices to count as useful", 500, is_useful).await
 }

@@ -1,4 +1,5 @@
-//! How long the real scheduler takes to place a pod, by the selectors of the class that it asks for.
+//! How long the real scheduler takes to place a pod, by the selectors of the class that it asks
+//! for.
 
 use std::time::Instant;
 
@@ -10,9 +11,9 @@ use crate::process::Process;
 use crate::samples::DEVICES;
 use crate::{Run, controller, median, objects};
 
-/// The floor.
+/// A DeviceClass with no selector, which costs the scheduler least.
 const NO_SELECTOR: &str = "no-selector";
-/// Each takes the empty nodes' devices, which are the seventh implementation of the last.
+/// Each class takes the empty nodes' devices, which are the last class's seventh implementation.
 const CLASSES: [&str; 4] =
     [NO_SELECTOR, "accelerator.polydra.dev", "intel.polydra.dev", controller::CLASS];
 
@@ -52,7 +53,7 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
     run.api.delete(&format!("{classes}/{NO_SELECTOR}")).await
 }
 
-/// The seconds, and those of the scheduler's CPU. Leaves the fleet as it was.
+/// Places a pod and removes it again. Returns the seconds of the clock and of the scheduler's CPU.
 async fn place(run: &Run, scheduler: &Process, name: &str, class: &str) -> Result<(f64, f64)> {
     let (api, claim) = (&run.api, format!("{CLAIMS}/{name}"));
     api.post(CLAIMS, objects::claim(name, class, DEVICES)).await?;

@@ -16,7 +16,11 @@ fn add_startup_taint(case: &Case, node: Node) {
 }
 
 fn await_no_startup_taint(node: Node) {
-    wait_for("the taint to go", || taints(node), |all| all.iter().all(|one| one["key"] != STARTUP));
+    wait_for(
+        "the taint to go",
+        || taints(node),
+        |all| all.iter().all(|taint| taint["key"] != STARTUP),
+    );
 }
 
 #[test]
@@ -37,7 +41,7 @@ fn a_new_node_of_an_autoscaled_group_is_untainted_only_with_its_resource_and_an_
     await_no_startup_taint(NVIDIA);
     assert_eq!(NVIDIA.amount("allocatable", GPU), Some(8));
     case.run_old("pod", GPU, 1);
-    assert_eq!(NVIDIA.status()["mode"], "device-plugin");
+    await_eq(|| NVIDIA.status()["mode"].take(), "device-plugin");
 }
 
 #[test]

@@ -7,7 +7,9 @@ fn a_config_with_spaces_and_another_drivers_unsorted_data_do_not_stop_the_write(
     let case = Case::new();
     let claim = [case.claim(
         "claim",
-        json!({"requests": [request("gpu", device_fields(AMD.first)), request("nic", device_fields(AMD.second))]}),
+        json!({"requests": [
+            request("gpu", device_fields(AMD.first)), request("nic", device_fields(AMD.second)),
+        ]}),
     )];
     let mut object = case.get("resourceclaim/claim");
     let theirs = json!({"driver": "other.example.com", "pool": "other", "device": "nic"});

@@ -25,8 +25,14 @@ fn a_second_claim_on_a_held_device_waits_for_the_first_even_across_a_restart() {
 #[test]
 fn the_short_form_of_the_selector_picks_either_vendor() {
     let case = Case::new();
-    let expression = r#"cel.bind(a, device.attributes["polydra.dev"], a.memoryGiB >= 80 && "bf16" in a.precisions.split(","))"#;
-    let fields = json!({"deviceClassName": "accelerator.polydra.dev", "selectors": [{"cel": {"expression": expression}}]});
+    let expression = concat!(
+        r#"cel.bind(a, device.attributes["polydra.dev"], "#,
+        r#"a.memoryGiB >= 80 && "bf16" in a.precisions.split(","))"#,
+    );
+    let fields = json!({
+        "deviceClassName": "accelerator.polydra.dev",
+        "selectors": [{"cel": {"expression": expression}}],
+    });
     for (node, gpu) in [(NVIDIA, "/dev/nvidia2"), (AMD, "/dev/dri/renderD128")] {
         case.claim(node.name, json!({"requests": [request("gpu", fields.clone())]}));
         let mut pod = pod(node.name, &[node.name]);
@@ -43,7 +49,13 @@ fn a_subrequest_gets_its_device_and_its_parents_config() {
     let mut fallback = device_fields(AMD.second);
     fallback["name"] = "fallback".into();
     let choices = json!([{"name": "best", "deviceClassName": "tpu.polydra.dev"}, fallback]);
-    case.claim("claim", json!({"requests": [{"name": "gpu", "firstAvailable": choices}], "config": [env_config(&["gpu"], json!({"FROM": "parent"}))]}));
+    case.claim(
+        "claim",
+        json!({
+            "requests": [{"name": "gpu", "firstAvailable": choices}],
+            "config": [env_config(&["gpu"], json!({"FROM": "parent"}))],
+        }),
+    );
     let mut pod = pod("pod", &["claim"]);
     pod["spec"]["containers"][0]["resources"]["claims"][0]["request"] = "gpu".into();
     case.apply(&pod);
@@ -87,7 +99,13 @@ fn a_bad_claim_fails_with_its_cause_and_others_go_on() {
         ),
     ];
     for (name, config, cause) in configs {
-        case.claim(name, json!({"requests": [request("gpu", json!({"deviceClassName": "amd.polydra.dev"}))], "config": [config]}));
+        case.claim(
+            name,
+            json!({
+                "requests": [request("gpu", json!({"deviceClassName": "amd.polydra.dev"}))],
+                "config": [config],
+            }),
+        );
         case.apply(&pod(name, &[name]));
         case.await_event(name, cause);
     }
@@ -186,22 +204,36 @@ fn a_claim_replaced_under_the_same_name_is_prepared_only_as_its_new_self() {
 
 #[test]
 fn another_drivers_failure_on_the_same_claim_only_repeats_our_prepare() {
-    // An older kubelet lists a device again at each repeat, and the API server then refuses the pod's status.
+    // An older kubelet lists a device again at each repeat, and the API server then refuses the
+    // pod's status.
     let _gates = (*MINOR < 36).then(|| with_gates("ResourceHealthStatus=false"));
     let other = OtherDriver::start(AMD);
     let case = Case::new();
     let pool = json!({"name": "other", "generation": 1, "resourceSliceCount": 1});
-    case.apply_globally(&resource("ResourceSlice", "other", json!({"driver": other_driver::NAME, "nodeName": AMD.name, "pool": pool, "devices": [{"name": "nic"}]})));
+    case.apply_globally(&resource(
+        "ResourceSlice",
+        "other",
+        json!({
+            "driver": other_driver::NAME, "nodeName": AMD.name, "pool": pool,
+            "devices": [{"name": "nic"}],
+        }),
+    ));
     let is_theirs = format!("device.driver == '{}'", other_driver::NAME);
     case.apply_globally(&resource(
         "DeviceClass",
         "other",
         json!({"selectors": [{"cel": {"expression": is_theirs}}]}),
     ));
-    let claim = case.claim("both", json!({
-        "requests": [request("gpu", device_fields(AMD.first)), request("nic", json!({"deviceClassName": "other"}))],
-        "config": [{"opaque": {"driver": other_driver::NAME, "parameters": {"not": "ours"}}}],
-    }));
+    let claim = case.claim(
+        "both",
+        json!({
+            "requests": [
+                request("gpu", device_fields(AMD.first)),
+                request("nic", json!({"deviceClassName": "other"})),
+            ],
+            "config": [{"opaque": {"driver": other_driver::NAME, "parameters": {"not": "ours"}}}],
+        }),
+    );
     case.apply(&pod("pod", &["both"]));
     case.await_event("pod", "the other driver is broken");
 

@@ -9,10 +9,10 @@ fn a_new_chart_value_restarts_no_agent_and_excludes_a_held_device_only_on_releas
     let case = Case::new();
     case.finally(|| helm_upgrade(&[]));
     let (held, agent) = ([case.run("held", AMD.first)], AMD.await_agent());
-    helm_upgrade(&[
-        "--set-json",
-        r#"nodeConfig=[{"nodeSelector": {"half": "true"}, "exclude": [{"resource.kubernetes.io/numaNode": 0}]}]"#,
-    ]);
+    let document = json!({
+        "nodeSelector": {"half": "true"}, "exclude": [{"resource.kubernetes.io/numaNode": 0}],
+    });
+    helm_upgrade(&["--set-json", &format!("nodeConfig=[{document}]")]);
     set_config_file(&text(&get(&["-n=polydra", "configmap/polydra-node"])["data"]["config.yaml"]));
     case.finally(|| AMD.label("half-"));
     AMD.label("half=true");

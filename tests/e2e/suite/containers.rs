@@ -18,7 +18,7 @@ fn one_selector_runs_a_pod_on_each_vendor_and_neither_can_open_a_neighbour() {
     case.try_kubectl(&["apply", "-f-"], &manifest).unwrap();
     case.kubectl(&["rollout", "status", "deployment/by-capability", "--timeout=3m"]);
 
-    for (node, own, neighbour) in [
+    for (node, granted, neighbour) in [
         (NVIDIA, "/dev/nvidia2", "/dev/nvidia3"),
         (AMD, "/dev/dri/renderD128", "/dev/dri/renderD136"),
     ] {
@@ -36,7 +36,7 @@ fn one_selector_runs_a_pod_on_each_vendor_and_neither_can_open_a_neighbour() {
         ));
         assert_eq!(claim["status"]["allocation"]["devices"]["results"][0]["device"], node.first);
         let pod = text(&pod["metadata"]["name"]);
-        assert_eq!(case.usable_gpus(&pod), own);
+        assert_eq!(case.usable_gpus(&pod), granted);
 
         let open_after_mknod = |path: &str| {
             let number = node.tree().path(path).metadata().unwrap().rdev();
@@ -48,7 +48,7 @@ fn one_selector_runs_a_pod_on_each_vendor_and_neither_can_open_a_neighbour() {
                 ),
             )
         };
-        assert_contains(&open_after_mknod(own), "No such device or address");
+        assert_contains(&open_after_mknod(granted), "No such device or address");
         let refused = open_after_mknod(neighbour);
         assert!(
             refused.starts_with("bash:") && refused.ends_with("Operation not permitted"),
@@ -66,7 +66,10 @@ fn a_non_root_pod_can_open_its_devices() {
     ] {
         case.claim(name, only(node.first));
         let mut pod = pod(name, &[name]);
-        pod["spec"]["containers"][0]["securityContext"] = json!({"runAsUser": 1000, "runAsGroup": 1000, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+        pod["spec"]["containers"][0]["securityContext"] = json!({
+            "runAsUser": 1000, "runAsGroup": 1000, "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        });
         case.apply(&pod);
         case.await_running(name);
         assert_eq!(case.sh(name, "echo $UID"), "1000");
@@ -83,7 +86,10 @@ fn a_non_root_pod_can_open_its_devices() {
 #[test]
 fn each_container_gets_only_its_requests_devices_and_configs() {
     let case = Case::new();
-    let class = json!({"selectors": [{"cel": {"expression": "device.driver == 'polydra.dev'"}}], "config": [{"opaque": env_config(&[], json!({"FROM": "class"}))["opaque"]}]});
+    let class = json!({
+        "selectors": [{"cel": {"expression": "device.driver == 'polydra.dev'"}}],
+        "config": [{"opaque": env_config(&[], json!({"FROM": "class"}))["opaque"]}],
+    });
     case.apply_globally(&resource("DeviceClass", "configured", class));
     let from_class = |name, device| {
         let mut fields = device_fields(device);

@@ -35,7 +35,8 @@ fn with_real_driver(packaging: Packaging) -> Option<Case> {
         load_image("loaders", &[], |rootfs| {
             // The shell then runs on the loaders' glibc, which is newer than its own or the same.
             let script = r#"cp -a --remove-destination "$POLYDRA_LOADERS"/{etc,usr} .
-                ln -sf /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 lib64/; chroot . /usr/bin/ldconfig"#;
+                ln -sf /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 lib64/
+                chroot . /usr/bin/ldconfig"#;
             let copied = Command::new("bash").args(["-ec", script]).current_dir(rootfs).status();
             assert!(copied.unwrap().success());
         });
@@ -81,14 +82,16 @@ fn in_either_packaging_every_library_is_whole_and_the_real_loaders_load_the_driv
         assert_loaders_find_the_driver(&case, "pod");
         assert!(!loads(&case, "without", "vulkaninfo --summary", "libGLX_nvidia"));
 
-        // Every library of the packages, by the loader's own account of what each needs.
+        // The loader is asked what each library of the packages needs, and must find it all.
         let mut find = Command::new("find");
         find.arg(real_driver::packages().unwrap()).args(["-type", "f", "-name", "*.so*"]);
         let shipped = String::from_utf8(find.args(["-printf", "%f "]).output().unwrap().stdout);
         let script = format!(
             r#"for name in {}; do
                 file=$(ls /usr/lib/{{{ARCH}-linux-gnu,xorg/modules/*}}/$name 2>/dev/null)
-                [[ -s $file ]] && LD_TRACE_LOADED_OBJECTS=1 /lib64/ld-linux-x86-64.so.2 $file | grep 'not found' || echo "${{file:+whole}}"
+                [[ -s $file ]] &&
+                  LD_TRACE_LOADED_OBJECTS=1 /lib64/ld-linux-x86-64.so.2 $file | grep 'not found' ||
+                  echo "${{file:+whole}}"
             done"#,
             shipped.as_ref().unwrap()
         );
@@ -127,7 +130,7 @@ fn in_either_packaging_every_library_is_whole_and_the_real_loaders_load_the_driv
 #[test]
 fn a_pod_starts_with_a_volume_in_the_way_and_gets_all_else() {
     let Some(case) = with_real_driver(Packaging::Debian) else { return };
-    // A volume at these hides the image's programs or libraries, so it is a copy of them.
+    // A volume at these places hides the image's programs or libraries, so it holds a copy of them.
     let copies = "/var/lib/volumes";
     let image = NVIDIA.path(copies);
     drop(fs::remove_dir_all(&image));
@@ -205,7 +208,7 @@ fn a_pod_with_a_user_namespace_gets_it_all() {
     case.sh("pod", "ldconfig && : >/etc/ld.so.conf.d/mine.conf && load-cuda");
 }
 
-/// With stand-ins, so that it runs where the real driver cannot be fetched.
+/// This uses stand-ins, so that it runs where the real driver cannot be fetched.
 #[test]
 fn the_hosts_loader_files_reach_a_pod_unless_they_point_nowhere() {
     let case = Case::new();

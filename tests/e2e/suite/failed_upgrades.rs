@@ -6,13 +6,13 @@ const NODES: [Node; 2] = [NVIDIA, AMD];
 const API_SERVER: &str = "10.96.0.1";
 
 /// The agent that served a node before the upgrade.
-struct Incumbent {
+struct OldAgent {
     node: Node,
     name: String,
     slices: Vec<Value>,
 }
 
-impl Incumbent {
+impl OldAgent {
     fn of(node: Node) -> Self {
         Self { node, name: text(&node.await_agent()["metadata"]["name"]), slices: node.slices() }
     }
@@ -24,7 +24,8 @@ impl Incumbent {
         pod
     }
 
-    /// By the condition that the DaemonSet controller reads, which not only the kubelet writes.
+    /// Goes by the condition that the DaemonSet controller reads, which the node controller also
+    /// writes.
     #[track_caller]
     fn is_ready(&self) -> bool {
         let pod = self.pod();
@@ -76,17 +77,17 @@ fn helm_refuses_a_missing_image_an_invalid_config_and_a_bad_flag_before_it_chang
 fn a_missing_image_that_kubectl_applied_costs_no_agent_at_a_kubelet_restart_or_an_api_outage() {
     let case = Case::new();
     return_to_helm_afterwards(&case);
-    let incumbents = NODES.map(Incumbent::of);
-    // The second of these would fail if it had to change a Job.
+    let old_agents = NODES.map(OldAgent::of);
+    // The second apply would fail if it had to change a Job.
     for tag in ["absent", "also-absent"] {
         let manifests = render_chart(&[&format!("--set=image.tag={tag}")]);
         try_kubectl(&["apply", "-f-"], &manifests).unwrap();
     }
     wait_until("a successor", || NODES.iter().any(|node| node.agents().len() == 2));
-    for incumbent in &incumbents {
-        incumbent.node.service("restart", "kubelet");
+    for old_agent in &old_agents {
+        old_agent.node.service("restart", "kubelet");
     }
-    incumbents.iter().for_each(|incumbent| incumbent.assert_serves(&case));
+    old_agents.iter().for_each(|old_agent| old_agent.assert_serves(&case));
 
     let route = |verb: &str| {
         for node in NODES {
@@ -98,13 +99,13 @@ fn a_missing_image_that_kubectl_applied_costs_no_agent_at_a_kubelet_restart_or_a
     let refused = refused_deletions();
     route("add");
     wait_until("both agents to count as unready", || {
-        incumbents.iter().all(|incumbent| !incumbent.is_ready())
+        old_agents.iter().all(|old_agent| !old_agent.is_ready())
     });
     wait_until("a refused deletion", || refused_deletions() > refused);
     route("del");
     // The kubelets' connections would take a while to notice.
     NODES.iter().for_each(|node| node.service("restart", "kubelet"));
-    incumbents.iter().for_each(|incumbent| incumbent.assert_serves(&case));
+    old_agents.iter().for_each(|old_agent| old_agent.assert_serves(&case));
 }
 
 #[test]
@@ -113,24 +114,24 @@ fn an_agent_that_fails_its_checks_takes_over_from_no_agent_that_is_unready_or_re
     case.finally(|| helm_upgrade(&["--no-hooks"]));
     // A container that has restarted before would wait in back-off.
     kubectl(&["-n=polydra", "delete", "pods", "-l=app.kubernetes.io/component=node"]);
-    let incumbent = Incumbent::of(NVIDIA);
+    let old_agent = OldAgent::of(NVIDIA);
     // The new agents find no device there.
     let values = "hostRoot=/var/log,updateStrategy.rollingUpdate.maxSurge=2,minReadySeconds=10";
     try_helm_upgrade(&["--set", values]).unwrap();
     let successor_log = || {
         let names = NVIDIA.agents().into_iter().map(|agent| text(&agent["metadata"]["name"]));
-        let successors = names.filter(|name| *name != incumbent.name);
+        let successors = names.filter(|name| *name != old_agent.name);
         successors.flat_map(|name| try_kubectl(&["-n=polydra", "logs", &name], "")).collect()
     };
     wait_for("its complaint", successor_log, |log: &String| log.contains("has found none"));
 
-    // The lead is free until the kubelet has started the old agent again.
-    let container = || incumbent.pod()["status"]["containerStatuses"][0].clone();
+    // The agents have no leader until the kubelet has started the old one again.
+    let container = || old_agent.pod()["status"]["containerStatuses"][0].clone();
     let killed = container();
     NVIDIA.kill_container(&killed);
     wait_until("a new container", || container()["containerID"] != killed["containerID"]);
-    incumbent.assert_serves(&case);
-    assert_eq!(NVIDIA.slices(), incumbent.slices);
+    old_agent.assert_serves(&case);
+    assert_eq!(NVIDIA.slices(), old_agent.slices);
 
     // The node controller does this to the pods of a kubelet that it has not heard from.
     case.finally(|| NVIDIA.service("start", "kubelet"));
@@ -139,10 +140,10 @@ fn an_agent_that_fails_its_checks_takes_over_from_no_agent_that_is_unready_or_re
     let now = get(&["-n=kube-node-lease", "lease", AMD.name])["spec"]["renewTime"].clone();
     let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": now});
     let patch = json!({"status": {"conditions": [unready]}}).to_string();
-    kubectl(&["-n=polydra", "patch", "pod", &incumbent.name, "--subresource=status", "-p", &patch]);
-    wait_until("a refused deletion", || !incumbent.is_ready() && refused_deletions() > refused);
+    kubectl(&["-n=polydra", "patch", "pod", &old_agent.name, "--subresource=status", "-p", &patch]);
+    wait_until("a refused deletion", || !old_agent.is_ready() && refused_deletions() > refused);
     NVIDIA.service("start", "kubelet");
-    incumbent.assert_serves(&case);
+    old_agent.assert_serves(&case);
     let log = successor_log();
     assert!(!log.contains("check=\"registration\"") && !log.contains("prepared"), "{log}");
 }

@@ -4,14 +4,18 @@ use polydra_sim::{neuron, tpu};
 
 use crate::harness::*;
 
-/// What every container has is left out. A node that cannot be opened is marked.
+/// Prints a container's device nodes and then its variables, leaving out those that every container
+/// has. A node that cannot be opened is marked.
 const REPORT: &str = r#"shopt -s globstar
 for node in /dev/**; do
-  [[ -c $node && ! -L $node && ! $node =~ ^/dev/(null|zero|full|u?random|tty|pts/|fd/) ]] || continue
-  [[ $( (: <>$node) 2>&1) == *"No such device or address" ]] && echo -n "${node#/dev/} " || echo -n "DENIED:$node "
+  [[ -c $node && ! -L $node ]] || continue
+  [[ ! $node =~ ^/dev/(null|zero|full|u?random|tty|pts/|fd/) ]] || continue
+  [[ $( (: <>$node) 2>&1) == *"No such device or address" ]] &&
+    echo -n "${node#/dev/} " || echo -n "DENIED:$node "
 done
 echo
-env | grep -vE '^(KUBERNETES_|POLYDRA_DEVICE_|(PATH|HOME|HOSTNAME|PWD|SHLVL|_)=|NVIDIA_VISIBLE_DEVICES=void$)' | LC_ALL=C sort"#;
+env | grep -vE '^(KUBERNETES_|POLYDRA_DEVICE_|(PATH|HOME|HOSTNAME|PWD|SHLVL|_)=)' |
+  grep -vx NVIDIA_VISIBLE_DEVICES=void | LC_ALL=C sort"#;
 
 /// Leaves the pod `pod` running, with the containers `main` and `user`.
 #[track_caller]
@@ -20,7 +24,10 @@ fn assert_gets(case: &Case, devices: Value, nodes: &str, env: &[&str]) {
     case.claim("pod", devices);
     let mut pod = pod("pod", &["pod"]);
     let mut user = container("user", IDLE, json!([{"name": "pod"}]));
-    user["securityContext"] = json!({"runAsUser": 1000, "runAsGroup": 1000, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    user["securityContext"] = json!({
+        "runAsUser": 1000, "runAsGroup": 1000, "readOnlyRootFilesystem": true,
+        "capabilities": {"drop": ["ALL"]},
+    });
     pod["spec"]["containers"].as_array_mut().unwrap().push(user);
     case.apply(&pod);
     case.await_running("pod");
@@ -57,7 +64,7 @@ fn the_api_server_accepts_every_profile() {
         let is_whole =
             |status: &Value| status["summary"]["free"] == count && status["problems"] == json!([]);
         wait_for(profile.name, || AMD.status(), is_whole);
-        assert_contains(&AMD.ask_agent("metrics").unwrap(), "{check=\"slices\"} 1");
+        await_contains(|| AMD.ask_agent("metrics").unwrap(), "{check=\"slices\"} 1");
     }
 }
 
@@ -92,11 +99,11 @@ fn gpus_get_their_drm_nodes_and_where_their_driver_reads_them_real_links() {
             "pci-0000:25:00.2-render -> ../renderD133"
         ]
     );
-    let status = AMD.device_status("intel-gpu-0000-03-00-0");
-    assert_eq!(
-        [&status["firmwareVersion"], &status["attributes"]["memoryGiB"]],
-        [&json!("203.0.0.1519"), &json!(16)]
-    );
+    let facts = || {
+        let status = AMD.device_status("intel-gpu-0000-03-00-0");
+        json!([status["firmwareVersion"], status["attributes"]["memoryGiB"]])
+    };
+    await_eq(facts, json!(["203.0.0.1519", 16]));
 }
 
 #[test]
@@ -156,7 +163,7 @@ fn gaudi_cards_come_with_module_ids_and_their_scale_out_ports() {
     );
 }
 
-/// Each of the bounds goes by two names.
+/// The variables that a TPU container gets. Each of the bounds goes by two names.
 fn tpu_env(
     topology: &str,
     kind: &str,
@@ -265,7 +272,9 @@ fn neuron_chips_need_only_their_nodes_until_they_are_part_of_an_ultraserver() {
 
     neuron::join_ultraserver(&case.simulate(AMD, "trn2x16", 16), 0xab00, 3).unwrap();
     case.configure("settings: {neuron: {ultraServerNodes: 2}}");
-    AMD.await_labels(json!({"count.neuron": "16", "topology": "torus", "fabric": "ultraserver-000000000000ab02"}));
+    AMD.await_labels(json!({
+        "count.neuron": "16", "topology": "torus", "fabric": "ultraserver-000000000000ab02",
+    }));
     let mut nodes: Vec<_> = (0..16).map(|chip| format!("neuron{chip}")).collect();
     nodes.sort();
     let env = [
@@ -306,7 +315,8 @@ fn npus_a_declared_fpga_and_the_processor() {
     assert_gets(&case, some(1, "a.kind == 'fpga'"), "dfl-port.1", &["BITSTREAM_DIR=/bitstreams"]);
     assert_eq!(as_user(&case, "cat /bitstreams/*"), "simulated bitstream");
 
-    // Declared anew by its node, the held card must not become a second device.
+    // The config now declares the cards by their nodes. The held one must not become a second
+    // device.
     case.configure(
         "settings: {custom: [{match: {node: /dev/dfl-port.*}, attributes: {vendor: a, kind: fpga, \
          model: b}}]}",

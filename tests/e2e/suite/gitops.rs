@@ -12,12 +12,13 @@ fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothi
     return_to_helm_afterwards(&case);
     let installed = || {
         let token = get(&["-n=polydra", "secret/polydra-telemetry"])["data"].clone();
-        (
-            device_class_uids(),
-            [NVIDIA, AMD].map(|node| (node.slices(), node.polydra_labels())),
-            token,
-        )
+        let nodes = [NVIDIA, AMD].map(|node| (node.slices(), node.polydra_labels()));
+        (device_class_uids(), nodes, token)
     };
+    // The labels may still be catching up with the hardware that an earlier test put back.
+    for (node, label) in [(NVIDIA, "count.nvidia"), (AMD, "count.amd")] {
+        await_eq(|| node.polydra_labels()[label].clone(), "8");
+    }
     let before = installed();
 
     try_kubectl(&["apply", "-f-"], &render_chart(&[])).unwrap();
@@ -26,7 +27,8 @@ fn applying_the_rendered_chart_cleans_nothing_up_and_a_second_time_changes_nothi
     assert_eq!(installed(), before);
 
     let outcomes = try_kubectl(&["apply", "-f-"], &render_chart(&[])).unwrap();
-    // kubectl restates the order of a list that the controller has added to. The diff shows that to change nothing.
+    // kubectl restates the order of a list that the controller has added to. The diff shows that to
+    // change nothing.
     let is_settled = |line: &&str| {
         line.ends_with(" unchanged") || line.ends_with("/polydra-canaries configured")
     };

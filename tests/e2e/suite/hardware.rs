@@ -21,7 +21,7 @@ fn hardware_that_appears_late_is_published_without_a_restart() {
     let agent = AMD.await_agent()["status"]["containerStatuses"].clone();
     let tree = Tree::create(case.hardware(AMD).root()).unwrap();
     AMD.await_published(0);
-    assert_eq!((AMD.slices().len(), AMD.nvml_processes().as_str()), (0, "0"));
+    await_eq(|| (AMD.slices().len(), AMD.nvml_processes()), (0, "0".to_owned()));
 
     case.start("pod", RADEON);
     amd::install(&tree, &[amd::Gpu::rx7900xtx(0x23)], 0).unwrap();
@@ -74,11 +74,11 @@ fn a_pause_label_lets_go_of_the_driver_and_later_claims_get_its_successor() {
     .into_iter()
     .enumerate()
     {
-        assert_eq!(NVIDIA.nvml_processes(), "1");
+        await_eq(|| NVIDIA.nvml_processes(), "1");
         case.finally(move || NVIDIA.label(&format!("{key}-")));
         NVIDIA.label(&format!("{key}={value}"));
         assert_eq!(NVIDIA.await_published(2), [RADEON, IGPU]);
-        assert_eq!(NVIDIA.nvml_processes(), "0");
+        await_eq(|| NVIDIA.nvml_processes(), "0");
         let name = format!("pod{index}");
         case.start_allocated(&name, NVIDIA, L4);
         case.await_event(
@@ -104,7 +104,7 @@ fn a_hung_or_crashed_nvml_costs_only_its_family_until_it_recovers() {
         nvidia::set_faults(&tree, &format!("nvml {fault}")).unwrap();
         assert_eq!(NVIDIA.await_published(2), [RADEON, IGPU]);
         case.run(fault, RADEON);
-        assert_contains(&NVIDIA.agent_log(), cause);
+        await_contains(|| NVIDIA.agent_log(), cause);
         assert_contains(&NVIDIA.specs(), &bystander.uid);
         case.kubectl(&["delete", "pod", fault]);
         nvidia::set_faults(&tree, "").unwrap();
@@ -117,7 +117,9 @@ fn a_hung_or_crashed_nvml_costs_only_its_family_until_it_recovers() {
 fn on_a_mixed_node_each_container_gets_only_its_vendors_files() {
     let case = Case::new();
     make_mixed(&case);
-    case.claim("both", json!({"requests": [request("amd", device_fields(RADEON)), request("nvidia", device_fields(L4))]}));
+    case.claim("both", json!({
+        "requests": [request("amd", device_fields(RADEON)), request("nvidia", device_fields(L4))],
+    }));
     let mut pod = pod("pod", &["both"]);
     pod["spec"]["containers"] = ["amd", "nvidia"]
         .map(|name| container(name, IDLE, json!([{"name": "both", "request": name}])))

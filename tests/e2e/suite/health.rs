@@ -61,15 +61,19 @@ fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {
          (xid-31)",
     );
 
-    // Neither a harmless event nor a new agent ends it, and it stops no container that has the device.
+    // Neither a harmless event nor a new agent ends the fault, and it stops no container that has
+    // the device.
     let slices = NVIDIA.slices();
     nvidia::raise_xid(&tree, 0x18, 13, None).unwrap();
     NVIDIA.kill_agent();
     case.restart_container("pod");
     await_pod_health(&case, "pod", "Unhealthy");
     assert_eq!(NVIDIA.slices(), slices);
-    let health = json!({"state": "Unhealthy", "reason": "memory", "message": "an uncorrectable memory error (xid-48)"});
-    assert_eq!(NVIDIA.device_status(NVIDIA.first)["health"], health);
+    let health = json!({
+        "state": "Unhealthy", "reason": "memory",
+        "message": "an uncorrectable memory error (xid-48)",
+    });
+    await_eq(|| NVIDIA.device_status(NVIDIA.first)["health"].clone(), health);
 
     nvidia::set_readings(&tree, "18:00.0 energy 5").unwrap();
     wait_for("the reset to end it", out, Vec::is_empty);
@@ -140,16 +144,17 @@ fn only_a_gpus_own_grave_xid_or_its_fabric_takes_it_out() {
     nvidia::raise_xid(&tree, 0x2a, 48, None).unwrap();
     wait_for("the named GPU to be out", out, |out| *out == [NVIDIA.second]);
 
-    // The first XID's GPU would stay out if it had counted, since nothing vouches for it.
+    // Had the first XID counted, its GPU would stay out, since no reading says that it has
+    // recovered.
     let readings = "18:00.0 hears-all 1\n2a:00.0 recovery-action 0";
     nvidia::set_readings(&tree, &format!("{readings}\n3a:00.0 fabric-state 2")).unwrap();
     wait_for("the waiting GPU to be out", out, |out| *out == ["nvidia-0000-3a-00-0"]);
-    assert_contains(&NVIDIA.events(), "check that the fabric manager runs");
+    await_contains(|| NVIDIA.events(), "check that the fabric manager runs");
     nvidia::set_readings(&tree, readings).unwrap();
     wait_for("its return", out, Vec::is_empty);
 }
 
-/// As the kernel would, but only into the agent's own network.
+/// Sends a uevent as the kernel would, but only into the agent's network namespace.
 fn send_uevent(node: Node, fields: &[&str]) {
     let network = File::open(node.agent_process().join("ns/net")).unwrap();
     let message = fields.join("\0") + "\0";
@@ -213,7 +218,7 @@ fn a_vendors_event_reaches_the_slice_within_two_seconds_and_the_return_takes_its
         AMD.published().len() == 16
     });
     assert!(mended.elapsed() >= Duration::from_secs(4));
-    // To the next agent, a new host has rebooted.
+    // Building the host anew looks like a reboot to the next agent, which then forgets the XID.
     polydra_sim::build(NVIDIA.profile, gpus.root()).unwrap();
 }
 

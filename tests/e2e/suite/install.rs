@@ -28,7 +28,8 @@ fn rolling_failed_and_quick_sequential_updates_leave_slices_untouched() {
     });
     let held = [NVIDIA, AMD].map(|node| (node, case.run(node.name, node.first)));
 
-    // These start, but could not do the job. The update stalls on whichever node comes first.
+    // These agents start, but could not do the job. The update stalls on whichever node comes
+    // first.
     for (value, cause) in [
         ("--set=hostRoot=/var/log", "devices, and this one has found none"),
         ("--set=cdiDir=/run/unread", "containerd reads CDI specs from"),
@@ -62,7 +63,10 @@ fn two_live_instances_share_one_ledger_and_one_of_them_publishes() {
     let config =
         "{apiVersion: polydra.dev/v1beta1, kind: NodeConfig, exclude: [{id: e3aa140f9a5f9ee5}]}";
     AMD.sh(&format!("echo '{config}' >/var/lib/twin.yaml"));
-    let mut twin = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "twin"}, "spec": AMD.await_agent()["spec"]});
+    let mut twin = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "twin"},
+        "spec": AMD.await_agent()["spec"],
+    });
     twin["spec"]["containers"][0]["args"] = json!(["--config=/host/var/lib/twin.yaml"]);
     try_kubectl(&["-n=polydra", "create", "-f-"], &twin.to_string()).unwrap();
     case.finally(|| drop(kubectl(&["-n=polydra", "delete", "pod/twin"])));
@@ -114,7 +118,7 @@ fn a_runtime_with_cdi_off_is_detected_and_told_how_to_fix_it() {
         "CDI is turned off in containerd, so pods would start without their devices; set \
          enable_cdi = true",
     );
-    assert!(AMD.ask_agent("readyz").is_err());
+    wait_until("the agent to be unready", || AMD.ask_agent("readyz").is_err());
 
     set_cdi("false", "true");
     case.await_running("pod");

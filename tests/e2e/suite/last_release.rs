@@ -14,10 +14,14 @@ const SHIPPED_CLASS: &str = "high-memory-training";
 /// The bus of the GPU that is partitioned on demand.
 const PARTITIONED: u8 = 0x18;
 const CONFIG: &str = r#"nodeConfig=[{
-    "partitions": [{"devices": {"id": "GPU-5a1e0018-7c3b-4f0e-9d21-000000000018"}, "onDemand": true}],
-    "sharing": [
-        {"devices": {"id": "GPU-5a1e00ba-7c3b-4f0e-9d21-0000000000ba"}, "by": "shares", "shares": 4},
-        {"devices": {"id": "GPU-5a1e00db-7c3b-4f0e-9d21-0000000000db"}, "by": "shares", "shares": 4}]}]"#;
+  "partitions": [
+    {"devices": {"id": "GPU-5a1e0018-7c3b-4f0e-9d21-000000000018"}, "onDemand": true}
+  ],
+  "sharing": [
+    {"devices": {"id": "GPU-5a1e00ba-7c3b-4f0e-9d21-0000000000ba"}, "by": "shares", "shares": 4},
+    {"devices": {"id": "GPU-5a1e00db-7c3b-4f0e-9d21-0000000000db"}, "by": "shares", "shares": 4}
+  ]
+}]"#;
 /// The release publishes shares as capacity and this build as replicas. After a rollback, a GPU
 /// whose replicas are held takes no new claim, or it could be overcommitted.
 const OTHER_SHAPE: &str = "not offered until its holders have ended, since its sharing has changed";
@@ -53,10 +57,11 @@ fn install_the_release() {
     await_image(true);
 }
 
-/// A class of the admin's, an edit of a shipped one, and a run by the release's own command.
+/// Creates a class, edits a shipped one, and makes an AcceptanceRun with the release's own command.
 fn define_classes(case: &Case) {
     case.apply(&json!({
-        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "metadata": {"name": CLASS},
+        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
+        "metadata": {"name": CLASS},
         "spec": {"implementations": [{"name": "h100", "model": "h100", "stage": "validated"}]},
     }));
     for class in [CLASS, SHIPPED_CLASS] {
@@ -76,7 +81,7 @@ fn define_classes(case: &Case) {
     assert_eq!(items(&["acceptanceruns"]).len(), 1);
 }
 
-/// One pod for each way of getting a device. Returns their names.
+/// Starts one pod for each way of getting a device, and returns their names.
 fn start_pods(case: &Case, stage: &str) -> Vec<String> {
     let name = |way: &str| format!("{stage}-{way}");
     let of_class = json!({"requests": [request("gpu", json!({"deviceClassName": CLASS}))]});
@@ -140,7 +145,8 @@ fn assert_nothing_changed(case: &Case, pods: &[String], before: &BTreeMap<String
     }
 }
 
-/// A container that starts again gets its devices from a spec that another version may have written.
+/// A container that starts again gets its devices from a spec that another version may have
+/// written.
 fn restart_with_same_devices(case: &Case, pod: &str) {
     let before = case.usable_gpus(pod);
     case.restart_container(pod);
@@ -178,7 +184,8 @@ fn an_upgrade_and_a_rollback_restart_nothing_and_lose_nothing() {
         .for_each(|pod| case.end(&pod));
     let before = observe(&case, &pods);
 
-    // Agents that never become ready leave the release's in place, which must serve under this chart.
+    // Agents that never become ready leave the release's in place, which must serve under this
+    // chart.
     helm("upgrade", &chart, &["--set=cdiDir=/var/run/unread"]);
     wait_for("a second agent", || NVIDIA.agents().len() + AMD.agents().len(), |count| *count > 2);
     case.run_old("meanwhile", GPU, 1);

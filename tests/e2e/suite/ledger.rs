@@ -14,12 +14,12 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
     let claim = case.claim("pod", devices);
     case.apply(&pod("pod", &["pod"]));
     case.await_running("pod");
-    let rival = [case.allocated_claim("rival", AMD, AMD.first)];
+    let second = [case.allocated_claim("second", AMD, AMD.first)];
     let record = AMD.plugin_path(&format!("ledger/{}.json", claim.uid));
     let original = fs::read_to_string(&record).unwrap();
     case.finally(|| AMD.start_agent());
 
-    // No witness says whether its containers could take the file of device facts.
+    // Nothing that a record is rebuilt from says whether its containers took the metadata file.
     let without_checksum = |text: &str| text.split_once(',').unwrap().1.to_owned();
     let whole = without_checksum(&original.replace(",\"withMetadata\":true", ""));
     let damage = || fs::write(&record, &original[..40]).unwrap();
@@ -29,8 +29,8 @@ fn a_damaged_or_lost_ledger_is_rebuilt_from_the_kubelets_checkpoint_and_devices_
         AMD.sh("rm /var/run/cdi/*");
         harm();
         AMD.start_agent();
-        assert_contains(&AMD.prepare(&rival)[0].error, "is still held");
-        assert_contains(&AMD.agent_log(), "rebuilt a ledger record");
+        assert_contains(&AMD.prepare(&second)[0].error, "is still held");
+        await_contains(|| AMD.agent_log(), "rebuilt a ledger record");
         wait_for(
             "the whole record",
             || fs::read_to_string(&record).unwrap(),
@@ -60,7 +60,7 @@ fn a_record_with_one_changed_letter_is_rebuilt_and_reported_and_its_spec_stays()
         |now| *now == sound_record,
     );
     assert_eq!(spec(), sound_spec);
-    assert_eq!(AMD.device_status(AMD.first)["holders"][0]["uid"], claim.uid);
+    await_eq(|| AMD.device_status(AMD.first)["holders"][0]["uid"].clone(), claim.uid.as_str());
     assert_eq!(AMD.device_status(AMD.second)["holders"], json!([]));
 }
 

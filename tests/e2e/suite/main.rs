@@ -1,6 +1,6 @@
-//! The end-to-end suite: a real two-node cluster with the chart installed, as `hack/demo` leaves it.
-//! Only the hardware is simulated. Tests run one at a time, and each ends by checking that it left
-//! no claim in a ledger and no CDI spec.
+//! The end-to-end suite: a real two-node cluster with the chart installed, as `hack/demo` leaves
+//! it. Only the hardware is simulated. Tests run one at a time, and each ends by checking that it
+//! left no claim in a ledger and no CDI spec.
 
 #![cfg(test)]
 

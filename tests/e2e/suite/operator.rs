@@ -1,4 +1,5 @@
-//! Driver upgrades by the GPU Operator. The tests play its part, with its labels and its driver's pod.
+//! Driver upgrades by the GPU Operator. The tests play its part, with its labels and its driver's
+//! pod.
 
 use std::time::Duration;
 
@@ -7,14 +8,16 @@ use crate::harness::*;
 const STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 const OPERAND: &str = "nvidia.com/gpu.deploy.dcgm-exporter";
 
-/// Runs a pod with a claim for this device. Its controller is only named.
+/// Runs a pod with a claim for this device. Its owner is a ConfigMap, which will not replace it.
 fn run_controlled(case: &Case, name: &str, device: &str) {
     case.kubectl(&["create", "configmap", name]);
     let uid = &case.get(&format!("configmap/{name}"))["metadata"]["uid"];
     case.claim(name, only(device));
     let mut pod = pod(name, &[name]);
     pod["metadata"]["labels"] = json!({"app": name});
-    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid, "controller": true}]);
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid, "controller": true,
+    }]);
     case.apply(&pod);
     case.await_running(name);
 }
@@ -43,7 +46,7 @@ fn is_left_alone(case: &Case, pod: &str) -> bool {
     pod.is_ok_and(|deleted_at| deleted_at.is_empty())
 }
 
-/// For longer than the agent waits between two looks.
+/// Checks that the pod is not evicted for longer than the agent waits between two checks.
 #[track_caller]
 fn assert_stays(case: &Case, pod: &str) {
     std::thread::sleep(Duration::from_secs(7));
@@ -125,7 +128,10 @@ fn an_agent_can_evict_only_the_pods_of_its_node() {
         case.run(node.name, node.first);
     }
     let evict = |flags: &[&str], pod: &str, labels: Value| {
-        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod, "labels": labels}});
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction",
+            "metadata": {"name": pod, "labels": labels},
+        });
         let path = format!("/api/v1/namespaces/{}/pods/{pod}/eviction?dryRun=All", case.namespace);
         try_kubectl(&[flags, &["create", "--raw", &path, "-f-"]].concat(), &eviction.to_string())
     };

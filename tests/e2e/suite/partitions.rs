@@ -8,7 +8,10 @@ fn selecting(class: &str, expression: &str, count: u32) -> Value {
     let expression = format!("cel.bind(a, device.attributes['polydra.dev'], {expression})");
     request(
         "gpu",
-        json!({"deviceClassName": class, "count": count, "selectors": [{"cel": {"expression": expression}}]}),
+        json!({
+            "deviceClassName": class, "count": count,
+            "selectors": [{"cel": {"expression": expression}}],
+        }),
     )
 }
 
@@ -18,7 +21,12 @@ fn a_mig_pod_can_open_its_instances_capabilities_and_not_a_siblings() {
     polydra_sim::build("a100-mig", case.hardware(NVIDIA).root()).unwrap();
     NVIDIA.await_published(11);
     for (name, profile) in [("large", "3g.40gb"), ("medium", "2g.20gb")] {
-        case.claim(name, json!({"requests": [selecting("nvidia.polydra.dev", &format!("a.partition == '{profile}'"), 1)]}));
+        case.claim(
+            name,
+            json!({"requests": [
+                selecting("nvidia.polydra.dev", &format!("a.partition == '{profile}'"), 1),
+            ]}),
+        );
         case.apply(&pod(name, &[name]));
         case.await_running(name);
         assert_eq!(case.usable_gpus(name), "/dev/nvidia0");
@@ -43,7 +51,12 @@ fn one_match_attribute_gives_amd_partitions_of_one_gpu() {
     for (name, count, expected) in [("most", 7, 128..135), ("pair", 2, 136..138)] {
         let request =
             selecting("amd.polydra.dev", "a.partition == 'cpx-nps4' && a.memoryGiB == 24", count);
-        case.claim(name, json!({"requests": [request], "constraints": [{"matchAttribute": "polydra.dev/parent"}]}));
+        case.claim(
+            name,
+            json!({
+                "requests": [request], "constraints": [{"matchAttribute": "polydra.dev/parent"}],
+            }),
+        );
         case.apply(&pod(name, &[name]));
         case.await_running(name);
         let nodes: Vec<_> = expected.map(|minor| format!("/dev/dri/renderD{minor}")).collect();

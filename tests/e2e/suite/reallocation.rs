@@ -16,7 +16,8 @@ fn delete_its_first_pod_by_force(case: &Case) -> String {
     case.await_running("old");
     assert_eq!(case.usable_gpus("old"), FIRST_GPU);
 
-    // The kubelet would kill it within two seconds. While its shim is stopped, no signal reaches it.
+    // The kubelet would kill it within two seconds. While its shim is stopped, no signal reaches
+    // it.
     let id = text(&case.pod("old")["status"]["containerStatuses"][0]["containerID"]);
     let id = id.trim_start_matches("containerd://");
     let process = AMD.sh(&format!("ctr -n k8s.io tasks ls | awk '$1 == \"{id}\" {{print $2}}'"));

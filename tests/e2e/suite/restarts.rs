@@ -4,13 +4,13 @@ use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
 
 use crate::harness::*;
 
-/// The pod has its GPU and its libraries, and a rival cannot have that GPU.
+/// Checks that the pod has its GPU and its libraries, and that a second claim cannot have that GPU.
 #[track_caller]
-fn assert_keeps_its_device(case: &Case, node: &str, rival: &str) {
+fn assert_keeps_its_device(case: &Case, node: &str, second: &str) {
     assert_eq!(case.usable_gpus("pod"), node);
     assert_contains(&case.sh("pod", "nvidia-smi"), VERSION);
-    let rival = [case.allocated_claim(rival, NVIDIA, NVIDIA.first)];
-    assert_contains(&NVIDIA.prepare(&rival)[0].error, "is still held by claim pod");
+    let second = [case.allocated_claim(second, NVIDIA, NVIDIA.first)];
+    assert_contains(&NVIDIA.prepare(&second)[0].error, "is still held by claim pod");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_pod_gets_the_same_gpu_after_a_reboot_that_empties_the_cdi_directory_and_ren
     let facts = "cat /var/run/kubernetes.io/dra-device-attributes/resourceclaims/pod/gpu/*.json";
     assert_contains(&case.sh("pod", facts), &before);
     NVIDIA.await_agent();
-    assert_keeps_its_device(&case, "/dev/nvidia3", "rival");
+    assert_keeps_its_device(&case, "/dev/nvidia3", "second");
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! A kubelet that is older than its control plane, as every rolling upgrade of a cluster has for a while.
+//! A kubelet that is older than its control plane, as every rolling upgrade of a cluster has for a
+//! while.
 
 use crate::harness::*;
 

@@ -6,22 +6,6 @@ use polydra_sim::{Tree, amd};
 
 use crate::harness::*;
 
-/// How often the scheduler has logged a panic.
-pub fn scheduler_crashes() -> usize {
-    let log = std::fs::read(state_dir().join("kube-scheduler.log")).unwrap();
-    String::from_utf8_lossy(&log).matches("panic").count()
-}
-
-#[track_caller]
-pub fn await_tainted(node: Node, count: usize) {
-    let tainted = || {
-        let devices = |slice: Value| slice["spec"]["devices"].as_array().cloned();
-        let devices = node.slices().into_iter().filter_map(devices).flatten();
-        devices.filter(|device| device["taints"].is_array()).count()
-    };
-    wait_for("the tainted devices", tainted, |seen| *seen == count);
-}
-
 #[test]
 fn a_node_without_devices_has_no_slice_and_a_ready_agent() {
     let case = Case::new();
@@ -36,7 +20,10 @@ fn a_node_without_devices_has_no_slice_and_a_ready_agent() {
 fn slices_are_node_owned_and_nothing_is_written_at_rest() {
     let case = Case::new();
     for node in [NVIDIA, AMD] {
-        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": get(&["node", node.name])["metadata"]["uid"], "controller": true});
+        let owner = json!({
+            "apiVersion": "v1", "kind": "Node", "name": node.name,
+            "uid": get(&["node", node.name])["metadata"]["uid"], "controller": true,
+        });
         assert_eq!(node.slices()[0]["metadata"]["ownerReferences"], json!([owner]));
     }
     let before = writes_of("resourceslices");
@@ -104,8 +91,16 @@ fn a_large_pool_with_awkward_vendor_strings_is_accepted_and_allocates() {
 fn a_rejected_slice_shows_in_readiness_and_metrics() {
     let case = Case::new();
     case.finally(|| drop(AMD.await_agent()));
-    let admission = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no-slices"}, "spec": spec});
-    let rule = json!({"apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["resourceslices"]});
+    let admission = |kind, spec| {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind,
+            "metadata": {"name": "no-slices"}, "spec": spec,
+        })
+    };
+    let rule = json!({
+        "apiGroups": ["resource.k8s.io"], "apiVersions": ["*"], "operations": ["CREATE"],
+        "resources": ["resourceslices"],
+    });
     let validation = json!({"expression": "false", "message": "no slices today"});
     case.apply_globally(&admission(
         "ValidatingAdmissionPolicy",
@@ -125,11 +120,9 @@ fn a_rejected_slice_shows_in_readiness_and_metrics() {
         ]);
         !is_ready(&AMD.agents()[0])
     });
-    assert_contains(&AMD.agent_log(), "no slices today");
-    assert_contains(
-        &AMD.ask_agent("metrics").unwrap(),
-        "polydra_node_check_passing{check=\"slices\"} 0",
-    );
+    await_contains(|| AMD.agent_log(), "no slices today");
+    let metrics = || AMD.ask_agent("metrics").unwrap();
+    await_contains(metrics, "polydra_node_check_passing{check=\"slices\"} 0");
 }
 
 #[test]
@@ -138,26 +131,29 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
     let (bound, unbound) =
         (AMD.agent_token(), kubectl(&["-n=polydra", "create", "token", "polydra-node"]));
     let create = |token: &str, name: &str, driver: &str, node: &str, pool: &str| {
-        let spec = json!({"driver": driver, "nodeName": node, "pool": {"name": pool, "generation": 99, "resourceSliceCount": 1}});
+        let spec = json!({
+            "driver": driver, "nodeName": node,
+            "pool": {"name": pool, "generation": 99, "resourceSliceCount": 1},
+        });
         try_kubectl(
             &["--token", token, "create", "--dry-run=server", "-f-"],
             &resource("ResourceSlice", name, spec).to_string(),
         )
     };
-    let own = "00009-polydra.dev-node2";
-    create(&bound, own, "polydra.dev", "node2", "node2").unwrap();
+    let name = "00009-polydra.dev-node2";
+    create(&bound, name, "polydra.dev", "node2", "node2").unwrap();
     for (refused, reason) in [
-        (create(&unbound, own, "polydra.dev", "node2", "node2"), "bound to its pod"),
+        (create(&unbound, name, "polydra.dev", "node2", "node2"), "bound to its pod"),
         (
-            create(&bound, own, "polydra.dev", "node1", "node2"),
+            create(&bound, name, "polydra.dev", "node1", "node2"),
             "only the polydra.dev slices of node node2",
         ),
         (
-            create(&bound, own, "other.example.com", "node2", "node2"),
+            create(&bound, name, "other.example.com", "node2", "node2"),
             "only the polydra.dev slices of node node2",
         ),
         (
-            create(&bound, own, "polydra.dev", "node2", "node1"),
+            create(&bound, name, "polydra.dev", "node2", "node1"),
             "must name its pool and slices after node node2",
         ),
         (
@@ -198,16 +194,24 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
                             a.runtime == 'rocm' && a.interconnect == 'pcie' && \
                             a.driverVersion.major() == 6)";
     let classes = items(&["deviceclasses", "-l=app.kubernetes.io/name=polydra"]);
+    let shipped = render_chart(&[]).lines().filter(|line| *line == "kind: DeviceClass").count();
+    assert_eq!(classes.len(), shipped);
+    let for_an_amd_gpu = ["accelerator", "amd", "gpu", "gpu.amd.com"];
+    let names = classes.iter().map(|class| text(&class["metadata"]["name"]));
     let (matching, others): (Vec<_>, Vec<_>) =
-        classes.iter().map(|class| text(&class["metadata"]["name"])).partition(|name| {
-            ["accelerator", "amd", "gpu", "gpu.amd.com"]
-                .contains(&name.trim_end_matches(".polydra.dev"))
-        });
-    assert_eq!((matching.len(), others.len()), (4, 44));
+        names.partition(|name| for_an_amd_gpu.contains(&name.trim_end_matches(".polydra.dev")));
+    assert_eq!(matching.len(), for_an_amd_gpu.len());
+    // A request has at most eight choices: seven that do not match, and then one that does.
     for (index, (right, wrong)) in matching.iter().cycle().zip(others.chunks(7)).enumerate() {
-        let choice = |class: &String| json!({"name": class.replace('.', "-"), "deviceClassName": class, "selectors": [{"cel": {"expression": reads_everything}}]});
+        let choice = |class: &String| {
+            json!({
+                "name": class.replace('.', "-"), "deviceClassName": class,
+                "selectors": [{"cel": {"expression": reads_everything}}],
+            })
+        };
         let name = format!("pod{index}");
-        case.claim(&name, json!({"requests": [{"name": "gpu", "firstAvailable": wrong.iter().chain([right]).map(choice).collect::<Vec<_>>()}]}));
+        let choices = Vec::from_iter(wrong.iter().chain([right]).map(choice));
+        case.claim(&name, json!({"requests": [{"name": "gpu", "firstAvailable": choices}]}));
         case.apply(&pod(&name, &[&name]));
         case.await_running(&name);
         let result = &case.get(&format!("resourceclaim/{name}"))["status"]["allocation"]["devices"]
@@ -222,7 +226,9 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
 fn no_installed_class_or_printed_claim_fails_on_a_device_without_attributes() {
     let case = Case::new();
     let pool = json!({"name": "invented", "generation": 1, "resourceSliceCount": 1});
-    let slice = json!({"driver": "polydra.dev", "allNodes": true, "pool": pool, "devices": [{"name": "gpu-0"}]});
+    let slice = json!({
+        "driver": "polydra.dev", "allNodes": true, "pool": pool, "devices": [{"name": "gpu-0"}],
+    });
     case.apply_globally(&resource("ResourceSlice", "invented", slice));
 
     let selector = |expression: &str| json!({"cel": {"expression": expression}});

@@ -9,21 +9,20 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
     let case = Case::new();
 
     let claim = case.run("pod", NVIDIA.first);
-    let mut device = wait_for(
-        "its holder",
-        || NVIDIA.device_status(NVIDIA.first),
-        |status| status["holders"] != json!([]),
-    );
-    assert_eq!(device["attributes"].take()["memoryGiB"], 80);
-    assert_eq!(
-        device,
-        json!({
-            "name": NVIDIA.first, "family": "nvidia", "product": "NVIDIA H100 80GB HBM3", "firmwareVersion": "96.00.99.00.01",
-            "driverVersion": "550.163.01", "attributes": null, "health": {"state": "Healthy"}, "excluded": false, "servedBy": "DRA",
-            "activity": {"active": false, "useful": false},
-            "holders": [{"namespace": claim.namespace, "claim": "pod", "uid": claim.uid, "adminAccess": false}],
-        })
-    );
+    let device = || {
+        let mut device = NVIDIA.device_status(NVIDIA.first);
+        (device["attributes"].take()["memoryGiB"].clone(), device)
+    };
+    let holder = json!({
+        "namespace": claim.namespace, "claim": "pod", "uid": claim.uid, "adminAccess": false,
+    });
+    let expected = json!({
+        "name": NVIDIA.first, "family": "nvidia", "product": "NVIDIA H100 80GB HBM3",
+        "firmwareVersion": "96.00.99.00.01", "driverVersion": "550.163.01", "attributes": null,
+        "health": {"state": "Healthy"}, "excluded": false, "servedBy": "DRA",
+        "activity": {"active": false, "useful": false}, "holders": [holder],
+    });
+    await_eq(device, (json!(80), expected));
     let node = get(&["node", NVIDIA.name]);
     assert_eq!(NVIDIA.status()["kernelVersion"], node["status"]["nodeInfo"]["kernelVersion"]);
     let table = || {
@@ -71,9 +70,12 @@ fn rules_are_matched_as_typed_and_one_that_matches_nothing_is_named() {
     ));
     let published = NVIDIA.await_published(6);
     assert!(!published.iter().any(|name| [NVIDIA.first, NVIDIA.second].contains(&name.as_str())));
-    let expected = json!([{"rule": "exclude[2]", "devices": "model: L4"}]);
-    let status = wait_for("the rule", || NVIDIA.status(), |now| now["unmatchedRules"] == expected);
-    assert_eq!((&status["configDocument"], &status["problems"]), (&json!(1), &json!([])));
+    let unmatched = json!([{"rule": "exclude[2]", "devices": "model: L4"}]);
+    let reported = || {
+        let status = NVIDIA.status();
+        json!([status["unmatchedRules"], status["configDocument"], status["problems"]])
+    };
+    await_eq(reported, json!([unmatched, 1, []]));
 }
 
 #[test]
@@ -100,7 +102,10 @@ fn an_agent_can_write_only_its_polydra_labels_status_and_events() {
     let label =
         |node, key: &str, value: Value| patch(node, json!({"metadata": {"labels": {key: value}}}));
     let event = |kind, name| {
-        let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"kind": kind, "name": name}});
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"},
+            "involvedObject": {"kind": kind, "name": name},
+        });
         as_agent(&["create", "-f-"], &event.to_string())
     };
     let status = |node| as_agent(&["replace", "-f-"], &get(&["acceleratornode", node]).to_string());

@@ -3,7 +3,6 @@
 use polydra_sim::{neuron, tpu};
 
 use crate::harness::*;
-use crate::slices::await_tainted;
 
 fn from_template(case: &Case, name: &str, template: &str) {
     let mut pod = pod(name, &[name]);
@@ -44,7 +43,7 @@ fn small_claims_use_up_a_broken_group_before_a_whole_one() {
     let case = Case::new();
     let tree = case.simulate(AMD, "trn2x16", 16);
     tree.facts(&neuron::dir(13), &[("ctrl/reset", "2")]).unwrap();
-    await_tainted(AMD, 1);
+    AMD.await_tainted(1);
     for (pod, chip) in [("first", 12), ("second", 14)] {
         case.start_with(pod, some(1, "a.model == 'trainium2'"));
         case.await_running(pod);

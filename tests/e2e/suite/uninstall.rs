@@ -17,7 +17,12 @@ fn users_objects() -> Vec<[Value; 2]> {
 
 /// Makes a class with a canary, and a run, and retires the hardware of a shipped class.
 fn make_users_objects() {
-    let object = |kind: &str, spec: Value| json!({"apiVersion": "polydra.dev/v1beta1", "kind": kind, "metadata": {"name": "mine"}, "spec": spec});
+    let object = |kind: &str, spec: Value| {
+        json!({
+            "apiVersion": "polydra.dev/v1beta1", "kind": kind, "metadata": {"name": "mine"},
+            "spec": spec,
+        })
+    };
     let implementation =
         json!({"name": "h100", "model": "h100", "stage": "canary", "namespaces": ["trial"]});
     let run = json!({

@@ -13,7 +13,7 @@ pub const CONTROL_NODES: [&str; 3] = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-too
 
 pub struct Gpus {
     root: PathBuf,
-    /// Names in `/dev`, by UUID.
+    /// Each GPU's name in `/dev`, by its UUID.
     nodes: BTreeMap<String, String>,
 }
 
@@ -39,7 +39,7 @@ impl Gpus {
         self.nodes.get(uuid).map(String::as_str)
     }
 
-    /// In the container, and on the host.
+    /// A device node's path in the container, and on the host.
     pub fn paths(&self, node: &str) -> (String, String) {
         (format!("/dev/{node}"), format!("{}/dev/{node}", self.root.display()))
     }

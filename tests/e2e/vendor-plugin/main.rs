@@ -69,14 +69,14 @@ async fn main() -> Result<()> {
 /// Returns once the kubelet has made its socket anew. Like the original, it does not notice that
 /// another plugin has taken its resource.
 async fn serve_one_kubelet(plugin: Arc<Plugin>) -> Result<()> {
-    let (own, kubelet) = (Path::new(DIR).join(SOCKET), Path::new(DIR).join("kubelet.sock"));
+    let (socket, kubelet) = (Path::new(DIR).join(SOCKET), Path::new(DIR).join("kubelet.sock"));
     // An inode's number alone may be used again at once.
     let identity = || fs::metadata(&kubelet).ok().map(|file| (file.ino(), file.ctime_nsec()));
     let registered_with = identity();
     let channel = polydra_proto::connect(&kubelet).await?;
 
-    drop(fs::remove_file(&own));
-    let incoming = UnixListenerStream::new(tokio::net::UnixListener::bind(&own)?);
+    drop(fs::remove_file(&socket));
+    let incoming = UnixListenerStream::new(tokio::net::UnixListener::bind(&socket)?);
     let server = tonic::transport::Server::builder()
         .serve_with_incoming(DevicePluginServer::from_arc(plugin), incoming);
     let register = async {

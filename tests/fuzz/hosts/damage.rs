@@ -9,37 +9,38 @@ use polydra_fuzz::{Rng, mutate, pick};
 use polydra_model::host::entry_names;
 use tempfile::TempDir;
 
-pub struct Subject {
+pub struct SimulatedHost {
     pub profile: &'static str,
     pub root: PathBuf,
-    /// Those that differ only in numbers make one group, or a host's many counters would crowd
-    /// out its rare files.
+    /// The host's paths. Those that differ only in numbers make one group, or its many counters
+    /// would crowd out its rare files.
     paths: Vec<Vec<PathBuf>>,
     dir: TempDir,
 }
 
-/// Undone when it is dropped.
+/// A change to one path, which is undone when this is dropped.
 pub struct Damage {
     path: PathBuf,
     aside: PathBuf,
     what: String,
 }
 
-impl Subject {
+impl SimulatedHost {
     pub fn new(profile: &'static str) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let root = dir.path().join("host");
         polydra_sim::build(profile, &root).unwrap();
         let (mut groups, mut left) = (BTreeMap::<_, Vec<_>>::new(), vec![PathBuf::new()]);
         while let Some(parent) = left.pop() {
-            for name in entry_names(&root.join(&parent)).iter().filter(|own| !own.starts_with('.'))
+            for name in
+                entry_names(&root.join(&parent)).iter().filter(|name| !name.starts_with('.'))
             {
                 let path = parent.join(name);
                 if root.join(&path).symlink_metadata().unwrap().is_dir() {
                     left.push(path.clone());
                 }
                 groups
-                    .entry(name.replace(|c: char| c.is_ascii_digit(), ""))
+                    .entry(name.replace(|character: char| character.is_ascii_digit(), ""))
                     .or_default()
                     .push(path);
             }
@@ -52,7 +53,7 @@ impl Subject {
         pick(rng, group).as_path()
     }
 
-    /// As a broken device or driver leaves a file: gone, unreadable, cut short or nonsense.
+    /// Leaves a file as a broken device or driver would: gone, unreadable, cut short or nonsense.
     pub fn break_file(&self, rng: &mut Rng, path: &Path) -> Damage {
         let mut damage = self.remove(path);
         let content = match (rng.u8(..10), damage.content()) {
@@ -75,7 +76,7 @@ impl Subject {
         damage
     }
 
-    /// Also in ways that can make one device pass for another.
+    /// Breaks a file, or changes it in a way that can make one device pass for another.
     pub fn corrupt(&self, rng: &mut Rng, path: &Path) -> Damage {
         if rng.u8(..3) == 0 {
             return self.break_file(rng, path);
@@ -105,7 +106,8 @@ impl Subject {
 }
 
 impl Damage {
-    /// `None` for all but plain files, and for the one library that discovery runs.
+    /// What the file held. It is `None` for all but plain files, and for the library that discovery
+    /// runs.
     fn content(&self) -> Option<Vec<u8>> {
         let is_code = self.path.to_string_lossy().contains("libnvidia-ml");
         let is_plain = self.aside.symlink_metadata().unwrap().is_file();

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::damage::Subject;
-use crate::look::Agent;
+use crate::agent::Agent;
+use crate::damage::SimulatedHost;
 
 pub fn virtual_function() {
-    let subject = Subject::new("intel-arc");
+    let subject = SimulatedHost::new("intel-arc");
     let devices = || Agent::new(&subject.root, "").discover().devices;
     let before = devices();
     let _damage = subject.remove(Path::new("sys/bus/pci/devices/0000:25:00.1/physfn"));

@@ -5,29 +5,29 @@ use std::path::Path;
 
 use polydra_sim::Tree;
 
-use crate::damage::Subject;
-use crate::look::Agent;
+use crate::agent::Agent;
+use crate::damage::SimulatedHost;
 use crate::properties::BOARD_LIST;
 
-fn problems(subject: &Subject, fields: &str) -> String {
+fn problems(subject: &SimulatedHost, fields: &str) -> String {
     let found = Agent::new(&subject.root, fields).discover();
     found.problems.iter().map(ToString::to_string).collect()
 }
 
-/// It takes no room, and reading it whole would take more memory than there is.
+/// Makes a sparse file so large that reading it whole would take more memory than there is.
 fn make_endless(path: &Path) {
     File::options().append(true).open(path).unwrap().set_len(1 << 40).unwrap();
 }
 
-/// Each `*` of a pattern multiplies its matches by 30.
-fn add_maze(subject: &Subject) {
+/// Adds a directory in which each `*` of a pattern multiplies its matches by 30.
+fn add_maze(subject: &SimulatedHost) {
     (0..30).for_each(|name| {
         Tree::open(&subject.root).symlink(format!("dev/maze/{name}"), ".").unwrap()
     });
 }
 
 pub fn board_lists() {
-    let subject = Subject::new("jetson");
+    let subject = SimulatedHost::new("jetson");
     let write = |text: String| Tree::open(&subject.root).write(BOARD_LIST, text).unwrap();
     write("lib, /usr/lib/absent.so\n".repeat(16_000));
     assert!(!problems(&subject, "").contains("jetson"));
@@ -48,7 +48,7 @@ pub fn board_lists() {
 }
 
 pub fn patterns() {
-    let subject = Subject::new("edge");
+    let subject = SimulatedHost::new("edge");
     add_maze(&subject);
     let (maze, attributes) = ("/dev/maze/*/*/*/*/*/*/*/*", "{vendor: a, kind: fpga, model: b}");
     for fields in [
@@ -61,7 +61,7 @@ pub fn patterns() {
 }
 
 pub fn facts() {
-    let subject = Subject::new("gaudi3x8");
+    let subject = SimulatedHost::new("gaudi3x8");
     let card = subject.root.join("sys/class/accel/accel0/device");
     for name in ["status", "device_type", "cpucp_ver", "driver_ver"] {
         std::fs::write(card.join(name), "x".repeat(100_000)).unwrap();

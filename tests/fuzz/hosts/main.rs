@@ -2,10 +2,10 @@
 
 #![cfg(test)]
 
+mod agent;
 mod damage;
 mod faults;
 mod limits;
-mod look;
 mod properties;
 mod valid;
 

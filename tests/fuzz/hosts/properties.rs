@@ -1,3 +1,5 @@
+//! What must hold of discovery and prepare, however a host's files are damaged.
+
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,22 +8,22 @@ use polydra_fuzz::{Rng, check, mutate, pick};
 use polydra_model::{Device, Discovery, Edits, HostError, Severity, physical_name};
 use polydra_sim::{PROFILES, Tree};
 
-use crate::damage::Subject;
-use crate::look::Agent;
+use crate::agent::Agent;
+use crate::damage::SimulatedHost;
 
 pub const BOARD_LIST: &str = "etc/nvidia-container-runtime/host-files-for-container.d/drivers.csv";
 const RULES: [&str; 3] = ["", "partitions: [{onDemand: true}]", "sharing: [{by: memory}]"];
 
 /// A host, and what it gives while it is whole.
 struct Sound {
-    subject: Subject,
+    subject: SimulatedHost,
     found: Discovery,
     edits: BTreeMap<String, Result<Edits, HostError>>,
 }
 
 impl Sound {
     fn new(profile: &'static str) -> Self {
-        let subject = Subject::new(profile);
+        let subject = SimulatedHost::new(profile);
         let agent = Agent::new(&subject.root, "");
         let found = agent.discover();
         assert!(found.devices.iter().any(is_usable), "{profile}: {:?}", found.problems);
@@ -39,13 +41,15 @@ fn on_any_host(cases: u64, property: impl Fn(&mut Rng, &Sound)) {
 
 fn is_usable(device: &Device) -> bool {
     device.fault.is_none()
-        && device.vitals.signals.iter().all(|own| own.severity != Severity::Fatal)
+        && device.vitals.signals.iter().all(|signal| signal.severity != Severity::Fatal)
 }
 
-/// The kernel numbers whatever there is one of for each device.
+/// Whether the path belongs to one device. The kernel numbers whatever each device has one of.
 fn is_of_one_device(path: &Path) -> bool {
     let is_numbered = |name: &str| {
-        name.ends_with(|c: char| c.is_ascii_digit()) && !name.starts_with("pci") && name != "soc0"
+        name.ends_with(|character: char| character.is_ascii_digit())
+            && !name.starts_with("pci")
+            && name != "soc0"
     };
     ["sys", "dev", "proc"].iter().any(|tree| path.starts_with(tree))
         && path.iter().any(|name| is_numbered(name.to_str().unwrap()))
@@ -59,7 +63,7 @@ pub fn a_damaged_device_costs_no_other() {
         let agent = Agent::new(&subject.root, "");
         let (now, edits_now) = (agent.discover(), agent.prepare(&found.devices));
         let is_harmed = |old: &&Device| {
-            let facts = |own: &Device| (own.id.clone(), own.model.clone(), own.memory);
+            let facts = |device: &Device| (device.id.clone(), device.model.clone(), device.memory);
             let new = now.devices.iter().find(|new| new.name == old.name);
             !new.is_some_and(|new| is_usable(new) && facts(new) == facts(old))
                 || edits_now.get(&old.name) != edits.get(&old.name)
@@ -70,7 +74,8 @@ pub fn a_damaged_device_costs_no_other() {
 
         let mut nodes = BTreeSet::new();
         for device in now.devices.iter().filter(|device| is_usable(device)) {
-            for node in edits_now.get(&device.name).into_iter().flatten().flat_map(|own| &own.nodes)
+            for node in
+                edits_now.get(&device.name).into_iter().flatten().flat_map(|edits| &edits.nodes)
             {
                 // Instances of one GPU do share its node.
                 let is_new = nodes.insert(&node.container_path);
@@ -100,7 +105,8 @@ pub fn any_host_gives_valid_devices() {
     });
 }
 
-/// However it was saved it gives the same, and however it is damaged only what the host has.
+/// A Jetson's list gives the same edits however it was saved, and however it is damaged only files
+/// that the host has.
 pub fn board_lists() {
     let Sound { subject, found, edits } = Sound::new("jetson");
     let list = std::fs::read_to_string(subject.root.join(BOARD_LIST)).unwrap();
@@ -132,7 +138,7 @@ pub fn board_lists() {
     });
 }
 
-/// Its header, its tables and the name that it states.
+/// Damages a library's header, its tables and the name that it states.
 pub fn libraries() {
     let Sound { subject, found, .. } = Sound::new("jetson");
     let (agent, tree) = (Agent::new(&subject.root, ""), Tree::open(&subject.root));
@@ -146,7 +152,7 @@ pub fn libraries() {
     let sound = polydra_sim::nvidia::libcuda();
     assert!(names_of(sound).contains(&"libcuda.so.1".into()));
     let mut with_path = sound.to_vec();
-    with_path[sound.windows(12).position(|own| own == b"libcuda.so.1").unwrap() + 3] = b'/';
+    with_path[sound.windows(12).position(|bytes| bytes == b"libcuda.so.1").unwrap() + 3] = b'/';
     assert!(names_of(&with_path).contains(&"libown.so.1.2".into()));
     check(100, |rng| {
         let mut library = sound.to_vec();

@@ -10,9 +10,9 @@ use polydra_model::{Discovery, Edits, Reading, Value};
 const MOST_TEXT_BYTES: usize = 1024;
 
 fn is_word(text: &str, inner: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    let is_edge = |character: char| character.is_ascii_alphanumeric();
     (text.len() <= 63 && text.starts_with(is_edge) && text.ends_with(is_edge))
-        && text.chars().all(|c| is_edge(c) || inner.contains(c))
+        && text.chars().all(|character| is_edge(character) || inner.contains(character))
 }
 
 pub fn discovery(found: &Discovery) {
@@ -27,7 +27,8 @@ pub fn discovery(found: &Discovery) {
             assert!(!is_long, "{name}: {attribute} is {value}");
         }
         assert!(device.fabric.iter().all(|fabric| is_word(fabric, "-_.")), "{:?}", device.fabric);
-        let signals = device.vitals.signals.iter().flat_map(|own| [&own.code, &own.detail]);
+        let signals =
+            device.vitals.signals.iter().flat_map(|signal| [&signal.code, &signal.detail]);
         let facts = [&device.id, &device.product, &device.firmware, &device.driver_version];
         for text in facts.into_iter().chain(&device.fault).chain(signals) {
             assert!(text.len() <= MOST_TEXT_BYTES, "{name} has a text of {} bytes", text.len());

@@ -1,3 +1,5 @@
+//! The opaque config of a claim, which any tenant can write.
+
 use polydra_api::DeviceConfig;
 use serde_json::{Value, json};
 
@@ -21,11 +23,12 @@ mod properties {
             let mut parameters: Value = serde_json::from_str(SAMPLE).unwrap();
             (0..rng.u8(1..3)).for_each(|_| mutate::json(rng, &mut parameters));
             let parsed = DeviceConfig::parse(&parameters, &["NCCL"]);
-            let config =
-                match parsed.and_then(|own| own.check_settings(families.iter()).map(|()| own)) {
-                    Ok(config) => config,
-                    Err(error) => return assert!(error.to_string().len() <= 1024, "{error}"),
-                };
+            let config = match parsed
+                .and_then(|config| config.check_settings(families.iter()).map(|()| config))
+            {
+                Ok(config) => config,
+                Err(error) => return assert!(error.to_string().len() <= 1024, "{error}"),
+            };
             assert!(parameters.is_object(), "{parameters}");
             for (name, value) in &config.env {
                 assert_eq!(parameters["env"][name], *value);

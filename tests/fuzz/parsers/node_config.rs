@@ -1,3 +1,5 @@
+//! The node's config file, which an admin writes.
+
 use std::path::Path;
 
 use polydra_config::{ConfigFile, NodeSoftware};
@@ -5,7 +7,7 @@ use polydra_families::{Families, Flags};
 use polydra_model::{Device, Discovery, Labels};
 
 const HEAD: &str = "apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n";
-/// It has every field.
+/// A config with every field.
 const SAMPLE: &str =
     include_str!("../../compatibility/releases/0.1.0/node-configs/every-field.yaml");
 
@@ -110,7 +112,8 @@ mod limits {
             |body| format!("{HEAD}settings: {{nvidia: {{devicePluginConfig: {body}}}}}");
         let deep = |depth| format!("{{a: {}{}}}", "[".repeat(depth), "]".repeat(depth));
         assert!(parse(free_form(deep(56))).is_ok());
-        let level = |n| format!("a{n}: &a{n} [{}],", format!("*a{},", n - 1).repeat(9));
+        let level =
+            |depth| format!("a{depth}: &a{depth} [{}],", format!("*a{},", depth - 1).repeat(9));
         let laughs = format!("{{a0: &a0 [x], {}}}", (1..12).map(level).collect::<String>());
         for body in [deep(65), deep(100_000), laughs] {
             for body in [format!("{body:?}"), body] {

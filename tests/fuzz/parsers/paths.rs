@@ -30,7 +30,7 @@ mod properties {
             let (host, reference) = (Host::new(&root), Root::open(&root).unwrap());
             for _ in 0..50 {
                 let path = Path::new("/").join(any_path(rng));
-                let found = host.resolve(&path).ok().map(|own| host.path(own));
+                let found = host.resolve(&path).ok().map(|resolved| host.path(resolved));
                 if let Some(found) = &found {
                     assert!(found.starts_with(&root), "{path:?}");
                     assert_eq!(found.canonicalize().unwrap(), *found, "{path:?}");

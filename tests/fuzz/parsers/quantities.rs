@@ -1,20 +1,10 @@
-//! The agent, `explain` and `claim` each read quantities, and must agree on what one is worth.
-
-#[path = "../../../cli/src/explain/amount.rs"]
-#[allow(dead_code)]
-mod amount;
-#[path = "../../../cli/src/claim/quantity.rs"]
-#[allow(dead_code)]
-mod quantity;
+//! Kubernetes quantities, against a value that is worked out without parsing.
 
 mod properties {
     use polydra_fuzz::{Rng, check, mutate, pick};
-    use polydra_slices::whole_number;
+    use polydra_model::{Quantity, WrittenQuantity};
 
-    use super::amount::Amount;
-    use super::quantity::Quantity;
-
-    /// Each with its worth in thousandths.
+    /// Each suffix with its value in thousandths.
     #[rustfmt::skip]
     const UNITS: &[(&str, u128)] = &[
         ("m", 1), ("", 1000), ("k", 1_000_000), ("M", 1_000_000_000), ("G", 1_000_000_000_000),
@@ -22,7 +12,7 @@ mod properties {
         ("Ei", 1000 << 60), ("e3", 1_000_000), ("E+2", 100_000), ("e-2", 10),
     ];
 
-    /// Its text, and its worth in millionths.
+    /// A random quantity's text, and its value in millionths.
     fn quantity(rng: &mut Rng) -> (String, u128) {
         let (whole, thousandths) = (rng.u32(..) >> rng.u8(..32), *pick(rng, &[0, 1, 250, 999]));
         let (suffix, unit) = pick(rng, UNITS);
@@ -32,32 +22,36 @@ mod properties {
     }
 
     #[test]
-    fn each_reader_gets_the_exact_worth() {
+    fn a_quantity_has_its_exact_value_and_is_read_back_as_it_is_printed() {
         check(5000, |rng| {
             let ((text, worth), count) = (quantity(rng), rng.u32(1..=64));
             let whole = worth.div_ceil(1_000_000);
-            assert_eq!(whole_number(&text), whole.try_into().ok(), "{text}");
-            let amount = Amount::parse(&text).unwrap();
-            assert_eq!(Amount::parse(&amount.to_string()), Some(amount), "{text}");
+            let amount: Quantity = text.parse().unwrap();
+            assert_eq!(amount.to_u64(), whole.try_into().ok(), "{text}");
+            assert_eq!(amount.to_string().parse(), Ok(amount), "{text}");
             if u64::try_from(whole).is_ok() {
                 assert_eq!(amount.whole(), whole as i128, "{text}");
-                let product = Quantity::parse(&text).unwrap().times(count).to_string();
-                let sum = (0..count).map(|_| amount).sum();
-                assert_eq!(Amount::parse(&product), Some(sum), "{count} times {text}");
+                let product = text.parse::<WrittenQuantity>().unwrap().times(count).to_string();
+                let sum: Quantity = (0..count).map(|_| amount).sum();
+                assert_eq!(product.parse(), Ok(sum), "{count} times {text}");
             }
         });
     }
 
     #[test]
-    fn they_agree_on_whatever_both_accept() {
+    fn damaged_text_is_refused_or_has_one_value() {
         check(5000, |rng| {
             let (text, _) = quantity(rng);
             let text = String::from_utf8_lossy(&mutate::bytes(rng, text.as_bytes())).into_owned();
-            if let Some((whole, amount)) = whole_number(&text).zip(Amount::parse(&text)) {
+            let parsed = text.parse::<Quantity>();
+            if let Ok(amount) = parsed
+                && let Some(whole) = amount.to_u64()
+            {
                 assert_eq!(amount.whole(), i128::from(whole), "{text}");
             }
-            if let Ok(own) = Quantity::parse(&text) {
-                assert!(!own.exceeds(&Quantity::parse(&own.to_string()).unwrap()), "{text}");
+            if let Ok(written) = text.parse::<WrittenQuantity>() {
+                assert_eq!(parsed, Ok(written.value()), "{text}");
+                assert_eq!(written.to_string().parse(), Ok(written.value()), "{text}");
             }
         });
     }

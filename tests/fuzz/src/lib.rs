@@ -3,6 +3,7 @@
 //! A plain run tries the same first seeds every time. `hack/fuzz` sets `POLYDRA_FUZZ_SEED`, the
 //! first seed, and `POLYDRA_FUZZ_SECONDS`, for how long each property goes on from there.
 
+#![deny(missing_docs)]
 #![allow(clippy::indexing_slicing, clippy::panic)]
 
 pub mod mutate;
@@ -22,6 +23,7 @@ impl Drop for Case {
     }
 }
 
+/// Runs the property on this many seeds, or for as long as `hack/fuzz` says.
 pub fn check(cases: u64, mut property: impl FnMut(&mut Rng)) {
     let first = setting("POLYDRA_FUZZ_SEED").unwrap_or(0);
     let time = setting("POLYDRA_FUZZ_SECONDS").map(Duration::from_secs);
@@ -34,6 +36,7 @@ pub fn check(cases: u64, mut property: impl FnMut(&mut Rng)) {
     eprintln!("{done} cases from seed {first}");
 }
 
+/// One of the values, of which there must be at least one.
 pub fn pick<'a, T>(rng: &mut Rng, all: &'a [T]) -> &'a T {
     &all[rng.usize(..all.len())]
 }

@@ -15,11 +15,12 @@ const TOKENS: &[&str] = &[
     "~", "null", "é", "€", "\u{feff}", "\u{1b}[2J",
 ];
 
-/// One at the edge of a type.
+/// A number at the edge of what some type can hold.
 pub fn number(rng: &mut Rng) -> &'static str {
     rng.choice(Vec::from_iter(NUMBERS.split(' '))).unwrap_or_default()
 }
 
+/// Between one and `most` random bytes.
 pub fn noise(rng: &mut Rng, most: usize) -> Vec<u8> {
     (0..rng.usize(1..=most)).map(|_| rng.u8(..)).collect()
 }
@@ -34,9 +35,11 @@ pub fn text(rng: &mut Rng) -> String {
     (0..rng.u8(..5)).map(|_| word(rng)).collect()
 }
 
-/// Replaces one of its numbers, if it has any.
+/// Replaces one of the input's numbers, if it has any, with an extreme one.
 pub fn one_number(rng: &mut Rng, input: &[u8]) -> Vec<u8> {
-    let mut runs = Vec::from_iter(input.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()));
+    let mut runs = Vec::from_iter(
+        input.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()),
+    );
     let numbers = Vec::from_iter(runs.iter_mut().filter(|run| run[0].is_ascii_digit()));
     if let Some(run) = rng.choice(numbers) {
         *run = number(rng).as_bytes();
@@ -44,6 +47,7 @@ pub fn one_number(rng: &mut Rng, input: &[u8]) -> Vec<u8> {
     runs.concat()
 }
 
+/// The input with up to three random cuts, flips, repeats or insertions.
 pub fn bytes(rng: &mut Rng, input: &[u8]) -> Vec<u8> {
     let mut bytes = input.to_vec();
     for _ in 0..rng.u8(1..4) {
@@ -66,7 +70,7 @@ pub fn bytes(rng: &mut Rng, input: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Changes one place, usually a deep one.
+/// Changes one place in the value, usually a deep one.
 pub fn json(rng: &mut Rng, value: &mut Value) {
     let (goes_deeper, keeps_its_type) = (rng.u8(..8) > 0, rng.u8(..4) > 0);
     let children = match value {
@@ -84,8 +88,8 @@ pub fn json(rng: &mut Rng, value: &mut Value) {
             let moved = key.and_then(|key| fields.remove(&key)).filter(|_| rng.bool());
             fields.extend(moved.map(|moved| (text(rng), moved)));
         }
-        Value::String(own) if keeps_its_type => {
-            *own = String::from_utf8_lossy(&bytes(rng, own.as_bytes())).into();
+        Value::String(string) if keeps_its_type => {
+            *string = String::from_utf8_lossy(&bytes(rng, string.as_bytes())).into();
         }
         _ => {
             let number = serde_json::from_str(number(rng)).unwrap_or_default();

@@ -40,12 +40,32 @@ impl Wait {
             if accept(&seen) {
                 return Ok(seen);
             }
-            if started.elapsed() >= self.timeout {
-                return Err(seen);
-            }
-            let pause = started.elapsed() / 10;
-            std::thread::sleep(pause.min(self.longest_pause).max(self.shortest_pause));
+            let Some(pause) = self.pause_after(started.elapsed()) else { return Err(seen) };
+            std::thread::sleep(pause);
         }
+    }
+
+    /// Does what [`poll`](Self::poll) does, on Tokio's clock and without blocking the thread.
+    pub async fn poll_async<T>(
+        self,
+        mut look: impl AsyncFnMut() -> T,
+        accept: impl Fn(&T) -> bool,
+    ) -> Result<T, T> {
+        let started = tokio::time::Instant::now();
+        loop {
+            let seen = look().await;
+            if accept(&seen) {
+                return Ok(seen);
+            }
+            let Some(pause) = self.pause_after(started.elapsed()) else { return Err(seen) };
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    /// The pause before the next look, or `None` once the time is up.
+    fn pause_after(self, waited: Duration) -> Option<Duration> {
+        let pause = (waited / 10).min(self.longest_pause).max(self.shortest_pause);
+        (waited < self.timeout).then_some(pause)
     }
 
     /// Returns the first success, or the last error before the timeout.

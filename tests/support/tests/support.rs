@@ -184,3 +184,14 @@ fn a_wait_returns_the_accepted_value_or_else_the_last() {
 fn a_timeout_says_what_was_awaited_and_what_was_seen() {
     Wait::up_to(Duration::from_millis(30)).for_value("a seven", || 6, |number| *number == 7);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_pause_grows_with_the_time_waited_up_to_its_limit() {
+    let [second, two, minute] = [1, 2, 60].map(Duration::from_secs);
+    let (started, mut times) = (Instant::now(), Vec::new());
+    let wait = Wait::up_to(minute).every(second).slowing_to(two);
+    wait.poll_async(async || times.push(started.elapsed()), |()| false).await.unwrap_err();
+    let pauses = Vec::from_iter(times.windows(2).map(|pair| pair[1] - pair[0]));
+    assert_eq!((pauses[0], pauses.last()), (second, Some(&two)));
+    assert!((minute..minute + two).contains(&started.elapsed()));
+}

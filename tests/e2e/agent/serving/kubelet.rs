@@ -60,7 +60,8 @@ impl Kubelet {
         self.receive_vendor_list();
     }
 
-    /// Takes the vendor's list for ours. The count stays the same, so the Node's status shows nothing.
+    /// Takes the vendor's list for ours. The count stays the same, so the Node's status shows
+    /// nothing.
     pub fn receive_vendor_list(&self) {
         self.state.lock().unwrap().ids = vec!["the vendor's".into()];
     }

@@ -23,12 +23,12 @@ fn set(host: &Host, line: &str, is_on: bool, also: impl FnOnce() -> Result<()>) 
     } else {
         lines.remove(&line)
     };
-    let own = lines.iter().filter(|(node, _)| *node == host.name);
-    nvidia::set_faults(&host.tree(), &own.map(|(_, line)| line.as_str()).collect::<String>())?;
+    let of_host = lines.iter().filter(|(node, _)| *node == host.name);
+    nvidia::set_faults(&host.tree(), &of_host.map(|(_, line)| line.as_str()).collect::<String>())?;
     also()
 }
 
-/// One GPU, or the whole library.
+/// Makes NVML hang, for one GPU or for the whole library.
 pub fn hang(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let bus = pick(rng, host.hardware(), "GPU")?.bus;
     let line = if rng.bool() { "nvml hang".into() } else { format!("nvml hang {bus:02x}:00.0") };
@@ -36,7 +36,7 @@ pub fn hang(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     Ok(Hit::of(&line).until(move || set(host, &line, false, || Ok(()))))
 }
 
-/// It falls off the bus, and returns.
+/// Makes a GPU fall off the bus until the fault is undone.
 pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     if rng.u8(..3) == 0 && !host.amd_buses.is_empty() {
         return lose_amd(host, rng);

@@ -10,7 +10,8 @@ use super::{Hit, agents, pick};
 use crate::hosts::{AGENT_DIR, CDI_DIR, Host, name_of};
 use crate::within;
 
-/// More than either holds, so that no other disk could ever be filled.
+/// The most that is written. It is more than either file system holds, and too little to fill any
+/// other.
 const MOST_BYTES: u64 = 20 << 20;
 
 fn either(rng: &mut Rng) -> &'static str {
@@ -21,7 +22,7 @@ pub fn fill(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let dir = either(rng);
     let path = host.path(dir)?;
     let write = |size| {
-        // With no name it is freed when it is closed.
+        // A file with no name is freed when it is closed.
         let mut file = tempfile::tempfile_in(&path)?;
         let written = io::copy(&mut io::repeat(0).take(size), &mut file);
         // The disk then gives back what it had set aside for the delayed write.
@@ -40,7 +41,8 @@ pub fn fill(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     }))
 }
 
-/// As the agent sees it. The kernel will not remount a file system that has a file open for writing.
+/// Makes a directory read-only in the agent's mounts alone, since the kernel will not remount a
+/// file system that has a file open for writing.
 pub fn make_read_only(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let (dir, agent) = (either(rng), pick(rng, agents(host)?, "agent")?);
     let dir = if dir == CDI_DIR { "/var/run/cdi" } else { dir };
@@ -78,10 +80,10 @@ pub fn damage_ledger(host: &Host, rng: &mut Rng) -> Result<Hit> {
 
 pub fn delete_cdi_files(host: &Host, rng: &mut Rng) -> Result<Hit> {
     let (is_all, files) = (rng.bool(), host.cdi_files()?);
-    let one = pick(rng, files.clone(), "file")?;
-    fs::remove_file(&one)?;
+    let chosen = pick(rng, files.clone(), "file")?;
+    fs::remove_file(&chosen)?;
     if is_all {
         files.iter().for_each(|file| drop(fs::remove_file(file)));
     }
-    Ok(Hit::of(if is_all { "all".into() } else { name_of(&one) }))
+    Ok(Hit::of(if is_all { "all".into() } else { name_of(&chosen) }))
 }

@@ -1,4 +1,4 @@
-//! Does each fault, and undoes those that do not end by themselves.
+//! Injects each fault, and undoes those that do not end by themselves.
 
 mod devices;
 mod disks;
@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::sync::Mutex;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
+use polydra_test_support::Wait;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::api::{PODS, RESOURCES, items};
@@ -80,18 +81,17 @@ pub fn inject(run: &'static Run, round: &Round, fault: &Fault) {
     lock(&UNDER_WAY).remove(&(host.name, kind));
 }
 
-/// A prepare or a release is then under way.
+/// Waits a while for the ledger to change, which means that a prepare or a release is under way.
 fn await_ledger_change(host: &Host) {
     let Ok(ledger) = host.path(&format!("{AGENT_DIR}/ledger")) else { return };
     let look = || fs::metadata(&ledger).and_then(|dir| dir.modified()).ok();
-    let (started, before) = (Instant::now(), look());
-    while look() == before && started.elapsed() < AIM {
-        sleep(Duration::from_millis(2));
-    }
+    let before = look();
+    // The fault lands all the same on a node where nothing happens.
+    _ = Wait::up_to(AIM).every(Duration::from_millis(2)).poll(look, |now| *now != before);
 }
 
 fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
-    let (host, rng) = (fault.host, &mut Rng::with_seed(fault.dice));
+    let (host, rng) = (fault.host, &mut Rng::with_seed(fault.seed));
     match fault.kind {
         Kind::KillAgent => kill(host, &pick(rng, agents(host)?, "agent")?),
         Kind::KillController => {
@@ -122,8 +122,9 @@ fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
         Kind::DamageLedger => disks::damage_ledger(host, rng),
         Kind::DeleteCdiFiles => disks::delete_cdi_files(host, rng),
         Kind::DeleteSlices => {
-            let own = format!("fieldSelector=spec.nodeName%3D{}", host.name);
-            let count = items(&run.api.delete(&format!("{RESOURCES}/resourceslices?{own}"))?).len();
+            let on_node = format!("fieldSelector=spec.nodeName%3D{}", host.name);
+            let count =
+                items(&run.api.delete(&format!("{RESOURCES}/resourceslices?{on_node}"))?).len();
             ensure!(count > 0, "there is no slice");
             Ok(Hit::of(count.to_string()))
         }
@@ -165,7 +166,7 @@ fn pick<T>(rng: &mut Rng, among: Vec<T>, what: &str) -> Result<T> {
     rng.choice(among).with_context(|| format!("there is no {what}"))
 }
 
-/// A reboot undoes it too.
+/// Wraps an undo that is needless once the node has rebooted.
 fn unless_rebooted(
     host: &'static Host,
     undo: impl FnOnce() -> Result<()> + 'static,
@@ -181,19 +182,20 @@ fn unless_rebooted(
     })
 }
 
-/// The IDs on the node of the processes that were started as this program, with no such argument.
+/// The IDs, on the node, of the processes that run this program with no argument that starts with
+/// `without`.
 fn running(host: &Host, program: &str, without: &str) -> Result<Vec<String>> {
-    let is_it = |line: String| {
+    let is_match = |line: String| {
         let mut words = line.split('\0');
         words.next().is_some_and(|first| first.rsplit('/').next() == Some(program))
             && !words.any(|word| word.starts_with(without))
     };
     let mut processes = host.processes()?;
-    processes.retain(|process| fs::read_to_string(process.join("cmdline")).is_ok_and(is_it));
+    processes.retain(|process| fs::read_to_string(process.join("cmdline")).is_ok_and(is_match));
     Ok(processes.iter().map(|process| name_of(process)).collect())
 }
 
-/// Two during an upgrade.
+/// The node's agent processes, of which there are two during an upgrade.
 fn agents(host: &Host) -> Result<Vec<String>> {
     running(host, "polydra-node", "--nvml-child")
 }
@@ -203,7 +205,7 @@ fn kill_service(host: &Host, name: &str) -> Result<Hit> {
 }
 
 fn kill(host: &Host, process: &str) -> Result<Hit> {
-    // Its directory stands for it, whatever its ID is outside the node.
+    // A process's directory in /proc serves as a pidfd, whatever its ID is outside the node.
     pidfd_send_signal(fs::File::open(host.path(&format!("/proc/{process}"))?)?, Signal::KILL)?;
     Ok(Hit::of(""))
 }

@@ -26,7 +26,8 @@ pub fn succeed() -> Result<Hit> {
     Ok(Hit::of(format!("of both nodes, to {other}")))
 }
 
-/// Without the hook that would refuse it, as a tool that only applies manifests would do it.
+/// Upgrades to a missing image. It skips the hook that would refuse that, as does a tool that only
+/// applies manifests.
 pub fn fail(run: &'static Run) -> Result<Hit> {
     let mut tag = lock(&TAG);
     setup::install_chart(MISSING, &["--no-hooks"])?;

@@ -24,9 +24,9 @@ pub enum Ask {
     Everything,
     /// One AMD GPU, through the class.
     Class,
-    /// So many of NVIDIA's extended resource, and no claim.
+    /// This many of NVIDIA's extended resource, and no claim.
     Old(usize),
-    /// So many of AMD's.
+    /// This many of AMD's extended resource, and no claim.
     OldAmd(usize),
 }
 
@@ -36,7 +36,7 @@ impl Ask {
     }
 
     pub fn name(&self) -> String {
-        format!("{self:?}").to_lowercase().replace(|c: char| !c.is_alphanumeric(), "")
+        format!("{self:?}").to_lowercase().chars().filter(char::is_ascii_alphanumeric).collect()
     }
 }
 
@@ -83,7 +83,8 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
     Some(json!({"metadata": {"name": template_name(host, ask)}, "spec": spec}))
 }
 
-/// Process 1 ignores SIGTERM, so a pod that is deleted by force keeps its devices for its whole grace period.
+/// Process 1 ignores SIGTERM, so a pod that is deleted by force keeps its devices for its whole
+/// grace period.
 pub fn pod(host: &Host, name: &str, ask: &Ask) -> Value {
     let (resources, claims) = match ask {
         Ask::Old(count) => (json!({"limits": {GPU: count}}), json!([])),

@@ -1,4 +1,5 @@
-//! Pods that come and go, and want more than a node has, so that what is freed is asked for at once.
+//! Pods that come and go, and want more than a node has, so that what is freed is asked for at
+//! once.
 
 mod manifests;
 pub mod overlap;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
 pub use manifests::{Ask, CLASS, VARIABLE};
+use polydra_test_support::Wait;
 
 use crate::Run;
 use crate::api::{PODS, RESOURCES, items, text};
@@ -29,15 +31,15 @@ pub struct Workload<'a> {
 #[derive(PartialEq)]
 enum Outcome {
     Ran,
-    /// A controller would replace it.
+    /// The pod failed or was deleted, and a controller would replace it.
     Lost,
-    /// It waited for an API that its node has left.
+    /// The pod waited for an API that its node has left.
     Unwanted,
 }
 
 impl Workload<'_> {
     pub fn start<'a>(&'a self, scope: &'a Scope<'a, '_>) {
-        let mut rng = Rng::with_seed(self.round.dice);
+        let mut rng = Rng::with_seed(self.round.seed);
         for host in &HOSTS {
             for (slot, ask) in self.asks(host).into_iter().enumerate() {
                 let mut rng = rng.fork();
@@ -70,7 +72,7 @@ impl Workload<'_> {
         asks
     }
 
-    /// One pod after another, until it is calm and one has run since.
+    /// Runs one pod after another, until the faults have ended and a pod has run since.
     pub fn keep(&self, host: &Host, slot: &str, ask: &Ask, mut lifetime: impl FnMut() -> Duration) {
         for serial in 1.. {
             let name =
@@ -142,10 +144,12 @@ impl Workload<'_> {
         let path = format!("{PODS}/{name}");
         self.insist(|| self.run.api.delete(&format!("{path}?gracePeriodSeconds=1")))?;
         let deleted = Instant::now();
-        while !self.run.api.get(&path).is_ok_and(|pod| pod.is_null()) {
-            ensure!(!self.is_late() || deleted.elapsed() < self.run.patience, "it does not end");
-            sleep(2 * TICK);
-        }
+        let is_gone = || self.run.api.get(&path).is_ok_and(|pod| pod.is_null());
+        // The time is up only once the faults have ended, however long they take.
+        let is_overdue = || self.is_late() && deleted.elapsed() >= self.run.patience;
+        let wait = Wait::up_to(Duration::MAX).every(2 * TICK);
+        let has_ended = wait.poll(is_gone, |is_gone| *is_gone || is_overdue());
+        ensure!(has_ended == Ok(true), "it does not end");
         Ok(())
     }
 

@@ -9,8 +9,8 @@ use crate::api::{PODS, RESOURCES};
 use crate::hosts::{HOSTS, Host, SHARES, Use};
 use crate::{Run, within};
 
-/// For a whole GPU, shares and a part in turn: a pod that has all there is gets deleted by force, and
-/// the scheduler gives the same to another while the first one's container is still stopping.
+/// For a whole GPU, shares and a part in turn: a pod that has all there is gets deleted by force,
+/// and the scheduler gives the same to another while the first one's container is still stopping.
 pub fn provoke(run: &Run) -> Result<&'static Host> {
     let host = HOSTS.iter().find(|host| host.count(Use::Split) > 0).context("no node has parts")?;
     for ask in [Ask::Whole, Ask::Shares(SHARES), Ask::Part("7g.80gb".into())] {

@@ -1,6 +1,7 @@
 //! On random classes and a random fleet, the scheduler allocates what the controller counts.
 //!
-//! The fleet is one slice on a Node with no kubelet. With admin access, no claim takes from another.
+//! The fleet is one slice on a Node with no kubelet. With admin access, no claim takes from
+//! another.
 
 use fastrand::Rng;
 
@@ -17,7 +18,7 @@ fn pick<T: Copy>(rng: &mut Rng, values: &[T]) -> T {
     values[rng.usize(..values.len())]
 }
 
-/// Keeps each field once in so many times.
+/// Keeps each field with a chance of one in `one_in`.
 fn some_of(rng: &mut Rng, one_in: u8, mut fields: Value) -> Value {
     fields.as_object_mut().unwrap().retain(|_, _| rng.u8(..one_in) == 0);
     fields
@@ -36,12 +37,13 @@ fn random_spec(rng: &mut Rng, namespace: &str) -> Value {
             "model": pick(rng, &MODELS), "stack": "s1", "maxMemoryGiB": 80,
             "interconnect": pick(rng, &LINKS), "driverVersion": rng.choice(range),
         });
-        let mut own = some_of(rng, 4, limits);
-        own["name"] = format!("i{index}").into();
-        own["vendor"] = pick(rng, &["v1", "v2"]).into();
-        own["stage"] = pick(rng, &["validated", "validated", "canary", "retired"]).into();
-        own["namespaces"] = json!([namespace]);
-        own
+        let mut implementation = some_of(rng, 4, limits);
+        implementation["name"] = format!("i{index}").into();
+        implementation["vendor"] = pick(rng, &["v1", "v2"]).into();
+        implementation["stage"] =
+            pick(rng, &["validated", "validated", "canary", "retired"]).into();
+        implementation["namespaces"] = json!([namespace]);
+        implementation
     });
     json!({"capabilities": capabilities, "implementations": implementations.collect::<Value>()})
 }
@@ -51,8 +53,10 @@ fn random_device(rng: &mut Rng, index: usize) -> Value {
     let attributes = json!({
         "vendor": text(&["v1", "v2"]), "model": text(&MODELS), "stack": text(&["s1", ""]),
         "precisions": text(&["", "bf16,fp8", "bf16,fp8fnuz"]), "interconnect": text(&LINKS),
-        "partition": text(&["", "", "", "core"]), "memoryGiB": {"int": pick(rng, &[0, 79, 80, 192])},
-        "shared": {"bool": rng.u8(..5) == 0}, "rdma": {"bool": rng.bool()}, "ecc": {"bool": rng.bool()},
+        "partition": text(&["", "", "", "core"]),
+        "memoryGiB": {"int": pick(rng, &[0, 79, 80, 192])},
+        "shared": {"bool": rng.u8(..5) == 0}, "rdma": {"bool": rng.bool()},
+        "ecc": {"bool": rng.bool()},
         "driverVersion": {"version": pick(rng, &["0.0.0", "6.12.12", "550.54.0", "550.163.1"])},
     });
     json!({"name": format!("d{index}"), "attributes": attributes})
@@ -62,8 +66,11 @@ fn random_device(rng: &mut Rng, index: usize) -> Value {
 fn the_scheduler_allocates_the_devices_that_the_controller_counts() {
     let (case, rng) = (Case::new(), &mut Rng::with_seed(SEED));
     kubectl(&["label", "namespace", &case.namespace, "resource.kubernetes.io/admin-access=true"]);
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": {"imagined": ""}},
-        "spec": {"taints": [{"key": "imagined", "effect": "NoExecute"}]}, "status": {"allocatable": {"pods": 100}}});
+    let node = json!({
+        "apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE, "labels": {"imagined": ""}},
+        "spec": {"taints": [{"key": "imagined", "effect": "NoExecute"}]},
+        "status": {"allocatable": {"pods": 100}},
+    });
     case.apply_globally(&node);
     let devices: Value = (0..32).map(|index| random_device(rng, index)).collect();
     let pool = json!({"name": NODE, "generation": 1, "resourceSliceCount": 1});
@@ -82,17 +89,10 @@ fn the_scheduler_allocates_the_devices_that_the_controller_counts() {
             Err(refusal) => assert_contains(&refusal, "implementations["),
         }
     }
-    let mut counted = serde_json::Map::new();
-    for class in classes {
-        let status = class.await_ready("Generated");
-        counted.insert(class.name.clone(), status["matching"].clone());
-        for own in status["implementations"].as_array().unwrap() {
-            let offered =
-                if own["stage"] == "retired" { json!(0) } else { own["matching"].clone() };
-            counted.insert(format!("{}.impl.{}", class.name, text(&own["name"])), offered);
-        }
-    }
-    assert!(counted.values().filter(|count| **count != 0).count() > CLASSES, "{counted:?}");
+    let count = || counted(&classes);
+    let counted = wait_for("the controller to count the slice", count, |counted| {
+        counted.values().filter(|count| **count != 0).count() > CLASSES
+    });
 
     let objects = counted.keys().flat_map(|name| {
         let all = json!({"deviceClassName": name, "allocationMode": "All", "adminAccess": true});
@@ -110,10 +110,27 @@ fn the_scheduler_allocates_the_devices_that_the_controller_counts() {
         ]
     });
     case.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects.collect::<Value>()}));
-    wait_for("the scheduler to agree", || allocated(&case), |allocated| *allocated == counted);
+    let both = || (allocated(&case), count());
+    wait_for("the scheduler to agree", both, |(allocated, counted)| allocated == counted);
 }
 
-/// How many devices each pod got. One that the scheduler has not decided on is left out.
+/// How many devices each DeviceClass offers, according to the controller.
+fn counted(classes: &[Class]) -> serde_json::Map<String, Value> {
+    let mut counted = serde_json::Map::new();
+    for class in classes {
+        let status = class.await_ready("Generated");
+        counted.insert(class.name.clone(), status["matching"].clone());
+        for implementation in status["implementations"].as_array().unwrap() {
+            let is_retired = implementation["stage"] == "retired";
+            let offered = if is_retired { json!(0) } else { implementation["matching"].clone() };
+            counted
+                .insert(format!("{}.impl.{}", class.name, text(&implementation["name"])), offered);
+        }
+    }
+    counted
+}
+
+/// How many devices each pod got. A pod that the scheduler has not decided on is left out.
 fn allocated(case: &Case) -> serde_json::Map<String, Value> {
     let list = |kind| case.get(kind)["items"].as_array().unwrap().clone();
     let (pods, claims) = (list("pods"), list("resourceclaims"));

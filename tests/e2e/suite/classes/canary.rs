@@ -9,15 +9,17 @@ const BINDING: &str = "validatingadmissionpolicybinding/polydra-canaries";
 fn routes(device_class: &str) -> Vec<Value> {
     let served = kubectl(&["api-versions"]);
     let mut routes = Vec::new();
-    for version in ["v1", "v1beta2", "v1beta1"].map(|own| format!("resource.k8s.io/{own}")) {
+    for version in ["v1", "v1beta2", "v1beta1"].map(|name| format!("resource.k8s.io/{name}")) {
         let exactly = |name, class| match version.ends_with("v1beta1") {
             true => json!({"name": name, "deviceClassName": class}),
             false => json!({"name": name, "exactly": {"deviceClassName": class}}),
         };
         let plain = "accelerator.polydra.dev";
-        let choices = json!([{"name": "a", "deviceClassName": plain}, {"name": "b", "deviceClassName": device_class}]);
+        let choices = json!([
+            {"name": "a", "deviceClassName": plain}, {"name": "b", "deviceClassName": device_class},
+        ]);
         let mut shapes = vec![json!([exactly("a", plain), exactly("b", device_class)])];
-        // Before 1.34 it needs a gate.
+        // Before 1.34, `firstAvailable` needs a gate.
         if RESOURCE_API.ends_with("/v1") {
             shapes.push(json!([{"name": "gpu", "firstAvailable": choices}]));
         }
@@ -26,7 +28,10 @@ fn routes(device_class: &str) -> Vec<Value> {
             for (kind, spec) in
                 [("ResourceClaimTemplate", json!({"spec": spec})), ("ResourceClaim", spec)]
             {
-                routes.push(json!({"apiVersion": version, "kind": kind, "metadata": {"name": "route"}, "spec": spec}));
+                routes.push(json!({
+                    "apiVersion": version, "kind": kind, "metadata": {"name": "route"},
+                    "spec": spec,
+                }));
             }
         }
     }
@@ -83,7 +88,7 @@ fn only_its_namespaces_reach_a_canary_by_any_route() {
 
     class.patch(json!({"op": "remove", "path": "/spec/implementations/1"}));
     class.await_ready("Generated");
-    assert_eq!(class.device_classes(), ["routes", "routes.impl.h100"]);
+    await_eq(|| class.device_classes(), ["routes", "routes.impl.h100"]);
     assert_refused(&pilot, "routes.impl.mi300x");
     assert!(is_ready(&pilot.pod("pilot")));
 }
@@ -128,10 +133,10 @@ fn a_canary_has_no_device_class_while_its_policy_is_not_enforced() {
         &class.await_ready("Unguarded").to_string(),
         "polydra-canaries is not enforced",
     );
-    assert_eq!(class.device_classes(), ["unguarded", "unguarded.impl.h100"]);
+    await_eq(|| class.device_classes(), ["unguarded", "unguarded.impl.h100"]);
 
     set_action("Deny");
     class.await_ready("Generated");
-    assert_eq!(class.device_classes().len(), 3);
+    await_eq(|| class.device_classes().len(), 3);
     assert_refused(&case, "unguarded.impl.mi300x");
 }

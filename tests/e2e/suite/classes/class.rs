@@ -7,10 +7,13 @@ pub struct Class {
 }
 
 pub fn manifest(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
-/// The H100s are validated, and the MI300Xs are in this stage for this namespace.
+/// A spec in which the H100s are validated, and the MI300Xs are in this stage for this namespace.
 pub fn rollout(stage: &str, namespace: &str) -> Value {
     json!({"capabilities": {"minMemoryGiB": 80}, "implementations": [
         {"name": "h100", "model": "h100", "stage": "validated"},
@@ -58,7 +61,7 @@ impl Class {
     pub fn await_counts(&self, expected: &[[u64; 2]]) -> Value {
         self.await_status(|status| {
             let each = status["implementations"].as_array().into_iter().flatten();
-            each.map(|own| json!([own["matching"], own["free"]])).collect::<Value>()
+            each.map(|entry| json!([entry["matching"], entry["free"]])).collect::<Value>()
                 == json!(expected)
         })
     }
@@ -73,7 +76,7 @@ impl Class {
         class["status"].clone()
     }
 
-    /// Its DeviceClasses, but for those of runtimes.
+    /// The names of the class's DeviceClasses, but for those of runtimes.
     pub fn device_classes(&self) -> Vec<String> {
         let all = items(&["deviceclasses", &format!("-l=polydra.dev/class={}", self.name)]);
         let names = all.iter().map(|class| text(&class["metadata"]["name"]));

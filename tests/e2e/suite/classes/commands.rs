@@ -1,4 +1,5 @@
-//! What `polydra claim` and `polydra quota` write, and the roles, before a real API server and scheduler.
+//! What `polydra claim` and `polydra quota` write, and the chart's roles, tried on a real API
+//! server and scheduler.
 
 use std::time::{Duration, Instant};
 
@@ -11,8 +12,12 @@ fn class(case: &Case, models: &[&str]) -> String {
     let implementations =
         models.iter().map(|model| json!({"name": model, "model": model, "stage": "validated"}));
     case.apply_globally(&json!({
-        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "metadata": {"name": case.namespace},
-        "spec": {"capabilities": {"hostPerDevice": {"memory": "2Mi"}}, "implementations": Vec::from_iter(implementations)},
+        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
+        "metadata": {"name": case.namespace},
+        "spec": {
+            "capabilities": {"hostPerDevice": {"memory": "2Mi"}},
+            "implementations": Vec::from_iter(implementations),
+        },
     }));
     kubectl(&["wait", "acceleratorclass", &case.namespace, "--for=condition=Ready"]);
     case.namespace.clone()
@@ -82,7 +87,9 @@ fn no_variant_of_a_class_escapes_its_quota() {
     let used = || case.get(&format!("resourcequota/{class}"))["status"]["used"].clone();
     wait_for("the quota to be counted", used, Value::is_object);
     let claim = |name: &str, class: &str, count: u32| {
-        let devices = json!({"requests": [request("gpu", json!({"deviceClassName": class, "count": count}))]});
+        let devices = json!({
+            "requests": [request("gpu", json!({"deviceClassName": class, "count": count}))],
+        });
         let claim = resource("ResourceClaim", name, json!({"devices": devices}));
         case.try_kubectl(&["create", "-f-"], &claim.to_string())
     };
@@ -92,7 +99,7 @@ fn no_variant_of_a_class_escapes_its_quota() {
 
     let generated = items(&["deviceclasses", &format!("-l=polydra.dev/class={class}")]);
     assert!(generated.len() > 4, "{generated:?}");
-    let generated = generated.iter().map(|own| text(&own["metadata"]["name"]));
+    let generated = generated.iter().map(|class| text(&class["metadata"]["name"]));
     for name in generated.chain(["gpu.polydra.dev".into()]) {
         assert_contains(&claim("more", &name, 1).unwrap_err(), "exceeded quota");
     }
@@ -114,7 +121,8 @@ fn a_tenant_can_claim_but_cannot_write_classes_or_slices() {
     for (user, role) in [(&tenant, "polydra-viewer"), (&admin, "polydra-admin")] {
         let group = "rbac.authorization.k8s.io";
         case.apply_globally(&json!({
-            "apiVersion": format!("{group}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": user},
+            "apiVersion": format!("{group}/v1"), "kind": "ClusterRoleBinding",
+            "metadata": {"name": user},
             "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": role},
             "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
         }));
@@ -153,7 +161,9 @@ fn the_kueue_example_admits_its_job_and_no_longer_one() {
     kubectl(&["label", "namespace", &case.namespace, "queue=training"]);
     let example = std::fs::read_to_string(repo().join("examples/kueue.yaml")).unwrap();
     let of_kind = |kind: &str| {
-        let all = example.split("\n---\n").filter(|own| own.contains(&format!("\nkind: {kind}")));
+        let all = example
+            .split("\n---\n")
+            .filter(|document| document.contains(&format!("\nkind: {kind}")));
         Vec::from_iter(all).join("\n---\n")
     };
     let policy = of_kind("ValidatingAdmissionPolicy");

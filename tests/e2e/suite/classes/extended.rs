@@ -32,9 +32,11 @@ fn another_drivers_class_keeps_the_name_and_ours_has_it_again_once_that_is_gone(
     let message = unserved_event(&case, "old");
     assert_contains(&message, "another driver's DeviceClass, gpu.example.com");
     assert_contains(&message, &format!("polydra migrate --to device-plugin {}", NVIDIA.name));
-    let survivor = get(&["deviceclass/gpu.example.com"]);
+    let survivor = || get(&["deviceclass/gpu.example.com"]);
+    let survivor = wait_for("the controller's annotation", survivor, |class| {
+        class["metadata"]["annotations"]["polydra.dev/touched"].is_string()
+    });
     assert_eq!(survivor["spec"], spec);
-    assert!(survivor["metadata"]["annotations"]["polydra.dev/touched"].is_string(), "{survivor}");
     // The scheduler still knows the name, so it looks for the other driver's devices.
     case.apply(&old_pod("later", GPU, 1));
     case.await_event("later", "cannot allocate all claims");
@@ -77,7 +79,9 @@ fn a_kubelet_without_the_gate_is_named_and_a_claim_that_it_ignored_is_in_no_reco
     // An admin's own class need not heed what the node offers.
     let is_amd =
         "device.driver == 'polydra.dev' && device.attributes['polydra.dev'].vendor == 'amd'";
-    let spec = json!({"extendedResourceName": "example.com/any", "selectors": [{"cel": {"expression": is_amd}}]});
+    let spec = json!({
+        "extendedResourceName": "example.com/any", "selectors": [{"cel": {"expression": is_amd}}],
+    });
     case.apply_globally(&resource("DeviceClass", "any.example.com", spec));
     case.apply(&old_pod("ignored", "example.com/any", 1));
     case.await_running("ignored");

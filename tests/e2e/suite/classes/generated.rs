@@ -29,7 +29,8 @@ fn an_80_gib_class_takes_the_h100_and_an_fp8_class_leaves_the_mi300x() {
     for (name, matching) in
         [("high-memory-training", 16), ("cost-optimized-inference", 0), ("edge-inference", 0)]
     {
-        assert_eq!(Class { name: name.into() }.await_ready("Generated")["matching"], matching);
+        let class = Class { name: name.into() };
+        await_eq(|| class.await_ready("Generated")["matching"].take(), matching);
     }
 }
 
@@ -52,7 +53,7 @@ fn drift_is_repaired_a_foreign_class_is_left_alone_and_nothing_else_is_written()
 
     let specs = || {
         let all = items(&["deviceclasses", "-l=polydra.dev/class=drift"]);
-        all.iter().map(|own| own["spec"].clone()).collect::<Vec<_>>()
+        all.iter().map(|class| class["spec"].clone()).collect::<Vec<_>>()
     };
     let before = specs();
     let widen = r#"{"spec": {"selectors": [{"cel": {"expression": "true"}}]}}"#;

@@ -8,7 +8,7 @@ use crate::harness::*;
 
 const BENCHMARK: &str = "examples/new-hardware/benchmark.yaml";
 
-/// Each knows its runtime, and its benchmark fails without that runtime's device nodes.
+/// Loads an image for each runtime, whose benchmark fails without that runtime's device nodes.
 fn load_images() {
     for (runtime, node, speed) in [("cuda", "/dev/nvidiactl", 1000), ("rocm", "/dev/kfd", 1250)] {
         load_image(&format!("trainer-{runtime}"), &[&format!("BUILT_FOR={runtime}")], |root| {
@@ -71,7 +71,7 @@ fn await_placed(team: &Case, models: &[&str]) -> Vec<Value> {
 
         let seen = team.sh(
             &name,
-            "echo $BUILT_FOR; for own in ${!POLYDRA_DEVICE_*}; do echo $own=${!own}; done",
+            "echo $BUILT_FOR; for name in ${!POLYDRA_DEVICE_*}; do echo $name=${!name}; done",
         );
         assert_eq!(seen.lines().next(), Some(runtime));
         let devices = record["devices"].as_array().unwrap();

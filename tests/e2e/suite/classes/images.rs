@@ -1,11 +1,11 @@
-//! `BY-ACCELERATOR`.
+//! The controller replaces the image `BY-ACCELERATOR` with the one listed for the pod's hardware.
 
 use super::records::await_records;
 use crate::harness::*;
 
 const SHELL: &str = "polydra-shell:local";
 
-/// With an init container that has no claim of its own.
+/// A pod whose images are yet to be chosen from these lists. Its init container has no claim.
 fn undecided(name: &str, init: &str, main: &str) -> Value {
     let mut pod = pod(name, &[name]);
     pod["spec"]["initContainers"] = json!([container("init", "echo init=$FOR", json!([]))]);

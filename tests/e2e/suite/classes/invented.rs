@@ -11,7 +11,8 @@ fn the_scheduler_can_judge_a_device_without_attributes_by_every_kind_of_selector
         "pool": {"name": "invented", "generation": 1, "resourceSliceCount": 1},
         "devices": [{"name": "gpu-0", "attributes": {"type": {"string": "gpu"}}}]});
     case.apply_globally(&resource("ResourceSlice", "invented", slice));
-    // Each class has one capability, so that no earlier term keeps the scheduler from evaluating it.
+    // Each class has one capability, so that no earlier term keeps the scheduler from evaluating
+    // it.
     let capabilities = [
         json!({"minMemoryGiB": 4096}),
         json!({"precision": ["fp4"]}),

@@ -5,7 +5,7 @@ use crate::harness::*;
 const FILES: &str = "/var/run/kubernetes.io/dra-device-attributes";
 const CONTROLLER: &str = "-l=app.kubernetes.io/component=controller";
 
-/// For the length of the test, with a DeviceClass of that name.
+/// Creates an AcceleratorClass for the length of the test, and waits for its DeviceClass.
 pub fn define_class(case: &Case, name: &str, implementations: Value) {
     case.apply_globally(&json!({
         "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
@@ -14,17 +14,13 @@ pub fn define_class(case: &Case, name: &str, implementations: Value) {
     wait_until("its DeviceClass", || try_kubectl(&["get", "deviceclass", name], "").is_ok());
 }
 
-pub fn of_class(class: &str, count: usize) -> Value {
-    json!({"requests": [request("gpu", json!({"deviceClassName": class, "count": count}))]})
-}
-
 /// The objects in the file of a claim's request `gpu`.
 pub fn metadata(case: &Case, pod: &str, claim: &str) -> Vec<Value> {
     let file = case.sh(pod, &format!("cat {FILES}/{claim}/gpu/polydra.dev-metadata.json"));
     file.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// Those in the namespace's events, once there are so many.
+/// Waits until the namespace's events hold this many records, and returns them sorted.
 #[track_caller]
 pub fn await_records(case: &Case, count: usize) -> Vec<Value> {
     let records = || {
@@ -39,7 +35,7 @@ pub fn await_records(case: &Case, count: usize) -> Vec<Value> {
     records
 }
 
-/// Those of the namespace in the log of the present controllers.
+/// The namespace's records in the log of the present controllers.
 fn logged(case: &Case) -> Vec<Value> {
     let log = try_kubectl(&["-n=polydra", "logs", CONTROLLER, "--tail=-1"], "").unwrap_or_default();
     let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -61,7 +57,10 @@ fn the_file_the_status_the_event_and_the_log_are_true_and_a_record_is_made_once(
 
     let objects = metadata(&case, "pod", "resourceclaims/pod");
     let versions: Vec<_> = objects.iter().map(|object| text(&object["apiVersion"])).collect();
-    assert_eq!(versions, ["v1beta1", "v1alpha1"].map(|v| format!("metadata.resource.k8s.io/{v}")));
+    assert_eq!(
+        versions,
+        ["v1beta1", "v1alpha1"].map(|version| format!("metadata.resource.k8s.io/{version}"))
+    );
     assert_eq!(
         objects[0]["metadata"],
         json!({"name": "pod", "namespace": claim.namespace, "uid": claim.uid, "generation": 1})
@@ -75,7 +74,8 @@ fn the_file_the_status_the_event_and_the_log_are_true_and_a_record_is_made_once(
 
     let status = || case.get("resourceclaim/pod")["status"].take();
     if !RESOURCE_API.ends_with("v1beta1") {
-        let devices = &wait_for("its status", status, |own| own["devices"].is_array())["devices"];
+        let devices =
+            &wait_for("its status", status, |status| status["devices"].is_array())["devices"];
         assert_eq!(devices[1]["device"], names[1]);
         assert_eq!(devices[1]["data"]["attributes"]["id"], id(1));
         assert_eq!(devices[1]["data"]["firmwareVersion"], "96.00.99.00.01");
@@ -85,25 +85,31 @@ fn the_file_the_status_the_event_and_the_log_are_true_and_a_record_is_made_once(
     let container = &pod["status"]["containerStatuses"][0];
     let device = |index: usize| {
         json!({
-            "claim": "pod", "request": "gpu", "deviceClass": "recorded", "class": "recorded", "implementation": "hopper",
-            "shared": false, "adminAccess": false, "pool": NVIDIA.name, "device": names[index], "id": id(index), "vendor": "nvidia", "model": "h100",
-            "product": "NVIDIA H100 80GB HBM3", "architecture": "sm_90", "memoryGiB": 80, "interconnect": "nvlink", "partition": "",
-            "driverVersion": "550.163.01", "firmwareVersion": "96.00.99.00.01", "runtime": "cuda", "stack": "",
+            "claim": "pod", "request": "gpu", "deviceClass": "recorded", "class": "recorded",
+            "implementation": "hopper",
+            "shared": false, "adminAccess": false, "pool": NVIDIA.name, "device": names[index],
+            "id": id(index), "vendor": "nvidia", "model": "h100",
+            "product": "NVIDIA H100 80GB HBM3", "architecture": "sm_90", "memoryGiB": 80,
+            "interconnect": "nvlink", "partition": "",
+            "driverVersion": "550.163.01", "firmwareVersion": "96.00.99.00.01", "runtime": "cuda",
+            "stack": "",
         })
     };
     assert_eq!(
         record,
         json!({
-            "namespace": case.namespace, "pod": "pod", "podUid": pod["metadata"]["uid"], "owner": "", "container": "main",
+            "namespace": case.namespace, "pod": "pod", "podUid": pod["metadata"]["uid"],
+            "owner": "", "container": "main",
             "startedAt": container["state"]["running"]["startedAt"], "image": "polydra-shell:local",
             "imageDigest": text(&container["imageID"]).rsplit('@').next(), "node": NVIDIA.name,
             "osImage": node["osImage"], "kernelVersion": node["kernelVersion"],
-            "containerRuntimeVersion": node["containerRuntimeVersion"], "devices": [device(0), device(1)],
+            "containerRuntimeVersion": node["containerRuntimeVersion"],
+            "devices": [device(0), device(1)],
         })
     );
     record["kind"] = "AllocationRecord".into();
     case.restart_container("pod");
-    assert_eq!(logged(&case), [record]);
+    await_eq(|| logged(&case), [record]);
 
     kubectl(&["-n=polydra", "delete", "pods", CONTROLLER]);
     case.run("later", AMD.first);
@@ -112,7 +118,7 @@ fn the_file_the_status_the_event_and_the_log_are_true_and_a_record_is_made_once(
     assert_eq!(log[0]["devices"][0]["class"], "");
 
     case.kubectl(&["delete", "pod/pod"]);
-    wait_for("its release, with no status left", status, |own| *own == json!({}));
+    wait_for("its release, with no status left", status, |status| *status == json!({}));
     case.end("pod");
     assert_eq!(await_records(&case, 2)[1]["devices"][0]["device"], names[0]);
 }
@@ -129,13 +135,17 @@ fn pods_of_a_job_that_ends_at_once_and_is_deleted_have_their_file_and_whole_reco
     case.apply(&resource("ResourceClaimTemplate", "one", json!({"spec": {"devices": devices}})));
     let check =
         format!("grep '\"podClaimName\":\"own\"' {FILES}/resourceclaimtemplates/own/gpu/*.json");
-    case.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "brief"}, "spec": {
+    let metadata = json!({"name": "brief"});
+    case.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {
         "completions": 3, "parallelism": 3, "backoffLimit": 0, "ttlSecondsAfterFinished": 0,
         "template": {"spec": {
             "restartPolicy": "Never", "tolerations": [{"operator": "Exists"}],
             "resourceClaims": [{"name": "own", "resourceClaimTemplateName": "one"}],
             "initContainers": [container("check", &check, json!([{"name": "own"}]))],
-            "containers": [container("main", "true", json!([{"name": "own"}])), container("other", "true", json!([]))],
+            "containers": [
+                container("main", "true", json!([{"name": "own"}])),
+                container("other", "true", json!([])),
+            ],
         }},
     }}));
     wait_until("all of it to go", || case.kubectl(&["get", "jobs,pods,resourceclaims"]).is_empty());
@@ -176,7 +186,10 @@ fn an_agent_can_write_only_its_own_devices_status() {
     case.claim("claim", some(3, "true"));
     let keys =
         [("polydra.dev", AMD.name), ("polydra.dev", NVIDIA.name), ("other.example.com", AMD.name)];
-    let entry = |index: usize, data: u8| json!({"driver": keys[index].0, "pool": keys[index].1, "device": "d", "data": {"n": data}});
+    let entry = |index: usize, data: u8| {
+        let (driver, pool) = keys[index];
+        json!({"driver": driver, "pool": pool, "device": "d", "data": {"n": data}})
+    };
     let results = keys.map(
         |(driver, pool)| json!({"request": "gpu", "driver": driver, "pool": pool, "device": "d"}),
     );
@@ -188,7 +201,10 @@ fn an_agent_can_write_only_its_own_devices_status() {
     };
     let others = [entry(1, 0), entry(2, 0)];
     let node = json!({"key": "metadata.name", "operator": "In", "values": [AMD.name]});
-    let allocation = json!({"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [node]}]}});
+    let allocation = json!({
+        "devices": {"results": results},
+        "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [node]}]},
+    });
     patch(&[], json!({"allocation": allocation, "devices": others})).unwrap();
     let token = AMD.agent_token();
     let as_agent = |status| patch(&["--token", &token, "--dry-run=server"], status);

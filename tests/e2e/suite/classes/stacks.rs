@@ -1,6 +1,6 @@
-//! Software stacks.
+//! Classes that pin a software stack, and nodes that drift from it.
 
-use super::records::{await_records, define_class, metadata, of_class};
+use super::records::{await_records, define_class, metadata};
 use crate::harness::*;
 
 #[test]
@@ -8,7 +8,8 @@ fn a_drifting_node_drops_out_of_a_class_that_pins_a_stack_and_says_why() {
     let case = Case::new();
     let node = &get(&["node", AMD.name])["status"]["nodeInfo"];
     let stack = json!({
-        "name": "q4", "devices": {"model": "mi300x"}, "os": node["osImage"], "kernel": node["kernelVersion"],
+        "name": "q4", "devices": {"model": "mi300x"}, "os": node["osImage"],
+        "kernel": node["kernelVersion"],
         "driver": "6.12.*", "firmware": "113-M3000100-102", "containerRuntime": "containerd://*",
     });
     case.configure(&format!("stacks: [{stack}]\nhealth: [{{ignore: [vanished]}}]"));

@@ -10,9 +10,9 @@ fn apply(name: &str, spec: Value) -> Result<String, String> {
 /// A spec with a validated implementation for each of these sets of fields.
 fn listing(limits: Value) -> Value {
     let implementations = limits.as_array().unwrap().iter().zip(0..).map(|(limits, index)| {
-        let mut own = json!({"name": format!("i{index}"), "stage": "validated"});
-        own.as_object_mut().unwrap().extend(limits.as_object().unwrap().clone());
-        own
+        let mut implementation = json!({"name": format!("i{index}"), "stage": "validated"});
+        implementation.as_object_mut().unwrap().extend(limits.as_object().unwrap().clone());
+        implementation
     });
     json!({"implementations": implementations.collect::<Value>()})
 }
@@ -27,33 +27,70 @@ fn bad_input_is_refused_with_the_field_named() {
         spec
     };
     let driver = |range| json!({"model": "h100", "driverVersion": range});
-    #[rustfmt::skip]
+    let one = |limits: Value| listing(json!([limits]));
     let refusals = [
         (json!({}), "spec.implementations: Required"),
-        (json!({"anyImplementation": false, "implementations": []}), "spec.implementations: Required"),
-        (with("anyImplementation", true.into(), json!({"model": "a"})), "spec.anyImplementation: Forbidden"),
+        (
+            json!({"anyImplementation": false, "implementations": []}),
+            "spec.implementations: Required",
+        ),
+        (
+            with("anyImplementation", true.into(), json!({"model": "a"})),
+            "spec.anyImplementation: Forbidden",
+        ),
         (any(json!({"precision": ["bf16", "fp7"]})), "spec.capabilities.precision[1]"),
         (any(json!({"minMemoryGiB": -1})), "spec.capabilities.minMemoryGiB"),
         (any(json!({"minMemory": 80})), "spec.capabilities.minMemory"),
-        (any(json!({"highSpeedCollective": true, "interconnect": ["pcie"]})), "spec.capabilities.interconnect"),
+        (
+            any(json!({"highSpeedCollective": true, "interconnect": ["pcie"]})),
+            "spec.capabilities.interconnect",
+        ),
         (any(json!({"hostPerDevice": {"memory": "1 GB"}})), "hostPerDevice.memory"),
         (any(json!({"hostPerDevice": {"cpu": -1}})), "hostPerDevice.cpu"),
-        (listing(json!([{}])), "implementations[0]: Invalid"),
-        (listing(json!([{"model": "H100"}])), "implementations[0].model"),
-        (listing(json!([{"model": "a", "stage": "beta"}])), "implementations[0].stage"),
-        (listing(json!([{"model": "a", "namespaces": ["*"]}])), "implementations[0].namespaces[0]"),
-        (listing(json!([{"model": "a", "name": "n".repeat(64)}])), "implementations[0].name"),
-        (listing(json!([{"model": "a", "name": "a.b"}])), "implementations[0].name"),
-        (listing(json!([{"model": "a"}, {"model": "b", "name": "i0"}])), "implementations[1].name is a duplicate"),
-        (listing(json!([{"model": "a"}, {"model": "b"}, {"model": "a", "stage": "retired"}])), "implementations[2] would never apply"),
-        (listing(json!([{"vendor": "v"}, {"vendor": "v", "model": "a", "stage": "canary"}])), "implementations[1] would never apply"),
-        (listing(json!([driver(json!({"min": "99.1"})), driver(json!({"min": "570"}))])), "implementations[1] would never apply"),
-        (listing(json!([driver(json!({"min": "570", "below": "570.0.00"}))])), "implementations[0].driverVersion.below"),
-        (listing(json!([driver(json!({"min": "latest"}))])), "implementations[0].driverVersion.min"),
-        (listing(json!([{"minMemoryGiB": 80, "maxMemoryGiB": 40}])), "implementations[0].maxMemoryGiB"),
-        (with("capabilities", json!({"minMemoryGiB": 80}), json!({"maxMemoryGiB": 40})), "implementations[0].maxMemoryGiB"),
-        (with("capabilities", json!({"highSpeedCollective": true}), json!({"interconnect": "pcie"})), "implementations[0].interconnect"),
-        (with("capabilities", json!({"interconnect": ["ici"]}), json!({"interconnect": "xgmi"})), "implementations[0].interconnect"),
+        (one(json!({})), "implementations[0]: Invalid"),
+        (one(json!({"model": "H100"})), "implementations[0].model"),
+        (one(json!({"model": "a", "stage": "beta"})), "implementations[0].stage"),
+        (one(json!({"model": "a", "namespaces": ["*"]})), "implementations[0].namespaces[0]"),
+        (one(json!({"model": "a", "name": "n".repeat(64)})), "implementations[0].name"),
+        (one(json!({"model": "a", "name": "a.b"})), "implementations[0].name"),
+        (
+            listing(json!([{"model": "a"}, {"model": "b", "name": "i0"}])),
+            "implementations[1].name is a duplicate",
+        ),
+        (
+            listing(json!([{"model": "a"}, {"model": "b"}, {"model": "a", "stage": "retired"}])),
+            "implementations[2] would never apply",
+        ),
+        (
+            listing(json!([{"vendor": "v"}, {"vendor": "v", "model": "a", "stage": "canary"}])),
+            "implementations[1] would never apply",
+        ),
+        (
+            listing(json!([driver(json!({"min": "99.1"})), driver(json!({"min": "570"}))])),
+            "implementations[1] would never apply",
+        ),
+        (
+            one(driver(json!({"min": "570", "below": "570.0.00"}))),
+            "implementations[0].driverVersion.below",
+        ),
+        (one(driver(json!({"min": "latest"}))), "implementations[0].driverVersion.min"),
+        (one(json!({"minMemoryGiB": 80, "maxMemoryGiB": 40})), "implementations[0].maxMemoryGiB"),
+        (
+            with("capabilities", json!({"minMemoryGiB": 80}), json!({"maxMemoryGiB": 40})),
+            "implementations[0].maxMemoryGiB",
+        ),
+        (
+            with(
+                "capabilities",
+                json!({"highSpeedCollective": true}),
+                json!({"interconnect": "pcie"}),
+            ),
+            "implementations[0].interconnect",
+        ),
+        (
+            with("capabilities", json!({"interconnect": ["ici"]}), json!({"interconnect": "xgmi"})),
+            "implementations[0].interconnect",
+        ),
     ];
     for (spec, named) in refusals {
         assert_contains(&apply("bad", spec.clone()).expect_err(&spec.to_string()), named);

@@ -6,7 +6,7 @@ use crate::harness::vendor::Plugin;
 use crate::harness::*;
 
 const GIB: u64 = 1 << 30;
-const RIVAL: &str = "gpu.example.com";
+const OTHER_DRIVER: &str = "gpu.example.com";
 const BUSY: Load = Load {
     utilization: 0.95,
     memory_bytes: 150 * GIB,
@@ -39,7 +39,7 @@ fn await_lines(args: &str, lines: &[&str]) {
         let squeezed = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ") + " ";
         lines
             .iter()
-            .all(|own| shown.lines().any(|line| squeezed(line).contains(&format!("{own} "))))
+            .all(|wanted| shown.lines().any(|line| squeezed(line).contains(&format!("{wanted} "))))
     };
     let shown = wait_for(&format!("{lines:#?} from {args}"), || run(args), has_all);
     println!("$ polydra {args}\n{shown}\n");
@@ -47,8 +47,10 @@ fn await_lines(args: &str, lines: &[&str]) {
 
 fn finding(findings: &Value, check: &str, status: &str) -> String {
     let all = findings["findings"].as_array().unwrap().iter();
-    Value::from_iter(all.filter(|own| own["check"] == check && own["status"] == status).cloned())
-        .to_string()
+    Value::from_iter(
+        all.filter(|finding| finding["check"] == check && finding["status"] == status).cloned(),
+    )
+    .to_string()
 }
 
 /// The flag for a user who may read only the case's namespace.
@@ -77,9 +79,13 @@ fn each_command_gives_the_known_answer_whoever_serves() {
     let (gpus, amd, ns) = (case.hardware(NVIDIA), case.hardware(AMD), &case.namespace);
     Plugin { by_operator: true, ..Plugin::default() }.install(&case);
     let tenant = tenant(&case);
-    let card = json!({"name": "card-0", "attributes": {"model": {"string": "x1"}}, "capacity": {"memory": {"value": "16Gi"}}});
+    let card = json!({
+        "name": "card-0", "attributes": {"model": {"string": "x1"}},
+        "capacity": {"memory": {"value": "16Gi"}},
+    });
     let pool = json!({"name": AMD.name, "generation": 1, "resourceSliceCount": 1});
-    let slice = json!({"driver": RIVAL, "nodeName": AMD.name, "pool": pool, "devices": [card]});
+    let slice =
+        json!({"driver": OTHER_DRIVER, "nodeName": AMD.name, "pool": pool, "devices": [card]});
     case.apply_globally(&resource("ResourceSlice", "rival", slice));
     set_load(&amd, AMD.first, &BUSY).unwrap();
     case.start("train", AMD.first);
@@ -88,19 +94,24 @@ fn each_command_gives_the_known_answer_whoever_serves() {
     let served = wait_for("its GPU", || NVIDIA.held_by("serve"), |held| held.len() == 1).remove(0);
     set_load(&gpus, &served, &PARKED).unwrap();
     ["train", "notebook"].into_iter().for_each(|pod| case.await_running(pod));
-    case.start_with("big", json!({"requests": [request("gpu", json!({"deviceClassName": "amd.polydra.dev", "count": 9}))]}));
+    case.start_with(
+        "big",
+        json!({
+            "requests": [request("gpu", json!({"deviceClassName": "amd.polydra.dev", "count": 9}))],
+        }),
+    );
     case.apply(&old_pod("old", GPU, 8));
 
     let train = format!("node2 {} mi300x 192Gi Healthy DRA {ns}/train", AMD.first);
-    let rival = format!("node2 card-0 x1 16Gi Unknown DRA (theirs: {RIVAL}) free");
+    let foreign = format!("node2 card-0 x1 16Gi Unknown DRA (theirs: {OTHER_DRIVER}) free");
     let theirs = format!("node1 {served} h100 80Gi Healthy plugin (theirs) {ns}/serve");
-    await_lines("devices", &[&train, &rival, &theirs]);
+    await_lines("devices", &[&train, &foreign, &theirs]);
     assert_eq!(data("devices")["devices"].as_array().unwrap().len(), 17, "none is there twice");
     assert_contains(&finding(&data("doctor"), "rivals", "info"), "nvidia is left to its vendor");
 
     guide_step("operator-takeover", NVIDIA);
     let ours = format!("node1 {served} h100 80Gi Healthy plugin {ns}/serve");
-    await_lines("devices", &[&train, &rival, &ours]);
+    await_lines("devices", &[&train, &foreign, &ours]);
     await_lines("devices node1 -o wide", &["plugin sm_90 cuda 550.163.01"]);
     await_lines(&format!("devices -n {ns}"), &[&train, &ours]);
     assert_eq!(

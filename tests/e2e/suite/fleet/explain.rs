@@ -9,18 +9,20 @@ pub fn explain(case: &Case, name: &str) -> Value {
     serde_json::from_str(&output).unwrap()
 }
 
-/// Waits for the cause, with these words in its message, once the scheduler has had its say.
+/// Waits until the report has this cause and this part in its message, and the scheduler has
+/// answered.
 #[track_caller]
-fn expect(case: &Case, pod: &str, cause: &str, words: &str) -> Value {
-    let is_it = |report: &Value| {
-        // The scheduler does not look at a pod without its claims, and is silent on one that it placed.
+fn expect(case: &Case, pod: &str, cause: &str, part: &str) -> Value {
+    let is_expected = |report: &Value| {
+        // The scheduler does not look at a pod that lacks its claims, and says nothing of one that
+        // it placed.
         let is_answered = !report["scheduler"].is_null()
             || matches!(cause, "Quota" | "MissingClaim" | "PrepareFailed");
         report["cause"] == cause
-            && text(&report["findings"][0]["message"]).contains(words)
+            && text(&report["findings"][0]["message"]).contains(part)
             && is_answered
     };
-    wait_for(&format!("{pod} to be {cause}"), || explain(case, pod), is_it)
+    wait_for(&format!("{pod} to be {cause}"), || explain(case, pod), is_expected)
 }
 
 pub fn list(objects: impl IntoIterator<Item = Value>) -> Value {
@@ -50,10 +52,6 @@ fn staged(name: &str, devices: Value, fields: Value) -> [Value; 2] {
     [resource("ResourceClaim", name, json!({"devices": devices})), pod]
 }
 
-fn of_class(class: &str, count: usize) -> Value {
-    json!({"requests": [request("gpu", json!({"deviceClassName": class, "count": count}))]})
-}
-
 #[test]
 fn each_staged_cause_is_named() {
     let case = Case::new();
@@ -71,7 +69,10 @@ fn each_staged_cause_is_named() {
         json!({"spec": {"devices": of_class("npu.polydra.dev", 1)}}),
     ));
     let hard = json!({"npu.polydra.dev.deviceclass.resource.k8s.io/devices": "0"});
-    case.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": hard}}));
+    case.apply(&json!({
+        "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"},
+        "spec": {"hard": hard},
+    }));
     wait_until("the quota", || case.get("resourcequota/none")["status"]["used"].is_object());
     case.run("holder", AMD.first);
     wait_until("the taint", || {
@@ -139,9 +140,12 @@ fn each_staged_cause_is_named() {
         ),
         ("broken", misconfigured, plain(), "PrepareFailed", "env"),
     ];
-    case.apply(&list(causes.iter().flat_map(|own| staged(own.0, own.1.clone(), own.2.clone()))));
-    for (pod, _, _, cause, words) in causes {
-        let report = expect(&case, pod, cause, words);
+    let objects = causes
+        .iter()
+        .flat_map(|(pod, devices, fields, ..)| staged(pod, devices.clone(), fields.clone()));
+    case.apply(&list(objects));
+    for (pod, _, _, cause, part) in causes {
+        let report = expect(&case, pod, cause, part);
         if pod == "second" {
             assert_eq!(report["inTheWay"][0]["pods"], json!(["holder"]), "{report:#}");
         } else if pod == "aligned" {
@@ -149,7 +153,7 @@ fn each_staged_cause_is_named() {
         }
     }
     let is_whole = |report: &Value| {
-        report["records"][0].as_object().is_some_and(|own| !own.contains_key("missing"))
+        report["records"][0].as_object().is_some_and(|record| !record.contains_key("missing"))
     };
     let running = wait_for("the record", || explain(&case, "claim/holder"), is_whole);
     assert_eq!(
@@ -186,7 +190,9 @@ fn a_count_that_no_pool_meets_is_named_also_behind_a_scheduler_timeout() {
     let case = Case::new();
     let devices = Vec::from_iter((0..15).map(|index| json!({"name": format!("d{index}")})));
     let pool = json!({"name": "slow", "generation": 1, "resourceSliceCount": 1});
-    let slice = json!({"driver": "slow.example.com", "nodeName": NVIDIA.name, "pool": pool, "devices": devices});
+    let slice = json!({
+        "driver": "slow.example.com", "nodeName": NVIDIA.name, "pool": pool, "devices": devices,
+    });
     let selectors = json!([{"cel": {"expression": "device.driver == 'slow.example.com'"}}]);
     case.apply_globally(&resource("ResourceSlice", "slow", slice));
     case.apply_globally(&resource("DeviceClass", "slow", json!({"selectors": selectors})));

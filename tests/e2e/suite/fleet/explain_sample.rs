@@ -37,8 +37,9 @@ fn slices(rng: &mut Rng) -> Vec<Value> {
         Value::from_iter(slots.map(|slot| (format!("slot{slot}"), json!({"value": "1"}))))
     };
     let whole = Vec::from_iter((0..rng.usize(3..6)).map(|index| device(rng, "whole", index)));
-    let shapes =
-        ["a", "b"].into_iter().flat_map(|set| [1..2, 0..1, 2..4, 0..2, 0..4].map(|own| (set, own)));
+    let shapes = ["a", "b"]
+        .into_iter()
+        .flat_map(|set| [1..2, 0..1, 2..4, 0..2, 0..4].map(|slots| (set, slots)));
     let parts = Vec::from_iter(shapes.enumerate().map(|(index, (set, slots))| {
         let mut part = device(rng, "part", index);
         part["consumesCounters"] = json!([{"counterSet": set, "counters": counters(slots)}]);
@@ -59,7 +60,9 @@ fn slices(rng: &mut Rng) -> Vec<Value> {
             &[
                 Value::Null,
                 json!({"default": "8Gi", "validValues": ["4Gi", "8Gi", "16Gi"]}),
-                json!({"default": "4Gi", "validRange": {"min": "4Gi", "step": "4Gi", "max": "16Gi"}}),
+                json!({
+                    "default": "4Gi", "validRange": {"min": "4Gi", "step": "4Gi", "max": "16Gi"},
+                }),
             ],
         );
         all.push(json!({"devices": [shared]}));
@@ -162,7 +165,7 @@ fn workload(rng: &mut Rng, driver: &str, name: &str) -> Vec<Value> {
 fn decisions(case: &Case, names: &[&str]) -> Option<Vec<bool>> {
     let decided = |pod: &Value| {
         let conditions = pod["status"]["conditions"].as_array()?;
-        let condition = conditions.iter().find(|own| own["type"] == "PodScheduled")?;
+        let condition = conditions.iter().find(|condition| condition["type"] == "PodScheduled")?;
         // Any other error is the API server's, and is followed by another try.
         let is_refused = condition["reason"] == "Unschedulable"
             || condition.to_string().contains("filter plugin");
@@ -177,13 +180,13 @@ fn it_never_disagrees_with_the_scheduler() {
     let case = Case::new();
     kubectl(&["label", "namespace", &case.namespace, "resource.kubernetes.io/admin-access=true"]);
     let rng =
-        &mut Rng::with_seed(std::env::var("EXPLAIN_SEED").map_or(1, |own| own.parse().unwrap()));
+        &mut Rng::with_seed(std::env::var("EXPLAIN_SEED").map_or(1, |seed| seed.parse().unwrap()));
     let drivers = Vec::from_iter((0..WORLDS).map(|index| format!("w{index}.example.com")));
     let ours = |plural| format!("/apis/{}/{plural}?labelSelector=explained", *RESOURCE_API);
     sweep_afterwards(&case, ["resourceslices", "deviceclasses"].map(ours));
     sweep_afterwards(&case, workloads(&case));
     let mut objects = Vec::from_iter(drivers.iter().flat_map(|driver| world(rng, driver)));
-    objects.iter_mut().for_each(|own| own["metadata"]["labels"] = json!({"explained": ""}));
+    objects.iter_mut().for_each(|object| object["metadata"]["labels"] = json!({"explained": ""}));
     case.apply(&list(objects));
 
     let mut fitting = 0;

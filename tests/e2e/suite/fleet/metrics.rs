@@ -30,7 +30,9 @@ fn the_alerts_pass_their_tests_and_each_has_one() {
     let [tests, docs] =
         [tests, repo().join("docs/metrics.md")].map(|path| std::fs::read_to_string(path).unwrap());
     let groups = prometheus::rendered("PrometheusRule").remove(0)["spec"]["groups"].take();
-    for rule in groups.as_array().unwrap().iter().flat_map(|own| own["rules"].as_array().unwrap()) {
+    for rule in
+        groups.as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap())
+    {
         assert_contains(&tests, &format!("- alertname: {}\n", text(&rule["alert"])));
         assert_contains(&docs, &format!("| `{}` |", text(&rule["alert"])));
     }
@@ -63,8 +65,9 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     NVIDIA.label("polydra.dev/mode=device-plugin");
     prometheus.expect("sum by (job) (up)", &[("polydra-controller", 1.0), ("polydra-node", 2.0)]);
     let allocations = r#"sum(polydra_claim_allocation_seconds_count{class="amd.polydra.dev"})"#;
-    let has_some =
-        |answer: &Result<BTreeMap<_, _>, _>| answer.as_ref().is_ok_and(|own| !own.is_empty());
+    let has_some = |answer: &Result<BTreeMap<_, _>, _>| {
+        answer.as_ref().is_ok_and(|samples| !samples.is_empty())
+    };
     let before =
         wait_for("the controller", || prometheus.query(allocations), has_some).unwrap()[""];
 
@@ -87,10 +90,10 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     set_load(&amd, AMD.first, &BUSY).unwrap();
     set_load(&amd, AMD.second, &Load { utilization: 0.2, power_watts: 100.0, ..BUSY }).unwrap();
     nvidia::raise_xid(&gpus, 0x2a, 31, None).unwrap();
-    let rival = case.allocated_claim("rival", AMD, AMD.first);
-    assert_contains(&AMD.prepare(&[rival])[0].error, "still held");
+    let second = case.allocated_claim("second", AMD, AMD.first);
+    assert_contains(&AMD.prepare(&[second])[0].error, "still held");
 
-    let own = format!("{{namespace={:?}}}", case.namespace);
+    let in_namespace = format!("{{namespace={:?}}}", case.namespace);
     // The device that two pods share has one series, with their namespace and no pod.
     for (metric, [shared, idle, old]) in [
         ("utilization_ratio", [0.75, 0.2, 0.75]),
@@ -102,17 +105,17 @@ fn prometheus_sees_the_known_load_through_both_apis() {
         ("useful", [1.0, 0.0, 1.0]),
     ] {
         prometheus.expect(
-            &format!("sum by (model, pod) (polydra_device_{metric}{own})"),
+            &format!("sum by (model, pod) (polydra_device_{metric}{in_namespace})"),
             &[("mi300x", shared), ("mi300x,idle", idle), ("h100,old", old)],
         );
     }
     // NVIDIA's driver hides other pods' processes from the agent, so that GPU has no count.
     prometheus.expect(
-        &format!("sum by (model, pod) (polydra_device_processes{own})"),
+        &format!("sum by (model, pod) (polydra_device_processes{in_namespace})"),
         &[("mi300x", 2.0), ("mi300x,idle", 2.0)],
     );
     prometheus.expect(
-        &format!("sum by (pod) (polydra_device_held_ratio{own})"),
+        &format!("sum by (pod) (polydra_device_held_ratio{in_namespace})"),
         &[("a", 0.5), ("b", 0.5), ("idle", 1.0), ("old", 1.0)],
     );
     for (node, [requested, useful]) in [("node1", [1.0, 1.0]), ("node2", [2.0, 1.0])] {
@@ -125,7 +128,7 @@ fn prometheus_sees_the_known_load_through_both_apis() {
         ];
         prometheus.expect(&format!("sum by (state) (polydra_devices{{node={node:?}}})"), &states);
     }
-    let rate = format!("rate(polydra_namespace_device_seconds_total{own}[10s])");
+    let rate = format!("rate(polydra_namespace_device_seconds_total{in_namespace}[10s])");
     prometheus
         .expect(&format!("round(2 * sum by (model) ({rate}))"), &[("h100", 2.0), ("mi300x", 4.0)]);
     let raw =
@@ -141,19 +144,21 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     prometheus
         .expect("sum by (class) (polydra_claims_pending) > 0", &[("accelerator.polydra.dev", 1.0)]);
     let activity = || AMD.device_status(AMD.second)["activity"].clone();
-    wait_for("its status", activity, |own| *own == json!({"active": true, "useful": false}));
+    wait_for("its status", activity, |activity| {
+        *activity == json!({"active": true, "useful": false})
+    });
     assert_eq!(AMD.status()["usefulWhen"], json!({"utilization": 0.25, "forSeconds": 5}));
 
     // This read never returns, so any scrape that ends has not waited for it.
     let sensor = "sys/bus/pci/devices/0000:27:00.0/gpu_busy_percent";
-    // Before the agents are replaced, or the new one would hang on it too.
+    // The sensor is mended before the agents are replaced, or the new one would hang on it too.
     case.finally(move || AMD.tree().write(sensor, "0\n").unwrap());
     amd.hang(sensor).unwrap();
     set_load(&amd, AMD.first, &Load { power_watts: 600.0, ..BUSY }).unwrap();
     check_the_dashboard(&prometheus);
     check_the_pages();
     prometheus.expect("sum by (device) (polydra_device_telemetry_hung) > 0", &[(AMD.second, 1.0)]);
-    let power = format!("sum by (model) (polydra_device_power_watts{own})");
+    let power = format!("sum by (model) (polydra_device_power_watts{in_namespace})");
     prometheus.expect(&power, &[("h100", 300.0), ("mi300x", 600.0)]);
     prometheus.expect(r#"count(scrape_duration_seconds{job="polydra-node"} < 0.25)"#, &[("", 2.0)]);
     prometheus.expect(r#"count(ALERTS{alertname="PolydraTelemetryHung"})"#, &[("", 1.0)]);
@@ -179,12 +184,15 @@ fn check_the_dashboard(prometheus: &Prometheus) {
         drop(wait_for(
             &format!("data for {query}"),
             || prometheus.query(&query),
-            |answer| answer.as_ref().is_ok_and(|own| own.values().any(|value| value.is_finite())),
+            |answer| {
+                answer.as_ref().is_ok_and(|samples| samples.values().any(|value| value.is_finite()))
+            },
         ));
     }
 }
 
-/// They pass promtool, and have just the metrics and labels that the manual lists.
+/// Checks that the `/metrics` pages pass promtool, and have just the metrics and labels that the
+/// manual lists.
 fn check_the_pages() {
     let token = with_token();
     let pods =
@@ -196,18 +204,18 @@ fn check_the_pages() {
         for line in page.lines().filter(|line| !line.starts_with("# HELP")) {
             metric = line
                 .strip_prefix("# TYPE ")
-                .and_then(|own| own.split(' ').next())
+                .and_then(|rest| rest.split(' ').next())
                 .unwrap_or(metric);
-            let names = line.split("=\"").filter_map(|own| Some(own.rsplit_once(['{', ','])?.1));
+            let names = line.split("=\"").filter_map(|part| Some(part.rsplit_once(['{', ','])?.1));
             let names = names.filter(|name| !["le", "node", "vendor", "model"].contains(name));
             served.entry(metric.into()).or_default().extend(names.map(str::to_owned));
         }
     }
     let docs = std::fs::read_to_string(repo().join("docs/metrics.md")).unwrap();
     let listed = docs.lines().filter(|line| line.starts_with("| `polydra_")).map(|line| {
-        let mut words =
+        let mut names =
             line.split('|').skip(1).take(2).flat_map(|cell| cell.split('`').skip(1).step_by(2));
-        (words.next().unwrap().to_owned(), words.map(str::to_owned).collect())
+        (names.next().unwrap().to_owned(), names.map(str::to_owned).collect())
     });
     assert_eq!(served, listed.collect());
 }

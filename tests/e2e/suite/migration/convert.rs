@@ -34,11 +34,12 @@ fn converted_manifests_run_through_claims() {
     }
 }
 
-/// As kubectl reads them, with lists taken apart.
+/// The objects of a manifest as kubectl reads them, with lists taken apart.
 fn objects(manifest: &str) -> Vec<Value> {
     let read = try_kubectl(&["create", "--dry-run=client", "-o=json", "-f-"], manifest).unwrap();
     let read = serde_json::Deserializer::from_str(&read).into_iter::<Value>().map(Result::unwrap);
-    read.flat_map(|one| one["items"].as_array().cloned().unwrap_or_else(|| vec![one])).collect()
+    read.flat_map(|object| object["items"].as_array().cloned().unwrap_or_else(|| vec![object]))
+        .collect()
 }
 
 #[test]
@@ -47,8 +48,8 @@ fn every_form_of_a_file_gives_kubectl_the_same_objects() {
     let expected = objects(&convert(&documents).unwrap());
     assert_eq!(expected.len(), 4, "two Deployments and their templates");
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects(&documents)});
-    let yaml_items = documents.split("\n---\n").map(|one| one.replace('\n', "\n  "));
-    let yaml_items: String = yaml_items.map(|one| format!("- {one}\n")).collect();
+    let yaml_items = documents.split("\n---\n").map(|document| document.replace('\n', "\n  "));
+    let yaml_items: String = yaml_items.map(|document| format!("- {document}\n")).collect();
     for (form, manifest) in [
         ("CRLF", documents.replace('\n', "\r\n")),
         ("BOM", format!("\u{feff}{documents}")),

@@ -64,7 +64,9 @@ fn an_upgrade_of_the_vendors_chart_neither_conflicts_nor_brings_its_plugin_back(
     chart.assert_that_an_upgrade_keeps_the_plugin_off("{}");
     guide_step("hand-back", NVIDIA);
 
-    let term = json!({"matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}]});
+    let term = json!({
+        "matchExpressions": [{"key": "kubernetes.io/os", "operator": "In", "values": ["linux"]}],
+    });
     let required =
         json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
     chart.upgrade(&json!({"affinity": {"nodeAffinity": required}}).to_string());

@@ -3,5 +3,5 @@
 mod convert;
 mod helm;
 mod modes;
-mod rivals;
 mod round_trip;
+mod vendor_drivers;

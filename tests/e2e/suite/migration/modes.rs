@@ -1,6 +1,8 @@
 //! The mode label, and old manifests once a node is on DRA.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use polydra_test_support::Wait;
 
 use crate::harness::vendor::{self, Plugin};
 use crate::harness::*;
@@ -14,7 +16,7 @@ fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothi
 
     NVIDIA.label("polydra.dev/mode=device-plugin");
     case.run_old("most", GPU, 7);
-    assert_eq!(NVIDIA.served_by("DRA"), [NVIDIA.first]);
+    await_eq(|| NVIDIA.served_by("DRA"), [NVIDIA.first]);
     case.apply(&old_pod("last", GPU, 1));
     case.await_event("last", "Insufficient nvidia.com/gpu");
     case.end("claim");
@@ -28,7 +30,8 @@ fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothi
     NVIDIA.kill_agent();
     case.run_old("mislabelled", GPU, 1);
     NVIDIA.label("polydra.dev/mode-");
-    let status = wait_for("no problem", || NVIDIA.status(), |s| s["problems"] == json!([]));
+    let status =
+        wait_for("no problem", || NVIDIA.status(), |status| status["problems"] == json!([]));
     assert_eq!(status["mode"], "device-plugin");
     case.run_old("unlabelled", GPU, 1);
     assert_eq!(NVIDIA.published(), [""; 0]);
@@ -87,11 +90,12 @@ fn the_first_old_manifest_after_the_last_gpu_has_moved_runs_through_dra() {
     NVIDIA.await_published(8);
 
     // The kubelet keeps a stopped plugin's resource for five minutes.
-    let moved = Instant::now();
-    while NVIDIA.amount("capacity", GPU).is_some() {
-        assert!(moved.elapsed() < Duration::from_secs(7 * 60), "the key is still in the status");
-        std::thread::sleep(Duration::from_secs(1));
-    }
+    let wait = Wait::up_to(Duration::from_secs(7 * 60)).every(Duration::from_secs(1));
+    wait.for_value(
+        "the key to leave the status",
+        || NVIDIA.amount("capacity", GPU),
+        Option::is_none,
+    );
     for pod in ["first", "after-a-restart"] {
         let gpu = case.run_old(pod, GPU, 1);
         assert!(gpu.starts_with("/dev/nvidia") && !gpu.contains(' '), "{gpu}");
@@ -102,5 +106,5 @@ fn the_first_old_manifest_after_the_last_gpu_has_moved_runs_through_dra() {
         case.end(pod);
         NVIDIA.restart_kubelet();
     }
-    assert_eq!(NVIDIA.await_family("Served")["unservedResources"], json!({}));
+    await_eq(|| NVIDIA.await_family("Served")["unservedResources"].take(), json!({}));
 }

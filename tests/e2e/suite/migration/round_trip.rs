@@ -33,7 +33,7 @@ impl<'a> Trip<'a> {
         (container, case.usable_gpus("steady"))
     }
 
-    /// Every GPU but the holders' is on this API, and pods get them there.
+    /// Waits until every GPU but the holders' is on this API, and pods get them there.
     #[track_caller]
     fn arrive(&self, api: &str) {
         let count = if api == "DRA" { 8 - self.holders.len() } else { 8 };
@@ -54,7 +54,7 @@ impl<'a> Trip<'a> {
         vendor::await_pod(self.case);
         NVIDIA.await_family("LeftToVendor");
         NVIDIA.await_allocatable(GPU, 8);
-        assert!(!NVIDIA.is_tainted());
+        wait_until("the taint to go", || !NVIDIA.is_tainted());
         let failures = churn::failures(self.case);
         assert_eq!(failures.broken, [""; 0]);
 
@@ -87,7 +87,7 @@ fn a_node_goes_there_and_back_and_no_pod_is_refused_restarted_or_given_a_held_gp
     ] {
         guide_step(step, NVIDIA);
         trip.arrive(api);
-        assert_eq!(vendor::pods(&case).len(), usize::from(api == "Vendor"), "{step}");
+        await_eq(|| vendor::pods(&case).len(), usize::from(api == "Vendor"));
     }
     assert_eq!(trip.finish(), [""; 0]);
 }

@@ -19,7 +19,7 @@ fn an_ordinary_init_container_holds_its_gpus_and_passes_them_on() {
     wait_until("the init container", || observer.count("pod") == 1);
     let held = wait_for("its GPUs", || NVIDIA.held_by("pod"), |held| held.len() == 2);
 
-    // Longer than a record outlives its pod.
+    // The wait is longer than a ledger record outlives its pod.
     case.run_old("rest", GPU, 6);
     std::thread::sleep(Duration::from_secs(10));
     assert_eq!(NVIDIA.held_by("pod"), held);
@@ -45,7 +45,8 @@ fn a_force_deleted_pod_keeps_its_gpus_for_as_long_as_it_runs() {
     let container = case.pod("stubborn")["status"]["containerStatuses"][0].clone();
     case.kubectl(&["delete", "pod/stubborn", "--force", "--grace-period=0"]);
 
-    // This one comes before the node's status can say so, and the next one after.
+    // This pod comes before the Node's status can say that the GPUs are held, and the next one
+    // after.
     let mut early = old_pod("early", GPU, 1);
     early["spec"]["nodeName"] = NVIDIA.name.into();
     case.apply(&early);
@@ -61,7 +62,7 @@ fn a_force_deleted_pod_keeps_its_gpus_for_as_long_as_it_runs() {
     NVIDIA.await_allocatable(GPU, 8);
 }
 
-/// The kubelet does this now and then under churn, and cannot be made to.
+/// Under churn the kubelet now and then picks an ID twice. It cannot be made to, so the test calls.
 #[test]
 fn a_gpu_of_a_pod_that_has_yet_to_start_is_not_given_out_again() {
     let case = Case::new();

@@ -5,8 +5,10 @@ use crate::harness::*;
 struct Workload {
     name: &'static str,
     profile: &'static str,
-    /// In the profile, and how many of them count as the resource.
-    devices: (usize, usize),
+    /// How many devices the profile has.
+    devices: usize,
+    /// How many of those count as the resource.
+    allocatable: usize,
     resource: &'static str,
     count: usize,
     selector: Value,
@@ -24,7 +26,9 @@ impl Workload {
     #[track_caller]
     fn await_devices(&self, case: &Case) -> (Value, String) {
         let script = format!(
-            r#"for node in {}; do [[ $( (: <>$node) 2>&1) != *"No such device or address" ]] || echo $node; done"#,
+            r#"for node in {}; do
+                [[ $( (: <>$node) 2>&1) != *"No such device or address" ]] || echo $node
+            done"#,
             self.nodes
         );
         let look = || {
@@ -33,20 +37,20 @@ impl Workload {
             let nodes = case.try_kubectl(&["exec", &name, "--", "bash", "-c", &script], "")?;
             Ok::<_, String>((pod["status"]["containerStatuses"][0]["containerID"].clone(), nodes))
         };
-        let seen = wait_for(self.name, look, Result::is_ok).unwrap();
-        assert_eq!(seen.1.lines().count(), self.count, "{}: {}", self.name, seen.1);
-        seen
+        let (container, nodes) = wait_for(self.name, look, Result::is_ok).unwrap();
+        assert_eq!(nodes.lines().count(), self.count, "{}: {nodes}", self.name);
+        (container, nodes)
     }
 }
 
-/// One workload for each node, to share the waiting.
+/// Takes one workload for each node, so that two vendors share the waiting.
 fn run_restart_and_reboot(case: &Case, workloads: [Workload; 2]) {
     let placed = || [NVIDIA, AMD].into_iter().zip(&workloads);
     for (node, load) in placed().filter(|(node, load)| node.profile != load.profile) {
-        case.simulate(node, load.profile, load.devices.0);
+        case.simulate(node, load.profile, load.devices);
     }
     for (node, load) in placed() {
-        node.await_allocatable(load.resource, load.devices.1);
+        node.await_allocatable(load.resource, load.allocatable);
         let mut pod = old_pod(load.name, load.resource, load.count);
         pod["spec"]["nodeSelector"] = load.selector.clone();
         case.apply(&workload("Deployment", &pod));
@@ -58,12 +62,12 @@ fn run_restart_and_reboot(case: &Case, workloads: [Workload; 2]) {
         scope.spawn(|| NVIDIA.restart_kubelet());
         AMD.restart_kubelet();
     });
-    placed().for_each(|(node, load)| node.await_allocatable(load.resource, load.devices.1));
+    placed().for_each(|(node, load)| node.await_allocatable(load.resource, load.allocatable));
     assert_eq!(look(), before);
 
     placed().for_each(|(node, _)| drop(cluster(&["reboot", node.name])));
-    for (after, before) in look().iter().zip(before) {
-        assert_ne!(after.0, before.0);
+    for ((container, _), (earlier, _)) in look().into_iter().zip(before) {
+        assert_ne!(container, earlier);
     }
     await_rollout();
 }
@@ -73,16 +77,20 @@ fn nvidia_and_amd() {
     let nvidia = Workload {
         name: "nvidia",
         profile: "h100x8",
-        devices: (8, 8),
+        devices: 8,
+        allocatable: 8,
         resource: GPU,
         count: 2,
-        selector: json!({"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.count": "8"}),
+        selector: json!({
+            "nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3", "nvidia.com/gpu.count": "8",
+        }),
         nodes: "/dev/nvidia[0-9]*",
     };
     let amd = Workload {
         name: "amd",
         profile: "mi300x-x8",
-        devices: (8, 8),
+        devices: 8,
+        allocatable: 8,
         resource: "amd.com/gpu",
         count: 3,
         selector: json!({"amd.com/gpu.device-id": "74a1", "amd.com/gpu.vram": "192G"}),
@@ -96,16 +104,20 @@ fn intel_and_gaudi() {
     let intel = Workload {
         name: "intel",
         profile: "intel-max",
-        devices: (4, 4),
+        devices: 4,
+        allocatable: 4,
         resource: "gpu.intel.com/i915",
         count: 1,
-        selector: json!({"gpu.intel.com/family": "Max_Series", "gpu.intel.com/product": "Max_1550"}),
+        selector: json!({
+            "gpu.intel.com/family": "Max_Series", "gpu.intel.com/product": "Max_1550",
+        }),
         nodes: "/dev/dri/renderD*",
     };
     let gaudi = Workload {
         name: "gaudi",
         profile: "gaudi3x8",
-        devices: (8, 8),
+        devices: 8,
+        allocatable: 8,
         resource: "habana.ai/gaudi",
         count: 2,
         selector: json!({"habana.ai/device.count": "8"}),
@@ -116,7 +128,8 @@ fn intel_and_gaudi() {
 
 #[test]
 fn tpu_and_neuron() {
-    // The cloud provider writes this label, and the instance type that Neuron's manifests select on.
+    // The cloud provider writes this label, and the instance type that Neuron's manifests select
+    // on.
     const ACCELERATOR: &str = "cloud.google.com/gke-tpu-accelerator";
     let case = Case::new();
     case.finally(|| NVIDIA.label(&format!("{ACCELERATOR}-")));
@@ -124,7 +137,8 @@ fn tpu_and_neuron() {
     let tpu = Workload {
         name: "tpu",
         profile: "tpu-v6e",
-        devices: (8, 8),
+        devices: 8,
+        allocatable: 8,
         resource: "google.com/tpu",
         count: 8,
         selector: json!({ACCELERATOR: "tpu-v6e-slice", "cloud.google.com/gke-tpu-topology": "2x4"}),
@@ -133,7 +147,8 @@ fn tpu_and_neuron() {
     let neuron = Workload {
         name: "neuron",
         profile: "trn2x16",
-        devices: (16, 16),
+        devices: 16,
+        allocatable: 16,
         resource: "aws.amazon.com/neuron",
         count: 4,
         selector: json!({}),
@@ -149,7 +164,8 @@ fn mig_instances_and_neuron_cores() {
     let mig = Workload {
         name: "mig",
         profile: "a100-mig",
-        devices: (11, 1),
+        devices: 11,
+        allocatable: 1,
         resource: "nvidia.com/mig-3g.40gb",
         count: 1,
         selector: json!({"nvidia.com/mig.strategy": "mixed"}),
@@ -158,7 +174,8 @@ fn mig_instances_and_neuron_cores() {
     let cores = Workload {
         name: "cores",
         profile: "inf2x12",
-        devices: (24, 24),
+        devices: 24,
+        allocatable: 24,
         resource: "aws.amazon.com/neuroncore",
         count: 1,
         selector: json!({}),

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 pub type Answer = Result<String, String>;
 
-/// The flag that makes kubectl act as it.
+/// Holds the flag that makes kubectl act as the account.
 pub struct Account(String);
 
 impl Account {
@@ -24,7 +24,7 @@ impl Account {
         try_kubectl(&[&[self.0.as_str()], args].concat(), input)
     }
 
-    /// As a dry run, like `replace` and `patch`.
+    /// Makes a dry run, as `replace` and `patch` do.
     pub fn create(&self, object: &Value) -> Answer {
         self.kubectl(&["create", "--dry-run=server", "-f-"], &object.to_string())
     }
@@ -51,7 +51,7 @@ pub fn with_metadata(object: &Value, field: &str, value: Value) -> Value {
     object
 }
 
-/// What Helm creates around an uninstall.
+/// The objects that Helm creates around an uninstall.
 pub fn hooks() -> Vec<Value> {
     let manifests = cluster(&["helm", "get", "hooks", "polydra", "-n=polydra"]);
     let objects = try_kubectl(&["create", "--dry-run=client", "-o=json", "-f-"], &manifests);

@@ -7,14 +7,22 @@ use crate::harness::*;
 fn an_agent_cannot_hold_up_a_deletion_or_take_over_a_slice() {
     let _case = Case::new();
     let agent = Account::agent(AMD);
-    // Without a version, since the agent may write meanwhile. kubectl reads the current one.
+    // The version is left out, since the agent may write meanwhile. kubectl reads the current one.
     let status =
         with_metadata(&get(&["acceleratornode", AMD.name]), "resourceVersion", Value::Null);
     let pool = json!({"name": AMD.name, "generation": 1, "resourceSliceCount": 1});
     let spec = json!({"driver": "polydra.dev", "nodeName": AMD.name, "pool": pool});
     let slice = resource("ResourceSlice", "00009-polydra.dev-node2", spec);
-    let event = json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"kind": "Node", "name": AMD.name}});
-    let owner = |kind: &str, name: &str, blocks: bool| json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": "a", "blockOwnerDeletion": blocks}]);
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "metadata": {"name": "e"},
+        "involvedObject": {"kind": "Node", "name": AMD.name},
+    });
+    let owner = |kind: &str, name: &str, blocks: bool| {
+        json!([{
+            "apiVersion": "v1", "kind": kind, "name": name, "uid": "a",
+            "blockOwnerDeletion": blocks,
+        }])
+    };
     for object in [&status, &slice, &event] {
         let write = |field, value| {
             let changed = with_metadata(object, field, value);
@@ -31,7 +39,8 @@ fn an_agent_cannot_hold_up_a_deletion_or_take_over_a_slice() {
         }
     }
 
-    // The policy judges an update by its result, and so relies on the API server for the second.
+    // The policy judges an update by its result, so the API server must refuse a change of the
+    // node.
     let mut others = NVIDIA.slices().remove(0);
     assert_refused(agent.replace(&others), "only the polydra.dev slices of node node2");
     others["spec"]["nodeName"] = AMD.name.into();

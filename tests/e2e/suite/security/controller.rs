@@ -11,7 +11,10 @@ fn controller() -> Account {
 fn the_controller_can_write_only_selectors_and_only_under_the_names_of_a_class() {
     let _case = Case::new();
     let owned = |class: &Value, owner: &str| {
-        let owners = json!([{"apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "name": owner, "uid": "a"}]);
+        let owners = json!([{
+            "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "name": owner,
+            "uid": "a",
+        }]);
         with_metadata(class, "ownerReferences", owners)
     };
     let create = |name: &str, owner: &str, spec: Value| {
@@ -75,11 +78,22 @@ fn the_controller_and_its_job_can_give_a_class_only_its_own_resource_and_cannot_
 fn the_controller_can_create_only_what_its_work_needs() {
     let case = Case::new();
     let create = |object: &Value| controller().create(object);
-    let class = |name: &str| json!({"apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass", "metadata": {"name": name}, "spec": {"anyImplementation": true, "capabilities": {"minMemoryGiB": 1}}});
-    let lease = |name: &str| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name, "namespace": "polydra"}});
+    let class = |name: &str| {
+        json!({
+            "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
+            "metadata": {"name": name},
+            "spec": {"anyImplementation": true, "capabilities": {"minMemoryGiB": 1}},
+        })
+    };
+    let lease = |name: &str| {
+        json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+            "metadata": {"name": name, "namespace": "polydra"},
+        })
+    };
     // Admission comes before the store finds that these exist.
-    for own in [class("edge-inference"), lease("polydra-controller")] {
-        if let Err(error) = create(&own) {
+    for allowed in [class("edge-inference"), lease("polydra-controller")] {
+        if let Err(error) = create(&allowed) {
             assert_contains(&error, "already exists");
         }
     }
@@ -88,8 +102,11 @@ fn the_controller_can_create_only_what_its_work_needs() {
 
     let event = |kind: &str, source: &str| {
         let namespace = &case.namespace;
-        json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": "e", "namespace": namespace},
-            "involvedObject": {"kind": kind, "name": "a", "namespace": namespace}, "source": {"component": source}})
+        json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"name": "e", "namespace": namespace},
+            "involvedObject": {"kind": kind, "name": "a", "namespace": namespace},
+            "source": {"component": source},
+        })
     };
     create(&event("Pod", "polydra-controller")).unwrap();
     let mut reported = event("Pod", "polydra-controller");
@@ -114,7 +131,10 @@ fn the_controller_cannot_turn_the_canary_policy_on_other_objects() {
     let set = |spec: &Value| {
         let patch = json!([{"op": "replace", "path": "/spec", "value": spec}]).to_string();
         // Given a name and no manifest, kubectl would read it first, which this account cannot.
-        let policy = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "polydra-canaries"}});
+        let policy = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy",
+            "metadata": {"name": "polydra-canaries"},
+        });
         let args = ["patch", "-f-", "--type=json", "-p", &patch];
         controller().kubectl(&args, &policy.to_string()).unwrap();
     };
@@ -127,7 +147,9 @@ fn the_controller_cannot_turn_the_canary_policy_on_other_objects() {
         wait_for("the policy as it was", || create(&claim), Result::is_ok).unwrap();
     });
 
-    let everything = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["*"]});
+    let everything = json!({
+        "apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["*"],
+    });
     set(&json!({
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [everything]},

@@ -6,8 +6,14 @@ use std::fs;
 use super::account::*;
 use crate::harness::*;
 
-/// The namespace, or `all`; the resource, with any `:NAME`; and the verb.
-type Permission = (String, String, String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Permission {
+    /// The namespace, or `all`.
+    scope: String,
+    /// The resource, with any `:NAME`.
+    resource: String,
+    verb: String,
+}
 
 fn page() -> String {
     fs::read_to_string(repo().join("docs/security.md")).unwrap()
@@ -26,9 +32,11 @@ fn documented(page: &str, account: &str) -> BTreeSet<Permission> {
     let mut all = BTreeSet::new();
     for row in table_of(page, account) {
         for resource in row[0].split(", ") {
-            all.extend(
-                row[1].split(", ").map(|verb| (row[2].clone(), resource.into(), verb.into())),
-            );
+            all.extend(row[1].split(", ").map(|verb| Permission {
+                scope: row[2].clone(),
+                resource: resource.into(),
+                verb: verb.into(),
+            }));
         }
     }
     all
@@ -36,17 +44,21 @@ fn documented(page: &str, account: &str) -> BTreeSet<Permission> {
 
 /// What the API server says that the account may do there.
 fn allowed_in(account: &str, namespace: &str) -> BTreeSet<(String, String)> {
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectRulesReview", "spec": {"namespace": namespace}});
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectRulesReview",
+        "spec": {"namespace": namespace},
+    });
     let args = ["create", "--raw", "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", "-f-"];
     let answer = Account::of_chart(account).kubectl(&args, &review.to_string()).unwrap();
     let answer: Value = serde_json::from_str(&answer).unwrap();
-    let words = |list: &Value| list.as_array().into_iter().flatten().map(text).collect::<Vec<_>>();
+    let strings =
+        |list: &Value| list.as_array().into_iter().flatten().map(text).collect::<Vec<_>>();
     let mut all = BTreeSet::new();
     for rule in answer["status"]["resourceRules"].as_array().unwrap() {
-        let names = words(&rule["resourceNames"]).join(":");
-        for resource in words(&rule["resources"]) {
+        let names = strings(&rule["resourceNames"]).join(":");
+        for resource in strings(&rule["resources"]) {
             let resource = if names.is_empty() { resource } else { format!("{resource}:{names}") };
-            all.extend(words(&rule["verbs"]).into_iter().map(|verb| (resource.clone(), verb)));
+            all.extend(strings(&rule["verbs"]).into_iter().map(|verb| (resource.clone(), verb)));
         }
     }
     all
@@ -70,8 +82,11 @@ fn each_account_has_the_permissions_on_the_page_and_no_other() {
         ];
         let mut granted = BTreeSet::new();
         for (scope, allowed) in scopes {
-            granted
-                .extend(allowed.into_iter().map(|(resource, verb)| (scope.into(), resource, verb)));
+            granted.extend(allowed.into_iter().map(|(resource, verb)| Permission {
+                scope: scope.into(),
+                resource,
+                verb,
+            }));
         }
         let documented = documented(&page, &account);
         let (more, fewer) = (&granted - &documented, &documented - &granted);
@@ -105,7 +120,7 @@ fn only_the_agent_is_privileged_and_it_shares_no_namespace_with_the_host() {
 
     let volumes = agent["spec"]["template"]["spec"]["volumes"].as_array().unwrap();
     let mounted: Vec<_> =
-        volumes.iter().filter_map(|own| own["hostPath"]["path"].as_str()).collect();
+        volumes.iter().filter_map(|volume| volume["hostPath"]["path"].as_str()).collect();
     let (plugin, registry) = ("/plugins/polydra.dev", "/plugins_registry");
     let [plugin, registry] = [plugin, registry].map(|dir| kubelet_dir() + dir);
     assert_eq!(

@@ -10,7 +10,8 @@ fn a_tenant_cannot_have_admin_access_or_see_who_else_holds_a_device() {
     case.kubectl(&["create", "rolebinding", "own", "--clusterrole=polydra-tenant", "--user", name]);
     let group = "rbac.authorization.k8s.io";
     case.apply_globally(&json!({
-        "apiVersion": format!("{group}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": name},
+        "apiVersion": format!("{group}/v1"), "kind": "ClusterRoleBinding",
+        "metadata": {"name": name},
         "roleRef": {"apiGroup": group, "kind": "ClusterRole", "name": "polydra-viewer"},
         "subjects": [{"apiGroup": group, "kind": "User", "name": name}],
     }));

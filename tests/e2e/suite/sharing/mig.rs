@@ -6,7 +6,6 @@ use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, Modes, VERSION};
 
 use crate::harness::*;
-use crate::slices::await_tainted;
 
 const BUS: u8 = 0x18;
 const ON_DEMAND: &str = "partitions: [{devices: {vendor: nvidia}, onDemand: true}]";
@@ -33,24 +32,30 @@ fn of_profile(profile: &str) -> Value {
 }
 
 fn with_time_slice(mut devices: Value, length: &str) -> Value {
-    let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "settings": {"nvidia": {"timeSlice": length}}});
+    let parameters = json!({
+        "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig",
+        "settings": {"nvidia": {"timeSlice": length}},
+    });
     devices["config"] = json!([{"opaque": {"driver": "polydra.dev", "parameters": parameters}}]);
     devices
 }
 
-/// Each pod has the two capability nodes of its own instance, and the GPU has no other instance.
+/// Runs four pods, and checks that each has the two capability nodes of its own instance, and that
+/// the GPU has no other instance.
 fn run_four(case: &Case, tree: &Tree) {
     FOUR.iter().for_each(|(name, profile)| drop(case.start_with(name, of_profile(profile))));
     FOUR.iter().for_each(|(name, _)| case.await_running(name));
     let mut instances = modes(tree).instances;
     for (name, profile) in FOUR {
         let start = case.allocated(name)[0].rsplit_once("-at").unwrap().1.parse::<u32>().unwrap();
-        let is_its =
-            |_: &_, it: &mut nvidia::GpuInstance| it.profile == profile && it.start == start;
-        let (id, _) = instances.extract_if(.., is_its).next().unwrap();
-        let own = BTreeSet::from([3, 4].map(|first| format!("nvidia-cap{}", first + id * 9)));
+        let is_the_pods = |_: &_, instance: &mut nvidia::GpuInstance| {
+            instance.profile == profile && instance.start == start
+        };
+        let (id, _) = instances.extract_if(.., is_the_pods).next().unwrap();
+        let capabilities =
+            BTreeSet::from([3, 4].map(|first| format!("nvidia-cap{}", first + id * 9)));
         let seen = case.sh(name, "ls /dev/nvidia-caps");
-        assert_eq!(BTreeSet::from_iter(seen.lines().map(String::from)), own);
+        assert_eq!(BTreeSet::from_iter(seen.lines().map(String::from)), capabilities);
     }
     assert!(instances.is_empty(), "{instances:?}");
 }
@@ -74,9 +79,9 @@ fn one_gpu_serves_four_parts_and_then_a_whole_claim_with_no_admin() {
     // An instance's fault takes its whole GPU from the scheduler.
     let before = modes(&tree);
     nvidia::raise_xid(&tree, BUS, 48, before.instances.keys().next().copied()).unwrap();
-    await_tainted(NVIDIA, 26);
+    NVIDIA.await_tainted(26);
     nvidia::set_readings(&tree, "18:00.0 recovery-action 0").unwrap();
-    await_tainted(NVIDIA, 0);
+    NVIDIA.await_tainted(0);
 
     nvidia::reboot(&tree).unwrap();
     wait_for("the instances to be made again", || modes(&tree), |now| *now == before);
@@ -114,12 +119,12 @@ fn without_counters_a_fixed_layout_serves_them_and_changes_only_when_they_end() 
     case.start_with("sliced", with_time_slice(of_profile("1g.10gb"), "short"));
     case.await_event("sliced", "timeSlice");
     case.end("sliced");
-    // Nor from a class: it could be neither set nor undone.
+    // A class cannot give an instance a time slice either: it could be neither set nor undone.
     let config = with_time_slice(json!({}), "short");
     case.apply_globally(&resource("DeviceClass", &case.namespace, config));
-    let own =
+    let selector =
         json!({"cel": {"expression": "device.attributes['polydra.dev'].partition == '1g.10gb'"}});
-    let of_class = json!({"deviceClassName": case.namespace, "selectors": [own]});
+    let of_class = json!({"deviceClassName": case.namespace, "selectors": [selector]});
     case.start_with("classy", json!({"requests": [request("gpu", of_class)]}));
     case.await_event("classy", "a MIG instance has no timeSlice");
     case.end("classy");

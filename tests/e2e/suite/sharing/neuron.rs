@@ -16,12 +16,15 @@ fn cores(count: usize, chip: u32) -> Value {
 }
 
 fn of_core_size(mut devices: Value, size: u8) -> Value {
-    let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "settings": {"neuron": {"logicalCoreSize": size}}});
+    let parameters = json!({
+        "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig",
+        "settings": {"neuron": {"logicalCoreSize": size}},
+    });
     devices["config"] = json!([{"opaque": {"driver": "polydra.dev", "parameters": parameters}}]);
     devices
 }
 
-/// Its nodes, its cores and their size.
+/// The pod's device nodes, its cores and their size.
 #[track_caller]
 fn seen_by(case: &Case, pod: &str) -> String {
     case.await_running(pod);

@@ -27,7 +27,7 @@ fn container_of(case: &Case, pod: &str) -> Value {
     case.pod(pod)["status"]["containerStatuses"][0]["containerID"].clone()
 }
 
-/// The next agent would take its key in the node's status for a rival's.
+/// The next agent would take this resource in the Node's status for a sign of a vendor's plugin.
 fn forget_the_renamed_resource(namespaces: &[String]) {
     for namespace in namespaces {
         kubectl(&["-n", namespace, "delete", "pods", "--all"]);
@@ -42,7 +42,7 @@ fn forget_the_renamed_resource(namespaces: &[String]) {
     NVIDIA.service("start", "kubelet");
 }
 
-/// One test, since each change of a node's counts takes the kubelet ten seconds.
+/// These steps are one test, since each change of a node's counts takes the kubelet ten seconds.
 #[test]
 fn a_time_sliced_node_is_taken_over_reconfigured_and_handed_back_under_a_running_pod() {
     let other = Case::new();
@@ -61,7 +61,7 @@ fn a_time_sliced_node_is_taken_over_reconfigured_and_handed_back_under_a_running
     guide_step("takeover", NVIDIA);
     NVIDIA.await_allocatable(GPU, 16);
     wait_for("the label", || vendor_label("sharing-strategy"), |label| label == "time-slicing");
-    assert_contains(&text(&vendor_label("product")), "-SHARED");
+    await_contains(|| vendor_label("product").to_string(), "-SHARED");
 
     // Pods spread, and a replica leaves its sibling free for another namespace.
     assert_ne!(case.run_old("ours", GPU, 1), gpu);
@@ -75,7 +75,7 @@ fn a_time_sliced_node_is_taken_over_reconfigured_and_handed_back_under_a_running
     case.configure("sharing: [{devices: {vendor: nvidia}, by: shares, shares: 3}]");
     other.end("eight");
     NVIDIA.await_allocatable(GPU, 18);
-    assert_eq!(NVIDIA.amount("capacity", GPU), Some(24));
+    await_eq(|| NVIDIA.amount("capacity", GPU), Some(24));
     case.end("ours");
 
     guide_step("to-dra", NVIDIA);

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use polydra_sim::nvidia;
 
 use crate::harness::*;
-use crate::slices::{await_tainted, scheduler_crashes};
 
 const NVIDIA_GPU: &str = "a.vendor == 'nvidia'";
 
@@ -55,10 +54,10 @@ fn whole_gpus_come_before_parts_and_a_fault_rewrites_only_its_own_slices() {
 
     let before = NVIDIA.slices();
     nvidia::raise_xid(&tree, 0x2a, 48, None).unwrap();
-    await_tainted(NVIDIA, 26);
+    NVIDIA.await_tainted(26);
     let after = NVIDIA.slices();
     nvidia::set_readings(&tree, "2a:00.0 recovery-action 0").unwrap();
-    await_tainted(NVIDIA, 0);
+    NVIDIA.await_tainted(0);
     let rewritten = after.iter().filter(|slice| !before.contains(slice)).count();
     assert!(before.len() >= 3 && (1..=2).contains(&rewritten), "{rewritten} of {}", before.len());
     assert_eq!(after[0]["spec"]["pool"], before[0]["spec"]["pool"]);

@@ -22,7 +22,9 @@ fn slice_devices() -> Vec<Value> {
 fn await_devices(count: usize, pointer: &str, value: Value) {
     let look = || {
         Vec::from_iter(
-            slice_devices().iter().map(|own| own.pointer(pointer).cloned().unwrap_or_default()),
+            slice_devices()
+                .iter()
+                .map(|device| device.pointer(pointer).cloned().unwrap_or_default()),
         )
     };
     wait_for(pointer, look, |seen| *seen == vec![value.clone(); count]);
@@ -47,7 +49,7 @@ fn told(case: &Case, pod: &str, prefix: &str) -> String {
 /// 32 claims from two namespaces run, four on each GPU. The next waits until one pod has ended.
 fn fill_the_node(tenants: [&Case; 2], capacity: &Value) {
     let tenant = |pod: usize| tenants[pod % 2];
-    // Few pods, since each costs the kubelet much more than a claim does.
+    // The claims go into few pods, since a pod costs the kubelet much more than a claim does.
     let sizes = [1, 7, 6, 6, 6, 6];
     for (index, size) in sizes.into_iter().enumerate() {
         let names: Vec<_> = (0..size).map(|claim| format!("p{index}-{claim}")).collect();
@@ -61,14 +63,14 @@ fn fill_the_node(tenants: [&Case; 2], capacity: &Value) {
     assert_eq!(NVIDIA.held().len(), 32);
     let holders = || {
         let devices = NVIDIA.status()["devices"].as_array().cloned().unwrap();
-        Vec::from_iter(devices.iter().map(|own| own["holders"].as_array().unwrap().clone()))
+        Vec::from_iter(devices.iter().map(|device| device["holders"].as_array().unwrap().clone()))
     };
     let holders =
-        wait_for("four holders each", holders, |all| all.iter().all(|own| own.len() == 4));
+        wait_for("four holders each", holders, |all| all.iter().all(|holders| holders.len() == 4));
     assert_eq!(holders.len(), 8);
-    assert!(
-        holders.iter().any(|own| own.iter().any(|one| one["namespace"] != own[0]["namespace"]))
-    );
+    assert!(holders.iter().any(|holders| {
+        holders.iter().any(|holder| holder["namespace"] != holders[0]["namespace"])
+    }));
 
     tenants[0].start_with("next", any_gpu(capacity));
     tenants[0].await_event("next", "cannot allocate all claims");
@@ -111,7 +113,7 @@ fn consuming(capacity: Value) -> Value {
     json!({"shareID": "5a1e0000-0000-4000-8000-000000000000", "consumedCapacity": capacity})
 }
 
-/// Only this GPU is withdrawn, and the node says why.
+/// Waits until only the first GPU is withdrawn, and the node says why.
 #[track_caller]
 fn await_withdrawn(others: usize) {
     let is_withdrawn = |names: &Vec<String>| {
@@ -126,7 +128,7 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
     let (case, other) = (Case::new(), Case::new());
     share_h100s(&case, "by: memory, trustClaims: true");
     await_devices(8, "/allowMultipleAllocations", true.into());
-    assert_eq!(NVIDIA.slices().len(), if *MINOR == 34 { 8 } else { 1 });
+    await_eq(|| NVIDIA.slices().len(), if *MINOR == 34 { 8 } else { 1 });
     fill_the_node([&case, &other], &json!({"memory": "19Gi"}));
     assert_eq!(told(&case, "next", "POLYDRA_MEMORY_"), (19 * GIB).to_string());
     assert_eq!(told(&case, "next", "XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.2385");
@@ -218,15 +220,17 @@ fn a_tenant_cannot_set_what_changes_a_shared_device() {
     NVIDIA.await_published(16);
     let config = |value| {
         let settings = json!({"nvidia": {"timeSlice": value}});
-        let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "settings": settings});
+        let parameters = json!({
+            "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "settings": settings,
+        });
         json!([{"opaque": {"driver": "polydra.dev", "parameters": parameters}}])
     };
-    let with_own = |value| json!({"requests": only(GPU)["requests"], "config": config(value)});
+    let with_setting = |value| json!({"requests": only(GPU)["requests"], "config": config(value)});
     for (pod, value, refusal) in [
         ("tenant", "long", "the setting timeSlice changes all of device"),
         ("typo", "lnog", "expected one of default, short, medium, long"),
     ] {
-        case.start_with(pod, with_own(value));
+        case.start_with(pod, with_setting(value));
         case.await_event(pod, refusal);
         case.end(pod);
     }

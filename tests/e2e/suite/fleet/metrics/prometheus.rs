@@ -1,4 +1,5 @@
-//! A real Prometheus in the cluster's network, set up as the Operator would from the chart's objects.
+//! A real Prometheus in the cluster's network, set up as the Operator would from the chart's
+//! objects.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
@@ -10,7 +11,8 @@ use crate::harness::*;
 
 const ADDRESS: &str = "127.0.0.1:9090";
 
-/// The values of a query's labels, joined by commas in the order of their names, and its value.
+/// The samples of a query. Each key is the values of its labels, in the order of their names and
+/// joined by commas.
 pub type Answer = BTreeMap<String, f64>;
 
 pub struct Prometheus {
@@ -55,16 +57,17 @@ pub fn secret(name: &str, key: &str) -> String {
 fn scrape_config(monitor: &Value) -> Value {
     let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
     let labels = monitor["spec"]["selector"]["matchLabels"].as_object().unwrap();
-    let selector = Vec::from_iter(labels.iter().map(|(key, own)| format!("{key}={}", text(own))));
+    let selector =
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={}", text(value))));
     let port = "__meta_kubernetes_pod_container_port_name";
     let operators = [
         json!({"action": "keep", "source_labels": [port], "regex": endpoint["port"]}),
         json!({"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"}),
         json!({"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"}),
     ];
-    let own = endpoint["relabelings"].to_string().replace("sourceLabels", "source_labels");
-    let own: Vec<Value> =
-        serde_json::from_str(&own.replace("targetLabel", "target_label")).unwrap();
+    let from_chart = endpoint["relabelings"].to_string().replace("sourceLabels", "source_labels");
+    let from_chart: Vec<Value> =
+        serde_json::from_str(&from_chart.replace("targetLabel", "target_label")).unwrap();
     let mut config = json!({
         "job_name": monitor["metadata"]["name"],
         "honor_labels": endpoint["honorLabels"],
@@ -74,7 +77,7 @@ fn scrape_config(monitor: &Value) -> Value {
             "namespaces": {"names": [monitor["metadata"]["namespace"]]},
             "selectors": [{"role": "pod", "label": selector.join(",")}],
         }],
-        "relabel_configs": Value::from_iter(operators.into_iter().chain(own)),
+        "relabel_configs": Value::from_iter(operators.into_iter().chain(from_chart)),
     });
     if let Some(from) = endpoint.pointer("/authorization/credentials") {
         let token = secret(&text(&from["name"]), &text(&from["key"]));
@@ -136,7 +139,8 @@ impl Drop for Prometheus {
 
 /// The status and body of a GET from the cluster's network, as any pod could send it.
 pub fn ask(pod: &Value, path: &str, header: &str) -> (u16, String) {
-    let script = r#"exec 3<>"/dev/tcp/$0/8080"; printf 'GET %s HTTP/1.0\r\n%s\r\n\r\n' "$1" "$2" >&3; cat <&3"#;
+    let script = r#"exec 3<>"/dev/tcp/$0/8080"
+        printf 'GET %s HTTP/1.0\r\n%s\r\n\r\n' "$1" "$2" >&3; cat <&3"#;
     let answer =
         cluster(&["run", "bash", "-ec", script, &text(&pod["status"]["podIP"]), path, header]);
     let (head, body) = answer.split_once("\r\n\r\n").unwrap();

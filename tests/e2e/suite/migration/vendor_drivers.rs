@@ -12,7 +12,7 @@ fn return_and_leave(case: &Case, allocatable: usize, meanwhile: impl FnOnce()) {
     // The vendor's socket can start the fence before the agent next lists the DaemonSets.
     let daemon_sets = || NVIDIA.await_family("Fenced")["daemonSets"].to_string();
     wait_for("the status to name the DaemonSet", daemon_sets, |names| names.contains(vendor::NAME));
-    assert!(NVIDIA.is_tainted());
+    wait_until("the taint", || NVIDIA.is_tainted());
     meanwhile();
     NVIDIA.label(&format!("{SWITCH}=false"));
     NVIDIA.await_family("Served");
@@ -78,11 +78,11 @@ fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_needs_the_same_co
     assert_contains(&asked.unwrap_err(), "resources: [{name: nvidia.com/gpu, replicas: 2}]");
     assert_eq!((NVIDIA.polydra_labels(), vendor::pods(&case)), (labels, plugin));
 
-    // Nor do the labels alone get past it, while the pods run.
+    // The labels alone do not get past the refusal either, while the pods run.
     NVIDIA.label(&format!("{SWITCH}=false"));
     NVIDIA.label(TAKEOVER);
     NVIDIA.await_allocatable(GPU, 0);
-    assert_contains(&NVIDIA.await_family("TakingOver")["refusals"].to_string(), "replica");
+    await_contains(|| NVIDIA.await_family("TakingOver")["refusals"].to_string(), "replica");
     assert_eq!(NVIDIA.published(), [""; 0]);
 }
 
@@ -92,14 +92,20 @@ fn a_vendors_dra_driver_is_waited_out_until_its_last_claim_ends() {
     let case = Case::new();
     vendor::reset_afterwards(&case);
     let pool = json!({"name": NVIDIA.name, "generation": 1, "resourceSliceCount": 1});
-    let slice = json!({"driver": DRIVER, "nodeName": NVIDIA.name, "pool": pool, "devices": [{"name": "gpu-0"}]});
+    let slice = json!({
+        "driver": DRIVER, "nodeName": NVIDIA.name, "pool": pool, "devices": [{"name": "gpu-0"}],
+    });
     NVIDIA.stop_agent();
     std::fs::remove_file(NVIDIA.plugin_path("serving.json")).unwrap();
     case.apply_globally(&resource("ResourceSlice", "theirs", slice));
     case.claim("theirs", json!({"requests": [request("gpu", json!({"deviceClassName": DRIVER}))]}));
     let allocation = json!({"status": {"allocation": {
-        "devices": {"results": [{"request": "gpu", "driver": DRIVER, "pool": NVIDIA.name, "device": "gpu-0"}]},
-        "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NVIDIA.name]}]}]},
+        "devices": {"results": [{
+            "request": "gpu", "driver": DRIVER, "pool": NVIDIA.name, "device": "gpu-0",
+        }]},
+        "nodeSelector": {"nodeSelectorTerms": [{
+            "matchFields": [{"key": "metadata.name", "operator": "In", "values": [NVIDIA.name]}],
+        }]},
     }}});
     let patch = allocation.to_string();
     case.kubectl(&[
@@ -111,10 +117,10 @@ fn a_vendors_dra_driver_is_waited_out_until_its_last_claim_ends() {
         &patch,
     ]);
     NVIDIA.start_agent();
-    assert_eq!(NVIDIA.await_family("LeftToVendor")["draDrivers"], json!([DRIVER]));
+    await_eq(|| NVIDIA.await_family("LeftToVendor")["draDrivers"].take(), json!([DRIVER]));
     NVIDIA.await_published(0);
 
-    // Its driver has gone, and its claim has not. The new agent never sees the slice.
+    // The vendor's driver has gone, but not its claim. The new agent never sees the slice.
     kubectl(&["delete", "resourceslice/theirs"]);
     NVIDIA.kill_agent();
     NVIDIA.label(TAKEOVER);

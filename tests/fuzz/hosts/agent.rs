@@ -12,7 +12,7 @@ use polydra_model::{Context, Device, Discovery, Edits, Host, HostError, Labels};
 use crate::valid;
 
 const CUSTOM: &str = include_str!("../../../examples/custom-fpga.yaml");
-/// Edits cost a partition a read of all its siblings.
+/// The most devices that are prepared, since a partition's edits read all of its siblings.
 const MOST_EDITED: usize = 16;
 
 #[derive(Parser)]
@@ -28,7 +28,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `fields` go on from the example of a custom device.
+    /// The config is the example of a custom device, followed by `fields`.
     pub fn new(root: &Path, fields: &str) -> Self {
         let families = Families::new(&Args::parse_from(["", "--tpu-metadata-address=none"]).flags);
         let file = ConfigFile::from_bytes(Path::new(""), [CUSTOM, fields].concat().as_bytes());
@@ -62,14 +62,14 @@ impl Agent {
         let sample = Vec::from_iter(all.iter().step_by(all.len().div_ceil(MOST_EDITED).max(1)));
         let mut prepared = BTreeMap::new();
         for family in self.families.iter() {
-            let mut own = sample.clone();
-            own.retain(|device| polydra_model::is_of_family(&device.name, family.name()));
-            for device in &own {
+            let mut of_family = sample.clone();
+            of_family.retain(|device| polydra_model::is_of_family(&device.name, family.name()));
+            for device in &of_family {
                 valid::reading(&family.telemetry(&self.host, device));
                 prepared.insert(device.name.clone(), family.device_edits(&self.host, device));
             }
-            if !own.is_empty() && family.refuse_set(&own).is_none() {
-                family.shared_edits(&self.host, &own).iter().for_each(valid::edits);
+            if !of_family.is_empty() && family.refuse_set(&of_family).is_none() {
+                family.shared_edits(&self.host, &of_family).iter().for_each(valid::edits);
             }
         }
         prepared.values().flatten().for_each(valid::edits);
