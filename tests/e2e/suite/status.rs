@@ -108,7 +108,12 @@ fn an_agent_can_write_only_its_polydra_labels_status_and_events() {
         });
         as_agent(&["create", "-f-"], &event.to_string())
     };
-    let status = |node| as_agent(&["replace", "-f-"], &get(&["acceleratornode", node]).to_string());
+    let status = |node| {
+        // The node's agent may write meanwhile, so kubectl is left to read the current version.
+        let mut object = get(&["acceleratornode", node]);
+        object["metadata"]["resourceVersion"] = Value::Null;
+        as_agent(&["replace", "-f-"], &object.to_string())
+    };
     let taints = |extra: Value| {
         let mut taints = get(&["node", "node2"])["spec"]["taints"].clone();
         taints.as_array_mut().unwrap().push(extra);

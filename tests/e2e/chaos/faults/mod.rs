@@ -186,9 +186,9 @@ fn unless_rebooted(
 /// `without`.
 fn running(host: &Host, program: &str, without: &str) -> Result<Vec<String>> {
     let is_match = |line: String| {
-        let mut words = line.split('\0');
-        words.next().is_some_and(|first| first.rsplit('/').next() == Some(program))
-            && !words.any(|word| word.starts_with(without))
+        let mut args = line.split('\0');
+        args.next().is_some_and(|first| first.rsplit('/').next() == Some(program))
+            && !args.any(|arg| arg.starts_with(without))
     };
     let mut processes = host.processes()?;
     processes.retain(|process| fs::read_to_string(process.join("cmdline")).is_ok_and(is_match));

@@ -75,7 +75,10 @@ fn the_controller_can_change_only_the_placeholder_and_only_to_a_listed_image() {
             ["patch", "-f-", "--dry-run=server", "--token", &token, "-p", &patch.to_string()];
         case.try_kubectl(&args, &pod.to_string())
     };
-    let image = |list: &str, name: &str, image: &str| json!({"spec": {list: [{"name": name, "image": image}]}});
+    let image = |list: &str, name: &str, image: &str| {
+        let container = json!({"name": name, "image": image});
+        json!({"spec": {list: [container]}})
+    };
     patch(image("initContainers", "init", "a:1")).unwrap();
     patch(image("containers", "main", "c:1")).unwrap();
     let mut listed_by_itself = image("containers", "main", "d:1");

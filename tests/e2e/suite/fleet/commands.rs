@@ -86,7 +86,7 @@ fn each_command_gives_the_known_answer_whoever_serves() {
     let pool = json!({"name": AMD.name, "generation": 1, "resourceSliceCount": 1});
     let slice =
         json!({"driver": OTHER_DRIVER, "nodeName": AMD.name, "pool": pool, "devices": [card]});
-    case.apply_globally(&resource("ResourceSlice", "rival", slice));
+    case.apply_globally(&resource("ResourceSlice", "other-driver", slice));
     set_load(&amd, AMD.first, &BUSY).unwrap();
     case.start("train", AMD.first);
     case.start("notebook", AMD.second);
