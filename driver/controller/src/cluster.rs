@@ -1,148 +1,125 @@
-//! The client and the watches that the controller's tasks share.
+//! The client, and the watches that every instance keeps so that a standby can lead at once.
 
-use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use futures::{FutureExt, StreamExt};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::core::{NotUsed, Object};
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client};
 use polydra_api::classes::AcceleratorClass;
+use polydra_api::node_status::{AcceleratorNode, NodeStatus};
+use polydra_kubernetes::watch::{cache_by_name, events};
+use polydra_kubernetes::{ApiError, ApiVersion, ResourceApi, WatchCache};
 use polydra_model::DRIVER;
-use polydra_slices::{ApiError, ResourceApi};
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::Task;
-use crate::fleet::{Fleet, slice};
-use crate::store::{Store, events, store};
+use crate::fleet::{Fleet, WatchedSlice};
+use crate::tasks::Task;
 
-const CHECK_VERSION_EVERY: Duration = Duration::from_secs(60);
+const VERSION_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The controller's view of the cluster. Clones share the same watches.
 #[derive(Clone)]
 pub struct Cluster {
-    pub client: Client,
-    /// Of `resource.k8s.io`.
-    pub version: &'static str,
-    pub classes: Store<AcceleratorClass>,
-    /// Never hold a borrow across an `await`.
+    pub api: ResourceApi,
+    /// The AcceleratorClasses, by name.
+    pub classes: WatchCache<AcceleratorClass>,
+    /// Our devices. Never hold a borrow across an `await`.
     pub fleet: watch::Sender<Fleet>,
 }
 
+/// An upgrade of the cluster has removed the version of `resource.k8s.io` that we use.
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster no longer serves {}; a restart picks another version", .0.with_group())]
+pub struct VersionWithdrawn(ApiVersion);
+
 impl Cluster {
-    /// Also returns the tasks that keep the stores current.
-    pub async fn watch(client: Client) -> anyhow::Result<(Self, Vec<Task>)> {
-        let version = ResourceApi::discover(client.clone()).await?.version().name();
-        let all = |resource| Api::<DynamicObject>::all_with(client.clone(), &resource);
+    /// Finds the API version, and returns the cluster with the tasks that keep it current.
+    pub async fn watch(client: Client) -> Result<(Self, Vec<Task>), ApiError> {
+        let api = ResourceApi::discover(client.clone()).await?;
+        let class_api = Api::all_with(client, &ApiResource::erase::<AcceleratorClass>(&()));
         let (classes, follow_classes) =
-            store(all(ApiResource::erase::<AcceleratorClass>(&())), Config::default(), read_class);
+            cache_by_name(class_api, Config::default(), |object| Some(read_class(object)));
         let fleet = watch::Sender::default();
-        let slices = Api::all_with(client.clone(), &resource(version, "ResourceSlice"));
         let tasks = vec![
-            ("the watch of classes", follow_classes.boxed_local()),
-            ("the watch of slices", follow_slices(slices, fleet.clone()).boxed_local()),
+            Task::new("the watch of classes", follow_classes),
+            Task::new(
+                "the watch of slices",
+                follow_slices(api.all("ResourceSlice"), fleet.clone()),
+            ),
         ];
-        Ok((Self { client, version, classes, fleet }, tasks))
+        Ok((Self { api, classes, fleet }, tasks))
     }
 
-    /// Returns once the cluster no longer serves our version. The next start finds the one it does.
-    pub async fn version_withdrawn(&self) -> anyhow::Error {
-        let api = format!("resource.k8s.io/{}", self.version);
+    pub fn client(&self) -> Client {
+        self.api.client().clone()
+    }
+
+    /// The DeviceClasses, as whole objects.
+    pub fn device_classes(&self) -> Api<DynamicObject> {
+        self.api.all("DeviceClass")
+    }
+
+    /// Returns once the API server says that it no longer serves our version. A request that fails
+    /// or gets no answer says nothing about that.
+    pub async fn version_withdrawn(&self) -> VersionWithdrawn {
         loop {
-            sleep(CHECK_VERSION_EVERY).await;
-            let asked = timeout(CHECK_VERSION_EVERY, self.client.list_api_group_resources(&api));
-            let is_withdrawn = match asked.await {
-                Ok(Ok(list)) => !list.resources.iter().any(|own| own.name == "resourceslices"),
-                Ok(Err(error)) => ApiError::from(error).is_not_found(),
-                Err(_) => false,
-            };
-            if is_withdrawn {
-                return anyhow!(
-                    "the cluster no longer serves {api}; a restart picks another version"
-                );
+            sleep(VERSION_CHECK_INTERVAL).await;
+            if let Ok(Ok(false)) = timeout(VERSION_CHECK_INTERVAL, self.api.is_served()).await {
+                return VersionWithdrawn(self.api.version());
             }
         }
     }
 
-    /// A kind of `resource.k8s.io`, in the version that the cluster serves.
-    pub fn resource(&self, kind: &str) -> ApiResource {
-        resource(self.version, kind)
-    }
-
-    /// What the caller reads of an AcceleratorNode's status, or the default if there is none.
-    pub async fn node_status<S>(&self, node: &str) -> Result<S, ApiError>
-    where
-        S: Clone + Debug + Default + DeserializeOwned,
-    {
-        let kind = GroupVersionKind::gvk(DRIVER, "v1beta1", "AcceleratorNode");
-        let nodes = Api::<Object<Option<NotUsed>, S>>::all_with(
-            self.client.clone(),
-            &ApiResource::from_gvk(&kind),
-        );
-        Ok(nodes.get_opt(node).await?.and_then(|object| object.status).unwrap_or_default())
-    }
-
-    /// The objects of such a kind in all namespaces.
-    pub fn all(&self, kind: &str) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &self.resource(kind))
+    /// What a node's agent reports. It is empty if the node has no AcceleratorNode or no status.
+    pub async fn node_status(&self, node: &str) -> Result<NodeStatus, ApiError> {
+        let found = Api::<AcceleratorNode>::all(self.client()).get_opt(node).await?;
+        Ok(found.and_then(|node| node.status).unwrap_or_default())
     }
 }
 
-async fn follow_slices(api: Api<slice::Object>, fleet: watch::Sender<Fleet>) {
+async fn follow_slices(api: Api<WatchedSlice>, fleet: watch::Sender<Fleet>) {
     let mut events = pin!(events(api, Config::default().fields(&format!("spec.driver={DRIVER}"))));
     while let Some(event) = events.next().await {
         match event {
-            Ok(event) => drop(fleet.send_if_modified(|fleet| fleet.see_slice(&event))),
+            Ok(event) => drop(fleet.send_if_modified(|fleet| fleet.apply_slice(&event))),
             Err(error) => tracing::warn!(%error, "cannot watch slices"),
         }
     }
 }
 
-/// A kind of `resource.k8s.io`, in that version.
-pub fn resource(version: &str, kind: &str) -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, kind))
-}
-
-/// A spec from a newer version, which we cannot read, becomes the empty one: it matches nothing.
-fn read_class(mut object: DynamicObject) -> Option<AcceleratorClass> {
-    object.meta_mut().managed_fields = None;
+/// A spec that only a newer controller can read becomes the empty spec, which matches no device.
+/// It must not fail the list of all the other classes.
+fn read_class(mut object: DynamicObject) -> AcceleratorClass {
+    object.metadata.managed_fields = None;
     let mut part =
         |name| object.data.get_mut(name).map(serde_json::Value::take).unwrap_or_default();
     let spec = serde_json::from_value(part("spec")).unwrap_or_default();
     let status = serde_json::from_value(part("status")).ok();
-    Some(AcceleratorClass { metadata: object.metadata, spec, status })
+    AcceleratorClass { metadata: object.metadata, spec, status }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use polydra_test_support::{ApiServer, Reply};
     use tokio::time::Instant;
 
     use super::*;
+    use crate::testing;
 
     #[tokio::test(start_paused = true)]
     async fn only_a_version_that_is_gone_ends_the_controller() {
-        let mut codes = [200, 500, 200, 404].into_iter();
-        let server = tower::service_fn(move |_| {
-            let code = codes.next().unwrap();
-            let slices = json!({"name": "resourceslices", "singularName": "", "kind": "", "namespaced": false, "verbs": []});
-            let body = json!({"code": code, "groupVersion": "", "resources": [slices]});
-            let body = kube::client::Body::from(body.to_string().into_bytes());
-            std::future::ready(http::Response::builder().status(code).body(body))
-        });
-        let cluster = Cluster {
-            client: Client::new(server, "polydra"),
-            version: "v1beta1",
-            classes: watch::channel(None).1,
-            fleet: watch::Sender::default(),
-        };
+        let server = ApiServer::new();
+        server.set_dra_versions(&["v1beta1"]);
+        let mut failures = [None, Some(500), None, Some(404)].into_iter();
+        server.hook(move |_| failures.next().unwrap().map(Reply::error));
+        let mut cluster = testing::cluster(&server);
+        cluster.api = ResourceApi::new(cluster.client(), ApiVersion::V1beta1);
         let started = Instant::now();
         let reason = cluster.version_withdrawn().await.to_string();
         assert!(reason.contains("no longer serves resource.k8s.io/v1beta1"), "{reason}");
-        assert_eq!(started.elapsed().as_secs(), 4 * CHECK_VERSION_EVERY.as_secs());
+        assert_eq!(started.elapsed().as_secs(), 4 * VERSION_CHECK_INTERVAL.as_secs());
     }
 }

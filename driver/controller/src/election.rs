@@ -1,7 +1,8 @@
 //! Leader election on a Lease.
 //!
 //! Time is counted on our own monotonic clock, and a leader that cannot renew stops before another
-//! may start. The elector crates compare wall clocks, and go on leading while the API is silent.
+//! may start. The existing crates for this compare wall clocks, and go on leading while the API
+//! server is silent.
 
 use std::time::Duration;
 
@@ -15,13 +16,16 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 const NAME: &str = "polydra-controller";
 /// How long a Lease must stay unchanged before another instance takes it.
 const EXPIRY_SECONDS: u8 = 15;
+/// How long after its last renewal a leader stops. It is well short of the expiry.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+/// The pause between two attempts to take or renew the Lease.
 const INTERVAL: Duration = Duration::from_secs(2);
 
+/// One instance's part in the election.
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
-    /// The Lease as we last saw it, and since when it has been so.
+    /// The Lease as we last saw it, and when we first saw it in that state.
     seen: Option<(Lease, Instant)>,
     /// When we began our last successful write.
     renewed: Instant,
@@ -54,7 +58,8 @@ impl Election {
         }
     }
 
-    /// Saves the next leader its wait. Call it only after the leader's work has stopped.
+    /// Releases the Lease if we hold it, so that the next leader need not wait for it to expire.
+    /// Call this only after the leader's work has stopped.
     pub async fn resign(&self) {
         let release = async {
             let mut lease = self.leases.get(NAME).await?;
@@ -69,7 +74,7 @@ impl Election {
         }
     }
 
-    /// `None` if the API did not say.
+    /// Whether we lead now, or `None` if a request failed and so left that open.
     async fn try_lead(&mut self) -> Option<bool> {
         let outcome = self.take_or_renew().await;
         outcome.inspect_err(|error| tracing::warn!(%error, "cannot take or renew the lease")).ok()

@@ -1,53 +1,65 @@
-//! `polydra-controller`, of which one instance leads. The scheduler and the kubelets need only what
-//! it has already written, so pods start while it is down.
+//! `polydra-controller`, the part of Polydra that looks at the whole cluster.
+//!
+//! Several instances may run, and one of them leads. The scheduler and the kubelets need only what
+//! the controller has already written, so pods start while it is down.
+//!
+//! Every instance watches AcceleratorClasses and our ResourceSlices ([`cluster`]). The [`leader`]
+//! also watches DeviceClasses, ResourceClaims and Pods, and it alone writes, but for the token:
 //!
 //! ```text
-//! slices, claims ─► fleet
-//! AcceleratorClasses, fleet ─► classes ─► DeviceClasses, the canary policy, statuses
-//! pods, claims ─► pods ─► images, records ─► each pod's image, events, log lines
-//! DeviceClasses, fleet, pods ─► extended ─► the classes' resource names, events
-//! the telemetry Secret ─► token ─► its token
+//! ResourceSlices, ResourceClaims ─► fleet
+//! AcceleratorClasses, fleet ─► classes ─► DeviceClasses, the canary policy, the classes' statuses
+//! DeviceClasses, fleet, Pods ─► extended ─► the DeviceClasses' resource names, events
+//! Pods, ResourceClaims, fleet ─► images ─► each pod's images, events
+//! Pods, ResourceClaims ─► records ─► events, lines on standard output
+//! the telemetry Secret ─► token ─► the token in that Secret
 //! ```
+//!
+//! Everything runs on one thread, as [`tasks`] that never end. If one does, the process exits.
 
-mod claim;
+mod claims;
 mod classes;
 mod cluster;
+mod device_class;
 mod election;
 mod extended;
 mod fleet;
 mod images;
+mod leader;
 mod metrics;
-#[cfg(test)]
-mod mock;
 mod once;
 mod pods;
 mod probes;
 mod records;
-mod store;
+mod tasks;
+#[cfg(test)]
+mod testing;
 mod token;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Parser;
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, select_all};
-use kube::runtime::watcher::Config;
+use clap::builder::NonEmptyStringValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use classes::DeviceClass;
 use cluster::Cluster;
 use election::Election;
-use extended::Waiting;
 use metrics::Metrics;
-use store::store;
+use tasks::{Task, supervise};
 
 /// Polydra's cluster controller: generates the DeviceClasses of each AcceleratorClass
 #[derive(Parser)]
 #[command(name = "polydra-controller", version)]
 struct Args {
     /// This instance's name in the leader election, which no other may have
-    #[arg(long, env = "POLYDRA_IDENTITY", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new(), required_unless_present = "once")]
+    #[arg(
+        long,
+        env = "POLYDRA_IDENTITY",
+        value_name = "NAME",
+        value_parser = NonEmptyStringValueParser::new(),
+        required_unless_present = "once"
+    )]
     identity: Option<String>,
 
     /// Make the token in the Secret polydra-telemetry, if it has none
@@ -65,35 +77,6 @@ struct Args {
     /// error, warn, info, debug or trace
     #[arg(long, env = "POLYDRA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
-}
-
-/// A name, and work that never ends. If it does, the process exits.
-type Task = (&'static str, LocalBoxFuture<'static, ()>);
-
-/// What only the leader does.
-fn leader_tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
-    let api = cluster.all("DeviceClass");
-    let (device_classes, follow_classes) = store(api.clone(), Config::default(), DeviceClass::read);
-    let waiting = Waiting::default();
-    let name = extended::names::run(api, device_classes.clone());
-    let tell = waiting.clone().run(cluster.clone(), device_classes.clone());
-    let mut tasks = classes::tasks(cluster, device_classes);
-    tasks.push(("the watch of DeviceClasses", follow_classes.boxed_local()));
-    tasks.push(("naming extended resources", name.boxed_local()));
-    tasks.push(("telling waiting pods", tell.boxed_local()));
-    tasks.push(metrics.lead(cluster));
-    let (fleet, metrics) = (cluster.fleet.clone(), metrics.clone());
-    fleet.send_modify(fleet::Fleet::await_claims);
-    let follow = pods::follow(
-        cluster.clone(),
-        move |event| waiting.see(event),
-        move |event| {
-            fleet.send_if_modified(|fleet| fleet.see_claim(event));
-            metrics.see_claim(event);
-        },
-    );
-    tasks.push(("the watch of pods and claims", follow.boxed_local()));
-    tasks
 }
 
 fn main() -> ExitCode {
@@ -116,7 +99,7 @@ fn main() -> ExitCode {
 async fn run(args: Args) -> Result<()> {
     let client = kube::Client::try_default().await.context("cannot reach the cluster")?;
     let Some(identity) = args.identity.filter(|_| !args.once) else {
-        return once::run(client, args.make_token).await;
+        return Ok(once::run(client, args.make_token).await?);
     };
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -125,15 +108,15 @@ async fn run(args: Args) -> Result<()> {
     let work = async {
         let (cluster, mut tasks) = Cluster::watch(client).await?;
         if args.make_token {
-            tasks.push(("the telemetry token", token::run(cluster.client.clone()).boxed_local()));
+            tasks.push(Task::new("the telemetry token", token::run(cluster.client())));
         }
         if let Some(port) = args.http_port {
             tasks.push(probes::listen(port, &cluster, metrics.clone()).await?);
         }
         tokio::select! {
-            ended = supervise(tasks) => ended,
-            reason = cluster.version_withdrawn() => Err(reason),
-            ended = lead(&mut election, &cluster, &metrics) => ended,
+            ended = supervise(tasks) => Err(ended.into()),
+            withdrawn = cluster.version_withdrawn() => Err(withdrawn.into()),
+            ended = leader::run(&mut election, &cluster, &metrics) => Err(ended.into()),
         }
     };
     let outcome = tokio::select! {
@@ -143,21 +126,4 @@ async fn run(args: Args) -> Result<()> {
     };
     election.resign().await;
     outcome
-}
-
-async fn lead(election: &mut Election, cluster: &Cluster, metrics: &Metrics) -> Result<()> {
-    loop {
-        election.win().await;
-        tracing::info!("leading");
-        tokio::select! {
-            biased;
-            () = election.hold() => tracing::warn!("no longer leading"),
-            ended = supervise(leader_tasks(cluster, metrics)) => return ended,
-        }
-    }
-}
-
-async fn supervise(tasks: Vec<Task>) -> Result<()> {
-    let named = |(name, work): Task| Box::pin(async move { (work.await, name).1 });
-    Err(anyhow!("{} ended", select_all(tasks.into_iter().map(named)).await.0))
 }

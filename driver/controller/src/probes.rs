@@ -1,4 +1,5 @@
-//! The kubelet's probes, and metrics. A standby is ready too, or a rolling update would never end.
+//! The HTTP server, for the kubelet's probes and for metrics. A standby counts as ready too, since
+//! otherwise a rolling update would never end.
 
 use std::net::SocketAddr;
 
@@ -9,9 +10,9 @@ use axum::routing::get;
 use futures::FutureExt;
 use tokio::net::TcpListener;
 
-use crate::Task;
 use crate::cluster::Cluster;
 use crate::metrics::{CONTENT_TYPE, Metrics};
+use crate::tasks::Task;
 
 /// Binds now, on every address, and returns the server's task.
 pub async fn listen(port: u16, cluster: &Cluster, metrics: Metrics) -> Result<Task> {
@@ -35,5 +36,5 @@ pub async fn listen(port: u16, cluster: &Cluster, metrics: Metrics) -> Result<Ta
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(scrape));
-    Ok(("the HTTP server", axum::serve(listener, routes).into_future().map(drop).boxed_local()))
+    Ok(Task::new("the HTTP server", axum::serve(listener, routes).into_future().map(drop)))
 }

@@ -1,5 +1,5 @@
-//! The built controller with no cluster. Cargo builds a package's program only for such a test, and
-//! `tests/compatibility` runs it too.
+//! Runs the built controller with no cluster. Cargo builds a package's program only if the package
+//! has a test such as this, and `tests/compatibility` needs that program too.
 
 use std::process::Command;
 

@@ -5,49 +5,31 @@ use std::time::Duration;
 
 use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
 use polydra_api::classes::AcceleratorClass;
+use polydra_kubernetes::{ApiError, WatchCache};
 use polydra_model::DRIVER;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::enforcement::Enforcement;
+use super::failure::{RETRY, is_outdated, message};
 use super::grants::Grants;
-use super::guard::{Enforcement, Guard};
-use super::plan::{Action, DeviceClass, Step, plan};
-use super::{RETRY, code, message};
+use super::outcome::{Outcome, Outcomes, Problem};
+use super::plan::{Action, Step, plan};
+use super::policy::CanaryPolicy;
 use crate::cluster::Cluster;
-use crate::store::Store;
+use crate::device_class::StoredClass;
 
-/// Lets the watch report our own writes, and bounds a fight with another writer.
+/// The pause between passes lets the watch report our own writes, and bounds a fight with another
+/// writer.
 const PAUSE: Duration = Duration::from_millis(250);
-/// A pass that is cut short goes on in the next.
+/// The next pass does whatever one that hits this deadline has left undone.
 const PASS_DEADLINE: Duration = Duration::from_secs(30);
 
-/// By class.
-pub type Outcomes = BTreeMap<String, Outcome>;
-
-/// What came of one version of a class's spec.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    uid: Option<String>,
-    generation: Option<i64>,
-    /// Each is a reason and a message.
-    pub problems: Vec<(&'static str, String)>,
-}
-
-impl Outcome {
-    pub fn of(class: &AcceleratorClass) -> Self {
-        let (uid, generation) = (class.metadata.uid.clone(), class.metadata.generation);
-        Self { uid, generation, problems: Vec::new() }
-    }
-
-    pub fn is_about(&self, class: &AcceleratorClass) -> bool {
-        self.uid == class.metadata.uid && self.generation == class.metadata.generation
-    }
-}
-
+/// Runs a pass whenever a class, a DeviceClass or the policy changes, and never returns.
 pub async fn run(
     mut cluster: Cluster,
-    mut device_classes: Store<DeviceClass>,
-    mut guard: Guard,
+    mut device_classes: WatchCache<StoredClass>,
+    mut policy: CanaryPolicy,
     outcomes: watch::Sender<Outcomes>,
 ) {
     loop {
@@ -56,7 +38,7 @@ pub async fn run(
         let is_listed = classes.is_some() && existing.is_some();
         let mut is_done = false;
         if let Some((classes, existing)) = classes.zip(existing) {
-            let pass = timeout(PASS_DEADLINE, pass(&cluster, &mut guard, &classes, &existing));
+            let pass = timeout(PASS_DEADLINE, pass(&cluster, &mut policy, &classes, &existing));
             if let Ok(Some(new)) = pass.await {
                 is_done = new.values().all(|outcome| outcome.problems.is_empty());
                 outcomes.send_if_modified(|old| std::mem::replace(old, new) != *old);
@@ -65,68 +47,71 @@ pub async fn run(
         tokio::select! {
             _ = cluster.classes.changed() => {}
             _ = device_classes.changed() => {}
-            () = guard.changed(), if is_listed => {}
+            () = policy.changed(), if is_listed => {}
             () = sleep(RETRY), if !is_done => {}
         }
         sleep(PAUSE).await;
     }
 }
 
-/// `None` while the guard is unknown, so that `Ready` also means that the grants hold.
+/// Updates the policy, and then carries out the plan. Returns `None` while the policy's enforcement
+/// is unknown, so that a class which is `Ready` also has its grants in force.
 async fn pass(
     cluster: &Cluster,
-    guard: &mut Guard,
+    policy: &mut CanaryPolicy,
     classes: &BTreeMap<String, AcceleratorClass>,
-    existing: &BTreeMap<String, DeviceClass>,
+    existing: &BTreeMap<String, StoredClass>,
 ) -> Option<Outcomes> {
-    let enforcement = guard.enforce(&Grants::new(classes, existing)).await;
+    let enforcement = policy.enforce(&Grants::new(classes, existing)).await;
     let mut outcomes = Outcomes::new();
     for (name, class) in classes {
         let outcome = outcomes.entry(name.clone()).or_insert(Outcome::of(class));
         if let (Enforcement::Off(why), [_, ..]) = (&enforcement, &class.spec.implementations[..]) {
-            outcome.problems.push(("Unguarded", format!("{why}, so canaries are withheld")));
+            let message = format!("{why}, so canaries are withheld");
+            outcome.problems.push(Problem { reason: "Unguarded", message });
         }
     }
-    let mut overtaken = Vec::new();
+    let mut outdated = Vec::new();
     for Step { class, device_class: name, action } in plan(classes, existing, &enforcement) {
         let done = match action {
             Action::Write(new) => write(cluster, &name, new).await.map(|()| None),
             Action::Delete(old) => delete(cluster, &name, &old).await.map(|()| None),
             Action::Yield => {
-                Ok(Some(("NameTaken", format!("the DeviceClass {name} belongs to someone else"))))
+                let message = format!("the DeviceClass {name} belongs to someone else");
+                Ok(Some(Problem { reason: "NameTaken", message }))
             }
         };
         let problem = done.unwrap_or_else(|error| {
-            if matches!(code(&error), Some(404 | 409)) {
-                overtaken.push(class.clone());
+            if is_outdated(&error) {
+                outdated.push(class.clone());
                 return None;
             }
-            let text = format!("cannot write the DeviceClass {name}: {}", message(&error));
-            tracing::warn!("{text}");
-            Some(("WriteFailed", text))
+            let message = format!("cannot write the DeviceClass {name}: {}", message(&error));
+            tracing::warn!("{message}");
+            Some(Problem { reason: "WriteFailed", message })
         });
         if let Some(outcome) = outcomes.get_mut(&class) {
             outcome.problems.extend(problem);
         }
     }
-    // What overtook our write also starts the next pass.
-    for class in overtaken {
+    // The change that outdated a write also starts the next pass, which gives the class's outcome.
+    for class in outdated {
         outcomes.remove(&class);
     }
     (enforcement != Enforcement::Unknown).then_some(outcomes)
 }
 
-async fn write(cluster: &Cluster, name: &str, new: DeviceClass) -> kube::Result<()> {
-    let api = cluster.all("DeviceClass");
-    let mut object = DynamicObject::new(name, &cluster.resource("DeviceClass"))
+async fn write(cluster: &Cluster, name: &str, new: StoredClass) -> Result<(), ApiError> {
+    let api = cluster.device_classes();
+    let mut object = DynamicObject::new(name, &cluster.api.version().resource("DeviceClass"))
         .data(serde_json::json!({"spec": new.spec}));
     object.metadata = new.metadata.clone();
     let params = PostParams { dry_run: false, field_manager: Some(DRIVER.into()) };
     if new.metadata.resource_version.is_none() {
         api.create(&params, &object).await?;
-    } else if let Err(error) = api.replace(name, &params, &object).await {
-        // Left as it is, it would go on offering what the class no longer does.
-        if matches!(code(&error), Some(400 | 403 | 422)) {
+    } else if let Err(error) = api.replace(name, &params, &object).await.map_err(ApiError::from) {
+        // A DeviceClass that cannot be updated would go on offering what its class no longer does.
+        if matches!(error.code(), Some(400 | 403 | 422)) {
             delete(cluster, name, &new).await?;
         }
         return Err(error);
@@ -135,7 +120,7 @@ async fn write(cluster: &Cluster, name: &str, new: DeviceClass) -> kube::Result<
     Ok(())
 }
 
-async fn delete(cluster: &Cluster, name: &str, old: &DeviceClass) -> kube::Result<()> {
+async fn delete(cluster: &Cluster, name: &str, old: &StoredClass) -> Result<(), ApiError> {
     if old.metadata.deletion_timestamp.is_some() {
         return Ok(());
     }
@@ -144,7 +129,7 @@ async fn delete(cluster: &Cluster, name: &str, old: &DeviceClass) -> kube::Resul
         resource_version: old.metadata.resource_version.clone(),
     };
     let params = DeleteParams::default().preconditions(unchanged);
-    cluster.all("DeviceClass").delete(name, &params).await?;
+    cluster.device_classes().delete(name, &params).await?;
     tracing::info!(name, "deleted a DeviceClass");
     Ok(())
 }

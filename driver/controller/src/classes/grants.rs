@@ -1,38 +1,47 @@
-//! Who may name each `CLASS.impl.NAME`. The chart's policy refuses every such name that is not
-//! granted here, so a new canary is guarded before we have heard of it.
+//! Who may name each DeviceClass `CLASS.impl.NAME`.
+//!
+//! The chart's admission policy refuses every such name that is not granted here. So a new canary
+//! is guarded even before the controller has heard of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, Stage, Variant, quoted};
 
-use super::plan::{DeviceClass, is_going};
+use super::plan::is_being_deleted;
+use crate::device_class::StoredClass;
 
-/// Each is a DeviceClass that anyone may name, or `DEVICECLASS/NAMESPACE`.
+/// Each grant is the name of a DeviceClass that anyone may use, or `DEVICECLASS/NAMESPACE` for one
+/// namespace.
 #[derive(Debug, PartialEq)]
 pub struct Grants(pub BTreeSet<String>);
 
 impl Grants {
+    /// Grants validated implementations to everyone and canaries to their namespaces. Someone
+    /// else's DeviceClass that happens to have such a name is granted to everyone too.
     pub fn new(
         classes: &BTreeMap<String, AcceleratorClass>,
-        existing: &BTreeMap<String, DeviceClass>,
+        existing: &BTreeMap<String, StoredClass>,
     ) -> Self {
         let foreign = existing.iter().filter(|(name, old)| {
-            let is_labelled = old.metadata.labels.iter().any(|all| all.contains_key(CLASS_LABEL));
+            let mut labels = old.metadata.labels.iter();
+            let is_labelled = labels.any(|labels| labels.contains_key(CLASS_LABEL));
             matches!(Variant::parse(name), Some((_, Variant::Implementation(_))))
                 && old.owner().is_none()
                 && !is_labelled
         });
         let mut grants: BTreeSet<_> = foreign.map(|(name, _)| name.clone()).collect();
         for (class_name, class) in classes {
-            for own in &class.spec.implementations {
-                let name = Variant::Implementation(&own.name).name(class_name);
+            for implementation in &class.spec.implementations {
+                let name = Variant::Implementation(&implementation.name).name(class_name);
                 grants.remove(&name);
-                match own.stage {
-                    _ if is_going(class) => {}
+                match implementation.stage {
+                    _ if is_being_deleted(class) => {}
                     Stage::Validated => grants.extend([name]),
-                    // A retired one matches nothing, and its pilots' fallbacks go on working.
+                    // A retired implementation matches no device. It stays granted, so that claims
+                    // which list it before a fallback are still admitted.
                     Stage::Canary | Stage::Retired => {
-                        grants.extend(own.namespaces.iter().map(|space| format!("{name}/{space}")));
+                        let namespaces = implementation.namespaces.iter();
+                        grants.extend(namespaces.map(|namespace| format!("{name}/{namespace}")));
                     }
                 }
             }
@@ -40,17 +49,22 @@ impl Grants {
         Self(grants)
     }
 
-    /// A match condition: whether a claim or template, in any API version, names what its namespace
-    /// is not granted. The chart's own condition finds the names in the same way.
+    /// The policy's match condition: whether a claim or a template, in any API version, names a
+    /// DeviceClass that its namespace is not granted. The chart's implementation condition finds the names in
+    /// the same way.
     pub fn cel(&self) -> String {
         let grants: Vec<_> = self.0.iter().map(|grant| quoted(grant)).collect();
-        format!(
-            r#"object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,
-([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue("")).exists(name,
-name.matches("^[^.]+[.]impl[.][^.]+$") && ![string(name), string(name) + "/" + request.namespace].exists(grant, grant in [
-{}
-])))"#,
-            grants.join(",\n")
-        )
+        [FIND_UNGRANTED, &grants.join(",\n"), "\n])))"].concat()
     }
 }
+
+/// The match condition, up to its list of grants.
+const FIND_UNGRANTED: &str = concat!(
+    "object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([]).exists(r,\n",
+    "([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([]))",
+    r#".map(s, s.?deviceClassName.orValue("")).exists(name,"#,
+    "\n",
+    r#"name.matches("^[^.]+[.]impl[.][^.]+$") && "#,
+    r#"![string(name), string(name) + "/" + request.namespace].exists(grant, grant in ["#,
+    "\n",
+);

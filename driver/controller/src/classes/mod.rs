@@ -1,60 +1,45 @@
-//! Keeps the cluster in step with its AcceleratorClasses.
+//! Generates the DeviceClasses of each AcceleratorClass, and reports on it in the class's status.
+//!
+//! An implementation in the canary stage has a DeviceClass that only some namespaces may name. An
+//! admission policy enforces that, so the policy is updated and tested before such a class exists.
 //!
 //! ```text
-//! classes ─┬─► grants ─► guard ─► the admission policy
-//!          │               ▼
-//!          ├─► plan ─► generate ─► DeviceClasses
-//!          │               ▼
-//!                fleet ─► status ─► each class's status
+//! AcceleratorClasses ─┬─► grants ─► policy ─► the ValidatingAdmissionPolicy
+//!                     │               ▼ Enforcement
+//!                     └─► plan ─► generate ─► DeviceClasses
+//!                                     ▼ Outcomes
+//!                         fleet ─► status ─► each class's status
 //! ```
 //!
-//! Generating never reads the fleet, so however large that is, a rollback does not wait for a count.
+//! Generating never reads the fleet, so a rollback does not wait for devices to be counted.
 
+mod enforcement;
+mod failure;
 mod generate;
 mod grants;
-mod guard;
+mod outcome;
 mod plan;
+mod policy;
 mod shipped;
 mod status;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
-use futures::FutureExt;
+use polydra_kubernetes::WatchCache;
 use tokio::sync::watch;
 
-use crate::Task;
 use crate::cluster::Cluster;
-use crate::store::Store;
-pub use plan::DeviceClass;
+use crate::device_class::StoredClass;
+use crate::tasks::Task;
 
-/// Before what failed is tried again.
-const RETRY: Duration = Duration::from_secs(5);
-
-pub fn tasks(cluster: &Cluster, device_classes: Store<DeviceClass>) -> Vec<Task> {
-    let (guard, follow_guard) = guard::Guard::watch(cluster);
-    let (sender, outcomes) = watch::channel(generate::Outcomes::new());
+/// The leader's tasks for AcceleratorClasses.
+pub fn tasks(cluster: &Cluster, device_classes: WatchCache<StoredClass>) -> Vec<Task> {
+    let (policy, follow_policy) = policy::CanaryPolicy::watch(cluster);
+    let (sender, outcomes) = watch::channel(outcome::Outcomes::new());
     vec![
-        ("the watch of the admission policy", follow_guard.boxed_local()),
-        ("generating", generate::run(cluster.clone(), device_classes, guard, sender).boxed_local()),
-        ("reporting", status::run(cluster.clone(), outcomes).boxed_local()),
-        ("installing the shipped classes", shipped::run(cluster.client.clone()).boxed_local()),
+        Task::new("the watch of the admission policy", follow_policy),
+        Task::new("generating", generate::run(cluster.clone(), device_classes, policy, sender)),
+        Task::new("reporting", status::run(cluster.clone(), outcomes)),
+        Task::new("installing the shipped classes", shipped::run(cluster.client())),
     ]
-}
-
-/// The HTTP status of a refusal.
-fn code(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
-}
-
-/// Cut short, since a refusal may quote all that was sent.
-fn message(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.chars().take(1000).collect(),
-        other => polydra_model::describe(other),
-    }
 }

@@ -1,77 +1,48 @@
-//! The writes that would make the DeviceClasses match the AcceleratorClasses.
+//! Plans the writes that make the DeviceClasses match the AcceleratorClasses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kube::api::{DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
-use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, KIND, Stage, Variant};
-use polydra_model::DRIVER;
-use polydra_slices::ExtendedClass;
-use serde_json::{Value, json};
+use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, Stage, Variant};
+use serde_json::json;
 
-use super::guard::Enforcement;
+use super::enforcement::Enforcement;
+use crate::device_class::StoredClass;
 
-/// The same in every API version.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct DeviceClass {
-    pub metadata: ObjectMeta,
-    pub spec: Value,
-}
-
-impl DeviceClass {
-    pub fn read(mut object: DynamicObject) -> Option<Self> {
-        object.metadata.managed_fields = None;
-        let spec = object.data.get_mut("spec").map(Value::take).unwrap_or_default();
-        Some(Self { metadata: object.metadata, spec })
-    }
-
-    /// `None` unless it carries the name of an extended resource.
-    pub fn extended(&self) -> Option<ExtendedClass> {
-        self.spec.get("extendedResourceName")?;
-        let (metadata, data) = (self.metadata.clone(), json!({"spec": self.spec}));
-        ExtendedClass::read(&DynamicObject { types: None, metadata, data })
-    }
-
-    /// The AcceleratorClass that generated it, which may since have been deleted and made anew.
-    pub fn owner(&self) -> Option<&str> {
-        let mut owners = self.metadata.owner_references.iter().flatten();
-        let owner = owners.find(|owner| owner.controller == Some(true))?;
-        let (group, _) = owner.api_version.split_once('/')?;
-        let (class, _) = Variant::parse(self.metadata.name.as_ref()?)?;
-        (group == DRIVER && owner.kind == KIND && owner.name == class).then_some(class)
-    }
-}
-
+/// What to do with one DeviceClass.
 #[derive(Debug, PartialEq)]
 pub enum Action {
-    /// An update if it has a resource version.
-    Write(DeviceClass),
-    Delete(DeviceClass),
-    /// Someone else's DeviceClass has the name.
+    /// Create it, or update it if it has a resource version.
+    Write(StoredClass),
+    /// Delete it, if it is still in this state.
+    Delete(StoredClass),
+    /// Leave it alone and report that, because someone else's DeviceClass has the name.
     Yield,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Step {
+    /// The name of the AcceleratorClass.
     pub class: String,
     pub device_class: String,
     pub action: Action,
 }
 
-/// A canary is left as it is while its guard is unknown, and has no DeviceClass while that is off.
+/// A canary's DeviceClass is left as it is while the policy's enforcement is unknown, and must not
+/// exist while the policy is not enforced.
 pub fn plan(
     classes: &BTreeMap<String, AcceleratorClass>,
-    existing: &BTreeMap<String, DeviceClass>,
-    guard: &Enforcement,
+    existing: &BTreeMap<String, StoredClass>,
+    enforcement: &Enforcement,
 ) -> Vec<Step> {
     let (mut steps, mut kept) = (Vec::new(), BTreeSet::new());
-    for (name, class) in classes.iter().filter(|(_, class)| !is_going(class)) {
+    for (name, class) in classes.iter().filter(|(_, class)| !is_being_deleted(class)) {
         let rules = class.spec.rules();
         for variant in class.spec.variants() {
             let device_class = variant.name(name);
             let old = existing.get(&device_class);
             let new = generated(class, &device_class, rules.selectors(variant), old);
-            let action = match guard {
+            let action = match enforcement {
                 _ if old.is_some_and(|old| old.owner().is_none()) => Some(Action::Yield),
                 Enforcement::Unknown if is_canary(class, variant) => None,
                 Enforcement::Off(_) if is_canary(class, variant) => continue,
@@ -82,8 +53,10 @@ pub fn plan(
         }
     }
     for (name, old) in existing.iter().filter(|(name, _)| !kept.contains(*name)) {
-        // While a class is being deleted, the garbage collector does as its deleter asked.
-        if let Some(class) = old.owner().filter(|class| !classes.get(*class).is_some_and(is_going))
+        // While a class is being deleted, its DeviceClasses are left to the garbage collector,
+        // since the user may have asked to orphan them.
+        if let Some(class) =
+            old.owner().filter(|class| !classes.get(*class).is_some_and(is_being_deleted))
         {
             let action = Action::Delete(old.clone());
             steps.push(Step { class: class.into(), device_class: name.clone(), action });
@@ -92,22 +65,25 @@ pub fn plan(
     steps
 }
 
-pub fn is_going(class: &AcceleratorClass) -> bool {
+pub fn is_being_deleted(class: &AcceleratorClass) -> bool {
     class.metadata.deletion_timestamp.is_some()
 }
 
 fn is_canary(class: &AcceleratorClass, variant: Variant) -> bool {
-    let mut canaries = class.spec.implementations.iter().filter(|own| own.stage == Stage::Canary);
-    canaries.any(|own| variant == Variant::Implementation(&own.name))
+    class.spec.implementations.iter().any(|implementation| {
+        implementation.stage == Stage::Canary
+            && variant == Variant::Implementation(&implementation.name)
+    })
 }
 
-/// The whole spec is ours. Other labels, annotations and finalizers stay.
+/// The DeviceClass as it should be. We own its whole spec, but keep other people's labels,
+/// annotations and finalizers.
 fn generated(
     class: &AcceleratorClass,
     name: &str,
     expressions: Vec<String>,
-    old: Option<&DeviceClass>,
-) -> DeviceClass {
+    old: Option<&StoredClass>,
+) -> StoredClass {
     let mut metadata = old.map(|old| old.metadata.clone()).unwrap_or_default();
     metadata.name = Some(name.into());
     metadata.labels.get_or_insert_default().insert(CLASS_LABEL.into(), class.name_any());
@@ -118,5 +94,5 @@ fn generated(
         owner
     }));
     let selectors = expressions.into_iter().map(|text| json!({"cel": {"expression": text}}));
-    DeviceClass { metadata, spec: json!({"selectors": selectors.collect::<Vec<_>>()}) }
+    StoredClass { metadata, spec: json!({"selectors": selectors.collect::<Vec<_>>()}) }
 }

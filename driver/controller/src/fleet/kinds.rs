@@ -1,55 +1,62 @@
-//! The fleet's devices, counted by what a class can tell of them.
+//! The fleet's devices, counted by the attributes that a class can ask about.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use polydra_api::classes::{Attributes, Counts, ImplementationStatus, Spec, Variant};
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Kinds(pub HashMap<Arc<Attributes>, Counts>);
+use super::pool::Availability;
+
+/// How many devices there are of each kind, and how many of those are free.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Kinds(HashMap<Arc<Attributes>, Counts>);
 
 impl Kinds {
-    pub fn add(&mut self, kind: Arc<Attributes>, is_free: bool) {
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<Attributes>, &Counts)> {
+        self.0.iter()
+    }
+
+    pub(super) fn add(&mut self, Availability { kind, is_free }: Availability) {
         let counts = self.0.entry(kind).or_default();
         counts.matching += 1;
         counts.free += u64::from(is_free);
     }
 
-    /// Undoes an `add`.
-    pub fn remove(&mut self, kind: &Attributes, is_free: bool) {
+    /// Undoes an `add` of the same value.
+    pub(super) fn remove(&mut self, Availability { kind, is_free }: &Availability) {
         let Some(counts) = self.0.get_mut(kind) else { return };
         counts.matching -= 1;
-        counts.free -= u64::from(is_free);
+        counts.free -= u64::from(*is_free);
         if counts.matching == 0 {
             self.0.remove(kind);
         }
     }
 
-    /// Has it point to the copy that devices of its kind have, if there are any.
-    pub fn share(&self, kind: &mut Arc<Attributes>) {
-        if let Some((known, _)) = self.0.get_key_value(kind) {
-            *kind = known.clone();
+    /// Replaces `kind` with the copy that other devices of that kind share, if there are any.
+    pub(super) fn intern(&self, kind: &mut Arc<Attributes>) {
+        if let Some((shared, _)) = self.0.get_key_value(kind) {
+            *kind = shared.clone();
         }
     }
 
-    /// Of the class as a whole, and of each implementation, whatever its stage.
+    /// Counts the devices of a class as a whole, and of each implementation whatever its stage.
     pub fn count(&self, spec: &Spec) -> (Counts, Vec<ImplementationStatus>) {
         let rules = spec.rules();
         let (mut whole, mut by_name) = (Counts::default(), HashMap::<_, Counts>::new());
-        for (kind, of_kind) in &self.0 {
-            let own =
-                rules.implementation_of(kind).map(|own| by_name.entry(&own.name).or_default());
-            let whole = rules.selects(Variant::Whole, kind).then_some(&mut whole);
-            for counts in own.into_iter().chain(whole) {
+        for (kind, of_kind) in self.iter() {
+            let of_implementation = (rules.implementation_of(kind))
+                .map(|implementation| by_name.entry(&implementation.name).or_default());
+            let of_class = rules.selects(Variant::Whole, kind).then_some(&mut whole);
+            for counts in of_implementation.into_iter().chain(of_class) {
                 counts.matching += of_kind.matching;
                 counts.free += of_kind.free;
             }
         }
-        let implementations = spec.implementations.iter().map(|own| ImplementationStatus {
-            name: own.name.clone(),
-            stage: own.stage,
-            devices: by_name.remove(&own.name).unwrap_or_default(),
+        let statuses = spec.implementations.iter().map(|implementation| ImplementationStatus {
+            name: implementation.name.clone(),
+            stage: implementation.stage,
+            devices: by_name.remove(&implementation.name).unwrap_or_default(),
         });
-        (whole, implementations.collect())
+        (whole, statuses.collect())
     }
 }

@@ -4,45 +4,57 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use polydra_api::classes::Attributes;
+use polydra_kubernetes::objects::newest_generation;
 
 use super::slice::{Device, Slice};
 
 #[derive(Default)]
 pub struct Pool {
-    /// Each after its name.
-    pub slices: Vec<(String, Slice)>,
+    pub slices: Vec<Slice>,
     pub holds: Vec<Hold>,
 }
 
+/// One claim's use of one device.
 pub struct Hold {
-    /// The key of its claim.
+    /// The claim, as `namespace/name`.
     pub claim: String,
     pub device: String,
-    /// `None` for all of the device.
+    /// How much of the device's shared capacity the claim has. `None` means all of the device.
     pub share: Option<u64>,
 }
 
+/// What a device counts as.
+#[derive(PartialEq)]
+pub struct Availability {
+    pub kind: Arc<Attributes>,
+    /// Whether a new claim could get the device, or a share of it.
+    pub is_free: bool,
+}
+
 impl Pool {
-    pub fn current(&self) -> impl Iterator<Item = &Device> + Clone {
-        let slices = self.slices.iter().map(|(_, slice)| slice);
-        let newest = slices.clone().map(|own| own.pool.generation).max();
-        let current = slices.filter(move |own| Some(own.pool.generation) == newest);
-        current.flat_map(|own| own.devices.iter().flatten())
+    /// The devices of the pool's newest generation.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        newest_generation(self.slices.iter(), |slice| slice.generation)
+            .flat_map(|slice| &slice.devices)
     }
 
-    /// Every current device, and whether it is free.
-    pub fn census(&self) -> Vec<(Arc<Attributes>, bool)> {
+    /// One entry for each device. A device is free if it has room, has no taint, and needs no
+    /// counter that a held device consumes.
+    pub fn availability(&self) -> Vec<Availability> {
         let mut held = HashMap::<_, u64>::new();
         for Hold { device, share, .. } in &self.holds {
             let sum = held.entry(device).or_default();
             *sum = sum.saturating_add(share.unwrap_or(u64::MAX));
         }
-        let in_use = self.current().filter(|own| held.contains_key(&own.name));
-        let taken: HashSet<_> = in_use.flat_map(|own| &own.slots).collect();
-        let is_free = |own: &Device| {
-            let has_room = held.get(&own.name).is_none_or(|sum| *sum < own.to_share.unwrap_or(0));
-            has_room && !own.tainted && !own.slots.iter().any(|slot| taken.contains(slot))
+        let in_use = self.devices().filter(|device| held.contains_key(&device.name));
+        let consumed: HashSet<_> = in_use.flat_map(|device| &device.counters).collect();
+        let availability = |device: &Device| {
+            let capacity = device.shared_capacity.unwrap_or(0);
+            let is_free = held.get(&device.name).is_none_or(|sum| *sum < capacity)
+                && !device.is_tainted
+                && !device.counters.iter().any(|counter| consumed.contains(counter));
+            Availability { kind: device.attributes.clone(), is_free }
         };
-        self.current().map(|own| (own.attributes.clone(), is_free(own))).collect()
+        self.devices().map(availability).collect()
     }
 }

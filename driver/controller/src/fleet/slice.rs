@@ -2,71 +2,63 @@
 
 use std::sync::Arc;
 
-use kube::core::NotUsed;
 use polydra_api::classes::Attributes;
-use polydra_model::Unit;
-use polydra_slices::whole_number;
+use polydra_kubernetes::objects::{self, ResourceSlice};
+use polydra_kubernetes::watch::Watched;
+use polydra_model::{Quantity, Unit};
 use serde::Deserialize;
-use serde_json::Value;
 
-pub type Object = kube::core::Object<Slice, NotUsed>;
+/// A slice as the watch delivers it, with each device already cut down.
+pub type WatchedSlice = Watched<ResourceSlice<Device>>;
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+/// One of a pool's slices.
 pub struct Slice {
-    pub pool: PoolVersion,
-    pub devices: Option<Vec<Device>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct PoolVersion {
     pub name: String,
-    /// Only a pool's highest counts.
+    /// The generation of the pool that this slice belongs to.
     pub generation: i64,
+    pub devices: Vec<Device>,
 }
 
-/// It is cut down as it is read, since a page of whole devices would take more than the fleet does.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Value")]
+/// A published device. It is cut down as it is read, since one page of whole devices would take
+/// more memory than the fleet does.
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "objects::Device")]
 pub struct Device {
     pub name: String,
+    /// Only the attributes that a class can ask about. Devices that are alike share one copy.
     pub attributes: Arc<Attributes>,
     /// Whether a taint keeps new claims off it.
-    pub tainted: bool,
-    /// The counters that it takes, each after the name of its set. Ours all have the value 1.
-    pub slots: Vec<(String, String)>,
-    /// How much it has of the capacity that its claims share, if they do.
-    pub to_share: Option<u64>,
+    pub is_tainted: bool,
+    /// The counters that it consumes.
+    pub counters: Vec<Counter>,
+    /// How much it has of the capacity that its claims share. `None` if they cannot share it.
+    pub shared_capacity: Option<u64>,
 }
 
-impl From<Value> for Device {
-    fn from(device: Value) -> Self {
-        let fields = device.get("basic").unwrap_or(&device);
-        let mut taints = items(fields, "taints");
-        let slots = items(fields, "consumesCounters").filter_map(|taken| {
-            let (set, counters) =
-                (taken.get("counterSet")?.as_str()?, taken.get("counters")?.as_object()?);
-            Some(counters.keys().map(move |name| (set.to_owned(), name.clone())))
+/// One counter of a pool. Ours all have the value 1, so only one device can consume it at a time.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Counter {
+    set: String,
+    name: String,
+}
+
+impl From<objects::Device> for Device {
+    fn from(device: objects::Device) -> Self {
+        let counters = device.consumes_counters.iter().flat_map(|set| {
+            set.counters.keys().map(|name| Counter { set: set.name.clone(), name: name.clone() })
         });
-        let is_shared = fields.get("allowMultipleAllocations") == Some(&true.into());
-        let effect = |taint: &Value| taint.get("effect").and_then(Value::as_str) != Some("None");
-        let capacity = |unit: &str| fields.get("capacity")?.get(unit)?.get("value")?.as_str();
+        let capacity = shared_amount(|unit| Some(device.capacity.get(unit)?.value));
         Self {
-            name: device.get("name").and_then(Value::as_str).unwrap_or_default().to_owned(),
-            attributes: Attributes::of_slice_device(&device).checked_by_classes().into(),
-            tainted: taints.any(effect),
-            slots: slots.flatten().collect(),
-            to_share: shared_amount(capacity).filter(|_| is_shared),
+            attributes: Attributes::from(&device.attributes).checked_by_classes().into(),
+            is_tainted: device.blocking_taint().is_some(),
+            counters: counters.collect(),
+            shared_capacity: capacity.filter(|_| device.allow_multiple_allocations),
+            name: device.name,
         }
     }
 }
 
-/// Of shares where there are any, and else of memory.
-pub fn shared_amount<'a>(quantity_of: impl Fn(&str) -> Option<&'a str>) -> Option<u64> {
-    whole_number([Unit::Shares, Unit::Memory].into_iter().find_map(|it| quantity_of(it.as_str()))?)
-}
-
-fn items<'a>(value: &'a Value, field: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    value.get(field).and_then(Value::as_array).into_iter().flatten()
+/// The amount by which a device is shared: its shares if it has any, and otherwise its memory.
+pub fn shared_amount(quantity_of: impl Fn(&str) -> Option<Quantity>) -> Option<u64> {
+    [Unit::Shares, Unit::Memory].into_iter().find_map(|unit| quantity_of(unit.as_str()))?.to_u64()
 }

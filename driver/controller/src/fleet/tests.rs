@@ -23,14 +23,14 @@ fn named<K: serde::de::DeserializeOwned>(name: usize, object: &Value) -> K {
 fn list<'a, K: serde::de::DeserializeOwned>(
     objects: impl IntoIterator<Item = (usize, &'a Value)>,
 ) -> impl Iterator<Item = Event<K>> {
-    let listed = objects.into_iter().map(|(name, own)| Event::InitApply(named(name, own)));
+    let listed = objects.into_iter().map(|(name, object)| Event::InitApply(named(name, object)));
     [Event::Init].into_iter().chain(listed).chain([Event::InitDone])
 }
 
 pub fn listed(slices: &[Value], claims: &[Value]) -> Fleet {
     let mut fleet = Fleet::default();
-    list(slices.iter().enumerate()).for_each(|event| _ = fleet.see_slice(&event));
-    list(claims.iter().enumerate()).for_each(|event| _ = fleet.see_claim(&event));
+    list(slices.iter().enumerate()).for_each(|event| _ = fleet.apply_slice(&event));
+    list(claims.iter().enumerate()).for_each(|event| _ = fleet.apply_claim(&event));
     fleet
 }
 
@@ -49,9 +49,10 @@ fn result(pool: usize, device: usize) -> Value {
 
 #[test]
 fn devices_that_no_class_can_tell_apart_are_kept_and_counted_as_one() {
-    let node = |pool: String| slice(&pool, 1, (0..8).map(|at| device(at, "m", &pool)).collect());
-    let fleet = listed(&Vec::from_iter((0..100).map(|at| node(at.to_string()))), &[]);
-    let [(kind, counts)] = Vec::from_iter(&fleet.kinds.0)[..] else { unreachable!() };
+    let node =
+        |pool: String| slice(&pool, 1, (0..8).map(|index| device(index, "m", &pool)).collect());
+    let fleet = listed(&Vec::from_iter((0..100).map(|index| node(index.to_string()))), &[]);
+    let [(kind, counts)] = Vec::from_iter(fleet.kinds.iter())[..] else { unreachable!() };
     assert_eq!((counts.matching, counts.free), (800, 800));
     assert!(Arc::strong_count(kind) > 99 * 8);
     assert_eq!(fleet.attributes("99", "7").unwrap().text("model"), "m");
@@ -61,25 +62,25 @@ fn devices_that_no_class_can_tell_apart_are_kept_and_counted_as_one() {
 fn nothing_is_counted_until_this_terms_claims_are_listed() {
     let mut fleet = listed(&[], &[]);
     fleet.await_claims();
-    fleet.see_claim(&Event::Init);
+    fleet.apply_claim(&Event::Init);
     assert_eq!(fleet.kinds(), None);
-    assert!(fleet.see_claim(&Event::InitDone) && fleet.kinds().is_some());
+    assert!(fleet.apply_claim(&Event::InitDone) && fleet.kinds().is_some());
 }
 
 /// Changes one of a few objects. At times the watch misses that, and lists again.
 fn change<K: serde::de::DeserializeOwned>(
     rng: &mut Rng,
-    all: &mut BTreeMap<usize, Value>,
+    objects: &mut BTreeMap<usize, Value>,
     new: Value,
 ) -> Vec<Event<K>> {
     let name = rng.usize(..5);
     let event = if rng.u8(..3) == 0 {
-        Event::Delete(named(name, &all.remove(&name).unwrap_or(new)))
+        Event::Delete(named(name, &objects.remove(&name).unwrap_or(new)))
     } else {
-        all.insert(name, new.clone());
+        objects.insert(name, new.clone());
         Event::Apply(named(name, &new))
     };
-    let again = list(all.iter().map(|(name, own)| (*name, own)));
+    let again = list(objects.iter().map(|(name, object)| (*name, object)));
     if rng.u8(..5) == 0 { again.collect() } else { vec![event] }
 }
 
@@ -88,20 +89,26 @@ fn after_any_changes_the_counts_are_those_of_a_fresh_list() {
     let (rng, mut fleet) = (&mut Rng::with_seed(1), listed(&[], &[]));
     let (mut slices, mut claims) = (BTreeMap::new(), BTreeMap::new());
     for step in 0..500 {
-        let (before, mut is_told) = (fleet.kinds.0.clone(), false);
+        let (before, mut has_changed) = (fleet.kinds.clone(), false);
         if rng.bool() {
-            let devices = (0..rng.usize(..4)).map(|at| device(at, ["a", "b"][rng.usize(..2)], ""));
+            let devices =
+                (0..rng.usize(..4)).map(|index| device(index, ["a", "b"][rng.usize(..2)], ""));
             let devices = devices.collect();
             let new = slice(&rng.usize(..3).to_string(), rng.i64(1..3), devices);
-            change(rng, &mut slices, new).iter().for_each(|it| is_told |= fleet.see_slice(it));
+            change(rng, &mut slices, new)
+                .iter()
+                .for_each(|event| has_changed |= fleet.apply_slice(event));
         } else {
             let held = (0..rng.usize(..3)).map(|_| result(rng.usize(..3), rng.usize(..3)));
             let new = claim(held.collect());
-            change(rng, &mut claims, new).iter().for_each(|it| is_told |= fleet.see_claim(it));
+            change(rng, &mut claims, new)
+                .iter()
+                .for_each(|event| has_changed |= fleet.apply_claim(event));
         }
-        let [slices, claims] = [&slices, &claims].map(|all| Vec::from_iter(all.values().cloned()));
+        let [slices, claims] =
+            [&slices, &claims].map(|objects| Vec::from_iter(objects.values().cloned()));
         let fresh = listed(&slices, &claims);
         assert_eq!((&fleet.kinds, fleet.pools.len()), (&fresh.kinds, fresh.pools.len()), "{step}");
-        assert!(is_told || fleet.kinds.0 == before, "{step}");
+        assert!(has_changed || fleet.kinds == before, "{step}");
     }
 }

@@ -6,52 +6,77 @@ use polydra_api::classes::Attributes;
 
 use crate::pods::PLACEHOLDER;
 
-/// Most specific first.
+/// The attributes whose values an annotation may use as keys, with the most specific first.
 const KEYS: [&str; 3] = ["model", "architecture", "runtime"];
 
-/// The image and the key that chose it. An error goes on from the annotation's name.
-pub fn choose<'a>(
-    annotation: &'a str,
-    devices: &[Attributes],
-) -> Result<(&'a str, &'a str), String> {
-    let listed = parse(annotation)?;
-    let mut chosen = BTreeMap::new();
+/// One entry of an annotation.
+#[derive(Debug, PartialEq)]
+pub struct Choice<'a> {
+    pub image: &'a str,
+    /// The attribute value that the image is listed for.
+    pub key: &'a str,
+}
+
+/// Why an annotation gives no image. Each message continues the words "annotation NAME".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NoImage {
+    #[error("is missing")]
+    MissingAnnotation,
+    #[error("has {0:?}; expected KEY=IMAGE, with commas between")]
+    InvalidEntry(String),
+    #[error("lists different images for {0}")]
+    RepeatedKey(String),
+    /// None of a device's attribute values, which this lists, is a key.
+    #[error("lists no image for {}", .0.join(" or "))]
+    NotListed(Vec<String>),
+    #[error("cannot be used, since the container has no Polydra device")]
+    NoDevices,
+    /// The devices match several entries, which this lists.
+    #[error("lists different images for the container's devices: {}", .0.join(", "))]
+    Ambiguous(Vec<String>),
+}
+
+/// The one image that suits all of the devices. Each device goes by its most specific key.
+pub fn choose<'a>(annotation: &'a str, devices: &[Attributes]) -> Result<Choice<'a>, NoImage> {
+    let images = parse(annotation)?;
+    let mut key_by_image = BTreeMap::new();
     for device in devices {
-        let keys: Vec<_> = KEYS.iter().map(|name| device.text(name)).collect();
-        let Some((key, image)) = keys.iter().find_map(|key| listed.get_key_value(*key)) else {
-            let known: Vec<_> = keys.into_iter().filter(|key| !key.is_empty()).collect();
-            return Err(format!("lists no image for {}", known.join(" or ")));
+        let keys = KEYS.map(|attribute| device.text(attribute));
+        let Some((key, image)) = keys.iter().find_map(|key| images.get_key_value(*key)) else {
+            let known = keys.into_iter().filter(|key| !key.is_empty());
+            return Err(NoImage::NotListed(known.map(String::from).collect()));
         };
-        chosen.entry(*image).or_insert(*key);
+        key_by_image.entry(*image).or_insert(*key);
     }
-    match Vec::from_iter(chosen)[..] {
-        [one] => Ok(one),
-        [] => Err("cannot be used, since the container has no Polydra device".into()),
+    match Vec::from_iter(key_by_image)[..] {
+        [(image, key)] => Ok(Choice { image, key }),
+        [] => Err(NoImage::NoDevices),
         ref several => {
-            let each: Vec<_> =
-                several.iter().map(|(image, key)| format!("{key}={image}")).collect();
-            Err(format!("lists different images for the container's devices: {}", each.join(", ")))
+            let entries = several.iter().map(|(image, key)| format!("{key}={image}"));
+            Err(NoImage::Ambiguous(entries.collect()))
         }
     }
 }
 
-/// The admission policy reads it the same way.
-fn parse(annotation: &str) -> Result<BTreeMap<&str, &str>, String> {
-    let is_word = |text: &str, marks: &str| {
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+/// The images of an annotation, by key. The chart's admission policy reads it in the same way.
+fn parse(annotation: &str) -> Result<BTreeMap<&str, &str>, NoImage> {
+    let is_made_of = |text: &str, punctuation: &str| {
+        let is_allowed =
+            |letter: char| letter.is_ascii_alphanumeric() || punctuation.contains(letter);
+        !text.is_empty() && text.chars().all(is_allowed)
     };
-    let mut listed = BTreeMap::new();
+    let mut images = BTreeMap::new();
     for entry in annotation.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
         let pair = entry.split_once('=').map(|(key, image)| (key.trim(), image.trim()));
         let (key, image) = pair
-            .filter(|(key, image)| is_word(key, "._-+") && is_word(image, "._-+/:@[]"))
+            .filter(|(key, image)| is_made_of(key, "._-+") && is_made_of(image, "._-+/:@[]"))
             .filter(|(_, image)| *image != PLACEHOLDER)
-            .ok_or_else(|| format!("has {entry:?}; expected KEY=IMAGE, with commas between"))?;
-        if listed.insert(key, image).is_some_and(|other| other != image) {
-            return Err(format!("lists different images for {key}"));
+            .ok_or_else(|| NoImage::InvalidEntry(entry.into()))?;
+        if images.insert(key, image).is_some_and(|other| other != image) {
+            return Err(NoImage::RepeatedKey(key.into()));
         }
     }
-    Ok(listed)
+    Ok(images)
 }
 
 #[cfg(test)]
@@ -70,14 +95,17 @@ mod tests {
 
     #[test]
     fn the_most_specific_key_wins_wherever_it_stands() {
-        for (annotation, expected) in [
-            ("run=r,arch=a,m1=m", ("m", "m1")),
-            ("run=r,arch=a,m2=m", ("a", "arch")),
-            (" other=o,\r\n run = h:5000/r:1@sha256:0 ,\n", ("h:5000/r:1@sha256:0", "run")),
+        for (annotation, image, key) in [
+            ("run=r,arch=a,m1=m", "m", "m1"),
+            ("run=r,arch=a,m2=m", "a", "arch"),
+            (" other=o,\r\n run = h:5000/r:1@sha256:0 ,\n", "h:5000/r:1@sha256:0", "run"),
         ] {
-            assert_eq!(choose(annotation, &devices(&["m1"])), Ok(expected));
+            assert_eq!(choose(annotation, &devices(&["m1"])), Ok(Choice { image, key }));
         }
-        assert_eq!(choose("m1=same,run=same", &devices(&["m1", "m2"])), Ok(("same", "m1")));
+        assert_eq!(
+            choose("m1=same,run=same", &devices(&["m1", "m2"])),
+            Ok(Choice { image: "same", key: "m1" })
+        );
     }
 
     #[test]
@@ -95,7 +123,7 @@ mod tests {
             ("=r", &[""], "expected KEY=IMAGE"),
             ("run=BY-ACCELERATOR", &["m1"], "expected KEY=IMAGE"),
         ] {
-            let error = choose(annotation, &devices(models)).unwrap_err();
+            let error = choose(annotation, &devices(models)).unwrap_err().to_string();
             assert!(error.contains(expected), "{annotation}: {error}");
         }
     }

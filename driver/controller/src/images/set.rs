@@ -3,103 +3,139 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1 as core;
-use kube::Api;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
 use polydra_api::classes::Attributes;
+use polydra_kubernetes::{ApiError, Event, PodReference, Recorded};
 use polydra_model::describe;
-use polydra_slices::ApiError;
 use serde_json::json;
-use tokio::sync::Semaphore;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::choice::choose;
+use super::choice::{Choice, NoImage, choose};
 use crate::cluster::Cluster;
-use crate::pods::{Allocation, Container, Notice, PLACEHOLDER, Pod};
+use crate::pods::{Allocation, Container, LimitedCluster, PLACEHOLDER, TrackedPod, retry_delay};
 
 const DEADLINE: Duration = Duration::from_secs(20);
-/// A claim or a slice may be a moment behind its pod, which is worth no event.
+/// A claim or a slice may be a moment behind its pod, so this many failures get no event.
 const QUIET_ATTEMPTS: u32 = 3;
+/// A pod whose annotation has no image is tried again, which renews its event once that expires.
+const RETRY_AFTER_MISMATCH: Duration = Duration::from_secs(300);
+
+/// A patch of a pod's images, and the event that follows it.
+pub type PodEdit = LocalBoxFuture<'static, ()>;
+
+/// What the work for all waiting pods shares.
+pub struct ImageSetter {
+    pub limited: LimitedCluster,
+    /// Takes each edit to be run apart from its pod's other work. The watch may report the patch,
+    /// and so end that work, before the patch's answer has arrived and the event has been sent.
+    pub edits: mpsc::UnboundedSender<PodEdit>,
+}
 
 enum Outcome {
     Set,
-    NoMatch(String),
+    /// The annotations do not give every waiting container an image. The text says why.
+    Mismatch(String),
 }
 
-/// It goes on after a mismatch too, and so renews the event when that has expired.
-pub async fn until_done(cluster: &Cluster, turns: &Semaphore, pod: &Pod) {
-    for attempt in 0.. {
-        let turn = turns.acquire().await;
-        let outcome = timeout(DEADLINE, Box::pin(set(cluster, pod))).await;
-        let warning =
-            |reason, message| Notice { is_warning: true, reason, message, ..Notice::default() };
-        let (notice, pause) = match outcome.context("the API server did not answer").flatten() {
-            Ok(Outcome::Set) => return,
-            Ok(Outcome::NoMatch(message)) => (Some(warning("NoImageForAccelerator", message)), 300),
-            Err(error) => {
-                let notice = warning("ImageNotSet", describe(error.as_ref()));
-                ((attempt >= QUIET_ATTEMPTS).then_some(notice), 1 << attempt.min(5))
+impl ImageSetter {
+    /// Returns only once the pod has its images. Until then, events on the pod say why it has not.
+    pub async fn set_until_done(&self, pod: &TrackedPod) {
+        for attempt in 0.. {
+            let permit = self.limited.permit().await;
+            // The large futures are boxed, so that the many pods that wait for a permit stay small.
+            let outcome = timeout(DEADLINE, Box::pin(self.set(pod))).await;
+            let (event, delay) = match outcome.context("the API server did not answer").flatten() {
+                Ok(Outcome::Set) => return,
+                Ok(Outcome::Mismatch(message)) => {
+                    (Some(Event::warning("NoImageForAccelerator", message)), RETRY_AFTER_MISMATCH)
+                }
+                Err(error) => {
+                    let event = Event::warning("ImageNotSet", describe(error.as_ref()));
+                    ((attempt >= QUIET_ATTEMPTS).then_some(event), retry_delay(attempt))
+                }
+            };
+            if let Some(event) = event {
+                Box::pin(report(event, self.limited.cluster.api.client(), &pod.reference)).await;
             }
-        };
-        if let Some(notice) = notice {
-            Box::pin(tell(notice, &cluster.client, pod)).await;
-        }
-        drop(turn);
-        sleep(Duration::from_secs(pause)).await;
-    }
-}
-
-async fn tell(notice: Notice, client: &kube::Client, pod: &Pod) {
-    if !matches!(notice.send(client, pod).await, Ok(false)) {
-        let Pod { namespace, name, .. } = pod;
-        tracing::info!(namespace, pod = name, reason = notice.reason, "{}", notice.message);
-    }
-}
-
-async fn set(cluster: &Cluster, pod: &Pod) -> Result<Outcome> {
-    let mut edits = vec![json!({"op": "test", "path": "/metadata/uid", "value": pod.uid})];
-    let (mut chosen, mut mismatches) = (Vec::new(), Vec::new());
-    for container in pod.containers.iter().filter(|own| own.image == PLACEHOLDER) {
-        let Container { name, place: (field, index), choices, .. } = container;
-        let devices = devices(cluster, pod, container).await?;
-        let annotation = choices.as_deref().ok_or_else(|| "is missing".to_owned());
-        match annotation.and_then(|annotation| choose(annotation, &devices)) {
-            Ok((image, key)) => {
-                let path = format!("/spec/{field}/{index}/image");
-                edits.push(json!({"op": "test", "path": path, "value": PLACEHOLDER}));
-                edits.push(json!({"op": "replace", "path": path, "value": image}));
-                chosen.push(format!("container {name} gets {image}, the image for {key}"));
-            }
-            Err(cause) => {
-                mismatches.push(format!("annotation {} {cause}", Container::annotation(name)));
-            }
+            drop(permit);
+            sleep(delay).await;
         }
     }
-    if !mismatches.is_empty() {
-        return Ok(Outcome::NoMatch(mismatches.join("; ")));
+
+    async fn set(&self, pod: &TrackedPod) -> Result<Outcome> {
+        let uid = &pod.reference.uid;
+        let mut operations = vec![json!({"op": "test", "path": "/metadata/uid", "value": uid})];
+        let (mut chosen, mut mismatches) = (Vec::new(), Vec::new());
+        for container in pod.containers.iter().filter(|container| container.waits_for_image()) {
+            let Container { name, list, index, image_choices, .. } = container;
+            let devices = devices(&self.limited.cluster, pod, container).await?;
+            let annotation = image_choices.as_deref().ok_or(NoImage::MissingAnnotation);
+            match annotation.and_then(|annotation| choose(annotation, &devices)) {
+                Ok(Choice { image, key }) => {
+                    let path = format!("/spec/{list}/{index}/image");
+                    operations.push(json!({"op": "test", "path": path, "value": PLACEHOLDER}));
+                    operations.push(json!({"op": "replace", "path": path, "value": image}));
+                    chosen.push(format!("container {name} gets {image}, the image for {key}"));
+                }
+                Err(cause) => {
+                    mismatches.push(format!("annotation {} {cause}", Container::annotation(name)));
+                }
+            }
+        }
+        if !mismatches.is_empty() {
+            return Ok(Outcome::Mismatch(mismatches.join("; ")));
+        }
+        let patch = Patch::Json(serde_json::from_value(operations.into())?);
+        let (client, pod) = (self.limited.cluster.client(), pod.reference.clone());
+        let (finished, outcome) = oneshot::channel();
+        let edit = edit(client, pod, patch, chosen.join("; "));
+        // If nobody runs the edit any more, `finished` is dropped with it and the wait fails.
+        drop(self.edits.send(edit.map(|edited| drop(finished.send(edited))).boxed_local()));
+        outcome.await?.context("cannot set the image")?;
+        Ok(Outcome::Set)
     }
-    let patch = Patch::<()>::Json(serde_json::from_value(edits.into())?);
-    let notice = Notice { reason: "ImageChosen", message: chosen.join("; "), ..Notice::default() };
-    let (client, pod) = (cluster.client.clone(), pod.reference());
-    // A task of its own, since the watch may report the edit, and so end this work, before it returns.
-    let edit = tokio::spawn(async move {
-        let pods = Api::<core::Pod>::namespaced(client.clone(), &pod.namespace);
-        pods.patch(&pod.name, &PatchParams::default(), &patch).await?;
-        tell(notice, &client, &pod).await;
-        Ok::<_, ApiError>(Outcome::Set)
-    });
-    edit.await?.context("cannot set the image")
 }
 
-/// A container with no claim of its own, such as one that compiles for the others, goes by theirs.
-async fn devices(cluster: &Cluster, pod: &Pod, container: &Container) -> Result<Vec<Attributes>> {
-    let users = pod.containers.iter().filter(|own| *own == container || container.uses.is_empty());
+async fn edit(
+    client: Client,
+    pod: PodReference,
+    patch: Patch<()>,
+    message: String,
+) -> Result<(), ApiError> {
+    let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
+    pods.patch(&pod.name, &PatchParams::default(), &patch).await?;
+    report(Event::normal("ImageChosen", message), &client, &pod).await;
+    Ok(())
+}
+
+/// Records an event on the pod, and logs it unless the pod has that event already.
+async fn report(event: Event, client: &Client, pod: &PodReference) {
+    if !matches!(event.record_on_pod(client, pod).await, Ok(Recorded::Earlier)) {
+        let PodReference { namespace, name, .. } = pod;
+        tracing::info!(namespace, pod = name, reason = event.reason, "{}", event.message);
+    }
+}
+
+/// The attributes of the devices that decide a container's image. A container that uses no claim,
+/// such as one that compiles for the others, goes by the devices of the whole pod.
+async fn devices(
+    cluster: &Cluster,
+    pod: &TrackedPod,
+    container: &Container,
+) -> Result<Vec<Attributes>> {
+    let users = (pod.containers.iter())
+        .filter(|candidate| *candidate == container || container.claims.is_empty());
     let mut devices = Vec::new();
-    for used in users.flat_map(|own| &own.uses) {
+    for used in users.flat_map(|user| &user.claims) {
         let allocation = Allocation::get(cluster, pod, &used.claim).await?;
         let allocation = allocation
             .with_context(|| format!("claim {:?} is not allocated to this pod", used.claim))?;
-        for grant in allocation.grants.iter().filter(|grant| used.covers(grant)) {
+        for grant in allocation.grants.iter().filter(|grant| grant.is_for(used)) {
             let unknown = || format!("node {} does not publish {}", grant.pool, grant.device);
             let published = cluster.fleet.borrow().attributes(&grant.pool, &grant.device).cloned();
             devices.push(published.with_context(unknown)?);

@@ -1,5 +1,7 @@
-//! The controller's Prometheus metrics. Only the leader gives the cluster's, so that sums are right.
-//! They name classes that exist, and never a tenant or anything that a tenant wrote.
+//! The controller's Prometheus metrics, which are computed at each scrape.
+//!
+//! Only the leader reports those of the cluster, so that a sum over all instances is right. Their
+//! labels name only classes that exist, and never a tenant or anything that a tenant wrote.
 
 mod claims;
 
@@ -9,48 +11,58 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::DynamicObject;
 use kube::runtime::watcher::{Config, Event};
 use polydra_api::classes::AcceleratorClass;
-use polydra_model::DRIVER;
+use polydra_kubernetes::WatchCache;
+use polydra_kubernetes::objects::DeviceClass;
+use polydra_kubernetes::watch::{Watched, cache_by_name};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::Task;
-use crate::claim::Claim;
+use crate::claims::WatchedClaim;
 use crate::cluster::Cluster;
-use crate::store::{Store, store};
-use claims::Claims;
+use crate::tasks::Task;
+use claims::{ClaimTimer, FirstAllocation};
 pub use prometheus_text::CONTENT_TYPE;
 
+/// The upper bounds of the allocation times, in seconds.
 const BUCKETS: [f64; 10] = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 43200.0];
 
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
+/// Clones share the same metrics.
 #[derive(Clone, Default)]
 pub struct Metrics(Arc<Mutex<Option<Term>>>);
 
-/// What is kept while this instance leads.
+/// What is kept for one term as leader.
 struct Term {
-    classes: Store<AcceleratorClass>,
-    /// Those whose selectors name our driver.
-    device_classes: Store<()>,
-    claims: Claims,
-    waits: Family<Labels, Histogram>,
-    /// The classes that have a series in that.
+    classes: WatchCache<AcceleratorClass>,
+    /// The DeviceClasses whose selectors name our driver.
+    device_classes: WatchCache<()>,
+    claims: ClaimTimer,
+    allocation_times: Family<Labels, Histogram>,
+    /// The DeviceClasses that have a series in `allocation_times`.
     timed: BTreeSet<String>,
 }
 
-/// Ends the term when the leader's tasks are dropped.
-struct Leading(Metrics);
+/// The pending claims of one DeviceClass.
+#[derive(Default)]
+struct Backlog {
+    claims: f64,
+    longest_seconds: f64,
+}
 
-impl Drop for Leading {
+/// Ends the term when the leader's tasks are dropped.
+struct TermGuard(Metrics);
+
+impl Drop for TermGuard {
     fn drop(&mut self) {
-        *self.0.term() = None;
+        let Self(metrics) = self;
+        *metrics.term() = None;
     }
 }
 
@@ -59,34 +71,34 @@ impl Metrics {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The term lasts as long as the task.
-    pub fn lead(&self, cluster: &Cluster) -> Task {
-        let is_ours = |class: DynamicObject| {
-            class.data.pointer("/spec/selectors")?.to_string().contains(DRIVER).then_some(())
-        };
+    /// Starts to report the cluster's metrics, until the returned task is dropped.
+    pub fn start_term(&self, cluster: &Cluster) -> Task {
+        let is_ours = |class: Watched<DeviceClass>| class.spec.names_our_driver().then_some(());
         let (device_classes, follow) =
-            store(cluster.all("DeviceClass"), Config::default(), is_ours);
+            cache_by_name(cluster.api.all("DeviceClass"), Config::default(), is_ours);
         *self.term() = Some(Term {
             classes: cluster.classes.clone(),
             device_classes,
-            claims: Claims::default(),
-            waits: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+            claims: ClaimTimer::default(),
+            allocation_times: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             timed: BTreeSet::new(),
         });
-        let leading = Leading(self.clone());
-        let follow = follow.map(|()| drop(leading));
-        ("the watch of our DeviceClasses", follow.boxed_local())
+        let guard = TermGuard(self.clone());
+        Task::new("the watch of our DeviceClasses", follow.map(|()| drop(guard)))
     }
 
-    pub fn see_claim(&self, event: &Event<Claim>) {
+    /// Applies an event of the watch of claims.
+    pub fn apply_claim(&self, event: &Event<WatchedClaim>) {
         if let Some(term) = self.term().as_mut()
-            && let Some((name, seconds)) = term.claims.see(event, Timestamp::now())
+            && let Some(FirstAllocation { class, seconds }) =
+                term.claims.apply(event, Timestamp::now())
         {
-            term.waits.get_or_create(&class(&name)).observe(seconds);
-            term.timed.insert(name);
+            term.allocation_times.get_or_create(&class_label(&class)).observe(seconds);
+            term.timed.insert(class);
         }
     }
 
+    /// The body of a scrape.
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let (mut registry, mut term) = (Registry::default(), self.term());
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
@@ -106,28 +118,31 @@ impl Term {
         let device_classes = self.device_classes.borrow();
         let Some(ours) = device_classes.as_ref() else { return };
         let now = Timestamp::now();
-        let mut pending: BTreeMap<_, _> = ours.keys().map(|name| (name, (0.0, 0.0_f64))).collect();
-        for claim in self.claims.waiting().filter(|claim| claim.has_pod) {
+        let mut pending: BTreeMap<_, _> =
+            ours.keys().map(|name| (name, Backlog::default())).collect();
+        for claim in self.claims.pending().filter(|claim| claim.has_pod) {
             let name = claim.classes.iter().find(|name| ours.contains_key(*name));
-            if let Some((count, oldest)) = name.and_then(|name| pending.get_mut(name)) {
-                (*count, *oldest) =
-                    (*count + 1.0, oldest.max(now.duration_since(claim.since).as_secs_f64()));
+            if let Some(backlog) = name.and_then(|name| pending.get_mut(name)) {
+                let waited = now.duration_since(claim.since).as_secs_f64();
+                backlog.claims += 1.0;
+                backlog.longest_seconds = backlog.longest_seconds.max(waited);
             }
         }
-        let counts = pending.iter().map(|(name, (count, _))| (class(name), *count));
+        let counts = pending.iter().map(|(name, backlog)| (class_label(name), backlog.claims));
         gauges(registry, "polydra_claims_pending", "Pods' claims that wait for devices", counts);
-        let ages = pending.iter().map(|(name, (_, oldest))| (class(name), *oldest));
+        let ages =
+            pending.iter().map(|(name, backlog)| (class_label(name), backlog.longest_seconds));
         let help = "How long the oldest of those has waited";
         gauges(registry, "polydra_claim_pending_longest_seconds", help, ages);
 
         // Every class has a series from the start, or its first allocation would show no increase.
-        ours.keys().for_each(|name| drop(self.waits.get_or_create(&class(name))));
+        ours.keys().for_each(|name| drop(self.allocation_times.get_or_create(&class_label(name))));
         let before = std::mem::replace(&mut self.timed, ours.keys().cloned().collect());
         for gone in before.difference(&self.timed) {
-            self.waits.remove(&class(gone));
+            self.allocation_times.remove(&class_label(gone));
         }
         let help = "The time from a claim's creation to its first allocation";
-        registry.register("polydra_claim_allocation_seconds", help, self.waits.clone());
+        registry.register("polydra_claim_allocation_seconds", help, self.allocation_times.clone());
     }
 
     fn register_classes(&self, registry: &mut Registry) {
@@ -143,16 +158,16 @@ impl Term {
         });
         gauges(registry, "polydra_class_devices", "An AcceleratorClass's devices", devices);
         let ready = statuses.map(|(name, status)| {
-            let is_ready =
-                status.conditions.iter().any(|own| own.type_ == "Ready" && own.status == "True");
-            (class(name), is_ready.into())
+            let is_ready = (status.conditions.iter())
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+            (class_label(name), is_ready.into())
         });
         let help = "Whether an AcceleratorClass's DeviceClasses are up to date";
         gauges(registry, "polydra_class_ready", help, ready);
     }
 }
 
-fn class(name: &str) -> Labels {
+fn class_label(name: &str) -> Labels {
     vec![("class", name.to_owned())]
 }
 

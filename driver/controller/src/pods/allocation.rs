@@ -2,105 +2,118 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::resource::v1::DeviceRequestAllocationResult;
-use kube::{Api, ResourceExt};
 use polydra_api::classes::record::Facts;
+use polydra_kubernetes::ApiError;
+use polydra_kubernetes::objects::{AllocatedDevice, ResourceClaim, Skipped};
 use polydra_model::{DRIVER, Unit, split_replica};
-use polydra_slices::ApiError;
+use serde_json::Value;
 
-use super::{Pod, Use};
-use crate::claim::{self, Claim};
+use super::pod::{TrackedPod, UsedClaim};
+use crate::claims::{class_of, our_results};
 use crate::cluster::Cluster;
 
+/// One claim's allocation. Every field is empty if the claim is not allocated.
 #[derive(Debug, Default)]
 pub struct Allocation {
+    /// The claim's name.
     pub claim: String,
-    /// The UIDs of the pods that it is reserved for.
+    /// The UIDs of the pods that the claim is reserved for.
     pub pods: Vec<String>,
-    /// It is reserved for something else, such as a group of pods.
+    /// Whether the claim is reserved for something other than a pod, such as a group of pods.
     is_for_a_group: bool,
-    /// Of our driver.
+    /// The claim's devices of our driver.
     pub grants: Vec<Grant>,
-    /// By device.
+    /// What the agent has written about each device, by the device's name.
     pub facts: BTreeMap<String, Facts>,
 }
 
+/// One device, or one share of a device, that a claim has been given.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grant {
-    /// With its subrequest, if any.
+    /// The request that it satisfies, as `REQUEST` or `REQUEST/SUBREQUEST`.
     pub request: String,
     pub device_class: String,
     pub pool: String,
     pub device: String,
     pub admin_access: bool,
+    /// The amount of each capacity that the claim has. Empty if it has the whole device.
     pub share: BTreeMap<String, String>,
     pub share_id: String,
-    /// The claim's status says that the agent has prepared it.
-    pub is_described: bool,
+    /// Whether the claim's status has an entry for the device, which the agent writes only once it
+    /// has prepared it.
+    pub is_prepared: bool,
 }
 
 impl Allocation {
-    /// Without the facts.
-    pub fn read<D: Clone>(object: &Claim<D>) -> Self {
-        let Some(status) = object.status.as_ref().filter(|_| claim::is_allocated(object)) else {
+    /// Reads everything but the facts, which the watch of claims skips.
+    pub fn without_facts<Data>(claim: &ResourceClaim<Data>) -> Self {
+        if !claim.is_allocated() {
             return Self::default();
-        };
-        let grants = claim::results(object).map(|result| Grant {
-            device_class: object.spec.class_of(result).unwrap_or_default().to_owned(),
+        }
+        let grants = our_results(claim).map(|result| Grant {
+            device_class: class_of(claim, result).unwrap_or_default().to_owned(),
             share: share(result),
             share_id: result.share_id.clone().unwrap_or_default(),
             request: result.request.clone(),
             pool: result.pool.clone(),
             device: result.device.clone(),
-            admin_access: result.admin_access.unwrap_or(false),
-            is_described: (status.devices.iter().flatten())
-                .any(|entry| entry.driver == DRIVER && entry.device == result.device),
+            admin_access: result.admin_access,
+            is_prepared: (claim.status.devices.iter())
+                .any(|status| status.driver == DRIVER && status.device == result.device),
         });
-        let consumers = status.reserved_for.iter().flatten();
-        let (pods, others): (Vec<_>, Vec<_>) = consumers.partition(|own| own.resource == "pods");
         Self {
-            claim: object.name_any(),
-            pods: pods.into_iter().map(|pod| pod.uid.clone()).collect(),
-            is_for_a_group: !others.is_empty(),
+            claim: claim.metadata.name.clone(),
+            pods: claim.pod_uids(),
+            is_for_a_group: claim.status.reserved_for.iter().any(|consumer| !consumer.is_pod()),
             grants: grants.collect(),
             facts: BTreeMap::new(),
         }
     }
 
-    fn with_facts(object: Claim<serde_json::Value>) -> Self {
-        let bare = Self::read(&object);
-        let described = object.status.and_then(|own| own.devices).into_iter().flatten();
-        let facts = (described.filter(|own| own.driver == DRIVER))
-            .filter_map(|own| Some((own.device, serde_json::from_value(own.data?).ok()?)));
-        Self { facts: facts.collect(), ..bare }
+    fn with_facts(claim: ResourceClaim<Value>) -> Self {
+        let allocation = Self::without_facts(&claim);
+        let ours = claim.status.devices.into_iter().filter(|status| status.driver == DRIVER);
+        let facts = ours
+            .filter_map(|status| Some((status.device, serde_json::from_value(status.data).ok()?)));
+        Self { facts: facts.collect(), ..allocation }
     }
 
-    /// `None` unless the claim is this pod's now. Once a pod has ended, the same claim may be
-    /// allocated again, to other hardware.
-    pub async fn get(cluster: &Cluster, pod: &Pod, claim: &str) -> Result<Option<Self>, ApiError> {
+    /// Reads a claim from the API server. `None` unless it is reserved for this pod now: once a pod
+    /// has ended, the same claim may be allocated again, to other hardware.
+    pub async fn get(
+        cluster: &Cluster,
+        pod: &TrackedPod,
+        claim: &str,
+    ) -> Result<Option<Self>, ApiError> {
         if claim.is_empty() {
             return Ok(None);
         }
-        let resource = cluster.resource("ResourceClaim");
-        let claims = Api::namespaced_with(cluster.client.clone(), &pod.namespace, &resource);
-        let found = claims.get_opt(claim).await?.map(Self::with_facts);
-        Ok(found
-            .filter(|own| own.pods.contains(&pod.uid) || (own.is_for_a_group && !pod.has_ended)))
+        let found =
+            cluster.api.get_claim::<Value, Skipped>(&pod.reference.namespace, claim).await?;
+        Ok(found.map(Self::with_facts).filter(|allocation| {
+            allocation.pods.contains(&pod.reference.uid)
+                || (allocation.is_for_a_group && !pod.has_ended)
+        }))
     }
 }
 
-impl Use {
-    pub fn covers(&self, grant: &Grant) -> bool {
-        let parent = grant.request.split('/').next();
-        self.request.as_deref().is_none_or(|own| own == grant.request || Some(own) == parent)
+impl Grant {
+    /// Whether a container that uses the claim in this way gets the device.
+    pub fn is_for(&self, used: &UsedClaim) -> bool {
+        let parent = self.request.split('/').next();
+        let is_named = |request: &str| request == self.request || Some(request) == parent;
+        used.request.as_deref().is_none_or(is_named)
     }
 }
 
-fn share(result: &DeviceRequestAllocationResult) -> BTreeMap<String, String> {
-    let consumed = result.consumed_capacity.iter().flatten().filter(|(_, amount)| amount.0 != "0");
-    let replica =
-        split_replica(&result.device).1.map(|_| (Unit::Shares.as_str().into(), "1".into()));
-    consumed.map(|(unit, amount)| (unit.clone(), amount.0.clone())).chain(replica).collect()
+/// A replica is reported as one share, so that both forms of sharing read alike.
+fn share(result: &AllocatedDevice) -> BTreeMap<String, String> {
+    let mut share = BTreeMap::clone(&result.consumed_capacity);
+    share.retain(|_, amount| amount != "0");
+    if let (_, Some(_)) = split_replica(&result.device) {
+        share.insert(Unit::Shares.as_str().into(), "1".into());
+    }
+    share
 }
 
 #[cfg(test)]
@@ -108,21 +121,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pods::Source;
+    use crate::pods::ClaimOrigin;
 
     #[test]
     fn a_grant_has_the_class_of_its_request_in_any_form() {
-        let result = |driver, request| json!({"driver": driver, "request": request, "pool": "n", "device": "d"});
-        let claim = json!({"metadata": {}, "spec": {"devices": {"requests": [
+        let request = |name, class| json!({"name": name, "deviceClassName": class});
+        let requests = json!([
             {"name": "new", "exactly": {"deviceClassName": "a"}},
-            {"name": "beta", "deviceClassName": "b"},
-            {"name": "list", "firstAvailable": [{"name": "x", "deviceClassName": "x"}, {"name": "y", "deviceClassName": "c"}]},
-        ]}}, "status": {"allocation": {"devices": {"results": [
-            result(DRIVER, "new"), result("other", "new"), result(DRIVER, "beta"), result(DRIVER, "list/y"),
-        ]}}}});
+            request("beta", "b"),
+            {"name": "list", "firstAvailable": [request("x", "x"), request("y", "c")]},
+        ]);
+        let results = [(DRIVER, "new"), ("other", "new"), (DRIVER, "beta"), (DRIVER, "list/y")]
+            .map(|(driver, request)| json!({"driver": driver, "request": request}));
+        let claim = json!({
+            "spec": {"devices": {"requests": requests}},
+            "status": {"allocation": {"devices": {"results": results}}},
+        });
         let grants = Allocation::with_facts(serde_json::from_value(claim).unwrap()).grants;
-        assert_eq!(Vec::from_iter(grants.iter().map(|own| &own.device_class)), ["a", "b", "c"]);
-        let used = Use { claim: "c".into(), request: Some("list".into()), source: Source::Named };
-        assert_eq!(Vec::from_iter(grants.iter().map(|own| used.covers(own))), [false, false, true]);
+        assert_eq!(Vec::from_iter(grants.iter().map(|grant| &grant.device_class)), ["a", "b", "c"]);
+        let request = Some("list".into());
+        let used = UsedClaim { claim: "c".into(), request, origin: ClaimOrigin::Named };
+        let is_used = Vec::from_iter(grants.iter().map(|grant| grant.is_for(&used)));
+        assert_eq!(is_used, [false, false, true]);
     }
 }

@@ -1,239 +1,156 @@
-//! What the controller reads of a pod.
+//! What the leader keeps of a pod.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::{
-    ContainerState, PodExtendedResourceClaimStatus, PodResourceClaim, PodResourceClaimStatus,
-    ResourceRequirements,
-};
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
-use polydra_slices::whole_number;
-use serde::Deserialize;
+use polydra_kubernetes::PodReference;
+use polydra_kubernetes::objects::{self, ContainerState, Pod, PodStatus};
 
+/// The image of a container that wants us to choose one for its devices.
 pub const PLACEHOLDER: &str = "BY-ACCELERATOR";
 
-pub type Object = kube::core::Object<Spec, Status>;
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Spec {
-    node_name: String,
-    init_containers: Vec<ContainerSpec>,
-    containers: Vec<ContainerSpec>,
-    resource_claims: Vec<PodResourceClaim>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct ContainerSpec {
-    name: String,
-    image: String,
-    resources: ResourceRequirements,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Status {
-    phase: String,
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-    resource_claim_statuses: Vec<PodResourceClaimStatus>,
-    extended_resource_claim_status: Option<PodExtendedResourceClaimStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    reason: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContainerStatus {
-    name: String,
-    #[serde(rename = "imageID")]
-    image_id: String,
-    state: ContainerState,
-    last_state: ContainerState,
-}
-
+/// A pod that uses a claim or waits for an image. A new leader may keep every such pod of the
+/// cluster at once, until each is recorded, so its lists have no spare room.
 #[derive(Debug, Default, PartialEq)]
-pub struct Pod {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
+pub struct TrackedPod {
+    pub reference: PodReference,
+    /// The pod's controller, as `KIND/NAME`, or empty.
     pub owner: String,
     pub node: String,
     pub has_ended: bool,
+    /// The init containers, and then the others.
     pub containers: Vec<Container>,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Container {
     pub name: String,
-    /// The field of the spec that lists it, and its place there.
-    pub place: (&'static str, usize),
+    /// The field of the pod's spec that lists it: `initContainers` or `containers`.
+    pub list: &'static str,
+    /// Its position in that list.
+    pub index: usize,
     pub image: String,
-    /// Its annotation.
-    pub choices: Option<String>,
-    pub uses: Vec<Use>,
+    /// The value of its [image annotation](Self::annotation), if the pod has that.
+    pub image_choices: Option<String>,
+    pub claims: Vec<UsedClaim>,
+    /// `None` until it has started.
     pub run: Option<Run>,
 }
 
-/// A claim, or one request of it.
+/// A container's use of a claim.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Use {
+pub struct UsedClaim {
+    /// The ResourceClaim's name. It is empty while the claim has yet to be made from its template.
     pub claim: String,
+    /// The one request that the container uses, or `None` for all of them.
     pub request: Option<String>,
-    pub source: Source,
+    pub origin: ClaimOrigin,
 }
 
 /// Where a pod's claim comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum ClaimOrigin {
+    /// The pod names a claim that exists apart from it.
     Named,
+    /// Kubernetes made the claim for this pod, from a template.
     Template,
-    /// The scheduler made it for an extended resource.
+    /// The scheduler made the claim for the pod's extended resources.
     Extended,
 }
 
+/// A container's latest start.
 #[derive(Debug, PartialEq)]
 pub struct Run {
     pub started: Timestamp,
+    /// The image that it ran, with its digest.
     pub image_id: String,
 }
 
-impl Pod {
-    /// `None` if it neither has a claim nor waits for an image.
-    pub fn read(mut object: Object) -> Option<Self> {
-        let (status, spec) = (object.status.take().unwrap_or_default(), &object.spec);
+impl TrackedPod {
+    /// `None` if the pod neither uses a claim nor waits for an image.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let Pod { metadata, spec, status } = pod;
+        let mut containers = Vec::with_capacity(spec.init_containers.len() + spec.containers.len());
         let lists = [("initContainers", &spec.init_containers), ("containers", &spec.containers)];
-        let containers = lists.into_iter().flat_map(|(field, list)| {
-            list.iter().enumerate().map(move |(index, own)| ((field, index), own))
-        });
-        let containers = containers.map(|(place, own)| Container {
-            name: own.name.clone(),
-            place,
-            image: own.image.clone(),
-            choices: object.annotations().get(&Container::annotation(&own.name)).cloned(),
-            uses: uses(own, spec, &status),
-            run: run(&own.name, &status),
-        });
-        // A new leader may keep every pod at once, until it is recorded.
-        let mut containers: Vec<_> = containers.collect();
-        containers.shrink_to_fit();
-        let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let matters = containers.iter().any(|own| !own.uses.is_empty() || own.image == PLACEHOLDER);
+        for (list, listed) in lists {
+            containers.extend(listed.iter().enumerate().map(|(index, container)| {
+                let annotation = Container::annotation(&container.name);
+                Container {
+                    name: container.name.clone(),
+                    list,
+                    index,
+                    image: container.image.clone(),
+                    image_choices: metadata.annotations.get(&annotation).cloned(),
+                    claims: used_claims(container, pod),
+                    run: latest_run(&container.name, status),
+                }
+            }));
+        }
+        let matters = (containers.iter())
+            .any(|container| !container.claims.is_empty() || container.waits_for_image());
         matters.then(|| Self {
-            namespace: object.namespace().unwrap_or_default(),
-            name: object.name_any(),
-            uid: object.uid().unwrap_or_default(),
-            owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)).unwrap_or_default(),
+            reference: metadata.into(),
+            owner: (metadata.controller())
+                .map(|owner| format!("{}/{}", owner.kind, owner.name))
+                .unwrap_or_default(),
             node: spec.node_name.clone(),
-            has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            has_ended: pod.has_ended(),
             containers,
         })
-    }
-
-    /// Enough of an object for an event.
-    pub fn reference_to(object: &Object) -> Self {
-        Self {
-            namespace: object.namespace().unwrap_or_default(),
-            name: object.name_any(),
-            uid: object.uid().unwrap_or_default(),
-            ..Self::default()
-        }
-    }
-
-    /// Enough of it for an event.
-    pub fn reference(&self) -> Self {
-        let Self { namespace, name, uid, .. } = self;
-        Self {
-            namespace: namespace.clone(),
-            name: name.clone(),
-            uid: uid.clone(),
-            ..Self::default()
-        }
     }
 }
 
 impl Container {
+    /// The key of the pod's annotation that lists the images for the container of this name.
     pub fn annotation(name: &str) -> String {
         format!("image.polydra.dev/{name}")
     }
-}
 
-pub fn is_bound(object: &Object) -> bool {
-    !object.spec.node_name.is_empty()
-}
-
-/// How many of each extended resource a pod asks for, if the scheduler has found it no node.
-pub fn awaited_resources(object: &Object) -> BTreeMap<String, u64> {
-    let mut awaited = BTreeMap::<String, u64>::new();
-    let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
-    if is_bound(object) || !conditions.any(|condition| condition.reason == "Unschedulable") {
-        return awaited;
+    pub fn waits_for_image(&self) -> bool {
+        self.image == PLACEHOLDER
     }
-    // Containers run together, and an init container runs alone.
-    let together = object.spec.containers.iter().map(|container| (container, true));
-    let alone = object.spec.init_containers.iter().map(|container| (container, false));
-    for (container, adds) in together.chain(alone) {
-        let limits = container.resources.limits.iter().flatten();
-        for (name, quantity) in limits.filter(|(name, _)| name.contains('/')) {
-            let Some(count) = whole_number(&quantity.0).filter(|count| *count > 0) else {
-                continue;
-            };
-            let most = awaited.entry(name.clone()).or_default();
-            *most = if adds { most.saturating_add(count) } else { count.max(*most) };
-        }
-    }
-    awaited
 }
 
-/// A claim that has yet to be made from its template has an empty name.
-fn uses(container: &ContainerSpec, spec: &Spec, status: &Status) -> Vec<Use> {
-    let listed = container.resources.claims.iter().flatten().filter_map(|used| {
-        let source = spec.resource_claims.iter().find(|source| source.name == used.name)?;
-        let made = status.resource_claim_statuses.iter().find(|made| made.name == used.name);
-        let claim = match made {
-            Some(made) => made.resource_claim_name.clone()?,
-            None => source.resource_claim_name.clone().unwrap_or_default(),
+fn used_claims(container: &objects::Container, Pod { spec, status, .. }: &Pod) -> Vec<UsedClaim> {
+    let declared = container.resources.claims.iter().filter_map(|used| {
+        let in_spec = spec.resource_claims.iter().find(|claim| claim.name == used.name)?;
+        let generated = status.resource_claim_statuses.iter().find(|claim| claim.name == used.name);
+        let claim = match generated {
+            Some(generated) => generated.resource_claim_name.clone()?,
+            None => in_spec.resource_claim_name.clone().unwrap_or_default(),
         };
-        let request = used.request.clone().filter(|name| !name.is_empty());
-        let is_named = source.resource_claim_name.is_some();
-        Some(Use {
-            claim,
-            request,
-            source: if is_named { Source::Named } else { Source::Template },
+        let origin = match in_spec.resource_claim_name {
+            Some(_) => ClaimOrigin::Named,
+            None => ClaimOrigin::Template,
+        };
+        let request = Some(used.request.clone()).filter(|name| !name.is_empty());
+        Some(UsedClaim { claim, request, origin })
+    });
+    let extended = status.extended_resource_claim_status.iter().flat_map(|claim| {
+        let mappings = claim.request_mappings.iter();
+        mappings.filter(|mapping| mapping.container_name == container.name).map(|mapping| {
+            UsedClaim {
+                claim: claim.resource_claim_name.clone(),
+                request: Some(mapping.request_name.clone()),
+                origin: ClaimOrigin::Extended,
+            }
         })
     });
-    let extended = status.extended_resource_claim_status.iter().flat_map(|made| {
-        let own = made.request_mappings.iter().filter(|own| own.container_name == container.name);
-        own.map(|own| Use {
-            claim: made.resource_claim_name.clone(),
-            request: Some(own.request_name.clone()),
-            source: Source::Extended,
-        })
-    });
-    let mut uses: Vec<_> = listed.chain(extended).collect();
-    uses.shrink_to_fit();
-    uses
+    let mut claims = Vec::from_iter(declared.chain(extended));
+    claims.shrink_to_fit();
+    claims
 }
 
-fn run(container: &str, status: &Status) -> Option<Run> {
-    let mut all = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let own = all.find(|own| own.name == container && !own.image_id.is_empty())?;
-    let started = |state: &ContainerState| {
-        let running = state.running.as_ref().and_then(|state| state.started_at.as_ref());
-        let time =
-            running.or(state.terminated.as_ref().and_then(|state| state.started_at.as_ref()));
-        // One that failed to start is said to have started in 1970.
-        time.map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
-    };
-    let started = started(&own.state).or_else(|| started(&own.last_state))?;
-    Some(Run { started, image_id: own.image_id.clone() })
+fn latest_run(container: &str, pod: &PodStatus) -> Option<Run> {
+    let mut statuses = pod.init_container_statuses.iter().chain(&pod.container_statuses);
+    let status = statuses.find(|status| status.name == container && !status.image_id.is_empty())?;
+    let started = start_time(&status.state).or_else(|| start_time(&status.last_state))?;
+    Some(Run { started, image_id: status.image_id.clone() })
+}
+
+fn start_time(state: &ContainerState) -> Option<Timestamp> {
+    let mut runs = state.running.iter().chain(&state.terminated);
+    let started = runs.find_map(|run| run.started_at.as_ref())?.0;
+    // The kubelet says that a container which failed to start did so in 1970.
+    (started > Timestamp::UNIX_EPOCH).then_some(started)
 }
 
 #[cfg(test)]
@@ -242,31 +159,34 @@ mod tests {
 
     use super::*;
 
-    fn read(status: Value) -> Option<Pod> {
+    fn tracked(status: Value) -> Option<TrackedPod> {
         let spec = json!({"initContainers": [{"name": "a"}], "containers": [{"name": "b"}]});
-        Pod::read(
-            serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": status}))
-                .unwrap(),
-        )
+        TrackedPod::of(&serde_json::from_value(json!({"spec": spec, "status": status})).unwrap())
     }
 
     #[test]
     fn an_extended_resource_is_a_claim_and_only_a_container_that_started_has_run() {
-        assert_eq!(read(json!({})), None);
+        assert_eq!(tracked(json!({})), None);
         let ended = |time| json!({"terminated": {"exitCode": 1, "startedAt": time}});
-        let pod = read(json!({
+        let pod = tracked(json!({
             "extendedResourceClaimStatus": {"resourceClaimName": "made", "requestMappings": [
                 {"containerName": "b", "requestName": "r", "resourceName": "a.test/b"},
             ]},
-            "initContainerStatuses": [{"name": "a", "imageID": "i", "state": ended("1970-01-01T00:00:00Z")}],
-            "containerStatuses": [{"name": "b", "imageID": "i", "state": {"waiting": {}}, "lastState": ended("2026-01-01T00:00:00Z")}],
+            "initContainerStatuses": [
+                {"name": "a", "imageID": "i", "state": ended("1970-01-01T00:00:00Z")},
+            ],
+            "containerStatuses": [{
+                "name": "b", "imageID": "i",
+                "state": {"waiting": {}}, "lastState": ended("2026-01-01T00:00:00Z"),
+            }],
         }));
-        let [a, b] = &pod.unwrap().containers[..] else { unreachable!() };
-        assert_eq!((a.uses.len(), &a.run), (0, &None));
+        let [failed, restarting] = &pod.unwrap().containers[..] else { unreachable!() };
+        assert_eq!((failed.claims.len(), &failed.run), (0, &None));
+        let (claim, request) = ("made".into(), Some("r".into()));
         assert_eq!(
-            b.uses,
-            [Use { claim: "made".into(), request: Some("r".into()), source: Source::Extended }]
+            restarting.claims,
+            [UsedClaim { claim, request, origin: ClaimOrigin::Extended }]
         );
-        assert_eq!(b.run.as_ref().unwrap().started.to_string(), "2026-01-01T00:00:00Z");
+        assert_eq!(restarting.run.as_ref().unwrap().started.to_string(), "2026-01-01T00:00:00Z");
     }
 }

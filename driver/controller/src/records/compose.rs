@@ -1,25 +1,25 @@
-//! Gathers one container's record.
+//! Gathers one container's record. Whatever cannot be found out is listed in the record as missing.
 
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use polydra_api::classes::record::{DeviceRecord, Facts, Record, Software};
+use polydra_api::classes::record::{DeviceRecord, Facts, Record};
 use polydra_api::classes::{Attributes, CLASS_LABEL, Variant};
+use polydra_api::node_status::NodeStatus;
+use polydra_kubernetes::ApiError;
 use polydra_model::{Value, lenient_version, split_replica};
-use polydra_slices::ApiError;
-use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::Remembered;
+use super::seen::SeenClaims;
 use crate::cluster::Cluster;
-use crate::pods::{Allocation, Container, Grant, Pod, Run, Source};
+use crate::pods::{Allocation, ClaimOrigin, Container, Grant, Run, TrackedPod};
 
-/// What the pod alone says.
-pub fn bare(pod: &Pod, container: &Container, run: &Run) -> Record {
+/// The part of the record that the pod alone gives.
+pub fn without_devices(pod: &TrackedPod, container: &Container, run: &Run) -> Record {
     Record {
-        namespace: pod.namespace.clone(),
-        pod: pod.name.clone(),
-        pod_uid: pod.uid.clone(),
+        namespace: pod.reference.namespace.clone(),
+        pod: pod.reference.name.clone(),
+        pod_uid: pod.reference.uid.clone(),
         owner: pod.owner.clone(),
         container: container.name.clone(),
         started_at: run.started.to_string(),
@@ -31,86 +31,72 @@ pub fn bare(pod: &Pod, container: &Container, run: &Run) -> Record {
 }
 
 /// Whether anything ties the pod to Polydra. A claim that is gone may have been another driver's.
-pub fn is_ours(pod: &Pod, remembered: &Remembered) -> bool {
-    pod.containers.iter().any(|own| own.choices.is_some())
-        || remembered.borrow().iter().any(|(_, grants)| !grants.is_empty())
+pub fn is_ours(pod: &TrackedPod, seen: &SeenClaims) -> bool {
+    pod.containers.iter().any(|container| container.image_choices.is_some())
+        || seen.has_our_devices()
 }
 
+/// Adds each of the container's devices for which there is proof that it was prepared.
+///
+/// The node's status stands in for that of a claim which is gone or has no device status. It is
+/// read at most once, as is each DeviceClass.
 pub async fn with_devices(
     mut record: Record,
     cluster: &Cluster,
-    (pod, container): (&Pod, &Container),
-    remembered: &Remembered,
+    pod: &TrackedPod,
+    container: &Container,
+    seen: &SeenClaims,
 ) -> Result<Record, ApiError> {
-    let (mut on_node, mut classes) = (None, BTreeMap::new());
-    for used in &container.uses {
+    let (mut node, mut classes) = (None, BTreeMap::new());
+    for used in &container.claims {
         let claim = &used.claim;
         let allocation = Allocation::get(cluster, pod, claim).await?;
-        // A kubelet starts a container only once it has had the pod's own claim prepared. But it may
-        // ignore the scheduler's claim, or reuse what it prepared for a named one's former allocation.
+        // A kubelet starts a container only after the pod's own claim has been prepared, so there
+        // the start is proof. But it may ignore the scheduler's claim for an extended resource, and
+        // may reuse what it prepared for an earlier allocation of a named claim.
         let is_start_proof =
-            used.source == Source::Template && (allocation.is_none() || pod.has_ended);
-        let (grants, mut facts) = match allocation {
+            used.origin == ClaimOrigin::Template && (allocation.is_none() || pod.has_ended);
+        let (grants, facts_in_claim) = match allocation {
             Some(allocation) => (Some(allocation.grants), allocation.facts),
-            None => {
-                let own = remembered.borrow().iter().find(|(name, _)| name == claim).cloned();
-                (own.map(|(_, grants)| grants), BTreeMap::new())
-            }
+            None => (seen.get(claim), BTreeMap::new()),
         };
-        if grants.is_none() {
+        let Some(grants) = grants else {
             record.missing.push(format!("the devices of claim {claim}, which has been released"));
-        }
-        for grant in grants.iter().flatten().filter(|grant| used.covers(grant)) {
-            let Grant {
-                request,
-                device_class,
-                pool,
-                device,
-                admin_access,
-                share,
-                share_id,
-                is_described,
-            } = grant.clone();
-            if !facts.contains_key(&device) && on_node.is_none() {
-                on_node = Some(cluster.node_status::<AcceleratorNode>(&pool).await?);
+            continue;
+        };
+        for grant in grants.into_iter().filter(|grant| grant.is_for(used)) {
+            let Grant { device, device_class, .. } = &grant;
+            if !facts_in_claim.contains_key(device) && node.is_none() {
+                node = Some(cluster.node_status(&grant.pool).await?);
             }
-            let is_held = |node: &AcceleratorNode| node.holds(&pod.namespace, claim, &device);
-            if !(is_described || is_start_proof || on_node.as_ref().is_some_and(is_held)) {
+            let is_held = |node| is_held_by(node, &pod.reference.namespace, claim, device);
+            if !(grant.is_prepared || is_start_proof || node.as_ref().is_some_and(is_held)) {
                 record.missing.push(format!(
                     "whether it has device {device} of claim {claim}: the agent has not reported \
                      preparing it"
                 ));
                 continue;
             }
-            if !facts.contains_key(&device) {
-                let known = on_node.as_ref().and_then(|node| node.facts(&device));
-                facts.extend(known.map(|known| (device.clone(), known)));
-            }
-            let facts = facts.get(&device).filter(|own| !own.attributes.is_empty());
-            match facts {
+            let facts = (facts_in_claim.get(device).cloned())
+                .or_else(|| facts_on_node(node.as_ref()?, device))
+                .filter(|facts| !facts.attributes.is_empty());
+            match &facts {
                 Some(facts) => record.software = facts.software.clone(),
                 None => record.missing.push(format!("the facts of device {device}")),
             }
-            if !classes.contains_key(&device_class) {
-                classes.insert(device_class.clone(), class_of(cluster, &device_class).await?);
+            if !classes.contains_key(device_class) {
+                classes.insert(device_class.clone(), class_of(cluster, device_class).await?);
             }
-            let class = classes.get(&device_class).cloned().flatten().unwrap_or_default();
-            let implementation = implementation(cluster, &class, &device_class, facts);
+            let class = classes.get(device_class).cloned().flatten().unwrap_or_default();
+            let implementation = implementation(cluster, &class, device_class, facts.as_ref());
             if implementation.is_none() {
                 record.missing.push(format!("the implementation of device {device} in {class}"));
             }
             let entry = DeviceRecord {
                 claim: claim.clone(),
-                implementation: implementation.unwrap_or_default(),
-                request,
-                device_class,
                 class,
-                admin_access,
-                pool,
-                device,
-                share,
-                share_id,
-                ..facts.map(DeviceRecord::from).unwrap_or_default()
+                implementation: implementation.unwrap_or_default(),
+                ..device_record(grant, facts.as_ref())
             };
             if !record.devices.contains(&entry) {
                 record.devices.push(entry);
@@ -120,67 +106,55 @@ pub async fn with_devices(
     Ok(record)
 }
 
-/// Its status stands in for that of a claim that is gone, or that has no device status.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct AcceleratorNode {
-    #[serde(flatten)]
-    software: Software,
-    devices: Vec<DeviceStatus>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct DeviceStatus {
-    name: String,
-    #[serde(default)]
-    holders: Vec<Holder>,
-    #[serde(flatten)]
-    facts: Facts,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Holder {
-    namespace: String,
-    claim: String,
-    /// The part on demand that it has, if not the device itself.
-    part: String,
-}
-
-impl AcceleratorNode {
-    fn facts(&self, allocated: &str) -> Option<Facts> {
-        let device =
-            self.devices.iter().find(|device| device.name == split_replica(allocated).0)?;
-        Some(Facts { software: self.software.clone(), ..device.facts.clone() })
+fn device_record(grant: Grant, facts: Option<&Facts>) -> DeviceRecord {
+    let Grant { request, device_class, pool, device, admin_access, share, share_id, .. } = grant;
+    let from_facts = facts.map(DeviceRecord::from).unwrap_or_default();
+    DeviceRecord {
+        request,
+        device_class,
+        admin_access,
+        pool,
+        device,
+        share,
+        share_id,
+        ..from_facts
     }
+}
 
-    /// Whether the node's ledger has that device prepared for that claim.
-    fn holds(&self, namespace: &str, claim: &str, allocated: &str) -> bool {
-        self.devices.iter().any(|device| {
-            device.holders.iter().any(|holder| {
-                let held = if holder.part.is_empty() { &device.name } else { &holder.part };
-                holder.namespace == namespace
-                    && holder.claim == claim
-                    && held == split_replica(allocated).0
-            })
+fn facts_on_node(node: &NodeStatus, allocated: &str) -> Option<Facts> {
+    let (name, _replica) = split_replica(allocated);
+    let device = node.devices.iter().find(|device| device.name == name)?;
+    Some(Facts::of_reported(node, device))
+}
+
+/// Whether the node's ledger has the allocated device prepared for that claim.
+fn is_held_by(node: &NodeStatus, namespace: &str, claim: &str, allocated: &str) -> bool {
+    let (name, _replica) = split_replica(allocated);
+    node.devices.iter().any(|device| {
+        device.holders.iter().any(|holder| {
+            let held = if holder.part.is_empty() { &device.name } else { &holder.part };
+            holder.namespace == namespace && holder.claim == claim && held == name
         })
-    }
+    })
 }
 
-/// A DeviceClass that only has a generated one's name belongs to no class.
+/// The AcceleratorClass that generated a DeviceClass, if any. The label decides, since someone
+/// else's DeviceClass may have such a name. Only for one that is gone does the name decide.
 async fn class_of(cluster: &Cluster, device_class: &str) -> Result<Option<String>, ApiError> {
     let Some((class, _)) = Variant::parse(device_class).filter(|_| !device_class.is_empty()) else {
         return Ok(None);
     };
-    Ok(match cluster.all("DeviceClass").get_opt(device_class).await? {
+    Ok(match cluster.device_classes().get_opt(device_class).await? {
         Some(object) => object.labels().get(CLASS_LABEL).cloned(),
         None => {
-            cluster.classes.borrow().as_ref().and_then(|all| all.get(class)?.metadata.name.clone())
+            let classes = cluster.classes.borrow();
+            classes.as_ref().and_then(|classes| classes.get(class)?.metadata.name.clone())
         }
     })
 }
 
-/// Empty where there is none to name, and `None` where there should be.
+/// The name of the device's implementation in its class. It is empty if the device has no class or
+/// the class lists no implementation, and `None` if there should be one and it cannot be found.
 fn implementation(
     cluster: &Cluster,
     class: &str,
@@ -201,6 +175,7 @@ fn implementation(
     Some(spec.rules().implementation_of(&attributes(facts?))?.name.clone())
 }
 
+/// Gives the facts' plain JSON values the types that the class rules expect.
 fn attributes(facts: &Facts) -> Attributes {
     let typed = |(name, plain): (&String, &Json)| {
         let value = match plain {

@@ -1,5 +1,7 @@
-//! How far the records go, kept in a ConfigMap. An event's name tells a new leader that a record
-//! exists, but events expire long before most pods end.
+//! The time up to which every container has its record, kept in a ConfigMap for the next leader.
+//!
+//! An event's name also tells a new leader that a record exists, but events expire long before most
+//! pods end.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,24 +11,27 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use polydra_slices::ApiError;
+use polydra_kubernetes::ApiError;
 use serde_json::json;
 
-use crate::pods::{Pod, Run};
+use crate::pods::{Run, TrackedPod};
 
 const NAME: &str = "polydra-records";
 const KEY: &str = "recordedUntil";
-/// For nodes' clocks, and for kubelets that report late. Well under the life of an event.
+/// How far the stored time stays behind the present, to allow for nodes' clocks and for kubelets
+/// that report late. It is well under the life of an event.
 const SLACK: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Progress {
     api: Api<ConfigMap>,
     /// Every container that started before this has its record.
     until: Cell<Option<Timestamp>>,
+    /// The latest start of a container that this leader has seen.
     latest_start: Cell<Option<Timestamp>>,
 }
 
 impl Progress {
+    /// Retries until the API server answers. A missing ConfigMap or time means a first leader.
     pub async fn read(client: Client) -> Self {
         let api = Api::<ConfigMap>::default_namespaced(client);
         let stored = loop {
@@ -40,19 +45,22 @@ impl Progress {
         Self { api, until: Cell::new(until), latest_start: Cell::new(None) }
     }
 
-    /// The very first leader records what still runs, and leaves the cluster's past alone.
-    pub fn covers(&self, pod: &Pod, run: &Run) -> bool {
+    /// Whether a run that the first list shows needs no record from this leader. The very first
+    /// leader records what still runs, and leaves the cluster's past alone.
+    pub fn covers(&self, pod: &TrackedPod, run: &Run) -> bool {
         match self.until.get() {
             Some(until) => run.started < until,
             None => pod.has_ended && run.started < settled(),
         }
     }
 
-    pub fn note(&self, run: &Run) {
+    /// Takes account of a run, which the stored time must eventually pass.
+    pub fn observe(&self, run: &Run) {
         self.latest_start.set(self.latest_start.get().max(Some(run.started)));
     }
 
-    /// Call only while no record is outstanding. It writes until it is past the latest start.
+    /// Stores a later time, unless the stored one is past the latest start already. Call this only
+    /// while no record is outstanding.
     pub async fn advance(self: Rc<Self>) {
         if self.latest_start.get() < self.until.get() {
             return;
@@ -66,6 +74,7 @@ impl Progress {
     }
 }
 
+/// The time before which every start is taken to have been reported.
 fn settled() -> Timestamp {
     Timestamp::now().checked_sub(SLACK).unwrap_or(Timestamp::UNIX_EPOCH)
 }

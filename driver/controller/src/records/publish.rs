@@ -6,99 +6,102 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use polydra_api::classes::record::{ANNOTATION, DeviceRecord, REASON, Record};
-use polydra_slices::ApiError;
+use polydra_kubernetes::{ApiError, Event, Recorded};
 use serde_json::json;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
-use super::{Remembered, compose};
+use super::compose;
+use super::seen::SeenClaims;
 use crate::cluster::Cluster;
-use crate::pods::{Container, Notice, Pod};
+use crate::pods::{Container, LimitedCluster, TrackedPod, retry_delay};
 
 const DEADLINE: Duration = Duration::from_secs(20);
-/// Some seconds, for watches that are behind that of pods.
-const ATTEMPTS_IF_INCOMPLETE: u32 = 3;
-/// Some minutes, for an API server that is down.
-const ATTEMPTS: u32 = 12;
+/// An incomplete record is retried for some seconds, since other watches may lag that of pods.
+const RETRIES_IF_INCOMPLETE: u32 = 3;
+/// A failed request is retried for some minutes, since the API server may be down.
+const MAX_RETRIES: u32 = 12;
 
+/// Publishes the record of the container at `position` in the pod.
 pub async fn record(
-    cluster: &Cluster,
-    turns: &Semaphore,
-    pod: &Pod,
-    place: usize,
-    remembered: &Remembered,
+    limited: &LimitedCluster,
+    pod: &TrackedPod,
+    position: usize,
+    seen: &SeenClaims,
 ) {
-    if let Some(record) = send(cluster, turns, pod, place, remembered).await {
+    if let Some(record) = send(limited, pod, position, seen).await {
         log(&record);
     }
 }
 
-/// Sends the event. Returns the record unless there is none, or an earlier leader has logged it.
+/// Sends the record's event. Returns the record to log, or `None` if the container has no device of
+/// ours or an earlier leader has logged its record.
 pub async fn send(
-    cluster: &Cluster,
-    turns: &Semaphore,
-    pod: &Pod,
-    place: usize,
-    remembered: &Remembered,
+    limited: &LimitedCluster,
+    pod: &TrackedPod,
+    position: usize,
+    seen: &SeenClaims,
 ) -> Option<Record> {
-    let container = pod.containers.get(place)?;
-    let mut has_tried = false;
-    for attempt in 0..=ATTEMPTS {
-        let turn = turns.acquire().await;
-        // On the heap, so that the many records that wait their turn stay small.
-        let once =
-            Box::pin(try_once(cluster, (pod, container), remembered, attempt, &mut has_tried));
-        if let Break(record) = once.await {
+    let container = pod.containers.get(position)?;
+    let mut may_have_sent = false;
+    for attempt in 0..=MAX_RETRIES {
+        let permit = limited.permit().await;
+        // The futures are boxed, so that the many records that wait for a permit stay small.
+        let sending =
+            Box::pin(try_once(&limited.cluster, pod, container, seen, attempt, &mut may_have_sent));
+        if let Break(record) = sending.await {
             return record;
         }
-        drop(turn);
-        Box::pin(sleep(Duration::from_secs(1 << attempt.min(5)))).await;
+        drop(permit);
+        Box::pin(sleep(retry_delay(attempt))).await;
     }
     None
 }
 
+/// Breaks with the result of [`send`], or continues if another attempt should follow.
 async fn try_once(
     cluster: &Cluster,
-    (pod, container): (&Pod, &Container),
-    remembered: &Remembered,
+    pod: &TrackedPod,
+    container: &Container,
+    seen: &SeenClaims,
     attempt: u32,
-    has_tried: &mut bool,
+    may_have_sent: &mut bool,
 ) -> ControlFlow<Option<Record>> {
     let Some(run) = &container.run else { return Break(None) };
-    let bare = compose::bare(pod, container, run);
-    let gives_up = |error: &ApiError| attempt == ATTEMPTS || !error.is_transient();
-    let whole = compose::with_devices(bare.clone(), cluster, (pod, container), remembered);
-    let record = match bounded(whole).await {
+    let bare = compose::without_devices(pod, container, run);
+    let gives_up = |error: &ApiError| attempt == MAX_RETRIES || !error.is_transient();
+    let composing = compose::with_devices(bare.clone(), cluster, pod, container, seen);
+    let record = match with_deadline(composing).await {
         Ok(record) if record.missing.is_empty() && record.devices.is_empty() => return Break(None),
-        Ok(record) if record.missing.is_empty() || attempt >= ATTEMPTS_IF_INCOMPLETE => record,
+        Ok(record) if record.missing.is_empty() || attempt >= RETRIES_IF_INCOMPLETE => record,
         Err(error) if gives_up(&error) => {
             Record { missing: vec![format!("its devices: {error}")], ..bare }
         }
         _ => return Continue(()),
     };
-    if record.devices.is_empty() && !compose::is_ours(pod, remembered) {
+    if record.devices.is_empty() && !compose::is_ours(pod, seen) {
         return Break(None);
     }
-    match bounded(notice(&record).send(&cluster.client, pod)).await {
-        // An attempt whose answer was lost may have stored the event.
-        Ok(is_new) => Break((is_new || *has_tried).then_some(record)),
+    let pod = &pod.reference;
+    match with_deadline(event(&record).record_on_pod(cluster.api.client(), pod)).await {
+        Ok(Recorded::Now) => Break(Some(record)),
+        // An attempt of our own whose answer was lost may have stored the event.
+        Ok(Recorded::Earlier) => Break(may_have_sent.then_some(record)),
         Err(error) if gives_up(&error) => {
             tracing::warn!(pod.namespace, pod.name, %error, "cannot record an event");
             Break(Some(record))
         }
         Err(_) => {
-            *has_tried = true;
+            *may_have_sent = true;
             Continue(())
         }
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    let answer = timeout(DEADLINE, call).await;
-    answer.unwrap_or_else(|late| Err(ApiError::Unreachable(late.to_string())))
+async fn with_deadline<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    timeout(DEADLINE, call).await?
 }
 
-/// Nothing else goes to standard output.
+/// Writes the record as one line of JSON. Nothing else goes to standard output.
 fn log(record: &Record) {
     let mut line = json!(record);
     line.as_object_mut().map(|fields| fields.insert("kind".into(), REASON.into()));
@@ -107,17 +110,19 @@ fn log(record: &Record) {
     }
 }
 
-fn notice(record: &Record) -> Notice {
-    Notice {
-        is_warning: !record.missing.is_empty(),
-        reason: REASON,
-        message: summary(record),
+fn event(record: &Record) -> Event {
+    let event = match record.missing.is_empty() {
+        true => Event::normal(REASON, summary(record)),
+        false => Event::warning(REASON, summary(record)),
+    };
+    Event {
         key: Some(format!("{}/{}", record.container, record.image_digest)),
         annotations: [(ANNOTATION.into(), json!(record).to_string())].into(),
+        ..event
     }
 }
 
-/// For `kubectl describe`. Devices that are alike are counted.
+/// The event's message, for `kubectl describe`. Devices that are alike are counted.
 fn summary(record: &Record) -> String {
     let mut alike = BTreeMap::<_, usize>::new();
     for device in &record.devices {

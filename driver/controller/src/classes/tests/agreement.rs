@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use fastrand::Rng;
 use kube_cel::{KubeCelExt, cel};
 use polydra_api::classes::{Attributes, Implementation, Stage, Variant};
+use polydra_kubernetes::objects;
+use serde::Deserialize;
 
 use super::*;
 
@@ -24,41 +26,58 @@ fn some_of(rng: &mut Rng, one_in: u8, mut fields: Value) -> Value {
 
 fn random_spec(rng: &mut Rng) -> Value {
     let capabilities = json!({
-        "minMemoryGiB": pick(rng, &[24, 80]), "precision": pick(rng, &[&["fp8"][..], &["bf16", "fp8fnuz"]]),
+        "minMemoryGiB": pick(rng, &[24, 80]),
+        "precision": pick(rng, &[&["fp8"][..], &["bf16", "fp8fnuz"]]),
         "highSpeedCollective": true, "interconnect": [pick(rng, &LINKS), "nvlink"],
         "rdma": true, "ecc": true, "allowPartitions": true, "allowShared": true,
     });
     let capabilities = some_of(rng, 4, capabilities);
-    let implementations: Vec<_> = (0..rng.u8(..5)).map(|index| {
-        let range = json!({"min": pick(rng, &["6", "550.54"]), "below": pick(rng, &["550.163.01", "570"])});
-        let limits = json!({
-            "vendor": pick(rng, &["v1", "v2"]), "kind": pick(rng, &["gpu", "tpu"]), "model": pick(rng, &MODELS),
-            "architecture": pick(rng, &["a1", "a2"]), "runtime": pick(rng, &["xla", "own"]), "stack": "s1",
-            "minMemoryGiB": pick(rng, &[24, 80]), "maxMemoryGiB": pick(rng, &[80, 94]),
-            "interconnect": pick(rng, &LINKS), "driverVersion": some_of(rng, 2, range),
-        });
-        let mut own = some_of(rng, 6, limits);
-        own["name"] = format!("i{index}").into();
-        own["stage"] = pick(rng, &["validated", "validated", "canary", "retired"]).into();
-        own
-    }).collect();
-    json!({"capabilities": capabilities, "anyImplementation": rng.bool(), "implementations": implementations})
-}
-
-fn random_attributes(rng: &mut Rng) -> Value {
-    let mut text = |values: &[&str]| json!({"string": pick(rng, values)});
+    let implementations =
+        Vec::from_iter((0..rng.u8(..5)).map(|index| random_implementation(rng, index)));
     json!({
-        "vendor": text(&["v1", "v2"]), "kind": text(&["gpu", "tpu"]), "model": text(&MODELS),
-        "architecture": text(&["a1", "a2"]), "runtime": text(&["xla", "own", ""]), "stack": text(&["s1", ""]),
-        "precisions": text(&["", "bf16,fp8", "bf16,fp8fnuz", "fp8,fp8fnuz,bf16"]),
-        "interconnect": text(&LINKS), "partition": text(&["", "", "", "core"]),
-        "memoryGiB": {"int": pick(rng, &[0, 24, 79, 80, 94, 192])},
-        "shared": {"bool": rng.u8(..4) == 0}, "rdma": {"bool": rng.bool()}, "ecc": {"bool": rng.bool()},
-        "driverVersion": {"version": pick(rng, &["0.0.0", "6.12.12", "550.54.0", "550.163.1", "570.0.0"])},
+        "capabilities": capabilities,
+        "anyImplementation": rng.bool(),
+        "implementations": implementations,
     })
 }
 
-/// The scheduler's `device`.
+fn random_implementation(rng: &mut Rng, index: u8) -> Value {
+    let range =
+        json!({"min": pick(rng, &["6", "550.54"]), "below": pick(rng, &["550.163.01", "570"])});
+    let limits = json!({
+        "vendor": pick(rng, &["v1", "v2"]), "kind": pick(rng, &["gpu", "tpu"]),
+        "model": pick(rng, &MODELS), "architecture": pick(rng, &["a1", "a2"]),
+        "runtime": pick(rng, &["xla", "custom"]), "stack": "s1",
+        "minMemoryGiB": pick(rng, &[24, 80]), "maxMemoryGiB": pick(rng, &[80, 94]),
+        "interconnect": pick(rng, &LINKS), "driverVersion": some_of(rng, 2, range),
+    });
+    let mut implementation = some_of(rng, 6, limits);
+    implementation["name"] = format!("i{index}").into();
+    implementation["stage"] = pick(rng, &["validated", "validated", "canary", "retired"]).into();
+    implementation
+}
+
+fn random_attributes(rng: &mut Rng) -> Value {
+    const VERSIONS: [&str; 5] = ["0.0.0", "6.12.12", "550.54.0", "550.163.1", "570.0.0"];
+    let mut text = |values: &[&str]| json!({"string": pick(rng, values)});
+    json!({
+        "vendor": text(&["v1", "v2"]), "kind": text(&["gpu", "tpu"]), "model": text(&MODELS),
+        "architecture": text(&["a1", "a2"]), "runtime": text(&["xla", "custom", ""]),
+        "stack": text(&["s1", ""]),
+        "precisions": text(&["", "bf16,fp8", "bf16,fp8fnuz", "fp8,fp8fnuz,bf16"]),
+        "interconnect": text(&LINKS), "partition": text(&["", "", "", "core"]),
+        "memoryGiB": {"int": pick(rng, &[0, 24, 79, 80, 94, 192])},
+        "shared": {"bool": rng.u8(..4) == 0}, "rdma": {"bool": rng.bool()},
+        "ecc": {"bool": rng.bool()}, "driverVersion": {"version": pick(rng, &VERSIONS)},
+    })
+}
+
+/// A slice's attributes, as the controller reads them.
+fn read(attributes: &Value) -> Attributes {
+    Attributes::from(&objects::Attributes::deserialize(attributes).unwrap())
+}
+
+/// The variable `device`, as the scheduler gives it to a selector.
 fn cel_device(context: &cel::Context, driver: &str, attributes: &Value) -> cel::Value {
     let value = |(name, typed): (&String, &Value)| {
         let (kind, plain) = typed.as_object().unwrap().iter().next().unwrap();
@@ -72,8 +91,8 @@ fn cel_device(context: &cel::Context, driver: &str, attributes: &Value) -> cel::
         };
         (name.clone(), value)
     };
-    let own: HashMap<_, _> = attributes.as_object().unwrap().iter().map(value).collect();
-    let domains = HashMap::from([("polydra.dev", cel::Value::from(own))]);
+    let ours: HashMap<_, _> = attributes.as_object().unwrap().iter().map(value).collect();
+    let domains = HashMap::from([("polydra.dev", cel::Value::from(ours))]);
     HashMap::from([("driver", cel::Value::from(driver)), ("attributes", domains.into())]).into()
 }
 
@@ -106,19 +125,20 @@ fn a_cel_engine_selects_the_devices_that_the_controller_counts() {
         let spec = class("c", random_spec(rng)).spec;
         let fleet: Vec<_> = (0..60).map(|_| random_attributes(rng)).collect();
         let mut devices: Vec<_> =
-            fleet.iter().map(|own| cel_device(&context, "polydra.dev", own)).collect();
+            fleet.iter().map(|device| cel_device(&context, "polydra.dev", device)).collect();
         devices.push(cel_device(&context, "example.com", &json!({})));
-        let listed = fleet.iter().map(|own| json!({"name": "d", "attributes": own})).collect();
+        let listed =
+            fleet.iter().map(|device| json!({"name": "d", "attributes": device})).collect();
         let (whole, each) = kinds(&[slice("pool", 1, listed)], &[]).count(&spec);
 
         let of = |variant| selected(&context, &spec.rules().selectors(variant), &devices);
         let in_class = of(Variant::Whole);
         assert_eq!(in_class.len() as u64, whole.matching, "seed {seed}");
-        for own in &each {
-            let found = of(Variant::Implementation(&own.name));
-            let offered = if own.stage == Stage::Retired { 0 } else { own.devices.matching };
-            assert_eq!(found.len() as u64, offered, "seed {seed}, {}", own.name);
-            let is_validated = own.stage == Stage::Validated;
+        for status in &each {
+            let found = of(Variant::Implementation(&status.name));
+            let offered = if status.stage == Stage::Retired { 0 } else { status.devices.matching };
+            assert_eq!(found.len() as u64, offered, "seed {seed}, {}", status.name);
+            let is_validated = status.stage == Stage::Validated;
             assert!(
                 found.iter().all(|index| in_class.contains(index) == is_validated),
                 "seed {seed}"
@@ -133,7 +153,7 @@ fn a_cel_engine_selects_the_devices_that_the_controller_counts() {
 }
 
 #[test]
-fn a_device_that_lacks_attributes_fails_no_selector_and_is_judged_as_the_controller_does() {
+fn a_device_that_lacks_attributes_fails_no_selector_and_is_selected_as_the_controller_counts_it() {
     let (context, mut total) = (cel::Context::default().with_all(), 0);
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
@@ -149,10 +169,7 @@ fn a_device_that_lacks_attributes_fails_no_selector_and_is_judged_as_the_control
             fleet.iter().map(|device| cel_device(&context, "polydra.dev", device)).collect();
         let rules = spec.rules();
         for variant in spec.variants() {
-            let is_selected = |index: &usize| {
-                let device = json!({"attributes": fleet[*index]});
-                rules.selects(variant, &Attributes::of_slice_device(&device))
-            };
+            let is_selected = |index: &usize| rules.selects(variant, &read(&fleet[*index]));
             let expected = Vec::from_iter((0..fleet.len()).filter(is_selected));
             let found = selected(&context, &rules.selectors(variant), &devices);
             assert_eq!(found, expected, "seed {seed}, {variant:?}");
@@ -160,9 +177,7 @@ fn a_device_that_lacks_attributes_fails_no_selector_and_is_judged_as_the_control
         }
         // `polydra claim` writes checks one by one.
         for check in spec.implementations.iter().flat_map(Implementation::checks) {
-            let holds = |index: &usize| {
-                check.holds(&Attributes::of_slice_device(&json!({"attributes": fleet[*index]})))
-            };
+            let holds = |index: &usize| check.holds(&read(&fleet[*index]));
             let expected = Vec::from_iter((0..fleet.len()).filter(holds));
             assert_eq!(selected(&context, &[check.cel()], &devices), expected, "{check:?}");
         }

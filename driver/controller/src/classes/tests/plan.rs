@@ -1,17 +1,28 @@
 use super::*;
+use crate::classes::enforcement::Enforcement::{self, Off, On, Unknown};
 use crate::classes::grants::Grants;
-use crate::classes::guard::Enforcement::{self, Off, On, Unknown};
-use crate::classes::plan::{Action, DeviceClass, plan};
+use crate::classes::plan::{Action, plan};
+use crate::device_class::StoredClass;
 
-type Existing = BTreeMap<String, DeviceClass>;
+type Existing = BTreeMap<String, StoredClass>;
 
-/// Carries a plan out, and returns its steps in words.
-fn apply(class: &AcceleratorClass, existing: &mut Existing, guard: &Enforcement) -> Vec<String> {
-    let steps = plan(&one(class.clone()), existing, guard).into_iter().map(|step| {
+/// Carries a plan out, and describes its steps.
+fn apply(
+    class: &AcceleratorClass,
+    existing: &mut Existing,
+    enforcement: &Enforcement,
+) -> Vec<String> {
+    let steps = plan(&one(class.clone()), existing, enforcement).into_iter().map(|step| {
         let name = step.device_class;
         match step.action {
-            Action::Write(new) => (format!("write {name}"), existing.insert(name, new)).0,
-            Action::Delete(_) => (format!("delete {name}"), existing.remove(&name)).0,
+            Action::Write(new) => {
+                existing.insert(name.clone(), new);
+                format!("write {name}")
+            }
+            Action::Delete(_) => {
+                existing.remove(&name);
+                format!("delete {name}")
+            }
             Action::Yield => format!("yield {name}"),
         }
     });
@@ -24,9 +35,9 @@ fn generated(class: &AcceleratorClass) -> Existing {
     existing
 }
 
-fn foreign(name: &str, metadata: Value) -> (String, DeviceClass) {
+fn foreign(name: &str, metadata: Value) -> (String, StoredClass) {
     let mut class =
-        DeviceClass { metadata: serde_json::from_value(metadata).unwrap(), spec: json!({}) };
+        StoredClass { metadata: serde_json::from_value(metadata).unwrap(), spec: json!({}) };
     class.metadata.name = Some(name.into());
     (name.into(), class)
 }
@@ -36,19 +47,19 @@ fn grants(class: &AcceleratorClass, existing: &Existing) -> Vec<String> {
 }
 
 #[test]
-fn a_canary_exists_only_while_its_guard_is_enforced() {
+fn a_canary_exists_only_while_the_policy_is_enforced() {
     let (class, mut existing) = (rollout("canary"), Existing::new());
     assert_eq!(apply(&class, &mut existing, &Unknown), ["write big", "write big.impl.old"]);
     assert_eq!(apply(&class, &mut existing, &On), ["write big.impl.new"]);
-    for guard in [On, Unknown] {
-        assert_eq!(plan(&one(class.clone()), &existing, &guard), []);
+    for enforcement in [On, Unknown] {
+        assert_eq!(plan(&one(class.clone()), &existing, &enforcement), []);
     }
     let steps = apply(&class, &mut existing, &Off(String::new()));
     assert_eq!(steps, ["delete big.impl.new"]);
 }
 
 #[test]
-fn a_rollback_does_not_wait_for_the_guard() {
+fn a_rollback_does_not_wait_for_the_policy() {
     let mut existing = generated(&rollout("validated"));
     assert_eq!(apply(&rollout("canary"), &mut existing, &Unknown), ["write big"]);
     assert_eq!(apply(&rollout("retired"), &mut existing, &Unknown), ["write big.impl.new"]);
@@ -72,7 +83,11 @@ fn drift_is_undone_and_other_peoples_labels_stay() {
 
 #[test]
 fn a_device_class_of_another_owner_is_never_written() {
-    let owned_by = |api, kind, name| json!({"ownerReferences": [{"apiVersion": api, "kind": kind, "name": name, "uid": "u", "controller": true}]});
+    let owned_by = |api, kind, name| {
+        json!({"ownerReferences": [
+            {"apiVersion": api, "kind": kind, "name": name, "uid": "u", "controller": true},
+        ]})
+    };
     for metadata in [
         json!({}),
         json!({"labels": {"polydra.dev/class": "big"}}),

@@ -2,7 +2,7 @@ use k8s_openapi::jiff::Timestamp;
 use polydra_api::classes::Counts;
 
 use super::*;
-use crate::classes::generate::Outcome;
+use crate::classes::outcome::{Outcome, Problem};
 use crate::classes::status::status;
 
 fn device(name: &str, model: &str, taints: Value) -> Value {
@@ -82,10 +82,10 @@ fn a_status_that_says_the_same_later_is_equal_as_stored() {
     let later = "2026-02-02T00:00:00Z".parse().unwrap();
     assert_eq!(Some(status(&class, &outcome, &fleet, later)), class.status);
 
-    outcome.problems.push(("NameTaken", "taken".into()));
+    outcome.problems.push(Problem { reason: "NameTaken", message: "taken".into() });
     let conditions = status(&class, &outcome, &fleet, later).conditions;
     let changed: Vec<_> =
-        conditions.iter().map(|own| own.last_transition_time.0 == later).collect();
+        conditions.iter().map(|condition| condition.last_transition_time.0 == later).collect();
     assert_eq!(changed, [true, false]);
 }
 
@@ -103,6 +103,9 @@ fn conditions_say_why_a_class_offers_nothing() {
     ] {
         let class = class("big", spec);
         let status = status(&class, &Outcome::of(&class), &fleet, Timestamp::UNIX_EPOCH);
-        assert_eq!(status.conditions.iter().map(|own| &own.reason).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            status.conditions.iter().map(|condition| &condition.reason).collect::<Vec<_>>(),
+            expected
+        );
     }
 }
