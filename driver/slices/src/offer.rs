@@ -1,17 +1,19 @@
-//! What of a node's offer can be published, given what the cluster keeps and its scheduler survives.
+//! What a node offers, and how much of that can be published, given which fields the cluster keeps
+//! and what its scheduler survives.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::resource::v1 as api;
+use polydra_kubernetes::{Fault, Owner, Release};
 use polydra_model::{
     Device, Problem, Reason, Share, SharingPolicy, is_of_family, is_within, order, physical_name,
     split_replica,
 };
 
-use crate::cut::{cut, has_short_slice, is_part, is_shared, set_of};
+use crate::cut::{counter_set_of, cut, has_short_slice, is_part, is_shared};
 use crate::features::{Counters, Features};
-use crate::terms::{Terms, published_replicas};
-use crate::{Fault, Owner, Release, pool, render};
+use crate::sharing::{SharingMode, published_replicas};
+use crate::{pool, render};
 
 const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster \
                            drops; turn on the DRAConsumableCapacity gate, or use `by: shares`";
@@ -26,39 +28,45 @@ const COUNTERS_CRASH: &str = "no parts on demand: one claim for all devices woul
 const SHORT_SLICE: &str = "no parts on demand: their slice would be so short that one claim could \
                            crash the scheduler of Kubernetes 1.34; turn off the \
                            DRAConsumableCapacity gate, or upgrade to 1.35.6";
-const OTHER_TERMS: &str = "not offered until its holders have ended, since its sharing has changed";
+const SHARING_CHANGED: &str =
+    "not offered until its holders have ended, since its sharing has changed";
 
 /// What the node should publish.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
+    /// The node.
     pub owner: Owner,
+    /// The devices that exist now.
     pub devices: Vec<Device>,
+    /// The parts that can be made of those devices when a claim asks for one.
     pub on_demand: Vec<Device>,
     /// Whether the kubelet prepares the claims that the scheduler makes for extended resources.
     pub offers_extended_resources: bool,
     /// The whole devices of which a part on demand is held.
     pub split: BTreeSet<String>,
-    /// What each holder has of each device that is shared, or was when they got it. `None` is all.
+    /// The share of each holder, for every device that is shared now or was when a holder got it.
+    /// `None` stands for a holder of the whole device.
     pub held: BTreeMap<String, Vec<Option<Share>>>,
-    /// Those of the devices and parts that no new claim may have.
+    /// The devices and parts that no new claim may have, with the reason.
     pub unhealthy: BTreeMap<String, Reason>,
     /// Every family, in the order in which a claim that fits several should get them.
     pub families: Vec<&'static str>,
-    /// Families still on their first discovery. What is published for them stays, so that a
-    /// restart changes nothing and a slow family holds up no other.
+    /// The families whose first discovery has not ended. What is published for them stays, so that
+    /// a restart changes nothing and a slow family holds up no other.
     pub undecided: Vec<&'static str>,
-    /// Families of which discovery found nothing at all.
+    /// The families of which discovery found nothing at all.
     pub unseen: Vec<&'static str>,
 }
 
 pub(crate) struct Publishable {
     /// The devices of each slice, in the scheduler's order of choice.
     pub slices: Vec<Vec<api::Device>>,
-    /// Where that falls short of the offer.
-    pub remarks: Vec<Problem>,
+    /// The devices that are not published as they were offered, and why.
+    pub problems: Vec<Problem>,
 }
 
-/// The first generation of a pool with these devices, on Kubernetes 1.34 with counters.
+/// The slices that a new pool with these devices would have on Kubernetes 1.34 with counters. It
+/// needs no cluster, and is for showing what a node would publish.
 pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
     let render = |device: &&Device| match device.sharing {
         Some(SharingPolicy::ByShares(count)) if !device.sharing_options.pack => {
@@ -76,6 +84,8 @@ pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
 }
 
 impl Offer {
+    /// What to publish on a cluster with these features, whose pool now has the `published`
+    /// devices.
     pub(crate) fn publishable(
         &self,
         features: Features,
@@ -84,46 +94,47 @@ impl Offer {
         // The devices that give up their parts on demand, so that no slice is short.
         let mut kept_whole = BTreeSet::new();
         loop {
-            let mut forms = Forms { offer: self, features, kept_whole, remarks: Vec::new() };
-            let mut devices = forms.in_order(published, &BTreeMap::new());
+            let mut renderer = Renderer { offer: self, features, kept_whole, problems: Vec::new() };
+            let mut devices = renderer.in_order(published, &BTreeMap::new());
             for device in &mut devices {
                 render::offer_as_extended_resource(device, self.offers_extended_resources);
             }
             let mut slices = cut(&devices, features);
-            // A shared device is there only by leave of a rule that trusts every claim.
+            // On such a release a shared device is published only if its rule trusts every claim.
             let can_crash = features.crashes_on_short_slice()
                 && has_short_slice(&slices)
                 && !devices.iter().any(is_shared);
-            let mut sets = devices.iter().filter_map(set_of);
-            if let Some(set) = sets.rfind(|set| can_crash && !forms.kept_whole.contains(*set)) {
-                kept_whole = forms.kept_whole;
+            let mut sets = devices.iter().filter_map(counter_set_of);
+            if let Some(set) = sets.rfind(|set| can_crash && !renderer.kept_whole.contains(*set)) {
+                kept_whole = renderer.kept_whole;
                 kept_whole.insert(set.to_owned());
                 continue;
             }
             // Health changes the order only within a slice, so that a taint moves no device.
-            let remarks = std::mem::take(&mut forms.remarks);
-            let preferred = forms.in_order(published, &self.unhealthy);
+            let problems = std::mem::take(&mut renderer.problems);
+            let preferred = renderer.in_order(published, &self.unhealthy);
             let ranks: BTreeMap<_, _> =
                 preferred.iter().enumerate().map(|(rank, device)| (&device.name, rank)).collect();
             for slice in &mut slices {
                 slice.sort_by_key(|device| (is_part(device), ranks.get(&device.name).copied()));
             }
-            return Publishable { slices, remarks };
+            return Publishable { slices, problems };
         }
     }
 }
 
 /// Renders an offer's devices for one cluster.
-struct Forms<'a> {
+struct Renderer<'a> {
     offer: &'a Offer,
     features: Features,
+    /// The devices whose parts on demand are not published.
     kept_whole: BTreeSet<String>,
-    remarks: Vec<Problem>,
+    problems: Vec<Problem>,
 }
 
-impl<'a> Forms<'a> {
+impl<'a> Renderer<'a> {
     /// Everything to publish, with the devices of `last` at the end of their family. An unhealthy
-    /// device is tainted, or without taints left out.
+    /// device is tainted, or is left out if the cluster drops taints.
     fn in_order(
         &mut self,
         published: &[&api::Device],
@@ -143,39 +154,40 @@ impl<'a> Forms<'a> {
             // Small claims then pack onto the hardware that is split already.
             first.sort_by_key(|device| !offer.split.contains(&device.name));
             for devices in [first, last] {
-                let mut forms = Vec::new();
+                let mut entries = Vec::new();
                 for device in devices {
-                    for (name, form) in self.of(device) {
+                    for (name, entry) in self.entries_of(device) {
                         // One replica of each device comes before a second of any.
                         let spreads = !device.sharing_options.pack;
-                        let round = split_replica(&form.name).1.filter(|_| spreads);
+                        let round = split_replica(&entry.name).1.filter(|_| spreads);
                         match offer.unhealthy.get(name) {
-                            None => forms.push((round, form)),
+                            None => entries.push((round, entry)),
                             Some(reason) if has_taints => {
-                                forms.push((round, render::tainted(form, *reason)));
+                                entries.push((round, render::tainted(entry, *reason)));
                             }
                             Some(_) => {}
                         }
                     }
                 }
-                forms.sort_by_key(|(round, _)| *round);
-                all.extend(forms.into_iter().map(|(_, form)| form));
+                entries.sort_by_key(|(round, _)| *round);
+                all.extend(entries.into_iter().map(|(_, entry)| entry));
             }
         }
         all
     }
 
-    /// What stands for one device, each with the name under which its health is known.
-    fn of(&mut self, device: &'a Device) -> Vec<(&'a String, api::Device)> {
+    /// The entries that stand for one device: itself, its replicas, or itself and its parts. Each
+    /// comes after the name that [`Offer::unhealthy`] would have for it.
+    fn entries_of(&mut self, device: &'a Device) -> Vec<(&'a String, api::Device)> {
         let (offer, features) = (self.offer, self.features);
-        let mut remark = |message| self.remarks.push(Problem::of_device(device, message));
-        let terms = Terms::of_device(device, features);
+        let mut report = |message| self.problems.push(Problem::of_device(device, message));
+        let mode = SharingMode::of_device(device, features);
         let holders = offer.held.get(&device.name).map_or(&[][..], Vec::as_slice);
-        if terms == Terms::Exclusive && device.sharing.is_some() {
-            remark(if features.consumable_capacity { CAPACITY_CRASHES } else { NO_CAPACITY });
+        if mode == SharingMode::Exclusive && device.sharing.is_some() {
+            report(if features.consumable_capacity { CAPACITY_CRASHES } else { NO_CAPACITY });
         }
-        if !holders.iter().all(|holder| terms.admits(holder.as_ref())) {
-            remark(OTHER_TERMS);
+        if !holders.iter().all(|holder| mode.admits(holder.as_ref())) {
+            report(SHARING_CHANGED);
             return Vec::new();
         }
         let is_whole = physical_name(&device.name) == device.name;
@@ -185,29 +197,29 @@ impl<'a> Forms<'a> {
         let itself = Some(device).filter(|device| !device.only_in_parts);
         match features.counters {
             _ if parts.is_empty() => {}
-            None => remark(NO_COUNTERS),
+            None => report(NO_COUNTERS),
             Some(Counters::Apart) if features.has(Fault::CrashesOnAllWithCounters) => {
-                remark(COUNTERS_CRASH);
+                report(COUNTERS_CRASH);
             }
-            Some(_) if self.kept_whole.contains(&device.name) => remark(SHORT_SLICE),
+            Some(_) if self.kept_whole.contains(&device.name) => report(SHORT_SLICE),
             Some(_) => {
                 let all = itself.into_iter().chain(parts);
-                return all.map(|form| (&form.name, render::with_counters(form))).collect();
+                return all.map(|entry| (&entry.name, render::with_counters(entry))).collect();
             }
         }
-        let forms = match (terms, device.sharing) {
+        let entries = match (mode, device.sharing) {
             _ if itself.is_none() || offer.split.contains(&device.name) => Vec::new(),
-            (Terms::Replicas(_), Some(SharingPolicy::ByShares(count))) => {
+            (SharingMode::Replicas(_), Some(SharingPolicy::ByShares(count))) => {
                 let indices = published_replicas(count, holders).into_iter();
                 indices.map(|index| render::replica(device, index, count)).collect()
             }
-            (Terms::Exclusive, Some(_)) => {
-                vec![render::device(&Device { shared: false, ..device.clone() })]
+            (SharingMode::Exclusive, Some(_)) => {
+                vec![render::exclusive(&Device { shared: false, ..device.clone() })]
             }
             (_, Some(sharing)) => vec![render::consumable(device, sharing)],
-            (_, None) => vec![render::device(device)],
+            (_, None) => vec![render::exclusive(device)],
         };
-        forms.into_iter().map(|form| (&device.name, form)).collect()
+        entries.into_iter().map(|entry| (&device.name, entry)).collect()
     }
 }
 

@@ -1,22 +1,26 @@
-//! Decides what to write, with no API call.
+//! Decides which slices to write and delete, and with which generation. It sends no request.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::resource::v1::{Device, ResourceSlice, ResourceSliceSpec};
+use polydra_kubernetes::Owner;
 
 use crate::features::Counters;
-use crate::{Owner, pool};
+use crate::pool;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Plan {
+    /// The pool's generation once the plan has been carried out.
     pub generation: i64,
     pub delete: Vec<ResourceSlice>,
-    /// Those with a resource version are updates.
+    /// The slices to create, or to update if they have a resource version.
     pub write: Vec<ResourceSlice>,
 }
 
-/// `last_generation` is the highest that this process has seen, so that a wiped pool never comes
-/// back older than what a scheduler may still have cached.
+/// Plans the way from the `existing` slices to slices with these `devices`.
+///
+/// `last_generation` is the highest generation that this process has seen. It keeps a wiped pool
+/// from coming back older than what a scheduler may still have cached.
 pub(crate) fn plan(
     owner: &Owner,
     devices: &[Vec<Device>],
@@ -25,12 +29,12 @@ pub(crate) fn plan(
     last_generation: i64,
 ) -> Plan {
     let highest = existing.iter().map(|slice| slice.spec.pool.generation).max();
-    let standing = highest.filter(|generation| {
-        can_stand(existing, &pool::slices(owner, devices, counters, *generation))
+    let unchanged = highest.filter(|generation| {
+        can_keep_generation(existing, &pool::slices(owner, devices, counters, *generation))
     });
     let step = i64::from(!devices.is_empty());
     let generation =
-        standing.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(step));
+        unchanged.unwrap_or_else(|| highest.unwrap_or(0).max(last_generation).saturating_add(step));
     let wanted = pool::slices(owner, devices, counters, generation);
 
     // A pool's name cannot be changed in place.
@@ -53,7 +57,7 @@ pub(crate) fn plan(
 
 /// Whether the pool can be put right within its generation. A new one rewrites every slice, and
 /// from Kubernetes 1.35 the scheduler uses none of the pool until the last has been written.
-fn can_stand(existing: &[ResourceSlice], wanted: &[ResourceSlice]) -> bool {
+fn can_keep_generation(existing: &[ResourceSlice], wanted: &[ResourceSlice]) -> bool {
     let mut changed = Vec::new();
     for slice in existing {
         let is_successor = |wanted: &&ResourceSlice| {
@@ -68,21 +72,21 @@ fn can_stand(existing: &[ResourceSlice], wanted: &[ResourceSlice]) -> bool {
     };
     let is_complete = existing.len() == wanted.len();
     match (changed.len(), wanted.len()) {
-        // Missing slices are filled in.
+        // No existing slice changes, and any that are missing are filled in.
         (0, _) => true,
-        // The only slice is written in any case.
+        // The only slice is rewritten in any case, so a new generation costs nothing.
         (_, 1) => false,
         (1, _) => is_complete,
         _ => is_complete && changed.iter().all(stays_valid),
     }
 }
 
-fn same_name(a: &ResourceSlice, b: &ResourceSlice) -> bool {
-    a.metadata.name == b.metadata.name
+fn same_name(left: &ResourceSlice, right: &ResourceSlice) -> bool {
+    left.metadata.name == right.metadata.name
 }
 
 fn is_current(slice: &ResourceSlice, wanted: &ResourceSlice) -> bool {
-    untimed(&slice.spec) == untimed(&wanted.spec)
+    without_taint_times(&slice.spec) == without_taint_times(&wanted.spec)
         && slice.metadata.owner_references == wanted.metadata.owner_references
 }
 
@@ -90,8 +94,9 @@ fn device_names(spec: &ResourceSliceSpec) -> BTreeSet<&String> {
     spec.devices.iter().flatten().map(|device| &device.name).collect()
 }
 
-/// Without the time that the server puts on each taint.
-pub(crate) fn untimed(spec: &ResourceSliceSpec) -> ResourceSliceSpec {
+/// A spec without the time that the API server adds to each taint, so that it can be compared with
+/// the one that was sent.
+pub(crate) fn without_taint_times(spec: &ResourceSliceSpec) -> ResourceSliceSpec {
     let mut spec = spec.clone();
     let taints =
         spec.devices.iter_mut().flatten().flat_map(|device| device.taints.iter_mut().flatten());

@@ -9,9 +9,12 @@ use crate::cut::counter_sets;
 use crate::features::Counters;
 
 const SETS_PER_SLICE: usize = 8;
-/// What fits in an object's name after our prefix. The admission policy knows this figure too.
+/// The longest node name that fits in a slice's name after our prefix. The chart's admission policy
+/// has this figure too.
 const MAX_NODE_NAME: usize = 235;
 
+/// Builds a pool's slices, with the counter sets that its devices consume.
+///
 /// A node without devices has no slice. Autoscalers would take an empty one to mean that the node
 /// is ready, and Cluster Autoscaler that it is idle.
 pub(crate) fn slices(
@@ -51,8 +54,8 @@ pub(crate) fn slices(
     contents.into_iter().enumerate().map(slice).collect()
 }
 
-/// Fixed names make a repeated create harmless, and the index comes first because newer
-/// schedulers take slices in name order.
+/// A slice's name is fixed, so that a repeated create is harmless. The index comes first because
+/// newer schedulers try slices in order of name.
 pub(crate) fn slice_name(owner: &Owner, index: usize) -> String {
     let node = match &owner.uid {
         Some(uid) if owner.name.len() > MAX_NODE_NAME => uid,

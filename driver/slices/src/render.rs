@@ -9,13 +9,14 @@ use polydra_model::{
     replica_name,
 };
 
+/// The key of the taint on an unhealthy device. Its value is the [`Reason`].
 pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
 
-/// A smaller request is rounded up to it.
+/// The scheduler rounds a smaller request for memory up to this many bytes.
 const LEAST_MEMORY: u64 = 1 << 20;
 
-/// For one claim at a time.
-pub(crate) fn device(device: &Device) -> api::Device {
+/// A device for one claim at a time.
+pub(crate) fn exclusive(device: &Device) -> api::Device {
     let attributes =
         device.attributes().into_iter().map(|(name, value)| (name.to_owned(), attribute(value)));
     api::Device {
@@ -26,18 +27,24 @@ pub(crate) fn device(device: &Device) -> api::Device {
     }
 }
 
-pub(crate) fn with_counters(own: &Device) -> api::Device {
+/// A device that consumes a counter for each of its slots, so that the scheduler allocates no two
+/// devices that overlap.
+pub(crate) fn with_counters(device: &Device) -> api::Device {
     let counter = |slot: &String| (slot.clone(), api::Counter { value: canonical(1) });
     let taken = api::DeviceCounterConsumption {
-        counter_set: physical_name(&own.name).into(),
-        counters: own.slots.iter().map(counter).collect(),
+        counter_set: physical_name(&device.name).into(),
+        counters: device.slots.iter().map(counter).collect(),
         ..Default::default()
     };
-    api::Device { consumes_counters: (!own.slots.is_empty()).then(|| vec![taken]), ..device(own) }
+    api::Device {
+        consumes_counters: (!device.slots.is_empty()).then(|| vec![taken]),
+        ..exclusive(device)
+    }
 }
 
-/// A claim takes all of any capacity that it does not name, unless a policy gives a default.
-pub(crate) fn consumable(own: &Device, sharing: SharingPolicy) -> api::Device {
+/// A device whose capacity several claims can share. A claim takes all of any capacity that it does
+/// not name, unless a request policy gives a default, so each capacity has a policy.
+pub(crate) fn consumable(device: &Device, sharing: SharingPolicy) -> api::Device {
     let policy = |default, min, step: Option<u64>| api::CapacityRequestPolicy {
         default: Some(canonical(default)),
         valid_range: Some(api::CapacityRequestPolicyRange {
@@ -47,8 +54,8 @@ pub(crate) fn consumable(own: &Device, sharing: SharingPolicy) -> api::Device {
         }),
         valid_values: None,
     };
-    let mut all = BTreeMap::new();
-    all.extend(own.memory.bytes.map(|bytes| {
+    let mut capacities = BTreeMap::new();
+    capacities.extend(device.memory.bytes.map(|bytes| {
         let policy = match sharing {
             SharingPolicy::ByMemory => policy(bytes, LEAST_MEMORY.min(bytes), None),
             SharingPolicy::ByShares(_) => policy(0, 0, None),
@@ -56,19 +63,24 @@ pub(crate) fn consumable(own: &Device, sharing: SharingPolicy) -> api::Device {
         capacity(Unit::Memory, bytes, Some(policy))
     }));
     if let SharingPolicy::ByShares(count) = sharing {
-        all.extend([capacity(Unit::Shares, count.into(), Some(policy(1, 1, Some(1))))]);
+        capacities.extend([capacity(Unit::Shares, count.into(), Some(policy(1, 1, Some(1))))]);
     }
-    api::Device { allow_multiple_allocations: Some(true), capacity: Some(all), ..device(own) }
+    api::Device {
+        allow_multiple_allocations: Some(true),
+        capacity: Some(capacities),
+        ..exclusive(device)
+    }
 }
 
-/// It has one of the capacity `shares`, so that a claim for one share fits either form.
-pub(crate) fn replica(own: &Device, index: u32, total: u32) -> api::Device {
-    let bytes = own.memory.bytes.map(|bytes| Share::of_replica(index, total).of_memory(bytes));
+/// One of `total` exclusive devices that stand for a shared one. It has 1 of the capacity `shares`,
+/// so that a claim for one share fits both a replica and a consumable device.
+pub(crate) fn replica(device: &Device, index: u32, total: u32) -> api::Device {
+    let bytes = device.memory.bytes.map(|bytes| Share::of_replica(index, total).of_memory(bytes));
     let memory = bytes.map(|bytes| capacity(Unit::Memory, bytes, None));
     api::Device {
-        name: replica_name(&own.name, index),
+        name: replica_name(&device.name, index),
         capacity: Some(memory.into_iter().chain([capacity(Unit::Shares, 1, None)]).collect()),
-        ..device(own)
+        ..exclusive(device)
     }
 }
 
@@ -82,7 +94,8 @@ pub(crate) fn offer_as_extended_resource(device: &mut api::Device, is_offered: b
     attributes.insert(EXTENDED_RESOURCE_ATTRIBUTE.into(), name);
 }
 
-/// Running pods stay: whether a job can outlive a fault is for its owner to say.
+/// Taints an unhealthy device. The taint evicts no pod, since only the owner of a job can say
+/// whether it outlives a fault.
 pub(crate) fn tainted(device: api::Device, reason: Reason) -> api::Device {
     let taint = api::DeviceTaint {
         key: UNHEALTHY_TAINT.into(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use polydra_model::{Device, Share, physical_name};
-use polydra_slices::{Controller, Offer, ResourceApi, Role};
+use polydra_slices::{Offer, Publisher, ResourceApi, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -90,8 +90,8 @@ pub async fn run(
 ) -> Result<()> {
     // A restart of the agent must not withdraw the extended resources for a moment.
     sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
-    let controller = Controller::new(api);
-    let mut remarks = controller.remarks();
+    let controller = Publisher::new(api);
+    let mut remarks = controller.problems();
     let (sender, offers) = watch::channel(offer(&sources));
     let (decides, has_decided) = watch::channel(false);
     let keep_offering = async {
@@ -114,7 +114,7 @@ pub async fn run(
 
 /// Only the leader ever decides what it serves, and until then its offer is a guess.
 async fn publish(
-    mut controller: Controller,
+    mut controller: Publisher,
     mut offers: watch::Receiver<Offer>,
     mut has_decided: watch::Receiver<bool>,
     checks: Arc<Checks>,
@@ -129,5 +129,5 @@ async fn publish(
         _ = async { has_decided.wait_for(|has| *has).await.is_ok() } => {}
         ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
     }
-    controller.run(offers, Role::Publisher, report).await.context(unserved)
+    controller.run(offers, Role::Leader, report).await.context(unserved)
 }

@@ -55,16 +55,16 @@ fn pool_of(offer: &Offer, features: Features) -> Vec<api::ResourceSlice> {
     pool::slices(&offer.owner, &offer.publishable(features, &[]).slices, features.counters, 1)
 }
 
-/// With `|` between slices.
+/// The names of the pool's devices, with `|` between slices.
 fn names(offer: &Offer, features: Features) -> String {
     let names = |slice: api::ResourceSlice| {
-        Vec::from_iter(slice.spec.devices.into_iter().flatten().map(|own| own.name)).join(" ")
+        Vec::from_iter(slice.spec.devices.into_iter().flatten().map(|device| device.name)).join(" ")
     };
     Vec::from_iter(pool_of(offer, features).into_iter().map(names)).join(" | ")
 }
 
-fn remarks(offer: &Offer, features: Features) -> Vec<String> {
-    offer.publishable(features, &[]).remarks.into_iter().map(|own| own.message).collect()
+fn problems(offer: &Offer, features: Features) -> Vec<String> {
+    offer.publishable(features, &[]).problems.into_iter().map(|problem| problem.message).collect()
 }
 
 fn sizes(offer: &Offer, features: Features) -> Vec<usize> {
@@ -95,7 +95,7 @@ fn shares_spread_on_every_release_unless_asked_to_pack() {
 fn sharing_by_memory_stays_exclusive_where_capacity_is_dropped_or_crashes_the_scheduler() {
     let offer = offer(2, Some(SharingPolicy::ByMemory));
     let unknown = Features { release: None, ..ALL };
-    for (features, remark) in [
+    for (features, problem) in [
         (Features::default(), NO_CAPACITY),
         (on(34, 9), CAPACITY_CRASHES),
         (unknown, CAPACITY_CRASHES),
@@ -103,9 +103,9 @@ fn sharing_by_memory_stays_exclusive_where_capacity_is_dropped_or_crashes_the_sc
         let device = &offer.publishable(features, &[]).slices[0][0];
         assert_eq!(device.allow_multiple_allocations, None);
         assert_eq!(device.attributes.as_ref().unwrap()["shared"].bool, Some(false));
-        assert_eq!(remarks(&offer, features), [remark; 2]);
+        assert_eq!(problems(&offer, features), [problem; 2]);
     }
-    assert_eq!(remarks(&offer, on(35, 0)), [""; 0]);
+    assert_eq!(problems(&offer, on(35, 0)), [""; 0]);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn no_slice_is_shorter_than_a_claim_where_that_crashes_the_scheduler() {
     let offer = with_parts(5, 16);
     assert_eq!(sizes(&offer, without_gate), [34, 34, 17]);
     assert_eq!(sizes(&offer, on(34, 3)), [34, 35]);
-    assert_eq!(remarks(&offer, on(34, 3)), [SHORT_SLICE]);
+    assert_eq!(problems(&offer, on(34, 3)), [SHORT_SLICE]);
     for (count, slots) in (1..20).flat_map(|count| [2, 4, 9, 16].map(|slots| (count, slots))) {
         let slices = with_parts(count, slots).publishable(on(34, 3), &[]).slices;
         assert!(slices.len() == 1 || slices.iter().all(|slice| slice.len() >= 32));
@@ -146,8 +146,8 @@ fn counters_are_not_published_where_a_claim_for_all_devices_crashes_on_them() {
     let offer = with_parts(1, 2);
     for features in [on(35, 0), on(35, 5), on(36, 0), on(36, 1)] {
         let [slice] = &pool_of(&offer, features)[..] else { panic!("{features:?}") };
-        assert_eq!(slice.spec.devices, Some(vec![render::device(&offer.devices[0])]));
-        assert_eq!(remarks(&offer, features), [COUNTERS_CRASH]);
+        assert_eq!(slice.spec.devices, Some(vec![render::exclusive(&offer.devices[0])]));
+        assert_eq!(problems(&offer, features), [COUNTERS_CRASH]);
     }
     for features in [on(34, 3), on(35, 6), on(36, 2)] {
         assert_eq!(sizes(&offer, features), [3]);
@@ -155,7 +155,7 @@ fn counters_are_not_published_where_a_claim_for_all_devices_crashes_on_them() {
 }
 
 #[test]
-fn a_device_is_withdrawn_while_a_holder_has_it_on_other_terms() {
+fn a_device_is_withdrawn_while_a_holder_has_it_in_another_sharing_mode() {
     let mut offer = shared(1, SharingPolicy::ByShares(4), PACK);
     let of_memory = Share { unit: Unit::Memory, amount: 1, total: 4, replica: None };
     for (holder, published) in [
@@ -167,9 +167,9 @@ fn a_device_is_withdrawn_while_a_holder_has_it_on_other_terms() {
     ] {
         offer.held = [("a-0".into(), vec![holder.clone()])].into();
         assert_eq!(names(&offer, ALL), published, "{holder:?}");
-        assert_eq!(remarks(&offer, ALL) == [OTHER_TERMS], published.is_empty());
+        assert_eq!(problems(&offer, ALL) == [SHARING_CHANGED], published.is_empty());
     }
-    assert_eq!(Terms::of_holder(Some(&Share::of_replica(7, 4))), Terms::Replicas(8));
+    assert_eq!(SharingMode::of_holder(Some(&Share::of_replica(7, 4))), SharingMode::Replicas(8));
 }
 
 #[test]
@@ -221,8 +221,8 @@ fn whole_devices_come_before_every_part_where_slices_are_tried_in_order() {
 fn a_taint_rewrites_only_the_slices_of_its_device() {
     for (mut offer, writes) in [(with_parts(8, 25), 2), (offer(200, None), 1)] {
         let before = pool_of(&offer, ALL);
-        let forms = offer.devices.iter().chain(&offer.on_demand);
-        let faulty = forms.filter(|device| is_within(&device.name, "a-3"));
+        let entries = offer.devices.iter().chain(&offer.on_demand);
+        let faulty = entries.filter(|device| is_within(&device.name, "a-3"));
         offer.unhealthy = faulty.map(|device| (device.name.clone(), Reason::Memory)).collect();
         let wanted = offer.publishable(ALL, &[]).slices;
         let plan = crate::plan::plan(&offer.owner, &wanted, ALL.counters, &before, 1);
@@ -246,7 +246,7 @@ fn without_counters_nothing_overlaps() {
     let mut offer = with_parts(2, 2);
     offer.split.insert("a-1".into());
     assert_eq!(names(&offer, Features::default()), "a-0");
-    assert_eq!(remarks(&offer, Features::default()), [NO_COUNTERS; 2]);
+    assert_eq!(problems(&offer, Features::default()), [NO_COUNTERS; 2]);
     assert_eq!(pool_of(&offer, Features::default())[0].spec.shared_counters, None);
 }
 

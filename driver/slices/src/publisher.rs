@@ -3,96 +3,124 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use k8s_openapi::api::resource::v1 as api;
 use kube::ResourceExt;
+use polydra_kubernetes::objects::newest_generation;
+use polydra_kubernetes::{ApiError, Fault, ResourceApi};
 use polydra_model::{Problem, is_of_family};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::cut::DEVICES_PER_GATED_SLICE;
-use crate::features::{Features, Probe};
-use crate::plan::{plan, untimed};
-use crate::{ApiError, Fault, Offer, ResourceApi};
+use crate::features::Features;
+use crate::offer::Offer;
+use crate::plan::{plan, without_taint_times};
+use crate::probe::Probe;
 
-/// Catches what a watch missed.
+/// A pass runs at least this often, to catch what the watch has missed.
 const RESYNC: Duration = Duration::from_secs(120);
+/// The wait after a failed pass doubles from the first of these to the last.
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 const SYNC_DEADLINE: Duration = Duration::from_secs(30);
 
+/// Whether this agent writes the node's slices. During an upgrade, a node has two agents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    Publisher,
-    /// Another instance publishes. This one checks that it could: by dry run, and that it
-    /// sees every family that the other does.
+    /// This agent writes the slices.
+    Leader,
+    /// Another agent writes the slices. This one checks that it could: that its writes succeed as
+    /// dry runs, and that it has found every family that the other publishes.
     Standby,
 }
 
-pub struct Controller {
+/// Keeps one node's ResourceSlices equal to its [`Offer`].
+pub struct Publisher {
     api: ResourceApi,
+    /// The highest generation of the pool that this process has seen or written.
     generation: i64,
-    remarks: watch::Sender<Vec<Problem>>,
+    problems: watch::Sender<Vec<Problem>>,
 }
 
+/// Why a pass has left the pool unpublished. The publisher tries again after any of these.
 #[derive(Debug, thiserror::Error)]
-enum SyncError {
+pub enum PublishError {
+    /// The list of the node's slices failed.
     #[error("cannot list slices: {0}")]
     List(ApiError),
+    /// A request that finds out the cluster's features failed.
     #[error("cannot ask what the cluster keeps in a slice: {0}")]
     Probe(ApiError),
+    /// The slice of this name could not be created, updated or deleted.
     #[error("cannot write slice {0}: {1}")]
     Write(String, ApiError),
+    /// The slice of this name came back different from what was sent.
     #[error(
         "the API server did not store slice {0} as it was written; an admission plugin or a \
          feature gate changed it"
     )]
     Altered(String),
+    /// The pass took too long.
     #[error("the API server did not answer within {SYNC_DEADLINE:?}")]
     TimedOut,
+    /// A standby would withdraw the devices of this family if it took over.
     #[error("the running agent publishes {0} devices, and this one has found none")]
-    Blind(&'static str),
+    FamilyNotFound(&'static str),
 }
 
-impl Controller {
+impl Publisher {
+    /// A publisher that does nothing until it is [run](Self::run).
     pub fn new(api: ResourceApi) -> Self {
-        Self { api, generation: 0, remarks: watch::Sender::default() }
+        Self { api, generation: 0, problems: watch::Sender::default() }
     }
 
-    /// Where what is published falls short of the offer, and why.
-    pub fn remarks(&self) -> watch::Receiver<Vec<Problem>> {
-        self.remarks.subscribe()
+    /// The devices that are not published as they were offered, and why. Each pass updates it.
+    pub fn problems(&self) -> watch::Receiver<Vec<Problem>> {
+        self.problems.subscribe()
     }
 
-    /// Tells `report` after each pass whether the pool is published. Returns only if the offer's
-    /// sender is gone, or with an error once the cluster stops serving this API version.
+    /// Publishes the latest offer, and tells `report` after each pass whether the pool is
+    /// published. Returns only if the offers' sender is gone, or with an error once the cluster
+    /// stops serving this API version. It may be cancelled at any time, and run again in a new role.
     pub async fn run(
         &mut self,
         mut offers: watch::Receiver<Offer>,
         role: Role,
-        report: impl Fn(Result<(), String>),
+        report: impl Fn(Result<(), PublishError>),
     ) -> Result<(), ApiError> {
         let node = offers.borrow().owner.name.clone();
         let mut changes = pin!(self.api.slice_changes(&node).ready_chunks(64));
-        let mut retry = FIRST_RETRY;
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_RETRY)
+            .with_max_delay(LAST_RETRY)
+            .without_max_times();
+        // The waits that are left since the first of a run of failures, or `None` after a success.
+        let mut retries = None;
         loop {
             let offer = offers.borrow_and_update().clone();
             let outcome = timeout(SYNC_DEADLINE, self.sync(&offer, role))
                 .await
-                .unwrap_or(Err(SyncError::TimedOut));
+                .unwrap_or(Err(PublishError::TimedOut));
             let failed = outcome.is_err();
             match outcome {
-                Err(SyncError::List(error)) if error.is_not_found() => return Err(error),
-                // The kubelet wiped a slice, or the other instance wrote it, since the list.
-                Err(SyncError::Write(_, ApiError::Refused { code: 404 | 409, .. }))
-                    if retry == FIRST_RETRY => {}
-                outcome => report(outcome.map_err(|error| error.to_string())),
+                Err(PublishError::List(error)) if error.is_not_found() => return Err(error),
+                // Since our list, the kubelet has wiped the slice or the other agent has written it.
+                // That is reported only if the next pass fails too.
+                Err(PublishError::Write(_, ApiError::Refused { code: 404 | 409, .. }))
+                    if retries.is_none() => {}
+                outcome => report(outcome),
             }
-            let wait = if failed { retry } else { RESYNC };
-            retry = if failed { (retry * 2).min(LAST_RETRY) } else { FIRST_RETRY };
+            let wait = if failed {
+                retries.get_or_insert_with(|| backoff.build()).next().unwrap_or(LAST_RETRY)
+            } else {
+                retries = None;
+                RESYNC
+            };
             tokio::select! {
                 () = sleep(wait) => {}
-                // After a failure, the echo of our own write must not defeat the back-off.
+                // After a failure, the watch's report of our own write must not cut the wait short.
                 Some(_) = changes.next(), if !failed => {}
                 changed = offers.changed() => if changed.is_err() {
                     return Ok(());
@@ -101,12 +129,13 @@ impl Controller {
         }
     }
 
-    async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), SyncError> {
-        let existing = self.api.list_slices(&offer.owner.name).await.map_err(SyncError::List)?;
+    /// Makes one pass.
+    async fn sync(&mut self, offer: &Offer, role: Role) -> Result<(), PublishError> {
+        let existing = self.api.list_slices(&offer.owner.name).await.map_err(PublishError::List)?;
         let published = published(&existing);
-        let features = self.features(offer, &published).await.map_err(SyncError::Probe)?;
+        let features = self.features(offer, &published).await.map_err(PublishError::Probe)?;
         let wanted = offer.publishable(features, &published);
-        self.remarks.send_if_modified(|old| std::mem::replace(old, wanted.remarks) != *old);
+        self.problems.send_if_modified(|old| std::mem::replace(old, wanted.problems) != *old);
         let plan =
             plan(&offer.owner, &wanted.slices, features.counters, &existing, self.generation);
         let dry_run = role == Role::Standby;
@@ -115,19 +144,19 @@ impl Controller {
         if let Some(family) =
             offer.undecided.iter().chain(&offer.unseen).find(is_published).filter(|_| dry_run)
         {
-            return Err(SyncError::Blind(family));
+            return Err(PublishError::FamilyNotFound(family));
         }
         for slice in plan.delete.iter().filter(|_| !dry_run) {
             self.api
                 .delete_slice(slice)
                 .await
-                .map_err(|error| SyncError::Write(slice.name_any(), error))?;
+                .map_err(|error| PublishError::Write(slice.name_any(), error))?;
         }
         for slice in &plan.write {
             let stored = self.api.write_slice(slice, dry_run).await;
-            let stored = stored.map_err(|error| SyncError::Write(slice.name_any(), error))?;
-            if untimed(&stored.spec) != untimed(&slice.spec) {
-                return Err(SyncError::Altered(slice.name_any()));
+            let stored = stored.map_err(|error| PublishError::Write(slice.name_any(), error))?;
+            if without_taint_times(&stored.spec) != without_taint_times(&slice.spec) {
+                return Err(PublishError::Altered(slice.name_any()));
             }
         }
         if !dry_run && !plan.write.is_empty() {
@@ -143,6 +172,8 @@ impl Controller {
         Ok(())
     }
 
+    /// Asks only about the features that this offer or the published pool needs, since each costs a
+    /// request. A feature gate can change at any time, so no answer is kept.
     async fn features(
         &self,
         offer: &Offer,
@@ -156,7 +187,7 @@ impl Controller {
         let is_large = offer.devices.len().max(published.len()) > DEVICES_PER_GATED_SLICE;
         let taints = !offer.unhealthy.is_empty() && probe.taints().await;
         let mut features = Features { taints, ..Features::default() };
-        // Any other pool is one plain slice, which is the same on every release.
+        // A pool with none of these is one plain slice, which is the same on every release.
         if shares || splits || is_large {
             features.release = self.api.release().await?;
             features.consumable_capacity = (shares || features.has(Fault::CrashesOnSharedCount))
@@ -167,8 +198,8 @@ impl Controller {
     }
 }
 
+/// The devices that the scheduler sees in the pool now.
 fn published(slices: &[api::ResourceSlice]) -> Vec<&api::Device> {
-    let newest = slices.iter().map(|slice| slice.spec.pool.generation).max();
-    let current = slices.iter().filter(|slice| Some(slice.spec.pool.generation) == newest);
+    let current = newest_generation(slices.iter(), |slice| slice.spec.pool.generation);
     current.flat_map(|slice| slice.spec.devices.iter().flatten()).collect()
 }

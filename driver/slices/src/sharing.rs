@@ -1,19 +1,25 @@
-//! The form in which a device is published, and what its holders leave of that form.
+//! How the scheduler is to share a device, and whether its present holders allow that.
 
 use polydra_model::{Device, Share, SharingPolicy, Unit};
 
 use crate::features::Features;
 
-/// The scheduler cannot count a holder of one form in another.
+/// The way in which a device is published for sharing. The scheduler cannot count a claim that was
+/// allocated in one mode against a device that is now published in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Terms {
+pub(crate) enum SharingMode {
+    /// One claim has all of the device.
     Exclusive,
+    /// Claims consume its memory, as capacity.
     Memory,
+    /// Claims consume this many shares, as capacity.
     Shares(u64),
+    /// It is published as this many exclusive devices.
     Replicas(u64),
 }
 
-impl Terms {
+impl SharingMode {
+    /// The mode that the device had when a holder got this share. `None` is the whole device.
     pub fn of_holder(share: Option<&Share>) -> Self {
         match share {
             None => Self::Exclusive,
@@ -25,7 +31,8 @@ impl Terms {
         }
     }
 
-    /// The scheduler fills the first device that has capacity, so only replicas can spread.
+    /// The mode to publish a device in. The scheduler fills the first device that has capacity, so
+    /// shares that should spread over devices are published as replicas.
     pub fn of_device(device: &Device, features: Features) -> Self {
         let options = device.sharing_options;
         let has_capacity = features.consumable_capacity
@@ -40,7 +47,7 @@ impl Terms {
         }
     }
 
-    /// Whether the device can be offered on these terms beside this holder.
+    /// Whether the device can be offered in this mode while this holder has it.
     pub fn admits(self, holder: Option<&Share>) -> bool {
         match (self, Self::of_holder(holder)) {
             (Self::Replicas(count), Self::Shares(total)) => count == total,
@@ -49,8 +56,8 @@ impl Terms {
     }
 }
 
-/// The replicas to publish. The scheduler does not count a share that is held as capacity against
-/// them, so one free replica is left out for each such share.
+/// The indices of the replicas to publish. The scheduler does not count a share that is held as
+/// capacity against the replicas, so one free replica is left out for each such share.
 pub(crate) fn published_replicas(count: u32, holders: &[Option<Share>]) -> Vec<u32> {
     let shares = || holders.iter().flatten();
     let as_capacity = shares().filter(|share| share.replica.is_none());
