@@ -83,7 +83,8 @@ impl Publisher {
 
     /// Publishes the latest offer, and tells `report` after each pass whether the pool is
     /// published. Returns only if the offers' sender is gone, or with an error once the cluster
-    /// stops serving this API version. It may be cancelled at any time, and run again in a new role.
+    /// stops serving this API version. It may be cancelled at any time, and then be run again in
+    /// another role.
     pub async fn run(
         &mut self,
         mut offers: watch::Receiver<Offer>,
@@ -106,8 +107,8 @@ impl Publisher {
             let failed = outcome.is_err();
             match outcome {
                 Err(PublishError::List(error)) if error.is_not_found() => return Err(error),
-                // Since our list, the kubelet has wiped the slice or the other agent has written it.
-                // That is reported only if the next pass fails too.
+                // Since our list, the kubelet has wiped the slice or the other agent has written
+                // it. That is reported only if the next pass fails too.
                 Err(PublishError::Write(_, ApiError::Refused { code: 404 | 409, .. }))
                     if retries.is_none() => {}
                 outcome => report(outcome),

@@ -132,12 +132,13 @@ async fn a_field_that_the_server_drops_is_reported_without_a_write_storm() {
 
 #[tokio::test(start_paused = true)]
 async fn a_conflict_is_reported_only_if_it_happens_twice_in_a_row() {
-    for (conflicts, expected) in [(1, &[true][..]), (2, &[false, true])] {
+    for (conflicts, reported) in [(1, 0), (2, 1)] {
         let server = server(&["v1"]);
         let mut failures = vec![Reply::error(409); conflicts];
         server.hook(move |request| failures.pop_if(|_| request.is_write()));
         let running = start(&server, offer(&["a"]), Role::Leader).await;
-        assert_eq!(Vec::from_iter(running.reports.borrow().iter().map(Result::is_ok)), expected);
+        let failures = running.reports.borrow().iter().filter(|report| report.is_err()).count();
+        assert_eq!((failures, running.is_published()), (reported, true));
     }
 }
 

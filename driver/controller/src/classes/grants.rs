@@ -50,7 +50,7 @@ impl Grants {
     }
 
     /// The policy's match condition: whether a claim or a template, in any API version, names a
-    /// DeviceClass that its namespace is not granted. The chart's implementation condition finds the names in
+    /// DeviceClass that its namespace is not granted. The chart's own condition finds the names in
     /// the same way.
     pub fn cel(&self) -> String {
         let grants: Vec<_> = self.0.iter().map(|grant| quoted(grant)).collect();
