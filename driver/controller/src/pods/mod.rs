@@ -7,4 +7,6 @@ mod pod;
 
 pub use allocation::{Allocation, Grant};
 pub use limited::{LimitedCluster, retry_delay};
-pub use pod::{ClaimOrigin, Container, PLACEHOLDER, Run, TrackedPod, UsedClaim};
+#[cfg(test)]
+pub use pod::UsedClaim;
+pub use pod::{ClaimOrigin, Container, PLACEHOLDER, Run, TrackedPod};
