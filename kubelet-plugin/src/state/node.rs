@@ -1,4 +1,7 @@
 //! This agent's Node.
+//!
+//! It is read as the full Node type, which the agent has anyway for editing taints. The slim type
+//! is for commands that read thousands of Nodes, and lacks the kubelet's address.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -19,7 +19,10 @@ fn refusal(checks: &[Value], cards: &[u8]) -> Option<String> {
     let mut env = Vec::from_iter(cards.iter().map(|card| format!("POLYDRA_DEVICE_CARD_{card}=id")));
     env.push("POLYDRA_DEVICE_OTHER_1=id".into());
     env.push(format!("V={}", checks.last().unwrap()["values"]["V"].as_str().unwrap()));
-    let hook = |check: &Value| json!({"args": ["polydra-hook", "check-variables", check.to_string(), "/"]});
+    let hook = |check: &Value| {
+        let args = ["polydra-hook", "check-variables", &check.to_string(), "/"];
+        json!({"args": args})
+    };
     let hooks = Vec::from_iter(checks.iter().map(hook));
     bundle.configure(json!({"process": {"env": env}, "hooks": {"createRuntime": hooks}}));
     let mut outputs = checks.iter().map(|check| bundle.call("", ("check-variables", check), ""));
