@@ -1,16 +1,17 @@
-//! Starts the agent's tasks, and ends with the first of them.
+//! Starts the agent's tasks in stages, and stops them all when one ends or a signal arrives.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+use kube::Client;
 use polydra_families::Families;
+use polydra_kubernetes::ResourceApi;
+use polydra_ledger::Ledger;
 use polydra_model::Host;
-use polydra_slices::ResourceApi;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 
 use crate::args::Args;
 use crate::device_plugin::holding::Surveyor;
@@ -19,29 +20,59 @@ use crate::discovery::health::{HealthMonitor, Store};
 use crate::discovery::rounds::Rounds;
 use crate::discovery::scanner::Scanner;
 use crate::discovery::{config, dra_api, node, wakeups};
-use crate::dra::publish;
-use crate::dra::{Plugin, Sockets};
+use crate::dra::{Plugin, Sockets, kubelet_gate, publish};
 use crate::election::{self, predecessor};
 use crate::engine::cdi::Builder;
-use crate::engine::hardware::{self, Arranger};
-use crate::engine::prepare::Preparer;
 use crate::engine::runtime::Runtime;
+use crate::engine::{Engine, EngineParts, partitions};
 use crate::migration::Conductor;
-use crate::startup::{first_state, open_ledger, patiently};
+use crate::startup::{first_state, open_ledger, retry_transient};
 use crate::state::checks::{Check, Checks};
 use crate::state::claim_statuses::ClaimStatuses;
 use crate::state::dra_api::DraApi;
 use crate::state::events::Events;
 use crate::state::inventory::Inventory;
+use crate::state::leader::Leader;
+use crate::state::node::NodeFacts;
 use crate::state::serving::Serving;
 use crate::state::sources::Sources;
-use crate::state::tasks::Tasks;
+use crate::state::tasks::{Tasks, blocking};
 use crate::status;
-use crate::status::http;
-use crate::status::http::Token;
+use crate::status::http::{self, Probes, Token};
 use crate::status::metrics::{self, Exporter};
 use crate::status::telemetry::Telemetry;
 use crate::upgrade::UpgradeEvictor;
+
+/// What the agent has before it reaches the cluster.
+struct Local<'a> {
+    args: &'a Args,
+    host: Host,
+    families: Families,
+    checks: Arc<Checks>,
+    ledger: Arc<Ledger>,
+    probes: Arc<Probes>,
+}
+
+/// What the agent has once it has read its Node.
+struct Cluster {
+    client: Client,
+    node: watch::Receiver<NodeFacts>,
+    dra: DraApi,
+    leader: Leader,
+    events: Events,
+    sockets: Sockets,
+    serving: watch::Sender<Serving>,
+}
+
+/// Everything that the later stages hand to their tasks.
+struct Agent<'a> {
+    local: Local<'a>,
+    cluster: Cluster,
+    sources: Sources,
+    inventory: watch::Sender<Inventory>,
+    upgrading: watch::Sender<BTreeSet<&'static str>>,
+    runtime: Arc<Runtime>,
+}
 
 pub async fn run(args: Args) -> Result<()> {
     let config = config::Source::open(args.config.clone(), &args.plugin_dir());
@@ -71,227 +102,306 @@ pub async fn run(args: Args) -> Result<()> {
     outcome
 }
 
+/// Returns once the DRA plugin is serving, which on a node that does not need DRA is never.
 async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result<Plugin> {
-    let node_name = args.node_name.clone().context("--node-name is required")?;
-    Sockets::check_kubelet_dir(args)?;
-    let checks = Arc::new(Checks::default());
-    let ledger = Arc::new(open_ledger(args)?);
-    tasks.spawn("ledger announcements", {
-        let ledger = ledger.clone();
-        async move { ledger.keep_waking_subscribers().await }
-    });
-    let token = Token(args.token_file.clone());
-    let probes = Arc::new(http::Probes::new(checks.clone(), ledger.clone(), token));
-    if let Some(addresses) = args.http_address.clone() {
-        tasks.spawn("HTTP server", http::listen(addresses.0, probes.clone()).await?);
-    }
+    let node_name = args.node_name.as_deref().context("--node-name is required")?;
+    let local = Local::start(args, tasks).await?;
+    let cluster = local.join_cluster(node_name, tasks).await?;
+    let agent = Agent::new(local, cluster, config, tasks);
+    let builder = agent.read_ledger_and_install_hook().await?;
+    agent.start_upgrades(tasks);
+    agent.start_discovery(tasks);
+    agent.start_status(tasks);
+    let engine = agent.start_engine(builder, tasks);
+    agent.start_device_plugins_and_migration(engine.clone(), tasks);
+    agent.start_dra(engine, tasks).await
+}
 
-    let client = kube::Client::try_default()
-        .await
-        .map(metrics::timing_slice_writes)
-        .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
-
-    let facts = patiently(|| node::get_registered(client.clone(), &node_name))
-        .await
-        .context("cannot read the Node that --node-name names")?;
-    let discovered = patiently(|| dra_api::discover(client.clone(), &facts)).await?;
-    let dra = &discovered.dra;
-    let serving =
-        watch::Sender::new(Serving::provisional(first_state(args, &facts, dra, &ledger).await?));
-    let api = dra.as_ref().ok().map(|dra| dra.api.version().name());
-    tracing::info!(
-        node = node_name,
-        mode = serving.borrow().mode().as_str(),
-        api,
-        version = env!("CARGO_PKG_VERSION"),
-        "starting"
-    );
-    let sockets = Sockets::choose(args, &facts.kubelet_version)?;
-    let (facts, follow) = node::follow(client.clone(), facts);
-    let node = facts.subscribe();
-    tasks.spawn("Node watch", follow);
-    tasks.spawn("kubelet feature gate", crate::dra::kubelet_gate::follow(args, facts));
-    let (mut dra, follow) = dra_api::follow(client.clone(), node.clone(), discovered);
-    tasks.spawn("DRA API discovery", follow);
-    let is_eligible = predecessor::wait_to_replace(
-        client.clone(),
-        node_name.clone(),
-        args.pod_name.clone(),
-        checks.clone(),
-    );
-    let (leader, seek) = election::compete(&args.plugin_dir(), is_eligible);
-    tasks.spawn("leader election", seek);
-    tasks.spawn("socket cleanup", sockets.clone().sweep_on_leading(leader.clone()));
-    let (events, queue) = Events::channel();
-    tasks
-        .spawn("events", status::write_events(client.clone(), queue, node.clone(), leader.clone()));
-
-    let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
-    let (config, reload) = config.follow(
-        node.clone(),
-        families.clone(),
-        leader.clone(),
-        events.clone(),
-        checks.clone(),
-    );
-    tasks.spawn("config reload", reload);
-    // What is held decides what is offered. A ledger that will not open shows in its check.
-    let (holders, unread) = (ledger.holders(), ledger.clone());
-    spawn_blocking(move || drop(unread.lock())).await?;
-    let inventory = watch::Sender::new(Inventory::new(&families));
-    let upgrading = watch::Sender::new(BTreeSet::new());
-    let sources = Sources {
-        node: node.clone(),
-        config,
-        inventory: inventory.subscribe(),
-        holders,
-        has_claims: ledger.has_claims(),
-        serving: serving.subscribe(),
-        upgrading: upgrading.subscribe(),
-    };
-    let evictor = UpgradeEvictor {
-        client: client.clone(),
-        host: host.clone(),
-        families: families.clone(),
-        sources: sources.clone(),
-        rules: args.eviction_rules.clone(),
-        leader: leader.clone(),
-        events: events.clone(),
-        upgrading,
-    };
-    tasks.spawn("driver upgrades", evictor.run());
-
-    let (uevents, listen) = wakeups::uevents();
-    tasks.spawn("uevents", listen);
-    let scanner = Scanner {
-        inventory: inventory.clone(),
-        journal: hardware::notebook(&args.plugin_dir()),
-        sources: sources.clone(),
-        uevents,
-        rounds: Arc::new(Rounds::new(&host, Duration::from_secs(args.discovery_interval))),
-        deadline: args.families.discovery_deadline(),
-    };
-    for family in families.iter() {
-        let store = Store::new(&args.plugin_dir(), family.name(), host.clone());
-        let health = HealthMonitor::new(
-            Duration::from_secs(args.recovery_delay),
-            store,
-            leader.clone(),
-            events.clone(),
-        );
+impl<'a> Local<'a> {
+    /// The probes are served first, so that an agent that waits for the API server can say so.
+    async fn start(args: &'a Args, tasks: &mut Tasks) -> Result<Self> {
+        Sockets::check_kubelet_dir(args)?;
+        let checks = Arc::new(Checks::default());
+        let ledger = Arc::new(open_ledger(args)?);
+        let announcing = ledger.clone();
         tasks.spawn(
-            &format!("{} discovery", family.name()),
-            scanner.clone().scan(family.clone(), health),
+            "ledger announcements",
+            async move { announcing.keep_waking_subscribers().await },
         );
+        let token = Token(args.token_file.clone());
+        let probes = Arc::new(Probes::new(checks.clone(), ledger.clone(), token));
+        if let Some(addresses) = args.http_address.clone() {
+            tasks.spawn("HTTP server", http::listen(addresses.0, probes.clone()).await?);
+        }
+        let (host, families) = (Host::new(&args.host_root), Families::new(&args.families));
+        Ok(Self { args, host, families, checks, ledger, probes })
     }
 
-    let (telemetry, sample) = Telemetry::start(
-        host.clone(),
-        families.clone(),
-        sources.clone(),
-        args.useful_when(),
-        leader.clone(),
-    );
-    tasks.spawn("telemetry", sample);
-    let (exporter, account) =
-        Exporter::start(client.clone(), sources.clone(), telemetry.clone(), leader.clone());
-    tasks.spawn("metrics", account);
-    probes.export(exporter);
+    /// Reads the Node and the cluster's DRA API, keeps both current, and enters the election.
+    async fn join_cluster(&self, node_name: &str, tasks: &mut Tasks) -> Result<Cluster> {
+        let args = self.args;
+        let client = Client::try_default()
+            .await
+            .map(metrics::timing_slice_writes)
+            .context("cannot find the cluster; run in a pod or set KUBECONFIG")?;
+        let facts = retry_transient(|| node::get_registered(client.clone(), node_name))
+            .await
+            .context("cannot read the Node that --node-name names")?;
+        let discovered = retry_transient(|| dra_api::discover(client.clone(), &facts)).await?;
+        let stored = first_state(args, &facts, &discovered.dra, &self.ledger).await?;
+        let serving = watch::Sender::new(Serving::provisional(stored));
+        tracing::info!(
+            node = node_name,
+            mode = serving.borrow().mode().as_str(),
+            api = discovered.dra.as_ref().ok().map(|dra| dra.api.version().name()),
+            version = env!("CARGO_PKG_VERSION"),
+            "starting"
+        );
+        let sockets = Sockets::choose(args, &facts.kubelet_version)?;
 
-    tasks.spawn(
-        "Node labels",
-        status::labels::keep(client.clone(), sources.clone(), leader.clone()),
-    );
-    tasks.spawn(
-        "AcceleratorNode",
-        status::keep_accelerator_node(
+        let (facts, watch_node) = node::follow(client.clone(), facts);
+        let node = facts.subscribe();
+        tasks.spawn("Node watch", watch_node);
+        tasks.spawn("kubelet feature gate", kubelet_gate::follow(args, facts));
+        let (dra, discover_api) = dra_api::follow(client.clone(), node.clone(), discovered);
+        tasks.spawn("DRA API discovery", discover_api);
+
+        let leader = self.enter_election(&client, node_name, tasks);
+        let clean_up = sockets.clone().remove_abandoned_when_elected(leader.clone());
+        tasks.spawn("socket cleanup", clean_up);
+        let (events, queue) = Events::channel();
+        let write_events =
+            status::write_events(client.clone(), queue, node.clone(), leader.clone());
+        tasks.spawn("events", write_events);
+        Ok(Cluster { client, node, dra, leader, events, sockets, serving })
+    }
+
+    fn enter_election(&self, client: &Client, node_name: &str, tasks: &mut Tasks) -> Leader {
+        let is_eligible = predecessor::wait_to_replace(
+            client.clone(),
+            node_name.to_owned(),
+            self.args.pod_name.clone(),
+            self.checks.clone(),
+        );
+        let (leader, compete) = election::compete(&self.args.plugin_dir(), is_eligible);
+        tasks.spawn("leader election", compete);
+        leader
+    }
+}
+
+impl<'a> Agent<'a> {
+    /// Starts to follow the config, and makes the channels that the tasks share.
+    fn new(local: Local<'a>, cluster: Cluster, config: config::Source, tasks: &mut Tasks) -> Self {
+        let (config, reload) = config.follow(
+            cluster.node.clone(),
+            local.families.clone(),
+            cluster.leader.clone(),
+            cluster.events.clone(),
+            local.checks.clone(),
+        );
+        tasks.spawn("config reload", reload);
+        let inventory = watch::Sender::new(Inventory::new(&local.families));
+        let upgrading = watch::Sender::new(BTreeSet::new());
+        let sources = Sources {
+            node: cluster.node.clone(),
+            config,
+            inventory: inventory.subscribe(),
+            holders: local.ledger.holders(),
+            has_claims: local.ledger.has_claims(),
+            serving: cluster.serving.subscribe(),
+            upgrading: upgrading.subscribe(),
+        };
+        let runtime = Arc::new(Runtime::new(local.args, cluster.node.clone()));
+        Self { local, cluster, sources, inventory, upgrading, runtime }
+    }
+
+    /// This comes before the tasks that offer devices, because what is held decides what is
+    /// offered, and because an agent whose hook is damaged must not offer anything.
+    async fn read_ledger_and_install_hook(&self) -> Result<Builder> {
+        let Local { args, host, families, ledger, .. } = &self.local;
+        let (host, families, ledger) = (host.clone(), families.clone(), ledger.clone());
+        let (runtime_root, plugin_dir) = (args.cdi_host_root.clone(), args.plugin_dir());
+        blocking(move || {
+            // A ledger that cannot be read shows in its readiness check.
+            drop(ledger.lock());
+            Builder::new(host, families, runtime_root, &plugin_dir)
+        })
+        .await
+    }
+
+    fn start_upgrades(&self, tasks: &mut Tasks) {
+        let evictor = UpgradeEvictor {
+            client: self.cluster.client.clone(),
+            host: self.local.host.clone(),
+            families: self.local.families.clone(),
+            sources: self.sources.clone(),
+            rules: self.local.args.eviction_rules.clone(),
+            leader: self.cluster.leader.clone(),
+            events: self.cluster.events.clone(),
+            upgrading: self.upgrading.clone(),
+        };
+        tasks.spawn("driver upgrades", evictor.run());
+    }
+
+    fn start_discovery(&self, tasks: &mut Tasks) {
+        let Local { args, host, families, .. } = &self.local;
+        let Cluster { leader, events, .. } = &self.cluster;
+        let (uevents, listen) = wakeups::uevents();
+        tasks.spawn("uevents", listen);
+        let scanner = Scanner {
+            inventory: self.inventory.clone(),
+            journal: partitions::journal(&args.plugin_dir()),
+            sources: self.sources.clone(),
+            uevents,
+            rounds: Arc::new(Rounds::new(host, Duration::from_secs(args.discovery_interval))),
+            deadline: args.families.discovery_deadline(),
+        };
+        let recovery_delay = Duration::from_secs(args.recovery_delay);
+        for family in families.iter() {
+            let store = Store::new(&args.plugin_dir(), family.name(), host.clone());
+            let health = HealthMonitor::new(recovery_delay, store, leader.clone(), events.clone());
+            let scan = scanner.clone().scan(family.clone(), health);
+            tasks.spawn(&format!("{} discovery", family.name()), scan);
+        }
+    }
+
+    fn start_status(&self, tasks: &mut Tasks) {
+        let Local { args, host, families, checks, probes, .. } = &self.local;
+        let (Cluster { client, leader, .. }, sources) = (&self.cluster, &self.sources);
+        let (telemetry, sample) = Telemetry::start(
+            host.clone(),
+            families.clone(),
+            sources.clone(),
+            args.useful_when(),
+            leader.clone(),
+        );
+        tasks.spawn("telemetry", sample);
+        let (exporter, account) =
+            Exporter::start(client.clone(), sources.clone(), telemetry.clone(), leader.clone());
+        tasks.spawn("metrics", account);
+        probes.export(exporter);
+
+        let keep_labels = status::labels::keep(client.clone(), sources.clone(), leader.clone());
+        tasks.spawn("Node labels", keep_labels);
+        let keep_status = status::keep_accelerator_node(
             client.clone(),
             sources.clone(),
             checks.clone(),
             telemetry,
             host.clone(),
             leader.clone(),
-        ),
-    );
-
-    let (statuses, queue) = ClaimStatuses::channel();
-    tasks.spawn("claim status", status::write_claim_statuses(queue, dra.clone(), sources.clone()));
-    let builder =
-        Arc::new(Builder::new(host, families, args.cdi_host_root.clone(), &args.plugin_dir())?);
-    let arranger =
-        Arranger::new(sources.clone(), builder.clone(), ledger.clone(), &args.plugin_dir());
-    tasks
-        .spawn("partitions", arranger.clone().keep(dra.clone(), inventory.clone(), leader.clone()));
-    let preparer = Arc::new(Preparer {
-        dra: dra.clone(),
-        sources: sources.clone(),
-        builder,
-        ledger,
-        specs: crate::engine::cdi::SpecDir::new(args.cdi_dir.clone()),
-        arranger,
-        runtime: Runtime::new(args, node),
-        checks: checks.clone(),
-        statuses,
-        device_metadata: args.device_metadata,
-        hung: Default::default(),
-    });
-    tasks.spawn("runtime check", preparer.clone().keep_checked());
-    tasks.spawn("CDI repair", preparer.clone().keep_repaired(inventory.clone(), leader.clone()));
-    let (surveyor, watch_pods) = Surveyor::start(args, client.clone(), preparer.clone());
-    tasks.spawn("pod watch", watch_pods);
-    let (registers, registered) = watch::channel(device_plugin::Registered::new());
-    let conductor = Conductor::new(
-        args,
-        client,
-        (preparer.clone(), surveyor.clone()),
-        serving,
-        registered,
-        events,
-    );
-    tasks.spawn("migration", conductor.run(leader.clone()));
-    let allocator = Arc::new(Allocator { preparer: preparer.clone(), surveyor });
-    tasks.spawn(
-        "device plugins",
-        device_plugin::run(args.device_plugin_dir.clone(), allocator, checks.clone(), registers),
-    );
-
-    // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
-    let dra_checks = [Check::Registration, Check::Slices];
-    if !sources.needs_dra() || dra.borrow().is_err() {
-        dra_checks.into_iter().for_each(|check| checks.pass(check));
+        );
+        tasks.spawn("AcceleratorNode", keep_status);
     }
-    let api = tokio::select! {
-        api = dra_is_needed(sources.clone(), &mut dra) => api?,
-        failure = tasks.first_failure() => return failure.map(|never| match never {}),
-    };
-    dra_checks.into_iter().for_each(|check| checks.unset(check));
-    tasks.spawn("ResourceSlices", publish::run(api, sources, inventory, checks.clone()));
 
-    // The kubelet calls the newest instance, so beside another this one registers only if it works.
-    tokio::select! {
-        () = leader.elected() => {}
-        () = checks.passing(&Check::BEFORE_SERVING) => {}
-        failure = tasks.first_failure() => match failure? {},
+    fn start_engine(&self, builder: Builder, tasks: &mut Tasks) -> Arc<Engine> {
+        let Local { args, host, families, checks, ledger, .. } = &self.local;
+        let (Cluster { dra, leader, .. }, sources) = (&self.cluster, &self.sources);
+        let (claim_statuses, queue) = ClaimStatuses::channel();
+        let write_statuses = status::write_claim_statuses(queue, dra.clone(), sources.clone());
+        tasks.spawn("claim status", write_statuses);
+
+        let partitions = partitions::Reconciler::new(
+            host.clone(),
+            families.clone(),
+            sources.clone(),
+            ledger.clone(),
+            &args.plugin_dir(),
+        );
+        let reconcile =
+            partitions.clone().keep_reconciled(dra.clone(), self.inventory.clone(), leader.clone());
+        tasks.spawn("partitions", reconcile);
+
+        let parts = EngineParts {
+            dra: dra.clone(),
+            sources: sources.clone(),
+            ledger: ledger.clone(),
+            builder,
+            partitions,
+            runtime: self.runtime.clone(),
+            checks: checks.clone(),
+            claim_statuses,
+        };
+        let engine = Arc::new(Engine::new(args, parts));
+        tasks.spawn("runtime check", engine.clone().keep_checked());
+        let repair = engine.clone().keep_repaired(self.inventory.clone(), leader.clone());
+        tasks.spawn("CDI repair", repair);
+        engine
     }
-    tasks.spawn("hook requests", preparer.clone().answer_hooks());
-    probes.watch_sockets(sockets.clone());
-    Plugin::start(sockets, preparer, checks, tasks)
+
+    fn start_device_plugins_and_migration(&self, engine: Arc<Engine>, tasks: &mut Tasks) {
+        let Local { args, families, checks, ledger, .. } = &self.local;
+        let Cluster { client, dra, leader, events, serving, .. } = &self.cluster;
+        let (sources, runtime) = (&self.sources, &self.runtime);
+        let (surveyor, watch_pods) = Surveyor::start(
+            args,
+            client.clone(),
+            sources.clone(),
+            families.clone(),
+            ledger.clone(),
+            runtime.clone(),
+        );
+        tasks.spawn("pod watch", watch_pods);
+        let (registers, registered) = watch::channel(device_plugin::Registered::new());
+        let conductor = Conductor::new(
+            args,
+            client.clone(),
+            (engine.clone(), surveyor.clone()),
+            (sources.clone(), families.clone(), dra.clone(), runtime.clone(), checks.clone()),
+            serving.clone(),
+            registered,
+            events.clone(),
+        );
+        tasks.spawn("migration", conductor.run(leader.clone()));
+        let allocator = Arc::new(Allocator {
+            engine,
+            runtime: runtime.clone(),
+            runtime_root: args.cdi_host_root.clone(),
+            sources: sources.clone(),
+            families: families.clone(),
+            surveyor,
+        });
+        let dir = args.device_plugin_dir.clone();
+        tasks
+            .spawn("device plugins", device_plugin::run(dir, allocator, checks.clone(), registers));
+    }
+
+    /// Waits until the node needs DRA and the cluster has it. Then it publishes the devices, and
+    /// registers with the kubelet.
+    async fn start_dra(self, engine: Arc<Engine>, tasks: &mut Tasks) -> Result<Plugin> {
+        let (Local { checks, probes, .. }, sources) = (self.local, self.sources);
+        let Cluster { dra, leader, sockets, .. } = self.cluster;
+        // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
+        let dra_checks = [Check::Registration, Check::Slices];
+        if !sources.needs_dra() || dra.borrow().is_err() {
+            dra_checks.into_iter().for_each(|check| checks.pass(check));
+        }
+        let api = tokio::select! {
+            api = dra_needed_and_served(sources.clone(), dra) => api?,
+            failure = tasks.first_failure() => match failure? {},
+        };
+        dra_checks.into_iter().for_each(|check| checks.unset(check));
+        let publish = publish::run(api, sources.clone(), self.inventory, checks.clone());
+        tasks.spawn("ResourceSlices", publish);
+
+        // The kubelet calls the instance that registered last. So while another agent is the
+        // leader, this one registers only after it has shown that it works.
+        tokio::select! {
+            () = leader.elected() => {}
+            () = checks.passing(&Check::BEFORE_SERVING) => {}
+            failure = tasks.first_failure() => match failure? {},
+        }
+        tasks.spawn("hook requests", engine.clone().answer_hooks());
+        let plugin = Plugin::start(sockets.clone(), engine, sources, checks, tasks).await?;
+        probes.watch_sockets(sockets);
+        Ok(plugin)
+    }
 }
 
-async fn dra_is_needed(mut sources: Sources, dra: &mut DraApi) -> Result<ResourceApi> {
+async fn dra_needed_and_served(mut sources: Sources, mut dra: DraApi) -> Result<ResourceApi> {
     while !sources.needs_dra() {
         sources.changed().await?;
     }
-    let dra = dra.wait_for(Result::is_ok).await?.clone();
-    Ok(dra.map_err(|cause| anyhow!(cause))?.api)
-}
-
-pub fn release(args: &Args, claim_uid: &str) -> Result<()> {
-    Sockets::check_kubelet_dir(args)?;
-    ensure!(
-        open_ledger(args)?.lock()?.release(claim_uid)?,
-        "this node holds nothing for claim UID {claim_uid}"
-    );
-    println!("released {claim_uid}");
-    Ok(())
+    let served = dra.wait_for(Result::is_ok).await?.clone();
+    Ok(served?.api)
 }

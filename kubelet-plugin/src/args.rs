@@ -23,10 +23,12 @@ pub struct Args {
     pub command: Option<Command>,
 
     /// This node's name in the cluster
-    #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME", required = true, value_parser = node_name)]
+    #[arg(long, env = "POLYDRA_NODE_NAME", value_name = "NAME")]
+    #[arg(required = true, value_parser = node_name)]
     pub node_name: Option<String>,
 
-    /// This pod's name. With it, an agent that fails its checks leaves the node to the one that it is to replace
+    /// This pod's name. With it, an agent that fails its checks leaves the node to the one that it
+    /// is to replace
     #[arg(long, env = "POLYDRA_POD_NAME", value_name = "NAME")]
     pub pod_name: Option<String>,
 
@@ -38,20 +40,25 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_MODE", default_value = "auto")]
     pub mode: Mode,
 
-    /// The key of a taint that new nodes start with, which the agent removes once its node is served
-    #[arg(long, env = "POLYDRA_STARTUP_TAINT", value_name = "KEY", default_value = polydra_api::autoscaler::STARTUP_TAINT, value_parser = startup_taint)]
+    /// The key of a taint that new nodes start with, which the agent removes once its node is
+    /// served
+    #[arg(long, env = "POLYDRA_STARTUP_TAINT", value_name = "KEY")]
+    #[arg(default_value = polydra_api::autoscaler::STARTUP_TAINT, value_parser = startup_taint)]
     pub startup_taint: String,
 
     /// The kubelet's --root-dir, which this process must see at the same path
-    #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
+    #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/lib/kubelet", value_parser = absolute)]
     pub kubelet_dir: PathBuf,
 
     /// The kubelet's directory for device plugins, which does not follow its --root-dir
-    #[arg(long, env = "POLYDRA_DEVICE_PLUGIN_DIR", value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins", value_parser = absolute)]
+    #[arg(long, env = "POLYDRA_DEVICE_PLUGIN_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/lib/kubelet/device-plugins", value_parser = absolute)]
     pub device_plugin_dir: PathBuf,
 
     /// Where the container runtime reads CDI specs, which this process must see at the same path
-    #[arg(long, env = "POLYDRA_CDI_DIR", value_name = "DIR", default_value = "/var/run/cdi", value_parser = absolute)]
+    #[arg(long, env = "POLYDRA_CDI_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/run/cdi", value_parser = absolute)]
     pub cdi_dir: PathBuf,
 
     /// Where this process sees the host's /
@@ -59,33 +66,39 @@ pub struct Args {
     pub host_root: PathBuf,
 
     /// Where the container runtime sees that same tree
-    #[arg(long, env = "POLYDRA_CDI_HOST_ROOT", value_name = "DIR", default_value = "/", value_parser = absolute)]
+    #[arg(long, env = "POLYDRA_CDI_HOST_ROOT", value_name = "DIR")]
+    #[arg(default_value = "/", value_parser = absolute)]
     pub cdi_host_root: PathBuf,
 
     /// The node's paths at which to look for the container runtime
-    #[arg(long, env = "POLYDRA_RUNTIME_SOCKET", value_name = "PATH,...", value_delimiter = ',', default_values = RUNTIME_SOCKETS, value_parser = absolute)]
+    #[arg(long, env = "POLYDRA_RUNTIME_SOCKET", value_name = "PATH,...")]
+    #[arg(value_delimiter = ',', default_values = RUNTIME_SOCKETS, value_parser = absolute)]
     pub runtime_socket: Vec<PathBuf>,
 
     /// Whether a claim's containers get the file of device facts
-    #[arg(long, env = "POLYDRA_DEVICE_METADATA", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(long, env = "POLYDRA_DEVICE_METADATA", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
     pub device_metadata: bool,
 
     #[command(flatten)]
     pub eviction_rules: EvictionRules,
 
     /// Seconds between discoveries
-    #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
+    #[arg(long, env = "POLYDRA_DISCOVERY_INTERVAL", value_name = "SECONDS")]
+    #[arg(default_value_t = 10, value_parser = value_parser!(u64).range(1..=3600))]
     pub discovery_interval: u64,
 
     /// Seconds for which a fault's evidence must be gone before its device is offered again
-    #[arg(long, env = "POLYDRA_RECOVERY_DELAY", value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(0..=3600))]
+    #[arg(long, env = "POLYDRA_RECOVERY_DELAY", value_name = "SECONDS")]
+    #[arg(default_value_t = 30, value_parser = value_parser!(u64).range(0..=3600))]
     pub recovery_delay: u64,
 
     #[command(flatten)]
     pub families: polydra_families::Flags,
 
     /// Where to serve /healthz, /readyz, /metrics and /telemetry [default: nowhere]
-    #[arg(long, env = "POLYDRA_HTTP_ADDRESS", value_name = "[IP]:PORT", value_parser = listen_addresses)]
+    #[arg(long, env = "POLYDRA_HTTP_ADDRESS", value_name = "[IP]:PORT")]
+    #[arg(value_parser = listen_addresses)]
     pub http_address: Option<ListenAddresses>,
 
     /// Holds the token that reading telemetry and tenants' names takes [default: none is needed]
@@ -93,11 +106,13 @@ pub struct Args {
     pub token_file: Option<PathBuf>,
 
     /// The mean utilization, from 0 to 1, above which a device counts as useful
-    #[arg(long, env = "POLYDRA_USEFUL_UTILIZATION", value_name = "RATIO", default_value_t = UsefulWhen::default().utilization, value_parser = ratio)]
+    #[arg(long, env = "POLYDRA_USEFUL_UTILIZATION", value_name = "RATIO")]
+    #[arg(default_value_t = UsefulWhen::default().utilization, value_parser = ratio)]
     pub useful_utilization: f64,
 
     /// Seconds over which that mean is taken
-    #[arg(long, env = "POLYDRA_USEFUL_WINDOW", value_name = "SECONDS", default_value_t = UsefulWhen::default().for_seconds, value_parser = value_parser!(u64).range(5..=86400))]
+    #[arg(long, env = "POLYDRA_USEFUL_WINDOW", value_name = "SECONDS")]
+    #[arg(default_value_t = UsefulWhen::default().for_seconds, value_parser = value_parser!(u64).range(5..=86400))]
     pub useful_window: u64,
 
     /// error, warn, info, debug or trace
@@ -113,6 +128,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// The mode that the flag demands, or `None` if it leaves the choice to the agent.
     pub fn fixed(self) -> Option<node_status::Mode> {
         match self {
             Self::Auto => None,
@@ -165,6 +181,7 @@ pub struct EvictionRules {
 }
 
 impl Args {
+    /// The directory of our own state, which outlasts a reboot and which the host sees too.
     pub fn plugin_dir(&self) -> PathBuf {
         self.kubelet_dir.join("plugins").join(DRIVER)
     }
@@ -173,7 +190,8 @@ impl Args {
         UsefulWhen { utilization: self.useful_utilization, for_seconds: self.useful_window }
     }
 
-    /// The `/` of the kubelet and the runtime: the host root, less the part that they see too.
+    /// Where this process sees the `/` of the kubelet and the runtime. That is `--host-root`, less
+    /// the `--cdi-host-root` at its end.
     pub fn node_root(&self) -> Host {
         let mut root = self.host_root.clone();
         let shared = self.cdi_host_root.strip_prefix("/").unwrap_or(&self.cdi_host_root);
@@ -188,11 +206,11 @@ impl Args {
     }
 }
 
-/// To be tried in order.
+/// The addresses to try in order, until one can be bound.
 #[derive(Clone)]
 pub struct ListenAddresses(pub Vec<SocketAddr>);
 
-/// `:PORT` is every address: both families where the kernel has IPv6.
+/// `:PORT` means every address, of both IPv4 and IPv6 where the kernel has IPv6.
 fn listen_addresses(text: &str) -> Result<ListenAddresses, &'static str> {
     let hosts: &[&str] = if text.starts_with(':') { &["[::]", "0.0.0.0"] } else { &[""] };
     let addresses =
@@ -207,8 +225,8 @@ fn absolute(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 fn startup_taint(text: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-    if text.is_empty() || !text.chars().all(allowed) {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./".contains(&byte);
+    if text.is_empty() || !text.bytes().all(allowed) {
         Err("expected a taint's key, without a value or an effect")
     } else if text == node_status::MIGRATING_TAINT || text.starts_with("node.kubernetes.io/") {
         Err("that taint has another meaning; choose a key of your own")
@@ -223,8 +241,8 @@ fn ratio(text: &str) -> Result<f64, &'static str> {
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
-    let valid = (1..=253).contains(&text.len()) && text.chars().all(allowed);
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    let valid = (1..=253).contains(&text.len()) && text.bytes().all(allowed);
     valid
         .then(|| text.to_owned())
         .ok_or("expected a Node's name: lower-case letters, digits, - and .")

@@ -1,19 +1,47 @@
-//! `polydra-node`, the agent on every node.
+//! `polydra-node`, the agent that runs on every node.
+//!
+//! The agent finds the node's accelerators, offers them to Kubernetes, and gives them to the
+//! containers that Kubernetes chooses. It serves both of the kubelet's APIs for that: Dynamic
+//! Resource Allocation (DRA), and the older device plugins.
 //!
 //! ```text
-//! Node, config ─► inventory, health ─┬─► publish ─► ResourceSlices
-//!                                    ├─► report ─► AcceleratorNode, labels, events
-//!                                    ├─► kubelet::health ─► pod statuses
-//! kubelet ─► kubelet::dra ───────────┼─► prepare ─► ledger ─► CDI specs
-//! kubelet ─► device_plugin ──────────┘                ▲
-//! pods, containers ─► holding ────────────────────────┘
-//! inventory ─► telemetry ─► metrics ─► http
-//! labels, rivals ─► serving ─► which of the two APIs offers each device
-//! labels, pods ─► upgrade ─► evictions for a vendor's driver upgrade
+//!          hardware, the Node, the config            the node's pods, vendors' plugins
+//!                        │                                           │
+//!                    discovery                                   migration
+//!                        │ devices, health                           │ each device's API
+//!                        ▼                                           ▼
+//!             ┌────────────────────────────── state ─────────────────────────────┐
+//!             │                               │                                  │
+//!             ▼                               ▼                                  ▼
+//! kubelet ─► dra ─► ResourceSlices      device_plugin ◄─ kubelet     status ─► AcceleratorNode,
+//!             │                               │                        labels, events, metrics
+//!             └──────────► engine ◄───────────┘
+//!                            │
+//!                            ├─► the ledger: who holds each device, which feeds back into state
+//!                            ├─► partitions and settings of the hardware
+//!                            └─► CDI specs ─► the container runtime ─► polydra-hook
 //! ```
 //!
-//! Two instances may run at once during an update. They share the ledger under a file lock, and
-//! one of them has the `lead`.
+//! Each module imports only from those before it in this list:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `polydra_ledger` (a crate) | Stores who holds each device |
+//! | [`args`] | Defines the command line |
+//! | [`state`] | Holds the plain values that tasks share |
+//! | [`election`] | Chooses the leader when two agents run on the node during an update |
+//! | [`discovery`] | Watches the hardware, its health, the Node and the config |
+//! | [`engine`] | Grants, releases and repairs |
+//! | [`dra`] | Publishes ResourceSlices, and answers the kubelet's DRA calls |
+//! | [`device_plugin`] | Answers the kubelet's device-plugin calls, and tracks what pods got |
+//! | [`migration`] | Decides which API serves each device, and moves devices between them |
+//! | [`upgrade`] | Evicts pods when a vendor's operator replaces a kernel driver |
+//! | [`status`] | Reports all this to the cluster and over HTTP |
+//! | [`startup`], [`uninstall`] | Do the work before the tasks start, and the one-off commands |
+//! | [`agent`] | Starts and supervises the tasks |
+//!
+//! All tasks share one thread, so blocking work goes through [`state::tasks::blocking`]. If any
+//! task ends, the agent exits.
 
 mod agent;
 mod args;
@@ -63,7 +91,7 @@ fn run(args: Args) -> Result<()> {
     let outcome = runtime.block_on(async {
         match &args.command {
             None => agent::run(args).await,
-            Some(Command::Release { claim_uid }) => agent::release(&args, claim_uid),
+            Some(Command::Release { claim_uid }) => startup::release(&args, claim_uid),
             Some(Command::CheckConfig) => startup::check_config(&args),
             Some(Command::BeforeUninstall(agents)) => uninstall::refuse_if_in_use(agents).await,
             Some(Command::AfterUninstall(agents)) => uninstall::clean_up(agents).await,

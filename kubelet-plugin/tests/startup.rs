@@ -38,7 +38,7 @@ fn a_bad_flag_is_named_with_what_was_expected() {
     }
 }
 
-/// What `check-config` complains of.
+/// The error output of `check-config`, or `None` if it passes.
 fn complaint(agent: &Path, variable: &str, value: &Path) -> Option<String> {
     let output = Command::new(agent).arg("check-config").env_clear().env(variable, value).output();
     let output = output.unwrap();

@@ -15,7 +15,10 @@ use tokio::time::{Instant, sleep};
 use super::spread::{self, Choice};
 use super::{API_VARIABLE, DEVICES_ANNOTATION, REPLICAS_ANNOTATION, list, plain, prefer};
 use crate::device_plugin::holding::Surveyor;
-use crate::engine::prepare::Preparer;
+use crate::engine::Engine;
+use crate::engine::cdi::BuiltSpec;
+use crate::engine::runtime::Runtime;
+use crate::state::sources::Sources;
 use polydra_ledger::replicas::{self, Replicas, Shares};
 
 /// For a pod that was deleted by force to stop. A refusal fails the new pod for good, but the
@@ -26,7 +29,11 @@ const LINGER: Duration = Duration::from_secs(8);
 type Asked<'a> = (&'a Device, Option<u32>);
 
 pub struct Allocator {
-    pub preparer: Arc<Preparer>,
+    pub engine: Arc<Engine>,
+    pub runtime: Arc<Runtime>,
+    pub runtime_root: std::path::PathBuf,
+    pub sources: Sources,
+    pub families: polydra_families::Families,
     pub surveyor: Arc<Surveyor>,
 }
 
@@ -95,18 +102,15 @@ impl Allocator {
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
         let record = replicas::response_record(&names, &shares);
-        self.preparer.arrange_for(&record).await?;
-        let inventory = self.preparer.sources.inventory.borrow().clone();
-        let (spec, cdi_ids) = self.preparer.build(&record, inventory).await?;
+        let BuiltSpec { spec, cdi_ids, hook_check } = self.engine.set_up(&record).await?;
         // A refusal is for good, so if it takes longer, what it last said must do.
-        self.preparer.runtime.settle().await;
-        let mut answer = if self.preparer.runtime.check().await.is_ok() && spec.check_hook().is_ok()
-        {
+        self.runtime.settle().await;
+        let mut answer = if self.runtime.check().await.is_ok() && hook_check.is_ok() {
             let cdi_ids = BTreeSet::from_iter(cdi_ids.into_iter().flatten());
             let cdi_devices = cdi_ids.into_iter().map(|name| CdiDevice { name }).collect();
             ContainerAllocateResponse { cdi_devices, ..ContainerAllocateResponse::default() }
         } else {
-            plain::answer(&spec.all_edits(), self.preparer.builder.runtime_root())
+            plain::answer(&spec.all_edits(), &self.runtime_root)
         };
         answer.annotations.insert(DEVICES_ANNOTATION.into(), names.join(","));
         answer.envs.insert(API_VARIABLE.into(), Mode::DevicePlugin.as_str().into());
@@ -119,19 +123,19 @@ impl Allocator {
         ensure!(is_as_listed, "the node's sharing config has just changed");
         self.check_offered(&devices)?;
         call.expect(&record.uid);
-        self.preparer.commit(record, spec, None).await.context("cannot record the devices")?;
+        self.engine.grant_response(record, spec).await.context("cannot record the devices")?;
         Ok(answer)
     }
 
     fn devices(&self, resource: &str) -> Vec<Device> {
-        let inventory = self.preparer.sources.inventory.borrow();
+        let inventory = self.sources.inventory.borrow();
         let is_listed =
             |device: &&Device| device.listing.as_ref().is_some_and(|own| own.resource == resource);
         inventory.devices().filter(is_listed).cloned().collect()
     }
 
     fn check_offered(&self, devices: &[&Device]) -> Result<()> {
-        let sources = &self.preparer.sources;
+        let sources = &self.sources;
         let serving = sources.serving.borrow().clone();
         for device in devices {
             if let Some(cause) = list::lasting_refusal(device, sources, &serving) {
@@ -142,11 +146,11 @@ impl Allocator {
     }
 
     fn refuse_set(&self, devices: &[&Device]) -> Option<polydra_model::Unsupported> {
-        self.preparer.builder.families().of_device(&devices.first()?.name)?.refuse_set(devices)
+        self.families.of_device(&devices.first()?.name)?.refuse_set(devices)
     }
 
     fn policy(&self, device: &Device) -> ReplicaPolicy {
-        let family = self.preparer.builder.families().of_device(&device.name);
+        let family = self.families.of_device(&device.name);
         family
             .and_then(|family| family.vendor_plugin())
             .map(|plugin| plugin.replica_policy())

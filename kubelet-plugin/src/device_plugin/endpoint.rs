@@ -27,7 +27,7 @@ use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
 use super::{Allocator, list};
-use crate::dra::{SocketFile, remove_dead_sockets};
+use crate::state::sockets::{SocketFile, remove_dead_sockets};
 
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY: Duration = Duration::from_millis(200);
@@ -98,7 +98,7 @@ impl Endpoint {
             let retakes = wanted.borrow().retakes;
             let name = format!("{SOCKET_PREFIX}{:08x}.sock", RandomState::new().hash_one(()) >> 32);
             let path = self.dir.join(&name);
-            let (file, listener) = SocketFile::bind(&path)?;
+            let (file, listener) = SocketFile::bind(&path).await?;
             files.push(file);
             let began = Arc::new(Notify::new());
             let service = Service {
@@ -213,7 +213,7 @@ impl DevicePlugin for Service {
         let mut wanted = self.wanted.clone();
         wanted.mark_changed();
         let assigned =
-            self.allocator.preparer.sources.serving.borrow().assigned.get(&self.resource).cloned();
+            self.allocator.sources.serving.borrow().assigned.get(&self.resource).cloned();
         // A new kubelet may take a container that has ever restarted for a stopped one, and then
         // ends its pod unless its IDs are healthy. Allocate still refuses them.
         let until = self.readmits_until;

@@ -36,7 +36,7 @@ pub async fn run(
     checks: Arc<Checks>,
     registered: watch::Sender<Registered>,
 ) -> Result<()> {
-    let mut sources = allocator.preparer.sources.clone();
+    let mut sources = allocator.sources.clone();
     let mut endpoints = BTreeMap::<String, watch::Sender<Wanted>>::new();
     let failures = watch::Sender::new(BTreeMap::<String, String>::new());
     let mut failure_changes = failures.subscribe();

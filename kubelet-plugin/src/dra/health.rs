@@ -19,27 +19,29 @@ use tonic::{Request, Response, Status};
 
 use crate::state::sources::Sources;
 
-/// The kubelet takes a report for unknown once it is 30 s old.
+/// The kubelet takes a device's health for unknown once its last report is 30 seconds old.
 const REPEAT: Duration = Duration::from_secs(10);
 
 type Reports = Pin<Box<dyn Stream<Item = Result<NodeWatchResourcesResponse, Status>> + Send>>;
 
+#[derive(Clone)]
 pub struct Service {
     pub sources: Sources,
-    /// An open stream would hold up the server's end.
-    pub stopping: watch::Receiver<()>,
+    /// Ends the streams, since an open one would keep the server from stopping.
+    pub stop: watch::Receiver<()>,
 }
 
 impl Service {
+    /// A report at once, then one with each change of the inventory, and at intervals.
     fn reports(&self) -> Reports {
-        let start = (self.sources.clone(), self.stopping.clone(), Duration::ZERO);
-        Box::pin(stream::unfold(start, async |(mut sources, mut stopping, wait)| {
+        let first = (self.clone(), Duration::ZERO);
+        Box::pin(stream::unfold(first, async |(mut service, wait)| {
             tokio::select! {
-                _ = stopping.changed() => return None,
-                changed = sources.inventory.changed() => changed.ok()?,
+                _ = service.stop.changed() => return None,
+                changed = service.sources.inventory.changed() => changed.ok()?,
                 () = sleep(wait) => {}
             }
-            Some((Ok(report(&sources)), (sources, stopping, REPEAT)))
+            Some((Ok(report(&service.sources)), (service, REPEAT)))
         }))
     }
 }
@@ -62,14 +64,13 @@ fn report(sources: &Sources) -> NodeWatchResourcesResponse {
     };
     let holders = sources.holders.borrow().clone();
     let mut names: BTreeSet<_> = inventory.installed(holders.keys()).into_keys().collect();
-    // The kubelet knows a device by the name in its claim.
-    for (device, own) in holders {
-        names.extend(
-            own.iter().filter_map(|own| Some(replica_name(&device, own.share.as_ref()?.replica?))),
-        );
+    // The kubelet knows a device by its name in the claim, where each replica has its own name.
+    for (device, holders) in holders {
+        let replicas = holders.iter().filter_map(|holder| holder.share.as_ref()?.replica);
+        names.extend(replicas.map(|index| replica_name(&device, index)));
         names.insert(device);
     }
-    // What the last agent said stands until this one has looked.
+    // A device is left out until its first discovery, so that the last agent's report of it stands.
     NodeWatchResourcesResponse {
         devices: names
             .into_iter()

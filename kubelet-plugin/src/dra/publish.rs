@@ -1,12 +1,13 @@
-//! Decides what the node offers, and publishes it.
+//! Decides which devices the node offers through DRA, and publishes them as ResourceSlices.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use polydra_kubernetes::ResourceApi;
 use polydra_model::{Device, Share, physical_name};
-use polydra_slices::{Offer, Publisher, ResourceApi, Role};
+use polydra_slices::{Offer, Publisher, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -17,8 +18,9 @@ use crate::state::send_if_different;
 use crate::state::sources::Sources;
 use polydra_ledger::HolderKind;
 
-/// Most families are found well within this, which saves a write for each.
-const GATHER: Duration = Duration::from_secs(1);
+/// The first write waits this long for discovery. Most families are found well within it, which
+/// saves a write for each.
+const DISCOVERY_WAIT: Duration = Duration::from_secs(1);
 
 fn offer(sources: &Sources) -> Offer {
     let (inventory, serving) =
@@ -47,7 +49,7 @@ fn offer(sources: &Sources) -> Offer {
         offers_extended_resources: node.extended_resource_gate == KubeletGate::On
             && !serving.is_leaving_dra,
         unhealthy: unhealthy.collect(),
-        held: held(sources, &devices),
+        held: held_shares(sources, &devices),
         split: split.collect(),
         devices,
         on_demand,
@@ -57,7 +59,8 @@ fn offer(sources: &Sources) -> Offer {
     }
 }
 
-/// One that is held stays, or the scheduler would not count what it takes.
+/// The partitions that can be made on demand. An excluded one stays for as long as it is held, or
+/// the scheduler would not count the slots that it takes.
 fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device]) -> Vec<Device> {
     let config = sources.config.borrow().clone();
     let is_offered = |part: &&Device| {
@@ -69,8 +72,9 @@ fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device])
     inventory.on_demand().filter(is_offered).cloned().collect()
 }
 
-/// An exclusive device's exclusive holder is left out, so that a prepare does not change the offer.
-fn held(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Share>>> {
+/// What the holders have of each offered device, where `None` is all of it. The whole holder of a
+/// device that is not shared is left out, so that an ordinary prepare does not change the offer.
+fn held_shares(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Share>>> {
     let holders = sources.holders.borrow();
     let of_device = |device: &Device| {
         let holders = holders.get(&device.name)?.iter().filter(|holder| !holder.admin_access);
@@ -82,52 +86,59 @@ fn held(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Sh
     offered.iter().filter_map(of_device).collect()
 }
 
+/// Keeps the node's ResourceSlices current, and reports the devices that cannot be published among
+/// the inventory's problems.
 pub async fn run(
     api: ResourceApi,
     mut sources: Sources,
     inventory: watch::Sender<Inventory>,
     checks: Arc<Checks>,
 ) -> Result<()> {
-    // A restart of the agent must not withdraw the extended resources for a moment.
+    // The first offer waits for the kubelet's gate, so that a restart of the agent does not withdraw
+    // the extended resources for a moment.
     sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
-    let controller = Publisher::new(api);
-    let mut remarks = controller.problems();
+    let publisher = Publisher::new(api);
+    let mut problems = publisher.problems();
     let (sender, offers) = watch::channel(offer(&sources));
-    let (decides, has_decided) = watch::channel(false);
+    let (decision, has_decided) = watch::channel(false);
     let keep_offering = async {
         loop {
             send_if_different(&sender, offer(&sources));
-            send_if_different(&decides, !sources.serving.borrow().is_provisional);
-            inventory
-                .send_if_modified(|own| own.set_problems(ProblemSource::Slices, &remarks.borrow()));
+            send_if_different(&decision, !sources.serving.borrow().is_provisional);
+            inventory.send_if_modified(|inventory| {
+                inventory.set_problems(ProblemSource::Slices, &problems.borrow())
+            });
             tokio::select! {
                 changed = sources.changed() => changed?,
-                changed = remarks.changed() => changed?,
+                changed = problems.changed() => changed?,
             }
         }
     };
     tokio::select! {
         ended = keep_offering => ended,
-        ended = publish(controller, offers, has_decided, checks) => ended,
+        ended = publish(publisher, offers, has_decided, checks) => ended,
     }
 }
 
-/// Only the leader ever decides what it serves, and until then its offer is a guess.
+/// Stays on standby, and writes nothing, until this agent has decided which API serves each device.
+/// Only the leader ever decides that, and until then the offer is a guess.
 async fn publish(
-    mut controller: Publisher,
+    mut publisher: Publisher,
     mut offers: watch::Receiver<Offer>,
     mut has_decided: watch::Receiver<bool>,
     checks: Arc<Checks>,
 ) -> Result<()> {
-    drop(timeout(GATHER, offers.wait_for(|offer| offer.undecided.is_empty())).await);
+    drop(timeout(DISCOVERY_WAIT, offers.wait_for(|offer| offer.undecided.is_empty())).await);
 
     let report = |outcome| checks.set(Check::Slices, outcome);
     let unserved =
         "the cluster has stopped serving this version of resource.k8s.io; restarting picks another";
     tokio::select! {
         biased;
-        _ = async { has_decided.wait_for(|has| *has).await.is_ok() } => {}
-        ended = controller.run(offers.clone(), Role::Standby, report) => return ended.context(unserved),
+        _ = async { has_decided.wait_for(|has_decided| *has_decided).await.is_ok() } => {}
+        ended = publisher.run(offers.clone(), Role::Standby, report) => {
+            return ended.context(unserved);
+        }
     }
-    controller.run(offers, Role::Leader, report).await.context(unserved)
+    publisher.run(offers, Role::Leader, report).await.context(unserved)
 }

@@ -1,4 +1,4 @@
-//! Tells the kubelet who we are.
+//! The kubelet's plugin registration service, which tells it our name and our DRA socket.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use tonic::{Request, Response, Status};
 
 use crate::state::checks::{Check, Checks};
 
-/// Newest first.
+/// The gRPC services on the DRA socket. Of each, the newest version comes first.
 const SERVICES: [&str; 4] =
     ["v1.DRAPlugin", "v1beta1.DRAPlugin", "v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"];
-/// A running kubelet takes a second or two.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A running kubelet calls within a second or two.
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Service {
+    /// The path of the DRA socket.
     pub endpoint: PathBuf,
     pub checks: Arc<Checks>,
 }
@@ -50,9 +51,10 @@ impl Registration for Service {
     }
 }
 
-/// A kubelet that watches another directory gives no sign of it.
-pub async fn report_silence(socket: PathBuf, checks: Arc<Checks>) -> anyhow::Result<()> {
-    tokio::time::sleep(PATIENCE).await;
+/// Fails the registration check if the kubelet does not call in time, which is the only sign of a
+/// kubelet that watches another directory.
+pub async fn report_if_never_called(socket: PathBuf, checks: Arc<Checks>) -> anyhow::Result<()> {
+    tokio::time::sleep(CALL_DEADLINE).await;
     if !checks.is_set(Check::Registration) {
         let advice = "check that it runs with DRA on, and that --kubelet-dir (chart value \
                       kubeletDir) is its --root-dir";

@@ -1,29 +1,23 @@
-//! The two Unix sockets.
+//! The paths of the plugin's two Unix sockets.
 //!
 //! Both have `@` in their names. The kubelet sends a socket's percent-encoded path as the HTTP/2
 //! authority, which Rust's `http` accepts only as the user part, before an `@`.
 
-use std::fs;
 use std::hash::{BuildHasher, RandomState};
-
-use std::os::unix::fs::MetadataExt;
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use polydra_model::host::entry_names;
 use polydra_model::{DRIVER, lenient_version};
 use polydra_proto::dra::v1::NodePrepareResourcesRequest;
 use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::registration::InfoRequest;
 use polydra_proto::registration::registration_client::RegistrationClient;
-use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-use tokio::net::UnixListener;
 
 use crate::args::Args;
 use crate::state::leader::Leader;
+use crate::state::sockets::remove_dead_sockets;
+use crate::state::tasks::blocking;
 
 const REGISTRY: &str = "plugins_registry";
 const MAX_PATH_BYTES: usize = 107;
@@ -36,6 +30,7 @@ pub struct Sockets {
 }
 
 impl Sockets {
+    /// Fails unless `--kubelet-dir` has the directory in which a kubelet looks for plugins.
     pub fn check_kubelet_dir(args: &Args) -> Result<()> {
         let dir = &args.kubelet_dir;
         ensure!(
@@ -46,11 +41,12 @@ impl Sockets {
         Ok(())
     }
 
-    /// From 1.33 a kubelet keeps several instances apart by their sockets. An older one would drop
-    /// both when either left, so there a new instance takes the old one's names over.
+    /// From 1.33, a kubelet tells instances of a plugin apart by their sockets, so each gets a random
+    /// name. An older kubelet would drop both instances when either left. There, a new instance
+    /// takes over the old one's names.
     pub fn choose(args: &Args, kubelet_version: &str) -> Result<Self> {
-        let several = lenient_version(kubelet_version) >= lenient_version("1.33");
-        let instance = if several {
+        let has_own_names = lenient_version(kubelet_version) >= lenient_version("1.33");
+        let instance = if has_own_names {
             format!("-{:08x}", RandomState::new().hash_one(()) >> 32)
         } else {
             String::new()
@@ -67,18 +63,22 @@ impl Sockets {
         Ok(Self { registration, dra })
     }
 
-    /// Unlinks the sockets of instances that were killed. Nobody else will.
-    pub fn remove_abandoned(&self) {
-        for dir in [&self.registration, &self.dra].into_iter().filter_map(|path| path.parent()) {
-            remove_dead_sockets(dir, &format!("{DRIVER}@"));
-        }
+    /// Unlinks the sockets of instances that were killed, which nobody else would do.
+    pub async fn remove_abandoned(&self) {
+        let paths = [self.registration.clone(), self.dra.clone()];
+        let remove = move || {
+            for dir in paths.iter().filter_map(|path| path.parent()) {
+                remove_dead_sockets(dir, &format!("{DRIVER}@"));
+            }
+        };
+        blocking(remove).await;
     }
 
     /// The last leader may have been killed with its sockets bound. They must go even on a node that
     /// no longer serves DRA, or the kubelet dials them for ever.
-    pub async fn sweep_on_leading(self, leader: Leader) -> Result<()> {
+    pub async fn remove_abandoned_when_elected(self, leader: Leader) -> Result<()> {
         leader.elected().await;
-        self.remove_abandoned();
+        self.remove_abandoned().await;
         std::future::pending().await
     }
 
@@ -101,50 +101,5 @@ impl Sockets {
         tokio::time::timeout(PROBE_DEADLINE, calls)
             .await
             .context("the gRPC services do not answer")?
-    }
-}
-
-/// `None` if that cannot be told. It never waits, as a plain connect does on a frozen listener.
-pub fn is_listening(path: &Path) -> Option<bool> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket =
-        rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None).ok()?;
-    match rustix::net::connect(&socket, &SocketAddrUnix::new(path).ok()?) {
-        Ok(()) | Err(Errno::AGAIN) => Some(true),
-        Err(Errno::CONNREFUSED) => Some(false),
-        Err(_) => None,
-    }
-}
-
-pub fn remove_dead_sockets(dir: &Path, prefix: &str) {
-    for name in entry_names(dir).into_iter().filter(|name| name.starts_with(prefix)) {
-        let path = dir.join(name);
-        if is_listening(&path) == Some(false) {
-            drop(fs::remove_file(path));
-        }
-    }
-}
-
-/// Unlinks its socket when dropped, unless a successor has replaced it.
-pub struct SocketFile {
-    path: PathBuf,
-    inode: u64,
-}
-
-impl SocketFile {
-    pub fn bind(path: &Path) -> Result<(Self, UnixListener)> {
-        drop(fs::remove_file(path));
-        let bind = || anyhow::Ok((UnixListener::bind(path)?, path.metadata()?.ino()));
-        let (listener, inode) =
-            bind().with_context(|| format!("cannot listen on {}", path.display()))?;
-        Ok((Self { path: path.to_owned(), inode }, listener))
-    }
-}
-
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        if self.path.metadata().is_ok_and(|metadata| metadata.ino() == self.inode) {
-            drop(fs::remove_file(&self.path));
-        }
     }
 }

@@ -1,9 +1,28 @@
-//! Gives devices to their holders and takes them back.
+//! Gives devices to their holders and takes them back, for both of the kubelet's APIs.
+//!
+//! The ledger says who holds each device. Everything else on the host derives from it: the
+//! [`partitions`] and settings of the hardware, and the [`cdi`] spec that tells the container
+//! [`runtime`] what to give a container. [`Engine`] has the operations that keep the three in step:
+//!
+//! ```text
+//! prepare:    read the claim ─► reserve in the ledger ─► set up partitions ─► build the spec
+//!                            ─► commit the record ─► write the spec
+//! unprepare:  check that no container has it ─► undo partitions ─► remove the spec and the record
+//! repair:     for each record: compare it with its claim ─► build the spec ─► rewrite or remove it
+//! ```
+//!
+//! A claim is reserved before its spec is built only if its hardware needs setting up. Every
+//! operation can be repeated: it checks the host again, and repairs what it finds.
 
 pub mod cdi;
 pub mod checkpoint;
-pub mod claim;
-pub mod hardware;
-pub mod prepare;
+mod claim;
+mod error;
+mod operations;
+pub mod partitions;
 pub mod runtime;
-pub mod selinux;
+pub mod withdrawal;
+
+pub use claim::ClaimRef;
+pub use error::EngineError;
+pub use operations::{Engine, EngineParts, PreparedDevice};

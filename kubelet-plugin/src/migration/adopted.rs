@@ -16,10 +16,10 @@ use tokio::time::Instant;
 
 use crate::args::Args;
 use crate::device_plugin::holding::Survey;
+use crate::engine::Engine;
 use crate::engine::cdi::{ContainerEdits, Device, Spec, write_spec_file};
-use crate::engine::prepare::Preparer;
 use crate::state::serving::{Role, Serving};
-use polydra_ledger::{Record, digest};
+use polydra_ledger::digest;
 
 const OURS: &str = "polydra.dev-";
 const PREFIX: &str = "polydra.dev-adopted-";
@@ -31,17 +31,17 @@ type Names = BTreeMap<String, BTreeSet<String>>;
 pub struct Adopted {
     dir: PathBuf,
     static_dir: PathBuf,
-    preparer: Arc<Preparer>,
+    engine: Arc<Engine>,
     /// What was written, as which files, and what went wrong.
     last: Option<(Instant, Names, Vec<String>, Option<String>)>,
 }
 
 impl Adopted {
-    pub fn new(args: &Args, preparer: Arc<Preparer>) -> Self {
+    pub fn new(args: &Args, engine: Arc<Engine>) -> Self {
         Self {
             dir: args.cdi_dir.clone(),
             static_dir: args.node_root().path("/etc/cdi"),
-            preparer,
+            engine,
             last: None,
         }
     }
@@ -94,16 +94,17 @@ impl Adopted {
         let mut outcome = Ok(());
         for (qualified, devices) in names {
             let Some((kind, name)) = qualified.split_once('=') else { continue };
-            let inventory = self.preparer.sources.inventory.borrow().for_holders();
-            let record = Record::of_allocate_response(&Vec::from_iter(devices.iter().cloned()));
-            let container_edits: ContainerEdits =
-                match self.preparer.build(&record, inventory).await {
-                    Ok((spec, _)) => spec.all_edits(),
-                    Err(error) => {
-                        outcome = Err(error);
-                        continue;
-                    }
-                };
+            let container_edits: ContainerEdits = match self
+                .engine
+                .edits_for_holder(&Vec::from_iter(devices.iter().cloned()))
+                .await
+            {
+                Ok(edits) => edits,
+                Err(error) => {
+                    outcome = Err(error.into());
+                    continue;
+                }
+            };
             let spec = Spec::new(vec![Device { name: name.into(), container_edits }], Vec::new())
                 .of_kind(kind);
             let file = format!("{PREFIX}{}.json", digest([qualified]));

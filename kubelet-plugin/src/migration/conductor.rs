@@ -24,8 +24,11 @@ use super::{File, Serving, disks, mode, old_manifests, served};
 use crate::args::Args;
 use crate::device_plugin::Registered;
 use crate::device_plugin::holding::Surveyor;
-use crate::engine::prepare::Preparer;
+use crate::engine::Engine;
+use crate::engine::runtime::Runtime;
+use crate::state::checks::Checks;
 use crate::state::dra_api;
+use crate::state::dra_api::DraApi;
 use crate::state::events::{Event, Events};
 use crate::state::leader::Leader;
 use crate::state::node::NodeFacts;
@@ -42,7 +45,10 @@ pub struct Conductor {
     /// Where an answer of the device plugin is recorded.
     answer_dirs: [PathBuf; 2],
     sources: Sources,
-    preparer: Arc<Preparer>,
+    dra: DraApi,
+    runtime: Arc<Runtime>,
+    checks: Arc<Checks>,
+    families: polydra_families::Families,
     serving: watch::Sender<Serving>,
     registered: watch::Receiver<Registered>,
     events: Events,
@@ -60,7 +66,14 @@ impl Conductor {
     pub fn new(
         args: &Args,
         client: Client,
-        (preparer, surveyor): (Arc<Preparer>, Arc<Surveyor>),
+        (engine, surveyor): (Arc<Engine>, Arc<Surveyor>),
+        (sources, families, dra, runtime, checks): (
+            Sources,
+            polydra_families::Families,
+            DraApi,
+            Arc<Runtime>,
+            Arc<Checks>,
+        ),
         serving: watch::Sender<Serving>,
         registered: watch::Receiver<Registered>,
         events: Events,
@@ -70,15 +83,18 @@ impl Conductor {
             startup_taint: args.startup_taint.clone(),
             file: File::new(&args.plugin_dir()),
             answer_dirs: [args.plugin_dir(), args.cdi_dir.clone()],
-            sources: preparer.sources.clone(),
-            scout: Scout::new(args, client.clone(), preparer.builder.families().clone()),
+            sources,
+            scout: Scout::new(args, client.clone(), families.clone()),
             census: Census::new(surveyor),
             releases: Releases::default(),
             retakes: Retakes::default(),
             node_edits: NodeEdits::new(client),
-            adopted: Adopted::new(args, preparer.clone()),
+            adopted: Adopted::new(args, engine),
             failures: Vec::new(),
-            preparer,
+            dra,
+            runtime,
+            checks,
+            families,
             serving,
             registered,
             events,
@@ -124,9 +140,9 @@ impl Conductor {
     /// Returns whether something is under way.
     async fn step(&mut self) -> bool {
         let (last, node) = (self.serving.borrow().clone(), self.sources.node.borrow().clone());
-        let dra = self.preparer.dra.borrow().clone();
+        let dra = self.dra.borrow().clone();
         let pools = dra_api::pools(&dra).await;
-        let no_cdi = self.preparer.runtime.check().await.err();
+        let no_cdi = self.runtime.check().await.err().map(|error| error.to_string());
         let no_dra = dra.as_ref().err().map(ToString::to_string);
         let no_dra = no_dra.as_deref();
         let (mut wanted_mode, mut refused) =
@@ -165,7 +181,7 @@ impl Conductor {
 
         let facts = Facts {
             sources: &self.sources,
-            families: self.preparer.builder.families(),
+            families: &self.families,
             node: &node,
             inventory: &inventory,
             serving: &next,
@@ -181,7 +197,7 @@ impl Conductor {
         let decision = decide::decide(&last.stored, &view);
         self.releases.ask_for_rivals(decision.needs_claims);
         let unserved = (node.taint_keys.contains(&self.startup_taint))
-            .then(|| served::obstacle(&facts, &view, &decision, &self.preparer.checks));
+            .then(|| served::obstacle(&facts, &view, &decision, &self.checks));
         let is_startup_over = unserved == Some(None);
         let starting = unserved
             .flatten()

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use polydra_api::node_status::Mode;
 use polydra_model::{DRIVER, is_within};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Role;
 use super::gather::Facts;
 use super::view::View;
+use crate::engine::withdrawal;
 use crate::state::dra_api::Dra;
 use crate::state::pacer::Pacer;
 
@@ -20,7 +21,6 @@ const PLUGIN_WAIT: Duration = Duration::from_secs(1);
 pub const DRA_WAIT: Duration = Duration::from_secs(3);
 /// Claims cannot be listed by node, so this is asked seldom, and only in a migration.
 pub const BETWEEN_LISTS: Duration = Duration::from_secs(120);
-const LIST_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Releases {
     /// The devices that are withdrawn from this side and have no holder, and since when.
@@ -137,10 +137,6 @@ fn idle(view: &View, facts: &Facts) -> Vec<(String, Mode)> {
 
 /// The driver and name of each device that is allocated on the node.
 pub async fn allocated(dra: Option<&Dra>, node: &str) -> Result<BTreeSet<(String, String)>> {
-    let Some(Dra { api, .. }) = dra else { return Ok(BTreeSet::new()) };
-    let claims = api.all_claims(|claim| claim.devices_in(node).next().is_some());
-    let claims =
-        timeout(LIST_DEADLINE, claims).await.context("the API server did not answer")??;
-    let devices = claims.iter().flat_map(|claim| claim.devices_in(node));
-    Ok(devices.map(|(driver, device)| (driver.into(), device.into())).collect())
+    let allocated = withdrawal::list_allocated(dra, node).await?;
+    Ok(allocated.into_iter().map(|device| (device.driver, device.name)).collect())
 }

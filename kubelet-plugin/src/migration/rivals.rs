@@ -15,8 +15,8 @@ use polydra_model::host::entry_names;
 use polydra_slices::ApiError;
 
 use super::selects::selects;
-use crate::dra::is_listening;
 use crate::state::node::NodeFacts;
+use crate::state::sockets::is_listening;
 
 /// What shows of one family's rival now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -28,6 +28,7 @@ pub mod pacer;
 pub mod pods;
 pub mod serving;
 pub mod signals;
+pub mod sockets;
 pub mod sources;
 pub mod tasks;
 

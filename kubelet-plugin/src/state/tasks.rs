@@ -7,7 +7,7 @@ use std::convert::Infallible;
 
 use anyhow::{Result, anyhow};
 use futures::future::BoxFuture;
-use tokio::task::{Id, JoinSet};
+use tokio::task::{Id, JoinError, JoinSet};
 
 /// A set of named tasks. Dropping it aborts them.
 #[derive(Default)]
@@ -49,6 +49,18 @@ impl Tasks {
     /// Aborts every task, and waits until all have stopped.
     pub async fn shutdown(&mut self) {
         self.running.shutdown().await;
+    }
+}
+
+/// Runs blocking work, such as file I/O, off the runtime's only thread.
+///
+/// A panic in `work` resumes in the caller. Dropping the future does not stop the work.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The work is cancelled only when the runtime shuts down, which drops the caller too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }
 

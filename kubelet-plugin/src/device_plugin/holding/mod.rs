@@ -36,9 +36,9 @@ pub use pods::PodFacts;
 pub use verdict::Holding;
 
 use crate::args::Args;
-use crate::engine::prepare::Preparer;
-use crate::engine::runtime::containers;
+use crate::engine::runtime::{Runtime, containers};
 use crate::state::serving::Role;
+use crate::state::sources::Sources;
 use answers::Answers;
 use polydra_ledger::replicas;
 use polydra_ledger::{HolderKind, Record};
@@ -75,7 +75,10 @@ impl Survey {
 }
 
 pub struct Surveyor {
-    preparer: Arc<Preparer>,
+    sources: Sources,
+    families: polydra_families::Families,
+    ledger: Arc<polydra_ledger::Ledger>,
+    runtime: Arc<Runtime>,
     host: Host,
     node_root: Host,
     pod_resources: PathBuf,
@@ -105,14 +108,19 @@ impl Surveyor {
     pub fn start(
         args: &Args,
         client: Client,
-        preparer: Arc<Preparer>,
+        sources: Sources,
+        families: polydra_families::Families,
+        ledger: Arc<polydra_ledger::Ledger>,
+        runtime: Arc<Runtime>,
     ) -> (Arc<Self>, impl Future<Output = Result<()>> + use<>) {
-        let node = preparer.sources.node.borrow().owner.name.clone();
-        let (pods, pods_outage, follow) =
-            pods::follow(client, &node, preparer.builder.families().clone());
+        let node = sources.node.borrow().owner.name.clone();
+        let (pods, pods_outage, follow) = pods::follow(client, &node, families.clone());
         let pods_wanted = Arc::new(Notify::new());
         let surveyor = Self {
-            preparer,
+            sources,
+            families,
+            ledger,
+            runtime,
             host: Host::new(&args.host_root),
             node_root: args.node_root(),
             pod_resources: args.kubelet_dir.join("pod-resources/kubelet.sock"),
@@ -174,7 +182,7 @@ impl Surveyor {
             HolderKind::of(uid) == HolderKind::AllocateResponse
                 && (!knows_answers || answers.is_pending(uid))
         };
-        self.preparer.locked(move |locked| Ok(locked.observe(wanted, is_expected)?)).await?;
+        self.ledger.locked(move |locked| locked.observe(wanted, is_expected)).await?;
         Ok(survey)
     }
 
@@ -182,7 +190,7 @@ impl Surveyor {
     /// make the kubelet forget the devices that it has just picked and pick them again.
     async fn ask_kubelet(&self) -> Option<Result<Vec<PodResources>>> {
         let mut asked = self.asked_kubelet.lock().await;
-        let is_tainted = self.preparer.sources.node.borrow().migrating_taint.is_some();
+        let is_tainted = self.sources.node.borrow().migrating_taint.is_some();
         let is_due = is_tainted || asked.is_none_or(|time| time.elapsed() > BETWEEN_CALLS);
         let is_arriving = self
             .pods()
@@ -224,12 +232,12 @@ impl Surveyor {
         // An old answer is better than none only where nothing else knows the IDs.
         let listed = if is_full || !has_checkpoint { memory.listed.clone() } else { Vec::new() };
         let sandboxes = async {
-            let channel = self.preparer.runtime.connect().await?;
-            timeout(DEADLINE, memory.containers.list(channel)).await?
+            let channel = self.runtime.connect().await?;
+            anyhow::Ok(timeout(DEADLINE, memory.containers.list(channel)).await??)
         };
         let sandboxes = sandboxes.await.context("cannot ask the runtime for its containers");
         let sandboxes = gaps.or_default(Source::Runtime, sandboxes);
-        let earlier = self.preparer.locked(|locked| Ok(locked.records().clone())).await?;
+        let earlier = self.ledger.records().await?;
 
         let mut evidence = Evidence {
             pods,
@@ -240,9 +248,8 @@ impl Surveyor {
             earlier: earlier.into_values().collect(),
             is_partial: false,
         };
-        let inventory = self.preparer.sources.inventory.borrow().for_holders();
-        let (families, by_nodes) =
-            (self.preparer.builder.families(), evidence.pods_told_by_nodes());
+        let inventory = self.sources.inventory.borrow().for_holders();
+        let (families, by_nodes) = (&self.families, evidence.pods_told_by_nodes());
         for (name, found) in inventory.discoveries().filter(|_| !by_nodes.is_empty()) {
             let Some(family) = families.named(name) else { continue };
             let lookup = memory.nodes.entry(name).or_default();
@@ -255,7 +262,7 @@ impl Surveyor {
         let mut known = Vec::new();
         for (family, found) in inventory.discoveries() {
             let Some(family) = families.named(family) else { continue };
-            let role = self.preparer.sources.serving.borrow().role(family.name());
+            let role = self.sources.serving.borrow().role(family.name());
             known.extend(found.devices.iter().map(|device| Known {
                 family: family.as_ref(),
                 device,

@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use tokio::net::TcpStream;
 
-/// Nothing has been sent when this returns.
+/// Connects, and checks where the connection has ended before anything is sent. The check blocks,
+/// so call this on a thread of its own.
 pub async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address).await?;
     if has_socket(address, stream.local_addr()?) {

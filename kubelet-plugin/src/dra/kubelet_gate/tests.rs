@@ -11,8 +11,8 @@ use super::*;
 /// How long a scripted kubelet takes to answer.
 const LATENCY: Duration = Duration::from_secs(5);
 
-/// The follower, beside a kubelet whose answers the test sets.
-struct Scene {
+/// The task that follows the gate, beside a kubelet whose answers the test sets.
+struct Fixture {
     dir: tempfile::TempDir,
     node: watch::Sender<NodeFacts>,
     metric: Arc<Mutex<Result<Option<bool>, &'static str>>>,
@@ -21,7 +21,7 @@ struct Scene {
     starts: u64,
 }
 
-impl Scene {
+impl Fixture {
     fn new(version: &str, metric: Result<Option<bool>, &'static str>) -> Self {
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "192.0.2.1"}],
@@ -29,7 +29,7 @@ impl Scene {
         });
         let node: Node = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
         let facts = NodeFacts { kubelet_version: version.into(), ..node.into() };
-        let mut scene = Self {
+        let mut fixture = Self {
             dir: tempfile::tempdir().unwrap(),
             node: watch::Sender::new(facts),
             metric: Arc::new(Mutex::new(metric)),
@@ -37,9 +37,9 @@ impl Scene {
             kubelet: None,
             starts: 0,
         };
-        scene.start_kubelet(metric);
-        let (metric, questions) = (scene.metric.clone(), scene.questions.clone());
-        tokio::spawn(keep_current(scene.socket(), scene.node.clone(), move |_| {
+        fixture.start_kubelet(metric);
+        let (metric, questions) = (fixture.metric.clone(), fixture.questions.clone());
+        tokio::spawn(keep_current(fixture.socket(), fixture.node.clone(), move |_| {
             *questions.lock().unwrap() += 1;
             let answer = *metric.lock().unwrap();
             async move {
@@ -47,7 +47,7 @@ impl Scene {
                 answer.map_err(|error| anyhow!(error))
             }
         }));
-        scene
+        fixture
     }
 
     fn socket(&self) -> PathBuf {
@@ -79,44 +79,44 @@ async fn the_kubelets_answer_counts_and_not_its_releases_default() {
         ("v1.41.0", None, KubeletGate::On),
         ("v1.36.3", None, KubeletGate::Unknown("its metrics do not list the gate".into())),
     ] {
-        assert_eq!(Scene::new(version, Ok(metric)).gate_after(10).await, expected, "{version}");
+        assert_eq!(Fixture::new(version, Ok(metric)).gate_after(10).await, expected, "{version}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_answer_lasts_exactly_as_long_as_its_kubelet() {
-    let mut scene = Scene::new("v1.36.3", Ok(Some(true)));
-    assert_eq!(scene.gate_after(60).await, KubeletGate::On);
-    assert_eq!(*scene.questions.lock().unwrap(), 1);
+    let mut fixture = Fixture::new("v1.36.3", Ok(Some(true)));
+    assert_eq!(fixture.gate_after(60).await, KubeletGate::On);
+    assert_eq!(*fixture.questions.lock().unwrap(), 1);
 
-    scene.kubelet.take().unwrap().abort();
-    assert!(scene.gate_after(2).await.obstacle().unwrap().contains("no kubelet listens"));
-    scene.start_kubelet(Ok(Some(true)));
-    assert_eq!(scene.gate_after(10).await, KubeletGate::On);
+    fixture.kubelet.take().unwrap().abort();
+    assert!(fixture.gate_after(2).await.obstacle().unwrap().contains("no kubelet listens"));
+    fixture.start_kubelet(Ok(Some(true)));
+    assert_eq!(fixture.gate_after(10).await, KubeletGate::On);
 
-    // This restart falls between two looks.
-    scene.start_kubelet(Ok(Some(false)));
-    assert!(matches!(scene.gate_after(2).await, KubeletGate::Unknown(_)));
-    assert_eq!(scene.gate_after(10).await, KubeletGate::Off);
+    // This restart falls between two polls.
+    fixture.start_kubelet(Ok(Some(false)));
+    assert!(matches!(fixture.gate_after(2).await, KubeletGate::Unknown(_)));
+    assert_eq!(fixture.gate_after(10).await, KubeletGate::Off);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_late_answer_of_a_replaced_kubelet_is_dropped() {
-    let mut scene = Scene::new("v1.36.3", Ok(Some(true)));
-    assert_eq!(scene.gate_after(1).await, KubeletGate::NotAsked);
-    scene.start_kubelet(Ok(Some(false)));
+    let mut fixture = Fixture::new("v1.36.3", Ok(Some(true)));
+    assert_eq!(fixture.gate_after(1).await, KubeletGate::NotAsked);
+    fixture.start_kubelet(Ok(Some(false)));
     for _ in 0..12 {
-        assert_ne!(scene.gate_after(1).await, KubeletGate::On);
+        assert_ne!(fixture.gate_after(1).await, KubeletGate::On);
     }
-    assert_eq!(scene.gate_after(0).await, KubeletGate::Off);
+    assert_eq!(fixture.gate_after(0).await, KubeletGate::Off);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_kubelet_that_refuses_is_unknown_and_is_asked_again() {
-    let scene = Scene::new("v1.37.0", Err("403 Forbidden"));
-    assert!(scene.gate_after(10).await.obstacle().unwrap().ends_with("403 Forbidden"));
-    *scene.metric.lock().unwrap() = Ok(Some(true));
-    assert_eq!(scene.gate_after(40).await, KubeletGate::On);
+    let fixture = Fixture::new("v1.37.0", Err("403 Forbidden"));
+    assert!(fixture.gate_after(10).await.obstacle().unwrap().ends_with("403 Forbidden"));
+    *fixture.metric.lock().unwrap() = Ok(Some(true));
+    assert_eq!(fixture.gate_after(40).await, KubeletGate::On);
 }
 
 #[tokio::test]

@@ -1,21 +1,20 @@
-//! Turns a claim's grants into its spec, asking the host afresh.
+//! Turns a record's grants into its spec, asking the host afresh each time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
 use polydra_families::Families;
+use polydra_ledger::{Grant, Record, cdi_name};
 use polydra_model::guard::Guard;
 use polydra_model::host::join_under;
 use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, physical_name};
 
-use super::env::{self, Checks};
-use super::hook::{CannotRun, InstalledHook};
+use super::env::{self, Env, ShareEnv, ShareSums, VariableChecks};
+use super::error::BuildError;
+use super::hook::{HookCannotRun, InstalledHook};
 use super::spec::{self, ContainerEdits, Spec};
 use crate::state::inventory::Inventory;
-use polydra_ledger::cdi_name;
-use polydra_ledger::{Grant, Record};
 
 pub struct Builder {
     host: Host,
@@ -26,13 +25,37 @@ pub struct Builder {
     guard_sockets: PathBuf,
 }
 
+pub struct BuiltSpec {
+    pub spec: Spec,
+    /// The qualified CDI names of each of the record's grants, in the order of the grants.
+    pub cdi_ids: Vec<Vec<String>>,
+    /// This is an error if a device needs the hook, and the runtime could not run it.
+    pub hook_check: Result<(), HookCannotRun>,
+}
+
+/// A grant, with the device that discovery has for it.
+struct GrantedDevice<'a> {
+    grant: &'a Grant,
+    device: &'a Device,
+    /// The CDI name by which the kubelet knows the grant.
+    name: &'a str,
+}
+
+/// What one grant brings to a container, before the family's shared edits are taken into account.
+struct GrantEdits {
+    edits: Edits,
+    settings: Env,
+    share: ShareEnv,
+}
+
 impl Builder {
+    /// Installs the hook in `plugin_dir`. This blocks, and runs the hook once.
     pub fn new(
         host: Host,
         families: Families,
         runtime_root: PathBuf,
         plugin_dir: &Path,
-    ) -> Result<Self> {
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             host,
             families,
@@ -42,16 +65,8 @@ impl Builder {
         })
     }
 
-    pub fn host(&self) -> &Host {
-        &self.host
-    }
-
     pub fn families(&self) -> &Families {
         &self.families
-    }
-
-    pub fn runtime_root(&self) -> &Path {
-        &self.runtime_root
     }
 
     /// The directory in which the hook looks for an agent to ask.
@@ -59,141 +74,134 @@ impl Builder {
         &self.guard_sockets
     }
 
-    pub fn check_hook(&self) -> Result<(), CannotRun> {
+    /// Checks that the runtime could run the hook. This blocks.
+    pub fn check_hook(&self) -> Result<(), HookCannotRun> {
         self.hook.check()
     }
 
+    /// Removes the installed hooks and lists that no agent and no spec uses. This blocks.
     pub fn remove_unused_hooks(&self, cdi_dir: &Path) {
         self.hook.remove_unused(cdi_dir);
     }
 
-    /// The variables that every spec sets, whichever families it has.
-    pub fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+    /// The variables that every spec sets, whichever families its devices are of.
+    fn guard_env(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         self.families.iter().flat_map(|family| family.info().guard_env.iter().copied())
     }
 
-    /// The spec, and the CDI IDs of each grant in order. Blocks on the host.
-    pub fn build(
-        &self,
-        record: &Record,
-        inventory: &Inventory,
-    ) -> Result<(Spec, Vec<Vec<String>>)> {
-        let mut by_family = BTreeMap::<_, Vec<_>>::new();
-        let mut ids = Vec::new();
+    /// Builds the record's spec. This blocks on the host, for ever if a kernel driver hangs.
+    pub fn build(&self, record: &Record, inventory: &Inventory) -> Result<BuiltSpec, BuildError> {
         let names = cdi_name::of_grants(record);
-        for (grant, cdi_name) in record.grants.iter().zip(&names) {
-            // Nothing is split for admin access, which looks at the whole device instead.
-            let is_unmade = grant.admin_access && inventory.is_on_demand(&grant.device);
-            let name = if is_unmade { physical_name(&grant.device) } else { &grant.device };
-            let (family, device) = inventory
-                .usable(name)
-                .map_err(|cause| anyhow!(cause))
-                .with_context(|| unusable(grant))?;
-            by_family.entry(family).or_default().push((grant, device, cdi_name));
-            // Its own comes first. The kubelet names a device by that in the pod's status, which the
-            // API server rejects for good if a name repeats.
-            let names = [cdi_name.clone(), cdi_name::of_family(&record.uid, family)];
-            ids.push(names.iter().map(|name| cdi_name::qualified(name)).collect());
+        let (mut by_family, mut cdi_ids) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (grant, name) in record.grants.iter().zip(&names) {
+            let (family, device) = usable_device(grant, inventory)?;
+            by_family.entry(family).or_default().push(GrantedDevice { grant, device, name });
+            // The grant's own name comes first. The kubelet names a device by its first CDI name in
+            // the pod's status, which the API server rejects for good if a name repeats.
+            let shared = cdi_name::of_family(&record.uid, family);
+            cdi_ids.push(vec![cdi_name::qualified(name), cdi_name::qualified(&shared)]);
         }
-        let mut entries = BTreeMap::new();
+        let mut edits_by_name = BTreeMap::new();
         for (family, granted) in by_family {
-            entries.extend(self.family_edits(self.family(family)?.as_ref(), &granted, record)?);
+            let family = self.families.named(family).ok_or(BuildError::NoFamily(family))?;
+            edits_by_name.extend(self.family_edits(family.as_ref(), &granted, record)?);
         }
-        // A lost record is rebuilt from the names in its spec, so each device's own must be there.
-        for (grant, cdi_name) in record.grants.iter().zip(&names) {
+        // A grant that reuses an earlier grant's name is also listed under the name that describes
+        // it, because a lost record is rebuilt from the names in its spec.
+        for (grant, name) in record.grants.iter().zip(&names) {
             let true_name = cdi_name::of_grant(&record.uid, grant);
-            if !entries.contains_key(&true_name) {
-                entries.extend(entries.get(cdi_name).cloned().map(|edits| (true_name, edits)));
+            if !edits_by_name.contains_key(&true_name) {
+                let edits = edits_by_name.get(name).cloned();
+                edits_by_name.extend(edits.map(|edits| (true_name, edits)));
             }
         }
+        let spec = self.to_spec(record, edits_by_name);
+        Ok(BuiltSpec { hook_check: spec.check_hook(), spec, cdi_ids })
+    }
+
+    fn to_spec(&self, record: &Record, edits_by_name: BTreeMap<String, Edits>) -> Spec {
         let device = |(name, mut edits): (String, Edits)| {
             if edits == Edits::default() {
-                // A runtime voids a spec that has a device with no edits.
+                // A runtime rejects the whole spec if one of its devices has no edits.
                 edits.env.extend(self.guard_env().map(|(name, value)| (name.into(), value.into())));
             }
-            spec::Device { name, container_edits: self.translate(edits) }
+            spec::Device { name, container_edits: self.to_container_edits(edits) }
         };
-        let devices = entries.into_iter().map(device).collect();
-        let guards = self.guard_env().map(|(name, value)| format!("{name}={value}"));
-        let mut spec = Spec::new(devices, guards.collect());
+        let common_env = self.guard_env().map(|(name, value)| format!("{name}={value}")).collect();
+        let mut spec = Spec::new(edits_by_name.into_iter().map(device).collect(), common_env);
         spec.hook = Some(self.hook.clone());
         if let Some(pods) = record.pods.clone().filter(|_| self.hook.check().is_ok()) {
             let (claim, allocation) = (record.uid.clone(), record.allocation_digest());
             let guard = Guard { sockets: self.guard_sockets.clone(), claim, allocation, pods };
             let call = HookCall::new(HookCall::CHECK_CLAIM, &guard, &self.runtime_root);
-            spec.run_first(self.hook.inline_entry(call));
+            spec.add_common_hook(self.hook.inline_entry(call));
         }
-        Ok((spec, ids))
+        spec
     }
 
-    /// By CDI name: those of each grant, and those that the family's have in common.
+    /// The edits of each grant of one family, and those that the grants share, by CDI name.
     fn family_edits(
         &self,
         family: &dyn Family,
-        granted: &[(&Grant, &Device, &String)],
+        granted: &[GrantedDevice],
         record: &Record,
-    ) -> Result<Vec<(String, Edits)>> {
-        let (mut seen, mut devices) =
-            (BTreeSet::new(), Vec::from_iter(granted.iter().map(|(_, device, _)| *device)));
-        devices.retain(|device| seen.insert(&device.name));
-        let of_device = |(grant, device, _): &(&Grant, &Device, &String)| {
+    ) -> Result<Vec<(String, Edits)>, BuildError> {
+        let sums = ShareSums::of(record);
+        let mut of_grants = Vec::new();
+        for &GrantedDevice { grant, device, .. } in granted {
             let settings = env::of_settings(family, device, grant)?;
-            let edits = family.device_edits(&self.host, device).with_context(|| unusable(grant))?;
-            anyhow::Ok((settings, edits))
-        };
-        let of_devices = granted.iter().map(of_device).collect::<Result<Vec<_>>>()?;
+            let edits = (family.device_edits(&self.host, device))
+                .map_err(|cause| BuildError::Device { device: grant.device.clone(), cause })?;
+            of_grants.push(GrantEdits { edits, settings, share: sums.env(family, device, grant) });
+        }
+        let mut seen = BTreeSet::new();
+        let mut devices = Vec::from_iter(granted.iter().map(|granted| granted.device));
+        devices.retain(|device| seen.insert(&device.name));
         let mut shared = (family.shared_edits(&self.host, &devices))
-            .with_context(|| format!("the {} driver cannot be used", family.name()))?;
-        env::refuse_clash(&shared.env, &record.grants)?;
-        // The shared edits come last, and would win over a setting. So such a variable moves to
-        // each device, as the value for those without the setting.
-        let is_a_setting = |name: &String| of_devices.iter().any(|(set, _)| set.contains_key(name));
-        let defaults: env::Env = shared.env.extract_if(.., |name, _| is_a_setting(name)).collect();
+            .map_err(|cause| BuildError::Driver { family: family.name(), cause })?;
+        env::check_not_configured(&shared.env, &record.grants)?;
+        // The runtime applies the shared edits last, so they would win over a setting. A variable
+        // that any setting uses therefore moves to each device, as the default for those without.
+        let is_setting =
+            |name: &String| of_grants.iter().any(|of_grant| of_grant.settings.contains_key(name));
+        let defaults: Env = shared.env.extract_if(.., |name, _| is_setting(name)).collect();
 
-        let checks = Checks { family: family.name(), record };
+        let requests = granted.iter().map(|granted| granted.grant.request.as_str());
+        let mixed = mixed_requests(requests.zip(of_grants.iter().map(|of_grant| &of_grant.share)));
+        let checks = VariableChecks { family: family.name(), record };
         let mut all = Vec::new();
-        for ((grant, device, cdi_name), (settings, mut edits)) in granted.iter().zip(of_devices) {
+        for (&GrantedDevice { grant, device, name }, of_grant) in granted.iter().zip(of_grants) {
+            let GrantEdits { mut edits, settings, share } = of_grant;
             if grant.admin_access {
-                // An interface can be lent to only one pod, which must be the holder's.
+                // A network interface can be lent to only one pod, which must be the holder's.
                 edits.interfaces.clear();
             }
-            let (of_share, for_frameworks) = env::of_share(family, device, grant, record);
-            // The kubelet or the scheduler may answer one request with a share and a whole device.
-            // The pod's author could not have asked for anything else, so it must not be refused.
-            let is_mixed = granted.iter().any(|(other, its_device, _)| {
-                other.request == grant.request
-                    && env::of_share(family, its_device, other, record).1 != for_frameworks
-            });
-            let for_process = defaults.clone().into_iter().chain(for_frameworks).chain(settings);
-            let of_device = std::mem::take(&mut edits.env).into_iter().chain(of_share);
-            let scopes: [(_, env::Env); 2] =
-                [(Scope::Device, of_device.collect()), (Scope::Process, for_process.collect())];
+            let of_device = std::mem::take(&mut edits.env).into_iter().chain(share.of_device);
+            let of_process = defaults.clone().into_iter().chain(share.of_process).chain(settings);
+            let scopes: [(_, Env); 2] =
+                [(Scope::Device, of_device.collect()), (Scope::Process, of_process.collect())];
             for (scope, mut values) in scopes {
-                // What a claim or class sets by name is its author's choice.
-                values.retain(|name, _| !grant.config.env.contains_key(name));
-                if !(is_mixed && scope == Scope::Process) {
+                // A variable that the claim or its class sets by name is its author's choice.
+                values.retain(|variable, _| !grant.config.env.contains_key(variable));
+                if scope != Scope::Process || !mixed.contains(grant.request.as_str()) {
                     edits.checks.extend(checks.of(scope, &values, &[device]));
                 }
                 edits.env.extend(values);
             }
             edits.env.extend(grant.config.env.clone());
             edits.env.insert(env::device_variable(&device.name), device.id.clone());
-            all.push(((*cdi_name).clone(), edits));
+            all.push((name.to_owned(), edits));
         }
         shared.checks.extend(checks.of(Scope::Set, &shared.env, &devices));
         all.push((cdi_name::of_family(&record.uid, family.name()), shared));
         Ok(all)
     }
 
-    fn family(&self, name: &str) -> Result<&Arc<dyn Family>> {
-        self.families.named(name).with_context(|| format!("there is no family {name}"))
-    }
-
-    fn translate(&self, edits: Edits) -> ContainerEdits {
+    fn to_container_edits(&self, edits: Edits) -> ContainerEdits {
         let calls = edits.hook_calls(&self.runtime_root).into_iter();
         let hooks = calls.map(|call| self.hook.entry(call)).collect();
-        // The runtime makes the container a node of its own, which any of its users may open. The
-        // group is for runtimes that bind the host's node instead.
+        // The runtime makes the container a device node of its own, which any of its users may
+        // open. The groups are for runtimes that bind the host's node instead.
         let mut groups = BTreeSet::new();
         let nodes = edits.nodes.into_iter().map(|node| {
             let (host_path, number) = match node.source {
@@ -229,6 +237,51 @@ impl Builder {
     }
 }
 
-fn unusable(grant: &Grant) -> String {
-    format!("device {} cannot be used", grant.device)
+/// The name of the grant's family, and the device that its container gets.
+fn usable_device<'a>(
+    grant: &Grant,
+    inventory: &'a Inventory,
+) -> Result<(&'static str, &'a Device), BuildError> {
+    // No partition is made for admin access, which looks at the whole device instead.
+    let is_unmade = grant.admin_access && inventory.is_on_demand(&grant.device);
+    let name = if is_unmade { physical_name(&grant.device) } else { &grant.device };
+    let unusable = |cause| BuildError::Unusable { device: grant.device.clone(), cause };
+    inventory.usable(name).map_err(unusable)
+}
+
+/// The requests whose grants disagree on the variables of the process.
+///
+/// The kubelet or the scheduler may answer one request with a share and a whole device. The pod's
+/// author could not have asked for anything else, so the hook must not refuse the container.
+fn mixed_requests<'a, 'b>(
+    shares: impl Iterator<Item = (&'a str, &'b ShareEnv)>,
+) -> BTreeSet<&'a str> {
+    let (mut first_of_request, mut mixed) = (BTreeMap::new(), BTreeSet::new());
+    for (request, ShareEnv { of_process, .. }) in shares {
+        if *first_of_request.entry(request).or_insert(of_process) != of_process {
+            mixed.insert(request);
+        }
+    }
+    mixed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_mixed_only_if_its_own_grants_disagree() {
+        let of_process = [("X".into(), "0.5".into())].into();
+        let half = ShareEnv { of_process, ..ShareEnv::default() };
+        let whole = ShareEnv::default();
+        let shares = [
+            ("halves", &half),
+            ("both", &half),
+            ("whole", &whole),
+            ("halves", &half),
+            ("both", &half),
+            ("both", &whole),
+        ];
+        assert_eq!(mixed_requests(shares.into_iter()), ["both"].into());
+    }
 }

@@ -1,17 +1,26 @@
-//! The variables that tell a container what it has of one device.
+//! The environment variables that tell a container what it has of a device.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail};
-use polydra_model::{Device, Family, Scope, Share, Variables};
-
 use polydra_ledger::{Grant, Record};
+use polydra_model::{Device, Family, Scope, Share, Unsupported, Variables};
 
 pub type Env = BTreeMap<String, String>;
 
+/// How the name of every [`device_variable`] starts.
 pub const VARIABLE_PREFIX: &str = polydra_model::DEVICE_VARIABLE_PREFIX;
 
-/// Each device has a variable of its own, because a second claim would overwrite a list.
+/// Why a claim's opaque config cannot be turned into variables.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EnvError {
+    #[error("the opaque config does not suit device {device}: {cause}")]
+    Unsuited { device: String, cause: Unsupported },
+    #[error("the opaque config is invalid: env.{variable}: the driver sets this variable itself")]
+    Reserved { variable: String },
+}
+
+/// The variable that shows a container to have this device. Each device has a variable of its own,
+/// because a second claim would overwrite a list.
 pub fn device_variable(device: &str) -> String {
     variable_name(VARIABLE_PREFIX, device)
 }
@@ -20,68 +29,99 @@ fn variable_name(prefix: &str, device: &str) -> String {
     format!("{prefix}{}", device.to_uppercase().replace('-', "_"))
 }
 
-/// Our variables for this device, and the family's, which reach the whole process. A request may
-/// have several shares of one device, and is told their sum.
-pub fn of_share(
-    family: &dyn Family,
-    device: &Device,
-    grant: &Grant,
-    record: &Record,
-) -> (Env, Env) {
-    let Some(own) = grant.share.as_ref().filter(|_| !grant.admin_access) else {
-        return Default::default();
-    };
-    let together = record
-        .holding()
-        .filter(|other| (&other.device, &other.request) == (&grant.device, &grant.request));
-    let amounts = together.filter_map(|other| Some(other.share.as_ref()?.amount));
-    let share = Share { amount: amounts.fold(0, u64::saturating_add), ..own.clone() };
-    let mut env = Env::new();
-    // Rounded down, so that what siblings are told never adds up to more than the device.
-    let fraction = (share.fraction() * 1e6).floor() / 1e6;
-    env.insert(variable_name("POLYDRA_SHARE_", &device.name), fraction.to_string());
-    if let Some(bytes) = device.memory.bytes {
-        env.insert(
-            variable_name("POLYDRA_MEMORY_", &device.name),
-            share.of_memory(bytes).to_string(),
-        );
-    }
-    (env, family.sharing().map(|sharing| sharing.share_env(device, &share)).unwrap_or_default())
+/// The variables that describe a share. Both sets are empty for a whole device.
+#[derive(Default)]
+pub struct ShareEnv {
+    /// Our variables, which have the device in their names.
+    pub of_device: Env,
+    /// The family's variables, which frameworks read. They apply to the whole process.
+    pub of_process: Env,
 }
 
-pub fn of_settings(family: &dyn Family, device: &Device, grant: &Grant) -> Result<Env> {
+/// What each request of a record has of each device. A request may have several shares of one
+/// device, and its containers are told their sum.
+pub struct ShareSums<'a>(BTreeMap<RequestOnDevice<'a>, u64>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RequestOnDevice<'a> {
+    request: &'a str,
+    device: &'a str,
+}
+
+impl<'a> RequestOnDevice<'a> {
+    fn of(grant: &'a Grant) -> Self {
+        Self { request: &grant.request, device: &grant.device }
+    }
+}
+
+impl<'a> ShareSums<'a> {
+    pub fn of(record: &'a Record) -> Self {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for grant in record.holding() {
+            let Some(share) = &grant.share else { continue };
+            let sum = sums.entry(RequestOnDevice::of(grant)).or_default();
+            *sum = sum.saturating_add(share.amount);
+        }
+        Self(sums)
+    }
+
+    /// The variables for one of the record's grants.
+    pub fn env(&self, family: &dyn Family, device: &Device, grant: &'a Grant) -> ShareEnv {
+        let Some(share) = grant.share.as_ref().filter(|_| !grant.admin_access) else {
+            return ShareEnv::default();
+        };
+        let amount = self.0.get(&RequestOnDevice::of(grant)).copied().unwrap_or(share.amount);
+        let share = Share { amount, ..share.clone() };
+        // The fraction is rounded down, so that what the device's holders are told never adds up
+        // to more than the device.
+        let fraction = (share.fraction() * 1e6).floor() / 1e6;
+        let mut of_device = Env::new();
+        of_device.insert(variable_name("POLYDRA_SHARE_", &device.name), fraction.to_string());
+        if let Some(bytes) = device.memory.bytes {
+            let memory = share.of_memory(bytes).to_string();
+            of_device.insert(variable_name("POLYDRA_MEMORY_", &device.name), memory);
+        }
+        let of_process = family.sharing().map(|sharing| sharing.share_env(device, &share));
+        ShareEnv { of_device, of_process: of_process.unwrap_or_default() }
+    }
+}
+
+/// The variables through which the family applies the grant's settings.
+pub fn of_settings(family: &dyn Family, device: &Device, grant: &Grant) -> Result<Env, EnvError> {
+    let Some(tuning) = family.tuning() else { return Ok(Env::new()) };
     let settings = grant.config.settings.get(family.name()).filter(|_| !grant.admin_access);
-    let env = family.tuning().map_or(Ok(Default::default()), |tuning| {
-        tuning.settings_env(device, &settings.cloned().unwrap_or_default())
-    });
-    let env = env.map_err(|cause| {
-        anyhow!("the opaque config does not suit device {}: {cause}", device.name)
-    })?;
-    refuse_clash(&env, [grant])?;
+    let env = (tuning.settings_env(device, &settings.cloned().unwrap_or_default()))
+        .map_err(|cause| EnvError::Unsuited { device: device.name.clone(), cause })?;
+    check_not_configured(&env, [grant])?;
     Ok(env)
 }
 
-pub fn refuse_clash<'a>(ours: &Env, grants: impl IntoIterator<Item = &'a Grant>) -> Result<()> {
+/// Fails if the config of any of the grants sets one of our variables.
+pub fn check_not_configured<'a>(
+    ours: &Env,
+    grants: impl IntoIterator<Item = &'a Grant>,
+) -> Result<(), EnvError> {
     let mut configured = grants.into_iter().flat_map(|grant| grant.config.env.keys());
-    if let Some(name) = configured.find(|name| ours.contains_key(*name)) {
-        bail!("the opaque config is invalid: env.{name}: the driver sets this variable itself");
+    match configured.find(|name| ours.contains_key(*name)) {
+        Some(name) => Err(EnvError::Reserved { variable: name.clone() }),
+        None => Ok(()),
     }
-    Ok(())
 }
 
-/// Makes the checks that the hook runs on one claim's variables for one family.
-pub struct Checks<'a> {
+/// Makes the checks by which the hook finds that something else, such as a second claim, has
+/// overwritten the variables that one holder has for one family.
+pub struct VariableChecks<'a> {
     pub family: &'a str,
     pub record: &'a Record,
 }
 
-impl Checks<'_> {
-    /// `None` if there is no variable to check.
+impl VariableChecks<'_> {
+    /// Returns `None` if there is no variable to check.
     pub fn of(&self, scope: Scope, values: &Env, devices: &[&Device]) -> Option<Variables> {
-        // A device plugin's answer has no name.
         let Record { name, uid, .. } = self.record;
         (!values.is_empty()).then(|| Variables {
             values: values.clone(),
+            // An `Allocate` response has no name.
             claim: if name.is_empty() { uid } else { name }.clone(),
             family: self.family.into(),
             devices: devices.iter().map(|device| device.name.clone()).collect(),

@@ -1,4 +1,6 @@
-//! `polydra-hook`, which the runtime runs on the host.
+//! Installs `polydra-hook`, which the runtime runs on the host, and makes the entries that call it.
+//!
+//! Everything here blocks on the file system.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,13 +11,13 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, Result, ensure};
 use polydra_model::HookCall;
 use rustix::fs::Access;
+use serde::Serialize;
 
 use super::installed::{self, Installed};
-use super::spec::Hook;
 
 const NAME: &str = "polydra-hook";
 /// A runtime parses every spec again whenever one changes, so long arguments slow every prepare.
-const MOST_INLINE_BYTES: usize = 1024;
+const MAX_INLINE_BYTES: usize = 1024;
 
 /// The container runtime could not run the hook, so no device that needs it can be given.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,10 +25,10 @@ const MOST_INLINE_BYTES: usize = 1024;
     "{} cannot be run, and this device needs it; mount the kubelet's directory without noexec",
     .0.display()
 )]
-pub struct CannotRun(PathBuf);
+pub struct HookCannotRun(PathBuf);
 
-/// The content of the hook beside this program, once that has been seen to run. A damaged one would
-/// stop every container whose spec named it.
+/// Returns the content of the hook beside this program, after seeing that it runs. A damaged hook
+/// would stop every container whose spec named it.
 pub fn working_hook() -> Result<Vec<u8>> {
     let path = std::env::current_exe().context("cannot find this program")?.with_file_name(NAME);
     let program = fs::read(&path).with_context(|| {
@@ -43,11 +45,24 @@ pub fn working_hook() -> Result<Vec<u8>> {
     Ok(program)
 }
 
+/// An entry of the `hooks` in a CDI spec.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    pub hook_name: &'static str,
+    pub path: PathBuf,
+    pub args: Vec<String>,
+    pub env: [&'static str; 1],
+    pub timeout: u32,
+}
+
+/// The copy of the hook that this agent's specs name.
 #[derive(Debug)]
 pub struct InstalledHook {
     dir: PathBuf,
     program: Installed,
-    /// By their content. They list a driver's files, so all of its claims have the same ones.
+    /// The files that hold long arguments, by their content. An argument lists a driver's files, so
+    /// all claims on that driver share it.
     lists: Mutex<BTreeMap<String, Installed>>,
 }
 
@@ -58,17 +73,18 @@ impl InstalledHook {
         Ok(Self { dir: plugin_dir.into(), program, lists: Mutex::default() })
     }
 
-    /// The agent's mount of the directory has the flags of the host's, so it can tell.
-    pub fn check(&self) -> Result<(), CannotRun> {
+    /// Checks that the runtime could run the hook. The agent can tell, because its mount of the
+    /// directory has the same flags as the host's.
+    pub fn check(&self) -> Result<(), HookCannotRun> {
         let path = &self.program.path;
-        rustix::fs::access(path, Access::EXEC_OK).map_err(|_| CannotRun(path.clone()))
+        rustix::fs::access(path, Access::EXEC_OK).map_err(|_| HookCannotRun(path.clone()))
     }
 
-    /// For a call that many claims have in common. A long list of files goes into a file, unless
-    /// the disk refuses it.
+    /// Makes the entry for a call that many claims have in common. A long list of files is passed
+    /// in a file, unless that cannot be written.
     pub fn entry(&self, mut call: HookCall) -> Hook {
         if let [verb, json, _] = call.args.as_mut_slice()
-            && json.len() > MOST_INLINE_BYTES
+            && json.len() > MAX_INLINE_BYTES
             && [HookCall::CREATE_FILES, HookCall::LINK_LIBRARIES].contains(&verb.as_str())
             && let Ok(path) = self.file_with(json)
         {
@@ -77,9 +93,11 @@ impl InstalledHook {
         self.inline_entry(call)
     }
 
+    /// Makes an entry that has all its arguments in the spec.
     pub fn inline_entry(&self, call: HookCall) -> Hook {
         Hook {
-            // Only at this stage does a hook run as the host's root whatever the pod's user namespace.
+            // Only at this stage does a hook run as the host's root, whatever the pod's user
+            // namespace is.
             hook_name: "createRuntime",
             path: self.program.path.clone(),
             args: [NAME.into()].into_iter().chain(call.args).collect(),

@@ -1,7 +1,7 @@
 //! Files in the plugin directory that specs name: the hook, and its long lists.
 //!
-//! Each is named by its content. A spec therefore goes on naming the hook that knows its arguments,
-//! through an upgrade or a rollback.
+//! Each file is named by a digest of its content. A spec therefore goes on naming the hook that
+//! knows its arguments, through an upgrade or a rollback.
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -22,12 +22,14 @@ pub struct Installed {
 }
 
 impl Installed {
+    /// Writes the file in `dir` unless it is there already, and marks it as in use.
     pub fn new(dir: &Path, content: &[u8], extension: &str, mode: u32) -> Result<Self> {
         let digest: String =
             Sha256::digest(content).iter().take(8).map(|byte| format!("{byte:02x}")).collect();
         let path = dir.join(format!("{PREFIX}{digest}")).with_extension(extension);
         let install = || {
-            // Read under the lock, so that another agent's sweep cannot remove it afterwards.
+            // The file is locked before it is read, so that another agent's sweep cannot remove it
+            // afterwards.
             let current = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
             if fs::read(&path).is_ok_and(|stored| stored == content) {
                 return Ok(current?);
@@ -35,7 +37,7 @@ impl Installed {
             let mut new = tempfile::NamedTempFile::new_in(dir)?;
             new.write_all(content)?;
             new.as_file().set_permissions(Permissions::from_mode(mode))?;
-            // Closed first: a program that is open for writing cannot be run.
+            // The file is closed first, since a program that is open for writing cannot be run.
             let new = new.into_temp_path();
             let lock = File::open(&new)?;
             lock.lock_shared()?;
@@ -51,11 +53,12 @@ impl Installed {
 pub fn remove_unused(dir: &Path, cdi_dir: &Path) {
     for name in entry_names(dir).iter().filter(|name| name.starts_with(PREFIX)) {
         let Ok(file) = File::open(dir.join(name)) else { continue };
-        let may_name_it = |spec: String| {
+        // A spec that cannot be read may name the file.
+        let may_name_file = |spec: String| {
             fs::read_to_string(cdi_dir.join(spec)).ok().is_none_or(|text| text.contains(name))
         };
         let specs = || entry_names(cdi_dir).into_iter().filter(|spec| spec.ends_with(".json"));
-        if file.try_lock().is_ok() && !specs().any(may_name_it) {
+        if file.try_lock().is_ok() && !specs().any(may_name_file) {
             drop(fs::remove_file(dir.join(name)));
         }
     }

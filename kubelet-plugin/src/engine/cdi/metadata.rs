@@ -9,16 +9,20 @@ use std::path::{Path, PathBuf};
 use polydra_model::{DRIVER, Device, Value};
 use serde_json::{Value as Json, json};
 
+use super::selinux;
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
 use polydra_ledger::cdi_name;
 use polydra_ledger::{Grant, Record};
 
 const CONTAINER_DIR: &str = "/var/run/kubernetes.io/dra-device-attributes";
-/// A file has its object in each version, newest first, with the most attributes that the version
-/// lets a device have.
-const VERSIONS: [(&str, usize); 2] = [("v1beta1", 32), ("v1alpha1", usize::MAX)];
-/// What a slice has no room for. Where the file has none either, the last go first.
+/// A file has one line for each of these versions, newest first.
+const VERSIONS: [FormatVersion; 2] = [
+    FormatVersion { name: "v1beta1", max_attributes: 32 },
+    FormatVersion { name: "v1alpha1", max_attributes: usize::MAX },
+];
+/// The attributes that a ResourceSlice has no room for. If a version of the file has no room for
+/// all of them either, the last ones are left out.
 const EXTRA_ATTRIBUTES: [&str; 6] = [
     "product",
     "driverRelease",
@@ -28,23 +32,31 @@ const EXTRA_ATTRIBUTES: [&str; 6] = [
     "containerRuntimeVersion",
 ];
 
+struct FormatVersion {
+    name: &'static str,
+    /// How many attributes the version lets one device have.
+    max_attributes: usize,
+}
+
+/// The file of one request.
 #[derive(Clone, Debug)]
 pub struct Metadata {
     pub request: String,
     pub container_path: PathBuf,
-    /// The CDI devices that bring it.
-    pub carriers: Vec<String>,
+    /// The CDI names of the request's devices.
+    pub cdi_names: Vec<String>,
     object: Json,
 }
 
 impl Metadata {
-    /// None for a record that does not know its requests, such as a device plugin's.
+    /// The files of a claim's requests. A record without requests, such as that of an `Allocate`
+    /// response, has none.
     pub fn of_claim(record: &Record, inventory: &Inventory, node: &NodeFacts) -> Vec<Self> {
         let mut grants: Vec<_> = record.grants.iter().collect();
         grants
             .retain(|grant| is_label(&grant.request) && grant.config.metadata_file != Some(false));
         grants.sort_by_key(|grant| &grant.request);
-        let requests = grants.chunk_by(|a, b| a.request == b.request);
+        let requests = grants.chunk_by(|left, right| left.request == right.request);
         requests.filter_map(|grants| Self::of_request(record, grants, inventory, node)).collect()
     }
 
@@ -56,19 +68,24 @@ impl Metadata {
     ) -> Option<Self> {
         let Grant { request, subrequest, .. } = grants.first()?;
         let device = |grant: &&Grant| {
-            let attributes = attributes(inventory.usable(&grant.device).ok()?.1, node);
+            let (_, device) = inventory.usable(&grant.device).ok()?;
+            let attributes = attributes(device, node);
             let (pool, name) = (&node.owner.name, grant.allocated_name());
             Some(json!({"driver": DRIVER, "pool": pool, "name": name, "attributes": attributes}))
+        };
+        let full_request = match subrequest {
+            Some(subrequest) => format!("{request}/{subrequest}"),
+            None => request.clone(),
         };
         let mut object = json!({
             "kind": "DeviceMetadata",
             "metadata": {"name": record.name, "namespace": record.namespace, "uid": record.uid},
             "requests": [{
-                "name": subrequest.as_ref().map_or(request.clone(), |sub| format!("{request}/{sub}")),
+                "name": full_request,
                 "devices": grants.iter().map(device).collect::<Option<Vec<_>>>()?,
             }],
         });
-        // It comes from an annotation, which a tenant can write.
+        // The name becomes part of a path, and comes from an annotation that a tenant can write.
         let claim = match record.pod_claim_name.as_ref().filter(|name| is_label(name)) {
             Some(name) => {
                 object.as_object_mut()?.insert("podClaimName".into(), json!(name));
@@ -77,17 +94,18 @@ impl Metadata {
             None => format!("resourceclaims/{}", record.name),
         };
         let named = record.grants.iter().zip(cdi_name::of_grants(record));
-        let carriers = named.filter(|(grant, _)| grants.contains(grant));
+        let of_request = named.filter(|(grant, _)| grants.contains(grant));
         Some(Self {
             request: request.clone(),
             container_path: format!("{CONTAINER_DIR}/{claim}/{request}/{DRIVER}-metadata.json")
                 .into(),
-            carriers: carriers.map(|(_, cdi_name)| cdi_name).collect(),
+            cdi_names: of_request.map(|(_, name)| name).collect(),
             object,
         })
     }
 
-    /// A change makes a new file, so a running container keeps the facts that it started with.
+    /// Writes the file unless it is current. A change makes a new file with the next generation, so
+    /// a running container keeps the facts that it started with.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let current = fs::read(path).unwrap_or_default();
         let first = serde_json::Deserializer::from_slice(&current).into_iter::<Json>().next();
@@ -97,18 +115,18 @@ impl Metadata {
         if !current.is_empty() && current == self.content(generation).as_bytes() {
             return Ok(());
         }
-        // Each rename here makes the runtime read every spec again, and nothing mounts a file yet
-        // that is not there.
+        // The first version is written in place. Nothing can have mounted it yet, and each rename
+        // in this directory makes the runtime read every spec again.
         let is_first = !path.try_exists()?;
         let new = if is_first { path.to_owned() } else { path.with_extension("tmp") };
         fs::write(&new, self.content(generation.saturating_add(1)))?;
         fs::set_permissions(&new, Permissions::from_mode(0o644))?;
-        crate::engine::selinux::share_with_containers(&new)?;
+        selinux::share_with_containers(&new)?;
         if is_first { Ok(()) } else { fs::rename(new, path) }
     }
 
     fn content(&self, generation: u64) -> String {
-        let line = |(version, most_attributes)| {
+        let line = |FormatVersion { name: version, max_attributes }| {
             let mut object = self.object.clone();
             if let Some(Json::Object(metadata)) = object.get_mut("metadata") {
                 metadata.insert("generation".into(), generation.into());
@@ -122,7 +140,7 @@ impl Metadata {
             let devices = object.pointer_mut("/requests/0/devices").and_then(Json::as_array_mut);
             for device in devices.into_iter().flatten() {
                 if let Some(Json::Object(attributes)) = device.get_mut("attributes") {
-                    let excess = attributes.len().saturating_sub(most_attributes);
+                    let excess = attributes.len().saturating_sub(max_attributes);
                     for name in EXTRA_ATTRIBUTES.iter().rev().take(excess) {
                         attributes.remove(*name);
                     }
@@ -135,10 +153,11 @@ impl Metadata {
 }
 
 fn is_label(text: &str) -> bool {
-    (1..=63).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
-/// Those of its slice, and what a slice has no room for.
+/// The device's attributes in its ResourceSlice, and the [`EXTRA_ATTRIBUTES`].
 fn attributes(device: &Device, node: &NodeFacts) -> Json {
     let extra_values = [
         &device.product,
@@ -171,7 +190,7 @@ mod tests {
         spec.metadata = vec![Metadata {
             request: "r".into(),
             container_path: "/facts".into(),
-            carriers: vec!["gpu".into()],
+            cdi_names: vec!["gpu".into()],
             object: json!({"metadata": {}, "requests": firmware}),
         }];
         spec

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use polydra_model::{Files, HookCall, Libraries};
 use serde::Serialize;
 
-use super::Metadata;
-use super::hook::{CannotRun, InstalledHook};
+use super::hook::{Hook, HookCannotRun, InstalledHook};
+use super::metadata::Metadata;
 use polydra_ledger::cdi_name::KIND;
 
 #[derive(Clone, Debug, Serialize)]
@@ -17,10 +17,10 @@ pub struct Spec {
     kind: String,
     devices: Vec<Device>,
     container_edits: ContainerEdits,
-    /// Files to mount, once they have been written.
+    /// The device metadata files, which are mounted once they have been written.
     #[serde(skip)]
     pub metadata: Vec<Metadata>,
-    /// What mounts them.
+    /// The hook that the edits name. It also mounts the metadata files.
     #[serde(skip)]
     pub hook: Option<Arc<InstalledHook>>,
 }
@@ -45,12 +45,14 @@ pub struct ContainerEdits {
     pub hooks: Vec<Hook>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub additional_gids: Vec<u32>,
-    /// What the hooks make, for a runtime that will not run them.
+    /// The files and libraries that the hooks would set up. A device plugin mounts them instead if
+    /// the runtime does not use CDI.
     #[serde(skip)]
     pub by_hooks: Vec<Arc<(Files, Vec<Libraries>)>>,
 }
 
-/// Unless they are given, the runtime reads the device's numbers from the host each time it creates a container.
+/// Without a `number`, the runtime reads the device's numbers from the host each time that it
+/// creates a container.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceNode {
@@ -89,18 +91,9 @@ impl Mount {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Hook {
-    pub hook_name: &'static str,
-    pub path: PathBuf,
-    pub args: Vec<String>,
-    pub env: [&'static str; 1],
-    pub timeout: u32,
-}
-
 impl Spec {
-    /// Declares the lowest version that fits, since a runtime voids a file newer than it knows.
+    /// The spec declares the lowest CDI version that fits, since a runtime rejects a file whose
+    /// version is newer than it knows.
     pub fn new(devices: Vec<Device>, common_env: Vec<String>) -> Self {
         let any = |uses: fn(&ContainerEdits) -> bool| {
             devices.iter().any(|device| uses(&device.container_edits))
@@ -133,16 +126,18 @@ impl Spec {
         }
     }
 
-    /// It runs once for a container, whichever of the devices that has, and before their own hooks.
-    pub(super) fn run_first(&mut self, hook: Hook) {
+    /// Adds a hook that runs once for a container with any of the devices, before their own hooks.
+    pub(super) fn add_common_hook(&mut self, hook: Hook) {
         self.container_edits.hooks.push(hook);
     }
 
-    /// The hook mounts it where it can be run, since a read-only volume in the way of the runtime's
-    /// own mount would stop the container. A request's devices come together, so one carries it.
+    /// Mounts a metadata file. A request's devices always come together, so only one gets the mount.
+    ///
+    /// Our hook makes the mount if it can be run, because a read-only volume in the way of the
+    /// runtime's own mount would stop the container.
     pub(super) fn mount(&mut self, file: &Metadata, host_path: &Path) {
-        let carrier = self.devices.iter_mut().find(|device| file.carriers.contains(&device.name));
-        let Some(Device { container_edits: edits, .. }) = carrier else { return };
+        let device = self.devices.iter_mut().find(|device| file.cdi_names.contains(&device.name));
+        let Some(Device { container_edits: edits, .. }) = device else { return };
         let (container_path, host_path) = (file.container_path.clone(), host_path.to_owned());
         let run_mounts = [(container_path.clone(), host_path.clone())].into();
         let files = Files { run_mounts, ..Files::default() };
@@ -153,18 +148,18 @@ impl Spec {
         }
     }
 
-    /// Fails if a device needs the hook, and the runtime could not run it.
-    pub fn check_hook(&self) -> Result<(), CannotRun> {
+    /// Fails if a device needs the hook, and the runtime could not run it. This blocks.
+    pub(super) fn check_hook(&self) -> Result<(), HookCannotRun> {
         let needs_it = self.devices.iter().any(|device| !device.container_edits.hooks.is_empty());
         self.hook.as_ref().filter(|_| needs_it).map_or(Ok(()), |hook| hook.check())
     }
 
-    /// Under another's kind, whose names may need a later version than ours do.
+    /// The same spec under another vendor's kind, whose names may need CDI 0.6.0.
     pub fn of_kind(self, kind: &str) -> Self {
         Self { kind: kind.into(), cdi_version: self.cdi_version.max("0.6.0"), ..self }
     }
 
-    /// What a container gets that names every device.
+    /// All that a container gets if it names every device of the spec.
     pub fn all_edits(&self) -> ContainerEdits {
         let mut all = self.container_edits.clone();
         for Device { container_edits: edits, .. } in self.devices.clone() {

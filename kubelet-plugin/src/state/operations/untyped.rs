@@ -11,6 +11,9 @@ use polydra_ledger::LedgerError;
 impl Failure for anyhow::Error {
     fn reason(&self) -> FailureReason {
         use FailureReason::{Api, Config, Held, Host, Ledger, Refused, Timeout};
+        if let Some(error) = self.downcast_ref::<crate::engine::EngineError>() {
+            return error.reason();
+        }
         let of_cause = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
             Some(LedgerError::Conflict(_)) => Some(Held),
             Some(_) => Some(Ledger),

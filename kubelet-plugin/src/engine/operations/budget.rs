@@ -1,21 +1,23 @@
+//! The time that one call of the kubelet may take.
+//!
 //! The kubelet gives up on a call after 45 seconds, and its event then says only that. Our own
-//! deadline comes first, however many devices a claim has and however its waits add up.
+//! deadline comes first, however many devices a claim has and however its waits add up. Each single
+//! wait has a shorter deadline too, so that the pod's event can name the step that hangs.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use tokio::time::timeout;
+
+use crate::engine::error::{EngineError, Result};
 
 const BUDGET: Duration = Duration::from_secs(40);
 
-/// What the work has stored by then stands, and the kubelet's next call goes on from there.
-pub async fn keep<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(BUDGET, work).await.with_context(|| {
-        format!(
-            "the API server, the ledger and the devices together took more than {} s",
-            BUDGET.as_secs()
-        )
-    })?
+/// Cancels `work` when the budget is spent. What it has stored by then stands, and the kubelet's
+/// next call goes on from there.
+pub async fn within_budget<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(BUDGET, work)
+        .await
+        .map_err(|cause| EngineError::OverBudget { budget: BUDGET, cause })?
 }
 
 #[cfg(test)]
@@ -33,7 +35,7 @@ mod tests {
             }
             Ok(())
         };
-        let error = keep(steps).await.unwrap_err();
+        let error = within_budget(steps).await.unwrap_err();
         assert!(error.to_string().contains("took more than 40 s"), "{error}");
         assert!(started.elapsed() < Duration::from_secs(45));
     }

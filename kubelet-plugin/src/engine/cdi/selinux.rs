@@ -8,9 +8,11 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use rustix::io::Errno;
 
 const ATTRIBUTE: &str = "security.selinux";
-/// With no category, a container of any level may read it. Only its own containers have it mounted.
+/// This label has no category, so a container of any level may read the file. That is safe, since
+/// only the holder's containers have the file mounted.
 const SHARED: &[u8] = b"system_u:object_r:container_file_t:s0\0";
 
+/// Relabels the file if it has an SELinux label.
 pub fn share_with_containers(path: &Path) -> io::Result<()> {
     let has_label = getxattr(path, ATTRIBUTE, &mut [0_u8; 0]);
     match has_label.and_then(|_| setxattr(path, ATTRIBUTE, SHARED, XattrFlags::REPLACE)) {

@@ -1,0 +1,130 @@
+//! The engine's parts, and the building of a spec, which every operation needs.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use polydra_ledger::{Ledger, Record};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use crate::args::Args;
+use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
+use crate::engine::error::Result;
+use crate::engine::partitions::Reconciler;
+use crate::engine::runtime::Runtime;
+use crate::state::checks::Checks;
+use crate::state::claim_statuses::ClaimStatuses;
+use crate::state::dra_api::DraApi;
+use crate::state::inventory::Inventory;
+use crate::state::sources::Sources;
+
+const BUILD_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What an [`Engine`] is made of.
+pub struct EngineParts {
+    pub dra: DraApi,
+    pub sources: Sources,
+    pub ledger: Arc<Ledger>,
+    pub builder: Builder,
+    pub partitions: Reconciler,
+    pub runtime: Arc<Runtime>,
+    pub checks: Arc<Checks>,
+    pub claim_statuses: ClaimStatuses,
+}
+
+/// Grants, releases and repairs what the ledger's holders have.
+///
+/// - DRA calls [`prepare`](Self::prepare) and [`unprepare`](Self::unprepare).
+/// - A device plugin calls [`set_up`](Self::set_up) and then
+///   [`grant_response`](Self::grant_response).
+/// - [`keep_repaired`](Self::keep_repaired), [`keep_checked`](Self::keep_checked) and
+///   [`answer_hooks`](Self::answer_hooks) run as tasks.
+///
+/// Any number of operations may run at once, in this process and in another. The ledger's lock and
+/// each device's lock put them in order.
+pub struct Engine {
+    pub(super) dra: DraApi,
+    pub(super) sources: Sources,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) builder: Arc<Builder>,
+    pub(super) specs: SpecDir,
+    pub(super) partitions: Reconciler,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) checks: Arc<Checks>,
+    pub(super) claim_statuses: ClaimStatuses,
+    /// Whether containers may get the device metadata file.
+    pub(super) device_metadata: bool,
+    /// The builds that outlasted their deadline, by their devices. A pointer is alive for as long
+    /// as its build's thread is.
+    hung_builds: Mutex<BTreeMap<Vec<String>, Weak<()>>>,
+}
+
+impl Engine {
+    pub fn new(args: &Args, parts: EngineParts) -> Self {
+        Self {
+            dra: parts.dra,
+            sources: parts.sources,
+            ledger: parts.ledger,
+            builder: Arc::new(parts.builder),
+            specs: SpecDir::new(args.cdi_dir.clone()),
+            partitions: parts.partitions,
+            runtime: parts.runtime,
+            checks: parts.checks,
+            claim_statuses: parts.claim_statuses,
+            device_metadata: args.device_metadata,
+            hung_builds: Mutex::default(),
+        }
+    }
+
+    /// What a container gets that already holds these whole devices. Nothing is granted or stored.
+    pub async fn edits_for_holder(&self, devices: &[String]) -> Result<ContainerEdits> {
+        let inventory = self.sources.inventory.borrow().for_holders();
+        let built = self.build(&Record::of_allocate_response(devices), inventory).await?;
+        Ok(built.spec.all_edits())
+    }
+
+    /// Builds a record's spec on another thread.
+    ///
+    /// A thread that hangs on a device cannot be ended. So that retries do not use up every thread,
+    /// the same devices are refused until it returns.
+    pub(super) async fn build(
+        &self,
+        record: &Record,
+        inventory: Inventory,
+    ) -> Result<BuiltSpec, BuildError> {
+        let devices: Vec<_> = record.grants.iter().map(|grant| grant.device.clone()).collect();
+        let is_running = |thread: &Weak<()>| thread.strong_count() > 0;
+        if self.hung_builds.lock().await.get(&devices).is_some_and(is_running) {
+            return Err(BuildError::Hung { devices });
+        }
+        let (builder, record) = (self.builder.clone(), record.clone());
+        let node = self.sources.node.borrow().clone();
+        let with_metadata = self.device_metadata && record.with_metadata;
+        let running = Arc::new(());
+        let thread = Arc::downgrade(&running);
+        let build = spawn_blocking(move || {
+            let _running = running;
+            let mut built = builder.build(&record, &inventory)?;
+            if with_metadata {
+                built.spec.metadata = Metadata::of_claim(&record, &inventory, &node);
+            }
+            Ok(built)
+        });
+        let Ok(built) = timeout(BUILD_DEADLINE, build).await else {
+            self.hung_builds.lock().await.insert(devices.clone(), thread);
+            return Err(BuildError::Hung { devices });
+        };
+        built?
+    }
+
+    pub(super) fn node_name(&self) -> String {
+        self.sources.node.borrow().owner.name.clone()
+    }
+}
+
+/// Whether the first discovery of any of the record's devices has yet to end.
+pub fn is_undecided(inventory: &Inventory, record: &Record) -> bool {
+    record.grants.iter().any(|grant| inventory.is_undecided_on(&grant.device))
+}

@@ -1,0 +1,13 @@
+//! [`Engine`] and its operations, one to a file.
+
+mod budget;
+mod engine;
+mod grant;
+mod guard;
+mod prepare;
+mod readiness;
+mod reallocation;
+mod repair;
+
+pub use engine::{Engine, EngineParts};
+pub use prepare::PreparedDevice;

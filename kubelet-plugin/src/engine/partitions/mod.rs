@@ -1,0 +1,16 @@
+//! Keeps the partitions and the device-wide settings of the hardware as the ledger says.
+//!
+//! ```text
+//! prepare, unprepare, background ─► the device's lock ─► ledger ─► DesiredState
+//!                                                   ─► the family's Partitioning ─► its Journal
+//! ```
+//!
+//! The desired state is worked out anew under the lock each time, so any caller may finish what
+//! another left undone. The family writes its intent to the journal before it changes the hardware.
+
+mod background;
+mod desired;
+mod layouts;
+mod reconciler;
+
+pub use reconciler::{PartitionError, Reconciler, journal};
