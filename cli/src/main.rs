@@ -3,6 +3,7 @@
 mod accept;
 mod capture;
 mod catalog;
+mod cel;
 mod claim;
 mod cluster;
 mod completion;
@@ -18,7 +19,6 @@ mod output;
 mod quota;
 mod terminal;
 mod verify;
-mod wire;
 
 use std::io;
 use std::process::ExitCode;
@@ -77,7 +77,7 @@ fn run() -> anyhow::Result<()> {
         Command::Devices(args) => block_on(fleet::devices::run(&args)),
         Command::Usage(args) => block_on(fleet::usage::run(&args)),
         Command::Top(args) => block_on(fleet::top::run(&args)),
-        Command::Topology(args) => block_on(fleet::topology::run(args)),
+        Command::Topology(args) => block_on(fleet::topology::run(&args)),
         Command::Doctor(args) => block_on(fleet::doctor::run(&args)),
         Command::Explain(args) => block_on(explain::run(&args)),
         Command::Discover(args) => discover::run(&args),

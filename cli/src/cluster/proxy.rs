@@ -47,7 +47,8 @@ fn is_loopback(server: &Uri) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// The matcher knows domains, addresses and ranges. kubectl also takes `*.`, a port and a lone `*`.
+/// Whether `NO_PROXY` lists the server. hyper's matcher knows domains, addresses and ranges.
+/// kubectl also takes a leading `*.`, a port and a lone `*`, so those are handled here.
 fn is_listed(server: &Uri, no_proxy: &str) -> bool {
     let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };
     let port = format!(":{}", server.port_u16().unwrap_or(usual_port));
@@ -60,7 +61,7 @@ fn is_listed(server: &Uri, no_proxy: &str) -> bool {
     entries.into_iter().any(|entry| entry == "*") || matcher.intercept(server).is_none()
 }
 
-/// Drops the entries of `NO_PROXY` that name no host, such as the empty one after a last comma.
+/// Drops the entries of `NO_PROXY` that name no host, such as the empty one after a final comma.
 /// kubectl passes over them, but kube refuses to load a kubeconfig at all.
 ///
 /// # Safety
@@ -89,8 +90,9 @@ mod tests {
     use super::*;
 
     fn chosen(server: &str, variables: &[(&str, &str)]) -> Option<String> {
-        let variable =
-            |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
+        let variable = |name: &str| {
+            variables.iter().find_map(|&(key, value)| (key == name).then(|| value.into()))
+        };
         choose(None, &server.parse().unwrap(), variable).unwrap().map(|proxy| proxy.to_string())
     }
 

@@ -1,39 +1,22 @@
 //! `polydra explain`: why a pod or a claim waits, or what it got.
 //!
 //! ```text
-//! subject ─┬─► started ─────────────────────────────────────────────┬─► report ─► render
-//!          └─► waiting ─► survey ─► fleet, held ─► need (cel) ─► fit ─┘
-//!                                                  (search; funnel, blockers, nearest)
+//! input ─┬─► started ────────────────────────────────────────────┬─► report ─► render
+//!        └─► waiting ─► diagnosis ─► allocator ─► inventory ─────┘
 //! ```
 //!
-//! Only `subject` and `survey` call the cluster, and they only read.
+//! - [`input`] reads the pod or claim and the cluster. Nothing else calls the API server.
+//! - [`inventory`] holds every driver's devices by node, and what claims have taken of them.
+//! - [`allocator`] repeats the scheduler's search for devices, with its known faults.
+//! - [`diagnosis`] says why a search fails, who is in the way, and what would fit instead.
 
-mod amount;
-mod analysis;
-mod blockers;
-mod capacity;
-mod cel;
-mod choice;
-mod extended;
-mod fit;
-mod fleet;
-mod funnel;
-mod held;
-mod membership;
-mod nearest;
-mod need;
-mod objects;
-mod outcome;
-mod placement;
-mod reader;
+mod allocator;
+mod diagnosis;
+mod input;
+mod inventory;
 mod render;
 mod report;
-mod search;
-mod stages;
 mod started;
-mod subject;
-mod survey;
-mod unserved;
 mod waiting;
 
 use std::mem::ManuallyDrop;
@@ -41,11 +24,8 @@ use std::mem::ManuallyDrop;
 use anyhow::Result;
 use kube::ResourceExt;
 
-pub use self::membership::membership;
-use self::reader::Reader;
+use self::input::{ClusterState, Reader, Subject, Target};
 use self::report::Report;
-use self::subject::{Subject, Target};
-use self::survey::Survey;
 use crate::{cluster, flags};
 
 #[derive(clap::Args)]
@@ -73,15 +53,15 @@ pub async fn run(args: &Args) -> Result<()> {
         namespace: reader.namespace.into(),
         name: args.target.name.clone(),
         pod: subject.pod.as_ref().map(ResourceExt::name_any),
+        allocations: started::allocations(&subject),
         ..Report::default()
     };
-    started::list_allocations(&subject, &mut report);
     if subject.is_placed() {
         started::explain(&subject, &mut report);
     } else {
-        // Freeing it piece by piece would only delay the exit.
-        let survey = ManuallyDrop::new(Survey::read(&reader, &subject).await?);
-        waiting::explain(&subject, &survey, &mut report);
+        // Freeing a large cluster's objects one by one would only delay the exit.
+        let cluster = ManuallyDrop::new(ClusterState::read(&reader, &subject).await?);
+        waiting::explain(&subject, &cluster, &mut report);
     }
     report.missing = reader.forbidden();
     args.output.print(&report, |is_wide| render::text(&report, is_wide))

@@ -1,10 +1,17 @@
-//! The answer. Its JSON and YAML are a public contract.
+//! The answer of `explain`. Its JSON and YAML are a public contract.
 
 use std::collections::BTreeMap;
 
 use polydra_api::classes::record::Record;
 use serde::Serialize;
 
+/// The name of a funnel's first step.
+pub const ALL_DEVICES: &str = "all devices";
+/// The name of the step that applies the node filters.
+pub const ON_USABLE_NODE: &str = "on a node that the pod may use";
+
+/// Why a pod waits, or how far it has come. The order matters: of two steps of a funnel the later
+/// has the greater cause, and every cause from `Fits` on means that nothing is wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Cause {
     // The steps of a funnel, in order.
@@ -18,7 +25,7 @@ pub enum Cause {
     InUse,
     NodeFilter,
     Constraint,
-    // Its other reasons to wait.
+    // The other reasons to wait.
     Conflict,
     MissingClass,
     SelectorError,
@@ -53,15 +60,15 @@ pub struct Report {
     pub name: String,
     /// The pod that was explained; for a claim, one that uses it.
     pub pod: Option<String>,
-    /// That of the first finding.
+    /// The cause of the first finding.
     pub cause: Cause,
-    /// Whether the scheduler can find devices for it on a node that it may use; `None` if unknown.
+    /// Whether the scheduler can find devices on a node that the pod may use; `None` if unknown.
     pub fits: Option<bool>,
     pub findings: Vec<Finding>,
     pub funnels: Vec<Funnel>,
     pub in_the_way: Vec<Blocker>,
     pub nearest: Vec<Nearest>,
-    /// The scheduler's last word.
+    /// The scheduler's latest message about the pod.
     pub scheduler: Option<String>,
     pub allocations: Vec<Allocation>,
     pub records: Vec<Record>,
@@ -76,12 +83,13 @@ pub struct Finding {
     pub message: String,
 }
 
+/// How many devices are left for one request after each test.
 #[derive(Debug, Serialize)]
 pub struct Funnel {
     /// Empty for an extended resource, which `request` then names.
     pub claim: String,
     pub request: String,
-    /// `None` for all that match.
+    /// `None` asks for all devices that match.
     pub count: Option<usize>,
     pub steps: Vec<Step>,
 }
@@ -99,6 +107,7 @@ pub struct Step {
     pub detail: String,
 }
 
+/// A claim or a pod whose end would help to make room.
 #[derive(Debug, Serialize)]
 pub struct Blocker {
     pub node: String,
@@ -109,6 +118,7 @@ pub struct Blocker {
     pub devices: Vec<String>,
 }
 
+/// A change to one request with which the pod would fit now.
 #[derive(Debug, Serialize)]
 pub struct Nearest {
     pub claim: String,
@@ -130,7 +140,8 @@ pub struct Allocation {
 }
 
 impl Report {
-    pub fn find(&mut self, cause: Cause, message: impl Into<String>) {
+    /// Adds a finding. The first one gives the report its cause.
+    pub fn add(&mut self, cause: Cause, message: impl Into<String>) {
         if self.findings.is_empty() {
             self.cause = cause;
         }
@@ -138,11 +149,12 @@ impl Report {
     }
 
     pub fn has(&self, cause: Cause) -> bool {
-        self.findings.iter().any(|own| own.cause == cause)
+        self.findings.iter().any(|finding| finding.cause == cause)
     }
 }
 
-pub fn subject(claim: &str, request: &str) -> String {
+/// Names a request, or the extended resource if there is no claim.
+pub fn describe_request(claim: &str, request: &str) -> String {
     match claim {
         "" => format!("resource {request}"),
         claim => format!("request {request} of claim {claim}"),
@@ -150,23 +162,21 @@ pub fn subject(claim: &str, request: &str) -> String {
 }
 
 impl Funnel {
+    /// The finding for the step that fails, if one does.
     pub fn failure(&self) -> Option<Finding> {
-        let (step, cause) = self.steps.iter().find_map(|own| Some((own, own.failed?)))?;
-        let (subject, name, most) =
-            (subject(&self.claim, &self.request), &step.name, step.most_on_one_node);
+        let (step, cause) = self.steps.iter().find_map(|step| Some((step, step.failed?)))?;
+        let request = describe_request(&self.claim, &self.request);
+        let (name, most) = (&step.name, step.most_on_one_node);
         let what = match (self.count, most) {
             (_, 0) => "finds no device".into(),
             (Some(count), _) => format!("needs {count} devices, but no node has more than {most}"),
             (None, _) => "needs all of a node's matching devices, but not all are".into(),
         };
-        let name = if name == ALL { "at all" } else { name };
+        let name = if name == ALL_DEVICES { "at all" } else { name };
         let detail = if step.detail.is_empty() { "" } else { ": " };
-        Some(Finding { cause, message: format!("{subject} {what} {name}{detail}{}", step.detail) })
+        Some(Finding { cause, message: format!("{request} {what} {name}{detail}{}", step.detail) })
     }
 }
-
-/// The first step of a funnel.
-pub const ALL: &str = "all devices";
 
 /// The commonest few reasons, each with how often it was given.
 pub fn tally(reasons: impl Iterator<Item = String>) -> String {
@@ -176,11 +186,12 @@ pub fn tally(reasons: impl Iterator<Item = String>) -> String {
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
     let shown = counts.iter().take(SHOWN).map(|(reason, count)| format!("for {count}, {reason}"));
-    let others = counts.iter().skip(SHOWN).map(|own| own.1).reduce(|a, b| a + b);
+    let others =
+        counts.iter().skip(SHOWN).map(|(_, count)| *count).reduce(|sum, count| sum + count);
     Vec::from_iter(shown.chain(others.map(|count| format!("and {count} more")))).join("; ")
 }
 
-/// Such as `a and 2 more`.
+/// Shortens a list of names to a form such as `a and 2 more`.
 pub fn first_and_more(names: &[String]) -> String {
     match names {
         [first, others @ ..] if !others.is_empty() => format!("{first} and {} more", others.len()),

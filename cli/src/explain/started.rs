@@ -1,101 +1,121 @@
-//! A pod that has its node, or a claim that has its devices.
+//! Explains a pod that has its node, or a claim that has its devices.
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use kube::ResourceExt;
-use polydra_api::classes::record::{ANNOTATION, DeviceRecord, Record};
+use polydra_api::classes::record::{ANNOTATION, DeviceRecord, Facts, Record};
+use polydra_kubernetes::objects::{AllocatedDevice, Quantities};
 use polydra_model::DRIVER;
+use serde::Deserialize;
 
-use super::extended::requested;
-use super::objects::Allocated;
+use super::input::{Claim, PodClaim, Subject, phase};
 use super::report::{Allocation, Cause, Report};
-use super::subject::{Subject, Wanted, phase};
 
-pub fn list_allocations(subject: &Subject, report: &mut Report) {
-    for wanted in &subject.claims {
-        let results = wanted.allocated().into_iter().flat_map(|own| own.1.results());
-        report.allocations.extend(results.map(|own| Allocation {
-            claim: wanted.name.clone(),
-            request: own.request.clone(),
-            driver: own.driver.clone(),
-            pool: own.pool.clone(),
-            device: own.device.clone(),
-            share: own.consumed_capacity.iter().map(|(k, v)| (k.clone(), v.to_string())).collect(),
-        }));
+/// The devices that the subject's claims have so far.
+pub fn allocations(subject: &Subject) -> Vec<Allocation> {
+    let mut allocations = Vec::new();
+    for claim in &subject.claims {
+        for result in claim.allocated().into_iter().flat_map(Claim::results) {
+            let Quantities(share) = result.consumed_capacity.clone().into();
+            allocations.push(Allocation {
+                claim: claim.name.clone(),
+                request: result.request.clone(),
+                driver: result.driver.clone(),
+                pool: result.pool.clone(),
+                device: result.device.clone(),
+                share: share.into_iter().map(|(name, size)| (name, size.to_string())).collect(),
+            });
+        }
     }
+    allocations
 }
 
 pub fn explain(subject: &Subject, report: &mut Report) {
-    let is_allocated = subject.claims.iter().all(|own| own.allocated().is_some());
+    let is_allocated = subject.claims.iter().all(|claim| claim.allocated().is_some());
     report.fits = is_allocated.then_some(true);
     let Some(pod) = &subject.pod else {
-        return report.find(Cause::Allocated, "it has its devices, and no pod that you can see");
+        return report.add(Cause::Allocated, "it has its devices, and no pod that you can see");
     };
-    let node = subject.spec().and_then(|own| own.node_name.as_deref()).unwrap_or("no node");
+    add_progress(subject, pod, report);
+    for ContainerStatus { name, state, .. } in container_statuses(pod) {
+        if let Some(waiting) = state.as_ref().and_then(|state| state.waiting.as_ref())
+            && let (Some(reason), Some(message)) = (&waiting.reason, &waiting.message)
+        {
+            report.notes.push(format!("{name} waits: {reason}: {message}"));
+        }
+    }
+    let record = |status| recorded(subject, status).or_else(|| rebuilt(subject, pod, status));
+    report.records = container_statuses(pod).filter_map(record).collect();
+    if !subject.wants_devices() {
+        report.notes.push("it asks for no device".into());
+    } else if subject.claims.is_empty() {
+        let note = "a pod with no claim has no record; polydra devices shows what it holds";
+        report.notes.push(note.into());
+    }
+}
+
+/// Says how far the pod has come on its node.
+fn add_progress(subject: &Subject, pod: &Pod, report: &mut Report) {
+    let node = subject.spec().and_then(|spec| spec.node_name.as_deref()).unwrap_or("no node");
     let status = pod.status.clone().unwrap_or_default();
-    let has_sandbox = statuses(pod).any(|own| own.container_id.is_some())
-        || subject.condition("PodReadyToStartContainers").is_some_and(|own| own.status == "True");
-    let failure = subject.told("FailedPrepareDynamicResources").next().filter(|_| !has_sandbox);
-    let unallocated = subject.claims.iter().find(|own| own.pending().is_some());
-    let (cause, message) = match (phase(pod), unallocated, failure) {
-        ("Failed", ..) if status.reason.as_deref() == Some("UnexpectedAdmissionError") => {
-            let why = status.message.unwrap_or_default();
-            (Cause::PrepareFailed, format!("the kubelet of {node} rejected it: {why}"))
+    // The kubelet prepares claims before it makes the sandbox, so a sandbox outdates any failure.
+    let sandbox_condition = subject.condition("PodReadyToStartContainers");
+    let has_sandbox = container_statuses(pod).any(|status| status.container_id.is_some())
+        || sandbox_condition.is_some_and(|condition| condition.status == "True");
+    let failure = subject.event_messages("FailedPrepareDynamicResources").next();
+    let unallocated = subject.claims.iter().find(|claim| claim.pending().is_some());
+    let (cause, message) = match phase(pod) {
+        "Failed" if status.reason.as_deref() == Some("UnexpectedAdmissionError") => {
+            let reason = status.message.unwrap_or_default();
+            (Cause::PrepareFailed, format!("the kubelet of {node} rejected it: {reason}"))
         }
-        (phase @ ("Succeeded" | "Failed"), ..) => {
-            let why = status.message.map(|why| format!(": {why}")).unwrap_or_default();
-            (Cause::Ended, format!("it has {} on {node}{why}", phase.to_lowercase()))
+        phase @ ("Succeeded" | "Failed") => {
+            let reason = status.message.map(|message| format!(": {message}")).unwrap_or_default();
+            (Cause::Ended, format!("it has {} on {node}{reason}", phase.to_lowercase()))
         }
-        ("Running", ..) => (Cause::Running, format!("it runs on {node}")),
-        (_, Some(Wanted { name, .. }), _) => (
+        "Running" => (Cause::Running, format!("it runs on {node}")),
+        _ if let Some(PodClaim { name, .. }) = unallocated => (
             Cause::NotScheduled,
             format!(
                 "its nodeName bypasses the scheduler, which must allocate claim {name}; use a \
                  nodeSelector"
             ),
         ),
-        (_, _, Some(why)) => (Cause::PrepareFailed, format!("{node} cannot prepare it: {why}")),
+        _ if let Some(failure) = failure.filter(|_| !has_sandbox) => {
+            (Cause::PrepareFailed, format!("{node} cannot prepare it: {failure}"))
+        }
         _ => (Cause::Starting, format!("it is starting on {node}")),
     };
-    report.find(cause, message);
-    for own in statuses(pod) {
-        let waiting = own.state.as_ref().and_then(|state| state.waiting.as_ref());
-        let why = waiting.and_then(|own| own.reason.as_ref().zip(own.message.as_ref()));
-        let name = &own.name;
-        report.notes.extend(why.map(|(reason, text)| format!("{name} waits: {reason}: {text}")));
-    }
-    report.records = statuses(pod).filter_map(|own| record(subject, pod, own)).collect();
-    if subject.claims.is_empty() {
-        report.notes.push(match subject.spec().is_some_and(|own| !requested(own).is_empty()) {
-            true => "a pod with no claim has no record; polydra devices shows what it holds".into(),
-            false => "it asks for no device".into(),
-        });
-    }
+    report.add(cause, message);
 }
 
-fn statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    let lists = pod.status.iter().flat_map(|s| [&s.init_container_statuses, &s.container_statuses]);
+fn container_statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    let status = pod.status.iter();
+    let lists =
+        status.flat_map(|status| [&status.init_container_statuses, &status.container_statuses]);
     lists.flatten().flatten()
 }
 
-/// The controller's, or, once its event has expired, as much as the claims still say.
-fn record(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Record> {
-    let texts = subject.events.iter().rev().filter_map(|own| own.annotations().get(ANNOTATION));
-    let mut written = texts.filter_map(|text| serde_json::from_str::<Record>(text).ok());
-    if let Some(record) = written.find(|own| own.container == status.name) {
-        return Some(record);
-    }
+/// The container's newest allocation record, as the controller put it on an event.
+fn recorded(subject: &Subject, container: &ContainerStatus) -> Option<Record> {
+    let texts = subject.events.iter().rev().filter_map(|event| event.annotations().get(ANNOTATION));
+    let mut records = texts.filter_map(|text| serde_json::from_str::<Record>(text).ok());
+    records.find(|record| record.container == container.name)
+}
+
+/// As much of an allocation record as the pod and its claims still say once the event has expired.
+fn rebuilt(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Record> {
     let spec = subject.spec()?;
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
-    let container = containers.find(|own| own.name == status.name)?;
+    let container = containers.find(|container| container.name == status.name)?;
     let state = status.state.as_ref()?;
-    let running = state.running.as_ref().and_then(|own| own.started_at.as_ref());
+    let running = state.running.as_ref().and_then(|running| running.started_at.as_ref());
     let started = running.or_else(|| state.terminated.as_ref()?.started_at.as_ref())?;
-    let owner = pod.owner_references().iter().find(|own| own.controller == Some(true));
+    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     let mut record = Record {
         namespace: pod.namespace().unwrap_or_default(),
         pod: pod.name_any(),
         pod_uid: pod.uid().unwrap_or_default(),
-        owner: owner.map(|own| format!("{}/{}", own.kind, own.name)).unwrap_or_default(),
+        owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)).unwrap_or_default(),
         container: status.name.clone(),
         started_at: started.0.to_string(),
         image: container.image.clone().unwrap_or_default(),
@@ -104,19 +124,19 @@ fn record(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Reco
         missing: vec!["the class and implementation, since the pod has no record event".into()],
         ..Record::default()
     };
-    for wanted in &subject.claims {
-        let Some((spec, status)) = wanted.allocated() else { continue };
-        let is_its = |own: &&Allocated| own.driver == DRIVER && uses(pod, container, wanted, own);
-        for result in status.results().iter().filter(is_its) {
-            let facts = status.facts(result).unwrap_or_default();
-            let request = spec.choices().find(|(name, _)| *name == result.request);
+    for pod_claim in &subject.claims {
+        let Some(claim) = pod_claim.allocated() else { continue };
+        let ours = claim.results().iter().filter(|result| result.driver == DRIVER);
+        for result in ours.filter(|result| uses(pod, container, pod_claim, result)) {
+            let reported = claim.status.of_device(result);
+            let facts = reported.and_then(|status| Facts::deserialize(&status.data).ok());
+            let facts = facts.unwrap_or_default();
+            let class = claim.spec.request_of(result).map(|request| &request.device_class_name);
             record.devices.push(DeviceRecord {
-                claim: wanted.name.clone(),
+                claim: pod_claim.name.clone(),
                 request: result.request.clone(),
-                device_class: request
-                    .map(|own| own.1.device_class_name.clone())
-                    .unwrap_or_default(),
-                admin_access: result.admin_access == Some(true),
+                device_class: class.cloned().unwrap_or_default(),
+                admin_access: result.admin_access,
                 pool: result.pool.clone(),
                 device: result.device.clone(),
                 ..DeviceRecord::from(&facts)
@@ -127,12 +147,15 @@ fn record(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Reco
     (!record.devices.is_empty()).then_some(record)
 }
 
-fn uses(pod: &Pod, container: &Container, wanted: &Wanted, result: &Allocated) -> bool {
-    let request = result.request.split('/').next().unwrap_or_default();
-    let mut named = container.resources.iter().flat_map(|own| own.claims.iter().flatten());
-    let made = pod.status.as_ref().and_then(|own| own.extended_resource_claim_status.as_ref());
-    let made = made.filter(|own| own.resource_claim_name == wanted.name);
-    let mut mapped = made.iter().flat_map(|own| &own.request_mappings);
-    named.any(|own| own.name == wanted.entry && own.request.as_ref().is_none_or(|it| it == request))
-        || mapped.any(|own| own.container_name == container.name && own.request_name == request)
+/// Whether the container has the device, by naming the claim or through an extended resource.
+fn uses(pod: &Pod, container: &Container, claim: &PodClaim, result: &AllocatedDevice) -> bool {
+    let request = result.parent_request();
+    let mut named = container.resources.iter().flat_map(|resources| &resources.claims).flatten();
+    let extended = pod.status.iter().flat_map(|status| &status.extended_resource_claim_status);
+    let extended = extended.filter(|extended| extended.resource_claim_name == claim.name);
+    let mut mappings = extended.flat_map(|extended| &extended.request_mappings);
+    named.any(|entry| {
+        entry.name == claim.name_in_pod && entry.request.as_ref().is_none_or(|name| name == request)
+    }) || mappings
+        .any(|mapping| mapping.container_name == container.name && mapping.request_name == request)
 }

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 
-use polydra_api::node_status::Activity;
+use polydra_api::node_status::{Activity, DeviceStatus, HealthState, HealthStatus};
+use polydra_kubernetes::objects::{Attributes, Device as SliceEntry};
 use serde::{Serialize, Serializer};
 
-use super::dra::Offer;
-use super::objects::Health;
-use crate::wire::attributes::Attributes;
-
-/// Sums of fractions are inexact.
+/// The number of bytes in a GiB.
+pub const GIB: f64 = (1 << 30) as f64;
+/// Sums of fractions are inexact, so a remainder below this counts as nothing.
 const SLACK: f64 = 1e-6;
 
 #[derive(Serialize)]
@@ -17,17 +16,18 @@ const SLACK: f64 = 1e-6;
 pub struct Device<'a> {
     pub node: &'a str,
     pub name: &'a str,
-    /// 1, except for a device plugin's resource that no agent tells apart into devices.
-    #[serde(serialize_with = "amount")]
+    /// How many devices this entry stands for. It is 1, except for a device plugin's resource that
+    /// no agent tells apart into devices.
+    #[serde(serialize_with = "serialize_count")]
     pub count: f64,
-    /// How many of those the scheduler may use.
-    #[serde(serialize_with = "amount")]
+    /// How many of its `count` the scheduler may use.
+    #[serde(serialize_with = "serialize_count")]
     pub allocatable: f64,
     pub family: &'a str,
     pub model: &'a str,
     #[serde(rename = "memoryGiB")]
     pub memory_gib: Option<u64>,
-    pub health: Health,
+    pub health: HealthStatus,
     pub api: Api,
     /// The DRA driver that offers it.
     pub driver: &'a str,
@@ -42,14 +42,15 @@ pub struct Device<'a> {
     pub activity: Activity,
     pub software: Software<'a>,
     pub attributes: &'a Attributes,
-    /// What slices publish of it: itself, its replicas or its parts on demand.
+    /// What slices publish of it: the device itself, its replicas or its partitions on demand.
     #[serde(skip)]
-    pub offers: Vec<&'a Offer>,
+    pub slice_entries: Vec<&'a SliceEntry>,
     /// Whether its node or its agent has gone silent, so that what they last said may be untrue.
     #[serde(skip)]
     pub is_stale: bool,
 }
 
+/// The API through which pods get a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Api {
     #[serde(rename = "DRA")]
@@ -70,6 +71,7 @@ pub struct Software<'a> {
     pub agent_version: &'a str,
 }
 
+/// A claim, or a pod that a device plugin admitted, that has some of a device.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder<'a> {
@@ -77,10 +79,10 @@ pub struct Holder<'a> {
     /// Empty for a pod that a device plugin admitted.
     pub claim: &'a str,
     pub pods: Vec<Cow<'a, str>>,
-    /// In devices.
-    #[serde(serialize_with = "amount")]
+    /// How much it holds, in devices.
+    #[serde(serialize_with = "serialize_count")]
     pub amount: f64,
-    /// The profiles of its parts on demand.
+    /// The profiles of its partitions on demand.
     pub parts: Vec<&'a str>,
     pub admin_access: bool,
     /// Whether the agent has prepared its claim; `None` where no agent says.
@@ -90,7 +92,7 @@ pub struct Holder<'a> {
 }
 
 impl<'a> Device<'a> {
-    /// One of which nothing else is known.
+    /// A device of which nothing else is known.
     pub fn new(node: &'a str, name: &'a str) -> Self {
         Self {
             node,
@@ -100,7 +102,7 @@ impl<'a> Device<'a> {
             family: "",
             model: "",
             memory_gib: None,
-            health: Health::of("Unknown", ""),
+            health: health(HealthState::Unknown),
             api: Api::None,
             driver: "",
             resource: "",
@@ -111,13 +113,34 @@ impl<'a> Device<'a> {
             activity: Activity::default(),
             software: Software::default(),
             attributes: Attributes::NONE,
-            offers: Vec::new(),
+            slice_entries: Vec::new(),
             is_stale: false,
         }
     }
 
-    /// With the facts of our own attributes.
-    pub fn with(self, attributes: &'a Attributes) -> Self {
+    /// A device as our agent describes it, in its node's status or in a claim's.
+    pub fn reported(node: &'a str, name: &'a str, status: &'a DeviceStatus) -> Self {
+        let mut device = Self {
+            family: &status.family,
+            theirs: Some(false),
+            excluded: status.excluded,
+            activity: status.activity,
+            software: Software {
+                product: &status.product,
+                driver_version: &status.driver_version,
+                firmware_version: &status.firmware_version,
+                ..Software::default()
+            },
+            ..Self::new(node, name).with_attributes(&status.attributes)
+        };
+        if !status.health.state.as_str().is_empty() {
+            device.health = status.health.clone();
+        }
+        device
+    }
+
+    /// Takes the model, the memory and the resource from attributes of our own schema.
+    pub fn with_attributes(self, attributes: &'a Attributes) -> Self {
         Self {
             model: attributes.text("model"),
             memory_gib: attributes.number("memoryGiB").filter(|gib| *gib > 0),
@@ -127,13 +150,26 @@ impl<'a> Device<'a> {
         }
     }
 
-    /// A claim or pod that has several shares or parts of it is one holder.
-    pub fn hold(&mut self, holder: Holder<'a>) {
-        match self.holders.iter_mut().find(|own| own.uid == holder.uid) {
-            Some(own) => {
-                own.amount += holder.amount;
-                own.admin_access &= holder.admin_access;
-                own.parts.extend(holder.parts);
+    pub fn is_unhealthy(&self) -> bool {
+        self.health.state == HealthState::Unhealthy
+    }
+
+    /// Forgets the activity and the good health that were last reported, which say nothing of the
+    /// present.
+    pub fn mark_stale(&mut self, reason: &str) {
+        (self.activity, self.is_stale) = (Activity::default(), true);
+        if !self.is_unhealthy() {
+            self.health = HealthStatus { message: reason.into(), ..health(HealthState::Unknown) };
+        }
+    }
+
+    /// A claim or pod that has several shares or partitions of the device is one holder.
+    pub fn add_holder(&mut self, holder: Holder<'a>) {
+        match self.holders.iter_mut().find(|known| known.uid == holder.uid) {
+            Some(known) => {
+                known.amount += holder.amount;
+                known.admin_access &= holder.admin_access;
+                known.parts.extend(holder.parts);
             }
             None => self.holders.push(holder),
         }
@@ -142,8 +178,9 @@ impl<'a> Device<'a> {
     /// How much of it is held, by one namespace or by all.
     pub fn held(&self, namespace: Option<&str>) -> f64 {
         let holders = self.holders.iter();
-        let counted = holders.filter(|own| namespace.is_none_or(|name| own.namespace == name));
-        counted.fold(0.0, |sum, own| sum + own.amount)
+        let counted =
+            holders.filter(|holder| namespace.is_none_or(|name| holder.namespace == name));
+        counted.fold(0.0, |sum, holder| sum + holder.amount)
     }
 
     /// How much of it has no holder that we know of.
@@ -151,28 +188,24 @@ impl<'a> Device<'a> {
         Some(self.count - self.held(None)).filter(|rest| *rest > SLACK).unwrap_or(0.0)
     }
 
-    /// How much of it is known to be there for the asking.
+    /// How much of it is known to be free for a new pod.
     pub fn free(&self) -> f64 {
         let rest = self.allocatable - self.held(None);
         if rest > SLACK && !self.holders_hidden { rest } else { 0.0 }
     }
 }
 
-impl Health {
-    pub fn of(state: &str, reason: &str) -> Self {
-        Self { state: state.into(), reason: reason.into(), message: String::new() }
-    }
-
-    pub fn is_unhealthy(&self) -> bool {
-        self.state == "Unhealthy"
-    }
+/// A health without a reason or a message.
+pub fn health(state: HealthState) -> HealthStatus {
+    HealthStatus { state: state.into(), ..HealthStatus::default() }
 }
 
+/// A number of devices that is written as [`serialize_count`] does.
 #[derive(Clone, Copy, Serialize)]
-pub struct Amount(#[serde(serialize_with = "amount")] pub f64);
+pub struct DeviceCount(#[serde(serialize_with = "serialize_count")] pub f64);
 
-/// A number of devices, without the noise of adding fractions, and whole where it is.
-pub fn amount<S: Serializer>(devices: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+/// Writes a number of devices without the noise of adding fractions, and as an integer if whole.
+pub fn serialize_count<S: Serializer>(devices: &f64, serializer: S) -> Result<S::Ok, S::Error> {
     match (devices * 1e4).round() / 1e4 {
         whole if whole.fract() == 0.0 => serializer.serialize_u64(whole as u64),
         rounded => serializer.serialize_f64(rounded),

@@ -1,16 +1,20 @@
 //! `polydra devices`: every device, and who holds it.
 
+use std::mem::ManuallyDrop;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use super::device::Device;
-use super::words::or_unknown;
-use super::{Scope, node_name, tell};
+use super::format::{device_table, or_unknown};
+use super::scope::{Scope, node_name};
+use super::view::Fleet;
 
-use crate::terminal::{self, Cell, table};
+use crate::terminal::{self, Cell};
 
 const COLUMNS: [&str; 6] = ["NODE", "DEVICE", "MODEL", "MEMORY", "HEALTH", "API"];
-const MATRIX: [&str; 9] = [
+/// The columns of `-o wide`, which show the software under each device.
+const SOFTWARE_COLUMNS: [&str; 9] = [
     "ARCH",
     "RUNTIME",
     "DRIVER",
@@ -39,23 +43,22 @@ struct Answer<'a> {
 }
 
 pub async fn run(Args { node, scope }: &Args) -> Result<()> {
-    let client = scope.nodes.cluster.connect().await?;
-    let fleet = scope.read(&client, node.as_deref(), false).await?.visible()?;
-    let mut devices = fleet.devices(node.as_deref());
+    let client = scope.cluster.connect().await?;
+    let query = scope.query(&client, node.as_deref());
+    let fleet = ManuallyDrop::new(Fleet::read(&client, query, scope.kinds()).await?);
+    fleet.ensure_visible()?;
+    let mut devices = fleet.devices();
     devices.retain(|device| scope.shows(device));
     let answer = Answer { devices: &devices, missing: &fleet.missing };
-    scope.nodes.output.print(&answer, |wide| text(&devices, wide))?;
-    tell(&fleet.missing);
+    scope.output.print(&answer, |wide| text(&devices, wide))?;
+    terminal::note(&fleet.missing);
     Ok(())
 }
 
 fn text(devices: &[Device], wide: bool) -> String {
-    if devices.is_empty() {
-        terminal::tell("No devices found.");
-        return String::new();
-    }
-    let matrix = if wide { &MATRIX[..] } else { &[] };
-    table(&[&COLUMNS, matrix, &["HOLDER"]].concat(), devices.iter().map(|own| row(own, wide)))
+    let more = if wide { &SOFTWARE_COLUMNS[..] } else { &[] };
+    let rows = devices.iter().map(|device| row(device, wide));
+    device_table(&[&COLUMNS, more, &["HOLDER"]].concat(), rows)
 }
 
 fn row(device: &Device, wide: bool) -> Vec<Cell> {
@@ -69,7 +72,7 @@ fn row(device: &Device, wide: bool) -> Vec<Cell> {
     ];
     if wide {
         let (attributes, software) = (device.attributes, &device.software);
-        let matrix = [
+        let texts = [
             attributes.text("architecture"),
             attributes.text("runtime"),
             software.driver_version,
@@ -80,7 +83,7 @@ fn row(device: &Device, wide: bool) -> Vec<Cell> {
             software.container_runtime_version,
             software.agent_version,
         ];
-        row.extend(matrix.map(Cell::from));
+        row.extend(texts.map(Cell::from));
     }
     row.push(device.holders_cell(wide));
     row

@@ -1,16 +1,20 @@
 //! `polydra topology`: where one node's devices and NICs sit, and which are free.
 
 use std::collections::BTreeMap;
+use std::mem::ManuallyDrop;
 
 use anyhow::{Result, ensure};
 use polydra_api::node_status::Nic;
+use polydra_kubernetes::objects::{NUMA_NODE, PCIE_ROOT};
 use serde::Serialize;
 
-use super::device::{Amount, Device};
-use super::words::{UNKNOWN, counted, number};
-use super::{Nodes, Scope, node_name, tell};
-use crate::terminal::{Cell, Tone, safe, table};
-use crate::wire::attributes::{NUMA_NODE, PCIE_ROOT};
+use super::device::{Device, DeviceCount};
+use super::format::{UNKNOWN, counted, number};
+use super::kinds::AcceleratorKinds;
+use super::read::Query;
+use super::scope::node_name;
+use super::view::Fleet;
+use crate::terminal::{self, Cell, Tone, safe, table};
 use crate::{cluster, flags};
 
 const LEGEND: &str = "○ free  ◐ partly free  ● held  × not allocatable  ? unknown  ⇄ NIC";
@@ -40,6 +44,7 @@ struct Topology<'a> {
     missing: Vec<String>,
 }
 
+/// What sits under one PCIe root.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Root<'a> {
@@ -49,164 +54,171 @@ struct Root<'a> {
     nics: Vec<&'a Nic>,
 }
 
-#[derive(Default, Serialize)]
+/// Devices that a fast link joins.
+#[derive(Serialize)]
 struct Island<'a> {
     name: &'a str,
     interconnect: &'a str,
     fabric: &'a str,
     devices: Vec<&'a str>,
-    free: Option<Amount>,
+    /// `None` if the user cannot see every holder.
+    free: Option<DeviceCount>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
-    let Args { node, namespace, output, cluster } = args;
-    let client = cluster.connect().await?;
-    let scope = Scope {
-        namespace: Some(namespace.or_default(&client).into()),
-        all_namespaces: true,
-        nodes: Nodes { selector: None, also: Vec::new(), output, cluster },
-    };
-    let fleet = scope.read(&client, Some(&node), false).await?.visible()?;
-    let (devices, mut missing) = (fleet.devices(Some(&node)), fleet.missing.clone());
+/// The lines of a tree that lead to one item of a list.
+struct Branch {
+    /// What stands before the item.
+    item: &'static str,
+    /// What stands before each line under the item.
+    indent: &'static str,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    let (client, node) = (args.cluster.connect().await?, args.node.as_str());
+    let query = Query { node: Some(node), ..Query::new(args.namespace.or_default(&client)) };
+    let fleet = Fleet::read(&client, query, AcceleratorKinds::new(&[])).await?;
+    let fleet = ManuallyDrop::new(fleet);
+    fleet.ensure_visible()?;
+    let (devices, mut missing) = (fleet.devices(), fleet.missing.clone());
     ensure!(
         !devices.is_empty() || fleet.objects.nodes.is_read(),
         "you see no device on a node {node}; {}",
         missing.join("; ")
     );
-    let report = fleet.objects.reports.items().first();
+    let report = fleet.objects.report_of(node);
     if report.is_none() {
         missing.push(format!("without the report of an agent on {node}, its NICs are missing"));
     }
-    let is_hidden = !fleet.objects.has_inventory() || devices.iter().any(|own| own.holders_hidden);
-    let nics = report.map_or(&[][..], |own| &own.status.nics);
-    let topology = Topology {
-        node: &node,
-        roots: roots(&devices, nics),
-        islands: islands(&devices, is_hidden),
-        missing,
-    };
-    scope.nodes.output.print(&topology, |wide| topology.text(&devices, is_hidden, wide))?;
-    tell(&topology.missing);
+    let knows_free =
+        fleet.objects.has_inventory() && !devices.iter().any(|device| device.holders_hidden);
+    let nics = report.map_or(&[][..], |report| &report.nics);
+    let (roots, islands) = (roots(&devices, nics), islands(&devices, knows_free));
+    let topology = Topology { node, roots, islands, missing };
+    args.output.print(&topology, |wide| topology.text(&devices, knows_free, wide))?;
+    terminal::note(&topology.missing);
     Ok(())
 }
 
-/// With what is unknown last.
+/// Sorted by NUMA node and then by PCIe root, with what is unknown last.
 fn roots<'a>(devices: &'a [Device], nics: &'a [Nic]) -> Vec<Root<'a>> {
-    let mut roots = BTreeMap::<_, Root>::new();
-    let key =
-        |numa: Option<u64>, root: Option<&'a str>| (numa.is_none(), numa, root.is_none(), root);
+    let mut by_place = BTreeMap::<_, Root>::new();
     for device in devices {
-        let root = Some(device.attributes.text(PCIE_ROOT)).filter(|root| !root.is_empty());
-        roots
-            .entry(key(device.attributes.number(NUMA_NODE), root))
-            .or_default()
-            .devices
-            .push(device);
+        let pcie_root = Some(device.attributes.text(PCIE_ROOT)).filter(|root| !root.is_empty());
+        let place = (device.attributes.number(NUMA_NODE), pcie_root);
+        by_place.entry(place).or_default().devices.push(device);
     }
     for nic in nics {
-        roots
-            .entry(key(nic.numa_node.map(u64::from), nic.pcie_root.as_deref()))
-            .or_default()
-            .nics
-            .push(nic);
+        let place = (nic.numa_node.map(u64::from), nic.pcie_root.as_deref());
+        by_place.entry(place).or_default().nics.push(nic);
     }
+    let mut roots: Vec<_> = (by_place.into_iter())
+        .map(|((numa_node, pcie_root), root)| Root { numa_node, pcie_root, ..root })
+        .collect();
+    roots.sort_by_key(|root| (root.numa_node.unwrap_or(u64::MAX), root.pcie_root.is_none()));
     roots
-        .into_iter()
-        .map(|((_, numa_node, _, pcie_root), own)| Root { numa_node, pcie_root, ..own })
-        .collect()
 }
 
-fn islands<'a>(devices: &'a [Device], is_hidden: bool) -> Vec<Island<'a>> {
-    let mut islands = BTreeMap::<_, Island>::new();
+fn islands<'a>(devices: &'a [Device], knows_free: bool) -> Vec<Island<'a>> {
+    let mut islands = BTreeMap::new();
     for device in devices {
-        let [name, interconnect, fabric] =
-            ["island", "interconnect", "fabric"].map(|it| device.attributes.text(it));
-        if !name.is_empty() {
-            let own = islands.entry(name).or_insert(Island {
-                name,
-                interconnect,
-                fabric,
-                ..Island::default()
-            });
-            own.devices.push(device.name);
-            own.free =
-                (!is_hidden).then(|| Amount(own.free.map_or(0.0, |sum| sum.0) + device.free()));
+        let name = device.attributes.text("island");
+        if name.is_empty() {
+            continue;
+        }
+        let island = islands.entry(name).or_insert_with(|| Island {
+            name,
+            interconnect: device.attributes.text("interconnect"),
+            fabric: device.attributes.text("fabric"),
+            devices: Vec::new(),
+            free: knows_free.then_some(DeviceCount(0.0)),
+        });
+        island.devices.push(device.name);
+        if let Some(DeviceCount(free)) = &mut island.free {
+            *free += device.free();
         }
     }
     islands.into_values().collect()
 }
 
-/// The lines that lead to an item of a list, and to what is under it.
-fn branches(at: usize, of: usize) -> (&'static str, &'static str) {
-    if at + 1 == of { ("└─ ", "   ") } else { ("├─ ", "│  ") }
+impl Branch {
+    fn to(index: usize, length: usize) -> Self {
+        if index + 1 == length {
+            Self { item: "└─ ", indent: "   " }
+        } else {
+            Self { item: "├─ ", indent: "│  " }
+        }
+    }
 }
 
 impl Topology<'_> {
-    fn text(&self, devices: &[Device], is_hidden: bool, wide: bool) -> String {
-        let sum = |of: &dyn Fn(&Device) -> f64| {
-            number(devices.iter().fold(0.0, |sum, own| sum + of(own)))
-        };
-        let free = if is_hidden { UNKNOWN.into() } else { sum(&|own| own.free()) };
+    fn text(&self, devices: &[Device], knows_free: bool, wide: bool) -> String {
+        let installed = devices.iter().fold(0.0, |sum, device| sum + device.count);
+        let free = devices.iter().fold(0.0, |sum, device| sum + device.free());
+        let free = if knows_free { number(free) } else { UNKNOWN.into() };
         let title =
-            format!("{}: {}, free: {free}", self.node, counted(sum(&|own| own.count), "device"));
-        let numa_nodes: Vec<_> = self.roots.chunk_by(|a, b| a.numa_node == b.numa_node).collect();
-        let mut rows = Vec::new();
-        for (at, roots) in numa_nodes.iter().enumerate() {
-            let (branch, outer) = branches(at, numa_nodes.len());
-            let numa = roots.first().and_then(|root| root.numa_node);
-            rows.push(vec![
-                format!("{branch}NUMA {}", numa.map_or(UNKNOWN.into(), |it| it.to_string())).into(),
-            ]);
-            for (at, root) in roots.iter().enumerate() {
-                let (branch, inner) = branches(at, roots.len());
-                let name = root.pcie_root.unwrap_or("PCIe root unknown");
-                rows.push(vec![format!("{outer}{branch}{name}").into()]);
-                rows.extend(self.leaves(root, &format!("{outer}{inner}"), wide));
-            }
-        }
+            format!("{}: {}, free: {free}", self.node, counted(number(installed), "device"));
         let mut text = format!("{}\n", safe(&title));
-        if !rows.is_empty() {
-            text +=
-                &format!("{}\n{LEGEND}\n", table(&["PLACE", "MODEL", "ISLAND", "HOLDER"], rows));
+        if !self.roots.is_empty() {
+            let tree = table(&["PLACE", "MODEL", "ISLAND", "HOLDER"], self.tree(wide));
+            text += &format!("{tree}\n{LEGEND}\n");
         }
-        for (at, own) in self.islands.iter().enumerate() {
-            let free = own.free.map_or(UNKNOWN.into(), |free| number(free.0));
-            let fabric = if own.fabric.is_empty() {
-                String::new()
-            } else {
-                format!(" in the fabric {}", own.fabric)
+        for (ordinal, island) in (1..).zip(&self.islands) {
+            let free = island.free.map_or(UNKNOWN.into(), |DeviceCount(free)| number(free));
+            let fabric = match island.fabric {
+                "" => String::new(),
+                fabric => format!(" in the fabric {fabric}"),
             };
-            let size = counted(own.devices.len(), "device");
-            let line =
-                format!("Island {}: {size} on {}{fabric}, free: {free}", at + 1, own.interconnect);
+            let (size, link) = (counted(island.devices.len(), "device"), island.interconnect);
+            let line = format!("Island {ordinal}: {size} on {link}{fabric}, free: {free}");
             text += &format!("{}\n", safe(&line));
         }
         text
     }
 
+    fn tree(&self, wide: bool) -> Vec<Vec<Cell>> {
+        let numa_nodes = self.roots.chunk_by(|left, right| left.numa_node == right.numa_node);
+        let numa_nodes = Vec::from_iter(numa_nodes);
+        let mut rows = Vec::new();
+        for (index, roots) in numa_nodes.iter().enumerate() {
+            let outer = Branch::to(index, numa_nodes.len());
+            let numa_node = roots.first().and_then(|root| root.numa_node);
+            let numa_node = numa_node.map_or(UNKNOWN.into(), |id| id.to_string());
+            rows.push(vec![format!("{}NUMA {numa_node}", outer.item).into()]);
+            for (index, root) in roots.iter().enumerate() {
+                let inner = Branch::to(index, roots.len());
+                let name = root.pcie_root.unwrap_or("PCIe root unknown");
+                rows.push(vec![format!("{}{}{name}", outer.indent, inner.item).into()]);
+                rows.extend(self.leaves(root, &[outer.indent, inner.indent].concat(), wide));
+            }
+        }
+        rows
+    }
+
+    /// The rows of the devices and NICs under one root.
     fn leaves(&self, root: &Root, indent: &str, wide: bool) -> Vec<Vec<Cell>> {
-        let lead = |at| format!("{indent}{}", branches(at, root.devices.len() + root.nics.len()).0);
-        let devices = root.devices.iter().enumerate().map(|(at, device)| {
+        let length = root.devices.len() + root.nics.len();
+        let prefix = |index| format!("{indent}{}", Branch::to(index, length).item);
+        let devices = root.devices.iter().enumerate().map(|(index, device)| {
             let (sign, state) = match device.free() {
                 free if free == device.count => ('○', None),
                 free if free > 0.0 => ('◐', None),
                 _ if device.held(None) > 0.0 => ('●', None),
-                _ if device.health.is_unhealthy() => ('×', Some(device.health_cell())),
+                _ if device.is_unhealthy() => ('×', Some(device.health_cell())),
                 _ if device.allocatable == 0.0 => ('×', device.excluded.then(|| "excluded".into())),
                 _ => ('?', None),
             };
-            let island =
-                self.islands.iter().position(|own| own.name == device.attributes.text("island"));
+            let name = device.attributes.text("island");
+            let island = self.islands.iter().position(|island| island.name == name);
             vec![
-                format!("{}{sign} {}", lead(at), device.name_text()).into(),
+                format!("{}{sign} {}", prefix(index), device.name_text()).into(),
                 device.model_text().into(),
-                island.map(|at| (at + 1).to_string()).unwrap_or_default().into(),
+                island.map(|index| (index + 1).to_string()).unwrap_or_default().into(),
                 state.unwrap_or_else(|| device.holders_cell(wide)),
             ]
         });
-        let nics = root.nics.iter().zip(root.devices.len()..).map(|(nic, at)| {
+        let nics = root.nics.iter().zip(root.devices.len()..).map(|(nic, index)| {
             let kind = Tone::Faint.cell(if nic.rdma { "RDMA NIC" } else { "NIC" });
-            vec![format!("{}⇄ {} {}", lead(at), nic.address, nic.name).trim_end().into(), kind]
+            vec![format!("{}⇄ {} {}", prefix(index), nic.address, nic.name).trim_end().into(), kind]
         });
         devices.chain(nics).collect()
     }

@@ -20,7 +20,7 @@ pub fn memory(amount: &str) -> Value {
     json!({"capacity": {"requests": {"memory": amount}}})
 }
 
-/// d0 is the whole, and d1 and d2 are its halves.
+/// One node, where d0 is a whole device, and d1 and d2 are its halves.
 pub fn partitioned() -> World {
     let part = |(index, size): (usize, &str)| {
         let mut device = device(index, "m80", 80);
@@ -86,7 +86,10 @@ fn all_means_every_match_and_admin_access_ignores_holders() {
 fn a_later_choice_and_a_second_claim_are_searched_too() {
     let mut world = fleet();
     let choice = |name, count| json!({"name": name, "deviceClassName": "gpu", "count": count});
-    world.claim(json!({"requests": [{"name": "gpu", "firstAvailable": [choice("many", 5), choice("few", 3)]}]}));
+    world.claim(json!({"requests": [{
+        "name": "gpu",
+        "firstAvailable": [choice("many", 5), choice("few", 3)],
+    }]}));
     assert_eq!(world.expect("Fits", "big and 1 more")["funnels"][1]["request"], "gpu/few");
     let second = json!({"spec": {"devices": {"requests": [exactly("gpu", json!({"count": 2}))]}}});
     world.add("resourceclaims", "ml/second", second);
@@ -118,7 +121,10 @@ fn taints_come_from_slices_and_from_rules() {
     let rule = json!({"spec": {"deviceSelector": {"pool": "big"}, "taint": taint}});
     world.add("devicetaintrules", "rule", rule).expect("Unhealthy", "repair:NoSchedule");
     world.ask(json!({"tolerations": [{"key": "repair", "operator": "Exists"}]})).expect("Fits", "");
-    world.edit("resourceslices", "big")["spec"]["devices"][0]["taints"] = json!([{"key": "note", "effect": "None"}, {"key": "hot", "value": "very", "effect": "NoExecute"}]);
+    world.edit("resourceslices", "big")["spec"]["devices"][0]["taints"] = json!([
+        {"key": "note", "effect": "None"},
+        {"key": "hot", "value": "very", "effect": "NoExecute"},
+    ]);
     world.expect("Unhealthy", "hot=very:NoExecute");
 }
 
@@ -186,7 +192,13 @@ fn v1beta1_nests_devices_and_flattens_requests() {
     let mut world =
         one_node(vec![json!({"name": "d0", "basic": {"attributes": {"pair": {"int": 3}}}})]);
     world.version = "v1beta1";
-    let request = |condition| json!({"name": "gpu", "deviceClassName": "gpu", "selectors": selectors(condition)});
+    let request = |condition| {
+        json!({
+            "name": "gpu",
+            "deviceClassName": "gpu",
+            "selectors": selectors(condition),
+        })
+    };
     world.claim(json!({"requests": [request("a.pair == 3")]})).expect("Fits", "");
     world.claim(json!({"requests": [request("a.pair == 4")]})).expect("Selector", "pair is 3");
     world.version = "v1beta2";

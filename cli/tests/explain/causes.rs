@@ -16,7 +16,9 @@ fn each_node_filter_is_named() {
     world.expect("Fits", "");
     let term =
         json!({"matchExpressions": [{"key": "size", "operator": "NotIn", "values": ["big"]}]});
-    world.job()["spec"]["affinity"] = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term, {}]}}});
+    world.job()["spec"]["affinity"] = json!({"nodeAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term, {}]},
+    }});
     world.expect("NodeFilter", "node affinity");
     world.job()["spec"]["affinity"] = Value::Null;
     world
@@ -74,7 +76,14 @@ fn a_canary_is_named_from_inside_and_outside_its_namespaces() {
 #[test]
 fn devices_that_an_agent_withholds_are_counted() {
     let mut world = fleet();
-    let installed = |name, model, state| json!({"name": name, "attributes": {"model": model}, "servedBy": "DevicePlugin", "health": {"state": state, "message": "too hot"}});
+    let installed = |name, model, state| {
+        json!({
+            "name": name,
+            "attributes": {"model": model},
+            "servedBy": "DevicePlugin",
+            "health": {"state": state, "message": "too hot"},
+        })
+    };
     let devices = [
         installed("d0", "m80", "Healthy"),
         installed("sick", "a", "Unhealthy"),
@@ -92,12 +101,22 @@ fn devices_that_an_agent_withholds_are_counted() {
 #[test]
 fn an_extended_resource_goes_to_the_plugin_or_else_to_its_class() {
     let mut world = fleet();
-    let asking = |count: &str| json!({"name": "main", "resources": {"limits": {"example.com/gpu": count, "cpu": "1"}}});
+    let asking = |count: &str| {
+        json!({
+            "name": "main",
+            "resources": {"limits": {"example.com/gpu": count, "cpu": "1"}},
+        })
+    };
     world.job()["spec"] =
         json!({"containers": [asking("1"), asking("1")], "initContainers": [asking("3")]});
     world.expect("NoDevices", "no DeviceClass's extendedResourceName");
 
-    let stock = |count: &str| json!({"capacity": {"example.com/gpu": "4"}, "allocatable": {"example.com/gpu": count}});
+    let stock = |count: &str| {
+        json!({
+            "capacity": {"example.com/gpu": "4"},
+            "allocatable": {"example.com/gpu": count},
+        })
+    };
     world.edit("nodes", "big")["status"] = stock("4");
     world.add(
         "pods",

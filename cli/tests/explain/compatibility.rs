@@ -20,5 +20,5 @@ fn every_json_field_remains() {
     running.job()["status"] = json!({"phase": "Running", "containerStatuses": [container]});
 
     let reports = [waiting, running, fleet()].map(|world| world.report());
-    assert_kept("json/explain", &reports.iter().flat_map(|own| fields("", own)).collect());
+    assert_kept("json/explain", &reports.iter().flat_map(|report| fields("", report)).collect());
 }

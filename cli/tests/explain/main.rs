@@ -1,4 +1,5 @@
-//! `polydra explain` against staged objects. The end-to-end suite compares it with a real scheduler.
+//! `polydra explain` against staged objects. The end-to-end suite compares it with a real
+//! scheduler.
 
 #![cfg(test)]
 
@@ -28,7 +29,10 @@ fn fleet() -> World {
     let container =
         json!({"name": "main", "image": "train:1", "resources": {"claims": [{"name": "own"}]}});
     let pod = json!({
-        "spec": {"containers": [container], "resourceClaims": [{"name": "own", "resourceClaimName": "gpus"}]},
+        "spec": {
+            "containers": [container],
+            "resourceClaims": [{"name": "own", "resourceClaimName": "gpus"}],
+        },
         "status": {"phase": "Pending", "conditions": [condition]},
     });
     world.add("pods", "ml/job", pod).ask(json!({}));
@@ -36,7 +40,9 @@ fn fleet() -> World {
 }
 
 fn device(index: usize, model: &str, gib: u32) -> Value {
-    json!({"name": format!("d{index}"), "capacity": {"memory": {"value": format!("{gib}Gi")}}, "attributes": {
+    json!({"name": format!("d{index}"), "capacity": {
+        "memory": {"value": format!("{gib}Gi")},
+    }, "attributes": {
         "model": {"string": model}, "memoryGiB": {"int": gib}, "pair": {"int": index / 2},
         "precisions": {"string": "fp16,bf16"}, "driverVersion": {"version": "550.54.0"},
     }})
@@ -57,7 +63,7 @@ fn changes(report: &Value) -> Vec<&str> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|own| own["change"].as_str().unwrap())
+        .map(|nearest| nearest["change"].as_str().unwrap())
         .collect()
 }
 
@@ -92,7 +98,10 @@ impl World {
         let more =
             [("request", "gpu"), ("driver", "polydra.dev"), ("pool", pool), ("device", device)];
         more.into_iter().for_each(|(key, value)| result[key] = value.into());
-        let status = json!({"allocation": {"devices": {"results": [result]}}, "reservedFor": [{"name": name}]});
+        let status = json!({
+            "allocation": {"devices": {"results": [result]}},
+            "reservedFor": [{"name": name}],
+        });
         self.add("resourceclaims", &format!("other/{name}"), json!({"spec": {}, "status": status}))
     }
 
@@ -106,7 +115,7 @@ impl World {
     }
 
     fn event(&mut self, reason: &str, message: &str) -> &mut Self {
-        let event = json!({"involvedObject": {}, "reason": reason, "message": message});
+        let event = json!({"involvedObject": {"uid": "job"}, "reason": reason, "message": message});
         self.add("events", "ml/event", event)
     }
 }

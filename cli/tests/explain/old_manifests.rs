@@ -15,7 +15,14 @@ fn waiting() -> World {
         device["attributes"]["resourceName"] = json!({"string": GPU});
         device["attributes"]["extendedResourceName"] = json!({"string": ""});
     });
-    let installed = |index| json!({"name": format!("d{index}"), "family": "acme", "servedBy": "DRA", "attributes": {"resourceName": GPU}});
+    let installed = |index| {
+        json!({
+            "name": format!("d{index}"),
+            "family": "acme",
+            "servedBy": "DRA",
+            "attributes": {"resourceName": GPU},
+        })
+    };
     let status = json!({"mode": "dra", "devices": Value::from_iter((0..4).map(installed))});
     world.slice("big", "big", devices).add("acceleratornodes", "big", json!({"status": status}));
     world.class(
@@ -41,14 +48,14 @@ impl World {
         self
     }
 
-    /// What the kubelet reports for five minutes after a plugin has stopped.
+    /// Sets the status that the kubelet reports for five minutes after a plugin has stopped.
     fn stop_the_plugin(&mut self) -> &mut Self {
         self.edit("nodes", "big")["status"] =
             json!({"capacity": {GPU: "4"}, "allocatable": {GPU: "0"}});
         self
     }
 
-    /// The only finding has this cause and ends with this command.
+    /// Asserts that there is one finding, which names this cause and ends with this command.
     #[track_caller]
     fn expect_unserved(&self, cause: &str, command: &str) {
         let findings = self.expect("NotOffered", cause)["findings"].take();
@@ -119,7 +126,10 @@ fn a_paused_family_is_named_with_its_label() {
     let pause = "the family acme is paused by the node label polydra.dev/pause.acme=true";
     let mut world = waiting();
     world.slice("big", "big", vec![]).slice("small", "small", vec![]);
-    world.edit("acceleratornodes", "big")["status"]["problems"] = json!([{"family": "acme", "message": "paused by the node label polydra.dev/pause.acme=true"}]);
+    world.edit("acceleratornodes", "big")["status"]["problems"] = json!([{
+        "family": "acme",
+        "message": "paused by the node label polydra.dev/pause.acme=true",
+    }]);
     assert_eq!(world.expect("NoDevices", "")["notes"], json!([format!("on big, {pause}")]));
     world.job()["spec"] = fleet().job()["spec"].take();
     world.expect("NotOffered", pause);

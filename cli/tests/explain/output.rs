@@ -4,7 +4,10 @@ use super::*;
 
 fn crowded() -> World {
     let mut world = fleet();
-    let fields = json!({"count": 2, "selectors": selectors("'bf16' in a.precisions.split(',') && a.memoryGiB >= 80")});
+    let fields = json!({
+        "count": 2,
+        "selectors": selectors("'bf16' in a.precisions.split(',') && a.memoryGiB >= 80"),
+    });
     let constraints = json!([{"matchAttribute": "polydra.dev/pair"}]);
     world.claim(json!({"requests": [exactly("gpu", fields)], "constraints": constraints}));
     world.hold("train", "big", "d1", json!({})).hold("serve", "big", "d2", json!({}));
@@ -13,15 +16,15 @@ fn crowded() -> World {
 
 #[test]
 fn a_pod_that_waits() {
-    crowded().assert_snapshot(&["job"], "waiting.txt");
-    crowded().assert_snapshot(&["pod/job", "-o=yaml"], "waiting.yaml");
+    crowded().assert_snapshot(&["job"], "waiting");
+    crowded().assert_snapshot(&["pod/job", "-o=yaml"], "waiting-yaml");
 }
 
 #[test]
 fn a_tenant() {
     let mut world = crowded();
     world.forbidden = vec!["resourceclaims", "nodes", "resourceslices", "deviceclasses"];
-    world.assert_snapshot(&["claim/gpus"], "tenant.txt");
+    world.assert_snapshot(&["claim/gpus"], "tenant");
 }
 
 #[test]
@@ -29,14 +32,20 @@ fn a_running_pod_has_its_record_even_after_the_event_has_expired() {
     let mut world = fleet();
     let result = json!({"request": "gpu", "driver": "polydra.dev", "pool": "big", "device": "d0"});
     let mut entry = result.clone();
-    entry["data"] = json!({"product": "Model 80", "driverVersion": "550.54", "osImage": "Debian", "kernelVersion": "6.12",
-        "containerRuntimeVersion": "containerd://2.1", "attributes": {"id": "serial-0", "memoryGiB": 80}});
+    entry["data"] = json!({
+        "product": "Model 80", "driverVersion": "550.54", "osImage": "Debian",
+        "kernelVersion": "6.12", "containerRuntimeVersion": "containerd://2.1",
+        "attributes": {"id": "serial-0", "memoryGiB": 80},
+    });
     world.edit("resourceclaims", "gpus")["status"] =
         json!({"allocation": {"devices": {"results": [result]}}, "devices": [entry]});
     world.job()["spec"]["nodeName"] = "big".into();
     let state = json!({"running": {"startedAt": "2026-01-02T03:04:05Z"}});
-    world.job()["status"] = json!({"phase": "Running", "containerStatuses": [{"name": "main", "imageID": "train@sha256:12", "state": state}]});
-    world.assert_snapshot(&["job"], "running.txt");
+    world.job()["status"] = json!({
+        "phase": "Running",
+        "containerStatuses": [{"name": "main", "imageID": "train@sha256:12", "state": state}],
+    });
+    world.assert_snapshot(&["job"], "running");
 
     let record = json!({"container": "main", "devices": [{"implementation": "new"}]}).to_string();
     world.event("AllocationRecord", "").edit("events", "event")["metadata"]["annotations"] =

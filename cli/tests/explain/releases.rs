@@ -97,8 +97,8 @@ fn fields_that_are_not_modelled_leave_the_answer_open() {
         world.expect("CannotEvaluate", "derivedAttributes is not modelled")["fits"],
         Value::Null
     );
-    world.edit("resourceslices", "big")["spec"]["devices"][0]["consumesCounters"][0]["compatibilityGroups"] =
-        json!(["a"]);
+    let whole = &mut world.edit("resourceslices", "big")["spec"]["devices"][0];
+    whole["consumesCounters"][0]["compatibilityGroups"] = json!(["a"]);
     world.ask(json!({})).expect("CannotEvaluate", "compatibilityGroups is not modelled");
     world.ask(json!({"count": 4})).expect("TooFew", "");
 }

@@ -7,8 +7,9 @@ use std::sync::mpsc::{Receiver, channel};
 use super::*;
 use crate::fleets::mixed;
 
-/// A mock API server, and an HTTP proxy on loopback that leads only there.
+/// A fake API server, and an HTTP proxy on loopback that leads only there.
 struct Proxied {
+    cluster: Cluster,
     port: u16,
     proxy: String,
     /// The head of each request that the proxy has had.
@@ -17,7 +18,8 @@ struct Proxied {
 
 impl Proxied {
     fn start() -> Self {
-        let port = server::start(mixed()).rsplit(':').next().unwrap().parse().unwrap();
+        let cluster = Cluster::new(mixed());
+        let port = cluster.server.url().rsplit(':').next().unwrap().parse().unwrap();
         let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
         let proxy = listener.local_addr().unwrap().to_string();
         std::thread::spawn(move || {
@@ -33,11 +35,11 @@ impl Proxied {
                 }
             }
         });
-        Self { port, proxy, requests }
+        Self { cluster, port, proxy, requests }
     }
 
     /// Lists the devices, and returns what the proxy saw of that. Loopback is never proxied, so the
-    /// kubeconfig names the mock by `0.0.0.0`, which leads to loopback too.
+    /// kubeconfig names the server by `0.0.0.0`, which leads to loopback too.
     #[track_caller]
     fn devices(&self, proxy_url: Option<&str>, variables: &[(&str, &str)]) -> String {
         let server = format!("http://0.0.0.0:{}", self.port);
@@ -46,9 +48,8 @@ impl Proxied {
             "contexts": [{"name": "mock", "context": {"cluster": "mock"}}],
             "current-context": "mock",
         });
-        let cluster = Cluster(NamedTempFile::new().unwrap());
-        std::fs::write(&cluster.0, config.to_string()).unwrap();
-        let shown = outcome(cluster.polydra("devices").envs(variables.iter().copied()));
+        std::fs::write(&self.cluster.kubeconfig, config.to_string()).unwrap();
+        let shown = outcome(self.cluster.polydra("devices").envs(variables.iter().copied()));
         assert!(shown.contains("team/train"), "{shown}");
         self.requests.try_iter().collect()
     }
@@ -82,9 +83,7 @@ fn the_kubeconfigs_proxy_url_outweighs_no_proxy() {
 #[test]
 fn a_list_whose_token_has_expired_starts_again_but_not_for_ever() {
     let devices = |expiries: usize| {
-        outcome(
-            &mut Cluster::new(World { expiries: expiries.into(), ..mixed() }).polydra("devices"),
-        )
+        outcome(&mut Cluster::new(World { expiries, ..mixed() }).polydra("devices"))
     };
     assert_eq!(devices(2), devices(0));
     assert!(devices(usize::MAX).contains("cannot list nodes: error 410"));

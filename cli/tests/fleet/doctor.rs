@@ -6,7 +6,10 @@ use crate::objects::*;
 
 fn sick() -> World {
     let mut world = World { dropped: &["taints", "firstAvailable"], ..mixed() };
-    let info = json!({"kubeletVersion": "v1.34.1-eks-1", "containerRuntimeVersion": "containerd://1.6.20"});
+    let info = json!({
+        "kubeletVersion": "v1.34.1-eks-1",
+        "containerRuntimeVersion": "containerd://1.6.20",
+    });
     world.all("nodes")[4]["status"]["nodeInfo"] = info;
     let problems = [
         "runtime: CDI is turned off in containerd; set enable_cdi = true",
@@ -16,11 +19,17 @@ fn sick() -> World {
     let status = &mut world.all("acceleratornodes")[0]["status"];
     status["problems"] = problems.map(|message| json!({"message": message})).into();
     status["families"] = json!([{"name": "nvidia", "state": "Fenced", "message": problems[2]}]);
-    world.all("pods").retain(|own| own["metadata"]["name"] != "agent-b");
-    let agent = world.all("pods").iter_mut().find(|own| own["metadata"]["name"] == "agent-a");
+    world.all("pods").retain(|pod| pod["metadata"]["name"] != "agent-b");
+    let agent = world.all("pods").iter_mut().find(|pod| pod["metadata"]["name"] == "agent-a");
     agent.unwrap()["status"]["conditions"][0]["status"] = "False".into();
 
-    let both = |at| json!({"name": format!("d{at}"), "allowMultipleAllocations": true, "consumesCounters": [{"counterSet": "s"}]});
+    let both = |index| {
+        json!({
+            "name": format!("d{index}"),
+            "allowMultipleAllocations": true,
+            "consumesCounters": [{"counterSet": "s"}],
+        })
+    };
     world.all("resourceslices").extend([
         with(
             slice(OURS, "a", &[]),
@@ -33,7 +42,11 @@ fn sick() -> World {
         ),
         slice("gpu.example.com", "f", &Vec::from_iter((0..12).map(both))),
     ]);
-    let rule = json!({"apiGroups": ["resource.k8s.io"], "resources": ["deviceclasses"], "verbs": ["get", "patch"]});
+    let rule = json!({
+        "apiGroups": ["resource.k8s.io"],
+        "resources": ["deviceclasses"],
+        "verbs": ["get", "patch"],
+    });
     world.all("clusterroles").push(json!({"metadata": {"name": "classes"}, "rules": [rule]}));
     let bindings =
         [binding("classes", "Group", "system:authenticated"), binding("admin", "User", "bob")];
@@ -89,7 +102,7 @@ fn each_scheduler_fault_is_reported_on_exactly_the_patch_releases_that_have_it()
         world.all("devicetaintrules").push(rule);
         findings(world, "scheduler").join("\n")
     });
-    for (words, expected) in [
+    for (phrase, expected) in [
         ("failed one claim with allocationMode: All", ".x.x....."),
         ("matches a shared device can crash", "x........"),
         ("than one of its pool's slices has", "x........"),
@@ -104,9 +117,9 @@ fn each_scheduler_fault_is_reported_on_exactly_the_patch_releases_that_have_it()
         ("whole node with allocationMode: All", "........."),
     ] {
         let seen = String::from_iter(
-            reported.iter().map(|text| if text.contains(words) { 'x' } else { '.' }),
+            reported.iter().map(|text| if text.contains(phrase) { 'x' } else { '.' }),
         );
-        assert_eq!(seen, expected, "{words}");
+        assert_eq!(seen, expected, "{phrase}");
     }
 }
 
@@ -229,14 +242,15 @@ fn an_autoscaled_node_is_reported_once_and_only_in_dra_mode() {
 }
 
 #[test]
-fn a_class_that_lacks_its_name_fails_only_with_the_gate_on_and_no_rival() {
-    let found = |dropped, has_rival: bool| {
+fn a_class_that_lacks_its_name_fails_only_with_the_gate_on_and_no_competing_class() {
+    let found = |dropped, has_competitor: bool| {
         let mut world = World { dropped, ..mixed() };
         let annotated =
             json!({"metadata": {"annotations": {"polydra.dev/extended-resource": GPU}}});
-        let rival = with(class("rival", "false"), json!({"spec": {"extendedResourceName": GPU}}));
+        let competitor =
+            with(class("rival", "false"), json!({"spec": {"extendedResourceName": GPU}}));
         world.all("deviceclasses").push(with(class("old", "true"), annotated));
-        world.all("deviceclasses").extend(has_rival.then_some(rival));
+        world.all("deviceclasses").extend(has_competitor.then_some(competitor));
         findings(world, "resources").concat()
     };
     let unnamed = found(&[], false);

@@ -19,10 +19,13 @@ pub fn mixed() -> World {
     whole(&mut world);
     shared(&mut world);
     plugin(&mut world);
-    rivals(&mut world);
+    other_drivers(&mut world);
     demand(&mut world);
     world.all("pods").extend(["a", "b", "c", "d"].map(agent));
-    let admin = json!({"metadata": {"name": "admin"}, "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]});
+    let admin = json!({
+        "metadata": {"name": "admin"},
+        "rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}],
+    });
     world.all("clusterroles").extend([admin, json!({"metadata": {"name": "none"}, "rules": null})]);
     world
         .all("clusterrolebindings")
@@ -35,7 +38,14 @@ pub fn mixed() -> World {
 
 /// Node a: whole devices under DRA.
 fn whole(world: &mut World) {
-    let place = |numa, root| json!({"island": "fast", "interconnect": "nvlink", "resource.kubernetes.io/numaNode": numa, "resource.kubernetes.io/pcieRoot": root});
+    let place = |numa, root| {
+        json!({
+            "island": "fast",
+            "interconnect": "nvlink",
+            "resource.kubernetes.io/numaNode": numa,
+            "resource.kubernetes.io/pcieRoot": root,
+        })
+    };
     let states = [
         with(busy(), json!({"holders": [by_claim("team/train")]})),
         json!({"holders": [by_claim("lab/notebook")]}),
@@ -44,17 +54,24 @@ fn whole(world: &mut World) {
         json!({"health": {"state": "Unhealthy", "reason": "memory", "message": "XID 48"}}),
         json!({"excluded": true, "servedBy": "None"}),
     ];
-    let described = |(at, state): (usize, Value)| {
-        let own = with(device(&format!("nvidia-{at}"), "h100", 80, "DRA"), state);
-        with(own, json!({"attributes": place(at / 4, format!("pci0000:{:02}", at / 2))}))
+    let described = |(index, state): (usize, Value)| {
+        let reported = with(device(&format!("nvidia-{index}"), "h100", 80, "DRA"), state);
+        with(reported, json!({"attributes": place(index / 4, format!("pci0000:{:02}", index / 2))}))
     };
     let devices: Vec<_> = states.into_iter().enumerate().map(described).collect();
-    let offers: Vec<_> = (0..4).map(|at| offer(&format!("nvidia-{at}"), &devices[at])).collect();
+    let offers: Vec<_> =
+        (0..4).map(|index| offer(&format!("nvidia-{index}"), &devices[index])).collect();
     let nics = json!([
-        {"address": "0000:01:00.0", "name": "mlx5_0", "rdma": true, "pcieRoot": "pci0000:00", "numaNode": 0},
+        {
+            "address": "0000:01:00.0",
+            "name": "mlx5_0",
+            "rdma": true,
+            "pcieRoot": "pci0000:00",
+            "numaNode": 0,
+        },
         {"address": "0000:f1:00.0", "name": "eth0", "pcieRoot": "pci0000:f0"},
     ]);
-    // What the device plugin left behind.
+    // The node still has the capacity that a device plugin left behind.
     world
         .all("nodes")
         .push(with(node("a", json!({GPU: "6"})), json!({"status": {"allocatable": {GPU: "0"}}})));
@@ -62,7 +79,12 @@ fn whole(world: &mut World) {
         .all("acceleratornodes")
         .push(with(report("a", &devices), json!({"status": {"nics": nics}})));
     world.all("resourceslices").push(slice(OURS, "a", &offers));
-    let facts = json!({"devices": [{"driver": OURS, "pool": "a", "device": "nvidia-0", "data": {"attributes": devices[0]["attributes"]}}]});
+    let facts = json!({"devices": [{
+        "driver": OURS,
+        "pool": "a",
+        "device": "nvidia-0",
+        "data": {"attributes": devices[0]["attributes"]},
+    }]});
     world.all("resourceclaims").extend([
         with(
             allocated("team/train", (OURS, "a"), &[json!({"device": "nvidia-0"})]),
@@ -73,8 +95,22 @@ fn whole(world: &mut World) {
         allocated("ops/watch", (OURS, "a"), &[json!({"device": "nvidia-3", "adminAccess": true})]),
     ]);
     let readings = json!([
-        {"name": "nvidia-0", "ageSeconds": 1.2, "utilization": 0.93, "memoryUsedBytes": 61_u64 << 30, "processes": 1, "powerWatts": 640.4, "temperatureCelsius": 71.0},
-        {"name": "nvidia-1", "ageSeconds": 1.2, "utilization": 0.0, "memoryUsedBytes": 0, "powerWatts": 70.0},
+        {
+            "name": "nvidia-0",
+            "ageSeconds": 1.2,
+            "utilization": 0.93,
+            "memoryUsedBytes": 61_u64 << 30,
+            "processes": 1,
+            "powerWatts": 640.4,
+            "temperatureCelsius": 71.0,
+        },
+        {
+            "name": "nvidia-1",
+            "ageSeconds": 1.2,
+            "utilization": 0.0,
+            "memoryUsedBytes": 0,
+            "powerWatts": 70.0,
+        },
         {"name": "nvidia-3", "ageSeconds": 1.2, "asleep": true},
     ]);
     world.telemetry.insert("agent-a", json!({"node": "a", "devices": readings}));
@@ -99,21 +135,25 @@ fn shared(world: &mut World) {
         ),
         with(
             device("nvidia-1", "a100", 80, "DRA"),
-            json!({"activity": {"active": true, "useful": null}, "holders": [with(by_claim("lab/part"), json!({"part": "nvidia-1--3g-0"}))]}),
+            json!({
+                "activity": {"active": true, "useful": null},
+                "holders": [with(by_claim("lab/part"), json!({"part": "nvidia-1--3g-0"}))],
+            }),
         ),
         device("nvidia-2", "a100", 80, "None"),
         part("nvidia-2--3g-0", "3g.40gb", 40),
         part("nvidia-2--3g-4", "3g.40gb", 40),
     ];
-    let counted = |own| with(own, json!({"consumesCounters": [{"counterSet": "nvidia-1"}]}));
+    let counted = |entry| with(entry, json!({"consumesCounters": [{"counterSet": "nvidia-1"}]}));
     let mut offers = vec![counted(offer("nvidia-1", &devices[2]))];
     offers.extend([("3g-0", "3g.40gb", 40), ("1g-4", "1g.10gb", 10)].map(
         |(name, profile, gib)| {
             counted(offer(&format!("nvidia-1--{name}"), &part("nvidia-1", profile, gib)))
         },
     ));
-    offers.extend((0..4).map(|at| offer(&format!("nvidia-0--r{at}"), &devices[1])));
-    offers.extend(devices[4..].iter().map(|own| offer(own["name"].as_str().unwrap(), own)));
+    offers.extend((0..4).map(|index| offer(&format!("nvidia-0--r{index}"), &devices[1])));
+    offers
+        .extend(devices[4..].iter().map(|device| offer(device["name"].as_str().unwrap(), device)));
     let alone = with(offer("amd-0", &devices[0]), json!({"allowMultipleAllocations": true}));
     let of_two = |name, offers: &[Value]| {
         with(
@@ -170,15 +210,38 @@ fn plugin(world: &mut World) {
 }
 
 /// Node d: a vendor's DRA driver beside our agent. Nodes e and f: no agent.
-fn rivals(world: &mut World) {
-    let theirs = |name, id| json!({"name": name, "attributes": {"uuid": {"string": id}, "productName": {"string": "Big \x1b[31mGPU"}}, "capacity": {"memory": {"value": "81559Mi"}}});
+fn other_drivers(world: &mut World) {
+    let theirs = |name, id| {
+        json!({
+            "name": name,
+            "attributes": {"uuid": {"string": id}, "productName": {"string": "Big \x1b[31mGPU"}},
+            "capacity": {"memory": {"value": "81559Mi"}},
+        })
+    };
     let families =
         json!([{"name": "nvidia", "state": "LeftToVendor", "draDrivers": ["gpu.nvidia.com"]}]);
-    let labels = json!({"nvidia.com/gpu.product": "Tesla-T4", "nvidia.com/gpu.memory": "15360", "nvidia.com/gpu.replicas": "2"});
+    let labels = json!({
+        "nvidia.com/gpu.product": "Tesla-T4",
+        "nvidia.com/gpu.memory": "15360",
+        "nvidia.com/gpu.replicas": "2",
+    });
     world.all("nodes").extend([
         node("d", json!({})),
-        with(node("e", json!({GPU: "8"})), json!({"metadata": {"labels": labels}, "status": {"allocatable": {GPU: "6"}}})),
-        node("f", json!({"aws.amazon.com/neuron": "2", "aws.amazon.com/neuroncore": "4", "gpu.intel.com/millicores": "1k"})),
+        with(
+            node("e", json!({GPU: "8"})),
+            json!({
+                "metadata": {"labels": labels},
+                "status": {"allocatable": {GPU: "6"}},
+            }),
+        ),
+        node(
+            "f",
+            json!({
+                "aws.amazon.com/neuron": "2",
+                "aws.amazon.com/neuroncore": "4",
+                "gpu.intel.com/millicores": "1k",
+            }),
+        ),
     ]);
     world.all("acceleratornodes").push(with(
         report("d", &[device("nvidia-0", "h100", 80, "Vendor")]),
@@ -202,11 +265,13 @@ fn rivals(world: &mut World) {
 }
 
 fn demand(world: &mut World) {
-    let ours = |test| {
+    let ours = |test: &str| {
         format!(r#"device.driver == "polydra.dev" && device.attributes["polydra.dev"].{test}"#)
     };
+    let is_recent =
+        r#"device.attributes["polydra.dev"].driverVersion.isGreaterThan(semver("1.0.0"))"#;
     world.all("deviceclasses").extend([
-        class("big", &ours(r#"memoryGiB >= 80 && device.attributes["polydra.dev"].driverVersion.isGreaterThan(semver("1.0.0"))"#)),
+        class("big", &ours(&format!("memoryGiB >= 80 && {is_recent}"))),
         class("big.impl.h100", &ours(r#"model == "h100""#)),
         class("slices", &ours(r#"partition == "1g.10gb""#)),
         class("gpu.nvidia.com", "device.driver == 'gpu.nvidia.com'"),

@@ -1,4 +1,4 @@
-//! The fleet's commands against a mock API server. `UPDATE_SNAPSHOTS=1` rewrites what is expected.
+//! The fleet's commands against a fake API server. `INSTA_UPDATE=always` rewrites the snapshots.
 
 #![cfg(test)]
 
@@ -12,33 +12,43 @@ mod objects;
 mod server;
 mod views;
 
-use std::path::Path;
 use std::process::Command;
 
+use polydra_test_support::Listener;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use server::World;
 
-struct Cluster(NamedTempFile);
+/// A running server, and a kubeconfig whose contexts are a tenant's and a stranger's namespace.
+struct Cluster {
+    server: Listener,
+    kubeconfig: NamedTempFile,
+}
 
 impl Cluster {
     fn new(world: World) -> Self {
-        let context = |name, namespace| json!({"name": name, "context": {"cluster": "mock", "user": "me", "namespace": namespace}});
+        let server = server::start(world);
+        let context = |name, namespace| {
+            json!({
+                "name": name,
+                "context": {"cluster": "mock", "user": "me", "namespace": namespace},
+            })
+        };
         let config = json!({
-            "clusters": [{"name": "mock", "cluster": {"server": server::start(world)}}],
+            "clusters": [{"name": "mock", "cluster": {"server": server.url()}}],
             "contexts": [context("mock", "team"), context("lost", "default")],
             "users": [{"name": "me", "user": {}}],
             "current-context": "mock",
         });
         let kubeconfig = NamedTempFile::new().unwrap();
         std::fs::write(&kubeconfig, config.to_string()).unwrap();
-        Self(kubeconfig)
+        Self { server, kubeconfig }
     }
 
     fn command(&self, program: &str, args: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("KUBECONFIG", self.0.path()).args(args.split(' '));
+        command.env_clear().env("KUBECONFIG", self.kubeconfig.path()).args(args.split(' '));
         command
     }
 
@@ -66,13 +76,9 @@ fn outcome(command: &mut Command) -> String {
     text(output.stdout) + &errors + &code.map(|code| format!("exit {code}\n")).unwrap_or_default()
 }
 
-#[track_caller]
+/// Compares the text with `snapshots/NAME.snap`.
 fn assert_snapshot(name: &str, text: &str) {
-    let path =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fleet/snapshots/{name}.txt"));
-    if std::env::var_os("UPDATE_SNAPSHOTS").is_some() {
-        std::fs::write(&path, text).unwrap();
-    }
-    let expected = std::fs::read_to_string(&path).unwrap();
-    assert!(text == expected, "{} differs; this was printed:\n{text}", path.display());
+    insta::with_settings!({prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::assert_snapshot!(name, text);
+    });
 }

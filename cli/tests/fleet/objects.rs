@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 pub const OURS: &str = "polydra.dev";
 pub const GPU: &str = "nvidia.com/gpu";
 
-/// The first, with the fields of the second laid over it.
+/// The object, with the fields of `more` laid over it.
 pub fn with(mut object: Value, more: Value) -> Value {
     let Value::Object(fields) = more else { return more };
     for (name, value) in fields {
@@ -19,13 +19,19 @@ pub fn node(name: &str, resources: Value) -> Value {
     json!({"metadata": {"name": name, "labels": {"host": name}}, "status": {
         "capacity": resources, "allocatable": resources,
         "conditions": [{"type": "Ready", "status": "True"}],
-        "nodeInfo": {"kubeletVersion": "v1.34.3", "osImage": "Debian 13", "kernelVersion": "6.12.1", "containerRuntimeVersion": "containerd://2.1.0"},
+        "nodeInfo": {
+            "kubeletVersion": "v1.34.3",
+            "osImage": "Debian 13",
+            "kernelVersion": "6.12.1",
+            "containerRuntimeVersion": "containerd://2.1.0",
+        },
     }})
 }
 
 pub fn report(name: &str, devices: &[Value]) -> Value {
     json!({"metadata": {"name": name}, "status": {
-        "agentVersion": "0.1.0", "osImage": "Debian 13", "kernelVersion": "6.12.1", "containerRuntimeVersion": "containerd://2.1.0",
+        "agentVersion": "0.1.0", "osImage": "Debian 13", "kernelVersion": "6.12.1",
+        "containerRuntimeVersion": "containerd://2.1.0",
         "usefulWhen": {"utilization": 0.1, "forSeconds": 300}, "devices": devices,
     }})
 }
@@ -36,14 +42,18 @@ pub fn device(name: &str, model: &str, gib: u32, served_by: &str) -> Value {
     json!({
         "name": name, "family": family, "driverVersion": "550.54.05", "firmwareVersion": "96.00",
         "attributes": {
-            "vendor": family, "model": model, "memoryGiB": gib, "id": format!("id-{name}"), "partition": "",
-            "architecture": "sm_90", "runtime": "cuda", "driverVersion": "550.54.5", "resourceName": format!("{family}.com/gpu"),
+            "vendor": family, "model": model, "memoryGiB": gib, "id": format!("id-{name}"),
+            "partition": "", "architecture": "sm_90", "runtime": "cuda",
+            "driverVersion": "550.54.5", "resourceName": format!("{family}.com/gpu"),
         },
-        "health": {"state": "Healthy"}, "servedBy": served_by, "activity": {"active": false, "useful": false},
+        "health": {"state": "Healthy"}, "servedBy": served_by, "activity": {
+            "active": false,
+            "useful": false,
+        },
     })
 }
 
-/// That device in a slice, under this name.
+/// A report's device as an entry of a slice, under this name.
 pub fn offer(name: &str, device: &Value) -> Value {
     let typed = |(name, value): (&String, &Value)| {
         let kind = if name == "driverVersion" {
@@ -62,7 +72,10 @@ pub fn offer(name: &str, device: &Value) -> Value {
 
 pub fn slice(driver: &str, node: &str, devices: &[Value]) -> Value {
     let pool = json!({"name": node, "generation": 2, "resourceSliceCount": 1});
-    json!({"metadata": {"name": format!("{node}-{driver}")}, "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": devices}})
+    json!({
+        "metadata": {"name": format!("{node}-{driver}")},
+        "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": devices},
+    })
 }
 
 fn metadata(key: &str) -> Value {
@@ -71,13 +84,16 @@ fn metadata(key: &str) -> Value {
 }
 
 pub fn claim(key: &str, request: Value) -> Value {
-    json!({"metadata": metadata(key), "spec": {"devices": {"requests": [{"name": "r", "exactly": request}]}}})
+    json!({
+        "metadata": metadata(key),
+        "spec": {"devices": {"requests": [{"name": "r", "exactly": request}]}},
+    })
 }
 
 /// The claim `KEY-gpu` of the pod `KEY`.
 pub fn allocated(key: &str, (driver, pool): (&str, &str), results: &[Value]) -> Value {
     let results =
-        results.iter().map(|own| with(json!({"driver": driver, "pool": pool}), own.clone()));
+        results.iter().map(|result| with(json!({"driver": driver, "pool": pool}), result.clone()));
     let status = json!({
         "allocation": {"devices": {"results": Value::from_iter(results)}},
         "reservedFor": [{"resource": "pods", "name": metadata(key)["name"]}],
@@ -85,19 +101,22 @@ pub fn allocated(key: &str, (driver, pool): (&str, &str), results: &[Value]) -> 
     with(claim(&format!("{key}-gpu"), json!({"deviceClassName": "any"})), json!({"status": status}))
 }
 
-/// What an agent says of that claim.
+/// The claim `KEY-gpu` as a holder in an agent's report.
 pub fn by_claim(key: &str) -> Value {
-    let own = metadata(&format!("{key}-gpu"));
-    json!({"namespace": own["namespace"], "claim": own["name"], "uid": own["uid"]})
+    let identity = metadata(&format!("{key}-gpu"));
+    json!({"namespace": identity["namespace"], "claim": identity["name"], "uid": identity["uid"]})
 }
 
 pub fn by_pod(key: &str) -> Value {
-    let own = metadata(key);
-    json!({"namespace": own["namespace"], "pod": own["name"], "uid": own["uid"]})
+    let identity = metadata(key);
+    json!({"namespace": identity["namespace"], "pod": identity["name"], "uid": identity["uid"]})
 }
 
 pub fn pod(key: &str, node: &str, limits: Value) -> Value {
-    let container = json!({"resources": {"limits": limits}, "ports": [{"name": "http", "containerPort": 8080}]});
+    let container = json!({
+        "resources": {"limits": limits},
+        "ports": [{"name": "http", "containerPort": 8080}],
+    });
     json!({"metadata": metadata(key), "spec": {"nodeName": node, "containers": [container]},
         "status": {"conditions": [{"type": "Ready", "status": "True"}]}})
 }
@@ -117,10 +136,15 @@ pub fn agent(node: &str) -> Value {
 }
 
 pub fn class(name: &str, expression: &str) -> Value {
-    json!({"metadata": {"name": name}, "spec": {"selectors": [{"cel": {"expression": expression}}]}})
+    json!({
+        "metadata": {"name": name},
+        "spec": {"selectors": [{"cel": {"expression": expression}}]},
+    })
 }
 
 pub fn binding(role: &str, kind: &str, name: &str) -> Value {
-    json!({"metadata": {"name": format!("{role}-binding")}, "subjects": [{"kind": kind, "name": name}],
+    json!({"metadata": {
+        "name": format!("{role}-binding"),
+    }, "subjects": [{"kind": kind, "name": name}],
         "roleRef": {"apiGroup": "", "kind": "ClusterRole", "name": role}})
 }

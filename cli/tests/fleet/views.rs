@@ -51,7 +51,11 @@ fn every_grouping_adds_up_to_the_same_fleet() {
     for by in ["model", "node", "namespace"] {
         let usage = cluster.json(&format!("usage --by {by}"));
         let groups = usage["groups"].as_array().unwrap().iter();
-        assert_eq!(groups.map(|own| own["requested"].as_f64().unwrap()).sum::<f64>(), 9.25, "{by}");
+        assert_eq!(
+            groups.map(|group| group["requested"].as_f64().unwrap()).sum::<f64>(),
+            9.25,
+            "{by}"
+        );
         assert_eq!(usage["total"]["installed"], 6 + 5 + 2 + 1 + 4 + 3);
     }
 }
@@ -69,7 +73,7 @@ fn a_cluster_without_dra() {
     for plural in ["nodes", "acceleratornodes"] {
         world
             .all(plural)
-            .retain(|own| ["c", "e"].map(Value::from).contains(&own["metadata"]["name"]));
+            .retain(|object| ["c", "e"].map(Value::from).contains(&object["metadata"]["name"]));
     }
     assert_snapshot(
         "no-dra",
@@ -103,7 +107,7 @@ fn the_telemetry_role_alone_shows_readings() {
 fn what_a_silent_node_last_said_is_unknown() {
     let mut world = mixed();
     world.all("nodes")[0]["status"]["conditions"][0]["status"] = "Unknown".into();
-    world.all("resourceslices").retain(|own| own["spec"]["nodeName"] != "b");
+    world.all("resourceslices").retain(|slice| slice["spec"]["nodeName"] != "b");
     let usage = Cluster::new(world).json("usage --by node");
     for node in &usage["groups"].as_array().unwrap()[..2] {
         assert_eq!([&node["allocatable"], &node["active"]], [&json!(0), &Value::Null], "{node}");
@@ -113,8 +117,9 @@ fn what_a_silent_node_last_said_is_unknown() {
 #[test]
 fn a_vendors_devices_that_match_none_of_ours_replace_them() {
     let mut world = mixed();
-    let rival = world.all("resourceslices").iter_mut().find(|own| own["spec"]["nodeName"] == "d");
-    rival.unwrap()["spec"]["devices"] = json!([{"name": "gpu-0"}]);
+    let vendors =
+        world.all("resourceslices").iter_mut().find(|slice| slice["spec"]["nodeName"] == "d");
+    vendors.unwrap()["spec"]["devices"] = json!([{"name": "gpu-0"}]);
     let seen = Cluster::new(world).json("devices d")["devices"].take();
     assert_eq!(
         (seen.as_array().unwrap().len(), &seen[0]["holders"][0]["pods"]),

@@ -1,14 +1,15 @@
-//! `polydra usage` as text.
+//! Prints the answer of `polydra usage` for people.
 
 use polydra_api::node_status::UsefulWhen;
 
+use super::summary::{By, Usage};
 use super::tally::{Count, Tally};
-use super::{By, Usage};
-use crate::fleet::words::{UNKNOWN, number, some};
+use crate::fleet::format::{UNKNOWN, first_few, number};
 use crate::terminal::{Cell, Tone, table};
 
+/// The width of a full bar, in characters.
 const BAR: usize = 16;
-/// Of the waiting and the idle, outside `-o wide`.
+/// How many waiting requests and idle holders are shown without `-o wide`.
 const ROWS: usize = 20;
 const LEGEND: &str = "█ useful  ▓ active  ▒ requested  ░ free  · not allocatable";
 
@@ -19,7 +20,7 @@ pub fn text(usage: &Usage, wide: bool) -> String {
         By::Node => "NODE",
         By::Namespace => "NAMESPACE",
     };
-    let groups = usage.groups.iter().map(|own| (own.name.as_str(), &own.tally));
+    let groups = usage.groups.iter().map(|group| (group.name.as_str(), &group.tally));
     let whole = usage.total.installed.unwrap_or(usage.total.requested.known);
     let lacking = if usage.by == By::Namespace { "-" } else { UNKNOWN };
     let rows = groups.chain([("TOTAL", &usage.total)]);
@@ -30,15 +31,22 @@ pub fn text(usage: &Usage, wide: bool) -> String {
         table(&headings, rows.zip(bars).map(|((name, tally), bar)| row(name, tally, lacking, bar)));
     let key = format!("{LEGEND}{unknown}\n{}\n", threshold(&usage.useful_when));
 
-    let waiting = usage.waiting.iter().map(|own| {
-        let terms = if own.terms.is_empty() { String::new() } else { format!(" ({})", own.terms) };
-        let pods = some(own.pods.iter().map(|pod| format!("{}/{pod}", own.namespace)), wide);
-        vec![format!("{}{terms}", own.class).into(), number(own.devices).into(), pods.into()]
+    let waiting = usage.waiting.iter().map(|waiting| {
+        let terms =
+            if waiting.terms.is_empty() { String::new() } else { format!(" ({})", waiting.terms) };
+        let pods =
+            first_few(waiting.pods.iter().map(|pod| format!("{}/{pod}", waiting.namespace)), wide);
+        vec![
+            format!("{}{terms}", waiting.class).into(),
+            number(waiting.devices).into(),
+            pods.into(),
+        ]
     });
-    let idle = usage.idle.iter().map(|own| {
-        let state = if own.active == Some(false) { "nothing on it" } else { "below the threshold" };
-        let who = Tone::Warning.cell(own.holder.who(wide));
-        vec![who, own.node.into(), own.device.into(), own.model.as_str().into(), state.into()]
+    let idle = usage.idle.iter().map(|idle| {
+        let state =
+            if idle.active == Some(false) { "nothing on it" } else { "below the threshold" };
+        let who = Tone::Warning.cell(idle.holder.who(wide));
+        vec![who, idle.node.into(), idle.device.into(), idle.model.as_str().into(), state.into()]
     });
     let waiting = section(&["WAITING FOR", "DEVICES", "PODS"], waiting, wide);
     let idle = section(&["IDLE HOLDER", "NODE", "DEVICE", "MODEL", "STATE"], idle, wide);
@@ -61,12 +69,12 @@ fn section(
 
 fn row(name: &str, tally: &Tally, lacking: &str, bar: String) -> Vec<Cell> {
     let plain = |devices: Option<f64>| {
-        devices.map_or_else(|| Tone::Faint.cell(lacking), |own| number(own).into())
+        devices.map_or_else(|| Tone::Faint.cell(lacking), |devices| number(devices).into())
     };
-    let count = |own: Count| match own.value() {
+    let count = |count: Count| match count.value() {
         None => Tone::Faint.cell(UNKNOWN),
-        Some(known) if own.unknown > 0.0 => {
-            format!("{} ({} {UNKNOWN})", number(known), number(own.unknown)).into()
+        Some(known) if count.unknown > 0.0 => {
+            format!("{} ({} {UNKNOWN})", number(known), number(count.unknown)).into()
         }
         Some(known) => number(known).into(),
     };
@@ -75,7 +83,8 @@ fn row(name: &str, tally: &Tally, lacking: &str, bar: String) -> Vec<Cell> {
     first.into_iter().chain(counts).chain([bar.into()]).collect()
 }
 
-/// Each state lies over the next. A namespace's is drawn against the whole fleet.
+/// Draws the counts as layers from the left, each hiding the next. A namespace has no installed
+/// devices, so its bar is drawn to the scale of the whole `fleet`.
 fn bar(tally: &Tally, fleet: f64) -> String {
     let (whole, requested) = (tally.installed.unwrap_or(fleet), tally.requested);
     let layers = [
@@ -89,24 +98,25 @@ fn bar(tally: &Tally, fleet: f64) -> String {
     let reaches = |place: usize, devices: f64| {
         devices > 0.0 && (place == 0 || (devices / whole * BAR as f64).round() > place as f64)
     };
-    let sign = |place| layers.iter().find(|layer| reaches(place, layer.1)).map(|layer| layer.0);
+    let sign =
+        |place| layers.iter().find(|(_, devices)| reaches(place, *devices)).map(|(sign, _)| *sign);
     (0..BAR).map_while(sign).collect()
 }
 
 fn threshold(all: &[UsefulWhen]) -> String {
-    let one = |own: &UsefulWhen| {
-        let time = match own.for_seconds {
+    let describe = |threshold: &UsefulWhen| {
+        let time = match threshold.for_seconds {
             seconds if seconds % 60 == 0 => format!("{}m", seconds / 60),
             seconds => format!("{seconds}s"),
         };
-        format!("{}% over {time}", number(own.utilization * 100.0))
+        format!("{}% over {time}", number(threshold.utilization * 100.0))
     };
     match all {
         [] => "The threshold for useful work is unknown.".into(),
-        [only] => format!("Useful means a mean utilization above {}.", one(only)),
+        [only] => format!("Useful means a mean utilization above {}.", describe(only)),
         _ => format!(
             "Useful means a mean utilization above, by node, {}.",
-            some(all.iter().map(one), false)
+            first_few(all.iter().map(describe), false)
         ),
     }
 }

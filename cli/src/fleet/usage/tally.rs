@@ -1,15 +1,15 @@
-//! The five states, added up.
+//! Adds up how many devices are installed, allocatable, requested, active and useful.
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::fleet::device::{Amount, Device};
+use crate::fleet::device::{Device, DeviceCount};
 
 /// A number of devices, and how many more there are that may or may not count.
 #[derive(Clone, Copy, Default)]
 pub struct Count {
     pub known: f64,
     pub unknown: f64,
-    /// Whether there was any answer, be it no.
+    /// Whether it is known of any device whether it counts.
     is_answered: bool,
 }
 
@@ -23,7 +23,7 @@ impl Count {
         self.is_answered |= counts.is_some() && devices > 0.0;
     }
 
-    /// `None` where 0 would only mean that nothing is known.
+    /// The known number, or `None` where 0 would only mean that nothing is known.
     pub fn value(&self) -> Option<f64> {
         (self.is_answered || self.unknown == 0.0).then_some(self.known)
     }
@@ -31,8 +31,9 @@ impl Count {
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
-    /// These two mean nothing for a namespace, and a tenant may not know them.
+    /// `None` for a namespace, and for a user who cannot see the devices that nobody holds.
     pub installed: Option<f64>,
+    /// `None` whenever `installed` is.
     pub allocatable: Option<f64>,
     pub requested: Count,
     pub active: Count,
@@ -40,18 +41,13 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub const OF_DEVICES: Self = {
-        let none = Count { known: 0.0, unknown: 0.0, is_answered: false };
-        Self {
-            installed: Some(0.0),
-            allocatable: Some(0.0),
-            requested: none,
-            active: none,
-            useful: none,
-        }
-    };
+    /// An empty tally, which also counts installed and allocatable devices if `has_inventory`.
+    pub fn new(has_inventory: bool) -> Self {
+        let zero = has_inventory.then_some(0.0);
+        Self { installed: zero, allocatable: zero, ..Self::default() }
+    }
 
-    /// Activity is measured by device. For one namespace, it counts as far as that holds the device.
+    /// Activity is measured for a whole device, so a namespace gets the part of it that it holds.
     pub fn add(&mut self, device: &Device, namespace: Option<&str>) {
         self.installed = self.installed.map(|sum| sum + device.count);
         self.allocatable = self.allocatable.map(|sum| sum + device.allocatable);
@@ -69,13 +65,13 @@ impl Tally {
 impl Serialize for Tally {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("installed", &self.installed.map(Amount))?;
-        map.serialize_entry("allocatable", &self.allocatable.map(Amount))?;
+        map.serialize_entry("installed", &self.installed.map(DeviceCount))?;
+        map.serialize_entry("allocatable", &self.allocatable.map(DeviceCount))?;
         let counts =
             [("requested", self.requested), ("active", self.active), ("useful", self.useful)];
         for (name, count) in counts {
-            map.serialize_entry(name, &count.value().map(Amount))?;
-            map.serialize_entry(&format!("{name}Unknown"), &Amount(count.unknown))?;
+            map.serialize_entry(name, &count.value().map(DeviceCount))?;
+            map.serialize_entry(&format!("{name}Unknown"), &DeviceCount(count.unknown))?;
         }
         map.end()
     }
