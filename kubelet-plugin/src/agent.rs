@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use crate::args::Args;
-use crate::device_plugin::holding::Surveyor;
+use crate::device_plugin::allocations::AllocationTracker;
 use crate::device_plugin::{self, Allocator};
 use crate::discovery::health::{HealthMonitor, Store};
 use crate::discovery::rounds::Rounds;
@@ -25,7 +25,7 @@ use crate::election::{self, predecessor};
 use crate::engine::cdi::Builder;
 use crate::engine::runtime::Runtime;
 use crate::engine::{Engine, EngineParts, partitions};
-use crate::migration::Conductor;
+use crate::migration::{self, Applier, Observer, Reconciler};
 use crate::startup::{first_state, open_ledger, retry_transient};
 use crate::state::checks::{Check, Checks};
 use crate::state::claim_statuses::ClaimStatuses;
@@ -333,7 +333,7 @@ impl<'a> Agent<'a> {
         let Local { args, families, checks, ledger, .. } = &self.local;
         let Cluster { client, dra, leader, events, serving, .. } = &self.cluster;
         let (sources, runtime) = (&self.sources, &self.runtime);
-        let (surveyor, watch_pods) = Surveyor::start(
+        let (tracker, watch_pods) = AllocationTracker::start(
             args,
             client.clone(),
             sources.clone(),
@@ -342,28 +342,32 @@ impl<'a> Agent<'a> {
             runtime.clone(),
         );
         tasks.spawn("pod watch", watch_pods);
-        let (registers, registered) = watch::channel(device_plugin::Registered::new());
-        let conductor = Conductor::new(
-            args,
-            client.clone(),
-            (engine.clone(), surveyor.clone()),
-            (sources.clone(), families.clone(), dra.clone(), runtime.clone(), checks.clone()),
-            serving.clone(),
-            registered,
-            events.clone(),
-        );
-        tasks.spawn("migration", conductor.run(leader.clone()));
+        let registrations = watch::Sender::default();
+        let inputs = migration::Inputs {
+            sources: sources.clone(),
+            dra: dra.clone(),
+            runtime: runtime.clone(),
+            checks: checks.clone(),
+            tracker: tracker.clone(),
+            registrations: registrations.subscribe(),
+        };
+        let observer = Observer::new(args, client.clone(), families.clone(), inputs);
+        let applier =
+            Applier::new(args, client.clone(), engine.clone(), serving.clone(), events.clone());
+        let reconciler = Reconciler::new(args, families.clone(), observer, applier);
+        tasks.spawn("migration", reconciler.run(leader.clone()));
         let allocator = Arc::new(Allocator {
             engine,
             runtime: runtime.clone(),
             runtime_root: args.cdi_host_root.clone(),
             sources: sources.clone(),
             families: families.clone(),
-            surveyor,
+            tracker,
         });
         let dir = args.device_plugin_dir.clone();
-        tasks
-            .spawn("device plugins", device_plugin::run(dir, allocator, checks.clone(), registers));
+        let run =
+            device_plugin::run(dir, sources.clone(), allocator, checks.clone(), registrations);
+        tasks.spawn("device plugins", run);
     }
 
     /// Waits until the node needs DRA and the cluster has it. Then it publishes the devices, and

@@ -35,8 +35,7 @@ pub async fn first_state(
     {
         bail!("--mode dra: {cause}");
     }
-    let file = migration::File::new(&args.plugin_dir());
-    if let Some(stored) = blocking(move || file.read()).await? {
+    if let Some(stored) = migration::Store::new(&args.plugin_dir()).read().await? {
         return Ok(stored);
     }
     // A ledger that cannot be read shows in its readiness check.

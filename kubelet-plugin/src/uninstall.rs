@@ -1,5 +1,8 @@
-//! The chart's delete hooks. A pod whose driver has gone hangs in Terminating, because the kubelet
-//! waits for unprepare.
+//! The two jobs that the chart runs when it is uninstalled.
+//!
+//! [`refuse_if_in_use`] runs first. A pod whose driver has gone would hang in `Terminating`,
+//! because the kubelet waits to unprepare its claims. [`clean_up`] runs once the agents have been
+//! deleted.
 
 use std::time::Duration;
 
@@ -9,80 +12,52 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use polydra_kubernetes::objects::ResourceClaim;
+use polydra_kubernetes::{ApiError, ResourceApi};
 use polydra_model::DRIVER;
-use polydra_slices::{ApiError, Claim, ResourceApi};
 use tokio::time::{sleep, timeout};
 
 use crate::args::Agents;
-use crate::migration::set_taint;
+use crate::migration::{TaintChange, change_migration_taint};
 use crate::state::node::NodeFacts;
 use crate::status::labels;
 
-const AGENT_DEADLINE: Duration = Duration::from_secs(3);
-const AGENTS_AT_ONCE: usize = 50;
+/// The longest wait for one agent to say what it holds.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The longest wait for all agents to stop.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many agents are asked, or Nodes are edited, at the same time.
+const CONCURRENCY: usize = 50;
 const DAEMON_SET: &str = "polydra-node";
-const EXIT_DEADLINE: Duration = Duration::from_secs(60);
-const MOST_NAMED: usize = 20;
+/// How many claims or nodes a refusal names.
+const MAX_NAMED: usize = 20;
 
-impl Agents {
-    async fn list(&self, client: &Client) -> Result<Vec<Pod>> {
-        let pods = Api::<Pod>::default_namespaced(client.clone());
-        Ok(pods
-            .list(&ListParams::default().labels(&self.agent_selector))
-            .await
-            .context("cannot list the agents")?
-            .items)
-    }
-
-    /// What one agent's ledger holds, in words. An agent that is down must not make the chart
-    /// impossible to remove.
-    async fn holdings(&self, client: &Client, pod: &Pod) -> Option<String> {
-        let node = pod.spec.as_ref()?.node_name.as_ref()?;
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}:{}/proxy/prepared",
-            pod.namespace()?,
-            pod.name_any(),
-            self.agent_port
-        );
-        let ask = async {
-            let request = http::Request::get(path).body(Vec::new())?;
-            anyhow::Ok(timeout(AGENT_DEADLINE, client.request::<u64>(request)).await??)
-        };
-        let count = ask
-            .await
-            .inspect_err(|error| {
-                tracing::warn!(node, "cannot ask the agent what it holds: {error}")
-            })
-            .ok()?;
-        (count > 0).then(|| format!("{count} prepared on node {node}"))
-    }
-}
-
-/// The API knows claims that are about to be prepared; only the agents know those of pods that
-/// were deleted by force.
+/// Fails while any device that Polydra gave out is held.
+///
+/// It asks both the API server, which knows the claims that are about to be prepared, and the
+/// agents, which alone know the claims of pods that were deleted by force.
 pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
     let client = Client::try_default().await?;
-    let is_ours = |claim: &Claim| {
-        let results = claim
-            .allocation
-            .iter()
-            .filter_map(|allocation| allocation.devices.as_ref()?.results.as_ref());
-        claim.reserved && results.flatten().any(|result| result.driver == DRIVER)
+    let is_ours = |claim: &ResourceClaim| {
+        claim.is_reserved() && claim.results().iter().any(|result| result.driver == DRIVER)
     };
     let claims = match resource_api(&client).await? {
-        Some(api) => api.all_claims(is_ours).await.context("cannot list claims")?,
+        Some(api) => api.list_claims(is_ours).await.context("cannot list claims")?,
         None => Vec::new(),
     };
-    let mut users: Vec<_> =
-        claims.iter().map(|claim| format!("{}/{}", claim.namespace, claim.name)).collect();
+    let mut users: Vec<_> = claims
+        .iter()
+        .map(|claim| format!("{}/{}", claim.metadata.namespace, claim.metadata.name))
+        .collect();
     if users.is_empty() {
-        let pods = agents.list(&client).await?;
-        let answers =
-            stream::iter(&pods).map(|pod| agents.holdings(&client, pod)).buffered(AGENTS_AT_ONCE);
+        let pods = list_agents(&client, agents).await?;
+        let answers = stream::iter(&pods)
+            .map(|pod| describe_holdings(&client, pod, agents.agent_port))
+            .buffered(CONCURRENCY);
         users = answers.filter_map(std::future::ready).collect().await;
     }
-    if users.len() > MOST_NAMED {
-        let more = users.split_off(MOST_NAMED).len();
+    if users.len() > MAX_NAMED {
+        let more = users.split_off(MAX_NAMED).len();
         users.push(format!("and {more} more"));
     }
     ensure!(
@@ -94,29 +69,33 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
     Ok(())
 }
 
-/// Kubelets would delete the slices too, but half a minute later, and not on a node that is down.
+/// Removes what the agents and the controller leave behind: the ResourceSlices, the generated
+/// DeviceClasses, and the Nodes' labels and taints.
+///
+/// A kubelet would delete its node's slices too, but half a minute later, and not while it is down.
 pub async fn clean_up(agents: &Agents) -> Result<()> {
     let client = Client::try_default().await?;
     if is_installed(&client).await? {
         return Ok(());
     }
     let all_gone = async {
-        while !agents.list(&client).await?.is_empty() {
+        while !list_agents(&client, agents).await?.is_empty() {
             sleep(Duration::from_millis(500)).await;
         }
         anyhow::Ok(())
     };
-    timeout(EXIT_DEADLINE, all_gone).await.unwrap_or_else(|_| {
+    timeout(EXIT_TIMEOUT, all_gone).await.unwrap_or_else(|_| {
         tracing::warn!("some agents have not stopped, perhaps because their nodes are down");
         Ok(())
     })?;
-    // It may have been installed again during that wait.
+    // Polydra may have been installed again during that wait.
     if is_installed(&client).await? {
         return Ok(());
     }
     if let Some(api) = resource_api(&client).await? {
         api.delete_all_slices().await.context("cannot delete the slices")?;
-        // Their owners stay, but the policy that fences their canaries has gone.
+        // The AcceleratorClasses that own these remain, but the admission policy that restricts
+        // their canaries has gone.
         let generated = api.delete_device_classes(polydra_api::classes::CLASS_LABEL);
         generated.await.context("cannot delete the generated DeviceClasses")?;
     }
@@ -124,11 +103,11 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
     let client = &client;
     stream::iter(nodes.context("cannot list the nodes")?)
         .map(Ok)
-        .try_for_each_concurrent(AGENTS_AT_ONCE, async |node| {
+        .try_for_each_concurrent(CONCURRENCY, async |node| {
             let node = NodeFacts::from(node);
             labels::remove_all(client, &node).await?;
             if node.migrating_taint.is_some() {
-                set_taint(client, &node.owner.name, false).await?;
+                change_migration_taint(client, &node.owner.name, TaintChange::Remove).await?;
             }
             Ok::<_, kube::Error>(())
         })
@@ -136,7 +115,34 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         .context("cannot remove the node labels and taints")
 }
 
-/// A tool that does not know Helm's hooks, such as kubectl, runs this job as it installs the chart.
+async fn list_agents(client: &Client, agents: &Agents) -> Result<Vec<Pod>> {
+    let pods = Api::<Pod>::default_namespaced(client.clone());
+    let listed = pods.list(&ListParams::default().labels(&agents.agent_selector)).await;
+    Ok(listed.context("cannot list the agents")?.items)
+}
+
+/// Says how much one agent's ledger holds. Returns `None` if it holds nothing, and also if the
+/// agent does not answer, because an agent that is down must not make the chart impossible to
+/// remove.
+async fn describe_holdings(client: &Client, agent: &Pod, port: u16) -> Option<String> {
+    let node = agent.spec.as_ref()?.node_name.as_ref()?;
+    let (namespace, name) = (agent.namespace()?, agent.name_any());
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/prepared");
+    let ask = async {
+        let request = http::Request::get(path).body(Vec::new())?;
+        anyhow::Ok(timeout(AGENT_TIMEOUT, client.request::<u64>(request)).await??)
+    };
+    match ask.await {
+        Ok(count) => (count > 0).then(|| format!("{count} prepared on node {node}")),
+        Err(error) => {
+            tracing::warn!(node, "cannot ask the agent what it holds: {error}");
+            None
+        }
+    }
+}
+
+/// Returns whether the agents' DaemonSet exists. A tool that does not know Helm's hooks, such as
+/// kubectl, runs the clean-up job while it installs the chart.
 async fn is_installed(client: &Client) -> Result<bool> {
     let agents = Api::<DaemonSet>::default_namespaced(client.clone()).get_opt(DAEMON_SET).await;
     let agents = agents.context("cannot tell whether Polydra is still installed")?;
@@ -147,6 +153,7 @@ async fn is_installed(client: &Client) -> Result<bool> {
     Ok(is_installed)
 }
 
+/// Returns `None` on a cluster without DRA.
 async fn resource_api(client: &Client) -> Result<Option<ResourceApi>, ApiError> {
     match ResourceApi::discover(client.clone()).await {
         Err(ApiError::NotServed) => Ok(None),

@@ -1,12 +1,26 @@
-//! The device plugin API: one endpoint for each resource, run by the instance that leads.
+//! The kubelet's device plugin API, for nodes that do not use DRA.
+//!
+//! The migration reconciler says which extended resources need a plugin, in `Serving::endpoints`.
+//! Only the leading instance of the agent ever has any. This module runs one endpoint for each,
+//! and gives out devices through the same engine and ledger as DRA does.
+//!
+//! ```text
+//! Serving, inventory, holders ─► list ─► Endpoint ─► Service ◄─► kubelet
+//!                                                       │
+//!                        AllocationTracker ◄─────── Allocator ─► engine
+//! ```
+//!
+//! The API has no call that releases a device, so [`allocations`] finds out which pods still hold
+//! one.
 
 mod allocate;
+pub mod allocations;
 mod endpoint;
-pub mod holding;
+mod error;
 pub mod list;
-mod plain;
-mod prefer;
-mod spread;
+mod preference;
+mod response;
+mod service;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,55 +31,58 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use allocate::Allocator;
-pub use endpoint::Registered;
+pub use endpoint::Registrations;
 
 use crate::state::checks::{Check, Checks};
 use crate::state::send_if_different;
-use endpoint::{Endpoint, Wanted};
+use crate::state::sources::Sources;
+use endpoint::Endpoint;
+use service::Offer;
 
-/// In each of our answers, so that the kubelet's checkpoint names its devices for good.
-pub const DEVICES_ANNOTATION: &str = "polydra.dev/devices";
-/// Likewise its [`polydra_ledger::replicas::Shares`], if it has any, as JSON.
-pub const REPLICAS_ANNOTATION: &str = "polydra.dev/replicas";
-/// Tells a container that we answered for from one that has a claim.
-pub const API_VARIABLE: &str = "POLYDRA_SERVED_BY";
-
+/// Starts and stops the endpoints, and keeps their lists current. It fails if an endpoint panics.
+///
+/// `socket_dir` is the kubelet's directory for device plugins.
 pub async fn run(
-    dir: PathBuf,
+    socket_dir: PathBuf,
+    mut sources: Sources,
     allocator: Arc<Allocator>,
     checks: Arc<Checks>,
-    registered: watch::Sender<Registered>,
+    registrations: watch::Sender<Registrations>,
 ) -> Result<()> {
-    let mut sources = allocator.sources.clone();
-    let mut endpoints = BTreeMap::<String, watch::Sender<Wanted>>::new();
-    let failures = watch::Sender::new(BTreeMap::<String, String>::new());
-    let mut failure_changes = failures.subscribe();
-    let mut running = JoinSet::new();
+    let mut offers = BTreeMap::<String, watch::Sender<Offer>>::new();
+    let (failures, mut failure_changes) = watch::channel(BTreeMap::<String, String>::new());
+    let mut endpoints = JoinSet::new();
     loop {
         let serving = sources.serving.borrow().clone();
-        // An endpoint closes when its sender is dropped.
-        endpoints.retain(|resource, _| serving.endpoints.contains(resource));
+        // An endpoint stops when the sender of its offer is dropped.
+        offers.retain(|resource, _| serving.endpoints.contains(resource));
         for resource in &serving.endpoints {
-            let devices = list::of_resource(resource, &sources, &serving);
-            let wanted = Wanted { devices, retakes: serving.registration_round };
-            let sender = endpoints.entry(resource.clone()).or_insert_with(|| {
-                let (sender, wanted) = watch::channel(wanted.clone());
-                let (resource, dir) = (resource.clone(), dir.clone());
-                let (allocator, failures) = (allocator.clone(), failures.clone());
-                let registered = registered.clone();
-                running.spawn(
-                    Endpoint { resource, dir, wanted, allocator, failures, registered }.run(),
-                );
+            let offer = Offer {
+                devices: list::of_resource(resource, &sources.availability(), &serving),
+                registration_round: serving.registration_round,
+            };
+            let sender = offers.entry(resource.clone()).or_insert_with(|| {
+                let sender = watch::Sender::new(offer.clone());
+                let endpoint = Endpoint {
+                    resource: resource.clone(),
+                    socket_dir: socket_dir.clone(),
+                    offer: sender.subscribe(),
+                    serving: sources.serving.clone(),
+                    allocator: allocator.clone(),
+                    failures: failures.clone(),
+                    registrations: registrations.clone(),
+                };
+                endpoints.spawn(endpoint.run());
                 sender
             });
-            send_if_different(sender, wanted);
+            send_if_different(sender, offer);
         }
         let failure = failure_changes.borrow_and_update().values().next().cloned();
         checks.set(Check::DevicePlugin, failure.map_or(Ok(()), Err));
         tokio::select! {
             changed = sources.changed() => changed?,
             changed = failure_changes.changed() => changed?,
-            Some(ended) = running.join_next() => ended.context("a device plugin failed")?,
+            Some(ended) = endpoints.join_next() => ended.context("a device plugin failed")?,
         }
     }
 }

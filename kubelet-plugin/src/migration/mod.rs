@@ -1,51 +1,31 @@
-//! Which API serves each device, and whether we serve its family at all.
+//! Decides which API serves each device, and whether Polydra or the vendor serves its family.
+//!
+//! A device must never be on offer through DRA and through a device plugin at once, or it could go
+//! to two tenants. This module moves devices between the two APIs, takes a family over from its
+//! vendor's plugin, hands it back, and fences the node if that plugin returns while Polydra serves.
 //!
 //! ```text
-//! labels, rivals, holders ─► View ─► decide ─► serving.json ─► Serving ─┬─► slices
-//!                                       └─► taint                       └─► device plugin
+//!  Node, pods, slices, ledger ─┐
+//!  DaemonSets, sockets ────────┼─► observe ─► plan ─► serving.json ─► apply ─┬─► Serving
+//!  allocations, claims ────────┘      ▲        │                             ├─► taints
+//!                                     └────────┘ what to read next           └─► adopted CDI names
 //! ```
 //!
-//! A device is offered only on its stored side, and only while that is the mode. So a change of
-//! mode withdraws it, and it is offered again once its side has followed.
+//! - `observe` and `apply` do the I/O, and decide nothing.
+//! - `plan` is one pure function. It has every rule and every timer, and gets the time as an
+//!   argument.
+//! - [`Reconciler`] is the loop that connects them.
+//!
+//! The rest of the agent acts on the result, [`Serving`](crate::state::serving::Serving).
 
-mod adopted;
-mod census;
-mod conductor;
-mod decide;
-mod disks;
-mod gather;
-mod mode;
-mod node_edits;
-mod old_manifests;
-mod refusals;
-pub mod release;
-mod retakes;
-pub mod rivals;
-mod scout;
-mod selects;
-mod served;
+mod apply;
+mod observe;
+mod plan;
+mod reconciler;
 mod store;
-#[cfg(test)]
-mod tests;
-mod view;
 
-use polydra_api::node_status::Mode;
-
-pub use conductor::Conductor;
-pub use node_edits::set_taint;
-pub use store::File;
-
-use crate::state::node::NodeFacts;
-use crate::state::serving::{Role, Serving, Stored};
-
-/// The state of a node that has stored none. `in_use` is the API on which it has holders already.
-/// An autoscaler that expects an extended resource gets one, unless the label or the flag says DRA.
-pub fn first_state(
-    node: &NodeFacts,
-    flag: Option<Mode>,
-    no_dra: Option<&str>,
-    in_use: Option<Mode>,
-) -> Stored {
-    let fresh = flag.or(node.autoscaler.map(|_| Mode::DevicePlugin));
-    Stored::new(in_use.unwrap_or_else(|| mode::choose(&node.labels, flag, fresh, no_dra, None).0))
-}
+pub use apply::{Applier, change_migration_taint};
+pub use observe::{Inputs, Observer};
+pub use plan::{TaintChange, first_state};
+pub use reconciler::Reconciler;
+pub use store::Store;

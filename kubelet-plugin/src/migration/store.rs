@@ -1,47 +1,50 @@
-//! What the node has decided, stored before it is acted on. Later releases must read this whole.
+//! `serving.json`, where the node's decisions are stored before they are acted on.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-
-use polydra_model::durable;
+use anyhow::{Context, Result, bail};
+use polydra_model::versioned::{self, FormatError, ReadError};
 
 use crate::state::serving::Stored;
+use crate::state::tasks::blocking;
 
-#[derive(Clone)]
-pub struct File(PathBuf);
+/// The file `serving.json` in the agent's directory.
+pub struct Store(versioned::File);
 
-impl File {
+impl Store {
     pub fn new(plugin_dir: &Path) -> Self {
-        Self(plugin_dir.join("serving.json"))
+        Self(versioned::File::new(plugin_dir.join("serving.json"), Stored::VERSION))
     }
 
-    /// A damaged file counts as none, which errs on the side of a rival.
-    pub fn read(&self) -> Result<Option<Stored>> {
-        let path = self.0.display();
-        let bytes = match std::fs::read(&self.0) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => bytes.with_context(|| format!("cannot read {path}"))?,
-        };
-        let json = serde_json::from_slice::<serde_json::Value>(&bytes).unwrap_or_default();
-        let version =
-            json.get("version").and_then(serde_json::Value::as_u64).unwrap_or(Stored::VERSION);
-        ensure!(
-            version <= Stored::VERSION,
-            "{path} is in format {version}, from a newer Polydra; upgrade the agent"
-        );
-        let stored = serde_json::from_slice(&bytes).inspect_err(|error| {
+    /// Returns `None` if there is no file, or if it is damaged. Starting over is safe, because a
+    /// node with no state leaves a family to its vendor on any evidence of the vendor's plugin.
+    pub async fn read(&self) -> Result<Option<Stored>> {
+        let file = self.0.clone();
+        blocking(move || read(&file)).await
+    }
+
+    /// Replaces the file. The new state is durable when this returns.
+    pub async fn write(&self, stored: Stored) -> Result<()> {
+        let file = self.0.clone();
+        let written = blocking(move || file.write(&stored)).await;
+        written.with_context(|| format!("cannot write {}", self.0.path().display()))
+    }
+}
+
+fn read(file: &versioned::File) -> Result<Option<Stored>> {
+    let path = file.path().display();
+    match file.read() {
+        Ok(stored) => Ok(stored),
+        Err(ReadError::Io(error)) => Err(error).context(format!("cannot read {path}")),
+        Err(ReadError::Format(FormatError::Newer(version))) => {
+            bail!("{path} is in format {version}, from a newer Polydra; upgrade the agent")
+        }
+        Err(ReadError::Format(FormatError::Damaged(error))) => {
             tracing::error!(%path, %error, "the file is damaged; a copy ends in .damaged");
-            drop(std::fs::write(self.0.with_extension("json.damaged"), &bytes));
-        });
-        Ok(stored.ok())
-    }
-
-    pub async fn write(&self, stored: &Stored) -> Result<()> {
-        let (path, bytes) = (self.0.clone(), serde_json::to_vec(stored)?);
-        let written = tokio::task::spawn_blocking(move || durable::write(&path, &bytes)).await?;
-        written.with_context(|| format!("cannot write {}", self.0.display()))
+            drop(fs::copy(file.path(), file.path().with_extension("json.damaged")));
+            Ok(None)
+        }
     }
 }
 
@@ -49,18 +52,24 @@ impl File {
 mod tests {
     use super::*;
 
-    const FORMAT_1: &str = r#"{"version":1,"mode":"device-plugin","moving":true,"families":{"acme":{"role":"releasing","rivalSeen":true,"draRivalSeen":false}},"sides":{"acme-0":"dra"},"listed":["acme.com/a"],"everListed":["acme.com/a"]}"#;
+    const FORMAT_1: &str = concat!(
+        r#"{"version":1,"mode":"device-plugin","moving":true,"#,
+        r#""families":{"acme":{"role":"releasing","rivalSeen":true,"draRivalSeen":false}},"#,
+        r#""sides":{"acme-0":"dra"},"listed":["acme.com/a"],"everListed":["acme.com/a"]}"#,
+    );
 
-    #[test]
-    fn format_1_opens_whole_a_newer_one_is_refused_and_a_damaged_one_is_kept() {
+    #[tokio::test]
+    async fn format_1_opens_whole_a_newer_one_is_refused_and_a_damaged_one_is_kept() {
         let dir = tempfile::tempdir().unwrap();
-        let read = |text: &str| {
-            std::fs::write(dir.path().join("serving.json"), text).unwrap();
-            File::new(dir.path()).read()
+        let (path, store) = (dir.path().join("serving.json"), Store::new(dir.path()));
+        let read = async |text: &str| {
+            fs::write(&path, text).unwrap();
+            store.read().await
         };
-        assert_eq!(serde_json::to_string(&read(FORMAT_1).unwrap().unwrap()).unwrap(), FORMAT_1);
-        assert!(read(r#"{"version":2}"#).unwrap_err().to_string().contains("newer Polydra"));
-        assert_eq!(read("{\"vers").unwrap(), None);
-        assert_eq!(std::fs::read(dir.path().join("serving.json.damaged")).unwrap(), b"{\"vers");
+        store.write(read(FORMAT_1).await.unwrap().unwrap()).await.unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), FORMAT_1);
+        assert!(read(r#"{"version":2}"#).await.unwrap_err().to_string().contains("newer Polydra"));
+        assert_eq!(read("{\"vers").await.unwrap(), None);
+        assert_eq!(fs::read(dir.path().join("serving.json.damaged")).unwrap(), b"{\"vers");
     }
 }

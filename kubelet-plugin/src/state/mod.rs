@@ -12,6 +12,7 @@
 //! | [`kubelet_gate`] | `dra` | publishing, status |
 //! | [`checks`], [`events`], [`operations`], [`signals`], [`claim_statuses`] | any | `status` |
 
+pub mod availability;
 mod channel;
 pub mod checks;
 pub mod claim_statuses;

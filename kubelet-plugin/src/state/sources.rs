@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Result;
 use polydra_api::node_status::Holder;
 use polydra_ledger::{HolderKind, Holders};
-use polydra_model::{is_within, physical_name};
+use polydra_model::physical_name;
 use tokio::sync::watch;
 
+use crate::state::availability::{self, Availability};
 use crate::state::config::Config;
 use crate::state::inventory::Inventory;
 use crate::state::node::NodeFacts;
@@ -63,7 +64,7 @@ impl Sources {
     /// Whether the config lets the device be offered. An exclusion of a held device takes effect
     /// only when the device is released.
     pub fn offers(&self, device: &polydra_model::Device) -> bool {
-        !self.config.borrow().excludes(device) || self.is_held_by(&device.name, |_| true)
+        availability::offers(&self.config.borrow(), &self.holders.borrow(), device)
     }
 
     /// Whether the agent must serve DRA. It must while it has any claim, because the kubelet has to
@@ -75,19 +76,19 @@ impl Sources {
     /// Whether the device, or any partition of it, has a holder of a kind that `counts`. A claim
     /// with admin access holds nothing.
     pub fn is_held_by(&self, device: &str, counts: impl Fn(HolderKind) -> bool) -> bool {
-        let holders = self.holders.borrow();
-        let within = holders.iter().filter(|(name, _)| is_within(name, device));
-        within
-            .flat_map(|(_, holders)| holders)
-            .any(|holder| !holder.admin_access && counts(HolderKind::of(&holder.uid)))
+        availability::is_held_by(&self.holders.borrow(), device, counts)
     }
 
     /// Whether the device's hardware is free and about to be repartitioned, so that it must not be
     /// given to anyone.
     pub fn awaits_layout(&self, device: &str) -> bool {
-        let whole = physical_name(device);
-        let is_due = self.inventory.borrow().layouts_due().any(|(name, _)| name == whole);
-        is_due && !self.is_held_by(whole, |_| true)
+        availability::awaits_layout(&self.inventory.borrow(), &self.holders.borrow(), device)
+    }
+
+    /// Returns a copy of the present config, inventory and holders.
+    pub fn availability(&self) -> Availability {
+        let (config, inventory) = (self.config.borrow().clone(), self.inventory.borrow().clone());
+        Availability { config, inventory, holders: self.holders.borrow().clone() }
     }
 
     /// Returns the holders by listed device. The holder of an on-demand partition appears under the

@@ -1,5 +1,10 @@
-//! Clears a family's devices when its vendor's operator replaces the kernel driver. The operator
-//! evicts only the pods that it knows, and a pod with one of our claims would keep the module loaded.
+//! Frees a family's devices when its vendor's operator replaces the kernel driver.
+//!
+//! The operator evicts only the pods of its own device plugin. A pod with one of our claims would
+//! keep the kernel module loaded, so the agent evicts those pods by the same rules.
+//!
+//! The family says when an upgrade is under way. From then on it is in `Sources::upgrading`, which
+//! pauses it. `plan` chooses the pods without any I/O, and `pods` lists and evicts them.
 
 mod plan;
 mod pods;
@@ -11,6 +16,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use polydra_families::Families;
+use polydra_ledger::HolderKind;
 use polydra_model::{Host, UpgradeSigns, VendorStack, is_of_family};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -21,12 +27,12 @@ use crate::state::events::{Event, Events};
 use crate::state::leader::Leader;
 use crate::state::send_if_different;
 use crate::state::sources::Sources;
-use plan::{Claims, Plan};
-use polydra_ledger::HolderKind;
+use plan::{BlockReason, Blocker, ClaimName, Plan};
 
-/// As often as `kubectl drain` tries a refused eviction.
-const RETRY: Duration = Duration::from_secs(5);
+/// The time between checks during an upgrade. `kubectl drain` retries an eviction as often.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The task that follows driver upgrades, for all families.
 pub struct UpgradeEvictor {
     pub client: Client,
     pub host: Host,
@@ -35,61 +41,66 @@ pub struct UpgradeEvictor {
     pub rules: EvictionRules,
     pub leader: Leader,
     pub events: Events,
-    /// The families whose driver is being replaced. They are paused, so that no pod takes the place
-    /// of an evicted one.
+    /// The families whose driver is being replaced. They are paused, so that no new pod takes the
+    /// place of an evicted one.
     pub upgrading: watch::Sender<BTreeSet<&'static str>>,
 }
 
+/// What one check of a family has found.
+enum Upgrade {
+    /// Nothing suggests an upgrade that concerns us.
+    Unlikely,
+    /// An upgrade is or may soon be under way, and these pods hold it up.
+    Possible { blockers: Vec<Blocker> },
+}
+
 impl UpgradeEvictor {
+    /// Runs for as long as the agent does.
     pub async fn run(mut self) -> Result<()> {
         let stacks =
             self.families.iter().filter_map(|family| Some((family.name(), family.vendor_stack()?)));
         let stacks: Vec<_> = stacks.collect();
-        // By family, the blocking pods of the last event, so that none is repeated.
-        let mut reported = BTreeMap::<_, Vec<String>>::new();
+        // Each family's blockers at the last check, so that no event is repeated.
+        let mut reported = BTreeMap::<_, Vec<Blocker>>::new();
         loop {
-            let mut is_watchful = false;
+            let mut must_poll = false;
             for (family, stack) in &stacks {
-                match self.look(family, stack).await {
-                    Ok(None) => drop(reported.remove(family)),
-                    Ok(Some(blockers)) => {
-                        is_watchful = true;
+                match self.check(family, stack).await {
+                    Ok(Upgrade::Unlikely) => drop(reported.remove(family)),
+                    Ok(Upgrade::Possible { blockers }) => {
+                        must_poll = true;
                         if !blockers.is_empty() && reported.get(family) != Some(&blockers) {
-                            let message = format!(
-                                "these pods hold up the {family} driver's upgrade: {}",
-                                blockers.join(", ")
-                            );
-                            self.events.send(Event::warning("DriverUpgradeBlocked", message));
+                            self.report(family, &blockers);
                         }
                         reported.insert(*family, blockers);
                     }
                     Err(error) => {
-                        is_watchful = true;
+                        must_poll = true;
                         tracing::warn!(family, %error, "cannot follow a driver upgrade");
                     }
                 }
             }
             tokio::select! {
                 changed = self.sources.node.changed() => changed?,
-                changed = self.sources.holders.changed(), if !is_watchful => changed?,
-                () = sleep(RETRY), if is_watchful => {}
+                changed = self.sources.holders.changed(), if !must_poll => changed?,
+                () = sleep(CHECK_INTERVAL), if must_poll => {}
             }
         }
     }
 
-    /// Returns the pods that block an upgrade, or `None` if there is no reason to look again soon.
-    async fn look(&self, family: &'static str, stack: &VendorStack) -> Result<Option<Vec<String>>> {
-        let Some(upgrades) = stack.upgrades else { return Ok(None) };
+    /// Pauses or resumes the family, and evicts its pods if an upgrade is under way.
+    async fn check(&self, family: &'static str, stack: &VendorStack) -> Result<Upgrade> {
+        let Some(upgrades) = stack.upgrades else { return Ok(Upgrade::Unlikely) };
         let was_underway = self.upgrading.borrow().contains(family);
         let is_suspected = (upgrades.may_be_underway)(&self.sources.node.borrow().labels);
-        if !was_underway && (!is_suspected || self.claims(family).is_empty()) {
-            return Ok(None);
+        if !was_underway && (!is_suspected || self.claims_of(family).is_empty()) {
+            return Ok(Upgrade::Unlikely);
         }
         let node = self.sources.node.borrow().clone();
-        let pods = pods::on_node(&self.client, &node.owner.name).await?;
-        let installers = pods.iter().flat_map(pods::installers).collect();
-        let (host, signs) =
-            (self.host.clone(), UpgradeSigns { labels: node.labels, installers, was_underway });
+        let pods = pods::list_on_node(&self.client, &node.owner.name).await?;
+        let installers = pods.iter().flat_map(pods::pending_installers).collect();
+        let signs = UpgradeSigns { labels: node.labels, installers, was_underway };
+        let host = self.host.clone();
         let is_underway = spawn_blocking(move || (upgrades.is_underway)(&host, &signs)).await?;
 
         let mut upgrading = self.upgrading.borrow().clone();
@@ -97,43 +108,57 @@ impl UpgradeEvictor {
         upgrading.extend(is_underway.then_some(family));
         send_if_different(&self.upgrading, upgrading);
         if !is_underway || !self.leader.is_elected() {
-            return Ok(Some(Vec::new()));
+            return Ok(Upgrade::Possible { blockers: Vec::new() });
         }
-        Ok(Some(match self.rules.plan(&pods, &self.claims(family), stack) {
+        let blockers = match plan::plan(&self.rules, &pods, &self.claims_of(family), stack) {
             Plan::Blocked(blockers) => blockers,
             Plan::Evict(pods) => self.evict(family, &pods).await?,
-        }))
+        };
+        Ok(Upgrade::Possible { blockers })
     }
 
-    /// Returns those that the API server would not evict, each with its reason.
-    async fn evict(&self, family: &str, pods: &[&Pod]) -> Result<Vec<String>> {
+    /// Returns the pods that the API server would not evict.
+    async fn evict(&self, family: &str, pods: &[&Pod]) -> Result<Vec<Blocker>> {
         if pods.is_empty() {
             return Ok(Vec::new());
         }
         let (client, mut refused) = (pods::client_for_evictions().await?, Vec::new());
         for pod in pods {
-            let name = plan::name(pod);
-            match pods::evict(&client, pod).await {
-                Ok(()) => self.events.send(Event::normal(
-                    "EvictedForDriverUpgrade",
-                    format!("evicted {name}, since the {family} driver is being replaced"),
-                )),
-                Err(reason) => refused.push(format!("{name} ({reason})")),
-            }
+            let name = plan::qualified_name(pod);
+            let cause = match pods::evict(&client, pod).await {
+                Ok(()) => {
+                    let message =
+                        format!("evicted {name}, since the {family} driver is being replaced");
+                    self.events.send(Event::normal("EvictedForDriverUpgrade", message));
+                    continue;
+                }
+                Err(kube::Error::Api(status)) => status.message,
+                Err(error) => error.to_string(),
+            };
+            refused.push(Blocker { pod: name, reason: BlockReason::EvictionFailed(cause) });
         }
         Ok(refused)
     }
 
-    /// The operator leaves pods with admin access alone, and so do we.
-    fn claims(&self, family: &str) -> Claims {
+    fn report(&self, family: &str, blockers: &[Blocker]) {
+        let pods = Vec::from_iter(blockers.iter().map(Blocker::to_string)).join(", ");
+        let message = format!("these pods hold up the {family} driver's upgrade: {pods}");
+        self.events.send(Event::warning("DriverUpgradeBlocked", message));
+    }
+
+    /// Returns the claims that hold the family's devices. Like the operator, it leaves out those
+    /// with admin access.
+    fn claims_of(&self, family: &str) -> BTreeSet<ClaimName> {
         let holders = self.sources.holders.borrow();
-        let of_family = holders.iter().filter(|(device, _)| is_of_family(device, family));
-        of_family
+        (holders.iter().filter(|(device, _)| is_of_family(device, family)))
             .flat_map(|(_, holders)| holders)
             .filter(|holder| {
                 !holder.admin_access && HolderKind::of(&holder.uid) == HolderKind::Claim
             })
-            .map(|holder| (holder.namespace.clone(), holder.claim.clone()))
+            .map(|holder| ClaimName {
+                namespace: holder.namespace.clone(),
+                name: holder.claim.clone(),
+            })
             .collect()
     }
 }

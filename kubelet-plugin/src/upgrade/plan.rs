@@ -1,4 +1,5 @@
-//! Which pods to evict for a driver upgrade, by the rules of `kubectl drain`, which operators follow.
+//! Chooses the pods to evict for a driver upgrade. The rules are those of `kubectl drain`, which
+//! the vendors' operators follow too.
 
 use std::collections::BTreeSet;
 
@@ -7,68 +8,101 @@ use kube::ResourceExt;
 use polydra_model::VendorStack;
 
 use crate::args::EvictionRules;
+use crate::state::pods::claim_names;
 
-/// Each by its namespace and name.
-pub type Claims = BTreeSet<(String, String)>;
+/// Identifies a ResourceClaim.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimName {
+    pub namespace: String,
+    pub name: String,
+}
 
+/// What to do about the pods that use a family's driver.
 #[derive(Debug, PartialEq)]
 pub enum Plan<'a> {
     Evict(Vec<&'a Pod>),
-    /// An operator evicts no pod unless it may evict them all. Each entry names a pod and the reason.
-    Blocked(Vec<String>),
+    /// Evict none. Like an operator, we evict no pod unless every user of the driver may go.
+    Blocked(Vec<Blocker>),
 }
 
-impl EvictionRules {
-    /// `pods` are those of the node that have not ended, and `claims` hold the family's devices.
-    pub fn plan<'a>(&self, pods: &'a [Pod], claims: &Claims, stack: &VendorStack) -> Plan<'a> {
-        let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        let (ours, others): (Vec<_>, Vec<_>) = staying.partition(|pod| has_any(pod, claims));
-        if ours.is_empty() {
-            return Plan::Evict(ours);
-        }
-        if !self.evict {
-            let blocker = |pod: &&Pod| format!("{} (driverUpgrade.evict is off)", name(pod));
-            return Plan::Blocked(ours.iter().map(blocker).collect());
-        }
-        let users = ours.iter().chain(others.iter().filter(|pod| asks_plugin(pod, stack)));
-        let blocker = |pod: &&Pod| Some(format!("{} ({})", name(pod), self.reason_to_spare(pod)?));
-        let blockers: Vec<_> = users.filter_map(blocker).collect();
-        if blockers.is_empty() { Plan::Evict(ours) } else { Plan::Blocked(blockers) }
-    }
-
-    fn reason_to_spare(&self, pod: &Pod) -> Option<&'static str> {
-        let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        match controller.map(|owner| owner.kind.as_str()) {
-            Some("DaemonSet" | "Node") => Some("it would come back to this node"),
-            None if !self.force => Some("it has no controller; see driverUpgrade.force"),
-            _ if !self.delete_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) => {
-                Some("it has an emptyDir; see driverUpgrade.deleteEmptyDir")
-            }
-            _ => None,
-        }
-    }
+/// A pod that holds up an upgrade.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{pod} ({reason})")]
+pub struct Blocker {
+    /// As `namespace/name`.
+    pub pod: String,
+    pub reason: BlockReason,
 }
 
-pub fn name(pod: &Pod) -> String {
+/// Why a pod is not evicted.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BlockReason {
+    #[error("driverUpgrade.evict is off")]
+    EvictionOff,
+    #[error("it would come back to this node")]
+    WouldReturn,
+    #[error("it has no controller; see driverUpgrade.force")]
+    NoController,
+    #[error("it has an emptyDir; see driverUpgrade.deleteEmptyDir")]
+    HasEmptyDir,
+    /// The request failed with this message, for example because of a disruption budget.
+    #[error("{0}")]
+    EvictionFailed(String),
+}
+
+/// Plans the evictions. `pods` are the node's pods that have not ended, and `claims` are those that
+/// hold the family's devices.
+pub fn plan<'a>(
+    rules: &EvictionRules,
+    pods: &'a [Pod],
+    claims: &BTreeSet<ClaimName>,
+    stack: &VendorStack,
+) -> Plan<'a> {
+    let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+    let (with_claims, others): (Vec<_>, Vec<_>) = staying.partition(|pod| uses_any(pod, claims));
+    if with_claims.is_empty() {
+        return Plan::Evict(Vec::new());
+    }
+    let blocker = |pod: &Pod, reason| Blocker { pod: qualified_name(pod), reason };
+    if !rules.evict {
+        let blockers = with_claims.iter().map(|pod| blocker(pod, BlockReason::EvictionOff));
+        return Plan::Blocked(blockers.collect());
+    }
+    let of_plugin = others.iter().filter(|pod| uses_vendor_resource(pod, stack));
+    let blockers: Vec<_> = (with_claims.iter().chain(of_plugin))
+        .filter_map(|pod| Some(blocker(pod, reason_to_spare(rules, pod)?)))
+        .collect();
+    if blockers.is_empty() { Plan::Evict(with_claims) } else { Plan::Blocked(blockers) }
+}
+
+/// Returns `namespace/name`.
+pub fn qualified_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 
-fn has_any(pod: &Pod, claims: &Claims) -> bool {
-    let (spec, status) = (pod.spec.as_ref(), pod.status.as_ref());
-    let named = spec.into_iter().flat_map(|spec| spec.resource_claims.iter().flatten());
-    let generated =
-        status.into_iter().flat_map(|status| status.resource_claim_statuses.iter().flatten());
-    let for_resources = status.and_then(|status| status.extended_resource_claim_status.as_ref());
-    named
-        .filter_map(|claim| claim.resource_claim_name.as_ref())
-        .chain(generated.filter_map(|claim| claim.resource_claim_name.as_ref()))
-        .chain(for_resources.map(|claim| &claim.resource_claim_name))
-        .any(|claim| claims.contains(&(pod.namespace().unwrap_or_default(), claim.clone())))
+fn reason_to_spare(rules: &EvictionRules, pod: &Pod) -> Option<BlockReason> {
+    let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    match controller.map(|owner| owner.kind.as_str()) {
+        Some("DaemonSet" | "Node") => Some(BlockReason::WouldReturn),
+        None if !rules.force => Some(BlockReason::NoController),
+        _ if !rules.delete_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) => {
+            Some(BlockReason::HasEmptyDir)
+        }
+        _ => None,
+    }
 }
 
-/// The operator evicts such a pod itself.
-fn asks_plugin(pod: &Pod, stack: &VendorStack) -> bool {
+fn uses_any(pod: &Pod, claims: &BTreeSet<ClaimName>) -> bool {
+    let namespace = pod.namespace().unwrap_or_default();
+    claim_names(pod).any(|name| {
+        claims.contains(&ClaimName { namespace: namespace.clone(), name: name.clone() })
+    })
+}
+
+/// Returns whether the pod asks for one of the vendor's extended resources. The operator evicts
+/// such a pod itself.
+fn uses_vendor_resource(pod: &Pod, stack: &VendorStack) -> bool {
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
     limits.flatten().any(|(resource, _)| stack.has_resource(resource))
@@ -84,8 +118,10 @@ mod tests {
         EvictionRules { evict: true, force: false, delete_empty_dir: false };
 
     fn pod(name: &str, controller: Option<&str>, mut spec: Value) -> Pod {
-        let owner = |kind| json!({"apiVersion": "v1", "kind": kind, "name": "a", "uid": "a", "controller": true});
-        let metadata = json!({"namespace": "ml", "name": name, "ownerReferences": Vec::from_iter(controller.map(owner))});
+        let owners = Vec::from_iter(controller.map(|kind| {
+            json!({"apiVersion": "v1", "kind": kind, "name": "a", "uid": "a", "controller": true})
+        }));
+        let metadata = json!({"namespace": "ml", "name": name, "ownerReferences": owners});
         spec.as_object_mut().unwrap().entry("containers").or_insert(json!([]));
         serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
     }
@@ -96,11 +132,14 @@ mod tests {
 
     fn outcome(rules: &EvictionRules, pods: &[Pod]) -> String {
         let stack = VendorStack { resources: &["acme.com/gpu"], ..VendorStack::EMPTY };
-        match rules.plan(pods, &[("ml".into(), "held".into())].into(), &stack) {
+        let claim = ClaimName { namespace: "ml".into(), name: "held".into() };
+        match plan(rules, pods, &[claim].into(), &stack) {
             Plan::Evict(pods) => {
-                format!("evict {}", Vec::from_iter(pods.into_iter().map(name)).join(" "))
+                format!("evict {}", Vec::from_iter(pods.into_iter().map(qualified_name)).join(" "))
             }
-            Plan::Blocked(blockers) => blockers.join(", "),
+            Plan::Blocked(blockers) => {
+                Vec::from_iter(blockers.iter().map(Blocker::to_string)).join(", ")
+            }
         }
     }
 
