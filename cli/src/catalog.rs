@@ -1,18 +1,22 @@
-//! Where a command learns about classes and devices: a file, the cluster, or both.
+//! Where `claim`, `quota` and `accept` learn about classes and devices: a file, the cluster, or
+//! both.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::ListParams;
 use kube::{Api, Client};
 use polydra_api::classes::{AcceleratorClass, Attributes, KIND, Spec};
+use polydra_kubernetes::objects::{DeviceClass, ResourceSlice, current_slices};
+use polydra_kubernetes::{ApiError, ApiVersion, Release, ResourceApi, list};
 use polydra_model::DRIVER;
-use polydra_slices::{ApiError, Release, ResourceApi};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::convert::ApiVersion;
-use crate::files::{self, items, text};
-use crate::{cluster, files::warn};
+use crate::json::text;
+use crate::terminal::warn;
+use crate::{cluster, files};
 
 #[derive(clap::Args)]
 #[group(id = "catalog")]
@@ -30,7 +34,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// `None` with `--offline`, and where no cluster is configured.
+    /// Connects to the cluster. Returns `None` with `--offline`, or if no cluster is configured.
     pub async fn connect(&self) -> Result<Option<Cluster>> {
         if self.offline {
             return Ok(None);
@@ -42,52 +46,45 @@ impl Flags {
         Cluster::new(client).await.context("give --offline to do without the cluster").map(Some)
     }
 
-    /// `None` if there is neither a file nor a cluster.
+    /// The class from `--class-file`, or else from the cluster. Returns `None` if there is neither.
     pub async fn class(&self, cluster: Option<&Cluster>, name: &str) -> Result<Option<Spec>> {
         let Some(path) = &self.class_file else {
             let Some(cluster) = cluster else { return Ok(None) };
             return cluster.class(name).await.map(Some);
         };
-        let is_it = |own: &_| text(own, "/kind") == KIND && text(own, "/metadata/name") == name;
-        let found = files::documents(path)?.into_iter().find(is_it);
+        let is_wanted = |object: &Value| {
+            text(object, "/kind") == KIND && text(object, "/metadata/name") == name
+        };
+        let found = files::documents(path)?.into_iter().find(is_wanted);
         let class = found.with_context(|| format!("it has no {KIND} {name}"));
-        let class = class.and_then(files::typed::<AcceleratorClass>);
+        let class = class.and_then(files::typed::<ClassDocument>);
         Ok(Some(class.with_context(|| path.display().to_string())?.spec))
     }
 }
 
-/// Each node's published devices, by name.
+/// All that is read of an AcceleratorClass in a file.
+#[derive(serde::Deserialize)]
+struct ClassDocument {
+    #[serde(default)]
+    spec: Spec,
+}
+
+/// The devices that our agents publish, by node and then by name.
 pub type Fleet = BTreeMap<String, BTreeMap<String, Attributes>>;
 
+/// A cluster that has DRA.
 pub struct Cluster {
     pub client: Client,
+    /// The newest version of `resource.k8s.io` that it serves.
     pub version: ApiVersion,
+    /// `None` if the API server does not tell.
     pub release: Option<Release>,
 }
 
 impl Cluster {
     pub async fn new(client: Client) -> Result<Self> {
         let api = ResourceApi::discover(client.clone()).await?;
-        let version = match api.version().name() {
-            "v1beta1" => ApiVersion::V1beta1,
-            "v1beta2" => ApiVersion::V1beta2,
-            _ => ApiVersion::V1,
-        };
-        Ok(Self { client, version, release: api.release().await? })
-    }
-
-    /// A kind of `resource.k8s.io`.
-    pub fn resource(&self, kind: &str) -> ApiResource {
-        let version = self.version.as_str().rsplit('/').next().unwrap_or_default();
-        ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, kind))
-    }
-
-    pub async fn all(
-        &self,
-        kind: &str,
-        params: ListParams,
-    ) -> Result<Vec<DynamicObject>, ApiError> {
-        cluster::list(&Api::all_with(self.client.clone(), &self.resource(kind)), params).await
+        Ok(Self { client, version: api.version(), release: api.release().await? })
     }
 
     pub async fn class(&self, name: &str) -> Result<Spec> {
@@ -101,36 +98,35 @@ impl Cluster {
         }
     }
 
+    /// The DeviceClasses of every driver.
+    pub async fn device_classes(&self) -> Result<Vec<DeviceClass>, ApiError> {
+        self.list("deviceclasses", ListParams::default()).await
+    }
+
     pub async fn fleet(&self) -> Result<Fleet, ApiError> {
         let ours = ListParams::default().fields(&format!("spec.driver={DRIVER}"));
-        Ok(fleet_of(&self.all("ResourceSlice", ours).await?))
+        Ok(fleet_of(&self.list("resourceslices", ours).await?))
+    }
+
+    async fn list<T: DeserializeOwned>(
+        &self,
+        plural: &str,
+        params: ListParams,
+    ) -> Result<Vec<T>, ApiError> {
+        let path = list::path(self.version.with_group(), None, plural);
+        list::filtered(&self.client, &path, params, |_| true).await
     }
 }
 
-/// Only the newest generation of a pool counts, as for the scheduler.
-fn fleet_of(slices: &[DynamicObject]) -> Fleet {
-    let mut pools = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-    for DynamicObject { data, .. } in slices {
-        let generation = data.pointer("/spec/pool/generation").and_then(|number| number.as_i64());
-        let generations = pools.entry(text(data, "/spec/pool/name")).or_default();
-        generations.entry(generation).or_default().extend(items(data, "/spec/devices"));
+/// Each of our pools has the name of its node.
+fn fleet_of(slices: &[ResourceSlice]) -> Fleet {
+    let mut fleet = Fleet::new();
+    for ResourceSlice { spec, .. } in current_slices(slices) {
+        let devices = (spec.devices.iter())
+            .map(|device| (device.name.clone(), Attributes::from(&device.attributes)));
+        fleet.entry(spec.pool.name.clone()).or_default().extend(devices);
     }
-    let named = |device| (text(device, "/name").to_owned(), Attributes::of_slice_device(device));
-    let newest = pools.into_iter().filter_map(|(pool, mut generations)| {
-        Some((pool.to_owned(), generations.pop_last()?.1.into_iter().map(named).collect()))
-    });
-    newest.collect()
-}
-
-/// A DNS label, as the names of classes, implementations and namespaces are.
-pub fn label(text: &str) -> Result<String, String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_label = (1..=63).contains(&text.len())
-        && text.chars().all(is_allowed)
-        && text.trim_matches('-') == text;
-    is_label.then(|| text.into()).ok_or_else(|| {
-        format!("{text:?} is not a name of up to 63 lower-case letters, digits and inner hyphens")
-    })
+    fleet
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Shell completion: scripts for `polydra`, and answers for kubectl, which asks at each key.
+//! Shell completion: a script for `polydra`, and the answers to kubectl, which runs this program
+//! whenever the user presses Tab after `kubectl polydra`.
 
 use std::ffi::OsString;
 
@@ -9,8 +10,9 @@ use kube::config::Kubeconfig;
 
 use crate::{files, invocation, terminal};
 
-/// What kubectl's shell scripts do beside offering the candidates.
+/// The directive that has kubectl's shell script offer file names beside our candidates.
 const OFFER_FILES: u8 = 0;
+/// The directive that has it offer only our candidates.
 const OFFER_NO_FILES: u8 = 4;
 
 #[derive(clap::Args)]
@@ -20,59 +22,66 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, mut root: Command) -> Result<()> {
-    // The generator panics if its writer fails.
+    // The generator panics if its writer fails, so it writes to memory and not to standard output.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut root, "polydra", &mut script);
     files::print(&String::from_utf8(script)?)
 }
 
-/// The last word is the one that is being typed.
-pub fn answer_kubectl(mut root: Command, mut words: Vec<OsString>) -> Result<()> {
+/// What may be typed next.
+struct Candidates<'a> {
+    /// Each is a value, with a description after a tab if it has one.
+    lines: Vec<String>,
+    /// What the user has typed of it so far.
+    prefix: &'a str,
+    takes_files: bool,
+}
+
+/// Prints the completions of the last argument, which is the one that is being typed.
+pub fn answer_kubectl(mut root: Command, mut arguments: Vec<OsString>) -> Result<()> {
     root.build();
-    let typed = words.pop().unwrap_or_default().to_string_lossy().into_owned();
-    let words = invocation::command_first(words);
-    let command = words.first().and_then(|name| root.find_subcommand(name));
-    let before = words.last().map(|word| word.to_string_lossy()).unwrap_or_default();
-    // Before a command is named, a flag is any command's.
-    let flag = |word: &str| {
-        let mut all =
-            command.into_iter().chain(root.get_subcommands().filter(|_| command.is_none()));
-        all.find_map(|own| {
-            own.get_arguments().find(|arg| is_named(arg, word) && arg.get_action().takes_values())
-        })
-    };
-    let joined = typed.split_once('=').and_then(|(name, start)| Some((flag(name)?, start)));
-    let (candidates, start, takes_files) =
-        match (joined.or(flag(&before).map(|arg| (arg, &*typed))), command) {
-            (Some((arg, start)), _) => (values(arg), start, is_path(arg)),
-            (None, _) if typed.starts_with('-') => {
-                let flags = command.unwrap_or(&root).get_arguments();
-                let flags = flags.filter_map(|arg| {
-                    Some(described(&format!("--{}", arg.get_long()?), arg.get_help()))
-                });
-                (flags.collect(), &*typed, false)
-            }
-            (None, Some(command)) => (
-                command.get_positionals().flat_map(values).collect(),
-                &*typed,
-                command.get_positionals().any(is_path),
-            ),
-            (None, None) => {
-                let commands =
-                    root.get_subcommands().map(|own| described(own.get_name(), own.get_about()));
-                (commands.collect(), &*typed, false)
-            }
-        };
-    let lines =
-        candidates.into_iter().filter(|own: &String| own.starts_with(start)).map(|own| own + "\n");
+    let typed = arguments.pop().unwrap_or_default().to_string_lossy().into_owned();
+    let earlier = invocation::command_first(arguments);
+    let Candidates { lines, prefix, takes_files } = candidates(&root, &earlier, &typed);
+    let lines = lines.into_iter().filter(|line| line.starts_with(prefix)).map(|line| line + "\n");
     let directive = if takes_files { OFFER_FILES } else { OFFER_NO_FILES };
     files::print(&format!("{}:{directive}\n", String::from_iter(lines)))
 }
 
-fn is_named(arg: &Arg, word: &str) -> bool {
+fn candidates<'a>(root: &Command, earlier: &[OsString], typed: &'a str) -> Candidates<'a> {
+    let command = earlier.first().and_then(|name| root.find_subcommand(name));
+    let previous = earlier.last().map(|argument| argument.to_string_lossy()).unwrap_or_default();
+    // Until a command is named, a flag may belong to any command.
+    let flag_with_value = |name: &str| {
+        let commands = root.get_subcommands().filter(|_| command.is_none());
+        let mut flags = command.into_iter().chain(commands).flat_map(Command::get_arguments);
+        flags.find(|flag| is_named(flag, name) && flag.get_action().takes_values())
+    };
+    let joined =
+        typed.split_once('=').and_then(|(name, prefix)| Some((flag_with_value(name)?, prefix)));
+    if let Some((flag, prefix)) = joined.or(flag_with_value(&previous).map(|flag| (flag, typed))) {
+        return Candidates { lines: values(flag), prefix, takes_files: is_path(flag) };
+    }
+    let (lines, takes_files) = if typed.starts_with('-') {
+        let line =
+            |flag: &Arg| Some(described(&format!("--{}", flag.get_long()?), flag.get_help()));
+        (command.unwrap_or(root).get_arguments().filter_map(line).collect(), false)
+    } else if let Some(command) = command {
+        (
+            command.get_positionals().flat_map(values).collect(),
+            command.get_positionals().any(is_path),
+        )
+    } else {
+        let line = |command: &Command| described(command.get_name(), command.get_about());
+        (root.get_subcommands().map(line).collect(), false)
+    };
+    Candidates { lines, prefix: typed, takes_files }
+}
+
+fn is_named(arg: &Arg, argument: &str) -> bool {
     let short = arg.get_short().map(|short| format!("-{short}"));
-    arg.get_long().is_some_and(|long| word.strip_prefix("--") == Some(long))
-        || short.as_deref() == Some(word)
+    arg.get_long().is_some_and(|long| argument.strip_prefix("--") == Some(long))
+        || short.as_deref() == Some(argument)
 }
 
 fn is_path(arg: &Arg) -> bool {
@@ -82,11 +91,11 @@ fn is_path(arg: &Arg) -> bool {
 fn values(arg: &Arg) -> Vec<String> {
     if arg.get_long() == Some("context") {
         let contexts = Kubeconfig::read().map(|config| config.contexts).unwrap_or_default();
-        return contexts.iter().map(|own| terminal::safe(&own.name).into()).collect();
+        return contexts.iter().map(|context| terminal::safe(&context.name).into()).collect();
     }
     arg.get_possible_values().iter().map(|value| value.get_name().into()).collect()
 }
 
-fn described(word: &str, help: Option<&clap::builder::StyledStr>) -> String {
-    format!("{word}\t{}", help.map(ToString::to_string).unwrap_or_default().replace('\n', " "))
+fn described(argument: &str, help: Option<&clap::builder::StyledStr>) -> String {
+    format!("{argument}\t{}", help.map(ToString::to_string).unwrap_or_default().replace('\n', " "))
 }

@@ -1,10 +1,14 @@
-//! kubectl's flags, for the commands that read a cluster.
+//! Flags, and types of flag values, that several commands have. They follow kubectl's.
+
+use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kube::Client;
+use polydra_kubernetes::ApiVersion;
 use serde::Serialize;
 
-use crate::catalog::label;
+use crate::names::label;
 use crate::{files, terminal};
 
 #[derive(clap::Args)]
@@ -38,7 +42,8 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints `data` as JSON or YAML, or else the text, whose argument says whether it is wide.
+    /// Prints `data` as JSON or YAML, or else prints what `text` returns. Its argument says whether
+    /// the table is to be wide.
     pub fn print(&self, data: &impl Serialize, text: impl FnOnce(bool) -> String) -> Result<()> {
         files::print(&match self.output {
             Format::Table => text(false),
@@ -46,5 +51,57 @@ impl Output {
             Format::Json => terminal::safe_json(&serde_json::to_string_pretty(data)?) + "\n",
             Format::Yaml => serde_saphyr::to_string(data)?,
         })
+    }
+}
+
+/// The output formats of a command that also reports its progress.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum TableOrJson {
+    Table,
+    Json,
+}
+
+/// Parses a version of `resource.k8s.io`.
+pub fn api_version() -> impl TypedValueParser<Value = ApiVersion> {
+    let choice = |version: ApiVersion| {
+        PossibleValue::new(version.name()).help(match version {
+            ApiVersion::V1 => "Kubernetes 1.34 and later",
+            ApiVersion::V1beta2 => "Kubernetes 1.33",
+            ApiVersion::V1beta1 => "Kubernetes 1.32",
+        })
+    };
+    PossibleValuesParser::new(ApiVersion::NEWEST_FIRST.map(choice)).try_map(|name| {
+        let mut versions = ApiVersion::NEWEST_FIRST.into_iter();
+        versions.find(|version| version.name() == name).ok_or("unknown version")
+    })
+}
+
+/// Parses a duration as kubectl does, such as `90s` or `1h30m`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const EXPECTED: &str = "expected a duration above zero, such as 90s, 10m or 1h30m";
+    let (mut total, mut rest) = (Duration::ZERO, text);
+    while !rest.is_empty() {
+        let (number, tail) = rest.split_at(rest.find(char::is_alphabetic).ok_or(EXPECTED)?);
+        let (unit, tail) = tail.split_at(tail.find(char::is_numeric).unwrap_or(tail.len()));
+        let units = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)];
+        let (_, millis) = units.into_iter().find(|(name, _)| *name == unit).ok_or(EXPECTED)?;
+        let number: u32 = number.parse().map_err(|_| EXPECTED)?;
+        total = total.saturating_add(Duration::from_millis(millis) * number);
+        rest = tail;
+    }
+    if total.is_zero() { Err(EXPECTED) } else { Ok(total) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_written_as_for_kubectl() {
+        assert_eq!(duration("1h30m5s"), Ok(Duration::from_secs(5405)));
+        assert_eq!(duration("250ms"), Ok(Duration::from_millis(250)));
+        for text in ["", "10", "s", "0s", "-1s", "1d", "1m30", "99999999999h", "1é"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
     }
 }

@@ -1,4 +1,8 @@
 //! `polydra`, the command line.
+//!
+//! Each command is a module with an `Args` and a `run`. `discover`, `verify` and `capture` look at
+//! this host, `convert` only at files, and the others at a cluster. The remaining modules are what
+//! several commands share, and they import no command.
 
 mod accept;
 mod capture;
@@ -14,9 +18,11 @@ mod files;
 mod flags;
 mod fleet;
 mod invocation;
+mod json;
 mod migrate;
-mod output;
+mod names;
 mod quota;
+mod signals;
 mod terminal;
 mod verify;
 
@@ -66,14 +72,14 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 }
 
 fn run() -> anyhow::Result<()> {
-    let (root, words) = (Command::command(), std::env::args_os().skip(1).collect());
+    let (root, arguments) = (Command::command(), std::env::args_os().skip(1).collect());
     if invocation::is_called(invocation::COMPLETER) {
-        return completion::answer_kubectl(root, words);
+        return completion::answer_kubectl(root, arguments);
     }
     let name =
         if invocation::is_called(invocation::PLUGIN) { "kubectl polydra" } else { "polydra" };
-    let words = [name.into()].into_iter().chain(invocation::command_first(words));
-    match Command::from_arg_matches(&root.bin_name(name).get_matches_from(words))? {
+    let arguments = [name.into()].into_iter().chain(invocation::command_first(arguments));
+    match Command::from_arg_matches(&root.bin_name(name).get_matches_from(arguments))? {
         Command::Devices(args) => block_on(fleet::devices::run(&args)),
         Command::Usage(args) => block_on(fleet::usage::run(&args)),
         Command::Top(args) => block_on(fleet::top::run(&args)),
@@ -84,12 +90,16 @@ fn run() -> anyhow::Result<()> {
         Command::Verify(args) => verify::run(&args),
         Command::Capture(args) => capture::run(&args),
         Command::Convert(args) => convert::run(&args),
-        Command::Migrate(args) => migrate::run(&args),
+        Command::Migrate(args) => block_on(migrate::run(&args)),
         Command::Claim(args) => block_on(claim::run(&args)),
         Command::Accept(args) => block_on(accept::run(&args)),
         Command::Quota(args) => block_on(quota::run(&args)),
         Command::Completion(args) => completion::run(&args, Command::command()),
     }
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn main() -> ExitCode {
@@ -103,18 +113,12 @@ fn main() -> ExitCode {
     }
     match run() {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        // The reader of standard output, such as `head`, has seen enough.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            // It may quote the cluster.
+            // The error may quote text from the cluster, which anyone may have written.
             for line in format!("polydra: {error:#}").lines() {
-                convert::tell(&terminal::safe(line));
+                terminal::tell(&terminal::safe(line));
             }
             ExitCode::FAILURE
         }

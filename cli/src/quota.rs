@@ -1,21 +1,27 @@
 //! `polydra quota`: limits that cover every DeviceClass of a class.
 //!
 //! A ResourceQuota counts each DeviceClass alone. So the total is divided among them, and those
-//! that get no share are closed. Kueue can sum them, and only needs to be told which they are.
+//! that get no share have a limit of 0. Kueue can add them up, and only needs to be told which they
+//! are.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use kube::ResourceExt;
 use polydra_api::classes::{CLASS_LABEL, Spec, Stage, Variant};
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
-use crate::catalog::{self, Fleet, label};
-use crate::files::{self, warn};
+use crate::catalog::{self, Fleet};
+use crate::names::label;
+use crate::terminal::warn;
+use crate::{files, json};
 
-/// What Kueue's configuration allows: mappings, DeviceClasses in each, and bytes in their names.
-const KUEUE_LIMITS: (usize, usize, usize) = (16, 8, 63);
+/// Kueue's configuration allows this many mappings.
+const MAX_MAPPINGS: usize = 16;
+/// A mapping of Kueue's holds this many DeviceClasses.
+const MAX_NAMES: usize = 8;
+/// Kueue refuses a DeviceClass whose name is longer than this.
+const MAX_NAME_BYTES: usize = 63;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +34,8 @@ pub struct Args {
     devices: Option<u32>,
 
     /// Set some of them aside for a variant, as impl.NAME=N or runtime.RUNTIME=N
-    #[arg(long, env = "POLYDRA_SHARE", value_name = "VARIANT=N", value_delimiter = ',', value_parser = share)]
+    #[arg(long, env = "POLYDRA_SHARE", value_name = "VARIANT=N")]
+    #[arg(value_delimiter = ',', value_parser = share)]
     share: Vec<(String, u32)>,
 
     /// Also close the cluster's other Polydra DeviceClasses, which may reach the same devices
@@ -72,11 +79,9 @@ pub async fn run(args: &Args) -> Result<()> {
     let mut hard = divide(name, class, args.devices.unwrap_or(0), &args.share)?;
     if args.exclusive {
         let cluster = cluster.context("--exclusive needs the cluster")?;
-        let all = cluster.all("DeviceClass", Default::default()).await;
-        for other in all.context("cannot list the DeviceClasses")? {
-            let selectors = other.data.pointer("/spec/selectors");
-            if selectors.is_none_or(|all| all.to_string().contains(DRIVER)) {
-                hard.entry(other.name_any()).or_insert(0);
+        for other in cluster.device_classes().await.context("cannot list the DeviceClasses")? {
+            if other.spec.can_select_our_devices() {
+                hard.entry(other.metadata.name).or_insert(0);
             }
         }
     } else {
@@ -95,21 +100,22 @@ pub async fn run(args: &Args) -> Result<()> {
         "spec": {"hard": Value::from_iter(hard.into_iter().map(key))},
     });
     if let Some(namespace) = &args.namespace {
-        *files::field(&mut quota, &["metadata", "namespace"])? = namespace.as_str().into();
+        *json::field(&mut quota, &["metadata", "namespace"])? = namespace.as_str().into();
     }
     files::print(&files::yaml(&[quota])?)
 }
 
-/// The limit of each DeviceClass. They add up to `total`.
+/// The limit of each of the class's DeviceClasses. The limits add up to `total`.
 fn divide(
     name: &str,
     class: &Spec,
     total: u32,
     shares: &[(String, u32)],
 ) -> Result<BTreeMap<String, u32>> {
-    let mut hard: BTreeMap<_, _> = class.variants().iter().map(|own| (own.name(name), 0)).collect();
+    let mut hard: BTreeMap<_, _> =
+        class.variants().iter().map(|variant| (variant.name(name), 0)).collect();
     let known: Vec<_> =
-        hard.keys().filter_map(|own| own.split_once('.')).map(|own| own.1).collect();
+        hard.keys().filter_map(|name| name.split_once('.')).map(|(_, variant)| variant).collect();
     let (known, mut rest) = (known.join(", "), total);
     for (variant, count) in shares {
         let limit = hard.get_mut(&format!("{name}.{variant}"));
@@ -121,22 +127,25 @@ fn divide(
     Ok(hard)
 }
 
+/// The part of Kueue's configuration that maps each class to its DeviceClasses.
 fn kueue(classes: &BTreeMap<&str, Spec>, fleet: &Fleet) -> Result<Value> {
-    let (max_mappings, max_names, max_bytes) = KUEUE_LIMITS;
-    ensure!(classes.len() <= max_mappings, "Kueue takes at most {max_mappings} mappings");
+    ensure!(classes.len() <= MAX_MAPPINGS, "Kueue takes at most {MAX_MAPPINGS} mappings");
     let mapping = |(name, class): (&&str, &Spec)| {
         let mut variants = class.variants();
         variants.sort_by_cached_key(|variant| rank(*variant, class, fleet));
-        let (mut kept, mut left) = (Vec::new(), Vec::new());
-        for own in variants.iter().map(|variant| variant.name(name)) {
-            if kept.len() < max_names && own.len() <= max_bytes { &mut kept } else { &mut left }
-                .push(own);
+        let (mut kept, mut left_out) = (Vec::new(), Vec::new());
+        for device_class in variants.iter().map(|variant| variant.name(name)) {
+            if kept.len() < MAX_NAMES && device_class.len() <= MAX_NAME_BYTES {
+                kept.push(device_class);
+            } else {
+                left_out.push(device_class);
+            }
         }
-        if !left.is_empty() {
+        if !left_out.is_empty() {
             warn(&format!(
-                "a Kueue mapping holds {max_names} names of up to {max_bytes} bytes, so Kueue \
+                "a Kueue mapping holds {MAX_NAMES} names of up to {MAX_NAME_BYTES} bytes, so Kueue \
                  will admit no workload that claims {}",
-                left.join(", ")
+                left_out.join(", ")
             ));
         }
         json!({"name": format!("{DRIVER}/{name}"), "deviceClassNames": kept})
@@ -148,16 +157,16 @@ fn kueue(classes: &BTreeMap<&str, Spec>, fleet: &Fleet) -> Result<Value> {
     }))
 }
 
-/// Lower for the variants that workloads are likelier to need.
+/// Orders the variants for a mapping that has no room for all. Those that workloads are likelier to
+/// need have a lower rank.
 fn rank(variant: Variant, class: &Spec, fleet: &Fleet) -> u8 {
-    let stage =
-        |name| class.implementations.iter().find(|own| own.name == name).map(|own| own.stage);
-    let (rules, mut devices) = (class.rules(), fleet.values().flat_map(|own| own.values()));
+    let stage = |name| Some(class.implementation(name)?.stage);
+    let (rules, mut devices) = (class.rules(), fleet.values().flat_map(BTreeMap::values));
     match variant {
         Variant::Whole => 0,
-        // Nothing else reaches a canary.
+        // No other DeviceClass reaches a canary's devices.
         Variant::Implementation(name) if stage(name) == Some(Stage::Canary) => 1,
-        _ if devices.any(|own| rules.selects(variant, own)) => 2,
+        _ if devices.any(|device| rules.selects(variant, device)) => 2,
         Variant::Implementation(name) if stage(name) == Some(Stage::Validated) => 3,
         Variant::Runtime(_) => 4,
         Variant::Implementation(_) => 5,

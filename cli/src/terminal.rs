@@ -62,6 +62,11 @@ pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// Writes a warning to standard error.
+pub fn warn(text: &str) {
+    tell(&format!("warning: {text}"));
+}
+
 /// Writes each line to standard error as a note, so that what a pipe gets stays a table.
 pub fn note(lines: &[String]) {
     for line in lines {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 const CLASS: &str = "--class-file=examples/new-hardware/class.yaml";
 
-/// The documents that it prints, or its error.
+/// Runs the command, and returns the documents that it prints, or else its standard error.
 fn polydra(args: &[&str], input: &str) -> Result<Vec<Value>, String> {
     let mut child = Command::new(env!("CARGO_BIN_EXE_polydra"))
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
@@ -22,7 +22,8 @@ fn polydra(args: &[&str], input: &str) -> Result<Vec<Value>, String> {
         .unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let [text, error] = [output.stdout, output.stderr].map(|own| String::from_utf8(own).unwrap());
+    let [text, error] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if output.status.success() {
         Ok(serde_saphyr::from_multiple(&text).unwrap())
     } else {
@@ -101,7 +102,9 @@ kind: CronJob
 metadata: {name: nightly, namespace: team}
 spec:
   jobTemplate: {spec: {template: {spec: {
-    containers: [{name: a, args: ["yes", "0755", "1e3", "null", "1_000", "12:30", "x\n  y\n"]}, {name: b}],
+    containers: [
+      {name: a, args: ["yes", "0755", "1e3", "null", "1_000", "12:30", "x\n  y\n"]},
+      {name: b}],
     volumes: [{configMap: {defaultMode: 0755}}]}}}}
 "#;
     let args = ["claim", "training", "--into=-", "--container=b"];

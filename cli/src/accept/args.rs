@@ -1,12 +1,12 @@
-//! The command line.
+//! The command line of `polydra accept`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::catalog::label;
 use crate::claim::{MAX_COUNT, Wiring};
 use crate::cluster;
-use crate::migrate::{Format, duration};
+use crate::flags::{TableOrJson, duration};
+use crate::names::label;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,7 +14,8 @@ pub struct Args {
     #[arg(value_name = "CLASS", value_parser = label)]
     pub class: String,
 
-    /// The Job to run, without a claim; - is standard input [default: run nothing, and show stored runs]
+    /// The Job to run, without a claim; - is standard input [default: run nothing, and show stored
+    /// runs]
     #[arg(short, long, env = "POLYDRA_JOB", value_name = "FILE")]
     pub job: Option<PathBuf>,
 
@@ -52,12 +53,13 @@ pub struct Args {
     pub no_baseline: bool,
 
     /// How long each run may take, waiting included, such as 90s or 1h30m
-    #[arg(long, env = "POLYDRA_TIMEOUT", value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    #[arg(long, env = "POLYDRA_TIMEOUT", value_name = "DURATION", default_value = "1h")]
+    #[arg(value_parser = duration)]
     pub timeout: Duration,
 
     /// Output format
     #[arg(short, long, env = "POLYDRA_OUTPUT", value_name = "FORMAT", default_value = "table")]
-    pub output: Format,
+    pub output: TableOrJson,
 
     #[command(flatten)]
     pub cluster: cluster::Flags,

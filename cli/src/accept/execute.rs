@@ -1,4 +1,4 @@
-//! Running one trial's Job to its end, and removing it.
+//! Runs one trial's Job to its end, and then removes it.
 
 use std::time::Duration;
 
@@ -6,33 +6,35 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::batch::v1::Job;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use polydra_slices::ApiError;
+use polydra_api::acceptance::{Outcome, RunSpec};
+use polydra_kubernetes::ApiError;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::progress::Progress;
-use super::stored::{Outcome, Run};
+use super::stored::starting_now;
 use super::trial::Trial;
 use crate::catalog::Cluster;
-use crate::files::warn;
-use crate::migrate::unless_interrupted;
+use crate::signals::unless_interrupted;
+use crate::terminal::warn;
 
-/// An error means that nothing was learned about the hardware.
+/// Returns the run's result, whether or not it passed. An error means that nothing was learned
+/// about the hardware. `prefix` starts each line of progress.
 pub async fn execute(
     cluster: &Cluster,
     trial: &Trial,
     timeout: Duration,
     prefix: &str,
-) -> Result<Run> {
+) -> Result<RunSpec> {
     let api = |resource| Api::namespaced_with(cluster.client.clone(), &trial.namespace, &resource);
     let jobs: Api<DynamicObject> = api(ApiResource::erase::<Job>(&()));
-    let templates = api(cluster.resource("ResourceClaimTemplate"));
-    let mut run = trial.run.started();
-    let mut progress = Progress::new(cluster, trial, prefix);
+    let templates = api(cluster.version.resource("ResourceClaimTemplate"));
+    let mut run = starting_now(&trial.run);
+    let mut progress = Progress::new(&jobs, trial, prefix);
     let work = async {
         create_template(&templates, trial).await.context("cannot create the claim template")?;
         let job = create(&jobs, &trial.name, &trial.job).await.context("cannot create the Job")?;
-        // The template then goes with the Job, whatever becomes of us.
+        // The Job owns the template, so both are deleted together even if this process is killed.
         let owner =
             json!({"apiVersion": "batch/v1", "kind": "Job", "name": trial.name, "uid": job.uid()});
         let owned = Patch::Merge(json!({"metadata": {"ownerReferences": [owner]}}));
@@ -45,11 +47,12 @@ pub async fn execute(
     let followed = unless_interrupted(work).await;
     progress.fill(&mut run);
 
+    // A Job that ended without passing is kept, for its logs.
     if followed.is_ok() && run.result != Outcome::Passed && progress.has_ended() {
         run.message += &format!("; see kubectl -n {} logs job/{}", trial.namespace, trial.name);
         return Ok(run);
     }
-    for api in [jobs, templates] {
+    for api in [&jobs, &templates] {
         match api.delete(&trial.name, &DeleteParams::background()).await.map_err(ApiError::from) {
             Err(error) if !error.is_not_found() => {
                 warn(&format!("cannot remove {}: {error}", trial.name))
@@ -60,7 +63,8 @@ pub async fn execute(
     followed.map(|()| run).with_context(|| format!("on {}", trial.run.implementation))
 }
 
-/// Strictly, as kubectl does: a misspelt field must not be dropped from the admin's Job.
+/// Creates an object with strict validation, as kubectl does, so that a misspelt field is not
+/// dropped from the admin's Job.
 async fn create(
     api: &Api<DynamicObject>,
     name: &str,
@@ -70,7 +74,8 @@ async fn create(
     Ok(api.patch(name, &params, &Patch::Apply(object)).await?)
 }
 
-/// The API server takes a moment to learn that a new implementation may be used.
+/// Retries a refusal, because the API server's admission policy takes a moment to learn that a new
+/// implementation may be used.
 async fn create_template(
     api: &Api<DynamicObject>,
     trial: &Trial,

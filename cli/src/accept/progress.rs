@@ -1,62 +1,70 @@
-//! Following a Job: saying what it waits for, and gathering what its pods report.
+//! Follows a Job: says what it waits for, and gathers what its pods report.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::Api;
+use kube::api::{DynamicObject, ListParams};
+use polydra_api::acceptance::RunSpec;
 use polydra_api::classes::record::{ANNOTATION, Record};
-use polydra_slices::ApiError;
-use serde_json::json;
+use polydra_kubernetes::objects::Metadata;
+use polydra_kubernetes::{ApiError, list, slim};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::seen::Seen;
-use super::stored::Run;
+use super::observed::Observed;
 use super::trial::Trial;
-use crate::catalog::Cluster;
-use crate::cluster::list;
-use crate::convert::tell;
+use crate::json::text;
+use crate::terminal::tell;
 
 const POLL: Duration = Duration::from_secs(1);
-/// How often to say that nothing has changed.
+/// How often to print a line although nothing has changed.
 const HEARTBEAT: Duration = Duration::from_secs(60);
-/// How long the controller may take to write a record once the Job has succeeded.
-const RECORD_PATIENCE: Duration = Duration::from_secs(30);
+/// How long the controller may take to write the records once the Job has succeeded.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(30);
+
+slim! {
+    struct Event { metadata: Metadata, r#type: String, reason: String, message: Option<String> }
+}
 
 pub struct Progress<'a> {
-    cluster: &'a Cluster,
+    jobs: &'a Api<DynamicObject>,
     trial: &'a Trial,
+    /// Starts each line that is printed.
     prefix: &'a str,
-    seen: Seen,
-    /// Why the controller will never give a pod its image.
+    observed: Observed,
+    /// The message of the event in which the controller says that it has no image for a pod. Such a
+    /// pod never starts.
     no_image: Option<String>,
 }
 
 impl<'a> Progress<'a> {
-    pub fn new(cluster: &'a Cluster, trial: &'a Trial, prefix: &'a str) -> Self {
-        Self { cluster, trial, prefix, seen: Seen::default(), no_image: None }
+    pub fn new(jobs: &'a Api<DynamicObject>, trial: &'a Trial, prefix: &'a str) -> Self {
+        Self { jobs, trial, prefix, observed: Observed::default(), no_image: None }
     }
 
+    /// Returns when the Job has ended and its records are in, or after `timeout`.
     pub async fn follow(&mut self, timeout: Duration) -> Result<()> {
-        let (started, mut completed) = (Instant::now(), None);
-        let mut said = (String::new(), started);
+        let (started, mut completed_at) = (Instant::now(), None);
+        let (mut last_state, mut printed_at) = (String::new(), started);
         loop {
-            let state = match self.look().await {
+            let state = match self.refresh().await {
                 Err(error) if error.is_transient() => error.to_string(),
-                looked => looked.map(|()| self.seen.state()).context("cannot follow the Job")?,
+                result => {
+                    result.map(|()| self.observed.state()).context("cannot follow the Job")?
+                }
             };
             if let Some(cause) = &self.no_image {
                 bail!("the Job has no image for this hardware: {cause}");
             }
-            if state != said.0 || said.1.elapsed() >= HEARTBEAT {
+            if state != last_state || printed_at.elapsed() >= HEARTBEAT {
                 tell(&format!("{}: {}s: {state}", self.prefix, started.elapsed().as_secs()));
-                said = (state, Instant::now());
+                (last_state, printed_at) = (state, Instant::now());
             }
-            let is_over = if self.seen.condition("Complete").is_some() {
-                let waited = completed.get_or_insert_with(Instant::now).elapsed();
-                self.seen.unrecorded().is_none() || waited > RECORD_PATIENCE
+            let is_over = if self.observed.condition("Complete").is_some() {
+                let waited = completed_at.get_or_insert_with(Instant::now).elapsed();
+                !self.observed.lacks_a_record() || waited > RECORD_TIMEOUT
             } else {
                 self.has_ended() || started.elapsed() > timeout
             };
@@ -67,47 +75,62 @@ impl<'a> Progress<'a> {
         }
     }
 
-    async fn look(&mut self) -> Result<(), ApiError> {
-        let (client, Trial { namespace, name, container, .. }) = (&self.cluster.client, self.trial);
-        // The Job first, so that its pods are no older than its verdict.
-        let job = Api::<Job>::namespaced(client.clone(), namespace).get(name).await?;
-        let own = ListParams::default().labels(&format!("batch.kubernetes.io/job-name={name}"));
-        let pods = list(&Api::<Pod>::namespaced(client.clone(), namespace), own).await?;
-        self.seen.job = json!(job);
-        self.seen.pods.extend(pods.iter().map(|pod| (pod.name_any(), json!(pod))));
-        // Events expire within the hour, so a record is fetched as soon as it is there.
-        let unrecorded =
-            pods.iter().map(Pod::name_any).filter(|pod| !self.seen.records.contains_key(pod));
-        let objects: Vec<_> = unrecorded.chain(pods.is_empty().then(|| name.clone())).collect();
-        let api = Api::<Event>::namespaced(client.clone(), namespace);
+    async fn refresh(&mut self) -> Result<(), ApiError> {
+        let job_name = &self.trial.name;
+        // The Job is read first, so that what is known of its pods is no older than its conditions.
+        let job = self.jobs.get(job_name).await?;
+        let of_job = format!("batch.kubernetes.io/job-name={job_name}");
+        let pods: Vec<Value> = self.list("pods", ListParams::default().labels(&of_job)).await?;
+        let names = Vec::from_iter(pods.iter().map(|pod| text(pod, "/metadata/name").to_owned()));
+        self.observed.job = json!(job);
+        self.observed.pods.extend(names.iter().cloned().zip(pods));
+        // Events expire within the hour, so a record is fetched as soon as it is there. While there
+        // is no pod, the Job's own events say why.
+        let unrecorded = names.iter().filter(|pod| !self.observed.records.contains_key(*pod));
+        let objects: Vec<_> = unrecorded.chain(names.is_empty().then_some(job_name)).collect();
         for object in objects {
             let about = ListParams::default().fields(&format!("involvedObject.name={object}"));
-            for event in list(&api, about).await? {
-                let record = event.annotations().get(ANNOTATION);
-                let record = record.and_then(|text| serde_json::from_str::<Record>(text).ok());
-                if let Some(record) = record.filter(|record| record.container == *container) {
-                    self.seen.records.insert(object.clone(), record);
-                }
-                if event.reason.as_deref() == Some("NoImageForAccelerator") {
-                    self.no_image.clone_from(&event.message);
-                }
-                // The kubelet always complains of BY-ACCELERATOR, until that is replaced.
-                let warning = event.message.filter(|text| {
-                    !text.contains("InvalidImageName") && !text.contains("\"BY-ACCELERATOR\"")
-                });
-                if let (Some("Warning"), Some(warning)) = (event.type_.as_deref(), warning) {
-                    self.seen.warnings.insert(object.clone(), warning);
-                }
+            for event in self.list("events", about).await? {
+                self.observe_event(object, event);
             }
         }
         Ok(())
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.seen.condition("Complete").or(self.seen.condition("Failed")).is_some()
+    fn observe_event(&mut self, object: &str, event: Event) {
+        let record = event.metadata.annotations.get(ANNOTATION);
+        let record = record.and_then(|text| serde_json::from_str::<Record>(text).ok());
+        if let Some(record) = record.filter(|record| record.container == self.trial.container) {
+            self.observed.records.insert(object.into(), record);
+        }
+        if event.reason == "NoImageForAccelerator" {
+            self.no_image.clone_from(&event.message);
+        }
+        // The kubelet complains of the placeholder image until the controller has replaced it.
+        let message = event.message.filter(|message| {
+            !message.contains("InvalidImageName") && !message.contains("\"BY-ACCELERATOR\"")
+        });
+        if let Some(warning) = message.filter(|_| event.r#type == "Warning") {
+            self.observed.warnings.insert(object.into(), warning);
+        }
     }
 
-    pub fn fill(&self, run: &mut Run) {
-        self.seen.fill(run, &self.trial.container);
+    /// Lists a resource of the core group in the trial's namespace.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        plural: &str,
+        params: ListParams,
+    ) -> Result<Vec<T>, ApiError> {
+        let path = list::path("v1", Some(&self.trial.namespace), plural);
+        list::filtered(&self.jobs.clone().into_client(), &path, params, |_| true).await
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.observed.condition("Complete").or(self.observed.condition("Failed")).is_some()
+    }
+
+    /// Writes the result into `run`.
+    pub fn fill(&self, run: &mut RunSpec) {
+        self.observed.fill(run, &self.trial.container);
     }
 }

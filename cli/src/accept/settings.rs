@@ -1,20 +1,21 @@
-//! What must be the same for two runs' figures to say something about their hardware.
+//! A run's settings: everything that must be the same for the figures of two runs to say something
+//! about their hardware.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::classes::record::Record;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::files::text;
+use crate::json::{as_text, text};
 
-/// Before the name of a setting that the Job itself reports.
+/// The prefix of a setting that the Job itself reports.
 pub const REPORTED: &str = "reported.";
-/// Before a container's name and a key of its image list.
+/// The prefix of a setting that is an entry of an image list: `image.CONTAINER.KEY`.
 const IMAGE: &str = "image.";
 const IMAGE_ANNOTATION: &str = "image.polydra.dev/";
 
-/// Where and whether a pod runs, which may well differ between hardware, rather than what it does.
+/// The fields that say where and whether a pod runs, rather than what it does. They may differ
+/// between kinds of hardware.
 const POD_PLACEMENT: [&str; 8] = [
     "affinity",
     "imagePullSecrets",
@@ -25,101 +26,106 @@ const POD_PLACEMENT: [&str; 8] = [
     "tolerations",
     "activeDeadlineSeconds",
 ];
+/// The fields of a Job's own spec that change what it measures.
 const JOB_SHAPE: [&str; 3] = ["completionMode", "completions", "parallelism"];
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Settings(pub BTreeMap<String, String>);
+/// The value of each setting, by its path in the Job.
+pub type Settings = BTreeMap<String, String>;
 
-impl Settings {
-    pub fn of_job(job: &Value) -> Self {
-        let mut all = Self::default();
-        let fields = |path| job.pointer(path).and_then(Value::as_object).into_iter().flatten();
-        for (name, value) in fields("/spec").filter(|own| JOB_SHAPE.contains(&own.0.as_str())) {
-            all.add(name.clone(), value);
-        }
-        for (name, value) in fields("/spec/template/spec") {
-            if !POD_PLACEMENT.contains(&name.as_str()) {
-                all.add(name.clone(), value);
-            }
-        }
-        for (name, value) in fields("/spec/template/metadata/annotations") {
-            let Some(container) = name.strip_prefix(IMAGE_ANNOTATION) else {
-                all.add(format!("annotations.{name}"), value);
-                continue;
-            };
-            for (key, image) in text(value, "").split(',').filter_map(|own| own.split_once('=')) {
-                all.0.insert(format!("{IMAGE}{container}.{}", key.trim()), image.trim().into());
-            }
-        }
-        all
+/// The settings that are known from the Job's manifest.
+pub fn of_job(job: &Value) -> Settings {
+    let mut settings = Settings::new();
+    let fields = |path| job.pointer(path).and_then(Value::as_object).into_iter().flatten();
+    for (name, value) in fields("/spec").filter(|(name, _)| JOB_SHAPE.contains(&name.as_str())) {
+        add_leaves(&mut settings, name.clone(), value);
     }
-
-    /// One entry for each leaf of `value`.
-    fn add(&mut self, path: String, value: &Value) {
-        match value {
-            Value::Null => {}
-            Value::Object(fields) if fields.is_empty() => drop(self.0.insert(path, "{}".into())),
-            Value::Object(fields) => {
-                fields.iter().for_each(|(name, own)| self.add(format!("{path}.{name}"), own));
-            }
-            Value::Array(items) => {
-                // By name where that is unique, so that one more variable is one difference.
-                let names: BTreeSet<_> = items.iter().map(|own| text(own, "/name")).collect();
-                let is_named = names.len() == items.len() && !names.contains("");
-                for (index, item) in items.iter().enumerate() {
-                    let key = if is_named { text(item, "/name").into() } else { index.to_string() };
-                    self.add(format!("{path}[{key}]"), item);
-                }
-            }
-            Value::String(text) => drop(self.0.insert(path, text.clone())),
-            other => drop(self.0.insert(path, other.to_string())),
+    for (name, value) in fields("/spec/template/spec") {
+        if !POD_PLACEMENT.contains(&name.as_str()) {
+            add_leaves(&mut settings, name.clone(), value);
         }
     }
-
-    pub fn before_running(&self) -> Self {
-        let mut known = self.clone();
-        known.0.retain(|name, _| !name.starts_with(REPORTED));
-        known
-    }
-
-    /// An image list may gain a key, as it must for new hardware, but not change one, nor the image
-    /// for the hardware that these settings `ran_on`.
-    pub fn differences(&self, other: &Self, ran_on: &[Record]) -> Vec<String> {
-        let names: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
-        let show = |value: Option<&String>| value.map_or("unset".into(), |own| format!("{own:?}"));
-        let differ = |name: &String| match (self.0.get(name), other.0.get(name)) {
-            (ours, theirs) if ours == theirs => None,
-            (None, Some(image)) if self.may_gain(name, image, ran_on) => None,
-            (ours, theirs) => Some(format!("{name}: {}, then {}", show(ours), show(theirs))),
+    for (name, value) in fields("/spec/template/metadata/annotations") {
+        let Some(container) = name.strip_prefix(IMAGE_ANNOTATION) else {
+            add_leaves(&mut settings, format!("annotations.{name}"), value);
+            continue;
         };
-        names.into_iter().filter_map(differ).collect()
+        for (key, image) in text(value, "").split(',').filter_map(|entry| entry.split_once('=')) {
+            settings.insert(format!("{IMAGE}{container}.{}", key.trim()), image.trim().into());
+        }
     }
+    settings
+}
 
-    /// Whether this is an entry of an image list that leaves each device with the image it had.
-    fn may_gain(&self, name: &str, image: &str, ran_on: &[Record]) -> bool {
-        let entry = name.strip_prefix(IMAGE).and_then(|rest| rest.split_once('.'));
-        let Some((container, gained)) = entry else { return false };
-        let listed = |key: &String| self.0.get(&format!("{IMAGE}{container}.{key}"));
-        let mut devices = ran_on.iter().flat_map(|record| &record.devices).peekable();
-        devices.peek().is_some()
-            && devices.all(|device| {
-                // Most specific first, as the controller chooses.
-                let keys = [&device.model, &device.architecture, &device.runtime];
-                let wins =
-                    keys.iter().take_while(|key| listed(key).is_none()).any(|key| *key == gained);
-                !wins || keys.into_iter().find_map(listed).is_some_and(|had| had == image)
-            })
+/// Adds one setting for each leaf of `value`, which is at `path`.
+fn add_leaves(settings: &mut Settings, path: String, value: &Value) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) if !fields.is_empty() => {
+            for (name, field) in fields {
+                add_leaves(settings, format!("{path}.{name}"), field);
+            }
+        }
+        Value::Array(items) => {
+            // Items go by their names where those are unique, so that adding one variable is one
+            // difference and does not shift all the others.
+            let names: BTreeSet<_> = items.iter().map(|item| text(item, "/name")).collect();
+            let is_named = names.len() == items.len() && !names.contains("");
+            for (index, item) in items.iter().enumerate() {
+                let key = if is_named { text(item, "/name").into() } else { index.to_string() };
+                add_leaves(settings, format!("{path}[{key}]"), item);
+            }
+        }
+        leaf => drop(settings.insert(path, as_text(leaf))),
     }
 }
 
-/// The ConfigMaps that a pod's spec reads.
+/// The settings of a finished run that were known before it started.
+pub fn before_running(settings: &Settings) -> Settings {
+    let mut known = settings.clone();
+    known.retain(|name, _| !name.starts_with(REPORTED));
+    known
+}
+
+/// A line for each setting that differs. `ran_on` is the hardware that `earlier` ran on.
+///
+/// An image list may gain an entry, as it must for new hardware. It may not change an entry, nor
+/// gain one that would have given the earlier run another image.
+pub fn differences(earlier: &Settings, later: &Settings, ran_on: &[Record]) -> Vec<String> {
+    let names: BTreeSet<_> = earlier.keys().chain(later.keys()).collect();
+    let show = |value: Option<&String>| value.map_or("unset".into(), |text| format!("{text:?}"));
+    let differ = |name: &String| match (earlier.get(name), later.get(name)) {
+        (before, after) if before == after => None,
+        (None, Some(image)) if may_gain(earlier, name, image, ran_on) => None,
+        (before, after) => Some(format!("{name}: {}, then {}", show(before), show(after))),
+    };
+    names.into_iter().filter_map(differ).collect()
+}
+
+/// Whether the setting `name` is an entry of an image list that leaves each device of the earlier
+/// run with the image that it had.
+fn may_gain(earlier: &Settings, name: &str, image: &str, ran_on: &[Record]) -> bool {
+    let entry = name.strip_prefix(IMAGE).and_then(|rest| rest.split_once('.'));
+    let Some((container, gained)) = entry else { return false };
+    let listed = |key: &String| earlier.get(&format!("{IMAGE}{container}.{key}"));
+    let mut devices = ran_on.iter().flat_map(|record| &record.devices).peekable();
+    devices.peek().is_some()
+        && devices.all(|device| {
+            // The controller takes the most specific key that is listed.
+            let keys = [&device.model, &device.architecture, &device.runtime];
+            let wins =
+                keys.iter().take_while(|key| listed(key).is_none()).any(|key| *key == gained);
+            !wins || keys.into_iter().find_map(listed).is_some_and(|had| had == image)
+        })
+}
+
+/// The names of the ConfigMaps that a pod's spec reads, at any depth.
 pub fn config_maps(value: &Value) -> BTreeSet<&str> {
     match value {
         Value::Array(items) => items.iter().flat_map(config_maps).collect(),
         Value::Object(fields) => (fields.iter())
-            .flat_map(|(name, own)| match name.as_str() {
-                "configMap" | "configMapRef" | "configMapKeyRef" => [text(own, "/name")].into(),
-                _ => config_maps(own),
+            .flat_map(|(name, field)| match name.as_str() {
+                "configMap" | "configMapRef" | "configMapKeyRef" => [text(field, "/name")].into(),
+                _ => config_maps(field),
             })
             .filter(|name| !name.is_empty())
             .collect(),

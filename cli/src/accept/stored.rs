@@ -1,77 +1,44 @@
-//! The `AcceptanceRun`: one Job on one implementation. The chart's CRD has the same fields.
+//! Reads and writes the cluster's AcceptanceRuns.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
-use polydra_api::classes::record::Record;
-use polydra_api::classes::{CLASS_LABEL, Stage};
-use polydra_model::DRIVER;
-use polydra_slices::ApiError;
-use serde::{Deserialize, Serialize};
+use polydra_api::acceptance::{AcceptanceRun, RunSpec};
+use polydra_api::classes::CLASS_LABEL;
+use polydra_kubernetes::{ApiError, list};
+use serde::Serialize;
 use serde_json::json;
 
-use super::settings::Settings;
-use crate::{cluster, files};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+/// A stored run. Its JSON is part of the command's output, which is a public contract.
+#[derive(Clone, Debug, Serialize)]
 pub struct Run {
-    /// Of its object.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    /// The name of its AcceptanceRun.
     pub name: String,
-    pub class: String,
-    pub implementation: String,
-    pub stage: Stage,
-    pub count: u32,
-    pub result: Outcome,
-    /// Why it did not pass.
-    pub message: String,
-    /// RFC 3339, to the second.
-    pub started_at: String,
-    /// How long the slowest pod's container ran.
-    pub seconds: i64,
-    pub settings: Settings,
-    pub figures: BTreeMap<String, f64>,
-    /// One for each pod.
-    pub records: Vec<Record>,
+    #[serde(flatten)]
+    pub spec: RunSpec,
 }
 
-impl Run {
-    /// This run, starting now.
-    pub fn started(&self) -> Self {
-        Self { started_at: format!("{:.0}", Timestamp::now()), ..self.clone() }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    Passed,
-    #[default]
-    Failed,
-    /// The Job succeeded, but what it ran on or what it reported is not known.
-    Incomplete,
+/// The same run, with the present time as its start.
+pub fn starting_now(run: &RunSpec) -> RunSpec {
+    RunSpec { started_at: format!("{:.0}", Timestamp::now()), ..run.clone() }
 }
 
 pub struct Store {
-    api: Api<DynamicObject>,
-    resource: ApiResource,
+    api: Api<AcceptanceRun>,
 }
 
 impl Store {
     pub fn new(client: &Client) -> Self {
-        let resource =
-            ApiResource::from_gvk(&GroupVersionKind::gvk(DRIVER, "v1beta1", "AcceptanceRun"));
-        Self { api: Api::all_with(client.clone(), &resource), resource }
+        Self { api: Api::all(client.clone()) }
     }
 
-    /// Newest first.
+    /// The runs of a class, newest first.
     pub async fn all(&self, class: &str) -> Result<Vec<Run>> {
         let params = ListParams::default().labels(&format!("{CLASS_LABEL}={class}"));
-        let objects = match cluster::list(&self.api, params).await {
+        let objects = match list::all(&self.api, params).await {
             Err(error) if error.is_not_found() => {
                 bail!(
                     "the cluster has no AcceptanceRun type; upgrade the chart, with \
@@ -80,37 +47,33 @@ impl Store {
             }
             objects => objects.context("cannot list the AcceptanceRuns")?,
         };
-        let read = |object: DynamicObject| {
-            let (name, spec) = (object.name_any(), object.data.get("spec").cloned());
-            let run =
-                files::typed(spec.unwrap_or_default()).context(format!("acceptancerun/{name}"))?;
-            Ok(Run { name, ..run })
-        };
-        let mut runs = objects.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-        runs.sort_by_key(|run| Reverse(run.started_at.clone()));
+        let run = |object: AcceptanceRun| Run { name: object.name_any(), spec: object.spec };
+        let mut runs = Vec::from_iter(objects.into_iter().map(run));
+        runs.sort_by_key(|run| Reverse(run.spec.started_at.clone()));
         Ok(runs)
     }
 
-    /// Finds out whether we may store a result, before the work is done.
-    pub async fn rehearse(&self, run: &Run) -> Result<()> {
+    /// Finds out with a dry run whether a result can be stored, before hours are spent on one.
+    pub async fn check_writable(&self, run: &RunSpec) -> Result<()> {
         let params = PostParams { dry_run: true, field_manager: None };
-        let run = &run.started();
-        let created = self.api.create(&params, &self.object(run)).await.map_err(ApiError::from);
-        created.map(drop).context("the result could not be stored")
+        let created = self.api.create(&params, &object(starting_now(run))).await;
+        created.map(drop).map_err(ApiError::from).context("the result could not be stored")
     }
 
-    pub async fn add(&self, run: Run) -> Result<Run> {
-        let stored = self.api.create(&PostParams::default(), &self.object(&run)).await;
+    /// Stores a result. If that fails, the error has the result in it, so that it is not lost.
+    pub async fn add(&self, spec: RunSpec) -> Result<Run> {
+        let stored = self.api.create(&PostParams::default(), &object(spec.clone())).await;
         let stored = (stored.map_err(ApiError::from))
-            .with_context(|| format!("cannot store this result: {}", json!(run)))?;
-        Ok(Run { name: stored.name_any(), ..run })
+            .with_context(|| format!("cannot store this result: {}", json!(spec)))?;
+        Ok(Run { name: stored.name_any(), spec })
     }
+}
 
-    fn object(&self, run: &Run) -> DynamicObject {
-        let mut object = DynamicObject::new("", &self.resource).data(json!({"spec": run}));
-        object.metadata.name = None;
-        object.metadata.generate_name = Some(format!("{}-{}-", run.class, run.implementation));
-        object.labels_mut().insert(CLASS_LABEL.into(), run.class.clone());
-        object
-    }
+fn object(spec: RunSpec) -> AcceptanceRun {
+    let metadata = ObjectMeta {
+        generate_name: Some(format!("{}-{}-", spec.class, spec.implementation)),
+        labels: Some([(CLASS_LABEL.into(), spec.class.clone())].into()),
+        ..ObjectMeta::default()
+    };
+    AcceptanceRun { metadata, spec }
 }

@@ -5,33 +5,39 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
+use polydra_api::acceptance::RunSpec;
 use polydra_api::classes::{Implementation, Spec, Stage};
-use polydra_slices::ApiError;
+use polydra_kubernetes::ApiError;
 use serde_json::{Value, json};
 
-use super::Args;
-use super::settings::{Settings, config_maps};
-use super::stored::Run;
+use super::args::Args;
+use super::settings::{self, Settings, config_maps};
 use crate::catalog::Cluster;
 use crate::claim::{Plan, Request, Wiring, pod};
-use crate::convert::label;
-use crate::files::{self, field, text};
+use crate::files;
+use crate::json::{field, text};
+use crate::names::{digest, to_label};
 
-/// How long a Job stays, with its logs, if it failed or we were killed.
+/// How long a Job and its logs stay if it failed, or if this process was killed.
 const KEEP_SECONDS: u32 = 24 * 3600;
 
+/// The admin's Job, made ready to run on one implementation.
 pub struct Trial {
+    /// The name of both the Job and the template.
     pub namespace: String,
     /// Of the Job and of the template.
     pub name: String,
+    /// The container that gets the devices and reports the figures.
     pub container: String,
     pub template: Value,
     pub job: Value,
-    /// What is known before it starts.
-    pub run: Run,
+    /// What is known of the run before it starts.
+    pub run: RunSpec,
 }
 
 impl Trial {
+    /// A trial of the Job in the file at `path` for each chosen implementation. It fails if any of
+    /// them could not run.
     pub async fn all(
         cluster: &Cluster,
         args: &Args,
@@ -41,19 +47,19 @@ impl Trial {
     ) -> Result<Vec<Self>> {
         let job = files::document(path)?;
         ensure!(
-            text(&job, "/kind") == "Job" && pod::place(&job).is_some(),
+            text(&job, "/kind") == "Job" && pod::spec_path(&job).is_some(),
             "{}: expected a Job with containers",
             path.display()
         );
-        let own = job.pointer("/metadata/namespace").and_then(Value::as_str);
+        let in_file = job.pointer("/metadata/namespace").and_then(Value::as_str);
         let namespace =
-            args.namespace.as_deref().or(own).unwrap_or(cluster.client.default_namespace());
+            args.namespace.as_deref().or(in_file).unwrap_or(cluster.client.default_namespace());
         let fleet = cluster.fleet().await.context("cannot list the cluster's devices")?;
-        let contents = contents(cluster, namespace, &job).await?;
+        let digests = config_map_digests(cluster, namespace, &job).await?;
         let mut trials = Vec::new();
         for Implementation { name, stage, namespaces, .. } in chosen {
             ensure!(
-                *stage != Stage::Canary || namespaces.iter().any(|own| own == namespace),
+                *stage != Stage::Canary || namespaces.iter().any(|allowed| allowed == namespace),
                 "{name} is a canary, and {namespace} is not among its namespaces [{}]; choose one \
                  with -n",
                 namespaces.join(", ")
@@ -74,7 +80,7 @@ impl Trial {
             let mut trial = Self::new(args, job.clone(), namespace, name, &plan)
                 .with_context(|| path.display().to_string())?;
             trial.run.stage = *stage;
-            trial.run.settings.0.extend(contents.clone());
+            trial.run.settings.extend(digests.clone());
             trials.push(trial);
         }
         Ok(trials)
@@ -88,37 +94,38 @@ impl Trial {
         plan: &Plan,
     ) -> Result<Self> {
         let now = k8s_openapi::jiff::Timestamp::now().as_millisecond();
-        let hash = files::digest(&format!("{} {implementation} {now}", args.class), 4);
-        let name = format!("accept-{}-{hash}", label(implementation, 30));
+        let hash = digest(&format!("{} {implementation} {now}", args.class), 4);
+        let name = format!("accept-{}-{hash}", to_label(implementation, 30));
         let spec = field(&mut job, &["spec", "template", "spec"])?;
         let container = pod::attach(spec, args.container.as_deref(), plan, &name)?;
 
-        let mut settings = Settings::of_job(&job);
-        settings.0.insert("count".into(), args.count.to_string());
-        settings.0.insert("connected".into(), (plan.wiring != Wiring::None).to_string());
+        let mut settings = settings::of_job(&job);
+        settings.insert("count".into(), args.count.to_string());
+        settings.insert("connected".into(), (plan.wiring != Wiring::None).to_string());
 
         let kept = |key| job.pointer(&format!("/metadata/{key}")).cloned().unwrap_or(json!({}));
         let metadata =
             json!({"name": name, "labels": kept("labels"), "annotations": kept("annotations")});
         *field(&mut job, &["metadata"])? = metadata;
         *field(&mut job, &["spec", "ttlSecondsAfterFinished"])? = KEEP_SECONDS.into();
-        // A retry would hide a fault of the hardware. The deadline is for when we are killed.
+        // The Job is not retried, because that would hide a fault of the hardware. Its deadline
+        // ends it if this process is killed.
         let deadline = args.timeout.as_secs().saturating_add(60);
         for (key, default) in [("backoffLimit", 0), ("activeDeadlineSeconds", deadline)] {
-            let own = field(&mut job, &["spec", key])?;
-            if own.is_null() {
-                *own = default.into();
+            let limit = field(&mut job, &["spec", key])?;
+            if limit.is_null() {
+                *limit = default.into();
             }
         }
         Ok(Self {
             namespace: namespace.into(),
             template: plan.template(&name, None),
-            run: Run {
+            run: RunSpec {
                 class: args.class.clone(),
                 implementation: implementation.into(),
                 count: args.count,
                 settings,
-                ..Run::default()
+                ..RunSpec::default()
             },
             name,
             container,
@@ -127,20 +134,16 @@ impl Trial {
     }
 }
 
-/// A digest of each ConfigMap that the Job reads, since its script or its settings may be there.
-async fn contents(
-    cluster: &Cluster,
-    namespace: &str,
-    job: &Value,
-) -> Result<Vec<(String, String)>> {
+/// A setting with the digest of each ConfigMap that the Job reads, since the Job's script or its
+/// parameters may be there.
+async fn config_map_digests(cluster: &Cluster, namespace: &str, job: &Value) -> Result<Settings> {
     let api = Api::<ConfigMap>::namespaced(cluster.client.clone(), namespace);
-    let mut digests = Vec::new();
+    let mut digests = Settings::new();
     for name in config_maps(job) {
         let found = api.get_opt(name).await.map_err(ApiError::from);
         let found = found.with_context(|| format!("cannot read the ConfigMap {name}"))?;
-        let digest =
-            files::digest(&json!(found.map(|own| (own.data, own.binary_data))).to_string(), 8);
-        digests.push((format!("configMap.{name}"), digest));
+        let content = json!(found.map(|map| (map.data, map.binary_data)));
+        digests.insert(format!("configMap.{name}"), digest(&content.to_string(), 8));
     }
     Ok(digests)
 }

@@ -8,15 +8,18 @@ use polydra_model::host::Answer;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-/// It goes up when a simulator that knows only the last one would build a wrong host.
+/// Raise this when a simulator that knows only the previous version would build a wrong host.
 const VERSION: u32 = 1;
 
 pub struct Capture {
-    /// By their long names.
+    /// The flags that discovery ran with, by their long names.
     pub flags: BTreeMap<String, String>,
     pub labels: Labels,
+    /// The text of the node config, if there was one.
     pub config: Option<String>,
+    /// Each file, directory, link and device node, by its path on the host.
     pub files: BTreeMap<String, Entry>,
+    /// What discovery learned from anything but a file.
     pub answers: Vec<Answer>,
 }
 
@@ -26,8 +29,10 @@ pub struct Entry {
     pub kind: Kind,
     #[serde(flatten)]
     pub content: Option<Content>,
+    /// The error with which opening or reading it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub errno: Option<i32>,
+    /// Whether a call on it had not returned when discovery ended.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hangs: bool,
 }
@@ -61,7 +66,7 @@ impl From<Kind> for Entry {
 
 /// The name under which [`Capture::visit`] shows a path or a link's target.
 pub const PATH: &str = "path";
-/// The same for the node config.
+/// The name under which [`Capture::visit`] shows the node config.
 pub const CONFIG: &str = "config";
 
 impl Capture {
@@ -95,7 +100,8 @@ impl Capture {
         }
     }
 
-    /// JSON with a line for each file and answer, so that its owner can read it before sending it.
+    /// The capture as JSON, with a line for each file and answer, so that its owner can read it
+    /// before sending it.
     pub fn render(&self) -> serde_json::Result<String> {
         use serde_json::{json, to_string};
         let file = |(path, entry)| Ok(format!("    {}: {}", to_string(path)?, to_string(entry)?));

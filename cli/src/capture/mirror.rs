@@ -1,5 +1,5 @@
-//! The part of the host's tree that discovery passed through. This looks at names, types and
-//! links only, and opens no file: all content is what discovery itself read.
+//! Rebuilds the part of the host's tree that discovery passed through. This looks only at names,
+//! types and links, and opens no file: all content is what discovery itself read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,13 +12,14 @@ use polydra_model::host::entry_names;
 use super::format::{Content, Entry, Kind};
 use super::trace::Access;
 
-const MOST_SYMLINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 
 pub struct Mirror {
     host: Host,
     entries: BTreeMap<PathBuf, Entry>,
     /// The links that discovery read or went through.
     used_links: BTreeSet<PathBuf>,
+    /// The directories whose entries have been added.
     listed: BTreeSet<PathBuf>,
 }
 
@@ -27,7 +28,8 @@ impl Mirror {
         let (entries, used_links, listed) = Default::default();
         let mut mirror = Self { host, entries, used_links, listed };
         accesses.into_iter().for_each(|access| mirror.add(access));
-        // The other links in /dev are named after the host's disks and volumes.
+        // A link in /dev that discovery did not use is dropped, since such links are named after
+        // the host's disks and volumes.
         let is_relevant = |(path, entry): &(PathBuf, Entry)| {
             !(path.starts_with("/dev") && matches!(entry.kind, Kind::Link { .. }))
                 || mirror.used_links.contains(path)
@@ -43,11 +45,12 @@ impl Mirror {
         }
         if access.lists && self.listed.insert(path.clone()) {
             for name in entry_names(&self.host.path(&path)) {
-                drop(self.look_at(&path.join(name)));
+                drop(self.add_entry(&path.join(name)));
             }
         }
         let Some(entry) = self.entries.get_mut(&path) else { return };
-        // What a device node did is among the answers.
+        // Only files and directories have content and errors. What a device node returned is among
+        // the capture's answers.
         if !matches!(entry.kind, Kind::File | Kind::Dir) {
             return;
         }
@@ -60,10 +63,11 @@ impl Mirror {
         }
     }
 
-    /// Adds each entry on the way, as the kernel takes it, and returns the last.
+    /// Resolves the access's path as the kernel would, and adds each entry on the way. Returns the
+    /// path that it leads to, or `None` if there is nothing there.
     fn walk(&mut self, access: &Access) -> Option<PathBuf> {
         let (mut reached, mut rest) = (PathBuf::from("/"), access.path.clone());
-        'path: for _ in 0..=MOST_SYMLINKS {
+        'path: for _ in 0..=MAX_SYMLINKS {
             let mut components = rest.components();
             while let Some(next) = components.next() {
                 let name = match next {
@@ -81,9 +85,9 @@ impl Mirror {
                 reached.push(name);
                 let is_last = components.clone().next().is_none();
                 let unseen = if is_last { Kind::File } else { Kind::Dir };
-                let kind = match self.look_at(&reached) {
-                    // Only root may enter its directory, which is all that discovery learned.
-                    Err(cause) if access.errno.is_some_and(|errno| is_refusal(errno, &cause)) => {
+                let kind = match self.add_entry(&reached) {
+                    // Discovery was denied this path too, and that is all that it learned of it.
+                    Err(cause) if access.errno.is_some_and(|errno| is_denied(errno, &cause)) => {
                         self.entries.insert(reached.clone(), unseen.clone().into());
                         unseen
                     }
@@ -101,7 +105,7 @@ impl Mirror {
         None
     }
 
-    fn look_at(&mut self, path: &Path) -> io::Result<Kind> {
+    fn add_entry(&mut self, path: &Path) -> io::Result<Kind> {
         if let Some(entry) = self.entries.get(path) {
             return Ok(entry.kind.clone());
         }
@@ -121,12 +125,12 @@ impl Mirror {
     }
 }
 
-fn is_refusal(errno: i32, cause: &io::Error) -> bool {
+fn is_denied(errno: i32, cause: &io::Error) -> bool {
     errno == libc::EACCES && cause.kind() == io::ErrorKind::PermissionDenied
 }
 
-/// What may leave the host of a file's content. Binary files are programs and firmware, except in
-/// the kernel's own trees and among the host's settings.
+/// The part of a file's content that may leave the host. Binary files are programs and firmware,
+/// and are left out, except in the kernel's own trees and among the host's settings.
 fn shareable(path: &Path, bytes: Vec<u8>) -> Option<Content> {
     let describes_the_host = path.starts_with("/sys")
         || path.starts_with("/proc")

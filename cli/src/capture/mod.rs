@@ -1,8 +1,10 @@
-//! `polydra capture`: what one discovery read, as a file from which `polydra-sim --replay` builds
-//! the host again.
+//! `polydra capture`: writes what one discovery read into a file, from which `polydra-sim --replay`
+//! builds the host again.
 //!
-//! Discovery runs in a second copy of this program. [`trace`] sees the files that it reads, however
-//! a family reads them, and [`Host::note_answer`] passes on everything that is not a file.
+//! Discovery runs in a child process that is a second copy of this program. [`trace`] sees the
+//! files that the child reads, however a family reads them, and the child reports the answers that
+//! came from anything but a file, such as a vendor's library. [`scrub`] then replaces whatever
+//! identifies the machine.
 
 mod format;
 mod identifiers;
@@ -20,18 +22,17 @@ use std::{env, thread};
 use anyhow::{Context, Result, ensure};
 use clap::Args as _;
 use polydra_config::ConfigFile;
-use polydra_model::Host;
 use polydra_model::host::Answer;
+use polydra_model::{Host, text};
 
-use crate::discover::{self, HostArgs};
-use crate::{convert, files};
+use crate::discover::{HostArgs, Scan};
+use crate::files::{self, STANDARD_STREAM};
 use format::Capture;
 use mirror::Mirror;
-use trace::Access;
+use trace::{Access, Trace};
 
-/// Set for the copy that discovers.
-const IS_WATCHED: &str = "POLYDRA_CAPTURE_CHILD";
-const STANDARD_OUTPUT: &str = "-";
+/// This variable is set for the child that runs discovery.
+const CHILD_VARIABLE: &str = "POLYDRA_CAPTURE_CHILD";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,12 +52,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if env::var_os(IS_WATCHED).is_some() {
+    if env::var_os(CHILD_VARIABLE).is_some() {
         return discover_watched(&args.host);
     }
     args.host.check_root()?;
     let root = args.host.host_root.canonicalize()?;
-    let is_to_file = args.file != Path::new(STANDARD_OUTPUT);
+    let is_to_file = args.file != Path::new(STANDARD_STREAM);
     let cannot_write = || format!("cannot write {}", args.file.display());
     let draft = is_to_file.then(|| draft_of(args)).transpose().with_context(cannot_write)?;
     let config = args.host.config.as_deref().map(config_text).transpose()?;
@@ -93,7 +94,8 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A temporary file beside the real one, made first so that a slow discovery is not wasted.
+/// A temporary file beside the real one. It is made first, so that a slow discovery is not wasted
+/// on a path that cannot be written.
 fn draft_of(args: &Args) -> Result<tempfile::NamedTempFile> {
     if let Ok(existing) = args.file.symlink_metadata() {
         ensure!(existing.is_file(), "it is not a regular file; - stands for standard output");
@@ -102,14 +104,15 @@ fn draft_of(args: &Args) -> Result<tempfile::NamedTempFile> {
     Ok(tempfile::NamedTempFile::new_in(args.file.parent().unwrap_or(&args.file))?)
 }
 
+/// The text of a config file that has been checked.
 fn config_text(path: &Path) -> Result<String> {
-    let (_, text) = convert::Encoding::decode(&ConfigFile::read(path)?)
-        .with_context(|| format!("config file {}", path.display()))?;
-    ConfigFile::from_bytes(path, text.as_bytes())?;
-    Ok(text)
+    let bytes = ConfigFile::read(path)?;
+    ConfigFile::from_bytes(path, &bytes)?;
+    Ok(text::decode(&bytes)?)
 }
 
-/// The container runtime and the families' own flags, whether typed or from the environment.
+/// The container runtime and the families' own flags, whether they were typed or came from the
+/// environment.
 fn flags(args: &HostArgs) -> BTreeMap<String, String> {
     let families = polydra_families::Flags::augment_args(clap::Command::new("families"));
     let whole = Args::augment_args(clap::Command::new("capture"));
@@ -122,40 +125,43 @@ fn flags(args: &HostArgs) -> BTreeMap<String, String> {
     families.get_arguments().filter_map(flag).chain(runtime).collect()
 }
 
+/// Runs discovery in a traced child. Returns the paths that it used, and the other answers that it
+/// got.
 fn watch_discovery(root: &Path, config: String) -> Result<(Vec<Access>, Vec<Answer>)> {
     const CANNOT_WATCH: &str =
         "cannot watch discovery, which needs Linux 5.3 and leave to ptrace a child";
     let mut command = Command::new("/proc/self/exe");
-    command.args(env::args_os().skip(1)).env(IS_WATCHED, "1").current_dir(root);
+    command.args(env::args_os().skip(1)).env(CHILD_VARIABLE, "1").current_dir(root);
     let mut child =
         trace::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped())).context(CANNOT_WATCH)?;
     let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context(CANNOT_WATCH)?;
-    let talk = thread::spawn(move || {
+    let exchange = thread::spawn(move || {
         input.write_all(config.as_bytes())?;
         drop(input);
-        // One line, since a hung thread would hold the pipe open.
+        // Only one line is read, because a hung thread of the child would hold the pipe open.
         let mut line = String::new();
         BufReader::new(output).read_line(&mut line)?;
         anyhow::Ok(serde_json::from_str(&line)?)
     });
     let watched = trace::watch(&child, root);
     child.kill()?;
-    let (accesses, has_succeeded) = watched.context(CANNOT_WATCH)?;
+    let Trace { accesses, has_succeeded } = watched.context(CANNOT_WATCH)?;
     ensure!(has_succeeded, "discovery failed, so nothing was captured");
-    Ok((accesses, talk.join().ok().context("discovery's answers were lost")??))
+    Ok((accesses, exchange.join().ok().context("discovery's answers were lost")??))
 }
 
-/// The child's side: the config comes on standard input, and the answers go to standard output.
+/// What the child runs. The config comes on standard input, and the answers go to standard output.
 fn discover_watched(args: &HostArgs) -> Result<()> {
     let config = io::read_to_string(io::stdin())?;
     let config = ConfigFile::from_bytes(Path::new("-"), config.as_bytes())?;
     let (capture, answers) = mpsc::channel();
-    discover::round_on(Host::new(".").captured_by(capture), &config, args);
+    Scan::run_on(Host::new(".").captured_by(capture), &config, args);
     let answers: Vec<Answer> = answers.try_iter().collect();
     files::print(&(serde_json::to_string(&answers)? + "\n"))
 }
 
-/// On a thread, since a file system that hung discovery would hang this too.
+/// Builds the tree of files on another thread, because a file system that hung discovery would hang
+/// this too.
 fn mirror(
     root: &Path,
     accesses: Vec<Access>,

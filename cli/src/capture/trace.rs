@@ -1,7 +1,7 @@
 //! Watches the system calls of a child process, to learn which of the host's files it reads.
 //!
-//! The child works in the host's root and names the host's files by relative paths. That tells
-//! them from the files of its own, such as the resolver's.
+//! The child's working directory is the host's root, and it names the host's files by relative
+//! paths. That tells them from the files that the child reads for itself, such as the resolver's.
 
 #![allow(unsafe_code)]
 
@@ -24,23 +24,32 @@ const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 #[derive(Debug, Default)]
 pub struct Access {
     pub path: PathBuf,
-    /// It went through a symlink at the end of the path.
+    /// Whether the call followed a symlink at the end of the path.
     pub follows: bool,
-    /// It read the text of a symlink at the end of the path.
+    /// Whether the call read the target of a symlink at the end of the path.
     pub reads_link: bool,
+    /// Whether the child listed the directory.
     pub lists: bool,
+    /// What the child read of the file.
     pub content: Option<Vec<u8>>,
-    /// It read parts of the file, as one does of a library, so `content` is not the file's.
+    /// Whether the child read only parts of the file, as of a library, so that `content` is not the
+    /// file's.
     pub seeks: bool,
-    /// Of opening or reading it.
+    /// The error with which opening or reading failed.
     pub errno: Option<i32>,
-    /// A call had not returned when the child ended.
+    /// Whether a call had not returned when the child ended.
     pub hangs: bool,
+}
+
+/// What a child did, from its start until it began to exit.
+pub struct Trace {
+    pub accesses: Vec<Access>,
+    pub has_succeeded: bool,
 }
 
 /// A system call that has begun on an [`Access`].
 enum Call {
-    Look,
+    Stat,
     Open,
     Read { buffer: u64 },
     Seek,
@@ -52,9 +61,9 @@ pub fn spawn(command: &mut Command) -> io::Result<Child> {
     unsafe { command.pre_exec(|| ptrace(libc::PTRACE_TRACEME as _, 0, 0)) }.spawn()
 }
 
-/// Lets the child run until it begins to exit, which a hung thread can keep it from finishing.
-/// Returns what it used, and whether it succeeded.
-pub fn watch(child: &Child, host_root: &Path) -> io::Result<(Vec<Access>, bool)> {
+/// Lets the child run until it begins to exit. It does not wait for the exit to finish, which a
+/// hung thread can prevent.
+pub fn watch(child: &Child, host_root: &Path) -> io::Result<Trace> {
     let process = child.id() as pid_t;
     wait()?;
     let options = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACECLONE | libc::PTRACE_O_EXITKILL;
@@ -72,7 +81,7 @@ pub fn watch(child: &Child, host_root: &Path) -> io::Result<(Vec<Access>, bool)>
         let (thread, status) = wait()?;
         if !libc::WIFSTOPPED(status) {
             if thread == process {
-                return Ok((log.finish(), false));
+                return Ok(Trace { accesses: log.finish(), has_succeeded: false });
             }
             continue;
         }
@@ -80,14 +89,15 @@ pub fn watch(child: &Child, host_root: &Path) -> io::Result<(Vec<Access>, bool)>
             SYSCALL_STOP => {
                 match syscall_stop(thread)? {
                     Stop::Entry(libc::SYS_exit_group, [code, ..]) => {
-                        return Ok((log.finish(), code == 0));
+                        return Ok(Trace { accesses: log.finish(), has_succeeded: code == 0 });
                     }
                     Stop::Entry(number, arguments) => log.begin(thread, number, arguments),
                     Stop::Exit(result) => log.end(thread, result)?,
                 }
                 0
             }
-            // A new thread stops itself and its parent, and neither is meant to notice.
+            // A new thread stops both itself and its parent, and neither is meant to see that
+            // signal.
             libc::SIGSTOP if threads.insert(thread) => 0,
             libc::SIGTRAP => 0,
             signal => signal,
@@ -100,9 +110,9 @@ struct Log {
     memory: File,
     sysfs: PathBuf,
     accesses: Vec<Access>,
-    /// The place in `accesses` of each file descriptor.
+    /// The index in `accesses` of each open file descriptor.
     open: HashMap<c_int, usize>,
-    /// The same for the call that each thread is in.
+    /// The call that each thread is in, after the index in `accesses` that it is about.
     running: HashMap<pid_t, (usize, Call)>,
 }
 
@@ -120,12 +130,12 @@ impl Log {
         let (call, follows) = match number {
             libc::SYS_openat => (Call::Open, lacks(third, libc::O_NOFOLLOW)),
             libc::SYS_openat2 => (Call::Open, true),
-            libc::SYS_statx => (Call::Look, lacks(third, libc::AT_SYMLINK_NOFOLLOW)),
+            libc::SYS_statx => (Call::Stat, lacks(third, libc::AT_SYMLINK_NOFOLLOW)),
             libc::SYS_newfstatat | libc::SYS_faccessat2 => {
-                (Call::Look, lacks(fourth, libc::AT_SYMLINK_NOFOLLOW))
+                (Call::Stat, lacks(fourth, libc::AT_SYMLINK_NOFOLLOW))
             }
-            libc::SYS_faccessat => (Call::Look, true),
-            libc::SYS_readlinkat => (Call::Look, false),
+            libc::SYS_faccessat => (Call::Stat, true),
+            libc::SYS_readlinkat => (Call::Stat, false),
             _ => return None,
         };
         let path = self.host_path(dir as c_int, name)?;
@@ -136,11 +146,11 @@ impl Log {
 
     fn call_on_file(&mut self, number: c_long, arguments: [u64; 4]) -> Option<(usize, Call)> {
         let [file, buffer, ..] = arguments;
-        let place = *self.open.get(&(file as c_int))?;
-        let access = self.accesses.get_mut(place)?;
+        let index = *self.open.get(&(file as c_int))?;
+        let access = self.accesses.get_mut(index)?;
         match number {
-            libc::SYS_read => return Some((place, Call::Read { buffer })),
-            libc::SYS_lseek => return Some((place, Call::Seek)),
+            libc::SYS_read => return Some((index, Call::Read { buffer })),
+            libc::SYS_lseek => return Some((index, Call::Seek)),
             libc::SYS_pread64 => access.seeks = true,
             libc::SYS_getdents64 => access.lists = true,
             libc::SYS_close => _ = self.open.remove(&(file as c_int)),
@@ -149,7 +159,8 @@ impl Log {
         None
     }
 
-    /// `None` for a file of the child's own.
+    /// Reads a path from the child's memory, and makes it absolute on the host. Returns `None` for
+    /// a file that the child reads for itself.
     fn host_path(&self, dir: c_int, address: u64) -> Option<PathBuf> {
         let mut bytes = [0; PATH_BYTES];
         self.memory.read_at(&mut bytes, address).ok()?;
@@ -158,7 +169,8 @@ impl Log {
         if path.as_os_str().is_empty() {
             None
         } else if path.is_absolute() {
-            // `canonicalize`, which is right only in sysfs, makes a path absolute.
+            // `canonicalize` makes a path absolute. Discovery uses it only in sysfs, whose links
+            // stay within it.
             Some(Path::new("/sys").join(path.strip_prefix(&self.sysfs).ok()?))
         } else if dir == libc::AT_FDCWD {
             Some(Path::new("/").join(path))
@@ -168,10 +180,10 @@ impl Log {
     }
 
     fn end(&mut self, thread: pid_t, result: i64) -> io::Result<()> {
-        let Some((place, call)) = self.running.remove(&thread) else { return Ok(()) };
-        let Some(access) = self.accesses.get_mut(place) else { return Ok(()) };
+        let Some((index, call)) = self.running.remove(&thread) else { return Ok(()) };
+        let Some(access) = self.accesses.get_mut(index) else { return Ok(()) };
         match (call, usize::try_from(result)) {
-            (Call::Open, Ok(file)) => _ = self.open.insert(file as c_int, place),
+            (Call::Open, Ok(file)) => _ = self.open.insert(file as c_int, index),
             (Call::Read { buffer }, Ok(length)) => {
                 let mut bytes = vec![0; length];
                 self.memory.read_exact_at(&mut bytes, buffer)?;
@@ -181,17 +193,17 @@ impl Log {
                 access.seeks |= to != access.content.as_ref().map_or(0, Vec::len)
             }
             (Call::Open | Call::Read { .. }, Err(_)) => {
-                // From 512 up, the kernel says that it will begin the call again.
+                // With an error from 512 up, the kernel says that it will restart the call.
                 access.errno = Some(-result as i32).filter(|errno| *errno < 512);
             }
-            (Call::Look, _) | (Call::Seek, Err(_)) => {}
+            (Call::Stat, _) | (Call::Seek, Err(_)) => {}
         }
         Ok(())
     }
 
     fn finish(mut self) -> Vec<Access> {
-        for (place, _) in self.running.into_values() {
-            if let Some(access) = self.accesses.get_mut(place) {
+        for (index, _) in self.running.into_values() {
+            if let Some(access) = self.accesses.get_mut(index) {
                 access.hangs = true;
             }
         }
@@ -199,7 +211,7 @@ impl Log {
     }
 }
 
-/// x86-64 keeps older calls, each the same as a newer one in the working directory.
+/// Translates x86-64's older system calls, such as `open`, to the newer ones that take a directory.
 #[cfg(target_arch = "x86_64")]
 fn with_a_directory(number: c_long, arguments: [u64; 4]) -> (c_long, [u64; 4]) {
     let ([name, flags, ..], here) = (arguments, libc::AT_FDCWD as u64);
@@ -225,7 +237,7 @@ enum Stop {
 fn syscall_stop(thread: pid_t) -> io::Result<Stop> {
     const GET_SYSCALL_INFO: c_long = 0x420e;
     const ENTRY: u8 = 1;
-    // The start of `struct ptrace_syscall_info`.
+    // This has room for the first fields of `struct ptrace_syscall_info`.
     let mut info = [0u64; 8];
     let (size, address) = (size_of_val(&info), info.as_mut_ptr());
     // SAFETY: the kernel writes at most `size` bytes.
@@ -237,7 +249,7 @@ fn syscall_stop(thread: pid_t) -> io::Result<Stop> {
     Ok(if operation == ENTRY { Stop::Entry(value as _, arguments) } else { Stop::Exit(value as _) })
 }
 
-/// Only for the requests whose data is a number.
+/// Makes a request whose data is a number and not a pointer.
 fn ptrace(request: c_long, thread: pid_t, data: c_int) -> io::Result<()> {
     let (thread, data) = (c_long::from(thread), c_long::from(data));
     // SAFETY: these requests touch no memory.

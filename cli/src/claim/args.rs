@@ -1,16 +1,16 @@
-//! The command line, laid over the request in a file.
+//! The command line of `polydra claim`. Its flags override the fields of a request in a file.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
+use polydra_kubernetes::ApiVersion;
 use polydra_model::{Interconnect, Precision};
 use serde_json::{Value, json};
 
-use super::{Request, Wiring};
-use crate::catalog::{self, label};
-use crate::convert::ApiVersion;
-use crate::files;
+use super::request::{Request, Wiring};
+use crate::names::label;
+use crate::{catalog, files, flags, json};
 
 const CAPABILITIES: &str = "Capabilities, beyond the class's";
 const LIMITS: &str = "Limits, such as for a checkpoint that is bound to its hardware";
@@ -59,6 +59,7 @@ pub struct Args {
 
     /// The version of resource.k8s.io to write [default: the cluster's, or v1]
     #[arg(long, env = "POLYDRA_API_VERSION", value_name = "VERSION")]
+    #[arg(value_parser = flags::api_version())]
     pub api_version: Option<ApiVersion>,
 
     /// Write the claim although no node could meet it today
@@ -120,10 +121,12 @@ pub struct Args {
 }
 
 impl Args {
+    /// The checked request that the file and the flags make together.
     pub fn request(&self) -> Result<Request> {
-        let mut all = self.file.as_deref().map(files::document).transpose()?.unwrap_or_default();
+        let mut document =
+            self.file.as_deref().map(files::document).transpose()?.unwrap_or_default();
         let on = |flag: bool| json!(flag.then_some(true));
-        let flags: [(&[&str], Value); _] = [
+        let overrides: [(&[&str], Value); _] = [
             (&["acceleratorClass"], json!(self.class)),
             (&["count"], json!(self.count)),
             (&["wiring"], json!(self.wiring)),
@@ -142,13 +145,13 @@ impl Args {
             (&["limits", "stack"], json!(self.stack)),
         ];
         let read = || {
-            if let Some(field) = empty_field(&all) {
+            if let Some(field) = empty_field(&document) {
                 bail!("{field} has no value; give it one, or leave it out");
             }
-            for (path, value) in flags.into_iter().filter(|(_, value)| !value.is_null()) {
-                *files::field(&mut all, path)? = value;
+            for (path, value) in overrides.into_iter().filter(|(_, value)| !value.is_null()) {
+                *json::field(&mut document, path)? = value;
             }
-            files::typed(all)
+            files::typed(document)
         };
         match &self.file {
             Some(path) => read().with_context(|| path.display().to_string()),
@@ -158,10 +161,11 @@ impl Args {
     }
 }
 
-/// An empty limit, as from a variable that was not set, must not read as no limit.
+/// The path of a field that is null. An empty limit, as from a variable that was not set, must not
+/// be read as no limit.
 fn empty_field(value: &Value) -> Option<String> {
-    value.as_object()?.iter().find_map(|(name, own)| match own {
+    value.as_object()?.iter().find_map(|(name, field)| match field {
         Value::Null => Some(name.clone()),
-        _ => empty_field(own).map(|rest| format!("{name}.{rest}")),
+        _ => empty_field(field).map(|rest| format!("{name}.{rest}")),
     })
 }

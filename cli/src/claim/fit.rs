@@ -1,23 +1,58 @@
-//! Whether any node could meet a request, were all its devices free.
+//! Finds out whether any node could meet a request, if all its devices were free.
 
 use std::collections::BTreeMap;
 
 use polydra_api::classes::{Attributes, Spec, Stage, Variant};
 use polydra_families::conversion::AnySet;
 
-use super::{Request, Wiring};
+use super::request::{Request, Wiring};
 use crate::catalog::Fleet;
 
-/// A device, after its node.
-type Placed<'a> = (&'a str, &'a Attributes);
+/// Why no node could meet a request. `class` is the name of the DeviceClass.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("no node has a device of {class}")]
+    NoDevice { class: String },
+    #[error("no device of {class} has these capabilities and limits")]
+    NoMatch { class: String },
+    #[error("{class} cannot meet this claim: {cause}")]
+    NoSet { class: String, cause: NoSet },
+}
 
+/// Why matching devices do not come in a set of the count that is asked for.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoSet {
+    #[error("no node has more than {most} of one model")]
+    TooFew { most: usize },
+    #[error("they come in no groups of {0}; give --wiring island or either")]
+    OnlyAsIsland(usize),
+    #[error("their runtime takes {0} only as a group; give --wiring group or either")]
+    OnlyAsGroup(usize),
+    #[error("no {0} share a fast link; give --wiring none if PCIe will do")]
+    NoFastLink(usize),
+    #[error("no node has exactly {0}; give --exact-count")]
+    NoWholeNode(usize),
+    #[error("their runtime accepts no set of {0}")]
+    RefusedByRuntime(usize),
+}
+
+/// A published device.
+#[derive(Clone, Copy)]
+struct Placed<'a> {
+    node: &'a str,
+    attributes: &'a Attributes,
+}
+
+/// The cluster's devices, as far as one request reaches them.
 pub struct Fit<'a> {
     request: &'a Request,
     is_whole_node: bool,
     /// Whether the DeviceClass has any device, before the request narrows it.
     has_devices: bool,
+    /// The devices of the DeviceClass that meet the request's own conditions too.
     reached: Vec<Placed<'a>>,
-    /// What it would reach of each implementation that is validated, or may be next.
+    /// The same for each implementation that is validated or a canary, after its name. It is empty
+    /// if the request names an implementation.
     implementations: Vec<(&'a str, Vec<Placed<'a>>)>,
 }
 
@@ -29,67 +64,84 @@ impl<'a> Fit<'a> {
         is_whole_node: bool,
     ) -> Self {
         let (rules, checks) = (class.rules(), request.checks());
-        let all = || fleet.iter().flat_map(|(node, own)| own.values().map(|own| (&**node, own)));
+        let all = || {
+            fleet.iter().flat_map(|(node, devices)| {
+                devices.values().map(move |attributes| Placed { node, attributes })
+            })
+        };
         let reached = |variant| -> Vec<_> {
             let is_asked = |device| checks.iter().all(|check| check.holds(device));
-            all().filter(|(_, device)| rules.selects(variant, device) && is_asked(device)).collect()
+            all()
+                .filter(|device| {
+                    rules.selects(variant, device.attributes) && is_asked(device.attributes)
+                })
+                .collect()
         };
         let implementations = (class.implementations.iter())
-            .filter(|own| own.stage != Stage::Retired && request.variant() == Variant::Whole)
-            .map(|own| (&*own.name, reached(Variant::Implementation(&own.name))));
+            .filter(|implementation| {
+                implementation.stage != Stage::Retired && request.variant() == Variant::Whole
+            })
+            .map(|implementation| {
+                (&*implementation.name, reached(Variant::Implementation(&implementation.name)))
+            });
         Self {
             request,
             is_whole_node,
-            has_devices: all().any(|(_, device)| rules.selects(request.variant(), device)),
+            has_devices: all().any(|device| rules.selects(request.variant(), device.attributes)),
             reached: reached(request.variant()),
             implementations: implementations.collect(),
         }
     }
 
+    /// Whether some node has a set of devices that are connected in this way.
     pub fn allows(&self, wiring: Wiring) -> bool {
         self.has_set(&self.reached, wiring)
     }
 
-    pub fn obstacle(&self, wiring: Wiring) -> Option<String> {
+    pub fn obstacle(&self, wiring: Wiring) -> Option<Obstacle> {
         let class = self.request.variant().name(&self.request.accelerator_class);
         if !self.has_devices {
-            Some(format!("no node has a device of {class}"))
+            Some(Obstacle::NoDevice { class })
         } else if self.reached.is_empty() {
-            Some(format!("no device of {class} has these capabilities and limits"))
+            Some(Obstacle::NoMatch { class })
         } else {
-            let why = || format!("{class} cannot meet this claim: {}", self.why(&self.reached));
-            (!self.allows(wiring)).then(why)
+            (!self.allows(wiring))
+                .then(|| Obstacle::NoSet { class, cause: self.why_no_set(&self.reached) })
         }
     }
 
-    /// The implementations that have the capabilities, but not in such a set.
+    /// A warning for each implementation whose devices have the capabilities, but come in no such
+    /// set.
     pub fn left_out(&self, wiring: Wiring) -> impl Iterator<Item = String> {
         (self.implementations.iter())
             .filter(move |(_, devices)| !devices.is_empty() && !self.has_set(devices, wiring))
-            .map(|(name, devices)| format!("it will not run on {name}: {}", self.why(devices)))
+            .map(|(name, devices)| {
+                format!("it will not run on {name}: {}", self.why_no_set(devices))
+            })
     }
 
-    fn why(&self, devices: &[Placed]) -> String {
+    fn why_no_set(&self, devices: &[Placed]) -> NoSet {
         let count = self.request.count as usize;
         let most = sizes(devices.iter().copied(), None).max().unwrap_or(0);
         if most < count {
-            format!("no node has more than {most} of one model")
+            NoSet::TooFew { most }
         } else if self.has_set(devices, Wiring::Island) {
-            format!("they come in no groups of {count}; give --wiring island or either")
+            NoSet::OnlyAsIsland(count)
         } else if self.has_set(devices, Wiring::Group) {
-            format!("their runtime takes {count} only as a group; give --wiring group or either")
+            NoSet::OnlyAsGroup(count)
         } else if self.has_set(devices, Wiring::None) {
-            format!("no {count} share a fast link; give --wiring none if PCIe will do")
+            NoSet::NoFastLink(count)
         } else if self.is_whole_node && most > count {
-            format!("no node has exactly {count}; give --exact-count")
+            NoSet::NoWholeNode(count)
         } else {
-            format!("their runtime accepts no set of {count}")
+            NoSet::RefusedByRuntime(count)
         }
     }
 
     fn has_set(&self, devices: &[Placed], wiring: Wiring) -> bool {
         let (count, any) = (self.request.count, AnySet::of(self.request.count));
-        let legal = devices.iter().copied().filter(|(_, own)| any.holds(|name| own.text(name)));
+        let legal =
+            devices.iter().copied().filter(|device| any.holds(|name| device.attributes.text(name)));
         let is_enough =
             |size| size == count as usize || (size > count as usize && !self.is_whole_node);
         match wiring {
@@ -105,14 +157,15 @@ impl<'a> Fit<'a> {
     }
 }
 
-/// The size of each set that has one node, model and partition, and one value of `shared`.
+/// The size of each set of devices that have the same node, model and partition, and the same value
+/// of the attribute `common`. A device that lacks that value is in no set.
 fn sizes<'a, D: Iterator<Item = Placed<'a>>>(
     devices: D,
-    shared: Option<&str>,
+    common: Option<&str>,
 ) -> impl Iterator<Item = usize> + use<'a, D> {
     let mut sets = BTreeMap::new();
-    for (node, device) in devices {
-        let value = shared.map(|name| device.text(name));
+    for Placed { node, attributes: device } in devices {
+        let value = common.map(|name| device.text(name));
         if value != Some("") {
             *sets
                 .entry((node, device.text("model"), device.text("partition"), value))

@@ -11,22 +11,22 @@ mod args;
 mod fit;
 mod plan;
 pub mod pod;
-mod quantity;
 mod request;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use anyhow::{Context, Result, bail};
-use polydra_slices::ApiError;
+use polydra_kubernetes::{ApiError, ApiVersion};
 use serde_json::{Value, json};
 
 pub use args::Args;
 pub use plan::Plan;
 pub use request::{MAX_COUNT, Request, Wiring};
 
-use crate::convert::ApiVersion;
-use crate::files::{self, text, warn};
+use crate::files;
+use crate::json::{field, text};
+use crate::terminal::warn;
 
 pub async fn run(args: &Args) -> Result<()> {
     let request = args.request()?;
@@ -47,10 +47,11 @@ pub async fn run(args: &Args) -> Result<()> {
         None => None,
     };
     let release = cluster.as_ref().and_then(|cluster| cluster.release);
-    let version = args.api_version.or(cluster.map(|own| own.version)).unwrap_or(ApiVersion::V1);
+    let version =
+        args.api_version.or(cluster.map(|cluster| cluster.version)).unwrap_or(ApiVersion::V1);
     let plan = Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?;
     match &plan.obstacle {
-        Some(obstacle) if args.force => warn(obstacle),
+        Some(obstacle) if args.force => warn(&obstacle.to_string()),
         Some(obstacle) => bail!("{obstacle}. For hardware that is yet to come, give --force"),
         None => {}
     }
@@ -58,6 +59,7 @@ pub async fn run(args: &Args) -> Result<()> {
     files::print(&render(args, &plan)?)
 }
 
+/// The template and a pod fragment, or with `--into` the user's workloads with both added.
 fn render(args: &Args, plan: &Plan) -> Result<String> {
     let name = args.name.clone().unwrap_or_else(|| plan.name());
     let Some(path) = &args.into else {
@@ -74,22 +76,22 @@ fn render(args: &Args, plan: &Plan) -> Result<String> {
     };
     let (mut objects, mut templates) = (files::documents(path)?, Vec::<Value>::new());
     for object in &mut objects {
-        let what = format!("{} {}", text(object, "/kind"), text(object, "/metadata/name"));
-        let Some(place) = pod::place(object) else { continue };
+        let workload = format!("{} {}", text(object, "/kind"), text(object, "/metadata/name"));
+        let Some(path_to_spec) = pod::spec_path(object) else { continue };
         if let Some(namespace) = &args.namespace {
-            *files::field(object, &["metadata", "namespace"])? = namespace.as_str().into();
+            *field(object, &["metadata", "namespace"])? = namespace.as_str().into();
         }
         let namespace = object.pointer("/metadata/namespace").and_then(Value::as_str);
         let template = plan.template(&name, namespace);
         templates.extend((!templates.contains(&template)).then_some(template));
-        pod::attach(files::field(object, place)?, args.container.as_deref(), plan, &name)
-            .with_context(|| format!("{}: {what}", path.display()))?;
+        pod::attach(field(object, path_to_spec)?, args.container.as_deref(), plan, &name)
+            .with_context(|| format!("{}: {workload}", path.display()))?;
     }
     if templates.is_empty() {
         bail!("{}: it has no Pod, and no workload with a pod template", path.display());
     }
-    // After any Namespace, and before the pods that need them.
-    let first = objects.iter().position(|object| pod::place(object).is_some()).unwrap_or(0);
+    // The templates go after any Namespace, and before the pods that need them.
+    let first = objects.iter().position(|object| pod::spec_path(object).is_some()).unwrap_or(0);
     objects.splice(first..first, templates);
     files::yaml(&objects)
 }

@@ -1,37 +1,42 @@
-//! The shape of a claim, chosen from the request and whatever is known of its class and the fleet.
+//! Chooses the shape of a claim, from the request and from whatever is known of its class and of
+//! the cluster's devices.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use polydra_api::classes::{Spec, Stage};
 use polydra_families::conversion::AnySet;
-use polydra_model::RUNTIMES;
-use polydra_slices::{Fault, Release};
+use polydra_kubernetes::{ApiVersion, Fault, Release};
+use polydra_model::{RUNTIMES, WrittenQuantity};
 
-use super::fit::Fit;
-use super::quantity::Quantity;
-use super::{Request, Wiring};
+use super::fit::{Fit, Obstacle};
+use super::request::{Request, Wiring};
 use crate::catalog::Fleet;
-use crate::convert::ApiVersion;
 
 /// To find that a node has too few free devices, an older scheduler tries them in every order. That
-/// takes a fraction of a second up to this count, and runs into its ten-second limit from twelve.
+/// takes a fraction of a second up to this count, and from twelve runs into its limit of ten
+/// seconds.
 const QUICK_COUNT: u32 = 8;
 
+/// Everything that is needed to write the template and the pod's part.
 pub struct Plan {
     pub request: Request,
     pub version: ApiVersion,
+    /// The request's wiring, or the one that was chosen for it.
     pub wiring: Wiring,
-    /// It takes all that match on a node that has exactly `count`, which needs no search.
+    /// Whether the claim takes all matching devices of a node that has exactly `count`. The
+    /// scheduler needs no search for that.
     pub is_whole_node: bool,
-    /// What the container requests of its node.
-    pub host: BTreeMap<&'static str, Quantity>,
-    /// Why no node could meet it today.
-    pub obstacle: Option<String>,
+    /// What the container requests of its node, by resource.
+    pub host: BTreeMap<&'static str, WrittenQuantity>,
+    /// Why no node could meet the claim today. It is `None` too if the cluster's devices are not
+    /// known.
+    pub obstacle: Option<Obstacle>,
     pub warnings: Vec<String>,
 }
 
 impl Plan {
+    /// Plans a claim. `class`, `fleet` and `release` are `None` where there is no cluster to ask.
     pub fn new(
         request: &Request,
         class: Option<&Spec>,
@@ -43,14 +48,14 @@ impl Plan {
         let may_stall = count > QUICK_COUNT
             && release.is_none_or(|release| release.has(Fault::TriesEveryOrder));
         let is_whole_node = may_stall && !request.exact_count;
-        let names_grouped = request
+        let names_hardware_that_needs_group = request
             .limits
             .attributes()
             .any(|(attribute, name)| attribute != "stack" && AnySet::needs_group(name, count));
         let wiring = match request.wiring {
             _ if count == 1 => Wiring::None,
             Some(wiring) => wiring,
-            None if names_grouped => Wiring::Group,
+            None if names_hardware_that_needs_group => Wiring::Group,
             None => Wiring::Island,
         };
         if version == ApiVersion::V1beta1 {
@@ -97,20 +102,23 @@ impl Plan {
         Ok(plan)
     }
 
+    /// Refuses an implementation that is unknown or retired, and warns of a canary.
     fn check_stage(&mut self, class: &Spec) -> Result<()> {
         let Some(name) = &self.request.limits.implementation else { return Ok(()) };
-        let Some(own) = class.implementations.iter().find(|own| own.name == *name) else {
-            let names: Vec<_> = class.implementations.iter().map(|own| &*own.name).collect();
+        let Some(implementation) = class.implementation(name) else {
+            let names: Vec<_> = class.implementations.iter().map(|known| &*known.name).collect();
             bail!("the class has no implementation {name}; it has [{}]", names.join(", "));
         };
-        ensure!(own.stage != Stage::Retired, "the implementation {name} is retired");
-        if own.stage == Stage::Canary {
-            let namespaces = own.namespaces.join(", ");
+        ensure!(implementation.stage != Stage::Retired, "the implementation {name} is retired");
+        if implementation.stage == Stage::Canary {
+            let namespaces = implementation.namespaces.join(", ");
             self.warnings.push(format!("{name} is a canary, for the namespaces [{namespaces}]"));
         }
         Ok(())
     }
 
+    /// Looks for a node that could meet the claim. Unless the request names a wiring, this changes
+    /// to groups if nothing else can work.
     fn check_fleet(&mut self, class: &Spec, fleet: &Fleet) {
         let fit = Fit::new(&self.request, class, fleet, self.is_whole_node);
         if self.request.wiring.is_none() && !fit.allows(self.wiring) && fit.allows(Wiring::Group) {
@@ -123,24 +131,34 @@ impl Plan {
     }
 }
 
-/// The larger of what the class and the request ask for each device, times their number.
-fn host(request: &Request, class: Option<&Spec>) -> Result<BTreeMap<&'static str, Quantity>> {
+/// For each resource, the larger of what the class and the request ask per device, times the number
+/// of devices.
+fn host(
+    request: &Request,
+    class: Option<&Spec>,
+) -> Result<BTreeMap<&'static str, WrittenQuantity>> {
     let asked = class.map(|class| &class.capabilities).into_iter().chain([&request.capabilities]);
-    let mut host = BTreeMap::new();
-    for each in asked.filter_map(|own| own.host_per_device.as_ref()) {
-        for (field, resource, amount) in [
-            ("cpu", "cpu", &each.cpu),
-            ("memory", "memory", &each.memory),
-            ("storage", "ephemeral-storage", &each.storage),
+    let mut host = BTreeMap::<_, WrittenQuantity>::new();
+    for per_device in asked.filter_map(|capabilities| capabilities.host_per_device.as_ref()) {
+        for (field, amount) in [
+            ("cpu", &per_device.cpu),
+            ("memory", &per_device.memory),
+            ("storage", &per_device.storage),
         ] {
             let Some(amount) = amount else { continue };
-            let total = Quantity::parse(&amount.0)
+            let resource = if field == "storage" { "ephemeral-storage" } else { field };
+            let total = parse_amount(&amount.0)
                 .with_context(|| format!("capabilities.hostPerDevice.{field}"))?
                 .times(request.count);
-            if host.get(resource).is_none_or(|known| total.exceeds(known)) {
+            if host.get(resource).is_none_or(|known| total.value() > known.value()) {
                 host.insert(resource, total);
             }
         }
     }
     Ok(host)
+}
+
+/// Reads an amount of a node's resource. The result is shown in the unit that the user wrote.
+pub fn parse_amount(text: &str) -> Result<WrittenQuantity> {
+    text.parse().map_err(|error| anyhow!("{error} such as 8, 500m or 64Gi"))
 }

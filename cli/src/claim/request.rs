@@ -1,25 +1,31 @@
-//! What a user asks for. An unknown field is an error, since ignoring a limit would widen the claim.
+//! What a user asks for. An unknown field is an error, because ignoring a limit would widen the
+//! claim.
 
 use anyhow::{Result, anyhow, ensure};
 use polydra_api::classes::{Capabilities, Check, Variant};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::label;
+use crate::names::label;
 
 /// The most devices that Kubernetes gives one claim.
 pub const MAX_COUNT: u32 = 32;
 
+/// A request for devices of a class, as a file has it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Request {
     pub accelerator_class: String,
+    /// How many devices each pod gets.
     #[serde(default = "one")]
     pub count: u32,
+    /// What the devices need beyond the class's own capabilities.
     #[serde(default)]
     pub capabilities: Capabilities,
     #[serde(default)]
     pub limits: Limits,
+    /// `None` lets the plan choose.
     pub wiring: Option<Wiring>,
+    /// Whether to ask for a large count by number, even where that can stall the scheduler.
     #[serde(default)]
     pub exact_count: bool,
 }
@@ -28,6 +34,7 @@ fn one() -> u32 {
     1
 }
 
+/// Narrows the request to some hardware, such as for a checkpoint that is bound to it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
@@ -67,6 +74,7 @@ impl Limits {
 }
 
 impl Request {
+    /// Refuses a request that no cluster could meet. An error names the field.
     pub fn validated(self) -> Result<Self> {
         let Self { count, capabilities, limits, .. } = &self;
         label(&self.accelerator_class).map_err(|error| anyhow!("acceleratorClass: {error}"))?;
@@ -94,12 +102,13 @@ impl Request {
         Ok(self)
     }
 
-    /// A runtime is asked for by selector, so that the claim counts against the class's own quota.
+    /// The DeviceClass to ask for. It is never that of a runtime: a selector asks for the runtime,
+    /// so that the claim counts against the class's own quota.
     pub fn variant(&self) -> Variant<'_> {
         self.limits.implementation.as_deref().map_or(Variant::Whole, Variant::Implementation)
     }
 
-    /// What it adds to its class.
+    /// The conditions that the request adds to those of its class.
     pub fn checks(&self) -> Vec<Check> {
         let limits = self.limits.attributes().map(|(name, value)| Check::Is(name, value.into()));
         self.capabilities.checks().into_iter().chain(limits).collect()

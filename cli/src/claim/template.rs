@@ -2,32 +2,36 @@
 
 use polydra_api::classes::Check;
 use polydra_families::conversion::AnySet;
+use polydra_kubernetes::ApiVersion;
 use polydra_model::DRIVER;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Plan, Wiring};
-use crate::convert::{ApiVersion, label};
-use crate::files::digest;
+use super::plan::Plan;
+use super::request::Wiring;
+use crate::names::{digest, to_label};
 
-/// Of the request in the claim, and of the claim in the pod.
+/// The name of the request in the claim, and of the claim in the pod.
 pub const NAME: &str = "accelerator";
 
 impl Plan {
-    /// A template cannot be changed, so another request must mean another name.
+    /// The template's default name. A template cannot be changed, so the name changes with the
+    /// request.
     pub fn name(&self) -> String {
         let hash = digest(&self.devices(ApiVersion::V1).to_string(), 3);
-        format!("{}-x{}-{hash}", label(&self.request.accelerator_class, 50), self.request.count)
+        format!("{}-x{}-{hash}", to_label(&self.request.accelerator_class, 50), self.request.count)
     }
 
     pub fn template(&self, name: &str, namespace: Option<&str>) -> Value {
         json!({
-            "apiVersion": self.version.as_str(),
+            "apiVersion": self.version.with_group(),
             "kind": "ResourceClaimTemplate",
             "metadata": object([("name", json!(name)), ("namespace", json!(namespace))]),
             "spec": {"spec": {"devices": self.devices(self.version)}},
         })
     }
 
+    /// The claim's `devices`: one request, and the constraints that keep its devices alike and
+    /// connected.
     fn devices(&self, version: ApiVersion) -> Value {
         let (count, group) = (self.request.count, format!("group{}", self.request.count));
         let same = |attribute: &str, within: Option<&str>| {
@@ -44,29 +48,31 @@ impl Plan {
                 constraints.extend([same(&group, Some("group")), same("island", Some("island"))]);
             }
         }
-        let request = match (self.wiring, version) {
-            (Wiring::Either, _) => json!({"name": NAME, "firstAvailable": [
+        let request = match self.wiring {
+            Wiring::Either => json!({"name": NAME, "firstAvailable": [
                 self.fields(Some("group"), Wiring::Group),
                 self.fields(Some("island"), Wiring::Island),
             ]}),
-            (wiring, ApiVersion::V1beta1) => self.fields(Some(NAME), wiring),
-            (wiring, _) => json!({"name": NAME, "exactly": self.fields(None, wiring)}),
+            wiring => version.exact_request(NAME, self.fields(None, wiring)),
         };
         let constraints = (count > 1).then_some(constraints);
-        object([("requests", json!([request])), ("constraints", json!(constraints))])
+        object([("requests", json!([request])), ("constraints", json!(constraints))]).into()
     }
 
-    fn fields(&self, name: Option<&str>, wiring: Wiring) -> Value {
+    /// The fields of a request, or of the alternative with this `name`.
+    fn fields(&self, name: Option<&str>, wiring: Wiring) -> Map<String, Value> {
         let request = &self.request;
-        let mut all: Vec<_> = request.checks().iter().map(Check::cel).collect();
+        let mut expressions: Vec<_> = request.checks().iter().map(Check::cel).collect();
         if wiring != Wiring::Group {
-            all.push(AnySet::of(request.count).cel());
+            expressions.push(AnySet::of(request.count).cel());
         }
         if self.is_whole_node && wiring == Wiring::Island {
-            // With `All`, a device that fails a constraint is an error for the pod, not the node.
-            all.push(format!(r#"device.attributes["{DRIVER}"].?island.orValue("") != """#));
+            // With `All`, a device that fails a constraint is an error for the pod, where it should
+            // only rule out the node. So devices without an island are not selected at all.
+            expressions.push(format!(r#"device.attributes["{DRIVER}"].?island.orValue("") != """#));
         }
-        let selectors: Vec<_> = all.iter().map(|cel| json!({"cel": {"expression": cel}})).collect();
+        let selectors: Vec<_> =
+            expressions.iter().map(|cel| json!({"cel": {"expression": cel}})).collect();
         object([
             ("name", json!(name)),
             ("deviceClassName", json!(request.variant().name(&request.accelerator_class))),
@@ -77,7 +83,8 @@ impl Plan {
     }
 }
 
-/// Without the fields that are null.
-fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
-    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+/// An object with these fields, without those that are null.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Map<String, Value> {
+    let present = fields.into_iter().filter(|(_, value)| !value.is_null());
+    present.map(|(name, value)| (name.to_owned(), value)).collect()
 }

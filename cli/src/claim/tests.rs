@@ -1,4 +1,5 @@
 use polydra_api::classes::{Attributes, Spec};
+use polydra_kubernetes::{Release, objects};
 use serde_json::{Value, json};
 
 use super::*;
@@ -18,21 +19,24 @@ fn class() -> Spec {
     .unwrap()
 }
 
-/// Two islands of four `a1`, eight `s1` with no link, and four `b2` that work alone, in pairs or together.
+/// Two islands of four `a1`, eight `s1` with no link, and four `b2` that work alone, in pairs or
+/// all together.
 fn fleet() -> Fleet {
-    let node = |count: usize, own: &dyn Fn(usize) -> Value| {
+    let node = |count: usize, attributes_of: &dyn Fn(usize) -> Value| {
         let device = |index| {
-            let own = own(index);
-            let texts = own.as_object().unwrap().iter();
-            let mut all: Value =
-                texts.map(|(name, text)| (name, json!({"string": text}))).collect();
-            all["shared"] = json!({"bool": false});
-            (index.to_string(), Attributes::of_slice_device(&json!({"attributes": all})))
+            let mut attributes = attributes_of(index);
+            attributes["shared"] = false.into();
+            let attributes: objects::Attributes = serde_json::from_value(attributes).unwrap();
+            (index.to_string(), Attributes::from(&attributes))
         };
         (0..count).map(device).collect()
     };
-    let half = |index: usize, of: usize| (index * 2 / of).to_string();
-    let grouped = |index| json!({"model": "b2", "runtime": "xla", "island": "0", "group2": half(index, 4), "group4": "0"});
+    let half = |index: usize, count: usize| (index * 2 / count).to_string();
+    let grouped = |index| {
+        json!({
+            "model": "b2", "runtime": "xla", "island": "0", "group2": half(index, 4), "group4": "0",
+        })
+    };
     [
         ("n1".into(), node(8, &|index| json!({"model": "a1", "island": half(index, 8)}))),
         ("n2".into(), node(8, &|_| json!({"model": "s1"}))),
@@ -51,7 +55,7 @@ fn plan(mut request: Value) -> Result<Plan> {
 fn a_large_count_is_asked_for_by_number_where_the_search_is_quick() {
     let request: Request = files::typed(json!({"acceleratorClass": "big", "count": 16})).unwrap();
     for (minor, mode) in [(34, "All"), (35, "All"), (36, "ExactCount")] {
-        let release = Some(polydra_slices::Release::new(minor, 0));
+        let release = Some(Release::new(minor, 0));
         let template =
             Plan::new(&request, None, None, ApiVersion::V1, release).unwrap().template("t", None);
         let asked = &template["spec"]["spec"]["devices"]["requests"][0]["exactly"];
@@ -72,7 +76,7 @@ fn what_no_node_could_meet_is_named() {
         ),
         (json!({"count": 2, "wiring": "group"}), "no groups of 2"),
     ] {
-        let obstacle = plan(request.clone()).unwrap().obstacle.unwrap_or_default();
+        let obstacle = plan(request.clone()).unwrap().obstacle.unwrap().to_string();
         assert!(obstacle.contains(cause), "{request}: {obstacle}");
     }
     assert_eq!(plan(json!({"count": 8, "wiring": "none"})).unwrap().obstacle, None);
@@ -128,27 +132,27 @@ fn host_requests_only_ever_rise() {
         attach(json!(null)).unwrap(),
         json!({"cpu": "6", "memory": "40Gi", "ephemeral-storage": "4Ti"})
     );
-    let own =
+    let written =
         json!({"requests": {"cpu": 7, "ephemeral-storage": "1Gi"}, "limits": {"memory": "1Ti"}});
-    assert_eq!(attach(own).unwrap(), json!({"cpu": 7, "ephemeral-storage": "4Ti"}));
+    assert_eq!(attach(written).unwrap(), json!({"cpu": 7, "ephemeral-storage": "4Ti"}));
     assert!(attach(json!({"limits": {"cpu": "5999m"}})).is_err());
 }
 
 #[test]
 fn a_whole_node_keeps_the_pods_own_affinity_in_every_term() {
-    let own = json!({"key": "zone", "operator": "Exists"});
-    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [own]}]});
-    let mut spec = json!({"containers": [{"name": "a"}],
-        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}});
+    let written = json!({"key": "zone", "operator": "Exists"});
+    let required = json!({"nodeSelectorTerms": [{"matchExpressions": [written]}]});
+    let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": required});
+    let mut spec = json!({"containers": [{"name": "a"}], "affinity": {"nodeAffinity": affinity}});
     pod::attach(&mut spec, None, &plan(json!({"count": 16})).unwrap(), "t").unwrap();
     let required =
         &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let terms = files::items(required, "/nodeSelectorTerms");
+    let terms = crate::json::items(required, "/nodeSelectorTerms");
     assert!(terms.len() > 1);
     for term in terms {
         assert_eq!(
             (&term["matchExpressions"][0], &term["matchExpressions"][1]["values"]),
-            (&own, &json!(["16"]))
+            (&written, &json!(["16"]))
         );
     }
 }

@@ -1,26 +1,47 @@
 //! Converts the text of one file, a document at a time.
 
-use super::note::Note;
+use std::fmt;
+
+use polydra_kubernetes::ApiVersion;
+
+use super::diagnostic::Diagnostic;
 use super::object::Converter;
 use super::stream;
-use super::template::{ApiVersion, Templates};
+use super::template::Templates;
 use super::yaml::{self, Document, Style};
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct Converted {
     pub text: String,
-    pub remarks: Vec<Remark>,
+    /// The warnings and errors, in the order of their lines.
+    pub messages: Vec<Message>,
 }
 
-pub struct Remark {
+pub struct Message {
+    /// The line in the original file, from 1.
     pub line: usize,
-    /// Something was left as it is.
-    pub is_error: bool,
+    pub level: Level,
     pub text: String,
 }
 
-pub fn convert(text: &str, version: ApiVersion) -> Outcome {
-    // Every edit can then work on whole lines.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Level {
+    Warning,
+    /// An object was left as it is.
+    Error,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Warning => "warning",
+            Self::Error => "error: not converted",
+        })
+    }
+}
+
+pub fn convert(text: &str, version: ApiVersion) -> Converted {
+    // The last line gets a line break for now, so that every edit can work on whole lines.
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let added = if text.ends_with('\n') { "" } else { newline };
     let text = format!("{text}{added}");
@@ -31,7 +52,7 @@ pub fn convert(text: &str, version: ApiVersion) -> Outcome {
     for document in documents.iter().flatten().flatten() {
         templates.learn(document.value());
     }
-    let (mut outcome, mut first_line) = (Outcome::default(), 1);
+    let (mut file, mut first_line) = (Converted::default(), 1);
     for (piece, document) in pieces.into_iter().zip(documents) {
         let mark = templates.mark();
         let mut converter = Converter::new(&mut templates);
@@ -46,36 +67,41 @@ pub fn convert(text: &str, version: ApiVersion) -> Outcome {
             errors.push(error);
             None
         });
-        outcome.text += converted.as_deref().unwrap_or(piece);
+        file.text += converted.as_deref().unwrap_or(piece);
 
-        let breaks: Vec<_> = piece.match_indices('\n').map(|(at, _)| at).collect();
-        let notes = errors.into_iter().map(|e| (true, e));
-        for (is_error, Note { at, text }) in notes.chain(warnings.into_iter().map(|w| (false, w))) {
-            let line = first_line + breaks.partition_point(|end| Some(*end) < at);
-            outcome.remarks.push(Remark { line, is_error, text });
+        let breaks: Vec<_> = piece.match_indices('\n').map(|(offset, _)| offset).collect();
+        for (level, diagnostics) in [(Level::Error, errors), (Level::Warning, warnings)] {
+            for Diagnostic { offset, text } in diagnostics {
+                let line = first_line + breaks.partition_point(|end| Some(*end) < offset);
+                file.messages.push(Message { line, level, text });
+            }
         }
         first_line += breaks.len();
     }
-    outcome.text.truncate(outcome.text.strip_suffix(added).unwrap_or(&outcome.text).len());
-    outcome.remarks.sort_by(|a, b| (a.line, &a.text).cmp(&(b.line, &b.text)));
-    // An alias repeats what its anchor has to say.
-    outcome.remarks.dedup_by(|a, b| (a.line, &a.text) == (b.line, &b.text));
-    outcome
+    file.text.truncate(file.text.strip_suffix(added).unwrap_or(&file.text).len());
+    file.messages.sort_by(|left, right| (left.line, &left.text).cmp(&(right.line, &right.text)));
+    // Each alias of an anchor gives the same message again.
+    file.messages.dedup_by(|left, right| (left.line, &left.text) == (right.line, &right.text));
+    file
 }
 
-fn parse(piece: &str) -> Result<Option<Document<'_>>, Note> {
-    // YAML ends a line there and kubectl's search for `---` does not.
-    if let Some((at, _)) =
-        piece.match_indices('\r').find(|(at, _)| piece.get(at + 1..at + 2) != Some("\n"))
+/// Parses one document, or returns `None` if it has only comments.
+fn parse(piece: &str) -> Result<Option<Document<'_>>, Diagnostic> {
+    // YAML ends a line at a lone CR, but kubectl's search for `---` does not, so the two would
+    // disagree about where documents start.
+    if let Some((offset, _)) = piece
+        .match_indices('\r')
+        .find(|(offset, _)| piece.get(offset + 1..offset + 2) != Some("\n"))
     {
-        return Err(Note::at(Some(at), "a line ends in CR alone; expected LF or CRLF"));
+        return Err(Diagnostic::at(Some(offset), "a line ends in CR alone; expected LF or CRLF"));
     }
     if stream::is_blank(piece) {
         return Ok(None);
     }
     Document::parse(piece).map_err(|error| {
-        // The parser may stumble long after the template mark that misled it.
-        let read = error.at.and_then(|at| Some(at + piece.get(at..)?.find('\n')?));
+        // The parser may fail long after the template syntax that misled it, so that is looked for
+        // on the error's line first, and then anywhere before it.
+        let read = error.offset.and_then(|offset| Some(offset + piece.get(offset..)?.find('\n')?));
         let read = piece.get(..read.unwrap_or(piece.len())).unwrap_or_default();
         let line = read.rfind('\n').unwrap_or(0);
         let mark = |from: usize| {
@@ -83,17 +109,20 @@ fn parse(piece: &str) -> Result<Option<Document<'_>>, Note> {
             marks.filter_map(|mark| Some(from + read.get(from..)?.find(mark)?)).min()
         };
         match mark(line).or(mark(0)) {
-            Some(at) => Note::at(Some(at), "it has template syntax; convert the rendered manifest"),
+            Some(offset) => Diagnostic::at(
+                Some(offset),
+                "it has template syntax; convert the rendered manifest",
+            ),
             None => error,
         }
     })
 }
 
-/// `None` if it needs no change.
+/// The document's new text, with its templates before it, or `None` if it needs no change.
 fn convert_document(
     document: &Document,
     converter: &mut Converter,
-) -> Result<Option<String>, Note> {
+) -> Result<Option<String>, Diagnostic> {
     let mut value = document.value().clone();
     let templates = converter.convert(&mut value, "");
     if value == *document.value() {

@@ -1,14 +1,16 @@
-//! `polydra convert`: manifests that name vendors' extended resources become manifests with claims.
+//! `polydra convert`: rewrites manifests that ask for vendors' extended resources, so that they ask
+//! for claims instead. Comments and layout are kept, and the result is always UTF-8.
 //!
 //! ```text
-//! bytes ─► encoding ─► stream ─► yaml (tree) ─► object ─► pod ─► template
-//!                        ▲                                  │
-//!                        └────────── yaml (edits) ◄─────────┘
+//! text ─► stream ─► yaml (tree) ─► object ─► pod ─► template
+//!           ▲                                  │
+//!           └────────── yaml (edits) ◄─────────┘
 //! ```
+//!
+//! An object is converted whole or not at all, and one that cannot be does not stop the others.
 
-mod encoding;
+mod diagnostic;
 mod file;
-mod note;
 mod object;
 mod pod;
 mod stream;
@@ -16,18 +18,20 @@ mod template;
 mod yaml;
 
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use polydra_kubernetes::ApiVersion;
 
-pub use encoding::Encoding;
-pub use template::{ApiVersion, label};
+use crate::files::{self, STANDARD_STREAM};
+use crate::flags;
+use crate::terminal::{tell, warn};
+use file::{Level, Message};
 
-const STDIN: &str = "-";
-
-/// True of every converted pod, so each is said once.
+/// How a claim behaves differently from an extended resource. These hold for every converted pod,
+/// so each is printed only once.
 const DIFFERENCES: [&str; 3] = [
     "preemption: the scheduler does not evict a pod to free a device for a claim, whatever their \
      priorities",
@@ -40,7 +44,7 @@ const DIFFERENCES: [&str; 3] = [
 #[derive(clap::Args)]
 pub struct Args {
     /// Manifests in YAML or JSON; - is standard input
-    #[arg(value_name = "FILE", default_value = STDIN)]
+    #[arg(value_name = "FILE", default_value = STANDARD_STREAM)]
     files: Vec<PathBuf>,
 
     /// Rewrite the files, and print nothing but warnings and errors
@@ -49,74 +53,55 @@ pub struct Args {
 
     /// The version of resource.k8s.io to write
     #[arg(long, env = "POLYDRA_API_VERSION", value_name = "VERSION", default_value = "v1")]
+    #[arg(value_parser = flags::api_version())]
     api_version: ApiVersion,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(
-        !args.in_place || args.files.iter().all(|path| path != STDIN),
+        !args.in_place || args.files.iter().all(|path| path != STANDARD_STREAM),
         "--in-place needs files, not standard input"
     );
-    let (mut texts, mut encodings, mut errors, mut changed) = (Vec::new(), Vec::new(), 0, false);
+    let (mut texts, mut has_errors, mut has_changes) = (Vec::new(), false, false);
     for path in &args.files {
-        let name = if path == STDIN { "<stdin>".into() } else { path.display().to_string() };
-        let converted = read(path).and_then(|(encoding, text)| {
-            let outcome = file::convert(&text, args.api_version);
-            for file::Remark { line, is_error, text } in &outcome.remarks {
-                let level = if *is_error { "error: not converted" } else { "warning" };
+        let name =
+            if path == STANDARD_STREAM { "<stdin>".into() } else { path.display().to_string() };
+        let result = files::read_text(path).and_then(|original| {
+            let converted = file::convert(&original, args.api_version);
+            for Message { line, level, text } in &converted.messages {
                 tell(&format!("{name}:{line}: {level}: {text}"));
-                errors += usize::from(*is_error);
+                has_errors |= *level == Level::Error;
             }
-            if args.in_place && outcome.text != text {
-                replace(path, &encoding.encode(&outcome.text)).context("cannot write it")?;
+            if args.in_place && converted.text != original {
+                replace(path, &converted.text).context("cannot write it")?;
             }
-            changed |= outcome.text != text;
-            texts.push(outcome.text);
-            encodings.push(encoding);
+            has_changes |= converted.text != original;
+            texts.push(converted.text);
             Ok(())
         });
-        if let Err(error) = converted {
+        if let Err(error) = result {
             tell(&format!("{name}: error: {error:#}"));
-            errors += 1;
+            has_errors = true;
         }
     }
-    if changed {
-        DIFFERENCES.iter().for_each(|text| tell(&format!("warning: {text}")));
+    if has_changes {
+        DIFFERENCES.into_iter().for_each(warn);
     }
-    let written = match encodings.first().filter(|_| !args.in_place) {
-        Some(encoding) => {
-            let mut stdout = io::stdout();
-            stdout.write_all(&encoding.encode(&stream::join(&texts))).and_then(|()| stdout.flush())
-        }
-        None => Ok(()),
-    };
-    ensure!(errors == 0, "not everything was converted");
-    Ok(written?)
+    let printed = if args.in_place { Ok(()) } else { files::print(&stream::join(&texts)) };
+    // A failure comes first, because a reader that has gone away counts as success.
+    ensure!(!has_errors, "not everything was converted");
+    printed
 }
 
-/// Unlike `eprintln!`, it survives a reader that has gone.
-pub fn tell(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
-}
-
-pub fn read(path: &Path) -> Result<(Encoding, String)> {
-    let mut bytes = Vec::new();
-    if path == STDIN {
-        io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = fs::read(path)?;
-    }
-    Encoding::decode(&bytes)
-}
-
-/// A reader sees the old file or the new one. A link stays a link.
-fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+/// Replaces a file in one step, so that a reader sees either the old text or the new. If `path` is
+/// a symbolic link, the link stays and its target is replaced.
+fn replace(path: &Path, text: &str) -> Result<()> {
     let path = fs::canonicalize(path)?;
     let old = fs::metadata(&path)?;
     ensure!(old.is_file(), "it is not a regular file");
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    new.write_all(bytes)?;
-    // Only root can give a file away; anyone else gets what an editor would leave.
+    new.write_all(text.as_bytes())?;
+    // Only root can give a file to another user. Anyone else becomes its owner, as with an editor.
     let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
     new.as_file().set_permissions(old.permissions())?;
     new.as_file().sync_all()?;

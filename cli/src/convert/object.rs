@@ -2,18 +2,19 @@
 
 use polydra_families::conversion::{self, Resource};
 
-use super::note::{Note, is_templated};
+use super::diagnostic::{Diagnostic, is_templated};
 use super::pod;
 use super::template::{Owner, Templates};
 use super::yaml::{Data, Value};
 
+/// The API groups of Kubernetes' own workloads, whose schemas are known to keep `resourceClaims`.
 const BUILT_IN_GROUPS: &[&str] = &["", "apps", "batch", "extensions"];
 
 pub struct Converter<'a> {
     templates: &'a mut Templates,
-    pub warnings: Vec<Note>,
+    pub warnings: Vec<Diagnostic>,
     /// Why objects were left as they are.
-    pub errors: Vec<Note>,
+    pub errors: Vec<Diagnostic>,
 }
 
 impl<'a> Converter<'a> {
@@ -21,7 +22,8 @@ impl<'a> Converter<'a> {
         Self { templates, warnings: Vec::new(), errors: Vec::new() }
     }
 
-    /// Returns the templates that must go before `object`. A list takes its own in.
+    /// Converts an object, or each item of a list. Returns the templates that must go before the
+    /// object; a list gets its templates as further items instead.
     pub fn convert(&mut self, object: &mut Value, default_kind: &str) -> Vec<Value> {
         let kind = object.text_of("kind").unwrap_or(default_kind).to_owned();
         // The items of a `PodList` need not say that they are Pods.
@@ -64,6 +66,7 @@ impl<'a> Converter<'a> {
         self.templates.made_since(mark)
     }
 
+    /// Converts every pod spec within `value`, which is under `key` at this depth of the object.
     fn walk(&mut self, value: &mut Value, key: &str, depth: usize, owner: &Owner) {
         // An object inside another runs its pods in its own namespace.
         let inner = value.get("apiVersion").and(value.find(&["metadata", "namespace"]));
@@ -71,27 +74,31 @@ impl<'a> Converter<'a> {
         let inner = inner.map(|name| Owner { namespace: Some(name.into()), ..owner.clone() });
         let owner = inner.as_ref().unwrap_or(owner);
 
-        // Other things have `containers` too, such as the sidecars in an operator's own `spec`.
+        // Not everything with `containers` is a pod spec. An operator's resource may list sidecars
+        // in its own `spec`, for example.
         let lower = key.to_ascii_lowercase();
         let is_pod_spec = match depth {
             0 => false,
             1 => owner.kind == "Pod" && key == "spec",
             _ => !owner.kind.is_empty() && (lower.ends_with("spec") || lower == "podtemplate"),
         };
-        if is_pod_spec && ["containers", "initContainers"].iter().any(|k| value.get(k).is_some()) {
-            match pod::convert(value, owner, self.templates, &mut self.warnings) {
-                Ok(()) => {}
-                Err(errors) => return self.errors.extend(errors),
-            }
+        if is_pod_spec
+            && ["containers", "initContainers"].iter().any(|list| value.get(list).is_some())
+            && let Err(errors) = pod::convert(value, owner, self.templates, &mut self.warnings)
+        {
+            return self.errors.extend(errors);
         }
         if lower.contains("resources") {
-            self.errors.extend(pod::strays(value));
+            self.errors.extend(pod::unconverted(value));
         }
         match &mut value.data {
-            Data::List(items) => items.iter_mut().for_each(|i| self.walk(i, key, depth + 1, owner)),
+            Data::List(items) => {
+                items.iter_mut().for_each(|item| self.walk(item, key, depth + 1, owner))
+            }
             Data::Map(entries) => {
                 for (key, child) in entries {
-                    // A top-level `x-` or `.` key only holds anchors.
+                    // A top-level key that starts with `x-` or `.` only holds anchors, and a status
+                    // is never applied.
                     let is_inert = key == "status" || key.starts_with("x-") || key.starts_with('.');
                     if depth > 0 || !is_inert {
                         self.walk(child, key, depth + 1, owner);
@@ -102,12 +109,13 @@ impl<'a> Converter<'a> {
         }
     }
 
+    /// Reports what may go wrong with an object that has been converted.
     fn check_owner(&mut self, object: &Value, owner: &Owner) {
         for (key, value) in object.get("metadata").map_or(&[][..], Value::entries) {
             let is_name = ["name", "generateName", "namespace"].contains(&key.as_str());
             if is_name && value.text().is_some_and(is_templated) {
                 let text = format!("its {key} is templated; convert the rendered manifest");
-                self.errors.push(Note::at(value.at, text));
+                self.errors.push(Diagnostic::at(value.offset, text));
             }
         }
         if let Some(name) = object.find(&["metadata", "generateName"])
@@ -115,7 +123,7 @@ impl<'a> Converter<'a> {
         {
             let text = "its claim template has a fixed name, so every `kubectl create` after the \
                         first says that it exists, and goes on";
-            self.warnings.push(Note::at(name.at, text));
+            self.warnings.push(Diagnostic::at(name.offset, text));
         }
         let version = object.text_of("apiVersion").unwrap_or_default();
         if !BUILT_IN_GROUPS.contains(&version.split_once('/').map_or("", |(group, _)| group)) {
@@ -124,10 +132,12 @@ impl<'a> Converter<'a> {
                  not count devices by their limits",
                 owner.kind
             );
-            self.warnings.push(Note::at(object.get("kind").and_then(|kind| kind.at), text));
+            self.warnings
+                .push(Diagnostic::at(object.get("kind").and_then(|kind| kind.offset), text));
         }
     }
 
+    /// Warns of each accelerator resource in a quota's spec, since the quota will not count claims.
     fn warn_of_quota(&mut self, value: &Value) {
         value.items().iter().for_each(|item| self.warn_of_quota(item));
         for (key, child) in value.entries() {
@@ -139,7 +149,7 @@ impl<'a> Converter<'a> {
                      them as {}.deviceclass.resource.k8s.io/devices",
                     offer.class
                 );
-                self.warnings.push(Note::at(child.at, text));
+                self.warnings.push(Diagnostic::at(child.offset, text));
             }
             self.warn_of_quota(child);
         }

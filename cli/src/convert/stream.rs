@@ -1,22 +1,27 @@
-//! A file as a row of documents, so that one that cannot be read does not stop the others.
+//! Splits a file into its documents, so that one that cannot be read does not stop the others.
 
 use serde::de::IgnoredAny;
 
 use super::yaml::{Style, Value};
 
-/// Pieces that add up to `text`. As kubectl does, it goes by `---` lines or by JSON values.
+/// The documents, which together are the whole of `text`. Like kubectl, this splits at `---` lines,
+/// or between JSON values.
 pub fn split(text: &str) -> Vec<&str> {
     let mut starts = json_starts(text).unwrap_or_else(|| yaml_starts(text));
     starts.insert(0, 0);
     starts.push(text.len());
     let ranges = starts.iter().zip(starts.iter().skip(1));
-    ranges.filter_map(|(start, end)| text.get(*start..*end)).filter(|p| !p.is_empty()).collect()
+    ranges
+        .filter_map(|(start, end)| text.get(*start..*end))
+        .filter(|piece| !piece.is_empty())
+        .collect()
 }
 
 pub fn is_json(text: &str) -> bool {
     json_starts(text).is_some()
 }
 
+/// The offset after each JSON value and its white space, or `None` if the text is not JSON.
 fn json_starts(text: &str) -> Option<Vec<usize>> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let mut starts = Vec::new();
@@ -28,14 +33,14 @@ fn json_starts(text: &str) -> Option<Vec<usize>> {
 }
 
 fn yaml_starts(text: &str) -> Vec<usize> {
-    let (mut starts, mut at) = (Vec::new(), 0);
+    let (mut starts, mut offset) = (Vec::new(), 0);
     for line in text.split_inclusive('\n') {
         if is_marker(line, "---") {
-            starts.push(at);
+            starts.push(offset);
         }
-        at += line.len();
+        offset += line.len();
         if is_marker(line, "...") {
-            starts.push(at);
+            starts.push(offset);
         }
     }
     starts
@@ -46,7 +51,7 @@ fn is_marker(line: &str, marker: &str) -> bool {
         .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace))
 }
 
-/// Whether it has nothing but comments, markers and directives.
+/// Whether a document has nothing but comments, markers and directives.
 pub fn is_blank(document: &str) -> bool {
     document.lines().all(|line| {
         let rest = line.trim_start_matches("---").trim_start_matches("...").trim_start();
@@ -54,7 +59,7 @@ pub fn is_blank(document: &str) -> bool {
     })
 }
 
-/// Several files as one stream.
+/// Joins the texts of several files into one stream.
 pub fn join(files: &[String]) -> String {
     let all_json = files.iter().all(|file| is_json(file));
     let mut joined = String::new();
@@ -71,7 +76,7 @@ pub fn join(files: &[String]) -> String {
     joined
 }
 
-/// `document` with `objects` before it, so that they exist by the time that it is applied.
+/// Puts `objects` before `document`, so that they exist by the time that it is applied.
 pub fn prepend(objects: &[Value], document: &str, style: &Style) -> String {
     if objects.is_empty() {
         return document.into();
@@ -86,18 +91,18 @@ pub fn prepend(objects: &[Value], document: &str, style: &Style) -> String {
         return format!("{marker}{objects}{document}");
     }
     // Comments that a blank line sets apart are about the file, and stay on top.
-    let (mut header, mut at) = (0, 0);
+    let (mut header, mut offset) = (0, 0);
     for line in document.split_inclusive('\n').take_while(|line| is_blank(line)) {
-        at += line.len();
+        offset += line.len();
         if line.trim().is_empty() {
-            header = at;
+            header = offset;
         }
     }
     let (header, rest) = document.split_at(header);
     format!("{header}{objects}{marker}{rest}")
 }
 
-/// JSON has room for only one value, so that becomes a `List`.
+/// A JSON document has room for only one value, so the objects and the document become a `List`.
 fn json_list(objects: &[Value], document: &str, style: &Style) -> String {
     const PLACE: &str = "the object";
     let items = Value::list(objects.iter().cloned().chain([PLACE.into()]));

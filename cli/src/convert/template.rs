@@ -1,39 +1,22 @@
 //! The ResourceClaimTemplates of one file, and their names.
 
-use sha2::{Digest, Sha256};
+use polydra_kubernetes::ApiVersion;
 
 use super::yaml::{Data, Value};
+use crate::names::{digest, to_label};
 
 const KIND: &str = "ResourceClaimTemplate";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum ApiVersion {
-    /// Kubernetes 1.34 and later
-    V1,
-    /// Kubernetes 1.33
-    V1beta2,
-    /// Kubernetes 1.32
-    V1beta1,
-}
-
-impl ApiVersion {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::V1 => "resource.k8s.io/v1",
-            Self::V1beta2 => "resource.k8s.io/v1beta2",
-            Self::V1beta1 => "resource.k8s.io/v1beta1",
-        }
-    }
-}
-
 /// A claim with one request.
 pub struct Claim {
-    /// In the pod.
+    /// What the pod calls the claim.
     pub name: String,
+    /// The name of the request.
     pub request: String,
     pub class: &'static str,
     pub count: u32,
     pub selectors: Vec<String>,
+    /// The attribute in which all its devices must agree.
     pub match_attribute: Option<String>,
 }
 
@@ -45,7 +28,7 @@ pub struct Owner {
     pub namespace: Option<String>,
 }
 
-struct Known {
+struct Template {
     name: String,
     namespace: Option<String>,
     spec: Value,
@@ -53,8 +36,8 @@ struct Known {
 
 pub struct Templates {
     version: ApiVersion,
-    /// Those that the file had, then those made for it.
-    known: Vec<Known>,
+    /// The templates that the file had, and then those that were made for it.
+    known: Vec<Template>,
 }
 
 impl Templates {
@@ -71,11 +54,12 @@ impl Templates {
         self.known.truncate(mark);
     }
 
+    /// The objects of the templates that have been made since `mark`.
     pub fn made_since(&self, mark: usize) -> Vec<Value> {
-        let object = |Known { name, namespace, spec }: &Known| {
+        let object = |Template { name, namespace, spec }: &Template| {
             let namespace = namespace.as_deref().map(|text| ("namespace", text.into()));
             Value::map([
-                ("apiVersion", self.version.as_str().into()),
+                ("apiVersion", self.version.with_group().into()),
                 ("kind", KIND.into()),
                 ("metadata", Value::map([("name", (**name).into())].into_iter().chain(namespace))),
                 ("spec", spec.clone()),
@@ -84,38 +68,43 @@ impl Templates {
         self.known.iter().skip(mark).map(object).collect()
     }
 
-    /// Takes note of the templates in a document.
+    /// Remembers the templates that a document has, so that their names are not used again.
     pub fn learn(&mut self, object: &Value) {
         let metadata = |key| object.find(&["metadata", key]).and_then(Value::text);
         if let (Some(KIND), Some(name), Some(spec)) =
             (object.text_of("kind"), metadata("name"), object.get("spec"))
         {
             let namespace = metadata("namespace").map(Into::into);
-            self.known.push(Known { name: name.into(), namespace, spec: spec.clone() });
+            self.known.push(Template { name: name.into(), namespace, spec: spec.clone() });
         }
         for list in [object.items(), object.items_of("items"), object.items_of("objects")] {
             list.iter().for_each(|item| self.learn(item));
         }
     }
 
-    /// The name of a template for `claim`, which is made unless the file has it.
+    /// The name of a template for `claim`. The template is made unless the file has it.
     pub fn provide(&mut self, owner: &Owner, claim: &Claim) -> String {
         let spec = self.spec(claim);
-        // A template cannot be changed, and other files may have owners of the same name. So
-        // another request must mean another name.
+        // A template cannot be changed, and other files may have owners of the same name. So the
+        // name has a digest of the request.
         let Claim { request, class, count, selectors, match_attribute, .. } = claim;
         let constraint = match_attribute.as_deref().unwrap_or_default();
-        let all = [&owner.kind, &owner.name, *class, &count.to_string(), constraint].join("\n");
-        let digest = Sha256::digest(format!("{all}\n{}", selectors.join("\n")));
-        let hash: String = digest.iter().take(3).map(|byte| format!("{byte:02x}")).collect();
-        let base = format!("{}-{hash}", label(&format!("{}-{request}", owner.name), 54));
+        let fields = [&owner.kind, &owner.name, *class, &count.to_string(), constraint].join("\n");
+        let hash = digest(&format!("{fields}\n{}", selectors.join("\n")), 3);
+        let base = format!("{}-{hash}", to_label(&format!("{}-{request}", owner.name), 54));
 
-        // Namespaces do not keep names apart: an object without one may land in any.
-        let name =
-            unique(&base, |name| self.known.iter().any(|k| k.name == name && k.spec != spec));
+        // A name must be unique across namespaces, because an object without one may be applied to
+        // any.
+        let name = unique(&base, |name| {
+            self.known.iter().any(|known| known.name == name && known.spec != spec)
+        });
         if !self.known.iter().any(|known| known.name == name && known.namespace == owner.namespace)
         {
-            self.known.push(Known { name: name.clone(), namespace: owner.namespace.clone(), spec });
+            self.known.push(Template {
+                name: name.clone(),
+                namespace: owner.namespace.clone(),
+                spec,
+            });
         }
         name
     }
@@ -141,16 +130,9 @@ impl Templates {
     }
 }
 
-/// `text` as a DNS label of at most `length`.
-pub fn label(text: &str, length: usize) -> String {
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let mut label = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
-    label.truncate(length);
-    label.trim_end_matches('-').into()
-}
-
-/// `base`, with a number after it if need be.
+/// `base`, with a number after it if that is taken.
 pub fn unique(base: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let mut names = [base.to_owned()].into_iter().chain((2..).map(|n| format!("{base}-{n}")));
+    let mut names =
+        [base.to_owned()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
     names.find(|name| !is_taken(name)).unwrap_or_default()
 }

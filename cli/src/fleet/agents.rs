@@ -4,8 +4,8 @@ use anyhow::Result;
 use kube::Client;
 use polydra_kubernetes::objects::Pod;
 
-use crate::catalog;
 use crate::cluster::{Access, Collection};
+use crate::names;
 
 const LABELS: &str = "app.kubernetes.io/name=polydra,app.kubernetes.io/component=node";
 const USUAL_NAMESPACE: &str = "polydra";
@@ -15,7 +15,7 @@ const USUAL_NAMESPACE: &str = "polydra";
 pub struct Flags {
     /// Where Polydra is installed [default: polydra, or else wherever its agents are]
     #[arg(long, env = "POLYDRA_AGENT_NAMESPACE", value_name = "NAME")]
-    #[arg(value_parser = catalog::label)]
+    #[arg(value_parser = names::label)]
     agent_namespace: Option<String>,
 }
 

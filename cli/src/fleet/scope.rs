@@ -6,14 +6,14 @@ use kube::Client;
 use super::device::Device;
 use super::kinds::AcceleratorKinds;
 use super::read::Query;
-use crate::{catalog, cluster, flags};
+use crate::{cluster, flags, names};
 
 #[derive(clap::Args)]
 #[group(id = "scope")]
 pub struct Scope {
     /// Only what this namespace holds [default: all that you may see]
     #[arg(short, long, env = "POLYDRA_NAMESPACE", value_name = "NAME")]
-    #[arg(value_parser = catalog::label)]
+    #[arg(value_parser = names::label)]
     namespace: Option<String>,
 
     /// Every namespace, even if one is named

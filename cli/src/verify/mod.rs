@@ -1,15 +1,20 @@
-//! `polydra verify`: gives each free device to a container of its own, and checks it from inside.
+//! `polydra verify`: gives each free device of this host to a container of its own, and checks it
+//! from inside. It needs no cluster and no container runtime.
 //!
 //! ```text
 //! discovery ─► holders: is it free? ─► plan: our edits ─► container ─► inspect ─► report
 //! ```
+//!
+//! A device that is in use, or may be, is left alone.
 
 mod container;
+mod device_node;
 mod holders;
 mod inspect;
 mod interrupt;
 mod plan;
 mod report;
+mod stop;
 mod trial;
 
 use std::process::ExitCode;
@@ -19,8 +24,8 @@ use anyhow::{Result, ensure};
 use polydra_families::probe::Outcome;
 use polydra_model::{Device, Family, is_within};
 
-use crate::convert::tell;
-use crate::discover::{self, HostArgs, Round};
+use crate::discover::{HostArgs, Scan};
+use crate::terminal::tell;
 use crate::{flags, terminal};
 use holders::Holders;
 use report::{Check, Findings, Report};
@@ -36,7 +41,8 @@ pub struct Args {
     holders: holders::Args,
 
     /// Seconds that one device's checks may take
-    #[arg(long, env = "POLYDRA_VERIFY_TIMEOUT", value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..=3600))]
+    #[arg(long, env = "POLYDRA_VERIFY_TIMEOUT", value_name = "SECONDS", default_value_t = 120)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
     timeout: u64,
 
     #[command(flatten)]
@@ -46,16 +52,17 @@ pub struct Args {
     host: HostArgs,
 }
 
-/// The container's process is this program again, first to set the container up and then inside it.
+/// Runs this program's part in a container, if its arguments ask for one. The container's process
+/// is this program twice over: first to set the container up, and then to run the checks inside it.
 pub fn run_as_child() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     let (role, argument) = (args.next()?, args.next()?);
-    let ended = match role.to_str()? {
+    let result = match role.to_str()? {
         container::INIT_ARGUMENT => container::init(argument.as_ref()),
         inspect::ARGUMENT => inspect::run(argument.as_encoded_bytes()),
         _ => return None,
     };
-    Some(ended.map_or_else(
+    Some(result.map_or_else(
         |error| {
             tell(&format!("{error:#}"));
             ExitCode::FAILURE
@@ -69,17 +76,17 @@ pub fn run(args: &Args) -> Result<()> {
     let holders = Holders::new(&args.holders, &args.host.host_root)?;
     let claimed = holders.claimed()?;
     tell("discovering devices");
-    // The hook does not share this process's working directory.
+    // The path must be absolute, because the hook does not share this process's working directory.
     let host_root = std::path::absolute(&args.host.host_root)?;
-    let notebook = Some(holders.notebook());
-    let round = discover::round(&HostArgs { host_root, notebook, ..args.host.clone() })?;
+    let journal = Some(holders.journal());
+    let scan = Scan::run(&HostArgs { host_root, journal, ..args.host.clone() })?;
     let is_wanted = |name: &str| {
         args.devices.is_empty() || args.devices.iter().any(|wanted| is_within(name, wanted))
     };
-    // A part on demand exists only while a claim has it.
-    let made = round.found.on_demand.iter().filter(|part| claimed.contains(&part.name));
-    let devices: Vec<_> = round.found.families.iter().flatten().chain(made).collect();
-    let mut report = Report::of_discovery(&round.found.problems, &devices, is_wanted);
+    // An on-demand partition exists only while a claim has it.
+    let made = scan.found.on_demand.iter().filter(|part| claimed.contains(&part.name));
+    let devices: Vec<_> = scan.found.families.iter().flatten().chain(made).collect();
+    let mut report = Report::of_discovery(&scan.found.problems, &devices, is_wanted);
     for name in &args.devices {
         ensure!(
             devices.iter().any(|device| is_within(&device.name, name)) || report.has(name),
@@ -95,14 +102,14 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
 
-    let mut sets = sets(&round, &devices);
+    let mut sets = sets(&scan, &devices);
     sets.retain(|(_, set)| set.iter().any(|device| is_wanted(&device.name)));
     let timeout = Duration::from_secs(args.timeout);
-    let trial = Trial::new(&round, &devices, &holders, &runtime, timeout);
+    let trial = Trial::new(&scan, &devices, &holders, &runtime, timeout);
     interrupt::catch();
-    for (place, (family, set)) in sets.iter().enumerate() {
+    for (index, (family, set)) in sets.iter().enumerate() {
         let names: Vec<_> = set.iter().map(|device| device.name.as_str()).collect();
-        let progress = format!("[{}/{}] {}", place + 1, sets.len(), names.join(", "));
+        let progress = format!("[{}/{}] {}", index + 1, sets.len(), names.join(", "));
         tell(&terminal::safe(&progress));
         let findings = trial.run(*family, set);
         tell(&format!("  {}", findings.tally()));
@@ -114,10 +121,11 @@ pub fn run(args: &Args) -> Result<()> {
     report.verdict().and(printed)
 }
 
-/// Each device by itself, except where its runtime takes only all of the family's together.
-fn sets<'a>(round: &'a Round, devices: &[&'a Device]) -> Vec<(&'a dyn Family, Vec<&'a Device>)> {
+/// The devices to give each container. Each device is alone, except where its runtime takes only
+/// all of the family's devices together.
+fn sets<'a>(scan: &'a Scan, devices: &[&'a Device]) -> Vec<(&'a dyn Family, Vec<&'a Device>)> {
     let mut sets = Vec::new();
-    for family in round.families.iter().map(AsRef::as_ref) {
+    for family in scan.families.iter().map(AsRef::as_ref) {
         let members = trial::of_family(family, devices);
         if members.iter().any(|device| family.refuse_set(&[device]).is_some()) {
             sets.push((family, members));

@@ -1,4 +1,5 @@
-//! Turns a family's edits into a container, as the agent's CDI spec has a runtime do.
+//! Turns a family's edits into the plan of a container, as a runtime does with the agent's CDI
+//! spec.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -10,14 +11,15 @@ use polydra_families::probe::Probe;
 use polydra_model::host::{fact, join_under};
 use polydra_model::{ClaimSettings, Device, DeviceNode, Family, Host, NodeSource, physical_name};
 
-use super::container::{Bind, Node, Plan};
+use super::container::{Bind, Plan};
+use super::device_node::Node;
 use super::inspect::{Inspection, Neighbour};
 
 /// Where the container finds the host's copy of a runtime.
 const HOST_LIBRARIES: &str = "/run/host";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
-/// Each device's own nodes, by its name. A device whose nodes cannot be found is missing.
+/// Each device's own nodes, by the device's name. A device whose nodes cannot be found is missing.
 pub type Nodes = BTreeMap<String, Vec<Node>>;
 
 pub fn nodes_of(host: &Host, family: &dyn Family, devices: &[Device]) -> Nodes {
@@ -42,7 +44,7 @@ fn numbered(host: &Host, nodes: &[DeviceNode]) -> Result<Vec<Node>> {
     nodes.iter().map(with_number).collect()
 }
 
-/// `names` are those of all of the host's devices.
+/// The plan of a container that has the devices of `set`. `names` lists all of the host's devices.
 pub fn make(
     host: &Host,
     families: &Families,
@@ -64,14 +66,14 @@ pub fn make(
     let guards = families.iter().flat_map(|family| family.info().guard_env);
     let mut env: BTreeMap<_, _> =
         guards.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-    let (mut own, mut binds, mut hook_calls) = (Vec::<Node>::new(), Vec::new(), Vec::new());
+    let (mut given, mut binds, mut hook_calls) = (Vec::<Node>::new(), Vec::new(), Vec::new());
     for mut edits in all_edits {
-        // Lending an interface would take it from the host.
+        // No network interface is moved into the container, since that would take it from the host.
         edits.interfaces.clear();
         hook_calls.extend(edits.hook_calls(&host.path("/")).into_iter().map(|call| call.args));
         for node in numbered(host, &edits.nodes)? {
-            own.retain(|earlier| earlier.path != node.path);
-            own.push(node);
+            given.retain(|earlier| earlier.path != node.path);
+            given.push(node);
         }
         binds.extend(edits.mounts.into_iter().map(|mount| Bind {
             source: host.path(mount.host_path),
@@ -94,20 +96,21 @@ pub fn make(
     let boots = fact(&host.path(BOOT_ID)).zip(fact(Path::new(BOOT_ID)));
     let others = names.iter().filter(|name| set.iter().all(|device| device.name != **name));
     let inspection = Inspection {
-        neighbours: others.map(|name| neighbour(name, nodes.get(name), set, &own)).collect(),
-        nodes: own,
+        neighbours: others.map(|name| neighbour(name, nodes.get(name), set, &given)).collect(),
+        nodes: given,
         is_another_kernel: boots.is_some_and(|(of_host, running)| of_host != running),
         probe,
     };
     Ok(Plan { binds, env, library_path, hook_calls, inspection })
 }
 
-/// Some nodes serve several devices, such as a control node, or a GPU's for all of its partitions.
-/// Yet only a part of the same device may have no node beyond those that the container was given.
-fn neighbour(name: &str, nodes: Option<&Vec<Node>>, set: &[Device], own: &[Node]) -> Neighbour {
+/// The nodes of another device that the container must not reach. Some nodes serve several devices,
+/// such as a control node, or a GPU's node for all of its partitions, and those are allowed. But
+/// only a partition of the same device may have no other node.
+fn neighbour(name: &str, nodes: Option<&Vec<Node>>, set: &[Device], given: &[Node]) -> Neighbour {
     let is_sibling = set.iter().any(|device| physical_name(&device.name) == physical_name(name));
     let forbidden = nodes.map(|nodes| {
-        let apart: Vec<_> = nodes.iter().filter(|node| !own.contains(node)).cloned().collect();
+        let apart: Vec<_> = nodes.iter().filter(|node| !given.contains(node)).cloned().collect();
         if apart.is_empty() && !is_sibling { nodes.clone() } else { apart }
     });
     Neighbour { name: name.into(), forbidden }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::terminal::{self, Tone};
 
-/// In the order in which they are made.
+/// The checks, in the order in which they are made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Check {
@@ -28,6 +28,7 @@ impl Check {
     }
 }
 
+/// The outcome of each check of one device.
 #[derive(Clone, Default)]
 pub struct Findings(BTreeMap<Check, Outcome>);
 
@@ -40,7 +41,7 @@ impl Findings {
         self.0.insert(check, outcome);
     }
 
-    /// Gives this outcome to the first of the checks that has none. The others then were not tried.
+    /// Gives this outcome to the first of `checks` that has none, and marks the rest as not tried.
     pub fn end_with(&mut self, checks: &[Check], outcome: Outcome) {
         let mut open = checks.iter().filter(|check| !self.0.contains_key(check)).copied();
         let (Some(first), rest) = (open.next(), open.collect::<Vec<_>>()) else { return };
@@ -84,14 +85,18 @@ impl Tally {
 }
 
 impl std::fmt::Display for Tally {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} passed, {} failed, {} not tried", self.passed, self.failed, self.not_tried)
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            formatter,
+            "{} passed, {} failed, {} not tried",
+            self.passed, self.failed, self.not_tried
+        )
     }
 }
 
 #[derive(Serialize)]
 struct Row {
-    /// A family's name, if none of its devices was found.
+    /// The device's name, or the family's if none of its devices was found.
     device: String,
     check: Check,
     #[serde(flatten)]
@@ -101,13 +106,14 @@ struct Row {
 #[derive(Default, Serialize)]
 pub struct Report {
     checks: Vec<Row>,
-    /// Discovery's problems that cost no device.
+    /// The problems of discovery that hide no device.
     notes: Vec<String>,
     summary: Tally,
 }
 
 impl Report {
-    /// Hardware that is there and that no pod could get has failed, though it is not in `devices`.
+    /// Starts a report from discovery's problems. Hardware that has a problem and is missing from
+    /// `devices` has failed, because no pod could get it.
     pub fn of_discovery(
         problems: &[(&str, Problem)],
         devices: &[&Device],
@@ -141,7 +147,8 @@ impl Report {
         }
     }
 
-    /// Checks of one device that were not tried for one reason share a line.
+    /// The report for people. Checks of one device that were not tried for the same reason share a
+    /// line.
     pub fn table(&self) -> String {
         let share_a_line =
             |one: &Row, next: &Row| (&one.device, &one.outcome) == (&next.device, &next.outcome);
@@ -166,6 +173,7 @@ impl Report {
         format!("{text}\n{}\n", self.summary)
     }
 
+    /// Fails if a check has failed, or if none has passed.
     pub fn verdict(&self) -> Result<()> {
         ensure!(self.summary.failed == 0, "{} of the checks failed", self.summary.failed);
         ensure!(!self.checks.is_empty(), "this host has no accelerator to verify");

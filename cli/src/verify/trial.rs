@@ -1,4 +1,5 @@
-//! One device's checks from beginning to end, or those of a set that its runtime takes only whole.
+//! Runs the checks of one device from beginning to end, or those of a set that its runtime takes
+//! only whole.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
@@ -9,15 +10,17 @@ use anyhow::{Context, Result};
 use polydra_families::probe::{self, Outcome};
 use polydra_model::{Device, Family, is_of_family};
 
-use super::container::{Node, Runtime, Stop};
+use super::container::Runtime;
+use super::device_node::Node;
 use super::holders::Holders;
 use super::interrupt;
 use super::plan::{self, Nodes};
 use super::report::{Check, Findings};
-use crate::discover::Round;
+use super::stop::{Objection, Stop};
+use crate::discover::Scan;
 
 pub struct Trial<'a> {
-    round: &'a Round,
+    scan: &'a Scan,
     devices: &'a [&'a Device],
     holders: &'a Holders,
     runtime: &'a Runtime,
@@ -29,7 +32,8 @@ pub fn of_family<'a>(family: &dyn Family, devices: &[&'a Device]) -> Vec<&'a Dev
     devices.iter().filter(|device| is_of_family(&device.name, family.name())).copied().collect()
 }
 
-/// Reading the host blocks for as long as a driver or a file system hangs.
+/// Runs `work` on another thread, and gives up on it after `timeout`. Reading the host blocks for
+/// as long as a driver or a file system hangs.
 fn within<T: Send + 'static>(
     timeout: Duration,
     work: impl FnOnce() -> T + Send + 'static,
@@ -42,21 +46,21 @@ fn within<T: Send + 'static>(
 
 impl<'a> Trial<'a> {
     pub fn new(
-        round: &'a Round,
+        scan: &'a Scan,
         devices: &'a [&'a Device],
         holders: &'a Holders,
         runtime: &'a Runtime,
         timeout: Duration,
     ) -> Self {
         let mut nodes = BTreeMap::new();
-        for family in round.families.iter() {
+        for family in scan.families.iter() {
             let members: Vec<_> =
                 of_family(family.as_ref(), devices).into_iter().cloned().collect();
-            let (host, family) = (round.host.clone(), Arc::clone(family));
+            let (host, family) = (scan.host.clone(), Arc::clone(family));
             let found = within(timeout, move || plan::nodes_of(&host, family.as_ref(), &members));
             nodes.extend(found.unwrap_or_default());
         }
-        Self { round, devices, holders, runtime, timeout, nodes }
+        Self { scan, devices, holders, runtime, timeout, nodes }
     }
 
     pub fn run(&self, family: &dyn Family, set: &[&Device]) -> Findings {
@@ -66,7 +70,7 @@ impl<'a> Trial<'a> {
         let mut findings = Findings::default();
         let rest = match self.attempt(family, set, &mut findings) {
             Err(Stop::Failed(error)) => Outcome::Failed(format!("{error:#}")),
-            Err(Stop::NotTried(reason)) => Outcome::NotTried(reason),
+            Err(Stop::NotTried(objection)) => Outcome::NotTried(objection.to_string()),
             Ok(()) => match findings.failure() {
                 Some(check) => Outcome::NotTried(format!("the {} check failed", check.name())),
                 None => Outcome::Failed("the container's process ended without a word".into()),
@@ -87,40 +91,40 @@ impl<'a> Trial<'a> {
             return Ok(());
         }
         let members = of_family(family, self.devices);
-        let objection = || {
-            let interrupted = interrupt::has_come().then(|| "verify was interrupted".into());
-            interrupted.or_else(|| self.holders.on_record(family, set, &members))
+        let check = || {
+            if interrupt::has_come() {
+                return Err(Objection::Interrupted);
+            }
+            self.holders.check_records(family, set, &members)
         };
-        if let Some(reason) =
-            family.refuse_set(set).map(|refusal| refusal.to_string()).or_else(objection)
-        {
-            return Err(Stop::NotTried(reason));
+        if let Some(unsupported) = family.refuse_set(set) {
+            return Err(Stop::NotTried(Objection::Unsupported(unsupported)));
         }
+        check().map_err(Stop::NotTried)?;
 
-        let (host, families) = (self.round.host.clone(), self.round.families.clone());
+        let (host, families) = (self.scan.host.clone(), self.scan.families.clone());
         let (owned, nodes) = (Vec::from_iter(set.iter().copied().cloned()), self.nodes.clone());
         let names: Vec<_> = self.devices.iter().map(|device| device.name.clone()).collect();
         let plan =
             within(self.timeout, move || plan::make(&host, &families, &owned, &names, &nodes))??;
 
         if set.iter().any(|device| !self.nodes.contains_key(&device.name)) {
-            return Err(Stop::NotTried("its nodes changed while verify ran".into()));
+            return Err(Stop::NotTried(Objection::NodesChanged));
         }
         let (holders, watched) = (self.holders.clone(), self.watched_nodes(set));
-        let user = within(self.timeout, move || holders.with_open(&watched));
-        if let Some(reason) = user.unwrap_or_else(|error| Some(error.to_string())) {
-            return Err(Stop::NotTried(reason));
-        }
-        self.runtime.run(plan, self.timeout, &objection, findings)
+        let unused = within(self.timeout, move || holders.check_processes(&watched));
+        unused.map_err(Objection::HostHangs).flatten().map_err(Stop::NotTried)?;
+        self.runtime.run(plan, self.timeout, &check, findings)
     }
 
-    /// The nodes that show a device to be in use. Parts of a device can share one, and then only a
-    /// claim can tell that a process which has it open is using another part.
+    /// The nodes that show the set to be in use if a process has one open. Partitions of a device
+    /// can share a node. With a claim, such a node is left out, since its user must have another
+    /// partition.
     fn watched_nodes(&self, set: &[&Device]) -> Vec<Node> {
-        let (own, others): (Vec<_>, Vec<_>) =
+        let (in_set, others): (Vec<_>, Vec<_>) =
             self.nodes.iter().partition(|(name, _)| set.iter().any(|device| device.name == **name));
         let is_shared = |node: &Node| others.iter().any(|(_, nodes)| nodes.contains(node));
-        let nodes = own.into_iter().flat_map(|(_, nodes)| nodes);
+        let nodes = in_set.into_iter().flat_map(|(_, nodes)| nodes);
         nodes.filter(|node| !(self.holders.has_claim() && is_shared(node))).cloned().collect()
     }
 }

@@ -22,8 +22,9 @@ fn with_containers(resource: &str, containers: &[(char, u64)]) -> String {
 /// The claims of each container, in order.
 fn claims(converted: &Converted) -> Vec<BTreeSet<String>> {
     let spec = &converted.workload()["spec"];
-    let all =
-        ["initContainers", "containers"].into_iter().flat_map(|l| spec[l].as_array().unwrap());
+    let all = ["initContainers", "containers"]
+        .into_iter()
+        .flat_map(|list| spec[list].as_array().unwrap());
     all.map(|container| container["resources"]["claims"].as_array().into_iter().flatten())
         .map(|claims| claims.map(|claim| claim["name"].as_str().unwrap().into()).collect())
         .collect()
@@ -54,10 +55,10 @@ fn each_container_keeps_its_count_and_the_pod_its_total() {
         assert!(all.iter().all(|claim| count(&converted, [*claim]) <= 32));
         assert_eq!(count(&converted, all), total, "{containers:?}");
         let mut running = BTreeSet::new();
-        for ((kind, asked), own) in containers.iter().zip(claims) {
-            assert_eq!(count(&converted, &own), *asked, "{containers:?}");
-            assert!(own.is_disjoint(&running), "{containers:?}");
-            running.extend(own.into_iter().filter(|_| *kind != 'i'));
+        for ((kind, asked), used) in containers.iter().zip(claims) {
+            assert_eq!(count(&converted, &used), *asked, "{containers:?}");
+            assert!(used.is_disjoint(&running), "{containers:?}");
+            running.extend(used.into_iter().filter(|_| *kind != 'i'));
         }
     }
 }
@@ -74,8 +75,8 @@ fn a_runtime_that_needs_a_whole_claim_gets_one() {
         let claims = claims(&converted);
         let all: BTreeSet<_> = claims.iter().flatten().collect();
         assert_eq!(count(&converted, all), total, "{containers:?}");
-        for ((_, asked), own) in containers.iter().zip(&claims) {
-            assert_eq!(own.len() as u64, 1.min(*asked), "{containers:?}");
+        for ((_, asked), used) in containers.iter().zip(&claims) {
+            assert_eq!(used.len() as u64, 1.min(*asked), "{containers:?}");
         }
     }
     convert(&with_containers("habana.ai/gaudi", &[('i', 1), ('m', 4)])).assert_says("both see 4");

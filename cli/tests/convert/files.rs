@@ -36,7 +36,7 @@ fn in_place_replaces_the_file_and_keeps_its_form() {
 
     let converted = Converted::attempt(&["--in-place", link.to_str().unwrap()], "");
     assert_eq!((&*converted.text, converted.code), ("", Some(0)));
-    assert_eq!(fs::read_to_string(&path).unwrap(), windows(&convert(EXAMPLE).text));
+    assert_eq!(fs::read_to_string(&path).unwrap(), convert(EXAMPLE).text.replace('\n', "\r\n"));
     assert_eq!(std::io::read_to_string(open_before).unwrap(), windows(EXAMPLE));
     let written = fs::metadata(&path).unwrap();
     assert_eq!(written.mode() & 0o777, 0o640);

@@ -16,16 +16,16 @@ fn line_ends_are_kept() {
 }
 
 #[test]
-fn the_encoding_and_its_mark_are_kept() {
+fn a_marked_file_in_any_encoding_comes_out_as_plain_utf8() {
     let input = format!("\u{feff}{EXAMPLE}# größe 🚀\n");
-    let expected = format!("\u{feff}{}# größe 🚀\n", convert(EXAMPLE).text);
+    let expected = format!("{}# größe 🚀\n", convert(EXAMPLE).text);
     let encoders: [fn(&str) -> Vec<u8>; 3] = [
         |text| text.into(),
         |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];
     for encode in encoders {
-        assert_eq!(run(&[], &encode(&input)).stdout, encode(&expected));
+        assert_eq!(run(&[], &encode(&input)).stdout, expected.as_bytes());
     }
 }
 
@@ -93,7 +93,8 @@ fn a_stream_of_json_values_stays_one() {
     let input: String = example().iter().map(|object| format!("{object}\n")).collect();
     let text = convert(&input).text;
     let lists = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let objects: Vec<_> = lists.flat_map(|l| l["items"].as_array().unwrap().clone()).collect();
+    let objects: Vec<_> =
+        lists.flat_map(|list| list["items"].as_array().unwrap().clone()).collect();
     assert_eq!(objects, convert(EXAMPLE).objects());
 }
 

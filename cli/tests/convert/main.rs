@@ -55,7 +55,10 @@ impl Converted {
     }
 
     fn templates(&self) -> Vec<Value> {
-        self.objects().into_iter().filter(|o| o["kind"] == "ResourceClaimTemplate").collect()
+        self.objects()
+            .into_iter()
+            .filter(|object| object["kind"] == "ResourceClaimTemplate")
+            .collect()
     }
 
     fn workload(&self) -> Value {
@@ -66,9 +69,10 @@ impl Converted {
     fn devices(&self, claim: &str) -> Value {
         let pod = self.workload();
         let claims = pod["spec"]["resourceClaims"].as_array().unwrap();
-        let name =
-            &claims.iter().find(|c| c["name"] == claim).unwrap()["resourceClaimTemplateName"];
-        let template = self.templates().into_iter().find(|t| t["metadata"]["name"] == *name);
+        let entry = claims.iter().find(|entry| entry["name"] == claim).unwrap();
+        let name = &entry["resourceClaimTemplateName"];
+        let template =
+            self.templates().into_iter().find(|template| template["metadata"]["name"] == *name);
         template.unwrap()["spec"]["spec"]["devices"].clone()
     }
 

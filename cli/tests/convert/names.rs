@@ -7,7 +7,11 @@ fn named(metadata: &str, count: u32) -> String {
 }
 
 fn template_names(converted: &Converted) -> Vec<String> {
-    converted.templates().iter().map(|t| t["metadata"]["name"].as_str().unwrap().into()).collect()
+    converted
+        .templates()
+        .iter()
+        .map(|template| template["metadata"]["name"].as_str().unwrap().into())
+        .collect()
 }
 
 #[test]
@@ -33,11 +37,14 @@ fn files_that_are_converted_apart_do_not_clash() {
 
 #[test]
 fn a_template_is_written_once_for_each_namespace() {
-    let [here, there] =
-        ["generateName: a-", "generateName: a-, namespace: '007'"].map(|m| named(m, 1));
+    let [here, there] = ["generateName: a-", "generateName: a-, namespace: '007'"]
+        .map(|metadata| named(metadata, 1));
     let converted = convert(&[&*here, &there, &here].join("---\n"));
-    let namespaces: Vec<_> =
-        converted.templates().iter().map(|t| t["metadata"]["namespace"].clone()).collect();
+    let namespaces: Vec<_> = converted
+        .templates()
+        .iter()
+        .map(|template| template["metadata"]["namespace"].clone())
+        .collect();
     assert_eq!(namespaces, [json!(null), json!("007")]);
     converted.assert_says("<stdin>:3: warning: its claim template has a fixed name");
 }
@@ -60,7 +67,7 @@ fn a_template_in_the_file_is_used_only_if_it_is_the_same() {
 fn any_owner_gives_a_valid_name() {
     for metadata in [&format!("name: {}", "a.".repeat(126)), "name: 'Ü:x'", "name: 123", ""] {
         let name = template_names(&convert(&named(metadata, 1))).remove(0);
-        let is_label = name.bytes().all(|c| matches!(c, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        let is_label = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
         assert!(is_label && name.len() <= 63 && !name.starts_with('-'), "{name}");
     }
 }

@@ -8,8 +8,9 @@ const ZONE: &str = "{key: zone, operator: Exists}";
 
 /// Each term is its requirements.
 fn requiring(terms: &[&[&str]]) -> String {
-    let lines =
-        |term: &[&str]| -> String { term.iter().map(|r| format!("\n        - {r}")).collect() };
+    let lines = |term: &[&str]| -> String {
+        term.iter().map(|requirement| format!("\n        - {requirement}")).collect()
+    };
     let terms: String =
         terms.iter().map(|term| format!("\n      - matchExpressions:{}", lines(term))).collect();
     one_gpu(&format!(

@@ -37,7 +37,10 @@ fn a_resource_becomes_its_vendors_class_and_a_selector_on_its_name() {
 
 #[test]
 fn several_chips_are_asked_for_as_a_legal_set() {
-    let alone = r#"a.?model.orValue("") == "7x" || (a.?group4.orValue("") == "" && a.?group8.orValue("") == "")"#;
+    let alone = concat!(
+        r#"a.?model.orValue("") == "7x" || "#,
+        r#"(a.?group4.orValue("") == "" && a.?group8.orValue("") == "")"#,
+    );
     for (resource, count, group, selector) in [
         ("google.com/tpu", 1, None, Some(alone)),
         ("google.com/tpu", 2, Some("group2"), None),
@@ -56,7 +59,8 @@ fn several_chips_are_asked_for_as_a_legal_set() {
     ] {
         let converted = convert(&asking(&format!("{resource}: {count}"), ""));
         let claim = resource.rsplit('/').next().unwrap();
-        let constraints = group.map(|g| json!([{"matchAttribute": format!("polydra.dev/{g}")}]));
+        let constraints =
+            group.map(|name| json!([{"matchAttribute": format!("polydra.dev/{name}")}]));
         assert_eq!(converted.devices(claim)["constraints"], json!(constraints));
         assert_eq!(converted.selectors(claim), Vec::from_iter(selector));
         assert_eq!(converted.messages.contains("can stall the scheduler"), count > 8);
@@ -93,9 +97,12 @@ fn what_simulated_hosts_offer_converts_to_a_class_that_has_it() {
         let mut discover = Command::new(env!("CARGO_BIN_EXE_polydra"));
         let output = discover.args(["discover", "-o=json", "--host-root"]).arg(dir.path()).output();
         let found: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
-        let devices = found["devices"].as_array().unwrap().iter().map(|d| &d["attributes"]);
+        let devices =
+            found["devices"].as_array().unwrap().iter().map(|device| &device["attributes"]);
         let offers: BTreeSet<_> = devices
-            .filter_map(|a| Some((a["resourceName"].as_str()?, a["vendor"].as_str()?)))
+            .filter_map(|attributes| {
+                Some((attributes["resourceName"].as_str()?, attributes["vendor"].as_str()?))
+            })
             .collect();
         assert!(!offers.is_empty(), "{profile}");
         for (resource, vendor) in offers {

@@ -1,4 +1,4 @@
-//! `polydra migrate` against a mock API server.
+//! `polydra migrate` against a fake API server.
 
 #![cfg(test)]
 
@@ -11,31 +11,24 @@ mod world;
 
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use polydra_test_support::{Listener, Wait};
 use serde_json::{Value, json};
-use tempfile::NamedTempFile;
 
 use world::{GPU, SWITCH, TAKEOVER, World};
 
 struct Cluster {
     world: Arc<Mutex<World>>,
-    kubeconfig: NamedTempFile,
+    listener: Listener,
 }
 
 impl Cluster {
     /// The vendor serves every node, with a DaemonSet that has no switch.
     fn new(nodes: &[&str]) -> Self {
         let world = Arc::new(Mutex::new(World::new(nodes)));
-        let config = json!({
-            "clusters": [{"name": "mock", "cluster": {"server": server::start(world.clone())}}],
-            "contexts": [{"name": "mock", "context": {"cluster": "mock", "user": "admin"}}],
-            "users": [{"name": "admin", "user": {}}],
-            "current-context": "mock",
-        });
-        let kubeconfig = NamedTempFile::new().unwrap();
-        std::fs::write(&kubeconfig, config.to_string()).unwrap();
-        Self { world, kubeconfig }
+        let listener = server::serving(world.clone()).listen("default");
+        Self { world, listener }
     }
 
     fn with_operator(nodes: &[&str]) -> Self {
@@ -52,7 +45,7 @@ impl Cluster {
         let mut command = Command::new(env!("CARGO_BIN_EXE_polydra"));
         command.env_clear().env("POLYDRA_TIMEOUT", "30s");
         command.args(["migrate", "--status-period=200ms", "--kubeconfig"]);
-        command.arg(self.kubeconfig.path()).args(args.split(' '));
+        command.arg(self.listener.kubeconfig()).args(args.split(' '));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
@@ -91,11 +84,8 @@ impl Cluster {
 
     #[track_caller]
     fn wait_until(&self, condition: impl Fn(&mut World) -> bool) {
-        let started = Instant::now();
-        while !condition(&mut self.world()) {
-            assert!(started.elapsed() < Duration::from_secs(30), "timed out");
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let wait = Wait::up_to(Duration::from_secs(30)).every(Duration::from_millis(10));
+        wait.until("the command to get that far", || condition(&mut self.world()));
     }
 }
 

@@ -67,7 +67,10 @@ fn an_affinity_that_a_tool_owns_is_never_edited_and_the_plan_has_the_values_to_c
 
 #[test]
 fn each_tool_is_named() {
-    let flux = |group: &str| json!({format!("{group}.toolkit.fluxcd.io/name"): "gpus", format!("{group}.toolkit.fluxcd.io/namespace"): "flux"});
+    let flux = |group: &str| {
+        let key = |part: &str| format!("{group}.toolkit.fluxcd.io/{part}");
+        json!({key("name"): "gpus", key("namespace"): "flux"})
+    };
     let tracking = json!({"argocd.argoproj.io/tracking-id": "gpus:apps/DaemonSet:vendor/plugin"});
     for (field, value, owner) in [
         ("labels", flux("helm"), "Flux HelmRelease flux/gpus"),

@@ -49,7 +49,7 @@ fn bad_input_is_refused_before_anything_changes() {
 fn blocked_nodes_and_those_that_would_strand_a_workload_are_skipped() {
     let cluster = Cluster::with_operator(&["blocked", "busy", "free", "unknown"]);
     cluster.world().host("blocked").status["families"][0]["refusals"] = json!(["MPS is on"]);
-    cluster.world().host("unknown").status = json!({"mode": 7});
+    cluster.world().host("unknown").status = json!({"mode": "newer"});
     cluster.run_old_pod("busy");
     assert_contains(&cluster.fails("--to=dra --dry-run"), "would not be migrated");
     let text = cluster.fails("--to=dra --yes");

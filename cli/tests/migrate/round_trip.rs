@@ -23,7 +23,6 @@ fn a_node_goes_to_dra_and_all_the_way_back_by_the_operators_label() {
     assert_eq!(world.set, set);
     let now = &world.host("a").node;
     node["metadata"]["labels"]["polydra.dev/mode"] = "device-plugin".into();
-    node["metadata"]["resourceVersion"] = now["metadata"]["resourceVersion"].clone();
     assert_eq!(*now, node);
 }
 
@@ -33,7 +32,7 @@ fn the_affinity_is_added_once_and_removed_with_the_last_node() {
     let spec = cluster.world().set["spec"].clone();
     assert_contains(&cluster.succeeds("--to=dra --parallel=2 --yes"), "Nodes: 3 done.");
     assert_eq!(cluster.world().most_tainted, 2);
-    assert_eq!(cluster.world().set["metadata"]["resourceVersion"], "2");
+    assert_eq!(cluster.world().set_changes, 1);
 
     cluster.succeeds("--to=vendor a b --yes");
     assert_eq!(["a", "b", "c"].map(|node| cluster.served_by(node)), ["Vendor", "Vendor", "DRA"]);

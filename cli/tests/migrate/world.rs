@@ -5,8 +5,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::server::touch;
-
 pub const GPU: &str = "nvidia.com/gpu";
 pub const SWITCH: &str = "nvidia.com/gpu.deploy.device-plugin";
 pub const TAKEOVER: &str = "polydra.dev/takeover.nvidia";
@@ -14,16 +12,21 @@ pub const TAKEOVER: &str = "polydra.dev/takeover.nvidia";
 #[derive(Default)]
 pub struct World {
     pub hosts: BTreeMap<String, Host>,
+    /// The vendor's DaemonSet.
     pub set: Value,
     pub has_dra: bool,
+    /// Whether an operator undoes each patch of the DaemonSet at once.
     pub operator_reverts: bool,
     /// Whether the next request for a later page of nodes finds that its token has expired.
     pub token_expires: bool,
-    /// The answers to the next writes.
+    /// The HTTP statuses with which the next writes fail, from the last.
     pub write_errors: Vec<u16>,
     pub writes: usize,
-    /// What a migration must never do.
+    /// How many patches of the DaemonSet have lasted.
+    pub set_changes: usize,
+    /// Each time that a migration has done what it must never do.
     pub violations: Vec<String>,
+    /// The most nodes whose taint was held at the same time.
     pub most_tainted: usize,
 }
 
@@ -31,7 +34,7 @@ pub struct Host {
     pub node: Value,
     pub status: Value,
     pub workloads: Vec<Value>,
-    /// The vendor's pod.
+    /// The name of the vendor's pod, while there is one.
     pub plugin: Option<String>,
     pub agent_is_down: bool,
     /// The kubelet drops the vendor's plugin until its pod is deleted.
@@ -43,7 +46,7 @@ impl World {
     pub fn new(nodes: &[&str]) -> Self {
         let container = json!({"name": "plugin", "image": "nvidia/k8s-device-plugin:v1"});
         let set = json!({
-            "metadata": {"namespace": "vendor", "name": "plugin", "resourceVersion": "1"},
+            "metadata": {"namespace": "vendor", "name": "plugin"},
             "spec": {"selector": {}, "template": {"spec": {"containers": [container]}}},
         });
         let hosts = nodes.iter().map(|&name| (name.to_owned(), Host::new(name))).collect();
@@ -54,6 +57,7 @@ impl World {
         self.hosts.get_mut(name).unwrap()
     }
 
+    /// Does what the DaemonSet's controller would, and checks that it is safe to do now.
     pub fn node_changed(&mut self, name: &str) {
         let pod = self.set["spec"]["template"]["spec"].clone();
         let host = self.hosts.get_mut(name).unwrap();
@@ -61,7 +65,8 @@ impl World {
         let is_off = (pod["nodeSelector"][SWITCH] == "true" && labels[SWITCH] != "true")
             || (pod["affinity"].to_string().contains(TAKEOVER) && labels[TAKEOVER] == "true");
         if is_off && host.plugin.take().is_some() {
-            let is_safe = host.held_since.is_some_and(|at| at.elapsed() >= Duration::from_secs(2));
+            let is_safe =
+                host.held_since.is_some_and(|since| since.elapsed() >= Duration::from_secs(2));
             self.violations.extend((!is_safe).then(|| format!("{name}: plugin stopped untainted")));
         } else if !is_off && host.plugin.is_none() {
             host.plugin = Some(format!("plugin-{name}"));
@@ -83,10 +88,10 @@ impl World {
         if host.agent_is_down {
             return;
         }
-        let (labels, before) = (host.node["metadata"]["labels"].clone(), host.node.clone());
+        let labels = host.node["metadata"]["labels"].clone();
         let mode = labels["polydra.dev/mode"].as_str().unwrap_or("device-plugin");
-        let (takeover, rival) = (labels[TAKEOVER] == "true", host.plugin.is_some());
-        let (state, served_by) = match (takeover, rival) {
+        let (takeover, has_vendor_plugin) = (labels[TAKEOVER] == "true", host.plugin.is_some());
+        let (state, served_by) = match (takeover, has_vendor_plugin) {
             (true, false) => ("Served", if mode == "dra" { "DRA" } else { "DevicePlugin" }),
             (true, true) => ("TakingOver", "Vendor"),
             (false, _) => ("LeftToVendor", "Vendor"),
@@ -94,18 +99,15 @@ impl World {
         host.status["mode"] = mode.into();
         let family = &mut host.status["families"][0];
         (family["state"], family["takeover"]) = (state.into(), takeover.into());
-        family["daemonSets"] = json!(Vec::from_iter(rival.then_some("vendor/plugin")));
+        family["daemonSets"] = json!(Vec::from_iter(has_vendor_plugin.then_some("vendor/plugin")));
         let device = &mut host.status["devices"][0];
         if device["holders"] == json!([]) {
             device["servedBy"] = served_by.into();
         }
-        let is_offered = served_by == "DevicePlugin" || (rival && !host.drops_plugin);
+        let is_offered = served_by == "DevicePlugin" || (has_vendor_plugin && !host.drops_plugin);
         host.node["status"]["allocatable"][GPU] = if is_offered { "1" } else { "0" }.into();
         let taints = host.node["spec"]["taints"].as_array_mut().unwrap();
         taints.retain(|taint| taint["key"] != "polydra.dev/migrating" || !taint["value"].is_null());
-        if host.node != before {
-            touch(&mut host.node);
-        }
     }
 }
 
@@ -119,7 +121,7 @@ impl Host {
         let device = json!({"family": "nvidia", "servedBy": "Vendor", "holders": []});
         Self {
             node: json!({
-                "metadata": {"name": name, "resourceVersion": "1", "labels": labels, "annotations": {}},
+                "metadata": {"name": name, "labels": labels, "annotations": {}},
                 "spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]},
                 "status": {"allocatable": {GPU: "1"}},
             }),
@@ -133,7 +135,11 @@ impl Host {
     }
 
     pub fn is_held(&self) -> bool {
-        self.node["spec"]["taints"].as_array().unwrap().iter().any(|t| t["value"] == "migrate")
+        self.node["spec"]["taints"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|taint| taint["value"] == "migrate")
     }
 
     pub fn report(&self) -> Value {
@@ -143,8 +149,9 @@ impl Host {
     pub fn pods(&self) -> Vec<Value> {
         let plugin = self.plugin.iter().map(|name| {
             let owners = json!([{"kind": "DaemonSet", "name": "plugin"}]);
-            let metadata =
-                json!({"namespace": "vendor", "name": name, "uid": name, "ownerReferences": owners});
+            let metadata = json!({
+                "namespace": "vendor", "name": name, "uid": name, "ownerReferences": owners,
+            });
             json!({"metadata": metadata, "status": {"phase": "Running"}})
         });
         plugin.chain(self.workloads.clone()).collect()

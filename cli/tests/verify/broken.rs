@@ -103,7 +103,8 @@ fn a_neighbour_that_can_be_opened_is_named_and_no_runtime_is_started() {
 fn cgroup_v2_isolates_too() {
     let host = host!("h100x8");
     let on_v2 = || {
-        let script = r#"mount -t tmpfs tmpfs /sys/fs/cgroup && mount -t cgroup2 cgroup2 /sys/fs/cgroup && exec "$@""#;
+        let script = "mount -t tmpfs tmpfs /sys/fs/cgroup && \
+                      mount -t cgroup2 cgroup2 /sys/fs/cgroup && exec \"$@\"";
         let mut command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", script, "-", env!("CARGO_BIN_EXE_polydra")]);
         Verified::by(&mut host.set_up(command, &[FIRST]))

@@ -9,7 +9,10 @@ use crate::*;
 const KUBELET: &str = "var/lib/kubelet";
 
 fn record(host: &Host, name: &str, grants: Value) {
-    let record = json!({"version": 1, "uid": name, "namespace": "team", "name": name, "podClaimName": "verify", "grants": grants});
+    let record = json!({
+        "version": 1, "uid": name, "namespace": "team", "name": name, "podClaimName": "verify",
+        "grants": grants,
+    });
     let path = format!("{KUBELET}/plugins/polydra.dev/ledger/{name}.json");
     host.tree.write(path, record.to_string()).unwrap();
 }

@@ -10,9 +10,10 @@ mod runtimes;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use polydra_sim::Tree;
+use polydra_test_support::Wait;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -100,15 +101,11 @@ struct Container {
     cgroup: PathBuf,
 }
 
+/// Waits until `look` finds something.
+#[track_caller]
 fn wait_for<T>(what: &str, look: impl Fn() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    let found = Wait::up_to(Duration::from_secs(60)).poll(look, Option::is_some);
+    found.ok().flatten().unwrap_or_else(|| panic!("waited in vain for {what}"))
 }
 
 #[derive(Debug)]

@@ -1,28 +1,36 @@
-//! What each container of a pod asks for.
+//! Reads which accelerators each container of a pod asks for.
 
 use polydra_families::conversion::{self, Offer, Resource};
+use polydra_model::Quantity;
 
-use crate::convert::note::{Note, is_templated};
+use crate::convert::diagnostic::{Diagnostic, is_templated};
 use crate::convert::yaml::Value;
 
 pub const SECTIONS: [&str; 2] = ["limits", "requests"];
-/// More than any node has.
-const MOST: u32 = 256;
+/// This is more devices than any node has.
+const MAX_COUNT: u32 = 256;
 
-/// A container, by its list and its place in that.
-pub type Place = (&'static str, usize);
+/// Where a container is in its pod's spec.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ContainerIndex {
+    /// `initContainers` or `containers`.
+    pub list: &'static str,
+    pub index: usize,
+}
 
+/// One container's demand for one extended resource.
 pub struct Demand {
-    pub container: Place,
-    /// An ordinary init container, whose devices go on to the containers after it.
+    pub container: ContainerIndex,
+    /// Whether it is an ordinary init container, whose devices pass to the containers after it.
     pub ends_first: bool,
     pub offer: Offer,
     pub count: u32,
-    pub at: Option<usize>,
+    /// Where the document has the demand.
+    pub offset: Option<usize>,
 }
 
-/// In the order in which the containers start.
-pub fn read(spec: &Value, warnings: &mut Vec<Note>) -> Result<Vec<Demand>, Vec<Note>> {
+/// The pod's demands, in the order in which their containers start.
+pub fn read(spec: &Value, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Demand>, Vec<Diagnostic>> {
     let (mut demands, mut errors) = (Vec::<Demand>::new(), Vec::new());
     for list in ["initContainers", "containers"] {
         for (index, container) in spec.items_of(list).iter().enumerate() {
@@ -30,23 +38,26 @@ pub fn read(spec: &Value, warnings: &mut Vec<Note>) -> Result<Vec<Demand>, Vec<N
             let sections = SECTIONS.iter().filter_map(|section| resources.get(section));
             for value in sections.clone().chain([resources]) {
                 if value.text().is_some_and(is_templated) {
-                    errors.push(Note::at(value.at, "these resources are templated"));
+                    errors.push(Diagnostic::at(value.offset, "these resources are templated"));
                 }
             }
             for (name, value) in sections.flat_map(Value::entries) {
                 let (offer, count) = match entry(name, value, warnings) {
                     Ok(Some(found)) => found,
                     Ok(None) => continue,
-                    Err(text) => {
-                        errors.push(Note::at(value.at, text));
+                    Err(error) => {
+                        errors.push(Diagnostic::at(value.offset, error.to_string()));
                         continue;
                     }
                 };
-                let place = (list, index);
-                match demands.iter().find(|d| d.container == place && d.offer == offer) {
+                let position = ContainerIndex { list, index };
+                match demands
+                    .iter()
+                    .find(|demand| demand.container == position && demand.offer == offer)
+                {
                     Some(limit) if limit.count == count => {}
-                    Some(limit) => errors.push(Note::at(
-                        value.at,
+                    Some(limit) => errors.push(Diagnostic::at(
+                        value.offset,
                         format!(
                             "{name}: the request of {count} is not the limit of {}",
                             limit.count
@@ -55,8 +66,14 @@ pub fn read(spec: &Value, warnings: &mut Vec<Note>) -> Result<Vec<Demand>, Vec<N
                     None => {
                         let is_sidecar = container.text_of("restartPolicy") == Some("Always");
                         let ends_first = list == "initContainers" && !is_sidecar;
-                        let at = value.at;
-                        demands.push(Demand { container: place, ends_first, offer, count, at });
+                        let offset = value.offset;
+                        demands.push(Demand {
+                            container: position,
+                            ends_first,
+                            offer,
+                            count,
+                            offset,
+                        });
                     }
                 }
             }
@@ -65,46 +82,56 @@ pub fn read(spec: &Value, warnings: &mut Vec<Note>) -> Result<Vec<Demand>, Vec<N
     if errors.is_empty() { Ok(demands) } else { Err(errors) }
 }
 
-fn entry(
-    name: &str,
-    value: &Value,
-    warnings: &mut Vec<Note>,
-) -> Result<Option<(Offer, u32)>, String> {
+/// Why an entry of a container's resources cannot be converted.
+#[derive(Debug, thiserror::Error)]
+enum EntryError<'a> {
+    #[error("the resource name {0} is templated")]
+    TemplatedName(&'a str),
+    #[error("{0}: the count is templated; convert the rendered manifest")]
+    TemplatedCount(&'a str),
+    #[error("{name}: expected a whole number from 0 to {MAX_COUNT}, not {text:?}")]
+    BadCount { name: &'a str, text: &'a str },
+    #[error("{name}: {reason}")]
+    Refused { name: &'a str, reason: String },
+}
+
+/// The accelerator and the count that an entry asks for, or `None` if the entry stays as it is.
+fn entry<'a>(
+    name: &'a str,
+    value: &'a Value,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Option<(Offer, u32)>, EntryError<'a>> {
     if is_templated(name) {
-        return Err(format!("the resource name {name} is templated"));
+        return Err(EntryError::TemplatedName(name));
     }
     let text = value.text().unwrap_or_default();
     match (conversion::resource(name), count(text)) {
         (Resource::Offered(offer), Some(count)) => Ok(Some((offer, count))),
         (Resource::Unrelated, _) | (_, Some(0)) => Ok(None),
-        (Resource::Offered(_), None) if is_templated(text) => {
-            Err(format!("{name}: the count is templated; convert the rendered manifest"))
+        (Resource::Offered(_), None) if is_templated(text) => Err(EntryError::TemplatedCount(name)),
+        (Resource::Offered(_), None) => Err(EntryError::BadCount { name, text }),
+        (Resource::Refused(reason), _) => {
+            Err(EntryError::Refused { name, reason: reason.to_string() })
         }
-        (Resource::Offered(_), None) => {
-            Err(format!("{name}: expected a whole number from 0 to {MOST}, not {text:?}"))
-        }
-        (Resource::Refused(why), _) => Err(format!("{name}: {why}")),
         (Resource::Unknown, _) => {
             let text = format!("{name} is no accelerator that Polydra knows, so it stays");
-            warnings.push(Note::at(value.at, text));
+            warnings.push(Diagnostic::at(value.offset, text));
             Ok(None)
         }
     }
 }
 
-/// A quantity that is a whole number: `2`, `2.0` or `2000m`.
+/// The value of a quantity that is a whole number, such as `2`, `2.0` or `2000m`.
 fn count(text: &str) -> Option<u32> {
-    let whole = match text.split_once('.') {
-        Some((whole, fraction)) => fraction.bytes().all(|digit| digit == b'0').then_some(whole)?,
-        None => text.strip_suffix("000m").unwrap_or(text),
-    };
-    // YAML 1.1 reads 010 as 8.
-    let is_octal = whole.len() > 1 && whole.starts_with('0');
-    whole.parse().ok().filter(|count| *count <= MOST && !is_octal)
+    let quantity: Quantity = text.parse().ok()?;
+    let count = quantity.to_u64().filter(|count| Quantity::from(*count) == quantity)?;
+    // YAML 1.1 reads 010 as 8, where a quantity is 10, so it is not clear which was meant.
+    let is_octal = matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
+    u32::try_from(count).ok().filter(|count| *count <= MAX_COUNT && !is_octal)
 }
 
-/// The accelerators in `resources` that no claim has replaced.
-pub fn strays(resources: &Value) -> impl Iterator<Item = Note> {
+/// An error for each accelerator in `resources` that no claim has replaced.
+pub fn unconverted(resources: &Value) -> impl Iterator<Item = Diagnostic> {
     let entries = SECTIONS.iter().filter_map(|key| resources.get(key)).flat_map(Value::entries);
     entries.filter_map(|(name, value)| {
         let is_accelerator =
@@ -112,6 +139,6 @@ pub fn strays(resources: &Value) -> impl Iterator<Item = Note> {
         let text =
             format!("{name} is not in a container of a pod template, so no claim can go with it");
         (is_accelerator && value.text().and_then(count) != Some(0))
-            .then(|| Note::at(value.at, text))
+            .then(|| Diagnostic::at(value.offset, text))
     })
 }

@@ -1,28 +1,30 @@
-//! Turns one pod spec's extended resources into claims.
+//! Turns the extended resources of one pod spec into claims.
 
+mod allotment;
 mod demand;
 mod placement;
-mod share;
 
-pub use demand::strays;
-use demand::{Demand, Place, SECTIONS};
+use allotment::Allotment;
+pub use demand::unconverted;
+use demand::{ContainerIndex, Demand, SECTIONS};
 use polydra_families::conversion::Offer;
-use share::Share;
 
-use super::note::Note;
+use super::diagnostic::Diagnostic;
 use super::template::{self, Claim, Owner, Templates};
 use super::yaml::Value;
+use crate::names::to_label;
 
-/// With more, an older scheduler that finds too few free tries their permutations until it times out.
+/// With a larger count, an older scheduler that finds too few free devices on a node tries them in
+/// every order, until it times out.
 const QUICK_COUNT: u32 = 8;
 
-/// On an error `spec` and `templates` may be half changed.
+/// Converts `spec` in place. After an error, `spec` and `templates` may be half changed.
 pub fn convert(
     spec: &mut Value,
     owner: &Owner,
     templates: &mut Templates,
-    warnings: &mut Vec<Note>,
-) -> Result<(), Vec<Note>> {
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<(), Vec<Diagnostic>> {
     let demands = demand::read(spec, warnings)?;
     let mut offers = Vec::new();
     for demand in demands.iter().filter(|demand| demand.count > 0) {
@@ -47,40 +49,47 @@ struct Pod<'a> {
     spec: &'a mut Value,
     owner: &'a Owner,
     templates: &'a mut Templates,
-    warnings: &'a mut Vec<Note>,
+    warnings: &'a mut Vec<Diagnostic>,
 }
 
 impl Pod<'_> {
-    fn check_scheduling(&mut self) -> Result<(), Note> {
-        let given = |key| self.spec.get(key).filter(|v| v.text().is_some_and(|t| !t.is_empty()));
+    /// Refuses a pod that bypasses the scheduler, and warns of one that names another scheduler.
+    fn check_scheduling(&mut self) -> Result<(), Diagnostic> {
+        let given = |key| {
+            self.spec.get(key).filter(|value| value.text().is_some_and(|text| !text.is_empty()))
+        };
         if let Some(node) = given("nodeName") {
             let text = "nodeName skips the scheduler, which allocates claims; select the node by \
                         its label kubernetes.io/hostname";
-            return Err(Note::at(node.at, text));
+            return Err(Diagnostic::at(node.offset, text));
         }
-        if let Some(name) = given("schedulerName").filter(|n| n.text() != Some("default-scheduler"))
+        if let Some(name) =
+            given("schedulerName").filter(|name| name.text() != Some("default-scheduler"))
         {
             let text = "check that this scheduler allocates claims, or the pod never starts";
-            self.warnings.push(Note::at(name.at, text));
+            self.warnings.push(Diagnostic::at(name.offset, text));
         }
         Ok(())
     }
 
-    fn replace(&mut self, offer: &Offer, demands: &[&Demand]) -> Result<(), Note> {
+    /// Replaces the containers' demands for one resource with claims.
+    fn replace(&mut self, offer: &Offer, demands: &[&Demand]) -> Result<(), Diagnostic> {
         let asking: Vec<_> = demands.iter().copied().filter(|demand| demand.count > 0).collect();
-        let shares = match offer.needs_whole_claim() {
-            true => share::whole(&asking, self.warnings)?,
-            false => share::loose(&asking),
+        let allotments = if offer.needs_whole_claim() {
+            allotment::in_one_claim(&asking, self.warnings)?
+        } else {
+            allotment::in_several_claims(&asking)
         };
         let selectors = placement::take(self.spec, offer);
-        for share in shares {
-            let claim = self.claim(offer, &share, &selectors)?;
+        for allotment in allotments {
+            let claim = self.claim(offer, &allotment, &selectors)?;
             let name = ("name", Value::from(&*claim.name));
             let template = self.templates.provide(self.owner, &claim);
             let source = ("resourceClaimTemplateName", Value::from(&*template));
             append(self.spec, "resourceClaims", Value::map([name.clone(), source]))?;
-            for place in share.containers {
-                if let Some(resources) = self.container(place).and_then(|c| c.get_mut("resources"))
+            for index in allotment.containers {
+                if let Some(resources) =
+                    self.container(index).and_then(|container| container.get_mut("resources"))
                 {
                     append(resources, "claims", Value::map([name.clone()]))?;
                 }
@@ -96,17 +105,23 @@ impl Pod<'_> {
         self.tolerate(&offer.resource)
     }
 
-    fn claim(&mut self, offer: &Offer, share: &Share, placed: &[String]) -> Result<Claim, Note> {
-        let note = |text| Note::at(share.at, format!("{}: {text}", offer.resource));
-        let set = offer.set(share.count).map_err(note)?;
-        self.warnings.extend(set.caveat.map(note));
-        if share.count > QUICK_COUNT {
-            self.warnings.push(note(
+    fn claim(
+        &mut self,
+        offer: &Offer,
+        allotment: &Allotment,
+        from_node_labels: &[String],
+    ) -> Result<Claim, Diagnostic> {
+        let diagnostic =
+            |text| Diagnostic::at(allotment.offset, format!("{}: {text}", offer.resource));
+        let set = offer.set(allotment.count).map_err(diagnostic)?;
+        self.warnings.extend(set.caveat.map(diagnostic));
+        if allotment.count > QUICK_COUNT {
+            self.warnings.push(diagnostic(
                 "before Kubernetes 1.36, a claim for this many can stall the scheduler while a \
                  node has too few free",
             ));
         }
-        let request = template::label(offer.resource.rsplit('/').next().unwrap_or_default(), 50);
+        let request = to_label(offer.resource.rsplit('/').next().unwrap_or_default(), 50);
         let existing = self.spec.items_of("resourceClaims");
         let is_taken =
             |name: &str| existing.iter().any(|claim| claim.text_of("name") == Some(name));
@@ -115,21 +130,23 @@ impl Pod<'_> {
             name: template::unique(&request, is_taken),
             request,
             class: offer.class,
-            count: share.count,
-            selectors: selectors.chain(placed.iter().cloned()).collect(),
+            count: allotment.count,
+            selectors: selectors.chain(from_node_labels.iter().cloned()).collect(),
             match_attribute: set.match_attribute,
         })
     }
 
-    fn container(&mut self, (list, index): Place) -> Option<&mut Value> {
+    fn container(&mut self, ContainerIndex { list, index }: ContainerIndex) -> Option<&mut Value> {
         self.spec.get_mut(list)?.items_mut()?.get_mut(index)
     }
 
-    /// Adds what the ExtendedResourceToleration admission plugin gave the pod for this resource.
-    fn tolerate(&mut self, resource: &str) -> Result<(), Note> {
+    /// Adds the toleration that the admission plugin ExtendedResourceToleration gave the pod for
+    /// this resource, and no longer will.
+    fn tolerate(&mut self, resource: &str) -> Result<(), Diagnostic> {
         let covers = |toleration: &Value| {
-            let is =
-                |key, wanted| toleration.text_of(key).is_none_or(|t| ["", wanted].contains(&t));
+            let is = |key, wanted| {
+                toleration.text_of(key).is_none_or(|text| ["", wanted].contains(&text))
+            };
             toleration.text_of("operator") == Some("Exists")
                 && is("key", resource)
                 && is("effect", "NoSchedule")
@@ -142,8 +159,11 @@ impl Pod<'_> {
     }
 }
 
-fn append(map: &mut Value, key: &str, item: Value) -> Result<(), Note> {
+fn append(map: &mut Value, key: &str, item: Value) -> Result<(), Diagnostic> {
     map.append(key, item).ok_or_else(|| {
-        Note::at(map.get(key).and_then(|value| value.at), format!("expected {key} to be a list"))
+        Diagnostic::at(
+            map.get(key).and_then(|value| value.offset),
+            format!("expected {key} to be a list"),
+        )
     })
 }

@@ -2,17 +2,18 @@
 
 use polydra_families::conversion::{self, Condition, Offer};
 
-use crate::convert::note::Note;
+use crate::convert::diagnostic::Diagnostic;
 use crate::convert::yaml::Value;
 
-const TERMS: [&str; 4] = [
+const NODE_SELECTOR_TERMS: [&str; 4] = [
     "affinity",
     "nodeAffinity",
     "requiredDuringSchedulingIgnoredDuringExecution",
     "nodeSelectorTerms",
 ];
 
-/// Takes out of `spec` what can be said of the devices of `offer`, and returns it as CEL.
+/// Removes from `spec` each requirement on a node label that can be said of the devices of `offer`
+/// instead, and returns those as CEL selectors.
 pub fn take(spec: &mut Value, offer: &Offer) -> Vec<String> {
     let mut taken = Vec::new();
     for (key, value) in spec.get("nodeSelector").map_or(&[][..], Value::entries).to_vec() {
@@ -21,19 +22,26 @@ pub fn take(spec: &mut Value, offer: &Offer) -> Vec<String> {
             spec.prune(&["nodeSelector", &key]);
         }
     }
-    let terms = TERMS.iter().try_fold(&mut *spec, |value, key| value.get_mut(key));
+    let terms = NODE_SELECTOR_TERMS.iter().try_fold(&mut *spec, |value, key| value.get_mut(key));
     if let Some(terms) = terms.and_then(Value::items_mut) {
-        let (conditions, is_all) = take_terms(terms, offer);
+        let Taken { conditions, is_all } = take_terms(terms, offer);
         taken.extend(conditions);
         if is_all {
-            spec.prune(&TERMS);
+            spec.prune(&NODE_SELECTOR_TERMS);
         }
     }
     taken.into_iter().filter_map(selector).collect()
 }
 
-/// Also says whether nothing is left. A term that is left empty would match no node.
-fn take_terms(terms: &mut [Value], offer: &Offer) -> (Vec<Condition>, bool) {
+/// What was taken out of a required node affinity.
+#[derive(Default)]
+struct Taken {
+    conditions: Vec<Condition>,
+    /// Whether the whole affinity must now go. A term that is left empty would match no node.
+    is_all: bool,
+}
+
+fn take_terms(terms: &mut [Value], offer: &Offer) -> Taken {
     let whole_term = |term: &Value| {
         let requirements = term.items_of("matchExpressions");
         let conditions = requirements.iter().map(|requirement| condition(requirement, offer));
@@ -42,19 +50,22 @@ fn take_terms(terms: &mut [Value], offer: &Offer) -> (Vec<Condition>, bool) {
     };
     if let Some(mut all) = terms.iter().map(whole_term).collect::<Option<Vec<_>>>() {
         return match all.len() {
-            0 => (Vec::new(), false),
-            1 => (all.swap_remove(0), true),
-            _ => (vec![any(all.into_iter().map(every).collect())], true),
+            0 => Taken::default(),
+            1 => Taken { conditions: all.swap_remove(0), is_all: true },
+            _ => {
+                let either = any(all.into_iter().map(every).collect());
+                Taken { conditions: vec![either], is_all: true }
+            }
         };
     }
-    // Terms are alternatives, so a requirement can leave only if all of them have it.
+    // Terms are alternatives, so a requirement can be moved only if all of them have it.
     let has = |term: &Value, wanted| term.items_of("matchExpressions").contains(wanted);
     let first = terms.first().map_or(&[][..], |term| term.items_of("matchExpressions")).to_vec();
     let common = first.iter().filter(|wanted| terms.iter().all(|term| has(term, wanted)));
     let (moved, conditions): (Vec<_>, Vec<_>) =
         common.filter_map(|wanted| Some((wanted, condition(wanted, offer)?))).unzip();
     if moved.is_empty() {
-        return (conditions, false);
+        return Taken { conditions, is_all: false };
     }
     let mut is_all = false;
     for term in terms {
@@ -66,9 +77,11 @@ fn take_terms(terms: &mut [Value], offer: &Offer) -> (Vec<Condition>, bool) {
             }
         }
     }
-    (conditions, is_all)
+    Taken { conditions, is_all }
 }
 
+/// What a requirement on a node label says of the devices, or `None` if no selector says exactly
+/// that.
 fn condition(requirement: &Value, offer: &Offer) -> Option<Condition> {
     let key = requirement.text_of("key")?;
     let values = requirement.items_of("values").iter();
@@ -103,21 +116,21 @@ fn join(selectors: Vec<String>, operator: &str) -> Condition {
 }
 
 /// A warning for each vendor's label that `spec` still requires.
-pub fn remaining(spec: &Value) -> Vec<Note> {
+pub fn remaining(spec: &Value) -> Vec<Diagnostic> {
     let selected = spec.get("nodeSelector").map_or(&[][..], Value::entries).iter();
-    let terms = spec.find(&TERMS).map_or(&[][..], Value::items).iter();
+    let terms = spec.find(&NODE_SELECTOR_TERMS).map_or(&[][..], Value::items).iter();
     let required = terms.flat_map(|term| term.items_of("matchExpressions"));
     let required = required.filter_map(|requirement| requirement.get("key"));
-    let labels = selected.map(|(key, value)| (key.as_str(), value.at));
+    let labels = selected.map(|(key, value)| (key.as_str(), value.offset));
     labels
-        .chain(required.filter_map(|key| Some((key.text()?, key.at))))
+        .chain(required.filter_map(|key| Some((key.text()?, key.offset))))
         .filter(|(key, _)| conversion::is_vendor_label(key))
-        .map(|(key, at)| {
+        .map(|(key, offset)| {
             let text = format!(
                 "no device selector says exactly this of {key}, so it stays, and nodes must keep \
                  that label"
             );
-            Note::at(at, text)
+            Diagnostic::at(offset, text)
         })
         .collect()
 }

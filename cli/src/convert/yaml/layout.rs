@@ -1,11 +1,16 @@
-//! The edits that add members to a collection and drop others, around its comments and commas.
+//! Works out the edits that add members to a collection and drop others, without disturbing its
+//! comments and commas.
 
 use std::ops::Range;
 
 use super::render::{Member, Style};
 use super::tree::{Document, Node};
 
-pub(super) type Edit = (Range<usize>, String);
+/// Replaces a range of the original text.
+pub(super) struct Edit {
+    pub range: Range<usize>,
+    pub text: String,
+}
 
 /// What becomes of one place in a collection.
 pub(super) enum Slot<'a> {
@@ -25,77 +30,85 @@ impl Document<'_> {
         self.text.get(range).unwrap_or_default()
     }
 
-    fn line_start(&self, at: usize) -> usize {
-        self.slice(0..at).rfind('\n').map_or(0, |end| end + 1)
+    fn line_start(&self, offset: usize) -> usize {
+        self.slice(0..offset).rfind('\n').map_or(0, |end| end + 1)
     }
 
-    /// The start of the line of `at`, or of the comments right above it.
-    fn above_comments(&self, at: usize) -> usize {
-        let start = self.line_start(at);
+    /// The start of the line that has `offset`, or of the comments right above that line.
+    fn above_comments(&self, offset: usize) -> usize {
+        let start = self.line_start(offset);
         let above = self.slice(0..start).split_inclusive('\n').rev();
-        start
-            - above
-                .take_while(|line| line.trim_start().starts_with('#'))
-                .map(str::len)
-                .sum::<usize>()
+        let comments = above.take_while(|line| line.trim_start().starts_with('#'));
+        start - comments.map(str::len).sum::<usize>()
     }
 
-    pub(super) fn next_line(&self, at: usize) -> usize {
-        self.slice(at..self.text.len()).find('\n').map_or(self.text.len(), |end| at + end + 1)
+    pub(super) fn next_line(&self, offset: usize) -> usize {
+        self.slice(offset..self.text.len())
+            .find('\n')
+            .map_or(self.text.len(), |end| offset + end + 1)
     }
 
-    pub(super) fn column(&self, at: usize) -> usize {
-        at - self.line_start(at)
+    pub(super) fn column(&self, offset: usize) -> usize {
+        offset - self.line_start(offset)
     }
 
-    /// The space before `at`, if its line has nothing else before it.
-    pub(super) fn indent(&self, at: usize) -> Option<&str> {
-        Some(self.slice(self.line_start(at)..at)).filter(|before| before.trim().is_empty())
+    /// The white space before `offset`, or `None` if its line has anything else before it.
+    pub(super) fn indent(&self, offset: usize) -> Option<&str> {
+        Some(self.slice(self.line_start(offset)..offset)).filter(|before| before.trim().is_empty())
     }
 
-    /// The dash of the block list item that starts at `at`.
-    pub(super) fn dash(&self, at: usize) -> usize {
-        let mut starts = std::iter::successors(Some(self.line_start(at)), |start| {
+    /// The offset of the dash of the block list item that starts at `offset`.
+    pub(super) fn dash(&self, offset: usize) -> usize {
+        let mut starts = std::iter::successors(Some(self.line_start(offset)), |start| {
             Some(self.line_start(start.checked_sub(1)?))
         });
         let dash = starts.find_map(|start| {
-            let rest = self.slice(start..at).trim_start_matches(' ');
-            rest.starts_with('-').then_some(at - rest.len())
+            let rest = self.slice(start..offset).trim_start_matches(' ');
+            rest.starts_with('-').then_some(offset - rest.len())
         });
-        dash.unwrap_or(at)
+        dash.unwrap_or(offset)
     }
 
-    /// The comments in text that is about to go, each as a line at `indent`.
+    /// The comments in a range that is about to be removed, each as a line of its own at `indent`.
     pub(super) fn comments(&self, range: Range<usize>, indent: &str) -> String {
         let (mut lines, mut from) = (String::new(), range.start);
-        for (at, _) in self.slice(range.clone()).match_indices('#') {
-            let at = range.start + at;
-            if at >= from && !self.scalars.iter().any(|scalar| scalar.contains(&at)) {
-                from = self.next_line(at);
-                lines = lines + indent + self.slice(at..from);
+        for (offset, _) in self.slice(range.clone()).match_indices('#') {
+            let offset = range.start + offset;
+            if offset >= from && !self.scalars.iter().any(|scalar| scalar.contains(&offset)) {
+                from = self.next_line(offset);
+                lines = lines + indent + self.slice(offset..from);
             }
         }
         lines
     }
 }
 
+/// The edits for a collection in block style, which has a line or more for each member.
 pub(super) fn block(document: &Document, style: &Style, slots: &[Slot]) -> Vec<Edit> {
     let Some(first) = slots.iter().find_map(Slot::span) else { return Vec::new() };
     let indent = " ".repeat(document.column(first.start));
-    let (mut edits, mut at) = (Vec::new(), document.above_comments(first.start));
+    let (mut edits, mut offset) = (Vec::new(), document.above_comments(first.start));
     for slot in slots {
         if let Some(span) = slot.span() {
-            at = document.next_line(span.end);
+            offset = document.next_line(span.end);
         }
         match slot {
             Slot::Keep(_) => {}
-            Slot::Add(member) => edits.push((at..at, style.block_member(*member, &indent))),
+            Slot::Add(member) => {
+                let text = style.block_member(*member, &indent);
+                edits.push(Edit { range: offset..offset, text });
+            }
             Slot::Drop(span) => {
-                let comments = document.comments(span.start..at, &indent);
+                let comments = document.comments(span.start..offset, &indent);
                 edits.push(match document.indent(span.start) {
-                    Some(_) => (document.line_start(span.start)..at, comments),
-                    // The dash that shares its line stays.
-                    None => (span.start - 1..at, format!("{}{comments}", style.newline)),
+                    Some(_) => {
+                        Edit { range: document.line_start(span.start)..offset, text: comments }
+                    }
+                    // The entry shares its line with a list item's dash, which must stay.
+                    None => Edit {
+                        range: span.start - 1..offset,
+                        text: format!("{}{comments}", style.newline),
+                    },
                 });
             }
         }
@@ -103,6 +116,7 @@ pub(super) fn block(document: &Document, style: &Style, slots: &[Slot]) -> Vec<E
     edits
 }
 
+/// The edits for a collection in brackets or braces.
 pub(super) fn flow(document: &Document, style: &Style, node: &Node, slots: &[Slot]) -> Vec<Edit> {
     let first = slots.iter().find_map(Slot::span).map_or(node.span.end - 1, |span| span.start);
     let indent = document.indent(first);
@@ -142,12 +156,13 @@ pub(super) fn flow(document: &Document, style: &Style, node: &Node, slots: &[Slo
             let comments = document.comments(range.clone(), &margin);
             if !comments.is_empty() {
                 text = format!("{} {}{margin}", text.trim_end(), comments.trim_start());
-                // Leave no empty line behind.
+                // Nothing follows on this line, so the comment's own line break would leave an
+                // empty one.
                 if document.slice(range.end..document.next_line(range.end)).trim().is_empty() {
                     text.truncate(text.trim_end().len());
                 }
             }
-            edits.push((range, text));
+            edits.push(Edit { range, text });
         }
         (kept, dropped) = (next.map(|next| next.end), None);
     }

@@ -1,4 +1,4 @@
-//! Changing YAML and JSON while keeping the text that need not change.
+//! Changes YAML and JSON, and keeps all the text that need not change.
 //!
 //! A caller parses a [`Document`], changes a copy of its [`Value`], and has [`rewrite`] find the
 //! edits. Nothing here knows Kubernetes.

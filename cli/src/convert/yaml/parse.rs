@@ -8,16 +8,16 @@ use serde_saphyr::granit_parser::{
 };
 
 use super::tree::{Document, Node, Syntax, after_colon, merged};
-use super::value::{Data, Value, is_bare};
-use crate::convert::note::Note;
+use super::value::{Data, Size, Value, is_bare};
+use crate::convert::diagnostic::Diagnostic;
 
-/// Aliases multiply, so a small file can stand for an enormous tree.
-const MOST_ALIASED: usize = 200_000;
-const DEEPEST: usize = 100;
+/// Aliases multiply, so without this limit a small file could stand for an enormous tree.
+const MAX_ALIASED_VALUES: usize = 200_000;
+const MAX_DEPTH: usize = 100;
 
 impl<'a> Document<'a> {
-    /// `None` if the text has only comments.
-    pub fn parse(text: &'a str) -> Result<Option<Self>, Note> {
+    /// Parses one document, or returns `None` if the text has only comments.
+    pub fn parse(text: &'a str) -> Result<Option<Self>, Diagnostic> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         options.emit_anchor_events = true;
@@ -34,7 +34,7 @@ impl<'a> Document<'a> {
             match reader.next()? {
                 (Event::StreamEnd, _) => break,
                 (Event::DocumentStart(..), span) if root.is_some() => {
-                    return Err(Note::at(
+                    return Err(Diagnostic::at(
                         span.start.byte_offset(),
                         "expected --- before this line",
                     ));
@@ -52,32 +52,34 @@ struct Reader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Value>,
+    /// How many values the aliases so far stand for.
     aliased: usize,
     scalars: Vec<Range<usize>>,
-    duplicate: Option<Note>,
+    duplicate: Option<Diagnostic>,
 }
 
 impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Span), Note> {
-        let event = self.parser.next_event().ok_or(Note::at(None, "it ends too early"))?;
+    fn next(&mut self) -> Result<(Event<'a>, Span), Diagnostic> {
+        let event = self.parser.next_event().ok_or(Diagnostic::at(None, "it ends too early"))?;
         event.map_err(|error| {
-            let at = self.text.char_indices().nth(error.marker().index()).map(|(at, _)| at);
-            let at = at.unwrap_or(self.text.trim_end().len());
-            Note::at(Some(at), format!("it is not valid YAML: {}", error.info()))
+            let offset =
+                self.text.char_indices().nth(error.marker().index()).map(|(offset, _)| offset);
+            let offset = offset.unwrap_or(self.text.trim_end().len());
+            Diagnostic::at(Some(offset), format!("it is not valid YAML: {}", error.info()))
         })
     }
 
-    /// The next node, or `None` if something else comes.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Note> {
+    /// Reads the next node, or returns `None` if the next event does not start one.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Diagnostic> {
         let (event, span) = self.next()?;
         let anchor = event.anchor_id().unwrap_or(0);
-        // A node goes with its anchor and its tag.
+        // A node's span includes its anchor and its tag, so that they are removed with it.
         let anchored = if anchor == 0 { None } else { Some(self.next()?.1.start) };
         let marks = [anchored, span.tag_start()].into_iter().flatten();
         let first_mark = marks.filter_map(|mark| mark.byte_offset()).min();
         let mut span = span.byte_range().unwrap_or_default();
-        if depth > DEEPEST {
-            return Err(Note::at(Some(span.start), "it is nested too deeply"));
+        if depth > MAX_DEPTH {
+            return Err(Diagnostic::at(Some(span.start), "it is nested too deeply"));
         }
         let (syntax, data, flow) = match event {
             Event::Scalar(text, style, _, tag) => {
@@ -108,7 +110,7 @@ impl<'a> Reader<'a> {
             }
             _ => return Ok(None),
         };
-        let value = Value { data, at: Some(span.start) };
+        let value = Value { data, offset: Some(span.start) };
         span.start = first_mark.filter(|_| !span.is_empty()).unwrap_or(span.start);
         if anchor != 0 {
             self.anchors.insert(anchor, value.clone());
@@ -117,7 +119,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A collection's nodes, and the end of its closing bracket if it has one.
-    fn children(&mut self, depth: usize) -> Result<(Vec<Node>, usize), Note> {
+    fn children(&mut self, depth: usize) -> Result<(Vec<Node>, usize), Diagnostic> {
         let mut children = Vec::new();
         loop {
             if let Some(Ok((Event::SequenceEnd | Event::MappingEnd, span))) = self.parser.peek() {
@@ -125,49 +127,52 @@ impl<'a> Reader<'a> {
                 self.next()?;
                 return Ok((children, end));
             }
-            children.push(self.node(depth + 1)?.ok_or(Note::at(None, "it ends too early"))?);
+            children.push(self.node(depth + 1)?.ok_or(Diagnostic::at(None, "it ends too early"))?);
         }
     }
 
-    /// The parser's span runs on to the next token. Only `|+` owns the blank lines before that.
+    /// Trims the parser's span, which runs on to the next token. Only a scalar that starts with
+    /// `|+` owns the blank lines before that.
     fn block_scalar_span(&self, span: Range<usize>, value: &str) -> Range<usize> {
         let written = self.text.get(..span.end).unwrap_or_default();
         let blank_lines = value.len() - value.trim_end_matches('\n').len();
         let end = written.trim_end().len();
         let mut breaks = written.get(end..).unwrap_or_default().match_indices('\n');
-        let end = end + breaks.nth(blank_lines.saturating_sub(1)).map_or(0, |(at, _)| at);
+        let end = end + breaks.nth(blank_lines.saturating_sub(1)).map_or(0, |(offset, _)| offset);
         span.start.min(end)..end
     }
 
-    fn resolve(&mut self, id: usize, at: usize) -> Result<Data, Note> {
-        let value = self.anchors.get(&id).ok_or(Note::at(Some(at), "this alias holds itself"))?;
-        let (size, depth) = value.size();
-        self.aliased += size;
-        if self.aliased > MOST_ALIASED || depth > DEEPEST {
-            return Err(Note::at(Some(at), "its aliases stand for too much"));
+    fn resolve(&mut self, id: usize, offset: usize) -> Result<Data, Diagnostic> {
+        let value =
+            self.anchors.get(&id).ok_or(Diagnostic::at(Some(offset), "this alias holds itself"))?;
+        let Size { values, depth } = value.size();
+        self.aliased += values;
+        if self.aliased > MAX_ALIASED_VALUES || depth > MAX_DEPTH {
+            return Err(Diagnostic::at(Some(offset), "its aliases stand for too much"));
         }
         Ok(value.data.clone())
     }
 
-    fn pair(&mut self, children: Vec<Node>) -> Result<Vec<(Node, Node)>, Note> {
+    /// Groups a mapping's children into its keys and values.
+    fn pair(&mut self, children: Vec<Node>) -> Result<Vec<(Node, Node)>, Diagnostic> {
         let (mut entries, mut seen) = (Vec::new(), BTreeSet::new());
         let mut children = children.into_iter();
         while let (Some(key), Some(mut node)) = (children.next(), children.next()) {
             if matches!(key.value.data, Data::List(_) | Data::Map(_)) {
-                return Err(Note::at(key.value.at, "this key is not text"));
+                return Err(Diagnostic::at(key.value.offset, "this key is not text"));
             }
             if !seen.insert(key.key().to_owned()) && self.duplicate.is_none() {
                 let problem = format!("the key {} is given twice", key.key());
-                self.duplicate = Some(Note::at(key.value.at, problem));
+                self.duplicate = Some(Diagnostic::at(key.value.offset, problem));
             }
-            // A value that is left out has no place of its own.
+            // A value that is left out, as in `key:`, gets an empty span after the colon.
             let written = self.text.get(node.span.clone()).unwrap_or_default();
             let is_null = matches!(node.syntax, Syntax::Scalar) && node.value.is_null();
             if written.is_empty() || (is_null && !written.ends_with(node.key())) {
                 let end = after_colon(self.text, key.span.end);
                 node.span = end..end;
             }
-            node.value.at = key.value.at;
+            node.value.offset = key.value.offset;
             entries.push((key, node));
         }
         Ok(entries)

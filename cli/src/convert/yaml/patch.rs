@@ -1,4 +1,4 @@
-//! Finds the least that must be written anew for a document to mean another value.
+//! Finds the smallest edits that make a document mean another value.
 
 use std::collections::BTreeMap;
 
@@ -6,19 +6,20 @@ use super::layout::{self, Edit, Slot};
 use super::render::Style;
 use super::tree::{Document, MERGE, Node, Syntax, after_colon, inherited};
 use super::value::{Data, Value};
-use crate::convert::note::Note;
+use crate::convert::diagnostic::Diagnostic;
 
-/// The text of `document`, changed to mean `wanted`. The result is read back before it is trusted.
-pub fn rewrite(document: &Document, style: &Style, wanted: &Value) -> Result<String, Note> {
+/// The text of `document`, changed to mean `wanted`. The result is parsed again, and is an error
+/// unless it does mean that.
+pub fn rewrite(document: &Document, style: &Style, wanted: &Value) -> Result<String, Diagnostic> {
     if let Some(duplicate) = &document.duplicate {
         return Err(duplicate.clone());
     }
     let mut patch = Patch { document, style, anchors: BTreeMap::new(), edits: Vec::new() };
     patch.update(&document.root, wanted);
     // The sort is stable, so what is added to an inner collection comes first.
-    patch.edits.sort_by_key(|(range, _)| (range.start, range.end));
+    patch.edits.sort_by_key(|Edit { range, .. }| (range.start, range.end));
     let (mut text, mut copied) = (String::new(), 0);
-    for (range, new) in &patch.edits {
+    for Edit { range, text: new } in &patch.edits {
         text = text + document.slice(copied..range.start) + new;
         copied = range.end;
     }
@@ -26,8 +27,8 @@ pub fn rewrite(document: &Document, style: &Style, wanted: &Value) -> Result<Str
     if matches!(Document::parse(&text), Ok(Some(result)) if result.value() == wanted) {
         return Ok(text);
     }
-    Err(Note::at(
-        document.value().at,
+    Err(Diagnostic::at(
+        document.value().offset,
         "it is written in a form of YAML that cannot be edited safely",
     ))
 }
@@ -43,7 +44,8 @@ struct Patch<'a> {
 impl<'a> Patch<'a> {
     /// Edits `node` where it stands. Returns false, with no edit made, if it must be replaced.
     fn update(&mut self, node: &Node, wanted: &'a Value) -> bool {
-        // `{}` and `[]` are placeholders, and no choice of style. Block style cannot be empty.
+        // A collection that becomes empty, or stops being so, is written anew: `{}` and `[]` are
+        // placeholders and not a choice of style, and block style cannot be empty.
         let changes_form = node.value.is_empty_collection() != wanted.is_empty_collection();
         let slots = match (&node.syntax, &wanted.data) {
             (Syntax::Scalar, _) if node.value == *wanted => Vec::new(),
@@ -54,9 +56,10 @@ impl<'a> Patch<'a> {
             _ => return false,
         };
         if slots.iter().any(|slot| !matches!(slot, Slot::Keep(_))) {
-            self.edits.extend(match node.flow {
-                true => layout::flow(self.document, self.style, node, &slots),
-                false => layout::block(self.document, self.style, &slots),
+            self.edits.extend(if node.flow {
+                layout::flow(self.document, self.style, node, &slots)
+            } else {
+                layout::block(self.document, self.style, &slots)
             });
         }
         if node.anchor != 0 {
@@ -65,16 +68,17 @@ impl<'a> Patch<'a> {
         true
     }
 
+    /// Matches the items with the wanted ones by their offsets. A wanted item without one is new.
     fn list(&mut self, list: &Node, items: &[Node], wanted: &'a [Value]) -> Vec<Slot<'a>> {
         let (mut slots, mut wanted) = (Vec::new(), wanted.iter().peekable());
         for item in items {
-            while let Some(new) = wanted.next_if(|new| new.at.is_none()) {
+            while let Some(new) = wanted.next_if(|new| new.offset.is_none()) {
                 slots.push(Slot::Add((None, new)));
             }
             let start =
                 if list.flow { item.span.start } else { self.document.dash(item.span.start) };
             let span = start..item.span.end;
-            match wanted.next_if(|new| new.at == item.value.at) {
+            match wanted.next_if(|new| new.offset == item.value.offset) {
                 Some(new) if self.update(item, new) => slots.push(Slot::Keep(span)),
                 Some(new) => slots.extend([Slot::Drop(span), Slot::Add((None, new))]),
                 None => slots.push(Slot::Drop(span)),
@@ -120,7 +124,8 @@ impl<'a> Patch<'a> {
         match &node.syntax {
             Syntax::Alias(id) => self.anchors.get(id).cloned(),
             Syntax::List(items) => {
-                let items: Option<Vec<_>> = items.iter().map(|i| self.after_edits(i)).collect();
+                let items: Option<Vec<_>> =
+                    items.iter().map(|item| self.after_edits(item)).collect();
                 items.map(Value::list)
             }
             _ => Some(node.value.clone()),
@@ -133,12 +138,13 @@ impl<'a> Patch<'a> {
         }
     }
 
+    /// Writes a new value for a key in place of `node`.
     fn replace(&mut self, map: &Node, key: &Node, node: &Node, new: &Value) {
         let (document, style) = (self.document, self.style);
         let old = after_colon(document.text, key.span.end)..node.span.end;
         if map.flow {
             let new = style.flow(new, document.indent(key.span.start));
-            return self.edits.push((old, format!("{}{new}", style.gap)));
+            return self.edits.push(Edit { range: old, text: format!("{}{new}", style.gap) });
         }
         let indent = " ".repeat(document.column(key.span.start));
         let (inline, below) = match style.inline(new) {
@@ -147,6 +153,9 @@ impl<'a> Patch<'a> {
         };
         let next_line = document.next_line(old.end);
         let comments = document.comments(old.clone(), &indent);
-        self.edits.extend([(old, inline), (next_line..next_line, comments + &below)]);
+        self.edits.extend([
+            Edit { range: old, text: inline },
+            Edit { range: next_line..next_line, text: comments + &below },
+        ]);
     }
 }

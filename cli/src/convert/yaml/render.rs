@@ -1,4 +1,4 @@
-//! Writing new values the way that a document writes its own.
+//! Writes new values in the style in which a document writes its own.
 
 use super::tree::{Document, Node, Syntax};
 use super::value::{Data, Value, is_bare};
@@ -11,9 +11,9 @@ pub struct Style {
     pub json: bool,
     /// One level of indentation. Empty for JSON on one line.
     pub step: String,
-    /// What a block list's dash is indented by, from its key.
+    /// How far a block list's dash is indented from its key.
     dash: String,
-    /// After a comma or colon in flow style.
+    /// The space, if any, after a comma or a colon in flow style.
     pub(super) gap: &'static str,
 }
 
@@ -26,8 +26,12 @@ impl Style {
         let (mut step, mut dash) = (None, None);
         if json {
             let line = text.trim().lines().skip(1).find(|line| !line.trim().is_empty());
-            step =
-                Some(line.unwrap_or_default().chars().take_while(|c| c.is_whitespace()).collect());
+            step = Some(
+                line.unwrap_or_default()
+                    .chars()
+                    .take_while(|letter| letter.is_whitespace())
+                    .collect(),
+            );
         } else {
             measure(document, &document.root, &mut step, &mut dash);
         }
@@ -36,7 +40,7 @@ impl Style {
         Self { newline, json, dash: dash.unwrap_or(step.clone()), step, gap }
     }
 
-    /// Whole lines in block style: a mapping's entries or a list's items.
+    /// A mapping's entries or a list's items, as whole lines in block style.
     pub fn block(&self, value: &Value, indent: &str) -> String {
         members(value).map(|member| self.block_member(member, indent)).collect()
     }
@@ -53,13 +57,14 @@ impl Style {
         }
     }
 
-    /// The lines under a key at `indent`.
+    /// The lines of a value whose key is at `indent`.
     pub(super) fn below(&self, value: &Value, indent: &str) -> String {
         let step = if matches!(value.data, Data::List(_)) { &self.dash } else { &self.step };
         self.block(value, &format!("{indent}{step}"))
     }
 
-    /// In block style, a value that takes no lines of its own.
+    /// The value in block style if it fits on its key's line, or `None` if it needs lines of its
+    /// own.
     pub(super) fn inline(&self, value: &Value) -> Option<String> {
         match &value.data {
             Data::Text(text) => Some(self.text(text, false)),
@@ -67,7 +72,8 @@ impl Style {
         }
     }
 
-    /// In flow style. With the `indent` of its first line, JSON gets a line for each member.
+    /// The value in flow style. Given the `indent` of its first line, JSON gets a line for each
+    /// member.
     pub fn flow(&self, value: &Value, indent: Option<&str>) -> String {
         let (open, close) = match &value.data {
             Data::Text(text) => return self.text(text, true),
@@ -77,7 +83,8 @@ impl Style {
         };
         let indent = indent.filter(|_| self.json && !value.is_empty_collection());
         let inner = indent.map(|indent| format!("{indent}{}", self.step));
-        let parts: Vec<_> = members(value).map(|m| self.flow_member(m, inner.as_deref())).collect();
+        let parts: Vec<_> =
+            members(value).map(|member| self.flow_member(member, inner.as_deref())).collect();
         let Some((indent, inner)) = indent.zip(inner) else {
             return format!("{open}{}{close}", parts.join(&format!(",{}", self.gap)));
         };
@@ -91,13 +98,14 @@ impl Style {
         key.unwrap_or_default() + &self.flow(value, indent)
     }
 
+    /// A string, in quotes if it needs them.
     fn text(&self, text: &str, in_flow: bool) -> String {
         let others = if in_flow { "./_-" } else { "./_- []()\"?=&|,^$+!" };
         let is_plain = !is_bare(text)
-            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.starts_with(|letter: char| letter.is_ascii_alphanumeric())
             && !text.ends_with(' ')
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c));
-        let is_printable = text.chars().all(|c| c == ' ' || c.is_ascii_graphic());
+            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || others.contains(letter));
+        let is_printable = text.chars().all(|letter| letter == ' ' || letter.is_ascii_graphic());
         match self.json {
             false if is_plain => text.into(),
             false if is_printable && text.contains('"') => {
@@ -120,8 +128,10 @@ fn measure(document: &Document, node: &Node, step: &mut Option<String>, dash: &m
         Syntax::List(items) => items.iter().for_each(|item| measure(document, item, step, dash)),
         Syntax::Map(entries) => {
             for (key, child) in entries.iter().filter(|(_, child)| !child.flow) {
-                let from_key = |at| {
-                    " ".repeat(document.column(at).saturating_sub(document.column(key.span.start)))
+                let from_key = |offset| {
+                    " ".repeat(
+                        document.column(offset).saturating_sub(document.column(key.span.start)),
+                    )
                 };
                 match &child.syntax {
                     Syntax::Map(inner) if step.is_none() => {

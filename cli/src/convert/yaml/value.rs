@@ -3,8 +3,9 @@
 #[derive(Clone, Debug)]
 pub struct Value {
     pub data: Data,
-    /// Where the document's text has it, or its key. `None` if it is new.
-    pub at: Option<usize>,
+    /// Where the document's text has the value, or its key if it has one. It is `None` for a value
+    /// that was added.
+    pub offset: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -16,14 +17,17 @@ pub enum Data {
     Map(Vec<(String, Value)>),
 }
 
-/// Neither place nor the order of keys counts.
+/// Values are equal whatever their offsets and the order of their keys.
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
         match (&self.data, &other.data) {
-            (Data::Text(a), Data::Text(b)) | (Data::Bare(a), Data::Bare(b)) => a == b,
-            (Data::List(a), Data::List(b)) => a == b,
-            (Data::Map(a), Data::Map(b)) => {
-                a.len() == b.len() && a.iter().all(|(key, value)| other.get(key) == Some(value))
+            (Data::Text(left), Data::Text(right)) | (Data::Bare(left), Data::Bare(right)) => {
+                left == right
+            }
+            (Data::List(left), Data::List(right)) => left == right,
+            (Data::Map(left), Data::Map(right)) => {
+                left.len() == right.len()
+                    && left.iter().all(|(key, value)| other.get(key) == Some(value))
             }
             _ => false,
         }
@@ -32,7 +36,7 @@ impl PartialEq for Value {
 
 impl From<Data> for Value {
     fn from(data: Data) -> Self {
-        Self { data, at: None }
+        Self { data, offset: None }
     }
 }
 
@@ -43,7 +47,7 @@ impl From<&str> for Value {
 }
 
 impl Value {
-    pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+    pub fn map<'left>(entries: impl IntoIterator<Item = (&'left str, Self)>) -> Self {
         Data::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()).into()
     }
 
@@ -51,7 +55,7 @@ impl Value {
         Data::List(items.into_iter().collect()).into()
     }
 
-    /// Of any scalar but null.
+    /// The text of any scalar but null.
     pub fn text(&self) -> Option<&str> {
         match &self.data {
             Data::Text(text) | Data::Bare(text) if !self.is_null() => Some(text),
@@ -60,7 +64,8 @@ impl Value {
     }
 
     pub fn is_null(&self) -> bool {
-        matches!(&self.data, Data::Bare(text) if ["", "~", "null", "Null", "NULL"].contains(&&**text))
+        let spellings = ["", "~", "null", "Null", "NULL"];
+        matches!(&self.data, Data::Bare(text) if spellings.contains(&text.as_str()))
     }
 
     pub fn is_empty_collection(&self) -> bool {
@@ -120,7 +125,8 @@ impl Value {
         }
     }
 
-    /// Adds to the list under `key`, which may be null or missing. `None` if it is something else.
+    /// Adds to the list under `key`, which may be null or missing. Returns `None` if something else
+    /// is there.
     pub fn append(&mut self, key: &str, item: Self) -> Option<()> {
         match self.get_mut(key) {
             None => self.entries_mut()?.push((key.into(), Self::list([item]))),
@@ -130,19 +136,31 @@ impl Value {
         Some(())
     }
 
-    /// How many values it holds, and how deep.
-    pub(super) fn size(&self) -> (usize, usize) {
+    pub(super) fn size(&self) -> Size {
         let children = self.items().iter().chain(self.entries().iter().map(|(_, value)| value));
-        let own = 1 + self.text().map_or(0, |text| text.len() / 64);
-        children.map(Self::size).fold((own, 1), |(n, depth), (m, d)| (n + m, depth.max(d + 1)))
+        let alone = Size { values: 1 + self.text().map_or(0, |text| text.len() / 64), depth: 1 };
+        children.map(Self::size).fold(alone, |total, child| Size {
+            values: total.values + child.values,
+            depth: total.depth.max(child.depth + 1),
+        })
     }
 }
 
-/// Whether this is something other than text without quotes. Kubernetes reads YAML 1.1, in which
-/// `no` and `1_000` are.
+/// How much memory and stack a value takes.
+pub(super) struct Size {
+    /// The number of values in it. A long text counts as several.
+    pub values: usize,
+    pub depth: usize,
+}
+
+/// Whether this text, without quotes, would be read as something other than a string. Kubernetes
+/// reads YAML 1.1, in which `no` is a boolean and `1_000` a number.
 pub(super) fn is_bare(text: &str) -> bool {
-    const WORDS: &[&str] = &["", "~", "null", "true", "false", "y", "n", "yes", "no", "on", "off"];
-    WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
-        || (text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._:".contains(c)))
+    const KEYWORDS: &[&str] =
+        &["", "~", "null", "true", "false", "y", "n", "yes", "no", "on", "off"];
+    KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(text))
+        || (text.starts_with(|letter: char| letter.is_ascii_digit() || "+-.".contains(letter))
+            && text
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "+-._:".contains(letter)))
 }

@@ -1,4 +1,4 @@
-use super::super::daemon_set::{exclusion, restoration, rollout, selects};
+use super::affinity::{exclusion, restoration};
 use super::*;
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -24,7 +24,11 @@ fn the_rule_goes_once_into_every_term_that_matches_anything_and_comes_out_again(
         (Value::Null, json!([{"matchExpressions": [ours]}])),
         (
             affinity(json!([{"matchExpressions": [pool]}, {}, {"matchFields": [name]}])),
-            json!([{"matchExpressions": [pool, ours]}, {}, {"matchExpressions": [ours], "matchFields": [name]}]),
+            json!([
+                {"matchExpressions": [pool, ours]},
+                {},
+                {"matchExpressions": [ours], "matchFields": [name]},
+            ]),
         ),
     ] {
         let patch = exclusion(&typed(&set(&before)), "acme").unwrap();
@@ -61,7 +65,7 @@ fn a_node_is_selected_as_the_scheduler_would() {
         (json!({"matchFields": [rule("metadata.name", "In", &["a"])]}), true),
     ] {
         assert_eq!(
-            selects(&typed(&set(&affinity(json!([term])))), "a", &labels),
+            typed::<DaemonSet>(&set(&affinity(json!([term])))).selects("a", &labels),
             expected,
             "{term}"
         );
@@ -73,9 +77,9 @@ fn on_delete_has_no_rollout_beyond_the_controller_seeing_the_change() {
     let mut set = set(&Value::Null);
     set["metadata"]["generation"] = 2.into();
     set["status"] = json!({"observedGeneration": 1, "desiredNumberScheduled": 3});
-    assert_eq!(rollout(&typed(&set)).unwrap(), "not begun");
+    assert_eq!(typed::<DaemonSet>(&set).rollout().unwrap(), "not begun");
     set["status"]["observedGeneration"] = 2.into();
-    assert_eq!(rollout(&typed(&set)).unwrap(), "0 of 3 pods updated, 0 unavailable");
+    assert_eq!(typed::<DaemonSet>(&set).rollout().unwrap(), "0 of 3 pods updated, 0 unavailable");
     set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
-    assert_eq!(rollout(&typed(&set)), None);
+    assert_eq!(typed::<DaemonSet>(&set).rollout(), None);
 }

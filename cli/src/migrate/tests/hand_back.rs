@@ -58,7 +58,7 @@ fn a_plugin_that_offers_nothing_is_restarted_once() {
     let mut case = returned(json!({"daemonSets": ["ns/plugin"]}));
     case.node["status"] = json!({"allocatable": {"acme.com/gpu": "0", "cpu": "4"}});
     assert_eq!(case.next(Vendor), "after 30s: restart pod ns/first");
-    assert!(matches!(step::next(&goal(Vendor), &case.view(), true), Step::Wait(_)));
+    assert!(matches!(decide::next(&goal(Vendor), &case.view(), true), Step::Wait(_)));
 }
 
 #[test]

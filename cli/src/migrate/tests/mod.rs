@@ -12,10 +12,13 @@ use polydra_model::VendorStack;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::args::{Goal, Target};
-use super::status::Status;
-use super::step::{self, Action, Step};
-use super::view::View;
+use super::args::Target;
+use super::decide::step::{Action, Step};
+use super::decide::{self, affinity};
+use super::goal::Goal;
+use super::observed::daemon_set::DaemonSet;
+use super::observed::status::Status;
+use super::observed::view::View;
 
 const TAKEOVER: &str = "polydra.dev/takeover.acme";
 const MODE: &str = "polydra.dev/mode";
@@ -62,7 +65,9 @@ impl Case {
             "daemonSets": ["ns/plugin"], "resources": ["acme.com/gpu"],
         });
         Self {
-            node: json!({"metadata": {"name": "a", "resourceVersion": "7", "labels": {SWITCH: "on"}}}),
+            node: json!({
+                "metadata": {"name": "a", "resourceVersion": "7", "labels": {SWITCH: "on"}},
+            }),
             status: json!({"mode": "device-plugin", "families": [family], "devices": []}),
             set: json!({
                 "metadata": {"namespace": "ns", "name": "plugin"},
@@ -100,29 +105,29 @@ impl Case {
     fn view(&self) -> View {
         View {
             node: typed(&self.node),
-            status: Status::read(Some(&self.status)),
+            status: Status::new(typed(&self.status)),
             pods: self.pods.iter().map(typed).collect(),
             daemon_sets: [("ns/plugin".into(), typed(&self.set))].into(),
         }
     }
 
     fn step(&self, to: Target) -> Step {
-        step::next(&goal(to), &self.view(), false)
+        decide::next(&goal(to), &self.view(), false)
     }
 
     /// The next step in words, with its delay.
     fn next(&self, to: Target) -> String {
         match self.step(to) {
             Step::Now(action) => action.describe(),
-            Step::After(_, delay, action) => format!("after {delay:?}: {}", action.describe()),
-            Step::Wait(what) => format!("wait for {what}"),
+            Step::After { delay, action, .. } => format!("after {delay:?}: {}", action.describe()),
+            Step::Wait(awaited) => format!("wait for {awaited}"),
         }
     }
 
     /// The patch of the node that is the next step.
     fn patch(&self, to: Target) -> Value {
         match self.step(to) {
-            Step::Now(Action::Edit(edit)) | Step::After(_, _, Action::Edit(edit)) => {
+            Step::Now(Action::Edit(edit)) | Step::After { action: Action::Edit(edit), .. } => {
                 edit.patch(&typed(&self.node))
             }
             other => panic!("expected an edit, not {other:?}"),

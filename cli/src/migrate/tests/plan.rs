@@ -1,13 +1,18 @@
 use std::collections::BTreeSet;
 
+use super::super::plan::workloads::DraResources;
 use super::super::plan::{NodePlan, Outcome};
-use super::super::workloads::Bridge;
 use super::Target::{DevicePlugin, Dra, Vendor};
 use super::*;
 
-fn plan(case: &Case, goal: &Goal, bridged: &[&str]) -> NodePlan {
-    let resources = bridged.iter().map(|&name| name.into()).collect();
-    NodePlan::new(goal, &case.view(), &Bridge { resources, waits_for_the_kubelet: true }, true)
+fn plan(case: &Case, goal: &Goal, through_dra: &[&str]) -> NodePlan {
+    let resources = through_dra.iter().map(|&name| name.into()).collect();
+    NodePlan::new(
+        goal,
+        &case.view(),
+        &DraResources { resources, waits_for_the_kubelet: true },
+        true,
+    )
 }
 
 fn stranded(plan: &NodePlan) -> Vec<&str> {
@@ -95,7 +100,7 @@ fn force_does_not_get_past_a_blocker() {
     let changes: [(Change, &str); 5] = [
         (|case| case.family(json!({"refusals": ["replicas"]})), "acme: replicas"),
         (|case| case.family(json!({"draDrivers": ["gpu.acme.com"]})), "gpu.acme.com"),
-        (|case| case.status = json!({}), "too old"),
+        (|case| case.status = json!({}), "upgrade polydra"),
         (|case| case.taint("mine"), "the value mine"),
         (
             |case| {
@@ -104,11 +109,11 @@ fn force_does_not_get_past_a_blocker() {
             "not Ready",
         ),
     ];
-    for (change, why) in changes {
+    for (change, cause) in changes {
         let mut case = Case::with_vendor();
         change(&mut case);
         let plan = plan(&case, &Goal { force: true, ..goal(Dra) }, &[]);
-        assert!(plan.outcome == Outcome::Skipped && plan.message.contains(why), "{plan:?}");
+        assert!(plan.outcome == Outcome::Skipped && plan.message.contains(cause), "{plan:?}");
     }
 }
 
@@ -135,7 +140,7 @@ fn the_newest_class_decides_whether_a_resource_is_ours() {
         class("a/won", "polydra.dev", 2026),
         class("a/won", "acme.com", 2025),
     ];
-    assert_eq!(Bridge::new(&classes, None).resources, BTreeSet::from(["a/won".to_owned()]));
+    assert_eq!(DraResources::new(&classes, None).resources, BTreeSet::from(["a/won".to_owned()]));
 }
 
 #[test]

@@ -28,6 +28,15 @@ fn the_node_is_tainted_and_then_switched_in_one_guarded_patch() {
 }
 
 #[test]
+fn other_taints_are_written_back_whole() {
+    let mut case = Case::with_vendor();
+    let added = "2026-01-01T00:00:00Z";
+    let taint = json!({"key": "a", "value": "b", "effect": "NoExecute", "timeAdded": added});
+    case.node["spec"]["taints"] = json!([taint]);
+    assert_eq!(case.patch(Dra)["spec"]["taints"][0], taint);
+}
+
+#[test]
 fn a_plugin_that_its_operator_has_parked_is_switched_off_too() {
     let mut case = Case::with_vendor();
     case.node["metadata"]["labels"][SWITCH] = "paused".into();
@@ -43,7 +52,7 @@ fn without_a_switch_the_affinity_changes_under_the_taint_and_before_the_labels()
     assert_eq!(case.next(Dra), "taint polydra.dev/migrating");
     case.taint("migrate");
     assert!(case.next(Dra).starts_with("after 2s: keep DaemonSet ns/plugin off"));
-    let patch = super::super::daemon_set::exclusion(&typed(&case.set), "acme").unwrap();
+    let patch = affinity::exclusion(&typed(&case.set), "acme").unwrap();
     case.set["spec"]["template"]["spec"] = patch["spec"]["template"]["spec"].clone();
     assert_eq!(case.patch(Dra)["metadata"]["labels"], json!({TAKEOVER: "true", MODE: "dra"}));
 }
@@ -75,5 +84,5 @@ fn another_family_is_left_alone() {
     let mut case = Case::with_vendor();
     case.node["metadata"]["labels"][MODE] = "device-plugin".into();
     let goal = Goal { family: Some("other".into()), ..goal(DevicePlugin) };
-    assert!(matches!(step::next(&goal, &case.view(), false), Step::Now(Action::Finish(_))));
+    assert!(matches!(decide::next(&goal, &case.view(), false), Step::Now(Action::Finish(_))));
 }

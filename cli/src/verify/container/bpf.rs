@@ -12,7 +12,7 @@ const PROG_LOAD: libc::c_long = 5;
 const PROG_ATTACH: libc::c_long = 8;
 const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
 const ATTACH_CGROUP_DEVICE: u32 = 6;
-/// The programs of the cgroups above go on counting.
+/// With this flag, the programs of the cgroups above still apply.
 const ALLOW_MULTI: u32 = 2;
 
 const LOAD_WORD: u8 = 0x61;
@@ -91,7 +91,8 @@ unsafe fn bpf<T>(command: libc::c_long, attributes: &T) -> io::Result<libc::c_lo
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// The program lasts for as long as the cgroup does.
+/// Lets the cgroup open only the character devices with these major and minor numbers. The program
+/// lasts for as long as the cgroup does.
 pub fn allow_only(cgroup: &File, numbers: &[(u32, u32)]) -> Result<()> {
     let instructions = program(numbers);
     let load = Load {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{major, minor};
 
 use super::bpf;
-use crate::convert::tell;
+use crate::terminal::warn;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Version {
@@ -19,12 +19,14 @@ enum Version {
     Two,
 }
 
-/// This process's own cgroup. The container's goes below it, and so stays within its limits.
+/// The cgroup of this process. The container's cgroup goes below it, and so stays within its
+/// limits.
 pub struct Hierarchy {
     version: Version,
     dir: PathBuf,
 }
 
+/// A cgroup that is removed when this is dropped.
 pub struct Cgroup(PathBuf);
 
 impl Hierarchy {
@@ -35,27 +37,29 @@ impl Hierarchy {
             (String::from_utf8_lossy(&mounts), String::from_utf8_lossy(&cgroups));
         let has_devices = |list: &str| list.split(',').any(|name| name == "devices");
         let find = |version| {
-            let own = cgroups.lines().find_map(|line| {
+            let our_cgroup = cgroups.lines().find_map(|line| {
                 let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-                let is_it = match version {
+                let controls_devices = match version {
                     Version::One => has_devices(controllers),
                     Version::Two => controllers.is_empty(),
                 };
-                is_it.then_some(Path::new(path))
+                controls_devices.then_some(Path::new(path))
             })?;
             mounts.lines().rev().find_map(|line| {
                 let (mount, source) = line.split_once(" - ")?;
                 let (mut mount, mut source) = (mount.split(' '), source.split(' '));
                 let (root, point) = (mount.nth(3)?, Path::new(mount.next()?));
-                let is_it = match (version, source.next()?) {
+                let controls_devices = match (version, source.next()?) {
                     (Version::One, "cgroup") => has_devices(source.nth(1)?),
                     (Version::Two, "cgroup2") => true,
                     _ => false,
                 };
-                let dir = point.join(own.strip_prefix(root).ok()?);
+                let dir = point.join(our_cgroup.strip_prefix(root).ok()?);
                 // A pod with the host's root mounted sees each hierarchy a second time there.
-                (is_it && point.starts_with("/sys/fs/cgroup") && dir.join("cgroup.procs").exists())
-                    .then_some(Self { version, dir })
+                (controls_devices
+                    && point.starts_with("/sys/fs/cgroup")
+                    && dir.join("cgroup.procs").exists())
+                .then_some(Self { version, dir })
             })
         };
         find(Version::One).or_else(|| find(Version::Two)).context(
@@ -64,7 +68,8 @@ impl Hierarchy {
         )
     }
 
-    /// Like a runtime's, it lets the container make any character node and open only these.
+    /// Makes a cgroup that, like a runtime's, lets the container make any character node but open
+    /// only those with these numbers.
     pub fn create(&self, name: &OsStr, numbers: &BTreeSet<u64>) -> Result<Cgroup> {
         let dir = self.dir.join(name);
         fs::create_dir(&dir)
@@ -101,7 +106,7 @@ impl Cgroup {
 impl Drop for Cgroup {
     fn drop(&mut self) {
         if let Err(cause) = fs::remove_dir(&self.0) {
-            tell(&format!("warning: cannot remove the cgroup {}: {cause}", self.0.display()));
+            warn(&format!(" cannot remove the cgroup {}: {cause}", self.0.display()));
         }
     }
 }

@@ -13,13 +13,14 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use rustix::process::{self, Signal};
 use rustix::thread::{self, CapabilitySet, UnshareFlags};
 
-use super::{Plan, rootfs};
+use super::plan::Plan;
+use super::rootfs;
 use crate::verify::inspect;
 
 pub const INIT_ARGUMENT: &str = "--verify-init";
 pub const PLAN: &str = "plan.json";
 
-/// What containerd leaves to a container that is not privileged.
+/// The capabilities that containerd leaves to a container that is not privileged.
 const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::CHOWN)
     .union(CapabilitySet::DAC_OVERRIDE)
@@ -35,7 +36,8 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SYS_CHROOT);
 
-/// Waits for its parent twice: to be put in its cgroup, and for the hooks to run.
+/// Builds the container around this process, and then executes the checks. It waits for its parent
+/// twice: to be put in its cgroup, and for the hooks to run.
 pub fn init(bundle: &Path) -> Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     await_parent()?;
@@ -46,7 +48,7 @@ pub fn init(bundle: &Path) -> Result<()> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .context("cannot keep the container's mounts from the host")?;
     let root = bundle.join(rootfs::NAME);
-    let own_library_dirs = rootfs::build(&root, &plan)?;
+    let image_library_dirs = rootfs::build(&root, &plan)?;
     writeln!(io::stdout(), "created")?;
     await_parent()?;
 
@@ -59,8 +61,8 @@ pub fn init(bundle: &Path) -> Result<()> {
     let mut command = Command::new(rootfs::PROGRAM);
     command.arg(inspect::ARGUMENT).arg(serde_json::to_string(&plan.inspection)?).envs(&plan.env);
     if !plan.library_path.is_empty() {
-        // The image's come first, because a C library works only with its own loader.
-        let dirs = own_library_dirs.iter().chain(&plan.library_path);
+        // The image's libraries come first, because a C library works only with its own loader.
+        let dirs = image_library_dirs.iter().chain(&plan.library_path);
         command.env("LD_LIBRARY_PATH", env::join_paths(dirs)?);
     }
     Err(command.exec()).context("cannot run the checks in the container")
@@ -71,13 +73,14 @@ fn await_parent() -> Result<()> {
     Ok(())
 }
 
-/// Root's next program gets those of the bounding and the inheritable set.
+/// Limits the bounding set and empties the inheritable set, since root's next program gets the
+/// capabilities of both.
 fn drop_capabilities() -> Result<()> {
     let mut sets = thread::capabilities(None)?;
     sets.inheritable = CapabilitySet::empty();
     thread::set_capabilities(None, sets)?;
-    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
-    for capability in each.filter(|capability| !CAPABILITIES.contains(*capability)) {
+    let every_bit = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in every_bit.filter(|capability| !CAPABILITIES.contains(*capability)) {
         if thread::capability_is_in_bounding_set(capability).unwrap_or(false) {
             thread::remove_capability_from_bounding_set(capability)?;
         }

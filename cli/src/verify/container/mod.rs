@@ -7,10 +7,10 @@
 mod bpf;
 mod cgroup;
 mod init;
+mod plan;
 mod process;
 mod rootfs;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,59 +18,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::thread::CapabilitySet;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::inspect::Inspection;
 use super::report::Findings;
+use super::stop::{Objection, Stop};
 use cgroup::Hierarchy;
 pub use init::{INIT_ARGUMENT, init};
+pub use plan::{Bind, Plan};
 use process::{Limits, Process};
 
 const HOOK: &str = "polydra-hook";
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
-    pub path: PathBuf,
-    pub number: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Bind {
-    /// As this process sees it.
-    pub source: PathBuf,
-    pub destination: PathBuf,
-    pub writable: bool,
-}
-
-impl Bind {
-    pub fn read_only(source: PathBuf, destination: impl Into<PathBuf>) -> Self {
-        Self { source, destination: destination.into(), writable: false }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Plan {
-    pub binds: Vec<Bind>,
-    pub env: BTreeMap<String, String>,
-    /// Directories to search for libraries, after the image's own.
-    pub library_path: Vec<PathBuf>,
-    pub hook_calls: Vec<Vec<String>>,
-    /// It also lists the nodes that the container gets.
-    pub inspection: Inspection,
-}
-
-/// Why the checks that are left have no outcome.
-pub enum Stop {
-    Failed(anyhow::Error),
-    NotTried(String),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Stop {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
-    }
-}
 
 pub struct Runtime {
     hierarchy: Hierarchy,
@@ -90,23 +47,20 @@ impl Runtime {
         Ok(Self { hierarchy: Hierarchy::find()?, program })
     }
 
-    /// Kills the container as soon as `objection` gives a reason.
+    /// Runs a container, and adds the outcomes of its checks to `findings`. The container is killed
+    /// as soon as `check_free` fails, or after `timeout`.
     pub fn run(
         &self,
         plan: Plan,
         timeout: Duration,
-        objection: &dyn Fn() -> Option<String>,
+        check_free: &dyn Fn() -> Result<(), Objection>,
         findings: &mut Findings,
     ) -> Result<(), Stop> {
         let hook = self.program.with_file_name(HOOK);
         if !plan.hook_calls.is_empty() && !hook.exists() {
-            return Err(Stop::NotTried(format!(
-                "its container needs {}; `cargo install` the package {HOOK} too, or use Polydra's \
-                 image",
-                hook.display()
-            )));
+            return Err(Stop::NotTried(Objection::NoHook(hook)));
         }
-        let limits = Limits { deadline: Instant::now() + timeout, timeout, objection };
+        let limits = Limits { deadline: Instant::now() + timeout, timeout, check_free };
         let directory = tempfile::Builder::new().prefix("polydra-verify-").tempdir();
         let directory = directory.context("cannot make a temporary directory; set TMPDIR")?;
         let bundle = directory.path().canonicalize()?;
@@ -135,7 +89,7 @@ impl Runtime {
         limits.check()?;
         container.release()?;
         while let Some(line) = container.next_line(&limits)? {
-            // Any other line is a vendor library's.
+            // A line that is not an outcome was printed by a vendor's library.
             if let Ok((check, outcome)) = serde_json::from_str(&line) {
                 findings.set(check, outcome);
             }
@@ -144,18 +98,27 @@ impl Runtime {
     }
 }
 
-/// The hook reads `config.json`, and the container's first process reads the plan.
+/// Writes `config.json`, which the hook reads, and the plan, which the container's first process
+/// reads.
 fn write_bundle(bundle: &Path, plan: &Plan, hook: &Path) -> Result<()> {
-    let own = rootfs::FILE_SYSTEMS.map(|(kind, path)| json!({"destination": path, "type": kind}));
-    let bind = |bind: &Bind| json!({"destination": bind.destination, "type": "bind", "source": bind.source});
-    let call = |args: &Vec<String>| json!({"path": hook, "args": ([&[HOOK.to_owned()], &args[..]].concat())});
+    let file_systems =
+        rootfs::FILE_SYSTEMS.map(|(kind, path)| json!({"destination": path, "type": kind}));
+    let binds = plan.binds.iter().map(|Bind { source, destination, .. }| {
+        json!({"destination": destination, "type": "bind", "source": source})
+    });
+    let hooks = plan.hook_calls.iter().map(|args| {
+        let args = [&[HOOK.to_owned()], &args[..]].concat();
+        json!({"path": hook, "args": args})
+    });
+    let env = plan.env.iter().map(|(name, value)| format!("{name}={value}"));
+    let devices = plan.inspection.nodes.iter().map(|node| json!({"path": node.path, "type": "c"}));
     let config = json!({
         "ociVersion": "1.0.2",
         "root": {"path": rootfs::NAME},
-        "mounts": Vec::from_iter(own.into_iter().chain(plan.binds.iter().map(bind))),
-        "process": {"env": Vec::from_iter(plan.env.iter().map(|(name, value)| format!("{name}={value}")))},
-        "hooks": {"createRuntime": Vec::from_iter(plan.hook_calls.iter().map(call))},
-        "linux": {"devices": Vec::from_iter(plan.inspection.nodes.iter().map(|node| json!({"path": node.path, "type": "c"})))},
+        "mounts": Vec::from_iter(file_systems.into_iter().chain(binds)),
+        "process": {"env": Vec::from_iter(env)},
+        "hooks": {"createRuntime": Vec::from_iter(hooks)},
+        "linux": {"devices": Vec::from_iter(devices)},
     });
     let write = || {
         fs::create_dir(bundle.join(rootfs::NAME))?;

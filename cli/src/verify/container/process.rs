@@ -15,25 +15,27 @@ use anyhow::{Context, Result, anyhow};
 use polydra_model::bounded;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
-use super::Stop;
-use crate::convert::tell;
+use crate::terminal::warn;
+use crate::verify::stop::{Objection, Stop};
 
 const POLL: Duration = Duration::from_millis(50);
-/// A process cannot be killed while it is inside a driver that hangs.
+/// How long to wait for a killed process. One that is inside a driver that hangs cannot be killed.
 const KILL_DEADLINE: Duration = Duration::from_secs(10);
 
+/// What ends a wait for a process early.
 pub struct Limits<'a> {
     pub deadline: Instant,
+    /// The time from the start to the deadline, for the error's message.
     pub timeout: Duration,
-    pub objection: &'a dyn Fn() -> Option<String>,
+    pub check_free: &'a dyn Fn() -> Result<(), Objection>,
 }
 
 impl Limits<'_> {
     pub fn check(&self) -> Result<(), Stop> {
-        match (self.objection)() {
-            Some(reason) => Err(Stop::NotTried(reason)),
-            None if Instant::now() < self.deadline => Ok(()),
-            None => Err(anyhow!("there was no answer in {:?}", self.timeout).into()),
+        match (self.check_free)() {
+            Err(objection) => Err(Stop::NotTried(objection)),
+            Ok(()) if Instant::now() < self.deadline => Ok(()),
+            Ok(()) => Err(anyhow!("there was no answer in {:?}", self.timeout).into()),
         }
     }
 }
@@ -50,14 +52,15 @@ impl Process {
         Ok(Self::watch(spawn(command, input, &errors)?, errors))
     }
 
-    /// It is the namespace's first process, so whatever it starts ends with it.
+    /// Starts the first process of a new PID namespace, so that whatever it starts ends with it.
     pub fn in_new_pid_namespace(command: &mut Command) -> Result<Self> {
-        let (errors, own) = (tempfile::tempfile()?, File::open("/proc/self/ns/pid")?);
+        let (errors, our_namespace) = (tempfile::tempfile()?, File::open("/proc/self/ns/pid")?);
         // SAFETY: this changes only the namespace of this thread's next children.
         unsafe { unshare_unsafe(UnshareFlags::NEWPID) }.context("cannot make a PID namespace")?;
         let child = spawn(command, Stdio::piped(), &errors);
-        // Until it is back, this thread can start no other.
-        move_into_link_name_space(own.as_fd(), Some(LinkNameSpaceType::ProcessID))
+        // This thread cannot start another thread until its children are in its own namespace
+        // again.
+        move_into_link_name_space(our_namespace.as_fd(), Some(LinkNameSpaceType::ProcessID))
             .context("cannot return to this process's PID namespace")?;
         Ok(Self::watch(child?, errors))
     }
@@ -77,13 +80,14 @@ impl Process {
         self.child.id()
     }
 
-    /// Lets a process go on that waits for a line.
+    /// Writes the line that the process is waiting for before it goes on.
     pub fn release(&mut self) -> Result<()> {
         let input = self.child.stdin.as_mut().context("it has no input")?;
         input.write_all(b"\n").context("the container's process ended early")
     }
 
-    /// `None` once it has ended well. If it ends badly, the error has its last words.
+    /// The next line of its output, or `None` once it has exited with success. If it fails, the
+    /// error has the last line of its standard error.
     pub fn next_line(&mut self, limits: &Limits) -> Result<Option<String>, Stop> {
         loop {
             match self.lines.recv_timeout(POLL) {
@@ -91,7 +95,9 @@ impl Process {
                 Ok(_) | Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => match self.child.try_wait()? {
                     Some(status) if status.success() => return Ok(None),
-                    Some(status) => return Err(anyhow!("{} ({status})", self.last_words()).into()),
+                    Some(status) => {
+                        return Err(anyhow!("{} ({status})", self.last_error_line()).into());
+                    }
                     None => thread::sleep(POLL / 10),
                 },
             }
@@ -99,7 +105,7 @@ impl Process {
         }
     }
 
-    fn last_words(&mut self) -> String {
+    fn last_error_line(&mut self) -> String {
         let mut bytes = Vec::new();
         drop(self.errors.rewind().and_then(|()| self.errors.read_to_end(&mut bytes)));
         let text = String::from_utf8_lossy(&bytes);
@@ -107,7 +113,8 @@ impl Process {
     }
 }
 
-/// In a group of its own, so that Ctrl-C does not end it in a way that would read as a failure.
+/// Starts a process in a group of its own. Otherwise Ctrl-C would kill it, and that would read as a
+/// failed check.
 fn spawn(command: &mut Command, input: Stdio, errors: &File) -> Result<Child> {
     command.env_clear().process_group(0);
     let child = command.stdin(input).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
@@ -120,7 +127,7 @@ impl Drop for Process {
         let deadline = Instant::now() + KILL_DEADLINE;
         while matches!(self.child.try_wait(), Ok(None)) {
             if Instant::now() > deadline {
-                return tell(&format!("warning: process {} is stuck in the kernel", self.id()));
+                return warn(&format!(" process {} is stuck in the kernel", self.id()));
             }
             thread::sleep(POLL / 10);
         }

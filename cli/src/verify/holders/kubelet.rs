@@ -1,14 +1,17 @@
 //! What the kubelet's two checkpoints say is held, whichever driver or plugin gave it out.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use polydra_model::{DRIVER, Device, Family};
+use polydra_model::{DRIVER, Device, Family, bounded};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use super::Holding;
-use super::ledger::read_json;
+use super::holding::Holding;
+
+const MAX_MIB: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -56,12 +59,13 @@ struct Assignment {
     #[serde(rename = "PodUID")]
     pod_uid: String,
     resource_name: String,
-    /// By NUMA node.
+    /// The IDs that the plugin listed, by NUMA node.
     #[serde(rename = "DeviceIDs")]
     device_ids: BTreeMap<String, Vec<String>>,
 }
 
-/// A vendor's DRA driver has its own names for devices, so its claim may hold any of the family's.
+/// The devices of the claims that the kubelet has prepared. A vendor's DRA driver has its own names
+/// for devices, so one of its claims may hold any device of the family.
 pub fn claims(kubelet_dir: &Path, family: &dyn Family) -> Result<Vec<Holding>> {
     let path = kubelet_dir.join("dra_manager_state");
     let Some(Checkpoint::<String> { data }) = read_json(&path)? else { return Ok(Vec::new()) };
@@ -88,7 +92,8 @@ pub fn claims(kubelet_dir: &Path, family: &dyn Family) -> Result<Vec<Holding>> {
     Ok(held)
 }
 
-/// An ID that names none of the family's devices may stand for any of them.
+/// The devices that the kubelet has assigned through device plugins. An ID that names none of the
+/// family's devices may stand for any of them.
 pub fn assignments(dir: &Path, family: &dyn Family, members: &[&Device]) -> Result<Vec<Holding>> {
     let file = read_json::<Checkpoint<Assignments>>(&dir.join("kubelet_internal_checkpoint"))?;
     let listings = || members.iter().filter_map(|device| Some((device, device.listing.as_ref()?)));
@@ -111,4 +116,13 @@ pub fn assignments(dir: &Path, family: &dyn Family, members: &[&Device]) -> Resu
         }
     }
     Ok(held)
+}
+
+/// Returns `None` if there is no such file.
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let read = || match bounded::read(path, MAX_MIB) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => anyhow::Ok(Some(serde_json::from_slice(&bytes?)?)),
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,5 +1,7 @@
-//! Whether a device may be touched. Whatever cannot be read counts against it.
+//! Finds out whether a device is free, from the agent's ledger, the kubelet's checkpoints and the
+//! host's processes. If one of those cannot be read, the device is not free.
 
+mod holding;
 mod kubelet;
 mod ledger;
 mod processes;
@@ -8,10 +10,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use polydra_ledger::{Record, read_records};
 use polydra_model::{DRIVER, Device, Family, Host, Journal, is_within, physical_name};
 
-use super::container::Node;
-use ledger::Record;
+use super::device_node::Node;
+use super::stop::Objection;
+use holding::Holding;
+use ledger::ClaimName;
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
 
@@ -20,24 +25,25 @@ const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub struct Args {
     /// In a pod: verify the devices that this claim of the pod holds, and not the free ones
     #[arg(long, env = "POLYDRA_VERIFY_CLAIM", value_name = "NAMESPACE/NAME", value_parser = claim)]
-    claim: Option<(String, String)>,
+    claim: Option<ClaimName>,
 
     /// Where this process sees the kubelet's --root-dir [default: the host's /var/lib/kubelet]
     #[arg(long, env = "POLYDRA_KUBELET_DIR", value_name = "DIR")]
     kubelet_dir: Option<PathBuf>,
 }
 
-fn claim(text: &str) -> Result<(String, String), &'static str> {
+fn claim(text: &str) -> Result<ClaimName, &'static str> {
     let (namespace, name) = text.split_once('/').ok_or("expected NAMESPACE/NAME")?;
-    Ok((namespace.into(), name.into()))
+    Ok(ClaimName { namespace: namespace.into(), name: name.into() })
 }
 
 #[derive(Clone)]
 pub struct Holders {
     host: Host,
-    claim: Option<(String, String)>,
+    claim: Option<ClaimName>,
     kubelet_dir: PathBuf,
-    /// The directory of device plugins does not follow the kubelet's root, but some platforms move it.
+    /// Both places where the device plugins' directory may be. It does not follow the kubelet's
+    /// root, but some platforms move it there.
     plugin_dirs: [PathBuf; 2],
 }
 
@@ -63,7 +69,7 @@ impl Holders {
         self.kubelet_dir.join("plugins").join(DRIVER)
     }
 
-    pub fn notebook(&self) -> Journal {
+    pub fn journal(&self) -> Journal {
         Journal::new(self.agent_dir().join("hardware"))
     }
 
@@ -71,19 +77,19 @@ impl Holders {
         self.claim.is_some()
     }
 
-    /// The ledger's records of the claim, and all others.
+    /// The ledger's records of `--claim`, and then all the others.
     fn records(&self) -> Result<(Vec<Record>, Vec<Record>)> {
         let is_claimed = |record: &Record| {
-            self.claim.as_ref().is_some_and(|(namespace, name)| record.is_ours(namespace, name))
+            self.claim.as_ref().is_some_and(|claim| ledger::is_of_this_container(record, claim))
         };
-        Ok(ledger::read(&self.agent_dir().join("ledger"))?.into_iter().partition(is_claimed))
+        Ok(read_records(&self.agent_dir().join("ledger"))?.into_iter().partition(is_claimed))
     }
 
-    /// The devices of `--claim`.
+    /// The devices of `--claim`. There are none without that flag.
     pub fn claimed(&self) -> Result<BTreeSet<String>> {
-        let Some((namespace, name)) = &self.claim else { return Ok(BTreeSet::new()) };
-        let (own, _) = self.records()?;
-        let devices: BTreeSet<_> = own.iter().flat_map(Record::held).cloned().collect();
+        let Some(ClaimName { namespace, name }) = &self.claim else { return Ok(BTreeSet::new()) };
+        let (claimed, _) = self.records()?;
+        let devices: BTreeSet<_> = claimed.iter().flat_map(Record::held).cloned().collect();
         ensure!(
             !devices.is_empty(),
             "--claim {namespace}/{name}: the ledger in {} has no such claim that holds devices \
@@ -93,71 +99,68 @@ impl Holders {
         Ok(devices)
     }
 
-    /// Why the node's files forbid touching this set. `members` are all of its family's devices.
-    /// It is cheap enough to ask again and again.
-    pub fn on_record(
+    /// Checks that neither the ledger nor the kubelet has given a device of `set` to anyone else.
+    /// `members` are all the devices of its family. This is cheap enough to repeat while a
+    /// container runs.
+    pub fn check_records(
         &self,
         family: &dyn Family,
         set: &[&Device],
         members: &[&Device],
-    ) -> Option<String> {
-        let objection = || {
-            let (own, others) = self.records()?;
-            let mut held: Vec<_> = others.iter().flat_map(Record::holdings).collect();
-            if !self.has_claim() {
-                held.extend(kubelet::claims(&self.kubelet_dir, family)?);
-                for dir in &self.plugin_dirs {
-                    held.extend(kubelet::assignments(dir, family, members)?);
-                }
+    ) -> Result<(), Objection> {
+        let (claimed, others) = self.records().map_err(Objection::Unknown)?;
+        let mut holdings: Vec<_> = others.iter().flat_map(ledger::holdings).collect();
+        if !self.has_claim() {
+            holdings.extend(self.kubelet_holdings(family, members).map_err(Objection::Unknown)?);
+        }
+        for device in set {
+            let is_in_the_way = |holding: &&Holding| match &holding.device {
+                // The agent has given the claim its partitions, so no other holder overlaps them.
+                Some(name) if self.has_claim() => is_within(name, &device.name),
+                Some(name) => overlaps(name, device, members),
+                None => true,
+            };
+            if let Some(Holding { holder, device }) = holdings.iter().find(is_in_the_way) {
+                return Err(match device {
+                    Some(_) => Objection::Held(holder.clone()),
+                    None => Objection::MayBeHeld(holder.clone()),
+                });
             }
-            for device in set {
-                // The agent has given the claim its parts, and so knows that no other overlaps them.
-                let is_in_the_way = |holding: &&Holding| match &holding.device {
-                    Some(name) if self.has_claim() => is_within(name, &device.name),
-                    Some(name) => overlaps(name, device, members),
-                    None => true,
-                };
-                if let Some(holding) = held.iter().find(is_in_the_way) {
-                    let verb = if holding.device.is_some() { "holds" } else { "may hold" };
-                    return Ok(Some(format!("{} {verb} it", holding.holder)));
-                }
-                if self.has_claim() && !own.iter().any(|record| record.has_all_of(&device.name)) {
-                    return Ok(Some("the claim does not hold all of it".into()));
-                }
+            let has_all = |record| ledger::has_all_of(record, &device.name);
+            if self.has_claim() && !claimed.iter().any(has_all) {
+                return Err(Objection::PartlyClaimed);
             }
-            Ok(None)
-        };
-        objection().unwrap_or_else(unknown)
+        }
+        Ok(())
     }
 
-    /// Why a process forbids touching the device of these nodes.
-    pub fn with_open(&self, nodes: &[Node]) -> Option<String> {
+    fn kubelet_holdings(&self, family: &dyn Family, members: &[&Device]) -> Result<Vec<Holding>> {
+        let mut holdings = kubelet::claims(&self.kubelet_dir, family)?;
+        for dir in &self.plugin_dirs {
+            holdings.extend(kubelet::assignments(dir, family, members)?);
+        }
+        Ok(holdings)
+    }
+
+    /// Checks that no process is using the device that has these nodes.
+    pub fn check_processes(&self, nodes: &[Node]) -> Result<(), Objection> {
         match processes::with_open(&self.host, nodes) {
-            Ok(Some(user)) => Some(user),
+            Ok(Some(objection)) => Err(objection),
             // Without a claim, only a look at every process shows that nobody else is using it.
-            _ if self.has_claim() => None,
-            Ok(None) if processes::are_all_seen(&self.host) => None,
-            Ok(None) => unknown(anyhow!(
+            _ if self.has_claim() => Ok(()),
+            Ok(None) if processes::are_all_seen(&self.host) => Ok(()),
+            Ok(None) => Err(Objection::Unknown(anyhow!(
                 "{} does not list all of the host's processes; share the host's PID namespace",
                 self.host.path("/proc").display()
-            )),
-            Err(error) => unknown(error),
+            ))),
+            Err(error) => Err(Objection::Unknown(error)),
         }
     }
 }
 
-struct Holding {
-    holder: String,
-    /// `None` if it is not known which of the family's.
-    device: Option<String>,
-}
-
-fn unknown(error: anyhow::Error) -> Option<String> {
-    Some(format!("it is not known whether it is free: {error:#}"))
-}
-
-/// A held part that discovery does not list is one on demand or of an earlier layout, and may lie
-/// anywhere on its device.
+/// Whether the device named `held` has hardware in common with `device`. A held partition that
+/// discovery does not list is an on-demand one or is of an earlier layout, and may lie anywhere on
+/// its physical device.
 fn overlaps(held: &str, device: &Device, members: &[&Device]) -> bool {
     let is_listed = members.iter().any(|member| is_within(held, &member.name));
     is_within(held, &device.name)

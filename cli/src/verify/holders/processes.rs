@@ -1,4 +1,4 @@
-//! Which processes have a device's nodes open.
+//! Finds the processes that have a device's nodes open.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -10,13 +10,15 @@ use polydra_model::Host;
 use polydra_model::host::{fact, field, link_name, numbered};
 use rustix::io::Errno;
 
-use crate::verify::container::Node;
+use crate::verify::device_node::Node;
+use crate::verify::stop::Objection;
 
 /// The kernel gives its first PID namespace this fixed number.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 const AGENT: &str = "polydra-node";
 
-/// A `/proc` of a later PID namespace lists only some of the processes.
+/// Whether the host's `/proc` is that of the first PID namespace. Any other lists only some of the
+/// processes.
 pub fn are_all_seen(host: &Host) -> bool {
     link_name(&host.path("/proc/1/ns/pid")).is_some_and(|name| name == FIRST_PID_NAMESPACE)
 }
@@ -26,18 +28,25 @@ pub fn runs(host: &Host, program: &str) -> bool {
     numbered(&host.path("/proc"), "").into_iter().filter_map(name).any(|name| name == program)
 }
 
-/// Names a process that has one of the nodes open, unless it only watches the device. Failing that,
-/// the error is for a process that could not be looked at.
-pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<String>> {
+/// Finds a process that has one of the nodes open, other than one that only monitors the device. If
+/// there is none, but some process could not be looked at, that is the error.
+pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<Objection>> {
     let mut otherwise = Ok(None);
     for id in numbered(&host.path("/proc"), "") {
         let process = host.path(format!("/proc/{id}"));
         match open_node(&process, nodes) {
             Ok(Some(node)) => {
                 let program = link_name(&process.join("exe")).unwrap_or_default();
-                let (program, node) = (program.trim_end_matches(" (deleted)"), node.path.display());
-                if program != AGENT && !probe::only_watches(program) && !is_ours(host, &process) {
-                    return Ok(Some(format!("process {id} ({program}) has {node} open")));
+                let program = program.trim_end_matches(" (deleted)");
+                if program != AGENT
+                    && !probe::only_watches(program)
+                    && !is_our_child(host, &process)
+                {
+                    return Ok(Some(Objection::Open {
+                        process: id.to_string(),
+                        program: program.into(),
+                        node: node.path.clone(),
+                    }));
                 }
             }
             Err(error) if !has_gone(&error) => {
@@ -49,8 +58,9 @@ pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<String>> {
     otherwise
 }
 
-/// Discovery's process for a vendor's library can take a moment to close the devices and end.
-fn is_ours(host: &Host, process: &Path) -> bool {
+/// Discovery loads a vendor's library in a child process, which can take a moment to close the
+/// devices and end.
+fn is_our_child(host: &Host, process: &Path) -> bool {
     let status = fact(&process.join("status")).unwrap_or_default();
     link_name(&host.path("/proc/self")).is_some_and(|id| field(&status, "PPid", ':') == Some(&id))
 }
@@ -61,7 +71,8 @@ fn has_gone(error: &io::Error) -> bool {
 
 fn open_node<'a>(process: &Path, nodes: &'a [Node]) -> io::Result<Option<&'a Node>> {
     let number_of = |descriptor: &Path| -> io::Result<_> {
-        // Only these are looked at more closely, since a file on a lost server would block.
+        // Only a path under `dev` is looked at more closely, because a file on a lost server would
+        // block.
         if !descriptor.read_link()?.iter().any(|part| part == "dev") {
             return Ok(None);
         }

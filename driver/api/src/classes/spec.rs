@@ -62,6 +62,13 @@ pub struct Spec {
     pub any_implementation: bool,
 }
 
+impl Spec {
+    /// The implementation of this name, if the class has one.
+    pub fn implementation(&self, name: &str) -> Option<&Implementation> {
+        self.implementations.iter().find(|implementation| implementation.name == name)
+    }
+}
+
 /// What every device of a class has. `false` never demands that something is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::class::DeviceSelector;
 use super::metadata::Metadata;
@@ -18,6 +19,8 @@ slim! {
         value: String,
         /// `NoSchedule`, `NoExecute`, `PreferNoSchedule` for a node, or `None` for a device.
         effect: String,
+        /// When a `NoExecute` taint was added. Whoever rewrites a node's taints must keep it.
+        time_added: Option<Time>,
     }
 
     /// Taints devices on an admin's behalf.

@@ -1,31 +1,38 @@
-//! What a migration would do to one node. As JSON it is a public contract.
+//! What a migration would do to one node. Its JSON is a public contract.
 
 use std::collections::BTreeSet;
 
-use kube::ResourceExt;
 use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::{FamilyState, FamilyStatus, MODE_LABEL, Mode};
 use serde::Serialize;
 
-use super::args::{Goal, Target};
-use super::daemon_set::SourceChange;
-use super::step::{self, Action, Edit, Step};
-use super::view::{self, Record, View, takeover_label};
-use super::workloads::{self, Bridge, Stranded};
-use super::{daemon_set, hand_back, owner, replicas, takeover};
+use super::workloads::{self, DraResources, Stranded};
+use crate::migrate::args::Target;
+use crate::migrate::decide::affinity::SourceChange;
+use crate::migrate::decide::step::{Action, Edit, Step};
+use crate::migrate::decide::{self, hand_back, replicas, takeover};
+use crate::migrate::goal::Goal;
+use crate::migrate::observed::daemon_set::DaemonSet;
+use crate::migrate::observed::owner;
+use crate::migrate::observed::status::describe;
+use crate::migrate::observed::view::{self, View, takeover_label};
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodePlan {
     pub name: String,
     pub families: Vec<FamilyPlan>,
+    /// The writes that the run would make.
     pub changes: Vec<String>,
+    /// The workloads that make the run skip the node, unless it is forced.
     pub stranded: BTreeSet<Stranded>,
+    /// What else makes the run skip the node.
     pub blockers: Vec<String>,
     pub source_changes: Vec<SourceChange>,
+    /// What the admin should know, but does not stop the run.
     pub notes: Vec<String>,
     pub outcome: Outcome,
-    /// How it ended, or why it was skipped.
+    /// How the node's migration ended, or why it was skipped.
     pub message: String,
 }
 
@@ -34,8 +41,10 @@ pub struct NodePlan {
 pub struct FamilyPlan {
     pub name: String,
     pub state: FamilyState,
+    /// `vendor`, or the node's mode.
     pub served_by: &'static str,
     pub devices: usize,
+    /// How many of the devices have a holder.
     pub held: usize,
     pub holders: BTreeSet<String>,
 }
@@ -51,30 +60,31 @@ pub enum Outcome {
 }
 
 impl NodePlan {
-    /// `is_named`: the admin asked for this node, so having nothing to migrate is an error.
-    pub fn new(goal: &Goal, view: &View, bridge: &Bridge, is_named: bool) -> Self {
+    /// Plans for one node. If the admin asked for it by name, as `is_named` says, having nothing to
+    /// hand back is an error.
+    pub fn new(goal: &Goal, view: &View, dra: &DraResources, is_named: bool) -> Self {
         let families = view.status.families.iter().map(|family| FamilyPlan::new(view, family));
         let mut plan =
-            Self { name: view.node.name_any(), families: families.collect(), ..Self::default() };
-        if let Some(why) = view.unavailable() {
-            plan.blockers.push(why);
+            Self { name: view.name().into(), families: families.collect(), ..Self::default() };
+        if let Err(unavailable) = view.check_available() {
+            plan.blockers.push(unavailable.to_string());
         } else if view.families(goal).next().is_none() {
             let family = goal.family.as_deref().unwrap_or("accelerator");
             plan.blockers.push(format!("it has no {family} devices"));
         } else if goal.to == Target::Vendor {
             plan.hand_back(goal, view, is_named);
         } else {
-            plan.take_over(goal, view, bridge);
+            plan.take_over(goal, view, dra);
         }
         if !plan.changes.is_empty() {
-            plan.stranded = workloads::stranded(goal, view, bridge);
+            plan.stranded = workloads::stranded(goal, view, dra);
         }
         (plan.outcome, plan.message) = if !plan.blockers.is_empty() {
             (Outcome::Skipped, plan.blockers.join("; "))
         } else if !plan.stranded.is_empty() && !goal.force {
-            let why = "its workloads could not schedule there again; change them, or use --force";
-            (Outcome::Skipped, why.into())
-        } else if let Step::Now(Action::Finish(text)) = step::next(goal, view, false) {
+            let cause = "its workloads could not schedule there again; change them, or use --force";
+            (Outcome::Skipped, cause.into())
+        } else if let Step::Now(Action::Finish(text)) = decide::next(goal, view, false) {
             (Outcome::Done, text)
         } else {
             (Outcome::Pending, String::new())
@@ -82,52 +92,34 @@ impl NodePlan {
         plan
     }
 
-    fn take_over(&mut self, goal: &Goal, view: &View, bridge: &Bridge) {
+    fn take_over(&mut self, goal: &Goal, view: &View, dra: &DraResources) {
         self.blockers = takeover::blockers(goal, view);
         let work = takeover::work(goal, view);
         if view.status.families.iter().any(|family| workloads::enters_dra(goal, view, family)) {
-            self.mind_autoscaler(goal, view);
+            self.check_autoscaler(goal, view);
         }
         self.source_changes = takeover::source_changes(goal, view);
-        for (key, family) in work.to_exclude {
-            if self.source_changes.iter().any(|change| change.daemon_set == key) {
+        for exclusion in work.to_exclude {
+            let key = &exclusion.daemon_set;
+            if self.source_changes.iter().any(|change| change.daemon_set == *key) {
                 continue;
             }
-            let exclude = Action::Exclude { daemon_set: key.into(), family: family.into() };
-            self.changes.push(exclude.describe());
-            let set = view.daemon_sets.get(key);
-            if set.is_some_and(daemon_set::rolls) {
-                self.notes.push(format!(
-                    "changing {key} restarts its pods on every node; a pod scheduled just then \
-                     can be refused"
-                ));
+            if let Some(set) = view.daemon_sets.get(key) {
+                self.explain_exclusion(key, set);
             }
-            if let Some(manager) = set.and_then(daemon_set::manager) {
-                self.notes.push(format!("{manager} manages {key}, and may undo the change"));
-            }
-            if let Some(tool) = set.and_then(owner::tool) {
-                self.notes.push(format!(
-                    "{tool} applies {key} with no required node affinity, and so keeps our rule; \
-                     if you give it one, put the rule in it"
-                ));
-            }
+            self.changes.push(Action::Exclude(exclusion).describe());
         }
         if !work.edit.labels.is_empty() {
             self.changes.push(work.edit.describe());
         }
-        let has_sets = |record: &Record| !record.daemon_sets.is_empty();
         for family in &view.status.families {
+            let name = &family.name;
+            let record = work.edit.records.get(name).and_then(Option::as_ref);
             let is_unmanaged = family.state == FamilyState::LeftToVendor
                 && family.daemon_sets.is_empty()
-                && !work
-                    .edit
-                    .records
-                    .get(&family.name)
-                    .and_then(Option::as_ref)
-                    .is_some_and(has_sets)
+                && record.is_none_or(|record| record.daemon_sets.is_empty())
                 && family.dra_drivers.is_empty();
-            if is_unmanaged && goal.covers(&family.name) {
-                let name = &family.name;
+            if is_unmanaged && goal.covers(name) {
                 let advice =
                     how_to_stop(goal, view, name).map(|how| format!(": {how}")).unwrap_or_default();
                 self.notes.push(format!(
@@ -135,25 +127,56 @@ impl NodePlan {
                      other way is yours to stop{advice}"
                 ));
             }
-            let resources = family.resources.iter().filter(|name| bridge.resources.contains(*name));
-            for resource in resources.filter(|_| workloads::enters_dra(goal, view, family)) {
-                match bridge.obstacle(view, resource) {
-                    Some(obstacle) => self.notes.push(format!(
-                        "new pods cannot run here if they ask for {resource}, {obstacle}"
-                    )),
-                    None if bridge.waits_for_the_kubelet => self.notes.push(format!(
-                        "new pods that ask for {resource} run here only from about five minutes \
-                         after the last device has left the plugin"
-                    )),
-                    None => {}
-                }
+            if workloads::enters_dra(goal, view, family) {
+                self.explain_extended_resources(view, family, dra);
             }
         }
     }
 
-    /// A provider's label is on nodes that are not autoscaled too, so the admin may know better.
-    fn mind_autoscaler(&mut self, goal: &Goal, view: &View) {
-        match Autoscaler::expecting_resource(view.node.labels(), view.node.annotations()) {
+    /// Says what else a change to the affinity of the DaemonSet `key` does, and what may undo it.
+    fn explain_exclusion(&mut self, key: &str, set: &DaemonSet) {
+        if set.rolls() {
+            self.notes.push(format!(
+                "changing {key} restarts its pods on every node; a pod scheduled just then can be \
+                 refused"
+            ));
+        }
+        if let Some(controller) = owner::controller(set) {
+            self.notes.push(format!("{controller} manages {key}, and may undo the change"));
+        }
+        if let Some(tool) = owner::tool(set) {
+            self.notes.push(format!(
+                "{tool} applies {key} with no required node affinity, and so keeps our rule; if \
+                 you give it one, put the rule in it"
+            ));
+        }
+    }
+
+    /// Says what becomes of new pods that ask for the family's extended resources in DRA mode.
+    fn explain_extended_resources(
+        &mut self,
+        view: &View,
+        family: &FamilyStatus,
+        dra: &DraResources,
+    ) {
+        for resource in family.resources.iter().filter(|name| dra.resources.contains(*name)) {
+            match dra.check(view, resource) {
+                Err(cause) => self
+                    .notes
+                    .push(format!("new pods cannot run here if they ask for {resource}, {cause}")),
+                Ok(()) if dra.waits_for_the_kubelet => self.notes.push(format!(
+                    "new pods that ask for {resource} run here only from about five minutes after \
+                     the last device has left the plugin"
+                )),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    /// `--force` gets past this, because a cloud provider's label is also on nodes that are not
+    /// autoscaled.
+    fn check_autoscaler(&mut self, goal: &Goal, view: &View) {
+        match Autoscaler::expecting_resource(view.labels(), &view.node.metadata.annotations) {
             None => {}
             Some(autoscaler) if !autoscaler.minds_dra() => self.notes.push(format!(
                 "{autoscaler}; this one is initialized, but leave new ones in device-plugin mode"
@@ -194,7 +217,7 @@ impl NodePlan {
             }
             let labels = record.labels.iter().filter(|(key, value)| !view.has_label(key, value));
             self.changes.extend(labels.map(|(key, on)| Edit::label(key, Some(on)).describe()));
-            if view.status.holders_of(name).any(|holder| holder.is_claim()) {
+            if view.status.claims_of(name).next().is_some() {
                 self.notes.push(format!("{name}: the hand-back waits until its claims have ended"));
             }
         }
@@ -206,7 +229,7 @@ impl FamilyPlan {
         let (status, name) = (&view.status, &family.name);
         let served_by = match family.state {
             FamilyState::LeftToVendor | FamilyState::TakingOver => "vendor",
-            _ => status.mode.map_or("", Mode::as_str),
+            _ => status.mode.known().map_or("", Mode::as_str),
         };
         Self {
             name: name.clone(),
@@ -214,15 +237,14 @@ impl FamilyPlan {
             served_by,
             devices: status.devices_of(name).count(),
             held: status.devices_of(name).filter(|device| !device.holders.is_empty()).count(),
-            holders: status.holders_of(name).map(|holder| holder.describe()).collect(),
+            holders: status.holders_of(name).map(describe).collect(),
         }
     }
 }
 
 /// The way to stop a family's plugin, if the node's platform runs that as a service of the host.
 fn how_to_stop(goal: &Goal, view: &View, family: &str) -> Option<&'static str> {
-    let info = view.node.status.as_ref().and_then(|status| status.node_info.as_ref());
-    let os_image = info.map_or("", |info| info.os_image.as_str());
+    let os_image = &view.node.status.node_info.os_image;
     let mut services = goal.stack(family)?.host_services.iter();
-    Some(services.find(|service| (service.is_on)(os_image, view.node.labels()))?.how_to_stop)
+    Some(services.find(|service| (service.is_on)(os_image, view.labels()))?.how_to_stop)
 }

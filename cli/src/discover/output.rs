@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use polydra_kubernetes::Owner;
 use polydra_model::{Device, Problem, Value, order};
-use polydra_slices::Owner;
 use serde::Serialize;
 
+use super::scan::Found;
 use crate::terminal::{self, Cell};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -15,15 +16,6 @@ pub enum Format {
     Json,
     Yaml,
     Slices,
-}
-
-#[derive(Default)]
-pub struct Found {
-    /// The devices of each.
-    pub families: Vec<Vec<Device>>,
-    pub on_demand: Vec<Device>,
-    /// Each with its family.
-    pub problems: Vec<(&'static str, Problem)>,
 }
 
 #[derive(Serialize)]

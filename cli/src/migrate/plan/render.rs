@@ -1,19 +1,23 @@
-//! The plan and the result, for people.
+//! Prints the plan and the result for people.
 
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::FamilyState;
 
-use super::daemon_set::SourceChange;
-use super::plan::{NodePlan, Outcome};
+use super::node::{NodePlan, Outcome};
+use crate::migrate::decide::affinity::{Exclusion, SourceChange};
 use crate::terminal::{self, Cell};
 
-const MOST_HOLDERS: usize = 3;
+/// A row of the table names at most this many holders.
+const MAX_HOLDERS: usize = 3;
 
-pub fn plan(nodes: &[NodePlan], to_restore: &[String]) -> String {
+pub fn plan(nodes: &[NodePlan], to_restore: &[Exclusion]) -> String {
     let mut text = table(nodes);
     for node in nodes {
-        let stranded = node.stranded.iter().map(|s| format!("{} {}", s.workload, s.reason));
+        let stranded = node
+            .stranded
+            .iter()
+            .map(|stranded| format!("{} {}", stranded.workload, stranded.reason));
         let lines: String = (node.changes.iter().map(|change| ("change", change.clone())))
             .chain(stranded.map(|line| ("would not schedule", line)))
             .chain(node.notes.iter().map(|note| ("note", note.clone())))
@@ -33,14 +37,14 @@ pub fn plan(nodes: &[NodePlan], to_restore: &[String]) -> String {
     for change in BTreeMap::from_iter(changes.map(|change| (&change.daemon_set, change))).values() {
         text += &source_change(change);
     }
-    for set in to_restore {
+    for Exclusion { daemon_set: set, .. } in to_restore {
         text += &format!("\nDaemonSet {set} gets its affinity back once no node is taken over.\n");
     }
     text
 }
 
 fn source_change(SourceChange { daemon_set, owner, values }: &SourceChange) -> String {
-    // JSON is YAML too.
+    // JSON is valid YAML, so it serves if the YAML writer fails.
     let values = serde_saphyr::to_string(values).unwrap_or_else(|_| format!("{values:#}\n"));
     format!(
         "
@@ -53,15 +57,15 @@ values, or to the pod template, and apply it. It changes nothing on a node that 
 }
 
 pub fn summary(nodes: &[NodePlan]) -> String {
-    let words = [
+    let labels = [
         (Outcome::Done, "done"),
         (Outcome::Skipped, "skipped"),
         (Outcome::Failed, "failed"),
         (Outcome::Pending, "still to migrate"),
     ];
-    let counts = words.into_iter().filter_map(|(outcome, word)| {
+    let counts = labels.into_iter().filter_map(|(outcome, label)| {
         let count = nodes.iter().filter(|node| node.outcome == outcome).count();
-        (count > 0).then(|| format!("{count} {word}"))
+        (count > 0).then(|| format!("{count} {label}"))
     });
     format!("Nodes: {}.", counts.collect::<Vec<_>>().join(", "))
 }
@@ -77,10 +81,10 @@ fn table(nodes: &[NodePlan]) -> String {
                 FamilyState::Served | FamilyState::LeftToVendor => family.served_by.into(),
                 state => format!("{} ({state:?})", family.served_by),
             };
-            let mut holders: Vec<_> = family.holders.iter().take(MOST_HOLDERS).cloned().collect();
+            let mut holders: Vec<_> = family.holders.iter().take(MAX_HOLDERS).cloned().collect();
             match family.holders.len() {
                 0 => holders.push("-".into()),
-                all if all > MOST_HOLDERS => holders.push(format!("{} more", all - MOST_HOLDERS)),
+                all if all > MAX_HOLDERS => holders.push(format!("{} more", all - MAX_HOLDERS)),
                 _ => {}
             }
             let (name, held) = (family.name.clone(), format!("{}/{}", family.held, family.devices));

@@ -1,0 +1,20 @@
+//! What the user is told about a place in a document.
+
+/// A warning or an error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    /// The byte offset in the document's text. `None` stands for its first line.
+    pub offset: Option<usize>,
+    pub text: String,
+}
+
+impl Diagnostic {
+    pub fn at(offset: Option<usize>, text: impl Into<String>) -> Self {
+        Self { offset, text: text.into() }
+    }
+}
+
+/// Whether the text has the syntax of a template for Helm, Jinja, `envsubst` or the like.
+pub fn is_templated(text: &str) -> bool {
+    ["{{", "{%", "$", "<%"].iter().any(|mark| text.contains(mark))
+}
