@@ -23,9 +23,8 @@ const KEEP_SECONDS: u32 = 24 * 3600;
 
 /// The admin's Job, made ready to run on one implementation.
 pub struct Trial {
-    /// The name of both the Job and the template.
     pub namespace: String,
-    /// Of the Job and of the template.
+    /// The name of both the Job and the template.
     pub name: String,
     /// The container that gets the devices and reports the figures.
     pub container: String,

@@ -12,7 +12,6 @@ mod reports;
 pub use access::{Access, Listed, Reach};
 pub use collection::{Collection, POLYDRA_API, dra_version};
 pub use connect::Flags;
-pub use polydra_kubernetes::list::all as list;
 pub use proxy::drop_unreadable_exemptions;
 pub use reports::{Reports, reports_by_node};
 

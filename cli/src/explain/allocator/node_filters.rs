@@ -30,6 +30,7 @@ pub fn exclusion(pod: &PodSpec, node: &NodeState) -> Option<Exclusion> {
         key: "node.kubernetes.io/unschedulable".into(),
         value: String::new(),
         effect: "NoSchedule".into(),
+        time_added: None,
     };
     if node.object.spec.unschedulable && cordon().repels(tolerations) {
         return Some(Exclusion::Cordoned);
