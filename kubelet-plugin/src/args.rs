@@ -112,7 +112,8 @@ pub struct Args {
 
     /// Seconds over which that mean is taken
     #[arg(long, env = "POLYDRA_USEFUL_WINDOW", value_name = "SECONDS")]
-    #[arg(default_value_t = UsefulWhen::default().for_seconds, value_parser = value_parser!(u64).range(5..=86400))]
+    #[arg(default_value_t = UsefulWhen::default().for_seconds)]
+    #[arg(value_parser = value_parser!(u64).range(5..=86400))]
     pub useful_window: u64,
 
     /// error, warn, info, debug or trace

@@ -94,8 +94,8 @@ pub async fn run(
     inventory: watch::Sender<Inventory>,
     checks: Arc<Checks>,
 ) -> Result<()> {
-    // The first offer waits for the kubelet's gate, so that a restart of the agent does not withdraw
-    // the extended resources for a moment.
+    // The first offer waits for the kubelet's gate, so that a restart of the agent does not
+    // withdraw the extended resources for a moment.
     sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
     let publisher = Publisher::new(api);
     let mut problems = publisher.problems();

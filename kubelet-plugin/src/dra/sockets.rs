@@ -41,9 +41,9 @@ impl Sockets {
         Ok(())
     }
 
-    /// From 1.33, a kubelet tells instances of a plugin apart by their sockets, so each gets a random
-    /// name. An older kubelet would drop both instances when either left. There, a new instance
-    /// takes over the old one's names.
+    /// From 1.33, a kubelet tells instances of a plugin apart by their sockets, so each gets a
+    /// random name. An older kubelet would drop both instances when either left. There, a new
+    /// instance takes over the old one's names.
     pub fn choose(args: &Args, kubelet_version: &str) -> Result<Self> {
         let has_own_names = lenient_version(kubelet_version) >= lenient_version("1.33");
         let instance = if has_own_names {
@@ -74,8 +74,8 @@ impl Sockets {
         blocking(remove).await;
     }
 
-    /// The last leader may have been killed with its sockets bound. They must go even on a node that
-    /// no longer serves DRA, or the kubelet dials them for ever.
+    /// The last leader may have been killed with its sockets bound. They must go even on a node
+    /// that no longer serves DRA, or the kubelet dials them for ever.
     pub async fn remove_abandoned_when_elected(self, leader: Leader) -> Result<()> {
         leader.elected().await;
         self.remove_abandoned().await;

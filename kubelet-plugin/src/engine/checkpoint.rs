@@ -88,12 +88,9 @@ fn items<'a>(object: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + 
 
 #[cfg(test)]
 mod tests {
-    use polydra_fuzz::{check, mutate};
-    use polydra_ledger::{Ledger, SpecStore};
     use serde_json::json;
 
     use super::*;
-    use crate::engine::cdi::{Spec, SpecDir};
 
     fn grant(device: &str) -> Grant {
         Grant { device: device.into(), ..Grant::default() }
@@ -132,20 +129,37 @@ mod tests {
         assert_eq!(checkpoint.claims().unwrap(), BTreeMap::new());
     }
 
-    #[test]
-    fn a_lost_record_is_rebuilt_from_the_spec_or_the_checkpoint_whichever_is_not_damaged() {
-        check(30, |rng| {
-            let dir = tempfile::tempdir().unwrap();
-            let specs = SpecDir::new(dir.path().join("cdi"));
-            let checkpoint = checkpoint_with(dir.path(), "a", "gpu");
-            let spec = Spec::naming(cdi_name::of_grant("a", &grant("gpu")));
-            polydra_ledger::Spec::write(&spec, &specs.path("a"), false).unwrap();
-            let damaged =
-                if rng.bool() { specs.path("a") } else { dir.path().join("dra_manager_state") };
-            fs::write(&damaged, mutate::bytes(rng, &fs::read(&damaged).unwrap())).unwrap();
+    mod properties {
+        use polydra_fuzz::{check, mutate};
+        use polydra_ledger::{Ledger, Spec as _, SpecStore};
 
-            let ledger = Ledger::new(dir.path().into(), specs, checkpoint);
-            assert!(ledger.lock().unwrap().records()["a"].holds("gpu"));
-        });
+        use super::*;
+        use crate::engine::cdi::{Spec, SpecDir};
+
+        #[test]
+        fn a_lost_record_is_rebuilt_from_the_spec_or_the_checkpoint_if_the_other_is_damaged() {
+            check(30, |rng| {
+                let dir = tempfile::tempdir().unwrap();
+                let specs = SpecDir::new(dir.path().join("cdi"));
+                let checkpoint = checkpoint_with(dir.path(), "a", "gpu");
+                let spec = Spec::naming(cdi_name::of_grant("a", &grant("gpu")));
+                spec.write(&specs.path("a"), false).unwrap();
+
+                let damaged =
+                    if rng.bool() { specs.path("a") } else { dir.path().join("dra_manager_state") };
+                let mut bytes = fs::read(&damaged).unwrap();
+                if rng.bool() {
+                    bytes = mutate::bytes(rng, &bytes);
+                } else {
+                    let mut value = serde_json::from_slice(&bytes).unwrap();
+                    mutate::json(rng, &mut value);
+                    bytes = value.to_string().into();
+                }
+                fs::write(&damaged, bytes).unwrap();
+
+                let ledger = Ledger::new(dir.path().into(), specs, checkpoint);
+                assert!(ledger.lock().unwrap().records()["a"].holds("gpu"));
+            });
+        }
     }
 }

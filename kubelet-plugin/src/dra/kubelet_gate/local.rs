@@ -1,7 +1,7 @@
 //! A connection to a process in the caller's own network namespace, and to no other.
 //!
-//! A Service with the node's address among its `externalIPs`, or a `hostPort`, can send a connection
-//! for the kubelet's port to a tenant's pod, which would then get our token.
+//! A Service with the node's address among its `externalIPs`, or a `hostPort`, can send a
+//! connection for the kubelet's port to a tenant's pod, which would then get our token.
 
 use std::net::{IpAddr, SocketAddr};
 use std::{fs, io};

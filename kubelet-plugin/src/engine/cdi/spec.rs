@@ -131,7 +131,7 @@ impl Spec {
         self.container_edits.hooks.push(hook);
     }
 
-    /// Mounts a metadata file. A request's devices always come together, so only one gets the mount.
+    /// Mounts a metadata file. A request's devices always come together, so one of them gets it.
     ///
     /// Our hook makes the mount if it can be run, because a read-only volume in the way of the
     /// runtime's own mount would stop the container.

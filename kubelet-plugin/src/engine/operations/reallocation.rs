@@ -2,7 +2,8 @@
 //!
 //! A pod that is deleted by force frees its claim while its containers still run. The kubelet
 //! counts that claim as prepared until the last pod that names it has ended. So a second pod can
-//! keep it prepared through a new allocation, and we are asked neither to release nor to prepare it.
+//! keep it prepared through a new allocation, and we are asked neither to release nor to prepare
+//! the claim.
 //!
 //! ```text
 //! granted ─► withdrawn: no spec, the old devices still held ─► granted, under the old CDI names

@@ -106,7 +106,7 @@ impl Client {
         Ok(containers)
     }
 
-    /// Makes `known` describe the `listed` containers and no others, asking only about the new ones.
+    /// Makes `known` describe the `listed` containers and no others, asking only about new ones.
     /// Returns false if the runtime gave no description of some container that still exists.
     async fn describe_new<T>(
         &mut self,
