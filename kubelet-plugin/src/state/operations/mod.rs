@@ -4,6 +4,5 @@
 //! series is fixed.
 
 mod counters;
-mod untyped;
 
 pub use counters::{Failure, FailureReason, Operation, Timer, register};

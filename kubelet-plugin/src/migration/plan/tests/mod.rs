@@ -38,7 +38,7 @@ fn a_standby_looks_for_vendors_in_advance_only_where_a_plugin_runs_and_decides_n
 #[test]
 fn a_quiet_node_lists_daemon_sets_every_five_minutes_and_a_failing_one_sooner() {
     for (broken, lists) in
-        [(None, &[0, 300][..]), (Some(Broken::DaemonSets), &[0, 5, 13, 24, 41, 67, 97])]
+        [(None, vec![0, 300]), (Some(Broken::DaemonSets), vec![0, 5, 13, 24, 41, 67, 97])]
     {
         let mut node = Node::new(Dra);
         node.broken = broken;

@@ -81,6 +81,6 @@ fn a_pod_that_was_deleted_by_force_hides_only_its_replica() {
     let forgotten = Readings { records: remembered(4), ..running("/dev/x", &[]) };
     assert_eq!(hidden(&forgotten, Some(4)), "acme-0--r1");
     assert_eq!(hidden(&forgotten, Some(2)), "acme-0");
-    let stored = Readings { pods: Vec::new(), ..our_devices("0::1", second_of(4)) };
+    let stored = Readings { pods: Vec::new(), ..ours("0::1", second_of(4)) };
     assert_eq!(hidden(&stored, Some(4)), "acme-0--r1");
 }
