@@ -35,7 +35,7 @@ pub use cli::*;
 pub use cluster::*;
 pub use extended::*;
 pub use gates::{MINOR, with_gates};
-pub use image::load_image;
+pub use image::{load_image, load_image_as};
 pub use install::*;
 pub use node::{AMD, NVIDIA, Node};
 pub use objects::*;

@@ -40,5 +40,6 @@ mod skew;
 mod slices;
 mod status;
 mod topology;
+mod tutorials;
 mod uninstall;
 mod verify;
