@@ -13,6 +13,8 @@
 //!
 //! Nothing outside `family/` branches on a vendor.
 
+#![deny(missing_docs)]
+
 pub mod capacity;
 pub mod catalog;
 mod common;

@@ -1,24 +1,32 @@
-//! The attribute schema, which is a public API.
+//! The attributes that devices publish. Users' selectors read them, so their names and types are a
+//! public API.
 
 use std::fmt;
 
 use semver::Version;
 use serde::{Serialize, Serializer};
 
-/// The API server rejects a whole slice for one longer string.
+/// The API server rejects a whole ResourceSlice if one of its strings is longer than this.
 const MAX_STRING_BYTES: usize = 64;
 
+/// The types that Kubernetes allows an attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AttributeType {
+    /// True or false.
     Bool,
+    /// A signed 64-bit integer.
     Int,
+    /// A string of at most 64 bytes.
     String,
+    /// A strict semantic version.
     Version,
 }
 
-/// Repeats `resourceName` in a slice, or is empty if the kubelet would not prepare the claims that
-/// the scheduler makes for an extended resource. A device without it counts by its `resourceName`,
-/// so that an agent which a failed upgrade has left in place goes on serving.
+/// The attribute by which a DeviceClass for an extended resource selects its devices.
+///
+/// It repeats `resourceName`, or is empty if the kubelet would not prepare the claims that the
+/// scheduler makes for an extended resource. A device that lacks it counts by its `resourceName`,
+/// so that an old agent which a failed upgrade has left in place goes on serving.
 pub const EXTENDED_RESOURCE_ATTRIBUTE: &str = "extendedResourceName";
 
 /// The attributes that mean the same in every family.
@@ -50,11 +58,16 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("resource.kubernetes.io/numaNode", AttributeType::Int),
 ];
 
+/// The value of one attribute.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
+    /// True or false.
     Bool(bool),
+    /// A signed 64-bit integer.
     Int(i64),
+    /// A string. Make it with [`Value::text`], which keeps it within the API server's limit.
     String(String),
+    /// A strict semantic version.
     Version(Version),
 }
 
@@ -87,7 +100,8 @@ impl Serialize for Value {
     }
 }
 
-/// The first three numbers of a vendor's version as strict semver; missing ones are 0.
+/// The first three numbers of a vendor's version, as a strict semantic version. A number that is
+/// missing counts as 0.
 pub fn lenient_version(text: &str) -> Version {
     let text = text.trim().trim_start_matches(['v', 'V']);
     let numeric = text.split(|c: char| !c.is_ascii_digit() && c != '.').next();

@@ -9,55 +9,85 @@ use crate::{
     lenient_version,
 };
 
-/// Ledgers store names, so this can never change.
+/// Joins a whole device's name to a partition's suffix. Ledgers store names, so it can never
+/// change.
 const PART_SEPARATOR: &str = "--";
 
+/// One device that a claim can get: a whole accelerator, or a partition of one.
+///
+/// Unless it says otherwise, a field becomes the attribute of the same name. A text is empty when
+/// the fact is unknown.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Device {
     /// A DNS label: the family's name, a dash, and the device's physical identity.
     pub name: String,
+    /// The vendor, in lower case. It must be among the vendors of the family's catalog to get a
+    /// DeviceClass.
     pub vendor: String,
+    /// The sort of accelerator.
     pub kind: Kind,
+    /// The model, as one word in lower case.
     pub model: String,
-    /// The vendor's own name for the product. Not an attribute.
+    /// The vendor's own name for the product. It is not an attribute.
     pub product: String,
+    /// The target that the vendor's compiler builds for.
     pub architecture: String,
+    /// The software stack that a workload's image must have. It must be among the runtimes of the
+    /// family's catalog.
     pub runtime: String,
+    /// What identifies the hardware, such as a serial number, or else its address.
     pub id: String,
+    /// Its memory, which gives the attribute `memoryGiB` and the capacity `memory`.
     pub memory: Memory,
+    /// The number formats that its matrix units accelerate.
     pub precisions: Vec<Precision>,
+    /// How it reaches its peers.
     pub interconnect: Interconnect,
+    /// The profile of a partition. It is empty for a whole device.
     pub partition: String,
+    /// Whether another claim may use the same hardware at the same time.
     pub shared: bool,
-    /// Set by the node's config, never by a family.
+    /// How claims share it, or `None` if one claim gets all of it. The node's config sets this, and
+    /// a family never does.
     pub sharing: Option<SharingPolicy>,
+    /// How claims get its shares. The node's config sets this too.
     pub sharing_options: SharingOptions,
-    /// On a device with parts on demand, and on each of its parts: the slots of the hardware that
-    /// it takes, as DNS labels. Two that have one in common cannot be held at once.
+    /// The pieces of hardware that it takes, as DNS labels. Two devices with a slot in common
+    /// cannot be held at once. Only a device with partitions on demand, and those partitions, have
+    /// slots.
     pub slots: BTreeSet<String>,
-    /// A whole device that is listed for its health alone, since only its parts can be had.
+    /// Whether this is a whole device that is listed only for its health, because claims can get
+    /// nothing but its partitions.
     pub only_in_parts: bool,
+    /// Whether its memory corrects errors.
     pub ecc: bool,
-    /// As the vendor writes it; empty if unknown.
+    /// The kernel driver's version, as the vendor writes it.
     pub driver_version: String,
-    /// Not an attribute.
+    /// The firmware's version. It is not an attribute.
     pub firmware: String,
+    /// The name of the validated software stack that it matches. The node's config sets this.
     pub stack: String,
     /// For a partition, the `id` of the whole device.
     pub parent: Option<String>,
+    /// Names the set of the host's devices that direct links join to this one, if there is one.
     pub island: Option<String>,
-    /// Also the value of a node label.
+    /// Names the set of hosts that direct links join to this one, if there is one. It must be valid
+    /// as the value of a node label.
     pub fabric: Option<String>,
     /// `group2`, `group4`, `group8` and the family's own grouping attributes.
     pub groups: BTreeMap<&'static str, String>,
+    /// Its PCI address, if it is on that bus.
     pub address: Option<Address>,
+    /// Where it sits in the machine.
     pub locality: Locality,
-    /// `None` if a device plugin would not offer it.
+    /// Its extended resource and ID. With `None`, the device-plugin API does not offer it.
     pub listing: Option<Listing>,
-    /// Why no container can use the device now.
+    /// Why no container can use the device now, or `None` if it works.
     pub fault: Option<String>,
+    /// The signs of its health at this discovery.
     pub vitals: Vitals,
-    /// For a device that exists only because the config says so, a lasting key to that entry.
+    /// For a device that exists only because the node's config declares it, a key to that
+    /// declaration. The key is the same after a restart.
     pub declaration: Option<String>,
 }
 
@@ -108,7 +138,8 @@ impl Device {
         }
     }
 
-    /// Makes it a member of the aligned group of each size, given its place among `total`.
+    /// Makes the device a member of the aligned group of each of `sizes`, where that group is full.
+    /// `place` is its position among the host's `total` devices.
     pub fn join_groups(&mut self, place: usize, total: usize, sizes: &[usize]) {
         let family = self.name.split('-').next().unwrap_or_default();
         for (size, attribute) in [(2, "group2"), (4, "group4"), (8, "group8")] {
@@ -119,8 +150,10 @@ impl Device {
         }
     }
 
-    /// A partition of this device, of unknown size. `place` tells it from its siblings. Its name
-    /// includes `shape`, so that a claim for one layout never means a part of another.
+    /// A partition of this device, of unknown size. `place` tells it apart from its siblings.
+    ///
+    /// Its name includes `shape`, so that a claim made for one layout never means a part of
+    /// another.
     pub fn part(&self, shape: &str, place: &str) -> Self {
         let suffix = format!("{shape}-{place}").to_ascii_lowercase();
         let mut part = Self {
@@ -142,7 +175,7 @@ impl Device {
         part
     }
 
-    /// One device's nonsense must not make its node's status too large to store.
+    /// Bounds every text, so that one device's nonsense cannot make its node's status too large.
     pub(crate) fn shorten_texts(&mut self) {
         for fact in [&mut self.id, &mut self.product, &mut self.firmware, &mut self.driver_version]
         {
@@ -155,11 +188,14 @@ impl Device {
         }
     }
 
-    /// Selector attributes are always present, because a selector that reads a missing one aborts
-    /// scheduling. Grouping attributes are absent when unknown, because equal fillers would
-    /// satisfy `matchAttribute`.
+    /// The attributes that the device publishes.
+    ///
+    /// Those that selectors read are always present, because a selector that reads a missing one
+    /// aborts scheduling. Those that group devices are absent when unknown, because equal fillers
+    /// would satisfy `matchAttribute`.
     pub fn attributes(&self) -> BTreeMap<&'static str, Value> {
-        let precisions: Vec<_> = self.precisions.iter().map(|p| p.as_str()).collect();
+        let precisions: Vec<_> =
+            self.precisions.iter().map(|precision| precision.as_str()).collect();
         let selectors = [
             ("vendor", Value::text(&self.vendor)),
             ("kind", Value::text(self.kind.as_str())),
@@ -190,7 +226,7 @@ impl Device {
             ),
             (
                 "resource.kubernetes.io/numaNode",
-                self.locality.numa_node.map(|n| Value::Int(n.into())),
+                self.locality.numa_node.map(|node| Value::Int(node.into())),
             ),
         ];
         let known = groupings.into_iter().filter_map(|(name, value)| Some((name, value?)));
@@ -198,7 +234,7 @@ impl Device {
         selectors.into_iter().chain(known).chain(groups).collect()
     }
 
-    /// Capacities as Kubernetes quantities.
+    /// The capacities that the device publishes, as Kubernetes quantities.
     pub fn capacity(&self) -> BTreeMap<&'static str, String> {
         let memory = self.memory.bytes.map(|bytes| ("memory", bytes.to_string()));
         let shares = match self.sharing {
@@ -215,7 +251,7 @@ pub fn dns_label(text: &str) -> String {
     words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
-/// The name of the whole device, given its own or a partition's.
+/// The name of the whole device, given either that name or a partition's.
 pub fn physical_name(device: &str) -> &str {
     device.split_once(PART_SEPARATOR).map_or(device, |(whole, _)| whole)
 }
@@ -262,7 +298,7 @@ mod tests {
             Value::Version(_) => AttributeType::Version,
         };
         let published: BTreeMap<_, _> =
-            device.attributes().into_iter().map(|(n, v)| (n, type_of(v))).collect();
+            device.attributes().into_iter().map(|(name, value)| (name, type_of(value))).collect();
         assert_eq!(published, ATTRIBUTES.iter().copied().collect());
     }
 }

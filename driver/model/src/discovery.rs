@@ -1,4 +1,4 @@
-//! What one look at a family's hardware finds.
+//! What one discovery of a family's hardware finds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -7,30 +7,37 @@ use serde::Serialize;
 
 use crate::{Device, Labels, bounded};
 
+/// The result of one call to [`Family::discover`](crate::Family::discover).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Discovery {
+    /// The devices that exist now. Add one with [`Discovery::add`].
     pub devices: Vec<Device>,
-    /// Parts that a claim may ask for, whether or not they exist now. They overlap each other and
-    /// their whole device, which is among `devices`, as their [`Device::slots`] say. Each device's
-    /// are in the order in which claims should get them.
+    /// The partitions that a claim may ask for, whether or not they exist now. They overlap each
+    /// other and their whole device, which is among `devices`, as their [`Device::slots`] say. Each
+    /// device's partitions are in the order in which claims should get them.
     pub on_demand: Vec<Device>,
-    /// By whole device, the layout that the config wants and that it does not have. Empty undoes ours.
+    /// For each whole device that lacks the layout which the config asks for, that layout's
+    /// profiles. An empty list asks to undo the layout that Polydra made.
     pub layouts_due: BTreeMap<String, Vec<String>>,
+    /// What an admin should know about the hardware.
     pub problems: Vec<Problem>,
-    /// How its devices are wired, for the node label.
+    /// How the devices are wired, as the value of the node label `polydra.dev/topology`.
     pub topology: Option<String>,
     /// The node labels that the vendor's own software would write, and that workloads select on.
+    /// The family's catalog must have a pattern for their keys.
     pub vendor_labels: Labels,
-    /// The keys of those that tell how we list the devices, and so hold only while we serve them.
+    /// The keys of the vendor labels that describe how Polydra lists the devices. They hold only
+    /// while it serves the family.
     pub serving_labels: &'static [&'static str],
-    /// Files that the kernel announces a change of when there is reason to discover again.
+    /// Files on which the kernel announces a change when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
     /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.
     pub declarations: BTreeSet<String>,
-    /// Set by [`Discovery::failed`] alone: a family that finds nothing, and says why, was reached.
+    /// Whether the discovery failed as a whole. Only [`Discovery::failed`] sets this: a family that
+    /// finds no device, and says why, has still been reached.
     pub out_of_reach: bool,
-    /// It is out of reach only because its vendor's library is still starting, so the next
-    /// discovery is worth making at once.
+    /// Whether the family is out of reach only because its vendor's library is still starting. The
+    /// next discovery is then worth making at once.
     pub is_starting: bool,
 }
 
@@ -40,12 +47,12 @@ impl Discovery {
         Self { problems: vec![Problem::of_family(message)], out_of_reach: true, ..Self::default() }
     }
 
-    /// What a caller makes of a discovery that has outlasted its deadline.
+    /// The result that a caller substitutes for a discovery that has outlasted its deadline.
     pub fn hung() -> Self {
         Self::failed("discovery did not finish in time; a kernel driver may be hung")
     }
 
-    /// Whether it failed as a whole, and so says nothing of any device.
+    /// Whether the discovery failed as a whole, and so says nothing about any device.
     pub fn is_out_of_reach(&self) -> bool {
         self.out_of_reach
     }
@@ -82,16 +89,20 @@ impl Discovery {
 /// Something that an admin would want to know about the hardware.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
+    /// The name of the device, or `None` if the problem is the whole family's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
+    /// What is wrong, and if possible what to do about it.
     pub message: String,
 }
 
 impl Problem {
+    /// A problem of the family as a whole. A long message is shortened.
     pub fn of_family(message: impl ToString) -> Self {
         Self { device: None, message: bounded::message(message) }
     }
 
+    /// A problem of one device. A long message is shortened.
     pub fn of_device(device: &Device, message: impl ToString) -> Self {
         Self { device: Some(device.name.clone()), message: bounded::message(message) }
     }

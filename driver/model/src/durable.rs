@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// A crash leaves the old content or the new.
+/// Replaces a file's content, and creates its directory if need be. The content is on disk when
+/// this returns, and a crash leaves either the old content or the new.
 pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|current| current == content) {
         return Ok(());
@@ -18,7 +19,7 @@ pub fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     sync_dir(dir)
 }
 
-/// Returns whether the file existed.
+/// Removes a file, and returns whether it existed. The removal is on disk when this returns.
 pub fn remove(path: &Path) -> io::Result<bool> {
     match fs::remove_file(path) {
         Ok(()) => path.parent().map_or(Ok(()), sync_dir).map(|()| true),
@@ -27,6 +28,7 @@ pub fn remove(path: &Path) -> io::Result<bool> {
     }
 }
 
+/// Puts a directory's entries on disk.
 pub fn sync_dir(dir: &Path) -> io::Result<()> {
     File::open(dir)?.sync_all()
 }

@@ -6,23 +6,30 @@ use std::path::{Path, PathBuf};
 
 use crate::{Files, HookCall, Host, HostError, Libraries, Variables};
 
-/// Host paths here are as the host itself names them, with symlinks resolved.
+/// The changes to a container that give it a device.
+///
+/// Every path of the host is as the host itself names it, with symlinks resolved.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Edits {
+    /// The device nodes that the container gets.
     pub nodes: Vec<DeviceNode>,
-    /// The runtime makes these wherever they are, or fails the container. See also [`Files::mounts`].
+    /// Mounts that the runtime makes wherever they are, or else fails the container. A mount that
+    /// may give way to a volume belongs in [`Files::mounts`].
     pub mounts: Vec<Mount>,
+    /// The variables that the container gets.
     pub env: BTreeMap<String, String>,
+    /// The host's libraries that the container's linker must find.
     pub libraries: Vec<Libraries>,
+    /// The files and links that the hook creates in the container.
     pub files: Files,
-    /// Network interfaces of the host that belong to the device, to be lent to its pod.
+    /// The host's network interfaces that belong to the device. They are lent to its pod.
     pub interfaces: Vec<String>,
     /// What must hold of the whole container for `env` to be right. The agent fills this in.
     pub checks: Vec<Variables>,
 }
 
 impl Edits {
-    /// Just these nodes of the host's `/dev`, all of which must exist.
+    /// Edits that give only these nodes, by their names in the host's `/dev`. All must exist.
     pub fn of_nodes(host: &Host, names: &[impl AsRef<str>]) -> Result<Self, HostError> {
         let nodes = names.iter().map(|name| DeviceNode::on_host(host, name.as_ref()));
         Ok(Self { nodes: nodes.collect::<Result<_, _>>()?, ..Self::default() })
@@ -45,7 +52,8 @@ impl Edits {
     }
 }
 
-/// Whether people may give a container this variable. The error goes on from the word `env`.
+/// Checks that a user may give a container this variable. `reserved` are further names that the
+/// driver sets. The error's text continues from the word `env`.
 pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), String> {
     let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
     if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -62,18 +70,32 @@ pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), 
     }
 }
 
+/// One character device in a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceNode {
+    /// Where the container sees it.
     pub container_path: PathBuf,
+    /// Which device it is.
     pub source: NodeSource,
 }
 
+/// How a container's device node is identified.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeSource {
-    /// A node of the host, and the group that a process must be in to open it, if any.
-    Host { path: PathBuf, group: Option<u32> },
+    /// A node that the host has.
+    Host {
+        /// The node's path on the host.
+        path: PathBuf,
+        /// The group that a process must be in to open it, if any.
+        group: Option<u32>,
+    },
     /// A character device for which the host need not have a node.
-    Number { major: u32, minor: u32 },
+    Number {
+        /// The number of its driver.
+        major: u32,
+        /// Its number among that driver's devices.
+        minor: u32,
+    },
 }
 
 impl DeviceNode {
@@ -91,9 +113,11 @@ impl DeviceNode {
                 root.join("dev").join(name).display()
             ))
         };
-        let host_path =
-            host.resolve_under(root, &container_path).map_err(|e| missing(e.to_string()))?;
-        let metadata = host.path(&host_path).metadata().map_err(|e| missing(e.to_string()))?;
+        let host_path = host
+            .resolve_under(root, &container_path)
+            .map_err(|error| missing(error.to_string()))?;
+        let metadata =
+            host.path(&host_path).metadata().map_err(|error| missing(error.to_string()))?;
         if !metadata.file_type().is_char_device() {
             return Err(missing("it is not a character device".into()));
         }
@@ -106,7 +130,10 @@ impl DeviceNode {
 /// A bind mount. Nothing in a writable one can be run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
+    /// Where the container sees it.
     pub container_path: PathBuf,
+    /// The file or directory of the host.
     pub host_path: PathBuf,
+    /// Whether the container may write to it.
     pub writable: bool,
 }

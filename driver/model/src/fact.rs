@@ -6,9 +6,9 @@ use std::path::Path;
 
 const MAX_FACT_BYTES: u64 = 64 << 10;
 
-/// The text of a small kernel file, without padding. `None` if it is absent or blank.
+/// Reads a small kernel file, and trims its padding. Returns `None` if it is absent or blank.
 pub fn read_fact(path: &Path) -> io::Result<Option<String>> {
-    // With no room, the first reads would take 32 bytes each.
+    // Without this capacity, the first reads would take 32 bytes each.
     let mut bytes = Vec::with_capacity(1024);
     match File::open(path) {
         Ok(file) => file.take(MAX_FACT_BYTES).read_to_end(&mut bytes)?,
@@ -20,7 +20,8 @@ pub fn read_fact(path: &Path) -> io::Result<Option<String>> {
     Ok((!text.is_empty()).then(|| text.to_owned()))
 }
 
-/// A fact that has another source, or that is not worth a report when it cannot be read.
+/// Like [`read_fact`], but a failure also gives `None`. Use it for a fact that has another source,
+/// or that is not worth a report.
 pub fn fact(path: &Path) -> Option<String> {
     read_fact(path).ok().flatten()
 }
@@ -43,7 +44,7 @@ pub fn numbered(dir: &Path, prefix: &str) -> Vec<u32> {
     numbers
 }
 
-/// The names in a directory, sorted; none if it cannot be read.
+/// The names in a directory, sorted. The list is empty if the directory cannot be read.
 pub fn entry_names(dir: &Path) -> Vec<String> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut names: Vec<_> =

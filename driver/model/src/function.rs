@@ -8,11 +8,16 @@ use std::sync::OnceLock;
 use crate::error::HostError;
 use crate::fact::{entry_names, fact, field, link_name};
 
+/// The address of a PCI function, as in `0000:1b:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
+    /// The PCI segment. Some hosts have numbers above `ffff`.
     pub domain: u32,
+    /// The bus within the domain.
     pub bus: u8,
+    /// The slot on the bus, below 32.
     pub device: u8,
+    /// The function within the slot, below 8.
     pub function: u8,
 }
 
@@ -48,18 +53,25 @@ impl FromStr for Address {
     }
 }
 
+/// Parses a hexadecimal number, with or without `0x`. Returns `None` if it does not fit the type.
 pub fn hex<T: TryFrom<u64>>(text: &str) -> Option<T> {
     u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()?.try_into().ok()
 }
 
+/// One PCI function. A fact is `None` if sysfs does not give it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
+    /// Where it is on the bus.
     pub address: Address,
     /// Its sysfs directory, as this process sees it.
     pub dir: PathBuf,
+    /// The PCI ID of its vendor.
     pub vendor_id: Option<u16>,
+    /// The PCI ID of the product.
     pub device_id: Option<u16>,
+    /// Its class, subclass and programming interface, one byte each.
     pub class: Option<u32>,
+    /// The name of the kernel driver that it is bound to.
     pub driver: Option<String>,
 }
 
@@ -82,11 +94,13 @@ impl Function {
         })
     }
 
+    /// Whether its kernel driver is one of these.
     pub fn is_bound_to(&self, drivers: &[&str]) -> bool {
         self.driver.as_deref().is_some_and(|driver| drivers.contains(&driver))
     }
 
-    /// A display controller or a processing accelerator, as opposed to a card's audio function.
+    /// Whether it is a display controller or a processing accelerator, and not, for example, a
+    /// card's audio function.
     pub fn is_accelerator(&self) -> bool {
         self.class.is_some_and(|class| matches!(class >> 16, 0x03 | 0x12))
     }

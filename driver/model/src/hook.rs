@@ -16,12 +16,18 @@ pub struct HookCall {
 }
 
 impl HookCall {
+    /// The verb that asks the agent about a [`Guard`](crate::guard::Guard).
     pub const CHECK_CLAIM: &str = "check-claim";
+    /// The verb that checks a container against [`Variables`].
     pub const CHECK_VARIABLES: &str = "check-variables";
+    /// The verb that creates [`Files`].
     pub const CREATE_FILES: &str = "create-files";
+    /// The verb that moves a list of network interfaces into the pod.
     pub const LEND_INTERFACES: &str = "lend-interfaces";
+    /// The verb that mounts [`Libraries`] and adds them to the linker's cache.
     pub const LINK_LIBRARIES: &str = "link-libraries";
 
+    /// A run with this verb and its argument. `host_root` is where the hook sees the host's `/`.
     pub fn new(verb: &str, argument: &impl Serialize, host_root: &Path) -> Self {
         // Only a path that is not UTF-8 fails here. The hook then refuses the empty argument.
         let json = serde_json::to_string(argument).unwrap_or_default();
@@ -47,12 +53,13 @@ pub struct Files {
     /// Small files, each with its content.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub texts: BTreeMap<PathBuf, String>,
+    /// Small files whose content depends on the container's device nodes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_masks: BTreeMap<PathBuf, NodeMask>,
     /// Files of `/proc` that the container sees with one line changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub proc_lines: BTreeMap<PathBuf, ChangedLine>,
-    /// Directories, each with another that serves as well when a volume is in the way.
+    /// Directories, each with another that the hook uses instead when a volume is in the way.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub second_choices: BTreeMap<PathBuf, PathBuf>,
 }
@@ -62,17 +69,22 @@ pub struct Files {
 pub struct NodeMask {
     /// The nodes' path without their number.
     pub nodes: String,
-    /// The content. [`NodeMask::PLACEHOLDER`] stands for a hexadecimal mask with a bit for each number.
+    /// The content. [`NodeMask::PLACEHOLDER`] stands for a hexadecimal mask that has a bit for each
+    /// node's number.
     pub text: String,
 }
 
 impl NodeMask {
+    /// The word in the text that the hook replaces with the mask.
     pub const PLACEHOLDER: &str = "MASK";
 }
 
+/// One line of a file, and what the container sees in its place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChangedLine {
+    /// The line as the host has it.
     pub from: String,
+    /// The line as the container sees it.
     pub to: String,
 }
 
@@ -82,18 +94,21 @@ pub struct ChangedLine {
 pub struct Libraries {
     /// Where they are mounted. If a volume is in the way, the hook puts them elsewhere.
     pub dir: PathBuf,
-    /// Each by its file name in `dir`.
+    /// Each library by its file name in `dir`.
     pub files: BTreeMap<String, Library>,
+    /// Libraries of the image that may win over these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_override: Option<LibraryOverride>,
 }
 
+/// One library of the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Library {
     /// Its path on the host.
     pub host: PathBuf,
-    /// The names that it is loaded by, for the linker cache. Each but its own becomes a symlink.
+    /// The names by which programs load it, for the linker's cache. Each name but the file's own
+    /// becomes a symlink.
     pub names: BTreeSet<String>,
     /// Symlinks to it elsewhere, for programs that load it by a path.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -104,15 +119,19 @@ pub struct Library {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LibraryOverride {
+    /// The directory in the image.
     pub dir: PathBuf,
-    /// The name of the library that decides, up to its version.
+    /// How the file name starts of the library that decides. Its version follows.
     pub prefix: String,
     /// The ELF section whose note says, in JSON, what that library suits.
     pub note: String,
+    /// The host's version, with which the rule compares that library.
     pub host_version: String,
+    /// When the image's libraries win.
     pub rule: OverrideRule,
 }
 
+/// When an image's library wins over the host's. Each variant names a field of the library's note.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum OverrideRule {
@@ -128,11 +147,15 @@ pub enum OverrideRule {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Variables {
+    /// The variables, by name.
     pub values: BTreeMap<String, String>,
-    /// The claim, for the message.
+    /// The claim's name, for the hook's message.
     pub claim: String,
+    /// The name of the devices' family.
     pub family: String,
+    /// The names of the devices for which the claim sets the variables.
     pub devices: BTreeSet<String>,
+    /// What else the container may have.
     pub scope: Scope,
 }
 
@@ -141,13 +164,14 @@ pub struct Variables {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Scope {
-    /// They speak of their own device alone.
+    /// The variables describe only their own device, so the container may have any others.
     Device,
-    /// They list the devices, so the container has just those of the family.
+    /// The variables list the devices, so the container must have no other of the family.
     Set,
-    /// They reach the whole process, so all of its devices of the family want the same values.
+    /// The variables reach the whole process, so all of the container's devices of the family must
+    /// want the same values.
     Process,
 }
 
-/// How the name of the variable starts that tells a container that it has a device.
+/// The start of the name of each variable that tells a container that it has a device.
 pub const DEVICE_VARIABLE_PREFIX: &str = "POLYDRA_DEVICE_";

@@ -9,9 +9,11 @@ use crate::function::Bus;
 use crate::trail::Trail;
 
 const MAX_SYMLINKS: usize = 40;
-/// What something other than a file said, after the name of its source.
+/// The name of a source other than a file, such as a vendor's library, and what it said.
 pub type Answer = (String, serde_json::Value);
 
+/// The host's file tree. A family reaches every file through this, so that the agent can run in a
+/// container and a test can give it a simulated host.
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
@@ -21,34 +23,39 @@ pub struct Host {
 }
 
 impl Host {
+    /// The host whose `/` this process sees at `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), bus: None, trail: None, capture: None }
     }
 
-    /// The same host, for which it and its clones pass on every [answer](Self::note_answer).
+    /// The same host, on which every [answer](Self::record_answer) is sent to `capture`.
     pub fn captured_by(&self, capture: mpsc::Sender<Answer>) -> Self {
         Self { capture: Some(capture), ..self.clone() }
     }
 
     /// Records what a library, a driver or a server said, if a capture is running.
-    pub fn note_answer(&self, source: &str, answer: impl FnOnce() -> serde_json::Value) {
+    pub fn record_answer(&self, source: &str, answer: impl FnOnce() -> serde_json::Value) {
         if let Some(capture) = &self.capture {
             // A family that has hung may outlive the capture.
             drop(capture.send((source.to_owned(), answer())));
         }
     }
 
-    /// The same host, for which it and its clones list the PCI functions and RDMA NICs only once.
+    /// The same host, for which the PCI functions and RDMA NICs are listed only once. Its clones
+    /// share those lists.
     pub fn reading_the_bus_once(&self) -> Self {
         Self { bus: Some(Arc::default()), ..self.clone() }
     }
 
+    /// The same host, on which resolving a path adds the files that it looks at to `trail`.
     pub(crate) fn leaving(&self, trail: Arc<Trail>) -> Self {
         Self { trail: Some(trail), ..self.clone() }
     }
 
-    /// Where this process finds a path of the host. Right as it is for sysfs and procfs, whose
-    /// symlinks are relative; elsewhere [`resolve`](Self::resolve) the path first.
+    /// Where this process finds a path of the host.
+    ///
+    /// That is enough for sysfs and procfs, whose symlinks are relative. Anywhere else,
+    /// [`resolve`](Self::resolve) the path first.
     pub fn path(&self, host_path: impl AsRef<Path>) -> PathBuf {
         join_under(&self.root, host_path.as_ref())
     }
@@ -66,7 +73,8 @@ impl Host {
             // With the slash, a root that is a symlink counts as its directory.
             self.look_at(&base.join(""), true)?;
         }
-        // The same place, below `root` and as this process sees it.
+        // `resolved` is the path so far below `root`, and `entry` is the same place as this process
+        // sees it.
         let (mut resolved, mut entry) = (PathBuf::new(), base.clone());
         let mut rest = path.to_owned();
         'path: for _ in 0..=MAX_SYMLINKS {
@@ -105,8 +113,9 @@ impl Host {
         path
     }
 
-    /// A file or link that comes, goes or is replaced shows in its directory, which is in the
-    /// trail unless this is the root.
+    /// Reads an entry's metadata, and adds it to the trail unless its directory already covers it.
+    /// A file or link that comes, goes or is replaced changes its directory, and every directory on
+    /// the way is in the trail. The root has no such directory.
     fn look_at(&self, entry: &Path, is_root: bool) -> io::Result<fs::Metadata> {
         let file = entry.symlink_metadata();
         let shows_in_its_directory = match &file {
@@ -119,30 +128,33 @@ impl Host {
         file
     }
 
-    /// Whether there is a `/dev` to judge devices by. A copy of a machine's sysfs has none.
+    /// Whether the host has a `/dev` in which to look for nodes. A copy of a machine's sysfs has
+    /// none.
     pub fn has_device_nodes(&self) -> bool {
         self.path("/dev").is_dir()
     }
 
-    /// A fault that names the first of these device nodes that does not exist.
+    /// A fault that names the first of these device nodes that does not exist, if any.
     pub fn missing_node(&self, nodes: &[PathBuf]) -> Option<String> {
         let missing = nodes.iter().find(|node| self.resolve(node).is_err())?;
         Some(format!("device node {} is missing", missing.display()))
     }
 
-    /// The same for names in `/dev`, if the host has one.
+    /// A fault that names the first of these names that `/dev` lacks. A host without a `/dev` has
+    /// no such fault.
     pub fn missing_in_dev(&self, names: &[impl AsRef<str>]) -> Option<String> {
         let nodes: Vec<_> =
             names.iter().map(|name| Path::new("/dev").join(name.as_ref())).collect();
         self.missing_node(&nodes).filter(|_| self.has_device_nodes())
     }
 
-    /// Empty for a module that declares none, as those in the kernel's own tree.
+    /// A kernel module's version. It is empty for a module that declares none, as those in the
+    /// kernel's own tree do.
     pub fn module_version(&self, module: &str) -> String {
         fact(&self.path(format!("/sys/module/{module}/version"))).unwrap_or_default()
     }
 
-    /// All of its RAM.
+    /// The size of the host's RAM, or `None` if it cannot be read.
     pub fn memory_bytes(&self) -> Option<u64> {
         let meminfo = fact(&self.path("/proc/meminfo"))?;
         field(&meminfo, "MemTotal", ':')?
@@ -155,7 +167,7 @@ impl Host {
 
 /// `path`, which is usually absolute, taken as relative to `root`.
 pub fn join_under(root: &Path, path: &Path) -> PathBuf {
-    root.components().chain(path.components().filter(|c| *c != Component::RootDir)).collect()
+    root.components().chain(path.components().filter(|part| *part != Component::RootDir)).collect()
 }
 
 #[cfg(test)]

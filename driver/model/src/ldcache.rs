@@ -10,7 +10,9 @@ use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+/// Where the loader reads its cache.
 pub const PATH: &str = "/etc/ld.so.cache";
+/// The size of the largest cache that is worth reading, in MiB.
 pub const MOST_MIB: usize = 16;
 
 const LEGACY_MAGIC: &[u8] = b"ld.so-1.7.0";
@@ -30,6 +32,7 @@ const MAX_STRING_BYTES: usize = 4096;
 /// An ELF library for glibc on this architecture.
 const NATIVE_FLAGS: u32 = if cfg!(target_arch = "aarch64") { 0x0a03 } else { 0x0303 };
 
+/// The libraries that a cache lists.
 #[derive(Debug, Default, PartialEq)]
 pub struct Cache {
     entries: Vec<Entry>,
@@ -46,7 +49,7 @@ struct Entry {
 }
 
 impl Cache {
-    /// `None` for a file that the loader could not use either.
+    /// Reads a cache. Returns `None` for a file that the loader could not use either.
     pub fn parse(file: &[u8]) -> Option<Self> {
         let legacy_bytes = if file.starts_with(LEGACY_MAGIC) {
             (16 + offset_at(file, 12)? * 12).next_multiple_of(8)
@@ -84,11 +87,12 @@ impl Cache {
         Some(Self { entries, hwcaps })
     }
 
+    /// The number of entries, for all architectures.
     pub fn count(&self) -> usize {
         self.entries.len()
     }
 
-    /// Where its libraries for this architecture are.
+    /// The paths of the libraries for this architecture.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let native = self.entries.iter().filter(|entry| entry.flags == NATIVE_FLAGS);
         native.map(|entry| Path::new(OsStr::from_bytes(&entry.path)))
@@ -107,7 +111,7 @@ impl Cache {
         });
     }
 
-    /// `None` if it is too large for the format.
+    /// The cache as a file. Returns `None` if it is too large for the format.
     pub fn to_bytes(&self) -> Option<Vec<u8>> {
         // The loader does a binary search, in descending order. Equal names keep their preference.
         let mut entries: Vec<_> = self.entries.iter().collect();
@@ -167,8 +171,9 @@ fn offset_at(bytes: &[u8], at: usize) -> Option<usize> {
     u32_at(bytes, at)?.try_into().ok()
 }
 
-/// The loader's order: runs of digits compare as numbers, and rank above any other character.
-/// Characters are C's, which on x86 puts those beyond ASCII even below the end of a name.
+/// The loader's order of names, in which runs of digits compare as numbers and rank above any other
+/// character. Characters are C's `char`, which is signed on x86. There, a byte beyond ASCII ranks
+/// even below the end of a name.
 fn compare(a: &[u8], b: &[u8]) -> Ordering {
     fn tokens(name: &[u8]) -> impl Iterator<Item = (bool, i64)> {
         let token = |run: &[u8]| match run {

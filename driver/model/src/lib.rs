@@ -13,6 +13,8 @@
 //! [`VendorPlugin`]. The crate also holds the small tools that every program needs:
 //! [`Quantity`], [`versioned`] and [`durable`] files, and [`bounded`] input.
 
+#![deny(missing_docs)]
+
 mod attribute;
 pub mod bounded;
 pub mod checksum;

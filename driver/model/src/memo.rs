@@ -7,16 +7,18 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::host::Host;
 use crate::trail::{Stamp, Trail};
 
-/// A second change within one tick of a file system's clock would not show.
+/// A second change within one tick of a file system's clock would not show. So a value is not
+/// cached while any of its files is this fresh.
 const COARSEST_TICK_SECONDS: i64 = 2;
 
-struct Known<K, T> {
+struct Cached<K, T> {
     key: K,
     stamps: Vec<(PathBuf, Stamp)>,
     value: T,
 }
 
-pub struct Memo<K, T>(Mutex<Option<Arc<Known<K, T>>>>);
+/// Caches one value that was computed from a key and from the host's files.
+pub struct Memo<K, T>(Mutex<Option<Arc<Cached<K, T>>>>);
 
 impl<K, T> Default for Memo<K, T> {
     fn default() -> Self {
@@ -25,9 +27,11 @@ impl<K, T> Default for Memo<K, T> {
 }
 
 impl<K: PartialEq, T: Clone> Memo<K, T> {
-    /// What `find` would return now. It may depend only on `key`, on what it has
-    /// [resolved](Host::resolve_under) and on the files that it has [read](Host::path_to_read),
-    /// outside sysfs and procfs. Errors are not remembered.
+    /// Returns what `find` would return now, and calls it only if something has changed.
+    ///
+    /// `find` may depend only on `key`, on the paths that it [resolves](Host::resolve_under) and on
+    /// the files that it [reads](Host::path_to_read), all outside sysfs and procfs. An error is not
+    /// cached.
     pub fn get<E>(
         &self,
         host: &Host,
@@ -35,13 +39,14 @@ impl<K: PartialEq, T: Clone> Memo<K, T> {
         find: impl FnOnce(&Host) -> Result<T, E>,
     ) -> Result<T, E> {
         let last = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_true = |known: &Arc<Known<K, T>>| {
-            known.key == key && known.stamps.iter().all(|(path, old)| Stamp::at(path) == Some(*old))
+        let is_current = |cached: &Arc<Cached<K, T>>| {
+            cached.key == key
+                && cached.stamps.iter().all(|(path, old)| Stamp::at(path) == Some(*old))
         };
-        // Not under the lock, since the host may hang.
-        let known = last().clone();
-        if let Some(known) = known.filter(is_true) {
-            return Ok(known.value.clone());
+        // The files are checked without the lock, because the host may hang.
+        let cached = last().clone();
+        if let Some(cached) = cached.filter(is_current) {
+            return Ok(cached.value.clone());
         }
         let now =
             SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs() as i64);
@@ -52,7 +57,7 @@ impl<K: PartialEq, T: Clone> Memo<K, T> {
             Some((path, stamp.filter(|stamp| stamp.changed_seconds < now - COARSEST_TICK_SECONDS)?))
         };
         let stamps: Option<_> = stamps.into_iter().map(settled).collect();
-        *last() = stamps.map(|stamps| Arc::new(Known { key, stamps, value: value.clone() }));
+        *last() = stamps.map(|stamps| Arc::new(Cached { key, stamps, value: value.clone() }));
         Ok(value)
     }
 }

@@ -2,18 +2,20 @@
 
 const GIB: u64 = 1 << 30;
 
+/// The size of a device's memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
-    /// What the hardware reports.
+    /// What the hardware reports, if it does.
     pub bytes: Option<u64>,
-    /// The size it is sold as; 0 if unknown.
+    /// The size that the device is sold as, or 0 if that is unknown.
     pub sold_gib: u32,
 }
 
 impl Memory {
-    /// On-board memory, which always reports a little under its nominal size. The model's listed
-    /// size counts only if the report is near it: a virtual GPU has its board's PCI ID and a
-    /// fraction of its memory.
+    /// On-board memory, which always reports a little under its nominal size.
+    ///
+    /// The model's listed size counts only if the report is near it, because a virtual GPU has its
+    /// board's PCI ID and a fraction of its memory.
     pub fn on_board(bytes: Option<u64>, listed_gib: Option<u32>) -> Self {
         let bytes = plausible(bytes);
         let reported = bytes.and_then(|bytes| u32::try_from(bytes.div_ceil(GIB)).ok());
@@ -36,7 +38,7 @@ impl Memory {
     }
 }
 
-/// A failed register read gives no bits or all of them.
+/// Drops what a failed register read gives, which is no bits or all of them.
 fn plausible(bytes: Option<u64>) -> Option<u64> {
     bytes.filter(|bytes| (1..1 << 50).contains(bytes))
 }

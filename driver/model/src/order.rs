@@ -1,4 +1,5 @@
-//! The scheduler takes the first device that fits, so order is our only say in its choice.
+//! The order in which devices are published. The scheduler takes the first device that fits, so
+//! this order is our only say in its choice.
 
 use crate::Device;
 
@@ -11,8 +12,8 @@ pub fn for_first_fit<'a>(devices: &[&'a Device]) -> Vec<&'a Device> {
                 "island" => device.island.clone(),
                 group => device.groups.get(group).cloned(),
             };
-            let own = set(device)?;
-            let is_member = |other: &&Device| set(other).as_ref() == Some(&own);
+            let members_set = set(device)?;
+            let is_member = |other: &&Device| set(other).as_ref() == Some(&members_set);
             Some((
                 devices.iter().copied().filter(is_member).count(),
                 devices.iter().position(is_member),

@@ -1,4 +1,4 @@
-//! PCI functions as sysfs shows them.
+//! Finds a host's PCI functions, and where each sits in the machine.
 
 use std::path::Path;
 
@@ -12,7 +12,8 @@ pub fn has_bus(host: &Host) -> bool {
     host.path(DEVICES).is_dir()
 }
 
-/// Every function in address order. Without the bus, those that the DRM class leads to.
+/// Every function, in the order of their addresses. On a host that does not show its bus, these are
+/// the functions that the DRM class leads to.
 pub fn functions(host: &Host) -> Vec<Function> {
     host.bus.as_ref().map_or_else(
         || read_functions(host),
@@ -30,6 +31,7 @@ fn read_functions(host: &Host) -> Vec<Function> {
     functions
 }
 
+/// The function at this address, or `None` if the bus has none there.
 pub fn function(host: &Host, address: Address) -> Option<Function> {
     Some(host.path(DEVICES).join(address.to_string()))
         .filter(|dir| dir.is_dir())
@@ -39,13 +41,16 @@ pub fn function(host: &Host, address: Address) -> Option<Function> {
 /// Where a device sits in the machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Locality {
+    /// The name of its PCIe root complex, such as `pci0000:00`.
     pub pcie_root: Option<String>,
+    /// Its NUMA node, or `None` on a host that has none.
     pub numa_node: Option<u16>,
-    /// An RDMA NIC is under the same PCIe root.
+    /// Whether an RDMA NIC is under the same PCIe root.
     pub near_rdma_nic: bool,
 }
 
 impl Locality {
+    /// Reads where this function sits.
     pub fn of(host: &Host, function: &Function) -> Self {
         let root = pcie_root(host, &Path::new(DEVICES).join(function.address.to_string()));
         let shares_root = |root: &String| match &host.bus {

@@ -1,4 +1,4 @@
-//! One device for several claims at once.
+//! The shares in which several claims hold one device at once.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,17 +7,19 @@ const REPLICA_SEPARATOR: &str = "--r";
 /// How the node's config has a device shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SharingPolicy {
+    /// Each claim takes a part of the device's memory.
     ByMemory,
-    /// This many, at least 2.
+    /// The device has this many equal shares, at least 2.
     ByShares(u32),
 }
 
 /// How claims get the shares of a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SharingOptions {
-    /// Claims fill one device before they get the next.
+    /// Whether claims fill one device before they get the next.
     pub pack: bool,
-    /// The device may be published in a form on which a claim can crash the cluster's scheduler.
+    /// Whether the device may be published in a form on which a bad claim can crash the cluster's
+    /// scheduler.
     pub trust_claims: bool,
 }
 
@@ -25,25 +27,29 @@ pub struct SharingOptions {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Share {
+    /// What `amount` and `total` count.
     pub unit: Unit,
+    /// How much of the unit the holder has.
     pub amount: u64,
     /// What the device had of that unit when the share was granted.
     pub total: u64,
-    /// Which one, if it was offered as a replica and not as capacity.
+    /// The replica's index, if the share was offered as a replica and not as capacity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u32>,
 }
 
+/// What a share is measured in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Unit {
-    /// In bytes.
+    /// Bytes of the device's memory.
     Memory,
+    /// Equal shares of the whole device.
     Shares,
 }
 
 impl Unit {
-    /// The name of its capacity.
+    /// The name of the capacity that has this unit.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Memory => "memory",
@@ -53,22 +59,24 @@ impl Unit {
 }
 
 impl Share {
+    /// The share that one of `total` replicas stands for.
     pub fn of_replica(index: u32, total: u32) -> Self {
         Self { unit: Unit::Shares, amount: 1, total: total.into(), replica: Some(index) }
     }
 
-    /// Of the device, from 0 to 1.
+    /// The part of the device that this is, from 0 to 1.
     pub fn fraction(&self) -> f64 {
         (self.amount as f64 / self.total.max(1) as f64).min(1.0)
     }
 
-    /// Its part of a device's memory, in bytes.
+    /// The same part of a memory of this size, in bytes.
     pub fn of_memory(&self, bytes: u64) -> u64 {
         let part = u128::from(bytes) * u128::from(self.amount) / u128::from(self.total.max(1));
         u64::try_from(part).unwrap_or(bytes).min(bytes)
     }
 
-    /// Whether these are more than one device. Exact, whatever the terms of each.
+    /// Whether these add up to more than one device. The sum is exact, even if their units and
+    /// totals differ.
     pub fn exceed_a_device<'a>(shares: impl IntoIterator<Item = &'a Self>) -> bool {
         let mut by_total = std::collections::BTreeMap::<u128, u128>::new();
         for share in shares {
@@ -100,7 +108,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shares_on_any_terms_add_up_exactly() {
+    fn shares_of_any_total_add_up_exactly() {
         let exceed = |parts: &[(u64, u64)]| {
             let share =
                 |&(amount, total): &_| Share { unit: Unit::Shares, amount, total, replica: None };

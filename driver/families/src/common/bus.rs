@@ -6,16 +6,17 @@ use polydra_model::host::{link_name, numbered};
 use polydra_model::pci::{self, Function};
 use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Ownership};
 
-/// The family's functions that one of its drivers has. The others become problems.
+/// The family's PCI functions that are bound to one of `drivers`. Each of its other functions is
+/// added to `found` as a problem.
 pub fn bound(
     family: &(impl Family + Ownership),
     host: &Host,
     drivers: &[&str],
     found: &mut Discovery,
 ) -> Vec<Function> {
-    let own = pci::functions(host).into_iter().filter(|function| family.owns_function(function));
+    let owned = pci::functions(host).into_iter().filter(|function| family.owns_function(function));
     let (bound, unbound): (Vec<_>, Vec<_>) =
-        own.partition(|function| function.is_bound_to(drivers));
+        owned.partition(|function| function.is_bound_to(drivers));
     for function in unbound {
         let cause = format!("it is not bound to the {} driver", drivers.join(" or "));
         found.withhold(&Device::on_pci(family.name(), function.address), cause);
@@ -23,7 +24,7 @@ pub fn bound(
     bound
 }
 
-/// The device's function as it is now.
+/// Reads the device's function again, and fails if it has left the bus or its driver.
 pub fn function_of(host: &Host, device: &Device, drivers: &[&str]) -> Result<Function, HostError> {
     let function = device.address.and_then(|address| {
         if pci::has_bus(host) {
@@ -39,12 +40,12 @@ pub fn function_of(host: &Host, device: &Device, drivers: &[&str]) -> Result<Fun
     })
 }
 
-/// The `N` of its `accel<N>`. All vendors draw on the same numbers.
+/// The `N` of the function's `accel<N>`. All vendors draw on the same numbers.
 pub fn accel_number(function: &Function) -> Option<u32> {
     numbered(&function.dir.join("accel"), "accel").first().copied()
 }
 
-/// The name in `/dev` of its IOMMU group's node.
+/// The name in `/dev` of the node of the function's IOMMU group.
 pub fn vfio_node(function: &Function) -> Option<String> {
     let group: u32 = link_name(&function.dir.join("iommu_group"))?.parse().ok()?;
     Some(format!("vfio/{group}"))

@@ -6,7 +6,8 @@ use glob::Pattern;
 use polydra_model::host::entry_names;
 use polydra_model::{Host, HostError};
 
-/// At any one part of a pattern. Links that form a cycle would multiply them without end.
+/// The limit on the matches of any one part of a pattern. Links that form a cycle would otherwise
+/// multiply them without end.
 const MOST_MATCHES: usize = 4096;
 
 /// The existing paths that match, sorted. The host's root is no part of the pattern.

@@ -1,13 +1,13 @@
-//! Figures that one look at a driver does not give.
+//! Figures that take more than one reading of a driver's counters.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Shared;
 
-/// Over less, a counter of milliseconds gives noise.
+/// Over a shorter time, a counter of milliseconds gives only noise.
 const SHORTEST_SPAN: Duration = Duration::from_millis(200);
-/// More than a driver keeps for itself, firmware included.
+/// More memory than a driver keeps for itself, firmware included.
 const MOST_OWN_BYTES: u64 = 256 << 20;
 
 struct Sample {
@@ -21,7 +21,8 @@ struct Sample {
 pub struct Rates(Shared<BTreeMap<(String, String), Sample>>);
 
 impl Rates {
-    /// By the second, since it was last read. `None` the first time, and after it started again.
+    /// The counter's growth per second since it was last read. It is `None` the first time, and
+    /// after the counter has started again.
     pub fn of(&self, device: &str, counter: &str, value: f64, at: Instant) -> Option<f64> {
         let (key, mut samples) = ((device.to_owned(), counter.to_owned()), self.0.lock());
         let last = samples.get(&key).filter(|last| last.value <= value);
@@ -34,18 +35,19 @@ impl Rates {
         rate
     }
 
-    /// For a device whose counters stand still, as in sleep.
+    /// Drops a device's samples. Call it when the counters stand still, as they do in sleep.
     pub fn forget(&self, device: &str) {
         self.0.lock().retain(|(of, _), _| of != device);
     }
 }
 
-/// For drivers that count their own memory with that of workloads.
+/// Separates a driver's own memory from that of workloads, for drivers that report only the sum.
 #[derive(Default)]
 pub struct OwnMemory(Shared<BTreeMap<String, u64>>);
 
 impl OwnMemory {
-    /// The driver's part is taken to be the least that has been in use, if that was little.
+    /// The part of `used` that workloads have. The driver's part is taken to be the least that has
+    /// ever been in use, if that was little.
     pub fn taken_from(&self, device: &str, used: u64) -> u64 {
         let mut least = self.0.lock();
         let least = least.entry(device.to_owned()).or_insert(used);
@@ -59,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_rate_needs_two_looks_some_time_apart_and_no_reset_between() {
+    fn a_rate_needs_two_readings_some_time_apart_and_no_reset_between() {
         let (rates, start) = (Rates::default(), Instant::now());
         let rate = |value, ms| rates.of("a", "idle", value, start + Duration::from_millis(ms));
         assert_eq!([rate(100.0, 0), rate(101.0, 10)], [None, None]);
@@ -71,8 +73,8 @@ mod tests {
 
     #[test]
     fn a_workload_that_was_there_first_is_not_taken_for_the_driver() {
-        let own = OwnMemory::default();
-        let mib = |used: u64| own.taken_from("a", used << 20) >> 20;
+        let driver_memory = OwnMemory::default();
+        let mib = |used: u64| driver_memory.taken_from("a", used << 20) >> 20;
         assert_eq!([mib(4130), mib(34), mib(4130), mib(30)], [4130, 0, 4096, 0]);
     }
 }

@@ -16,7 +16,7 @@ use serde_json::json;
 type Buffer = (u64, usize);
 
 thread_local! {
-    /// The last that [`address_of`] was given, from which a capture learns a reply's place.
+    /// The last buffers that [`address_of`] was given. A capture finds an ioctl's reply in them.
     static BUFFERS: Cell<[Option<Buffer>; 4]> = const { Cell::new([None; 4]) };
 }
 
@@ -37,7 +37,7 @@ impl Node {
 
     fn open(host: &Host, name: &str, options: &OpenOptions) -> io::Result<Self> {
         let path = host.resolve(format!("/dev/{name}"))?;
-        let file = noted(host, &path, None, Vec::new, || options.open(host.path(&path)))?;
+        let file = recorded(host, &path, None, Vec::new, || options.open(host.path(&path)))?;
         Ok(Self { file, host: host.clone(), path })
     }
 
@@ -48,7 +48,7 @@ impl Node {
     pub unsafe fn ask<T>(&self, request: u32, argument: &mut T) -> io::Result<()> {
         let (argument, buffers) = (&raw mut *argument, BUFFERS.take());
         let memory = || reachable((argument.expose_provenance() as u64, size_of::<T>()), buffers);
-        noted(&self.host, &self.path, Some(request), memory, || {
+        recorded(&self.host, &self.path, Some(request), memory, || {
             // SAFETY: the file is open, and the caller vouches for the argument.
             let result = unsafe { libc::ioctl(self.file.as_raw_fd(), request as _, argument) };
             if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -68,8 +68,9 @@ pub fn address_of<T: ?Sized>(buffer: &mut T) -> u64 {
     address
 }
 
-/// Tells a capture of a call's beginning too, so that it shows one that never ends.
-fn noted<T>(
+/// Makes a call, and tells a running capture of its start and its end. The start is recorded
+/// separately so that the capture shows a call that never ends.
+fn recorded<T>(
     host: &Host,
     node: &Path,
     request: Option<u32>,
@@ -77,18 +78,18 @@ fn noted<T>(
     call: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
     let node = node.to_string_lossy();
-    host.note_answer("ioctl", || json!({"node": node, "request": request, "begins": true}));
+    host.record_answer("ioctl", || json!({"node": node, "request": request, "begins": true}));
     let result = call();
     let errno = result.as_ref().err().and_then(io::Error::raw_os_error);
-    host.note_answer(
+    host.record_answer(
         "ioctl",
         || json!({"node": node, "request": request, "errno": errno, "memory": memory()}),
     );
     result
 }
 
-/// The bytes of the argument, and then of each buffer that it leads to, with the addresses zeroed.
-/// The kernel copies them, since a structure's padding is not ours to read.
+/// The bytes of the argument, and then of each buffer that it points to, with the addresses zeroed.
+/// They are read through the kernel, because Rust may not read a structure's padding.
 fn reachable(argument: Buffer, mut buffers: [Option<Buffer>; 4]) -> Vec<Vec<u8>> {
     let Ok(memory) = File::open("/proc/self/mem") else { return Vec::new() };
     let (mut wanted, mut all) = (vec![argument], Vec::new());

@@ -4,7 +4,8 @@ use polydra_model::Labels;
 
 use super::names::is_label_value;
 
-/// Leaves out a value that is unknown, and a label for which the API server would refuse them all.
+/// Adds a label, unless its value is unknown or the label is invalid. For one invalid label, the
+/// API server would refuse them all.
 pub fn put(labels: &mut Labels, key: impl Into<String>, value: Option<impl ToString>) {
     let (key, value) = (key.into(), value.map(|value| value.to_string()).unwrap_or_default());
     if is_label_value(&value) && key.split_once('/').is_some_and(|(_, name)| is_label_value(name)) {
@@ -12,7 +13,7 @@ pub fn put(labels: &mut Labels, key: impl Into<String>, value: Option<impl ToStr
     }
 }
 
-/// The one value that all have.
+/// The value that all of these have, or `None` if they differ or there are none.
 pub fn common<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Option<T> {
     let mut values = values.into_iter();
     values.next().filter(|first| values.all(|other| other == *first))

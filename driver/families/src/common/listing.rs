@@ -4,11 +4,12 @@ use polydra_model::{DRIVER, Device, Listing};
 
 use super::names;
 
-/// A resource is also the `resourceName` attribute, which can be no longer.
+/// A resource is also the value of the attribute `resourceName`, which can be no longer than this.
 const MAX_RESOURCE_BYTES: usize = 64;
 const MAX_ID_BYTES: usize = 63;
 
-/// `None` if the kubelet would refuse it, as it may where the host gave a part of either.
+/// A listing under a vendor's resource. It is `None` if the kubelet would refuse the resource or
+/// the ID, as it may when a part of either comes from the host.
 pub fn of(resource: &str, id: impl ToString) -> Option<Listing> {
     let (resource, id) = (resource.to_owned(), id.to_string());
     let is_valid = resource.len() <= MAX_RESOURCE_BYTES
@@ -17,8 +18,9 @@ pub fn of(resource: &str, id: impl ToString) -> Option<Listing> {
     is_valid.then_some(Listing { resource, id })
 }
 
-/// For a device that no vendor's plugin serves. A name that would not do is made to.
-pub fn own(name: &str, device: &Device) -> Option<Listing> {
+/// A listing under `polydra.dev/NAME`, for a device that no vendor's plugin serves. A name that is
+/// not valid there is simplified or hashed.
+pub fn of_polydra(name: &str, device: &Device) -> Option<Listing> {
     let named = |name: &str| of(&format!("{DRIVER}/{name}"), &device.name);
     let plain = polydra_model::dns_label(name);
     named(name).or_else(|| named(&plain)).or_else(|| named(&names::short_hash(name)))
@@ -30,7 +32,7 @@ mod tests {
 
     #[test]
     fn any_name_gives_a_resource_that_fits_an_attribute() {
-        let resource = |name: &str| own(name, &Device::new("custom", "a")).unwrap().resource;
+        let resource = |name: &str| of_polydra(name, &Device::new("custom", "a")).unwrap().resource;
         assert_eq!(resource("u55c_v1.2"), "polydra.dev/u55c_v1.2");
         assert_eq!(resource("Alveo U55/C+"), "polydra.dev/alveo-u55-c");
         assert_eq!(resource(&"x".repeat(52)).len(), 64);

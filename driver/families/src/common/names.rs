@@ -15,7 +15,8 @@ pub fn is_label_value(text: &str) -> bool {
         && text.chars().all(|c| is_edge(c) || "-_.".contains(c))
 }
 
-/// A `fabric`, which must do as the value of a label. An ID that would not is hashed.
+/// A value for the attribute `fabric`, which must also be valid as a label's value. An ID that
+/// would not be is hashed.
 pub fn fabric(kind: &str, id: &str) -> String {
     let plain = format!("{kind}-{id}");
     if is_label_value(&plain) { plain } else { format!("{kind}-{}", short_hash(id)) }

@@ -6,14 +6,15 @@ use polydra_model::Reading;
 use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::Function;
 
-/// A failed register read gives all ones.
+/// A failed register read gives all ones, which is far outside this range.
 const PLAUSIBLE_CELSIUS: std::ops::Range<f64> = -100.0..200.0;
 
+/// The number in a file, or `None` if it cannot be read.
 pub fn count(path: &Path) -> Option<u64> {
     fact(path)?.parse().ok()
 }
 
-/// `None` if there is no count, or one is unknown.
+/// The sum of the counts. It is `None` if there are none, or if one is unknown.
 pub fn total(counts: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
     counts.into_iter().reduce(|a, b| a?.checked_add(b?))?
 }
@@ -24,14 +25,14 @@ pub fn sleeps(dir: &Path) -> bool {
     matches!(state.as_deref(), Some("suspended" | "suspending"))
 }
 
-/// From a file in thousandths of a degree.
+/// Reads a temperature from a file in thousandths of a degree.
 pub fn celsius(path: &Path) -> Option<f64> {
     let millidegrees: i32 = fact(path)?.parse().ok()?;
     Some(f64::from(millidegrees) / 1e3).filter(|degrees| PLAUSIBLE_CELSIUS.contains(degrees))
 }
 
 /// Adds the number in a file to the raw counters, and returns it.
-pub fn note(reading: &mut Reading, name: &str, path: &Path) -> Option<u64> {
+pub fn read_raw(reading: &mut Reading, name: &str, path: &Path) -> Option<u64> {
     let value = count(path)?;
     reading.raw.insert(name.to_owned(), value as f64);
     Some(value)
@@ -51,7 +52,8 @@ pub fn of_any(function: &Function) -> Reading {
     }
 }
 
-/// `vfio-pci` enables a function while it is open, and its group admits one process.
+/// How many processes use a function on `vfio-pci`. That driver enables a function while it is
+/// open, and its group admits one process.
 pub fn vfio_users(function: &Function) -> Option<u32> {
     let enabled = function.is_bound_to(&["vfio-pci"]).then(|| count(&function.dir.join("enable")));
     Some((enabled?? > 0).into())
@@ -67,7 +69,8 @@ impl Hwmon {
         Self(entries(device.join("hwmon")).flat_map(entries).collect())
     }
 
-    /// Of the first sensor with one of these labels that answers, or else the hottest.
+    /// The temperature of the first sensor with one of these labels that answers, or else of the
+    /// hottest.
     pub fn celsius(&self, labels: &[&str]) -> Option<f64> {
         let hottest =
             || self.files("temp", "input").flat_map(|file| celsius(file)).reduce(f64::max);
@@ -79,14 +82,14 @@ impl Hwmon {
         Some(files.find_map(|file| count(file))? as f64 / 1e6)
     }
 
-    /// Of the first channel with one of these labels, or else the first. Always the same one, since
-    /// another's count would be a jump.
+    /// The energy of the first channel with one of these labels, or else of the first channel. It
+    /// never falls back to another when a read fails, because that count would look like a jump.
     pub fn joules(&self, labels: &[&str]) -> Option<f64> {
         let file = self.labelled("energy", labels).chain(self.files("energy", "input")).next()?;
         Some(count(file)? as f64 / 1e6)
     }
 
-    /// Those named like `temp2_input`.
+    /// The files of one kind and item, such as `temp2_input` for `temp` and `input`.
     fn files(&self, kind: &str, item: &str) -> impl Iterator<Item = &PathBuf> {
         self.0.iter().filter(move |file| {
             let name = file.file_name().and_then(|name| name.to_str()?.strip_prefix(kind));

@@ -6,7 +6,8 @@ use std::path::Path;
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 
-/// `None` unless this is a 64-bit ELF file: hosts keep 32-bit twins under the same names.
+/// The library's soname, or else its file name. It is `None` unless this is a 64-bit ELF file,
+/// because hosts keep 32-bit twins under the same names.
 pub fn soname(path: &Path, file_name: &str) -> Option<String> {
     let mut library = ElfStream::<AnyEndian, _>::open_stream(File::open(path).ok()?).ok()?;
     if library.ehdr.class != elf::file::Class::ELF64 {

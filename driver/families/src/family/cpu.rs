@@ -15,7 +15,8 @@ pub const NAME: &str = "cpu";
 /// The processors' vendors get no DeviceClass.
 pub const CATALOG: Catalog = Catalog { runtimes: &[NAME], ..Catalog::new(NAME) };
 
-/// The first whose flag it has.
+/// Processor flags, each with the architecture that it stands for. The first flag that the
+/// processor has decides.
 const ARCHITECTURES: &[(&str, &str)] = &[
     ("amx_tile", "amx"),
     ("avx512f", "avx512"),
@@ -69,7 +70,7 @@ impl Family for Cpu {
             firmware: value(&["microcode"]).into(),
             ..Device::new(NAME, "host")
         };
-        device.listing = listing::own(NAME, &device);
+        device.listing = listing::of_polydra(NAME, &device);
         Discovery { devices: vec![device], ..Discovery::default() }
     }
 

@@ -17,21 +17,48 @@ const DRIVERS: &[&str] = &["intel_vpu", "amdxdna"];
 const INTEL: u16 = 0x8086;
 const AMD: u16 = 0x1022;
 
-/// Vendor ID, device ID, revision if it matters, model, architecture, precisions.
-type Model = (u16, u16, Option<u8>, &'static str, &'static str, &'static [Precision]);
+#[derive(Clone, Copy, Default)]
+struct Model {
+    vendor_id: u16,
+    device_id: u16,
+    /// `None` if every revision is this model.
+    revision: Option<u8>,
+    name: &'static str,
+    architecture: &'static str,
+    precisions: &'static [Precision],
+}
 
-#[rustfmt::skip]
+const fn intel(device_id: u16, name: &'static str, architecture: &'static str) -> Model {
+    Model {
+        vendor_id: INTEL,
+        device_id,
+        revision: None,
+        name,
+        architecture,
+        precisions: &[Fp16, Int8],
+    }
+}
+
+const fn amd(
+    device_id: u16,
+    revision: Option<u8>,
+    name: &'static str,
+    architecture: &'static str,
+) -> Model {
+    Model { vendor_id: AMD, device_id, revision, name, architecture, precisions: &[Bf16, Int8] }
+}
+
 const MODELS: &[Model] = &[
-    (INTEL, 0x7d1d, None,       "meteorlake",  "npu3720", &[Fp16, Int8]),
-    (INTEL, 0xad1d, None,       "arrowlake",   "npu3720", &[Fp16, Int8]),
-    (INTEL, 0x643e, None,       "lunarlake",   "npu4000", &[Fp16, Int8]),
-    (INTEL, 0xb03e, None,       "pantherlake", "npu5010", &[Fp16, Int8]),
-    (INTEL, 0xfd3e, None,       "wildcatlake", "npu5020", &[Fp16, Int8]),
-    (INTEL, 0xd71d, None,       "novalake",    "",        &[Fp16, Int8]),
-    (AMD,   0x1502, None,       "npu1",        "aie2",    &[Bf16, Int8]),
-    (AMD,   0x17f0, Some(0x10), "npu4",        "aie2p",   &[Bf16, Int8]),
-    (AMD,   0x17f0, Some(0x11), "npu5",        "aie2p",   &[Bf16, Int8]),
-    (AMD,   0x17f0, Some(0x20), "npu6",        "aie2p",   &[Bf16, Int8]),
+    intel(0x7d1d, "meteorlake", "npu3720"),
+    intel(0xad1d, "arrowlake", "npu3720"),
+    intel(0x643e, "lunarlake", "npu4000"),
+    intel(0xb03e, "pantherlake", "npu5010"),
+    intel(0xfd3e, "wildcatlake", "npu5020"),
+    intel(0xd71d, "novalake", ""),
+    amd(0x1502, None, "npu1", "aie2"),
+    amd(0x17f0, Some(0x10), "npu4", "aie2p"),
+    amd(0x17f0, Some(0x11), "npu5", "aie2p"),
+    amd(0x17f0, Some(0x20), "npu6", "aie2p"),
 ];
 
 const INTEL_RESOURCE: &str = "npu.intel.com/accel";
@@ -91,7 +118,7 @@ impl Family for Npu {
             return Reading::default();
         };
         let mut reading = sensors::of_any(&function);
-        let mut file = |name| sensors::note(&mut reading, name, &function.dir.join(name));
+        let mut file = |name| sensors::read_raw(&mut reading, name, &function.dir.join(name));
         let (busy, used) = (file("npu_busy_time_us"), file("npu_memory_utilization"));
         Reading {
             busy_seconds: busy.map(|microseconds| microseconds as f64 / 1e6),
@@ -132,7 +159,7 @@ impl VendorPlugin for Npu {
 
 fn models_of(function: &Function) -> impl Iterator<Item = &'static Model> {
     let ids = function.vendor_id.zip(function.device_id);
-    MODELS.iter().filter(move |(vendor, device, ..)| ids == Some((*vendor, *device)))
+    MODELS.iter().filter(move |model| ids == Some((model.vendor_id, model.device_id)))
 }
 
 fn node(function: &Function) -> Result<String, HostError> {
@@ -143,7 +170,7 @@ fn node(function: &Function) -> Result<String, HostError> {
 
 fn listing_of(function: &Function, device: &Device) -> Option<Listing> {
     if function.vendor_id == Some(AMD) {
-        return listing::own(NAME, device);
+        return listing::of_polydra(NAME, device);
     }
     listing::of(INTEL_RESOURCE, format!("accel{}-0", bus::accel_number(function)?))
 }
@@ -152,8 +179,8 @@ fn describe(host: &Host, function: &Function) -> Device {
     let file = |name| fact(&function.dir.join(name));
     let revision = file("revision").and_then(|text| pci::hex(&text));
     let model =
-        models_of(function).find(|(_, _, wanted, ..)| wanted.is_none() || *wanted == revision);
-    let (.., model, architecture, precisions) = model.copied().unwrap_or_default();
+        models_of(function).find(|model| model.revision.is_none() || model.revision == revision);
+    let Model { name: model, architecture, precisions, .. } = model.copied().unwrap_or_default();
     let (vendor, runtime) =
         if function.vendor_id == Some(AMD) { ("amd", "xrt") } else { ("intel", "openvino") };
     Device {

@@ -79,7 +79,8 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery
             None
         })
     };
-    let device_id = function.and_then(|f| f.device_id).or(node.and_then(|n| n.device_id));
+    let device_id =
+        function.and_then(|function| function.device_id).or(node.and_then(|node| node.device_id));
     let revision = file("revision").and_then(|text| pci::hex(&text));
     let model = device_id.and_then(|id| models::find(id, revision));
 
@@ -94,7 +95,7 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery
     device.architecture =
         reported.or(model.map(|model| model.architecture)).unwrap_or_default().to_owned();
     device.precisions = models::precisions(&device.architecture).to_vec();
-    // KFD first: the function's own file fails while the GPU resets.
+    // KFD is asked first, because the function's own file fails while the GPU resets.
     let unique_id = node.and_then(|node| node.unique_id).or_else(|| pci::hex(&file("unique_id")?));
     if let Some(id) = unique_id.filter(|id| *id != 0) {
         device.id = format!("{id:016x}");
@@ -142,7 +143,8 @@ fn missing_node(host: &Host, render: Option<String>) -> Option<String> {
     }
 }
 
-/// Virtual functions of one board can report the same serial.
+/// Replaces an ID that several devices have with each one's address. The virtual functions of one
+/// board can report the same serial number.
 fn make_ids_unique(devices: &mut [Device]) {
     let ids: Vec<_> = devices.iter().map(|device| device.id.clone()).collect();
     for device in devices {

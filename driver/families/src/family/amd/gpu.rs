@@ -12,7 +12,7 @@ use super::kfd;
 #[derive(Default)]
 pub struct Gpu<'a> {
     pub function: Option<Function>,
-    /// One for a whole GPU, else one for each partition, in their order.
+    /// One node for a whole GPU, or else one for each partition, in their order.
     pub nodes: Vec<&'a kfd::Node>,
 }
 
@@ -47,7 +47,8 @@ pub fn join<'a>(
 }
 
 impl<'a> Gpu<'a> {
-    /// In lower case; `None` for a whole GPU. Where sysfs does not say, the nodes do.
+    /// The compute-partition mode in lower case, or `None` for a whole GPU. Where sysfs does not
+    /// state the mode, it follows from the KFD nodes.
     pub fn partition_mode(&self) -> Option<&'static str> {
         self.function.as_ref().and_then(stated_mode).or_else(|| match self.nodes[..] {
             [] | [_] => None,
@@ -59,7 +60,8 @@ impl<'a> Gpu<'a> {
         })
     }
 
-    /// Like `spx_nps1`; `None` for a GPU that cannot be partitioned.
+    /// The compute and memory modes, as in `spx_nps1`. It is `None` for a GPU that cannot be
+    /// partitioned.
     pub fn stated_modes(&self) -> Option<String> {
         let mode = |kind| mode_in(self.function.as_ref()?, &format!("current_{kind}_partition"));
         Some(format!("{}_{}", mode("compute")?, mode("memory")?))

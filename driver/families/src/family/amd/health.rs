@@ -1,5 +1,5 @@
-//! The RAS counters, which data-centre parts have. They last until the driver is loaded again.
-//! `xgmi_error` is left alone, because reading it clears it.
+//! Health from the RAS counters, which data-centre GPUs have. The counts last until the driver is
+//! loaded again. The file `xgmi_error` is left alone, because reading it clears it.
 
 use polydra_model::pci::Function;
 use polydra_model::{Device, Discovery, Reason, Severity, Signal, dns_label};

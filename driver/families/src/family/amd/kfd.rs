@@ -14,14 +14,14 @@ const CAPABILITY_MEMORY_ECC: u64 = 1 << 20;
 #[derive(Debug, Default)]
 pub struct Topology {
     pub gpus: Vec<Node>,
-    /// Every node was read, so a GPU that is not among them has none.
+    /// Whether every node was read, so that a GPU which is not among them has no node.
     pub complete: bool,
     pub problems: Vec<Problem>,
 }
 
 #[derive(Debug)]
 pub struct Node {
-    /// What the files of processes call it.
+    /// The number by which the files under KFD's `proc` name this node.
     pub gpu_id: Option<u64>,
     /// For a partition, `function` has the partition's index mixed in.
     pub location: Address,
@@ -60,11 +60,11 @@ pub fn read(host: &Host) -> Topology {
     topology
 }
 
-/// `None` for a CPU.
+/// Reads one node. Returns `None` if it is a CPU.
 fn read_node(dir: &Path) -> Result<Option<Node>, String> {
     // EPERM means that our device cgroup lacks this GPU's render node, not that there is no GPU.
     let properties =
-        read_fact(&dir.join("properties")).map_err(|e| e.to_string())?.unwrap_or_default();
+        read_fact(&dir.join("properties")).map_err(|error| error.to_string())?.unwrap_or_default();
     let number = |key| number(&properties, key);
     let nonzero = |key| number(key).filter(|value| *value != 0);
     let simds = number("simd_count").ok_or("it has no simd_count")?;
@@ -95,7 +95,7 @@ fn number(properties: &str, key: &str) -> Option<u64> {
     field(properties, key, ' ')?.parse().ok()
 }
 
-/// Unknown unless every bank can be read.
+/// The total size of the memory banks, or `None` unless every bank can be read.
 fn memory_bytes(banks: &Path) -> Option<u64> {
     let size =
         |bank: &String| number(&fact(&banks.join(bank).join("properties"))?, "size_in_bytes");

@@ -20,10 +20,14 @@ pub fn of(host: &Host, gpus: &[&Gpu]) -> Labels {
     let gib = |bytes: u64| format!("{}G", ((bytes >> 20) + 512) >> 10);
     let mut count =
         |kind, values: &mut dyn Iterator<Item = String>| counted(&mut labels, kind, values);
-    count("device-id", &mut functions().filter_map(|f| Some(format!("{:04x}", f.device_id?))));
+    count(
+        "device-id",
+        &mut functions().filter_map(|function| Some(format!("{:04x}", function.device_id?))),
+    );
     count(
         "product-name",
-        &mut functions().filter_map(|f| fact(&f.dir.join("product_name")).map(product)),
+        &mut functions()
+            .filter_map(|function| fact(&function.dir.join("product_name")).map(product)),
     );
     count(
         "family",
@@ -41,12 +45,15 @@ pub fn of(host: &Host, gpus: &[&Gpu]) -> Labels {
     for kind in ["compute", "memory"] {
         let file = format!("available_{kind}_partition");
         let is_supported = functions().map(|function| function.dir.join(&file).exists()).max();
-        set(&format!("{kind}-partitioning-supported"), is_supported.map(|is| is.to_string()));
+        set(
+            &format!("{kind}-partitioning-supported"),
+            is_supported.map(|supported| supported.to_string()),
+        );
     }
     labels
 }
 
-/// Where the devices differ, only the count of each value is given.
+/// Adds the labels of one fact. Where the devices differ, only the count of each value is given.
 fn counted(labels: &mut Labels, kind: &str, values: impl Iterator<Item = String>) {
     let mut counts = BTreeMap::<_, usize>::new();
     values.for_each(|value| *counts.entry(value).or_default() += 1);
@@ -61,7 +68,7 @@ fn counted(labels: &mut Labels, kind: &str, values: impl Iterator<Item = String>
     }
 }
 
-/// The labeller opens the GPU to ask for this.
+/// The chip family of an architecture. AMD's labeller opens the GPU to ask for it, which we avoid.
 fn family(architecture: &str) -> Option<&'static str> {
     Some(match architecture.strip_prefix("gfx")? {
         "900" | "904" | "906" | "908" | "90a" | "940" | "941" | "942" | "950" => "AI",

@@ -31,7 +31,7 @@ pub use vendor::Settings;
 
 pub struct Amd {
     settings: Section<Settings>,
-    /// Of each device's KFD node, as the last discovery saw them.
+    /// The ID of each device's KFD node, as the last discovery saw it.
     gpu_ids: Shared<BTreeMap<String, u64>>,
 }
 
@@ -51,8 +51,8 @@ impl Family for Amd {
         discover::discover(self, host, naming, &self.gpu_ids)
     }
 
-    /// No `*_VISIBLE_DEVICES`: ROCm numbers the GPUs whose render nodes it can open, so a host
-    /// index would be wrong in the container.
+    /// It sets no `*_VISIBLE_DEVICES`. ROCm numbers the GPUs whose render nodes it can open, so an
+    /// index from the host would be wrong in the container.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let function = bus::function_of(host, device, &[KERNEL_DRIVER])?;
         let render = if device.parent.is_some() {

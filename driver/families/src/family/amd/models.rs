@@ -4,11 +4,12 @@ use polydra_model::Precision::{self, *};
 
 pub struct Model {
     device_ids: &'static [u16],
-    /// Several products share some IDs.
+    /// The PCI revisions that are this model, for an ID that several products share. An empty list
+    /// means any.
     revisions: &'static [u8],
     pub name: &'static str,
     pub architecture: &'static str,
-    /// Of one PCI function. `None` for an APU, or if unknown.
+    /// The memory of one PCI function. It is `None` for an APU, or if it is unknown.
     pub gib: Option<u32>,
 }
 
@@ -71,7 +72,8 @@ const MODELS: &[Model] = &[
 
 pub fn find(device_id: u16, revision: Option<u8>) -> Option<&'static Model> {
     let has_revision = |model: &Model| {
-        model.revisions == ANY || revision.is_some_and(|own| model.revisions.contains(&own))
+        model.revisions == ANY
+            || revision.is_some_and(|revision| model.revisions.contains(&revision))
     };
     MODELS.iter().find(|model| model.device_ids.contains(&device_id) && has_revision(model))
 }
@@ -81,7 +83,8 @@ pub fn is_integrated(architecture: &str) -> bool {
     chips.contains(&architecture) || architecture.starts_with("gfx115")
 }
 
-/// Nothing for a generation that is not listed, since formats are dropped as well as added.
+/// The formats that an architecture accelerates. One that is not listed gets none, because new
+/// generations drop formats as well as add them.
 pub fn precisions(architecture: &str) -> &'static [Precision] {
     match architecture {
         "gfx908" => &[Fp16, Bf16, Int8],

@@ -16,8 +16,8 @@ pub fn dir(function: &Function) -> PathBuf {
     function.dir.join("ras")
 }
 
-/// A block's file is `aca_BLOCK` where the driver uses the Accelerator Check Architecture, as it does
-/// from the MI300 on, and otherwise `BLOCK_err_count`. Both have the same lines.
+/// A block's file is `aca_BLOCK` where the driver uses the Accelerator Check Architecture, as it
+/// does from the MI300 on, and otherwise `BLOCK_err_count`. Both have the same lines.
 pub fn counters(function: &Function) -> Vec<Counter> {
     let dir = dir(function);
     let counter = |name: String| {

@@ -6,13 +6,13 @@ use polydra_model::pci::Function;
 use polydra_model::{Device, Host, Kind, Reading};
 
 use super::ras::{self, Counter};
-use crate::common::sensors::{self, Hwmon, count, note};
+use crate::common::sensors::{self, Hwmon, count, read_raw};
 
 const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
-/// Above what the driver and its firmware have of an idle GPU with no display.
+/// More memory than the driver and its firmware use on an idle GPU with no display.
 const MOST_OWN_BYTES: u64 = 512 << 20;
 
-/// `gpu_id` is that of its KFD node.
+/// `gpu_id` is the ID of the device's KFD node.
 pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u64>) -> Reading {
     let (processes, memory_used_bytes) = gpu_id.and_then(|id| users(host, id)).unzip();
     let asleep = sensors::sleeps(&function.dir);
@@ -20,12 +20,12 @@ pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u6
     if asleep || device.parent.is_some() {
         return reading;
     }
-    let mut file = |name| note(&mut reading, name, &function.dir.join(name));
+    let mut file = |name| read_raw(&mut reading, name, &function.dir.join(name));
     let (busy, vram) = (file("gpu_busy_percent"), file("mem_info_vram_used"));
     file("mem_busy_percent");
     file("mem_info_gtt_used");
     reading.utilization = busy.filter(|percent| *percent <= 100).map(|busy| busy as f64 / 100.0);
-    // KFD knows nothing of Vulkan, video or a display.
+    // KFD knows nothing of Vulkan, video or a display, so its count of zero may be wrong.
     if vram > Some(MOST_OWN_BYTES) && processes.unwrap_or(0) == 0 {
         (reading.processes, reading.memory_used_bytes) = (None, vram);
     }
@@ -39,14 +39,14 @@ pub fn read(host: &Host, device: &Device, function: &Function, gpu_id: Option<u6
     reading
 }
 
-/// How many processes use it, and their memory. Each process has a file for every GPU that it may
-/// open, except on old kernels.
+/// How many processes use a KFD node, and their memory in bytes. Each process has a file for every
+/// GPU that it may open, except on old kernels.
 fn users(host: &Host, gpu_id: u64) -> Option<(u32, u64)> {
-    let (mut processes, mut bytes, mut is_told) = (0_u32, 0_u64, true);
+    let (mut processes, mut bytes, mut is_reported) = (0_u32, 0_u64, true);
     for process in host.path(PROCESSES).read_dir().ok()?.flatten().map(|entry| entry.path()) {
         let (files, memory) = (entry_names(&process), process.join(format!("vram_{gpu_id}")));
-        // It has none once it has ended.
-        is_told &= files.is_empty() || files.iter().any(|name| name.starts_with("vram_"));
+        // A process has no files once it has ended.
+        is_reported &= files.is_empty() || files.iter().any(|name| name.starts_with("vram_"));
         let Some(used) = count(&memory) else {
             // A file that is there and gives no number leaves both sums unknown.
             if memory.exists() {
@@ -59,10 +59,11 @@ fn users(host: &Host, gpu_id: u64) -> Option<(u32, u64)> {
         processes += u32::from(used > 0 || entry_names(&queues).iter().any(is_here));
         bytes = bytes.saturating_add(used);
     }
-    (is_told || processes > 0).then_some((processes, bytes))
+    (is_reported || processes > 0).then_some((processes, bytes))
 }
 
-/// A sum without one block would look like a reset.
+/// Adds the error counts. A total is unknown if one block's count is, because a sum without that
+/// block would look like a reset.
 fn count_errors(function: &Function, reading: &mut Reading) {
     let (mut corrected, mut uncorrected) = (Vec::new(), Vec::new());
     for Counter { block, file } in ras::counters(function) {

@@ -54,8 +54,8 @@ pub fn of_whole(naming: Naming, gpu: &Gpu, address: Address) -> Option<Listing> 
     listing::of(&resource(naming, gpu), address)
 }
 
-/// The partition that has the PCI function's own nodes goes by its address, and each other by its
-/// platform device.
+/// The partition that has the PCI function's own nodes is listed by that function's address. Each
+/// other partition is listed by its platform device.
 pub fn of_partition(
     host: &Host,
     naming: Naming,
@@ -63,8 +63,8 @@ pub fn of_partition(
     node: &kfd::Node,
 ) -> Option<Listing> {
     let render = node.render_node()?;
-    let own = gpu.function.as_ref().and_then(|function| render_node(function).ok());
-    if own.map_or(node.location == address, |own| own == render) {
+    let function_node = gpu.function.as_ref().and_then(|function| render_node(function).ok());
+    if function_node.map_or(node.location == address, |function_node| function_node == render) {
         return of_whole(naming, gpu, address);
     }
     let platform = link_name(&host.path(format!("/sys/class/drm/{render}/device")))?;

@@ -13,8 +13,8 @@ pub fn is_gpu(function: &Function) -> bool {
     function.vendor_id == Some(VENDOR_ID) && function.is_accelerator()
 }
 
-/// Either this family serves a host or `nvidia` does, never both: the CSV files name the nodes of
-/// a discrete GPU too.
+/// Whether the family `jetson` serves this host. Otherwise `nvidia` does. They never both do,
+/// because a Jetson's CSV files name the nodes of a discrete GPU too.
 pub fn is_jetson(host: &Host) -> bool {
     let is_tegra = host.resolve(JETSON_RELEASE).is_ok()
         || fact(&host.path("/sys/devices/soc0/family"))

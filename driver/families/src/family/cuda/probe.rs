@@ -82,7 +82,8 @@ impl Cuda {
         Ok(device)
     }
 
-    /// Compares by the most telling thing that both sides know.
+    /// Checks that CUDA's device is the target, by its UUID if the target has one, or else by its
+    /// address.
     fn identify(&self, device: c_int, target: &Target) -> Result<String, String> {
         if let Some(expected) = uuid_in(&target.id) {
             let seen = self.uuid(device)?;
@@ -105,7 +106,8 @@ impl Cuda {
         let mut uuid = [0; 16];
         // SAFETY: the type is the header's, in which a `CUuuid` is 16 bytes.
         unsafe {
-            // The first version gives a MIG instance its GPU's UUID. Drivers before 470 have no other.
+            // The first version gives a MIG instance its GPU's UUID. Drivers before 470 have no
+            // other.
             let has_second = self.0.function::<Handle>("cuDeviceGetUuid_v2").is_ok();
             let name = if has_second { "cuDeviceGetUuid_v2" } else { "cuDeviceGetUuid" };
             call!(self, name, &raw mut uuid => *mut [u8; 16], device => c_int)?;
@@ -117,14 +119,15 @@ impl Cuda {
         let mut text = [0; 32];
         // SAFETY: the type is the header's, and the length is within the buffer.
         unsafe {
-            call!(self, "cuDeviceGetPCIBusId", text.as_mut_ptr() => *mut u8, 31 => c_int, device => c_int)?;
+            call!(self, "cuDeviceGetPCIBusId", 
+                text.as_mut_ptr() => *mut u8, 31 => c_int, device => c_int)?;
         }
         let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
         let address = text.parse::<Address>().map_err(|cause| cause.to_string())?;
         Ok(address.to_string())
     }
 
-    /// Frees nothing, since the process ends next.
+    /// Runs the kernel and checks its result. It frees nothing, because the process ends next.
     fn compute(&self, device: c_int) -> Result<String, String> {
         let input: Vec<u32> = (0..BLOCKS * THREADS).map(|index| !index.rotate_left(13)).collect();
         let (mut output, bytes) = (vec![0_u32; input.len()], size_of_val(input.as_slice()));
@@ -133,17 +136,21 @@ impl Cuda {
         // SAFETY: the types are the header's. Both copies are of the size of the allocation and of
         // the vectors, the kernel has one thread for each element, and the parameters are its own.
         unsafe {
-            call!(self, "cuDevicePrimaryCtxRetain", &raw mut context => *mut Handle, device => c_int)?;
+            call!(self, "cuDevicePrimaryCtxRetain",
+                &raw mut context => *mut Handle, device => c_int)?;
             call!(self, "cuCtxSetCurrent", context => Handle)?;
-            call!(self, "cuModuleLoadData", &raw mut module => *mut Handle, PTX.as_ptr() => *const u8)?;
+            call!(self, "cuModuleLoadData",
+                &raw mut module => *mut Handle, PTX.as_ptr() => *const u8)?;
             call!(self, "cuModuleGetFunction",
-                &raw mut kernel => *mut Handle, module => Handle, c"scale".as_ptr() => *const c_char)?;
+                &raw mut kernel => *mut Handle, module => Handle,
+                c"scale".as_ptr() => *const c_char)?;
             call!(self, "cuMemAlloc_v2", &raw mut memory => *mut DevicePointer, bytes => usize)?;
             call!(self, "cuMemcpyHtoD_v2",
                 memory => DevicePointer, input.as_ptr() => *const u32, bytes => usize)?;
             let mut parameters: [Handle; 2] = [(&raw mut memory).cast(), (&raw mut factor).cast()];
             call!(self, "cuLaunchKernel", kernel => Handle,
-                BLOCKS => c_uint, 1 => c_uint, 1 => c_uint, THREADS => c_uint, 1 => c_uint, 1 => c_uint,
+                BLOCKS => c_uint, 1 => c_uint, 1 => c_uint,
+                THREADS => c_uint, 1 => c_uint, 1 => c_uint,
                 0 => c_uint, null_mut() => Handle,
                 parameters.as_mut_ptr() => *mut Handle, null_mut() => *mut Handle)?;
             call!(self, "cuCtxSynchronize")?;

@@ -34,21 +34,21 @@ fn without_replica(id: &str) -> Option<&str> {
 }
 
 /// Whether the container has every GPU and asked for none, as a monitor does.
-pub fn is_onlooker(names: &[&str]) -> bool {
+pub fn is_monitor(names: &[&str]) -> bool {
     !names.is_empty() && names.iter().all(|name| *name == ALL)
 }
 
 pub fn refuse(labels: &Labels, admission: &Admission) -> Option<String> {
-    if let Some(sign) = mps(labels, admission) {
+    if let Some(evidence) = mps(labels, admission) {
         return Some(format!(
-            "GPUs are shared through MPS ({sign}), and Polydra runs no MPS daemon; turn MPS off \
-             in the plugin's config and let the pods that use it end first"
+            "GPUs are shared through MPS ({evidence}), and Polydra runs no MPS daemon; turn MPS \
+             off in the plugin's config and let the pods that use it end first"
         ));
     }
-    gke_time_sharing(labels, admission).map(|sign| {
+    gke_time_sharing(labels, admission).map(|evidence| {
         format!(
-            "GPUs are time-shared by GKE's plugin ({sign}), whose IDs Polydra does not list; turn \
-             time-sharing off and let the pods that share a GPU end first"
+            "GPUs are time-shared by GKE's plugin ({evidence}), whose IDs Polydra does not list; \
+             turn time-sharing off and let the pods that share a GPU end first"
         )
     })
 }
@@ -75,8 +75,9 @@ fn is_strategy(key: &str) -> bool {
         || key == "cloud.google.com/gke-gpu-sharing-strategy"
 }
 
-/// A labeller that has been uninstalled leaves its labels behind.
-fn label(labels: &Labels, is_it: impl Fn(&str, &str) -> bool) -> Option<String> {
-    let (key, value) = labels.iter().find(|(key, value)| is_it(key, value))?;
+/// Describes the first label that matches. The text suggests removing it, because a labeller that
+/// has been uninstalled leaves its labels behind.
+fn label(labels: &Labels, matches: impl Fn(&str, &str) -> bool) -> Option<String> {
+    let (key, value) = labels.iter().find(|(key, value)| matches(key, value))?;
     Some(format!("the node has the label {key}={value}; remove it if it is stale"))
 }

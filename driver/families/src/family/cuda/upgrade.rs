@@ -1,8 +1,9 @@
 //! When the GPU Operator evicts the pods that use a node's GPUs, in order to replace their driver.
 //!
 //! With its upgrade policy on, as by default, its controller does that and keeps its progress in a
-//! node label. Otherwise the driver manager does, which is an init container of the new driver's pod.
-//! Neither evicts for a restart that keeps the loaded driver, though the labels then look the same.
+//! node label. Otherwise the driver manager does, which is an init container of the new driver's
+//! pod. Neither evicts for a restart that keeps the loaded driver, though the labels then look the
+//! same.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +44,8 @@ fn is_underway(host: &Host, signs: &UpgradeSigns) -> bool {
     }
 }
 
-/// A MIG change pauses them too, with another word.
+/// Whether the operator has paused its own pods for a driver upgrade. A change of MIG layout pauses
+/// them too, with another value.
 fn are_operands_paused(labels: &Labels) -> bool {
     labels.iter().any(|(key, value)| {
         key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-driver-upgrade")

@@ -81,7 +81,8 @@ pub struct AbsolutePath(pub PathBuf);
 pub struct NodePattern(pub glob::Pattern);
 
 impl Match {
-    /// Stored with faults, so it must not change between releases.
+    /// Identifies the declaration. Faults are stored with it, so it must not change between
+    /// releases.
     pub fn key(&self) -> String {
         let ids = self.pci_id.map(|PciId(vendor, device)| format!("{vendor:04x}:{device:04x}"));
         let node = self.node.as_ref().map(|pattern| pattern.0.as_str());

@@ -16,58 +16,60 @@ pub struct Owners<'a> {
 }
 
 impl Owners<'_> {
-    pub fn fault(&self, own: &Matched) -> Option<String> {
-        let parts = self.shared_nodes(own).and_then(|_| mounts(self.host, &own.fields));
-        let missing = || self.host.missing_in_dev(&own.hardware.nodes);
+    pub fn fault(&self, matched: &Matched) -> Option<String> {
+        let parts = self.shared_nodes(matched).and_then(|_| mounts(self.host, &matched.fields));
+        let missing = || self.host.missing_in_dev(&matched.hardware.nodes);
         parts.err().map(|error| error.to_string()).or_else(missing)
     }
 
-    pub fn edits(&self, own: &Matched) -> Result<Edits, HostError> {
-        let shared = self.shared_nodes(own)?;
-        let names = own.hardware.nodes.iter().chain(&shared);
+    pub fn edits(&self, matched: &Matched) -> Result<Edits, HostError> {
+        let shared = self.shared_nodes(matched)?;
+        let names = matched.hardware.nodes.iter().chain(&shared);
         let nodes = names.map(|name| DeviceNode::on_host(self.host, name));
         Ok(Edits {
             nodes: nodes.collect::<Result<_, _>>()?,
-            mounts: mounts(self.host, &own.fields)?,
-            env: own.fields.env.clone(),
+            mounts: mounts(self.host, &matched.fields)?,
+            env: matched.fields.env.clone(),
             ..Edits::default()
         })
     }
 
     /// Also checks that each pattern, of either kind, has a node.
-    fn shared_nodes(&self, own: &Matched) -> Result<Vec<String>, HostError> {
+    fn shared_nodes(&self, matched: &Matched) -> Result<Vec<String>, HostError> {
         let is_met = |pattern: &glob::Pattern| {
-            own.hardware.nodes.iter().any(|name| pattern.matches(&format!("/dev/{name}")))
+            matched.hardware.nodes.iter().any(|name| pattern.matches(&format!("/dev/{name}")))
         };
-        if let Some(unmet) = own.fields.nodes.iter().find(|pattern| !is_met(&pattern.0)) {
+        if let Some(unmet) = matched.fields.nodes.iter().find(|pattern| !is_met(&pattern.0)) {
             return Err(HostError::new(format!("it has no device node that matches {}", unmet.0)));
         }
         let mut nodes = Vec::new();
-        for pattern in &own.fields.shared_nodes {
-            let matched = hardware::expand(self.host, pattern)?;
-            if matched.is_empty() {
+        for pattern in &matched.fields.shared_nodes {
+            let found = hardware::expand(self.host, pattern)?;
+            if found.is_empty() {
                 return Err(HostError::new(format!("no device node matches {}", pattern.0)));
             }
-            nodes.extend(matched);
+            nodes.extend(found);
         }
         // Each holder would get a device that is on offer to others.
-        let taken = |node| Some((node, self.whose(node, own)?));
-        let mine = nodes.iter().filter(|node| own.hardware.nodes.contains(node));
-        if let Some((node, whose)) = mine.chain(&nodes).find_map(taken) {
-            return Err(HostError::new(format!("sharedNodes matches /dev/{node}, which {whose}")));
+        let taken = |node| Some((node, self.owner_of(node, matched)?));
+        let its_nodes = nodes.iter().filter(|node| matched.hardware.nodes.contains(node));
+        if let Some((node, owner_of)) = its_nodes.chain(&nodes).find_map(taken) {
+            return Err(HostError::new(format!(
+                "sharedNodes matches /dev/{node}, which {owner_of}"
+            )));
         }
         Ok(nodes)
     }
 
-    fn whose(&self, node: &String, own: &Matched) -> Option<String> {
-        if own.hardware.nodes.contains(node) {
+    fn owner_of(&self, node: &String, matched: &Matched) -> Option<String> {
+        if matched.hardware.nodes.contains(node) {
             return Some("is this device's own".into());
         }
-        let has_it = |other: &&Matched| {
-            other.device.name != own.device.name && other.hardware.all_nodes.contains(node)
+        let has_node = |other: &&Matched| {
+            other.device.name != matched.device.name && other.hardware.all_nodes.contains(node)
         };
         let family = node::owner(self.host, self.built_in, node);
-        let custom = || Some(self.custom.iter().find(has_it)?.device.name.clone());
+        let custom = || Some(self.custom.iter().find(has_node)?.device.name.clone());
         let owner = family.map(|family| format!("the {family} family")).or_else(custom)?;
         Some(format!("belongs to {owner}"))
     }

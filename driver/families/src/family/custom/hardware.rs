@@ -20,7 +20,7 @@ pub struct Hardware {
     pub function: Option<Function>,
     /// Names in `/dev`.
     pub nodes: Vec<String>,
-    /// With those that its declaration leaves out, which reach it all the same.
+    /// The same names, and also the nodes that its declaration leaves out but that reach it too.
     pub all_nodes: Vec<String>,
 }
 
@@ -57,7 +57,8 @@ pub fn expand(host: &Host, pattern: &NodePattern) -> Result<Vec<String>, HostErr
     Ok(glob::expand(host, Path::new(pattern.0.as_str()))?.into_iter().filter_map(name).collect())
 }
 
-/// The nodes of one piece of hardware make one device. Discovery reports a pattern that fails.
+/// The hardware behind the nodes that match. All the nodes of one piece of hardware make one
+/// device. A pattern that fails matches nothing here, and discovery reports it.
 fn by_node(host: &Host, pattern: &NodePattern) -> Vec<Hardware> {
     let mut owners = BTreeMap::<_, Vec<_>>::new();
     for node in expand(host, pattern).unwrap_or_default() {

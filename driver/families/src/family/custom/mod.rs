@@ -57,15 +57,15 @@ impl Custom {
         self.settings.get().into_iter().map(|Declaration(fields)| fields).collect()
     }
 
-    /// By its model, unless that would put it in another family's resource.
+    /// Lists a device under its model, unless that would put it in another family's resource.
     fn listing(&self, device: &Device) -> Option<Listing> {
         let model = dns_label(&device.model);
         let is_taken =
             model == cpu::NAME || self.built_in.iter().any(|other| other.name() == model);
         match device.model.as_str() {
-            "" => listing::own(NAME, device),
-            _ if is_taken => listing::own(&format!("{NAME}-{model}"), device),
-            model => listing::own(model, device),
+            "" => listing::of_polydra(NAME, device),
+            _ if is_taken => listing::of_polydra(&format!("{NAME}-{model}"), device),
+            model => listing::of_polydra(model, device),
         }
     }
 }
@@ -85,7 +85,8 @@ impl Family for Custom {
         let patterns = current.iter().flat_map(|fields| &fields.r#match.node);
         let failures = patterns.filter_map(|pattern| hardware::expand(host, pattern).err());
         found.problems.extend(failures.map(Problem::of_family));
-        // After a restart nothing says which nodes a held device had, once it is no longer declared.
+        // After a restart nothing says which nodes a held device had, once it is no longer
+        // declared.
         let is_undeclared = |held: &&String| {
             is_of_family(held, NAME)
                 && !kept.contains_key(*held)
@@ -123,10 +124,11 @@ impl Family for Custom {
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let (host, declared) = (&host.reading_the_bus_once(), self.declared.lock().clone());
         let matches = matches(host, &declared, &self.current());
-        let own = matches.iter().find(|matched| matched.hardware.identity == device.id);
-        let own = own.filter(|_| declared.contains_key(&device.name));
-        let own = own.ok_or_else(|| HostError::new("its declaration no longer matches it"))?;
-        Owners { host, built_in: &self.built_in, custom: &matches }.edits(own)
+        let declared_device = matches.iter().find(|matched| matched.hardware.identity == device.id);
+        let declared_device = declared_device.filter(|_| declared.contains_key(&device.name));
+        let declared_device = declared_device
+            .ok_or_else(|| HostError::new("its declaration no longer matches it"))?;
+        Owners { host, built_in: &self.built_in, custom: &matches }.edits(declared_device)
     }
 
     fn telemetry(&self, host: &Host, device: &Device) -> Reading {
@@ -135,7 +137,8 @@ impl Family for Custom {
     }
 }
 
-/// A kept device answers to its own declaration alone, and comes first.
+/// Everything that the declarations match. The devices in `kept` come first, and each is matched
+/// only against the declaration that it had.
 fn matches(host: &Host, kept: &Declared, current: &[Fields]) -> Vec<Matched> {
     let matched_by = |fields: &Fields| {
         let matched = |hardware| Matched {
@@ -152,12 +155,13 @@ fn matches(host: &Host, kept: &Declared, current: &[Fields]) -> Vec<Matched> {
     old.chain(new.filter(|matched| !kept.contains_key(&matched.device.name))).collect()
 }
 
-/// Whether the hardware of this name can be reached, and so could be matched under another.
+/// Whether the hardware with this device name can be reached, and so could be matched under another
+/// name.
 fn is_present(host: &Host, name: &str) -> bool {
-    let is_it = |identity: &str| name_of(identity) == name;
-    match pci::functions(host).iter().find(|function| is_it(&function.address.to_string())) {
+    let has_name = |identity: &str| name_of(identity) == name;
+    match pci::functions(host).iter().find(|function| has_name(&function.address.to_string())) {
         Some(function) => function.driver.is_some(),
-        None => node::all(host).iter().any(|node| is_it(&node::identity(host, node))),
+        None => node::all(host).iter().any(|node| has_name(&node::identity(host, node))),
     }
 }
 

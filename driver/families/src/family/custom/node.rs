@@ -12,13 +12,14 @@ const MAX_DEPTH: usize = 4;
 /// File systems in `/dev` that are large and hold no hardware.
 const NO_HARDWARE: &[&str] = &["hugepages", "mqueue", "pts", "shm"];
 
-/// Its hardware's name: a PCI address, another bus's name for it, or failing both its own.
+/// Names a node's hardware by its PCI address, by another bus's name for it, or failing both by the
+/// node's own name.
 pub fn identity(host: &Host, node: &str) -> String {
     let parent = || link_name(&sysfs_dir(host, node)?.join("device"));
     group_members(host, node).into_iter().next().or_else(parent).unwrap_or_else(|| node.to_owned())
 }
 
-/// The family whose hardware it leads to.
+/// The name of the family whose hardware a node leads to.
 pub fn owner(host: &Host, families: &[Arc<dyn Family>], node: &str) -> Option<&'static str> {
     let dir = sysfs_dir(host, node);
     let parent = dir.as_ref().and_then(|dir| dir.join("device").canonicalize().ok());
@@ -67,7 +68,8 @@ fn group_members(host: &Host, node: &str) -> Vec<String> {
     node.strip_prefix("vfio/").map(members).unwrap_or_default()
 }
 
-/// By its number, or where sysfs has no index of those, by its name in a class.
+/// A node's directory in sysfs. It is found by the node's number, or by its name in a class where
+/// sysfs has no index of numbers.
 fn sysfs_dir(host: &Host, node: &str) -> Option<PathBuf> {
     let index = host.path("/sys/dev/char");
     if index.is_dir() {
@@ -76,10 +78,10 @@ fn sysfs_dir(host: &Host, node: &str) -> Option<PathBuf> {
         return index.join(entry).canonicalize().ok();
     }
     let (classes, name) = (host.path("/sys/class"), Path::new(node).file_name()?);
-    let is_it = |dir: &PathBuf| {
+    let is_of_node = |dir: &PathBuf| {
         let uevent = fact(&dir.join("uevent")).unwrap_or_default();
         field(&uevent, "DEVNAME", '=').is_none_or(|stated| stated == node)
     };
     let dir = |class| classes.join(class).join(name).canonicalize().ok();
-    entry_names(&classes).into_iter().filter_map(dir).find(is_it)
+    entry_names(&classes).into_iter().filter_map(dir).find(is_of_node)
 }

@@ -13,7 +13,7 @@ pub const HEALTH_CODES: &[&str] = &["status-*"];
 const OLD_LAYOUT: &str = "/sys/devices/virtual/accel";
 
 pub struct Card {
-    /// Of its nodes. It changes with the order of probing.
+    /// The number in the names of its nodes. It changes with the order in which cards are probed.
     pub number: u32,
     /// Where its driver's files are.
     pub dir: PathBuf,
@@ -24,8 +24,9 @@ impl Card {
     pub fn find(host: &Host, function: &Function) -> Result<Self, HostError> {
         let in_old_layout = || {
             let dir = |number| host.path(format!("{OLD_LAYOUT}/accel{number}/device"));
-            let mut all =
-                numbered(&host.path(OLD_LAYOUT), "accel").into_iter().map(|n| (n, dir(n)));
+            let mut all = numbered(&host.path(OLD_LAYOUT), "accel")
+                .into_iter()
+                .map(|number| (number, dir(number)));
             all.find(|(_, dir)| fact(&dir.join("pci_addr")) == Some(function.address.to_string()))
         };
         let (number, dir) = bus::accel_number(function)
@@ -53,14 +54,14 @@ impl Card {
             .collect()
     }
 
-    /// `None` if its status cannot be read.
+    /// The card's health, or `None` if its status cannot be read.
     pub fn vitals(&self) -> Option<Vitals> {
         let mut vitals = Vitals::default();
         let status = vitals.read(&self.dir.join("status"))?;
         let word = dns_label(&status);
         let (severity, reason) = match word.as_str() {
             "operational" => return Some(vitals),
-            // The last follows every job.
+            // The reset after a device's release follows every job.
             "in-reset" | "in-device-creation" | "in-reset-after-device-release" => {
                 (Severity::Passing, Reason::NeedsReset)
             }

@@ -30,20 +30,22 @@ impl Control {
         Node::open_to_read(host, &card.control_node()).map(Self)
     }
 
-    /// Less what the driver keeps for itself, as is the next.
+    /// The size of the memory, less what the driver keeps for itself.
     pub fn memory_bytes(&self) -> Option<u64> {
         self.ask(HARDWARE, 16).map(u64::from_ne_bytes)
     }
 
+    /// How much of that memory is free.
     pub fn free_bytes(&self) -> Option<u64> {
         self.ask(MEMORY_USE, 0).map(u64::from_ne_bytes)
     }
 
-    /// This and the next fail while the card is not operational.
+    /// The utilization. It is `None` while the card is not operational.
     pub fn busy_percent(&self) -> Option<u32> {
         self.ask(UTILIZATION, 0).map(u32::from_ne_bytes)
     }
 
+    /// The power. It is `None` while the card is not operational.
     pub fn milliwatts(&self) -> Option<u64> {
         self.ask(POWER, 0).map(u64::from_ne_bytes)
     }
@@ -58,7 +60,8 @@ impl Control {
         let mut reply = [u8::MAX; 24];
         let reply_size = size_of_val(&reply) as u32;
         let mut info = Info { reply: address_of(&mut reply), reply_size, operation, unused: 0 };
-        // SAFETY: this is DRM_IOCTL_HL_INFO's argument, and the driver writes at most `reply_size` bytes.
+        // SAFETY: this is DRM_IOCTL_HL_INFO's argument, and the driver writes at most `reply_size`
+        // bytes.
         unsafe { self.0.ask(0xc018_6440, &mut info) }.ok()?;
         reply.get(offset..)?.first_chunk().copied().filter(|field| *field != [u8::MAX; N])
     }

@@ -28,7 +28,7 @@ use models::{BASEBOARD_SLOTS, DRIVERS, NAME, PCIE_CARDS, VENDOR_ID, model_of, st
 
 #[derive(Default)]
 pub struct Gaudi {
-    /// Of each card's nodes, as the last discovery saw them.
+    /// The number in the names of each card's nodes, as the last discovery saw it.
     numbers: Shared<BTreeMap<Address, u32>>,
 }
 
@@ -58,7 +58,8 @@ impl Family for Gaudi {
         Ok(Edits { interfaces, ..Edits::of_nodes(host, &Card::find(host, &function)?.nodes())? })
     }
 
-    /// Node numbers and module IDs are unrelated, and the lists keep the same order.
+    /// The variables list node numbers and module IDs, which are unrelated, in the same order of
+    /// cards.
     fn shared_edits(&self, host: &Host, devices: &[&Device]) -> Result<Edits, HostError> {
         let card = |device: &&Device| {
             let card = Card::find(host, &bus::function_of(host, device, DRIVERS)?)?;
@@ -72,7 +73,10 @@ impl Family for Gaudi {
         let env = [
             ("HABANA_VISIBLE_DEVICES", comma_list(numbers())),
             ("HABANA_VISIBLE_MODULES", comma_list(cards.iter().map(|(module, _)| module))),
-            ("HL_VISIBLE_DEVICES", comma_list(numbers().map(|n| format!("/dev/accel/accel{n}")))),
+            (
+                "HL_VISIBLE_DEVICES",
+                comma_list(numbers().map(|number| format!("/dev/accel/accel{number}"))),
+            ),
         ];
         Ok(Edits {
             env: env.map(|(name, value)| (name.to_owned(), value)).into(),
@@ -126,7 +130,7 @@ impl VendorPlugin for Gaudi {
     }
 }
 
-/// With its module ID.
+/// A card's module ID, if it can be read, and the card as a device.
 fn describe(host: &Host, function: &Function, found: &mut Discovery) -> (Option<usize>, Device) {
     let mut device = Device {
         vendor: "intel".into(),
@@ -155,7 +159,7 @@ fn describe(host: &Host, function: &Function, found: &mut Discovery) -> (Option<
         Err(error) => return (None, Device { fault: Some(error.to_string()), ..device }),
     };
     let module = card.module_id();
-    // No container's variables could be made without it.
+    // Without the module ID, no container's variables can be made.
     let unplaced = module.is_none().then(|| "its module ID cannot be read".into());
     device.fault = host.missing_in_dev(&card.nodes()).or(unplaced);
     match card.vitals() {

@@ -18,11 +18,28 @@ pub struct Model {
     pub ports: usize,
 }
 
-#[rustfmt::skip]
 const MODELS: &[Model] = &[
-    Model { device_ids: &[0x1000, 0x1001, 0x1010, 0x1011],         name: "gaudi",  gib: 32,  precisions: &[Bf16],                  ports: 10 },
-    Model { device_ids: &[0x1020, 0x1021],                         name: "gaudi2", gib: 96,  precisions: &[Tf32, Fp16, Bf16, Fp8], ports: 24 },
-    Model { device_ids: &[0x1030, 0x1060, 0x1061, 0x1062, 0x1063], name: "gaudi3", gib: 128, precisions: &[Tf32, Fp16, Bf16, Fp8], ports: 24 },
+    Model {
+        device_ids: &[0x1000, 0x1001, 0x1010, 0x1011],
+        name: "gaudi",
+        gib: 32,
+        precisions: &[Bf16],
+        ports: 10,
+    },
+    Model {
+        device_ids: &[0x1020, 0x1021],
+        name: "gaudi2",
+        gib: 96,
+        precisions: &[Tf32, Fp16, Bf16, Fp8],
+        ports: 24,
+    },
+    Model {
+        device_ids: &[0x1030, 0x1060, 0x1061, 0x1062, 0x1063],
+        name: "gaudi3",
+        gib: 128,
+        precisions: &[Tf32, Fp16, Bf16, Fp8],
+        ports: 24,
+    },
 ];
 
 pub fn model_of(function: &Function) -> Option<&'static Model> {

@@ -16,8 +16,9 @@ pub fn interfaces(function: &Function) -> Vec<String> {
     entry_names(&function.dir.join("net"))
 }
 
-/// The files cover every card of the host, so they are right whichever claims a container has. An
-/// empty one would stop the library, and is left out.
+/// The files that tell the collectives library about the ports. They cover every card of the host,
+/// so they are right whichever claims a container has. An empty file would stop the library, so it
+/// is left out.
 pub fn files(host: &Host) -> Edits {
     let mut edits = Edits::default();
     let functions = pci::functions(host);

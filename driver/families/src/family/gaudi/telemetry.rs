@@ -5,7 +5,7 @@ use polydra_model::{Host, Reading};
 
 use super::card::Card;
 use super::control::Control;
-use crate::common::sensors::{self, Hwmon, note};
+use crate::common::sensors::{self, Hwmon, read_raw};
 
 pub fn read(host: &Host, function: &Function) -> Reading {
     let mut reading = Reading { asleep: sensors::sleeps(&function.dir), ..Reading::default() };
@@ -13,7 +13,7 @@ pub fn read(host: &Host, function: &Function) -> Reading {
         return reading;
     };
     for name in ["hard_reset_cnt", "soft_reset_cnt", "clk_cur_freq_mhz"] {
-        note(&mut reading, name, &card.dir.join(name));
+        read_raw(&mut reading, name, &card.dir.join(name));
     }
     reading.temperature_celsius = Hwmon::of(&function.dir).celsius(&[]);
     let Ok(control) = Control::open(host, &card) else { return reading };

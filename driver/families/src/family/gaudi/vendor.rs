@@ -1,4 +1,5 @@
-//! Habana's device plugin: how it is known, what it gives containers, and the labels that go with it.
+//! Habana's device plugin: how it is known, what it gives containers, and the labels that go with
+//! it.
 
 use polydra_model::host::fact;
 use polydra_model::pci::Function;
@@ -17,8 +18,8 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-/// The plugin's IDs are serial numbers, which only its library reads. Its variables give the
-/// number of each card's nodes.
+/// Whether a container has the card whose nodes have this number. The plugin's IDs are serial
+/// numbers, which only Habana's library can read, so its variables decide.
 pub fn is_given_in(admission: &Admission, number: Option<u32>) -> Option<bool> {
     let paths = items(admission.env.get("HL_VISIBLE_DEVICES"));
     let numbers = || items(admission.env.get("HABANA_VISIBLE_DEVICES"));
@@ -33,7 +34,7 @@ pub fn is_given_in(admission: &Admission, number: Option<u32>) -> Option<bool> {
     (numbers().any(|name| name == "all") && is_accounted_for).then_some(false)
 }
 
-/// Those of Habana's feature discovery that describe the cards and their driver.
+/// The labels of Habana's feature discovery that describe the cards and their driver.
 pub fn labels(host: &Host, functions: &[Function], devices: &[Device]) -> Labels {
     let mut labels = Labels::new();
     if devices.is_empty() {
@@ -63,7 +64,7 @@ pub fn labels(host: &Host, functions: &[Function], devices: &[Device]) -> Labels
     labels
 }
 
-/// `hl-gaudi3-1.21.0-fw-59.2.1`, out of a longer text.
+/// Finds a version such as `hl-gaudi3-1.21.0-fw-59.2.1` in a longer text.
 fn firmware(text: &str) -> Option<String> {
     let word = text.get(text.find("hl-gaudi")?..)?.split_whitespace().next()?;
     let parts: Vec<_> = word.split('-').take(5).collect();

@@ -21,7 +21,7 @@ pub fn examine(
             let detail = "its driver has given it up; rebind or reset it";
             device.vitals.signals.push(Signal::fatal(Reason::NeedsReset, "wedged", detail));
         }
-        // No driver is behind the node, so none holds it wedged.
+        // No driver is behind the node, so the GPU cannot be wedged.
         Some(error) if error.raw_os_error() == Some(libc::ENXIO) => {}
         // A missing node is reported as the device's fault.
         Some(error) if error.kind() == io::ErrorKind::NotFound => device.vitals.partial = true,
@@ -31,7 +31,7 @@ pub fn examine(
         None => {}
     }
     let vitals = &mut device.vitals;
-    // Only root may read it, and its wording varies.
+    // The file's existence decides, because only root may read it and its wording varies.
     if function.dir.join("survivability_mode").exists() {
         let detail = "its firmware must be flashed again";
         vitals.signals.push(Signal::fatal(Reason::Hardware, "survivability-mode", detail));

@@ -14,9 +14,10 @@ const ON_BOARD: u16 = 1;
 const MAX_REPLY_BYTES: u32 = 64 << 10;
 
 pub struct OnBoard {
-    /// 0 for an integrated GPU.
+    /// The size of the memory, which is 0 for an integrated GPU.
     pub bytes: u64,
-    /// The driver's own included. Without CAP_PERFMON, most drivers say that none is.
+    /// The memory in use, including the driver's own. It is `None` where the driver reports none in
+    /// use, as most do to a caller without CAP_PERFMON.
     pub used: Option<u64>,
 }
 
@@ -40,13 +41,14 @@ struct I915Query {
 #[repr(C)]
 struct I915Item {
     id: u64,
-    /// Negative for an error.
+    /// The size of the reply, or a negative error number.
     length: i32,
     flags: u32,
     data: u64,
 }
 
-/// The render node is tried first; some hosts allow only the card's.
+/// Asks the driver through the render node, and then through the card's node, which is the only one
+/// that some hosts allow.
 pub fn query(host: &Host, function: &Function) -> io::Result<OnBoard> {
     let is_xe = function.is_bound_to(&["xe"]);
     let (ask, header): (fn(&Node, &mut [u8]) -> _, _) =
@@ -57,7 +59,7 @@ pub fn query(host: &Host, function: &Function) -> io::Result<OnBoard> {
         ask(&node, &mut reply)?;
         let sum = |offset| sum_on_board(&reply, header, offset);
         let bytes = sum(8).ok_or(io::ErrorKind::InvalidData)?;
-        // i915 tells what is free.
+        // In this field, xe reports what is used and i915 what is free.
         let used =
             sum(16).and_then(|told| if is_xe { Some(told) } else { bytes.checked_sub(told) });
         Ok(OnBoard { bytes, used: used.filter(|used| (1..=bytes).contains(used)) })
@@ -72,7 +74,7 @@ pub fn query(host: &Host, function: &Function) -> io::Result<OnBoard> {
     answer
 }
 
-/// Both return the size of the reply, and with an empty buffer nothing else.
+/// Returns the size of the reply. With an empty buffer, it does nothing else.
 fn ask_xe(node: &Node, reply: &mut [u8]) -> io::Result<u32> {
     let mut query = XeQuery {
         query: 1,
@@ -85,16 +87,18 @@ fn ask_xe(node: &Node, reply: &mut [u8]) -> io::Result<u32> {
     Ok(query.size)
 }
 
+/// Returns the size of the reply. With an empty buffer, it does nothing else.
 fn ask_i915(node: &Node, reply: &mut [u8]) -> io::Result<u32> {
     let mut item =
         I915Item { id: 4, length: reply.len() as i32, flags: 0, data: address_of(reply) };
     let mut query = I915Query { count: 1, flags: 0, items: address_of(&mut item) };
-    // SAFETY: this is DRM_IOCTL_I915_QUERY's argument with one item, whose `length` is that of `reply`.
+    // SAFETY: this is DRM_IOCTL_I915_QUERY's argument with one item, whose `length` is that of
+    // `reply`.
     unsafe { node.ask(0xc010_6479, &mut query) }?;
     item.length.try_into().map_err(|_| io::Error::from_raw_os_error(item.length.saturating_neg()))
 }
 
-/// Of the field at `offset`. There is a region for each tile.
+/// The sum of the field at `offset` over the on-board regions. There is a region for each tile.
 fn sum_on_board(reply: &[u8], header: usize, offset: usize) -> Option<u64> {
     let count = u32::from_ne_bytes(*reply.first_chunk()?);
     let mut regions = reply.get(header..)?.chunks_exact(REGION_BYTES).take(count as usize);

@@ -27,7 +27,7 @@ use telemetry::Telemetry;
 
 const INTEGRATED: Address = Address { domain: 0, bus: 0, device: 2, function: 0 };
 
-/// By address and device ID.
+/// The size of each GPU's memory, by its address and device ID.
 type Sizes = BTreeMap<(Address, Option<u16>), u64>;
 
 #[derive(Default)]
@@ -46,9 +46,11 @@ impl Family for IntelGpu {
         let mut found = Discovery::default();
         let functions = bus::bound(self, host, DRIVERS, &mut found);
         let mut sizes = Sizes::new();
-        // Either of its two links marks a virtual function, or it would be offered under two names.
-        let linked =
-            Vec::from_iter(functions.iter().flat_map(virtual_functions).flat_map(|own| own.1));
+        // A virtual function is recognized by its link to its parent or by the parent's link to it.
+        // If one unreadable link could hide that, it would be offered under two names.
+        let linked = Vec::from_iter(
+            functions.iter().flat_map(virtual_functions).flat_map(|(_, address)| address),
+        );
         let is_physical = |function: &&Function| {
             !function.dir.join("physfn").exists() && !linked.contains(&function.address)
         };
@@ -78,7 +80,7 @@ impl Family for IntelGpu {
         found
     }
 
-    /// No `ZE_AFFINITY_MASK`: the nodes alone decide what the container sees.
+    /// It sets no `ZE_AFFINITY_MASK`, because the nodes alone decide what the container sees.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let function = bus::function_of(host, device, DRIVERS)?;
         if !numbered(&function.dir, "virtfn").is_empty() {
@@ -187,7 +189,7 @@ impl IntelGpu {
         found: &mut Discovery,
     ) -> Device {
         let (bytes, refusal) = self.ask_driver(host, vf, sizes);
-        // Only Intel's own i915 has these: one for each tile.
+        // Only Intel's out-of-tree i915 has these files, one for each tile.
         let quota = || {
             let dir = card_dir(parent)?.join(format!("prelim_iov/vf{}", u64::from(index) + 1));
             let of_tile =
@@ -207,7 +209,8 @@ impl IntelGpu {
         part
     }
 
-    /// Its memory, and how the driver refused to tell that, which is a sign of its health.
+    /// The size of the GPU's memory, and the error if the driver refused to tell it. That error is
+    /// a sign of the GPU's health.
     fn ask_driver(
         &self,
         host: &Host,
@@ -216,7 +219,8 @@ impl IntelGpu {
     ) -> (Option<u64>, Option<io::Error>) {
         let key = (function.address, function.device_id);
         let known = self.sizes.lock().get(&key).copied();
-        // The driver keeps a wedged GPU awake.
+        // A sleeping GPU need not be asked about its health, because the driver keeps a wedged one
+        // awake.
         let sleeps = sensors::sleeps(&function.dir);
         let answer = (known.is_none() || !sleeps).then(|| memory::query(host, function));
         let bytes = answer.as_ref().and_then(|answer| Some(answer.as_ref().ok()?.bytes)).or(known);
@@ -232,7 +236,7 @@ fn model_of(device_id: u16) -> Option<&'static models::Model> {
         .find(|model| model.device_ids.contains(&device_id))
 }
 
-/// The index of each, and its address if its link can be read.
+/// The index of each virtual function, and its address if its link can be read.
 fn virtual_functions(function: &Function) -> Vec<(u32, Option<Address>)> {
     let address = |index| link_name(&function.dir.join(format!("virtfn{index}")))?.parse().ok();
     numbered(&function.dir, "virtfn").into_iter().map(|index| (index, address(index))).collect()
@@ -252,7 +256,7 @@ fn fault(host: &Host, function: &Function) -> Option<String> {
     fault.filter(|_| host.has_device_nodes())
 }
 
-/// The running one, which is the first of three lines like `0:203.0.0.1519`.
+/// The running firmware's version, from the first of three lines like `0:203.0.0.1519`.
 fn firmware(function: &Function) -> Option<String> {
     let interface =
         entry_names(&function.dir).into_iter().find(|name| name.contains(".mei-gscfi."))?;

@@ -66,7 +66,8 @@ fn list(name: &str, get: impl Fn(*mut u32, *mut Handle) -> c_uint) -> Result<Vec
     Ok(handles)
 }
 
-/// A set, because each tile of a GPU can be a device of its own, at the same address.
+/// The addresses of the GPUs that Level Zero sees. They are a set, because each tile of a GPU can
+/// be a device of its own at the same address.
 fn gpus(loader: &Library) -> Result<BTreeSet<String>, String> {
     let mut addresses = BTreeSet::new();
     // SAFETY: the types are the header's, `list` gives room for the count that it passes, and each

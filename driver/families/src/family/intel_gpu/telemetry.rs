@@ -10,7 +10,7 @@ use polydra_model::{Device, Host, Kind, Reading};
 use super::driver::card_dir;
 use super::memory;
 use crate::common::history::{OwnMemory, Rates};
-use crate::common::sensors::{self, Hwmon, count, note};
+use crate::common::sensors::{self, Hwmon, count, read_raw};
 
 #[derive(Default)]
 pub struct Telemetry {
@@ -53,9 +53,10 @@ impl Telemetry {
         let mut busy = Vec::new();
         for Gt { number, idle_ms, throttled } in gts(function) {
             let name = format!("gt{number}_idle_residency_ms");
-            let idle = note(reading, &name, &idle_ms).and_then(|ms| rate(&name, ms as f64 / 1e3));
+            let idle =
+                read_raw(reading, &name, &idle_ms).and_then(|ms| rate(&name, ms as f64 / 1e3));
             busy.push(idle.map(|idle| (1.0 - idle).max(0.0)));
-            note(reading, &format!("gt{number}_throttle_status"), &throttled);
+            read_raw(reading, &format!("gt{number}_throttle_status"), &throttled);
         }
         reading.utilization = busy.into_iter().reduce(|a, b| Some(a?.max(b?))).flatten();
         let hwmon = Hwmon::of(&function.dir);
@@ -65,7 +66,8 @@ impl Telemetry {
     }
 }
 
-/// One that may not sleep counts no idle time, and is left out.
+/// The GPU's sets of engines. A set that is not allowed to sleep counts no idle time, so it is left
+/// out.
 fn gts(function: &Function) -> Vec<Gt> {
     let within = |parent: PathBuf, (idle, throttled): (&'static str, &'static str)| {
         numbered(&parent, "gt").into_iter().filter_map(move |number| {

@@ -21,7 +21,7 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-/// The first of the card's replicas, which is the only one unless it is shared.
+/// Lists a card as its first replica, which is the only one unless the plugin shares it.
 pub fn listing(function: &Function) -> Option<Listing> {
     let card = *numbered(&function.dir.join("drm"), "card").first()?;
     listing::of(&format!("gpu.intel.com/{}", function.driver.as_ref()?), format!("card{card}-0"))
@@ -35,15 +35,20 @@ pub fn is_given_in(given: &Admission, device: &Device) -> Option<bool> {
     admission::has_replica_of(given, device).then_some(true)
 }
 
-/// Those of Intel's rules for Node Feature Discovery, but for the one that its DaemonSets select on.
+/// The labels of Intel's rules for Node Feature Discovery. The one that Intel's DaemonSets select
+/// on is left out, so that they do not start.
 pub fn labels(functions: &[Function]) -> Labels {
     let ids = |function: &Function| Some((function.class? >> 8, function.device_id?));
     let all: Vec<_> = functions.iter().filter_map(ids).collect();
     let mut labels = Labels::new();
-    for own @ (class, id) in &all {
+    for ids @ (class, id) in &all {
         let key = format!("gpu.intel.com/device-id.{class:04x}-{id:04x}");
         put(&mut labels, format!("{key}.present"), Some(true));
-        put(&mut labels, format!("{key}.count"), Some(all.iter().filter(|it| *it == own).count()));
+        put(
+            &mut labels,
+            format!("{key}.count"),
+            Some(all.iter().filter(|other| *other == ids).count()),
+        );
     }
     let products: Vec<_> = all.iter().filter_map(|(_, id)| product(*id)).collect();
     let product = common(&products);

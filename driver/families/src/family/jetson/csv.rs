@@ -1,5 +1,5 @@
-//! Lines of `TYPE, PATH`, where the path may be a pattern. They cover every board of a release, so
-//! what a board lacks is skipped.
+//! The CSV files that list what a container needs. Each line is `TYPE, PATH`, where the path may be
+//! a pattern. The files cover every board of a release, so a path that this board lacks is skipped.
 
 use std::path::{Component, Path, PathBuf};
 

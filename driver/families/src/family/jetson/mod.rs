@@ -21,16 +21,22 @@ use crate::family::cuda::{self, JETSON_RELEASE, is_jetson, takeover, vendor};
 const NAME: &str = "jetson";
 
 const DEVICE_TREE: &str = "/sys/firmware/devicetree/base";
-/// One of these is the GPU's own, by generation.
+/// The GPU's own node in each generation. A board has one of them.
 const GPU_NODES: &[&str] = &["nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "nvidia0"];
 
-/// The chip's name in the device tree, the model, and its compute capability.
-const MODELS: &[(&str, &str, (i32, i32))] = &[
-    ("nvidia,tegra210", "tx1", (5, 3)),
-    ("nvidia,tegra186", "tx2", (6, 2)),
-    ("nvidia,tegra194", "xavier", (7, 2)),
-    ("nvidia,tegra234", "orin", (8, 7)),
-    ("nvidia,tegra264", "thor", (11, 0)),
+struct Model {
+    /// The chip's name in the device tree.
+    chip: &'static str,
+    name: &'static str,
+    capability: (i32, i32),
+}
+
+const MODELS: &[Model] = &[
+    Model { chip: "nvidia,tegra210", name: "tx1", capability: (5, 3) },
+    Model { chip: "nvidia,tegra186", name: "tx2", capability: (6, 2) },
+    Model { chip: "nvidia,tegra194", name: "xavier", capability: (7, 2) },
+    Model { chip: "nvidia,tegra234", name: "orin", capability: (8, 7) },
+    Model { chip: "nvidia,tegra264", name: "thor", capability: (11, 0) },
 ];
 
 /// A Jetson shares its resource and its plugin with the family `nvidia`, whose catalog lists them.
@@ -68,11 +74,11 @@ impl Family for Jetson {
             .filter(|serial| !serial.is_empty())
             .unwrap_or(device.id);
         let compatible = property("compatible");
-        if let Some((_, model, capability)) =
-            MODELS.iter().find(|(chip, ..)| compatible.split('\0').any(|name| name == *chip))
+        if let Some(model) =
+            MODELS.iter().find(|model| compatible.split('\0').any(|name| name == model.chip))
         {
-            device.model = (*model).into();
-            cuda::set_capability(&mut device, *capability);
+            device.model = model.name.into();
+            cuda::set_capability(&mut device, model.capability);
         }
         let lists = csv::read(host);
         let skipped = lists.iter().flat_map(|lists| &lists.problems);
@@ -124,10 +130,10 @@ impl VendorPlugin for Jetson {
         &vendor::STACK
     }
 
-    /// Whatever name the plugin has for a GPU means the only one.
+    /// A board has one GPU, so any name that the plugin gave means that one.
     fn is_given_in(&self, admission: &Admission, _: &Device) -> Option<bool> {
         let names = takeover::names(admission);
-        (!names.is_empty()).then(|| !takeover::is_onlooker(&names))
+        (!names.is_empty()).then(|| !takeover::is_monitor(&names))
     }
 
     fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<Unsupported> {
@@ -140,7 +146,7 @@ fn missing_gpu(host: &Host) -> Option<String> {
     is_missing.then(|| format!("/dev has none of {}", GPU_NODES.join(", ")))
 }
 
-/// `# R36 (release), REVISION: 4.3, …` is 36.4.3.
+/// The L4T release. A file that starts with `# R36 (release), REVISION: 4.3` gives 36.4.3.
 fn release(host: &Host) -> Option<String> {
     let text = fact(&host.path(host.resolve(JETSON_RELEASE).ok()?))?;
     let major = text.strip_prefix("# R")?.split(' ').next()?;

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use polydra_model::host::{entry_names, fact};
 use polydra_model::{Host, Reading};
 
-use crate::common::sensors::{self, note};
+use crate::common::sensors::{self, read_raw};
 
-/// Its node's name in the device tree, by release.
+/// The names that the GPU's node has in the device trees of different releases.
 const NAMES: &[&str] = &["gpu", "ga10b", "gv11b", "gp10b"];
 
 pub fn read(host: &Host) -> Reading {
@@ -17,9 +17,9 @@ pub fn read(host: &Host) -> Reading {
         if sensors::sleeps(&clock.join("device")) {
             return Reading { asleep: true, ..reading };
         }
-        let load = note(&mut reading, "load", &clock.join("device/load"));
+        let load = read_raw(&mut reading, "load", &clock.join("device/load"));
         reading.utilization = load.filter(|load| *load <= 1000).map(|load| load as f64 / 1e3);
-        note(&mut reading, "cur_freq", &clock.join("cur_freq"));
+        read_raw(&mut reading, "cur_freq", &clock.join("cur_freq"));
     }
     let zone = find(host, "thermal", "type", |kind| matches!(kind, "gpu-thermal" | "GPU-therm"));
     reading.temperature_celsius = zone.and_then(|zone| sensors::celsius(&zone.join("temp")));

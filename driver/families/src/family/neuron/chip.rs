@@ -46,7 +46,7 @@ impl Chip {
         fact(&self.dir.join("info/architecture/device_name")).unwrap_or_default()
     }
 
-    /// `None` for the first Inferentia, which has none.
+    /// The chip's serial number. It is `None` for the first Inferentia, which has none.
     pub fn serial(&self) -> Result<Option<String>, String> {
         let file = self.dir.join("info/serial_number");
         let is_serial =
@@ -59,7 +59,7 @@ impl Chip {
         }
     }
 
-    /// `None` if they cannot be read.
+    /// The numbers of the chips that it is linked to, or `None` if they cannot be read.
     pub fn neighbours(&self) -> Option<Vec<usize>> {
         let list = read_fact(&self.file("info", "connected_devices")?).ok()?.unwrap_or_default();
         Some(list.split(',').filter_map(|number| number.trim().parse().ok()).collect())
@@ -69,8 +69,8 @@ impl Chip {
         self.file("stats/hardware", "health_status/hw_error_event")
     }
 
-    /// The first of the files that every supported driver has and that gives no number. The other
-    /// sources came with later drivers.
+    /// The first health file that gives no number, among those that every supported driver has. The
+    /// other sources of health came with later drivers.
     pub fn missing_health_file(&self, has_ecc: bool) -> Option<&'static str> {
         let counters = ECC_COUNTERS.into_iter().take(if has_ecc { 2 } else { 0 });
         let counters =

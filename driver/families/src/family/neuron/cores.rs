@@ -48,7 +48,7 @@ impl HostSize {
         })
     }
 
-    /// What is wrong with it, if that matters to this chip.
+    /// Why the host's size cannot be read, if that matters to this chip.
     pub fn fault_for(&self, chip: &Device) -> Option<&String> {
         self.0.as_ref().err().filter(|_| can_pair(chip))
     }
@@ -63,8 +63,8 @@ pub fn per_chip(size: &HostSize, product: &str) -> Result<usize, String> {
     Ok(model.cores / size.0.clone()?.unwrap_or(2))
 }
 
-/// The cores of chip `number` among `size`. Their names say how many the chip has, since the same
-/// place means other hardware once that changes.
+/// The cores of chip `number`, on a host with `size` chips. Their names say how many cores the chip
+/// has, because the same place means other hardware once that count changes.
 pub fn split(
     chip: &Device,
     (number, size): (usize, usize),
@@ -94,7 +94,7 @@ pub struct Core {
 }
 
 impl Core {
-    /// `None` for a whole chip.
+    /// The core that a device is, or `None` for a whole chip.
     pub fn of(device: &Device) -> Option<Self> {
         Self::named(&device.name)
     }
@@ -106,13 +106,13 @@ impl Core {
         (core.place < core.per_chip).then_some(core)
     }
 
-    /// Its physical cores, on a chip with so many.
+    /// The physical cores that make it up, on a chip with `on_chip` of them.
     pub fn physical(self, on_chip: usize) -> Range<usize> {
         let size = on_chip / self.per_chip;
         self.place * size..(self.place + 1) * size
     }
 
-    /// Among all of the host's, given its chip's number.
+    /// Its index among all of the host's cores, given its chip's number.
     pub fn index(self, chip: usize) -> usize {
         chip * self.per_chip + self.place
     }
@@ -132,7 +132,7 @@ pub fn indexes(devices: &[(&Device, usize)]) -> Vec<usize> {
     Vec::from_iter(BTreeSet::from_iter(devices.iter().flat_map(of_device)))
 }
 
-/// For cores with these indexes, in order, of which `sample` is one.
+/// The variables for the cores with these indexes, which are in order. `sample` is one of them.
 pub fn env(sample: &Device, indexes: &[usize]) -> BTreeMap<String, String> {
     // Older runtimes take a range and no list.
     let visible = match indexes {
@@ -144,8 +144,10 @@ pub fn env(sample: &Device, indexes: &[usize]) -> BTreeMap<String, String> {
     pairing.into_iter().chain([("NEURON_RT_VISIBLE_CORES".into(), visible)]).collect()
 }
 
-/// Whole chips are free to choose, and otherwise get the host's size. Under another size than its
-/// own, a core's index would mean a neighbour's core.
+/// The variable that sets the size of a logical core.
+///
+/// A claim for whole chips may choose the size, and otherwise gets the host's. A single core must
+/// keep its own size, because under another its index would mean a neighbour's core.
 pub fn size_env(
     device: &Device,
     settings: &ClaimSettings,
@@ -162,14 +164,15 @@ pub fn size_env(
         (false, _) => {
             refuse(format!("{} cores do not work in pairs; only 1 is valid", device.product))
         }
-        (true, Some(own)) if own != *asked => refuse(format!(
-            "this node's single cores have size {own}; ask for that, or for whole chips"
+        (true, Some(core_size)) if core_size != *asked => refuse(format!(
+            "this node's single cores have size {core_size}; ask for that, or for whole chips"
         )),
         (true, _) => Ok([(SIZE_VARIABLE.into(), asked.clone())].into()),
     }
 }
 
-/// A container has one core size, so a chip's own choice would renumber the cores beside it.
+/// Refuses single cores beside a whole chip that can pair its cores. A container has one core size,
+/// so the chip's choice would renumber the other cores.
 pub fn refuse_mix(devices: &[&Device]) -> Option<String> {
     let chip = devices.iter().find(|device| Core::of(device).is_none() && can_pair(device))?;
     devices.iter().any(|device| Core::of(device).is_some()).then(|| {
@@ -185,7 +188,7 @@ fn can_pair(device: &Device) -> bool {
     models::find(&device.product).is_some_and(|model| model.pairs_cores)
 }
 
-/// `None` for a whole chip, and for a core that cannot be a pair.
+/// The number of physical cores in a core that could be a pair. It is `None` for any other device.
 fn size_of(device: &Device) -> Option<String> {
     let model = models::find(&device.product).filter(|model| model.pairs_cores)?;
     Some(Core::of(device)?.physical(model.cores).len().to_string())

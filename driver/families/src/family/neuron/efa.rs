@@ -26,35 +26,55 @@ fn wired_like(instance_family: &str) -> &str {
     }
 }
 
-/// Each chip's NIC, as bus and slot.
-#[rustfmt::skip]
+/// The NIC of each chip, with the bus in the high byte and the slot in the low.
+
 fn nics(instance_family: &str) -> &'static [u16] {
     match wired_like(instance_family) {
-        "trn1" =>           &[0x101a, 0x101a, 0xa01a, 0xa01a, 0x2019, 0x2019, 0x9019, 0x9019, 0x201a, 0x201a, 0x901a, 0x901a, 0x1019, 0x1019, 0xa019, 0xa019],
-        "trn1n" =>          &[0x1017, 0x101a, 0xa017, 0xa01a, 0x2019, 0x2018, 0x9019, 0x9018, 0x2017, 0x201a, 0x9017, 0x901a, 0x1019, 0x1018, 0xa019, 0xa018],
-        "trn2" =>           &[0xc900, 0xb400, 0xb300, 0xca00, 0x6c00, 0x5700, 0x5600, 0x6d00, 0x9800, 0x8300, 0x8200, 0x9900, 0xf500, 0xe000, 0xdf00, 0xf600],
-        "trn3" =>           &[0xa900, 0xa800, 0xbf00, 0xbe00, 0xd500, 0xd400, 0xeb00, 0xea00, 0x4c00, 0x4b00, 0x6200, 0x6100, 0x7800, 0x7700, 0x8e00, 0x8d00],
-        "trn3p" =>          &[0xbe00, 0xa900, 0xa800, 0xbf00, 0x6100, 0x4c00, 0x4b00, 0x6200, 0x8d00, 0x7800, 0x7700, 0x8e00, 0xea00, 0xd500, 0xd400, 0xeb00],
-        "trn3en" =>         &[0x5000, 0x5800, 0x4800, 0x6100],
+        "trn1" => &[
+            0x101a, 0x101a, 0xa01a, 0xa01a, 0x2019, 0x2019, 0x9019, 0x9019, 0x201a, 0x201a, 0x901a,
+            0x901a, 0x1019, 0x1019, 0xa019, 0xa019,
+        ],
+        "trn1n" => &[
+            0x1017, 0x101a, 0xa017, 0xa01a, 0x2019, 0x2018, 0x9019, 0x9018, 0x2017, 0x201a, 0x9017,
+            0x901a, 0x1019, 0x1018, 0xa019, 0xa018,
+        ],
+        "trn2" => &[
+            0xc900, 0xb400, 0xb300, 0xca00, 0x6c00, 0x5700, 0x5600, 0x6d00, 0x9800, 0x8300, 0x8200,
+            0x9900, 0xf500, 0xe000, 0xdf00, 0xf600,
+        ],
+        "trn3" => &[
+            0xa900, 0xa800, 0xbf00, 0xbe00, 0xd500, 0xd400, 0xeb00, 0xea00, 0x4c00, 0x4b00, 0x6200,
+            0x6100, 0x7800, 0x7700, 0x8e00, 0x8d00,
+        ],
+        "trn3p" => &[
+            0xbe00, 0xa900, 0xa800, 0xbf00, 0x6100, 0x4c00, 0x4b00, 0x6200, 0x8d00, 0x7800, 0x7700,
+            0x8e00, 0xea00, 0xd500, 0xd400, 0xeb00,
+        ],
+        "trn3en" => &[0x5000, 0x5800, 0x4800, 0x6100],
         _ => &[],
     }
 }
 
-/// The tables are for the largest size of each type.
+/// Gives chip `number` the IDs of its NICs. The tables describe only the largest size of each
+/// instance type, so a host of another `size` gets none.
 pub fn pair(host: &Host, instance_type: &str, (number, size): (usize, usize), device: &mut Device) {
     let table = nics(instance_type.trim_start_matches("ml.").split('.').next().unwrap_or_default());
     let address = |nic: &u16| {
         let [bus, device] = nic.to_be_bytes();
         Address { domain: 0, bus, device, function: 0 }
     };
-    let Some(own) = table.get(number).filter(|_| table.len() == size).map(address) else {
+    let Some(nic_address) = table.get(number).filter(|_| table.len() == size).map(address) else {
         return;
     };
-    device.locality.near_rdma_nic = pci::function(host, own).is_some();
+    device.locality.near_rdma_nic = pci::function(host, nic_address).is_some();
     for (attribute, group) in ATTRIBUTES.into_iter().zip(GROUP_SIZES) {
         let members: BTreeSet<_> =
             table.iter().skip(number - number % group).take(group).map(address).collect();
-        let id = if group == 1 { own.to_string() } else { names::short_hash(&comma_list(members)) };
+        let id = if group == 1 {
+            nic_address.to_string()
+        } else {
+            names::short_hash(&comma_list(members))
+        };
         device.groups.insert(attribute, id);
     }
 }

@@ -45,13 +45,13 @@ struct Layout {
     instance: String,
     size: usize,
     wiring: Wiring,
-    /// Logical ones; 0 if unknown.
+    /// The number of logical cores on a chip, or 0 if it is unknown.
     cores_per_chip: usize,
     core_size: HostSize,
 }
 
 impl Layout {
-    /// That of the device's chip.
+    /// The number of the device's chip.
     fn number(&self, device: &Device) -> Option<usize> {
         self.chips.get(physical_name(&device.name)).map(|(number, _)| *number)
     }
@@ -67,14 +67,16 @@ impl Neuron {
         Self { settings, layout: Shared::default() }
     }
 
-    /// Chips that have failed still take up their places, so a host never shrinks while it has any.
+    /// How many chips the host should have. Chips that have failed still take up their places, so a
+    /// host never shrinks while it has any.
     fn size(&self, host: &Host, instance: &str, seen: usize) -> usize {
         let stated = size::stated(host, instance).unwrap_or(0).max(seen);
         let last = self.layout.lock();
         if seen > 0 && last.instance == instance { stated.max(last.size) } else { stated }
     }
 
-    /// A chip has one name whatever can be read of it today, or two claims could hold it.
+    /// Names a chip. It must get the same name whatever can be read of it today, or two claims
+    /// could hold it.
     fn identify(&self, host: &Host, chip: &Chip) -> Result<Device, String> {
         let serial = chip.serial();
         // Its firmware gives the serial number, and may be silent during a reset.
@@ -102,9 +104,11 @@ impl Neuron {
     /// The device's chip, under the number that it has now.
     fn chip_of(&self, host: &Host, device: &Device) -> Result<Chip, HostError> {
         let name = physical_name(&device.name);
-        let is_it = |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == name);
+        let is_same_chip =
+            |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == name);
         let last = self.layout.lock().number(device).map(|number| Chip::at(host, number));
-        let chip = last.filter(is_it).or_else(|| Chip::all(host).into_iter().find(is_it));
+        let chip =
+            last.filter(is_same_chip).or_else(|| Chip::all(host).into_iter().find(is_same_chip));
         chip.ok_or_else(|| HostError::new("the neuron driver no longer lists it"))
     }
 }

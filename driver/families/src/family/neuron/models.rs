@@ -3,18 +3,18 @@
 use polydra_model::Precision::{self, *};
 use polydra_model::pci::Function;
 
-/// Also that of EC2's disks and NICs.
+/// Amazon's PCI ID, which EC2's disks and NICs have too.
 const VENDOR_ID: u16 = 0x1d0f;
 const DEVICE_IDS: &[u16] =
     &[0x7064, 0x7065, 0x7066, 0x7067, 0x7164, 0x7264, 0x7364, 0x7564, 0x7565];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Wiring {
-    /// Or an open chain.
+    /// A ring, or an open chain.
     Ring,
     Torus,
-    /// Or unknown. The chips must still be consecutive, since the driver counts a container's chips
-    /// from its first.
+    /// A switch, or unknown wiring. The chips of a set must still be consecutive, because the
+    /// driver counts a container's chips from its first.
     #[default]
     Switch,
 }
@@ -24,22 +24,66 @@ pub struct Model {
     /// The compiler's name for it.
     pub target: &'static str,
     pub gib: u32,
-    /// Physical ones.
+    /// The number of physical cores.
     pub cores: usize,
-    /// Its cores can work in pairs, and do unless the host says otherwise.
+    /// Whether its cores can work in pairs. They do so unless the host says otherwise.
     pub pairs_cores: bool,
     pub precisions: &'static [Precision],
     pub ecc: bool,
     pub wiring: Wiring,
 }
 
-#[rustfmt::skip]
 const MODELS: &[Model] = &[
-    Model { product: "Inferentia",  target: "inf1", gib: 8,   cores: 4, pairs_cores: false, ecc: false, wiring: Wiring::Ring,   precisions: &[Fp16, Bf16, Int8] },
-    Model { product: "Inferentia2", target: "inf2", gib: 32,  cores: 2, pairs_cores: false, ecc: true,  wiring: Wiring::Ring,   precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
-    Model { product: "Trainium1",   target: "trn1", gib: 32,  cores: 2, pairs_cores: false, ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8, Int8] },
-    Model { product: "Trainium2",   target: "trn2", gib: 96,  cores: 8, pairs_cores: true,  ecc: true,  wiring: Wiring::Torus,  precisions: &[Tf32, Fp16, Bf16, Fp8] },
-    Model { product: "Trainium3",   target: "trn3", gib: 144, cores: 8, pairs_cores: true,  ecc: true,  wiring: Wiring::Switch, precisions: &[Tf32, Fp16, Bf16, Fp8, Fp4] },
+    Model {
+        product: "Inferentia",
+        target: "inf1",
+        gib: 8,
+        cores: 4,
+        pairs_cores: false,
+        ecc: false,
+        wiring: Wiring::Ring,
+        precisions: &[Fp16, Bf16, Int8],
+    },
+    Model {
+        product: "Inferentia2",
+        target: "inf2",
+        gib: 32,
+        cores: 2,
+        pairs_cores: false,
+        ecc: true,
+        wiring: Wiring::Ring,
+        precisions: &[Tf32, Fp16, Bf16, Fp8, Int8],
+    },
+    Model {
+        product: "Trainium1",
+        target: "trn1",
+        gib: 32,
+        cores: 2,
+        pairs_cores: false,
+        ecc: true,
+        wiring: Wiring::Torus,
+        precisions: &[Tf32, Fp16, Bf16, Fp8, Int8],
+    },
+    Model {
+        product: "Trainium2",
+        target: "trn2",
+        gib: 96,
+        cores: 8,
+        pairs_cores: true,
+        ecc: true,
+        wiring: Wiring::Torus,
+        precisions: &[Tf32, Fp16, Bf16, Fp8],
+    },
+    Model {
+        product: "Trainium3",
+        target: "trn3",
+        gib: 144,
+        cores: 8,
+        pairs_cores: true,
+        ecc: true,
+        wiring: Wiring::Switch,
+        precisions: &[Tf32, Fp16, Bf16, Fp8, Fp4],
+    },
 ];
 
 pub fn find(product: &str) -> Option<&'static Model> {

@@ -14,7 +14,7 @@ pub struct Offer {
     /// The chip's number, and how many the host has.
     pub place: (usize, usize),
     pub wiring: Wiring,
-    /// Its logical cores, going by the host.
+    /// The number of logical cores that the host's setting gives the chip.
     pub count: Result<usize, String>,
 }
 
@@ -59,7 +59,7 @@ impl Offer {
         }
     }
 
-    /// A slot is a logical core.
+    /// The chip's cores as partitions on demand. Each takes one slot, and the chip takes them all.
     fn on_demand(&self, chip: &mut Device, context: &Context) -> Result<Vec<Device>, String> {
         let count = held_count(chip, context).map_or_else(|| self.count.clone(), Ok)?;
         let mut cores = cores::split(chip, self.place, count, self.wiring);
@@ -75,7 +75,8 @@ impl Offer {
     }
 }
 
-/// While any core is held, all keep its size: cores of two sizes would overlap unseen.
+/// The number of cores per chip that a held core implies. While any core is held, all keep its
+/// size, because cores of two sizes would overlap unseen.
 fn held_count(chip: &Device, context: &Context) -> Option<usize> {
     let physical = models::find(&chip.product)?.cores;
     let held = context.held.iter().filter(|name| is_of_family(name, NAME));

@@ -9,7 +9,8 @@ pub struct Settings {
     pub(super) ultra_server_nodes: Option<Nodes>,
 }
 
-/// What a device is: never both, since the kubelet would count the same hardware twice.
+/// Whether the devices are chips or cores. They are never both, because the kubelet would count the
+/// same hardware twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum Resource {
     #[serde(rename = "neuron")]

@@ -3,7 +3,7 @@
 use polydra_model::Host;
 use polydra_model::host::fact;
 
-/// Above that of any host.
+/// More chips than any host has.
 const MOST_CHIPS: usize = 64;
 
 pub fn stated(host: &Host, instance_type: &str) -> Option<usize> {

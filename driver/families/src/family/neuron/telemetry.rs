@@ -8,14 +8,14 @@ use polydra_model::host::{fact, numbered};
 
 use super::chip::{Chip, ECC_COUNTERS};
 use super::cores::Core;
-use crate::common::sensors::{count, note, total};
+use crate::common::sensors::{count, read_raw, total};
 
 const STATUSES: [&str; 4] = ["hw_error", "hw_hbm_ue_error", "hw_nc_ue_error", "hw_dma_abort_error"];
 
 pub fn read(chip: &Chip, core: Option<Core>) -> Reading {
     let physical = numbered(&chip.dir, "neuron_core").len();
-    let own = core.map_or(0..physical, |core| core.physical(physical));
-    let stats = Vec::from_iter(own.map(|core| chip.dir.join(format!("neuron_core{core}/stats"))));
+    let cores = core.map_or(0..physical, |core| core.physical(physical));
+    let stats = Vec::from_iter(cores.map(|core| chip.dir.join(format!("neuron_core{core}/stats"))));
     let memory = |stats: &PathBuf| {
         let bytes = |file| count(&stats.join("memory_usage/device_mem").join(file));
         Some(bytes("total")?.saturating_sub(bytes("driver_memory/total").unwrap_or(0)))
@@ -31,10 +31,10 @@ pub fn read(chip: &Chip, core: Option<Core>) -> Reading {
     }
     if core.is_none() {
         let hardware = chip.dir.join("stats/hardware");
-        // Older drivers lack the last.
+        // Older drivers lack the counter of repairable errors.
         let counters = ECC_COUNTERS.into_iter().filter(|name| hardware.join(name).exists());
         let errors =
-            Vec::from_iter(counters.map(|name| note(&mut reading, name, &hardware.join(name))));
+            Vec::from_iter(counters.map(|name| read_raw(&mut reading, name, &hardware.join(name))));
         reading.uncorrected_errors = total(errors);
         reading.raw.extend(power(chip).map(|percent| ("power_utilization".into(), percent)));
     }

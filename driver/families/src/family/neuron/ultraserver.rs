@@ -16,7 +16,8 @@ pub struct UltraServer {
 }
 
 impl UltraServer {
-    /// The one of the configured size, or else the largest. `None` until the hosts have elected it.
+    /// The server of the configured size, or else the largest. It is `None` until the hosts have
+    /// elected one.
     pub fn find(host: &Host, settings: &Settings) -> Option<Self> {
         let file = |name: &str| fact(&host.path(format!("/sys/class/neuron_device/{name}")));
         let modes = file("ultraserver_mode")?;
@@ -57,7 +58,8 @@ pub fn labels(host: &Host) -> Labels {
     labels
 }
 
-/// Only where the admin says that jobs span hosts: a job on one host must not have these.
+/// The variables that join a job to its server. They are set only where the admin says that jobs
+/// span hosts, because a job on one host must not have them.
 pub fn env(host: &Host, settings: &Settings) -> Result<BTreeMap<String, String>, HostError> {
     let Some(nodes) = settings.ultra_server_nodes else {
         return Ok(BTreeMap::new());

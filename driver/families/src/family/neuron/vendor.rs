@@ -17,8 +17,10 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-/// For the chip `number`, which has the cores `on_chip`, or for its one core `core`. The plugin
-/// follows its scheduler's annotation, so the kubelet's IDs may name other devices.
+/// Whether a container has the chip `number`, or its one core `core`. `on_chip` are the chip's
+/// cores.
+///
+/// The plugin follows its scheduler's annotation, so the kubelet's IDs may name other devices.
 pub fn is_given_in(
     admission: &Admission,
     number: usize,
@@ -26,7 +28,8 @@ pub fn is_given_in(
     core: Option<usize>,
 ) -> Option<bool> {
     let Admission { resource, ids, env, pod_annotations, .. } = admission;
-    // Any pod can annotate itself.
+    // Any pod can annotate itself, so the annotation counts only with one of the plugin's
+    // resources.
     let is_ours = STACK.has_resource(resource);
     let annotated = items(pod_annotations.get("AWS_NEURON_IDS"));
     let listed = ids.iter().map(String::as_str).chain(annotated).filter(|_| is_ours);
@@ -43,7 +46,7 @@ pub fn is_given_in(
     (!is_ours && visible().any(|name| name.eq_ignore_ascii_case("all"))).then_some(false)
 }
 
-/// Each item is like `2` or `0-3`.
+/// Parses items such as `2` or `0-3`, and skips the rest.
 fn ranges<'a>(items: impl Iterator<Item = &'a str>) -> Vec<RangeInclusive<usize>> {
     let range = |item: &str| {
         let (first, last) = item.split_once('-').unwrap_or((item, item));

@@ -19,7 +19,7 @@ pub const NO_INSTANCE: &str = "it is in MIG mode and has no compute instance";
 pub struct Place {
     pub minor: Option<u32>,
     pub mig: Option<MigIds>,
-    /// In NVML's lists: the GPU's, and a MIG instance's.
+    /// The GPU's index in NVML's list, and for a MIG instance its index on that GPU.
     pub index: (u32, Option<u32>),
 }
 
@@ -37,18 +37,19 @@ impl Described {
     }
 
     pub fn place(&mut self, device: &Device, gpu: &Gpu, instance: Option<&MigInstance>) {
-        let (mig, index) = instance.map(|it| (it.ids, it.index)).unzip();
+        let (mig, index) = instance.map(|instance| (instance.ids, instance.index)).unzip();
         self.places.insert(
             device.name.clone(),
             Place { minor: gpu.minor, mig, index: (gpu.index, index) },
         );
     }
 
-    pub fn complain(&mut self, device: &Device, message: impl ToString) {
+    pub fn add_problem(&mut self, device: &Device, message: impl ToString) {
         self.found.problems.push(Problem::of_device(device, message));
     }
 
-    /// A GPU that we have not changed and are not asked to.
+    /// Adds a GPU that we have not changed and are not asked to change: whole, or as the MIG
+    /// instances that it has.
     pub fn add_as_it_stands(&mut self, whole: Device, gpu: &Gpu) {
         if !gpu.mig_enabled {
             return self.add(whole, gpu, None);
@@ -56,11 +57,12 @@ impl Described {
         if gpu.mig_instances.is_empty() {
             self.found.withhold(&whole, NO_INSTANCE);
         }
-        let instances: BTreeMap<_, _> = gpu.mig_instances.iter().map(|it| (it.ids, it)).collect();
+        let instances: BTreeMap<_, _> =
+            gpu.mig_instances.iter().map(|instance| (instance.ids, instance)).collect();
         for instance in instances.into_values() {
             match mig::describe(&whole, instance, &gpu.mig_instances) {
                 Ok(part) => self.add(part, gpu, Some(instance)),
-                Err(cause) => self.complain(&whole, cause),
+                Err(cause) => self.add_problem(&whole, cause),
             }
         }
     }
@@ -69,7 +71,7 @@ impl Described {
 /// Each GPU as a whole device, in the order of their addresses.
 pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(Device, &'a Gpu)> {
     let gpus = report.gpus.iter().rev().filter_map(|gpu| Some((gpu.address()?, gpu)));
-    let awaits_fabric_manager = report.gpus.iter().any(fabric_manager::speaks_for)
+    let awaits_fabric_manager = report.gpus.iter().any(fabric_manager::applies_to)
         && fabric_manager::is_awaited(host, install);
     let whole = |(address, gpu): (Address, &'a Gpu)| {
         let mut device = Device::on_pci(NAME, address);
@@ -89,7 +91,7 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
         device.fabric =
             fabric::clique(gpu.fabric.as_ref()).map(|clique| names::fabric("nvlink", &clique));
         device.vitals = health::vitals(gpu);
-        if awaits_fabric_manager && fabric_manager::speaks_for(gpu) {
+        if awaits_fabric_manager && fabric_manager::applies_to(gpu) {
             device.vitals.signals.push(fabric::not_ready());
         }
         device.driver_version.clone_from(&install.version);
@@ -97,15 +99,16 @@ pub fn wholes<'a>(host: &Host, install: &Install, report: &'a Report) -> Vec<(De
             device.interconnect = Interconnect::Link(NVLINK);
             device.island = island(gpu, &report.gpus);
         }
-        device.locality =
-            pci::function(host, address).map(|f| Locality::of(host, &f)).unwrap_or_default();
+        device.locality = pci::function(host, address)
+            .map(|function| Locality::of(host, &function))
+            .unwrap_or_default();
         device.fault = gpu.fault.clone().or_else(|| edits::missing_node(host, install, gpu.minor));
         (device, gpu)
     };
     gpus.collect::<BTreeMap<_, _>>().into_iter().map(whole).collect()
 }
 
-/// What it is, how large, and what it accelerates.
+/// Sets what the GPU is, how much memory it has, and which formats it accelerates.
 fn set_model(device: &mut Device, gpu: &Gpu) {
     device.product = gpu.product.clone().unwrap_or_default();
     let (listed, vgpu) = (models::find(gpu.device_id), vgpu::of(gpu));
@@ -130,14 +133,16 @@ fn set_model(device: &mut Device, gpu: &Gpu) {
     }
 }
 
-/// Named after the lowest GPU that this one reaches, through other GPUs or switches.
+/// The GPU's island, which is named after the lowest address that it reaches through other GPUs or
+/// switches.
 fn island(gpu: &Gpu, all: &[Gpu]) -> Option<String> {
     let ends =
         |gpu: &Gpu| gpu.nvlink_peers.iter().chain([&gpu.bus_id]).cloned().collect::<BTreeSet<_>>();
     let mut reached = ends(gpu);
     let mut members = BTreeSet::<Address>::new();
-    let is_new =
-        |members: &BTreeSet<_>, gpu: &Gpu| gpu.address().is_some_and(|own| !members.contains(&own));
+    let is_new = |members: &BTreeSet<_>, gpu: &Gpu| {
+        gpu.address().is_some_and(|address| !members.contains(&address))
+    };
     while let Some(next) =
         all.iter().find(|gpu| is_new(&members, gpu) && !ends(gpu).is_disjoint(&reached))
     {

@@ -1,4 +1,4 @@
-//! One discovery: NVML's report, and a closer look at the GPUs that we split.
+//! One discovery: NVML's report on all GPUs, and an inspection of those that we split.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -22,13 +22,14 @@ impl Nvidia {
         functions: &[pci::Function],
     ) -> Result<Discovery, HostError> {
         let install = self.install(host).inspect_err(|_| self.release_driver())?;
-        let bound = functions.iter().filter(|f| f.driver.as_deref() == Some(NAME));
+        let bound = functions.iter().filter(|function| function.driver.as_deref() == Some(NAME));
         let target = nvml::Target {
             library: host.path(&install.nvml),
-            gpus: bound.map(|f| f.address).collect(),
+            gpus: bound.map(|function| function.address).collect(),
         };
         let (places, notify) = (self.places.clone(), context.notify.clone());
-        // Our last instance may be in the report, and be gone with its note by the time we look.
+        // The journal is listed before NVML is asked. Otherwise our last instance could be in the
+        // report, and be gone with its journal entry by the time we check whose it is.
         let journaled =
             context.journal.as_ref().map(|journal| journal.devices()).unwrap_or_default();
         let started = Instant::now();
@@ -36,7 +37,7 @@ impl Nvidia {
             let events = events(message, &places.lock());
             notify.iter().for_each(|notify| events.iter().cloned().for_each(notify.as_ref()));
         });
-        host.note_answer("nvml", || match &answer {
+        host.record_answer("nvml", || match &answer {
             Ok(report) => json!({"library": install.nvml.to_string_lossy(), "report": report}),
             Err(NoReport::Starting(cause) | NoReport::Failed(cause)) => {
                 json!({"library": install.nvml.to_string_lossy(), "failure": cause})
@@ -61,24 +62,28 @@ impl Nvidia {
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
         let strategy = self.settings.get().mig_strategy();
-        let unlisted: Vec<_> = found.devices.extract_if(.., |it| it.only_in_parts).collect();
+        let unlisted: Vec<_> =
+            found.devices.extract_if(.., |device| device.only_in_parts).collect();
         vendor::list(&mut found, strategy);
         found.devices.extend(unlisted);
         found.devices.sort_by_key(|device| (device.address, device.parent.is_some()));
-        // Labels do not follow a mode that comes and goes with claims.
+        // The labels must not follow a MIG mode that comes and goes with claims.
         for gpu in &mut report.gpus {
-            let is_offered = |it: &Device| it.parent.is_none() && !it.only_in_parts;
-            gpu.mig_enabled &=
-                !found.devices.iter().any(|it| it.address == gpu.address() && is_offered(it));
+            let is_offered = |device: &Device| device.parent.is_none() && !device.only_in_parts;
+            gpu.mig_enabled &= !found
+                .devices
+                .iter()
+                .any(|device| device.address == gpu.address() && is_offered(device));
         }
         found.vendor_labels = labels::of(host, &report, &found.devices, strategy);
         found.serving_labels = &[labels::MIG_STRATEGY];
-        // NVIDIA's default strategy has no label, and ours differs from it only on a GPU in MIG mode.
+        // NVIDIA's default strategy has no label, and ours differs from it only on a GPU in MIG
+        // mode.
         let is_chosen = self.settings.get().chosen_mig_strategy().is_some();
         if !is_chosen && found.devices.iter().all(|device| device.parent.is_none()) {
             found.vendor_labels.remove(labels::MIG_STRATEGY);
         }
-        for function in functions.iter().filter(|f| !report.lists(f.address)) {
+        for function in functions.iter().filter(|function| !report.lists(function.address)) {
             let cause = if function.is_bound_to(&[NAME]) {
                 "NVML does not list it"
             } else {
@@ -99,7 +104,7 @@ impl Nvidia {
     ) -> Described {
         let is_needed =
             |whole: &Device| journaled.contains(&whole.name) || inspect::is_needed(context, whole);
-        // Side by side, so that one that hangs leaves the others their time.
+        // The GPUs are inspected in parallel, so that one that hangs leaves the others their time.
         let inspections: Vec<_> = thread::scope(|scope| {
             let start = |whole| {
                 scope.spawn(move || inspect::inspect(&self.nvml, host, context, whole, within))
@@ -111,7 +116,9 @@ impl Nvidia {
         let mut all = Described::default();
         let mut on_demand = self.on_demand.lock();
         for ((whole, gpu), inspection) in wholes.into_iter().zip(inspections) {
-            all.found.problems.extend(gpu.errors.iter().map(|it| Problem::of_device(&whole, it)));
+            all.found
+                .problems
+                .extend(gpu.errors.iter().map(|error| Problem::of_device(&whole, error)));
             match inspection {
                 None => {
                     on_demand.remove(&whole.name);
@@ -125,7 +132,7 @@ impl Nvidia {
                     }
                 }
                 Some(Err(Unknown { cause, is_changed: false })) => {
-                    all.complain(&whole, format!("not partitioned: {cause}"));
+                    all.add_problem(&whole, format!("not partitioned: {cause}"));
                     all.add_as_it_stands(whole, gpu);
                 }
                 Some(Err(Unknown { cause, .. })) => {

@@ -1,5 +1,5 @@
-//! What a GPU's registration with its NVSwitches means. CUDA does not start on a GPU until the fabric
-//! manager has completed it.
+//! What a GPU's registration with its NVSwitches means. CUDA does not start on a GPU until the
+//! fabric manager has completed it.
 
 use polydra_model::{Reason, Severity, Signal};
 
@@ -16,7 +16,7 @@ const NO_SUMMARY: u8 = 0;
 const UNHEALTHY: u8 = 2;
 const LIMITED_CAPACITY: u8 = 3;
 
-/// Where the health mask has its fields.
+/// The bit at which each field of the health mask starts.
 const DEGRADED_BANDWIDTH: u32 = 0;
 const ROUTE_RECOVERY: u32 = 2;
 const ROUTE_UNHEALTHY: u32 = 4;
@@ -29,7 +29,7 @@ pub fn not_ready() -> Signal {
     Signal::fatal(Reason::Link, "fabric-not-ready", detail)
 }
 
-/// The worst that holds.
+/// The worst signal that holds for this registration.
 pub fn signal(fabric: &Fabric) -> Option<Signal> {
     match fabric.state {
         NOT_STARTED | IN_PROGRESS => Some(not_ready()),

@@ -31,27 +31,29 @@ struct Request {
     status: u32,
 }
 
-/// Whether it is a V100 or an A100, the only GPUs that can have switches and no fabric state.
-pub fn speaks_for(gpu: &Gpu) -> bool {
+/// Whether the module's status applies to this GPU. That is so for a V100 or an A100, the only GPUs
+/// that can have switches and no fabric state.
+pub fn applies_to(gpu: &Gpu) -> bool {
     matches!(gpu.capability, Some((7 | 8, 0)))
 }
 
-/// False where the module does not answer, since most hosts have no switches.
+/// Whether the kernel module still waits for the fabric manager. It is false where the module does
+/// not answer, because most hosts have no switches.
 pub fn is_awaited(host: &Host, install: &Install) -> bool {
     let status = status(host, install);
-    host.note_answer("nvml-fabric-manager", || serde_json::json!({"status": status}));
+    host.record_answer("nvml-fabric-manager", || serde_json::json!({"status": status}));
     matches!(status, Some(UNINITIALIZED | IN_PROGRESS))
 }
 
-/// The module frees the client when the node is closed.
+/// Asks the module as a new client. The module frees that client when the node is closed.
 fn status(host: &Host, install: &Install) -> Option<u32> {
     let node = Path::new("/dev/nvidiactl");
     let node = install.locate(host, node).or_else(|| host.resolve(node).ok())?;
     let node = File::open(host.path(node)).ok()?;
     let ask = |number: u32, words, parameters, size| {
         let mut request = Request { words, parameters, size, status: 0 };
-        // SAFETY: the file is open, the request has the size that its number states, and its address
-        // is 0 or that of `size` bytes that the kernel may write.
+        // SAFETY: the file is open, the request has the size that its number states, and its
+        // address is 0 or that of `size` bytes that the kernel may write.
         let result = unsafe { libc::ioctl(node.as_raw_fd(), number as _, &raw mut request) };
         (result == 0 && request.status == 0).then_some(request.words)
     };

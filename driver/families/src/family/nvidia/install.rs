@@ -11,11 +11,12 @@ use polydra_model::{Host, HostError, bounded};
 use super::procfs;
 
 pub const GKE_ROOT: &str = "/home/kubernetes/bin/nvidia";
-/// The GPU Operator's, GKE's, the host's own, which Talos and Bottlerocket use too, and NixOS's.
+/// Where drivers are installed: by the GPU Operator, by GKE, in the host's own root (as on Talos
+/// and Bottlerocket too), and by NixOS.
 const ROOTS: &[&str] = &["/run/nvidia/driver", GKE_ROOT, "/", "/run/opengl-driver"];
 const NVML: &str = "libnvidia-ml.so.";
 
-/// Every path is the host's, resolved.
+/// One installation of the driver. Every path is the host's own, with symlinks resolved.
 #[derive(Debug)]
 pub struct Install {
     pub root: PathBuf,

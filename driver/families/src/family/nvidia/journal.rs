@@ -1,7 +1,10 @@
-//! What we have done to a GPU, or are about to.
+//! A GPU's journal entry: what we have done to it, or are about to.
 //!
-//! NVML gives an instance no mark of its maker, and one made again at the same place has the same
-//! IDs and UUID. So an instance is ours only by this note, and only until the driver starts again.
+//! NVML does not record who made an instance, and one that is made again at the same placement has
+//! the same IDs and UUID. So an instance is ours only if the entry says so, and only within one
+//! epoch: until the host boots or the driver loads again.
+//!
+//! The field names are a stored format.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -21,7 +24,7 @@ const MODULE_DIRS: &[&str] =
 pub struct Entry {
     /// The GPU's UUID.
     gpu: String,
-    /// The fixed layout, which alone outlasts the epoch.
+    /// The fixed layout. It is the only part of an entry that outlasts the epoch.
     pub layout: Vec<Fixed>,
     epoch: String,
     /// Whether we turned MIG mode on.
@@ -33,7 +36,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fixed {
     pub spot: Placement,
-    /// Once it has been made.
+    /// The instance's UUID, once it has been made.
     pub uuid: Option<String>,
 }
 
@@ -41,10 +44,11 @@ pub struct Fixed {
 #[serde(rename_all = "camelCase")]
 pub struct Made {
     pub spot: Placement,
-    /// `None` for a part of the layout.
+    /// The UID of the holder that it was made for, or `None` for a part of the layout.
     pub holder: Option<String>,
-    /// Set before it gets a compute instance, and cleared once it has none. While this is `None` we
-    /// may have died before making it, so an instance with a compute instance is someone else's.
+    /// The GPU instance's ID. It is set before the instance gets a compute instance, and cleared
+    /// once it has none. While it is `None` we may have died before making the instance, so one
+    /// that has a compute instance is someone else's.
     pub gpu_instance: Option<u32>,
     pub compute: Option<Compute>,
 }
@@ -69,7 +73,8 @@ struct Stored<T> {
     entry: T,
 }
 
-/// Changes with each boot and each load of the kernel module, whose directory is then a new one.
+/// The present epoch. It changes with each boot, and with each load of the kernel module, whose
+/// directory then has a new inode.
 pub fn epoch(host: &Host) -> Result<String, String> {
     let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
     let boot = boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?;
@@ -79,7 +84,7 @@ pub fn epoch(host: &Host) -> Result<String, String> {
 
 impl Made {
     fn is(&self, instance: &GpuInstance) -> bool {
-        let has = |ours: &Compute| instance.compute.iter().any(|it| it.uuid == ours.uuid);
+        let has = |ours: &Compute| instance.compute.iter().any(|compute| compute.uuid == ours.uuid);
         instance.spot == self.spot
             && self.gpu_instance.is_none_or(|id| id == instance.id)
             && (instance.compute.is_empty()
@@ -88,7 +93,7 @@ impl Made {
 }
 
 impl Entry {
-    /// An empty one if there is none.
+    /// Reads a whole GPU's entry. A GPU that has none gets an empty one.
     pub fn read(journal: &Journal, device: &str) -> Result<Self, String> {
         let file = versioned::File::new(journal.path(device), VERSION);
         let stored = file
@@ -107,7 +112,8 @@ impl Entry {
         saved.map_err(|cause| format!("cannot write {}: {cause}", file.path().display()))
     }
 
-    /// Release 0.1.0 wrote 0 for a module with another name, and then only the boot can be compared.
+    /// Whether the entry was written in this epoch. Release 0.1.0 wrote the inode 0 for a module
+    /// with another name, and then only the boot can be compared.
     pub fn is_of(&self, epoch: &str) -> bool {
         let boot = epoch.split_once('/').map(|(boot, _)| boot);
         self.epoch == epoch
@@ -149,12 +155,15 @@ impl Entry {
         self.made.retain_mut(|made| {
             let instance = state.instances.iter().find(|instance| made.is(instance));
             let compute = instance.and_then(|instance| instance.compute.first());
-            made.compute =
-                compute.map(|it| Compute { id: it.ids.compute_instance, uuid: it.uuid.clone() });
+            made.compute = compute.map(|compute| Compute {
+                id: compute.ids.compute_instance,
+                uuid: compute.uuid.clone(),
+            });
             instance.is_some()
         });
         for part in &mut self.layout {
-            let made = self.made.iter().find(|it| it.spot == part.spot && it.holder.is_none());
+            let made =
+                self.made.iter().find(|made| made.spot == part.spot && made.holder.is_none());
             if let Some(compute) = made.and_then(|made| made.compute.as_ref()) {
                 part.uuid = Some(compute.uuid.clone());
             }
@@ -167,10 +176,12 @@ mod tests {
     use super::*;
     use crate::family::nvidia::mig::testing::{h100_with, instance};
 
-    /// As the first release that has notes writes one.
-    const FIRST: &str = r#"{"version": 1, "gpu": "GPU-a", "epoch": "boot/1", "setMode": true, "timeSlice": null,
+    /// An entry as release 0.1.0 writes it.
+    const FIRST: &str = r#"{
+        "version": 1, "gpu": "GPU-a", "epoch": "boot/1", "setMode": true, "timeSlice": null,
         "layout": [{"spot": {"profile": "3g.40gb", "start": 4}, "uuid": null}],
-        "made": [{"spot": {"profile": "3g.40gb", "start": 4}, "holder": null, "gpuInstance": 4, "compute": null}]}"#;
+        "made": [{"spot": {"profile": "3g.40gb", "start": 4}, "holder": null,
+                  "gpuInstance": 4, "compute": null}]}"#;
 
     fn settled(entry: &str, instance: GpuInstance, epoch: &str) -> Entry {
         let mut entry = serde_json::from_str::<Stored<Entry>>(entry).unwrap().entry;

@@ -14,7 +14,8 @@ use crate::family::cuda::vendor::GPU;
 
 pub const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
 
-/// `devices` have their listings. A fact on which the GPUs differ is left out.
+/// The labels for these devices, which must already have their listings. A fact on which the GPUs
+/// differ is left out.
 pub fn of(host: &Host, report: &Report, devices: &[Device], strategy: MigStrategy) -> Labels {
     let Some(first) = devices.first() else {
         return Labels::new();
@@ -71,7 +72,8 @@ fn versions(driver: &str, cuda: Option<i32>) -> Labels {
     labels
 }
 
-/// Under the `single` strategy, these replace the labels of the whole GPUs.
+/// Adds the labels of MIG instances. Under the `single` strategy, they replace those of the whole
+/// GPUs.
 fn add_mig(labels: &mut Labels, devices: &[Device]) {
     let mut resources = BTreeMap::<_, Vec<_>>::new();
     for device in devices.iter().filter(|device| device.parent.is_some()) {
@@ -90,25 +92,28 @@ fn add_mig(labels: &mut Labels, devices: &[Device]) {
         };
         set(
             "product",
-            all(|it| {
+            all(|instance| {
                 let product =
-                    Some(hyphenated(&it.product)).filter(|product| !product.is_empty())?;
-                Some(format!("{product}-MIG-{}", it.partition.replace('+', ".")))
+                    Some(hyphenated(&instance.product)).filter(|product| !product.is_empty())?;
+                Some(format!("{product}-MIG-{}", instance.partition.replace('+', ".")))
             }),
         );
         set("count", Some(instances.len().to_string()));
-        set("memory", all(|it| Some((it.memory.bytes? >> 20).to_string())));
+        set("memory", all(|instance| Some((instance.memory.bytes? >> 20).to_string())));
         set("replicas", Some("1".into()));
         set("sharing-strategy", Some("none".into()));
-        set("slices.gi", all(|it| slices(&it.partition, 'g')));
+        set("slices.gi", all(|instance| slices(&instance.partition, 'g')));
         set(
             "slices.ci",
-            all(|it| slices(&it.partition, 'c').or_else(|| slices(&it.partition, 'g'))),
+            all(|instance| {
+                slices(&instance.partition, 'c').or_else(|| slices(&instance.partition, 'g'))
+            }),
         );
     }
 }
 
-/// `1c.3g.40gb` is one compute slice in a GPU instance of three.
+/// The number before `unit` in a profile. `1c.3g.40gb` is one compute slice in a GPU instance of
+/// three.
 fn slices(profile: &str, unit: char) -> Option<String> {
     profile.split('.').find_map(|part| part.strip_suffix(unit)).map(Into::into)
 }

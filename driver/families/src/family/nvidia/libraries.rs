@@ -1,5 +1,5 @@
-//! The driver's libraries. They go by version suffix, since the list of names changes with every
-//! driver branch.
+//! The driver's libraries. They are recognized by their version suffix, because the list of names
+//! changes with every driver branch.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ pub fn find(host: &Host, install: &Install, dirs: &[PathBuf]) -> Result<Librarie
     Ok(found)
 }
 
-/// The first file with each soname wins, under the name that it really has.
+/// Adds one library under the name that its file really has, unless an earlier file has its soname.
 fn add(found: &mut Libraries, host: &Host, install: &Install, dir: &Path, name: &str) {
     let Some(file) = install.locate(host, dir.join(name)) else { return };
     // A versioned library keeps its soname, so only one that cannot be read yet, such as one that

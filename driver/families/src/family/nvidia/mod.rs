@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, described by NVML and given to containers with no toolkit on the host.
 //!
-//! NVML can hang, crash and pin the kernel module, so it runs in a child process (`nvml`). Container
-//! edits never wait for it: they come from procfs and the driver's files.
+//! NVML can hang, crash and pin the kernel module, so it runs in a child process (`nvml`).
+//! Container edits never wait for it: they come from procfs and the driver's files.
 
 mod arrange;
 mod catalog;
@@ -64,13 +64,14 @@ pub struct Nvidia {
     flags: NvidiaFlags,
     settings: Section<Settings>,
     nvml: nvml::Client,
-    /// As NVML last gave them. The minor number serves only where procfs does not list GPUs.
+    /// Where each device is, as NVML last said. The minor number is used only where procfs does not
+    /// list GPUs.
     places: Shared<BTreeMap<String, describe::Place>>,
-    /// That of the last discovery.
+    /// The context of the last discovery.
     context: Shared<Context>,
-    /// The GPUs that it offered in parts on demand.
+    /// The GPUs that the last discovery offered as partitions on demand.
     on_demand: Shared<BTreeSet<String>>,
-    /// By whole GPU, the signal that it found and that holds only if the GPU is shared.
+    /// For each whole GPU, a signal from the last discovery that holds only if the GPU is shared.
     if_shared: Shared<BTreeMap<String, Signal>>,
     driver_files: edits::DriverFiles,
 }

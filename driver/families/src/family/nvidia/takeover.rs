@@ -3,21 +3,23 @@
 use polydra_model::{Admission, Device};
 
 use super::describe::Place;
-use crate::family::cuda::takeover::{is_onlooker, names};
+use crate::family::cuda::takeover::{is_monitor, names};
 
-/// Names outweigh nodes, because the MIG instances of a GPU all have its node.
+/// Whether a container was given this device by name. Names outweigh device nodes, because all the
+/// MIG instances of a GPU have the GPU's node.
 pub fn is_given_in(admission: &Admission, device: &Device, place: Option<Place>) -> Option<bool> {
     let (names, aliases) = (names(admission), aliases(device, place));
     if names.iter().any(|name| aliases.iter().any(|alias| alias == name)) {
         return Some(true);
     }
-    // Where NVML did not give all that the device goes by, a name may still be its.
+    // If NVML did not give all of the device's names, a name that we do not recognize may still be
+    // one of them.
     let has_uuid = device.parent.as_ref().unwrap_or(&device.id).starts_with("GPU-");
     let is_known = has_uuid && place.is_some_and(|place| place.minor.is_some());
-    (is_onlooker(&names) || (is_known && !names.is_empty())).then_some(false)
+    (is_monitor(&names) || (is_known && !names.is_empty())).then_some(false)
 }
 
-/// Its own, and its GPU's. Those made from the minor number are GKE's.
+/// Every name of the device and of its GPU. Those that are made from the minor number are GKE's.
 fn aliases(device: &Device, place: Option<Place>) -> Vec<String> {
     let mut aliases = Vec::from_iter(device.parent.iter().chain([&device.id]).cloned());
     let Some(Place { minor, mig, index: (gpu, instance) }) = place else {

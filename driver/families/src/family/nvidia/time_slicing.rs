@@ -16,7 +16,7 @@ const RENAMED: &str = ".shared";
 const SHARED_PRODUCT: &str = "-SHARED";
 const STRATEGY: &str = "time-slicing";
 
-/// Before any renaming.
+/// The device's resource before any renaming.
 fn resource(device: &Device) -> Option<&str> {
     Some(device.listing.as_ref()?.resource.trim_end_matches(RENAMED))
 }
@@ -42,12 +42,13 @@ pub fn on_shared(config: &PluginConfig, found: &mut Discovery) {
         }
         replicas.entry(resource).or_default().push(count);
     }
-    for (resource, counts) in replicas.iter().filter(|(_, all)| all.iter().any(|own| *own > 1)) {
+    for (resource, counts) in replicas.iter().filter(|(_, all)| all.iter().any(|count| *count > 1))
+    {
         relabel(&mut found.vendor_labels, resource, counts, is_renamed(resource));
     }
 }
 
-/// A fact on which the devices differ is left out.
+/// Updates the labels of one shared resource. A fact on which its devices differ is left out.
 fn relabel(labels: &mut Labels, resource: &str, counts: &[u32], is_renamed: bool) {
     let are_all_shared = counts.iter().all(|count| *count > 1);
     let mut set = |name: &str, value: &dyn Fn(Option<String>) -> Option<String>| {
@@ -82,14 +83,18 @@ pub fn labelled(labels: &Labels) -> Vec<Replicated> {
 
 /// One line of YAML for the node config.
 pub fn config_for(wanted: &[Replicated]) -> String {
-    let entry = |own: &Replicated| {
-        format!("{{name: {}, replicas: {}}}", own.resource.trim_end_matches(RENAMED), own.replicas)
+    let entry = |replicated: &Replicated| {
+        format!(
+            "{{name: {}, replicas: {}}}",
+            replicated.resource.trim_end_matches(RENAMED),
+            replicated.replicas
+        )
     };
     let entries = Vec::from_iter(wanted.iter().map(entry)).join(", ");
-    let renames = wanted.iter().any(|own| own.resource.ends_with(RENAMED));
+    let renames = wanted.iter().any(|replicated| replicated.resource.ends_with(RENAMED));
     let rename = if renames { "renameByDefault: true, " } else { "" };
-    let strategy = match wanted.iter().find(|own| own.is_of_parts) {
-        Some(own) if own.resource.starts_with(GPU) => "migStrategy: single, ",
+    let strategy = match wanted.iter().find(|replicated| replicated.is_of_parts) {
+        Some(replicated) if replicated.resource.starts_with(GPU) => "migStrategy: single, ",
         Some(_) => "migStrategy: mixed, ",
         None => "",
     };
@@ -99,14 +104,17 @@ pub fn config_for(wanted: &[Replicated]) -> String {
     )
 }
 
-/// CUDA has no limit of its own without MPS. A replica of NVIDIA's config stands for no memory, so
-/// the workloads that were written for it get no limit.
+/// The frameworks' limits for a share, since CUDA has none of its own without MPS.
+///
+/// A replica that NVIDIA's config asks for stands for no amount of memory, so the workloads that
+/// were written for it get no limit.
 pub fn share_env(
     config: &PluginConfig,
     device: &Device,
     share: &Share,
 ) -> BTreeMap<String, String> {
-    let is_drop_in = default_policy(config, device).is_some_and(|own| Some(own) == device.sharing);
+    let is_drop_in =
+        default_policy(config, device).is_some_and(|policy| Some(policy) == device.sharing);
     if is_drop_in { BTreeMap::new() } else { FrameworkLimits.share_env(device, share) }
 }
 
@@ -143,12 +151,16 @@ mod tests {
     }
 
     fn resources(found: &Discovery) -> Vec<&str> {
-        found.devices.iter().map(|own| own.listing.as_ref().unwrap().resource.as_str()).collect()
+        found
+            .devices
+            .iter()
+            .map(|device| device.listing.as_ref().unwrap().resource.as_str())
+            .collect()
     }
 
     fn labels(found: &Discovery, resource: &str) -> String {
-        let own = found.vendor_labels.iter().filter(|(key, _)| key.starts_with(resource));
-        Vec::from_iter(own.map(|(_, value)| value.as_str())).join(" ")
+        let labels = found.vendor_labels.iter().filter(|(key, _)| key.starts_with(resource));
+        Vec::from_iter(labels.map(|(_, value)| value.as_str())).join(" ")
     }
 
     #[test]

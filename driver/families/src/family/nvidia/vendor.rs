@@ -21,7 +21,8 @@ impl Settings {
         self.chosen_mig_strategy().unwrap_or_default()
     }
 
-    /// Ours wins, as the plugin's flag does over its file.
+    /// The strategy that the config states, if any. Our own setting wins over the plugin's config,
+    /// as the plugin's flag does over its file.
     pub fn chosen_mig_strategy(&self) -> Option<MigStrategy> {
         let of_plugin = self.device_plugin_config.as_ref().and_then(|config| config.mig_strategy);
         self.mig_strategy.or(of_plugin)

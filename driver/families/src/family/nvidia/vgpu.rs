@@ -1,4 +1,5 @@
-//! A guest's virtual GPU. It has its board's PCI ID, and only its name tells which part of it it is.
+//! A guest's virtual GPU. It has its board's PCI ID, and only its name tells which part of the
+//! board it is.
 
 use super::nvml::Gpu;
 
@@ -9,7 +10,7 @@ pub struct Vgpu<'a> {
     pub gib: Option<u32>,
 }
 
-/// The name decides only where NVML does not say whether the GPU is virtual.
+/// The virtual GPU that this is, if it is one. The name decides only where NVML does not say.
 pub fn of(gpu: &Gpu) -> Option<Vgpu<'_>> {
     let product = gpu.product.as_deref().unwrap_or_default();
     let named = by_name(product);

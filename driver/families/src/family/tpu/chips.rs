@@ -10,9 +10,9 @@ use polydra_model::{Device, Discovery, Host};
 use crate::common::bus;
 
 pub const NAME: &str = "tpu";
-/// Also that of Google's disks and NICs.
+/// Google's PCI ID, which its disks and NICs have too.
 const VENDOR_ID: u16 = 0x1ae0;
-/// v2 and v3, an unnamed chip, 8t and 8i.
+/// The device IDs of v2 and v3, of an unnamed chip, and of 8t and 8i.
 const UNSUPPORTED: &[u16] = &[0x0027, 0x0056, 0x007c, 0x0083];
 
 pub struct Generation {
@@ -23,10 +23,10 @@ pub struct Generation {
     pub gib: u32,
     pub tensor_cores: usize,
     pub dimensions: usize,
-    /// PCI functions to a chip.
+    /// The number of PCI functions that one chip has.
     pub functions: usize,
     pub vfio: bool,
-    /// The runtime accepts a part of a host.
+    /// Whether the runtime accepts a part of a host.
     pub splits: bool,
     pub precisions: &'static [Precision],
 }
@@ -53,13 +53,29 @@ const V5P: Generation = Generation {
     ..V5E
 };
 
-#[rustfmt::skip]
 const GENERATIONS: &[Generation] = &[
-    Generation { device_id: 0x005e, name: "v4", type_prefix: "v4", gib: 32, vfio: false, precisions: &[Bf16], ..V5P },
+    Generation {
+        device_id: 0x005e,
+        name: "v4",
+        type_prefix: "v4",
+        gib: 32,
+        vfio: false,
+        precisions: &[Bf16],
+        ..V5P
+    },
     V5E,
     V5P,
     Generation { device_id: 0x006f, name: "v6e", type_prefix: "v6e", gib: 32, ..V5E },
-    Generation { device_id: 0x0076, name: "7x", type_prefix: "tpu7x", gib: 192, functions: 2, splits: true, precisions: &[Bf16, Fp8], ..V5P },
+    Generation {
+        device_id: 0x0076,
+        name: "7x",
+        type_prefix: "tpu7x",
+        gib: 192,
+        functions: 2,
+        splits: true,
+        precisions: &[Bf16, Fp8],
+        ..V5P
+    },
 ];
 
 impl Generation {
@@ -69,18 +85,18 @@ impl Generation {
 }
 
 pub struct Chip {
-    /// With function 0.
+    /// The address of its function 0.
     pub address: Address,
     pub generation: &'static Generation,
     pub functions: Vec<Function>,
 }
 
 pub fn generation_of(function: &Function) -> Option<&'static Generation> {
-    let is_it = |generation: &&Generation| function.device_id == Some(generation.device_id);
-    GENERATIONS.iter().find(is_it).filter(|_| function.vendor_id == Some(VENDOR_ID))
+    let has_device_id = |generation: &&Generation| function.device_id == Some(generation.device_id);
+    GENERATIONS.iter().find(has_device_id).filter(|_| function.vendor_id == Some(VENDOR_ID))
 }
 
-/// In the runtime's order: by NUMA node, then by slot.
+/// The host's chips in the runtime's order, which is by NUMA node and then by slot.
 pub fn find(host: &Host, found: &mut Discovery) -> Vec<Chip> {
     let mut chips = BTreeMap::new();
     for function in pci::functions(host) {
@@ -123,13 +139,15 @@ impl Chip {
         Ok(self.functions.iter().map(node).collect::<Result<_, _>>()?)
     }
 
-    /// Where sysfs links no node to a chip they pair in order, which is safe because such chips go
-    /// to a claim only all together.
+    /// The `N` of the chip's `/dev/accel<N>`. Where sysfs links no node to a chip, they pair up in
+    /// order. That is safe because such chips go to a claim only all together.
     fn accel_number(&self, host: &Host, function: &Function, all: &[Self]) -> Option<u32> {
         let class = host.path("/sys/class/accel");
         let owner = |number: &u32| link_name(&class.join(format!("accel{number}/device")));
-        let linked: BTreeMap<_, _> =
-            numbered(&class, "accel").into_iter().filter_map(|n| Some((owner(&n)?, n))).collect();
+        let linked: BTreeMap<_, _> = numbered(&class, "accel")
+            .into_iter()
+            .filter_map(|number| Some((owner(&number)?, number)))
+            .collect();
         if !linked.is_empty() {
             return linked.get(&function.address.to_string()).copied();
         }

@@ -11,7 +11,8 @@ use crate::common::comma_list;
 const FIRST_METRICS_PORT: usize = 8431;
 const VBAR_PORT: u16 = 8353;
 
-/// A multi-host job's rank and peers are left to its pod, whose values ours would overwrite.
+/// The variables for a claim's chips. A multi-host job's rank and peers are left to its pod, whose
+/// values ours would overwrite.
 pub fn for_claim(slice: &Slice, devices: &[&Device]) -> BTreeMap<String, String> {
     let Slice { generation, facts, shape, host_chips, node_ip } = slice;
     let in_slice = facts.lone_device != Some(true);

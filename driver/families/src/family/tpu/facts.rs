@@ -17,11 +17,11 @@ pub struct Settings {
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub topology: Option<String>,
-    /// The same on all hosts of the slice, and on no other.
+    /// A name that all hosts of the slice have, and no other host.
     pub slice: Option<String>,
     pub host_chips: Option<usize>,
     pub ici_resiliency: Option<bool>,
-    /// It is a v5e of the kind that is never part of a slice.
+    /// Whether the chip is a v5e of the kind that is never part of a slice.
     pub lone_device: Option<bool>,
 }
 
@@ -39,7 +39,7 @@ impl Facts {
         Self::of_tpu_env(&text.unwrap_or_default())
     }
 
-    /// Lines of `KEY: 'value'`.
+    /// Parses lines of the form `KEY: 'value'`.
     pub fn of_tpu_env(text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}');
         let value = |key| {

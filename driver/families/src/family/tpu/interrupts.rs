@@ -9,7 +9,8 @@ use polydra_model::{Host, HostError};
 
 const SETTING: &str = "/sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts";
 
-/// The file is absent until its module is loaded, and on a kernel that has no such setting.
+/// Whether the setting is known to be off. Its file is absent until the module is loaded, and on a
+/// kernel that has no such setting.
 fn is_off(host: &Host) -> bool {
     fact(&host.path(SETTING)).is_some_and(|value| value == "N")
 }

@@ -17,8 +17,10 @@ const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct TpuFlags {
-    /// Where a host with a TPU asks about its slice, or `none` [default: Google's own, on Compute Engine only]
-    #[arg(long, env = "POLYDRA_TPU_METADATA_ADDRESS", value_name = "HOST[:PORT]", value_parser = address)]
+    /// Where a host with a TPU asks about its slice, or `none` [default: Google's own, on Compute
+    /// Engine only]
+    #[arg(long, env = "POLYDRA_TPU_METADATA_ADDRESS", value_name = "HOST[:PORT]")]
+    #[arg(value_parser = address)]
     tpu_metadata_address: Option<String>,
 }
 
@@ -30,7 +32,7 @@ fn address(text: &str) -> Result<String, &'static str> {
 
 pub struct Metadata {
     address: Option<String>,
-    /// An instance's slice is fixed for its life.
+    /// The first answer is kept, because an instance's slice is fixed for its life.
     answer: Shared<Option<Facts>>,
 }
 
@@ -67,7 +69,7 @@ fn ask(host: &Host, address: &str) -> Result<Facts, ureq::Error> {
             Err(ureq::Error::StatusCode(404)) => Ok(String::new()),
             answer => answer?.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_string(),
         };
-        host.note_answer("tpu-metadata", || match &answer {
+        host.record_answer("tpu-metadata", || match &answer {
             Ok(text) => json!({key: text}),
             Err(cause) => json!({"error": format!("{key}: {cause}")}),
         });

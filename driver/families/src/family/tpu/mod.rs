@@ -60,7 +60,8 @@ impl Tpu {
         if !facts.suffice(seen) {
             match self.metadata.facts(host) {
                 Ok(told) => facts = facts.or(told),
-                // Taken for a whole slice, a part of one would get a lone host's variables.
+                // If we took this host for a whole slice, a part of a larger one would get the
+                // wrong variables.
                 Err(cause) if facts.topology.is_none() => {
                     return Err(format!("its topology is not known: {cause}"));
                 }
@@ -159,13 +160,15 @@ impl Family for Tpu {
         refusal.map(Unsupported::new)
     }
 
-    /// All else is known only to the libtpu in the holder's pod.
+    /// Tells only whether the chip is open or asleep. Everything else is known only to the libtpu
+    /// in the holder's pod.
     fn telemetry(&self, host: &Host, device: &Device) -> Reading {
         let function = |function| pci::function(host, Address { function, ..device.address? });
         let functions: Vec<_> = (0..8).map_while(function).collect();
         let users = functions.iter().map(sensors::vfio_users);
         Reading {
-            asleep: !functions.is_empty() && functions.iter().all(|f| sensors::sleeps(&f.dir)),
+            asleep: !functions.is_empty()
+                && functions.iter().all(|function| sensors::sleeps(&function.dir)),
             processes: users.reduce(|a, b| Some(a?.max(b?))).flatten(),
             ..Reading::default()
         }
@@ -227,7 +230,7 @@ fn describe(host: &Host, chip: &Chip, all: &[Chip]) -> Device {
     }
 }
 
-/// The groups are the sets that [`Tpu::refuse_set`] lets through.
+/// Sets the attributes that depend on the slice. The groups are the sets that `refuse_set` accepts.
 fn place(device: &mut Device, slice: &Slice) {
     if slice.shape.chips() > 1 {
         device.interconnect = Interconnect::Link(catalog::ICI);

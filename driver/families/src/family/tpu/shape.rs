@@ -10,7 +10,7 @@ use serde::Deserialize;
 pub struct Shape(Vec<usize>);
 
 impl Shape {
-    /// How this many chips of one host lie.
+    /// The shape in which this many chips of one host are wired, or `None` if no host has so many.
     pub fn of_chips(count: usize, dimensions: usize) -> Option<Self> {
         let sides = match count {
             1 => [1, 1, 1],

@@ -18,7 +18,7 @@ pub static STACK: VendorStack = VendorStack {
     ..VendorStack::EMPTY
 };
 
-/// A chip goes by its node's file name, or by its slot if it has several nodes.
+/// Lists a chip by its node's file name, or by its PCI slot if it has several nodes.
 pub fn listing(host: &Host, chip: &Chip, all: &[Chip]) -> Option<Listing> {
     if chip.generation.functions > 1 {
         return listing::of(RESOURCE, chip.address.to_string().split_once('.')?.0);
@@ -26,9 +26,11 @@ pub fn listing(host: &Host, chip: &Chip, all: &[Chip]) -> Option<Listing> {
     listing::of(RESOURCE, chip.nodes(host, all).ok()?.first()?.rsplit('/').next()?)
 }
 
-/// We read these labels too, so `stated` must hold only facts that outrank them: any other would
-/// keep its own label alive. `gke-tpu-accelerator` is left out, since the plugin's DaemonSet
+/// GKE's labels for the slice. `gke-tpu-accelerator` is left out, because the plugin's DaemonSet
 /// selects on it.
+///
+/// Discovery reads these labels too. So `stated` must hold only facts from sources that outrank
+/// labels, or a label would keep itself alive.
 pub fn labels(stated: &Facts) -> Labels {
     let mut labels = Labels::new();
     let shape = stated.topology.as_ref().and_then(|topology| topology.parse::<Shape>().ok());

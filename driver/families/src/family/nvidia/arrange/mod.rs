@@ -1,4 +1,5 @@
-//! Changes one GPU until it is as ordered: look, note the next change, make it, look again.
+//! Brings one GPU to its desired state, in a loop: inspect it, write the next change to the
+//! journal, make the change, and inspect it again.
 
 mod steps;
 pub mod time_slice;
@@ -36,7 +37,7 @@ impl Arranger<'_> {
         let mut entry = Entry::read(self.journal, device).map_err(Failed)?;
         if held.is_empty() && pci::has_bus(self.host) && pci::function(self.host, address).is_none()
         {
-            // All that we did to it went with it.
+            // The GPU has left the bus, and all that we did to it went with it.
             return self.save(&Entry::default());
         }
         let state = self.inspect(address, &mut entry)?;
@@ -65,7 +66,8 @@ impl Arranger<'_> {
         entry.save(self.journal, &self.desired.device).map_err(Failed)
     }
 
-    /// A change that fails holds up only those that need it. The first failure is returned.
+    /// Makes and destroys MIG instances. A change that fails holds up only the changes that depend
+    /// on it, and the first failure is returned.
     fn split(
         &mut self,
         address: Address,
@@ -78,8 +80,9 @@ impl Arranger<'_> {
             let wanted = steps::wanted(&state, entry, &whole, self.desired);
             let due = steps::due(&state, entry, &wanted);
             let Some(change) = due.iter().find(|change| !tried.contains(*change)) else {
-                let undone =
-                    |it| format!("NVML agreed to {}, and did not", steps::in_words(it, &state));
+                let undone = |change| {
+                    format!("NVML agreed to {}, and did not", steps::describe(change, &state))
+                };
                 failures.extend(due.first().map(undone).map(Failed));
                 break;
             };
@@ -89,7 +92,7 @@ impl Arranger<'_> {
                 Ok(()) => self.is_changed = true,
                 Err(cause @ Failure::Unanswered(_)) => return Err(error(change, &state, &cause)),
                 Err(cause) => {
-                    // What stands there now is another's, who was quicker.
+                    // If an instance is at that placement now, someone else was quicker to make it.
                     entry
                         .made
                         .retain(|made| *change != Change::CreateGpuInstance(made.spot.clone()));
@@ -125,9 +128,10 @@ impl Arranger<'_> {
     }
 }
 
-/// Only a busy instance keeps its claim. A monitor that has the GPU open can block a change of mode.
+/// The error for a failed change. It is `Busy` only for an instance in use, because that keeps its
+/// claim prepared. A change of mode can also be blocked by a mere monitor that has the GPU open.
 fn error(change: &Change, state: &MigState, cause: &Failure) -> ArrangeError {
-    let message = format!("cannot {}: {cause}", steps::in_words(change, state));
+    let message = format!("cannot {}: {cause}", steps::describe(change, state));
     match (change, cause) {
         (Change::DestroyComputeInstance(_) | Change::DestroyGpuInstance(_), Failure::InUse) => {
             Busy(message)
@@ -141,7 +145,8 @@ fn address_in(name: &str) -> Option<Address> {
     format!("{}.{function}", rest.replace('-', ":")).parse().ok()
 }
 
-/// The IDs of an instance that we made. The note has them as soon as it exists, whichever agent made it.
+/// The IDs of an instance that we made. The journal has them as soon as the instance exists,
+/// whichever agent made it.
 pub fn ids_of(
     host: &Host,
     journal: &Journal,

@@ -1,4 +1,4 @@
-//! Decides which changes take a GPU from how it is to how it was ordered.
+//! Decides which changes take a GPU from its present state to the desired one.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use crate::family::nvidia::nvml::{Change, MigState, Placement};
 /// The instances that should exist, each with its holder unless it is the layout's.
 pub type Wanted = BTreeMap<Placement, Option<String>>;
 
-/// One without room is left out, so that it holds up no other. Discovery reports it.
+/// The instances that should exist. One that has no room is left out, so that it holds up no other,
+/// and discovery reports it.
 pub fn wanted(state: &MigState, entry: &Entry, whole: &Device, desired: &DesiredState) -> Wanted {
     let taken = state.slots_of(entry.foreign(state));
     let held =
@@ -21,7 +22,7 @@ pub fn wanted(state: &MigState, entry: &Entry, whole: &Device, desired: &Desired
     wanted
 }
 
-/// Those that can be made now, in order. `note` is settled.
+/// The changes that can be made now, in order. `entry` must have been settled against `state`.
 pub fn due(state: &MigState, entry: &Entry, wanted: &Wanted) -> Vec<Change> {
     let (mut destroy, mut fill) = (Vec::new(), Vec::new());
     for instance in &state.instances {
@@ -46,10 +47,14 @@ pub fn due(state: &MigState, entry: &Entry, wanted: &Wanted) -> Vec<Change> {
     destroy.into_iter().chain(fill).chain(mode).chain(create).collect()
 }
 
-/// Writes into the note what must be known if we die during this change.
+/// Writes into the entry what must be known if we die during this change.
 pub fn intend(entry: &mut Entry, change: &Change, state: &MigState, wanted: &Wanted) {
     let mut mark = |id: u32, gpu_instance| {
-        let spot = state.instances.iter().find(|it| it.id == id).map(|it| &it.spot);
+        let spot = state
+            .instances
+            .iter()
+            .find(|instance| instance.id == id)
+            .map(|instance| &instance.spot);
         if let Some(made) = entry.made.iter_mut().find(|made| Some(&made.spot) == spot) {
             made.gpu_instance = gpu_instance;
         }
@@ -68,10 +73,10 @@ pub fn intend(entry: &mut Entry, change: &Change, state: &MigState, wanted: &Wan
     }
 }
 
-pub fn in_words(change: &Change, state: &MigState) -> String {
+pub fn describe(change: &Change, state: &MigState) -> String {
     let instance = |id: u32| {
-        let instance = state.instances.iter().find(|it| it.id == id);
-        instance.map_or_else(|| id.to_string(), |it| it.spot.to_string())
+        let instance = state.instances.iter().find(|instance| instance.id == id);
+        instance.map_or_else(|| id.to_string(), |instance| instance.spot.to_string())
     };
     match change {
         Change::SetMigMode(true) => "turn MIG mode on".into(),

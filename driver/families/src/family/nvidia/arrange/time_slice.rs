@@ -1,4 +1,5 @@
-//! How long each process has a GPU before the next. NVML has no call for it, so `nvidia-smi` sets it.
+//! How long each process has a GPU before the next. NVML has no call for it, so `nvidia-smi` sets
+//! it.
 
 use std::io::Read;
 use std::process::{Command, Stdio};

@@ -12,7 +12,8 @@ use crate::family::cuda::VULKAN_DIRS;
 use crate::family::nvidia::install::Install;
 use crate::family::nvidia::procfs;
 
-/// Below the driver's root. NixOS has `share`, and GKE has `vulkan` in the root itself.
+/// Where the loaders' files are, below the driver's root. NixOS has `share`, and GKE has `vulkan`
+/// in the root itself.
 const CONFIG_DIRS: &[&str] = &["/etc", "/usr/local/share", "/usr/share", "/share", "/"];
 
 /// Each file that names a library for a loader: its directory in the container, and its path
@@ -30,7 +31,7 @@ const LOADER_FILES: &[(&str, &str)] = &[
     ("/usr/share", "egl/egl_external_platform.d/20_nvidia_xlib.json"),
 ];
 
-/// These go below `/usr/share`.
+/// Files that the container gets below `/usr/share`.
 const DATA_FILES: &[&str] = &[
     "nvidia/nvoptix.bin",
     "X11/xorg.conf.d/10-nvidia.conf",
@@ -39,7 +40,10 @@ const DATA_FILES: &[&str] = &[
 
 const X_MODULES: &str = "/usr/lib/xorg/modules";
 const PROFILE_DIR: &str = "/etc/nvidia/nvidia-application-profiles-rc.d";
-const PROFILE: &str = r#"{"profiles": [{"name": "polydra", "settings": ["EGLVisibleDGPUDevices", MASK]}], "rules": [{"pattern": [], "profile": "polydra"}]}"#;
+const PROFILE: &str = concat!(
+    r#"{"profiles": [{"name": "polydra", "settings": ["EGLVisibleDGPUDevices", MASK]}], "#,
+    r#""rules": [{"pattern": [], "profile": "polydra"}]}"#,
+);
 
 /// Adds to `libraries` a link for each path by which a loader file names one of them.
 pub fn files(
@@ -92,8 +96,9 @@ fn x_module_dirs(library_dirs: &[PathBuf], kind: &str) -> Vec<PathBuf> {
     below.flat_map(|below| library_dirs.iter().map(move |dir| dir.join(&below))).collect()
 }
 
-/// Without these, EGL and Vulkan list every GPU of the host, and a root process makes dead nodes
-/// for them, which fool programs that count nodes.
+/// Two files that keep the driver to the container's GPUs. Without them, EGL and Vulkan list every
+/// GPU of the host, and a root process makes dead nodes for those, which fool programs that count
+/// nodes.
 fn guards() -> Files {
     let mut files = Files::default();
     let profile = NodeMask { nodes: "/dev/nvidia".into(), text: PROFILE.into() };
@@ -125,7 +130,8 @@ fn serves(libraries: &mut Libraries, path: &Path, file: &Path) -> bool {
     })
 }
 
-/// OpenCL's file is just the name. The others are JSON, with one entry or a list of them.
+/// The libraries that a loader file names. OpenCL's file is just the name. The others are JSON,
+/// with one entry or a list of them.
 fn named_libraries(text: &str) -> Vec<String> {
     let Ok(manifest) = serde_json::from_str::<Value>(text) else {
         return Vec::from_iter(text.lines().next().map(|line| line.trim().to_owned()));

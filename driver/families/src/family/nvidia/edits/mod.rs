@@ -57,7 +57,7 @@ pub fn for_gpu(
 ) -> Result<Edits, HostError> {
     let name = format!("nvidia{minor}");
     let mut nodes = vec![DeviceNode::find(host, install.dev_root(host, &name), &name)?];
-    // The DRM nodes are the whole GPU's.
+    // A MIG instance gets no DRM nodes, because they open the whole GPU.
     if let Some(ids) = instance {
         nodes.extend(mig::capability_nodes(host, minor, ids)?);
         return Ok(Edits { nodes, ..Edits::default() });
@@ -122,7 +122,7 @@ pub fn program(host: &Host, install: &Install, name: &str) -> Option<PathBuf> {
     PROGRAM_DIRS.iter().find_map(|dir| install.locate(host, Path::new(dir).join(name)))
 }
 
-/// From the first directory that has any, in the kernel's own search order.
+/// The firmware's mounts, from the first directory in the kernel's search order that has any.
 fn firmware(host: &Host, install: &Install, search: FirmwareSearch) -> Vec<(PathBuf, PathBuf)> {
     let versioned = Path::new("nvidia").join(&install.version);
     let FirmwareSearch { custom, kernel } = search;

@@ -27,7 +27,7 @@ const ON_DEMAND: [&str; 3] = [UVM, "nvidia-uvm-tools", MODESET];
 const MODPROBES: [&str; 3] =
     ["/sbin/modprobe", "/usr/sbin/modprobe", "/run/current-system/sw/bin/modprobe"];
 
-/// Only `nvidiactl` and `nvidia-uvm` are required.
+/// The nodes that a container needs once. Only `nvidiactl` and `nvidia-uvm` are required.
 pub fn shared(host: &Host, install: &Install) -> Result<Vec<DeviceNode>, HostError> {
     let drivers = procfs::drivers(host);
     let node = |name: &str| {
@@ -82,8 +82,8 @@ pub fn provide(host: &Host, install: &Install) -> Result<(), HostError> {
     make_on_host(host)
 }
 
-/// A container can do without the host's own node, unless it has a user namespace or its runtime
-/// has no CDI.
+/// Makes the nodes that the host lacks. A container can do without them, unless it has a user
+/// namespace or its runtime has no CDI.
 fn make_on_host(host: &Host) -> Result<(), HostError> {
     let drivers = procfs::drivers(host);
     for name in ON_DEMAND {
@@ -113,7 +113,7 @@ fn is_stale(host: &Host, found: &Result<DeviceNode, HostError>, major: u32) -> b
     host.path(path).metadata().is_ok_and(|node| rustix::fs::major(node.rdev()) != major)
 }
 
-/// With the owner and mode that the admin gave the driver for its nodes.
+/// Makes one node, with the owner and mode that the admin gave the driver for its nodes.
 fn make(host: &Host, name: &str, (major, minor): (u32, u32)) -> io::Result<()> {
     let parameters = fact(&host.path(procfs::PARAMETERS)).unwrap_or_default();
     let parameter = |key| field(&parameters, key, ':')?.parse::<u32>().ok();

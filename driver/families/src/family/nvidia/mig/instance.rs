@@ -7,7 +7,8 @@ use crate::family::nvidia::nvml::{MigIds, MigInstance};
 
 const MAX_PROFILE_BYTES: usize = 24;
 
-/// One that we did not make. The error is for an instance whose name has no profile in it.
+/// Describes an instance that we did not make. It fails if the instance's name has no profile in
+/// it.
 pub fn describe(
     whole: &Device,
     instance: &MigInstance,
@@ -27,7 +28,11 @@ pub fn describe(
 }
 
 pub fn profile_of(instance: &MigInstance) -> Option<&str> {
-    instance.name.rsplit_once("MIG ").map(|(_, profile)| profile).filter(|it| can_be_named(it))
+    instance
+        .name
+        .rsplit_once("MIG ")
+        .map(|(_, profile)| profile)
+        .filter(|profile| can_be_named(profile))
 }
 
 pub fn can_be_named(profile: &str) -> bool {
@@ -35,7 +40,8 @@ pub fn can_be_named(profile: &str) -> bool {
 }
 
 pub fn as_instance(part: Device, memory_bytes: Option<u64>) -> Device {
-    let nominal_gib = part.partition.split('.').find_map(|it| it.split_once("gb")?.0.parse().ok());
+    let nominal_gib =
+        part.partition.split('.').find_map(|word| word.split_once("gb")?.0.parse().ok());
     Device {
         memory: Memory::on_board(memory_bytes, nominal_gib),
         // CUDA has no peer access between instances.
@@ -46,8 +52,8 @@ pub fn as_instance(part: Device, memory_bytes: Option<u64>) -> Device {
     }
 }
 
-/// The two capability nodes that open an instance. They go by number, since a host creates them
-/// only on first use.
+/// The two capability nodes that open an instance. They are given by number, because a host creates
+/// them only on first use.
 pub fn capability_nodes(
     host: &Host,
     gpu_minor: u32,

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 
+use super::instance::profile_of;
 use super::placement::Slots;
 use crate::family::nvidia::nvml::{GpuInstance, MigState, Placement, Profile};
 
-/// The instances to make, beside those of others. One of those that has a wanted profile counts as it.
+/// The placements of the instances to make, beside the `foreign` ones that others made. A foreign
+/// instance that has a wanted profile counts as one of the layout's.
 pub fn plan(
     state: &MigState,
     foreign: &[&GpuInstance],
     wanted: &[String],
 ) -> Result<Vec<Placement>, String> {
     let known = state.usable_profiles();
-    let choices = known.iter().map(|it| format!("{} (up to {})", it.name, it.most));
+    let choices = known.iter().map(|profile| format!("{} (up to {})", profile.name, profile.most));
     let choices = choices.collect::<Vec<_>>().join(", ");
     let find = |name: &String| {
         let profile = known.iter().copied().find(|profile| profile.name == *name);
@@ -32,7 +34,7 @@ pub fn plan(
     for instance in foreign {
         let name = &instance.spot.profile;
         let is_filled =
-            matches!(&instance.compute[..], [it] if super::instance::profile_of(it) == Some(name));
+            matches!(&instance.compute[..], [compute] if profile_of(compute) == Some(name));
         match profiles.iter().position(|profile| is_filled && profile.name == *name) {
             Some(index) => drop(profiles.remove(index)),
             None => unmatched.push(*instance),
@@ -41,7 +43,9 @@ pub fn plan(
     place(state, &profiles, &state.spots(), &state.slots_of(foreign.iter().copied())).ok_or_else(
         || {
             let in_the_way = if unmatched.is_empty() { foreign } else { &unmatched };
-            let named = in_the_way.iter().map(|it| format!("{} (GPU instance {})", it.spot, it.id));
+            let named = in_the_way
+                .iter()
+                .map(|instance| format!("{} (GPU instance {})", instance.spot, instance.id));
             format!(
                 "the layout [{layout}] has no room beside MIG instances that Polydra did not make \
                  and will not destroy: {}; remove them with `nvidia-smi mig -dci` and `-dgi`",
@@ -52,18 +56,19 @@ pub fn plan(
 }
 
 fn places(profiles: &[&Profile]) -> String {
-    let one = |it: &&Profile| {
-        let slices = |start: &u32| match it.size {
+    let one = |profile: &&Profile| {
+        let slices = |start: &u32| match profile.size {
             1 => start.to_string(),
             size => format!("{start}-{}", start + size - 1),
         };
-        let places: Vec<_> = it.starts.iter().map(slices).collect();
-        format!("{} (up to {}, on slices {})", it.name, it.most, places.join("|"))
+        let places: Vec<_> = profile.starts.iter().map(slices).collect();
+        format!("{} (up to {}, on slices {})", spot.name, spot.most, places.join("|"))
     };
     profiles.iter().map(one).collect::<Vec<_>>().join(", ")
 }
 
-/// Equal profiles are next to each other, and take their spots in order, so that no set is tried twice.
+/// Searches for a placement for each profile. Equal profiles must be next to each other. They take
+/// their placements in order, so that no set is tried twice.
 fn place(
     state: &MigState,
     profiles: &[&Profile],
@@ -93,7 +98,9 @@ mod tests {
     fn planned(foreign: &[GpuInstance], wanted: &str) -> String {
         let wanted: Vec<_> = wanted.split_whitespace().map(String::from).collect();
         match plan(&h100(), &Vec::from_iter(foreign), &wanted) {
-            Ok(spots) => spots.iter().map(|it| format!("{}@{} ", it.profile, it.start)).collect(),
+            Ok(spots) => {
+                spots.iter().map(|spot| format!("{}@{} ", spot.profile, spot.start)).collect()
+            }
             Err(cause) => cause,
         }
     }

@@ -9,7 +9,8 @@ use crate::family::nvidia::nvml::{GpuInstance, MigState, Placement, Profile};
 
 pub type Slots = BTreeSet<String>;
 
-/// Whether this is the name of an instance that we make. Any other ends in NVML's two IDs.
+/// Whether this is the name of an instance that we make. The name of any other ends in NVML's two
+/// IDs.
 pub fn is_ours(name: &str) -> bool {
     physical_name(name) != name
         && name.rsplit_once("-at").is_some_and(|(_, start)| start.parse::<u32>().is_ok())
@@ -17,7 +18,7 @@ pub fn is_ours(name: &str) -> bool {
 
 impl Placement {
     fn part_of(&self, whole: &Device) -> Device {
-        // Names keep no sign, and a GPU can have both `+me` and `-me`.
+        // A device's name keeps no sign, and a GPU can have both `+me` and `-me`.
         whole.part(&self.profile.replace('-', ".no"), &format!("at{}", self.start))
     }
 
@@ -52,16 +53,19 @@ impl MigState {
         self.is_enabled || self.is_switchable
     }
 
-    /// The smallest first, so that a claim gets no more than it asks for.
+    /// The profiles that can be offered. The smallest is first, so that a claim gets no more than
+    /// it asks for.
     pub fn usable_profiles(&self) -> Vec<&Profile> {
-        let is_usable =
-            |it: &&Profile| it.most > 0 && it.size > 0 && super::instance::can_be_named(&it.name);
+        let is_usable = |profile: &&Profile| {
+            profile.most > 0 && profile.size > 0 && super::instance::can_be_named(&profile.name)
+        };
         let mut profiles: Vec<_> = self.profiles.iter().filter(is_usable).collect();
-        profiles.sort_by_key(|it| (it.size, it.compute_slices, it.is_scarce(), &it.name));
+        profiles.sort_by_key(|spot| (spot.size, spot.compute_slices, spot.is_scarce(), &spot.name));
         profiles
     }
 
-    /// Each profile's from the far end, since the largest ones fit only at slice 0.
+    /// Every placement of every profile. Each profile's start from the far end of the GPU, because
+    /// the largest profiles fit only at slice 0.
     pub fn spots(&self) -> Vec<Placement> {
         let of = |profile: &Profile| {
             let starts: BTreeSet<_> = profile.starts.iter().copied().map(Reverse).collect();
@@ -71,7 +75,8 @@ impl MigState {
         self.usable_profiles().into_iter().flat_map(of).collect()
     }
 
-    /// Compute slices need no slots: placements that do not overlap never exceed them.
+    /// The slots that an instance at this placement takes. Compute slices need no slots, because
+    /// placements that do not overlap never exceed them.
     pub fn slots(&self, spot: &Placement) -> Slots {
         let Some(profile) = self.profile(&spot.profile) else {
             return Slots::new();
@@ -79,7 +84,7 @@ impl MigState {
         let slices = spot.start..spot.start.saturating_add(profile.size);
         let place = profile.starts.iter().position(|start| *start == spot.start);
         let engines = place.and_then(|place| place.checked_rem(profile.most as usize));
-        let engines = engines.filter(|_| profile.is_scarce()).map(|it| format!("engines-{it}"));
+        let engines = engines.filter(|_| profile.is_scarce()).map(|set| format!("engines-{set}"));
         slices
             .map(|slice| format!("memory-{slice}"))
             .chain(engines)
@@ -113,7 +118,7 @@ impl MigState {
             && self.slots(spot).is_disjoint(taken)
     }
 
-    /// The same whether or not the instance exists.
+    /// The device for a placement. It is the same whether or not the instance exists.
     pub fn describe(&self, whole: &Device, spot: &Placement) -> Device {
         let part = Device {
             id: format!("{}-{}-at{}", whole.id, spot.profile, spot.start),
@@ -136,8 +141,13 @@ mod tests {
     fn first_fit(claims: &[&str]) -> bool {
         let (state, mut taken) = (h100(), Slots::new());
         claims.iter().all(|profile| {
-            let fits = |it: &Placement| it.profile == *profile && state.has_room(it, &taken);
-            state.spots().into_iter().find(fits).map(|it| taken.extend(state.slots(&it))).is_some()
+            let fits = |spot: &Placement| spot.profile == *profile && state.has_room(spot, &taken);
+            state
+                .spots()
+                .into_iter()
+                .find(fits)
+                .map(|spot| taken.extend(state.slots(&spot)))
+                .is_some()
         })
     }
 

@@ -21,7 +21,7 @@ pub enum Call {
 pub enum Change {
     SetMigMode(bool),
     CreateGpuInstance(Placement),
-    /// One that fills the GPU instance with this ID.
+    /// Makes a compute instance that fills the GPU instance with this ID.
     CreateComputeInstance(u32),
     DestroyComputeInstance(MigIds),
     DestroyGpuInstance(u32),
@@ -54,7 +54,7 @@ pub struct MigState {
     /// A guest's virtual GPU, which only the hypervisor can split.
     pub is_virtual: bool,
     pub is_enabled: bool,
-    /// The mode that it is to have next.
+    /// Whether MIG mode is to be on after the next change of mode.
     pub is_pending: bool,
     pub profiles: Vec<Profile>,
     pub instances: Vec<GpuInstance>,
@@ -65,15 +65,16 @@ pub struct Profile {
     pub name: String,
     pub id: u32,
     pub compute_slices: u32,
-    /// How many a GPU can have at once.
+    /// How many instances of the profile a GPU can have at once.
     pub most: u32,
     pub memory_bytes: u64,
-    /// This and the next are in memory slices.
+    /// The number of memory slices that an instance takes.
     pub size: u32,
+    /// The memory slices at which an instance can start.
     pub starts: Vec<u32>,
 }
 
-/// A profile at one of its placements. Notes store it.
+/// A profile at one of the slices where it can start. Journal entries and captures store it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Placement {
     pub profile: String,

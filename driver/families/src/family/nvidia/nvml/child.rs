@@ -14,47 +14,50 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::InitFlags;
 use polydra_model::describe;
 
-use super::protocol::{Answer, CHILD_ARGUMENT, Message, Parent, Question};
-use super::worker::{Desk, Job, Worker};
+use super::protocol::{CHILD_ARGUMENT, Message, Parent, ReportResult, Request};
+use super::worker::{CallQueue, Job, Worker};
 use super::{Failure, Report};
 
-/// Its arguments are the library, and how many milliseconds to wait for a GPU.
+/// Serves the parent, if this process was started as the NVML process. Its arguments are the
+/// library, and how many milliseconds to wait for a GPU.
 pub fn run_as_child() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     args.next().filter(|first| first == CHILD_ARGUMENT)?;
-    let (library, patience) = (args.next()?, args.next()?.to_str()?.parse().ok()?);
-    let served = serve(&library, Duration::from_millis(patience));
+    let (library, gpu_timeout) = (args.next()?, args.next()?.to_str()?.parse().ok()?);
+    let served = serve(&library, Duration::from_millis(gpu_timeout));
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
-    let questions = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let parent = Parent(Arc::new(Mutex::new(questions.try_clone()?)));
+fn serve(library: &OsStr, gpu_timeout: Duration) -> io::Result<()> {
+    let requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let parent = Parent(Arc::new(Mutex::new(requests.try_clone()?)));
     let mut started = start(library, &parent);
-    let desks = started.as_mut().map(|it| std::mem::take(&mut it.desks)).unwrap_or_default();
+    let queues =
+        started.as_mut().map(|started| std::mem::take(&mut started.queues)).unwrap_or_default();
     // A report may wait for a hung GPU, which the calls to others must not.
     let ((ask, asked), reporter) = (mpsc::channel(), parent.clone());
     thread::spawn(move || {
         for () in asked {
-            let answer: Answer = started
+            let answer: ReportResult = started
                 .as_mut()
-                .map(|it| Report {
-                    cuda_version: it.cuda_version,
-                    ..report(&mut it.workers, patience)
+                .map(|started| Report {
+                    cuda_version: started.cuda_version,
+                    ..report(&mut started.workers, gpu_timeout)
                 })
                 .map_err(|error| error.clone());
             drop(reporter.tell(&Message::Answer(answer)));
         }
     });
-    for line in BufReader::new(questions).lines() {
-        let Question::Call { id, bus_id, call, within } = serde_json::from_str(&line?)? else {
+    for line in BufReader::new(requests).lines() {
+        let Request::Call { id, bus_id, call, within } = serde_json::from_str(&line?)? else {
             ask.send(()).map_err(io::Error::other)?;
             continue;
         };
-        let desk = desks.iter().find(|desk| bus_id.parse().is_ok_and(|it| desk.serves(it)));
-        let cause = match desk {
+        let queue =
+            queues.iter().find(|queue| bus_id.parse().is_ok_and(|address| queue.serves(address)));
+        let cause = match queue {
             None => "NVML does not list it",
-            Some(desk) if desk.take(Job { id, call, deadline: Instant::now() + within }) => {
+            Some(queue) if queue.take(Job { id, call, deadline: Instant::now() + within }) => {
                 continue;
             }
             Some(_) => "NVML does not answer for it",
@@ -66,24 +69,24 @@ fn serve(library: &OsStr, patience: Duration) -> io::Result<()> {
 
 struct Started {
     workers: Vec<Worker>,
-    desks: Vec<Desk>,
+    queues: Vec<CallQueue>,
     cuda_version: Option<i32>,
 }
 
-/// NVML looks for GPUs only now.
+/// Starts NVML and each GPU's threads. This is the only time at which NVML looks for GPUs.
 fn start(library: &OsStr, parent: &Parent) -> Result<Started, String> {
     let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
     let nvml: &Nvml = Box::leak(Box::new(
         nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
     ));
     let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
-    let (workers, desks) =
+    let (workers, queues) =
         (0..count).map(|index| Worker::start(nvml, index, parent.clone())).unzip();
-    Ok(Started { workers, desks, cuda_version: nvml.sys_cuda_driver_version().ok() })
+    Ok(Started { workers, queues, cuda_version: nvml.sys_cuda_driver_version().ok() })
 }
 
-fn report(workers: &mut [Worker], patience: Duration) -> Report {
-    let deadline = Instant::now() + patience;
+fn report(workers: &mut [Worker], gpu_timeout: Duration) -> Report {
+    let deadline = Instant::now() + gpu_timeout;
     let waits: Vec<_> = workers.iter_mut().map(Worker::ask).collect();
     let mut report = Report::default();
     for (index, (worker, is_worth_waiting)) in (0..).zip(workers.iter_mut().zip(waits)) {

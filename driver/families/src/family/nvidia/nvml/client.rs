@@ -13,22 +13,23 @@ use std::time::{Duration, Instant};
 use polydra_model::pci::Address;
 use serde::de::DeserializeOwned;
 
-use super::process::{Line, Process, silent};
-use super::protocol::{Answer, CHILD_ARGUMENT};
+use super::process::{Connection, Process, silent};
+use super::protocol::{CHILD_ARGUMENT, ReportResult};
 use super::{Call, Failure, Message, Report};
 use crate::common::Shared;
 
-/// A start is slow, and a GPU may be lost for good. So this doubles while one stays missing.
+/// How long to wait before a new process looks for a missing GPU. It doubles while one stays
+/// missing, because a start is slow and the GPU may be lost for good.
 const RESCAN_AFTER: Duration = Duration::from_secs(60);
 const MOST_DOUBLINGS: u32 = 4;
-/// For the old process to pass on the XIDs from before the new one listened.
+/// How long the old process gets to pass on the XIDs from before the new one listened.
 const HANDOVER: Duration = Duration::from_millis(300);
 /// The last process to close a GPU waits while the kernel shuts it down.
 const EXIT_GRACE: Duration = Duration::from_secs(20);
 /// How many timeouts a start may take. Without persistence mode it wakes each GPU in turn, and to
 /// kill it would shut them down again, so that no start would ever get further.
 const TIMEOUTS_FOR_A_START: u32 = 10;
-/// Between questions to a process whose GPUs are all still waking.
+/// The pause between requests to a process whose GPUs are all still waking.
 const START_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
@@ -50,19 +51,20 @@ type Launch = Box<dyn Fn(&Target) -> Command + Send + Sync>;
 pub struct Client {
     pub timeout: Duration,
     launch: Launch,
-    /// Never locked across a call to NVML, so that `stop` can cut one short.
+    /// This is never locked across a call to NVML, so that `stop` can cut one short.
     state: Shared<State>,
 }
 
 #[derive(Default)]
 struct State {
     running: Option<(Process, Target)>,
-    /// It has yet to give its first answer.
+    /// A new process that has yet to give its first report.
     successor: Option<Successor>,
-    /// Of the killed processes.
+    /// The threads that wait for killed processes to end.
     reapers: Vec<JoinHandle<()>>,
-    /// When NVML last looked for GPUs, and how often it has since all were sound.
+    /// When NVML last looked for GPUs.
     scanned: Option<Instant>,
+    /// How often NVML has looked for GPUs since all of them last worked.
     rescans: u32,
 }
 
@@ -103,8 +105,8 @@ impl Client {
     pub fn new(timeout: Duration) -> Self {
         Self::launching(timeout, move |target| {
             let mut command = Command::new("/proc/self/exe");
-            let patience = (timeout * 3 / 4).as_millis().to_string();
-            command.arg(CHILD_ARGUMENT).arg(&target.library).arg(patience);
+            let gpu_timeout = (timeout * 3 / 4).as_millis().to_string();
+            command.arg(CHILD_ARGUMENT).arg(&target.library).arg(gpu_timeout);
             command
         })
     }
@@ -123,8 +125,10 @@ impl Client {
         now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
     ) -> Result<Report, NoReport> {
-        let answer = match self.line_to(target) {
-            Some(line) => self.ask_again(&line, target, now, on_event).map_err(NoReport::Failed),
+        let answer = match self.connection_to(target) {
+            Some(connection) => {
+                self.ask_again(&connection, target, now, on_event).map_err(NoReport::Failed)
+            }
             None => self.start(target, now, on_event),
         };
         if let Err(NoReport::Failed(_)) = answer {
@@ -146,8 +150,8 @@ impl Client {
             .successor
             .as_ref()
             .filter(|successor| successor.target == *target)
-            .map(|successor| (successor.process.line.clone(), successor.since));
-        let (line, since) = match started {
+            .map(|successor| (successor.process.connection.clone(), successor.since));
+        let (connection, since) = match started {
             Some(started) => started,
             None => {
                 self.make_room(target).map_err(NoReport::Failed)?;
@@ -156,7 +160,7 @@ impl Client {
         };
         let deadline = Instant::now() + self.timeout;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            let Some(answer) = line.ask(left) else {
+            let Some(answer) = connection.ask(left) else {
                 thread::sleep(START_POLL);
                 continue;
             };
@@ -178,16 +182,18 @@ impl Client {
         })
     }
 
-    /// Starts no process, since the family may be paused.
+    /// Makes one call for one GPU. It starts no process, because the family may be paused.
     pub fn call<T: DeserializeOwned>(
         &self,
         gpu: Address,
         call: Call,
         within: Duration,
     ) -> Result<T, Failure> {
-        let line = self.state.lock().running.as_ref().map(|(process, _)| process.line.clone());
-        let line = line.ok_or_else(|| Failure::Refused("NVML is not running".into()))?;
-        serde_json::from_value(line.call(gpu, call, within)?)
+        let connection =
+            self.state.lock().running.as_ref().map(|(process, _)| process.connection.clone());
+        let connection =
+            connection.ok_or_else(|| Failure::Refused("NVML is not running".into()))?;
+        serde_json::from_value(connection.call(gpu, call, within)?)
             .map_err(|error| Failure::Unanswered(format!("NVML's answer is unreadable: {error}")))
     }
 
@@ -198,25 +204,26 @@ impl Client {
         state.kill_successor();
     }
 
-    fn line_to(&self, target: &Target) -> Option<Arc<Line>> {
+    fn connection_to(&self, target: &Target) -> Option<Arc<Connection>> {
         let state = self.state.lock();
-        let (process, _) = state.running.as_ref().filter(|(_, own)| own == target)?;
-        Some(process.line.clone())
+        let (process, _) =
+            state.running.as_ref().filter(|(_, running_target)| running_target == target)?;
+        Some(process.connection.clone())
     }
 
     fn ask_again(
         &self,
-        line: &Line,
+        connection: &Connection,
         target: &Target,
         now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
-    ) -> Answer {
-        // One may be left from a target that has changed back.
+    ) -> ReportResult {
+        // A successor may be left over from a target that has since changed back.
         self.state.lock().kill_successor();
         let asked = Instant::now();
-        let report = line.ask(self.timeout).ok_or_else(|| silent(self.timeout))??;
-        let sound = report.sound();
-        if target.gpus.iter().all(|gpu| sound.contains(gpu))
+        let report = connection.ask(self.timeout).ok_or_else(|| silent(self.timeout))??;
+        let working = report.working();
+        if target.gpus.iter().all(|gpu| working.contains(gpu))
             && report.gpus.iter().all(|gpu| gpu.fault.is_none())
         {
             self.state.lock().rescans = 0;
@@ -227,8 +234,11 @@ impl Client {
             return Ok(report);
         }
         let left = self.timeout.saturating_sub(asked.elapsed());
-        let answer = self.spawn(target, now, on_event).ok().and_then(|line| line.ask(left)?.ok());
-        match answer.filter(|new| new.sound().is_superset(&sound)) {
+        let answer = self
+            .spawn(target, now, on_event)
+            .ok()
+            .and_then(|connection| connection.ask(left)?.ok());
+        match answer.filter(|new| new.working().is_superset(&working)) {
             Some(new) => {
                 self.hand_over();
                 Ok(new)
@@ -243,7 +253,12 @@ impl Client {
     /// Ends a process of another driver, and waits for those that were killed.
     fn make_room(&self, target: &Target) -> Result<(), String> {
         self.state.lock().kill_successor();
-        if self.state.lock().running.as_ref().is_some_and(|(_, own)| own.library != target.library)
+        if self
+            .state
+            .lock()
+            .running
+            .as_ref()
+            .is_some_and(|(_, running_target)| running_target.library != target.library)
         {
             self.stop();
         }
@@ -264,13 +279,13 @@ impl Client {
         target: &Target,
         now: Instant,
         on_event: impl Fn(Message) + Send + 'static,
-    ) -> Result<Arc<Line>, String> {
+    ) -> Result<Arc<Connection>, String> {
         let process = Process::spawn((self.launch)(target), on_event)
             .map_err(|cause| format!("cannot start the NVML process: {cause}"))?;
-        let line = process.line.clone();
+        let connection = process.connection.clone();
         self.state.lock().successor =
             Some(Successor { process, target: target.clone(), since: now });
-        Ok(line)
+        Ok(connection)
     }
 
     /// Puts the successor, which has answered, in the place of the running process.

@@ -15,9 +15,11 @@ const MOST_IDLE_BYTES: u64 = 64 << 20;
 /// How far NVML's account of a GPU's users can be trusted.
 #[derive(Clone, Copy)]
 struct Accounting {
-    /// The driver leaves out each process that the caller's PID namespace lacks.
+    /// Whether this process is in the host's PID namespace. The driver leaves out each process that
+    /// the caller's namespace lacks.
     sees_all_processes: bool,
-    /// Where Linux manages the GPU's memory, pages stay in use after their process has ended.
+    /// Whether pages stay in use after their process has ended, as they do where Linux manages the
+    /// GPU's memory.
     keeps_freed_pages: bool,
 }
 
@@ -33,7 +35,8 @@ pub fn measure(
     let temperature_celsius = gpu.temperature(TemperatureSensor::Gpu).ok().map(f64::from);
     if let Some(ids) = instance {
         let all = (0..gpu.mig_device_count()?).flat_map(|index| gpu.mig_device_by_index(index));
-        let mut same = all.filter(|device| raw::mig_ids(device).is_ok_and(|own| own == ids));
+        let mut same =
+            all.filter(|device| raw::mig_ids(device).is_ok_and(|instance_ids| instance_ids == ids));
         return Ok(Reading {
             temperature_celsius,
             ..use_of(&same.next().ok_or(NvmlError::NotFound)?, accounting, false)
@@ -47,7 +50,10 @@ pub fn measure(
         ("memory_utilization_percent", rates.as_ref().map(|rates| rates.memory.into())),
         ("sm_clock_mhz", gpu.clock_info(Clock::SM).ok().map(f64::from)),
         ("memory_clock_mhz", gpu.clock_info(Clock::Memory).ok().map(f64::from)),
-        ("clocks_event_reasons", gpu.current_throttle_reasons().ok().map(|it| it.bits() as f64)),
+        (
+            "clocks_event_reasons",
+            gpu.current_throttle_reasons().ok().map(|reasons| reasons.bits() as f64),
+        ),
     ];
     Ok(Reading {
         utilization: rates.filter(|rates| rates.gpu <= 100).map(|rates| f64::from(rates.gpu) / 1e2),
@@ -65,7 +71,8 @@ fn use_of(device: &Device, accounting: Accounting, is_computing: bool) -> Readin
     let listed = accounting.sees_all_processes.then(|| device.running_compute_processes().ok());
     let processes = listed.flatten().map(|computing| {
         let drawing = device.running_graphics_processes().unwrap_or_default();
-        computing.iter().chain(&drawing).map(|it| it.pid).collect::<BTreeSet<_>>().len() as u32
+        computing.iter().chain(&drawing).map(|process| process.pid).collect::<BTreeSet<_>>().len()
+            as u32
     });
     let is_idle = |bytes| bytes <= MOST_IDLE_BYTES && processes.unwrap_or(0) == 0;
     // A GPU in MIG mode also counts what the driver has of each instance.

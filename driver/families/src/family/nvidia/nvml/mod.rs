@@ -1,5 +1,6 @@
 //! NVML in a process of its own. The parent writes a line of JSON to the child's standard input,
-//! which is a socket, and the child answers on it with another. Events come unasked, in the same way.
+//! which is a socket, and the child answers on it with another. Events come unasked, in the same
+//! way.
 
 mod calls;
 mod child;

@@ -5,13 +5,14 @@ use nvml_wrapper::enum_wrappers::device::GpuVirtualizationMode;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 
 use super::query::query_mig;
-use super::raw_mig::{self, Instance};
+use super::raw_mig::{self, Instance, InstanceInfo};
 use super::{Change, GpuInstance, MigState, Placement, Profile};
 
 /// Above the number of profiles that any NVML knows.
 const MAX_PROFILES: u32 = 32;
 
-/// Any error fails it all, since an instance that is left out would count as gone.
+/// Reads the GPU's MIG state. Any error fails all of it, because an instance that is left out would
+/// count as gone.
 pub fn inspect(gpu: &Device) -> Result<MigState, NvmlError> {
     let mut state = MigState { uuid: gpu.uuid()?, ..MigState::default() };
     let Some(mode) = supported(gpu.mig_mode())? else {
@@ -30,7 +31,7 @@ pub fn inspect(gpu: &Device) -> Result<MigState, NvmlError> {
     }
     for profile in &state.profiles {
         for instance in Instance::all(gpu, profile)? {
-            let (id, _, start) = instance.info()?;
+            let InstanceInfo { id, start, .. } = instance.info()?;
             let spot = Placement { profile: profile.name.clone(), start };
             state.instances.push(GpuInstance { id, spot, compute: Vec::new() });
         }
@@ -41,33 +42,34 @@ pub fn inspect(gpu: &Device) -> Result<MigState, NvmlError> {
             Err(NvmlError::NotFound) => continue,
             device => query_mig(index, &device?)?,
         };
-        let parent = state.instances.iter_mut().find(|it| it.id == compute.ids.gpu_instance);
+        let parent =
+            state.instances.iter_mut().find(|instance| instance.id == compute.ids.gpu_instance);
         parent.ok_or(NvmlError::NotFound)?.compute.push(compute);
     }
     Ok(state)
 }
 
 pub fn change(gpu: &Device, change: &Change) -> Result<(), NvmlError> {
-    let profile = |is_it: &dyn Fn(&Profile) -> bool| {
-        profiles(gpu)?.into_iter().find(is_it).ok_or(NvmlError::NotFound)
+    let profile = |matches: &dyn Fn(&Profile) -> bool| {
+        profiles(gpu)?.into_iter().find(matches).ok_or(NvmlError::NotFound)
     };
     match change {
         // The call succeeds even where the mode only becomes pending. Its status tells.
         Change::SetMigMode(is_on) => nvml_try(gpu.set_mig_mode(*is_on)?),
         Change::CreateGpuInstance(spot) => {
-            Instance::create(gpu, &profile(&|it| it.name == spot.profile)?, spot.start)
+            Instance::create(gpu, &profile(&|profile| profile.name == spot.profile)?, spot.start)
         }
         Change::CreateComputeInstance(id) => {
             let instance = Instance::by_id(gpu, *id)?;
-            let (_, profile_id, _) = instance.info()?;
-            let slices = profile(&|it| it.id == profile_id)?.compute_slices;
+            let profile_id = instance.info()?.profile_id;
+            let slices = profile(&|profile| profile.id == profile_id)?.compute_slices;
             let mut filling = Vec::new();
             for index in 0..MAX_PROFILES {
                 let found = supported(instance.compute_profile(index))?;
-                filling.extend(found.filter(|it| it.slices == slices));
+                filling.extend(found.filter(|profile| profile.slices == slices));
             }
             // A profile can have a revision with more multiprocessors.
-            let best = filling.iter().rev().max_by_key(|it| it.multiprocessors);
+            let best = filling.iter().rev().max_by_key(|profile| profile.multiprocessors);
             instance.create_compute(best.ok_or(NvmlError::NotSupported)?.id)
         }
         Change::DestroyComputeInstance(ids) => {
@@ -83,7 +85,8 @@ fn profiles(gpu: &Device) -> Result<Vec<Profile>, NvmlError> {
         .collect()
 }
 
-/// NVML calls a constant from a later release an invalid argument.
+/// Gives `None` for a call that this GPU or driver does not support. NVML calls a constant from a
+/// later release an invalid argument.
 fn supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match result {
         Err(NvmlError::NotSupported | NvmlError::InvalidArg | NvmlError::FailedToLoadSymbol(_)) => {

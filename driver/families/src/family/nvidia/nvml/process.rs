@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use polydra_model::pci::Address;
 
-use super::protocol::{Answer, Message, Question, Reply};
+use super::protocol::{Message, Reply, ReportResult, Request};
 use super::{Call, Failure};
 use crate::common::Shared;
 
@@ -22,14 +22,15 @@ const ENDED: &str = "the NVML process crashed or was stopped";
 
 pub struct Process {
     child: Child,
-    pub line: Arc<Line>,
+    pub connection: Arc<Connection>,
 }
 
-/// Apart from its process, so that a question can be cut short.
-pub struct Line {
+/// The socket to a process. It is kept apart from the process, so that another thread can kill that
+/// while a request waits.
+pub struct Connection {
     socket: UnixStream,
     answers: Mutex<Answers>,
-    /// Keeps questions from mingling.
+    /// Keeps concurrent requests from being interleaved on the socket.
     writing: Mutex<()>,
     last_id: AtomicU64,
     /// Those who wait for a reply, by the ID of their call.
@@ -37,8 +38,8 @@ pub struct Line {
 }
 
 struct Answers {
-    receiver: Receiver<Answer>,
-    /// Whether the last question has yet to be answered.
+    receiver: Receiver<ReportResult>,
+    /// Whether the last request for a report has yet to be answered.
     is_one_due: bool,
 }
 
@@ -50,14 +51,14 @@ impl Process {
         let (ours, theirs) = UnixStream::pair()?;
         let ((answer, answers), lines) =
             (mpsc::channel(), BufReader::new(ours.try_clone()?).lines());
-        let line = Line {
+        let connection = Connection {
             socket: ours,
             answers: Mutex::new(Answers { receiver: answers, is_one_due: false }),
             writing: Mutex::default(),
             last_id: AtomicU64::default(),
             callers: Shared::default(),
         };
-        let callers = line.callers.clone();
+        let callers = connection.callers.clone();
         thread::Builder::new().spawn(move || {
             for message in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
                 match message {
@@ -71,29 +72,30 @@ impl Process {
             callers.lock().clear();
         })?;
         let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
-        Ok(Self { child, line: Arc::new(line) })
+        Ok(Self { child, connection: Arc::new(connection) })
     }
 
-    /// Returns the thread that waits for it, since it may be stuck in the kernel.
+    /// Kills the process, and returns the thread that waits for its end, since it may be stuck in
+    /// the kernel.
     pub fn kill(mut self) -> Option<JoinHandle<()>> {
         // Both fail only if the process is gone already.
         let _ = self.child.kill();
-        let _ = self.line.socket.shutdown(Shutdown::Both);
+        let _ = self.connection.socket.shutdown(Shutdown::Both);
         thread::Builder::new().spawn(move || drop(self.child.wait())).ok()
     }
 }
 
-impl Line {
-    fn send(&self, question: &Question) -> Result<(), RecvTimeoutError> {
+impl Connection {
+    fn send(&self, request: &Request) -> Result<(), RecvTimeoutError> {
         let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        let line = format!("{}\n", serde_json::json!(question));
+        let line = format!("{}\n", serde_json::json!(request));
         (&self.socket).write_all(line.as_bytes()).map_err(|_| RecvTimeoutError::Disconnected)
     }
 
     pub fn call(&self, gpu: Address, call: Call, within: Duration) -> Reply {
         let (id, (caller, reply)) = (self.last_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         self.callers.lock().insert(id, caller);
-        let asked = self.send(&Question::Call { id, bus_id: gpu.to_string(), call, within });
+        let asked = self.send(&Request::Call { id, bus_id: gpu.to_string(), call, within });
         let reply = asked.and_then(|()| reply.recv_timeout(within));
         self.callers.lock().remove(&id);
         reply.map_err(|error| {
@@ -104,10 +106,11 @@ impl Line {
         })?
     }
 
-    /// `None` if the process lives and no GPU has answered in time. It can then be asked again.
-    pub fn ask(&self, timeout: Duration) -> Option<Answer> {
+    /// Asks for a report. Returns `None` if the process lives and no GPU has answered in time, and
+    /// it can then be asked again.
+    pub fn ask(&self, timeout: Duration) -> Option<ReportResult> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
-        let asked = if answers.is_one_due { Ok(()) } else { self.send(&Question::Report) };
+        let asked = if answers.is_one_due { Ok(()) } else { self.send(&Request::Report) };
         let answer = asked.and_then(|()| answers.receiver.recv_timeout(timeout));
         answers.is_one_due = answer.is_err();
         match answer {

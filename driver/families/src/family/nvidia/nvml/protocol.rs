@@ -12,18 +12,18 @@ use super::report::Report;
 
 pub const CHILD_ARGUMENT: &str = "--nvml-child";
 
-pub type Answer = Result<Report, String>;
+pub type ReportResult = Result<Report, String>;
 pub type Reply = Result<serde_json::Value, Failure>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Question {
+pub enum Request {
     Report,
     Call { id: u64, bus_id: String, call: Call, within: Duration },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
-    Answer(Answer),
+    Answer(ReportResult),
     Reply {
         id: u64,
         result: Reply,

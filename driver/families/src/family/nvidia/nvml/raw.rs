@@ -12,8 +12,8 @@ use super::{Fabric, MigIds};
 const ARGUMENT_VERSION_MISMATCH: u32 = 25;
 const WHOLE_GPU: u32 = u32::MAX;
 
-/// An empty structure for a call that wants its size and version in the first word. Its type follows
-/// from the call, since the wrapper exports none of them.
+/// An empty structure for a call that wants its size and version in the first word. Its type
+/// follows from the call, since the wrapper exports none of them.
 ///
 /// # Safety
 ///

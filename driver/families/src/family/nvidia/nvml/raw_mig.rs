@@ -47,7 +47,7 @@ fn named_profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
     })
 }
 
-/// The same from the older call, which answers in either mode and gives no name.
+/// Reads a profile through the older call, which answers in either mode and gives no name.
 fn unnamed_profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
     // SAFETY: the structure holds only integers, the handle is live, and the call fills in one.
     let info = unsafe {
@@ -94,6 +94,13 @@ pub fn profile(gpu: &Device, index: u32) -> Result<Profile, NvmlError> {
     Ok(Profile { size, starts: placements.iter().map(|[start, _]| *start).collect(), ..info })
 }
 
+pub struct InstanceInfo {
+    pub id: u32,
+    pub profile_id: u32,
+    /// The memory slice at which the instance starts.
+    pub start: u32,
+}
+
 pub struct ComputeProfile {
     pub id: u32,
     pub slices: u32,
@@ -114,7 +121,11 @@ impl<'a> Instance<'a> {
             let to = handles.as_mut_ptr();
             call!(gpu, nvmlDeviceGetGpuInstances(gpu.handle(), profile.id, to, &mut count));
         }
-        Ok(handles.iter().take(count as usize).map(|it| Self { gpu, handle: it.cast() }).collect())
+        Ok(handles
+            .iter()
+            .take(count as usize)
+            .map(|handle| Self { gpu, handle: handle.cast() })
+            .collect())
     }
 
     pub fn by_id(gpu: &'a Device<'a>, id: u32) -> Result<Self, NvmlError> {
@@ -137,25 +148,24 @@ impl<'a> Instance<'a> {
         Ok(())
     }
 
-    /// Its ID, its profile's, and its start.
-    pub fn info(&self) -> Result<(u32, u32, u32), NvmlError> {
+    pub fn info(&self) -> Result<InstanceInfo, NvmlError> {
         // SAFETY: all zeros is a valid structure, the handle is live, and the call fills in one.
         let info = unsafe {
             let mut info = zeroed();
             call!(self.gpu, nvmlGpuInstanceGetInfo(self.handle.cast(), &raw mut info));
             info
         };
-        Ok((info.id, info.profileId, info.placement.start))
+        Ok(InstanceInfo { id: info.id, profile_id: info.profileId, start: info.placement.start })
     }
 
     pub fn compute_profile(&self, index: u32) -> Result<ComputeProfile, NvmlError> {
         // SAFETY: the structure holds only integers, the handle is live, and the call fills in one.
         let info = unsafe {
-            let (mut info, own) = (zeroed(), self.handle.cast());
+            let (mut info, handle) = (zeroed(), self.handle.cast());
             call!(
                 self.gpu,
                 nvmlGpuInstanceGetComputeInstanceProfileInfo(
-                    own,
+                    handle,
                     index,
                     SHARED_ENGINES,
                     &raw mut info
@@ -171,17 +181,19 @@ impl<'a> Instance<'a> {
     }
 
     pub fn create_compute(&self, profile: u32) -> Result<(), NvmlError> {
-        let (own, mut made) = (self.handle.cast(), null_mut());
+        let (handle, mut made) = (self.handle.cast(), null_mut());
         // SAFETY: the handle is live, and the call writes one handle.
-        unsafe { call!(self.gpu, nvmlGpuInstanceCreateComputeInstance(own, profile, &mut made)) };
+        unsafe {
+            call!(self.gpu, nvmlGpuInstanceCreateComputeInstance(handle, profile, &mut made))
+        };
         Ok(())
     }
 
     pub fn destroy_compute(&self, id: u32) -> Result<(), NvmlError> {
-        let (own, mut compute) = (self.handle.cast(), null_mut());
+        let (handle, mut compute) = (self.handle.cast(), null_mut());
         // SAFETY: the handle is live, and the second call takes the one that the first has written.
         unsafe {
-            call!(self.gpu, nvmlGpuInstanceGetComputeInstanceById(own, id, &mut compute));
+            call!(self.gpu, nvmlGpuInstanceGetComputeInstanceById(handle, id, &mut compute));
             call!(self.gpu, nvmlComputeInstanceDestroy(compute));
         }
         Ok(())

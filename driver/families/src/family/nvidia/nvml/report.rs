@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub gpus: Vec<Gpu>,
-    /// About GPUs that could not even be identified.
+    /// Why GPUs could not even be identified.
     pub errors: Vec<String>,
-    /// Those GPUs' places in NVML's list, each with NVML's return code unless it has not answered.
+    /// The index of each such GPU in NVML's list, with NVML's return code unless it has not
+    /// answered.
     pub unopened: Vec<(u32, Option<u32>)>,
     /// How many GPUs have not answered.
     pub hung: usize,
@@ -25,7 +26,7 @@ impl Report {
     }
 
     /// The GPUs that NVML serves as it should.
-    pub(super) fn sound(&self) -> BTreeSet<Address> {
+    pub(super) fn working(&self) -> BTreeSet<Address> {
         self.gpus.iter().filter(|gpu| gpu.fault.is_none()).filter_map(Gpu::address).collect()
     }
 }
@@ -70,8 +71,9 @@ pub struct Fabric {
     /// `None` where the switches serve only this node.
     pub cluster_uuid: Option<String>,
     pub clique_id: u32,
-    /// This and the next are 0 where the driver does not give them.
+    /// The mask of health fields, or 0 where the driver does not give it.
     pub health_mask: u32,
+    /// The summary of that mask, or 0 where the driver does not give it.
     pub health_summary: u8,
 }
 
@@ -81,12 +83,13 @@ pub struct Health {
     pub reset_required: bool,
     pub uncorrected_errors: Option<u64>,
     pub remap_failed: bool,
-    /// Whether a bad row, or before Ampere a bad page, stays in use until the next reset.
+    /// Whether a bad row stays in use until the next reset.
     pub remap_pending: bool,
+    /// Whether a bad page does, on a GPU before Ampere.
     pub retirement_pending: bool,
     /// What the driver asks for; 0 is nothing.
     pub recovery_action: Option<u64>,
-    /// Since the driver last started it.
+    /// The millijoules that it has used since the driver last started it.
     pub energy: Option<u64>,
     pub partial: bool,
 }

@@ -9,7 +9,7 @@ use crate::common::Shared;
 
 const ANSWERS: &str = r#"while read -r _; do echo "$0" >&0; done"#;
 
-struct Bench {
+struct Fixture {
     client: Client,
     start: Instant,
     /// The buses of the GPUs that the next process finds.
@@ -29,7 +29,7 @@ fn alive(lives: &[Receiver<()>]) -> Vec<bool> {
     lives.iter().map(|life| life.try_recv() == Err(TryRecvError::Empty)).collect()
 }
 
-impl Bench {
+impl Fixture {
     fn finding(buses: &[u8]) -> Self {
         let findable = Shared::<Vec<u8>>::default();
         findable.lock().extend(buses);
@@ -38,7 +38,9 @@ impl Bench {
         let shared = (findable.clone(), lives.clone(), company.clone(), next_life.clone());
         let client = Client::launching(Duration::from_secs(60), move |_| {
             let (findable, lives, company, next_life) = &shared;
-            company.lock().push(alive(&lives.lock()).into_iter().filter(|is| *is).count());
+            company
+                .lock()
+                .push(alive(&lives.lock()).into_iter().filter(|is_alive| *is_alive).count());
             lives.lock().extend(next_life.lock().take());
             let gpu = |bus| Gpu { bus_id: bus_id(bus), ..Gpu::default() };
             let gpus = findable.lock().iter().map(gpu).collect();
@@ -83,39 +85,39 @@ impl Bench {
 
 #[test]
 fn a_missing_gpu_is_looked_for_ever_less_often_and_some_process_always_listens() {
-    let (bench, mut second) = (Bench::finding(&[1]), 0);
-    bench.at(0, &[1, 2]);
+    let (fixture, mut second) = (Fixture::finding(&[1]), 0);
+    fixture.at(0, &[1, 2]);
     for (earlier, wait) in [60, 120, 240, 480, 960, 960].into_iter().enumerate() {
         second += wait;
-        bench.at(second - 1, &[1, 2]);
-        assert_eq!(bench.company.lock().len(), earlier + 1);
-        assert_eq!(bench.rescan_at(second, &[1, 2]), 1);
-        bench.await_alive(&[vec![false; earlier + 1], vec![true]].concat());
+        fixture.at(second - 1, &[1, 2]);
+        assert_eq!(fixture.company.lock().len(), earlier + 1);
+        assert_eq!(fixture.rescan_at(second, &[1, 2]), 1);
+        fixture.await_alive(&[vec![false; earlier + 1], vec![true]].concat());
     }
-    assert_eq!(*bench.company.lock(), [0, 1, 1, 1, 1, 1, 1]);
-    bench.findable.lock().push(2);
-    assert_eq!(bench.rescan_at(second + 960, &[1, 2]), 2);
+    assert_eq!(*fixture.company.lock(), [0, 1, 1, 1, 1, 1, 1]);
+    fixture.findable.lock().push(2);
+    assert_eq!(fixture.rescan_at(second + 960, &[1, 2]), 2);
 }
 
 #[test]
 fn a_new_process_that_has_lost_a_gpu_does_not_replace_the_old() {
-    let bench = Bench::finding(&[1]);
-    bench.at(0, &[1, 2]);
-    bench.findable.lock().clear();
-    assert_eq!(bench.rescan_at(60, &[1, 2]), 1);
-    bench.await_alive(&[true, false]);
+    let fixture = Fixture::finding(&[1]);
+    fixture.at(0, &[1, 2]);
+    fixture.findable.lock().clear();
+    assert_eq!(fixture.rescan_at(60, &[1, 2]), 1);
+    fixture.await_alive(&[true, false]);
 }
 
 #[test]
 fn a_gpu_that_leaves_the_bus_does_not_interrupt_the_others() {
-    let bench = Bench::finding(&[1, 2]);
-    bench.at(0, &[1, 2]);
-    bench.findable.lock().pop();
-    assert_eq!(bench.at(1, &[1]), 1);
-    assert_eq!(*bench.company.lock(), [0, 1]);
-    bench.await_alive(&[false, true]);
-    bench.client.stop();
-    bench.await_alive(&[false, false]);
+    let fixture = Fixture::finding(&[1, 2]);
+    fixture.at(0, &[1, 2]);
+    fixture.findable.lock().pop();
+    assert_eq!(fixture.at(1, &[1]), 1);
+    assert_eq!(*fixture.company.lock(), [0, 1]);
+    fixture.await_alive(&[false, true]);
+    fixture.client.stop();
+    fixture.await_alive(&[false, false]);
 }
 
 #[test]

@@ -34,13 +34,13 @@ enum Task {
 
 /// Takes a GPU's calls. Changes queue with its reports, so that none is seen half done. Readings
 /// have a thread of their own, so that they hold up neither.
-pub struct Desk {
+pub struct CallQueue {
     address: Arc<OnceLock<Address>>,
     tasks: Sender<Task>,
     readings: SyncSender<Job>,
 }
 
-impl Desk {
+impl CallQueue {
     pub fn serves(&self, address: Address) -> bool {
         self.address.get() == Some(&address)
     }
@@ -62,19 +62,19 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> (Self, Desk) {
+    pub fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> (Self, CallQueue) {
         let ((tasks, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
         let (readings, wanted) = mpsc::sync_channel(MOST_WAITING_READINGS);
-        let desk = Desk { address: Arc::default(), tasks: tasks.clone(), readings };
-        let (address, reader) = (desk.address.clone(), parent.clone());
+        let queue = CallQueue { address: Arc::default(), tasks: tasks.clone(), readings };
+        let (address, reader) = (queue.address.clone(), parent.clone());
         thread::spawn(move || wanted.iter().for_each(|job| run(nvml, index, &job, &reader)));
         thread::spawn(move || {
             let mut is_watched = false;
             let mut report = || {
                 let device = nvml.device_by_index(index)?;
                 let mut gpu = Gpu { index, ..query(&device)? };
-                if let Some(own) = gpu.address() {
-                    address.get_or_init(|| own);
+                if let Some(gpu_address) = gpu.address() {
+                    address.get_or_init(|| gpu_address);
                 }
                 if !is_watched {
                     let watching = watch(device, gpu.bus_id.clone(), parent.clone());
@@ -89,10 +89,11 @@ impl Worker {
                 }
             }
         });
-        (Self { tasks, answers, is_busy: false }, desk)
+        (Self { tasks, answers, is_busy: false }, queue)
     }
 
-    /// Returns whether it took the question. A late answer to an earlier one is stale.
+    /// Asks for a report, and returns whether the worker took the request. A late answer to an
+    /// earlier request is stale, and is dropped.
     pub fn ask(&mut self) -> bool {
         (!self.is_busy || self.answers.try_recv().is_ok()) && self.tasks.send(Task::Report).is_ok()
     }

@@ -19,7 +19,7 @@ pub struct Inspection {
 
 pub struct Unknown {
     pub cause: String,
-    /// Whether we may have changed it, so that its report alone says too little.
+    /// Whether we may have changed the GPU, so that NVML's report alone says too little.
     pub is_changed: bool,
 }
 
@@ -30,8 +30,10 @@ pub fn is_needed(context: &Context, whole: &Device) -> bool {
         || context.held.iter().any(|name| is_within(name, &whole.name) && is_ours(name))
 }
 
-/// A note has an instance from before it is made until after it is gone. So one that is ours is in
-/// the note from before NVML was asked, or in that from after.
+/// Reads a GPU's MIG state, with its journal entry from before and from after.
+///
+/// An entry lists an instance from before it is made until after it is gone. So an instance that is
+/// ours is in at least one of the two.
 pub fn inspect(
     nvml: &Client,
     host: &Host,
@@ -47,7 +49,7 @@ pub fn inspect(
     let inspect_at = |address| {
         let mut before: Entry = read()?;
         let state = nvml.call::<MigState>(address, Call::Inspect, within);
-        host.note_answer(
+        host.record_answer(
             "nvml-mig",
             || serde_json::json!({"bus_id": address.to_string(), "state": state.as_ref().ok()}),
         );

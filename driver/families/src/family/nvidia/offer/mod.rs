@@ -23,57 +23,63 @@ pub struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// `on_demand` says whether it was last split on demand, as it stays under a layout that is
-    /// refused. Returns whether it is now.
-    pub fn add(self, to: &mut Described, rule: Option<PartitionPolicy>, on_demand: bool) -> bool {
+    /// Adds the GPU's devices, and returns whether it is now split on demand. `on_demand` says
+    /// whether it was before, which still holds if its new layout is refused.
+    pub fn add(
+        self,
+        described: &mut Described,
+        rule: Option<PartitionPolicy>,
+        on_demand: bool,
+    ) -> bool {
         let Inspection { state, entry, ours, is_mode_ours } = self.inspection;
         let refusal = rule.as_ref().and_then(|_| refusal(state));
         if let Some(cause) = &refusal {
-            to.complain(&self.whole, format!("not partitioned: {cause}"));
+            described.add_problem(&self.whole, format!("not partitioned: {cause}"));
         }
         if state.is_virtual || state.profiles.is_empty() {
-            to.add_as_it_stands(self.whole, self.gpu);
+            described.add_as_it_stands(self.whole, self.gpu);
             return false;
         }
         let foreign: Vec<_> =
-            state.instances.iter().filter(|it| !ours.contains(&it.spot)).collect();
+            state.instances.iter().filter(|instance| !ours.contains(&instance.spot)).collect();
         let taken = state.slots_of(foreign.iter().copied());
-        let on_demand = self.follow(to, rule.filter(|_| refusal.is_none()), &foreign, on_demand);
-        let parts = self.parts(to, on_demand, &taken);
+        let on_demand =
+            self.follow(described, rule.filter(|_| refusal.is_none()), &foreign, on_demand);
+        let parts = self.parts(described, on_demand, &taken);
         let has_slots = on_demand || !parts.is_empty();
         let is_laid_out = entry.layout.iter().any(|part| state.has_room(&part.spot, &taken));
 
-        let count = to.found.devices.len();
-        to.place(&self.whole, self.gpu, None);
+        let count = described.found.devices.len();
+        described.place(&self.whole, self.gpu, None);
         if has_slots {
             let can_be_whole = foreign.is_empty() && (!state.is_enabled || *is_mode_ours);
             let slots = state.spots().iter().flat_map(|spot| state.slots(spot)).collect();
             let only_in_parts = !(on_demand && can_be_whole);
-            to.found.add(Device { slots, only_in_parts, ..self.whole.clone() });
-            to.found.on_demand.extend(parts);
+            described.found.add(Device { slots, only_in_parts, ..self.whole.clone() });
+            described.found.on_demand.extend(parts);
         } else if !state.is_enabled && !is_laid_out {
-            to.found.add(self.whole.clone());
+            described.found.add(self.whole.clone());
         }
-        foreign.iter().for_each(|instance| self.add_foreign(to, instance, has_slots));
-        self.add_layout(to, &taken);
-        if to.found.devices.len() == count {
-            let is_due = to.found.layouts_due.contains_key(&self.whole.name);
+        foreign.iter().for_each(|instance| self.add_foreign(described, instance, has_slots));
+        self.add_layout(described, &taken);
+        if described.found.devices.len() == count {
+            let is_due = described.found.layouts_due.contains_key(&self.whole.name);
             // A family with no device is not served, and its layout would wait for ever.
             if is_due {
-                to.found.add(Device { only_in_parts: true, ..self.whole.clone() });
+                described.found.add(Device { only_in_parts: true, ..self.whole.clone() });
             }
             let is_changing = is_due || is_laid_out || *is_mode_ours || !ours.is_empty();
             let cause =
                 if is_changing { "its MIG instances are being changed" } else { NO_INSTANCE };
-            to.found.withhold(&self.whole, cause);
+            described.found.withhold(&self.whole, cause);
         }
         on_demand
     }
 
-    /// Says what layout is due, if any. Returns whether parts are offered on demand.
+    /// Records the layout that is due, if any. Returns whether partitions are offered on demand.
     fn follow(
         &self,
-        to: &mut Described,
+        described: &mut Described,
         rule: Option<PartitionPolicy>,
         foreign: &[&GpuInstance],
         on_demand: bool,
@@ -81,14 +87,14 @@ impl Offer<'_> {
         let Inspection { state, entry, .. } = self.inspection;
         let Some(PartitionPolicy::Layout(wanted)) = rule else {
             if !entry.layout.is_empty() {
-                to.found.layouts_due.insert(self.whole.name.clone(), Vec::new());
+                described.found.layouts_due.insert(self.whole.name.clone(), Vec::new());
             }
             return rule.is_some() && entry.layout.is_empty();
         };
         let plan = match layout::plan(state, foreign, &wanted) {
             Ok(plan) => plan,
             Err(cause) => {
-                to.complain(&self.whole, format!("its layout is not applied: {cause}"));
+                described.add_problem(&self.whole, format!("its layout is not applied: {cause}"));
                 return on_demand;
             }
         };
@@ -96,16 +102,21 @@ impl Offer<'_> {
         let stands = entry
             .layout
             .iter()
-            .all(|it| it.uuid.is_some() && state.has_room(&it.spot, &taken))
-            && entry.layout.iter().map(|it| &it.spot.profile).eq(plan.iter().map(|it| &it.profile));
+            .all(|part| part.uuid.is_some() && state.has_room(&part.spot, &taken))
+            && entry
+                .layout
+                .iter()
+                .map(|part| &part.spot.profile)
+                .eq(plan.iter().map(|spot| &spot.profile));
         if !stands {
-            to.found.layouts_due.insert(self.whole.name.clone(), wanted);
+            described.found.layouts_due.insert(self.whole.name.clone(), wanted);
         }
         false
     }
 
-    /// Those that claims have stay on offer without a rule.
-    fn parts(&self, to: &mut Described, on_demand: bool, taken: &Slots) -> Vec<Device> {
+    /// The partitions on demand. Those that claims hold stay on offer even when no rule asks for
+    /// them.
+    fn parts(&self, described: &mut Described, on_demand: bool, taken: &Slots) -> Vec<Device> {
         let Inspection { state, entry, .. } = self.inspection;
         let mut parts = Vec::new();
         for spot in state.spots() {
@@ -113,7 +124,7 @@ impl Offer<'_> {
             let is_held = self.held.contains(&part.name);
             let is_made = entry.made.iter().any(|made| made.spot == spot && made.holder.is_some());
             if is_held && !state.has_room(&spot, taken) {
-                to.complain(&self.whole, blocked(state, &spot));
+                described.add_problem(&self.whole, blocked(state, &spot));
             } else if (on_demand || is_held || is_made)
                 && state.has_room(&spot, taken)
                 && !entry.lays_out(&spot)
@@ -125,27 +136,27 @@ impl Offer<'_> {
     }
 
     /// Compute instances of one GPU instance can be held at once, so they divide its slots.
-    fn add_foreign(&self, to: &mut Described, instance: &GpuInstance, has_slots: bool) {
+    fn add_foreign(&self, described: &mut Described, instance: &GpuInstance, has_slots: bool) {
         let slots =
             if has_slots { self.inspection.state.slots(&instance.spot) } else { Slots::new() };
         for (index, compute) in instance.compute.iter().enumerate() {
             let slots = slots.iter().skip(index).step_by(instance.compute.len()).cloned().collect();
             match mig::describe(&self.whole, compute, &instance.compute) {
-                Ok(part) => to.add(Device { slots, ..part }, self.gpu, Some(compute)),
-                Err(cause) => to.complain(&self.whole, cause),
+                Ok(part) => described.add(Device { slots, ..part }, self.gpu, Some(compute)),
+                Err(cause) => described.add_problem(&self.whole, cause),
             }
         }
     }
 
-    /// A part that a reboot took stays on offer: the kubelet fails a pod whose device is not listed
-    /// when it starts, and the part is made again at once.
-    fn add_layout(&self, to: &mut Described, taken: &Slots) {
+    /// Adds the layout's instances. One that a reboot removed stays on offer, because it is made
+    /// again at once, and the kubelet fails a pod whose device is not listed when it starts.
+    fn add_layout(&self, described: &mut Described, taken: &Slots) {
         let Inspection { state, entry, .. } = self.inspection;
         for part in entry.layout.iter().filter(|part| state.has_room(&part.spot, taken)) {
             let Some(id) = part.uuid.clone() else { continue };
             let instance = state.instances.iter().find(|instance| instance.spot == part.spot);
             let device = Device { id, ..state.describe(&self.whole, &part.spot) };
-            to.add(device, self.gpu, instance.and_then(|instance| instance.compute.first()));
+            described.add(device, self.gpu, instance.and_then(|instance| instance.compute.first()));
         }
     }
 }

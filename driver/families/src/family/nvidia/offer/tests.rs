@@ -1,4 +1,4 @@
-//! What is offered of a GPU that has a note.
+//! What is offered of a GPU that has a journal entry.
 
 use std::collections::BTreeSet;
 
@@ -36,7 +36,7 @@ fn offer(
 }
 
 fn ids(devices: &[Device]) -> Vec<&str> {
-    devices.iter().filter(|it| !it.only_in_parts).map(|it| it.id.as_str()).collect()
+    devices.iter().filter(|device| !device.only_in_parts).map(|device| device.id.as_str()).collect()
 }
 
 #[test]

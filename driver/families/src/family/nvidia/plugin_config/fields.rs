@@ -4,17 +4,38 @@
 use serde_json::{Map, Value};
 
 /// The fields of each map, by its path. `[]` stands for any item of a list.
-#[rustfmt::skip]
+
 const SECTIONS: &[(&str, &[&str])] = &[
     ("", &["version", "flags", "resources", "sharing", "imex"]),
-    ("flags", &[
-        "migStrategy", "failOnInitError", "mpsRoot", "nvidiaDriverRoot", "nvidiaDevRoot", "gdrcopyEnabled",
-        "gdsEnabled", "mofedEnabled", "useNodeFeatureAPI", "deviceDiscoveryStrategy", "plugin", "gfd",
-    ]),
-    ("flags.plugin", &[
-        "passDeviceSpecs", "deviceListStrategy", "deviceIDStrategy", "cdiAnnotationPrefix", "nvidiaCTKPath",
-        "containerDriverRoot", "sharedDevicesAllocationPolicy",
-    ]),
+    (
+        "flags",
+        &[
+            "migStrategy",
+            "failOnInitError",
+            "mpsRoot",
+            "nvidiaDriverRoot",
+            "nvidiaDevRoot",
+            "gdrcopyEnabled",
+            "gdsEnabled",
+            "mofedEnabled",
+            "useNodeFeatureAPI",
+            "deviceDiscoveryStrategy",
+            "plugin",
+            "gfd",
+        ],
+    ),
+    (
+        "flags.plugin",
+        &[
+            "passDeviceSpecs",
+            "deviceListStrategy",
+            "deviceIDStrategy",
+            "cdiAnnotationPrefix",
+            "nvidiaCTKPath",
+            "containerDriverRoot",
+            "sharedDevicesAllocationPolicy",
+        ],
+    ),
     ("flags.gfd", &["oneshot", "noTimestamp", "sleepInterval", "outputFile", "machineTypeFile"]),
     ("sharing", &["timeSlicing", "mps"]),
     (TIME_SLICING, &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
@@ -22,7 +43,7 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("resources", &["gpus", "mig"]),
     ("imex", &["channelIDs", "required"]),
 ];
-/// The plugin matches the fields within this exactly, and all others whatever their case.
+/// The plugin matches the fields within this section exactly, and all others whatever their case.
 const TIME_SLICING: &str = "sharing.timeSlicing";
 
 /// The document with only the fields that the plugin reads, each in its usual case, and a message

@@ -12,14 +12,14 @@ use crate::common::names::is_label_value;
 
 const DOMAIN: &str = "nvidia.com/";
 const MOST_REPLICAS: u32 = 256;
-/// Each asks for something in containers that we do not put there.
+/// The fields that ask for something in containers which Polydra does not put there.
 const EXTRAS: &[&str] =
     &["/flags/gdsEnabled", "/flags/gdrcopyEnabled", "/flags/mofedEnabled", "/imex/channelIDs"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PluginConfig {
     pub mig_strategy: Option<MigStrategy>,
-    /// By the resource's name before any renaming.
+    /// The number of replicas of each resource, by its name before any renaming.
     pub replicas: BTreeMap<String, u32>,
     pub renames: bool,
     pub policy: ReplicaPolicy,
@@ -87,7 +87,7 @@ struct Resource {
     devices: Option<Value>,
 }
 
-/// From a map, or from the text of the file as a ConfigMap holds it.
+/// The config can be given as a map, or as the text of the file as a ConfigMap holds it.
 impl<'de> Deserialize<'de> for PluginConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let document = match Value::deserialize(deserializer)? {
@@ -119,14 +119,16 @@ impl PluginConfig {
         }
         let file: File =
             serde_path_to_error::deserialize(document).map_err(|error| error.to_string())?;
-        if let Some(version) = file.version.filter(|own| !["", "v1"].contains(&own.as_str())) {
+        if let Some(version) =
+            file.version.filter(|version| !["", "v1"].contains(&version.as_str()))
+        {
             return Err(format!("version: expected v1, found {version:?}"));
         }
         let (flags, sharing) = (file.flags.unwrap_or_default(), file.sharing.unwrap_or_default());
         if sharing.mps.is_some() {
             return Err("sharing.mps: Polydra runs no MPS daemon; use sharing.timeSlicing".into());
         }
-        if sharing.time_slicing.as_ref().is_some_and(|own| own.resources.is_empty()) {
+        if sharing.time_slicing.as_ref().is_some_and(|slicing| slicing.resources.is_empty()) {
             return Err("sharing.timeSlicing.resources: expected at least one".into());
         }
         let slicing = sharing.time_slicing.unwrap_or_default();
