@@ -8,26 +8,36 @@ use crate::{Load, Tree, pci};
 
 const KFD: &str = "sys/class/kfd/kfd";
 const CPU_NODES: u32 = 2;
-/// What the driver has of an idle GPU's memory.
+/// The memory that the driver uses on an idle GPU.
 const OWN_BYTES: u64 = 297_766_912;
 
+/// One GPU to install.
 #[derive(Clone)]
 pub struct Gpu {
+    /// Its PCI bus.
     pub bus: u8,
+    /// Its PCI device ID.
     pub device_id: u16,
+    /// Its PCI revision.
     pub revision: u8,
+    /// The text of `product_name`, which consumer cards leave empty.
     pub product: &'static str,
+    /// Its architecture as KFD gives it: 90402 is gfx942.
     pub gfx_target_version: u32,
+    /// The size of its memory.
     pub vram_bytes: u64,
+    /// Its serial number.
     pub unique_id: u64,
+    /// The ID of its XGMI hive, or 0 if it is in none.
     pub hive_id: u64,
-    /// A data-centre part with partition and RAS files.
+    /// Whether it is a data-centre GPU, which has partition and RAS files.
     pub instinct: bool,
-    /// 1, 2, 4 or 8: SPX, DPX, QPX or CPX. CPX comes with NPS4.
+    /// 1, 2, 4 or 8 for the modes SPX, DPX, QPX or CPX. CPX comes with the memory mode NPS4.
     pub partitions: u32,
 }
 
 impl Gpu {
+    /// A whole MI300X, in the same hive as any other.
     pub fn mi300x(bus: u8) -> Self {
         Self {
             bus,
@@ -43,6 +53,7 @@ impl Gpu {
         }
     }
 
+    /// A Radeon RX 7900 XTX.
     pub fn rx7900xtx(bus: u8) -> Self {
         Self {
             device_id: 0x744c,
@@ -57,7 +68,8 @@ impl Gpu {
     }
 }
 
-/// Probes the GPUs in this order. DRM numbers start after the `drm_before` devices of other drivers.
+/// Probes the GPUs in this order. DRM numbers start after the `drm_before` devices of other
+/// drivers.
 pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
     tree.facts("sys/module/amdgpu", &[("version", "6.12.12")])?;
     tree.facts(KFD, &[("dev", "237:0")])?;
@@ -87,7 +99,7 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
             (drm, xcp) = (drm + 1, xcp + 1);
         }
     }
-    // What an earlier partitioning left.
+    // Removes the nodes that an earlier partitioning left.
     (node..CPU_NODES + 64).try_for_each(|node| tree.remove(format!("{KFD}/topology/nodes/{node}")))
 }
 
@@ -173,7 +185,8 @@ fn add_kfd_node(
     )
 }
 
-/// These are of the whole GPU. An MI300 has no edge sensor, and gives its power unaveraged.
+/// Writes the sensors of the whole GPU. An MI300 has no edge sensor, and does not average its
+/// power.
 fn show_sensors(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
     let used = OWN_BYTES.saturating_add(load.memory_bytes).to_string();
     tree.facts(dir, &[("gpu_busy_percent", &load.percent()), ("mem_info_vram_used", &used)])?;
@@ -193,21 +206,22 @@ fn show_sensors(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
 /// KFD lists each process with its queues and its memory on every GPU, used or not. Memory needs a
 /// process, so there is then at least one.
 pub(crate) fn set_load(tree: &Tree, dir: &str, partition: Option<u32>, load: &Load) -> Result<()> {
-    let is_split = tree.text(&format!("{dir}/current_compute_partition")).is_ok_and(|m| m != "SPX");
+    let is_split =
+        tree.text(&format!("{dir}/current_compute_partition")).is_ok_and(|mode| mode != "SPX");
     ensure!(is_split == partition.is_some(), "its GPU is in another partition mode");
     let bus = u32::from_str_radix(dir.rsplit(':').nth(1).unwrap_or_default(), 16)?;
     let location = format!("location_id {}", bus << 8 | partition.unwrap_or(0));
     let nodes = format!("{KFD}/topology/nodes");
-    let (mut own, mut all) = (None, Vec::new());
+    let (mut gpu_id, mut all) = (None, Vec::new());
     for node in tree.names(&nodes) {
         let id: u32 = tree.text(&format!("{nodes}/{node}/gpu_id"))?.parse()?;
         if tree.text(&format!("{nodes}/{node}/properties"))?.lines().any(|line| line == location) {
-            own = Some(id);
+            gpu_id = Some(id);
         }
         all.extend((id != 0).then_some(id));
     }
-    let own = own.context("it has no such partition")?;
-    let process = |index: u32| format!("{KFD}/proc/{}", own % 1000 * 1000 + index);
+    let gpu_id = gpu_id.context("it has no such partition")?;
+    let process = |index: u32| format!("{KFD}/proc/{}", gpu_id % 1000 * 1000 + index);
     let count = load.processes.max((load.memory_bytes > 0).into());
     (count..1000).try_for_each(|index| tree.remove(process(index)))?;
     for index in 0..count {
@@ -215,10 +229,10 @@ pub(crate) fn set_load(tree: &Tree, dir: &str, partition: Option<u32>, load: &Lo
             (load.memory_bytes / u64::from(count), load.memory_bytes % u64::from(count));
         let bytes = each + if index == 0 { rest } else { 0 };
         for id in &all {
-            let used = if *id == own { bytes } else { 0 };
+            let used = if *id == gpu_id { bytes } else { 0 };
             tree.write(format!("{}/vram_{id}", process(index)), format!("{used}\n"))?;
         }
-        tree.write(format!("{}/queues/0/gpuid", process(index)), own.to_string())?;
+        tree.write(format!("{}/queues/0/gpuid", process(index)), gpu_id.to_string())?;
     }
     show_sensors(tree, dir, load)
 }

@@ -5,9 +5,10 @@ use anyhow::Result;
 use crate::{Load, Tree, nvidia, pci};
 
 const JETSON_GPU: &str = "sys/devices/platform/bus@0/17000000.gpu";
-/// What the driver's firmware takes.
+/// The memory that the NPU's firmware takes.
 const NPU_OWN_BYTES: u64 = 68_714_496;
 
+/// Adds the NPU of a Lunar Lake and that of a Ryzen AI.
 pub fn add_npus(tree: &Tree) -> Result<()> {
     let intel = pci::Function {
         slot: 0x0b,
@@ -33,7 +34,7 @@ pub(crate) fn load_intel_npu(tree: &Tree, dir: &str, load: &Load) -> Result<()> 
     tree.facts(dir, &[("npu_memory_utilization", &used), ("power/runtime_status", "active")])
 }
 
-/// `load` is in thousandths.
+/// The GPU's file `load` counts thousandths.
 pub(crate) fn load_jetson(tree: &Tree, load: &Load) -> Result<()> {
     let busy = format!("{:.0}", load.utilization * 1e3);
     tree.facts(JETSON_GPU, &[("load", &busy), ("power/runtime_status", "active")])?;
@@ -47,14 +48,15 @@ pub fn add_fpga(tree: &Tree, bus: u8, index: u32) -> Result<()> {
     let dir = pci::Function::at(bus, (0x8086, 0x0b2b), 0x120000, "dfl-pci").add(tree)?;
     for (name, major) in [(format!("dfl-fme.{index}"), 238), (format!("dfl-port.{index}"), 239)] {
         let uevent = format!("MAJOR={major}\nMINOR={index}\nDEVNAME={name}");
-        let own = format!("{dir}/fpga_region/region{index}/{name}");
-        tree.facts(&own, &[("uevent", &uevent)])?;
+        let node_dir = format!("{dir}/fpga_region/region{index}/{name}");
+        tree.facts(&node_dir, &[("uevent", &uevent)])?;
         tree.device_node(format!("dev/{name}"), (major, index), Some(0))?;
-        tree.index_node(&format!("dev/{name}"), &own)?;
+        tree.index_node(&format!("dev/{name}"), &node_dir)?;
     }
     tree.write("usr/share/bitstreams/hello.gbs", "simulated bitstream\n")
 }
 
+/// Writes a `/proc/cpuinfo` in which each of two processors has these lines.
 pub fn set_processor(tree: &Tree, lines: &str) -> Result<()> {
     tree.write("proc/cpuinfo", format!("processor\t: 0\n{lines}\n\nprocessor\t: 1\n{lines}\n"))
 }

@@ -4,23 +4,24 @@ use anyhow::Result;
 
 use crate::{Load, Tree, pci};
 
-/// Bus and module ID, in the order of probing. As on real boards, none follows from another.
+/// Each card's bus and module ID, in the order of probing. As on real boards, none of the three
+/// follows from another.
 pub const CARDS: [(u8, u8); 8] =
     [(0x4e, 2), (0x19, 6), (0x3b, 0), (0x5d, 3), (0x9b, 7), (0xbb, 4), (0xcb, 1), (0xdb, 5)];
 const SCALE_OUT_PORTS: [u8; 3] = [8, 22, 23];
 
-/// With `old_layout`, the driver's files are under a virtual device.
+/// Adds eight cards. With `old_layout`, the driver's files are under a virtual device.
 pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
     tree.facts("sys/module/habanalabs", &[("version", "1.21.0-ca59b5a")])?;
     for (number, (bus, module)) in (0..).zip(CARDS) {
         let dir = pci::Function::at(bus, (0x1da3, 0x1060), 0x120000, "habanalabs").add(tree)?;
-        let own = if old_layout {
+        let driver_dir = if old_layout {
             format!("sys/devices/virtual/accel/accel{number}/device")
         } else {
             dir.clone()
         };
         tree.facts(
-            &own,
+            &driver_dir,
             &[
                 ("module_id", &module.to_string()),
                 ("device_type", "GAUDI3"),
@@ -29,7 +30,7 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
                 ("pci_addr", &pci::address(bus)),
             ],
         )?;
-        tree.write(format!("{own}/cpucp_ver"), "hl-gaudi3-1.21.0-fw-59.2.1-sec-2")?;
+        tree.write(format!("{driver_dir}/cpucp_ver"), "hl-gaudi3-1.21.0-fw-59.2.1-sec-2")?;
         for (name, major) in
             [(format!("accel{number}"), 261), (format!("accel_controlD{number}"), 509)]
         {
@@ -67,7 +68,7 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
     Ok(())
 }
 
-/// Its firmware defines the sensors, which have no labels.
+/// A card's firmware defines its sensors, which have no labels.
 pub(crate) fn set_load(tree: &Tree, dir: &str, load: &Load) -> Result<()> {
     for (number, _) in (0..).zip(CARDS).filter(|(_, (bus, _))| dir.ends_with(&pci::address(*bus))) {
         load.answer_at(tree, &format!("dev/accel/accel_controlD{number}"))?;

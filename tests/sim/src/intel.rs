@@ -4,11 +4,14 @@ use anyhow::{Result, ensure};
 
 use crate::{Load, Tree, pci};
 
+/// One GPU to install.
 #[derive(Clone)]
 pub struct Gpu {
+    /// Its PCI function, which also names its driver.
     pub function: pci::Function,
-    /// MiB of each tile; none for an integrated GPU.
+    /// The memory of each tile in MiB. An integrated GPU has none.
     pub tiles: &'static [u64],
+    /// Whether it has Xe Link.
     pub xe_link: bool,
 }
 
@@ -21,27 +24,31 @@ impl Gpu {
         }
     }
 
+    /// A Data Center GPU Max 1550 on `i915`.
     pub fn max1550(bus: u8) -> Self {
         let mut gpu = Self::new(bus, 0x0bd5, "i915", &[65536, 65536]);
         (gpu.function.class, gpu.xe_link) = (0x038000, true);
         gpu
     }
 
+    /// An Arc A770 on `i915`.
     pub fn a770(bus: u8) -> Self {
         Self::new(bus, 0x56a0, "i915", &[16288])
     }
 
+    /// An Arc Pro B60 on `xe`.
     pub fn b60(bus: u8) -> Self {
         Self::new(bus, 0xe211, "xe", &[24480])
     }
 
+    /// An integrated GPU with this PCI device ID, at its usual address.
     pub fn integrated(device: u16) -> Self {
         let mut gpu = Self::new(0, device, "i915", &[]);
         gpu.function.slot = 2;
         gpu
     }
 
-    /// It is the `drm`th of the host's DRM devices, from 0. Returns its directory.
+    /// Adds it as the host's DRM device number `drm`, counted from 0. Returns its directory.
     pub fn add(&self, tree: &Tree, drm: u32) -> Result<String> {
         let (dir, driver) = (self.function.add(tree)?, self.function.driver);
         pci::add_drm(tree, &dir, drm + 1, 128 + drm)?;

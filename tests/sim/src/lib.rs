@@ -1,6 +1,13 @@
-//! Simulated hosts: directory trees that the real discovery code reads, a stand-in NVML that the
-//! real loader opens, and a library to preload that answers ioctls. They follow the kernel's and
-//! the vendors' formats, and share no code with the driver.
+//! Simulated hosts, for testing discovery without the hardware.
+//!
+//! A host is a [`Tree`]: a directory that the real discovery code reads as `/`. It comes with a
+//! stand-in NVML that the real loader opens, and a library to preload that answers ioctls. Build
+//! one from a named profile with [`build`], from a capture with [`replay`], or by hand with [`pci`]
+//! and a vendor's module.
+//!
+//! The hosts follow the kernel's and the vendors' formats, and share no code with the driver.
+
+#![deny(missing_docs)]
 
 pub mod amd;
 pub mod edge;
@@ -19,7 +26,8 @@ pub use load::{Load, set_load};
 pub use profiles::{PROFILES, Profile, build};
 pub use tree::Tree;
 
-/// Says that a test cannot run here. It writes past the test runner, which hides a passing test's output.
+/// Says that a test cannot run here. It writes straight to standard error, because the test runner
+/// hides a passing test's output.
 pub fn skipped(reason: &str) {
     use std::io::Write;
     drop(writeln!(std::io::stderr(), "skipped: {reason}"));

@@ -5,15 +5,19 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::tree::STATE;
 use crate::{Tree, amd, edge, gaudi, intel, neuron, nvidia, tpu};
 
-/// What a driver has no place for is left out. The default is an idle device.
+/// What a device is doing. A figure that its driver has no place for is left out. The default is an
+/// idle device.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Load {
-    /// From 0 to 1.
+    /// The part of the time in which it computes, from 0 to 1.
     pub utilization: f64,
-    /// That of workloads. The driver's own comes on top.
+    /// The memory that workloads use. The driver's own comes on top.
     pub memory_bytes: u64,
+    /// How many processes use it.
     pub processes: u32,
+    /// The power that it draws.
     pub power_watts: f64,
+    /// The temperature of its main sensor.
     pub temperature_celsius: f64,
 }
 
@@ -38,7 +42,7 @@ impl Load {
         format!("{:.0}", self.temperature_celsius * 1e3)
     }
 
-    /// For the preloaded library, which adds it to this node's answers.
+    /// Gives the load to the preloaded library, which adds it to this node's answers.
     pub(crate) fn answer_at(&self, tree: &Tree, node: &str) -> Result<()> {
         let Self { memory_bytes, processes, .. } = self;
         let (percent, milliwatts) = (self.percent(), self.power_watts * 1e3);
@@ -66,7 +70,8 @@ fn dispatch(tree: &Tree, device: &str, load: &Load) -> Result<()> {
     let is_number = |text: &str| text.parse::<u32>().is_ok();
     let replica = device.rsplit_once("--r").filter(|(_, index)| is_number(index));
     let device = replica.map_or(device, |(real, _)| real);
-    let (whole, part) = device.split_once("--").map_or((device, None), |(a, b)| (a, Some(b)));
+    let (whole, part) =
+        device.split_once("--").map_or((device, None), |(whole, part)| (whole, Some(part)));
     if let Some(serial) = whole.strip_prefix("neuron-") {
         return neuron::set_load(tree, serial, part, load);
     }

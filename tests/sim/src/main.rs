@@ -26,7 +26,8 @@ struct Args {
     replay: Vec<PathBuf>,
 
     /// The hardware to simulate
-    #[arg(required_unless_present_any = ["list", "smi", "replay"], value_parser = PossibleValuesParser::new(PROFILES.iter().map(|p| p.name)))]
+    #[arg(required_unless_present_any = ["list", "smi", "replay"])]
+    #[arg(value_parser = PossibleValuesParser::new(PROFILES.iter().map(|profile| profile.name)))]
     profile: Option<String>,
 
     /// A new or empty directory, or a simulated host to replace
@@ -64,11 +65,18 @@ struct LoadArgs {
     processes: u32,
 
     /// What it draws
-    #[arg(long, env = "POLYDRA_POWER", value_name = "WATTS", default_value_t = Load::default().power_watts)]
+    #[arg(long, env = "POLYDRA_POWER", value_name = "WATTS")]
+    #[arg(default_value_t = Load::default().power_watts)]
     power: f64,
 
     /// How hot it is
-    #[arg(long, env = "POLYDRA_TEMPERATURE", value_name = "CELSIUS", allow_negative_numbers = true, default_value_t = Load::default().temperature_celsius)]
+    #[arg(
+        long,
+        env = "POLYDRA_TEMPERATURE",
+        value_name = "CELSIUS",
+        allow_negative_numbers = true
+    )]
+    #[arg(default_value_t = Load::default().temperature_celsius)]
     temperature: f64,
 }
 
@@ -84,11 +92,11 @@ fn main() -> ExitCode {
 
 fn run(args: Args) -> Result<()> {
     if let [file, dir] = args.smi.as_slice() {
-        return polydra_sim::nvidia::smi::build(file, dir).map(|tree| note_plain_nodes(&tree));
+        return polydra_sim::nvidia::smi::build(file, dir).map(|tree| warn_of_plain_nodes(&tree));
     }
     if let [file, dir] = args.replay.as_slice() {
         let tree = polydra_sim::replay::build(file, dir)?;
-        note_plain_nodes(&tree);
+        warn_of_plain_nodes(&tree);
         let tree = Tree::open(&dir.canonicalize()?);
         let quoted = |path: PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
         let (preload, flags) = (tree.preload(), polydra_sim::replay::flags_file(&tree));
@@ -112,7 +120,7 @@ fn run(args: Args) -> Result<()> {
             polydra_sim::set_load(&Tree::open(&args.dir), &args.device, &load)?;
         }
         Args { profile: Some(profile), dir: Some(dir), .. } => {
-            note_plain_nodes(&polydra_sim::build(&profile, &dir)?);
+            warn_of_plain_nodes(&polydra_sim::build(&profile, &dir)?);
         }
         _ => {
             PROFILES.iter().for_each(|profile| println!("{:<12}{}", profile.name, profile.summary))
@@ -121,7 +129,7 @@ fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn note_plain_nodes(tree: &Tree) {
+fn warn_of_plain_nodes(tree: &Tree) {
     if !tree.has_real_nodes() {
         eprintln!(
             "note: without root, device nodes are plain files: enough for discovery, not for pods"

@@ -4,27 +4,33 @@ use anyhow::{Context, Result};
 
 use crate::{Load, Tree, pci};
 
-/// What the driver has of each core's memory.
+/// The memory that the driver uses on each core.
 const OWN_BYTES: u64 = 8192;
 
 const TRN2_EFAS: [u8; 16] = [
     0xc9, 0xb4, 0xb3, 0xca, 0x6c, 0x57, 0x56, 0x6d, 0x98, 0x83, 0x82, 0x99, 0xf5, 0xe0, 0xdf, 0xf6,
 ];
-/// In chip order, which is not that of the bus.
+/// The bus of each chip. The order of chips is not that of the bus.
 const BUSES: [u8; 16] = [
     0xcc, 0xb5, 0xb6, 0xcb, 0x6f, 0x58, 0x59, 0x6e, 0x1b, 0x04, 0x05, 0x1a, 0xf8, 0xe1, 0xe2, 0xf7,
 ];
 
+/// One EC2 instance.
 #[derive(Clone)]
 pub struct Instance {
+    /// The instance type.
     pub kind: &'static str,
+    /// The name that the driver gives its chips.
     pub product: &'static str,
+    /// The chips' PCI device ID.
     pub device_id: u16,
+    /// How many chips it has, at most 16.
     pub chips: u32,
-    /// Driver 2.31's layout of sysfs, or else 2.24's.
+    /// Whether sysfs has the layout of driver 2.31. Otherwise it has that of 2.24.
     pub new_layout: bool,
 }
 
+/// Sixteen Trainium2 chips, on the newer driver.
 pub const TRN2: Instance = Instance {
     kind: "trn2.48xlarge",
     product: "Trainium2",
@@ -32,6 +38,7 @@ pub const TRN2: Instance = Instance {
     chips: 16,
     new_layout: true,
 };
+/// Twelve Inferentia2 chips, on the older driver.
 pub const INF2: Instance = Instance {
     kind: "inf2.48xlarge",
     product: "Inferentia2",
@@ -40,15 +47,18 @@ pub const INF2: Instance = Instance {
     new_layout: false,
 };
 
+/// A chip's directory in sysfs.
 pub fn dir(chip: u32) -> String {
     format!("sys/devices/virtual/neuron_device/neuron{chip}")
 }
 
+/// A chip's serial number.
 pub fn serial(chip: u32) -> String {
     format!("{:04x}5c0ffee0{chip:04x}", (chip + 1) * 0x9e37 % 0x1_0000)
 }
 
 impl Instance {
+    /// Adds its chips, their driver and its NICs.
     pub fn install(&self, tree: &Tree) -> Result<()> {
         tree.facts("sys/class/dmi/id", &[("product_name", self.kind)])?;
         tree.facts(
@@ -129,9 +139,9 @@ impl Instance {
 
 /// `part` is like `core-2of4`. The memory is spread over the physical cores.
 pub(crate) fn set_load(tree: &Tree, id: &str, part: Option<&str>, load: &Load) -> Result<()> {
-    let is_it =
+    let has_id =
         |(chip, bus): &(u32, u8)| id == serial(*chip) || id == format!("0000-{bus:02x}-00-0");
-    let dir = (0..).zip(BUSES).find(is_it).map(|(chip, _)| dir(chip));
+    let dir = (0..).zip(BUSES).find(has_id).map(|(chip, _)| dir(chip));
     let dir = dir.filter(|dir| tree.path(dir).is_dir()).context("this host lacks it")?;
     let all = tree.names(&dir).iter().filter(|name| name.starts_with("neuron_core")).count();
     let of_part = |part: &str| {

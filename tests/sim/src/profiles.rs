@@ -7,12 +7,16 @@ use anyhow::{Context, Result};
 use crate::nvidia::{Layout, VERSION};
 use crate::{Tree, amd, edge, gaudi, intel, neuron, nvidia, pci, tpu};
 
+/// A host that `polydra-sim` can build by name.
 pub struct Profile {
+    /// Its name on the command line.
     pub name: &'static str,
+    /// One line that says what hardware it has.
     pub summary: &'static str,
     fill: fn(&Tree) -> Result<()>,
 }
 
+/// Every profile. The tests of the attribute schema, of captures and of damaged hosts run on each.
 pub const PROFILES: &[Profile] = &[
     Profile {
         name: "h100x8",
@@ -91,6 +95,7 @@ pub const PROFILES: &[Profile] = &[
     },
 ];
 
+/// Builds the profile with this name in a directory.
 pub fn build(name: &str, dir: &Path) -> Result<Tree> {
     let profile = PROFILES
         .iter()

@@ -4,17 +4,24 @@ use anyhow::Result;
 
 use crate::{Load, Tree, pci};
 
+/// The PCI device ID of TPU v4.
 pub const V4: u16 = 0x005e;
+/// The PCI device ID of TPU v5e.
 pub const V5E: u16 = 0x0063;
+/// The PCI device ID of TPU v5p.
 pub const V5P: u16 = 0x0062;
+/// The PCI device ID of TPU v6e.
 pub const V6E: u16 = 0x006f;
+/// The PCI device ID of TPU 7x.
 pub const V7X: u16 = 0x0076;
 
-/// The kernel's default is `N`. A host starts with `Y` here, as one that has been set up.
+/// The setting without which VFIO refuses a chip. The kernel's default is `N`, but a simulated host
+/// starts with `Y`, as one that has been set up.
 pub const UNSAFE_INTERRUPTS: &str =
     "sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts";
 
-/// Half of the chips are on each socket. Node numbers run against the order of the bus.
+/// Adds this many chips, half of them on each socket. Node numbers run against the order of the
+/// bus.
 pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
     for (bus, device, class, driver) in
         [(1, 0x001f, 0x010802, "nvme"), (2, 0x0042, 0x020000, "gvnic")]
@@ -55,7 +62,7 @@ pub fn install(tree: &Tree, device_id: u16, chips: u8) -> Result<()> {
     Ok(())
 }
 
-/// The file that a TPU VM has.
+/// Writes the file in which a TPU VM is told about its slice.
 pub fn describe_slice(
     tree: &Tree,
     accelerator_type: &str,

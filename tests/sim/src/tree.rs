@@ -17,6 +17,7 @@ pub(crate) const UNUSED_MAJOR: u32 = 120;
 
 const IOCTL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ioctl.so"));
 
+/// A simulated host. Its methods take paths of the host, with or without the leading `/`.
 pub struct Tree {
     root: PathBuf,
     real_nodes: Cell<bool>,
@@ -60,10 +61,12 @@ impl Tree {
         Self { root: dir.to_owned(), real_nodes: Cell::new(true) }
     }
 
+    /// The directory that stands for `/`.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Where a path of the host really is.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))
@@ -74,19 +77,22 @@ impl Tree {
         self.path(STATE).join("ioctl.so")
     }
 
-    /// What the preloaded library makes of a node; its source lists the answers.
+    /// Sets how the preloaded library answers a node's ioctls. `standin/ioctl.c` lists the answers.
     pub fn answer_ioctl(&self, node: &str, answer: &str) -> Result<()> {
         self.write(format!("{STATE}/ioctl/{node}"), answer)
     }
 
+    /// Whether the device nodes made so far are real. Without root they are plain files.
     pub fn has_real_nodes(&self) -> bool {
         self.real_nodes.get()
     }
 
+    /// Creates or replaces a file, and its directories.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
         self.replace(path.as_ref(), |new| Ok(fs::write(new, content)?))
     }
 
+    /// Creates or replaces a file that anyone may run.
     pub fn executable(&self, path: impl AsRef<Path>, content: &[u8]) -> Result<()> {
         self.replace(path.as_ref(), |new| {
             fs::write(new, content)?;
@@ -94,15 +100,15 @@ impl Tree {
         })
     }
 
-    /// One-line files in a directory.
+    /// Writes one-line files in a directory, each given as its name and its text.
     pub fn facts(&self, dir: &str, facts: &[(&str, &str)]) -> Result<()> {
         facts
             .iter()
             .try_for_each(|(name, value)| self.write(format!("{dir}/{name}"), format!("{value}\n")))
     }
 
-    /// A sysfs counter that grows by so much a second, from where it stands. It is a link to
-    /// nowhere that the preloaded library reads as its value, since a file would stand still.
+    /// Makes a sysfs counter grow by `rate` a second, from where it stands. A file would stand
+    /// still, so this is a dangling link whose value the preloaded library computes.
     pub fn counter(&self, path: &str, rate: f64) -> Result<()> {
         let now = UNIX_EPOCH.elapsed()?.as_secs_f64();
         let old = self.path(path).read_link().unwrap_or_default();
@@ -128,6 +134,7 @@ impl Tree {
         Ok(text.with_context(|| format!("cannot read {path}"))?.trim_end().to_owned())
     }
 
+    /// Creates or replaces a symlink.
     pub fn symlink(&self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
         self.replace(path.as_ref(), |new| Ok(symlink(target, new)?))
     }
@@ -191,6 +198,7 @@ impl Tree {
         self.sysfs_link(&format!("sys/dev/char/{}:{}", major(number), minor(number)), sysfs_dir)
     }
 
+    /// Removes a file or a whole directory, if it exists.
     pub fn remove(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = self.path(path);
         let removed = match path.symlink_metadata() {
@@ -201,7 +209,7 @@ impl Tree {
         removed.with_context(|| format!("cannot remove {}", path.display()))
     }
 
-    /// By rename, so that a running agent never sees half a file.
+    /// Puts a new file in place by a rename, so that a running agent never sees half of it.
     fn replace(&self, path: &Path, create: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let (path, new) = (self.path(path), self.path(STATE).join("new"));
         let replace = || {
@@ -213,7 +221,8 @@ impl Tree {
     }
 }
 
-/// On a machine with real accelerators, their numbers would hand them to simulated pods.
+/// Whether this machine has a driver with this major number. A node with that number would hand
+/// real hardware to a simulated pod.
 fn has_real_driver(major: u32) -> bool {
     let drivers = fs::read_to_string("/proc/devices").unwrap_or_default();
     drivers.lines().any(|line| line.split_whitespace().next() == Some(&major.to_string()))

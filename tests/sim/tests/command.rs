@@ -11,27 +11,10 @@ fn every_listed_profile_builds_and_replaces_the_last() {
     let dir = tempfile::tempdir().unwrap();
     let list = String::from_utf8(sim(&["--list"]).stdout).unwrap();
     let profiles: Vec<_> = list.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(
-        profiles,
-        [
-            "h100x8",
-            "h100-nvl",
-            "a100-mig",
-            "mi300x-x8",
-            "mi300x-cpx",
-            "intel-max",
-            "intel-arc",
-            "gaudi3x8",
-            "tpu-v4",
-            "tpu-v6e",
-            "tpu-7x",
-            "trn2x16",
-            "inf2x12",
-            "jetson",
-            "edge",
-            "mixed"
-        ]
-    );
+    assert!(profiles.iter().copied().eq(polydra_sim::PROFILES.iter().map(|profile| profile.name)));
+    let released = "h100x8 h100-nvl a100-mig mi300x-x8 mi300x-cpx intel-max intel-arc gaudi3x8 \
+                    tpu-v4 tpu-v6e tpu-7x trn2x16 inf2x12 jetson edge mixed";
+    assert!(released.split(' ').all(|name| profiles.contains(&name)), "{profiles:?}");
     for profile in profiles {
         assert!(sim(&[profile, dir.path().to_str().unwrap()]).status.success(), "{profile}");
         assert_eq!(dir.path().join("dev/nvidia7").exists(), profile == "h100x8");

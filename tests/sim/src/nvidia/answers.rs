@@ -1,5 +1,6 @@
-//! Makes the stand-in NVML give the answers that `polydra capture` recorded. A field that an earlier
-//! release did not record takes its default, and one that a later release added is passed over.
+//! Makes the stand-in NVML give the answers that `polydra capture` recorded. A field that an
+//! earlier release did not record takes its default, and one that a later release added is passed
+//! over.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -125,9 +126,9 @@ struct Ids {
     compute_instance: u32,
 }
 
-/// A closer look at a GPU that the config splits.
+/// The MIG state of a GPU that the config splits.
 #[derive(Deserialize)]
-struct Survey {
+struct Inspection {
     bus_id: String,
     state: Option<MigState>,
 }
@@ -137,12 +138,12 @@ struct Survey {
 struct MigState {
     is_enabled: bool,
     is_pending: bool,
-    profiles: Vec<SurveyedProfile>,
-    instances: Vec<SurveyedInstance>,
+    profiles: Vec<InspectedProfile>,
+    instances: Vec<InspectedInstance>,
 }
 
 #[derive(Deserialize)]
-struct SurveyedProfile {
+struct InspectedProfile {
     name: String,
     id: u32,
     compute_slices: u32,
@@ -153,18 +154,19 @@ struct SurveyedProfile {
 }
 
 #[derive(Deserialize)]
-struct SurveyedInstance {
+struct InspectedInstance {
     id: u32,
-    spot: Spot,
+    spot: Placement,
 }
 
 #[derive(Deserialize)]
-struct Spot {
+struct Placement {
     profile: String,
     start: u32,
 }
 
-/// `answers` are those whose source starts with `nvml`, in order. The captured files are in the tree.
+/// `answers` are those whose source starts with `nvml`, in order. The captured files are in the
+/// tree.
 pub fn replay(tree: &Tree, answers: &[(String, Value)]) -> Result<()> {
     let Some(state) = state_of(answers).context("NVML's answers cannot be replayed")? else {
         return Ok(());
@@ -186,17 +188,17 @@ fn state_of(answers: &[(String, Value)]) -> Result<Option<State>> {
     else {
         return Ok(None);
     };
-    let mut surveys = BTreeMap::new();
-    for survey in from("nvml-mig").map(Survey::deserialize) {
-        let Survey { bus_id, state } = survey?;
-        surveys.insert(bus_id.parse::<BusId>()?, state);
+    let mut inspections = BTreeMap::new();
+    for inspection in from("nvml-mig").map(Inspection::deserialize) {
+        let Inspection { bus_id, state } = inspection?;
+        inspections.insert(bus_id.parse::<BusId>()?, state);
     }
     let mut boards = BTreeMap::new();
     for gpu in &report.gpus {
         let mut board = board_of(gpu)?;
         board.set("cuda-version", report.cuda_version);
-        let survey = surveys.remove(&board.bus_id);
-        set_mig(&mut board, gpu, survey)?;
+        let inspection = inspections.remove(&board.bus_id);
+        set_mig(&mut board, gpu, inspection)?;
         ensure!(boards.insert(gpu.index, board).is_none(), "two GPUs have index {}", gpu.index);
     }
     for (index, code) in report.unopened {
@@ -270,8 +272,8 @@ fn board_of(gpu: &Gpu) -> Result<Board> {
     Ok(board)
 }
 
-/// The outer `None` of `survey` says that none was made, and the inner that it failed.
-fn set_mig(board: &mut Board, gpu: &Gpu, survey: Option<Option<MigState>>) -> Result<()> {
+/// `inspection` is `None` if discovery made none, and `Some(None)` if it failed.
+fn set_mig(board: &mut Board, gpu: &Gpu, inspection: Option<Option<MigState>>) -> Result<()> {
     let mut instances = Vec::<GpuInstance>::new();
     for ComputeInstance { ids, uuid, name, memory_bytes } in &gpu.mig_instances {
         let Ids { gpu_instance: id, compute_instance } = *ids;
@@ -291,11 +293,11 @@ fn set_mig(board: &mut Board, gpu: &Gpu, survey: Option<Option<MigState>>) -> Re
             }),
         }
     }
-    if let Some(None) = survey {
+    if let Some(None) = inspection {
         board.faults.push(("nvmlDeviceGetGpuInstanceProfileInfo", UNKNOWN.into()));
     }
-    match survey.flatten() {
-        Some(state) if !state.profiles.is_empty() => board.mig = Some(surveyed(state, instances)?),
+    match inspection.flatten() {
+        Some(state) if !state.profiles.is_empty() => board.mig = Some(inspected(state, instances)?),
         other if gpu.mig_capable == Some(true) || gpu.mig_enabled => {
             board.assume_profiles(gpu.mig_enabled, gpu.mig_enabled, instances);
             if other.is_some() {
@@ -307,9 +309,10 @@ fn set_mig(board: &mut Board, gpu: &Gpu, survey: Option<Option<MigState>>) -> Re
     Ok(())
 }
 
-/// The survey adds each instance's place, and the instances that have no compute instance.
-fn surveyed(state: MigState, mut instances: Vec<GpuInstance>) -> Result<Mig> {
-    for SurveyedInstance { id, spot } in state.instances {
+/// Adds what only an inspection gives: each instance's placement, and the instances that have no
+/// compute instance.
+fn inspected(state: MigState, mut instances: Vec<GpuInstance>) -> Result<Mig> {
+    for InspectedInstance { id, spot } in state.instances {
         let (profile, start) = (spot.profile, Some(spot.start));
         match instances.iter_mut().find(|instance| instance.id == id) {
             Some(instance) => (instance.profile, instance.start) = (profile, start),
@@ -322,8 +325,8 @@ fn surveyed(state: MigState, mut instances: Vec<GpuInstance>) -> Result<Mig> {
             }),
         }
     }
-    let profile = |(index, profile): (u32, SurveyedProfile)| {
-        let SurveyedProfile { name, id, compute_slices, most: count, memory_bytes, size, starts } =
+    let profile = |(index, profile): (u32, InspectedProfile)| {
+        let InspectedProfile { name, id, compute_slices, most: count, memory_bytes, size, starts } =
             profile;
         ensure!(
             size > 0 && starts.iter().all(|start| *start < 31),
@@ -344,7 +347,8 @@ fn surveyed(state: MigState, mut instances: Vec<GpuInstance>) -> Result<Mig> {
     Ok(Mig { is_enabled: state.is_enabled, is_pending: state.is_pending, profiles, instances })
 }
 
-/// Over each copy of NVML, since a path from the answers could lead out of the tree.
+/// Puts the stand-in over each copy of NVML in the tree. The library's path in the answers is not
+/// used, because it could lead out of the tree.
 fn put_stand_in(tree: &Tree) -> Result<()> {
     let mut dirs = vec![PathBuf::new()];
     while let Some(dir) = dirs.pop() {

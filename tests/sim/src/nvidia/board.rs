@@ -11,9 +11,11 @@ use super::profiles::{self, Profile};
 use crate::Tree;
 use crate::tree::STATE;
 
-/// The stand-in has room for no more of these three.
+/// The stand-in has room for no more GPUs than this.
 const MOST_GPUS: usize = 64;
+/// The stand-in has room for no more instances on one GPU than this.
 const MOST_INSTANCES: usize = 7;
+/// The stand-in has room for no longer text than this.
 const MOST_TEXT_BYTES: usize = 95;
 /// A pebibyte, which also keeps sums of sizes from overflowing.
 const MOST_MIB: u64 = 1 << 30;
@@ -103,7 +105,8 @@ impl Board {
         self.facts.extend(value.map(|value| (name.into(), value.to_string())));
     }
 
-    /// Gives it the usual profiles of its generation, and one for each instance that has none of them.
+    /// Gives it the usual profiles of its generation, and one for each instance that has none of
+    /// them.
     pub fn assume_profiles(
         &mut self,
         is_enabled: bool,

@@ -5,26 +5,34 @@ use std::fs::{self, File};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Gpu, Instance, profiles};
+use super::gpu::{Gpu, Instance};
+use super::profiles;
 use crate::tree::STATE;
 use crate::{Load, Tree};
 
 pub(super) const CAPABILITIES: &str = "proc/driver/nvidia/capabilities";
 
+/// The state of one GPU that NVML or `nvidia-smi` can change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Modes {
+    /// Whether it is in MIG mode.
     pub mig: bool,
+    /// Whether it is to be in MIG mode after its next reset.
     pub pending_mig: bool,
     /// 0 for the default, then short, medium and long.
     pub time_slice: u32,
-    /// By ID.
+    /// Its GPU instances, by ID.
     pub instances: BTreeMap<u32, GpuInstance>,
 }
 
+/// One GPU instance that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GpuInstance {
+    /// The name of its profile.
     pub profile: String,
+    /// The memory slice at which it starts.
     pub start: u32,
+    /// How many compute instances it has.
     pub compute_instances: usize,
 }
 
@@ -56,11 +64,13 @@ pub(super) fn install(tree: &Tree, gpus: &[Gpu]) -> Result<()> {
     Ok(())
 }
 
-/// Also writes their capabilities which, as where nothing has opened them yet, have no nodes in `/dev`.
+/// The state file's lines for these instances. It also writes their capabilities, which have no
+/// nodes in `/dev`, as on a host where nothing has opened them yet.
 fn instance_lines(tree: &Tree, gpu: &Gpu, instances: &[Instance]) -> Result<String> {
     let (profiles, mut lines) = (profiles::of(gpu.memory_mib, gpu.capability), BTreeMap::new());
     for &(name, gi, ci, mib) in instances {
-        let (share, shape) = name.split_once("c.").map_or((None, name), |(a, b)| (Some(a), b));
+        let (share, shape) =
+            name.split_once("c.").map_or((None, name), |(share, shape)| (Some(share), shape));
         let profile = profiles.iter().find(|profile| profile.name == shape);
         let profile = profile.with_context(|| format!("{} has no {shape}", gpu.product))?;
         let start = profile.start_of(gi).with_context(|| format!("no {shape} has ID {gi}"))?;
@@ -96,6 +106,7 @@ pub fn add_instances(tree: &Tree, gpu: &Gpu, instances: &[Instance]) -> Result<(
     tree.write(path, format!("1 1 0\n{old}{}", instance_lines(tree, gpu, instances)?))
 }
 
+/// Reads the present state of the GPU on this bus.
 pub fn modes(tree: &Tree, bus: u8) -> Result<Modes> {
     let read = |name| fs::read_to_string(tree.path(dir(bus)).join(name)).context("no such GPU");
     let (profiles, text) = (read("profiles")?, read("modes")?);
@@ -121,7 +132,8 @@ pub fn modes(tree: &Tree, bus: u8) -> Result<Modes> {
     Ok(modes)
 }
 
-/// Instances, loads and time slices are gone. Ampere takes its pending mode, and later GPUs none.
+/// Reboots the host, which removes instances, loads and time slices. An Ampere GPU takes its
+/// pending mode, and later GPUs leave MIG mode.
 pub fn reboot(tree: &Tree) -> Result<()> {
     let _lock = lock(tree)?;
     tree.write("proc/sys/kernel/random/boot_id", fs::read("/proc/sys/kernel/random/uuid")?)?;
@@ -143,19 +155,21 @@ pub fn reboot(tree: &Tree) -> Result<()> {
     Ok(())
 }
 
-/// `part` is the end of a published name, such as `1g-10gb-7-0` or `1g-10gb-at3`. An instance or GPU
-/// with a process is busy, and NVML refuses to destroy or switch it.
+/// `part` is the end of a published name, such as `1g-10gb-7-0` or `1g-10gb-at3`. An instance or
+/// GPU with a process is busy, and NVML refuses to destroy or switch it.
 pub fn set_load(tree: &Tree, bus: u8, part: Option<&str>, load: &Load) -> Result<()> {
     let instances = modes(tree, bus)?.instances;
-    let is_it = |part: &str, id: u32, instance: &GpuInstance| {
+    let is_named = |part: &str, id: u32, instance: &GpuInstance| {
         let shape = instance.profile.replace(['.', '+'], "-");
         part == format!("{shape}-at{}", instance.start)
-            || part.rsplit_once('-').is_some_and(|(it, _)| it.ends_with(&format!("{shape}-{id}")))
+            || part
+                .rsplit_once('-')
+                .is_some_and(|(start, _)| start.ends_with(&format!("{shape}-{id}")))
     };
     let file = match part {
         None => "load".to_owned(),
         Some(part) => {
-            let found = instances.iter().find(|(id, instance)| is_it(part, **id, instance));
+            let found = instances.iter().find(|(id, instance)| is_named(part, **id, instance));
             format!("load-{}", found.context("it has no such MIG instance now")?.0)
         }
     };
@@ -168,9 +182,12 @@ pub fn set_load(tree: &Tree, bus: u8, part: Option<&str>, load: &Load) -> Result
     )
 }
 
+/// When, relative to a change, the stand-in kills a process.
 #[derive(Clone, Copy, Debug)]
 pub enum Moment {
+    /// Before the change has any effect.
     Before,
+    /// After the change, and before its caller hears of it.
     After,
 }
 

@@ -2,6 +2,7 @@
 
 mod answers;
 mod board;
+mod gpu;
 mod mig;
 mod profiles;
 pub mod real_driver;
@@ -17,76 +18,14 @@ use crate::tree::{STATE, UNUSED_MAJOR};
 use crate::{Tree, pci};
 
 pub use answers::replay;
+pub use gpu::{Gpu, Instance};
 pub use mig::{
     GpuInstance, Modes, Moment, add_instances, journal, kill_at, modes, reboot, set_load,
 };
 pub use user_space::{Layout, libcuda};
 
+/// The version of the driver in every profile, and of the real one that the tests fetch.
 pub const VERSION: &str = "550.163.01";
-
-#[derive(Clone)]
-pub struct Gpu {
-    pub bus: u8,
-    pub minor: u32,
-    pub device_id: u16,
-    pub product: &'static str,
-    /// 0 for a part with unified memory.
-    pub memory_mib: u64,
-    pub capability: &'static str,
-    pub nvlinks: u32,
-    /// The bus of the GPU at the other end of its links, or 0 if they go to switches.
-    pub bridged_to: u8,
-    pub ecc: bool,
-    /// `None` unless it is in MIG mode.
-    pub mig: Option<Vec<Instance>>,
-}
-
-/// A MIG instance: its profile, GPU instance ID, compute instance ID and MiB.
-pub type Instance = (&'static str, u32, u32, u64);
-
-impl Gpu {
-    pub fn h100(bus: u8, minor: u32) -> Self {
-        Self {
-            bus,
-            minor,
-            device_id: 0x2330,
-            product: "NVIDIA H100 80GB HBM3",
-            memory_mib: 81559,
-            capability: "9.0",
-            nvlinks: 18,
-            bridged_to: 0,
-            ecc: true,
-            mig: None,
-        }
-    }
-
-    pub fn a100(bus: u8, minor: u32, mig: Option<Vec<Instance>>) -> Self {
-        Self {
-            device_id: 0x20b2,
-            product: "NVIDIA A100-SXM4-80GB",
-            memory_mib: 81920,
-            capability: "8.0",
-            nvlinks: 12,
-            mig,
-            ..Self::h100(bus, minor)
-        }
-    }
-
-    pub fn l4(bus: u8, minor: u32) -> Self {
-        Self {
-            device_id: 0x27b8,
-            product: "NVIDIA L4",
-            memory_mib: 23034,
-            capability: "8.9",
-            nvlinks: 0,
-            ..Self::h100(bus, minor)
-        }
-    }
-
-    pub fn uuid(&self) -> String {
-        format!("GPU-5a1e{0:04x}-7c3b-4f0e-9d21-0000000000{0:02x}", self.bus)
-    }
-}
 
 /// The hardware, a loaded kernel module and its user space. NVML lists the GPUs in this order.
 pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Result<()> {
@@ -154,21 +93,23 @@ fn announce_module(tree: &Tree, version: &str) -> Result<()> {
     tree.write("proc/driver/nvidia/version", banner)
 }
 
-/// Tells the stand-in NVML to fail, in lines of `FUNCTION hang|crash|CODE [BUS_ID]`. Empty mends it.
+/// Tells the stand-in NVML to fail, in lines of `FUNCTION hang|crash|CODE [BUS_ID]`. Empty mends
+/// it.
 pub fn set_faults(tree: &Tree, faults: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-faults"), faults)
 }
 
 /// Sets what the stand-in NVML reads for each GPU, in lines of `BUS_ID NAME NUMBER`. The names are
-/// `ecc`, `ecc-corrected`, `remap-failed`, `remap-pending`, `retirement-pending`, `recovery-action`,
-/// `energy`, `clique`, `fabric-state`, `fabric-status`, `fabric-health`, `fabric-summary`,
-/// `virtualization`, `compute-mode`, `numa-node` and `hears-all`. The numbers are those of `nvml.h`.
+/// `ecc`, `ecc-corrected`, `remap-failed`, `remap-pending`, `retirement-pending`,
+/// `recovery-action`, `energy`, `clique`, `fabric-state`, `fabric-status`, `fabric-health`,
+/// `fabric-summary`, `virtualization`, `compute-mode`, `numa-node` and `hears-all`. The numbers are
+/// those of `nvml.h`.
 pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-readings"), readings)
 }
 
-/// What the kernel module says of its switches: 1 if it has none, 2 without a fabric manager, 3 while
-/// that starts, and 4 once it has set them up.
+/// What the kernel module says of its switches: 1 if it has none, 2 without a fabric manager, 3
+/// while that starts, and 4 once it has set them up.
 pub fn set_fabric_manager(tree: &Tree, status: u64) -> Result<()> {
     tree.answer_ioctl("dev/nvidiactl", &format!("nvidia {status}"))
 }

@@ -46,7 +46,8 @@ impl Profile {
         format!("{index} {id} {compute_slices} {count} {memory_mib} {size} {starts} {name}\n")
     }
 
-    /// Where its GPU instance with this ID lies. IDs count the nodes of a binary tree over the slices.
+    /// Where its GPU instance with this ID lies. IDs count the nodes of a binary tree over the
+    /// slices.
     pub fn start_of(&self, gpu_instance: u32) -> Option<u32> {
         let start =
             gpu_instance.checked_sub((8 / self.size).checked_sub(1)?)?.checked_mul(self.size)?;

@@ -13,6 +13,7 @@ use crate::Tree;
 /// Names the directory into which `hack/test` has unpacked the packages.
 const PACKAGES: &str = "POLYDRA_NVIDIA_DRIVER";
 
+/// How a distribution lays the driver's files out.
 #[derive(Clone, Copy, Debug)]
 pub enum Packaging {
     /// Most files are in directories of their own, and alternatives link to them.
@@ -21,7 +22,8 @@ pub enum Packaging {
     Flat,
 }
 
-/// `None`, with a line that says so, if the packages have not been fetched.
+/// The directory of the unpacked packages. If they have not been fetched, it prints that and
+/// returns `None`.
 pub fn packages() -> Option<PathBuf> {
     let dir = env::var_os(PACKAGES).map(PathBuf::from);
     if dir.is_none() {

@@ -14,7 +14,8 @@ use crate::Tree;
 /// Eight GPUs take a quarter of a MiB.
 const MOST_MIB: u64 = 16;
 
-/// Leaves `dir` as it was unless the whole file is good.
+/// Builds in `dir` a host with the GPUs of `file`. It leaves `dir` as it was unless the whole file
+/// is good.
 pub fn build(file: &Path, dir: &Path) -> Result<Tree> {
     let load = || {
         let log = smi_log::parse(&read(file)?)?;

@@ -93,7 +93,8 @@ fn board(gpu: Node, index: u32, gpu_count: usize) -> Result<Board> {
     board.set("compute-mode", choice(gpu, "compute_mode", &modes));
     set_health(&mut board, gpu);
     set_fabric(&mut board, gpu);
-    // The file shows no links. A GPU with a fabric has switches, and we assume them for a board of SXM modules.
+    // The file shows no links. A GPU with a fabric has switches, and we assume them for a board of
+    // SXM modules.
     if text(gpu, "fabric/state").is_some() {
         board.nvlinks = 18;
     } else if board.product.contains("SXM") && gpu_count > 1 {

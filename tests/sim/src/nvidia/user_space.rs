@@ -13,14 +13,19 @@ const SMI: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvidia-smi"));
 /// Where a platform keeps the driver.
 #[derive(Clone, Copy, Debug)]
 pub enum Layout {
+    /// In the host's own directories, as on Debian.
     Host,
+    /// In the GPU Operator's driver container.
     GpuOperator,
+    /// In GKE's directory under `/home/kubernetes`.
     Gke,
+    /// Under `/usr/local`, as on Talos.
     Talos,
+    /// Behind the links of Bottlerocket's system root.
     Bottlerocket,
 }
 
-/// Paths of the host. The last three are below `root`.
+/// The host's directories for the driver. All the others are below `root`.
 struct Places {
     root: &'static str,
     libraries: String,
@@ -29,6 +34,7 @@ struct Places {
 }
 
 impl Layout {
+    /// Every layout.
     pub const ALL: [Self; 5] =
         [Self::Host, Self::GpuOperator, Self::Gke, Self::Talos, Self::Bottlerocket];
 

@@ -75,7 +75,9 @@ impl Capture {
         let mut bytes = Vec::new();
         File::open(path)?.take((MOST_MIB << 20) + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MOST_MIB << 20, "it is larger than {MOST_MIB} MiB");
-        let text = decode(bytes)?;
+        // This follows a byte order mark, which PowerShell's `>` and Notepad write.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "it is not text; unpack it if it is compressed");
         let Header { format, version } = parse(&text)?;
         ensure!(format == "polydra-capture", "it is not the output of `polydra capture`");
         ensure!(
@@ -90,20 +92,6 @@ impl Capture {
     }
 }
 
-/// Windows PowerShell's `>` writes UTF-16, and Notepad may add a byte order mark.
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => {
-            let units: Vec<_> =
-                rest.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
-            String::from_utf16(&units).ok()
-        }
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.context("it is not text; unpack it if it is compressed")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     match serde_json::from_str(text) {
         Err(error) if error.is_eof() => bail!("it is cut short, at line {}", error.line()),
@@ -111,7 +99,8 @@ fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     }
 }
 
-/// Whether writing to this path stays inside the tree: it is plain, and only directories lead to it.
+/// Whether writing to this path stays inside the tree: it is plain, and only directories lead to
+/// it.
 pub fn check_path(path: &str, files: &Files) -> Result<()> {
     ensure!(path.len() <= MOST_PATH_BYTES, "it is longer than {MOST_PATH_BYTES} bytes");
     let names = path.strip_prefix('/').context("it does not start with /")?;

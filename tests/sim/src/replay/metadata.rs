@@ -1,4 +1,5 @@
-//! Gives a replayed TPU host what the metadata server said, through the sources that need no server.
+//! Gives a replayed TPU host what the metadata server said, through the sources that need no
+//! server.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -33,8 +34,8 @@ pub fn replay(
     if let Some(environment) = told("tpu-env") {
         let path = tree.path(TPU_ENV);
         // A file that hangs is a pipe.
-        let own = if path.is_file() { fs::read(path)? } else { Vec::new() };
-        tree.write(TPU_ENV, disguise([&own, &b"\n"[..], environment.as_bytes()].concat()))?;
+        let existing = if path.is_file() { fs::read(path)? } else { Vec::new() };
+        tree.write(TPU_ENV, disguise([&existing, &b"\n"[..], environment.as_bytes()].concat()))?;
     }
     let pairs = told("kube-labels").unwrap_or_default().split(',');
     // Discovery names a slice after the list of its workers when it has no node pool.

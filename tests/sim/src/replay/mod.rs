@@ -22,7 +22,8 @@ use format::{Capture, Entry, Files};
 const SAFE_FLAGS: &[&str] = &["container-runtime", "discovery-timeout", "nvidia-driver-root"];
 const NODE_INDEX: &str = "/sys/dev/char/";
 
-/// Leaves `dir` as it was if the capture is refused.
+/// Builds in `dir` the host of the capture in `file`. It leaves `dir` as it was if the capture is
+/// refused.
 pub fn build(file: &Path, dir: &Path) -> Result<Tree> {
     let cannot_replay = || format!("cannot replay {}", file.display());
     let capture = read(file).with_context(cannot_replay)?;
