@@ -1,151 +1,18 @@
-//! `polydra discover` on simulated hosts and on captures of real ones.
+//! The output and flags of `polydra discover`, and `polydra capture`. What each family finds is
+//! tested in `driver/families/tests`, whose harness these tests share.
 
 #![cfg(test)]
 
-mod amd;
-mod captures;
-mod classes;
-mod custom;
-mod edge;
-mod intel;
-mod labels;
-mod listings;
-mod mig;
-mod neuron;
-mod neuron_cores;
-mod neuron_on_demand;
-mod nvidia;
-mod nvidia_facts;
-mod nvidia_health;
-mod nvidia_hosts;
+#[allow(dead_code, reason = "the families' tests use the rest")]
+#[path = "../../../driver/families/tests/harness/mod.rs"]
+mod harness;
 mod output;
-mod partitions;
 mod replay;
-mod schema;
-mod served;
-mod shares;
-mod smi;
-mod stacks;
-mod takeover;
-mod telemetry;
-mod time_slicing;
-mod tpu;
 
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 
+use harness::discover::*;
 use polydra_sim::Tree;
 use serde_json::Value;
 use tempfile::TempDir;
-
-fn command(root: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_polydra"));
-    command.args(["discover", "--host-root"]).arg(root).env("POLYDRA_TPU_METADATA_ADDRESS", "none");
-    command
-}
-
-fn run(root: &Path, flags: &[&str]) -> Output {
-    let preload = Some(Tree::open(root).preload()).filter(|library| library.exists());
-    command(root).args(flags).envs(preload.map(|library| ("LD_PRELOAD", library))).output().unwrap()
-}
-
-/// The flag for a NodeConfig with these fields.
-fn config(tree: &Tree, fields: &str) -> String {
-    tree.write(
-        "config.yaml",
-        format!("apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\n{fields}\n"),
-    )
-    .unwrap();
-    format!("--config={}", tree.path("config.yaml").display())
-}
-
-fn stdout(root: &Path, flags: &[&str]) -> String {
-    let output = run(root, flags);
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-struct Found(Value);
-
-impl Found {
-    fn at(root: &Path, flags: &[&str]) -> Self {
-        Self(serde_json::from_str(&stdout(root, &[&["-o=json"], flags].concat())).unwrap())
-    }
-
-    fn on(tree: &Tree) -> Self {
-        Self::at(tree.root(), &[])
-    }
-
-    fn configured(tree: &Tree, fields: &str) -> Self {
-        Self::at(tree.root(), &[&config(tree, fields)])
-    }
-
-    fn without_ioctls(tree: &Tree) -> Self {
-        Self(
-            serde_json::from_slice(&command(tree.root()).arg("-o=json").output().unwrap().stdout)
-                .unwrap(),
-        )
-    }
-
-    /// One attribute of every device.
-    fn column(&self, attribute: &str) -> Vec<Value> {
-        self.devices().iter().map(|device| device["attributes"][attribute].clone()).collect()
-    }
-
-    /// Each device's capacity in MiB.
-    fn memory(&self) -> Vec<Option<u64>> {
-        let mib = |device: &Value| {
-            Some(device["capacity"]["memory"].as_str()?.parse::<u64>().unwrap() >> 20)
-        };
-        self.devices().iter().map(mib).collect()
-    }
-
-    /// By their places.
-    fn unhealthy(&self) -> Vec<usize> {
-        (0..self.devices().len())
-            .filter(|index| self.devices()[*index]["healthy"] != true)
-            .collect()
-    }
-
-    fn devices(&self) -> &[Value] {
-        self.0["devices"].as_array().unwrap()
-    }
-
-    fn names(&self) -> Vec<&str> {
-        self.devices().iter().map(|device| device["name"].as_str().unwrap()).collect()
-    }
-
-    /// One device has these attributes among its others. `null` means absent.
-    #[track_caller]
-    fn assert_attributes(&self, index: usize, expected: Value) {
-        for (name, value) in expected.as_object().unwrap() {
-            assert_eq!(self.devices()[index]["attributes"][name], *value, "{name}");
-        }
-    }
-
-    #[track_caller]
-    fn assert_problem(&self, part: &str) {
-        assert!(
-            self.0["problems"].to_string().contains(part),
-            "expected {part:?} in {:#}",
-            self.0["problems"]
-        );
-    }
-
-    #[track_caller]
-    fn assert_no_problems(&self) {
-        assert_eq!(self.0["problems"], serde_json::json!([]));
-    }
-}
-
-fn simulate(profile: &str) -> (TempDir, Tree) {
-    let dir = tempfile::tempdir().unwrap();
-    let tree = polydra_sim::build(profile, dir.path()).unwrap();
-    (dir, tree)
-}
-
-fn empty_host() -> (TempDir, Tree) {
-    let dir = tempfile::tempdir().unwrap();
-    let tree = Tree::create(dir.path()).unwrap();
-    (dir, tree)
-}

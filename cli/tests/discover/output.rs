@@ -1,3 +1,5 @@
+//! The formats of `polydra discover`, and its errors.
+
 use serde_json::json;
 
 use crate::*;
@@ -11,15 +13,17 @@ fn json_has_its_published_shape() {
     assert_eq!(
         found.devices()[4],
         json!({
-            "name": "nvidia-0000-9a-00-0",
-            "healthy": true,
+            "name": "nvidia-0000-9a-00-0", "healthy": true,
             "capacity": {"memory": "85520809984"},
             "attributes": {
-                "vendor": "nvidia", "kind": "gpu", "model": "h100", "architecture": "sm_90", "runtime": "cuda",
-                "id": "GPU-5a1e009a-7c3b-4f0e-9d21-00000000009a", "memoryGiB": 80, "precisions": "fp64,tf32,fp16,bf16,fp8,int8",
-                "interconnect": "nvlink", "partition": "", "resourceName": "nvidia.com/gpu", "shared": false, "rdma": true, "ecc": true,
-                "driverVersion": "550.163.1", "stack": "", "island": "nvlink-0000:18:00.0",
-                "resource.kubernetes.io/pciBusID": "0000:9a:00.0", "resource.kubernetes.io/pcieRoot": "pci0000:90",
+                "vendor": "nvidia", "kind": "gpu", "model": "h100", "architecture": "sm_90",
+                "runtime": "cuda", "id": "GPU-5a1e009a-7c3b-4f0e-9d21-00000000009a",
+                "memoryGiB": 80, "precisions": "fp64,tf32,fp16,bf16,fp8,int8",
+                "interconnect": "nvlink", "partition": "", "resourceName": "nvidia.com/gpu",
+                "shared": false, "rdma": true, "ecc": true, "driverVersion": "550.163.1",
+                "stack": "", "island": "nvlink-0000:18:00.0",
+                "resource.kubernetes.io/pciBusID": "0000:9a:00.0",
+                "resource.kubernetes.io/pcieRoot": "pci0000:90",
                 "resource.kubernetes.io/numaNode": 1,
             },
         })

@@ -1,3 +1,5 @@
+//! AMD GPUs and their partitions.
+
 use polydra_sim::amd::{self, Gpu};
 use serde_json::json;
 
@@ -6,7 +8,7 @@ use crate::*;
 const FIRST: &str = "sys/bus/pci/devices/0000:05:00.0";
 const FIRST_NODE: &str = "sys/class/kfd/kfd/topology/nodes/2";
 
-/// Root can read any file, but not a directory.
+/// Replaces a file with a directory, because root could read any file whatever its mode.
 fn make_unreadable(tree: &Tree, path: &str) {
     tree.remove(path).unwrap();
     std::fs::create_dir(tree.path(path)).unwrap();
@@ -19,11 +21,16 @@ fn an_mi300x_is_one_device_whatever_partition_nodes_it_reserves() {
     found.assert_no_problems();
     assert_eq!(found.devices().len(), 8);
     assert_eq!(found.devices()[0]["capacity"], json!({"memory": "206141652992"}));
-    found.assert_attributes(0, json!({
-        "vendor": "amd", "kind": "gpu", "model": "mi300x", "architecture": "gfx942", "runtime": "rocm", "id": "e3aa140f9a5f9e05",
-        "memoryGiB": 192, "precisions": "fp64,tf32,fp16,bf16,fp8fnuz,int8", "interconnect": "xgmi", "island": "xgmi-d2ca1ad46147c377",
-        "ecc": true, "rdma": true, "driverVersion": "6.12.12", "resource.kubernetes.io/numaNode": 0,
-    }));
+    found.assert_attributes(
+        0,
+        json!({
+            "vendor": "amd", "kind": "gpu", "model": "mi300x", "architecture": "gfx942",
+            "runtime": "rocm", "id": "e3aa140f9a5f9e05", "memoryGiB": 192,
+            "precisions": "fp64,tf32,fp16,bf16,fp8fnuz,int8", "interconnect": "xgmi",
+            "island": "xgmi-d2ca1ad46147c377", "ecc": true, "rdma": true,
+            "driverVersion": "6.12.12", "resource.kubernetes.io/numaNode": 0,
+        }),
+    );
 }
 
 #[test]
@@ -53,7 +60,13 @@ fn an_unknown_model_has_what_it_reports_and_shared_serials_give_way_to_addresses
         ..Gpu::mi300x(bus)
     };
     amd::install(&tree, &[future(1), future(2)], 0).unwrap();
-    Found::on(&tree).assert_attributes(1, json!({"model": "mi999x", "architecture": "gfx1501", "memoryGiB": 192, "precisions": "", "id": "0000:02:00.0"}));
+    Found::on(&tree).assert_attributes(
+        1,
+        json!({
+            "model": "mi999x", "architecture": "gfx1501", "memoryGiB": 192, "precisions": "",
+            "id": "0000:02:00.0",
+        }),
+    );
 }
 
 #[test]
@@ -200,4 +213,25 @@ fn a_board_that_states_no_name_has_the_model_of_its_id() {
         polydra_sim::amd::install(&tree, &[gpu], 0).unwrap();
         Found::on(&tree).assert_attributes(0, json!({"model": model}));
     }
+}
+
+#[test]
+fn amd_partitions_have_their_own_memory_and_keep_their_names_if_one_is_missing() {
+    let (_dir, tree) = simulate("mi300x-cpx");
+    let found = Found::on(&tree);
+    found.assert_no_problems();
+    assert_eq!((found.devices().len(), found.names()[10]), (64, "amd-0000-27-00-0--cpx-2"));
+    found.assert_attributes(
+        10,
+        json!({
+            "partition": "cpx-nps4", "memoryGiB": 24, "parent": "e3aa140f9a5f9e27",
+            "id": "e3aa140f9a5f9e27-2",
+        }),
+    );
+
+    tree.remove("sys/class/kfd/kfd/topology/nodes/3").unwrap();
+    tree.remove("sys/bus/pci/devices/0000:05:00.0/current_compute_partition").unwrap();
+    let mut expected = found.devices().to_vec();
+    expected.remove(1);
+    assert_eq!(Found::on(&tree).devices(), expected);
 }

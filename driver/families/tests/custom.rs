@@ -1,3 +1,5 @@
+//! Devices that the node config declares.
+
 use polydra_model::{Context, Discovery, Host};
 use polydra_sim::pci;
 use serde_json::json;
@@ -19,7 +21,13 @@ fn the_fpga_example_offers_both_cards_while_they_have_their_parts() {
     let found = Found::at(tree.root(), &[example]);
     found.assert_no_problems();
     assert_eq!(found.names()[2..], ["custom-0000-3b-00-0", "custom-0000-af-00-0"]);
-    found.assert_attributes(3, json!({"vendor": "intel", "kind": "fpga", "model": "d5005", "memoryGiB": 32, "resource.kubernetes.io/numaNode": 1}));
+    found.assert_attributes(
+        3,
+        json!({
+            "vendor": "intel", "kind": "fpga", "model": "d5005", "memoryGiB": 32,
+            "resource.kubernetes.io/numaNode": 1,
+        }),
+    );
 
     tree.remove("dev/dfl-port.0").unwrap();
     assert_eq!(Found::at(tree.root(), &[example]).unhealthy(), [3]);
@@ -82,10 +90,10 @@ fn no_node_of_a_family_makes_a_custom_device_whatever_its_parent() {
     let declarations = patterns.map(|pattern| format!("match: {{node: '/dev/{pattern}'}}"));
     let fields = declare(&declarations.each_ref().map(String::as_str));
     for tree in hosts.iter().map(|(_, tree)| tree).chain([&old_gaudi]) {
-        let own = Found::on(tree);
+        let undeclared = Found::on(tree);
         for _with_the_index_and_without in 0..2 {
             let found = Found::configured(tree, &fields);
-            assert_eq!(found.names(), own.names());
+            assert_eq!(found.names(), undeclared.names());
             found.assert_problem("not offered: it belongs to the");
             tree.remove("sys/dev/char").unwrap();
         }
@@ -134,7 +142,10 @@ impl Agent<'_> {
 fn by_driver_and_by_node() -> [Value; 2] {
     let attributes = json!({"vendor": "a", "kind": "fpga", "model": "b"});
     [
-        json!({"match": {"driver": "dfl-pci"}, "nodes": ["/dev/dfl-port.*"], "attributes": attributes}),
+        json!({
+            "match": {"driver": "dfl-pci"}, "nodes": ["/dev/dfl-port.*"],
+            "attributes": attributes,
+        }),
         json!({"match": {"node": "/dev/dfl-port.*"}, "attributes": attributes}),
     ]
 }

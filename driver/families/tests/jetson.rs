@@ -1,46 +1,12 @@
+//! The GPU of a Jetson.
+
 use polydra_families::{Families, Flags};
 use polydra_model::{Context, Host};
-use polydra_sim::edge;
+
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
 use serde_json::json;
 
 use crate::*;
-
-#[test]
-fn both_makers_npus_are_found_and_the_processor_only_on_request() {
-    let (_dir, tree) = simulate("edge");
-    let found = Found::on(&tree);
-    found.assert_no_problems();
-    assert_eq!(found.names(), ["npu-0000-00-0b-0", "npu-0000-65-00-1"]);
-    found.assert_attributes(0, json!({"vendor": "intel", "kind": "npu", "model": "lunarlake", "runtime": "openvino", "memoryGiB": 0}));
-    found.assert_attributes(1, json!({"vendor": "amd", "model": "npu4", "runtime": "xrt"}));
-    assert_eq!(Found::configured(&tree, "families: {npu: false, cpu: true}").names(), ["cpu-host"]);
-}
-
-#[test]
-fn a_processors_extensions_are_its_architecture_and_precisions() {
-    let (_dir, tree) = empty_host();
-    for (lines, [vendor, architecture, precisions]) in [
-        (
-            "vendor_id\t: GenuineIntel\nflags\t\t: avx2 avx512f avx512_fp16 amx_tile amx_bf16 \
-             amx_int8",
-            ["intel", "amx", "fp16,bf16,int8"],
-        ),
-        (
-            "vendor_id\t: AuthenticAMD\nflags\t\t: avx2 avx512f avx512_vnni avx512_bf16",
-            ["amd", "avx512", "bf16,int8"],
-        ),
-        ("vendor_id\t: AuthenticAMD\nflags\t\t: sse2 avx2", ["amd", "avx2", ""]),
-        (
-            "Features\t: fp asimd asimdhp sve svebf16 i8mm\nCPU implementer\t: 0x41",
-            ["arm", "sve", "fp16,bf16,int8"],
-        ),
-    ] {
-        edge::set_processor(&tree, lines).unwrap();
-        let expected = json!({"kind": "cpu", "vendor": vendor, "architecture": architecture, "precisions": precisions, "shared": true, "memoryGiB": 61});
-        Found::configured(&tree, "families: {cpu: true}").assert_attributes(0, expected);
-    }
-}
 
 #[test]
 fn a_jetson_is_offered_once_even_where_nvml_lists_its_gpu() {
@@ -55,7 +21,13 @@ fn a_jetson_is_offered_once_even_where_nvml_lists_its_gpu() {
     let found = Found::on(&tree);
     found.assert_no_problems();
     assert_eq!(found.names(), ["jetson-soc"]);
-    found.assert_attributes(0, json!({"vendor": "nvidia", "kind": "igpu", "model": "orin", "architecture": "sm_87", "id": "1421622000001", "memoryGiB": 61, "driverVersion": "36.4.3"}));
+    found.assert_attributes(
+        0,
+        json!({
+            "vendor": "nvidia", "kind": "igpu", "model": "orin", "architecture": "sm_87",
+            "id": "1421622000001", "memoryGiB": 61, "driverVersion": "36.4.3",
+        }),
+    );
 
     nvidia::install(&tree, &[Gpu::l4(1, 0)], Layout::Host, VERSION).unwrap();
     assert_eq!(Found::on(&tree).names(), ["nvidia-0000-01-00-0"]);

@@ -1,3 +1,5 @@
+//! TPU chips, and the sources of facts about their slice.
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc::{self, Receiver};
@@ -43,7 +45,7 @@ fn mock_metadata(attributes: &'static [(&str, &str)]) -> (String, Receiver<Strin
     (flag, keys)
 }
 
-fn untold(device_id: u16) -> (TempDir, Tree) {
+fn host_without_slice_facts(device_id: u16) -> (TempDir, Tree) {
     let (dir, tree) = empty_host();
     tpu::install(&tree, device_id, 4).unwrap();
     (dir, tree)
@@ -58,23 +60,27 @@ fn every_generation_is_one_device_to_a_chip() {
         (tpu::V6E, "v6e", 32, None),
         (tpu::V7X, "7x", 192, Some("tpu-numa-1")),
     ] {
-        let (_dir, tree) = untold(device_id);
+        let (_dir, tree) = host_without_slice_facts(device_id);
         let found = Found::on(&tree);
         found.assert_no_problems();
         assert_eq!(
             found.names(),
             ["10", "11", "92", "93"].map(|bus| format!("tpu-0000-{bus}-00-0"))
         );
-        found.assert_attributes(3, json!({
-            "vendor": "google", "kind": "tpu", "model": model, "runtime": "xla", "memoryGiB": gib, "interconnect": "ici",
-            "group2": group2, "group4": "tpu-0-3", "group8": null, "fabric": null,
-        }));
+        found.assert_attributes(
+            3,
+            json!({
+                "vendor": "google", "kind": "tpu", "model": model, "runtime": "xla",
+                "memoryGiB": gib, "interconnect": "ici", "group2": group2, "group4": "tpu-0-3",
+                "group8": null, "fabric": null,
+            }),
+        );
     }
 }
 
 #[test]
 fn slice_facts_come_from_config_then_file_then_labels_then_metadata() {
-    let (_dir, tree) = untold(tpu::V6E);
+    let (_dir, tree) = host_without_slice_facts(tpu::V6E);
     let (metadata, asked) = mock_metadata(&[(
         "kube-labels",
         "a=b,cloud.google.com/gke-tpu-topology=4x4,cloud.google.com/gke-nodepool=told",
@@ -99,7 +105,7 @@ fn slice_facts_come_from_config_then_file_then_labels_then_metadata() {
 
 #[test]
 fn a_plain_vms_slice_is_known_by_its_workers() {
-    let (_dir, tree) = untold(tpu::V4);
+    let (_dir, tree) = host_without_slice_facts(tpu::V4);
     let (metadata, _) = mock_metadata(&[
         ("tpu-env", "TOPOLOGY: '2x2x2'"),
         ("worker-network-endpoints", "a:1:10.0.0.1,b:2:10.0.0.2"),

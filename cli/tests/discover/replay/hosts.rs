@@ -109,28 +109,6 @@ fn a_multi_node_nvlink_domain_comes_back_under_another_name() {
 }
 
 #[test]
-fn real_machines_discover_the_same_after_a_replay() {
-    for name in [
-        "amd-mi210-two-hives",
-        "amd-mi25-old-kernel",
-        "amd-mi300x-cpx",
-        "amd-mi308x-cpx",
-        "amd-radeon-780m-apu",
-        "amd-rx6900xt",
-        "amd-strix-point-apu",
-        "amd-vega56",
-        "intel-a380-i915",
-        "intel-a380-xe",
-        "intel-b580-xe",
-        "intel-tigerlake-xe",
-    ] {
-        let Some(dir) = crate::captures::unpack(name) else { return };
-        println!("{name}");
-        round_trip(&dir.path().join(name), &[]);
-    }
-}
-
-#[test]
 fn the_config_and_labels_come_back_and_still_choose_the_same_devices() {
     let (_dir, tree) = simulate("mi300x-x8");
     let serial = Found::on(&tree).column("id")[2].clone();

@@ -1,9 +1,10 @@
 //! `polydra capture`, and `polydra-sim --replay` of what it wrote.
 
+mod captures;
 mod command;
 mod hidden;
 mod hosts;
-mod strangers;
+mod untrusted;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -53,8 +54,8 @@ impl Replayed {
     }
 }
 
-/// Asserts that the host's replay discovers as the host does, apart from identifiers that map one to
-/// one and are nowhere in the capture. Returns the capture.
+/// Asserts that the host's replay discovers as the host does, apart from identifiers that map one
+/// to one and are nowhere in the capture. Returns the capture.
 #[track_caller]
 fn round_trip(root: &Path, flags: &[&str]) -> String {
     let file = capture(root, flags);

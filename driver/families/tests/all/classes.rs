@@ -23,7 +23,7 @@ fn published(profile: &str) -> Vec<Attributes> {
 #[test]
 fn each_shipped_class_takes_its_own_hardware_and_has_a_class_for_every_runtime() {
     let devices: Vec<_> =
-        polydra_sim::PROFILES.iter().flat_map(|own| published(own.name)).collect();
+        polydra_sim::PROFILES.iter().flat_map(|profile| published(profile.name)).collect();
     for (name, expected) in [
         ("high-memory-training", "7x, a100, gaudi3, h100, mi300x, trainium2"),
         (
@@ -33,8 +33,9 @@ fn each_shipped_class_takes_its_own_hardware_and_has_a_class_for_every_runtime()
         ("edge-inference", "lunarlake, npu4, orin, raptorlake"),
     ] {
         let spec = shipped(name).spec;
-        let taken = devices.iter().filter(|own| spec.rules().selects(Variant::Whole, own));
-        let described = taken.map(|own| format!("{} {}", own.text("model"), own.text("partition")));
+        let taken = devices.iter().filter(|device| spec.rules().selects(Variant::Whole, device));
+        let described =
+            taken.map(|device| format!("{} {}", device.text("model"), device.text("partition")));
         let described: BTreeSet<_> = described.map(|text| text.trim().to_owned()).collect();
         assert_eq!(Vec::from_iter(described).join(", "), expected);
         for device in &devices {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::served::{Served, pairs};
 use crate::*;
 
-/// Those with this prefix, without it.
+/// The family's vendor labels that start with this prefix, with the prefix removed.
 fn under(prefix: &str, tree: &Tree, family: &str) -> Labels {
     let labels = Served::on(tree, family).found.vendor_labels.into_iter();
     labels.filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value))).collect()

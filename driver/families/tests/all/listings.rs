@@ -11,7 +11,8 @@ use crate::*;
 
 #[test]
 fn each_profile_has_its_vendors_resource_and_ids() {
-    let numbers = |count: usize| Vec::from_iter((0..count).map(|n| n.to_string())).join(" ");
+    let numbers =
+        |count: usize| Vec::from_iter((0..count).map(|number| number.to_string())).join(" ");
     let on_buses = |buses: &str| {
         Vec::from_iter(buses.split(' ').map(|bus| format!("0000:{bus}:00.0"))).join(" ")
     };
@@ -130,7 +131,7 @@ fn an_unknown_choice_is_refused_with_the_known_ones() {
 }
 
 #[test]
-fn plugins_and_dra_drivers_are_rivals_and_labellers_are_not() {
+fn plugins_and_dra_drivers_are_recognized_and_labellers_are_not() {
     let families = families();
     for (image, program, expected) in [
         ("mirror/nvidia/k8s-device-plugin:v0.17.1", "nvidia-device-plugin", "nvidia jetson"),
@@ -147,11 +148,11 @@ fn plugins_and_dra_drivers_are_rivals_and_labellers_are_not() {
         ("mirror/neuron/neuron-device-plugin:2.29.16.0", "", "neuron"),
         ("mirror/neuron/neuron-scheduler:2.29.16.0", "", ""),
     ] {
-        let rivals = families.iter().filter(|family| {
+        let served_by = families.iter().filter(|family| {
             family.vendor_stack().is_some_and(|stack| stack.is_driver(image, &[program.into()]))
         });
         assert_eq!(
-            Vec::from_iter(rivals.map(|family| family.name())).join(" "),
+            Vec::from_iter(served_by.map(|family| family.name())).join(" "),
             expected,
             "{image}"
         );

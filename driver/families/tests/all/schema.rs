@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use polydra_model::{Interconnect, Kind, Precision, RUNTIMES};
+
 use crate::*;
 
 const TEXTS: [&str; 10] = [
@@ -63,15 +65,11 @@ pub fn assert_schema(device: &Value) {
             .all(|key| !text(key).is_empty())
     );
     assert_eq!(text("model"), text("model").to_lowercase());
-    let is_among = |word: &str, words: &str| words.split(',').any(|known| known == word);
-    assert!(is_among(text("kind"), "gpu,igpu,tpu,asic,npu,fpga,cpu"));
-    assert!(is_among(text("interconnect"), "nvlink,xgmi,xelink,roce,ici,neuronlink,pcie,none"));
-    assert!(
-        text("precisions")
-            .split_terminator(',')
-            .all(|word| is_among(word, "fp64,tf32,fp16,bf16,fp8,fp8fnuz,fp6,fp4,int8,int4"))
-    );
-    assert_eq!(attributes.contains_key("island"), !is_among(text("interconnect"), "pcie,none"));
+    assert!(Kind::NAMES.contains(&text("kind")));
+    assert!(Interconnect::NAMES.contains(&text("interconnect")), "{name}: link not in its catalog");
+    assert!(text("precisions").split_terminator(',').all(|word| Precision::NAMES.contains(&word)));
+    let is_linked = !matches!(text("interconnect"), "pcie" | "none");
+    assert_eq!(attributes.contains_key("island"), is_linked);
     assert_eq!(attributes.contains_key("parent"), !text("partition").is_empty());
 }
 
@@ -102,6 +100,33 @@ fn every_profile_fits_the_one_schema_with_or_without_ioctls() {
 }
 
 #[test]
+fn the_values_that_have_been_released_stay() {
+    for (names, released) in [
+        (Kind::NAMES, "gpu,igpu,tpu,asic,npu,fpga,cpu"),
+        (Interconnect::NAMES, "nvlink,xgmi,xelink,roce,ici,neuronlink,pcie,none"),
+        (Precision::NAMES, "fp64,tf32,fp16,bf16,fp8,fp8fnuz,fp6,fp4,int8,int4"),
+        (RUNTIMES, "cpu,cuda,neuron,oneapi,openvino,rocm,synapse,xla,xrt"),
+    ] {
+        assert!(released.split(',').all(|name| names.contains(&name)), "{names:?}");
+    }
+}
+
+#[test]
+fn each_familys_catalog_has_the_names_that_its_devices_publish() {
+    for profile in polydra_sim::PROFILES {
+        for device in Found::on(&simulate(profile.name).1).devices() {
+            let name = device["name"].as_str().unwrap();
+            let mut catalogs = polydra_families::catalogs().iter();
+            let catalog =
+                catalogs.find(|catalog| polydra_model::is_of_family(name, catalog.family)).unwrap();
+            let text = |key: &str| device["attributes"][key].as_str().unwrap();
+            assert!(catalog.vendors.contains(&text("vendor")), "{name}: vendor");
+            assert!(catalog.runtimes.contains(&text("runtime")), "{name}: runtime");
+        }
+    }
+}
+
+#[test]
 fn no_code_outside_the_families_names_a_vendor() {
     let repo = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let mut grep = Command::new("grep");
@@ -109,16 +134,18 @@ fn no_code_outside_the_families_names_a_vendor() {
         "-rniwE",
         "--include=*.rs",
         "--include=*.proto",
+        "--exclude=generated.rs",
         "nvidia|nvml|cuda|jetson|amd|amdgpu|rocm|intel|i915|gaudi|habana(labs)?|google|aws|neuron",
     ]);
     let dirs = [
         "cli/src",
         "driver/api",
         "driver/config",
-        "driver/classes/src",
+        "driver/kubernetes/src",
         "driver/controller/src",
         "driver/model",
         "driver/slices",
+        "driver/families/src/catalog",
         "driver/families/src/common",
         "kubelet-plugin",
         "proto",

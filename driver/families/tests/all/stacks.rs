@@ -36,7 +36,10 @@ fn a_device_in_no_stack_stays_healthy_and_is_told_how_it_differs_from_the_neares
     assert_eq!((found.column("stack"), found.unhealthy()), (vec![json!(""); 8], vec![]));
     assert_eq!(
         found.0["problems"][0]["message"],
-        r#"is in no stack; the nearest is near, but os is unknown, not "*"; driver is "6.12.12", not "6.10""#
+        concat!(
+            r#"is in no stack; the nearest is near, but os is unknown, not "*"; "#,
+            r#"driver is "6.12.12", not "6.10""#
+        )
     );
     Found::configured(&tree, "stacks: [{name: a, devices: {model: h100}, kernel: 5.*}]")
         .assert_no_problems();

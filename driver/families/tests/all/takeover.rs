@@ -55,7 +55,7 @@ fn any_name_means_a_jetsons_one_gpu() {
 }
 
 #[test]
-fn neuron_holders_are_found_whichever_resource_either_side_serves() {
+fn neuron_holders_are_found_whichever_resource_either_plugin_serves() {
     let (_dir, tree) = empty_host();
     polydra_sim::neuron::Instance { chips: 4, ..polydra_sim::neuron::INF2 }.install(&tree).unwrap();
     let chips = Served::on(&tree, "neuron");
@@ -85,19 +85,23 @@ fn neuron_holders_are_found_whichever_resource_either_side_serves() {
 }
 
 #[test]
-fn nvidias_dra_driver_is_a_rival_only_where_it_serves_gpus() {
+fn nvidias_dra_driver_counts_only_where_it_serves_gpus() {
     let stack = crate::served::families().named("nvidia").unwrap().vendor_stack().unwrap();
-    let is_rival = |command: &[&str]| {
+    let serves_gpus = |command: &[&str]| {
         let command = Vec::from_iter(command.iter().map(ToString::to_string));
         stack.is_driver("mirror/nvidia/dra-driver-nvidia-gpu:v0.5.1", &command)
     };
     // Its chart and the GPU Operator each start both plugins from a script.
     let runs = |line: &str| {
-        is_rival(&["bash", "-c", &format!("# A comment.\nif true; then\n  cp a b\nfi\n{line}\n")])
+        serves_gpus(&[
+            "bash",
+            "-c",
+            &format!("# A comment.\nif true; then\n  cp a b\nfi\n{line}\n"),
+        ])
     };
     assert!(!runs("compute-domain-kubelet-plugin -v 4"));
     assert!(!runs("exec compute-domain-kubelet-plugin -v 4"));
-    assert!(!is_rival(&["compute-domain-daemon", "run"]));
+    assert!(!serves_gpus(&["compute-domain-daemon", "run"]));
     assert!(runs("gpu-kubelet-plugin -v 4"));
     assert!(runs("compute-domain-kubelet-plugin &\nexec /usr/bin/gpu-kubelet-plugin"));
     assert!(runs("/scripts/start.sh"));

@@ -42,14 +42,15 @@ impl Served {
         set_load(tree, &self.found.devices[place].name, &load).unwrap();
     }
 
-    /// It has these figures and no others, the raw ones aside.
+    /// Asserts that a device has these figures and no others, apart from the raw ones.
     #[track_caller]
     fn assert_reads(&self, place: usize, expected: Value) {
         let expected: Reading = serde_json::from_value(expected).unwrap();
         assert_eq!(Reading { raw: Default::default(), ..self.read(place) }, expected);
     }
 
-    /// A rate is off when the machine stalls between a counter and the clock.
+    /// Reads until the rates are right. One can be off when the machine stalls between reading a
+    /// counter and the clock.
     #[track_caller]
     fn await_rates(&self, place: usize, utilization: f64, watts: Option<f64>) -> Reading {
         let started = Instant::now();
@@ -66,7 +67,8 @@ impl Served {
     }
 }
 
-/// Any of these files then blocks its reader, as the nodes that are opened get logged.
+/// Suspends a device. A read of any of the `waking` files then hangs, and the log of opened nodes
+/// starts afresh.
 fn put_to_sleep(tree: &Tree, dir: &str, waking: &[&str]) {
     tree.facts(dir, &[("power/runtime_status", "suspended")]).unwrap();
     waking.iter().for_each(|file| tree.hang(format!("{dir}/{file}")).unwrap());
@@ -84,10 +86,14 @@ fn an_amd_gpu_has_every_figure_but_energy() {
     served.load(&tree, 1, LOAD);
     let errors = [("ras/aca_umc", "ue: 1\nce: 7\nde: 2"), ("ras/aca_gfx", "ue: 0\nce: 4")];
     tree.facts(&dir, &errors).unwrap();
-    served.assert_reads(1, json!({
-        "utilization": 0.8, "memoryUsedBytes": LOAD.memory_bytes, "processes": 3, "temperatureCelsius": 71.5,
-        "powerWatts": 250, "correctedErrors": 11, "uncorrectedErrors": 3,
-    }));
+    served.assert_reads(
+        1,
+        json!({
+            "utilization": 0.8, "memoryUsedBytes": LOAD.memory_bytes, "processes": 3,
+            "temperatureCelsius": 71.5, "powerWatts": 250, "correctedErrors": 11,
+            "uncorrectedErrors": 3,
+        }),
+    );
     assert_eq!(served.read(1).raw["ras_umc_de"], 2.0);
     served.assert_reads(
         0,
@@ -127,7 +133,13 @@ fn a_radeon_shows_memory_that_kfd_does_not_know_and_is_left_asleep() {
     let (_dir, tree) = simulate("mixed");
     let (served, dir) = (Served::on(&tree, "amd"), pci::dir(0x23));
     tree.facts(&dir, &[("mem_info_vram_used", &(9 * GIB).to_string())]).unwrap();
-    served.assert_reads(0, json!({"utilization": 0, "memoryUsedBytes": 9 * GIB, "temperatureCelsius": 35, "powerWatts": 40}));
+    served.assert_reads(
+        0,
+        json!({
+            "utilization": 0, "memoryUsedBytes": 9 * GIB, "temperatureCelsius": 35,
+            "powerWatts": 40,
+        }),
+    );
     put_to_sleep(&tree, &dir, &["gpu_busy_percent", "hwmon/hwmon3/temp2_input"]);
     served.assert_reads(0, json!({"asleep": true, "memoryUsedBytes": 0, "processes": 0}));
 }
@@ -183,11 +195,21 @@ fn a_gaudi_is_asked_only_at_its_control_node() {
         let served = Served::on(tree, "gaudi");
         tree.write(".polydra-sim/opened", "").unwrap();
         served.load(tree, 2, LOAD);
-        served.assert_reads(2, json!({
-            "utilization": 0.8, "memoryUsedBytes": LOAD.memory_bytes, "processes": 1, "temperatureCelsius": 71.5, "powerWatts": 250,
-        }));
+        served.assert_reads(
+            2,
+            json!({
+                "utilization": 0.8, "memoryUsedBytes": LOAD.memory_bytes, "processes": 1,
+                "temperatureCelsius": 71.5, "powerWatts": 250,
+            }),
+        );
         assert_eq!(opened(tree), "/dev/accel/accel_controlD0 r\n");
-        served.assert_reads(3, json!({"utilization": 0, "memoryUsedBytes": 0, "processes": 0, "temperatureCelsius": 35, "powerWatts": 40}));
+        served.assert_reads(
+            3,
+            json!({
+                "utilization": 0, "memoryUsedBytes": 0, "processes": 0,
+                "temperatureCelsius": 35, "powerWatts": 40,
+            }),
+        );
         tree.answer_ioctl("dev/accel/accel_controlD0", "errno 16").unwrap();
         served.assert_reads(2, json!({"temperatureCelsius": 71.5}));
     });
@@ -259,9 +281,14 @@ fn a_jetson_has_its_load_and_its_own_thermal_zone() {
 #[test]
 fn a_custom_device_has_what_its_hardware_monitor_gives() {
     let (_dir, tree) = simulate("edge");
-    let settings = json!({"custom": [{
-        "match": {"driver": "dfl-pci"}, "nodes": ["/dev/dfl-port.*"], "attributes": {"vendor": "intel", "kind": "fpga", "model": "d5005"},
-    }]});
+    let settings = json!({
+        "custom": [
+            {
+                "match": {"driver": "dfl-pci"}, "nodes": ["/dev/dfl-port.*"],
+                "attributes": {"vendor": "intel", "kind": "fpga", "model": "d5005"},
+            },
+        ],
+    });
     let (served, dir) = (Served::with(&tree, "custom", settings, Labels::new()), pci::dir(0x3b));
     let sensors = [
         ("temp1_input", "44000"),

@@ -1,5 +1,7 @@
 //! One family in this process, for what the agent asks of it and `polydra discover` does not print.
-//! Not for `nvidia`, whose child process would be a copy of the test runner.
+//!
+//! The family `nvidia` cannot discover here, because its child process would be a copy of the test
+//! runner.
 
 use std::sync::Arc;
 
@@ -38,7 +40,7 @@ impl Served {
         Self { family, host, found }
     }
 
-    /// Each as `RESOURCE=ID`.
+    /// Each device's listing, as `RESOURCE=ID`.
     pub fn listings(&self) -> Vec<String> {
         let listings = self.found.devices.iter().map(|device| device.listing.as_ref().unwrap());
         listings.map(|listing| format!("{}={}", listing.resource, listing.id)).collect()
@@ -77,7 +79,7 @@ impl Served {
     }
 }
 
-/// From `KEY=VALUE` pairs with white space between them.
+/// Parses `KEY=VALUE` pairs that have white space between them.
 pub fn pairs(text: &str) -> Labels {
     let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
     pairs.map(|(key, value)| (key.into(), value.into())).collect()

@@ -27,12 +27,16 @@ fn cores_take_their_chips_place_in_the_runtimes_order() {
     let (_dir, tree) = simulate("trn2x16");
     let found = Found::configured(&tree, CORES);
     found.assert_no_problems();
-    found.devices().iter().for_each(schema::assert_schema);
+    found.devices().iter().for_each(all::schema::assert_schema);
     assert_eq!(found.names()[6], format!("neuron-{}--core-2of4", neuron::serial(1)));
-    found.assert_attributes(6, json!({
-        "partition": "core", "parent": neuron::serial(1), "memoryGiB": 24, "resourceName": "aws.amazon.com/neuroncore",
-        "group2": "neuron-6-7", "group4": "neuron-4-7", "group8": null,
-    }));
+    found.assert_attributes(
+        6,
+        json!({
+            "partition": "core", "parent": neuron::serial(1), "memoryGiB": 24,
+            "resourceName": "aws.amazon.com/neuroncore", "group2": "neuron-6-7",
+            "group4": "neuron-4-7", "group8": null,
+        }),
+    );
 }
 
 #[test]

@@ -1,3 +1,8 @@
+//! Inferentia and Trainium chips.
+
+mod cores;
+mod on_demand;
+
 use polydra_sim::neuron::{self, INF2, Instance, TRN2};
 use serde_json::json;
 
@@ -20,12 +25,19 @@ fn trainium2_has_its_rows_and_the_network_drivers_group_ids() {
         found.names(),
         Vec::from_iter((0..16).map(|chip| format!("neuron-{}", neuron::serial(chip))))
     );
-    found.assert_attributes(2, json!({
-        "vendor": "aws", "kind": "asic", "model": "trainium2", "architecture": "trn2", "memoryGiB": 96, "rdma": true,
-        "interconnect": "neuronlink", "driverVersion": "2.31.2", "group2": null, "group4": "neuron-0-3", "group8": "neuron-0-7",
-        "fabric": null, "resource.kubernetes.io/pciBusID": "0000:b6:00.0", "resource.kubernetes.io/numaNode": 1,
-        "resource.aws.com/devicegroup1_id": "0000:b3:00.0", "resource.aws.com/devicegroup4_id": "13713e551cd37c19",
-    }));
+    found.assert_attributes(
+        2,
+        json!({
+            "vendor": "aws", "kind": "asic", "model": "trainium2", "architecture": "trn2",
+            "memoryGiB": 96, "rdma": true, "interconnect": "neuronlink",
+            "driverVersion": "2.31.2", "group2": null, "group4": "neuron-0-3",
+            "group8": "neuron-0-7", "fabric": null,
+            "resource.kubernetes.io/pciBusID": "0000:b6:00.0",
+            "resource.kubernetes.io/numaNode": 1,
+            "resource.aws.com/devicegroup1_id": "0000:b3:00.0",
+            "resource.aws.com/devicegroup4_id": "13713e551cd37c19",
+        }),
+    );
     for (size, distinct) in [(1, 16), (4, 4), (8, 2), (16, 1)] {
         let mut ids = found.column(&format!("resource.aws.com/devicegroup{size}_id"));
         ids.dedup();
@@ -48,7 +60,10 @@ fn groups_exist_only_where_the_host_can_fill_them() {
         (
             INF2,
             9,
-            json!({"model": "inferentia2", "group2": "neuron-8-9", "group4": "neuron-8-11", "group8": null, "rdma": false}),
+            json!({
+                "model": "inferentia2", "group2": "neuron-8-9", "group4": "neuron-8-11",
+                "group8": null, "rdma": false,
+            }),
         ),
         (
             Instance { kind: "inf2.24xlarge", chips: 6, ..INF2 },
@@ -64,7 +79,10 @@ fn groups_exist_only_where_the_host_can_fill_them() {
                 ..TRN2
             },
             0,
-            json!({"interconnect": "pcie", "island": null, "resource.aws.com/devicegroup1_id": null}),
+            json!({
+                "interconnect": "pcie", "island": null,
+                "resource.aws.com/devicegroup1_id": null,
+            }),
         ),
         (
             Instance { kind: "ml.trn1.32xlarge", product: "Trainium1", device_id: 0x7164, ..TRN2 },
@@ -90,7 +108,10 @@ fn groups_exist_only_where_the_host_can_fill_them() {
                 ..TRN2
             },
             2,
-            json!({"memoryGiB": 144, "precisions": "tf32,fp16,bf16,fp8,fp4", "resource.aws.com/devicegroup1_id": "0000:48:00.0"}),
+            json!({
+                "memoryGiB": 144, "precisions": "tf32,fp16,bf16,fp8,fp4",
+                "resource.aws.com/devicegroup1_id": "0000:48:00.0",
+            }),
         ),
     ] {
         let (_dir, tree) = on(instance);

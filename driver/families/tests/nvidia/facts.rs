@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::nvidia::with_gpus;
 use crate::*;
 
-/// Its PCI ID, name, MiB and compute capability.
+/// A board's PCI ID, name, memory in MiB and compute capability.
 type Card = (u16, &'static str, u64, &'static str);
 
 fn host_with(cards: impl IntoIterator<Item = Card>) -> (TempDir, Tree) {

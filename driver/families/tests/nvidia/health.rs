@@ -7,7 +7,8 @@ use polydra_sim::nvidia::{self, Gpu};
 use crate::nvidia::with_gpus;
 use crate::*;
 
-/// The codes of the problems of a GPU in a clique that has these readings, and whether it keeps its `fabric`.
+/// The codes of the problems of a GPU in a clique that has these readings, and whether it keeps its
+/// `fabric`.
 fn with_readings(tree: &Tree, readings: &str) -> (String, bool) {
     let lines = readings.split(", ").chain(["clique 7"]).map(|line| format!("01:00.0 {line}\n"));
     nvidia::set_readings(tree, &lines.collect::<String>()).unwrap();

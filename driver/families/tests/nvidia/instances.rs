@@ -1,3 +1,5 @@
+//! MIG instances that someone else has made.
+
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
 use serde_json::json;
 
@@ -19,10 +21,15 @@ fn mig_instances_are_offered_in_place_of_their_gpu() {
         ]
     );
     assert_eq!(found.devices()[9]["capacity"]["memory"], (9728u64 << 20).to_string());
-    found.assert_attributes(9, json!({
-        "model": "a100", "partition": "1g.10gb+me", "memoryGiB": 10, "id": "MIG-00000047-0009-5000-8f3a-6c0d5b1e2a47",
-        "parent": Gpu::a100(0x47, 0, None).uuid(), "interconnect": "pcie", "island": null, "shared": false,
-    }));
+    found.assert_attributes(
+        9,
+        json!({
+            "model": "a100", "partition": "1g.10gb+me", "memoryGiB": 10,
+            "id": "MIG-00000047-0009-5000-8f3a-6c0d5b1e2a47",
+            "parent": Gpu::a100(0x47, 0, None).uuid(), "interconnect": "pcie", "island": null,
+            "shared": false,
+        }),
+    );
     found.assert_attributes(
         10,
         json!({"partition": "", "memoryGiB": 80, "parent": null, "interconnect": "nvlink"}),
@@ -49,19 +56,4 @@ fn a_fault_of_a_whole_gpu_covers_its_instances_and_no_others() {
             "{device}"
         );
     }
-}
-
-#[test]
-fn amd_partitions_have_their_own_memory_and_keep_their_names_if_one_is_missing() {
-    let (_dir, tree) = simulate("mi300x-cpx");
-    let found = Found::on(&tree);
-    found.assert_no_problems();
-    assert_eq!((found.devices().len(), found.names()[10]), (64, "amd-0000-27-00-0--cpx-2"));
-    found.assert_attributes(10, json!({"partition": "cpx-nps4", "memoryGiB": 24, "parent": "e3aa140f9a5f9e27", "id": "e3aa140f9a5f9e27-2"}));
-
-    tree.remove("sys/class/kfd/kfd/topology/nodes/3").unwrap();
-    tree.remove("sys/bus/pci/devices/0000:05:00.0/current_compute_partition").unwrap();
-    let mut expected = found.devices().to_vec();
-    expected.remove(1);
-    assert_eq!(Found::on(&tree).devices(), expected);
 }

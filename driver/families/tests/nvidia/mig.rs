@@ -10,7 +10,8 @@ const ON_DEMAND: &str = "partitions: [{onDemand: true}]";
 const DUE: &str = "will change its layout";
 const HALF: Instance = ("3g.40gb", 2, 0, 40448);
 
-/// It lists only devices that are in a slice. A discovery changes nothing, whatever the config asks for.
+/// Discovers these GPUs under a config. It also checks that each device is in a ResourceSlice, and
+/// that the discovery changed no hardware.
 fn found_on(gpus: &[Gpu], config: &str, set_up: impl Fn(&Tree)) -> Found {
     let (_dir, tree) = empty_host();
     nvidia::install(&tree, gpus, Layout::Host, VERSION).unwrap();
@@ -18,8 +19,9 @@ fn found_on(gpus: &[Gpu], config: &str, set_up: impl Fn(&Tree)) -> Found {
     let found = Found::configured(&tree, config);
     let slices = stdout(tree.root(), &["-o=slices", &crate::config(&tree, config)]);
     let slices: Vec<Value> = serde_saphyr::from_multiple(&slices).unwrap();
-    let published = slices.iter().filter_map(|it| it["spec"]["devices"].as_array()).flatten();
-    let is_published = |device: &Value| published.clone().any(|it| it["name"] == device["name"]);
+    let published = slices.iter().filter_map(|slice| slice["spec"]["devices"].as_array()).flatten();
+    let is_published =
+        |device: &Value| published.clone().any(|other| other["name"] == device["name"]);
     assert!(found.0["devices"].as_array().unwrap().iter().all(is_published));
     assert_eq!(nvidia::journal(&tree), [""; 0]);
     found
@@ -45,10 +47,13 @@ fn each_profile_and_placement_is_a_part_with_an_id_of_its_own() {
     assert_eq!((found.names(), parts(&found).len()), (vec![WHOLE], 25));
     assert_eq!(parts(&found)[..2], ["1g-10gb-at6", "1g-10gb-at5"]);
     let parts = Found(json!({"devices": found.0["onDemand"]}));
-    parts.assert_attributes(21, json!({
-        "partition": "3g.40gb", "memoryGiB": 40, "parent": Gpu::h100(1, 0).uuid(), "resourceName": null,
-        "interconnect": "pcie", "island": null,
-    }));
+    parts.assert_attributes(
+        21,
+        json!({
+            "partition": "3g.40gb", "memoryGiB": 40, "parent": Gpu::h100(1, 0).uuid(),
+            "resourceName": null, "interconnect": "pcie", "island": null,
+        }),
+    );
     let ids: std::collections::BTreeSet<_> =
         parts.column("id").iter().map(Value::to_string).collect();
     assert_eq!(ids.len(), 25);
@@ -58,7 +63,10 @@ fn each_profile_and_placement_is_a_part_with_an_id_of_its_own() {
 fn nothing_is_offered_that_overlaps_anothers_instance_or_needs_its_engines() {
     let found = found(h100_with(&[HALF, ("1g.10gb+me", 7, 0, 9856)]), ON_DEMAND);
     found.assert_no_problems();
-    assert_eq!(found.names(), ["3g-40gb-2-0", "1g-10gb-me-7-0"].map(|it| format!("{WHOLE}--{it}")));
+    assert_eq!(
+        found.names(),
+        ["3g-40gb-2-0", "1g-10gb-me-7-0"].map(|suffix| format!("{WHOLE}--{suffix}"))
+    );
     assert_eq!(
         parts(&found),
         ["1g-10gb-at3", "1g-10gb-at2", "1g-10gb-at1", "1g-20gb-at2", "2g-20gb-at2"]

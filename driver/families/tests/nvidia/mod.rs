@@ -1,3 +1,13 @@
+//! NVIDIA GPUs, through the stand-in NVML.
+
+mod facts;
+mod health;
+mod hosts;
+mod instances;
+mod mig;
+mod smi;
+mod time_slicing;
+
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
 use serde_json::json;
 
@@ -58,7 +68,13 @@ fn a_model_that_no_table_knows_has_what_it_reports() {
     let (_dir, tree) = with_gpus(&[future, unified]);
     let found = Found::on(&tree);
     found.assert_no_problems();
-    found.assert_attributes(0, json!({"model": "z900", "memoryGiB": 500, "architecture": "sm_130", "interconnect": "pcie", "island": null}));
+    found.assert_attributes(
+        0,
+        json!({
+            "model": "z900", "memoryGiB": 500, "architecture": "sm_130", "interconnect": "pcie",
+            "island": null,
+        }),
+    );
     found.assert_attributes(
         1,
         json!({"model": "gb10", "kind": "igpu", "memoryGiB": 61, "ecc": false}),

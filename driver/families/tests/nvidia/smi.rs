@@ -1,7 +1,4 @@
-//! Hosts built from what real NVIDIA machines said: `nvidia-smi -q -x`, and NVML's recorded answers.
-//! The real files are not in this repository: see docs/development.md.
-
-use std::path::PathBuf;
+//! Hosts that are built from `nvidia-smi -q -x`, or from NVML's recorded answers.
 
 use polydra_sim::nvidia::{self, Gpu, smi};
 use serde_json::json;
@@ -9,69 +6,13 @@ use serde_json::json;
 use crate::nvidia::with_gpus;
 use crate::*;
 
-fn captured(name: &str, count: usize, mib: u64, attributes: Value) {
-    let given = std::env::var_os("POLYDRA_CAPTURES").map(PathBuf::from);
-    let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/captures");
-    let file = given.as_ref().unwrap_or(&beside_checkout).join(format!("nvidia/{name}.xml"));
-    if !file.exists() && given.is_none() {
-        return polydra_sim::skipped(&format!("there is no {}", file.display()));
-    }
-    let dir = tempfile::tempdir().unwrap();
-    let found = Found::on(&smi::build(&file, dir.path()).unwrap());
-    found.assert_no_problems();
-    assert_eq!((found.memory(), found.unhealthy()), (vec![Some(mib); count], vec![]));
-    for index in 0..count {
-        found.assert_attributes(index, attributes.clone());
-        found.assert_attributes(index, json!({"model": name, "ecc": true, "partition": ""}));
-    }
-}
-
-#[test]
-fn a_real_a100() {
-    captured(
-        "a100",
-        1,
-        40960,
-        json!({"memoryGiB": 40, "driverVersion": "570.148.8", "fabric": null}),
-    );
-}
-
-#[test]
-fn a_real_h100_board() {
-    captured(
-        "h100",
-        8,
-        81559,
-        json!({"memoryGiB": 80, "driverVersion": "580.105.8", "fabric": null, "interconnect": "nvlink"}),
-    );
-}
-
-#[test]
-fn a_real_gb200_tray() {
-    let fabric = "nvlink-00000001-0000-0000-0000-000000000001.2";
-    captured(
-        "gb200",
-        4,
-        189471,
-        json!({"memoryGiB": 186, "driverVersion": "580.173.2", "fabric": fabric}),
-    );
-}
-
-#[test]
-fn a_real_t4() {
-    captured(
-        "t4",
-        1,
-        15360,
-        json!({"memoryGiB": 16, "driverVersion": "595.91.7", "resource.kubernetes.io/pciBusID": "0000:00:1e.0"}),
-    );
-}
-
-/// An H100, unless `first` has elements that say otherwise. All are on one bus, each in a domain of its own.
+/// An H100, unless `first` has elements that say otherwise. All are on one bus, each in a domain of
+/// its own.
 fn gpu(domain: u32, first: &str) -> String {
     format!(
         r#"<gpu id="{domain:08X}:06:00.0">{first}
-  <product_name>NVIDIA H100 80GB HBM3</product_name><product_architecture>Hopper</product_architecture>
+  <product_name>NVIDIA H100 80GB HBM3</product_name>
+  <product_architecture>Hopper</product_architecture>
   <uuid>GPU-{domain:08x}-0000-4000-8000-000000000000</uuid><minor_number>{domain}</minor_number>
   <pci><pci_device_id>233010DE</pci_device_id></pci>
   <fb_memory_usage><total>81559 MiB</total></fb_memory_usage>
@@ -136,7 +77,13 @@ fn each_gpu_has_the_state_that_the_file_gives_it() {
     let dir = tempfile::tempdir().unwrap();
     let found = Found::on(&build(&xml, dir.path()).unwrap());
     assert_eq!(found.names()[..2], ["nvidia-0008-06-00-0", "nvidia-0009-06-00-0"]);
-    found.assert_attributes(0, json!({"fabric": "nvlink-0a0b0c0d-0000-4000-8000-0000000000ff.5", "driverVersion": "580.65.6"}));
+    found.assert_attributes(
+        0,
+        json!({
+            "fabric": "nvlink-0a0b0c0d-0000-4000-8000-0000000000ff.5",
+            "driverVersion": "580.65.6",
+        }),
+    );
     assert_eq!(found.unhealthy(), [1, 2, 3, 4]);
     for problem in ["fabric-not-ready", "fabric-unhealthy", "2 uncorrected", "row-remap-pending"] {
         found.assert_problem(problem);
@@ -177,24 +124,44 @@ fn a_bad_file_is_refused_and_the_directory_stays_as_it_was() {
     assert_eq!(Found::on(&tree).0, before);
 }
 
-/// As the first release with `polydra capture` records them. Later ones must go on reading this.
+/// NVML's answers as the first release with `polydra capture` recorded them. Later releases must go
+/// on reading these.
 fn first_answers() -> Vec<(String, Value)> {
-    let report = json!({"cuda_version": 13000, "errors": [], "hung": 0, "unopened": [[1, 15]], "gpus": [
-        {"index": 0, "bus_id": "00000000:01:00.0", "device_id": 0x2941, "uuid": "GPU-a", "minor": 0,
-         "product": "NVIDIA GB200", "memory_bytes": 189_471_u64 << 20, "capability": [10, 0], "ecc": true,
-         "mig_capable": true, "mig_enabled": false, "mig_instances": [], "nvlink_peers": [""],
-         "fabric": {"state": 3, "status": 0, "cluster_uuid": "0a0b0c0d-0000-4000-8000-0000000000ff",
-                    "clique_id": 2, "health_mask": 170, "health_summary": 1},
-         "health": {"remap_pending": true}, "refusals": {"energy counter": 999}},
-        {"index": 2, "bus_id": "00000000:03:00.0", "device_id": 0x2bb5, "uuid": "GPU-c", "minor": 2,
-         "product": "NVIDIA RTX PRO 6000", "memory_bytes": 97_887_u64 << 20, "capability": [12, 0],
-         "mig_capable": true, "mig_enabled": true, "mig_instances": [
-            {"index": 0, "ids": {"gpu_instance": 3, "compute_instance": 0}, "uuid": "MIG-x",
-             "name": "NVIDIA RTX PRO 6000 MIG 1g.24gb+me.all", "memory_bytes": 24_192_u64 << 20}]},
-    ]});
+    let report = json!({
+        "cuda_version": 13000, "errors": [], "hung": 0, "unopened": [[1, 15]],
+        "gpus": [
+            {
+                "index": 0, "bus_id": "00000000:01:00.0", "device_id": 0x2941,
+                "uuid": "GPU-a", "minor": 0, "product": "NVIDIA GB200",
+                "memory_bytes": 189_471_u64 << 20, "capability": [10, 0], "ecc": true,
+                "mig_capable": true, "mig_enabled": false, "mig_instances": [],
+                "nvlink_peers": [""],
+                "fabric": {
+                    "state": 3, "status": 0,
+                    "cluster_uuid": "0a0b0c0d-0000-4000-8000-0000000000ff", "clique_id": 2,
+                    "health_mask": 170, "health_summary": 1,
+                },
+                "health": {"remap_pending": true}, "refusals": {"energy counter": 999},
+            },
+            {
+                "index": 2, "bus_id": "00000000:03:00.0", "device_id": 0x2bb5,
+                "uuid": "GPU-c", "minor": 2, "product": "NVIDIA RTX PRO 6000",
+                "memory_bytes": 97_887_u64 << 20, "capability": [12, 0],
+                "mig_capable": true, "mig_enabled": true,
+                "mig_instances": [
+                    {
+                        "index": 0, "ids": {"gpu_instance": 3, "compute_instance": 0},
+                        "uuid": "MIG-x", "name": "NVIDIA RTX PRO 6000 MIG 1g.24gb+me.all",
+                        "memory_bytes": 24_192_u64 << 20,
+                    },
+                ],
+            },
+        ],
+    });
     let profile = |(name, id, most)| {
         json!({
-            "name": name, "id": id, "compute_slices": 1, "most": most, "memory_bytes": 24_192_u64 << 20, "size": 3, "starts": [0, 3, 6, 9],
+            "name": name, "id": id, "compute_slices": 1, "most": most,
+            "memory_bytes": 24_192_u64 << 20, "size": 3, "starts": [0, 3, 6, 9],
         })
     };
     let profiles =

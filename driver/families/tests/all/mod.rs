@@ -1,0 +1,11 @@
+//! What is checked across the families. `schema` covers every simulated profile by itself.
+
+mod captures;
+mod classes;
+mod labels;
+mod listings;
+pub mod schema;
+mod shares;
+mod stacks;
+mod takeover;
+mod telemetry;
