@@ -84,7 +84,7 @@ pub fn make(
     }
     env.extend(settings);
 
-    let probe = Probe::plan(host, family.name(), first);
+    let probe = Probe::plan(host, family.name(), first).map_err(|reason| reason.to_string());
     let host_dirs = probe.as_ref().map_or(&[][..], |probe| &probe.host_dirs);
     let inside = |dir| join_under(Path::new(HOST_LIBRARIES), dir);
     let library_path: Vec<_> = host_dirs.iter().map(|dir| inside(dir)).collect();

@@ -61,7 +61,7 @@ pub enum DeviceConfigError {
     TooLarge,
     /// A variable is malformed, or is one that the driver sets.
     #[error("env{}", bounded::message(.0))]
-    Env(String),
+    Env(polydra_model::VariableError),
     /// A family, a setting or a value under `settings` does not exist.
     #[error(
         "settings.{}",

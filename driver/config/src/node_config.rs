@@ -82,7 +82,7 @@ impl NodeConfig {
             return Err(FieldError::at(format!("families.{name}"), message));
         }
         let settings = document.settings.unwrap_or_default();
-        settings.check().map_err(|error| FieldError::at("settings.custom", error))?;
+        settings.check().map_err(|error| FieldError::at("settings.custom", error.to_string()))?;
         Ok(Self {
             document: Some(number),
             exclude: check_list("exclude", document.exclude, exclusion)?,

@@ -24,5 +24,5 @@ pub mod probe;
 mod registry;
 
 pub use family::{Flags, Settings, catalogs, run_as_child};
-pub use polydra_model::RUNTIMES;
+
 pub use registry::Families;

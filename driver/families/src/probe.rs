@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use polydra_model::{Device, Host};
+use polydra_model::{Device, Host, Unsupported};
 use serde::{Deserialize, Serialize};
 
 pub use crate::catalog::{Outcome, Step};
@@ -27,8 +27,9 @@ pub struct Probe {
 
 impl Probe {
     /// Plans the probe of one device. The error says why its runtime cannot be tried.
-    pub fn plan(host: &Host, family: &str, device: &Device) -> Result<Self, String> {
-        let host_dirs = (probe_of(family).ok_or(NO_PROBE)?.host_dirs)(host)?;
+    pub fn plan(host: &Host, family: &str, device: &Device) -> Result<Self, Unsupported> {
+        let host_dirs =
+            (probe_of(family).ok_or_else(|| Unsupported::new(NO_PROBE))?.host_dirs)(host)?;
         let target = Target {
             id: device.id.clone(),
             address: device.address.map(|address| address.to_string()),

@@ -52,19 +52,30 @@ impl Edits {
     }
 }
 
-/// Checks that a user may give a container this variable. `reserved` are further names that the
-/// driver sets. The error's text continues from the word `env`.
-pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), String> {
+/// Why a user may not set a variable. Each message continues from the word `env`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum VariableError {
+    /// A shell would not accept the name.
+    #[error(": {0:?} is not a variable name; expected letters, digits and _, with no digit first")]
+    InvalidName(String),
+    /// The driver sets the variable with this name.
+    #[error(".{0}: the driver sets this variable itself")]
+    Reserved(String),
+    /// The value of the variable with this name cannot be passed to a process.
+    #[error(".{0}: the value contains a NUL character")]
+    HasNul(String),
+}
+
+/// Checks that a user may give a container this variable. `reserved` are the names, beyond those
+/// that start with `POLYDRA_`, that the driver sets.
+pub fn check_variable(name: &str, value: &str, reserved: &[&str]) -> Result<(), VariableError> {
     let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
     if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        Err(format!(
-            ": {name:?} is not a variable name; expected letters, digits and _, with no digit \
-             first"
-        ))
+        Err(VariableError::InvalidName(name.into()))
     } else if name.starts_with("POLYDRA_") || reserved.contains(&name) {
-        Err(format!(".{name}: the driver sets this variable itself"))
+        Err(VariableError::Reserved(name.into()))
     } else if value.contains('\0') {
-        Err(format!(".{name}: the value contains a NUL character"))
+        Err(VariableError::HasNul(name.into()))
     } else {
         Ok(())
     }

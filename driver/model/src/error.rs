@@ -15,7 +15,7 @@ impl HostError {
     }
 }
 
-/// The vendor's hardware or software cannot do what was asked, so a retry does not help.
+/// What was asked of a family cannot be done, so a retry does not help.
 ///
 /// Only the family knows the possible causes, so this is a message for a person. It says what to
 /// ask for instead.

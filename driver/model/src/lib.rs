@@ -55,7 +55,7 @@ pub use attribute::{
 };
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
-pub use edits::{DeviceNode, Edits, Mount, NodeSource, check_variable};
+pub use edits::{DeviceNode, Edits, Mount, NodeSource, VariableError, check_variable};
 pub use enums::{Interconnect, Kind, Precision, Reason};
 pub use error::{HostError, Unsupported, describe};
 pub use family::{Context, Family, FamilyInfo, Notify, Ownership, PartitioningOf, is_of_family};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use polydra_model::Host;
+use polydra_model::{Host, Unsupported};
 use serde::{Deserialize, Serialize};
 
 /// Receives the outcome of each step of a probe as that step ends.
@@ -12,7 +12,7 @@ pub type Report<'a> = &'a mut dyn FnMut(Step, Outcome);
 pub struct RuntimeProbe {
     /// Runs on the host, and returns the directories that the container needs on its library path.
     /// The error says why the runtime cannot be tried.
-    pub host_dirs: fn(&Host) -> Result<Vec<PathBuf>, String>,
+    pub host_dirs: fn(&Host) -> Result<Vec<PathBuf>, Unsupported>,
     /// Runs in the container, in a process that may hang or crash. It stops at the first step that
     /// does not pass.
     pub run: fn(&Target, Report<'_>),

@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{self, RTLD_NOW};
-use polydra_model::Host;
+use polydra_model::{Host, Unsupported};
 
 /// The host's library directories, if together they hold all of these libraries.
 ///
@@ -17,7 +17,7 @@ pub fn host_copy(
     host: &Host,
     vendor_dirs: Vec<String>,
     libraries: &[&str],
-) -> Result<Vec<PathBuf>, String> {
+) -> Result<Vec<PathBuf>, Unsupported> {
     let system_dirs = ["/usr/local", "/usr", ""].into_iter().flat_map(dirs_under);
     let candidates = vendor_dirs.into_iter().chain(system_dirs);
     let mut dirs = Vec::new();
@@ -28,10 +28,10 @@ pub fn host_copy(
     }
     let has = |name: &str| dirs.iter().any(|dir| host.resolve(dir.join(Path::new(name))).is_ok());
     match libraries.iter().find(|name| !has(name)) {
-        Some(missing) => Err(format!(
+        Some(missing) => Err(Unsupported::new(format!(
             "its runtime comes with the workload's image, and the host has no {missing} to try \
              instead"
-        )),
+        ))),
         None => Ok(dirs),
     }
 }

@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use polydra_model::Family;
+use polydra_model::{Family, Unsupported};
 use serde::Deserialize;
 
 use crate::catalog::Catalog;
@@ -97,11 +97,11 @@ pub struct Settings {
 
 impl Settings {
     /// Checks the number of entries in `custom`, which parsing does not limit.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Unsupported> {
         // Each declaration costs every discovery a search of the bus or of `/dev`.
         const MOST_DECLARATIONS: usize = 256;
         if self.custom.as_ref().is_some_and(|all| all.len() > MOST_DECLARATIONS) {
-            return Err(format!("more than {MOST_DECLARATIONS} entries"));
+            return Err(Unsupported::new(format!("more than {MOST_DECLARATIONS} entries")));
         }
         Ok(())
     }

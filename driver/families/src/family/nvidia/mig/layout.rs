@@ -62,7 +62,7 @@ fn places(profiles: &[&Profile]) -> String {
             size => format!("{start}-{}", start + size - 1),
         };
         let places: Vec<_> = profile.starts.iter().map(slices).collect();
-        format!("{} (up to {}, on slices {})", spot.name, spot.most, places.join("|"))
+        format!("{} (up to {}, on slices {})", profile.name, profile.most, places.join("|"))
     };
     profiles.iter().map(one).collect::<Vec<_>>().join(", ")
 }
