@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::*;
+use crate::*;
 
 #[test]
 fn a_device_carries_the_first_stack_that_it_matches_in_all_five_components() {
