@@ -41,7 +41,7 @@ fn only_our_own_colours_reach_the_terminal() {
 #[test]
 fn it_is_a_kubectl_plugin() {
     let cluster = Cluster::new(mixed());
-    let plugin = |args| outcome(&mut cluster.command(env!("CARGO_BIN_EXE_kubectl-polydra"), args));
+    let plugin = |args| outcome(&mut cluster.command("kubectl-polydra", args));
     assert_eq!(plugin("devices"), outcome(&mut cluster.polydra("devices")));
     assert!(plugin("top --help").contains("Usage: kubectl polydra top"));
 }
@@ -57,8 +57,7 @@ fn shells_and_kubectl_get_completions() {
         ("--context ", "mock lost :4"),
         ("doctor --kubeconfig ", ":0"),
     ] {
-        let lines =
-            outcome(&mut cluster.command(env!("CARGO_BIN_EXE_kubectl_complete-polydra"), typed));
+        let lines = outcome(&mut cluster.command("kubectl_complete-polydra", typed));
         let words = lines.lines().filter_map(|line| line.split('\t').next());
         assert_eq!(Vec::from_iter(words).join(" "), answer, "{typed}");
     }

@@ -12,6 +12,7 @@ mod objects;
 mod server;
 mod views;
 
+use std::path::Path;
 use std::process::Command;
 
 use polydra_test_support::Listener;
@@ -46,14 +47,16 @@ impl Cluster {
         Self { server, kubeconfig }
     }
 
+    /// Runs `polydra` or one of the kubectl launchers that are built beside it.
     fn command(&self, program: &str, args: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command =
+            Command::new(Path::new(env!("CARGO_BIN_EXE_polydra")).with_file_name(program));
         command.env_clear().env("KUBECONFIG", self.kubeconfig.path()).args(args.split(' '));
         command
     }
 
     fn polydra(&self, args: &str) -> Command {
-        self.command(env!("CARGO_BIN_EXE_polydra"), args)
+        self.command("polydra", args)
     }
 
     #[track_caller]
