@@ -7,9 +7,6 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
-use kube::api::DynamicObject;
-use serde::Deserialize;
 
 use crate::objects::{DeviceClass, DeviceClassSpec};
 
@@ -40,12 +37,6 @@ impl ExtendedClass {
             created,
             selects_our_devices: spec.can_select_our_devices(),
         })
-    }
-
-    /// Like [`of`](Self::of), for a caller that has the whole object.
-    pub fn read(class: &DynamicObject) -> Option<Self> {
-        let spec = DeviceClassSpec::deserialize(class.data.get("spec")?).ok()?;
-        Self::new(&class.name_any(), class.creation_timestamp(), &spec)
     }
 }
 

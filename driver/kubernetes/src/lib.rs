@@ -35,7 +35,7 @@ mod version;
 pub mod watch;
 mod wire;
 
-pub use client::{Claim, PublishedDevices, ResourceApi};
+pub use client::{PublishedDevices, ResourceApi};
 pub use error::ApiError;
 pub use event::{Event, EventType, Recorded};
 pub use extended::{ExtendedClass, resources_served_by_us, serving_classes};

@@ -25,17 +25,5 @@ mod render;
 mod sharing;
 
 pub use offer::{Offer, slices};
-pub use polydra_kubernetes::watch::{
-    cache_by_uid as mirror, cache_by_uid_with_outage as mirror_with_outage,
-};
-pub use polydra_kubernetes::{
-    ApiError, Claim, ExtendedClass, Fault, Outage, Owner, PublishedDevices as Pool, Release,
-    ResourceApi, WatchCache as Mirror, resources_served_by_us, serving_classes,
-};
 pub use publisher::{PublishError, Publisher, Role};
 pub use render::UNHEALTHY_TAINT;
-
-/// Rounded up, as the scheduler does. `None` if it is negative, too large or no quantity.
-pub fn whole_number(quantity: &str) -> Option<u64> {
-    quantity.parse::<polydra_model::Quantity>().ok()?.to_u64()
-}

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use polydra_model::{DRIVER, Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
-use serde_json::Value as Json;
+use polydra_model::{Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
 
 /// Every attribute that a [`Check`](crate::classes::Check) reads. None of them tells one device
 /// from another of the same kind.
@@ -33,16 +32,6 @@ const RESOURCE_NAMES: [&str; 2] = ["resourceName", EXTENDED_RESOURCE_ATTRIBUTE];
 pub struct Attributes(pub BTreeMap<String, Value>);
 
 impl Attributes {
-    /// The attributes of one entry of a slice's `spec.devices`, in any API version.
-    pub fn of_slice_device(device: &Json) -> Self {
-        let all = device.get("basic").unwrap_or(device).get("attributes").and_then(Json::as_object);
-        let read = |(name, typed): (&String, &Json)| {
-            let unqualified = name.strip_prefix(DRIVER).and_then(|rest| rest.strip_prefix('/'));
-            Some((unqualified.unwrap_or(name).to_owned(), value(typed)?))
-        };
-        Self(all.into_iter().flatten().filter_map(read).collect())
-    }
-
     /// Keeps only the attributes that our classes can ask about. Most devices of a fleet are then
     /// equal.
     pub fn checked_by_classes(mut self) -> Self {
@@ -88,16 +77,5 @@ impl From<&polydra_kubernetes::objects::Attributes> for Attributes {
 impl From<&Device> for Attributes {
     fn from(device: &Device) -> Self {
         Self(device.attributes().into_iter().map(|(name, value)| (name.into(), value)).collect())
-    }
-}
-
-fn value(typed: &Json) -> Option<Value> {
-    let (kind, value) = typed.as_object()?.iter().next()?;
-    match kind.as_str() {
-        "bool" => value.as_bool().map(Value::Bool),
-        "int" => value.as_i64().map(Value::Int),
-        "string" => value.as_str().map(|text| Value::String(text.into())),
-        "version" => value.as_str()?.parse().ok().map(Value::Version),
-        _ => None,
     }
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use polydra_api::classes::{AcceleratorClass, Attributes, Variant};
+use polydra_kubernetes::objects;
+use serde::Deserialize;
 
 use crate::*;
 
@@ -17,7 +19,8 @@ fn published(profile: &str) -> Vec<Attributes> {
     let slices: Vec<Value> =
         serde_saphyr::from_multiple(&stdout(tree.root(), &["-o=slices"])).unwrap();
     let devices = slices.iter().flat_map(|slice| slice["spec"]["devices"].as_array().unwrap());
-    devices.map(Attributes::of_slice_device).collect()
+    let devices = devices.map(|device| objects::Device::deserialize(device).unwrap());
+    devices.map(|device| Attributes::from(&device.attributes)).collect()
 }
 
 #[test]

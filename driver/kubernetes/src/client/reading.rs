@@ -4,7 +4,6 @@ use kube::api::ListParams;
 use serde::de::DeserializeOwned;
 
 use super::api::ResourceApi;
-use super::legacy_claim::{self, Claim, Listed};
 use crate::error::ApiError;
 use crate::extended::ExtendedClass;
 use crate::list;
@@ -53,19 +52,6 @@ impl ResourceApi {
     ) -> Result<Vec<ResourceClaim>, ApiError> {
         let path = list::path(self.version().with_group(), None, "resourceclaims");
         list::filtered(self.client(), &path, ListParams::default(), keep).await
-    }
-
-    #[allow(missing_docs)]
-    pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Claim>, ApiError> {
-        self.claims(namespace).get_opt(name).await?.map(legacy_claim::read).transpose()
-    }
-
-    #[allow(missing_docs)]
-    pub async fn all_claims(&self, keep: impl Fn(&Claim) -> bool) -> Result<Vec<Claim>, ApiError> {
-        let path = list::path(self.version().with_group(), None, "resourceclaims");
-        let listed = list::filtered(self.client(), &path, ListParams::default(), |_| true).await?;
-        let claims = listed.into_iter().map(Listed::read);
-        claims.filter(|claim| claim.as_ref().map_or(true, &keep)).collect()
     }
 
     /// A cache of every driver's slices on one node, and the endless future that feeds it.

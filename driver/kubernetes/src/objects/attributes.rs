@@ -95,7 +95,7 @@ impl Attributes {
     }
 }
 
-/// From [`Device::attributes`](polydra_model::Device::attributes).
+/// Converts what [`Device::attributes`](polydra_model::Device::attributes) returns.
 impl From<BTreeMap<&'static str, Value>> for Attributes {
     fn from(attributes: BTreeMap<&'static str, Value>) -> Self {
         let scalar = |value| match value {

@@ -94,7 +94,8 @@ mod tests {
 
     #[test]
     fn a_toleration_must_match_the_key_the_effect_and_the_value() {
-        let taint = Taint { key: "k".into(), value: "5".into(), effect: "NoSchedule".into() };
+        let taint = json!({"key": "k", "value": "5", "effect": "NoSchedule"});
+        let taint: Taint = serde_json::from_value(taint).unwrap();
         for (toleration, is_tolerated) in [
             (json!({"operator": "Exists"}), true),
             (json!({"key": "k", "value": "5"}), true),
