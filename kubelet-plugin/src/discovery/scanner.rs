@@ -40,7 +40,7 @@ pub struct Scanner {
 /// Why a family's task has woken.
 enum Wakeup {
     /// A discovery has ended, or has missed its deadline.
-    Discovered(Discovery),
+    Discovered(Box<Discovery>),
     /// The devices may have changed, so they should be discovered again.
     Hint,
     /// Only what the health monitor knows may have changed.
@@ -74,11 +74,11 @@ impl Scanner {
             let wakeup = tokio::select! {
                 // A panic in one family's code costs only that family's devices.
                 Some(ended) = running.join_next() => {
-                    Wakeup::Discovered(ended.unwrap_or_else(Discovery::failed))
+                    Wakeup::Discovered(ended.unwrap_or_else(Discovery::failed).into())
                 }
                 () = sleep_until(hung_at.unwrap_or(due_at)), if hung_at.is_some() => {
                     Operation::Discover.count_failure(FailureReason::Timeout);
-                    Wakeup::Discovered(Discovery::hung())
+                    Wakeup::Discovered(Discovery::hung().into())
                 }
                 () = sleep_until(due_at), if suspended.is_none() && running.is_empty() => continue,
                 Some(event) = family_events.recv() => self.on_family_event(event, &mut health),

@@ -9,8 +9,12 @@
 //! |---|---|---|
 //! | [`node`], [`config`], [`dra_api`], [`inventory`] | `discovery` | every layer |
 //! | [`leader`] | `election` | tasks that write to the cluster |
+//! | [`serving`] | `migration` | both APIs, status |
 //! | [`kubelet_gate`] | `dra` | publishing, status |
 //! | [`checks`], [`events`], [`operations`], [`signals`], [`claim_statuses`] | any | `status` |
+//!
+//! [`tasks`] supervises those loops. [`availability`], [`pacer`], [`pods`] and [`sockets`] are
+//! small helpers that several layers share.
 
 pub mod availability;
 mod channel;
