@@ -17,7 +17,6 @@ const fn model(
 }
 
 /// Only the GPUs with matrix engines have precisions.
-
 pub const MODELS: &[Model] = &[
     model(
         "skylake",

@@ -27,7 +27,6 @@ fn wired_like(instance_family: &str) -> &str {
 }
 
 /// The NIC of each chip, with the bus in the high byte and the slot in the low.
-
 fn nics(instance_family: &str) -> &'static [u16] {
     match wired_like(instance_family) {
         "trn1" => &[

@@ -4,7 +4,6 @@
 use serde_json::{Map, Value};
 
 /// The fields of each map, by its path. `[]` stands for any item of a list.
-
 const SECTIONS: &[(&str, &[&str])] = &[
     ("", &["version", "flags", "resources", "sharing", "imex"]),
     (
