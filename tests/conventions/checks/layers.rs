@@ -20,9 +20,10 @@ const CRATES: [(&str, &str); 12] = [
 ];
 
 /// A module of the agent may import only those before it. Any other module comes after them all.
-const AGENT_LAYERS: [&str; 9] = [
+const AGENT_LAYERS: [&str; 10] = [
     "args",
     "state",
+    "election",
     "discovery",
     "engine",
     "dra",
