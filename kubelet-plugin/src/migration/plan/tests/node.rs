@@ -252,7 +252,9 @@ impl Node {
     fn apply(&mut self, serving: Serving, taint: Option<TaintChange>) {
         // A fence may set `moving` without the disk. Nothing else may get ahead of it.
         if let Some(on_disk) = &self.on_disk {
-            assert_eq!(Stored { moving: on_disk.moving, ..serving.stored.clone() }, *on_disk);
+            let mut acted_on = serving.stored.clone();
+            acted_on.moving = on_disk.moving;
+            assert_eq!(acted_on, *on_disk);
         }
         let Facts { node, availability, registrations, .. } = &mut self.facts;
         if let Some(change) = taint {
