@@ -1,58 +1,63 @@
 image:
-  # The host, and any path, that the image is pulled from. Empty leaves the name as it is.
+  # The registry's host, with any path, from which the image is pulled. If empty, the repository is used as it
+  # is.
   registry: ""
   repository: polydra
-  # Empty means the chart's appVersion.
+  # If empty, the tag is the chart's appVersion.
   tag: ""
-  # Such as sha256:0123…, to pin the image.
+  # A digest, such as sha256:0123…, pins the image.
   digest: ""
   pullPolicy: IfNotPresent
-# As in a pod: [{name: my-secret}].
+# These have the same form as in a pod: [{name: my-secret}].
 imagePullSecrets: []
 
-# Where the agent runs. Pods with devices cannot end on a node that it has left.
+# These choose the nodes that run the agent. A pod with devices cannot finish terminating on a node that the
+# agent has left.
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}
 tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
-# With a surge, the old agent leaves only once the new one is ready, so no node is without a driver.
+# With a surge, the old agent stops only once the new one is ready, so no node is left without an agent.
 updateStrategy:
   type: RollingUpdate
   rollingUpdate:
     maxSurge: 10%
     maxUnavailable: 0
-# How long a new agent must stay ready. Up to Kubernetes 1.34, a failing one is ready for a moment when its kubelet restarts.
+# How long a new agent must stay ready before it replaces the old one. Up to Kubernetes 1.34, a failing agent
+# counts as ready for a moment when its kubelet restarts.
 minReadySeconds: 10
 
-# auto, dra or device-plugin. The node label polydra.dev/mode comes first.
+# The API through which nodes offer devices: auto, dra or device-plugin. The node label polydra.dev/mode
+# overrides this.
 mode: auto
-# The key of a taint that you give new nodes. The agent removes it once its node is served.
+# The key of a taint that you give new nodes. The agent removes the taint once it serves the node's devices.
 startupTaint: startup-taint.cluster-autoscaler.kubernetes.io/polydra
 
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
-# Where device plugins register, which does not follow --root-dir.
+# The directory in which device plugins register. It does not move with the kubelet's --root-dir.
 devicePluginDir: /var/lib/kubelet/device-plugins
 # Where the container runtime reads CDI specs.
 cdiDir: /var/run/cdi
 # The directory of the node that holds its sysfs, device nodes and drivers.
 hostRoot: /
 
-# auto, true or false. With auto, it is OpenShift if the cluster has security context constraints.
+# Whether the cluster is OpenShift: auto, true or false. With auto, the chart looks for the API of security
+# context constraints.
 openShift: auto
 
-# What happens to the pods with our claims when a vendor's operator replaces the kernel driver.
+# What happens to pods with Polydra's claims when a vendor's operator replaces the kernel driver.
 driverUpgrade:
-  # Evict them, as the operator evicts the pods of its own plugin.
+  # The agent evicts those pods, as the operator evicts the pods that use the vendor's plugin.
   evict: true
   # Give these two the values of the GPU Operator's driver.upgradePolicy.gpuPodDeletion.
   force: false
   deleteEmptyDir: false
 
-# NodeConfig documents, without apiVersion and kind. A node takes the first whose nodeSelector matches.
-# A change reaches the agents within two minutes, and restarts none.
+# A list of NodeConfig documents, without apiVersion and kind. A node uses the first one whose nodeSelector
+# matches. A change reaches the agents within two minutes, and does not restart them.
 nodeConfig: []
 
 # The agent's other flags, as POLYDRA_* variables.
@@ -64,19 +69,21 @@ resources:
 podLabels: {}
 podAnnotations: {}
 
-# Serves AcceleratorClasses, where the cluster has DRA. Turned off, they stay, and edits to them have no effect.
+# The controller serves AcceleratorClasses if the cluster has DRA. If you turn it off, the classes remain, but
+# edits to them have no effect.
 controller:
   enabled: true
-  # One leads, and the others stand by.
+  # One replica is the leader, and the others stand by.
   replicas: 1
-  # Creates each shipped AcceleratorClass once. From then on it is yours to edit or delete.
+  # The controller creates each AcceleratorClass that comes with the chart once. After that, you can edit or
+  # delete it.
   shippedClasses: true
   logLevel: info
   nodeSelector:
     kubernetes.io/os: linux
   affinity: {}
   priorityClassName: ""
-  # The accelerator nodes may be all there is.
+  # The controller tolerates the vendors' taints, because a cluster may have only accelerator nodes.
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
     - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
@@ -88,16 +95,17 @@ controller:
       cpu: 10m
       memory: 64Mi
 
-# A device is useful while its mean utilization over the window is above this, from 0 to 1.
+# A device counts as useful while its mean utilization over the window is above usefulUtilization, which is
+# from 0 to 1.
 usage:
   usefulUtilization: 0.1
   usefulWindowSeconds: 300
 
 metrics:
-  # What reading telemetry and tenants' names takes: the token in the Secret polydra-telemetry, which
-  # the controller generates, or is an existing one of yours. With none, any pod can read them.
+  # Reading telemetry and tenants' names needs the token in the Secret polydra-telemetry. With `generated`,
+  # the controller creates the token. With `existing`, you provide it. With `none`, any pod can read them.
   token: generated
-  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+  # podMonitor and rules need the Prometheus Operator. Give them the labels that your Prometheus selects.
   podMonitor:
     enabled: false
     interval: 30s
@@ -105,14 +113,15 @@ metrics:
   rules:
     enabled: false
     labels: {}
-  # A ConfigMap for Grafana's sidecar.
+  # This installs the dashboard as a ConfigMap for Grafana's sidecar.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
 deviceClasses:
   install: true
-  # Classes that let unchanged manifests run through DRA, where the cluster has DRAExtendedResource.
+  # This installs DeviceClasses that let extended-resource requests, such as nvidia.com/gpu, run through DRA
+  # if the cluster has the DRAExtendedResource gate.
   extendedResources: true
-  # Resources that need such a class beyond the shipped ones, such as nvidia.com/mig-1g.18gb.
+  # More extended resources to install such a class for, such as nvidia.com/mig-1g.18gb.
   moreResources: []

@@ -1,6 +1,6 @@
-# A monitor that can open every accelerator of its node, in use or not, and keeps none from others.
-# It fits no node that has partitions on demand, which overlap, or more than 32 replicas.
-# Its namespace needs the label resource.kubernetes.io/admin-access=true.
+# A monitoring pod that can open every accelerator of its node, in use or not, without keeping any from other
+# pods. It cannot be scheduled on a node that has more than 32 replicas, or that has partitions on demand,
+# because those overlap. Its namespace needs the label resource.kubernetes.io/admin-access=true.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

@@ -1,4 +1,4 @@
-# Two pods, spread over nodes, each with one accelerator that has 80 GiB and bf16, whoever made it.
+# Two pods on different nodes if possible, each with one accelerator of any vendor that has 80 GiB and bf16.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:

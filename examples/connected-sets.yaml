@@ -1,5 +1,5 @@
-# Templates for devices that work together. Without its constraint, each could get any free ones.
-# Four Trainium2 chips that the Neuron runtime accepts as one set.
+# Claim templates for devices that work together. Without its constraint, a claim could get any free devices.
+# The first asks for four Trainium2 chips that the Neuron runtime accepts as one set.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -12,7 +12,7 @@ spec:
           exactly:
             deviceClassName: aws.polydra.dev
             count: 4
-            # A node may offer single cores beside its chips.
+            # Select whole chips, because a node may offer single cores beside them.
             selectors:
               - cel:
                   expression: device.attributes["polydra.dev"].?partition.orValue("") == ""

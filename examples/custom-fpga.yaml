@@ -1,5 +1,5 @@
-# A NodeConfig that offers FPGA cards on the kernel's DFL drivers. A container gets a card's port,
-# which runs workloads, and not its management node, which flashes it.
+# A NodeConfig that offers FPGA cards on the kernel's DFL drivers. A container gets a card's port, which runs
+# workloads. It does not get the card's management device node, which can flash the card.
 apiVersion: polydra.dev/v1beta1
 kind: NodeConfig
 settings:

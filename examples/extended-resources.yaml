@@ -1,5 +1,5 @@
-# As written for NVIDIA's and AMD's device plugins. They run unchanged in device-plugin mode, and
-# `polydra convert` rewrites them to claims.
+# Workloads written for NVIDIA's and AMD's device plugins. They run unchanged in device-plugin mode, and
+# `polydra convert` rewrites them to use claims.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -14,7 +14,8 @@ metadata:
 spec:
   namespaceSelector:
     matchLabels: {queue: training}
-  # Kueue suspends a Job of lower priority, which frees its devices. The scheduler cannot.
+  # Kueue suspends a Job of lower priority, which frees its devices. The scheduler cannot preempt a pod for
+  # its claims.
   preemption: {withinClusterQueue: LowerPriority}
   resourceGroups:
     # Kueue admits no pod that requests a resource which is not listed here.
@@ -54,7 +55,7 @@ metadata:
 spec:
   clusterQueue: training
 ---
-# Kueue enforces a maximum duration, but leaves it to each Job to name one. This makes it a rule.
+# Kueue enforces a Job's maximum duration only if the Job names one. This policy requires each Job to do so.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -82,7 +83,7 @@ spec:
     namespaceSelector:
       matchLabels: {queue: training}
 ---
-# `polydra claim --into` gives this its claim.
+# `polydra claim --into` adds the claim to this Job.
 apiVersion: batch/v1
 kind: Job
 metadata:

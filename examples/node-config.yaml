@@ -1,5 +1,5 @@
-# For `polydra discover --config` and `polydra-node --config`. The chart's value nodeConfig is a list
-# of these documents. A node takes the first whose nodeSelector matches.
+# A config file for `polydra discover --config` and `polydra-node --config`. The chart's value nodeConfig is a
+# list of these documents. A node uses the first one whose nodeSelector matches.
 apiVersion: polydra.dev/v1beta1
 kind: NodeConfig
 nodeSelector:

@@ -1,4 +1,4 @@
-# Workloads as they are written for vendors' device plugins. For the same with claims:
+# Workloads written for vendors' device plugins. To see the same workloads with claims, run:
 #   polydra convert examples/old-manifests.yaml
 
 apiVersion: apps/v1

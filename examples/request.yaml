@@ -1,4 +1,4 @@
-# For `polydra claim -f`. Only acceleratorClass is required.
+# A request file for `polydra claim -f`. Only acceleratorClass is required.
 acceleratorClass: high-memory-training
 count: 8
 capabilities:

@@ -1,5 +1,5 @@
-# A job on both hosts of one TPU slice. The driver tells each pod the slice's shape; the Job gives
-# it its rank and its peers.
+# A job that runs on both hosts of one TPU slice. Polydra tells each pod the slice's shape, and the Job gives
+# each pod its rank and its peers.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -38,7 +38,7 @@ spec:
       nodeSelector:
         polydra.dev/topology: 2x4
         polydra.dev/count.tpu: "4"
-      # The first pod goes anywhere, and the others must join its fabric.
+      # The first pod can go to any slice, and the others must run on nodes of the same fabric.
       affinity:
         podAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

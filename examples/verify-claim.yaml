@@ -1,5 +1,5 @@
-# The claim of the Job in verify.yaml. Its pod holds what it verifies, so no other pod can arrive
-# on those devices meanwhile.
+# The claim for the Job in verify.yaml. The Job's pod holds the devices that it verifies, so no other pod can
+# get them meanwhile.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -11,5 +11,5 @@ spec:
         - name: devices
           firstAvailable:
             - {name: all, deviceClassName: accelerator.polydra.dev, allocationMode: All}
-            # For a node on which some are held.
+            # If some of the node's devices are in use, the claim falls back to one free device.
             - {name: one, deviceClassName: accelerator.polydra.dev}

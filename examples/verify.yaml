@@ -1,5 +1,5 @@
-# Runs `polydra verify` on the node that it names, as docs/verify.md describes. It belongs in the
-# namespace of the install, and needs verify-claim.yaml.
+# This Job runs `polydra verify` on the node that it names, as docs/verify.md describes. Create it in
+# Polydra's namespace, after verify-claim.yaml.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -26,7 +26,7 @@ spec:
         - {name: verify, resourceClaimTemplateName: verify}
       containers:
         - name: verify
-          # The agent's image.
+          # Set this to the agent's image.
           image: polydra:0.1.0
           command: [polydra, verify, --claim=$(NAMESPACE)/verify]
           env:

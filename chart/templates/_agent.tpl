@@ -7,9 +7,9 @@
 {{ ternary .Values.priorityClassName "system-node-critical" (hasKey .Values "priorityClassName") }}
 {{- end }}
 
-{{- /* The agent's variables, as a container's env. The check before an upgrade gets the same ones. */}}
+{{- /* The agent's variables, as a container's env. The Job that checks an upgrade gets the same variables. */}}
 {{- define "polydra.agentEnv" -}}
-{{- /* Otherwise each thread keeps memory of its own, and a burst of claims is never given back. */}}
+{{- /* Without these settings, glibc keeps memory for each thread, and never returns what a burst of claims used. */}}
 {{- $defaults := dict "GLIBC_TUNABLES" "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0:glibc.malloc.trim_threshold=131072:glibc.malloc.top_pad=0" }}
 {{- $own := dict
   "POLYDRA_CONFIG" "/etc/polydra/config.yaml"

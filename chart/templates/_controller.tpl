@@ -1,9 +1,9 @@
-{{- /* Not empty if the controller and all that belongs to it are installed. */}}
+{{- /* Not empty if the chart installs the controller and its related objects. */}}
 {{- define "polydra.hasController" -}}
 {{ if (.Values.controller).enabled }}{{ include "polydra.resourceApi" . }}{{ end }}
 {{- end }}
 
-{{- /* Not empty if the controller is to make the telemetry token. */}}
+{{- /* Not empty if the controller should generate the telemetry token. */}}
 {{- define "polydra.makesToken" -}}
 {{ if eq ((.Values.metrics).token | default "generated") "generated" }}true{{ end }}
 {{- end }}
@@ -15,8 +15,9 @@
 {{- end }}
 
 {{- /*
-Whether a request only gives one of the chart's DeviceClasses the resource that it was made for, takes that
-away, or touches a class that has a resource, in CEL.
+A CEL expression that is true if an update does no more than this: it sets the extendedResourceName of one of the
+chart's DeviceClasses to the resource that the class was made for, removes that name, or changes the controller's
+annotations on such a class or on any class that has an extendedResourceName.
 */}}
 {{- define "polydra.onlyNamesResource" -}}
 {{- $annotations := include "polydra.changedKeys" (list "dyn(oldObject).metadata.?annotations.orValue({})" "dyn(object).metadata.?annotations.orValue({})") -}}

@@ -13,7 +13,7 @@ app.kubernetes.io/component: node
 
 {{- define "polydra.agentPort" -}}8080{{- end }}
 
-{{- /* Not empty if telemetry takes a token. */}}
+{{- /* Not empty if reading telemetry needs a token. */}}
 {{- define "polydra.hasToken" -}}
 {{ if ne ((.Values.metrics).token | default "generated") "none" }}true{{ end }}
 {{- end }}
@@ -51,8 +51,8 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{/*
-The newest version that the cluster serves, or nothing. Without a cluster, which shows in that no
-kind is known, it is v1 unless --api-versions says otherwise.
+The newest version of resource.k8s.io that the cluster serves, or nothing. When Helm renders without a cluster, it knows
+no kinds, not even Pod. The version is then v1, unless --api-versions names another.
 */}}
 {{- define "polydra.resourceApi" -}}
 {{- $chosen := ternary "" "resource.k8s.io/v1" (.Capabilities.APIVersions.Has "v1/Pod") -}}
@@ -67,7 +67,9 @@ kind is known, it is v1 unless --api-versions says otherwise.
 {{ . | toString | replace "$" "$$" | toJson }}
 {{- end }}
 
-{{- /* The fields of a dict that have a value. The API server drops an empty one, so kubectl would patch it for ever. */}}
+{{- /*
+The fields of a dict that have a value. The API server drops an empty field, so kubectl would patch it on every apply.
+*/}}
 {{- define "polydra.unlessEmpty" -}}
 {{- $lines := list }}
 {{- range $field, $value := . }}
@@ -76,7 +78,7 @@ kind is known, it is v1 unless --api-versions says otherwise.
 {{- join "\n" $lines }}
 {{- end }}
 
-{{- /* The annotations with which Helm, Argo CD and Flux never delete an object. */}}
+{{- /* The annotations that stop Helm, Argo CD and Flux from ever deleting an object. */}}
 {{- define "polydra.keep" -}}
 helm.sh/resource-policy: keep
 argocd.argoproj.io/sync-options: Prune=false,Delete=false

@@ -1,9 +1,10 @@
 {{- /*
-A hook's Job that runs one command of the image. Its arguments are root, command, event and weight;
-flags follow the command, and pod and container add or replace fields of those.
+The Job of a Helm hook, which runs one command of the image. The required arguments are `root`, `command`, `event` and
+`weight`. The optional `flags` follow the command, and `pod` and `container` add or replace fields of the pod and its
+container.
 
-kubectl applies hooks like any other object, and cannot change a Job's pod. So the name ends in a digest of
-the pod and of input, which is whatever else the outcome depends on.
+kubectl applies hooks like any other object, and cannot change a Job's pod. So the Job's name ends in a digest of the
+pod and of the argument `input`, which holds anything else that the outcome depends on.
 */}}
 {{- define "polydra.hookJob" -}}
 {{- $container := merge (.container | default dict) (dict
@@ -12,13 +13,15 @@ the pod and of input, which is whatever else the outcome depends on.
   "terminationMessagePolicy" "FallbackToLogsOnError"
   "securityContext" (include "polydra.unprivileged" .root | fromYaml)) (include "polydra.image" .root | fromYaml) }}
 {{- $values := .root.Values }}
-{{- /* Any live node will do: the accelerator nodes may be all there is, or all gone. */}}
+{{- /* The Job may run on any live node, because a cluster may have only accelerator nodes, or none left. */}}
 {{- $tolerations := list (dict "operator" "Exists" "effect" "NoSchedule") }}
-{{- /* These match no taint. Without them Kubernetes adds ones that do, and the scheduler may pick a dead node. */}}
+{{- /*
+These tolerations match no taint. Without them, Kubernetes adds ones that do, and the scheduler may pick a dead node.
+*/}}
 {{- range list "not-ready" "unreachable" }}
 {{- $tolerations = append $tolerations (dict "key" (print "node.kubernetes.io/" .) "operator" "Equal" "value" "never" "effect" "NoExecute") }}
 {{- end }}
-{{- /* The image is known to run on the agents' nodes, so those come first. */}}
+{{- /* The Job prefers the agents' nodes, because the image is known to run there. */}}
 {{- $terms := dig "nodeAffinity" "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list ($values.affinity | default dict) }}
 {{- $labels := list }}
 {{- range $key, $value := $values.nodeSelector }}{{ $labels = append $labels (dict "key" $key "operator" "In" "values" (list $value)) }}{{ end }}
@@ -45,12 +48,12 @@ metadata:
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
     helm.sh/hook-output-log-policy: hook-failed
 spec:
-  # The command's own answer is final. A pod that a node turned away, as under disk pressure, is made again.
+  # If the command fails, the Job fails at once. If a node rejects the pod, as under disk pressure, the Job retries.
   backoffLimit: 4
   podFailurePolicy:
     rules:
       - {action: FailJob, onExitCodes: {operator: NotIn, values: [0]}}
-  # A pod whose image does not exist would otherwise wait for ever.
+  # Without a deadline, a pod whose image does not exist would wait forever.
   activeDeadlineSeconds: 900
   template:
     spec: {{- include "polydra.unlessEmpty" $pod | nindent 6 }}

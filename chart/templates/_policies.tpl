@@ -1,8 +1,9 @@
 {{- /*
-A policy, up to its variables, and its binding. It judges one service account's writes to one resource.
-Its arguments are root, name, account, group and resource, and optionally operations and annotations.
-With objectLabels it judges only objects that have those. With eachOf, a kind of v1, it is evaluated
-for each object of that kind in the request's namespace, as params.
+A binding, and the start of its admission policy, up to the variables. The policy checks one service account's writes to
+one resource. The required arguments are `root`, `name`, `account`, `group` and `resource`, and `operations` and
+`annotations` are optional. With `objectLabels`, the policy checks only objects that have those labels. With `eachOf`,
+which names a kind of the API v1, the policy is evaluated once for each object of that kind in the request's namespace,
+with that object as `params`.
 */}}
 {{- define "polydra.accountPolicy" -}}
 {{- $metadata := dict "name" .name "labels" (include "polydra.labels" .root | fromYaml) }}
@@ -40,7 +41,7 @@ spec:
       expression: request.userInfo.username == "system:serviceaccount:{{ .root.Release.Namespace }}:{{ .account }}"
 {{- end }}
 
-{{- /* A policy that holds an agent to its own node, up to its own variables. */}}
+{{- /* The start of a policy that confines an agent to its own node. The caller continues with its own variables. */}}
 {{- define "polydra.agentPolicy" -}}
 {{ include "polydra.accountPolicy" (merge (dict "account" "polydra-node" "condition" "is-an-agent") .) }}
   variables:
@@ -57,7 +58,10 @@ spec:
 ({{ first . }}.filter(key, !(key in {{ last . }})) + {{ last . }}.filter(key, !(key in {{ first . }}) || {{ first . }}[key] != {{ last . }}[key]))
 {{- end }}
 
-{{- /* A validation. A finalizer would hold up an uninstall, and a blocking reference its owner's deletion. */}}
+{{- /*
+A validation that refuses what could block a deletion. A finalizer would hold up an uninstall, and a blocking owner
+reference would hold up the deletion of the owner.
+*/}}
 {{- define "polydra.blocksNoDeletion" -}}
 - expression: >-
     request.operation == "DELETE" ||
@@ -72,12 +76,15 @@ spec:
 (key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/topology"] || (key.matches({{ include "polydra.vendorLabels" . | quote }}) && !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config")))
 {{- end }}
 
-{{- /* Whether `taint` is the agent's, in CEL. With a value it is someone else's. */}}
+{{- /* Whether `taint` is the agent's, in CEL. A taint with the same key and a value belongs to someone else. */}}
 {{- define "polydra.isAgentTaint" -}}
 (taint.key == "polydra.dev/migrating" && taint.?value.orValue("") == "")
 {{- end }}
 
-{{- /* Whether a request changes nothing of a Node but what an agent writes, in CEL. It needs nodeChanges. */}}
+{{- /*
+Whether a request changes only the parts of a Node that an agent writes, in CEL. It needs the variables of
+polydra.nodeChanges.
+*/}}
 {{- define "polydra.onlyAgentMetadata" -}}
 variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) && variables.annotations.all(key, key == "polydra.dev/vendor-labels") && variables.labels.all(key, {{ include "polydra.isAgentLabel" . }})
 {{- end }}
@@ -106,8 +113,8 @@ variables.metadata.all(key, key in ["labels", "annotations", "managedFields"]) &
 {{- end }}
 
 {{- /*
-The binding of a policy that judges every user alike, and that policy's head. Its arguments are root and
-name, and optionally paramRef.
+A binding, and the start of its admission policy, for a policy that applies to every user. The arguments are `root`,
+`name` and the optional `paramRef`.
 */}}
 {{- define "polydra.guard" -}}
 {{- $metadata := dict "name" .name "labels" (include "polydra.labels" .root | fromYaml) -}}

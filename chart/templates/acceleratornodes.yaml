@@ -1,5 +1,5 @@
-# This is a template because Helm never upgrades what is in crds/. Unlike our other definitions, it
-# is removed with the chart, since the agents write these objects again.
+# This CRD is a template because Helm never upgrades what is in crds/. Unlike the other CRDs, it is removed with the
+# chart, because the agents can write these objects again.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,6 +1,6 @@
 {{- if include "polydra.resourceApi" . }}
-# The results of `polydra accept`. They are cluster-scoped, so that they outlive the namespace of a
-# trial and its users cannot write them.
+# An AcceptanceRun holds a result of `polydra accept`. It is cluster-scoped, so that it outlives the namespace of the
+# trial, and so that the users of that namespace cannot write it.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -6,7 +6,7 @@
       message: a Polydra agent needs a token that is bound to its pod
     - expression: variables.slice.spec.?nodeName.orValue("") == variables.node && variables.slice.spec.driver == "polydra.dev"
       messageExpression: '"this agent may change only the polydra.dev slices of node " + variables.node'
-    # Under another node's pool name or slice name, it could displace that node's devices.
+    # An agent that used another node's pool name or slice name could displace that node's devices.
     - expression: >-
         request.operation == "DELETE" || (object.spec.pool.name == variables.node &&
         (size(variables.node) > 235 || (size(object.metadata.name) > 5 &&
@@ -20,7 +20,7 @@
     - expression: >-
         object.metadata.name == variables.node && {{ include "polydra.onlyAgentMetadata" . }}
       messageExpression: '"this agent may change only the count, fabric, topology and vendor labels of node " + variables.node'
-    # The uninstall job removes the labels that this names.
+    # The uninstall Job removes the labels that this annotation names.
     - expression: >-
         size(variables.annotations) == 0 ||
         object.metadata.?annotations[?"polydra.dev/vendor-labels"].orValue("").split(",").all(key,

@@ -1,7 +1,7 @@
-{{- /* The classes outlive a controller that is turned off, so their canaries must stay fenced. */}}
+{{- /* The classes remain when the controller is turned off, so access to their canaries must stay restricted. */}}
 {{- if include "polydra.resourceApi" . }}
 {{- $implementation := "[^.]+[.]impl[.][^.]+$" }}
-{{- /* Of a claim or a template, in any API version. */}}
+{{- /* The requests of a claim or of a claim template, in any API version. */}}
 {{- $requests := "object.spec.?spec.orValue(object.spec).?devices.?requests.orValue([])" }}
 {{- $names := printf "([r.?exactly.orValue(r)] + r.?firstAvailable.orValue([])).map(s, s.?deviceClassName.orValue('')).filter(name, name.matches('^%s'))" $implementation }}
 apiVersion: admissionregistration.k8s.io/v1
@@ -15,9 +15,11 @@ spec:
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates], scope: "*"}
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status], scope: "*"}
-  # As it stands, this refuses every CLASS.impl.NAME. The controller adds the condition not-granted.
+  # As installed, this policy refuses every CLASS.impl.NAME. The controller adds the match condition not-granted, which
+  # exempts the namespaces that may use each implementation.
   matchConditions:
-    # A claim may have been made before a demotion. One that has its devices keeps them.
+    # Allocation is checked too, because a claim may have been created before its implementation was demoted. A claim
+    # that is already allocated keeps its devices.
     - name: creates-or-allocates
       expression: request.operation == "CREATE" || object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()
     - name: names-an-implementation
@@ -38,13 +40,14 @@ metadata:
 spec:
   policyName: polydra-canaries
   validationActions: [Deny]
-  # The controller can edit the policy, but cannot make it reach further than this.
+  # The controller can edit the policy, but this binding keeps the policy to these resources.
   matchResources:
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [resourceclaims, resourceclaimtemplates], scope: "*"}
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [UPDATE], resources: [resourceclaims/status], scope: "*"}
 ---
-# The scheduler's claim for such a pod would meet the policy above, but only as a pod that never starts.
+# A pod can also request a DeviceClass as an implicit extended resource. The policy polydra-canaries would refuse the
+# claim that the scheduler creates for it, but the pod would just never start. This policy refuses the pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

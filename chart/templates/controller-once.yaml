@@ -1,7 +1,7 @@
 {{- /*
-One pass of the controller over the telemetry token and the extended-resource classes. Before an upgrade, it
-keeps Helm from removing the values of those that an earlier manifest had. Where no controller runs, it also
-follows an install or an upgrade.
+This hook runs the controller once, for the telemetry token and the extended-resource classes. Before an upgrade, it
+keeps Helm from removing the token and the resource names that an earlier release's manifest contained. If no controller
+is installed, the hook also runs after an install or an upgrade.
 */}}
 {{- $events := ternary (list "pre-upgrade") list .Release.IsUpgrade }}
 {{- if not (include "polydra.hasController" .) }}{{ $events = concat $events (list "post-install" "post-upgrade") }}{{ end }}
@@ -57,7 +57,7 @@ subjects: {{ toJson $subjects }}
 {{- end }}
 ---
 {{- $container := dict "command" (list "/usr/bin/polydra-controller") "args" (compact (list "--once" (and $makesToken "--make-token"))) }}
-{{- /* Its account is part of the controller's, so it keeps to the same nodes. */}}
+{{- /* The Job has some of the controller's permissions, so it runs only on the controller's nodes. */}}
 {{- $pod := merge (dict "serviceAccountName" $name) (pick (.Values.controller | default dict | deepCopy) "nodeSelector" "affinity") }}
 {{ include "polydra.hookJob" (dict "root" . "command" "controller-once" "event" (join "," $events) "weight" 1 "pod" $pod "container" $container "input" (list .Values.deviceClasses $hasDra)) }}
 {{- end }}

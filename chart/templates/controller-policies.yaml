@@ -12,14 +12,15 @@
       expression: >-
         {{- include "polydra.onlyNamesResource" . | nindent 8 }}
   validations:
-    # By name too, or it could take the name of another driver's class before that is installed.
+    # The name is checked too. Otherwise the controller could take the name of another driver's class before that driver
+    # is installed.
     - expression: >-
         variables.onlyNamesResource || [dyn(object), dyn(oldObject)].all(class, class == null ||
         class.metadata.name.matches("^[^.]+([.](runtime|impl)[.][^.]+)?$") &&
         class.metadata.?ownerReferences.orValue([]).exists(owner,
         owner.kind == "AcceleratorClass" && owner.name == class.metadata.name.split(".")[0]))
       message: the controller may change only the DeviceClasses that an AcceleratorClass owns, and the resource names of the chart's
-    # A config would set variables in tenants' containers, and a resource name would divert old manifests.
+    # A config would set variables in tenants' containers, and a resource name would divert extended-resource requests.
     - expression: variables.onlyNamesResource || request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
       message: the controller may give a DeviceClass only selectors
 ---

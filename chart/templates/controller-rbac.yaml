@@ -10,7 +10,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{ toJson $global }}
 rules:
-  # controller-policies.yaml narrows each write.
+  # The policies in controller-policies.yaml restrict each write further.
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses], verbs: [list, watch, create]}
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
@@ -40,7 +40,7 @@ rules:
   {{- if include "polydra.makesToken" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [polydra-telemetry], verbs: [list, watch, patch]}
   {{- end }}
-  # For the dry run that tests the canary policy.
+  # The controller tests the canary policy by creating a template in a dry run.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -49,7 +49,7 @@ metadata: {{ toJson $local }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: polydra-controller}
 subjects: {{ toJson $subjects }}
 ---
-# Here so that an uninstall removes it.
+# The chart creates the controller's Lease, so that an uninstall removes it.
 apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {{ toJson $local }}

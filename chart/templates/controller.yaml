@@ -47,7 +47,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {{- include "polydra.unprivileged" . | nindent 12 }}
 ---
-# The controller creates each of these once, and notes that here.
+# The controller creates each of these AcceleratorClasses once, and records in this ConfigMap that it has done so.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -11,7 +11,7 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "polydra.agentSelector" . | nindent 6 }}
-  {{- /* The API server drops a zero, which kubectl would then patch for ever. */}}
+  {{- /* The API server drops a zero, which kubectl would then patch on every apply. */}}
   {{- with dig "minReadySeconds" 10 .Values.AsMap | int }}
   minReadySeconds: {{ . }}
   {{- end }}
@@ -53,15 +53,15 @@ spec:
             # Discovery opens device nodes, and some of sysfs is unreadable without access to them.
             privileged: true
             {{- if include "polydra.isOpenShift" . }}
-            # The type for containers that manage their host.
+            # This is the SELinux type for containers that manage their host.
             seLinuxOptions: {type: spc_t}
             {{- end }}
             readOnlyRootFilesystem: true
-          # The default is under /dev, which is the host's here.
+          # The default path is under /dev, which this container mounts from the host.
           terminationMessagePath: /termination-log
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
-            # A driver container mounts its files after we have started.
+            # A vendor's driver container may mount its files after the agent has started.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             # A container's own /dev lacks the devices that appear after it has started.
             - {name: dev, mountPath: /dev}
@@ -89,7 +89,7 @@ spec:
         - name: config
           configMap: {name: polydra-node}
         {{- if include "polydra.hasToken" . }}
-        # Without it devices are served, and nobody can read telemetry.
+        # Without this Secret the agent still serves devices, but nobody can read telemetry.
         - name: token
           secret: {secretName: polydra-telemetry, optional: true}
         {{- end }}

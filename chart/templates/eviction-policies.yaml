@@ -1,7 +1,7 @@
 {{- if include "polydra.evicts" . }}
 {{- /*
-An Eviction does not say where its pod runs, so the second policy looks the pod up among its
-namespace's. The label that the first one demands spares everyone else's evictions that search.
+An Eviction does not say where its pod runs, so the second policy searches the namespace's pods for it. The first policy
+requires a label on the agent's evictions, so that the search can skip everyone else's.
 */}}
 {{- $target := dict "root" . "group" "" "resource" "pods/eviction" "operations" (list "CREATE") -}}
 {{ include "polydra.agentPolicy" (merge (dict "name" "polydra-node-eviction-label") $target) }}

@@ -1,6 +1,6 @@
 {{- /*
-The controller gives each its extendedResourceName, while the cluster has the gate and no other class has
-the name. Until then a class only selects the devices that count as its resource.
+The controller gives each of these classes its extendedResourceName, as long as the cluster has the DRAExtendedResource
+gate and no other class has that name. Until then, a class only selects the devices that count as its resource.
 */}}
 {{- if include "polydra.hasExtendedClasses" . }}
 {{- $shipped := regexFindAll "(?m)^[^#\\s]+" (.Files.Get "deviceclasses/extended-resources.txt") -1 }}
@@ -16,7 +16,7 @@ metadata:
 spec:
   selectors:
     - cel:
-        {{- /* An agent that a failed upgrade has left in place may publish only resourceName. */}}
+        {{- /* After a failed upgrade, an older agent may still run, and it may publish only resourceName. */}}
         expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?extendedResourceName.orValue(device.attributes["polydra.dev"].?resourceName.orValue("")) == {{ quote . }}
 {{- end }}
 {{- end }}

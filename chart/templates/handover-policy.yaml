@@ -1,10 +1,11 @@
 {{- /*
-Of two pods on a node, the DaemonSet controller deletes the older as soon as that is unready, whatever the
-state of the newer. A kubelet's restart, an API outage and a missed heartbeat each make a working agent
-unready for a moment, and no probe can hide the last. So this policy refuses that deletion.
+When a node has two agent pods, the DaemonSet controller deletes the older one as soon as it is unready, whatever the
+state of the newer one. A kubelet restart, an API outage and a missed heartbeat each make a working agent unready for a
+moment, and no probe can hide a missed heartbeat. This policy refuses that deletion.
 
-It is evaluated once for each agent, as params. A refusal also holds up the rest of the rollout, so it
-spares an agent that has never been ready, or that stopped being so long before its successor was made.
+The policy is evaluated once for each agent pod: `params` is that pod, the possible successor, and `oldObject` is the
+pod being deleted. A refusal also holds up the rest of the rollout. So the policy does not protect an agent that has
+never been ready, or that became unready long before its successor was created.
 */}}
 {{- $agents := dict "matchLabels" (include "polydra.agentSelector" . | fromYaml) }}
 {{- $eachAgent := dict "namespace" .Release.Namespace "selector" $agents "parameterNotFoundAction" "Allow" -}}
@@ -16,7 +17,8 @@ spares an agent that has never been ready, or that stopped being so long before 
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods], scope: Namespaced}
   matchConditions:
-    # A pod that has ended gets no grace period either.
+    # This lets forced deletions through, and also the deletion of a pod that has ended, which has no grace period
+    # either.
     - name: is-not-forced
       expression: request.options.?gracePeriodSeconds.orValue(1) != 0 && !has(dyn(oldObject).metadata.deletionTimestamp)
     # Until a DaemonSet's pod is scheduled, only its affinity names its node.
@@ -26,9 +28,11 @@ spares an agent that has never been ready, or that stopped being so long before 
         term.?matchFields.orValue([]).exists(field, dyn(oldObject).spec.?nodeName.orValue("") in field.values)) &&
         timestamp(dyn(params).metadata.creationTimestamp) > timestamp(dyn(oldObject).metadata.creationTimestamp) &&
         !has(dyn(params).metadata.deletionTimestamp)
-    # Up to Kubernetes 1.34, a kubelet that starts calls each running pod ready until it has probed it. Beside
-    # a ready agent, minReadySeconds outlasts that. An unready one must have failed well before, by the kubelet's word.
-    # Nor does it count if the old agent has recovered in that same moment, since a deletion may still be on its way.
+    # Up to Kubernetes 1.34, a kubelet that has just started reports each running pod as ready until it has probed it.
+    # So a ready successor counts as proven in only two cases. Either the old agent is ready too, and minReadySeconds
+    # outlasts the false report. Or the kubelet reported the old agent's containers as unready well before. The first
+    # case excludes an old agent that became ready again at the same moment as its successor, because a deletion may
+    # still be on its way.
     - name: successor-is-unproven
       expression: >-
         !dyn(params).status.?conditions.orValue([]).exists(successor, successor.type == "Ready" && successor.status == "True" &&
@@ -40,7 +44,7 @@ spares an agent that has never been ready, or that stopped being so long before 
         condition.type == "ContainersReady" && condition.status == "False" &&
         timestamp(condition.lastTransitionTime) < timestamp(successor.lastTransitionTime) - duration("10s")))
   validations:
-    # A pod that has never been ready has had that condition since it started.
+    # If a pod has never been ready, its Ready condition has not changed since the pod started.
     - expression: >-
         !has(dyn(oldObject).status.startTime) || !dyn(oldObject).status.?conditions.orValue([]).exists(condition,
         condition.type == "Ready" && (condition.status == "True" ||

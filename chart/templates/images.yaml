@@ -5,7 +5,7 @@ metadata:
   name: polydra-controller-pods
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  # The policy below narrows the patch to one edit.
+  # The admission policy in this file restricts the patch to one kind of edit.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, deviceclasses], verbs: [get]}
@@ -31,7 +31,7 @@ subjects:
         {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") }}.all(key, key in ["generation", "managedFields"]) &&
         {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key, key in ["containers", "initContainers"])
       message: of a pod, the Polydra controller may change only images
-    # The API server itself lets an update change nothing else of a container.
+    # The API server itself refuses an update to any other field of a container.
     - expression: >-
         variables.after.all(container, variables.before.exists(old, old.name == container.name &&
         (old.image == container.image || (old.image == "BY-ACCELERATOR" &&

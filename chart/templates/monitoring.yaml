@@ -17,7 +17,7 @@ spec:
   podMetricsEndpoints:
     - port: http
       interval: {{ $monitor.interval | default "30s" }}
-      # A series' namespace and pod are those that hold the device, and not the agent's.
+      # The namespace and pod labels of a series name the device's holder, and must not be replaced with the agent's.
       honorLabels: true
       {{- if and (eq $component "node") (include "polydra.hasToken" $) }}
       authorization:

@@ -1,5 +1,5 @@
 {{- if include "polydra.isOpenShift" . }}
-# The other pods fit restricted-v2, which every account may use.
+# Only the agent needs this binding. The other pods fit the restricted-v2 SCC, which every account may use.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:

@@ -17,18 +17,18 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
-  # To know who holds a device through a device plugin, and whether a vendor's plugin runs.
+  # The agent reads pods to learn who holds a device through a device plugin, and whether a vendor's plugin runs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list]
-  # To ask its own kubelet whether it has the DRAExtendedResource gate.
+  # The agent reads its own kubelet's metrics to learn whether the kubelet has the DRAExtendedResource gate.
   - apiGroups: [""]
     resources: [nodes/metrics]
     verbs: [get]
-  # RBAC cannot narrow these to one node. The admission policies do.
+  # RBAC cannot restrict these permissions to one node, so the admission policies do.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]

@@ -1,5 +1,5 @@
 {{- if include "polydra.hasController" . }}
-# The controller notes here how far its allocation records go.
+# The controller stores here how far it has got in writing allocation records.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,9 +32,9 @@ metadata:
   name: polydra-node-claims
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  # The agents of 0.1.0 patch, and they serve on until an upgrade has succeeded.
+  # The agents of release 0.1.0 use patch, and they keep running until an upgrade has succeeded.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
-  # Kubernetes 1.36 and later ask for this too.
+  # Kubernetes 1.36 and later also require this permission to write a claim's device status.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], resourceNames: [polydra.dev], verbs: ["associated-node:update", "associated-node:patch"]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

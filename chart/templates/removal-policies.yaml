@@ -1,7 +1,7 @@
 {{- /*
-Helm stores a release as uninstalling before it runs a pre-delete hook, leaves it so when the hook
-refuses, and then will not upgrade it. It only logs a failure to store that status, so with this
-policy an uninstall goes on as usual, and a refused one leaves the release deployed.
+Helm stores a release's status as `uninstalling` before it runs a pre-delete hook. If the hook refuses, the status
+stays, and Helm will no longer upgrade the release. This policy stops Helm from storing that status. Helm only logs that
+failure, so an uninstall proceeds as usual, and a refused uninstall leaves the release deployed.
 */ -}}
 {{ include "polydra.guard" (dict "root" . "name" "polydra-release-status") }}
   matchConstraints:
@@ -14,7 +14,10 @@ policy an uninstall goes on as usual, and a refused one leaves the release deplo
       message: this is expected, and the uninstall goes on. The release keeps its status in case that is refused
 {{- if include "polydra.resourceApi" . }}
 ---
-{{- /* kubectl heeds none of the annotations that keep these, and `kubectl delete -f` comes to them before this policy. */}}
+{{- /*
+kubectl ignores the annotations that keep these objects, so this policy protects them. `kubectl delete -f` reaches them
+before it deletes the policy.
+*/}}
 {{ include "polydra.guard" (dict "root" . "name" "polydra-kept-resources") }}
   matchConstraints:
     resourceRules:

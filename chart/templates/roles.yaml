@@ -1,14 +1,14 @@
 {{- if and (.Values.controller).enabled (include "polydra.resourceApi" .) }}
-# Roles for people. The chart binds none of them.
+# These roles are for people. The chart binds none of them.
 #
-# For a RoleBinding in each of a tenant's namespaces.
+# Bind this role with a RoleBinding in each of a tenant's namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: polydra-tenant
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  # Not the claims' status: whoever writes that allocates devices, past every class.
+  # This leaves out the claims' status, because whoever can write it can allocate any device, regardless of classes.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -16,8 +16,8 @@ rules:
     resources: [resourcequotas, events]
     verbs: [get, list, watch]
 ---
-# For a ClusterRoleBinding: what `polydra claim` reads. AcceleratorNodes are left out, since they
-# name every tenant's pods.
+# Bind this role with a ClusterRoleBinding. It covers what `polydra claim` reads. It leaves out AcceleratorNodes,
+# because they name every tenant's pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -31,7 +31,7 @@ rules:
     resources: [deviceclasses, resourceslices]
     verbs: [get, list, watch]
 ---
-# For a ClusterRoleBinding.
+# Bind this role with a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,7 +47,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [get, list, watch, create, update, patch, delete]
-  # Agents write slices, and write a deleted one again.
+  # Only agents need to write slices. If someone deletes a slice, its agent writes it again.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [get, list, watch, delete]

@@ -5,13 +5,14 @@ metadata:
   name: polydra-telemetry
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "polydra.labels" . | nindent 4 }}
-# Without a key of the chart's, a client-side apply would remove all of the data, or patch it for ever.
+# The chart must own at least one key. Otherwise a client-side apply would remove all of the data, or patch it every
+# time.
 data:
   note: {{ b64enc "Polydra's controller adds the key token, and a copy of it.\n" }}
 ---
 {{- end }}
-# For people who run `polydra top`. The chart does not bind it. It is a Role, since the same rules
-# for the whole cluster would reach into every pod.
+# This role is for people who run `polydra top`, and the chart does not bind it. It is a Role, because the same rules in
+# a ClusterRole would give access to every pod in the cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,4 +1,7 @@
-{{- /* Hooks too, since the chart's other policies have gone by the time that the job runs. */}}
+{{- /*
+These policies are Helm hooks too, because the chart's other policies are gone by the time that the post-delete Job
+runs.
+*/}}
 {{- $annotations := dict "helm.sh/hook" "post-delete" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $job := dict "root" . "account" "polydra-after-uninstall" "annotations" $annotations }}
 {{ include "polydra.accountPolicy" (merge (dict "name" "polydra-after-uninstall-slices" "group" "resource.k8s.io" "resource" "resourceslices") $job) }}

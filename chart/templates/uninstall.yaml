@@ -19,7 +19,7 @@ metadata: {{ toJson $global }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [{{ $hook.resource }}], verbs: [{{ $hook.verb }}]}
   {{- if eq $command "after-uninstall" }}
-  # uninstall-policies.yaml narrows what it deletes and patches.
+  # The policies in uninstall-policies.yaml restrict what this account deletes and patches.
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [deletecollection]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   {{- end }}

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Each node gets a cgroup of its own as its root, so that nothing is left among the machine's.
+# Each node gets its own root cgroup, so that it leaves nothing behind among the machine's cgroups.
 
 is_cgroup_v2() { [[ -f /sys/fs/cgroup/cgroup.controllers ]]; }
 
@@ -23,7 +23,7 @@ enter_cgroup() { # NAME
   ! is_cgroup_v2 || delegate_controllers /sys/fs/cgroup
   for root in $(cgroup_roots); do
     mkdir -p "$root/$1"
-    # A new v1 cpuset is empty, and takes no process.
+    # A new v1 cpuset has no CPUs or memory nodes, and accepts no process until it has some.
     for file in cpuset.cpus cpuset.mems; do
       is_cgroup_v2 || [[ ! -f $root/$file ]] || cat "$root/$file" >"$root/$1/$file"
     done
@@ -40,13 +40,13 @@ remove_cgroups() { # NAME_PATTERN
   done
 }
 
-# As process 1 of a node, in its new namespaces.
+# Runs as process 1 of a node, in the node's new namespaces.
 mount_node_sys() {
   local hierarchies controllers
   if is_cgroup_v2; then
     mount -t sysfs sysfs /sys
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    # Only a cgroup with no process of its own can delegate, so ours moves down.
+    # Only a cgroup with no process of its own can delegate controllers, so this process moves to a child cgroup.
     mkdir -p /sys/fs/cgroup/init
     echo $$ >/sys/fs/cgroup/init/cgroup.procs
     delegate_controllers /sys/fs/cgroup

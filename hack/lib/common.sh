@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# What every script here starts with.
+# The settings and helpers that every script in hack/ loads first.
 set -euo pipefail
 
 REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 PATH=$PATH:/usr/sbin:/sbin
 
-# sudo drops the user's toolchain from PATH, and would leave root's files in their checkout.
+# sudo drops the user's toolchain from PATH, and a build would leave root-owned files in the user's checkout.
 if [[ $EUID == 0 && ${SUDO_USER:-root} != root ]]; then
   export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-~root/.cache/polydra/target}
   user_home=$(getent passwd "$SUDO_USER" | cut -d: -f6)
@@ -15,7 +15,7 @@ if [[ $EUID == 0 && ${SUDO_USER:-root} != root ]]; then
 fi
 TARGET=${CARGO_TARGET_DIR:-$REPO/target}
 
-# One clock for a script and those that it calls.
+# A script and the scripts that it calls count elapsed time from the same start.
 export STEPS_STARTED=${STEPS_STARTED:-$(date +%s)}
 step() { printf '==> [%3ds] %s\n' $(($(date +%s) - STEPS_STARTED)) "$*" >&2; }
 
@@ -40,7 +40,8 @@ need_toolchain() {
   [[ -f $(cc -print-file-name=libc.a) ]] || die "needs a static glibc to link the hook; on Fedora and RHEL install glibc-static"
 }
 
-# Spares a build of other sources its dependencies. In a shared directory it would replace our own programs.
+# Copies compiled dependencies to the target directory of another source tree, so that its build can skip them. The two
+# cannot share a directory, because that build would replace this checkout's programs.
 copy_dependencies() { # FROM_PROFILE_DIR TO_PROFILE_DIR
   mkdir -p "$2/deps"
   cp -a "$1"/{.fingerprint,build} "$2"

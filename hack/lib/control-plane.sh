@@ -25,7 +25,8 @@ YAML
   chmod 600 "$STATE/$1.conf"
 }
 
-# A bridge with no address of its own takes a port's, so one node's reboot would cut off the others.
+# The bridge gets a fixed MAC address. Otherwise it would take that of a port, and one node's reboot would cut off the
+# others.
 start_control_plane() {
   ip netns add "$CLUSTER"
   ip -n "$CLUSTER" -batch - <<IP
@@ -37,7 +38,7 @@ link set br0 up
 IP
   in_cluster sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
   openssl genrsa -out "$STATE/service-accounts.key" 2048 2>/dev/null
-  # It signs itself, and is the only certificate that the kubelets trust.
+  # This certificate is self-signed, and is the only one that the kubelets trust.
   openssl req -x509 -newkey rsa:2048 -nodes -days 365 -subj /O=system:masters/CN=kube-apiserver \
     -keyout "$STATE/kubelet-client.key" -out "$STATE/kubelet-client.crt" 2>/dev/null
   daemon etcd "$CLUSTER" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync
@@ -53,7 +54,7 @@ stop_components() {
 
 is_api_port_free() { [[ -z $(in_cluster ss -Hltn 'sport = :443') ]]; }
 
-# The cluster's logs go with it, so a failure shows this one's end.
+# On failure this prints the end of the API server's log, because the logs are removed with the cluster.
 await_api_server() {
   (await "the API server" in_cluster kubectl get --raw /readyz) && return
   tail -n 15 "$STATE/kube-apiserver.log" >&2

@@ -11,7 +11,7 @@ app_version() { sed -n 's/^appVersion: *//p' "$REPO/chart/Chart.yaml"; }
 add_libraries_of() { # ROOTFS PROGRAM...
   local program library
   for program in "${@:2}"; do
-    # A static program has none.
+    # ldd fails on a static program, which needs no libraries.
     for library in $(ldd "$program" 2>/dev/null | grep -oE '(^|[[:space:]])/[^ ]+' || true); do
       [[ -e $1$library ]] || install -D "$library" "$1$library"
     done
@@ -23,7 +23,8 @@ add_programs() { # ROOTFS PROGRAM...
   add_libraries_of "$@"
 }
 
-# glibc is there to load the host's NVML, which also wants the parts of it that we do not link.
+# The image has glibc so that the agent can load the host's NVML. NVML also needs parts of glibc that Polydra's programs
+# do not link.
 agent_rootfs() { # ROOTFS BINARY_DIR
   add_programs "$1" "$2"/{polydra-node,polydra-controller,polydra-hook,polydra}
   local libc name
@@ -56,7 +57,7 @@ shell_rootfs() { # ROOTFS
   chroot "$1" /usr/bin/ldconfig
 }
 
-# In the format of `docker save`, which docker, podman, ctr, skopeo and crane all read.
+# Writes an image in the format of `docker save`, which docker, podman, ctr, skopeo and crane all read.
 write_archive() { # ARCHIVE REFERENCE ROOTFS CONFIG_JSON
   local dir layer config
   dir=$(mktemp -d)
@@ -69,7 +70,7 @@ write_archive() { # ARCHIVE REFERENCE ROOTFS CONFIG_JSON
   printf '[{"Config":"%s","RepoTags":["%s"],"Layers":["layer.tar"]}]' "$config" "$2" >"$dir/manifest.json"
   mkdir -p "$(dirname "$1")"
   tar "${REPRODUCIBLE_TAR[@]}" -C "$dir" -cf "$1.$$" manifest.json "$config" layer.tar
-  # Another cluster may be loading it.
+  # Replace the archive atomically, because another cluster may be loading it.
   mv "$1.$$" "$1"
   rm -r "$dir"
 }

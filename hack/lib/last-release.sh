@@ -4,7 +4,7 @@
 LAST_RELEASE=8e15920
 export POLYDRA_LAST_RELEASE=$CACHE/release-$LAST_RELEASE
 
-# Leaves the release's chart, its `polydra` command, and its image as polydra:released.
+# Builds the release's chart, its `polydra` command, and its image, which is named polydra:released.
 build_last_release() { # DIR
   local source=$1/source
   git -C "$REPO" cat-file -e "$LAST_RELEASE" || die "needs the commit $LAST_RELEASE; is this a shallow clone?"

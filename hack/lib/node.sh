@@ -44,7 +44,7 @@ makeIPTablesUtilChains: false
 volumePluginDir: /var/lib/flex-volumes
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 50Mi}
-# So that a pod whose prepare failed is tried again soon.
+# A short sync period makes the kubelet retry a failed prepare soon.
 syncFrequency: 5s
 ${KUBELET_CONFIG:-}
 YAML
@@ -52,7 +52,7 @@ YAML
   [[ -z $SMALL_DISKS ]] || mkfs.ext4 -q -m 0 -N 4096 "$dir/disk" 16M >/dev/null
 }
 
-# Writes down which kubelet the node starts next. One of another version has that version's default gates.
+# Records which kubelet the node starts next. A kubelet of another version has that version's default gates.
 choose_kubelet() { # NODE [--version VERSION] [--gates GATES]
   local node=$1 kubelet=kubelet minor=$K8S_MINOR gates=$GATES,$KUBELET_GATES more=
   shift
@@ -107,7 +107,7 @@ remove_network() { # NAME
   ip netns delete "$1"
 }
 
-# Like pulling its plug: the death of process 1 takes every other with it.
+# Halts a node as a power cut would: when its process 1 dies, the kernel kills all of its other processes.
 halt_node() { # NUMBER
   kill_daemon "$STATE/node$1.pid" "$CLUSTER-node$1"
   remove_network "$CLUSTER-node$1"
@@ -127,14 +127,14 @@ supervise() { # NODE SERVICE ARGUMENT...
   done >>"$STATE/$1/$2.log" 2>&1
 }
 
-# The agent's state is on a disk of its own, which outlasts a reboot. CDI specs do not.
+# Puts the agent's state on its own disk, which outlasts a reboot, and the CDI specs on one that does not.
 mount_small_disks() { # IMAGE
   mkdir -p "$KUBELET_DIR/plugins/polydra.dev" /run/cdi
   await "the node's disk" mount -o loop "$1" "$KUBELET_DIR/plugins/polydra.dev"
   mount -t tmpfs -o size=8m tmpfs /run/cdi
 }
 
-# A copy of the machine's, so that a node made on the node stays there.
+# Gives the node a copy of the machine's /dev, so that a device node created there does not reach the machine.
 mount_node_dev() {
   local name
   mkdir /run/dev
@@ -144,7 +144,7 @@ mount_node_dev() {
   mount --move /run/dev /dev
 }
 
-# Process 1 of a node.
+# Runs as process 1 of a node.
 node_init() { # NODE
   local dir=$STATE/$1 setting mask
   echo "$1" >/proc/sys/kernel/hostname
@@ -154,11 +154,12 @@ node_init() { # NODE
   [[ -z ${SMALL_DISKS:-} ]] || mount_small_disks "$dir/disk"
   mount_node_dev
   mount_node_sys
-  # A pod with a user namespace may mount these only if its node has a copy that nothing covers.
+  # A pod with a user namespace may mount proc and sysfs only if its node has a mount of each with nothing mounted over
+  # it.
   mkdir -p /run/uncovered/{proc,sys}
   mount -t proc proc /run/uncovered/proc
   mount -t sysfs sysfs /run/uncovered/sys
-  # The kubelet writes these machine-wide settings unless they already read as it wants.
+  # The kubelet writes these machine-wide settings unless they already have the values that it wants.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     mask=/run/${setting//[\/=]/_}
@@ -171,7 +172,7 @@ node_init() { # NODE
   echo 1 >/proc/sys/net/ipv4/ip_forward
   supervise "$1" containerd --config "$dir/containerd.toml" &
   await containerd ctr -n k8s.io images import "$STATE/shell.tar"
-  # Without its address a kubelet looks up its own name, and waits for a DNS server that is not there.
+  # Without --node-ip, the kubelet looks up its own name, and waits for a DNS server that does not exist.
   supervise "$1" kubelet --node-ip "10.99.0.${1#node}" --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
     --cert-dir "$KUBELET_DIR/pki" -v 2 &
   wait

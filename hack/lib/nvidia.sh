@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# NVIDIA's real user-space driver, and real programs that load it, from Debian 13. They go into the
-# cache for the tests and the benchmark, and into no image of ours. Source it after tools.sh.
+# Fetches NVIDIA's real user-space driver, and real programs that load it, from Debian 13. They go into the cache for
+# the tests and the benchmark, and never into Polydra's image. Source this file after tools.sh.
 
 export POLYDRA_NVIDIA_DRIVER=$CACHE/nvidia-driver POLYDRA_LOADERS=$CACHE/loaders
 
@@ -11,14 +11,16 @@ fetch_nvidia_driver() {
     nvidia-{cuda-mps,driver-bin,egl-common,opencl-common,opencl-icd,smi,vdpau-driver,vulkan-common} xserver-xorg-video-nvidia
 }
 
-# What a workload's image brings: the loaders, their tools, and the libraries that those and the driver link.
+# Fetches what a workload's image would provide: the loaders, their tools, and the libraries that those and the driver
+# link.
 fetch_loaders() {
   unpack_debian "$1" trixie clinfo mesa-utils-bin musl vulkan-tools ocl-icd-libopencl1 libc6 libdrm2 libegl1 libexpat1 libffi8 \
     libgbm1 libgcc-s1 libglvnd0 libssl3t64 libstdc++6 libvulkan1 libwayland-{client,server}0 libx11-6 libxau6 libxcb1 \
     libxdmcp6 libxext6 libzstd1 zlib1g
 }
 
-# Elsewhere than on amd64 Debian the variables are unset, and the tests that need them say that they skipped.
+# On a machine other than amd64 Debian, this unsets the variables, and the tests that need them report that they were
+# skipped.
 fetch_real_driver() {
   if [[ -f /usr/share/keyrings/debian-archive-keyring.gpg && $(uname -m) == x86_64 ]]; then
     mkdir -p "$CACHE"

@@ -9,16 +9,16 @@ if [[ -n ${K8S_BIN:-} ]]; then
     [[ -x $K8S_BIN/$program ]] || die "K8S_BIN=$K8S_BIN: there is no program $program in that folder"
   done
   K8S_BIN=$(cd "$K8S_BIN" && pwd)
-  # Every call of hack/cluster comes through here, and the folder is asked only once.
+  # Every call of hack/cluster runs this, so the version is exported and kube-apiserver is asked only once.
   [[ ${K8S_OF:-} == "$K8S_BIN" ]] || K8S=$("$K8S_BIN/kube-apiserver" --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | sed -n 1p)
   export K8S_BIN K8S_OF=$K8S_BIN
 fi
 export K8S=${K8S:-$PACKAGED_K8S}
 [[ $K8S =~ ^1\.([0-9]+)\.[0-9]+$ ]] || die "K8S=$K8S: expected a version such as $PACKAGED_K8S"
 K8S_MINOR=${BASH_REMATCH[1]}
-# Beside a folder of the user's, the package supplies only a missing kubectl.
+# If the user gives K8S_BIN, the fetched package supplies only kubectl, in case that folder lacks it.
 if [[ -n ${K8S_BIN:-} ]]; then FETCHED_K8S=$PACKAGED_K8S; else FETCHED_K8S=$K8S; fi
-# Pods with a user namespace need containerd 2. The older clusters keep 1.7 tested.
+# Pods with a user namespace need containerd 2. Clusters before 1.34 use containerd 1.7, so that it is tested too.
 if ((K8S_MINOR < 34)); then CONTAINERD=1.7.24 DEBIAN_RELEASE=trixie; else CONTAINERD=2.1.4 DEBIAN_RELEASE=forky; fi
 CACHE=${POLYDRA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/polydra}
 K8S_DIR=$CACHE/kubernetes-$FETCHED_K8S SUPPORT_DIR=$CACHE/support RUNTIME_DIR=$CACHE/runtime-$CONTAINERD LINT_DIR=$CACHE/lint
@@ -104,7 +104,7 @@ fetch_runtime() {
   unpack "$1/bin" 1 "$url/etcd-v$ETCD-linux-$(architecture).tar.gz" "$url/SHA256SUMS"
 }
 
-# Its releases publish no checksum.
+# ShellCheck's releases publish no checksum.
 fetch_lint() {
   from_conda "$1" "shellcheck=$SHELLCHECK" && return
   unpack "$1/bin" 1 "https://github.com/koalaman/shellcheck/releases/download/v$SHELLCHECK/shellcheck-v$SHELLCHECK.linux.$(uname -m).tar.xz"
@@ -156,10 +156,10 @@ fetch_cluster_tools() {
   fetch_once "$RUNTIME_DIR" fetch_runtime "containerd and etcd"
 }
 
-# The gates that Kubernetes 1.36 turns on, so that tests on an older release meet what users have.
+# Prints the gates that Kubernetes 1.36 turns on, so that tests on an older release run with the gates that users have.
 current_gates() {
   ((K8S_MINOR >= 36)) || printf '%s=true,' DRA{ConsumableCapacity,DeviceBindingConditions,DeviceTaints,ExtendedResource,PartitionableDevices} ResourceHealthStatus | sed 's/,$//'
 }
 
-# Only the tests of metrics need these, and ask for them.
+# Only the tests of metrics need Prometheus and promtool, so hack/test fetches them separately.
 fetch_monitoring_tools() { fetch_once "$PROMETHEUS_DIR" fetch_prometheus "Prometheus and promtool"; }

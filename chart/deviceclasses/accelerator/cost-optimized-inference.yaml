@@ -1,4 +1,4 @@
-# Small cards, and parts of large ones. A device with a fast link is left for training.
+# Small cards, and partitions of large ones. Devices with a fast link are left for training.
 apiVersion: polydra.dev/v1beta1
 kind: AcceleratorClass
 metadata:

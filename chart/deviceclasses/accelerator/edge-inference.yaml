@@ -1,4 +1,4 @@
-# What is built into a small machine. A device with a fast link is left for training.
+# Accelerators that are built into small machines. Devices with a fast link are left for training.
 apiVersion: polydra.dev/v1beta1
 kind: AcceleratorClass
 metadata:
