@@ -12,9 +12,9 @@ use crate::catalog::Fleet;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
     #[error("no node has a device of {class}")]
-    NoDevice { class: String },
+    EmptyClass { class: String },
     #[error("no device of {class} has these capabilities and limits")]
-    NoMatch { class: String },
+    NothingMatches { class: String },
     #[error("{class} cannot meet this claim: {cause}")]
     NoSet { class: String, cause: NoSet },
 }
@@ -101,9 +101,9 @@ impl<'a> Fit<'a> {
     pub fn obstacle(&self, wiring: Wiring) -> Option<Obstacle> {
         let class = self.request.variant().name(&self.request.accelerator_class);
         if !self.has_devices {
-            Some(Obstacle::NoDevice { class })
+            Some(Obstacle::EmptyClass { class })
         } else if self.reached.is_empty() {
-            Some(Obstacle::NoMatch { class })
+            Some(Obstacle::NothingMatches { class })
         } else {
             (!self.allows(wiring))
                 .then(|| Obstacle::NoSet { class, cause: self.why_no_set(&self.reached) })

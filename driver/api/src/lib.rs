@@ -16,6 +16,8 @@
 //! depends on the accelerator families and so is in the crate `polydra-config`.
 
 #![deny(missing_docs)]
+// Clippy takes two printer columns of the same type for a repeated attribute.
+#![allow(clippy::duplicated_attributes)]
 
 pub mod acceptance;
 mod api_version;
