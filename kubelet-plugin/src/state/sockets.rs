@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use polydra_model::host::entry_names;
@@ -11,6 +12,10 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use tokio::net::UnixListener;
 
 use super::tasks::blocking;
+
+/// Keeps a sweep for dead sockets apart from a bind on another thread. A socket looks dead until it
+/// listens, and a dead one may be replaced between the sweep's test and its unlink.
+static SWEEP_OR_BIND: Mutex<()> = Mutex::new(());
 
 /// Whether a process listens on the socket, or `None` if that cannot be told.
 ///
@@ -30,6 +35,7 @@ pub fn is_listening(path: &Path) -> Option<bool> {
 /// Unlinks the sockets in `dir` whose names start with `prefix` and that nobody listens on. This
 /// blocks.
 pub fn remove_dead_sockets(dir: &Path, prefix: &str) {
+    let _alone = SWEEP_OR_BIND.lock().unwrap_or_else(PoisonError::into_inner);
     for name in entry_names(dir).into_iter().filter(|name| name.starts_with(prefix)) {
         let path = dir.join(name);
         if is_listening(&path) == Some(false) {
@@ -50,6 +56,7 @@ impl SocketFile {
     pub async fn bind(path: &Path) -> Result<(Self, UnixListener)> {
         let owned_path = path.to_owned();
         let bound = blocking(move || {
+            let _alone = SWEEP_OR_BIND.lock().unwrap_or_else(PoisonError::into_inner);
             drop(fs::remove_file(&owned_path));
             let listener = UnixListener::bind(&owned_path)?;
             let inode = owned_path.metadata()?.ino();
