@@ -108,7 +108,8 @@ impl Messages {
         loop {
             match self.0.readable().await.and_then(|()| self.try_read(is_relevant)) {
                 Ok(true) => return Ok(()),
-                Ok(false) => {}
+                // The other tasks must get their turn during a storm of irrelevant messages.
+                Ok(false) => tokio::task::yield_now().await,
                 Err(error) => {
                     tracing::warn!(%error, "cannot hear the kernel any more");
                     return Err(error);

@@ -101,10 +101,15 @@ impl Runtime {
                     (sockets, is_up)
                 })
                 .await;
-                let outcome = self.check_at(&sockets).await;
                 let is_current = |last: &CdiCheck| last.sockets == sockets && is_up;
-                if self.cache.lock().await.last_check.as_ref().is_none_or(is_current) {
-                    return outcome;
+                let was_current =
+                    self.cache.lock().await.last_check.as_ref().is_some_and(is_current);
+                let outcome = self.check_at(&sockets).await;
+                match &self.cache.lock().await.last_check {
+                    // The runtime may have stopped while it was being asked, so look once more.
+                    Some(last) if is_current(last) && !was_current => continue,
+                    Some(last) if !is_current(last) => {}
+                    _ => return outcome,
                 }
                 sleep(RESTART_POLL).await;
             }

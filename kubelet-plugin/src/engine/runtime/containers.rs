@@ -48,7 +48,7 @@ impl Containers {
     ) -> Result<BTreeMap<String, Sandbox>, RuntimeError> {
         let mut client = Client::new(channel);
         let live = client.containers(|state| state != ContainerState::ContainerExited).await?;
-        if !client.describe_new(&live, &mut self.0, to_container).await? {
+        if !client.describe_new(&live, &mut self.0, |info| Some(to_container(info))).await? {
             return Err(RuntimeError::NoDescription);
         }
         let mut pods = BTreeMap::<_, Sandbox>::new();
@@ -112,7 +112,7 @@ impl Client {
         &mut self,
         listed: &[cri::Container],
         known: &mut BTreeMap<String, T>,
-        describe: fn(&Value) -> T,
+        describe: fn(&Value) -> Option<T>,
     ) -> Result<bool, RuntimeError> {
         known.retain(|id, _| listed.iter().any(|container| container.id == *id));
         let mut is_complete = true;
@@ -125,10 +125,9 @@ impl Client {
                 Err(status) if status.code() == Code::NotFound => continue,
                 response => response.map_err(RuntimeError::Call)?.into_inner().info,
             };
-            match details.get("info") {
-                Some(info) => {
-                    drop(known.insert(id.clone(), describe(&serde_json::from_str(info)?)))
-                }
+            let info = details.get("info").map(|info| serde_json::from_str(info)).transpose()?;
+            match info.as_ref().and_then(describe) {
+                Some(description) => drop(known.insert(id.clone(), description)),
                 None => is_complete = false,
             }
         }
@@ -155,16 +154,17 @@ fn to_container(info: &Value) -> Container {
 }
 
 /// Reads the arguments of our own hook, since a tenant can put any text in a container's variables.
-fn to_claim_uids(info: &Value) -> Vec<String> {
-    let stages =
-        info.pointer("/runtimeSpec/hooks").and_then(Value::as_object).into_iter().flatten();
+/// Returns `None` if the runtime left the spec out, so that the container is asked about again.
+fn to_claim_uids(info: &Value) -> Option<Vec<String>> {
+    let spec = info.get("runtimeSpec").filter(|spec| spec.is_object())?;
+    let stages = spec.get("hooks").and_then(Value::as_object).into_iter().flatten();
     let hooks = stages.filter_map(|(_, hooks)| hooks.as_array()).flatten();
     let claim_uid = |hook: &Value| {
         let mut args = hook.get("args")?.as_array()?.iter().filter_map(Value::as_str);
         args.find(|arg| *arg == HookCall::CHECK_CLAIM)?;
         Some(serde_json::from_str::<Guard>(args.next()?).ok()?.claim)
     };
-    hooks.filter_map(claim_uid).collect()
+    Some(hooks.filter_map(claim_uid).collect())
 }
 
 #[cfg(test)]
@@ -172,6 +172,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_container_without_a_spec_is_not_taken_for_one_without_claims() {
+        assert_eq!(to_claim_uids(&json!({"runtimeSpec": {}})), Some(Vec::new()));
+        assert_eq!(to_claim_uids(&json!({"runtimeSpec": null})), None);
+        assert_eq!(to_claim_uids(&json!({})), None);
+    }
 
     #[test]
     fn a_privileged_container_was_granted_no_node() {
