@@ -91,7 +91,7 @@ fn devices_are_served_without_the_crd() {
 }
 
 #[test]
-fn an_agent_can_write_only_its_polydra_labels_status_and_events() {
+fn an_agent_can_write_only_its_own_labels_status_and_events() {
     let _case = Case::new();
     let token = AMD.agent_token();
     let as_agent = |args: &[&str], input: &str| {
