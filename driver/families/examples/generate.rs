@@ -1,7 +1,7 @@
 //! Writes the files that are derived from the families' catalogs:
 //!
 //! ```sh
-//! cargo run -p polydra-families --example generate
+//! cargo run --example generate
 //! ```
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use polydra_families::catalog::{Catalog, Selector};
 use polydra_families::{Families, Flags, catalogs};
 use polydra_model::{DRIVER, Interconnect};
 
-const COMMAND: &str = "cargo run -p polydra-families --example generate";
+const COMMAND: &str = "cargo run --example generate";
 
 type Content = fn() -> String;
 

@@ -39,5 +39,5 @@ pub use conflict::{Conflict, SlotsOf};
 pub use error::LedgerError;
 pub use holder::{HolderId, HolderKind, digest, is_uid};
 pub use record::{AllocatedDevice, Allocation, Grant, Record};
-pub use sources::{PreparedClaims, Spec, SpecStore};
+pub use sources::{PreparedClaims, SpecStore, WritableSpec};
 pub use store::{Holders, Ledger, Locked, Staged, lock_file, read_records};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use crate::record::{Grant, Record};
 
 /// A holder's CDI spec that is ready to be written.
-pub trait Spec {
+pub trait WritableSpec {
     /// Atomically makes the file at `path` this spec, and returns whether that changed anything.
     ///
     /// The file need not be durable, since it can be built again from the record. Device metadata

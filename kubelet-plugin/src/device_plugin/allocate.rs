@@ -94,7 +94,7 @@ impl Allocator {
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
         let record = replicas::response_record(&names, &shares);
-        let built = self.engine.set_up(&record).await.map_err(AllocateError::SetUp)?;
+        let built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
         // The kubelet never retries a failed `Allocate`. If the runtime is still restarting after
         // this wait, use its last known CDI setting rather than fail the pod.
         self.runtime.settle().await;

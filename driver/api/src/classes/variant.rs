@@ -44,7 +44,7 @@ impl<'a> Variant<'a> {
 
 impl Spec {
     /// Every DeviceClass of the class. The list depends on neither the stages nor the fleet, so a
-    /// quota that covers them all goes on doing so.
+    /// quota that covers them all goes on doing so, until a release adds to [`RUNTIMES`].
     pub fn variants(&self) -> Vec<Variant<'_>> {
         let named = (self.implementations.iter())
             .filter_map(|implementation| implementation.runtime.as_deref());

@@ -13,7 +13,7 @@ pub use selector::{ATTRIBUTES, Selector};
 
 /// One family's names and rules. Start from [`Catalog::new`], and set the fields that apply.
 ///
-/// After a change, run `cargo run -p polydra-families --example generate`, which writes the chart's
+/// After a change, run `cargo run --example generate`, which writes the chart's
 /// lists from the catalogs.
 pub struct Catalog {
     /// The family's [name](polydra_model::Family::name).

@@ -11,7 +11,7 @@ use crate::conflict::{self, SlotsOf};
 use crate::error::{Result, failed};
 use crate::holder::{HolderKind, is_uid};
 use crate::record::Record;
-use crate::sources::Spec;
+use crate::sources::WritableSpec;
 
 /// A record that is synced to disk, but does not count until it is [committed](Locked::commit).
 pub struct Staged {
@@ -42,7 +42,7 @@ impl Locked<'_> {
     pub fn commit(
         mut self,
         mut staged: Staged,
-        spec: Option<&dyn Spec>,
+        spec: Option<&dyn WritableSpec>,
         slots_of: SlotsOf,
     ) -> Result<()> {
         let (ledger, storage) = (self.ledger, &self.ledger.storage);
@@ -92,7 +92,7 @@ impl Locked<'_> {
 
     /// Writes a holder's spec, or removes it if `spec` is `None`, provided that the holder's record
     /// is still `record`. Returns whether anything changed.
-    pub fn set_spec(&self, record: &Record, spec: Option<&dyn Spec>) -> Result<bool> {
+    pub fn set_spec(&self, record: &Record, spec: Option<&dyn WritableSpec>) -> Result<bool> {
         if self.records().get(&record.uid) != Some(record) {
             return Ok(false);
         }

@@ -85,7 +85,7 @@ impl SpecStore for SpecDir {
     }
 }
 
-impl polydra_ledger::Spec for Spec {
+impl polydra_ledger::WritableSpec for Spec {
     /// A mount without a source would stop the container. So metadata files lie beside their spec,
     /// where a reboot removes both or neither. They are written first, and mounted only if written.
     fn write(&self, path: &Path, with_metadata: bool) -> io::Result<bool> {

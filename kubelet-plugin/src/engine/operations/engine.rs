@@ -37,7 +37,7 @@ pub struct EngineParts {
 /// Grants, releases and repairs what the ledger's holders have.
 ///
 /// - DRA calls [`prepare`](Self::prepare) and [`unprepare`](Self::unprepare).
-/// - A device plugin calls [`set_up`](Self::set_up) and then
+/// - A device plugin calls [`set_up_response`](Self::set_up_response) and then
 ///   [`grant_response`](Self::grant_response).
 /// - [`keep_repaired`](Self::keep_repaired), [`keep_checked`](Self::keep_checked) and
 ///   [`answer_hooks`](Self::answer_hooks) run as tasks.

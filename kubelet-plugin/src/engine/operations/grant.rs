@@ -32,7 +32,7 @@ struct Preconditions {
 impl Engine {
     /// Sets up the hardware of an `Allocate` response, and builds its spec. Nothing is stored until
     /// [`grant_response`](Self::grant_response).
-    pub async fn set_up(&self, record: &Record) -> Result<BuiltSpec> {
+    pub async fn set_up_response(&self, record: &Record) -> Result<BuiltSpec> {
         self.partitions.set_up(record).await?;
         let inventory = self.sources.inventory.borrow().clone();
         Ok(self.build(record, inventory).await?)

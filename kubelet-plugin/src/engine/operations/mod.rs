@@ -8,6 +8,7 @@ mod prepare;
 mod readiness;
 mod reallocation;
 mod repair;
+mod unprepare;
 
 pub use engine::{Engine, EngineParts};
 pub use prepare::PreparedDevice;

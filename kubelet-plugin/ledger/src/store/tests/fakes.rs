@@ -9,12 +9,12 @@ use polydra_model::durable;
 use polydra_model::host::entry_names;
 use serde::de::DeserializeOwned;
 
-use crate::{Grant, PreparedClaims, Record, Spec, SpecStore, cdi_name};
+use crate::{Grant, PreparedClaims, Record, SpecStore, WritableSpec, cdi_name};
 
 /// A spec that is only the name of its one device.
 pub struct NamedSpec(pub String);
 
-impl Spec for NamedSpec {
+impl WritableSpec for NamedSpec {
     fn write(&self, path: &Path, _: bool) -> io::Result<bool> {
         fs::create_dir_all(path.parent().unwrap())?;
         fs::write(path, serde_json::to_vec(&[&self.0])?).map(|()| true)
