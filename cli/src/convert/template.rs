@@ -118,9 +118,9 @@ impl Templates {
             ("selectors", Value::list(claim.selectors.iter().map(selector))),
         ];
         let name = ("name", Value::from(&*claim.request));
-        let request = match self.version {
-            ApiVersion::V1beta1 => Value::map([name].into_iter().chain(fields)),
-            _ => Value::map([name, ("exactly", Value::map(fields))]),
+        let request = match self.version.request_fields_key() {
+            Some(key) => Value::map([name, (key, Value::map(fields))]),
+            None => Value::map([name].into_iter().chain(fields)),
         };
         let constraints = claim.match_attribute.as_deref().map(|attribute| {
             ("constraints", Value::list([Value::map([("matchAttribute", attribute.into())])]))

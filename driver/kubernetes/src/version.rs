@@ -46,11 +46,22 @@ impl ApiVersion {
         ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, self.name(), kind))
     }
 
+    /// The key under which a slice's device has every field but its name, if this version has one.
+    pub fn device_fields_key(self) -> Option<&'static str> {
+        (self == Self::V1beta1).then_some("basic")
+    }
+
+    /// The key under which a request with no alternatives has every field but its name, if this
+    /// version has one.
+    pub fn request_fields_key(self) -> Option<&'static str> {
+        (self != Self::V1beta1).then_some("exactly")
+    }
+
     /// A claim's request that has no alternatives. `fields` is what v1 has under `exactly`.
     pub fn exact_request(self, name: &str, mut fields: Map<String, Value>) -> Value {
-        match self {
-            Self::V1 | Self::V1beta2 => json!({"name": name, "exactly": fields}),
-            Self::V1beta1 => {
+        match self.request_fields_key() {
+            Some(key) => json!({"name": name, key: fields}),
+            None => {
                 fields.insert("name".into(), name.into());
                 fields.into()
             }

@@ -131,7 +131,7 @@ mod tests {
 
     mod properties {
         use polydra_fuzz::{check, mutate};
-        use polydra_ledger::{Ledger, Spec as _, SpecStore};
+        use polydra_ledger::{Ledger, SpecStore, WritableSpec};
 
         use super::*;
         use crate::engine::cdi::{Spec, SpecDir};

@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
 use polydra_kubernetes::watch::cache_by_uid_with_outage;
-use polydra_kubernetes::{Outage, WatchCache};
+use polydra_kubernetes::{Outage, WatchCache, objects};
 
 /// A projection of each of the node's pods that has not ended.
 #[derive(Clone)]
@@ -22,27 +22,9 @@ pub fn follow_node_pods<T: PartialEq, F: Fn(Pod) -> Option<T>>(
     node: &str,
     project: F,
 ) -> (NodePods<T>, impl Future<Output = ()> + use<T, F>) {
-    let unless_ended = move |pod: Pod| if has_ended(&pod) { None } else { project(pod) };
+    let unless_ended =
+        move |pod: Pod| if objects::Pod::from(&pod).has_ended() { None } else { project(pod) };
     let fields = format!("spec.nodeName={node}");
     let (cache, outage, follow) = cache_by_uid_with_outage(Api::all(client), &fields, unless_ended);
     (NodePods { cache, outage }, follow)
-}
-
-/// Whether the pod has succeeded or failed, and so will start no container again.
-pub fn has_ended(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    matches!(phase, Some("Succeeded" | "Failed"))
-}
-
-/// Returns the names of the pod's ResourceClaims: those that it names, those that were made for it
-/// from templates, and the one that the scheduler made for its extended resources.
-pub fn claim_names(pod: &Pod) -> impl Iterator<Item = &String> {
-    let named = pod.spec.iter().flat_map(|spec| spec.resource_claims.iter().flatten());
-    let generated =
-        pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten());
-    let extended = pod.status.iter().flat_map(|status| &status.extended_resource_claim_status);
-    named
-        .filter_map(|claim| claim.resource_claim_name.as_ref())
-        .chain(generated.filter_map(|claim| claim.resource_claim_name.as_ref()))
-        .chain(extended.map(|claim| &claim.resource_claim_name))
 }

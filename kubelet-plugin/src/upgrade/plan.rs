@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use polydra_kubernetes::objects;
 use polydra_model::VendorStack;
 
 use crate::args::EvictionRules;
-use crate::state::pods::claim_names;
 
 /// Identifies a ResourceClaim.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -95,17 +95,17 @@ fn reason_to_spare(rules: &EvictionRules, pod: &Pod) -> Option<BlockReason> {
 
 fn uses_any(pod: &Pod, claims: &BTreeSet<ClaimName>) -> bool {
     let namespace = pod.namespace().unwrap_or_default();
-    claim_names(pod).any(|name| {
-        claims.contains(&ClaimName { namespace: namespace.clone(), name: name.clone() })
-    })
+    objects::Pod::from(pod)
+        .all_claims()
+        .any(|name| claims.contains(&ClaimName { namespace: namespace.clone(), name: name.into() }))
 }
 
 /// Returns whether the pod asks for one of the vendor's extended resources. The operator evicts
 /// such a pod itself.
 fn uses_vendor_resource(pod: &Pod, stack: &VendorStack) -> bool {
-    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-    let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref());
-    limits.flatten().any(|(resource, _)| stack.has_resource(resource))
+    let containers = objects::Pod::from(pod).spec.containers;
+    let mut limits = containers.iter().flat_map(|container| container.resources.limits.iter());
+    limits.any(|(resource, _)| stack.has_resource(resource))
 }
 
 #[cfg(test)]

@@ -181,7 +181,7 @@ pub fn phase(pod: &Pod) -> &str {
 }
 
 fn has_ended(pod: &Pod) -> bool {
-    matches!(phase(pod), "Succeeded" | "Failed")
+    objects::Pod::from(pod).has_ended()
 }
 
 /// The pod's `resourceClaims`, with each template replaced by the claim that was made from it, and

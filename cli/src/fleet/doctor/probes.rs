@@ -159,12 +159,12 @@ impl Field {
             let pool = json!({"name": "doctor", "generation": 1, "resourceSliceCount": 1});
             json!({"driver": PROBE, "allNodes": true, "pool": pool, list: [item]})
         };
-        let device = |value: Value| {
-            if api_version == ApiVersion::V1beta1.with_group() {
-                slice("devices", json!({"name": "probe", "basic": {name: value}}))
-            } else {
-                slice("devices", json!({"name": "probe", name: value}))
-            }
+        let version = ApiVersion::NEWEST_FIRST
+            .into_iter()
+            .find(|version| version.with_group() == api_version);
+        let device = |value: Value| match version.and_then(ApiVersion::device_fields_key) {
+            Some(key) => slice("devices", json!({"name": "probe", key: {name: value}})),
+            None => slice("devices", json!({"name": "probe", name: value})),
         };
         match self {
             Self::Taints => {

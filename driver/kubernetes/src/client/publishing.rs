@@ -88,9 +88,11 @@ fn our_slices_on(node: &str) -> String {
 
 fn encode(version: ApiVersion, slice: &ResourceSlice) -> Result<DynamicObject, ApiError> {
     let mut spec = serde_json::to_value(&slice.spec)?;
-    for device in devices_with_basic(version, &mut spec) {
-        let name = device.as_object_mut().and_then(|fields| fields.remove("name"));
-        *device = json!({"name": name, "basic": device.take()});
+    if let Some(key) = version.device_fields_key() {
+        for device in devices(&mut spec) {
+            let name = device.as_object_mut().and_then(|fields| fields.remove("name"));
+            *device = json!({"name": name, key: device.take()});
+        }
     }
     let mut object =
         DynamicObject::new("", &version.resource("ResourceSlice")).data(json!({"spec": spec}));
@@ -100,18 +102,18 @@ fn encode(version: ApiVersion, slice: &ResourceSlice) -> Result<DynamicObject, A
 
 fn decode(version: ApiVersion, mut object: DynamicObject) -> Result<ResourceSlice, ApiError> {
     let mut spec = object.data.get_mut("spec").map(Value::take).unwrap_or_default();
-    for device in devices_with_basic(version, &mut spec).filter_map(Value::as_object_mut) {
-        if let Some(Value::Object(basic)) = device.remove("basic") {
-            device.extend(basic);
+    if let Some(key) = version.device_fields_key() {
+        for device in devices(&mut spec).filter_map(Value::as_object_mut) {
+            if let Some(Value::Object(nested)) = device.remove(key) {
+                device.extend(nested);
+            }
         }
     }
     Ok(ResourceSlice { metadata: object.metadata, spec: serde_json::from_value(spec)? })
 }
 
-/// The devices of a slice's spec if `version` nests their fields, and none otherwise.
-fn devices_with_basic(version: ApiVersion, spec: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let devices = spec.get_mut("devices").and_then(Value::as_array_mut);
-    devices.filter(|_| version == ApiVersion::V1beta1).into_iter().flatten()
+fn devices(spec: &mut Value) -> impl Iterator<Item = &mut Value> {
+    spec.get_mut("devices").and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 #[cfg(test)]

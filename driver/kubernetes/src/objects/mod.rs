@@ -9,6 +9,7 @@
 mod attributes;
 mod claim;
 mod class;
+mod full_pod;
 mod metadata;
 mod node;
 mod pod;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::metadata::{Condition, HasMetadata, Metadata, readiness};
-use super::quantities::{Quantities, QuantityTexts};
+use super::quantities::Quantities;
 use crate::slim;
 
 /// The field selector for pods that have not ended.
@@ -227,45 +226,9 @@ fn is_extended_resource(name: &str) -> bool {
         || (name.contains('/') && !name.contains("kubernetes.io/"))
 }
 
-/// Lets a caller that has the full type ask the same questions of it. Ports are left out.
-impl From<&core::PodSpec> for PodSpec {
-    fn from(spec: &core::PodSpec) -> Self {
-        let claim = |claim: &core::PodResourceClaim| ClaimReference {
-            name: claim.name.clone(),
-            resource_claim_name: claim.resource_claim_name.clone(),
-        };
-        Self {
-            node_name: spec.node_name.clone().unwrap_or_default(),
-            init_containers: spec.init_containers.iter().flatten().map(slim_container).collect(),
-            containers: spec.containers.iter().map(slim_container).collect(),
-            resource_claims: spec.resource_claims.iter().flatten().map(claim).collect(),
-        }
-    }
-}
-
-fn slim_container(container: &core::Container) -> Container {
-    let resources = container.resources.iter();
-    let limits = resources.clone().flat_map(|resources| resources.limits.iter().flatten());
-    let limits = limits.map(|(name, limit)| (name.clone(), limit.0.clone()));
-    let claims = resources.flat_map(|resources| resources.claims.iter().flatten());
-    let claims = claims.map(|claim| ClaimUse {
-        name: claim.name.clone(),
-        request: claim.request.clone().unwrap_or_default(),
-    });
-    Container {
-        name: container.name.clone(),
-        image: container.image.clone().unwrap_or_default(),
-        restart_policy: container.restart_policy.clone().unwrap_or_default(),
-        resources: Resources {
-            limits: QuantityTexts(limits.collect()).into(),
-            claims: claims.collect(),
-        },
-        ports: Vec::new(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1 as core;
     use serde_json::json;
 
     use super::*;

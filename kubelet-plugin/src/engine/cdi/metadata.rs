@@ -183,7 +183,7 @@ mod tests {
     use super::*;
     use crate::engine::cdi::{Spec, SpecDir};
     use crate::engine::checkpoint::DraCheckpoint;
-    use polydra_ledger::{Ledger, Spec as _, SpecStore};
+    use polydra_ledger::{Ledger, SpecStore, WritableSpec};
 
     fn spec(firmware: &str) -> Spec {
         let mut spec = Spec::naming("gpu".into());

@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
+use polydra_kubernetes::objects;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::state::pods::{claim_names, follow_node_pods};
+use crate::state::pods::follow_node_pods;
 
 /// How long the watch outlasts the last scrape that needed it.
 const LINGER: Duration = Duration::from_secs(15 * 60);
@@ -92,7 +93,7 @@ fn by_claim(pods: &BTreeMap<String, PodClaims>) -> PodsByClaim {
 
 /// Returns `None` for a pod that has no claim.
 fn claims_of(pod: Pod) -> Option<PodClaims> {
-    let mut claims: Vec<_> = claim_names(&pod).cloned().collect();
+    let mut claims: Vec<_> = objects::Pod::from(&pod).all_claims().map(String::from).collect();
     claims.sort();
     claims.dedup();
     let (namespace, name) = (pod.metadata.namespace?, pod.metadata.name?);
@@ -104,7 +105,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::state::pods::has_ended;
 
     #[test]
     fn a_pod_uses_its_claims_of_every_origin_until_it_ends() {
@@ -126,6 +126,7 @@ mod tests {
             serde_json::from_value(pod).unwrap()
         };
         assert_eq!(claims_of(pod("Running")).unwrap().claims, ["implied", "made", "named"]);
-        assert!(has_ended(&pod("Succeeded")) && !has_ended(&pod("Running")));
+        let has_ended = |phase| objects::Pod::from(&pod(phase)).has_ended();
+        assert!(has_ended("Succeeded") && !has_ended("Running"));
     }
 }
