@@ -12,7 +12,8 @@ if [[ $PROFILE == dev ]]; then
   # These are the features that `cargo test` adds, so the tests use the same compiled dependencies.
   CARGO_SELECTION=(--workspace --features "tokio/rt-multi-thread,tokio/test-util")
 else
-  CARGO_SELECTION=(--package=polydra{,-controller,-e2e,-hook,-node,-sim})
+  # The command is built apart from these; see build_programs.
+  CARGO_SELECTION=(--package=polydra-{controller,e2e,hook,node,sim})
 fi
 
 # The time that a crate takes to compile, where a typical dependency takes 1.
@@ -26,7 +27,7 @@ weight_of() { # CRATE
 }
 
 # Reads cargo's JSON messages, and estimates the time left from the pace so far.
-report_progress() {
+report_progress() { # WHAT CARGO_ARGUMENT...
   local -A pending
   local crate line status left=0 compiled=0 started=$SECONDS reported=$SECONDS
   local finished='"reason":"compiler-artifact"'
@@ -34,7 +35,7 @@ report_progress() {
   while read -r crate; do
     pending[$crate]=$(weight_of "$crate")
     ((left += pending[$crate]))
-  done < <(cargo tree --locked --quiet "${CARGO_SELECTION[@]}" --edges normal,build --prefix none | cut -d' ' -f1 | grep . | sort -u)
+  done < <(cargo tree --locked --quiet "${@:2}" --edges normal,build --prefix none | cut -d' ' -f1 | grep . | sort -u)
   while true; do
     status=0
     # The timeout is on the first byte only, so that it never cuts a message in two.
@@ -48,16 +49,26 @@ report_progress() {
     fi
     if ((compiled > 0 && SECONDS - reported >= 20)); then
       reported=$SECONDS
-      step "Compiling: about $((left * (SECONDS - started) / compiled / 60 + 1)) min left"
+      step "Compiling $1: about $((left * (SECONDS - started) / compiled / 60 + 1)) min left"
     fi
   done
 }
 
+compile() ( # WHAT CARGO_ARGUMENT...
+  cd "$REPO" &&
+    cargo build --locked --quiet "${@:2}" --bins --profile "$PROFILE" --message-format json-render-diagnostics |
+    report_progress "$@"
+)
+
 build_programs() {
   need_toolchain
-  (
-    cd "$REPO" &&
-      cargo build --locked --quiet "${CARGO_SELECTION[@]}" --bins --profile "$PROFILE" \
-        --message-format json-render-diagnostics | report_progress
-  )
+  if [[ $PROFILE == dev ]]; then
+    compile Polydra "${CARGO_SELECTION[@]}"
+    return
+  fi
+  # The command needs proxies, and the agent needs HTTP/2. In one build each would get both, and kube
+  # would compile its whole client, HTTP/2 included, once for each kind of proxy. That costs more
+  # than compiling the few crates from hyper upward twice, and it enlarges the agent.
+  compile "the agent and the controller, before the command" "${CARGO_SELECTION[@]}"
+  compile "the command" --package=polydra
 }
