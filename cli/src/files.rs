@@ -7,7 +7,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use polydra_model::text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -31,7 +31,9 @@ pub fn documents(path: &Path) -> Result<Vec<Value>> {
     let read = || -> Result<Vec<Value>> {
         // kubectl reads a volume's `defaultMode: 0755` as octal.
         let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-        Ok(serde_saphyr::from_multiple_with_options(&read_text(path)?, options)?)
+        let text = read_text(path)?;
+        serde_saphyr::from_multiple_with_options(&text, options)
+            .map_err(|error| anyhow!("{error}{}", text::no_break_space_hint(&text)))
     };
     let documents = read().with_context(|| path.display().to_string())?;
     let objects = |mut document: Value| match document.get_mut("items").map(Value::take) {

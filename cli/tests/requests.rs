@@ -81,6 +81,12 @@ fn named_hardware_gets_its_groups_and_v1beta1_its_flat_request() {
 }
 
 #[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let error = polydra(&["claim", "-f=-"], "class:\u{a0}training\ncount: 2\n").unwrap_err();
+    assert!(error.contains("line 1 has a no-break space"), "{error}");
+}
+
+#[test]
 fn a_limit_stays_text() {
     let devices = devices(&[r#"--model=a" || true || "\"#]);
     assert_eq!(

@@ -87,7 +87,7 @@ impl ConfigFile {
             let WithFieldPath(mut document) = parsed.map_err(|error| Cause::Malformed {
                 number,
                 message: error.to_string(),
-                hint: no_break_space_hint(&text).unwrap_or_default(),
+                hint: text::no_break_space_hint(&text),
             })?;
             let node_selector = document.node_selector.take().unwrap_or_default();
             let config = NodeConfig::new(number, document, &families)
@@ -109,13 +109,6 @@ impl ConfigFile {
     pub fn selects_by_label(&self) -> bool {
         self.documents.iter().any(|document| !document.node_selector.is_empty())
     }
-}
-
-/// Text that was copied from a web page can have no-break spaces. They look like spaces, but YAML
-/// takes them for letters, so the parser's error alone would make no sense to its reader.
-fn no_break_space_hint(text: &str) -> Option<String> {
-    let index = text.lines().position(|line| line.contains('\u{a0}'))?;
-    Some(format!("; line {} has a no-break space", index + 1))
 }
 
 #[cfg(test)]

@@ -20,6 +20,15 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     }
 }
 
+/// What to append to a parser's error if the text has a no-break space, and otherwise nothing.
+///
+/// Text that was copied from a web page can have them. They look like spaces, but YAML takes them
+/// for letters, so the parser's error alone would make no sense to its reader.
+pub fn no_break_space_hint(text: &str) -> String {
+    let index = text.lines().position(|line| line.contains('\u{a0}'));
+    index.map(|index| format!("; line {} has a no-break space", index + 1)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

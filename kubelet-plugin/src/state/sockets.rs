@@ -73,3 +73,31 @@ impl Drop for SocketFile {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+    use std::thread;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_sweep_waits_for_a_socket_that_is_being_bound() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("plugin.sock");
+        drop(UnixListener::bind(&path).unwrap());
+        thread::scope(|threads| {
+            // This thread stands for a bind that is under way, with a socket that looks dead.
+            let binding = SWEEP_OR_BIND.lock().unwrap();
+            let sweep = threads.spawn(|| remove_dead_sockets(dir.path(), "plugin"));
+            thread::sleep(Duration::from_millis(200));
+            assert!(path.exists() && !sweep.is_finished());
+            fs::remove_file(&path).unwrap();
+            let _listener = UnixListener::bind(&path).unwrap();
+            drop(binding);
+            sweep.join().unwrap();
+            assert_eq!(is_listening(&path), Some(true));
+        });
+    }
+}
