@@ -94,6 +94,23 @@ fn fits(line: &str, pattern: &str) -> bool {
     })
 }
 
+/// The agents remember the faults of hardware that earlier tests simulated, and the commands would
+/// count those devices. A reader of the tutorials has none.
+fn forget_earlier_faults() {
+    AMD.label("no-agent=true");
+    for node in [NVIDIA, AMD] {
+        node.stop_agent();
+    }
+    for node in [NVIDIA, AMD] {
+        drop(fs::remove_dir_all(node.plugin_path("health")));
+        node.label("no-agent-");
+    }
+    await_rollout();
+    for node in [NVIDIA, AMD] {
+        await_eq(|| node.status()["devices"].as_array().map(Vec::len), Some(8));
+    }
+}
+
 fn install_script(root: &Path, name: &str, script: &str) {
     let path = root.join("usr/bin").join(name);
     fs::write(&path, format!("#!/usr/bin/bash\nset -e\n{script}\n")).unwrap();
@@ -118,6 +135,7 @@ fn load_stand_ins() {
 #[test]
 fn a_tenant_serves_on_one_vendor_trains_on_another_and_learns_why_a_pod_waits() {
     let case = Case::new();
+    forget_earlier_faults();
     load_stand_ins();
     let mut tutorial = Tutorial::open("tutorial-tenant.md", &case);
     // Either node suits both workloads. The cordons put each on the node that the page shows.
@@ -155,6 +173,9 @@ fn leave_agent_config_to_helm() {
 #[test]
 fn an_admin_defines_a_class_sets_a_quota_configures_devices_and_sees_their_usage() {
     let case = Case::new();
+    // This takes back the fields of the chart's objects that earlier tests changed with kubectl.
+    helm_upgrade(&[]);
+    forget_earlier_faults();
     let mut tutorial = Tutorial::open("tutorial-admin.md", &case);
     let (binding, usual_config) =
         (format!("clusterrolebinding/polydra-{}", case.namespace), agent_config());
