@@ -27,3 +27,4 @@ mod sharing;
 pub use offer::{Offer, slices};
 pub use publisher::{PublishError, Publisher, Role};
 pub use render::UNHEALTHY_TAINT;
+pub use sharing::shares_that_matter;

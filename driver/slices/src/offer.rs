@@ -45,7 +45,8 @@ pub struct Offer {
     /// The whole devices of which a part on demand is held.
     pub split: BTreeSet<String>,
     /// The share of each holder, for every device that is shared now or was when a holder got it.
-    /// `None` stands for a holder of the whole device.
+    /// `None` stands for a holder of the whole device. [`crate::shares_that_matter`] says which
+    /// may be left out.
     pub held: BTreeMap<String, Vec<Option<Share>>>,
     /// The devices and parts that no new claim may have, with the reason.
     pub unhealthy: BTreeMap<String, Reason>,

@@ -56,6 +56,24 @@ impl SharingMode {
     }
 }
 
+/// Keeps, of the shares that a device's holders have, those that belong in [`Offer::held`]. Without
+/// the others, the device is published just the same on any cluster.
+///
+/// [`Offer::held`]: crate::Offer::held
+pub fn shares_that_matter(device: &Device, mut shares: Vec<Option<Share>>) -> Vec<Option<Share>> {
+    match device.sharing {
+        None => shares.retain(Option::is_some),
+        Some(SharingPolicy::ByShares(count)) if !device.sharing_options.pack => {
+            let published = SharingMode::Replicas(count.into());
+            if shares.iter().all(|share| SharingMode::of_holder(share.as_ref()) == published) {
+                shares.clear();
+            }
+        }
+        Some(_) => {}
+    }
+    shares
+}
+
 /// The indices of the replicas to publish. The scheduler does not count a share that is held as
 /// capacity against the replicas, so one free replica is left out for each such share.
 pub(crate) fn published_replicas(count: u32, holders: &[Option<Share>]) -> Vec<u32> {
@@ -65,4 +83,30 @@ pub(crate) fn published_replicas(count: u32, holders: &[Option<Share>]) -> Vec<u
     let free = (0..count).filter(|index| shares().all(|share| share.replica != Some(*index)));
     let withheld: Vec<_> = free.rev().take(as_capacity.try_into().unwrap_or(usize::MAX)).collect();
     (0..count).filter(|index| !withheld.contains(index)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replicas_matter_only_beside_a_share_of_another_mode() {
+        let kept = |device: &Device, shares: &[Option<Share>]| {
+            shares_that_matter(device, shares.to_vec()).len()
+        };
+        let whole = Device::new("test", "a");
+        let shared = Device { sharing: Some(SharingPolicy::ByShares(4)), ..whole.clone() };
+        let mut packed = shared.clone();
+        packed.sharing_options.pack = true;
+        let replica = |index, count| Some(Share::of_replica(index, count));
+        let capacity = Some(Share { replica: None, ..Share::of_replica(0, 4) });
+
+        assert_eq!(kept(&whole, &[None]), 0);
+        assert_eq!(kept(&whole, &[replica(0, 4)]), 1);
+        assert_eq!(kept(&shared, &[replica(0, 4), replica(3, 4)]), 0);
+        for other in [None, replica(1, 8), replica(4, 4), capacity] {
+            assert_eq!(kept(&shared, &[replica(0, 4), other]), 2);
+        }
+        assert_eq!(kept(&packed, &[replica(0, 4)]), 1);
+    }
 }

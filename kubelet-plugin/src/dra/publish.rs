@@ -72,15 +72,15 @@ fn parts_on_demand(sources: &Sources, inventory: &Inventory, offered: &[Device])
     inventory.on_demand().filter(is_offered).cloned().collect()
 }
 
-/// What the holders have of each offered device, where `None` is all of it. The whole holder of a
-/// device that is not shared is left out, so that an ordinary prepare does not change the offer.
+/// What the holders have of each offered device, where `None` is all of it. Holders that cannot
+/// affect what is published are left out, so that an ordinary prepare does not change the offer.
+/// Each change of the offer costs a pass of the publisher, which delays the next prepare.
 fn held_shares(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Option<Share>>> {
     let holders = sources.holders.borrow();
     let of_device = |device: &Device| {
         let holders = holders.get(&device.name)?.iter().filter(|holder| !holder.admin_access);
-        let shares = holders.map(|holder| holder.share.clone());
-        let shares: Vec<_> =
-            shares.filter(|share| share.is_some() || device.sharing.is_some()).collect();
+        let shares: Vec<_> = holders.map(|holder| holder.share.clone()).collect();
+        let shares = polydra_slices::shares_that_matter(device, shares);
         (!shares.is_empty()).then(|| (device.name.clone(), shares))
     };
     offered.iter().filter_map(of_device).collect()
