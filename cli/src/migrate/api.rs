@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::core::{Request, request};
-use polydra_api::node_status::AcceleratorNode;
+use polydra_api::node_status::NodeReport;
 use polydra_kubernetes::objects::{DeviceClass, Node, Pod, UNFINISHED_PODS};
 use polydra_kubernetes::{ApiError, Release, ResourceApi, list};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -34,7 +34,7 @@ impl Cluster {
         self.get(NODES, name).await
     }
 
-    pub async fn accelerator_nodes(&self) -> Result<Vec<AcceleratorNode>> {
+    pub async fn accelerator_nodes(&self) -> Result<Vec<NodeReport<Value>>> {
         self.list(ACCELERATOR_NODES, ListParams::default()).await
     }
 
@@ -68,7 +68,8 @@ impl Cluster {
 
     /// Reads one node, with the `known` DaemonSets and any that its agent has found since.
     pub async fn view(&self, name: &str, known: &BTreeSet<String>) -> Result<View> {
-        let report = async { if_found(self.get::<AcceleratorNode>(ACCELERATOR_NODES, name).await) };
+        let report =
+            async { if_found(self.get::<NodeReport<Value>>(ACCELERATOR_NODES, name).await) };
         let (node, report, pods) = tokio::try_join!(self.node(name), report, self.pods(name))?;
         let status = Status::new(report.and_then(|report| report.status));
         let reported = status.families.iter().flat_map(|family| &family.daemon_sets);

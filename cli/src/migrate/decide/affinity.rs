@@ -65,7 +65,7 @@ pub fn source_change(set: &DaemonSet, family: &str) -> Option<SourceChange> {
     if is_all_ours || (*old == new && !is_our_edit) {
         return None;
     }
-    let mut affinity = set.pod().affinity.clone();
+    let mut affinity = set.pod().affinity.clone()?;
     let node_affinity = affinity.node_affinity.as_mut()?;
     let required = node_affinity.required_during_scheduling_ignored_during_execution.as_mut()?;
     required.node_selector_terms = new;
@@ -114,7 +114,7 @@ fn patch(
     annotation: Option<&str>,
     terms: Vec<NodeSelectorTerm>,
 ) -> Value {
-    let old = &set.pod().affinity;
+    let old = set.pod().affinity.clone().unwrap_or_default();
     let has_preferred = (old.node_affinity.iter())
         .any(|node| node.preferred_during_scheduling_ignored_during_execution.is_some());
     // Removing the last term leaves no empty object behind, so the template is as it was before.

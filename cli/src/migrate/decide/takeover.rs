@@ -4,17 +4,15 @@
 //! hold the taint, keep the vendor's DaemonSets off the node, and then set the labels and release
 //! the taint in one patch.
 
-use polydra_api::node_status::{FamilyState, FamilyStatus, MODE_LABEL, Mode, ServedBy};
+use polydra_api::node_status::{
+    CANNOT_MOVE_TO_DRA, FamilyState, FamilyStatus, MODE_LABEL, Mode, ServedBy,
+};
 
 use super::affinity::{self, Exclusion, SourceChange};
 use super::replicas;
 use super::step::{Action, Edit, Step};
 use crate::migrate::goal::Goal;
 use crate::migrate::observed::view::{self, View, takeover_label};
-
-/// A part of the problem that the agent reports when it cannot follow the label `dra`. If the
-/// agent words it otherwise, the command still fails, but only at its timeout.
-const CANNOT_MOVE_TO_DRA: &str = "cannot move to DRA";
 
 /// What remains to be written.
 #[derive(Default)]

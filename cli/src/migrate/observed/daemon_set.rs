@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Affinity, NodeSelector, NodeSelectorTerm};
+use k8s_openapi::api::core::v1::{Container, NodeSelectorTerm, PodSpec};
 use kube::api::ObjectMeta;
 use polydra_kubernetes::selector::{Match, NodeLabels};
 use polydra_kubernetes::slim;
@@ -16,8 +16,6 @@ slim! {
     struct DaemonSet { metadata: ObjectMeta, spec: Spec, status: Rollout }
     struct Spec { template: Template, update_strategy: UpdateStrategy }
     struct Template { spec: PodSpec }
-    struct PodSpec { containers: Vec<Container>, node_selector: Labels, affinity: Affinity }
-    struct Container { image: String, command: Vec<String>, args: Vec<String> }
     struct UpdateStrategy { r#type: String }
     struct Rollout {
         observed_generation: Option<i64>,
@@ -48,33 +46,29 @@ impl DaemonSet {
 
     /// Whether it runs the vendor's device plugin or DRA driver.
     pub fn is_driver(&self, stack: &VendorStack) -> bool {
-        self.pod().containers.iter().any(|container| {
-            stack.is_driver(&container.image, &[&container.command[..], &container.args].concat())
+        self.pod().containers.iter().any(|Container { image, command, args, .. }| {
+            let command: Vec<_> = command.iter().chain(args).flatten().cloned().collect();
+            stack.is_driver(image.as_deref().unwrap_or_default(), &command)
         })
     }
 
     /// The node label, if it selects on one, that the vendor provides for turning its plugin off.
     pub fn switch(&self, stack: Option<&VendorStack>) -> Option<SwitchLabel> {
-        let selector = &self.pod().node_selector;
+        let selector = self.pod().node_selector.as_ref()?;
         let mut switches = stack?.switch_labels.iter().copied();
         switches.find(|switch| selector.get(switch.key).is_some_and(|value| value == switch.on))
     }
 
     /// Whether it is known to select a node of this name, if that had these labels.
     pub fn selects(&self, name: &str, labels: &Labels) -> bool {
-        let node = NodeLabels { name, labels };
-        self.pod().node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.required_affinity().is_none_or(|required| node.matches(required) == Match::Yes)
+        NodeLabels { name, labels }.matches_pod(self.pod()) == Match::Yes
     }
 
     /// The terms of its required node affinity, or `None` if it has no such affinity.
     pub fn terms(&self) -> Option<&Vec<NodeSelectorTerm>> {
-        self.required_affinity().map(|required| &required.node_selector_terms)
-    }
-
-    fn required_affinity(&self) -> Option<&NodeSelector> {
-        let node_affinity = self.pod().affinity.node_affinity.as_ref()?;
-        node_affinity.required_during_scheduling_ignored_during_execution.as_ref()
+        let node_affinity = self.pod().affinity.as_ref()?.node_affinity.as_ref()?;
+        let required = node_affinity.required_during_scheduling_ignored_during_execution.as_ref();
+        required.map(|required| &required.node_selector_terms)
     }
 
     /// Whether a change to its template replaces its pods.

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use polydra_api::node_status::{DeviceStatus, FamilyState, Holder, NodeStatus};
+use serde_json::Value;
 
 /// What a node's agent reports. It is empty if that is unusable.
 #[derive(Debug, Default)]
@@ -17,6 +18,8 @@ pub struct Status {
 pub enum Unusable {
     #[error("no Polydra agent has reported from it")]
     Missing,
+    #[error("cannot read its agent's status ({0})")]
+    Malformed(String),
     #[error("cannot read its agent's status (unknown mode {0:?}); upgrade polydra")]
     UnknownMode(String),
     #[error("cannot read its agent's status (unknown state of {0}); upgrade polydra")]
@@ -24,7 +27,8 @@ pub enum Unusable {
 }
 
 impl Status {
-    pub fn new(reported: Option<NodeStatus>) -> Self {
+    /// Takes the status undecoded, so that a malformed one costs only its own node.
+    pub fn new(reported: Option<Value>) -> Self {
         match usable(reported) {
             Ok(reported) => Self { reported, unusable: None },
             Err(unusable) => Self { unusable: Some(unusable), ..Self::default() },
@@ -53,8 +57,12 @@ impl Deref for Status {
     }
 }
 
-fn usable(reported: Option<NodeStatus>) -> Result<NodeStatus, Unusable> {
-    let status = reported.ok_or(Unusable::Missing)?;
+fn usable(reported: Option<Value>) -> Result<NodeStatus, Unusable> {
+    let status: NodeStatus = serde_path_to_error::deserialize(reported.ok_or(Unusable::Missing)?)
+        .map_err(|error| Unusable::Malformed(error.to_string()))?;
+    if status.mode.as_str().is_empty() {
+        return Err(Unusable::Missing);
+    }
     if status.mode.known().is_none() {
         return Err(Unusable::UnknownMode(status.mode.to_string()));
     }
@@ -88,6 +96,13 @@ mod tests {
                 Some(Unusable::UnknownState("acme".into())),
             ),
             (json!({"mode": "new"}), Some(Unusable::UnknownMode("new".into()))),
+            (
+                json!({"mode": "dra", "summary": {"free": -1}}),
+                Some(Unusable::Malformed(
+                    "summary.free: invalid value: integer `-1`, expected usize".into(),
+                )),
+            ),
+            (json!({}), Some(Unusable::Missing)),
             (json!(null), Some(Unusable::Missing)),
         ] {
             assert_eq!(Status::new(serde_json::from_value(status).unwrap()).unusable, expected);

@@ -81,7 +81,7 @@ async fn chosen_nodes(cluster: &Cluster, args: &Args, goal: &Goal) -> Result<Vec
         other => other.context("cannot list the AcceleratorNodes")?,
     };
     let mut statuses: BTreeMap<_, _> =
-        reports.into_iter().map(|report| (report.name().to_owned(), report.status)).collect();
+        reports.into_iter().map(|report| (report.metadata.name, report.status)).collect();
     let nodes = cluster.nodes(args.selector.as_deref()).await.context("cannot list the nodes")?;
     for name in &args.nodes {
         let among = if args.selector.is_some() { " that the selector matches" } else { "" };

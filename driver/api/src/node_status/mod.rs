@@ -9,6 +9,7 @@ mod device;
 mod family;
 mod node;
 mod open;
+mod report;
 mod telemetry;
 
 pub use device::{
@@ -19,12 +20,16 @@ pub use node::{
     AcceleratorNode, Mode, Nic, NoSpec, NodeProblem, NodeStatus, Summary, UnmatchedRule,
 };
 pub use open::Open;
+pub use report::NodeReport;
 pub use telemetry::{DeviceTelemetry, TOKEN_HEADER, TOKEN_SECRET, Telemetry};
 
 /// The kind of the resource.
 pub const KIND: &str = "AcceleratorNode";
 /// The node label with which an admin chooses the node's [`Mode`].
 pub const MODE_LABEL: &str = "polydra.dev/mode";
+/// How the problem begins that an agent reports when it cannot follow the mode `dra`. A problem has
+/// only a message, so `polydra migrate` recognizes this one by these words.
+pub const CANNOT_MOVE_TO_DRA: &str = "the node cannot move to DRA";
 /// The prefix of the node label with which an admin hands a family from its vendor's plugin to our
 /// agent. The family's name follows it, and any value but `false` means yes.
 pub const TAKEOVER_LABEL: &str = "polydra.dev/takeover.";

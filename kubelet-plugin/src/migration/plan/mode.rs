@@ -1,6 +1,6 @@
 //! Chooses the API through which the node should serve its devices.
 
-use polydra_api::node_status::{MODE_LABEL, Mode};
+use polydra_api::node_status::{CANNOT_MOVE_TO_DRA, MODE_LABEL, Mode};
 use polydra_model::Labels;
 
 use crate::state::node::NodeFacts;
@@ -18,7 +18,7 @@ pub struct ModeChoice {
 pub enum ModeRefusal {
     #[error("the label {MODE_LABEL}={0} is ignored; expected dra, device-plugin or auto")]
     UnknownLabel(String),
-    #[error("the node cannot move to DRA: {0}")]
+    #[error("{CANNOT_MOVE_TO_DRA}: {0}")]
     DraUnusable(String),
     #[error(
         "the node cannot move to device-plugin mode until the pod {0} has ended, which got its \
