@@ -5,8 +5,9 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client};
+use polydra_kubernetes::objects::is_final_phase;
 use polydra_kubernetes::watch::cache_by_uid_with_outage;
-use polydra_kubernetes::{Outage, WatchCache, objects};
+use polydra_kubernetes::{Outage, WatchCache};
 
 /// A projection of each of the node's pods that has not ended.
 #[derive(Clone)]
@@ -22,8 +23,10 @@ pub fn follow_node_pods<T: PartialEq, F: Fn(Pod) -> Option<T>>(
     node: &str,
     project: F,
 ) -> (NodePods<T>, impl Future<Output = ()> + use<T, F>) {
-    let unless_ended =
-        move |pod: Pod| if objects::Pod::from(&pod).has_ended() { None } else { project(pod) };
+    let unless_ended = move |pod: Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        if phase.is_some_and(is_final_phase) { None } else { project(pod) }
+    };
     let fields = format!("spec.nodeName={node}");
     let (cache, outage, follow) = cache_by_uid_with_outage(Api::all(client), &fields, unless_ended);
     (NodePods { cache, outage }, follow)

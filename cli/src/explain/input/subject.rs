@@ -181,7 +181,7 @@ pub fn phase(pod: &Pod) -> &str {
 }
 
 fn has_ended(pod: &Pod) -> bool {
-    objects::Pod::from(pod).has_ended()
+    objects::is_final_phase(phase(pod))
 }
 
 /// The pod's `resourceClaims`, with each template replaced by the claim that was made from it, and

@@ -15,10 +15,7 @@ impl From<&core::Pod> for Pod {
         let slim_status = |status: &core::PodStatus| PodStatus {
             phase: status.phase.clone().unwrap_or_default(),
             resource_claim_statuses: (status.resource_claim_statuses.iter().flatten())
-                .map(|claim| ClaimReference {
-                    name: claim.name.clone(),
-                    resource_claim_name: claim.resource_claim_name.clone(),
-                })
+                .map(|claim| claim_reference(&claim.name, &claim.resource_claim_name))
                 .collect(),
             extended_resource_claim_status: (status.extended_resource_claim_status.as_ref()).map(
                 |claim| ExtendedResourceClaim {
@@ -39,9 +36,8 @@ impl From<&core::Pod> for Pod {
 /// Ports are left out.
 impl From<&core::PodSpec> for PodSpec {
     fn from(spec: &core::PodSpec) -> Self {
-        let claim = |claim: &core::PodResourceClaim| ClaimReference {
-            name: claim.name.clone(),
-            resource_claim_name: claim.resource_claim_name.clone(),
+        let claim = |claim: &core::PodResourceClaim| {
+            claim_reference(&claim.name, &claim.resource_claim_name)
         };
         Self {
             node_name: spec.node_name.clone().unwrap_or_default(),
@@ -50,6 +46,10 @@ impl From<&core::PodSpec> for PodSpec {
             resource_claims: spec.resource_claims.iter().flatten().map(claim).collect(),
         }
     }
+}
+
+fn claim_reference(name: &str, claim: &Option<String>) -> ClaimReference {
+    ClaimReference { name: name.into(), resource_claim_name: claim.clone() }
 }
 
 fn slim_container(container: &core::Container) -> Container {

@@ -29,7 +29,7 @@ pub use node::{Node, NodeInfo, NodeSpec, NodeStatus};
 pub use pod::{
     CLASS_RESOURCE_PREFIX, ClaimReference, ClaimUse, Container, ContainerPort, ContainerRun,
     ContainerState, ContainerStatus, ExtendedResourceClaim, Pod, PodSpec, PodStatus,
-    RequestMapping, Resources, UNFINISHED_PODS,
+    RequestMapping, Resources, UNFINISHED_PODS, is_final_phase,
 };
 pub use quantities::{Quantities, QuantityTexts};
 pub use slice::{

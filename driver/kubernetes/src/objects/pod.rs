@@ -162,7 +162,7 @@ impl Pod {
 
     /// Whether it has succeeded or failed, and so will start no container again.
     pub fn has_ended(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+        is_final_phase(&self.status.phase)
     }
 
     /// Whether the scheduler has tried it and found no node.
@@ -220,6 +220,11 @@ impl Container {
 
 /// Every DeviceClass is also an extended resource, whose name is the class's after this prefix.
 pub const CLASS_RESOURCE_PREFIX: &str = "deviceclass.resource.kubernetes.io/";
+
+/// Whether a pod in this phase will start no container again.
+pub fn is_final_phase(phase: &str) -> bool {
+    matches!(phase, "Succeeded" | "Failed")
+}
 
 fn is_extended_resource(name: &str) -> bool {
     name.starts_with(CLASS_RESOURCE_PREFIX)
