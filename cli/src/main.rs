@@ -31,6 +31,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
+/// Listing a large cluster makes millions of small allocations on several threads, where glibc's
+/// allocator spends much of the time in growing its heaps.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One Kubernetes DRA driver for every accelerator
 #[derive(Parser)]
 #[command(name = "polydra", version)]
