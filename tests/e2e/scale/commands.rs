@@ -105,6 +105,9 @@ fn curl(path: &str) -> Result<Command> {
 
 /// Runs the commands all at once.
 fn cost(run: &Run, mut commands: Vec<Command>) -> Result<Cost> {
+    // Left to itself, the API server collects its garbage about every second turn, which costs it
+    // more than the lists do. That would fall on the same side, round after round.
+    ensure!(curl("/debug/pprof/heap?gc=1")?.status()?.success(), "cannot start a collection");
     let pid = fs::read_to_string(run.state.join("kube-apiserver.pid"))?;
     let (server, client, started) =
         (cpu_seconds(pid.trim())?, ended_cpu_seconds()?, Instant::now());
