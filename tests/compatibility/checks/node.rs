@@ -8,7 +8,7 @@ use polydra_proto::dra::v1::dra_plugin_client::DraPluginClient;
 use polydra_proto::dra::v1::{Claim, NodePrepareResourcesRequest};
 use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, VERSION};
-use polydra_test_support::{ApiServer, Listener, Wait};
+use polydra_test_support::{ApiServer, Listener, Wait, agent_arguments};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -88,19 +88,8 @@ impl Node {
 
     pub fn start(&mut self) {
         let mut agent = program("polydra-node");
-        agent.args(["--node-name=node", "--mode=dra", "--tpu-metadata-address=none"]);
-        agent
-            .arg(format!("--http-address={}", self.http))
-            .env("KUBECONFIG", self.listener.kubeconfig());
-        for (flag, name) in [
-            ("--config", "config.yaml"),
-            ("--host-root", "host"),
-            ("--kubelet-dir", "kubelet"),
-            ("--device-plugin-dir", "kubelet/device-plugins"),
-            ("--cdi-dir", "cdi"),
-        ] {
-            agent.arg(flag).arg(self.path(name));
-        }
+        agent.args(agent_arguments("node", self.dir.path(), &self.http));
+        agent.env("KUBECONFIG", self.listener.kubeconfig());
         self.agent =
             Some(Running(agent.stderr(File::create(self.path("log")).unwrap()).spawn().unwrap()));
     }

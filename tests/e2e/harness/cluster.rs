@@ -16,7 +16,7 @@ pub fn repo() -> PathBuf {
 /// Where `hack/image` left the programs.
 pub fn binaries() -> PathBuf {
     let target = std::env::var_os("TARGET").map_or_else(|| repo().join("target"), PathBuf::from);
-    let profile = std::env::var("PROFILE").unwrap_or_else(|_| "release".into());
+    let profile = std::env::var("PROFILE").unwrap_or_else(|_| "dev".into());
     target.join(if profile == "dev" { "debug" } else { &profile })
 }
 

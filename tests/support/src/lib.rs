@@ -13,5 +13,5 @@ mod wait;
 
 pub use api_server::{ApiServer, HookId, Listener, Reply, Request};
 pub use http::Method;
-pub use program::program;
+pub use program::{agent_arguments, program};
 pub use wait::{Wait, wait_for, wait_until};

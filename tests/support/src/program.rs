@@ -1,6 +1,9 @@
-//! Finds the programs of other crates, for which Cargo sets no `CARGO_BIN_EXE_` variable.
+//! Finds the programs of other crates, for which Cargo sets no `CARGO_BIN_EXE_` variable, and gives
+//! the agent its arguments.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 /// The path of one of the workspace's programs, built with the running test's profile. It panics
 /// if the program has not been built.
@@ -17,4 +20,22 @@ pub fn program(name: &str) -> PathBuf {
     let path = root.join(target).join(profile.file_name().unwrap()).join(name);
     assert!(path.exists(), "{} is missing: run `cargo build --workspace`", path.display());
     path
+}
+
+/// The arguments of an agent in DRA mode that reads and writes only under `dir`, serves HTTP at
+/// `http`, and asks no metadata server.
+pub fn agent_arguments(node: &str, dir: &Path, http: impl Display) -> Vec<OsString> {
+    let address = format!("--http-address={http}");
+    let flags = ["--node-name", node, "--mode=dra", "--tpu-metadata-address=none", &address];
+    let mut arguments = Vec::from(flags.map(OsString::from));
+    for (flag, name) in [
+        ("--config", "config.yaml"),
+        ("--host-root", "host"),
+        ("--kubelet-dir", "kubelet"),
+        ("--device-plugin-dir", "kubelet/device-plugins"),
+        ("--cdi-dir", "cdi"),
+    ] {
+        arguments.extend([flag.into(), dir.join(name).into()]);
+    }
+    arguments
 }

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use polydra_sim::Tree;
 use polydra_sim::nvidia::{self, Gpu, Layout, Modes, Moment, VERSION};
-use polydra_test_support::{ApiServer, Listener, Reply, Request, program};
+use polydra_test_support::{ApiServer, Listener, Reply, Request, agent_arguments, program};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -79,19 +79,8 @@ impl SimulatedNode {
         // The shell waits, so that the trap is set before the agent can change anything.
         let mut command = Command::new("/bin/sh");
         command.args(["-c", r#"read -r _; exec "$0" "$@""#]).arg(program).env_clear();
-        command.args(["--node-name", NODE, "--mode=dra", "--tpu-metadata-address=none"]);
-        command
-            .arg(format!("--http-address={}", self.http))
-            .env("KUBECONFIG", self.listener.kubeconfig());
-        for (flag, name) in [
-            ("--config", "config.yaml"),
-            ("--host-root", "host"),
-            ("--kubelet-dir", "kubelet"),
-            ("--device-plugin-dir", "kubelet/device-plugins"),
-            ("--cdi-dir", "cdi"),
-        ] {
-            command.arg(flag).arg(self.path(name));
-        }
+        command.args(agent_arguments(NODE, self.dir.path(), self.http));
+        command.env("KUBECONFIG", self.listener.kubeconfig());
         self.agent = Some(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap());
         kill.into_iter().for_each(|(moment, nth)| self.kill_at(moment, nth));
         drop(self.agent.as_mut().unwrap().stdin.take());
