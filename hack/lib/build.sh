@@ -67,8 +67,8 @@ build_programs() {
     return
   fi
   # The command needs proxies, and the agent needs HTTP/2. In one build each would get both, and kube
-  # would compile its whole client, HTTP/2 included, once for each kind of proxy. That costs more
-  # than compiling the few crates from hyper upward twice, and it enlarges the agent.
+  # would compile its whole client, HTTP/2 included, once for each kind of proxy. Both programs
+  # are smaller when they are built apart.
   compile "the agent and the controller, before the command" "${CARGO_SELECTION[@]}"
   compile "the command" --package=polydra
 }
