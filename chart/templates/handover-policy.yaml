@@ -53,4 +53,4 @@ never been ready, or that became unready long before its successor was created.
       reason: Forbidden
       messageExpression: >-
         "this agent stays until its successor " + string(dyn(params).metadata.name) +
-        " is ready. Mend or roll back the upgrade. If the node is down, or fails a check with either agent, mend it or delete this pod with --force"
+        " is ready. Fix or roll back the upgrade. If the node is down, or fails a check with either agent, fix it or delete this pod with --force"

@@ -1,4 +1,4 @@
-//! `polydra doctor`: what is wrong with the cluster or the install, and how to mend it.
+//! `polydra doctor`: what is wrong with the cluster or the install, and how to fix it.
 //!
 //! It first reads all [`Facts`], and each of the [`checks`] is a pure function of those. It stores
 //! nothing: its only writes are the dry runs of [`probes`].

@@ -44,7 +44,7 @@ struct Span {
 }
 
 impl History {
-    /// Adds a reading. This also mends the reading's utilization: a missing one is derived from the
+    /// Adds a reading, and corrects its utilization: a missing one is derived from the
     /// busy counter, and a negative or infinite one is removed.
     pub fn record(&mut self, at: Instant, reading: &mut Reading, rule: UsefulWhen) {
         let from_counter = self.last.and_then(|last| {

@@ -40,7 +40,7 @@ const ADVICE: [Advice; 4] = [
         state: FamilyState::TakingOver,
         status: Status::Warning,
         meaning: "waits to be taken over",
-        fix: "mend what it waits for, or run polydra migrate again",
+        fix: "fix what it waits for, or run polydra migrate again",
     },
 ];
 
