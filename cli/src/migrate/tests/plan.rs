@@ -100,7 +100,7 @@ fn force_does_not_get_past_a_blocker() {
     let changes: [(Change, &str); 5] = [
         (|case| case.family(json!({"refusals": ["replicas"]})), "acme: replicas"),
         (|case| case.family(json!({"draDrivers": ["gpu.acme.com"]})), "gpu.acme.com"),
-        (|case| case.status = json!({}), "upgrade polydra"),
+        (|case| case.status = json!({"mode": "new"}), "upgrade polydra"),
         (|case| case.taint("mine"), "the value mine"),
         (
             |case| {
