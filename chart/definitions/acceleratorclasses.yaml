@@ -128,6 +128,12 @@ versions:
                 rdma:
                   description: An RDMA NIC is close to the device.
                   type: boolean
+                requirePartition:
+                  description: The device is a partition of a larger one.
+                  type: boolean
+                requireShared:
+                  description: The device is one that several claims can use at the same time.
+                  type: boolean
               type: object
               x-kubernetes-validations:
               - fieldPath: .interconnect
@@ -168,6 +174,15 @@ versions:
                     - fieldPath: .below
                       message: it is not above min
                       rule: "!has(self.min) || !has(self.below) || ((int((self.min + '.0.0').split('.', 4)[0]) * 1000000 + int((self.min + '.0.0').split('.', 4)[1])) * 1000000 + int((self.min + '.0.0').split('.', 4)[2])) < ((int((self.below + '.0.0').split('.', 4)[0]) * 1000000 + int((self.below + '.0.0').split('.', 4)[1])) * 1000000 + int((self.below + '.0.0').split('.', 4)[2]))"
+                  env:
+                    additionalProperties:
+                      maxLength: 256
+                      type: string
+                    description: >-
+                      Variables for the containers that are placed on this implementation, unless the
+                      pod sets them itself.
+                    maxProperties: 32
+                    type: object
                   interconnect:
                     description: The device's interconnect attribute.
                     enum:
@@ -221,6 +236,12 @@ versions:
                       type: string
                     maxItems: 64
                     type: array
+                  pricePerHour:
+                    description: >-
+                      What one device costs for an hour, in a currency that the class's
+                      implementations share.
+                    minimum: 0.0
+                    type: number
                   runtime:
                     description: The device's runtime attribute.
                     maxLength: 63
@@ -240,6 +261,40 @@ versions:
                     - validated
                     - retired
                     type: string
+                  tolerations:
+                    description: What a pod that is placed on this implementation gets added to its tolerations.
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          maxLength: 16
+                          type: string
+                        key:
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          maxLength: 16
+                          type: string
+                        value:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - key
+                      type: object
+                      x-kubernetes-validations:
+                      - message: the operator Exists takes no value
+                        rule: self.?operator.orValue('') != 'Exists' || self.?value.orValue('') == ''
+                    maxItems: 16
+                    type: array
                   vendor:
                     description: The device's vendor attribute.
                     maxLength: 64
@@ -733,6 +788,13 @@ versions:
                   <= ((int((self[15].driverVersion.min + '.0.0').split('.', 4)[0]) * 1000000 +
                   int((self[15].driverVersion.min + '.0.0').split('.', 4)[1])) * 1000000 +
                   int((self[15].driverVersion.min + '.0.0').split('.', 4)[2])))))
+            prefer:
+              description: "Which implementation a job gets if several have room for it: the first that is listed (order, which is the default), or the one with the lowest pricePerHour (price)."
+              enum:
+              - order
+              - price
+              maxLength: 16
+              type: string
           type: object
           x-kubernetes-validations:
           - fieldPath: .implementations

@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kube::Client;
 use polydra_kubernetes::ApiVersion;
+use polydra_kubernetes::names::label;
 use serde::Serialize;
 
-use crate::names::label;
 use crate::{files, terminal};
 
 #[derive(clap::Args)]

@@ -20,7 +20,6 @@ mod fleet;
 mod invocation;
 mod json;
 mod migrate;
-mod names;
 mod quota;
 mod signals;
 mod terminal;

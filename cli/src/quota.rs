@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use polydra_api::classes::{CLASS_LABEL, Spec, Stage, Variant};
+use polydra_kubernetes::names::label;
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use crate::catalog::{self, Fleet};
-use crate::names::label;
 use crate::terminal::warn;
 use crate::{files, json};
 

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::claim::{MAX_COUNT, Wiring};
+use polydra_api::placement::{MAX_COUNT, Wiring};
+use polydra_kubernetes::names::label;
+
 use crate::cluster;
 use crate::flags::{TableOrJson, duration};
-use crate::names::label;
 
 #[derive(clap::Args)]
 pub struct Args {

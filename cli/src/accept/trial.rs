@@ -7,16 +7,17 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use polydra_api::acceptance::RunSpec;
 use polydra_api::classes::{Implementation, Spec, Stage};
+use polydra_api::placement::{Request, Wiring};
 use polydra_kubernetes::ApiError;
+use polydra_kubernetes::names::{digest, to_label};
 use serde_json::{Value, json};
 
 use super::args::Args;
 use super::settings::{self, Settings, config_maps};
 use crate::catalog::Cluster;
-use crate::claim::{Plan, Request, Wiring, pod};
+use crate::claim::{Plan, pod};
 use crate::files;
 use crate::json::{field, text};
-use crate::names::{digest, to_label};
 
 /// How long a Job and its logs stay if it failed, or if this process was killed.
 const KEEP_SECONDS: u32 = 24 * 3600;

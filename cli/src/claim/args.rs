@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
+use polydra_api::placement::{Request, Wiring};
 use polydra_kubernetes::ApiVersion;
+use polydra_kubernetes::names::label;
 use polydra_model::{Interconnect, Precision};
 use serde_json::{Value, json};
 
-use super::request::{Request, Wiring};
-use crate::names::label;
 use crate::{catalog, files, flags, json};
 
 const CAPABILITIES: &str = "Capabilities, beyond the class's";
@@ -157,7 +157,7 @@ impl Args {
             Some(path) => read().with_context(|| path.display().to_string()),
             None => read(),
         }
-        .and_then(Request::validated)
+        .and_then(|request: Request| Ok(request.validated()?))
     }
 }
 

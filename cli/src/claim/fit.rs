@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use polydra_api::classes::{Attributes, Spec, Stage, Variant};
+use polydra_api::placement::{Request, Wiring};
 use polydra_families::conversion::AnySet;
 
-use super::request::{Request, Wiring};
 use crate::catalog::Fleet;
 
 /// Why no node could meet a request. `class` is the name of the DeviceClass.

@@ -11,7 +11,6 @@ mod args;
 mod fit;
 mod plan;
 pub mod pod;
-mod request;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -22,7 +21,6 @@ use serde_json::{Value, json};
 
 pub use args::Args;
 pub use plan::Plan;
-pub use request::{MAX_COUNT, Request, Wiring};
 
 use crate::files;
 use crate::json::{field, text};

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use polydra_api::classes::{Spec, Stage};
+use polydra_api::placement::{Request, Wiring};
 use polydra_families::conversion::AnySet;
 use polydra_kubernetes::{ApiVersion, Fault, Release};
 use polydra_model::{RUNTIMES, WrittenQuantity};
 
 use super::fit::{Fit, Obstacle};
-use super::request::{Request, Wiring};
 use crate::catalog::Fleet;
 
 /// To find that a node has too few free devices, an older scheduler tries them in every order. That

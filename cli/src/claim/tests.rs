@@ -1,4 +1,5 @@
 use polydra_api::classes::{Attributes, Spec};
+use polydra_api::placement::Request;
 use polydra_kubernetes::{Release, objects};
 use serde_json::{Value, json};
 

@@ -1,9 +1,9 @@
 //! The ResourceClaimTemplates of one file, and their names.
 
 use polydra_kubernetes::ApiVersion;
+use polydra_kubernetes::names::{digest, to_label};
 
 use super::yaml::{Data, Value};
-use crate::names::{digest, to_label};
 
 const KIND: &str = "ResourceClaimTemplate";
 

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use kube::Client;
+use polydra_kubernetes::names;
 use polydra_kubernetes::objects::Pod;
 
 use crate::cluster::{Access, Collection};
-use crate::names;
 
 const LABELS: &str = "app.kubernetes.io/name=polydra,app.kubernetes.io/component=node";
 const USUAL_NAMESPACE: &str = "polydra";

@@ -2,11 +2,12 @@
 
 use anyhow::{Result, ensure};
 use kube::Client;
+use polydra_kubernetes::names;
 
 use super::device::Device;
 use super::kinds::AcceleratorKinds;
 use super::read::Query;
-use crate::{cluster, flags, names};
+use crate::{cluster, flags};
 
 #[derive(clap::Args)]
 #[group(id = "scope")]

@@ -7,6 +7,7 @@
 //! | `AcceleratorNode` | The agent of each node | [`node_status`] |
 //! | `AcceptanceRun` | `polydra accept` | [`acceptance`] |
 //! | `DeviceConfig` | A tenant, as the opaque parameters of a claim | [`DeviceConfig`] |
+//! | A pod's request for a class | A tenant; the controller writes the answer | [`placement`] |
 //!
 //! What people write is read strictly: a misspelt field is an error, never a setting that silently
 //! does nothing. What our own programs write is read leniently, because releases run side by side.
@@ -26,6 +27,7 @@ pub mod classes;
 mod definitions;
 mod device_config;
 pub mod node_status;
+pub mod placement;
 mod schema;
 
 pub use api_version::ApiVersion;

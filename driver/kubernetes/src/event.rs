@@ -11,9 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::PostParams;
 use kube::{Api, Client};
 use polydra_model::DRIVER;
-use sha2::{Digest, Sha256};
 
 use crate::error::ApiError;
+use crate::names::digest;
 use crate::reference::{Owner, PodReference};
 
 /// Kubernetes keeps the events of objects that have no namespace in this one.
@@ -117,9 +117,7 @@ impl Event {
 
     fn name_on(&self, pod: &PodReference) -> String {
         let key = self.key.as_ref().unwrap_or(&self.message);
-        let digest = Sha256::digest(format!("{}/{}/{key}", pod.uid, self.reason));
-        let digest: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-        format!("{DRIVER}-{digest}")
+        format!("{DRIVER}-{}", digest(&format!("{}/{}/{key}", pod.uid, self.reason), 16))
     }
 
     fn to_object(&self, regarding: ObjectReference, source: EventSource) -> core::Event {

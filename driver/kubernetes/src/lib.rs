@@ -27,6 +27,7 @@ mod error;
 mod event;
 pub mod extended;
 pub mod list;
+pub mod names;
 pub mod objects;
 mod reference;
 mod release;

@@ -12,7 +12,7 @@ use polydra_families::conversion::Offer;
 use super::diagnostic::Diagnostic;
 use super::template::{self, Claim, Owner, Templates};
 use super::yaml::Value;
-use crate::names::to_label;
+use polydra_kubernetes::names::to_label;
 
 /// With a larger count, an older scheduler that finds too few free devices on a node tries them in
 /// every order, until it times out.

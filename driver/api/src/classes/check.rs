@@ -12,6 +12,8 @@ use super::attributes::Attributes;
 pub enum Check {
     /// The named attribute is this string.
     Is(&'static str, String),
+    /// The named attribute is a string that is not empty.
+    IsSet(&'static str),
     /// The named attribute is one of these strings.
     OneOf(&'static str, Vec<&'static str>),
     /// The named attribute is this boolean.
@@ -31,7 +33,9 @@ pub enum Check {
 impl Check {
     pub(crate) fn attribute(&self) -> &'static str {
         match self {
-            Self::Is(name, _) | Self::OneOf(name, _) | Self::Flag(name, _) => name,
+            Self::Is(name, _) | Self::IsSet(name) | Self::OneOf(name, _) | Self::Flag(name, _) => {
+                name
+            }
             Self::MinMemory(_) | Self::MaxMemory(_) => "memoryGiB",
             Self::Precision(_) => "precisions",
             Self::MinDriver(_) | Self::DriverBelow(_) => "driverVersion",
@@ -42,7 +46,7 @@ impl Check {
     pub fn cel(&self) -> String {
         let name = self.attribute();
         let unknown = match self {
-            Self::Is(..) | Self::OneOf(..) => r#""""#,
+            Self::Is(..) | Self::IsSet(_) | Self::OneOf(..) => r#""""#,
             Self::Flag(..) => "false",
             Self::MinMemory(_) | Self::MaxMemory(_) => "0",
             Self::MinDriver(_) | Self::DriverBelow(_) => r#"semver("0.0.0")"#,
@@ -66,6 +70,7 @@ impl Check {
         };
         match self {
             Self::Is(_, text) => format!("{value} == {}", quoted(text)),
+            Self::IsSet(_) => format!(r#"{value} != """#),
             Self::OneOf(_, allowed) => {
                 let allowed: Vec<_> = allowed.iter().map(|text| quoted(text)).collect();
                 format!("{value} in [{}]", allowed.join(", "))
@@ -94,6 +99,7 @@ impl Check {
         };
         match self {
             Self::Is(_, text) => device.text(name) == text,
+            Self::IsSet(_) => !device.text(name).is_empty(),
             Self::OneOf(_, allowed) => allowed.contains(&device.text(name)),
             Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,
             Self::MinMemory(gib) => memory() >= i64::from(*gib),

@@ -25,7 +25,9 @@ mod variant;
 pub use attributes::Attributes;
 pub use check::{Check, quoted};
 pub use rules::Rules;
-pub use spec::{AcceleratorClass, Capabilities, DriverRange, HostPerDevice, Implementation, Spec};
+pub use spec::{
+    AcceleratorClass, Capabilities, DriverRange, HostPerDevice, Implementation, Preference, Spec,
+};
 pub use stage::Stage;
 pub use status::{Counts, ImplementationStatus, Status};
 pub(crate) use validation::metadata_schema;

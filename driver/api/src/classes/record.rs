@@ -38,6 +38,9 @@ pub struct Record {
     pub image_digest: String,
     /// The node's name.
     pub node: String,
+    /// Why the pod's job got this hardware. It is empty unless the controller placed the pod.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub placement: String,
     /// The node's software.
     #[serde(flatten)]
     pub software: Software,

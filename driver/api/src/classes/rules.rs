@@ -13,7 +13,7 @@ use super::variant::Variant;
 
 impl Capabilities {
     /// The conditions that these capabilities ask for, as a claim adds them to those of its class.
-    /// They say nothing of partitions and sharing.
+    /// They rule out neither partitions nor sharing.
     pub fn checks(&self) -> Vec<Check> {
         let slow = [Interconnect::Pcie.as_str(), Interconnect::None.as_str()];
         let fast = Interconnect::NAMES.iter().copied().filter(|link| !slow.contains(link));
@@ -24,6 +24,8 @@ impl Capabilities {
             (listed.len() > 0).then(|| Check::OneOf("interconnect", listed.collect())),
             self.rdma.then_some(Check::Flag("rdma", true)),
             self.ecc.then_some(Check::Flag("ecc", true)),
+            self.require_partition.then_some(Check::IsSet("partition")),
+            self.require_shared.then_some(Check::Flag("shared", true)),
         ];
         let precisions = self.precision.iter().copied().map(Check::Precision);
         checks.into_iter().flatten().chain(precisions).collect()
@@ -73,8 +75,10 @@ impl Spec {
     pub fn rules(&self) -> Rules<'_> {
         let asked = &self.capabilities;
         let mut capabilities = asked.checks();
-        capabilities.extend((!asked.allow_partitions).then(|| Check::Is("partition", "".into())));
-        capabilities.extend((!asked.allow_shared).then_some(Check::Flag("shared", false)));
+        let is_whole = !asked.allow_partitions && !asked.require_partition;
+        let is_exclusive = !asked.allow_shared && !asked.require_shared;
+        capabilities.extend(is_whole.then(|| Check::Is("partition", "".into())));
+        capabilities.extend(is_exclusive.then_some(Check::Flag("shared", false)));
         let implementations: Vec<_> = self
             .implementations
             .iter()

@@ -3,8 +3,10 @@
 //! An unknown field is an error, because ignoring a limit would widen the class. The API server
 //! refuses bad values, by the schemas and rules of [`validation`].
 
+use std::collections::BTreeMap;
 use std::ops::Not;
 
+use k8s_openapi::api::core::v1::Toleration;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::CustomResource;
 use polydra_model::{Interconnect, Kind, Precision};
@@ -60,12 +62,37 @@ pub struct Spec {
     /// implementations.
     #[serde(skip_serializing_if = "Not::not")]
     pub any_implementation: bool,
+    /// Which implementation a job gets if several have room for it: the first that is listed
+    /// (order, which is the default), or the one with the lowest pricePerHour (price).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::preference")]
+    pub prefer: Option<Preference>,
+}
+
+/// The order in which a job is offered a class's implementations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Preference {
+    /// As the class lists them.
+    Order,
+    /// From the cheapest. Those without a price come last.
+    Price,
 }
 
 impl Spec {
     /// The implementation of this name, if the class has one.
     pub fn implementation(&self, name: &str) -> Option<&Implementation> {
         self.implementations.iter().find(|implementation| implementation.name == name)
+    }
+
+    /// The implementations in the order in which a job is offered them.
+    pub fn preferred(&self) -> Vec<&Implementation> {
+        let mut implementations = Vec::from_iter(&self.implementations);
+        if self.prefer == Some(Preference::Price) {
+            let price = |of: &Implementation| of.price_per_hour.unwrap_or(f64::INFINITY);
+            implementations.sort_by(|left, right| price(left).total_cmp(&price(right)));
+        }
+        implementations
     }
 }
 
@@ -101,6 +128,12 @@ pub struct Capabilities {
     /// Other claims may use the device at the same time.
     #[serde(skip_serializing_if = "Not::not")]
     pub allow_shared: bool,
+    /// The device is a partition of a larger one.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub require_partition: bool,
+    /// The device is one that several claims can use at the same time.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub require_shared: bool,
     /// What `polydra claim` makes a pod request of its node for each device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_per_device: Option<HostPerDevice>,
@@ -180,6 +213,19 @@ pub struct Implementation {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 64))]
     pub stack: Option<String>,
+    /// What a pod that is placed on this implementation gets added to its tolerations.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "validation::tolerations")]
+    pub tolerations: Vec<Toleration>,
+    /// Variables for the containers that are placed on this implementation, unless the pod sets
+    /// them itself.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "validation::variables")]
+    pub env: BTreeMap<String, String>,
+    /// What one device costs for an hour, in a currency that the class's implementations share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "validation::price")]
+    pub price_per_hour: Option<f64>,
 }
 
 /// A range of driver versions. Each end has one to three numbers, and missing ones count as 0.

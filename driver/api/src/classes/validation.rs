@@ -65,6 +65,42 @@ pub fn namespaces(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "array", "maxItems": 64, "items": dns_label(generator)})
 }
 
+pub fn price(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "number", "minimum": 0})
+}
+
+pub fn preference(_: &mut SchemaGenerator) -> Schema {
+    one_of(&["order", "price"])
+}
+
+/// A toleration must name its key, because one without would open every tainted node to the class.
+pub fn tolerations(_: &mut SchemaGenerator) -> Schema {
+    let name = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+    json_schema!({"type": "array", "maxItems": 16, "items": {
+        "type": "object",
+        "required": ["key"],
+        "properties": {
+            "key": string(317, &format!("^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{name}$")),
+            "operator": one_of(&["Equal", "Exists"]),
+            "value": string(63, &format!("^({name})?$")),
+            "effect": one_of(&["NoSchedule", "PreferNoSchedule", "NoExecute"]),
+        },
+        "x-kubernetes-validations": [{
+            "rule": "self.?operator.orValue('') != 'Exists' || self.?value.orValue('') == ''",
+            "message": "the operator Exists takes no value",
+        }],
+    }})
+}
+
+/// The variables reach a pod in its claim's parameters, of which Kubernetes stores 10 KiB.
+pub fn variables(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 32,
+        "additionalProperties": {"type": "string", "maxLength": 256},
+    })
+}
+
 /// The API server estimates the cost of a rule from `maxLength`, and not from `enum`.
 fn one_of(values: &[&str]) -> Schema {
     json_schema!({"type": "string", "maxLength": 16, "enum": values})

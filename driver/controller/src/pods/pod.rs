@@ -1,6 +1,7 @@
 //! What the leader keeps of a pod.
 
 use k8s_openapi::jiff::Timestamp;
+use polydra_api::placement::Placement;
 use polydra_kubernetes::PodReference;
 use polydra_kubernetes::objects::{self, ContainerState, Pod, PodStatus};
 
@@ -15,6 +16,8 @@ pub struct TrackedPod {
     /// The pod's controller, as `KIND/NAME`, or empty.
     pub owner: String,
     pub node: String,
+    /// Why its job got its hardware. It is empty unless the controller placed the pod.
+    pub placement: String,
     pub has_ended: bool,
     /// The init containers, and then the others.
     pub containers: Vec<Container>,
@@ -92,6 +95,7 @@ impl TrackedPod {
                 .map(|owner| format!("{}/{}", owner.kind, owner.name))
                 .unwrap_or_default(),
             node: spec.node_name.clone(),
+            placement: Placement::of(&metadata.annotations).unwrap_or_default().reason,
             has_ended: pod.has_ended(),
             containers,
         })

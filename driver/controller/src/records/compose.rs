@@ -26,6 +26,7 @@ pub fn without_devices(pod: &TrackedPod, container: &Container, run: &Run) -> Re
         image: container.image.clone(),
         image_digest: run.image_id.rsplit('@').next().unwrap_or_default().to_owned(),
         node: pod.node.clone(),
+        placement: pod.placement.clone(),
         ..Record::default()
     }
 }

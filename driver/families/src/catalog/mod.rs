@@ -4,10 +4,12 @@
 //! [`Family`](polydra_model::Family), is what the agent runs on a node.
 
 mod conversion;
+mod job;
 mod probe;
 mod selector;
 
 pub use conversion::{AnySetRule, Condition, Conversion, ResourceRule, Set, SetRule};
+pub use job::JobRule;
 pub use probe::{Outcome, Report, RuntimeProbe, Step, Target};
 pub use selector::{ATTRIBUTES, Selector};
 
@@ -36,6 +38,8 @@ pub struct Catalog {
     pub label_pattern: Option<&'static str>,
     /// How the commands read manifests and nodes that use the vendor's own plugin.
     pub conversion: Conversion,
+    /// What its runtime needs of a job on several hosts. With `None`, any hosts will do.
+    pub job: Option<JobRule>,
     /// How `polydra verify` tries the vendor's runtime. With `None` it skips that check.
     pub probe: Option<&'static RuntimeProbe>,
     /// The file names of the vendor's daemons that keep idle devices open and run nobody's work on
@@ -55,6 +59,7 @@ impl Catalog {
             resource_pattern: None,
             label_pattern: None,
             conversion: Conversion::NONE,
+            job: None,
             probe: None,
             monitors: &[],
         }

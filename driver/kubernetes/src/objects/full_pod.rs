@@ -6,7 +6,7 @@ use super::metadata::Metadata;
 use super::pod::{
     ClaimReference, ClaimUse, Container, ExtendedResourceClaim, Pod, PodSpec, PodStatus, Resources,
 };
-use super::quantities::QuantityTexts;
+use super::quantities::{HostRequests, QuantityTexts};
 
 /// Lets a caller that needs the full type ask the same questions about the pod's phase, claims and
 /// resources. The metadata, conditions, containers' statuses and request mappings are left out.
@@ -33,7 +33,7 @@ impl From<&core::Pod> for Pod {
     }
 }
 
-/// Ports are left out.
+/// Ports, gates and the pod's DNS name are left out.
 impl From<&core::PodSpec> for PodSpec {
     fn from(spec: &core::PodSpec) -> Self {
         let claim = |claim: &core::PodResourceClaim| {
@@ -44,6 +44,7 @@ impl From<&core::PodSpec> for PodSpec {
             init_containers: spec.init_containers.iter().flatten().map(slim_container).collect(),
             containers: spec.containers.iter().map(slim_container).collect(),
             resource_claims: spec.resource_claims.iter().flatten().map(claim).collect(),
+            ..Self::default()
         }
     }
 }
@@ -56,6 +57,8 @@ fn slim_container(container: &core::Container) -> Container {
     let resources = container.resources.iter();
     let limits = resources.clone().flat_map(|resources| resources.limits.iter().flatten());
     let limits = limits.map(|(name, limit)| (name.clone(), limit.0.clone()));
+    let requests = resources.clone().find_map(|resources| resources.requests.as_ref());
+    let request = |name| requests.and_then(|all| all.get(name)?.0.parse().ok()).unwrap_or_default();
     let claims = resources.flat_map(|resources| resources.claims.iter().flatten());
     let claims = claims.map(|claim| ClaimUse {
         name: claim.name.clone(),
@@ -67,6 +70,7 @@ fn slim_container(container: &core::Container) -> Container {
         restart_policy: container.restart_policy.clone().unwrap_or_default(),
         resources: Resources {
             limits: QuantityTexts(limits.collect()).into(),
+            requests: HostRequests { cpu: request("cpu"), memory: request("memory") },
             claims: claims.collect(),
         },
         ports: Vec::new(),

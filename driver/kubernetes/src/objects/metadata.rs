@@ -31,10 +31,14 @@ slim! {
 
     /// An entry of `metadata.ownerReferences`.
     struct OwnerReference {
+        /// Such as `apps/v1`.
+        api_version: String,
         /// Such as `DaemonSet`.
         kind: String,
         /// The owner's name, in the namespace of the object that it owns.
         name: String,
+        /// The owner's UID.
+        uid: String,
         /// Whether the owner manages the object. At most one does.
         controller: bool,
     }

@@ -29,9 +29,9 @@ pub use node::{Node, NodeInfo, NodeSpec, NodeStatus};
 pub use pod::{
     CLASS_RESOURCE_PREFIX, ClaimReference, ClaimUse, Container, ContainerPort, ContainerRun,
     ContainerState, ContainerStatus, ExtendedResourceClaim, Pod, PodSpec, PodStatus,
-    RequestMapping, Resources, UNFINISHED_PODS, is_final_phase,
+    RequestMapping, Resources, SchedulingGate, UNFINISHED_PODS, is_final_phase,
 };
-pub use quantities::{Quantities, QuantityTexts};
+pub use quantities::{HostRequests, Quantities, QuantityTexts};
 pub use slice::{
     Capacity, CounterSet, Device, Pool, RequestPolicy, ResourceSlice, SliceSpec, ValidRange,
     current_slices, newest_generation,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::metadata::{Condition, HasMetadata, Metadata, readiness};
-use super::quantities::Quantities;
+use super::quantities::{HostRequests, Quantities};
 use crate::slim;
 
 /// The field selector for pods that have not ended.
@@ -32,6 +32,18 @@ slim! {
         containers: Vec<Container>,
         /// The claims that its containers may use.
         resource_claims: Vec<ClaimReference>,
+        /// While it has any, the scheduler leaves the pod alone.
+        scheduling_gates: Vec<SchedulingGate>,
+        /// The first part of the pod's DNS name, if it has one.
+        hostname: String,
+        /// The headless Service that the pod's DNS name is in.
+        subdomain: String,
+    }
+
+    /// An entry of `spec.schedulingGates`.
+    struct SchedulingGate {
+        /// Says who will remove the gate.
+        name: String,
     }
 
     /// A container or an init container.
@@ -52,6 +64,8 @@ slim! {
     struct Resources {
         /// The limit of each resource.
         limits: Quantities,
+        /// What the scheduler sets aside for it on its node.
+        requests: HostRequests,
         /// The pod's claims that this container uses.
         claims: Vec<ClaimUse>,
     }
@@ -186,15 +200,34 @@ impl Pod {
 }
 
 impl PodSpec {
+    /// The most that the containers request at one time, by the rule of
+    /// [`extended_resources`](Self::extended_resources).
+    pub fn host_requests(&self) -> HostRequests {
+        let (mut running, mut most) = <(HostRequests, HostRequests)>::default();
+        for (container, keeps_running) in self.in_starting_order() {
+            let HostRequests { cpu, memory } = container.resources.requests;
+            let (cpu, memory) = (running.cpu + cpu, running.memory + memory);
+            if keeps_running {
+                running = HostRequests { cpu, memory };
+            }
+            most = HostRequests { cpu: most.cpu.max(cpu), memory: most.memory.max(memory) };
+        }
+        most
+    }
+
+    /// Each container, and whether it goes on running beside those that follow it.
+    fn in_starting_order(&self) -> impl Iterator<Item = (&Container, bool)> {
+        let init_containers = (self.init_containers.iter())
+            .map(|container| (container, container.restart_policy == "Always"));
+        init_containers.chain(self.containers.iter().map(|container| (container, true)))
+    }
+
     /// The most that the pod holds of each extended resource at one time, as the scheduler counts
     /// it. Containers and sidecars add up. Any other init container runs only beside the sidecars
     /// before it.
     pub fn extended_resources(&self) -> BTreeMap<&str, u64> {
         let (mut running, mut most) = (BTreeMap::<_, u64>::new(), BTreeMap::<_, u64>::new());
-        let init_containers = (self.init_containers.iter())
-            .map(|container| (container, container.restart_policy == "Always"));
-        let containers = self.containers.iter().map(|container| (container, true));
-        for (container, keeps_running) in init_containers.chain(containers) {
+        for (container, keeps_running) in self.in_starting_order() {
             for (name, count) in container.extended_resources() {
                 let held = running.entry(name).or_default();
                 let with_container = held.saturating_add(count);

@@ -16,6 +16,23 @@ pub struct Quantities(pub BTreeMap<String, Quantity>);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct QuantityTexts(pub BTreeMap<String, String>);
 
+/// The requests that any container may have. As in [`Quantities`], an odd one counts as zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "QuantityTexts")]
+pub struct HostRequests {
+    /// In cores.
+    pub cpu: Quantity,
+    /// In bytes.
+    pub memory: Quantity,
+}
+
+impl From<QuantityTexts> for HostRequests {
+    fn from(texts: QuantityTexts) -> Self {
+        let value = |name| texts.value(name).unwrap_or_default();
+        Self { cpu: value("cpu"), memory: value("memory") }
+    }
+}
+
 impl QuantityTexts {
     /// The value of one entry, or `None` if it is absent or is no quantity.
     pub fn value(&self, name: &str) -> Option<Quantity> {

@@ -1,8 +1,12 @@
 //! The names and rules of Google's TPUs, for the chart and the commands.
 
 use super::chips::NAME;
+use super::env;
+use super::shape::Shape;
 use super::vendor::RESOURCE;
-use crate::catalog::{AnySetRule, Catalog, Condition, Conversion, ResourceRule, Selector, Set};
+use crate::catalog::{
+    AnySetRule, Catalog, Condition, Conversion, JobRule, ResourceRule, Selector, Set,
+};
 
 pub const ICI: &str = "ici";
 
@@ -22,6 +26,11 @@ pub const CATALOG: Catalog = Catalog {
         any_set: Some(AnySetRule { runtime: "xla", devices: any_set, needs_group }),
         ..Conversion::NONE
     },
+    job: Some(JobRule {
+        runtime: "xla",
+        fabric_size: |topology| Some(topology.parse::<Shape>().ok()?.chips()),
+        variables: env::for_worker,
+    }),
     ..Catalog::new(NAME)
 };
 

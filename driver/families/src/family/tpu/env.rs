@@ -9,6 +9,7 @@ use super::slice::Slice;
 use crate::common::comma_list;
 
 const FIRST_METRICS_PORT: usize = 8431;
+const PROCESS_PORT: u16 = 8471;
 const VBAR_PORT: u16 = 8353;
 
 /// The variables for a claim's chips. A multi-host job's rank and peers are left to its pod, whose
@@ -65,4 +66,16 @@ pub fn for_claim(slice: &Slice, devices: &[&Device]) -> BTreeMap<String, String>
         set("WORKLOAD_NIC_PREFERRED_NUMA", comma_list(sockets));
     }
     env
+}
+
+/// The variables that tell one pod of a job on several hosts its rank and its peers.
+pub fn for_worker(model: &str, rank: usize, hosts: &[String]) -> BTreeMap<String, String> {
+    let mut env =
+        vec![("TPU_WORKER_ID", rank.to_string()), ("TPU_WORKER_HOSTNAMES", hosts.join(","))];
+    if model == "7x" {
+        let addresses = hosts.iter().map(|host| format!("{host}:{PROCESS_PORT}"));
+        env.push(("TPU_PROCESS_ADDRESSES", comma_list(addresses)));
+        env.push(("TPU_PROCESS_PORT", PROCESS_PORT.to_string()));
+    }
+    env.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }

@@ -2,6 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
+/// The text is no DNS label.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a name of up to 63 lower-case letters, digits and inner hyphens")]
 pub struct NotALabel(String);
