@@ -66,6 +66,8 @@ start_components() { # GATES
   # With these gates the scheduler waits for DeviceTaintRules, whose API is off by default.
   if ((K8S_MINOR < 36)); then
     [[ $1 != *DRADeviceTaints=true* ]] || apis+=${apis:+,}resource.k8s.io/v1alpha3=true
+    # This gate does nothing without the policies' beta API, which is off by default.
+    [[ $1 != *MutatingAdmissionPolicy=true* ]] || apis+=${apis:+,}admissionregistration.k8s.io/v1beta1=true
   else
     [[ $1 != *DRADeviceTaintRules=true* ]] || apis+=${apis:+,}resource.k8s.io/v1beta2=true
   fi

@@ -158,7 +158,8 @@ fetch_cluster_tools() {
 
 # Prints the gates that Kubernetes 1.36 turns on, so that tests on an older release run with the gates that users have.
 current_gates() {
-  ((K8S_MINOR >= 36)) || printf '%s=true,' DRA{ConsumableCapacity,DeviceBindingConditions,DeviceTaints,ExtendedResource,PartitionableDevices} ResourceHealthStatus | sed 's/,$//'
+  ((K8S_MINOR >= 36)) || printf '%s=true,' DRA{ConsumableCapacity,DeviceBindingConditions,DeviceTaints,ExtendedResource,PartitionableDevices} \
+    MutatingAdmissionPolicy ResourceHealthStatus | sed 's/,$//'
 }
 
 # Only the tests of metrics need Prometheus and promtool, so hack/test fetches them separately.
