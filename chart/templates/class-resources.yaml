@@ -19,7 +19,7 @@ controller then places. driver/api/src/placement defines the names that they sha
 {{- $annotations := "dyn(object).metadata.?annotations.orValue({})" }}
 {{- $isBound := "dyn(object).spec.?nodeName.orValue('') != ''" }}
 {{- $bound := "a pod that asks for a class cannot set spec.nodeName, because only the scheduler allocates devices; use a nodeSelector for kubernetes.io/hostname" }}
-{{- /* A mutating policy cannot refuse a pod, or change one that is wrong. This policy refuses what they left. */}}
+{{- /* A mutating policy cannot refuse a pod. It leaves the limit and an annotation with the reason, for this one. */}}
 {{ include "polydra.guard" (dict "root" . "name" "polydra-class-resources") }}
   matchConstraints:
     resourceRules:
@@ -46,12 +46,13 @@ controller then places. driver/api/src/placement defines the names that they sha
       messageExpression: >-
         {{ $annotations }}[?'polydra.dev/refused'].orValue(
         string(variables.unexpanded[0]) + ' names no AcceleratorClass; `polydra classes` lists them. If the class exists, ' +
-        'the MutatingAdmissionPolicy polydra-class-resources did not run: it needs up to a minute after an install, and ' +
-        'the feature gate MutatingAdmissionPolicy. `polydra claim --into` works without it')
+        'the MutatingAdmissionPolicy polydra-class-resources did not run. It starts up to 30 seconds after an ' +
+        'install or a restart of the API server, and needs the feature gate MutatingAdmissionPolicy. ' +
+        '`polydra claim --into` works without it')
       {{- else }}
       messageExpression: >-
-        string(variables.unexpanded[0]) + ' needs MutatingAdmissionPolicy, which this cluster did not serve when ' +
-        'Polydra was installed; remove the limit, and ask for the class with `polydra claim --into`'
+        string(variables.unexpanded[0]) + ' needs MutatingAdmissionPolicy, which the Polydra chart did not find in ' +
+        'this cluster; remove the limit, and ask for the class with `polydra claim --into`'
       {{- end }}
     - expression: size(variables.undescribed) == 0
       messageExpression: >-

@@ -140,6 +140,24 @@ impl Case {
         self.try_kubectl(&["create", "-f-"], &object.to_string()).unwrap();
     }
 
+    /// What the API server would store for this object, or why it refuses it.
+    pub fn dry_run(&self, object: &Value) -> Result<Value, String> {
+        let create = ["create", "--dry-run=server", "-o=json", "-f-"];
+        let stored = self.try_kubectl(&create, &object.to_string())?;
+        Ok(serde_json::from_str(&stored).unwrap())
+    }
+
+    /// Waits until a pod can ask for this class in its limits. The API server finds the classes up
+    /// to 30 seconds after an install, or after an earlier test has restarted it.
+    #[track_caller]
+    pub fn await_class_resource(&self, class: &str) {
+        let mut probe = pod("probe", &[]);
+        probe["spec"]["containers"][0]["resources"] =
+            json!({"limits": {format!("class.polydra.dev/{class}"): 1}});
+        wait_for(&format!("the resource of {class}"), || self.dry_run(&probe), Result::is_ok)
+            .unwrap();
+    }
+
     /// Creates an object outside any namespace, for the length of the test.
     pub fn apply_globally(&self, object: &Value) {
         self.apply(object);

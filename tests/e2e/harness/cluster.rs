@@ -40,6 +40,13 @@ pub static RESOURCE_API: LazyLock<String> = LazyLock::new(|| {
     versions.find(|version| served.lines().any(|line| line == version)).unwrap()
 });
 
+/// The API version in which the cluster serves MutatingAdmissionPolicy, if it does.
+pub static MUTATION_API: LazyLock<Option<String>> = LazyLock::new(|| {
+    let served = kubectl(&["api-resources", "--api-group=admissionregistration.k8s.io"]);
+    let row = served.lines().find(|row| row.ends_with(" MutatingAdmissionPolicy"))?;
+    row.split_whitespace().find(|cell| cell.contains('/')).map(String::from)
+});
+
 /// Runs `hack/cluster`. Returns its standard output, or on failure both of its outputs.
 pub fn try_cluster(args: &[&str], input: &str) -> Result<String, String> {
     let mut command = Command::new(repo().join("hack/cluster"));

@@ -48,7 +48,10 @@ pub fn render_chart(flags: &[&str]) -> String {
     let (chart, values) = (repo().join("chart"), repo().join("tests/e2e/values.yaml"));
     let (chart, values) = (chart.to_str().unwrap(), values.to_str().unwrap());
     let kubelet_dir = format!("--set=kubeletDir={}", kubelet_dir());
-    let api = format!("--api-versions={}/DeviceClass", *RESOURCE_API);
+    let mut api = format!("--api-versions={}/DeviceClass", *RESOURCE_API);
+    if let Some(version) = &*MUTATION_API {
+        api += &format!(",{version}/MutatingAdmissionPolicy");
+    }
     let template = ["helm", "template", "polydra", chart, "-n=polydra", "-f", values];
     cluster(&[&template[..], &[&kubelet_dir, &api], flags].concat())
 }

@@ -84,6 +84,10 @@ fn classes_and_runs_outlive_the_controller_and_the_release_until_they_are_purged
                  clusterrolebindings,customresourcedefinitions,deviceclasses,\
                  validatingadmissionpolicies,validatingadmissionpolicybindings,leases";
     assert_eq!(kubectl(&["get", kinds, "-A", "-l=app.kubernetes.io/name=polydra", "-o=name"]), "");
+    if MUTATION_API.is_some() {
+        let kinds = "mutatingadmissionpolicies,mutatingadmissionpolicybindings";
+        assert_eq!(kubectl(&["get", kinds, "-o=name"]), "");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Accelerator classes, and what goes with them.
 
+mod admission;
 mod agreement;
 mod canary;
 mod class;
