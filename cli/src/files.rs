@@ -1,28 +1,35 @@
 //! Reads the files that users name, and writes to standard output.
 //!
-//! Manifests are read as plain JSON values here. `convert`, which must keep a file's comments and
-//! layout, takes only the text from this module.
+//! Manifests are read as plain JSON values here. The commands that must keep a file's comments and
+//! layout take only the text from this module.
 
-use std::fs;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use polydra_model::text;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// The file name that stands for standard input, or for standard output.
 pub const STANDARD_STREAM: &str = "-";
+/// The most documents that one file may have.
+pub const MAX_DOCUMENTS: usize = 10_000;
+const MAX_MIB: u64 = 16;
+
+/// What a message calls the file.
+pub fn name(path: &Path) -> String {
+    if path == STANDARD_STREAM { "<stdin>".into() } else { path.display().to_string() }
+}
 
 /// The text of a file in UTF-8 or UTF-16, without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    if path == STANDARD_STREAM {
-        io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = fs::read(path)?;
-    }
+    let source: Box<dyn Read> =
+        if path == STANDARD_STREAM { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let (mut bytes, most) = (Vec::new(), MAX_MIB << 20);
+    let length = source.take(most + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= most, "it is larger than {MAX_MIB} MiB");
     Ok(text::decode(&bytes)?)
 }
 
@@ -30,7 +37,11 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn documents(path: &Path) -> Result<Vec<Value>> {
     let read = || -> Result<Vec<Value>> {
         // kubectl reads a volume's `defaultMode: 0755` as octal.
-        let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+        let options = serde_saphyr::options! {
+            legacy_octal_numbers: true,
+            with_snippet: false,
+            budget: serde_saphyr::budget! { max_documents: MAX_DOCUMENTS },
+        };
         let text = read_text(path)?;
         serde_saphyr::from_multiple_with_options(&text, options)
             .map_err(|error| anyhow!("{error}{}", text::no_break_space_hint(&text)))

@@ -25,15 +25,6 @@ pub fn field<'a>(mut value: &'a mut Value, keys: &[&str]) -> Result<&'a mut Valu
     Ok(value)
 }
 
-/// The list that `keys` lead to. A missing one is added, empty.
-pub fn list<'a>(value: &'a mut Value, keys: &[&str]) -> Result<&'a mut Vec<Value>> {
-    let value = field(value, keys)?;
-    if value.is_null() {
-        *value = Value::Array(Vec::new());
-    }
-    value.as_array_mut().with_context(|| format!("{} must be a list", keys.join(".")))
-}
-
 /// A string as it is, and any other value as JSON.
 pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)

@@ -25,7 +25,9 @@ fn polydra(args: &[&str], input: &str) -> Result<Vec<Value>, String> {
     let [text, error] =
         [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if output.status.success() {
-        Ok(serde_saphyr::from_multiple(&text).unwrap())
+        // kubectl reads `0755` as octal.
+        let options = serde_saphyr::options! { legacy_octal_numbers: true };
+        Ok(serde_saphyr::from_multiple_with_options(&text, options).unwrap())
     } else {
         Err(error)
     }
@@ -113,7 +115,7 @@ spec:
       {name: b}],
     volumes: [{configMap: {defaultMode: 0755}}]}}}}
 "#;
-    let args = ["claim", "training", "--into=-", "--container=b"];
+    let args = ["claim", "training", "--into=-", "--container=b", "--template"];
     assert!(polydra(&args[..3], job).unwrap_err().contains("[a, b] with --container"));
     let [template, job] = &polydra(&args, job).unwrap()[..] else { panic!() };
     assert_eq!(template["metadata"]["namespace"], "team");
@@ -125,6 +127,19 @@ spec:
     assert_eq!(pod["containers"][1]["resources"], json!({"claims": [{"name": "accelerator"}]}));
     assert_eq!(pod["volumes"][0]["configMap"]["defaultMode"], 0o755);
     assert!(polydra(&args, &job.to_string()).unwrap_err().contains("already has a claim"));
+}
+
+#[test]
+fn a_share_or_a_partition_can_be_asked_for_where_the_class_has_them() {
+    for (flag, selector, missing) in [
+        ("--require-shared", "shared", "allowShared"),
+        ("--require-partition", "partition", "allowPartitions"),
+        ("--partition=1g.10gb", r#"partition.orValue("") == "1g.10gb""#, "allowPartitions"),
+    ] {
+        let cel = devices(&[flag])["requests"][0]["exactly"]["selectors"][0]["cel"].take();
+        assert!(cel["expression"].as_str().unwrap().contains(selector), "{cel}");
+        assert!(polydra(&["claim", "training", CLASS, flag], "").unwrap_err().contains(missing));
+    }
 }
 
 #[test]

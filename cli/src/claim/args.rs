@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(short, long, env = "POLYDRA_FILE")]
     file: Option<PathBuf>,
 
-    /// How many devices each pod gets [default: 1]
+    /// How many devices each pod gets [default: the limit that --into replaces, or 1]
     #[arg(long, env = "POLYDRA_COUNT", value_name = "N")]
     count: Option<u32>,
 
@@ -37,19 +37,28 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_EXACT_COUNT")]
     exact_count: bool,
 
-    /// Add the claim to the workloads in this file, and print them with the template
+    /// Print this file with the request added to its workloads; - is standard input
     #[arg(long, env = "POLYDRA_INTO", value_name = "FILE")]
     pub into: Option<PathBuf>,
+
+    /// With --into, write a ResourceClaimTemplate, and do not have the controller place the job
+    #[arg(long, env = "POLYDRA_TEMPLATE")]
+    template: bool,
+
+    /// With --into, the pods that get the devices: a workload's name, or a role such as worker
+    #[arg(long, env = "POLYDRA_ROLE", value_name = "NAME", value_delimiter = ',')]
+    #[arg(requires = "into")]
+    pub role: Vec<String>,
 
     /// Print only the pod fragment
     #[arg(long, env = "POLYDRA_POD", conflicts_with = "into")]
     pub pod: bool,
 
-    /// The container that gets the devices [default: the only one]
+    /// The container that gets the devices [default: the one that has a limit, or the only one]
     #[arg(long, env = "POLYDRA_CONTAINER", value_name = "NAME", value_parser = label)]
     pub container: Option<String>,
 
-    /// The template's name [default: one that changes with the request]
+    /// The template's name; implies --template [default: one that changes with the request]
     #[arg(long, env = "POLYDRA_NAME", value_parser = label)]
     pub name: Option<String>,
 
@@ -57,7 +66,7 @@ pub struct Args {
     #[arg(short, long, env = "POLYDRA_NAMESPACE", value_parser = label)]
     pub namespace: Option<String>,
 
-    /// The version of resource.k8s.io to write [default: the cluster's, or v1]
+    /// The version of resource.k8s.io to write; implies --template [default: the cluster's, or v1]
     #[arg(long, env = "POLYDRA_API_VERSION", value_name = "VERSION")]
     #[arg(value_parser = flags::api_version())]
     pub api_version: Option<ApiVersion>,
@@ -95,6 +104,14 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_ECC", help_heading = CAPABILITIES)]
     ecc: bool,
 
+    /// A device that several claims use at the same time; the class must allow that
+    #[arg(long, env = "POLYDRA_REQUIRE_SHARED", help_heading = CAPABILITIES)]
+    require_shared: bool,
+
+    /// A partition of a larger device; the class must allow that
+    #[arg(long, env = "POLYDRA_REQUIRE_PARTITION", help_heading = CAPABILITIES)]
+    require_partition: bool,
+
     /// Only this implementation of the class, which may be a canary
     #[arg(long, env = "POLYDRA_IMPLEMENTATION", value_name = "NAME", help_heading = LIMITS)]
     implementation: Option<String>,
@@ -118,17 +135,31 @@ pub struct Args {
     /// Only devices on this software stack
     #[arg(long, env = "POLYDRA_STACK", help_heading = LIMITS)]
     stack: Option<String>,
+
+    /// Only partitions of this profile, such as 1g.10gb
+    #[arg(long, env = "POLYDRA_PARTITION", value_name = "PROFILE", help_heading = LIMITS)]
+    partition: Option<String>,
 }
 
 impl Args {
-    /// The checked request that the file and the flags make together.
-    pub fn request(&self) -> Result<Request> {
+    /// Whether the flags ask for a template, or say something that only a template has.
+    pub fn wants_template(&self) -> bool {
+        self.template || self.into.is_none() || self.name.is_some() || self.api_version.is_some()
+    }
+
+    /// The checked request that the file and the flags make together. `default_count` is called
+    /// only if neither has a count.
+    pub fn request(&self, default_count: impl FnOnce() -> Result<u32>) -> Result<Request> {
         let mut document =
             self.file.as_deref().map(files::document).transpose()?.unwrap_or_default();
+        let count = match self.count {
+            None if document.get("count").is_none() => Some(default_count()?),
+            count => count,
+        };
         let on = |flag: bool| json!(flag.then_some(true));
         let overrides: [(&[&str], Value); _] = [
             (&["acceleratorClass"], json!(self.class)),
-            (&["count"], json!(self.count)),
+            (&["count"], json!(count)),
             (&["wiring"], json!(self.wiring)),
             (&["exactCount"], on(self.exact_count)),
             (&["capabilities", "minMemoryGiB"], json!(self.min_memory_gib)),
@@ -137,6 +168,9 @@ impl Args {
             (&["capabilities", "highSpeedCollective"], on(self.high_speed_collective)),
             (&["capabilities", "rdma"], on(self.rdma)),
             (&["capabilities", "ecc"], on(self.ecc)),
+            (&["capabilities", "requireShared"], on(self.require_shared)),
+            (&["capabilities", "requirePartition"], on(self.require_partition)),
+            (&["limits", "partition"], json!(self.partition)),
             (&["limits", "implementation"], json!(self.implementation)),
             (&["limits", "vendor"], json!(self.vendor)),
             (&["limits", "runtime"], json!(self.runtime)),

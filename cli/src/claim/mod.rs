@@ -1,14 +1,17 @@
-//! `polydra claim`: a request becomes a ResourceClaimTemplate, and what a pod needs to use it.
+//! `polydra claim`: checks a request, and writes what a pod needs in order to get its devices.
 //!
 //! ```text
 //! flags, file ─► request ─► plan ─► template
-//!        class, fleet ─► fit ─┘ └─► pod
+//!        class, fleet ─► fit ─┘ └─► pod ─► into
 //! ```
 //!
-//! The template names no hardware, so it stays right as implementations join and leave its class.
+//! With `--into`, the pods carry the request and wait for the controller to place their job. A
+//! ResourceClaimTemplate needs no controller. Neither form names hardware, so both stay right as
+//! implementations join and leave the class.
 
 mod args;
 mod fit;
+mod into;
 mod plan;
 pub mod pod;
 mod template;
@@ -17,17 +20,26 @@ mod tests;
 
 use anyhow::{Context, Result, bail};
 use polydra_kubernetes::{ApiError, ApiVersion};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use args::Args;
 pub use plan::Plan;
 
 use crate::files;
-use crate::json::{field, text};
 use crate::terminal::warn;
+use into::Workloads;
 
 pub async fn run(args: &Args) -> Result<()> {
-    let request = args.request()?;
+    let workloads = args.into.as_deref().map(|path| Workloads::read(path, args)).transpose()?;
+    let mut request = args.request(|| workloads.as_ref().map_or(Ok(1), Workloads::count))?;
+    let mut is_template = args.wants_template();
+    if let Some(workloads) = &workloads {
+        workloads.keep_runtime(&mut request)?;
+        if workloads.is_queued && !is_template {
+            warn("Kueue counts devices by their template, so this is as with --template");
+            is_template = true;
+        }
+    }
     let name = &request.accelerator_class;
     let cluster = args.catalog.connect().await?;
     let class = args.catalog.class(cluster.as_ref(), name).await?;
@@ -47,49 +59,32 @@ pub async fn run(args: &Args) -> Result<()> {
     let release = cluster.as_ref().and_then(|cluster| cluster.release);
     let version =
         args.api_version.or(cluster.map(|cluster| cluster.version)).unwrap_or(ApiVersion::V1);
-    let plan = Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?;
+    let plan = match is_template {
+        true => Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?,
+        false => Plan::for_placement(&request, class.as_ref(), fleet.as_ref())?,
+    };
     match &plan.obstacle {
         Some(obstacle) if args.force => warn(&obstacle.to_string()),
         Some(obstacle) => bail!("{obstacle}. For hardware that is yet to come, give --force"),
         None => {}
     }
     plan.warnings.iter().for_each(|text| warn(text));
-    files::print(&render(args, &plan)?)
+    let name = args.name.clone().unwrap_or_else(|| plan.name());
+    files::print(&match workloads {
+        Some(workloads) => workloads.render(args, &plan, is_template.then_some(&name))?,
+        None => render(args, &plan, &name)?,
+    })
 }
 
-/// The template and a pod fragment, or with `--into` the user's workloads with both added.
-fn render(args: &Args, plan: &Plan) -> Result<String> {
-    let name = args.name.clone().unwrap_or_else(|| plan.name());
-    let Some(path) = &args.into else {
-        let mut spec =
-            json!({"containers": [{"name": args.container.as_deref().unwrap_or("main")}]});
-        pod::attach(&mut spec, None, plan, &name)?;
-        let fragment = files::yaml(&[json!({"spec": spec})])?;
-        if args.pod {
-            return Ok(fragment);
-        }
-        let comment: String = fragment.lines().map(|line| format!("#   {line}\n")).collect();
-        let template = files::yaml(&[plan.template(&name, args.namespace.as_deref())])?;
-        return Ok(format!("{template}# In the pod:\n{comment}"));
-    };
-    let (mut objects, mut templates) = (files::documents(path)?, Vec::<Value>::new());
-    for object in &mut objects {
-        let workload = format!("{} {}", text(object, "/kind"), text(object, "/metadata/name"));
-        let Some(path_to_spec) = pod::spec_path(object) else { continue };
-        if let Some(namespace) = &args.namespace {
-            *field(object, &["metadata", "namespace"])? = namespace.as_str().into();
-        }
-        let namespace = object.pointer("/metadata/namespace").and_then(Value::as_str);
-        let template = plan.template(&name, namespace);
-        templates.extend((!templates.contains(&template)).then_some(template));
-        pod::attach(field(object, path_to_spec)?, args.container.as_deref(), plan, &name)
-            .with_context(|| format!("{}: {workload}", path.display()))?;
+/// The template, and the lines that a pod needs in order to use it.
+fn render(args: &Args, plan: &Plan, name: &str) -> Result<String> {
+    let mut spec = json!({"containers": [{"name": args.container.as_deref().unwrap_or("main")}]});
+    pod::attach(&mut spec, None, plan, name)?;
+    let fragment = files::yaml(&[json!({"spec": spec})])?;
+    if args.pod {
+        return Ok(fragment);
     }
-    if templates.is_empty() {
-        bail!("{}: it has no Pod, and no workload with a pod template", path.display());
-    }
-    // The templates go after any Namespace, and before the pods that need them.
-    let first = objects.iter().position(|object| pod::spec_path(object).is_some()).unwrap_or(0);
-    objects.splice(first..first, templates);
-    files::yaml(&objects)
+    let comment: String = fragment.lines().map(|line| format!("#   {line}\n")).collect();
+    let template = files::yaml(&[plan.template(name, args.namespace.as_deref())])?;
+    Ok(format!("{template}# In the pod:\n{comment}"))
 }

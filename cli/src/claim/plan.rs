@@ -66,15 +66,7 @@ impl Plan {
                  no safe way to ask for a whole node; give --exact-count to ask anyway"
             );
         }
-        let mut plan = Self {
-            request: request.clone(),
-            version,
-            wiring,
-            is_whole_node,
-            host: host(request, class)?,
-            obstacle: None,
-            warnings: Vec::new(),
-        };
+        let mut plan = Self { version, is_whole_node, ..Self::unchecked(request, class, wiring)? };
         if is_whole_node {
             plan.warnings.push(format!(
                 "a count above {QUICK_COUNT} can stall the scheduler before Kubernetes 1.36, so \
@@ -87,19 +79,50 @@ impl Plan {
                  scheduler for seconds on each attempt"
             ));
         }
-        for (name, value) in request.limits.attributes().filter(|_| fleet.is_none()) {
+        plan.checked(class, fleet)
+    }
+
+    /// Plans a request whose claims the controller will make. It knows the hardware by then, so it
+    /// can choose between a group and an island, and has no need to take a whole node.
+    pub fn for_placement(
+        request: &Request,
+        class: Option<&Spec>,
+        fleet: Option<&Fleet>,
+    ) -> Result<Self> {
+        let wiring = match request.count {
+            1 => Wiring::None,
+            _ => request.wiring.unwrap_or(Wiring::Either),
+        };
+        Self::unchecked(request, class, wiring)?.checked(class, fleet)
+    }
+
+    fn unchecked(request: &Request, class: Option<&Spec>, wiring: Wiring) -> Result<Self> {
+        Ok(Self {
+            request: request.clone(),
+            version: ApiVersion::V1,
+            wiring,
+            is_whole_node: false,
+            host: host(request, class)?,
+            obstacle: None,
+            warnings: Vec::new(),
+        })
+    }
+
+    fn checked(mut self, class: Option<&Spec>, fleet: Option<&Fleet>) -> Result<Self> {
+        for (name, value) in self.request.limits.attributes().filter(|_| fleet.is_none()) {
             let is_odd = name != "stack" && (!value.is_ascii() || value != value.to_lowercase());
             if is_odd || (name == "runtime" && !RUNTIMES.contains(&value)) {
-                plan.warnings.push(format!("no built-in family has the {name} {value:?}"));
+                self.warnings.push(format!("no built-in family has the {name} {value:?}"));
             }
         }
         if let Some(class) = class {
-            plan.check_stage(class)?;
+            self.check_stage(class)?;
+            self.check_parts(class)?;
             if let Some(fleet) = fleet {
-                plan.check_fleet(class, fleet);
+                self.check_fleet(class, fleet);
             }
         }
-        Ok(plan)
+        Ok(self)
     }
 
     /// Refuses an implementation that is unknown or retired, and warns of a canary.
@@ -114,6 +137,21 @@ impl Plan {
             let namespaces = implementation.namespaces.join(", ");
             self.warnings.push(format!("{name} is a canary, for the namespaces [{namespaces}]"));
         }
+        Ok(())
+    }
+
+    /// Refuses a request for a share or a partition of a class that has none.
+    fn check_parts(&self, class: &Spec) -> Result<()> {
+        let (asked, allowed) = (&self.request.capabilities, &class.capabilities);
+        ensure!(
+            !asked.require_shared || allowed.allow_shared || allowed.require_shared,
+            "the class has no shared devices, because it lacks allowShared"
+        );
+        let asks_partition = asked.require_partition || self.request.limits.partition.is_some();
+        ensure!(
+            !asks_partition || allowed.allow_partitions || allowed.require_partition,
+            "the class has no partitions, because it lacks allowPartitions"
+        );
         Ok(())
     }
 

@@ -1,21 +1,19 @@
-//! `polydra convert`: rewrites manifests that ask for vendors' extended resources, so that they ask
-//! for claims instead. Comments and layout are kept, and the result is always UTF-8.
+//! `polydra convert`: rewrites manifests that ask for vendors' extended resources, or for the devices of
+//! their DRA drivers, to ask Polydra. Comments and layout are kept, and the result is always UTF-8.
 //!
 //! ```text
-//! text ─► stream ─► yaml (tree) ─► object ─► pod ─► template
-//!           ▲                                  │
-//!           └────────── yaml (edits) ◄─────────┘
+//! object ─┬► pod ─► template, or a request for a class
+//!         ├► vendor_claim
+//!         └► leftovers
 //! ```
 //!
 //! An object is converted whole or not at all, and one that cannot be does not stop the others.
 
-mod diagnostic;
-mod file;
+mod leftovers;
 mod object;
 mod pod;
-mod stream;
 mod template;
-mod yaml;
+mod vendor_claim;
 
 use std::fs;
 use std::io::Write;
@@ -24,11 +22,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use polydra_kubernetes::ApiVersion;
+use polydra_kubernetes::names::label;
 
 use crate::files::{self, STANDARD_STREAM};
 use crate::flags;
 use crate::terminal::{tell, warn};
-use file::{Level, Message};
+use crate::yaml::{self, Source};
+use object::Converter;
 
 /// How a claim behaves differently from an extended resource. These hold for every converted pod,
 /// so each is printed only once.
@@ -51,6 +51,10 @@ pub struct Args {
     #[arg(short, long, env = "POLYDRA_IN_PLACE")]
     in_place: bool,
 
+    /// Ask for devices of this AcceleratorClass, and have the controller place each job
+    #[arg(long, env = "POLYDRA_CLASS", value_parser = label)]
+    class: Option<String>,
+
     /// The version of resource.k8s.io to write
     #[arg(long, env = "POLYDRA_API_VERSION", value_name = "VERSION", default_value = "v1")]
     #[arg(value_parser = flags::api_version())]
@@ -64,14 +68,13 @@ pub fn run(args: &Args) -> Result<()> {
     );
     let (mut texts, mut has_errors, mut has_changes) = (Vec::new(), false, false);
     for path in &args.files {
-        let name =
-            if path == STANDARD_STREAM { "<stdin>".into() } else { path.display().to_string() };
+        let name = files::name(path);
         let result = files::read_text(path).and_then(|original| {
-            let converted = file::convert(&original, args.api_version);
-            for Message { line, level, text } in &converted.messages {
-                tell(&format!("{name}:{line}: {level}: {text}"));
-                has_errors |= *level == Level::Error;
-            }
+            let source = Source::new(&original)?;
+            let mut converter = Converter::new(&source, args.api_version, args.class.as_deref());
+            let converted = source.edit(|document, notes| converter.convert(document, notes));
+            converted.report(&name, "error: not converted");
+            has_errors |= converted.has_errors();
             if args.in_place && converted.text != original {
                 replace(path, &converted.text).context("cannot write it")?;
             }
@@ -87,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     if has_changes {
         DIFFERENCES.into_iter().for_each(warn);
     }
-    let printed = if args.in_place { Ok(()) } else { files::print(&stream::join(&texts)) };
+    let printed = if args.in_place { Ok(()) } else { files::print(&yaml::join(&texts)) };
     // A failure comes first, because a reader that has gone away counts as success.
     ensure!(!has_errors, "not everything was converted");
     printed

@@ -1,157 +1,117 @@
-//! Finds the pod specs in a document's objects. An object is converted whole or not at all.
+//! Converts the objects of a document. An object is converted whole or not at all.
 
 use polydra_families::conversion::{self, Resource};
+use polydra_kubernetes::ApiVersion;
 
-use super::diagnostic::{Diagnostic, is_templated};
-use super::pod;
 use super::template::{Owner, Templates};
-use super::yaml::{Data, Value};
-
-/// The API groups of Kubernetes' own workloads, whose schemas are known to keep `resourceClaims`.
-const BUILT_IN_GROUPS: &[&str] = &["", "apps", "batch", "extensions"];
+use super::{leftovers, pod, vendor_claim};
+use crate::manifest::{Pod, edit_objects};
+use crate::yaml::{Diagnostic, Document, Notes, Source, Value, is_templated};
 
 pub struct Converter<'a> {
-    templates: &'a mut Templates,
-    pub warnings: Vec<Diagnostic>,
-    /// Why objects were left as they are.
-    pub errors: Vec<Diagnostic>,
+    templates: Templates,
+    /// The AcceleratorClass to ask for, in place of each vendor's DeviceClass.
+    class: Option<&'a str>,
 }
 
 impl<'a> Converter<'a> {
-    pub fn new(templates: &'a mut Templates) -> Self {
-        Self { templates, warnings: Vec::new(), errors: Vec::new() }
+    pub fn new(source: &Source, version: ApiVersion, class: Option<&'a str>) -> Self {
+        let mut templates = Templates::new(version);
+        source.values().for_each(|document| templates.learn(&document));
+        Self { templates, class }
     }
 
-    /// Converts an object, or each item of a list. Returns the templates that must go before the
-    /// object; a list gets its templates as further items instead.
-    pub fn convert(&mut self, object: &mut Value, default_kind: &str) -> Vec<Value> {
-        let kind = object.text_of("kind").unwrap_or(default_kind).to_owned();
-        // The items of a `PodList` need not say that they are Pods.
-        let item_kind = kind.strip_suffix("List");
-        let items = match item_kind {
-            _ if matches!(object.data, Data::List(_)) => object.items_mut(),
-            Some(_) => object.get_mut("items").and_then(Value::items_mut),
-            None if kind == "Template" => object.get_mut("objects").and_then(Value::items_mut),
-            None => None,
-        };
-        if let Some(items) = items {
-            for mut item in std::mem::take(items) {
-                items.extend(self.convert(&mut item, item_kind.unwrap_or_default()));
-                items.push(item);
+    /// The document's new text, with its templates before it.
+    pub fn convert(
+        &mut self,
+        document: &Document,
+        notes: &mut Notes,
+    ) -> Result<String, Diagnostic> {
+        let (mark, mut value) = (self.templates.mark(), document.value().clone());
+        let templates = edit_objects(&mut value, &mut |object, kind| {
+            if kind.ends_with("Quota") || kind == "LimitRange" || kind == "ClusterQueue" {
+                object.get("spec").inspect(|spec| warn_of_quota(spec, &mut notes.warnings));
+                return Vec::new();
             }
-            return Vec::new();
-        }
-        if kind.ends_with("Quota") || kind == "LimitRange" || kind == "ClusterQueue" {
-            object.get("spec").inspect(|spec| self.warn_of_quota(spec));
-            return Vec::new();
-        }
-
-        let mark = self.templates.mark();
-        let mut trial = Converter::new(self.templates);
-        let mut converted = object.clone();
-        let metadata = |key| object.find(&["metadata", key]).and_then(Value::text);
-        let name = metadata("name").or(metadata("generateName")).unwrap_or(&kind).to_owned();
-        let owner = Owner { kind, name, namespace: metadata("namespace").map(Into::into) };
-        trial.walk(&mut converted, "", 0, &owner);
-        if converted != *object {
-            trial.check_owner(object, &owner);
-        }
-        if !trial.errors.is_empty() {
-            self.errors.append(&mut trial.errors);
-            self.templates.forget_since(mark);
-            return Vec::new();
-        }
-        *object = converted;
-        self.warnings.append(&mut trial.warnings);
-        self.templates.made_since(mark)
+            let (mark, mut converted) = (self.templates.mark(), object.clone());
+            let Notes { warnings, errors } = self.object(&mut converted, kind);
+            if !errors.is_empty() {
+                notes.errors.extend(errors);
+                self.templates.forget_since(mark);
+                return Vec::new();
+            }
+            *object = converted;
+            notes.warnings.extend(warnings);
+            leftovers::elsewhere(object, document.text(), notes);
+            self.templates.made_since(mark)
+        });
+        document.edited(&value, &templates).inspect_err(|_| self.templates.forget_since(mark))
     }
 
-    /// Converts every pod spec within `value`, which is under `key` at this depth of the object.
-    fn walk(&mut self, value: &mut Value, key: &str, depth: usize, owner: &Owner) {
-        // An object inside another runs its pods in its own namespace.
-        let inner = value.get("apiVersion").and(value.find(&["metadata", "namespace"]));
-        let inner = inner.and_then(Value::text);
-        let inner = inner.map(|name| Owner { namespace: Some(name.into()), ..owner.clone() });
-        let owner = inner.as_ref().unwrap_or(owner);
+    /// Converts one object. If the notes have an error, it may be half changed.
+    fn object(&mut self, object: &mut Value, kind: &str) -> Notes {
+        let mut notes = Notes::default();
+        let metadata = |key| object.text_at(&["metadata", key]);
+        let name = metadata("name").or(metadata("generateName")).unwrap_or(kind).to_owned();
+        let before = object.clone();
+        for pod in Pod::all(object, kind) {
+            let namespace = pod.namespace.clone();
+            let owner = Owner { kind: kind.into(), name: name.clone(), namespace };
+            let target = match self.class {
+                Some(class) => pod::Target::Class(class),
+                None => pod::Target::Templates(&mut self.templates, owner),
+            };
+            let result = pod::convert(object, &pod, target, &mut notes.warnings);
+            notes.errors.extend(result.err().into_iter().flatten());
+        }
+        if notes.errors.is_empty() {
+            notes.errors.extend(leftovers::outside_pods(object));
+        }
+        if self.class.is_none() && *object != before {
+            check_names(object, &mut notes);
+        }
+        vendor_claim::convert(object, kind, self.class, &mut notes);
+        notes
+    }
+}
 
-        // Not everything with `containers` is a pod spec. An operator's resource may list sidecars
-        // in its own `spec`, for example.
-        let lower = key.to_ascii_lowercase();
-        let is_pod_spec = match depth {
-            0 => false,
-            1 => owner.kind == "Pod" && key == "spec",
-            _ => !owner.kind.is_empty() && (lower.ends_with("spec") || lower == "podtemplate"),
-        };
-        if is_pod_spec
-            && ["containers", "initContainers"].iter().any(|list| value.get(list).is_some())
-            && let Err(errors) = pod::convert(value, owner, self.templates, &mut self.warnings)
-        {
-            return self.errors.extend(errors);
-        }
-        if lower.contains("resources") {
-            self.errors.extend(pod::unconverted(value));
-        }
-        match &mut value.data {
-            Data::List(items) => {
-                items.iter_mut().for_each(|item| self.walk(item, key, depth + 1, owner))
-            }
-            Data::Map(entries) => {
-                for (key, child) in entries {
-                    // A top-level key that starts with `x-` or `.` only holds anchors, and a status
-                    // is never applied.
-                    let is_inert = key == "status" || key.starts_with("x-") || key.starts_with('.');
-                    if depth > 0 || !is_inert {
-                        self.walk(child, key, depth + 1, owner);
-                    }
-                }
-            }
-            _ => {}
+/// Reports the names of an object from which no template's name or namespace can be made.
+fn check_names(object: &Value, notes: &mut Notes) {
+    for (key, value) in object.get("metadata").map_or(&[][..], Value::entries) {
+        let is_name = ["name", "generateName", "namespace"].contains(&key.as_str());
+        if is_name && value.text().is_some_and(is_templated) {
+            let text = format!("its {key} is templated; convert the rendered manifest");
+            notes.errors.push(Diagnostic::at(value.offset, text));
         }
     }
+    if let Some(name) = object.at(&["metadata", "generateName"])
+        && object.at(&["metadata", "name"]).is_none()
+    {
+        let text = "its claim template has a fixed name, so every `kubectl create` after the first \
+                    says that it exists, and goes on";
+        notes.warnings.push(Diagnostic::at(name.offset, text));
+    }
+}
 
-    /// Reports what may go wrong with an object that has been converted.
-    fn check_owner(&mut self, object: &Value, owner: &Owner) {
-        for (key, value) in object.get("metadata").map_or(&[][..], Value::entries) {
-            let is_name = ["name", "generateName", "namespace"].contains(&key.as_str());
-            if is_name && value.text().is_some_and(is_templated) {
-                let text = format!("its {key} is templated; convert the rendered manifest");
-                self.errors.push(Diagnostic::at(value.offset, text));
-            }
-        }
-        if let Some(name) = object.find(&["metadata", "generateName"])
-            && object.find(&["metadata", "name"]).is_none()
-        {
-            let text = "its claim template has a fixed name, so every `kubectl create` after the \
-                        first says that it exists, and goes on";
-            self.warnings.push(Diagnostic::at(name.offset, text));
-        }
-        let version = object.text_of("apiVersion").unwrap_or_default();
-        if !BUILT_IN_GROUPS.contains(&version.split_once('/').map_or("", |(group, _)| group)) {
+/// Warns of each accelerator resource in a quota's spec, since the quota will not count claims.
+fn warn_of_quota(value: &Value, warnings: &mut Vec<Diagnostic>) {
+    value.items().iter().for_each(|item| warn_of_quota(item, warnings));
+    for (key, child) in value.entries() {
+        let name = if key == "name" { child.text().unwrap_or_default() } else { key };
+        let name = name.trim_start_matches("requests.").trim_start_matches("limits.");
+        if let Resource::Offered(offer) = conversion::resource(name) {
             let text = format!(
-                "check that the schema of {} keeps resourceClaims, and that its controller does \
-                 not count devices by their limits",
-                owner.kind
+                "what is set here for {name} does not apply to claims; a ResourceQuota counts \
+                 them as {}.deviceclass.resource.k8s.io/devices",
+                offer.class
             );
-            self.warnings
-                .push(Diagnostic::at(object.get("kind").and_then(|kind| kind.offset), text));
+            warnings.push(Diagnostic::at(child.offset, text));
         }
-    }
-
-    /// Warns of each accelerator resource in a quota's spec, since the quota will not count claims.
-    fn warn_of_quota(&mut self, value: &Value) {
-        value.items().iter().for_each(|item| self.warn_of_quota(item));
-        for (key, child) in value.entries() {
-            let name = if key == "name" { child.text().unwrap_or_default() } else { key };
-            let name = name.trim_start_matches("requests.").trim_start_matches("limits.");
-            if let Resource::Offered(offer) = conversion::resource(name) {
-                let text = format!(
-                    "what is set here for {name} does not apply to claims; a ResourceQuota counts \
-                     them as {}.deviceclass.resource.k8s.io/devices",
-                    offer.class
-                );
-                self.warnings.push(Diagnostic::at(child.offset, text));
-            }
-            self.warn_of_quota(child);
+        let class = name.strip_suffix(".deviceclass.resource.k8s.io/devices");
+        if let Some(Ok(ours)) = class.and_then(conversion::dra_class) {
+            let text = format!("converted claims do not count as {name}; they name {}", ours.class);
+            warnings.push(Diagnostic::at(child.offset, text));
         }
+        warn_of_quota(child, warnings);
     }
 }

@@ -3,19 +3,19 @@
 use polydra_kubernetes::ApiVersion;
 use polydra_kubernetes::names::{digest, to_label};
 
-use super::yaml::{Data, Value};
+use crate::yaml::Value;
 
 const KIND: &str = "ResourceClaimTemplate";
 
 /// A claim with one request.
 pub struct Claim {
-    /// What the pod calls the claim.
-    pub name: String,
     /// The name of the request.
     pub request: String,
     pub class: &'static str,
     pub count: u32,
     pub selectors: Vec<String>,
+    /// How many MiB of the device's memory it asks for, if not all.
+    pub memory_mib: Option<u32>,
     /// The attribute in which all its devices must agree.
     pub match_attribute: Option<String>,
 }
@@ -70,7 +70,7 @@ impl Templates {
 
     /// Remembers the templates that a document has, so that their names are not used again.
     pub fn learn(&mut self, object: &Value) {
-        let metadata = |key| object.find(&["metadata", key]).and_then(Value::text);
+        let metadata = |key| object.text_at(&["metadata", key]);
         if let (Some(KIND), Some(name), Some(spec)) =
             (object.text_of("kind"), metadata("name"), object.get("spec"))
         {
@@ -87,10 +87,11 @@ impl Templates {
         let spec = self.spec(claim);
         // A template cannot be changed, and other files may have owners of the same name. So the
         // name has a digest of the request.
-        let Claim { request, class, count, selectors, match_attribute, .. } = claim;
+        let Claim { request, class, count, selectors, match_attribute, memory_mib } = claim;
         let constraint = match_attribute.as_deref().unwrap_or_default();
         let fields = [&owner.kind, &owner.name, *class, &count.to_string(), constraint].join("\n");
-        let hash = digest(&format!("{fields}\n{}", selectors.join("\n")), 3);
+        let memory = memory_mib.map(|mib| format!("\n{mib}Mi")).unwrap_or_default();
+        let hash = digest(&format!("{fields}\n{}{memory}", selectors.join("\n")), 3);
         let base = format!("{}-{hash}", to_label(&format!("{}-{request}", owner.name), 54));
 
         // A name must be unique across namespaces, because an object without one may be applied to
@@ -114,9 +115,14 @@ impl Templates {
             |cel: &String| Value::map([("cel", Value::map([("expression", (**cel).into())]))]);
         let fields = [
             ("deviceClassName", claim.class.into()),
-            ("count", Data::Bare(claim.count.to_string()).into()),
+            ("count", claim.count.into()),
             ("selectors", Value::list(claim.selectors.iter().map(selector))),
         ];
+        let capacity = claim.memory_mib.map(|mib| {
+            let requests = Value::map([("memory", format!("{mib}Mi").as_str().into())]);
+            ("capacity", Value::map([("requests", requests)]))
+        });
+        let fields = fields.into_iter().chain(capacity);
         let name = ("name", Value::from(&*claim.request));
         let request = match self.version.request_fields_key() {
             Some(key) => Value::map([name, (key, Value::map(fields))]),
@@ -131,8 +137,14 @@ impl Templates {
 }
 
 /// `base`, with a number after it if that is taken.
-pub fn unique(base: &str, is_taken: impl Fn(&str) -> bool) -> String {
+fn unique(base: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let mut names =
         [base.to_owned()].into_iter().chain((2..).map(|number| format!("{base}-{number}")));
     names.find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+/// A name for a new claim of this pod spec.
+pub fn claim_name(spec: &Value, base: &str) -> String {
+    let existing = spec.items_of("resourceClaims");
+    unique(base, |name| existing.iter().any(|claim| claim.text_of("name") == Some(name)))
 }

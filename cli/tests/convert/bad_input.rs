@@ -17,7 +17,7 @@ fn a_count_must_be_a_whole_number() {
 fn an_accelerator_that_no_claim_stands_for_keeps_the_whole_pod() {
     for (resource, reason) in [
         ("nvidia.com/gpumem.shared", "does not know"),
-        ("nvidia.com/gpumem", "does not know"),
+        ("nvidia.com/gpumem", "only beside nvidia.com/gpu: 1"),
         ("nvidia.com/GA102GL_A10", "does not know"),
         ("'nvidia.com/mig-1g.5gb\" || true'", "does not know"),
         ("example.com/fpga", "does not know"),

@@ -1,16 +1,25 @@
-//! `polydra convert`, as its users run it.
+//! The commands that edit manifests, `polydra convert` and `polydra claim --into`, as their users
+//! run them.
 
 #![cfg(test)]
 
 mod aliases;
 mod bad_input;
+mod class;
 mod containers;
 mod files;
 mod forms;
+mod hami;
+mod into;
+mod into_roles;
+mod leftovers;
 mod names;
+mod operators;
 mod placement;
 mod resources;
+mod size;
 mod text;
+mod vendor_claims;
 mod workloads;
 
 use std::io::Write;
@@ -22,9 +31,12 @@ const GPU: &str = "nvidia.com/gpu";
 const EXAMPLE: &str = include_str!("../../../examples/old-manifests.yaml");
 
 fn run(flags: &[&str], input: &[u8]) -> Output {
+    polydra(&[&["convert"], flags].concat(), input)
+}
+
+fn polydra(args: &[&str], input: &[u8]) -> Output {
     let mut child = Command::new(env!("CARGO_BIN_EXE_polydra"))
-        .arg("convert")
-        .args(flags)
+        .args(args)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -42,7 +54,16 @@ struct Converted {
 
 impl Converted {
     fn attempt(flags: &[&str], input: &str) -> Self {
-        let Output { status, stdout, stderr } = run(flags, input.as_bytes());
+        Self::of(run(flags, input.as_bytes()))
+    }
+
+    /// What `polydra claim training --into` makes of the input.
+    fn claiming(flags: &[&str], input: &str) -> Self {
+        let args = [&["claim", "training", "--offline", "--into=-"], flags].concat();
+        Self::of(polydra(&args, input.as_bytes()))
+    }
+
+    fn of(Output { status, stdout, stderr }: Output) -> Self {
         let [text, messages] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { text, messages, code: status.code() }
     }
@@ -111,6 +132,46 @@ fn assert_refused(input: &str, line: usize, reason: &str) {
     assert_eq!((&*converted.text, converted.code), (input, Some(1)), "{}", converted.messages);
     converted.assert_says(&format!("<stdin>:{line}: error: "));
     converted.assert_says(reason);
+}
+
+#[track_caller]
+fn claim_into(flags: &[&str], input: &str) -> Converted {
+    let claimed = Converted::claiming(flags, input);
+    assert_eq!(claimed.code, Some(0), "{}\n{input}", claimed.messages);
+    claimed
+}
+
+#[track_caller]
+fn assert_no_claim(flags: &[&str], input: &str, reason: &str) {
+    let claimed = Converted::claiming(flags, input);
+    assert_eq!((&*claimed.text, claimed.code), ("", Some(1)), "{}", claimed.messages);
+    claimed.assert_says(reason);
+}
+
+/// The request of a claim of a Pod or a pod template, which must wait for its placement.
+#[track_caller]
+fn placed_request(pod: &Value, claim: &str) -> Value {
+    assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "polydra.dev/placement"}]));
+    let entry = json!({"name": claim, "resourceClaimTemplateName": "made-by-polydra-at-placement"});
+    assert!(pod["spec"]["resourceClaims"].as_array().unwrap().contains(&entry), "{pod}");
+    let request = &pod["metadata"]["annotations"][format!("request.polydra.dev/{claim}")];
+    serde_json::from_str(request.as_str().unwrap()).unwrap()
+}
+
+/// A pod template with one container, `node`, that has these limits.
+fn template(limits: &str) -> String {
+    format!("{{spec: {{containers: [{{name: node, resources: {{limits: {{{limits}}}}}}}]}}}}")
+}
+
+/// A RayCluster whose one group of workers has these fields, and these limits on line 8.
+fn ray(fields: &str, limits: &str) -> String {
+    format!(
+        "apiVersion: ray.io/v1\nkind: RayCluster\nmetadata: {{name: r}}\nspec:\n  \
+         headGroupSpec: {{template: {}}}\n  workerGroupSpecs:\n  - groupName: cards\n    \
+         template: {}\n    {fields}\n",
+        template("cpu: 2"),
+        template(limits),
+    )
 }
 
 /// A Pod whose `spec` has these lines, which start at line 5.

@@ -127,3 +127,11 @@ fn a_preference_stays_a_preference() {
     node_affinity.remove("requiredDuringSchedulingIgnoredDuringExecution").unwrap();
     assert_eq!(affinity(&convert(&input).text), expected);
 }
+
+/// A virtual GPU has its board's model, but its node's label names the profile too.
+#[test]
+fn a_products_selector_keeps_out_virtual_gpus_of_that_board() {
+    let converted = convert(&one_gpu("nodeSelector: {nvidia.com/gpu.product: NVIDIA-A10}"));
+    let whole = r#"a.?model.orValue("") == "a10" && a.?partition.orValue("") == """#;
+    assert_eq!(converted.selectors("gpu"), [whole]);
+}

@@ -29,7 +29,7 @@ spec:
                 nvidia.com/gpu: 2   # beside the limit
                 cpu: 0.50
         name: c
-        args: ['#', "nvidia.com/gpu: 2"]
+        args: ['#', "nvidia.com/gpu: two"]
 
     # The end of spec.
 metadata:
@@ -49,7 +49,7 @@ spec:
             claims:
             - name: gpu
         name: c
-        args: ['#', "nvidia.com/gpu: 2"]
+        args: ['#', "nvidia.com/gpu: two"]
     resourceClaims:
     - name: gpu
       resourceClaimTemplateName: T

@@ -6,8 +6,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::demand::{ContainerIndex, Demand};
-use crate::convert::diagnostic::Diagnostic;
+use super::demand::Demand;
+use crate::manifest::ContainerIndex;
+use crate::yaml::Diagnostic;
 
 /// The most devices that Kubernetes allocates to one claim.
 const CLAIM_SIZE: u32 = 32;

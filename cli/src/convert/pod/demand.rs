@@ -1,22 +1,13 @@
 //! Reads which accelerators each container of a pod asks for.
 
+use polydra_api::placement::class_of_resource;
 use polydra_families::conversion::{self, Offer, Resource};
-use polydra_model::Quantity;
 
-use crate::convert::diagnostic::{Diagnostic, is_templated};
-use crate::convert::yaml::Value;
+use crate::manifest::{ContainerIndex, SECTIONS, count, resources};
+use crate::yaml::{Diagnostic, Value, is_templated};
 
-pub const SECTIONS: [&str; 2] = ["limits", "requests"];
 /// This is more devices than any node has.
 const MAX_COUNT: u32 = 256;
-
-/// Where a container is in its pod's spec.
-#[derive(Clone, Copy, PartialEq)]
-pub struct ContainerIndex {
-    /// `initContainers` or `containers`.
-    pub list: &'static str,
-    pub index: usize,
-}
 
 /// One container's demand for one extended resource.
 pub struct Demand {
@@ -25,61 +16,78 @@ pub struct Demand {
     pub ends_first: bool,
     pub offer: Offer,
     pub count: u32,
+    /// How many MiB of the one device the container asks for, if not all.
+    pub memory_mib: Option<u32>,
     /// Where the document has the demand.
     pub offset: Option<usize>,
 }
 
-/// The pod's demands, in the order in which their containers start.
-pub fn read(spec: &Value, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Demand>, Vec<Diagnostic>> {
+/// The pod's demands, in the order in which their containers start. Unless `takes_memory`, a demand
+/// for part of a device's memory is an error.
+pub fn read(
+    spec: &Value,
+    takes_memory: bool,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<Demand>, Vec<Diagnostic>> {
     let (mut demands, mut errors) = (Vec::<Demand>::new(), Vec::new());
-    for list in ["initContainers", "containers"] {
-        for (index, container) in spec.items_of(list).iter().enumerate() {
-            let Some(resources) = container.get("resources") else { continue };
-            let sections = SECTIONS.iter().filter_map(|section| resources.get(section));
-            for value in sections.clone().chain([resources]) {
-                if value.text().is_some_and(is_templated) {
-                    errors.push(Diagnostic::at(value.offset, "these resources are templated"));
-                }
+    for (container, written) in ContainerIndex::all(spec) {
+        let Some(all) = written.get("resources") else { continue };
+        for value in SECTIONS.iter().filter_map(|section| all.get(section)).chain([all]) {
+            if value.text().is_some_and(is_templated) {
+                errors.push(Diagnostic::at(value.offset, "these resources are templated"));
             }
-            for (name, value) in sections.flat_map(Value::entries) {
-                let (offer, count) = match entry(name, value, warnings) {
-                    Ok(Some(found)) => found,
-                    Ok(None) => continue,
-                    Err(error) => {
-                        errors.push(Diagnostic::at(value.offset, error.to_string()));
-                        continue;
-                    }
-                };
-                let position = ContainerIndex { list, index };
-                match demands
-                    .iter()
-                    .find(|demand| demand.container == position && demand.offer == offer)
-                {
-                    Some(limit) if limit.count == count => {}
-                    Some(limit) => errors.push(Diagnostic::at(
-                        value.offset,
-                        format!(
-                            "{name}: the request of {count} is not the limit of {}",
-                            limit.count
-                        ),
-                    )),
-                    None => {
-                        let is_sidecar = container.text_of("restartPolicy") == Some("Always");
-                        let ends_first = list == "initContainers" && !is_sidecar;
-                        let offset = value.offset;
-                        demands.push(Demand {
-                            container: position,
-                            ends_first,
-                            offer,
-                            count,
-                            offset,
-                        });
-                    }
+        }
+        let memory = memory(written).filter(|_| takes_memory);
+        for (name, value) in resources(written) {
+            if memory.is_some_and(|memory| memory.resource == name) {
+                continue;
+            }
+            let (offer, count) = match entry(name, value, warnings) {
+                Ok(Some(found)) => found,
+                Ok(None) => continue,
+                Err(error) => {
+                    errors.push(Diagnostic::at(value.offset, error.to_string()));
+                    continue;
                 }
+            };
+            let is_same = |demand: &&Demand| demand.container == container && demand.offer == offer;
+            match demands.iter().find(is_same) {
+                Some(limit) if limit.count == count => {}
+                Some(limit) => errors.push(Diagnostic::at(
+                    value.offset,
+                    format!("{name}: the request of {count} is not the limit of {}", limit.count),
+                )),
+                None => demands.push(Demand {
+                    container,
+                    ends_first: container.ends_first(spec),
+                    memory_mib: memory
+                        .filter(|memory| offer.memory_resource() == Some(memory.resource))
+                        .map(|memory| memory.mib),
+                    offer,
+                    count,
+                    offset: value.offset,
+                }),
             }
         }
     }
     if errors.is_empty() { Ok(demands) } else { Err(errors) }
+}
+
+/// A container's demand for part of one device's memory.
+#[derive(Clone, Copy)]
+struct Memory {
+    resource: &'static str,
+    mib: u32,
+}
+
+/// Several shares in one claim may be of the same device, so this is `None` unless the count is 1.
+fn memory(container: &Value) -> Option<Memory> {
+    resources(container).find_map(|(name, value)| {
+        let Resource::Offered(offer) = conversion::resource(name) else { return None };
+        let resource = offer.memory_resource().filter(|_| count(value) == Some(1))?;
+        let (_, amount) = resources(container).find(|(name, _)| name == resource)?;
+        Some(Memory { resource, mib: count(amount).filter(|mib| *mib > 0)? })
+    })
 }
 
 /// Why an entry of a container's resources cannot be converted.
@@ -105,7 +113,8 @@ fn entry<'a>(
         return Err(EntryError::TemplatedName(name));
     }
     let text = value.text().unwrap_or_default();
-    match (conversion::resource(name), count(text)) {
+    match (conversion::resource(name), count(value).filter(|count| *count <= MAX_COUNT)) {
+        _ if class_of_resource(name).is_some() => Ok(None),
         (Resource::Offered(offer), Some(count)) => Ok(Some((offer, count))),
         (Resource::Unrelated, _) | (_, Some(0)) => Ok(None),
         (Resource::Offered(_), None) if is_templated(text) => Err(EntryError::TemplatedCount(name)),
@@ -119,26 +128,4 @@ fn entry<'a>(
             Ok(None)
         }
     }
-}
-
-/// The value of a quantity that is a whole number, such as `2`, `2.0` or `2000m`.
-fn count(text: &str) -> Option<u32> {
-    let quantity: Quantity = text.parse().ok()?;
-    let count = quantity.to_u64().filter(|count| Quantity::from(*count) == quantity)?;
-    // YAML 1.1 reads 010 as 8, where a quantity is 10, so it is not clear which was meant.
-    let is_octal = matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..]);
-    u32::try_from(count).ok().filter(|count| *count <= MAX_COUNT && !is_octal)
-}
-
-/// An error for each accelerator in `resources` that no claim has replaced.
-pub fn unconverted(resources: &Value) -> impl Iterator<Item = Diagnostic> {
-    let entries = SECTIONS.iter().filter_map(|key| resources.get(key)).flat_map(Value::entries);
-    entries.filter_map(|(name, value)| {
-        let is_accelerator =
-            matches!(conversion::resource(name), Resource::Offered(_) | Resource::Refused(_));
-        let text =
-            format!("{name} is not in a container of a pod template, so no claim can go with it");
-        (is_accelerator && value.text().and_then(count) != Some(0))
-            .then(|| Diagnostic::at(value.offset, text))
-    })
 }

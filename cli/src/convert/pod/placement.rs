@@ -1,16 +1,9 @@
 //! Moves what a pod requires of vendors' node labels to selectors on its devices.
 
-use polydra_families::conversion::{self, Condition, Offer};
+use polydra_families::conversion::{Condition, Offer};
 
-use crate::convert::diagnostic::Diagnostic;
-use crate::convert::yaml::Value;
-
-const NODE_SELECTOR_TERMS: [&str; 4] = [
-    "affinity",
-    "nodeAffinity",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "nodeSelectorTerms",
-];
+use crate::manifest::nodes::NODE_SELECTOR_TERMS;
+use crate::yaml::Value;
 
 /// Removes from `spec` each requirement on a node label that can be said of the devices of `offer`
 /// instead, and returns those as CEL selectors.
@@ -113,24 +106,4 @@ fn join(selectors: Vec<String>, operator: &str) -> Condition {
         [only] => Condition::Selector(only.clone()),
         _ => Condition::Selector(format!("({})", selectors.join(&format!("){operator}(")))),
     }
-}
-
-/// A warning for each vendor's label that `spec` still requires.
-pub fn remaining(spec: &Value) -> Vec<Diagnostic> {
-    let selected = spec.get("nodeSelector").map_or(&[][..], Value::entries).iter();
-    let terms = spec.find(&NODE_SELECTOR_TERMS).map_or(&[][..], Value::items).iter();
-    let required = terms.flat_map(|term| term.items_of("matchExpressions"));
-    let required = required.filter_map(|requirement| requirement.get("key"));
-    let labels = selected.map(|(key, value)| (key.as_str(), value.offset));
-    labels
-        .chain(required.filter_map(|key| Some((key.text()?, key.offset))))
-        .filter(|(key, _)| conversion::is_vendor_label(key))
-        .map(|(key, offset)| {
-            let text = format!(
-                "no device selector says exactly this of {key}, so it stays, and nodes must keep \
-                 that label"
-            );
-            Diagnostic::at(offset, text)
-        })
-        .collect()
 }

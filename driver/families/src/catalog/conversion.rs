@@ -2,6 +2,7 @@
 
 use polydra_model::DRIVER;
 
+use super::consumers::{DraClass, PeerRule};
 use super::selector::Selector;
 
 /// What the commands need to know about the vendor's own plugin. Start from [`Conversion::NONE`].
@@ -23,6 +24,18 @@ pub struct Conversion {
     pub same_hardware: &'static [(&'static str, &'static str)],
     /// The vendor's DRA drivers that hand out something other than accelerators.
     pub other_dra_drivers: &'static [&'static str],
+    /// Looks up a DeviceClass of the vendor's DRA driver. It returns `None` for any other class,
+    /// and the reason for one that has no equivalent.
+    pub dra_class: fn(&str) -> Option<Result<DraClass, &'static str>>,
+    /// Given a pod's annotation that a scheduler reads to choose among the vendor's devices, the
+    /// CEL for that choice or why there is none. It returns `None` for any other annotation.
+    pub annotation: fn(&str, &str) -> Option<Result<String, &'static str>>,
+    /// Pairs of a resource, and the resource that says how many MiB of each device a pod needs.
+    pub memory_resources: &'static [(&'static str, &'static str)],
+    /// What Ray calls the devices of a resource that KubeRay counts in a container's limits.
+    pub ray_resource: fn(&str) -> Option<&'static str>,
+    /// `None` if no operator sets variables because of the vendor's resources.
+    pub peers: Option<PeerRule>,
 }
 
 impl Conversion {
@@ -35,6 +48,11 @@ impl Conversion {
         any_set: None,
         same_hardware: &[],
         other_dra_drivers: &[],
+        dra_class: |_| None,
+        annotation: |_, _| None,
+        memory_resources: &[],
+        ray_resource: |_| None,
+        peers: None,
     };
 }
 

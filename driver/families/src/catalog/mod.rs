@@ -3,11 +3,13 @@
 //! A [`Catalog`] is constant data that needs no hardware. The family's other half, the trait
 //! [`Family`](polydra_model::Family), is what the agent runs on a node.
 
+mod consumers;
 mod conversion;
 mod job;
 mod probe;
 mod selector;
 
+pub use consumers::{DraClass, PeerRule};
 pub use conversion::{AnySetRule, Condition, Conversion, ResourceRule, Set, SetRule};
 pub use job::JobRule;
 pub use probe::{Outcome, Report, RuntimeProbe, Step, Target};

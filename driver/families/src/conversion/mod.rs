@@ -6,6 +6,6 @@ mod any_set;
 mod resources;
 
 pub use any_set::AnySet;
-pub use resources::{Offer, Resource, is_vendor_label, resource};
+pub use resources::{Offer, Resource, dra_class, is_vendor_label, resource};
 
-pub use crate::catalog::{Condition, Set};
+pub use crate::catalog::{Condition, DraClass, PeerRule, Set};

@@ -1,6 +1,8 @@
 //! The extended resources that vendors' plugins offer, and the node labels that go with them.
 
-use crate::catalog::{Condition, ResourceRule, Selector, Set};
+use std::fmt;
+
+use crate::catalog::{Catalog, Condition, DraClass, PeerRule, ResourceRule, Selector, Set};
 use crate::family::catalogs;
 
 /// What an extended resource stands for.
@@ -17,14 +19,20 @@ pub enum Resource {
 }
 
 /// The devices behind one extended resource. Two offers of the same resource are equal.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Offer {
     /// The resource's full name.
     pub resource: String,
     /// The DeviceClass of the devices' vendor.
     pub class: &'static str,
     rule: ResourceRule,
-    label: fn(&str, &str, &str) -> Option<Condition>,
+    catalog: &'static Catalog,
+}
+
+impl fmt::Debug for Offer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.resource)
+    }
 }
 
 impl PartialEq for Offer {
@@ -53,8 +61,45 @@ impl Offer {
 
     /// What this node label says of the devices, or `None` if attributes cannot say the same.
     pub fn label(&self, key: &str, value: &str) -> Option<Condition> {
-        (self.label)(&self.resource, key, value)
+        (self.catalog.conversion.label)(&self.resource, key, value)
     }
+
+    /// The `runtime` attribute of the devices, and so what an image that asks for them is built for.
+    pub fn runtime(&self) -> &'static str {
+        self.catalog.runtimes.first().copied().unwrap_or_default()
+    }
+
+    /// The CEL for the choice that a pod's annotation makes among the devices, or why there is
+    /// none. `None` if the annotation is not about them.
+    pub fn annotation(&self, key: &str, value: &str) -> Option<Result<String, &'static str>> {
+        (self.catalog.conversion.annotation)(key, value)
+    }
+
+    /// The resource that says how many MiB of each of the devices a container needs.
+    pub fn memory_resource(&self) -> Option<&'static str> {
+        let mut pairs = self.catalog.conversion.memory_resources.iter();
+        pairs.find(|(devices, _)| *devices == self.resource).map(|(_, memory)| *memory)
+    }
+
+    /// What Ray calls the devices, if KubeRay counts this resource.
+    pub fn ray_resource(&self) -> Option<&'static str> {
+        (self.catalog.conversion.ray_resource)(&self.resource)
+    }
+
+    /// The variables that operators set because of this resource.
+    pub fn peers(&self) -> Option<PeerRule> {
+        self.catalog.conversion.peers
+    }
+
+    /// How many devices a job has on nodes with this value of [`PeerRule::topology_label`].
+    pub fn fabric_size(&self, topology: &str) -> Option<usize> {
+        (self.catalog.job.as_ref()?.fabric_size)(topology)
+    }
+}
+
+/// Looks up a DeviceClass of a vendor's own DRA driver. An error says why it has no equivalent.
+pub fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
+    catalogs().iter().find_map(|catalog| (catalog.conversion.dra_class)(name))
 }
 
 /// Whether a node label is one that a vendor's software writes.
@@ -67,13 +112,12 @@ pub fn is_vendor_label(key: &str) -> bool {
 pub fn resource(full_name: &str) -> Resource {
     let Some((domain, _)) = full_name.split_once('/') else { return Resource::Unrelated };
     let known = catalogs().iter().find_map(|catalog| {
-        let label = catalog.conversion.label;
         Some(match (catalog.conversion.resource)(full_name)? {
             Ok(rule) => Resource::Offered(Offer {
                 resource: full_name.into(),
                 class: rule.class,
                 rule,
-                label,
+                catalog,
             }),
             Err(reason) => Resource::Refused(reason),
         })

@@ -23,9 +23,9 @@ fn class(case: &Case, models: &[&str]) -> String {
     case.namespace.clone()
 }
 
-/// Starts a pod with the claim that these flags ask for.
+/// Starts a pod with the template that these flags ask for.
 fn start(case: &Case, name: &str, flags: &[&str]) -> Result<(), String> {
-    let args = [&["claim", &case.namespace, "--into=-"], flags].concat();
+    let args = [&["claim", &case.namespace, "--into=-", "--template"], flags].concat();
     let manifests = polydra(&args, &pod(name, &[]).to_string())?;
     case.try_kubectl(&["apply", "-f-"], &manifests).map(drop)
 }

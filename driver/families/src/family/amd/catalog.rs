@@ -3,7 +3,7 @@
 use super::driver::NAME;
 use super::probe::PROBE;
 use super::vendor::GPU;
-use crate::catalog::{Catalog, Condition, Conversion, ResourceRule, Selector};
+use crate::catalog::{Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
 
 pub const XGMI: &str = "xgmi";
 
@@ -19,6 +19,8 @@ pub const CATALOG: Catalog = Catalog {
         domains: &["amd.com"],
         label_prefixes: &["amd.com/", "beta.amd.com/"],
         label,
+        dra_class,
+        ray_resource: |name| (name == GPU).then_some("GPU"),
         ..Conversion::NONE
     },
     probe: Some(&PROBE),
@@ -29,6 +31,18 @@ pub const CATALOG: Catalog = Catalog {
 fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     let name = full_name.strip_prefix("amd.com/")?;
     (name == "gpu" || is_partition_mode(name)).then(|| Ok(ResourceRule::loose("amd.polydra.dev")))
+}
+
+/// AMD's class has both whole GPUs and partitions.
+fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
+    let attribute = |name: &str, value: &str| match (name, value) {
+        ("type", "amdgpu") => Some(Selector::lacks("partition").cel()),
+        ("type", "amdgpu-partition") => Some(Selector::Has("parent".into()).cel()),
+        _ => None,
+    };
+    let class =
+        DraClass::new("gpu.amd.com", "amd.polydra.dev", Selector::equals("runtime", "rocm"));
+    (name == class.driver).then_some(Ok(DraClass { attribute, ..class }))
 }
 
 fn label(_resource: &str, key: &str, value: &str) -> Option<Condition> {

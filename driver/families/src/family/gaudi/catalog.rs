@@ -2,7 +2,7 @@
 
 use super::models::NAME;
 use super::vendor::RESOURCE;
-use crate::catalog::{Catalog, Conversion, ResourceRule};
+use crate::catalog::{Catalog, Conversion, DraClass, ResourceRule, Selector};
 
 pub const ROCE: &str = "roce";
 
@@ -17,6 +17,7 @@ pub const CATALOG: Catalog = Catalog {
         resource,
         domains: &["habana.ai"],
         label_prefixes: &["habana.ai/"],
+        dra_class,
         ..Conversion::NONE
     },
     ..Catalog::new(NAME)
@@ -26,4 +27,10 @@ pub const CATALOG: Catalog = Catalog {
 fn resource(name: &str) -> Option<Result<ResourceRule, &'static str>> {
     let rule = ResourceRule { needs_whole_claim: true, ..ResourceRule::loose("intel.polydra.dev") };
     (name == RESOURCE).then_some(Ok(rule))
+}
+
+fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
+    let devices = Selector::equals("runtime", "synapse");
+    let class = DraClass::new("gaudi.intel.com", "intel.polydra.dev", devices);
+    (name == class.driver).then_some(Ok(class))
 }

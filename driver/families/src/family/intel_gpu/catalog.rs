@@ -2,7 +2,7 @@
 
 use super::driver::NAME;
 use super::probe::PROBE;
-use crate::catalog::{Catalog, Condition, Conversion, ResourceRule};
+use crate::catalog::{Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
 
 pub const XE_LINK: &str = "xelink";
 
@@ -17,6 +17,7 @@ pub const CATALOG: Catalog = Catalog {
         resource,
         label_prefixes: &["gpu.intel.com/", "intel.feature.node.kubernetes.io/"],
         label,
+        dra_class,
         ..Conversion::NONE
     },
     probe: Some(&PROBE),
@@ -40,6 +41,12 @@ fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
         }
         _ => None,
     }
+}
+
+fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
+    let devices = Selector::equals("runtime", "oneapi");
+    let class = DraClass::new("gpu.intel.com", "intel.polydra.dev", devices);
+    (name == class.driver).then_some(Ok(class))
 }
 
 fn label(_resource: &str, key: &str, value: &str) -> Option<Condition> {

@@ -19,6 +19,7 @@ pub const CATALOG: Catalog = Catalog {
         label_prefixes: &["neuron.amazonaws.com/"],
         any_set: Some(AnySetRule { runtime: NAME, devices: any_set, needs_group }),
         same_hardware: &[(CORES, CHIPS), (RETIRED, CHIPS)],
+        ray_resource: |name| (name == CORES).then_some("neuron_cores"),
         ..Conversion::NONE
     },
     ..Catalog::new(NAME)

@@ -1,6 +1,9 @@
 //! NVIDIA's names and rules, for the chart and the commands.
 
-use crate::catalog::{ATTRIBUTES, Catalog, Condition, Conversion, ResourceRule, Selector, Set};
+use super::hami;
+use crate::catalog::{
+    ATTRIBUTES, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector, Set,
+};
 use crate::family::cuda::{self, vendor::GPU};
 
 /// The name of the family, of the vendor and of the kernel module.
@@ -22,6 +25,10 @@ pub const CATALOG: Catalog = Catalog {
         label,
         // This driver hands out channels between GPUs.
         other_dra_drivers: &["compute-domain.nvidia.com"],
+        dra_class,
+        annotation: hami::annotation,
+        memory_resources: &[(GPU, hami::MEMORY)],
+        ray_resource: |name| (!name.ends_with(".shared")).then_some("GPU"),
         ..Conversion::NONE
     },
     probe: Some(&cuda::PROBE),
@@ -74,7 +81,51 @@ fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     if name.strip_suffix(".shared").is_some_and(is_known) {
         return Some(Ok(ResourceRule { set: shares, ..ResourceRule::loose(CLASS) }));
     }
-    is_known(name).then(|| Ok(ResourceRule::loose(CLASS)))
+    is_known(name).then(|| Ok(ResourceRule::loose(CLASS))).or(hami::refusal(full_name).map(Err))
+}
+
+fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
+    let class = |devices| {
+        let devices = Selector::All(vec![Selector::equals("kind", "gpu"), devices]);
+        DraClass::new("gpu.nvidia.com", CLASS, devices)
+    };
+    Some(match name {
+        "gpu.nvidia.com" => {
+            Ok(DraClass { attribute: gpu_attribute, ..class(Selector::lacks("partition")) })
+        }
+        // A virtual GPU has a partition too, but no parent.
+        "mig.nvidia.com" => Ok(DraClass {
+            attribute: mig_attribute,
+            matching: &[("parentUUID", "parent")],
+            ..class(Selector::Has("parent".into()))
+        }),
+        "vfio.gpu.nvidia.com" => Err("it passes a GPU through to a virtual machine"),
+        _ => return None,
+    })
+}
+
+fn gpu_attribute(name: &str, value: &str) -> Option<String> {
+    match name {
+        "type" => (value == "gpu").then(|| Selector::lacks("partition").cel()),
+        "uuid" => Some(Selector::equals("id", value).cel()),
+        "productName" => product(&value.replace(' ', "-")),
+        "architecture" => {
+            let family = value.to_ascii_lowercase().replace(' ', "-");
+            Some(Selector::OneOf("architecture", architectures(&family)?).cel())
+        }
+        _ => None,
+    }
+}
+
+fn mig_attribute(name: &str, value: &str) -> Option<String> {
+    match name {
+        "type" => (value == "mig").then(|| Selector::Has("parent".into()).cel()),
+        "parentUUID" => Some(Selector::equals("parent", value).cel()),
+        // The two drivers may spell a profile's suffix, such as `+me`, differently.
+        "profile" if value.ends_with("gb") => Some(Selector::equals("partition", value).cel()),
+        "architecture" => gpu_attribute(name, value),
+        _ => None,
+    }
 }
 
 fn shares(_count: u32) -> Result<Set, &'static str> {

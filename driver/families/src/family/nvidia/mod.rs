@@ -10,6 +10,7 @@ mod discover;
 mod edits;
 mod fabric;
 mod fabric_manager;
+mod hami;
 mod health;
 mod install;
 mod journal;

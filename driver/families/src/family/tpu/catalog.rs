@@ -5,7 +5,7 @@ use super::env;
 use super::shape::Shape;
 use super::vendor::RESOURCE;
 use crate::catalog::{
-    AnySetRule, Catalog, Condition, Conversion, JobRule, ResourceRule, Selector, Set,
+    AnySetRule, Catalog, Condition, Conversion, JobRule, PeerRule, ResourceRule, Selector, Set,
 };
 
 pub const ICI: &str = "ici";
@@ -24,6 +24,11 @@ pub const CATALOG: Catalog = Catalog {
         label_prefixes: &["cloud.google.com/gke-tpu-"],
         label,
         any_set: Some(AnySetRule { runtime: "xla", devices: any_set, needs_group }),
+        ray_resource: |_| Some("TPU"),
+        peers: Some(PeerRule {
+            variables: &["TPU_WORKER_ID", "TPU_WORKER_HOSTNAMES"],
+            topology_label: "cloud.google.com/gke-tpu-topology",
+        }),
         ..Conversion::NONE
     },
     job: Some(JobRule {

@@ -2,7 +2,8 @@
 
 use serde::de::IgnoredAny;
 
-use super::yaml::{Style, Value};
+use super::render::Style;
+use super::value::Value;
 
 /// The documents, which together are the whole of `text`. Like kubectl, this splits at `---` lines,
 /// or between JSON values.

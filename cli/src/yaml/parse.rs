@@ -7,12 +7,15 @@ use serde_saphyr::granit_parser::{
     Event, Options, Parser, ScalarStyle, Span, StrInput, StructureStyle,
 };
 
+use super::diagnostic::Diagnostic;
 use super::tree::{Document, Node, Syntax, after_colon, merged};
 use super::value::{Data, Size, Value, is_bare};
-use crate::convert::diagnostic::Diagnostic;
 
 /// Aliases multiply, so without this limit a small file could stand for an enormous tree.
 const MAX_ALIASED_VALUES: usize = 200_000;
+const MAX_VALUES: usize = 500_000;
+/// Editing a mapping takes time that grows with the square of its size.
+const MAX_KEYS: usize = 10_000;
 const MAX_DEPTH: usize = 100;
 
 impl<'a> Document<'a> {
@@ -25,6 +28,7 @@ impl<'a> Document<'a> {
             text,
             parser: Parser::new_from_str_with_options(text, options),
             anchors: BTreeMap::new(),
+            values: 0,
             aliased: 0,
             scalars: Vec::new(),
             duplicate: None,
@@ -52,6 +56,8 @@ struct Reader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Value>,
+    /// How many values and keys have been read.
+    values: usize,
     /// How many values the aliases so far stand for.
     aliased: usize,
     scalars: Vec<Range<usize>>,
@@ -80,6 +86,11 @@ impl<'a> Reader<'a> {
         let mut span = span.byte_range().unwrap_or_default();
         if depth > MAX_DEPTH {
             return Err(Diagnostic::at(Some(span.start), "it is nested too deeply"));
+        }
+        self.values += 1;
+        if self.values > MAX_VALUES {
+            let text = format!("this document has more than {MAX_VALUES} keys and values");
+            return Err(Diagnostic::at(Some(span.start), text));
         }
         let (syntax, data, flow) = match event {
             Event::Scalar(text, style, _, tag) => {
@@ -160,6 +171,10 @@ impl<'a> Reader<'a> {
         while let (Some(key), Some(mut node)) = (children.next(), children.next()) {
             if matches!(key.value.data, Data::List(_) | Data::Map(_)) {
                 return Err(Diagnostic::at(key.value.offset, "this key is not text"));
+            }
+            if entries.len() == MAX_KEYS {
+                let text = format!("this mapping has more than {MAX_KEYS} keys");
+                return Err(Diagnostic::at(key.value.offset, text));
             }
             if !seen.insert(key.key().to_owned()) && self.duplicate.is_none() {
                 let problem = format!("the key {} is given twice", key.key());

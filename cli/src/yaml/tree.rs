@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::diagnostic::Diagnostic;
 use super::value::{Data, Value};
-use crate::convert::diagnostic::Diagnostic;
 
 /// The key whose value, a mapping or a list of them, adds its entries to the mapping around it.
 pub(super) const MERGE: &str = "<<";
@@ -46,6 +46,10 @@ impl Node {
 }
 
 impl Document<'_> {
+    pub fn text(&self) -> &str {
+        self.text
+    }
+
     pub fn value(&self) -> &Value {
         &self.root.value
     }

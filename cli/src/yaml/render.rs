@@ -111,9 +111,21 @@ impl Style {
             false if is_printable && text.contains('"') => {
                 format!("'{}'", text.replace('\'', "''"))
             }
-            _ => serde_json::Value::from(text).to_string(),
+            _ => quoted(text),
         }
     }
+}
+
+/// A string in double quotes. JSON leaves some characters as they are that kubectl's YAML rejects,
+/// or takes for the end of a line.
+fn quoted(text: &str) -> String {
+    let escape = |letter: char| match letter {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(letter))
+        }
+        _ => letter.into(),
+    };
+    serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
 
 fn members(value: &Value) -> impl Iterator<Item = Member<'_>> {

@@ -14,6 +14,14 @@ impl Diagnostic {
     }
 }
 
+/// What there is to say about one document.
+#[derive(Default)]
+pub struct Notes {
+    pub warnings: Vec<Diagnostic>,
+    /// Why something was left as it is.
+    pub errors: Vec<Diagnostic>,
+}
+
 /// Whether the text has the syntax of a template for Helm, Jinja, `envsubst` or the like.
 pub fn is_templated(text: &str) -> bool {
     ["{{", "{%", "$", "<%"].iter().any(|mark| text.contains(mark))

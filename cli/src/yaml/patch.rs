@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::diagnostic::Diagnostic;
 use super::layout::{self, Edit, Slot};
 use super::render::Style;
 use super::tree::{Document, MERGE, Node, Syntax, after_colon, inherited};
 use super::value::{Data, Value};
-use crate::convert::diagnostic::Diagnostic;
 
 /// The text of `document`, changed to mean `wanted`. The result is parsed again, and is an error
 /// unless it does mean that.
@@ -109,11 +109,16 @@ impl<'a> Patch<'a> {
             let span = key.span.start..node.span.end;
             slots.push(if stays { Slot::Keep(span) } else { Slot::Drop(span) });
         }
-        for (name, new) in wanted.entries() {
+        // A new first entry goes first, unless the old one shares its line with a list item's dash.
+        let has_room =
+            entries.first().is_some_and(|(key, _)| self.document.indent(key.span.start).is_some());
+        for (index, (name, new)) in wanted.entries().iter().enumerate() {
             let from_merge = merged.iter().flat_map(inherited).find(|(key, _)| key == name);
             let is_written = entries.iter().any(|(key, _)| key.key() == name);
             if !is_written && from_merge.is_none_or(|(_, value)| value != new) {
-                slots.push(Slot::Add((Some(name), new)));
+                let is_first = index == 0 && from_merge.is_none() && (map.flow || has_room);
+                let place = if is_first { 0 } else { slots.len() };
+                slots.insert(place, Slot::Add((Some(name), new)));
             }
         }
         slots

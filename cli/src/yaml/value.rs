@@ -26,8 +26,11 @@ impl PartialEq for Value {
             }
             (Data::List(left), Data::List(right)) => left == right,
             (Data::Map(left), Data::Map(right)) => {
+                // Keys are nearly always in the same order, and then need no search.
                 left.len() == right.len()
-                    && left.iter().all(|(key, value)| other.get(key) == Some(value))
+                    && left.iter().zip(right).all(|((key, value), (same_place, found))| {
+                        Some(value) == if key == same_place { Some(found) } else { other.get(key) }
+                    })
             }
             _ => false,
         }
@@ -46,8 +49,14 @@ impl From<&str> for Value {
     }
 }
 
+impl From<u32> for Value {
+    fn from(number: u32) -> Self {
+        Data::Bare(number.to_string()).into()
+    }
+}
+
 impl Value {
-    pub fn map<'left>(entries: impl IntoIterator<Item = (&'left str, Self)>) -> Self {
+    pub fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         Data::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()).into()
     }
 
@@ -100,40 +109,12 @@ impl Value {
         self.entries_mut()?.iter_mut().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
-    pub fn find(&self, path: &[&str]) -> Option<&Self> {
-        path.iter().try_fold(self, |value, key| value.get(key))
-    }
-
     pub fn text_of(&self, key: &str) -> Option<&str> {
         self.get(key)?.text()
     }
 
     pub fn items_of(&self, key: &str) -> &[Self] {
         self.get(key).map_or(&[], Self::items)
-    }
-
-    /// Removes what `path` leads to, and each mapping on the way that this empties.
-    pub fn prune(&mut self, path: &[&str]) {
-        let Some((key, rest)) = path.split_first() else { return };
-        let Some(child) = self.get_mut(key) else { return };
-        let was_empty = child.is_empty_collection();
-        child.prune(rest);
-        if (rest.is_empty() || (child.is_empty_collection() && !was_empty))
-            && let Some(entries) = self.entries_mut()
-        {
-            entries.retain(|(name, _)| name != key);
-        }
-    }
-
-    /// Adds to the list under `key`, which may be null or missing. Returns `None` if something else
-    /// is there.
-    pub fn append(&mut self, key: &str, item: Self) -> Option<()> {
-        match self.get_mut(key) {
-            None => self.entries_mut()?.push((key.into(), Self::list([item]))),
-            Some(list) if list.is_null() => list.data = Data::List(vec![item]),
-            Some(list) => list.items_mut()?.push(item),
-        }
-        Some(())
     }
 
     pub(super) fn size(&self) -> Size {

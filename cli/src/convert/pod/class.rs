@@ -1,0 +1,45 @@
+//! Requests for an AcceleratorClass, for which the controller makes the claims.
+
+use polydra_api::placement::{MARKER_TEMPLATE, REQUEST_NAME, Request};
+
+use super::allotment::{self, Allotment};
+use super::demand::Demand;
+use crate::convert::template::claim_name;
+use crate::manifest::{Pod, gate, is_queued, lists_images, refuse_choices, use_claim};
+use crate::yaml::{Diagnostic, Value};
+
+/// Gives the pod requests of `class` for `demands`, which are all for one resource.
+pub fn add_claims(
+    object: &mut Value,
+    pod: &Pod,
+    demands: &[&Demand],
+    class: &str,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<(), Diagnostic> {
+    let Some(Demand { offer, offset, .. }) = demands.first() else { return Ok(()) };
+    if is_queued(object, pod) {
+        let text = "Kueue counts devices by their template; use polydra claim --into, which \
+                    writes one for a class";
+        return Err(Diagnostic::at(*offset, text));
+    }
+    refuse_choices(object, pod, offer)?;
+    let mut request = Request { accelerator_class: class.into(), ..Request::default() };
+    if !demands.iter().all(|demand| lists_images(object, pod, demand.container)) {
+        let runtime = offer.runtime();
+        request.limits.runtime = Some(runtime.into());
+        let text = format!(
+            "the request is limited to the runtime {runtime}, because the pod lists no images for \
+             other hardware in image.polydra.dev/CONTAINER"
+        );
+        warnings.push(Diagnostic::at(*offset, text));
+    }
+    // A container's devices are a connected set only if they come from one claim.
+    for Allotment { count, containers, .. } in allotment::in_one_claim(demands, warnings)? {
+        let request = Request { count, ..request.clone() };
+        let spec = object.make(&pod.path)?;
+        let name = claim_name(spec, REQUEST_NAME);
+        use_claim(spec, &name, MARKER_TEMPLATE, &containers)?;
+        gate(object, pod, &name, &request)?;
+    }
+    Ok(())
+}
