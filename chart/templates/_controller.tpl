@@ -44,3 +44,8 @@ dyn(object.spec)[key] == oldObject.metadata.?annotations[?"polydra.dev/extended-
 app.kubernetes.io/name: polydra
 app.kubernetes.io/component: controller
 {{- end }}
+
+{{- /* Whether an update is of a pod whose only scheduling gate is ours, in CEL. */}}
+{{- define "polydra.waitsForPlacement" -}}
+oldObject.spec.?schedulingGates.orValue([]).map(gate, gate.name) == ["polydra.dev/placement"]
+{{- end }}

@@ -14,6 +14,7 @@ mod allocator;
 mod diagnosis;
 mod input;
 mod inventory;
+mod placement;
 mod render;
 mod report;
 mod started;

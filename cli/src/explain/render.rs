@@ -81,6 +81,7 @@ fn record_section(record: &Record) -> String {
             record.node, software.container_runtime_version
         ),
     ];
+    let placed = (!record.placement.is_empty()).then(|| format!("placed   {}", record.placement));
     let missing = record.missing.iter().map(|what| format!("missing  {what}"));
     let devices = record.devices.iter().map(|device| {
         cells([
@@ -98,7 +99,10 @@ fn record_section(record: &Record) -> String {
     let headings =
         ["DEVICE", "CLASS", "IMPLEMENTATION", "PRODUCT", "GIB", "PART", "DRIVER", "FIRMWARE", "ID"];
     let title = format!("Allocation record of container {}:", safe(&record.container));
-    section(&title, lines(facts.into_iter().chain(missing)) + &rows(&headings, devices))
+    section(
+        &title,
+        lines(facts.into_iter().chain(placed).chain(missing)) + &rows(&headings, devices),
+    )
 }
 
 fn cells<const N: usize>(texts: [&String; N]) -> Vec<Cell> {

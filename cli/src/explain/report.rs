@@ -35,6 +35,8 @@ pub enum Cause {
     MissingClaim,
     ClaimRefused,
     Gated,
+    WaitingForRoom,
+    CannotPlace,
     NotScheduled,
     SchedulerTimeout,
     SchedulerFault,

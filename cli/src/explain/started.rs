@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use kube::ResourceExt;
 use polydra_api::classes::record::{ANNOTATION, DeviceRecord, Facts, Record};
+use polydra_api::placement::Placement;
 use polydra_kubernetes::objects::{AllocatedDevice, Quantities};
 use polydra_model::DRIVER;
 use serde::Deserialize;
@@ -121,6 +122,7 @@ fn rebuilt(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Rec
         image: container.image.clone().unwrap_or_default(),
         image_digest: status.image_id.rsplit('@').next().unwrap_or_default().into(),
         node: spec.node_name.clone().unwrap_or_default(),
+        placement: Placement::of(pod.annotations()).unwrap_or_default().reason,
         missing: vec!["the class and implementation, since the pod has no record event".into()],
         ..Record::default()
     };

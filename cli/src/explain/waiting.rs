@@ -5,11 +5,13 @@
 //! module has to recognize their wording.
 
 use polydra_api::classes::unserved::{self, Unserved};
+use polydra_api::placement::GATE;
 
 use super::allocator::{MissingClass, timeout_advice};
 use super::diagnosis::{analyse, stages};
 use super::input::{ClaimState, ClusterState, PodClaim, Subject};
 use super::inventory::{Inventory, NodeState};
+use super::placement;
 use super::report::{Cause, Finding, Report, first_and_more};
 
 /// How the scheduler words the filters that we do not model.
@@ -35,11 +37,14 @@ pub fn explain(subject: &Subject, cluster: &ClusterState, report: &mut Report) {
     report.notes.clone_from(&cluster.notes);
     let scheduler_message = scheduler_message.unwrap_or_default();
 
-    let gates = subject.spec().and_then(|spec| spec.scheduling_gates.as_ref());
-    for gate in gates.into_iter().flatten() {
-        let message =
-            format!("the scheduler leaves it alone until the gate {} is removed", gate.name);
+    for gate in subject.gates().filter(|gate| *gate != GATE) {
+        let message = format!("the scheduler leaves it alone until the gate {gate} is removed");
         report.add(Cause::Gated, message);
+    }
+    if placement::explain(subject, report) {
+        // The scheduler has not seen the pod. Any such message is the controller's, for autoscalers.
+        report.scheduler = None;
+        return;
     }
     for claim in &subject.claims {
         check_claim(subject, cluster, claim, report);

@@ -18,6 +18,7 @@ use crate::extended::{WaitingPods, names};
 use crate::fleet::Fleet;
 use crate::images::Images;
 use crate::metrics::Metrics;
+use crate::placement::Placer;
 use crate::pods::{Allocation, TrackedPod};
 use crate::records::Records;
 use crate::tasks::{Task, TaskEnded, supervise};
@@ -61,9 +62,11 @@ fn tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
 /// Keeps the one watch of pods and the one of claims, and passes each event to all who need it.
 ///
 /// No selector picks out the pods that have claims, so every pod of the cluster passes by. They are
-/// listed in small pages and read only in part, and nothing is kept of those without claims.
+/// listed in small pages and read only in part, and of those without claims only their requests are
+/// kept.
 async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics: Metrics) {
     let (mut images, mut records) = (Images::new(&cluster), Records::new(&cluster).await);
+    let mut placer = Placer::new(&cluster);
     let mut pods = pin!(events(watch::pods(cluster.client()), Config::default()));
     let claims = cluster.api.all::<WatchedClaim>("ResourceClaim");
     let mut claims = pin!(events(claims, Config::default()));
@@ -73,6 +76,7 @@ async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics:
             Some(event) = pods.next() => match event {
                 Ok(event) => {
                     waiting.apply(&event);
+                    placer.apply_pod(&event);
                     apply_pod(event, &mut images, &mut records);
                 }
                 Err(error) => {
@@ -81,9 +85,13 @@ async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics:
                 }
             },
             Some(event) = claims.next() => match event {
-                Ok(event) => apply_claim(event, &cluster, &metrics, &mut records),
+                Ok(event) => {
+                    apply_claim(event, &cluster, &metrics, &mut records);
+                    placer.reconsider();
+                }
                 Err(error) => tracing::warn!(%error, "cannot watch claims"),
             },
+            () = placer.make_progress() => {}
             () = images.make_progress() => {}
             Some(()) = records.finish_one() => {}
             _ = pruning.tick() => records.prune(),

@@ -1,7 +1,8 @@
 //! `polydra-controller`, the part of Polydra that looks at the whole cluster.
 //!
 //! Several instances may run, and one of them leads. The scheduler and the kubelets need only what
-//! the controller has already written, so pods start while it is down.
+//! the controller has already written, so while it is down only the pods that it must place or give
+//! an image wait.
 //!
 //! Every instance watches AcceleratorClasses and our ResourceSlices ([`cluster`]). The [`leader`]
 //! also watches DeviceClasses, ResourceClaims and Pods, and it alone writes, but for the token:
@@ -10,6 +11,7 @@
 //! ResourceSlices, ResourceClaims ─► fleet
 //! AcceleratorClasses, fleet ─► classes ─► DeviceClasses, the canary policy, the classes' statuses
 //! DeviceClasses, fleet, Pods ─► extended ─► the DeviceClasses' resource names, events
+//! gated Pods, their owners, Nodes, fleet ─► placement ─► each pod's claims, its gate, events
 //! Pods, ResourceClaims, fleet ─► images ─► each pod's images, events
 //! Pods, ResourceClaims ─► records ─► events, lines on standard output
 //! the telemetry Secret ─► token ─► the token in that Secret
@@ -28,6 +30,7 @@ mod images;
 mod leader;
 mod metrics;
 mod once;
+mod placement;
 mod pods;
 mod probes;
 mod records;

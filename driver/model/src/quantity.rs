@@ -43,6 +43,12 @@ impl Quantity {
     /// The quantity `0`.
     pub const ZERO: Self = Self { billionths: 0 };
 
+    /// How many whole times `part` goes into it. `None` unless `part` is above zero.
+    pub fn whole_times(self, part: Self) -> Option<u64> {
+        let times = (part > Self::ZERO).then(|| self.billionths.max(0) / part.billionths)?;
+        Some(times.try_into().unwrap_or(u64::MAX))
+    }
+
     /// The value rounded up to a whole number, as the scheduler rounds it.
     pub fn whole(self) -> i128 {
         div_ceil(self.billionths, ONE)

@@ -30,6 +30,7 @@ mod migration;
 mod operator;
 mod other_driver;
 mod partitions;
+mod placement;
 mod plugin;
 mod reallocation;
 mod restarts;

@@ -174,6 +174,12 @@ impl Subject {
         let events = events.filter(move |event| event.reason.as_deref() == Some(reason));
         events.filter_map(|event| event.message.as_deref())
     }
+
+    /// The names of the pod's scheduling gates.
+    pub fn gates(&self) -> impl Iterator<Item = &str> {
+        let gates = self.spec().into_iter().flat_map(|spec| &spec.scheduling_gates);
+        gates.flatten().map(|gate| gate.name.as_str())
+    }
 }
 
 pub fn phase(pod: &Pod) -> &str {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::classes::{Attributes, Check};
@@ -82,8 +81,6 @@ pub struct Placement {
     pub fabric: Option<String>,
     /// How many pods the job was known to have.
     pub pods: u32,
-    /// When the choice was made.
-    pub at: Option<Time>,
     /// The choice and its reason, as a sentence.
     pub reason: String,
 }

@@ -48,6 +48,11 @@ impl Index {
         }
     }
 
+    /// Whether the object has a part in any pool.
+    pub fn has(&self, key: &str) -> bool {
+        self.pools.contains_key(key)
+    }
+
     /// Sets an object's pools. Returns each pool that the object was in or is in now, once.
     pub fn set(&mut self, key: &str, pools: impl Iterator<Item = String>) -> Vec<String> {
         let mut affected = Vec::from_iter(pools);

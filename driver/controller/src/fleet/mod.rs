@@ -24,6 +24,7 @@ use polydra_model::EXTENDED_RESOURCE_ATTRIBUTE;
 use crate::claims::{WatchedClaim, our_results};
 use index::{Change, Index};
 pub use kinds::Kinds;
+pub use pool::Spare;
 use pool::{Hold, Pool};
 use slice::Slice;
 pub use slice::WatchedSlice;
@@ -61,6 +62,16 @@ impl Fleet {
     pub fn attributes(&self, pool: &str, device: &str) -> Option<&Attributes> {
         let pool = self.pools.get(pool).filter(|_| self.slices.is_listed)?;
         Some(&pool.devices().find(|published| published.name == device)?.attributes)
+    }
+
+    /// The devices of one node.
+    pub fn spares(&self, node: &str) -> Vec<Spare<'_>> {
+        self.pools.get(node).map(Pool::spares).unwrap_or_default()
+    }
+
+    /// Whether the devices of a claim are counted as held.
+    pub fn is_allocated(&self, namespace: &str, claim: &str) -> bool {
+        self.claims.has(&format!("{namespace}/{claim}"))
     }
 
     /// Each node that has free devices for an extended resource, in order of name. This goes

@@ -31,6 +31,18 @@ pub struct Availability {
     pub is_free: bool,
 }
 
+/// A device, and how many claims that name no amount it has room for.
+#[derive(Clone, Copy)]
+pub struct Spare<'a> {
+    pub device: &'a Device,
+    /// Whether a claim could get any part of it, however small.
+    is_free: bool,
+    /// How many more such claims it takes now.
+    pub free: u64,
+    /// How many it takes when it is idle and healthy.
+    pub total: u64,
+}
+
 impl Pool {
     /// The devices of the pool's newest generation.
     pub fn devices(&self) -> impl Iterator<Item = &Device> {
@@ -38,9 +50,18 @@ impl Pool {
             .flat_map(|slice| &slice.devices)
     }
 
+    /// What each device counts as.
+    pub fn availability(&self) -> Vec<Availability> {
+        let availability = |Spare { device, is_free, .. }| Availability {
+            kind: device.attributes.clone(),
+            is_free,
+        };
+        self.spares().into_iter().map(availability).collect()
+    }
+
     /// One entry for each device. A device is free if it has room, has no taint, and needs no
     /// counter that a held device consumes.
-    pub fn availability(&self) -> Vec<Availability> {
+    pub fn spares(&self) -> Vec<Spare<'_>> {
         let mut held = HashMap::<_, u64>::new();
         for Hold { device, share, .. } in &self.holds {
             let sum = held.entry(device).or_default();
@@ -48,13 +69,16 @@ impl Pool {
         }
         let in_use = self.devices().filter(|device| held.contains_key(&device.name));
         let consumed: HashSet<_> = in_use.flat_map(|device| &device.counters).collect();
-        let availability = |device: &Device| {
-            let capacity = device.shared_capacity.unwrap_or(0);
-            let is_free = held.get(&device.name).is_none_or(|sum| *sum < capacity)
+        let spares = self.devices().map(|device| {
+            let (capacity, held) = (device.shared_capacity.unwrap_or(0), held.get(&device.name));
+            let is_free = held.is_none_or(|sum| *sum < capacity)
                 && !device.is_tainted
                 && !device.counters.iter().any(|counter| consumed.contains(counter));
-            Availability { kind: device.attributes.clone(), is_free }
-        };
-        self.devices().map(availability).collect()
+            let claims_in = |amount: u64| device.default_share.map_or(0, |share| amount / share);
+            let total = claims_in(capacity).max(1);
+            let free = held.map_or(total, |sum| claims_in(capacity.saturating_sub(*sum)));
+            Spare { device, is_free, free: if is_free { free } else { 0 }, total }
+        });
+        spares.collect()
     }
 }

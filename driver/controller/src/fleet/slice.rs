@@ -1,5 +1,7 @@
 //! What the controller keeps of a ResourceSlice.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use polydra_api::classes::Attributes;
@@ -33,6 +35,22 @@ pub struct Device {
     pub counters: Vec<Counter>,
     /// How much it has of the capacity that its claims share. `None` if they cannot share it.
     pub shared_capacity: Option<u64>,
+    /// How much of that capacity a claim takes if it names no amount.
+    pub default_share: Option<NonZeroU64>,
+    /// A hash of its value of each attribute in [`SETS`].
+    sets: [Option<NonZeroU64>; SETS.len()],
+    /// Its `fabric` attribute, which may be empty.
+    pub fabric: Box<str>,
+}
+
+/// The attributes that are equal among the devices of one node that work together.
+const SETS: [&str; 4] = ["island", "group2", "group4", "group8"];
+
+impl Device {
+    /// Identifies the device's set among the node's others of that attribute, if it is in one.
+    pub fn set(&self, attribute: &str) -> Option<NonZeroU64> {
+        SETS.into_iter().zip(self.sets).find(|(name, _)| *name == attribute)?.1
+    }
 }
 
 /// One counter of a pool. Ours all have the value 1, so only one device can consume it at a time.
@@ -48,7 +66,16 @@ impl From<objects::Device> for Device {
             set.counters.keys().map(|name| Counter { set: set.name.clone(), name: name.clone() })
         });
         let capacity = shared_amount(|unit| Some(device.capacity.get(unit)?.value));
+        let default_share =
+            shared_amount(|unit| device.capacity.get(unit)?.request_policy.as_ref()?.default);
+        let set = |attribute| {
+            let value = Some(device.attributes.text(attribute)).filter(|text| !text.is_empty())?;
+            NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::default().hash_one(value) | 1)
+        };
         Self {
+            default_share: default_share.and_then(NonZeroU64::new),
+            sets: SETS.map(set),
+            fabric: device.attributes.text("fabric").into(),
             attributes: Attributes::from(&device.attributes).checked_by_classes().into(),
             is_tainted: device.blocking_taint().is_some(),
             counters: counters.collect(),

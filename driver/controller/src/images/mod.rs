@@ -7,7 +7,7 @@
 //! pod ─► its claims ─► the fleet's attributes ─► choice ─► one patch of the pod, and an event
 //! ```
 
-mod choice;
+pub mod choice;
 mod set;
 
 use std::collections::HashMap;

@@ -12,6 +12,7 @@ use crate::slim;
 
 slim! {
     /// A taint of a node or of a device. It displays as `kubectl taint` spells it.
+    #[derive(PartialEq)]
     struct Taint {
         /// Such as `polydra.dev/unhealthy`.
         key: String,

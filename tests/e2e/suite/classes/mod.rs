@@ -3,14 +3,14 @@
 mod admission;
 mod agreement;
 mod canary;
-mod class;
+pub mod class;
 mod commands;
 mod extended;
 mod generated;
 mod guide;
 mod images;
 mod invented;
-mod records;
+pub mod records;
 mod stacks;
 mod token;
 mod validation;

@@ -4,5 +4,6 @@ mod account;
 mod agent;
 mod controller;
 mod page;
+mod placement;
 mod tenant;
 mod uninstall;

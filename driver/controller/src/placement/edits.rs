@@ -1,0 +1,209 @@
+//! The claims and the patches that carry out a decision for one pod.
+//!
+//! Every patch first tests what the decision rested on. One that arrives late, from this leader or
+//! from an earlier one, then fails and changes nothing.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use polydra_api::classes::{Check, Spec, Stage, Variant};
+use polydra_api::placement::{Claim, GATE, PLACED, Placement, Wiring};
+use polydra_families::conversion::AnySet;
+use polydra_kubernetes::names::{digest, to_label};
+use polydra_kubernetes::{ApiVersion, PodReference};
+use polydra_model::DRIVER;
+use serde_json::{Value, json};
+
+use super::demand::Demand;
+use super::sets::wiring;
+use super::survey::Offer;
+
+/// The writes for one pod, in their order.
+pub struct PodEdits {
+    pub pod: PodReference,
+    /// The claims from an earlier decision, which must go.
+    pub stale_claims: Vec<String>,
+    /// Each ResourceClaim to create, after its name.
+    pub claims: Vec<(String, Value)>,
+    /// The patch of the status that names none of our claims.
+    pub without_claims: Vec<Value>,
+    /// The patch of the status that names the new claims.
+    pub with_claims: Vec<Value>,
+    /// The patch of the spec, if it needs one. For a pod that is placed, it lifts the gate.
+    pub spec: Vec<Value>,
+}
+
+pub struct Editor<'a> {
+    pub version: ApiVersion,
+    pub class: &'a Spec,
+    pub pod: &'a PodReference,
+    pub demand: &'a Demand,
+}
+
+impl Editor<'_> {
+    /// Sends the pod to its job's hardware. `peer_variables` are those that tell it of its peers.
+    pub fn place(
+        &self,
+        offer: &Offer,
+        placement: &Placement,
+        peer_variables: BTreeMap<String, String>,
+    ) -> PodEdits {
+        let implementation = self.class.implementation(&offer.hardware.implementation);
+        let fabric = placement.fabric.clone().map(|fabric| Check::Is("fabric", fabric));
+        let checks = offer.hardware.checks().into_iter().chain(fabric);
+        let mut narrowing = Vec::from_iter(checks.map(|check| check.cel()));
+        // The claim names the class's own DeviceClass, so that one quota covers all of the class.
+        // Only a selector then tells two implementations of one model apart.
+        if let Some(implementation) = implementation {
+            let variant = Variant::Implementation(&implementation.name);
+            narrowing.extend(self.class.rules().selectors(variant).pop());
+        }
+        let mut env = implementation.map(|found| found.env.clone()).unwrap_or_default();
+        env.extend(peer_variables);
+        env.retain(|name, _| !self.demand.own_variables.contains(name));
+        let (mut edits, statuses) = self.with_claims(offer.wiring, &narrowing, &env);
+        edits.spec = self.while_gated();
+        edits.spec.push(operation("test", "/status/resourceClaimStatuses", statuses));
+        for image in &self.demand.images {
+            edits.spec.push(operation("test", &image.path, json!(image.current)));
+            let chosen = image.on(&offer.sample).unwrap_or(&image.current);
+            edits.spec.push(operation("replace", &image.path, json!(chosen)));
+        }
+        edits.spec.extend(self.tolerate(&offer.tolerations));
+        let annotation = format!("/metadata/annotations/{}", PLACED.replace('/', "~1"));
+        edits.spec.push(operation("add", &annotation, json!(placement).to_string().into()));
+        edits.spec.push(json!({"op": "remove", "path": "/spec/schedulingGates"}));
+        edits
+    }
+
+    /// Shows an autoscaler what the pod waits for. Autoscalers look only at pods that are marked
+    /// as unschedulable, and learn from their claims which nodes would help. The gate stays, so the
+    /// scheduler allocates nothing.
+    pub fn signal(&self, offers: &[&Offer], message: &str) -> PodEdits {
+        let models =
+            offers.iter().map(|offer| Check::Is("model", offer.hardware.model.clone()).cel());
+        let any_model = Vec::from_iter(models).join(" || ");
+        let narrowing = Vec::from_iter((!offers.is_empty()).then_some(any_model));
+        let wiring = offers.first().and_then(|offer| offer.wiring);
+        let (mut edits, _) = self.with_claims(wiring, &narrowing, &BTreeMap::new());
+        // Where the class has no node at all, any of its implementations might get one.
+        let listed = self.class.implementations.iter().filter(|_| offers.is_empty());
+        let of_offers = offers.iter().flat_map(|offer| &offer.tolerations);
+        let added = self.tolerate(of_offers.chain(listed.flat_map(|listed| &listed.tolerations)));
+        if !added.is_empty() {
+            edits.spec = [self.while_gated(), added].concat();
+        }
+        if let Some(index) = self.demand.scheduled_condition {
+            let path = |field| format!("/status/conditions/{index}/{field}");
+            edits.with_claims.extend([
+                operation("test", &path("type"), "PodScheduled".into()),
+                operation("add", &path("reason"), "Unschedulable".into()),
+                operation("add", &path("message"), message.into()),
+            ]);
+        }
+        edits
+    }
+
+    /// The edits that give the pod its claims, and its `resourceClaimStatuses` after them.
+    fn with_claims(
+        &self,
+        usual: Option<Wiring>,
+        narrowing: &[String],
+        env: &BTreeMap<String, String>,
+    ) -> (PodEdits, Value) {
+        let (mut claims, mut ours) = (Vec::new(), Vec::new());
+        for (name_in_pod, request) in &self.demand.shape.requests {
+            let mut request = request.clone();
+            let named = self.demand.shape.implementation();
+            let canary = named.and_then(|name| self.class.implementation(name));
+            let canary = canary.filter(|named| named.stage == Stage::Canary);
+            request.limits.implementation = canary.map(|canary| canary.name.clone());
+            let claim = Claim {
+                request: &request,
+                wiring: wiring(&request, usual.unwrap_or(Wiring::Island)),
+                is_whole_node: false,
+                any_set: AnySet::of(request.count).cel(),
+                narrowing: narrowing.into(),
+            };
+            let mut devices = claim.devices(self.version);
+            if !env.is_empty() {
+                let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": env});
+                let config = json!([{"opaque": {"driver": DRIVER, "parameters": parameters}}]);
+                devices.insert("config".into(), config);
+            }
+            let (name, object) = self.claim_object(name_in_pod, devices.into());
+            ours.push((name_in_pod.clone(), name.clone()));
+            claims.push((name, object));
+        }
+        let (earlier, others): (Vec<_>, Vec<_>) = (self.demand.made_claims.iter().cloned())
+            .partition(|(made, _)| ours.iter().any(|(name_in_pod, _)| name_in_pod == made));
+        let stale = earlier.into_iter().filter(|made| !ours.contains(made)).map(|(_, name)| name);
+        let statuses = |claims: &[(String, String)]| {
+            let status = |(name, claim): &_| json!({"name": name, "resourceClaimName": claim});
+            Value::from_iter(claims.iter().map(status))
+        };
+        let set = |statuses| {
+            let set = operation("add", "/status/resourceClaimStatuses", statuses);
+            [self.while_gated(), vec![set]].concat()
+        };
+        let all = statuses(&[&others[..], &ours].concat());
+        let edits = PodEdits {
+            pod: self.pod.clone(),
+            stale_claims: stale.collect(),
+            claims,
+            without_claims: set(statuses(&others)),
+            with_claims: set(all.clone()),
+            spec: Vec::new(),
+        };
+        (edits, all)
+    }
+
+    /// A claim like one that Kubernetes makes from a template, so that Kubernetes deletes it when
+    /// the pod ends. Its name has a digest of its content, so creating it twice is harmless.
+    fn claim_object(&self, name_in_pod: &str, devices: Value) -> (String, Value) {
+        let PodReference { name: pod, uid, .. } = self.pod;
+        let hash = digest(&format!("{uid} {name_in_pod} {devices}"), 6);
+        let name = format!("{}-{hash}", to_label(&format!("{pod}-{name_in_pod}"), 50));
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid, "controller": true});
+        let object = json!({
+            "apiVersion": self.version.with_group(),
+            "kind": "ResourceClaim",
+            "metadata": {
+                "name": name,
+                "labels": {GATE: uid},
+                "annotations": {"resource.kubernetes.io/pod-claim-name": name_in_pod},
+                "ownerReferences": [owner],
+            },
+            "spec": {"devices": devices},
+        });
+        (name, object)
+    }
+
+    /// The operations that add those of these tolerations which the pod lacks.
+    fn tolerate<'t>(&self, wanted: impl IntoIterator<Item = &'t Toleration>) -> Vec<Value> {
+        let own = self.demand.shape.constraints.tolerations.as_deref().unwrap_or_default();
+        let (mut all, mut operations) = (Vec::from(own), Vec::new());
+        for toleration in wanted {
+            if all.is_empty() {
+                operations.push(operation("add", "/spec/tolerations", json!([])));
+            }
+            if !all.contains(toleration) {
+                operations.push(operation("add", "/spec/tolerations/-", json!(toleration)));
+                all.push(toleration.clone());
+            }
+        }
+        operations
+    }
+
+    fn while_gated(&self) -> Vec<Value> {
+        vec![
+            operation("test", "/metadata/uid", json!(self.pod.uid)),
+            operation("test", "/spec/schedulingGates", json!([{"name": GATE}])),
+        ]
+    }
+}
+
+fn operation(op: &str, path: &str, value: Value) -> Value {
+    json!({"op": op, "path": path, "value": value})
+}

@@ -1,0 +1,163 @@
+//! Placement's requests to the API server.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use polydra_api::placement::PLACED_REASON;
+use polydra_kubernetes::{ApiError, Event, PodReference, Recorded};
+use polydra_model::{bounded, describe};
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::demand::Demand;
+use super::edits::PodEdits;
+use super::owner::{JobKey, Owner};
+use crate::pods::LimitedCluster;
+
+const DEADLINE: Duration = Duration::from_secs(20);
+
+/// A pod as it is now, or the mistake in it, and the size of its job.
+pub struct Reading {
+    pub demand: Result<Demand, String>,
+    pub job_size: Option<u32>,
+    pub is_gated: bool,
+}
+
+/// Writes that did not all succeed.
+pub struct Failure {
+    pub error: ApiError,
+    /// The UIDs of the pods that may still have their gates.
+    pub pods: Vec<String>,
+}
+
+pub struct Requests(pub LimitedCluster);
+
+impl Requests {
+    /// Reads what the watch skips of a pod. `None` if the pod is gone.
+    pub async fn read(
+        &self,
+        pod: &PodReference,
+        job: &JobKey,
+        owner: Option<&Owner>,
+    ) -> Result<Option<Reading>, ApiError> {
+        let read = async {
+            let found = self.pods(pod).get_opt(&pod.name).await?;
+            let is_it = |found: &Pod| found.metadata.uid.as_ref() == Some(&pod.uid);
+            let Some(found) = found.filter(is_it) else { return Ok(None) };
+            let demand =
+                Demand::of(&found).map_err(|error| bounded::message(describe(error.as_ref())));
+            let job_size = match (demand.as_ref().ok().and_then(|demand| demand.job_size), owner) {
+                (None, Some(owner)) => owner.size(self.0.cluster.client(), job).await?,
+                (stated, _) => stated,
+            };
+            let gates = found.spec.and_then(|spec| spec.scheduling_gates).unwrap_or_default();
+            Ok(Some(Reading { demand, job_size, is_gated: !gates.is_empty() }))
+        };
+        self.limited(read).await
+    }
+
+    /// Gives every pod its claims, or none of them. Only then does it lift any gate, so that a
+    /// quota which is too small for the job stops all of it. `reason` is that of the placement,
+    /// if the edits carry one out.
+    pub async fn carry_out(&self, edits: &[PodEdits], reason: Option<&str>) -> Result<(), Failure> {
+        let claimed = join_all(edits.iter().map(|edits| self.limited(self.claim(edits)))).await;
+        if let Some(error) = claimed.into_iter().find_map(Result::err) {
+            // Claims that cannot be withdrawn now are replaced at the next attempt.
+            join_all(edits.iter().map(|edits| {
+                self.limited(self.withdraw(edits, edits.claims.iter().map(|(name, _)| name)))
+            }))
+            .await;
+            let pods = edits.iter().map(|edits| edits.pod.uid.clone());
+            return Err(Failure { error, pods: pods.collect() });
+        }
+        let going = edits.iter().filter(|edits| !edits.spec.is_empty());
+        let released = join_all(going.map(|PodEdits { pod, spec, .. }| async move {
+            let patch = async {
+                let (pods, params) = (self.pods(pod), PatchParams::default());
+                Ok(pods.patch_metadata(&pod.name, &params, &json_patch(spec)?).await?)
+            };
+            self.limited(patch).await.map_err(|error| (pod.uid.clone(), error))?;
+            if let Some(reason) = reason {
+                self.tell(pod, &Event::normal(PLACED_REASON, reason.into())).await;
+            }
+            Ok(())
+        }));
+        let (pods, mut errors): (Vec<_>, Vec<_>) =
+            released.await.into_iter().filter_map(Result::err).unzip();
+        errors.pop().map_or(Ok(()), |error| Err(Failure { error, pods }))
+    }
+
+    /// Records an event on a pod, and logs it unless the pod has it already. Returns whether the
+    /// pod now has it.
+    pub async fn tell(&self, pod: &PodReference, event: &Event) -> bool {
+        let recorded = self.limited(event.record_on_pod(self.0.cluster.api.client(), pod)).await;
+        if !matches!(recorded, Ok(Recorded::Earlier)) {
+            let PodReference { namespace, name, .. } = pod;
+            tracing::info!(namespace, pod = name, reason = event.reason, "{}", event.message);
+        }
+        recorded.is_ok()
+    }
+
+    async fn claim(&self, edits: &PodEdits) -> Result<(), ApiError> {
+        if !edits.stale_claims.is_empty() {
+            self.withdraw(edits, &edits.stale_claims).await?;
+        }
+        let api = self.0.cluster.api.claims(&edits.pod.namespace);
+        for (_, claim) in &edits.claims {
+            let claim = serde_json::from_value(claim.clone())?;
+            match api.create(&PostParams::default(), &claim).await.map_err(ApiError::from) {
+                Err(error) if !error.is_conflict() => {
+                    // A quota is checked before the name, so it also refuses a claim that exists.
+                    let name = claim.metadata.name.unwrap_or_default();
+                    api.get_metadata_opt(&name).await?.ok_or(error)?;
+                }
+                _ => {}
+            }
+        }
+        self.patch_status(&edits.pod, &edits.with_claims).await
+    }
+
+    /// The patch comes first because it fails once the gate is gone. A pod that the scheduler may
+    /// already have taken therefore never loses its claims.
+    async fn withdraw(
+        &self,
+        edits: &PodEdits,
+        claims: impl IntoIterator<Item = &String>,
+    ) -> Result<(), ApiError> {
+        self.patch_status(&edits.pod, &edits.without_claims).await?;
+        let api = self.0.cluster.api.claims(&edits.pod.namespace);
+        for name in claims {
+            match api.delete(name, &DeleteParams::default()).await.map_err(ApiError::from) {
+                Err(error) if !error.is_not_found() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn patch_status(&self, pod: &PodReference, patch: &[Value]) -> Result<(), ApiError> {
+        self.pods(pod)
+            .patch_status(&pod.name, &PatchParams::default(), &json_patch(patch)?)
+            .await?;
+        Ok(())
+    }
+
+    fn pods(&self, pod: &PodReference) -> Api<Pod> {
+        Api::namespaced(self.0.cluster.client(), &pod.namespace)
+    }
+
+    async fn limited<T>(
+        &self,
+        work: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let _permit = self.0.permit().await;
+        timeout(DEADLINE, work).await?
+    }
+}
+
+fn json_patch(operations: &[Value]) -> Result<Patch<()>, ApiError> {
+    Ok(Patch::Json(serde_json::from_value(operations.into())?))
+}

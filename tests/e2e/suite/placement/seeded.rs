@@ -1,0 +1,88 @@
+//! Many jobs at once, while pods are deleted and the controller is killed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::workload::*;
+use crate::harness::*;
+
+const JOBS: usize = 200;
+/// So many jobs exist at a time, which is several times what the two nodes have room for.
+const AT_ONCE: usize = 10;
+/// The numbers of pods and of devices for each. Every job fits one node.
+const SIZES: [(u32, u32); 8] = [(1, 1), (1, 2), (1, 4), (1, 8), (2, 1), (2, 2), (2, 4), (3, 2)];
+
+struct Running {
+    pods: usize,
+    needs_cuda: bool,
+    /// Whether one of its pods is yet to be deleted.
+    loses_a_pod: bool,
+}
+
+/// Like a training job's, the pods never end by themselves: a job is over only once all of its pods
+/// have run at the same time. So two jobs that each held half would stop the run.
+#[test]
+#[ignore = "takes several minutes"]
+fn two_hundred_jobs_end_with_none_split_deadlocked_or_left_gated() {
+    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+    let (case, mut random) = (Case::new(), Rng::with_seed(seed));
+    both_vendors(&case, "seeded");
+    let (mut jobs, mut started) = (BTreeMap::<String, Running>::new(), 0);
+    let (mut kills, mut deletions, mut last_progress) = (0, 0, Instant::now());
+    while started < JOBS || !jobs.is_empty() {
+        while started < JOBS && jobs.len() < AT_ONCE {
+            let (pods, count) = random.choice(SIZES).unwrap();
+            let (needs_cuda, loses_a_pod) = (random.u8(..4) == 0, random.u8(..4) == 0);
+            let rocm = if needs_cuda { String::new() } else { format!(",rocm={SHELL}") };
+            let template = with_images(template("seeded", count), &format!("cuda={SHELL}{rocm}"));
+            let name = format!("job-{started}");
+            let mut object = job(&name, pods, template);
+            // Without this, the Job would wait ten seconds before it replaced a pod.
+            object["spec"]["podReplacementPolicy"] = "TerminatingOrFailed".into();
+            case.apply(&object);
+            jobs.insert(name, Running { pods: pods as usize, needs_cuda, loses_a_pod });
+            started += 1;
+            if random.u8(..25) == 0 {
+                kill_controller();
+                kills += 1;
+            }
+        }
+        let pods = items(&["-n", &case.namespace, "pods"]);
+        jobs.retain(|name, job| {
+            let own = Vec::from_iter(pods.iter().filter(|pod| {
+                let metadata = &pod["metadata"];
+                metadata["labels"]["app"] == **name && metadata["deletionTimestamp"].is_null()
+            }));
+            let nodes =
+                BTreeSet::from_iter(own.iter().flat_map(|pod| pod["spec"]["nodeName"].as_str()));
+            assert!(nodes.len() <= 1, "seed {seed}: {name} is split: {own:#?}");
+            assert!(!(job.needs_cuda && nodes.contains(AMD.name)), "seed {seed}: {own:#?}");
+            if own.iter().filter(|pod| is_ready(pod)).count() < job.pods {
+                return true;
+            }
+            last_progress = Instant::now();
+            let loses_a_pod = std::mem::take(&mut job.loses_a_pod);
+            deletions += usize::from(loses_a_pod);
+            let object = match loses_a_pod {
+                true => format!("pod/{}", name_of(own[0])),
+                false => format!("job/{name}"),
+            };
+            case.kubectl(&["delete", "--wait=false", &object]);
+            loses_a_pod
+        });
+        let is_stuck = last_progress.elapsed() > Duration::from_secs(180);
+        assert!(!is_stuck, "seed {seed}: {}", case.kubectl(&["get", "pods", "-o=wide"]));
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    await_eq(|| items(&["-n", &case.namespace, "pods,resourceclaims"]).len(), 0);
+    println!("seed {seed}: {kills} kills of the controller, {deletions} pods deleted");
+    assert!(kills > 0 && deletions > 0);
+}
+
+/// Ends the controller with no chance to finish a write or to give up its Lease.
+fn kill_controller() {
+    let controllers = "-l=app.kubernetes.io/component=controller";
+    kubectl(&["-n=polydra", "delete", "pods", controllers, "--force", "--grace-period=0"]);
+}
