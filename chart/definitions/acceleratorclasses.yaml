@@ -42,6 +42,49 @@ versions:
         spec:
           description: The capabilities of the class, and the hardware that is trusted to give them.
           properties:
+            acceptance:
+              description: >-
+                What a run of `polydra accept` must reach to pass. Without it, each figure must
+                be within 10 percent of the baseline's.
+              properties:
+                figures:
+                  additionalProperties:
+                    description: The range of one figure. Each end is inclusive.
+                    minProperties: 1
+                    properties:
+                      max:
+                        description: The figure is at most this, whatever the baseline's.
+                        type: number
+                      maxPercent:
+                        description: The figure is at most this percentage of the baseline's, such as 105 for a loss.
+                        minimum: 0.0
+                        type: number
+                      min:
+                        description: The figure is at least this, whatever the baseline's.
+                        type: number
+                      minPercent:
+                        description: >-
+                          The figure is at least this percentage of the baseline's, such as 90 for a
+                          throughput.
+                        minimum: 0.0
+                        type: number
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .maxPercent
+                      message: it is below minPercent
+                      rule: "!has(self.minPercent) || !has(self.maxPercent) || self.minPercent <= self.maxPercent"
+                    - fieldPath: .max
+                      message: it is below min
+                      rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                  description: >-
+                    The bounds of each figure, by the name under which the Job reports it. A run
+                    that lacks one of these figures does not pass.
+                  maxProperties: 64
+                  minProperties: 1
+                  type: object
+              required:
+              - figures
+              type: object
             anyImplementation:
               description: >-
                 Every device with the capabilities counts as validated. A class cannot have
@@ -183,6 +226,13 @@ versions:
                       pod sets them itself.
                     maxProperties: 32
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        a name has only letters, digits and underscores, and starts with neither a
+                        digit nor POLYDRA_
+                      rule: >-
+                        self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*$') &&
+                        !name.startsWith('POLYDRA_'))
                   interconnect:
                     description: The device's interconnect attribute.
                     enum:

@@ -36,6 +36,9 @@ versions:
             The conditions and the result of the run. It cannot be changed once it is
             stored.
           properties:
+            baseline:
+              description: The name of the AcceptanceRun that the figures were compared with.
+              type: string
             class:
               description: The name of the AcceleratorClass.
               type: string
@@ -49,6 +52,11 @@ versions:
                 type: number
               description: The measurements that the Job reported, by name.
               type: object
+            figuresRefused:
+              description: >-
+                The Job succeeded on the right devices, and only the judgement of its figures
+                kept the run from passing. Other bounds or another baseline can still let it pass.
+              type: boolean
             implementation:
               description: The name of the implementation that the Job ran on.
               type: string
@@ -63,8 +71,9 @@ versions:
               type: array
             result:
               description: >-
-                Incomplete means that the Job succeeded, but its hardware or its figures are
-                not known.
+                The result by the class's bounds at the time of the run. Incomplete means that
+                the Job succeeded, but its hardware or its figures are not known, or could not be
+                judged.
               enum:
               - Passed
               - Failed

@@ -9,6 +9,7 @@ mod capture;
 mod catalog;
 mod cel;
 mod claim;
+mod classes;
 mod cluster;
 mod completion;
 mod convert;
@@ -19,11 +20,13 @@ mod flags;
 mod fleet;
 mod invocation;
 mod json;
+mod manifest;
 mod migrate;
 mod quota;
 mod signals;
 mod terminal;
 mod verify;
+mod yaml;
 
 use std::io;
 use std::process::ExitCode;
@@ -63,8 +66,16 @@ enum Command {
     Migrate(migrate::Args),
     /// Turn a request for a class into a ResourceClaimTemplate and a pod fragment
     Claim(Box<claim::Args>),
-    /// Run your own Job on a class's implementations, and compare it with a baseline
+    /// List each class's implementations, with their stages, room, prices and last results
+    Classes(classes::list::Args),
+    /// Print an AcceleratorClass for the models that the cluster has
+    NewClass(classes::new::Args),
+    /// Run your own Job on a class's implementations, and judge it against a baseline
     Accept(accept::Args),
+    /// Make an implementation validated, if a run on its hardware has passed
+    Promote(classes::stage::PromoteArgs),
+    /// Retire an implementation, so that no new claim gets it
+    Rollback(classes::stage::RollbackArgs),
     /// Print a ResourceQuota, or Kueue's mappings, over all of a class's DeviceClasses
     Quota(quota::Args),
     /// Print a shell's completion script
@@ -96,7 +107,11 @@ fn run() -> anyhow::Result<()> {
         Command::Convert(args) => convert::run(&args),
         Command::Migrate(args) => block_on(migrate::run(&args)),
         Command::Claim(args) => block_on(claim::run(&args)),
+        Command::Classes(args) => block_on(classes::list::run(&args)),
+        Command::NewClass(args) => block_on(classes::new::run(&args)),
         Command::Accept(args) => block_on(accept::run(&args)),
+        Command::Promote(args) => block_on(classes::stage::promote(&args)),
+        Command::Rollback(args) => block_on(classes::stage::rollback(&args)),
         Command::Quota(args) => block_on(quota::run(&args)),
         Command::Completion(args) => completion::run(&args, Command::command()),
     }

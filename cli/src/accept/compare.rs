@@ -5,6 +5,7 @@ use polydra_api::acceptance::{Outcome, RunSpec};
 use polydra_api::classes::Spec;
 use serde_json::json;
 
+use super::bounds::Baseline;
 use super::stored::Run;
 use super::{report, settings};
 use crate::files;
@@ -31,6 +32,15 @@ pub fn baselines<'a>(class: &Spec, history: &'a [Run], name: &str) -> Result<Vec
 pub fn closest<'a>(baselines: &[&'a Run], run: Option<&Run>) -> Option<&'a Run> {
     let is_alike = |baseline: &&&Run| run.is_none_or(|run| differences(baseline, run).is_empty());
     baselines.iter().find(is_alike).or(baselines.first()).copied()
+}
+
+/// The first of the candidates that passed and has the settings of `run`.
+pub fn alike<'a>(candidates: impl IntoIterator<Item = &'a Run>, run: &RunSpec) -> Baseline<'a> {
+    let is_alike = |Run { spec, .. }: &&Run| {
+        spec.result == Outcome::Passed
+            && settings::differences(&spec.settings, &run.settings, &spec.records).is_empty()
+    };
+    candidates.into_iter().find(is_alike).map_or(Baseline::Missing, Baseline::Run)
 }
 
 /// Fails if there are baselines, and a run that is about to start could be compared with none.

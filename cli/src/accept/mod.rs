@@ -1,14 +1,16 @@
 //! `polydra accept`: runs the admin's own Job on each implementation of a class, stores each result
-//! as an AcceptanceRun, and shows the results beside a baseline.
+//! as an AcceptanceRun, and shows the results beside a baseline. A run passes only if its figures
+//! are within the class's bounds.
 //!
 //! ```text
-//! class, Job ─► trial ─► execute ─► AcceptanceRun ─► report
-//!                 └─► settings ─► compare ──────────────┘
+//! class, Job ─► trial ─► execute ─► bounds ─► AcceptanceRun ─► report
+//!                 └─► settings ─► compare ─┴──────────────────────┘
 //! ```
 //!
 //! Every check that can refuse does so before the first Job starts, since a Job may take hours.
 
 mod args;
+mod bounds;
 mod compare;
 mod execute;
 mod figures;
@@ -16,20 +18,25 @@ mod observed;
 mod progress;
 mod report;
 mod settings;
+mod standing;
 mod stored;
 #[cfg(test)]
 mod tests;
 mod trial;
 
 use anyhow::{Result, bail, ensure};
+use polydra_api::acceptance::RunSpec;
 use polydra_api::classes::{Implementation, Spec, Stage};
 
 pub use args::Args;
-use stored::Store;
+use bounds::{Baseline, judge};
+use standing::first_validated;
+pub use standing::judged_now;
+pub use stored::{Run, Store, newest_first};
 use trial::Trial;
 
 use crate::catalog::Cluster;
-use crate::terminal::tell;
+use crate::terminal::{note, tell};
 
 pub async fn run(args: &Args) -> Result<()> {
     let cluster = Cluster::new(args.cluster.connect().await?).await?;
@@ -48,6 +55,19 @@ pub async fn run(args: &Args) -> Result<()> {
         _ => Vec::new(),
     };
 
+    // Bounds that the class sets against the baseline hold even with --no-baseline.
+    let reference = baseline_name.or(class.acceptance.as_ref().and(first_validated(&class)));
+    let judge_after = |earlier: &[Run], run: &mut RunSpec| {
+        let fresh = earlier.first().filter(|_| runs_baseline);
+        let baseline = match reference {
+            Some(name) if name != run.implementation => {
+                compare::alike(fresh.into_iter().chain(stored_baselines.iter().copied()), run)
+            }
+            _ => Baseline::NotNeeded,
+        };
+        judge(run, class.acceptance.as_ref(), baseline);
+    };
+
     let mut runs = Vec::new();
     if let Some(path) = &args.job {
         let trials = Trial::all(&cluster, args, path, &class, &chosen).await?;
@@ -57,7 +77,8 @@ pub async fn run(args: &Args) -> Result<()> {
         }
         for (trial, number) in trials.iter().zip(1..) {
             let prefix = format!("{} ({number}/{})", trial.run.implementation, trials.len());
-            let result = execute::execute(&cluster, trial, args.timeout, &prefix).await?;
+            let mut result = execute::execute(&cluster, trial, args.timeout, &prefix).await?;
+            judge_after(&runs, &mut result);
             let run = store.add(result).await?;
             tell(&format!("{prefix}: {:?}, stored as acceptancerun/{}", run.spec.result, run.name));
             runs.push(run);
@@ -66,7 +87,16 @@ pub async fn run(args: &Args) -> Result<()> {
         let names = chosen.iter().map(|implementation| implementation.name.as_str());
         let others = names.filter(|name| stored_baselines.is_empty() || !is_baseline(name));
         let latest = |name: &str| history.iter().find(|run| run.spec.implementation == name);
-        runs.extend(others.filter_map(latest).cloned());
+        for stored in others.filter_map(latest) {
+            let mut run = stored.clone();
+            judge_after(&[], &mut run.spec);
+            let (then, now) = (stored.spec.result, run.spec.result);
+            if then != now {
+                let name = &run.name;
+                note(&[format!("{name} is stored as {then:?}, and is {now:?} as judged now")]);
+            }
+            runs.push(run);
+        }
     }
 
     let baseline = match runs.first() {
@@ -83,10 +113,7 @@ pub async fn run(args: &Args) -> Result<()> {
 /// The implementation or stored run to compare with: the one that is named, or else the first
 /// validated implementation.
 fn baseline_name<'a>(args: &'a Args, class: &'a Spec) -> Option<&'a str> {
-    let mut implementations = class.implementations.iter();
-    let validated = implementations.find(|implementation| implementation.stage == Stage::Validated);
-    let name = args.baseline.as_deref().or(validated.map(|validated| validated.name.as_str()));
-    name.filter(|_| !args.no_baseline)
+    args.baseline.as_deref().or(first_validated(class)).filter(|_| !args.no_baseline)
 }
 
 /// The implementations with these names, or with no names all that are not retired.

@@ -26,6 +26,13 @@ pub fn starting_now(run: &RunSpec) -> RunSpec {
     RunSpec { started_at: format!("{:.0}", Timestamp::now()), ..run.clone() }
 }
 
+pub fn newest_first(objects: Vec<AcceptanceRun>) -> Vec<Run> {
+    let run = |object: AcceptanceRun| Run { name: object.name_any(), spec: object.spec };
+    let mut runs = Vec::from_iter(objects.into_iter().map(run));
+    runs.sort_by_key(|run| Reverse(run.spec.started_at.clone()));
+    runs
+}
+
 pub struct Store {
     api: Api<AcceptanceRun>,
 }
@@ -47,10 +54,7 @@ impl Store {
             }
             objects => objects.context("cannot list the AcceptanceRuns")?,
         };
-        let run = |object: AcceptanceRun| Run { name: object.name_any(), spec: object.spec };
-        let mut runs = Vec::from_iter(objects.into_iter().map(run));
-        runs.sort_by_key(|run| Reverse(run.spec.started_at.clone()));
-        Ok(runs)
+        Ok(newest_first(objects))
     }
 
     /// Finds out with a dry run whether a result can be stored, before hours are spent on one.

@@ -2,6 +2,7 @@ use polydra_api::acceptance::{Outcome, RunSpec};
 use polydra_api::classes::record::{DeviceRecord, Record};
 use serde_json::{Value, json};
 
+mod bounds;
 mod releases;
 
 use super::compare::{closest, conclude};

@@ -4,6 +4,7 @@
 //! namespace cannot write it.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -45,11 +46,19 @@ pub struct RunSpec {
     /// The number of devices for each pod.
     #[schemars(schema_with = "device_count")]
     pub count: u32,
-    /// Incomplete means that the Job succeeded, but its hardware or its figures are not known.
+    /// The result by the class's bounds at the time of the run. Incomplete means that the Job
+    /// succeeded, but its hardware or its figures are not known, or could not be judged.
     #[schemars(schema_with = "outcome")]
     pub result: Outcome,
     /// Why the run did not pass.
     pub message: String,
+    /// The Job succeeded on the right devices, and only the judgement of its figures kept the run
+    /// from passing. Other bounds or another baseline can still let it pass.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub figures_refused: bool,
+    /// The name of the AcceptanceRun that the figures were compared with.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub baseline: String,
     /// When the run started, to the second.
     #[schemars(schema_with = "schema::date_time")]
     pub started_at: String,
@@ -67,12 +76,12 @@ pub struct RunSpec {
 /// How a run ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
-    /// The Job succeeded, and both its hardware and its figures are known.
+    /// The Job succeeded, its hardware is known, and its figures are within their bounds.
     Passed,
-    /// The Job did not succeed.
+    /// The Job did not succeed, or a figure is outside its bounds.
     #[default]
     Failed,
-    /// The Job succeeded, but what it ran on or what it reported is not known.
+    /// The Job succeeded, but its hardware or its figures are not known, or cannot be judged.
     Incomplete,
 }
 

@@ -12,6 +12,7 @@
 //! A device belongs to the first implementation that matches it, whatever that one's stage.
 
 mod attributes;
+mod bounds;
 mod check;
 pub mod record;
 mod rules;
@@ -23,6 +24,7 @@ mod validation;
 mod variant;
 
 pub use attributes::Attributes;
+pub use bounds::{Acceptance, Bounds};
 pub use check::{Check, quoted};
 pub use rules::Rules;
 pub use spec::{
@@ -30,6 +32,7 @@ pub use spec::{
 };
 pub use stage::Stage;
 pub use status::{Counts, ImplementationStatus, Status};
+pub use validation::MAX_IMPLEMENTATIONS;
 pub(crate) use validation::metadata_schema;
 pub use variant::{CLASS_LABEL, Variant};
 

@@ -13,6 +13,7 @@ use polydra_model::{Interconnect, Kind, Precision};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::bounds::Acceptance;
 use super::stage::Stage;
 use super::status::Status;
 use super::validation;
@@ -67,6 +68,10 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "validation::preference")]
     pub prefer: Option<Preference>,
+    /// What a run of `polydra accept` must reach to pass. Without it, each figure must be within 10
+    /// percent of the baseline's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acceptance: Option<Acceptance>,
 }
 
 /// The order in which a job is offered a class's implementations.

@@ -69,6 +69,10 @@ pub fn price(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "number", "minimum": 0})
 }
 
+pub fn percentage(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "number", "minimum": 0})
+}
+
 pub fn preference(_: &mut SchemaGenerator) -> Schema {
     one_of(&["order", "price"])
 }
@@ -92,12 +96,19 @@ pub fn tolerations(_: &mut SchemaGenerator) -> Schema {
     }})
 }
 
-/// The variables reach a pod in its claim's parameters, of which Kubernetes stores 10 KiB.
+/// The variables reach a pod in its claim's parameters, of which Kubernetes stores 10 KiB. The
+/// agent would refuse to prepare a claim that has a bad name among them.
 pub fn variables(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
         "maxProperties": 32,
         "additionalProperties": {"type": "string", "maxLength": 256},
+        "x-kubernetes-validations": [{
+            "rule": "self.all(name, name.matches('^[A-Za-z_][A-Za-z0-9_]*$') && \
+                     !name.startsWith('POLYDRA_'))",
+            "message": "a name has only letters, digits and underscores, and starts with neither a \
+                        digit nor POLYDRA_",
+        }],
     })
 }
 
@@ -245,6 +256,17 @@ pub fn driver_range_rules() -> Value {
         "fieldPath": ".below",
         "message": "it is not above min",
     }])
+}
+
+pub fn bounds_rules() -> Value {
+    let in_order = |(min, max)| {
+        json!({
+            "rule": format!("!has(self.{min}) || !has(self.{max}) || self.{min} <= self.{max}"),
+            "fieldPath": format!(".{max}"),
+            "message": format!("it is below {min}"),
+        })
+    };
+    json!([("minPercent", "maxPercent"), ("min", "max")].map(in_order))
 }
 
 /// CEL that turns a version of up to three numbers into one number.

@@ -103,3 +103,59 @@ fn bad_input_is_refused_with_the_field_named() {
     apply(&"n".repeat(63), listing(newest_first.collect())).unwrap();
     apply("good", any(json!({"hostPerDevice": {"cpu": 8, "memory": "1.5Gi"}}))).unwrap();
 }
+
+#[test]
+fn bad_bounds_prices_and_additions_to_pods_are_refused_with_the_field_named() {
+    let _case = Case::new();
+    let of_class = |field: &str, value: Value| json!({"anyImplementation": true, field: value});
+    let of_one = |field: &str, value: Value| listing(json!([{"model": "a", field: value}]));
+    let bounded = |bounds: Value| of_class("acceptance", json!({"figures": {"speed": bounds}}));
+    let tolerating = |toleration: Value| of_one("tolerations", json!([toleration]));
+    let many = |count, value: Value| {
+        Value::from_iter((0..count).map(|index| (format!("N{index}"), value.clone())))
+    };
+    let refusals = [
+        (of_class("acceptance", json!({})), "spec.acceptance.figures: Required"),
+        (of_class("acceptance", json!({"figures": {}})), "spec.acceptance.figures"),
+        (
+            of_class("acceptance", json!({"figures": many(65, json!({"min": 0}))})),
+            "spec.acceptance.figures: Too many",
+        ),
+        (bounded(json!({})), "figures.speed"),
+        (bounded(json!({"minPrecent": 90})), "figures.speed.minPrecent"),
+        (bounded(json!({"minPercent": "90%"})), "figures.speed.minPercent"),
+        (bounded(json!({"maxPercent": -5})), "figures.speed.maxPercent"),
+        (bounded(json!({"minPercent": 110, "maxPercent": 90.5})), "it is below minPercent"),
+        (bounded(json!({"min": 0.5, "max": 0})), "it is below min"),
+        (of_class("prefer", json!("cheapest")), "spec.prefer"),
+        (of_class("capabilities", json!({"requireShared": "yes"})), "requireShared"),
+        (of_class("capabilities", json!({"requirePartition": "1g.10gb"})), "requirePartition"),
+        (of_one("pricePerHour", json!(-1)), "implementations[0].pricePerHour"),
+        (of_one("pricePerHour", json!("$2")), "implementations[0].pricePerHour"),
+        (tolerating(json!({"operator": "Exists"})), "tolerations[0].key: Required"),
+        (tolerating(json!({"key": ""})), "tolerations[0].key"),
+        (tolerating(json!({"key": "a b"})), "tolerations[0].key"),
+        (tolerating(json!({"key": "a", "operator": "In"})), "tolerations[0].operator"),
+        (tolerating(json!({"key": "a", "effect": "Never"})), "tolerations[0].effect"),
+        (tolerating(json!({"key": "a", "operator": "Exists", "value": "b"})), "takes no value"),
+        (of_one("env", json!({"A": 1})), "implementations[0].env.A"),
+        (of_one("env", json!({"A": "v".repeat(257)})), "implementations[0].env.A"),
+        (of_one("env", many(33, json!("v"))), "implementations[0].env: Too many"),
+        (of_one("env", json!({"A=B": "v"})), "implementations[0].env"),
+        (of_one("env", json!({"POLYDRA_X": "v"})), "implementations[0].env"),
+        (of_one("env", json!({"": "v"})), "implementations[0].env"),
+    ];
+    for (spec, named) in refusals {
+        assert_contains(&apply("bad", spec.clone()).expect_err(&spec.to_string()), named);
+    }
+
+    let mut good = listing(json!([{
+        "model": "a", "pricePerHour": 2.5, "env": {"NCCL_DEBUG": "WARN"},
+        "tolerations": [{"key": "example.com/gpu", "operator": "Exists", "effect": "NoSchedule"}],
+    }]));
+    good["prefer"] = "price".into();
+    good["capabilities"] = json!({"requireShared": true, "requirePartition": true});
+    let bounds = json!({"minPercent": 90, "maxPercent": 110.5, "min": -1, "max": -1});
+    good["acceptance"] = json!({"figures": {"tokens/s": bounds}});
+    apply("good", good).unwrap();
+}
