@@ -18,23 +18,38 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     agent.await_registration()?;
     NVIDIA.await_published(8);
     let api = Api::default_namespaced(Client::try_default().await?);
-    let [mut with, mut without] = <[Samples; 2]>::default();
+    let [mut without, mut with, mut placed] = <[Samples; 3]>::default();
     for round in 0..21 {
-        without.push(start(&api, &format!("without-{round}"), false).await?);
-        with.push(start(&api, &format!("with-{round}"), true).await?);
+        without.push(start(&api, &format!("without-{round}"), Asks::Nothing).await?);
+        with.push(start(&api, &format!("with-{round}"), Asks::ByClaim).await?);
+        placed.push(start(&api, &format!("placed-{round}"), Asks::ByClass).await?);
     }
     let (more, detail) = (with.median() - without.median(), format!("{with} against {without}"));
     report.add("Pod start, more with a claim", (more, 100.0), "ms", &detail);
+    let (more, detail) = (placed.median() - with.median(), format!("{placed} against {with}"));
+    report.add("Pod start, more with placement", (more, 200.0), "ms", &detail);
     Ok(())
 }
 
-async fn start(api: &Api<Pod>, name: &str, has_claim: bool) -> Result<f64> {
-    let claims = Vec::from_iter(has_claim.then_some(name));
-    if has_claim {
+#[derive(Clone, Copy, PartialEq)]
+enum Asks {
+    Nothing,
+    ByClaim,
+    ByClass,
+}
+
+async fn start(api: &Api<Pod>, name: &str, asks: Asks) -> Result<f64> {
+    let claims = Vec::from_iter((asks == Asks::ByClaim).then_some(name));
+    if asks == Asks::ByClaim {
         let claim = resource("ResourceClaim", name, json!({"devices": only(NVIDIA.first)}));
         try_kubectl(&["create", "-f-"], &claim.to_string()).map_err(anyhow::Error::msg)?;
     }
-    let mut pod: Pod = serde_json::from_value(pod(name, &claims))?;
+    let mut pod = pod(name, &claims);
+    if asks == Asks::ByClass {
+        let resources = pod.pointer_mut("/spec/containers/0/resources").context("no container")?;
+        *resources = json!({"limits": {"class.polydra.dev/high-memory-training": "1"}});
+    }
+    let mut pod: Pod = serde_json::from_value(pod)?;
     let spec = pod.spec.as_mut().context("no spec")?;
     spec.node_selector = Some([("kubernetes.io/hostname".into(), NVIDIA.name.into())].into());
     spec.restart_policy = Some("Never".into());
@@ -52,6 +67,9 @@ async fn start(api: &Api<Pod>, name: &str, has_claim: bool) -> Result<f64> {
     let log = wait_for("the pod's output", read, |log| log.lines().count() == 2);
     kubectl(&["delete", "--ignore-not-found", "pod,resourceclaim", name]);
     let (time, libraries) = log.split_once('\n').context("no output")?;
-    ensure!((libraries != "0") == has_claim, "the hook's linker cache is wrong in {name}");
+    ensure!(
+        (libraries == "0") == (asks == Asks::Nothing),
+        "the hook's linker cache is wrong in {name}"
+    );
     Ok(time.parse::<f64>()? * 1e3 - created.as_microsecond() as f64 / 1e3)
 }

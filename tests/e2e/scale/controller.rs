@@ -37,7 +37,7 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
 }
 
 /// Starts a controller, and returns it once it has listed everything, with the seconds that took.
-async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<(Process, f64)> {
+pub async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<(Process, f64)> {
     let api = &run.api;
     api.patch(PROGRESS, json!({"data": {"recordedUntil": recorded_until.to_string()}})).await?;
     // The class does not exist before the first start.

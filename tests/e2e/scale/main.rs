@@ -1,7 +1,7 @@
 //! What `hack/scale` runs, in the network of its control plane.
 //!
 //! ```text
-//! samples (real agents and scheduler) ─► copies ─► controller, commands, restart, scheduler
+//! samples (real agents and scheduler) ─► copies ─► controller, commands, placement, restart, scheduler
 //! ```
 
 #![allow(clippy::indexing_slicing, reason = "indexing JSON gives null")]
@@ -12,6 +12,7 @@ mod commands;
 mod controller;
 mod copies;
 mod objects;
+mod placement;
 mod process;
 mod restart;
 mod samples;
@@ -46,6 +47,7 @@ struct Args {
 enum Part {
     Controller,
     Commands,
+    Placement,
     Restart,
     Scheduler,
 }
@@ -77,6 +79,7 @@ async fn main() -> Result<()> {
             match part {
                 Part::Controller => controller::measure(&run, size).await?,
                 Part::Commands => commands::measure(&run, size).await?,
+                Part::Placement => placement::measure(&run, size).await?,
                 Part::Restart => restart::measure(&run).await?,
                 Part::Scheduler => scheduler::measure(&run, size).await?,
             }

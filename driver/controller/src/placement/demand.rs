@@ -36,6 +36,7 @@ pub struct Demand {
     /// How many pods it says that its job has.
     pub job_size: Option<u32>,
     pub takes_any_fabric: bool,
+    pub priority: i32,
     /// Each claim that its status names, after what the pod calls it.
     pub made_claims: Vec<(String, String)>,
     /// The position of `PodScheduled` among its conditions.
@@ -113,6 +114,7 @@ impl Demand {
             own_variables: variables.map(|variable| variable.name.clone()).collect(),
             job_size: job_size.transpose()?,
             takes_any_fabric: fabric == Some("any"),
+            priority: spec.priority.unwrap_or(0),
             made_claims: made.collect(),
             scheduled_condition: conditions.flatten().position(|one| one.type_ == "PodScheduled"),
         })

@@ -15,6 +15,7 @@ use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use super::demand::Demand;
+use super::plan::Wanted;
 use super::sets::wiring;
 use super::survey::Offer;
 
@@ -49,9 +50,7 @@ impl Editor<'_> {
         peer_variables: BTreeMap<String, String>,
     ) -> PodEdits {
         let implementation = self.class.implementation(&offer.hardware.implementation);
-        let fabric = placement.fabric.clone().map(|fabric| Check::Is("fabric", fabric));
-        let checks = offer.hardware.checks().into_iter().chain(fabric);
-        let mut narrowing = Vec::from_iter(checks.map(|check| check.cel()));
+        let mut narrowing = selectors(offer, placement.fabric.clone());
         // The claim names the class's own DeviceClass, so that one quota covers all of the class.
         // Only a selector then tells two implementations of one model apart.
         if let Some(implementation) = implementation {
@@ -79,29 +78,44 @@ impl Editor<'_> {
     /// Shows an autoscaler what the pod waits for. Autoscalers look only at pods that are marked
     /// as unschedulable, and learn from their claims which nodes would help. The gate stays, so the
     /// scheduler allocates nothing.
-    pub fn signal(&self, offers: &[&Offer], message: &str) -> PodEdits {
-        let models =
-            offers.iter().map(|offer| Check::Is("model", offer.hardware.model.clone()).cel());
-        let any_model = Vec::from_iter(models).join(" || ");
-        let narrowing = Vec::from_iter((!offers.is_empty()).then_some(any_model));
-        let wiring = offers.first().and_then(|offer| offer.wiring);
+    pub fn signal(&self, wanted: &Wanted, message: &str) -> PodEdits {
+        let (wiring, narrowing, tolerations) = match wanted {
+            Wanted::Nothing => return self.without_signal(),
+            Wanted::AnyOfClass => {
+                let listed = self.class.implementations.iter();
+                (None, Vec::new(), Vec::from_iter(listed.flat_map(|listed| &listed.tolerations)))
+            }
+            Wanted::Nodes(offer, fabric) => {
+                (offer.wiring, selectors(offer, fabric.clone()), Vec::from_iter(&offer.tolerations))
+            }
+        };
         let (mut edits, _) = self.with_claims(wiring, &narrowing, &BTreeMap::new());
-        // Where the class has no node at all, any of its implementations might get one.
-        let listed = self.class.implementations.iter().filter(|_| offers.is_empty());
-        let of_offers = offers.iter().flat_map(|offer| &offer.tolerations);
-        let added = self.tolerate(of_offers.chain(listed.flat_map(|listed| &listed.tolerations)));
+        let added = self.tolerate(tolerations);
         if !added.is_empty() {
             edits.spec = [self.while_gated(), added].concat();
         }
-        if let Some(index) = self.demand.scheduled_condition {
-            let path = |field| format!("/status/conditions/{index}/{field}");
-            edits.with_claims.extend([
-                operation("test", &path("type"), "PodScheduled".into()),
-                operation("add", &path("reason"), "Unschedulable".into()),
-                operation("add", &path("message"), message.into()),
-            ]);
-        }
+        edits.with_claims.extend(self.condition("Unschedulable", message));
         edits
+    }
+
+    fn without_signal(&self) -> PodEdits {
+        let (mut edits, _) = self.with_claims(None, &[], &BTreeMap::new());
+        let claims = std::mem::take(&mut edits.claims);
+        edits.stale_claims.extend(claims.into_iter().map(|(name, _)| name));
+        let condition = self.condition("SchedulingGated", "it waits for placement");
+        edits.with_claims = [edits.without_claims.clone(), condition].concat();
+        edits
+    }
+
+    /// The operations that change what the pod's `PodScheduled` says of why it has no node.
+    fn condition(&self, reason: &str, message: &str) -> Vec<Value> {
+        let Some(index) = self.demand.scheduled_condition else { return Vec::new() };
+        let path = |field| format!("/status/conditions/{index}/{field}");
+        vec![
+            operation("test", &path("type"), "PodScheduled".into()),
+            operation("add", &path("reason"), reason.into()),
+            operation("add", &path("message"), message.into()),
+        ]
     }
 
     /// The edits that give the pod its claims, and its `resourceClaimStatuses` after them.
@@ -202,6 +216,11 @@ impl Editor<'_> {
             operation("test", "/spec/schedulingGates", json!([{"name": GATE}])),
         ]
     }
+}
+
+fn selectors(offer: &Offer, fabric: Option<String>) -> Vec<String> {
+    let fabric = fabric.map(|fabric| Check::Is("fabric", fabric));
+    offer.hardware.checks().into_iter().chain(fabric).map(|check| check.cel()).collect()
 }
 
 fn operation(op: &str, path: &str, value: Value) -> Value {

@@ -9,7 +9,8 @@ use polydra_families::catalog::JobRule;
 use polydra_families::catalogs;
 
 use super::demand::{Demand, Shape};
-use super::jobs::{Job, Member};
+use super::job::{Job, Member};
+use super::owner::JobKey;
 use super::room::{Promises, Room};
 use super::survey::{Offer, Surveys};
 
@@ -66,6 +67,11 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    /// Whether the hardware has too few nodes.
+    pub fn wants_nodes(&self) -> bool {
+        matches!(self, Self::Full | Self::NoFabric | Self::NoSlice(_))
+    }
+
     /// Whether more nodes of the hardware would not help.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::NoImage(_) | Self::NoSet(_) | Self::NotForAll | Self::NoHostNames(_))
@@ -110,7 +116,7 @@ pub fn hosts(job: &Job) -> Vec<String> {
 
 /// Finds room on one kind of hardware, and in the fabric of the job's placed pods if it has any.
 pub fn fit(
-    job: &Job,
+    (key, job): (&JobKey, &Job),
     groups: &[Group],
     hardware: &Hardware,
     surveys: &mut Surveys,
@@ -128,7 +134,7 @@ pub fn fit(
     for offer in offers.iter().filter(|offer| offer.fabrics.is_empty()) {
         offer.closed.clone().map(Obstacle::Closed).map_or(Ok(()), Err)?;
     }
-    let fabrics = fabrics(job, groups, hardware, &offers)?;
+    let fabrics = fabrics((key, job), groups, hardware, &offers)?;
     let first_fit = |promises: &Promises| {
         fabrics.iter().find_map(|fabric| fit_in(groups, &offers, fabric.as_deref(), promises))
     };
@@ -140,7 +146,7 @@ pub fn fit(
 
 /// The fabrics that the job may use. The fullest comes first, which keeps others for large jobs.
 fn fabrics(
-    job: &Job,
+    (key, job): (&JobKey, &Job),
     groups: &[Group],
     hardware: &Hardware,
     offers: &[Rc<Offer>],
@@ -158,7 +164,9 @@ fn fabrics(
     }
     let mut demands = groups.iter().flat_map(|group| &group.pods);
     let devices = groups.iter().map(|group| group.size() * group.shape.devices()).sum::<u64>();
-    if pods == 1 || demands.any(|(_, demand)| demand.takes_any_fabric) {
+    // A job of one pod gets a fabric too, since it may grow. A slice cannot grow with it.
+    let is_alone = key.is_one_pod() || (pods == 1 && rule.is_some());
+    if is_alone || demands.any(|(_, demand)| demand.takes_any_fabric) {
         // One host of a larger slice would wait for the others for ever.
         return match rule {
             None => Ok(vec![None]),
@@ -184,6 +192,15 @@ fn fabrics(
     }
     rooms.sort_by_key(|(_, room)| room.free);
     Ok(rooms.into_iter().map(|(name, _)| Some(name.clone())).collect())
+}
+
+/// The largest fabric, for a job that needs to be in one. An autoscaler that was not
+/// told of it would find room for each pod in some fabric, and add no node.
+pub fn fabric_to_grow(key: &JobKey, groups: &[Group], offer: &Offer) -> Option<String> {
+    let mut demands = groups.iter().flat_map(|group| &group.pods);
+    let is_apart = key.is_one_pod() || demands.any(|(_, demand)| demand.takes_any_fabric);
+    let largest = offer.fabrics.iter().max_by_key(|(_, room)| room.total);
+    largest.filter(|_| !is_apart).map(|(name, _)| name.clone())
 }
 
 fn fit_in(

@@ -1,19 +1,21 @@
 //! The jobs whose pods wait for placement or have been placed.
 //!
-//! Nothing here must survive a restart. Each placed pod has its job's placement in an annotation,
-//! so a list of the pods gives it all again.
+//! Each placed pod has its job's placement in an annotation, so a new leader learns all of this
+//! from the pods and their owners.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
+use std::time::Duration;
 
-use polydra_api::placement::{GATE, Placement, REQUEST_PREFIX};
-use polydra_kubernetes::PodReference;
 use polydra_kubernetes::objects::Pod;
 use tokio::time::Instant;
 
-use super::demand::{Demand, Shape};
-use super::owner::{JobKey, Owner, job_of};
+use super::job::{Job, Member, State};
+use super::owner::{JobKey, job_of};
 use crate::fleet::Fleet;
+
+/// No pod need change when its job is scaled, so an unsettled job's owner is read this often.
+const READ_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Jobs {
@@ -24,88 +26,6 @@ pub struct Jobs {
     pub unsettled: BTreeSet<Rc<JobKey>>,
     /// During a list, the pods that the list has yet to name.
     unlisted: BTreeSet<String>,
-}
-
-#[derive(Default)]
-pub struct Job {
-    /// By UID. A pod that has failed or is being deleted is none, so it binds no other.
-    pub members: BTreeMap<String, Member>,
-    pub owner: Option<Owner>,
-    /// How many pods run at once, if the owner or a pod says.
-    pub size: Option<u32>,
-    /// The shape of the pods that have yet to be created, and when room was kept for them.
-    pub reserved: Option<(Rc<Shape>, Instant)>,
-    /// Whether writes for the job are under way.
-    pub is_busy: bool,
-    /// How many attempts to place it have failed in a row.
-    pub failures: u32,
-    /// When the next attempt may follow a failed one.
-    pub retry_at: Option<Instant>,
-}
-
-pub struct Member {
-    pub pod: PodReference,
-    pub state: State,
-    /// When it came to that state. Reading it again does not count.
-    pub since: Instant,
-    /// Its DNS name within its namespace, or empty.
-    pub host: String,
-    /// `None` until the whole pod has been read, and once it has its devices.
-    pub demand: Option<Result<Rc<Demand>, String>>,
-    /// Counts the reads of the pod, so that the answer to an older one is known as such.
-    pub reads: u32,
-    /// The last event that it got, and when.
-    pub told: Option<(String, Instant)>,
-    /// Whether it shows an autoscaler what it waits for.
-    pub is_signalled: bool,
-    /// Whether the watch has shown it without its gate.
-    pub is_seen_placed: bool,
-}
-
-pub enum State {
-    Gated,
-    /// It has these claims. From the moment of the decision it counts as this, although the watch
-    /// goes on showing its gate for a while.
-    Placed(Rc<Placement>, Vec<String>),
-    Succeeded(Rc<Placement>),
-}
-
-impl State {
-    /// `None` for a pod that is none of our business, or not yet: while a pod has another gate, a
-    /// queue is holding it back, and may still change its node selector.
-    fn of(pod: &Pod) -> Option<Self> {
-        if pod.metadata.deletion_timestamp.is_some() {
-            return None;
-        }
-        match &pod.spec.scheduling_gates[..] {
-            [] => {}
-            [gate] if gate.name == GATE && !pod.has_ended() => return Some(Self::Gated),
-            _ => return None,
-        }
-        let placement = Rc::new(Placement::of(&pod.metadata.annotations)?);
-        if pod.has_ended() {
-            return (pod.status.phase == "Succeeded").then_some(Self::Succeeded(placement));
-        }
-        let is_ours =
-            |name| pod.metadata.annotations.contains_key(&format!("{REQUEST_PREFIX}{name}"));
-        let ours = pod.status.resource_claim_statuses.iter().filter(|claim| is_ours(&claim.name));
-        let claims = ours.filter_map(|claim| claim.resource_claim_name.clone());
-        Some(Self::Placed(placement, claims.collect()))
-    }
-}
-
-impl Job {
-    pub fn gated(&self) -> impl Iterator<Item = &Member> {
-        self.members.values().filter(|member| member.is_gated())
-    }
-
-    /// The placement of each pod that has one and has not ended.
-    pub fn placements(&self) -> impl Iterator<Item = &Rc<Placement>> {
-        self.members.values().filter_map(|member| match &member.state {
-            State::Placed(placement, _) => Some(placement),
-            _ => None,
-        })
-    }
 }
 
 impl Jobs {
@@ -147,6 +67,7 @@ impl Jobs {
     pub fn remove(&mut self, uid: &str) -> Option<String> {
         let key = self.keys.get(uid)?.clone();
         self.take(uid, None);
+        self.unsettled.extend(self.by_key.contains_key(&key).then(|| key.clone()));
         Some(self.by_key.get(&key)?.gated().next()?.pod.uid.clone())
     }
 
@@ -164,11 +85,10 @@ impl Jobs {
     }
 
     /// Ends the promises to pods that have their devices, and those that were made before
-    /// `expired`. A job that has no promise left and no gated pod is settled.
+    /// `expired`. A job that has no promise left, and no pod that is gated or missing, is settled.
     pub fn settle(&mut self, fleet: &Fleet, expired: Option<Instant>) {
         self.unsettled.retain(|key| {
             let Some(job) = self.by_key.get_mut(key) else { return false };
-            job.reserved.take_if(|(_, since)| key.is_one_pod() || Some(*since) < expired);
             for member in job.members.values_mut() {
                 let needs_no_room = match &member.state {
                     State::Gated => false,
@@ -181,8 +101,29 @@ impl Jobs {
                 member.demand.take_if(|_| needs_no_room);
             }
             let is_open = |member: &Member| member.is_gated() || member.demand.is_some();
-            job.reserved.is_some() || job.members.values().any(is_open)
+            let is_unsettled = job.missing() > 0 || job.members.values().any(is_open);
+            if !is_unsettled {
+                (job.shape, job.read_at) = (None, None);
+            }
+            is_unsettled
         });
+    }
+
+    /// One pod of each job that is due to be read again, and whether that job has never been read.
+    pub fn due_for_reading(&self, now: Instant) -> Vec<(String, bool)> {
+        let jobs = self.unsettled.iter().filter(|key| !key.is_one_pod());
+        let due = jobs.filter_map(|key| self.by_key.get(key)).filter_map(|job| {
+            let is_due = job.read_at.is_none_or(|time| now >= time + READ_INTERVAL);
+            let placed =
+                job.members.values().find(|member| matches!(member.state, State::Placed(..)));
+            let member = job.gated().next().or(placed.filter(|_| job.missing() > 0))?;
+            is_due.then(|| (member.pod.uid.clone(), job.read_at.is_none()))
+        });
+        due.collect()
+    }
+
+    pub fn unsettled_jobs(&self) -> impl Iterator<Item = (&Rc<JobKey>, &Job)> {
+        self.unsettled.iter().filter_map(|key| Some((key, self.by_key.get(key)?)))
     }
 
     /// The job that a pod is in now.
@@ -203,32 +144,5 @@ impl Jobs {
         for uid in std::mem::take(&mut self.unlisted) {
             self.take(&uid, None);
         }
-    }
-}
-
-impl Member {
-    fn new(pod: &Pod, now: Instant) -> Self {
-        let (hostname, subdomain) = (&pod.spec.hostname, &pod.spec.subdomain);
-        let has_name = !hostname.is_empty() && !subdomain.is_empty();
-        Self {
-            pod: (&pod.metadata).into(),
-            state: State::Gated,
-            since: now,
-            host: if has_name { format!("{hostname}.{subdomain}") } else { String::new() },
-            demand: None,
-            reads: 0,
-            told: None,
-            is_signalled: false,
-            is_seen_placed: false,
-        }
-    }
-
-    pub fn is_gated(&self) -> bool {
-        matches!(self.state, State::Gated)
-    }
-
-    /// What it asks for, if that has been read and is valid.
-    pub fn demand(&self) -> Option<&Rc<Demand>> {
-        self.demand.as_ref()?.as_ref().ok()
     }
 }

@@ -6,15 +6,18 @@
 //!
 //! ```text
 //! Pods ─► owner ─► jobs ─► demand ─┐
-//!                                  ├─► plan ─► edits ─► requests
-//! fleet, nodes ─► sets ─► survey ──┘    └ fit, room
+//!                                  ├─► turns ─► plan ─► edits ─► requests
+//! fleet, nodes ─► sets ─► survey ──┘             └ fit, room
 //! ```
 //!
-//! [`plan`] only decides. [`work`] starts the requests that follow, and takes in their answers.
+//! [`plan`] only decides. [`work`] starts the requests that follow, and [`answers`] takes in what
+//! they bring.
 
+mod answers;
 mod demand;
 mod edits;
 mod fit;
+mod job;
 mod jobs;
 mod nodes;
 mod owner;
@@ -25,6 +28,8 @@ mod sets;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod wording;
 mod work;
 
 use std::collections::HashSet;
@@ -63,9 +68,11 @@ pub struct Placer {
     jobs: Jobs,
     work: Work,
     is_listed: bool,
-    /// The pods of the last list that have not been tried yet. Until they have, a new job could
-    /// take the room of one that an earlier leader had begun to place.
+    /// The pods whose first read must be tried before any decision. Until then, a new job could take
+    /// the room that their jobs have been promised, perhaps by an earlier leader.
     unread: HashSet<String>,
+    /// Whether a pass has got as far as decisions since the last list.
+    has_decided: bool,
     next_pass: Option<Instant>,
     rests_until: Instant,
 }
@@ -81,6 +88,7 @@ impl Placer {
             work: Work::new(cluster),
             is_listed: false,
             unread: HashSet::new(),
+            has_decided: false,
             next_pass: None,
             rests_until: Instant::now(),
         }
@@ -109,7 +117,8 @@ impl Placer {
     pub fn apply_pod(&mut self, event: &Event<Watched<Pod>>) {
         let to_read = match event {
             Event::Init => {
-                (self.is_listed, self.usage) = (false, Usage::default());
+                (self.is_listed, self.has_decided) = (false, false);
+                self.usage = Usage::default();
                 return self.jobs.start_list();
             }
             Event::InitApply(pod) | Event::Apply(pod) => {
@@ -160,17 +169,28 @@ impl Placer {
             return None;
         }
         self.jobs.settle(&fleet, now.checked_sub(PROMISE));
+        for (uid, is_first) in self.jobs.due_for_reading(now) {
+            self.unread.extend((is_first && !self.has_decided).then(|| uid.clone()));
+            self.work.read(&mut self.jobs, uid, 0);
+        }
         if self.nodes.is_none() && !self.jobs.unsettled.is_empty() {
             let (nodes, follow) = nodes::watch(self.cluster.client());
             self.nodes = Some((nodes, follow.boxed_local()));
         }
         let (classes, nodes) = (classes.as_ref()?, self.nodes.as_ref()?.0.borrow());
         let world = World { classes, fleet: &fleet, nodes: nodes.as_ref()?, usage: &self.usage };
-        let mut put_off = Vec::new();
-        for (key, decision) in plan::plan(&self.jobs, &world, now) {
+        if !self.unread.is_empty() {
+            return None;
+        }
+        self.has_decided = true;
+        let (turns, is_any_left_out) = turns::turns(&self.jobs, world.nodes.len());
+        let mut put_off = Vec::from_iter(is_any_left_out.then_some(now));
+        for (key, decision) in plan::plan(&self.jobs, turns, &world, now) {
             if let Decision::Later(time) = decision {
                 put_off.push(time);
-            } else if let Some(job) = self.jobs.by_key.get_mut(&key) {
+            }
+            if let Some(job) = self.jobs.by_key.get_mut(&key) {
+                job.decided_at = Some(now);
                 let class = classes.get(&key.class).map(|class| &class.spec);
                 self.work.carry_out(key, job, class, decision);
             }

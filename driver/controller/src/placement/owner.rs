@@ -32,6 +32,7 @@ const OPERATOR_LABELS: [(&str, &str); 4] = [
 ];
 const GROUP_INDEX: &str = "leaderworkerset.sigs.k8s.io/group-index";
 const ALONE: &str = "pod";
+const NAMED: &str = "job";
 
 /// What the pods of one job have in common. Pods that ask for different classes are placed apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +64,7 @@ pub fn job_of(pod: &Metadata) -> (JobKey, Option<Owner>) {
     };
     let alone = || (key(ALONE, &pod.name, &pod.uid), None);
     if let Some(name) = pod.annotations.get(JOB).or(pod.labels.get(JOB)) {
-        return if name.is_empty() { alone() } else { (key("job", name, ""), None) };
+        return if name.is_empty() { alone() } else { (key(NAMED, name, ""), None) };
     }
     let controller = pod.controller().and_then(|owner| {
         let is_it = |version: &str, kind: &str| version == owner.api_version && kind == owner.kind;
@@ -86,6 +87,11 @@ impl JobKey {
     /// Whether the job is one pod that belongs to no other.
     pub fn is_one_pod(&self) -> bool {
         self.kind == ALONE
+    }
+
+    /// Whether the job is only a name on its pods, which one run after another may have.
+    pub fn is_named(&self) -> bool {
+        self.kind == NAMED
     }
 }
 

@@ -5,16 +5,19 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use polydra_api::classes::{Preference, Spec, Stage};
-use polydra_api::placement::{Hardware, Placement};
+use polydra_api::classes::Spec;
+use polydra_api::placement::{JOB_SIZE, Placement};
 use tokio::time::Instant;
 
 use super::demand::Shape;
-use super::fit::{Fit, Group, Obstacle, fit, groups};
-use super::jobs::{Job, Jobs, Member, State};
+use super::fit::{Fit, Group, Obstacle, fabric_to_grow, fit, groups};
+use super::job::{Job, Member, State};
+use super::jobs::Jobs;
 use super::owner::JobKey;
-use super::room::Promises;
+use super::room::{Promises, Room};
 use super::survey::{Offer, Surveys, World};
+use super::turns::{Turn, admissible};
+use super::wording::{count, name, reason};
 
 /// How long after its last new pod a job counts as complete, if it may have more.
 const SETTLE: Duration = Duration::from_secs(1);
@@ -24,39 +27,48 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub const PROMISE: Duration = Duration::from_secs(120);
 
 pub enum Decision {
-    /// These pods, by UID, go now. `expected` is the shape of those that have yet to be created.
-    Place { placement: Placement, pods: Vec<(String, Rc<Offer>)>, expected: Option<Rc<Shape>> },
-    /// The job waits for room. More nodes with any of these offers would give it that.
-    Wait { message: String, offers: Vec<Rc<Offer>> },
+    /// These pods, by UID, go now.
+    Place { placement: Placement, pods: Vec<(String, Rc<Offer>)> },
+    /// The job waits for room, or for its other pods.
+    Wait { message: String, wanted: Wanted },
     /// Someone must change the job or its class.
     Refuse(String),
     /// It is too early to say, until this time or until something changes.
     Later(Instant),
 }
 
+/// Which new nodes would give a waiting job its room.
+pub enum Wanted {
+    Nothing,
+    /// The class has no node yet, so any would be a start.
+    AnyOfClass,
+    /// Nodes of this hardware, and in this fabric if the job needs one.
+    Nodes(Rc<Offer>, Option<String>),
+}
+
 /// Jobs that are partly placed come first, so that no two of them keep each other incomplete. The
-/// others follow from the oldest, and one that does not fit holds up none.
-pub fn plan(jobs: &Jobs, world: &World, now: Instant) -> Vec<(Rc<JobKey>, Decision)> {
-    let unsettled = || jobs.unsettled.iter().filter_map(|key| Some((key, jobs.by_key.get(key)?)));
-    let mut ready = Vec::from_iter(unsettled().filter(|(_, job)| {
-        let is_read = job.gated().all(|member| member.demand.is_some());
-        !job.is_busy && is_read && job.gated().next().is_some()
-    }));
-    if ready.is_empty() {
+/// others follow in their turns, and one that does not fit holds up none.
+pub fn plan(
+    jobs: &Jobs,
+    turns: Vec<Turn>,
+    world: &World,
+    now: Instant,
+) -> Vec<(Rc<JobKey>, Decision)> {
+    if turns.is_empty() {
         return Vec::new();
     }
-    ready.sort_by_cached_key(|(_, job)| job.gated().map(|member| member.since).min());
     let (begun, new): (Vec<_>, Vec<_>) =
-        ready.into_iter().partition(|(_, job)| job.placements().next().is_some());
-    let mut planner = Planner { surveys: Surveys::new(world), promises: Promises::default(), now };
-    let mut decisions = Vec::<(Rc<JobKey>, Decision)>::new();
-    for member in unsettled().flat_map(|(_, job)| job.members.values()) {
+        turns.into_iter().partition(|(_, job)| job.placements().next().is_some());
+    let [promises, overdue] = Default::default();
+    let mut planner = Planner { surveys: Surveys::new(world), promises, overdue, now };
+    for member in jobs.unsettled_jobs().flat_map(|(_, job)| job.members.values()) {
         planner.promise_placed(member);
     }
-    decisions.extend(begun.into_iter().map(|(key, job)| (key.clone(), planner.decide(key, job))));
+    let mut decisions =
+        Vec::from_iter(begun.into_iter().map(|(key, job)| (key.clone(), planner.decide(key, job))));
     let is_going = |(_, decision): &&(_, Decision)| matches!(decision, Decision::Place { .. });
     let going = BTreeSet::from_iter(decisions.iter().filter(is_going).map(|(key, _)| key.clone()));
-    for (key, job) in unsettled() {
+    for (key, job) in jobs.unsettled_jobs().filter(|_| !new.is_empty()) {
         planner.promise_rest(job, going.contains(key));
     }
     decisions.extend(new.into_iter().map(|(key, job)| (key.clone(), planner.decide(key, job))));
@@ -66,39 +78,40 @@ pub fn plan(jobs: &Jobs, world: &World, now: Instant) -> Vec<(Rc<JobKey>, Decisi
 struct Planner<'a> {
     surveys: Surveys<'a>,
     promises: Promises,
+    /// The room that begun jobs have lacked for longer than [`PROMISE`]. A job that starts whole
+    /// may take it, since that job can finish. One that starts in stages may not, because the two
+    /// could then wait for each other for ever.
+    overdue: Promises,
     now: Instant,
 }
 
 impl Planner<'_> {
-    fn promise(&mut self, shape: &Rc<Shape>, placement: &Placement, pods: u64) {
-        let offer = self.surveys.offer(shape, &placement.hardware);
-        if let Some(room) = offer.as_ref().and_then(|offer| offer.room(placement.fabric.as_deref()))
-        {
-            self.promises.add(room, pods);
-        }
+    fn room(&mut self, shape: &Rc<Shape>, placement: &Placement) -> Option<Rc<Room>> {
+        self.surveys.offer(shape, &placement.hardware)?.room(placement.fabric.as_deref()).cloned()
     }
 
     /// A placed pod keeps its demand only until it has its devices.
     fn promise_placed(&mut self, member: &Member) {
-        if let (State::Placed(placement, _), Some(demand)) = (&member.state, member.demand()) {
-            self.promise(&demand.shape, placement, 1);
+        if let (State::Placed(placement, _), Some(demand)) = (&member.state, member.demand())
+            && let Some(room) = self.room(&demand.shape, placement)
+        {
+            self.promises.add(&room, 1);
         }
     }
 
     /// Keeps new jobs from the room that a begun job needs for its other pods. If its gated pods
     /// are going now, they have their promise already.
     fn promise_rest(&mut self, job: &Job, is_going: bool) {
-        let (Some(placement), now) = (job.placements().next(), self.now) else { return };
-        let peer = job.reserved.as_ref().map(|(shape, _)| shape);
-        for member in job.gated().filter(|_| !is_going) {
-            let shape = member.demand().map(|demand| &demand.shape).or(peer);
-            if let Some(shape) = shape.filter(|_| now < member.since + PROMISE) {
-                self.promise(shape, placement, 1);
-            }
-        }
-        if let Some(shape) = peer {
-            let missing = u64::from(placement.pods).saturating_sub(job.members.len() as u64);
-            self.promise(shape, placement, missing);
+        let lacking = job.missing() + if is_going { 0 } else { job.gated().count() as u64 };
+        let Some((placement, shape)) = job.placements().next().zip(job.shape.as_ref()) else {
+            return;
+        };
+        let Some(room) = (lacking > 0).then(|| self.room(shape, placement)).flatten() else {
+            return;
+        };
+        match job.members.values().any(|member| self.now < member.since + PROMISE) {
+            true => self.promises.add(&room, lacking),
+            false => self.overdue.add(&room, lacking),
         }
     }
 
@@ -124,7 +137,7 @@ impl Planner<'_> {
         let mut obstacle = Obstacle::Full;
         for count in [waiting, lacking.clamp(1, waiting)] {
             let groups = groups(job.gated().take(count), 0);
-            match fit(job, &groups, hardware, &mut self.surveys, &self.promises) {
+            match fit((key, job), &groups, hardware, &mut self.surveys, &self.promises) {
                 Ok(fit) => return self.place(&groups, fit, placement.clone()),
                 Err(found) => obstacle = found,
             }
@@ -143,7 +156,12 @@ impl Planner<'_> {
         }
         let shape = job.gated().find_map(|member| Some(&member.demand()?.shape));
         let offer = shape.and_then(|shape| self.surveys.offer(shape, hardware));
-        Decision::Wait { message, offers: Vec::from_iter(offer) }
+        let offer = offer.filter(|_| obstacle.wants_nodes());
+        let fabric = placement.fabric.clone();
+        Decision::Wait {
+            message,
+            wanted: offer.map_or(Wanted::Nothing, |it| Wanted::Nodes(it, fabric)),
+        }
     }
 
     /// Gives a job that has no running pod the first hardware with room for all of it.
@@ -155,16 +173,27 @@ impl Planner<'_> {
             return Decision::Later(newest + SETTLE);
         }
         let pods = size.unwrap_or(0).max(waiting);
+        // Room is kept for pods that an owner will create, but not for those that a pod announces.
+        let is_stated =
+            job.gated().any(|member| member.demand().is_some_and(|it| it.job_size.is_some()));
+        if is_stated && waiting + (job.succeeded_on(key).count() as u64) < pods {
+            let message = format!("{key} waits until all {} of its {JOB_SIZE} exist", count(pods));
+            return Decision::Wait { message, wanted: Wanted::Nothing };
+        }
+        let promises = match pods > waiting {
+            true => self.promises.with(&self.overdue),
+            false => self.promises.clone(),
+        };
         let groups = groups(job.gated(), pods - waiting);
         let offers = groups.first().map(|group| self.surveys.offers(&group.shape));
-        let earlier = earlier_hardware(job);
-        let (mut obstacles, mut hopeful) = (Vec::new(), Vec::new());
+        let earlier = job.succeeded_on(key).next();
+        let (mut obstacles, mut has_hope, mut wanted) = (Vec::new(), false, Wanted::Nothing);
         for offer in offers.iter().flat_map(|offers| offers.iter()) {
             let hardware = &offer.hardware;
             if earlier.is_some_and(|earlier| earlier != hardware) {
                 continue;
             }
-            match fit(job, &groups, hardware, &mut self.surveys, &self.promises) {
+            match fit((key, job), &groups, hardware, &mut self.surveys, &promises) {
                 Ok(fit) => {
                     let (hardware, fabric) = (hardware.clone(), fit.fabric.clone());
                     let pods = pods.try_into().unwrap_or(u32::MAX);
@@ -176,7 +205,10 @@ impl Planner<'_> {
                     return Decision::Later(newest + PATIENCE);
                 }
                 Err(obstacle) => {
-                    hopeful.extend((!obstacle.is_lasting()).then(|| offer.clone()));
+                    has_hope |= !obstacle.is_lasting();
+                    if matches!(wanted, Wanted::Nothing) && obstacle.wants_nodes() {
+                        wanted = Wanted::Nodes(offer.clone(), fabric_to_grow(key, &groups, offer));
+                    }
                     obstacles.push(format!("{hardware} {obstacle}"));
                 }
             }
@@ -186,13 +218,10 @@ impl Planner<'_> {
         let needs = needs + &bound.unwrap_or_default();
         if obstacles.is_empty() {
             let message = format!("{needs}, and no node has a device of the class that suits it");
-            return Decision::Wait { message, offers: hopeful };
+            return Decision::Wait { message, wanted: Wanted::AnyOfClass };
         }
         let message = format!("{needs}: {}", obstacles.join("; "));
-        match hopeful.is_empty() {
-            true => Decision::Refuse(message),
-            false => Decision::Wait { message, offers: hopeful },
-        }
+        if has_hope { Decision::Wait { message, wanted } } else { Decision::Refuse(message) }
     }
 
     fn place(&mut self, groups: &[Group], fit: Fit, placement: Placement) -> Decision {
@@ -202,72 +231,6 @@ impl Planner<'_> {
             let going = group.pods.iter().filter(|_| fit.goes_now);
             pods.extend(going.map(|(member, _)| (member.pod.uid.clone(), fit.offer.clone())));
         }
-        let expected = groups.first().map(|group| group.shape.clone());
-        Decision::Place { placement, pods, expected }
+        Decision::Place { placement, pods }
     }
-}
-
-/// The job's class, or why no hardware at all could take the job.
-fn admissible<'a>(key: &JobKey, job: &Job, world: &World<'a>) -> Result<&'a Spec, String> {
-    for member in job.gated() {
-        if let Some(Err(cause)) = &member.demand {
-            return Err(format!("pod {} cannot be placed: {cause}", member.pod.name));
-        }
-    }
-    let name = &key.class;
-    let class = world.classes.get(name).map(|class| &class.spec).ok_or_else(|| {
-        format!("there is no AcceleratorClass {name}; see kubectl get acceleratorclasses")
-    })?;
-    for wanted in job.gated().filter_map(|member| member.demand()?.shape.implementation()) {
-        let Some(found) = class.implementation(wanted) else {
-            return Err(format!("the class {name} has no implementation {wanted}"));
-        };
-        match found.stage {
-            Stage::Retired => return Err(format!("{wanted} is retired in the class {name}")),
-            Stage::Canary if !found.namespaces.contains(&key.namespace) => {
-                return Err(format!("{wanted} is a canary in {name}, and not for this namespace"));
-            }
-            Stage::Canary | Stage::Validated => {}
-        }
-    }
-    Ok(class)
-}
-
-/// The hardware of the job's pods that have succeeded. Their results are part of the job's.
-fn earlier_hardware(job: &Job) -> Option<&Hardware> {
-    job.members.values().find_map(|member| match &member.state {
-        State::Succeeded(placement) => Some(&placement.hardware),
-        _ => None,
-    })
-}
-
-fn reason(
-    key: &JobKey,
-    class: &Spec,
-    placement: &Placement,
-    earlier: Option<&Hardware>,
-    passed_over: &[String],
-) -> String {
-    let is_by_price = class.prefer == Some(Preference::Price);
-    let order = if is_by_price { "cheapest" } else { "first" };
-    let why = match earlier {
-        Some(_) => "which its earlier pods ran on".into(),
-        None => {
-            let pods = count(placement.pods.into());
-            format!("the {order} hardware of the class {} that can take its {pods}", key.class)
-        }
-    };
-    let sentence = format!("{key} gets {}, {why}", name(placement));
-    [&[sentence], passed_over].concat().join("; ")
-}
-
-fn name(Placement { hardware, fabric, .. }: &Placement) -> String {
-    match fabric.as_deref() {
-        None | Some("") => hardware.to_string(),
-        Some(fabric) => format!("{hardware} in the fabric {fabric}"),
-    }
-}
-
-fn count(pods: u64) -> String {
-    format!("{pods} pod{}", if pods == 1 { "" } else { "s" })
 }

@@ -33,6 +33,13 @@ pub struct Failure {
     pub pods: Vec<String>,
 }
 
+impl Failure {
+    /// Whether a quota or an admission policy has refused a write.
+    pub fn is_forbidden(&self) -> bool {
+        self.error.code() == Some(403)
+    }
+}
+
 pub struct Requests(pub LimitedCluster);
 
 impl Requests {
@@ -108,13 +115,11 @@ impl Requests {
         let api = self.0.cluster.api.claims(&edits.pod.namespace);
         for (_, claim) in &edits.claims {
             let claim = serde_json::from_value(claim.clone())?;
-            match api.create(&PostParams::default(), &claim).await.map_err(ApiError::from) {
-                Err(error) if !error.is_conflict() => {
-                    // A quota is checked before the name, so it also refuses a claim that exists.
-                    let name = claim.metadata.name.unwrap_or_default();
-                    api.get_metadata_opt(&name).await?.ok_or(error)?;
-                }
-                _ => {}
+            if let Err(error) = api.create(&PostParams::default(), &claim).await {
+                // The status does not tell whether the claim exists. A quota refuses one that does,
+                // and reports a conflict of its own for one that does not.
+                let name = claim.metadata.name.unwrap_or_default();
+                api.get_metadata_opt(&name).await?.ok_or(error)?;
             }
         }
         self.patch_status(&edits.pod, &edits.with_claims).await

@@ -77,6 +77,12 @@ impl Promises {
         }
     }
 
+    pub fn with(&self, others: &Self) -> Self {
+        let mut all = self.clone();
+        others.0.iter().for_each(|(room, pods)| all.add(room, *pods));
+        all
+    }
+
     /// Whether so many more pods are sure to fit.
     pub fn leave_room(&self, room: &Rc<Room>, pods: u64) -> bool {
         self.taken_of(room).saturating_add(pods) <= room.free

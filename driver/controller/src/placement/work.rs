@@ -1,5 +1,6 @@
-//! The requests that are under way, and what their answers change in the jobs.
+//! The requests that are under way, and how a decision becomes requests.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,9 +14,10 @@ use tokio::time::{Instant, sleep};
 
 use super::edits::{Editor, PodEdits};
 use super::fit::{hosts, job_rule};
-use super::jobs::{Job, Jobs, Member, State};
+use super::job::{Job, Member, State};
+use super::jobs::Jobs;
 use super::owner::JobKey;
-use super::plan::Decision;
+use super::plan::{Decision, Wanted};
 use super::requests::{Failure, Reading, Requests};
 use super::survey::Offer;
 use crate::cluster::Cluster;
@@ -23,10 +25,11 @@ use crate::pods::{LimitedCluster, retry_delay};
 
 /// A job that waits this long is shown to autoscalers. A shorter wait is not worth a new node.
 const SIGNAL_AFTER: Duration = Duration::from_secs(10);
+/// How long a namespace's waiting jobs go without claims, once a job that has room has been refused
+/// its own. Those claims count against the same quota.
+const SPARE_QUOTA_FOR: Duration = Duration::from_secs(120);
 /// A pod's event is recorded again after this long, which renews it once it has expired.
 const TELL_AGAIN: Duration = Duration::from_secs(300);
-/// A race with another writer fails an attempt or two, so this many failures get no event.
-const QUIET_FAILURES: u32 = 2;
 
 pub enum Answer {
     Read { uid: String, read: u32, attempt: u32, reading: Result<Option<Reading>, ApiError> },
@@ -36,21 +39,25 @@ pub enum Answer {
 
 pub struct Work {
     requests: Rc<Requests>,
+    /// Until when each namespace's jobs show autoscalers nothing.
+    short_of_quota: HashMap<String, Instant>,
     pub under_way: FuturesUnordered<LocalBoxFuture<'static, Answer>>,
 }
 
 impl Work {
     pub fn new(cluster: &Cluster) -> Self {
         let requests = Rc::new(Requests(LimitedCluster::new(cluster)));
-        Self { requests, under_way: FuturesUnordered::new() }
+        Self { requests, short_of_quota: HashMap::new(), under_way: FuturesUnordered::new() }
     }
 
     /// Reads a pod in full, after the delay that `attempt` failures call for. Until a gated pod
     /// has been read, its job gets no decision.
     pub fn read(&self, jobs: &mut Jobs, uid: String, attempt: u32) {
         let Some(key) = jobs.key_of(&uid) else { return };
-        let owner = jobs.by_key.get(&key).and_then(|job| job.owner.clone());
-        let Some(member) = jobs.member_mut(&uid) else { return };
+        let Some(job) = jobs.by_key.get_mut(&key) else { return };
+        job.read_at = Some(Instant::now());
+        let owner = job.owner.clone();
+        let Some(member) = job.members.get_mut(&uid) else { return };
         member.reads += 1;
         if member.is_gated() {
             member.demand = None;
@@ -73,109 +80,57 @@ impl Work {
         class: Option<&Spec>,
         decision: Decision,
     ) {
-        let now = Instant::now();
-        match (decision, class) {
-            (Decision::Place { placement, pods, expected }, Some(class)) => {
-                if job.placements().next().is_none() {
-                    job.reserved = expected.map(|shape| (shape, now));
-                }
+        let (event, wanted) = match (decision, class) {
+            (Decision::Place { placement, pods }, Some(class)) => {
                 let edits = self.place(job, class, &Rc::new(placement.clone()), pods);
-                self.write(key, job, edits, Some(placement.reason));
+                return self.write(key, job, edits, Some(placement.reason));
             }
-            (Decision::Wait { message, offers }, Some(class)) => {
-                let offers = Vec::from_iter(offers.iter().map(Rc::as_ref));
-                let mut edits = Vec::new();
-                for member in job.members.values_mut().filter(|member| member.is_gated()) {
-                    self.tell(member, Event::warning(WAITING_REASON, message.clone()));
-                    if !member.is_signalled && now >= member.since + SIGNAL_AFTER {
-                        edits.extend(
-                            self.editor(class, member).map(|it| it.signal(&offers, &message)),
-                        );
-                        member.is_signalled = true;
-                    }
-                }
-                if !edits.is_empty() {
-                    self.write(key, job, edits, None);
-                }
+            (Decision::Wait { message, wanted }, _) => {
+                (Event::warning(WAITING_REASON, message), wanted)
             }
             (Decision::Refuse(message), _) => {
-                for member in job.members.values_mut().filter(|member| member.is_gated()) {
-                    self.tell(member, Event::warning(REFUSED_REASON, message.clone()));
-                }
+                (Event::warning(REFUSED_REASON, message), Wanted::Nothing)
             }
-            (Decision::Later(_), _) | (_, None) => {}
+            (Decision::Later(_) | Decision::Place { .. }, _) => return,
+        };
+        for member in job.members.values_mut().filter(|member| member.is_gated()) {
+            self.tell(member, event.clone());
+        }
+        if let Some(class) = class {
+            self.signal(key, job, class, wanted, &event.message);
         }
     }
 
-    pub fn take_answer(&self, jobs: &mut Jobs, answer: Answer) {
-        match answer {
-            Answer::Read { uid, read, attempt, reading } => {
-                let Some(member) = jobs.member_mut(&uid).filter(|member| member.reads == read)
-                else {
-                    return;
-                };
-                match reading {
-                    Ok(Some(reading)) => take_reading(jobs, &uid, reading),
-                    // The watch is about to report that the pod is gone.
-                    Ok(None) => {}
-                    Err(error) => {
-                        if attempt >= QUIET_FAILURES && member.is_gated() {
-                            let message = format!("cannot read the pod or its owner: {error}");
-                            self.tell(member, Event::warning(REFUSED_REASON, message));
-                        }
-                        self.read(jobs, uid, attempt + 1);
-                    }
-                }
-            }
-            Answer::Wrote { job, is_signal, outcome } => {
-                let failures = jobs.by_key.get_mut(&job).map_or(1, |job| {
-                    job.is_busy = false;
-                    job.failures = if outcome.is_ok() { 0 } else { job.failures + 1 };
-                    let delay = job.failures.checked_sub(1).map(retry_delay);
-                    job.retry_at = delay.filter(|_| !is_signal).map(|delay| Instant::now() + delay);
-                    job.failures
+    /// Makes a namespace's waiting jobs give up the claims that they have for autoscalers.
+    pub fn spare_quota(&mut self, namespace: &str) {
+        let now = Instant::now();
+        self.short_of_quota.retain(|_, until| now < *until);
+        self.short_of_quota.insert(namespace.into(), now + SPARE_QUOTA_FOR);
+    }
+
+    /// Brings what a waiting job shows autoscalers in line with what it wants.
+    fn signal(&self, key: Rc<JobKey>, job: &mut Job, class: &Spec, wanted: Wanted, message: &str) {
+        let now = Instant::now();
+        let is_short = self.short_of_quota.get(&key.namespace).is_some_and(|until| now < *until);
+        let wanted = if is_short { Wanted::Nothing } else { wanted };
+        let signal = Some(match &wanted {
+            Wanted::Nothing => String::new(),
+            Wanted::AnyOfClass => key.class.clone(),
+            Wanted::Nodes(offer, fabric) => format!("{} {fabric:?}", offer.hardware),
+        });
+        let mut edits = Vec::new();
+        for member in job.members.values_mut().filter(|member| member.is_gated()) {
+            let is_due = is_short || now >= member.since + SIGNAL_AFTER;
+            if is_due && member.signal != signal {
+                member.signal.clone_from(&signal);
+                let editor = self.editor(class, member).filter(|editor| {
+                    !matches!(wanted, Wanted::Nothing) || !editor.demand.made_claims.is_empty()
                 });
-                match outcome {
-                    Err(failure) => self.take_failure(jobs, failure, failures, is_signal),
-                    // The next decision must know of the claims that the pods have been given.
-                    Ok(()) if is_signal => self.read_gated(jobs, &job),
-                    Ok(()) => {}
-                }
-            }
-            Answer::Told { uid, is_recorded } => {
-                if let Some(member) = jobs.member_mut(&uid).filter(|_| !is_recorded) {
-                    member.told = None;
-                }
+                edits.extend(editor.map(|editor| editor.signal(&wanted, message)));
             }
         }
-    }
-
-    fn read_gated(&self, jobs: &mut Jobs, job: &JobKey) {
-        let gated = jobs.by_key.get(job).into_iter().flat_map(Job::gated);
-        for uid in Vec::from_iter(gated.map(|member| member.pod.uid.clone())) {
-            self.read(jobs, uid, 0);
-        }
-    }
-
-    /// A write that failed may have been applied all the same. So each pod is read again, and its
-    /// job gets no new decision until the pod is known to be gated or to be placed.
-    fn take_failure(&self, jobs: &mut Jobs, failure: Failure, failures: u32, is_signal: bool) {
-        let Failure { error, pods } = failure;
-        tracing::warn!(%error, "cannot write a job's claims or lift its gates");
-        for uid in pods {
-            let Some(member) = jobs.member_mut(&uid) else { continue };
-            if member.is_seen_placed {
-                continue;
-            }
-            member.state = State::Gated;
-            // A signal that a quota refuses is not worth trying again and again.
-            member.is_signalled =
-                is_signal && (failures > QUIET_FAILURES || error.code() == Some(403));
-            if failures > QUIET_FAILURES && !is_signal {
-                let message = format!("cannot give the job's pods their claims: {error}");
-                self.tell(member, Event::warning(REFUSED_REASON, message));
-            }
-            self.read(jobs, uid, 0);
+        if !edits.is_empty() {
+            self.write(key, job, edits, None);
         }
     }
 
@@ -220,7 +175,8 @@ impl Work {
         });
     }
 
-    fn tell(&self, member: &mut Member, event: Event) {
+    /// Gives a pod an event, unless it has lately had the same.
+    pub fn tell(&self, member: &mut Member, event: Event) {
         let now = Instant::now();
         let is_known =
             |(told, at): &(String, Instant)| *told == event.message && now < *at + TELL_AGAIN;
@@ -240,16 +196,5 @@ impl Work {
 
     fn start(&self, work: impl Future<Output = Answer> + 'static) {
         self.under_way.push(work.boxed_local());
-    }
-}
-
-fn take_reading(jobs: &mut Jobs, uid: &str, Reading { demand, job_size, is_gated }: Reading) {
-    let Some(key) = jobs.key_of(uid) else { return };
-    jobs.unsettled.insert(key.clone());
-    let Some(job) = jobs.by_key.get_mut(&key) else { return };
-    job.size = job_size.or(job.size);
-    // A pod that has lost its gate stays unread until the watch says where it has gone.
-    if let Some(member) = job.members.get_mut(uid).filter(|member| is_gated || !member.is_gated()) {
-        member.demand = Some(demand.map(Rc::new));
     }
 }

@@ -39,7 +39,7 @@ fn two_hundred_jobs_end_with_none_split_deadlocked_or_left_gated() {
             let template = with_images(template("seeded", count), &format!("cuda={SHELL}{rocm}"));
             let name = format!("job-{started}");
             let mut object = job(&name, pods, template);
-            // Without this, the Job would wait ten seconds before it replaced a pod.
+            // The replacement then arrives while the deleted pod still holds its devices.
             object["spec"]["podReplacementPolicy"] = "TerminatingOrFailed".into();
             case.apply(&object);
             jobs.insert(name, Running { pods: pods as usize, needs_cuda, loses_a_pod });
@@ -53,7 +53,9 @@ fn two_hundred_jobs_end_with_none_split_deadlocked_or_left_gated() {
         jobs.retain(|name, job| {
             let own = Vec::from_iter(pods.iter().filter(|pod| {
                 let metadata = &pod["metadata"];
-                metadata["labels"]["app"] == **name && metadata["deletionTimestamp"].is_null()
+                metadata["labels"]["app"] == **name
+                    && metadata["deletionTimestamp"].is_null()
+                    && pod["status"]["phase"] != "Failed"
             }));
             let nodes =
                 BTreeSet::from_iter(own.iter().flat_map(|pod| pod["spec"]["nodeName"].as_str()));
@@ -83,6 +85,13 @@ fn two_hundred_jobs_end_with_none_split_deadlocked_or_left_gated() {
 
 /// Ends the controller with no chance to finish a write or to give up its Lease.
 fn kill_controller() {
-    let controllers = "-l=app.kubernetes.io/component=controller";
-    kubectl(&["-n=polydra", "delete", "pods", controllers, "--force", "--grace-period=0"]);
+    for pod in items(&["-n=polydra", "pods", "-l=app.kubernetes.io/component=controller"]) {
+        let status = &pod["status"]["containerStatuses"][0];
+        let node = [NVIDIA, AMD].into_iter().find(|node| pod["spec"]["nodeName"] == node.name);
+        if let Some(node) = node.filter(|_| status["state"]["running"].is_object()) {
+            node.kill_container(status);
+        }
+    }
+    // A new pod does not have to sit out the kubelet's delay before a restart.
+    restart_controller();
 }

@@ -121,3 +121,70 @@ fn a_pod_waits_with_a_reason_until_its_class_and_a_node_exist() {
         assert_eq!(scene.server.get("resourceclaims", &for_autoscalers), None);
     });
 }
+
+#[test]
+fn a_job_that_grows_from_one_pod_stays_in_its_fabric_and_one_that_shrinks_is_noticed() {
+    in_scene(async |scene| {
+        scene.node("n1", "a1", "x");
+        scene.node("n2", "a1", "y");
+        scene.job("serve", 100);
+        scene.add("serve", "s0", 8);
+        wait(20).await;
+        scene.job("serve", 1);
+        wait(40).await;
+        scene.schedule("s0", "n1", 0..8);
+        scene.job("serve", 2);
+        scene.add("serve", "s1", 8);
+        wait(5).await;
+        assert_eq!(scene.places(["s0", "s1"]), ["a1/x", "gated"]);
+    });
+}
+
+#[test]
+fn a_named_job_waits_for_its_stated_size_and_is_not_bound_by_an_earlier_run() {
+    in_scene(async |scene| {
+        let add = |scene: &Scene, run: &str, name: &str| {
+            let mut pod = pod(run, name, 1);
+            pod["metadata"]["labels"] =
+                json!({"polydra.dev/job": "nightly", "polydra.dev/job-size": "2"});
+            scene.server.insert("pods", pod);
+        };
+        scene.node("n2", "b2", "");
+        add(scene, "monday", "m0");
+        wait(20).await;
+        scene.assert_told("m0", "waits until all 2 pods");
+        add(scene, "monday", "m1");
+        wait(1).await;
+        assert_eq!(scene.places(["m0", "m1"]), ["b2", "b2"]);
+        for name in ["team/m0", "team/m1"] {
+            scene.server.merge("pods", name, &json!({"status": {"phase": "Succeeded"}}));
+        }
+        scene.node("n1", "a1", "");
+        ["t0", "t1"].into_iter().for_each(|name| add(scene, "tuesday", name));
+        wait(1).await;
+        assert_eq!(scene.places(["t0", "t1"]), ["a1", "a1"]);
+    });
+}
+
+#[test]
+fn priority_comes_before_age_and_more_shapes_than_one_pass_takes_all_get_their_turn() {
+    in_scene(async |scene| {
+        let names = Vec::from_iter((0..220).map(|index| format!("odd{index}")));
+        for name in &names {
+            let mut pod = pod("", name, 9);
+            pod["spec"]["nodeSelector"] = json!({"differs": name});
+            scene.server.insert("pods", pod);
+        }
+        scene.add("", "old", 8);
+        wait(1).await;
+        let mut urgent = pod("", "urgent", 8);
+        urgent["spec"]["priority"] = 10.into();
+        scene.server.insert("pods", urgent);
+        wait(1).await;
+        scene.node("n1", "a1", "");
+        wait(1).await;
+        assert_eq!(scene.places(["old", "urgent"]), ["gated", "a1"]);
+        scene.assert_told("odd99", "has no node with 9 devices");
+        assert!(scene.server.list("events").len() >= 2 * names.len());
+    });
+}

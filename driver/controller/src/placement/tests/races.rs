@@ -149,3 +149,61 @@ fn an_owner_that_cannot_be_read_is_not_taken_for_one_that_is_gone() {
         assert_eq!(scene.places(["t0"]), ["gated"]);
     });
 }
+
+#[test]
+fn a_conflict_in_the_quota_does_not_pass_for_a_claim_that_exists() {
+    in_scene(async |scene| {
+        scene.node("n1", "a1", "");
+        let conflict = scene.server.fail(409, |request| request.body["kind"] == "ResourceClaim");
+        scene.add("", "only", 1);
+        wait(5).await;
+        assert_eq!(scene.places(["only"]), ["gated"]);
+        scene.server.remove_hook(conflict);
+        wait(10).await;
+        assert_eq!(scene.places(["only"]), ["a1"]);
+        assert!(scene.server.get("resourceclaims", &scene.claim_of("only")).is_some());
+    });
+}
+
+#[test]
+fn two_jobs_that_start_in_stages_never_both_begin_but_a_whole_one_may_use_overdue_room() {
+    in_scene(async |scene| {
+        scene.node("n1", "a1", "");
+        scene.job("one", 3);
+        scene.job("two", 3);
+        scene.add("one", "one0", 2);
+        wait(5).await;
+        scene.schedule("one0", "n1", 0..2);
+        scene.add("two", "two0", 2);
+        scene.add("", "whole", 4);
+        scene.restart_controller();
+        wait(60).await;
+        assert_eq!(scene.places(["two0", "whole"]), ["gated", "gated"]);
+        wait(600).await;
+        assert_eq!(scene.places(["two0", "whole"]), ["gated", "a1"]);
+        scene.delete("whole");
+        wait(5).await;
+        assert_eq!(scene.places(["two0"]), ["gated"]);
+        scene.job("one", 1);
+        wait(40).await;
+        assert_eq!(scene.places(["two0"]), ["a1"]);
+    });
+}
+
+#[test]
+fn a_waiting_job_gives_up_its_quota_to_one_that_has_room() {
+    in_scene(async |scene| {
+        scene.node("n1", "a1", "");
+        scene.job("large", 2);
+        ["l0", "l1"].into_iter().for_each(|name| scene.add("large", name, 8));
+        wait(20).await;
+        assert_eq!(scene.server.list("resourceclaims").len(), 2);
+        let server = scene.server.clone();
+        scene.server.fail(403, move |request| {
+            request.body["kind"] == "ResourceClaim" && server.list("resourceclaims").len() >= 2
+        });
+        scene.add("", "small", 1);
+        wait(10).await;
+        assert_eq!(scene.places(["small"]), ["a1"]);
+    });
+}

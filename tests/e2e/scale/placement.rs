@@ -1,0 +1,67 @@
+//! How fast the controller places pods that ask for a class, and in how much memory.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::api::{CLAIMS, PODS, text, until};
+use crate::controller::{self, CLASS};
+use crate::{Run, objects, samples};
+
+const GATE: &str = "polydra.dev/placement";
+const PODS_OF_A_JOB: usize = 4;
+const MOST_PODS: usize = 1000;
+
+pub async fn measure(run: &Run, size: usize) -> Result<()> {
+    let api = &run.api;
+    // Each pod takes a node, and one node of every five is empty.
+    let pods = (size / samples::ALL.len()).min(MOST_PODS) / PODS_OF_A_JOB * PODS_OF_A_JOB;
+    let names = Vec::from_iter((0..pods).map(|number| format!("placed-{number}")));
+    for (number, name) in names.iter().enumerate() {
+        api.post(PODS, gated_pod(name, number / PODS_OF_A_JOB)).await?;
+    }
+    // Lifting a gate is the only patch of a pod itself.
+    let writes = async || {
+        let labels =
+            [r#"resource="pods""#, r#"subresource="""#, r#"verb="PATCH""#, r#"code="200""#];
+        anyhow::Ok(api.metrics().await?.sum("apiserver_request_total", &labels))
+    };
+    let before = writes().await?;
+    let (controller, _) = controller::start(run, size, Timestamp::now()).await?;
+    until("the first pod to be placed", 500, async || Ok(writes().await? > before)).await?;
+    let (first, cpu, started) = (writes().await?, controller.cpu_seconds()?, Instant::now());
+    let last = before + pods as f64;
+    until("every pod to be placed", 500, async || Ok(writes().await? >= last)).await?;
+    let (timed, seconds) = (last - first, started.elapsed().as_secs_f64());
+    let cpu = (controller.cpu_seconds()? - cpu) / timed;
+    println!("  placement of {pods} pods, in jobs of {PODS_OF_A_JOB}");
+    println!("    {:.0} pods a second, over the last {timed} of them", timed / seconds);
+    println!("    {:.2} ms of the controller's CPU for each", cpu * 1e3);
+    println!("    peak memory: {:.0} MB", controller.peak_megabytes()?);
+    drop(controller);
+
+    for claim in api.list(&format!("{CLAIMS}?labelSelector={GATE}")).await? {
+        api.delete(&format!("{CLAIMS}/{}", text(&claim["metadata"]["name"]))).await?;
+    }
+    for name in names {
+        api.delete(&format!("{PODS}/{name}")).await?;
+    }
+    Ok(())
+}
+
+/// A pod as admission leaves it.
+fn gated_pod(name: &str, job: usize) -> Value {
+    let mut pod = objects::pod(name, None);
+    let request = json!({"acceleratorClass": CLASS, "count": samples::DEVICES});
+    pod["metadata"]["annotations"] = json!({
+        "request.polydra.dev/gpu": request.to_string(),
+        "polydra.dev/job": format!("job-{job}"),
+        "polydra.dev/job-size": PODS_OF_A_JOB.to_string(),
+    });
+    pod["spec"]["schedulingGates"] = json!([{"name": GATE}]);
+    pod["spec"]["resourceClaims"] =
+        json!([{"name": "gpu", "resourceClaimTemplateName": "made-by-polydra-at-placement"}]);
+    pod
+}
