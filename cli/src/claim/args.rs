@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(short, long, env = "POLYDRA_FILE")]
     file: Option<PathBuf>,
 
-    /// How many devices each pod gets [default: the limit that --into replaces, or 1]
+    /// How many devices each pod gets, if not as many as a limit that --into replaces [default: 1]
     #[arg(long, env = "POLYDRA_COUNT", value_name = "N")]
     count: Option<u32>,
 

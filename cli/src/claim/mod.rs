@@ -11,6 +11,7 @@
 
 mod args;
 mod fit;
+mod host;
 mod into;
 mod plan;
 pub mod pod;
@@ -61,7 +62,7 @@ pub async fn run(args: &Args) -> Result<()> {
         args.api_version.or(cluster.map(|cluster| cluster.version)).unwrap_or(ApiVersion::V1);
     let plan = match is_template {
         true => Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?,
-        false => Plan::for_placement(&request, class.as_ref(), fleet.as_ref())?,
+        false => Plan::for_placement(&request, class.as_ref(), fleet.as_ref(), release)?,
     };
     match &plan.obstacle {
         Some(obstacle) if args.force => warn(&obstacle.to_string()),

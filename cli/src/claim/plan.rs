@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use polydra_api::classes::{Spec, Stage};
 use polydra_api::placement::{Request, Wiring};
 use polydra_families::conversion::AnySet;
@@ -11,6 +11,7 @@ use polydra_kubernetes::{ApiVersion, Fault, Release};
 use polydra_model::{RUNTIMES, WrittenQuantity};
 
 use super::fit::{Fit, Obstacle};
+use super::host;
 use crate::catalog::Fleet;
 
 /// To find that a node has too few free devices, an older scheduler tries them in every order. That
@@ -45,8 +46,7 @@ impl Plan {
         release: Option<Release>,
     ) -> Result<Self> {
         let count = request.count;
-        let may_stall = count > QUICK_COUNT
-            && release.is_none_or(|release| release.has(Fault::TriesEveryOrder));
+        let may_stall = may_stall(count, release);
         let is_whole_node = may_stall && !request.exact_count;
         let names_hardware_that_needs_group = request
             .limits
@@ -74,26 +74,28 @@ impl Plan {
                  32 and Kueue refuses it; --exact-count asks by number"
             ));
         } else if may_stall {
-            plan.warnings.push(format!(
-                "a node with nine or more, but fewer than {count}, free devices stalls the \
-                 scheduler for seconds on each attempt"
-            ));
+            plan.warnings.push(stall_warning(count));
         }
         plan.checked(class, fleet)
     }
 
     /// Plans a request whose claims the controller will make. It knows the hardware by then, so it
-    /// can choose between a group and an island, and has no need to take a whole node.
+    /// can choose between a group and an island. It always asks by number.
     pub fn for_placement(
         request: &Request,
         class: Option<&Spec>,
         fleet: Option<&Fleet>,
+        release: Option<Release>,
     ) -> Result<Self> {
         let wiring = match request.count {
             1 => Wiring::None,
             _ => request.wiring.unwrap_or(Wiring::Either),
         };
-        Self::unchecked(request, class, wiring)?.checked(class, fleet)
+        let mut plan = Self::unchecked(request, class, wiring)?;
+        if may_stall(request.count, release) {
+            plan.warnings.push(stall_warning(request.count) + "; --template avoids that");
+        }
+        plan.checked(class, fleet)
     }
 
     fn unchecked(request: &Request, class: Option<&Spec>, wiring: Wiring) -> Result<Self> {
@@ -102,7 +104,7 @@ impl Plan {
             version: ApiVersion::V1,
             wiring,
             is_whole_node: false,
-            host: host(request, class)?,
+            host: host::requests(request, class)?,
             obstacle: None,
             warnings: Vec::new(),
         })
@@ -169,34 +171,13 @@ impl Plan {
     }
 }
 
-/// For each resource, the larger of what the class and the request ask per device, times the number
-/// of devices.
-fn host(
-    request: &Request,
-    class: Option<&Spec>,
-) -> Result<BTreeMap<&'static str, WrittenQuantity>> {
-    let asked = class.map(|class| &class.capabilities).into_iter().chain([&request.capabilities]);
-    let mut host = BTreeMap::<_, WrittenQuantity>::new();
-    for per_device in asked.filter_map(|capabilities| capabilities.host_per_device.as_ref()) {
-        for (field, amount) in [
-            ("cpu", &per_device.cpu),
-            ("memory", &per_device.memory),
-            ("storage", &per_device.storage),
-        ] {
-            let Some(amount) = amount else { continue };
-            let resource = if field == "storage" { "ephemeral-storage" } else { field };
-            let total = parse_amount(&amount.0)
-                .with_context(|| format!("capabilities.hostPerDevice.{field}"))?
-                .times(request.count);
-            if host.get(resource).is_none_or(|known| total.value() > known.value()) {
-                host.insert(resource, total);
-            }
-        }
-    }
-    Ok(host)
+fn may_stall(count: u32, release: Option<Release>) -> bool {
+    count > QUICK_COUNT && release.is_none_or(|release| release.has(Fault::TriesEveryOrder))
 }
 
-/// Reads an amount of a node's resource. The result is shown in the unit that the user wrote.
-pub fn parse_amount(text: &str) -> Result<WrittenQuantity> {
-    text.parse().map_err(|error| anyhow!("{error} such as 8, 500m or 64Gi"))
+fn stall_warning(count: u32) -> String {
+    format!(
+        "before Kubernetes 1.36, a node with nine or more, but fewer than {count}, free devices \
+         stalls the scheduler for seconds on each attempt"
+    )
 }

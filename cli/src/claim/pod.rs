@@ -5,7 +5,8 @@ use polydra_families::Families;
 use polydra_model::DRIVER;
 use serde_json::Value as Json;
 
-use super::plan::{Plan, parse_amount};
+use super::host::parse_amount;
+use super::plan::Plan;
 use super::template::NAME;
 use crate::manifest::nodes::NODE_SELECTOR_TERMS;
 use crate::manifest::{ContainerIndex, use_claim};

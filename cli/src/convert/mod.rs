@@ -1,5 +1,5 @@
-//! `polydra convert`: rewrites manifests that ask for vendors' extended resources, or for the devices of
-//! their DRA drivers, to ask Polydra. Comments and layout are kept, and the result is always UTF-8.
+//! `polydra convert`: rewrites manifests that ask for vendors' extended resources, or their DRA
+//! drivers, to ask Polydra instead. Comments and layout are kept, and the result is always UTF-8.
 //!
 //! ```text
 //! object ─┬► pod ─► template, or a request for a class

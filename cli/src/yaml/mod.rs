@@ -1,8 +1,8 @@
 //! Changes YAML and JSON, and keeps all the text that need not change.
 //!
 //! A [`Source`] is a file's text. For each of its documents, a caller changes a copy of the
-//! [`Value`], and has [`Document::edited`] find the edits. Of Kubernetes, this module knows only how
-//! kubectl reads a file.
+//! [`Value`], and has [`Document::edited`] find the edits. Of Kubernetes, this module knows only
+//! how kubectl reads a file.
 
 mod diagnostic;
 mod json;

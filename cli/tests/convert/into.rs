@@ -34,7 +34,7 @@ fn a_job_waits_for_placement_and_keeps_its_text() {
 ";
     let claimed = claim_into(&["--count=16"], JOB);
     assert_eq!(claimed.text, JOB.replace("    spec:\n", metadata) + end);
-    assert!(!claimed.messages.contains("stall"), "{}", claimed.messages);
+    claimed.assert_says("stalls the scheduler");
     assert_no_claim(&[], &claimed.text, "already has a claim");
 }
 

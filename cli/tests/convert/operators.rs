@@ -27,9 +27,9 @@ fn a_ray_group_states_what_kuberay_counted() {
 
 #[test]
 fn what_a_ray_group_states_itself_stays() {
-    let own = "rayStartParams: {num-gpus: '4'}";
-    assert_eq!(ray_workers(own, "nvidia.com/gpu: 2")["rayStartParams"]["num-gpus"], "4");
-    convert(&ray(own, "nvidia.com/gpu: 2")).assert_says("<stdin>:9: warning: Ray is told of 4");
+    let stated = "rayStartParams: {num-gpus: '4'}";
+    assert_eq!(ray_workers(stated, "nvidia.com/gpu: 2")["rayStartParams"]["num-gpus"], "4");
+    convert(&ray(stated, "nvidia.com/gpu: 2")).assert_says("<stdin>:9: warning: Ray is told of 4");
     let custom = ray("rayStartParams: {resources: '{}'}", "aws.amazon.com/neuroncore: 2");
     assert_refused(&custom, 8, "add neuron_cores to rayStartParams.resources");
 }
@@ -54,8 +54,8 @@ fn a_tpu_job_on_several_hosts_keeps_its_limit_unless_it_gets_its_ranks_another_w
     assert_refused(&group(4), 5, VARIABLES);
     assert_eq!(convert(&group(1)).templates().len(), 1);
     assert_eq!(Converted::attempt(&["--class=tpus"], &group(4)).code, Some(0));
-    let own = "name: node, env: [{name: TPU_WORKER_ID}, {name: TPU_WORKER_HOSTNAMES}]";
-    assert_eq!(convert(&group(4).replace("name: node", own)).templates().len(), 1);
+    let stated = "name: node, env: [{name: TPU_WORKER_ID}, {name: TPU_WORKER_HOSTNAMES}]";
+    assert_eq!(convert(&group(4).replace("name: node", stated)).templates().len(), 1);
 
     let job = format!(
         "kind: Job\nspec:\n  completionMode: Indexed\n  parallelism: 2\n  template: {tpus}"

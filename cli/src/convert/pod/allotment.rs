@@ -12,6 +12,9 @@ use crate::yaml::Diagnostic;
 
 /// The most devices that Kubernetes allocates to one claim.
 const CLAIM_SIZE: u32 = 32;
+/// With a larger count, an older scheduler that finds too few free devices on a node tries them in
+/// every order, until it times out.
+const QUICK_COUNT: u32 = 8;
 
 /// The size of one claim, and the containers that use it.
 pub struct Allotment {
@@ -19,6 +22,14 @@ pub struct Allotment {
     pub containers: Vec<ContainerIndex>,
     /// Where the document has the first demand that the claim meets.
     pub offset: Option<usize>,
+}
+
+impl Allotment {
+    pub fn stall_warning(&self) -> Option<Diagnostic> {
+        let text = "before Kubernetes 1.36, a claim for this many can stall the scheduler while a \
+                    node has too few free";
+        (self.count > QUICK_COUNT).then(|| Diagnostic::at(self.offset, text))
+    }
 }
 
 /// Divides devices that a container can take from several claims. They are laid in a row: first

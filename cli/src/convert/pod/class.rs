@@ -2,7 +2,7 @@
 
 use polydra_api::placement::{MARKER_TEMPLATE, REQUEST_NAME, Request};
 
-use super::allotment::{self, Allotment};
+use super::allotment;
 use super::demand::Demand;
 use crate::convert::template::claim_name;
 use crate::manifest::{Pod, gate, is_queued, lists_images, refuse_choices, use_claim};
@@ -34,11 +34,12 @@ pub fn add_claims(
         warnings.push(Diagnostic::at(*offset, text));
     }
     // A container's devices are a connected set only if they come from one claim.
-    for Allotment { count, containers, .. } in allotment::in_one_claim(demands, warnings)? {
-        let request = Request { count, ..request.clone() };
+    for allotment in allotment::in_one_claim(demands, warnings)? {
+        warnings.extend(allotment.stall_warning());
+        let request = Request { count: allotment.count, ..request.clone() };
         let spec = object.make(&pod.path)?;
         let name = claim_name(spec, REQUEST_NAME);
-        use_claim(spec, &name, MARKER_TEMPLATE, &containers)?;
+        use_claim(spec, &name, MARKER_TEMPLATE, &allotment.containers)?;
         gate(object, pod, &name, &request)?;
     }
     Ok(())

@@ -10,10 +10,6 @@ use crate::convert::template::{Claim, Owner, Templates, claim_name};
 use crate::manifest::{Pod, nodes, use_claim};
 use crate::yaml::{Diagnostic, Value};
 
-/// With a larger count, an older scheduler that finds too few free devices on a node tries them in
-/// every order, until it times out.
-const QUICK_COUNT: u32 = 8;
-
 /// Gives the pod claims for `demands`, which are all for one resource.
 pub fn add_claims(
     object: &mut Value,
@@ -68,12 +64,7 @@ fn claim(
     let diagnostic = |text| Diagnostic::at(allotment.offset, format!("{}: {text}", offer.resource));
     let set = offer.set(allotment.count).map_err(diagnostic)?;
     warnings.extend(set.caveat.map(diagnostic));
-    if allotment.count > QUICK_COUNT {
-        warnings.push(diagnostic(
-            "before Kubernetes 1.36, a claim for this many can stall the scheduler while a node \
-             has too few free",
-        ));
-    }
+    warnings.extend(allotment.stall_warning());
     let selectors = [offer.selector()].into_iter().chain(set.hosts.map(|hosts| hosts.cel()));
     Ok(Claim {
         request: to_label(offer.resource.rsplit('/').next().unwrap_or_default(), 50),

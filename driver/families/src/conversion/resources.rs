@@ -64,7 +64,7 @@ impl Offer {
         (self.catalog.conversion.label)(&self.resource, key, value)
     }
 
-    /// The `runtime` attribute of the devices, and so what an image that asks for them is built for.
+    /// The `runtime` attribute of the devices, for which an image that asks for them is built.
     pub fn runtime(&self) -> &'static str {
         self.catalog.runtimes.first().copied().unwrap_or_default()
     }

@@ -79,6 +79,30 @@ fn a_generated_claim_gets_a_legal_set_and_an_impossible_one_fails_fast() {
 }
 
 #[test]
+fn a_vendors_limit_becomes_as_many_devices_of_a_class_that_run_the_same_image() {
+    let case = Case::new();
+    let class = class(&case, &["mi300x", "h100"]);
+    let text = "\ta\n\tb\n";
+    for (name, args) in
+        [("claimed", ["claim", &class, "--into=-"]), ("converted", ["convert", "--class", &class])]
+    {
+        let mut pod = old_pod(name, GPU, 2);
+        pod["metadata"]["annotations"]["note"] = text.into();
+        // With a comment the input is YAML, and so is the output.
+        let written = polydra(&args, &format!("# A pod.\n{pod}\n")).unwrap();
+        case.try_kubectl(&["apply", "-f-"], &written).unwrap();
+        case.await_running(name);
+        assert_eq!(case.pod(name)["metadata"]["annotations"]["note"], text);
+        let gpus = case.usable_gpus(name);
+        assert_eq!(
+            gpus.split(' ').filter(|gpu| gpu.starts_with("/dev/nvidia")).count(),
+            2,
+            "{gpus}"
+        );
+    }
+}
+
+#[test]
 fn no_variant_of_a_class_escapes_its_quota() {
     let case = Case::new();
     let class = class(&case, &["h100", "mi300x"]);

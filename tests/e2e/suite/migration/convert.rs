@@ -34,6 +34,53 @@ fn converted_manifests_run_through_claims() {
     }
 }
 
+/// Converts the objects, and creates the result.
+fn create_converted(case: &Case, objects: &[Value]) {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    let converted = polydra(&["convert", "--api-version", version()], &list.to_string());
+    case.try_kubectl(&["create", "-f-"], &converted.unwrap()).unwrap();
+}
+
+fn version() -> &'static str {
+    RESOURCE_API.trim_start_matches("resource.k8s.io/")
+}
+
+#[test]
+fn a_converted_claim_for_a_vendors_driver_gets_that_vendors_device() {
+    let case = Case::new();
+    let hopper = "device.attributes['gpu.nvidia.com'].architecture == 'Hopper'";
+    for (vendor, selectors) in
+        [("nvidia", json!([{"cel": {"expression": hopper}}])), ("amd", json!([]))]
+    {
+        let fields =
+            json!({"deviceClassName": format!("gpu.{vendor}.com"), "selectors": selectors});
+        let devices = json!({"devices": {"requests": [request("gpu", fields)]}});
+        create_converted(
+            &case,
+            &[resource("ResourceClaim", vendor, devices), pod(vendor, &[vendor])],
+        );
+        case.await_running(vendor);
+        let [device] = &case.allocated(vendor)[..] else { panic!() };
+        assert!(device.starts_with(vendor), "{device}");
+    }
+}
+
+#[test]
+fn a_converted_pod_keeps_hamis_choice_of_cards() {
+    let case = Case::new();
+    for (name, key, value) in [
+        ("h100", "use-gputype", "A100,H100"),
+        ("h200", "use-gputype", "H200"),
+        ("other", "nouse-gputype", "H100"),
+    ] {
+        let mut pod = old_pod(name, GPU, 1);
+        pod["metadata"]["annotations"][format!("nvidia.com/{key}")] = value.into();
+        create_converted(&case, &[pod]);
+    }
+    case.await_running("h100");
+    ["h200", "other"].iter().for_each(|pod| case.await_event(pod, "cannot allocate all claims"));
+}
+
 /// The objects of a manifest as kubectl reads them, with lists taken apart.
 fn objects(manifest: &str) -> Vec<Value> {
     let read = try_kubectl(&["create", "--dry-run=client", "-o=json", "-f-"], manifest).unwrap();
