@@ -1,5 +1,4 @@
-# A PyTorch Job with one process for each GPU. `polydra claim --into` adds the claim.
-# See docs/tutorial-tenant.md.
+# A PyTorch Job with one process for each GPU. See docs/tutorial-tenant.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -47,12 +46,10 @@ spec:
         - name: trainer
           image: BY-ACCELERATOR
           command: [torchrun, --standalone, --nproc-per-node=gpu, /scripts/train.py]
+          resources: {limits: {class.polydra.dev/high-memory-training: 4}}
           volumeMounts:
             - {name: scripts, mountPath: /scripts}
             - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: scripts, configMap: {name: train}}
         - {name: shm, emptyDir: {medium: Memory}}
-      tolerations:
-        - {key: nvidia.com/gpu, operator: Exists}
-        - {key: amd.com/gpu, operator: Exists}

@@ -223,3 +223,22 @@ fn one_field_of_the_rolling_update_leaves_the_other_at_its_default() {
     let all = render(&["--set=minReadySeconds=null"]);
     assert_eq!(named(&all, "DaemonSet", "polydra-node")["spec"]["minReadySeconds"], 10);
 }
+
+#[test]
+#[ignore = "needs helm; hack/test runs it"]
+fn the_mutating_policies_need_the_controller_and_use_the_newest_api_that_is_served() {
+    let [beta, stable] =
+        ["v1beta1", "v1"].map(|name| format!("admissionregistration.k8s.io/{name}"));
+    let [serves_beta, serves_stable] =
+        [&beta, &stable].map(|api| format!("--api-versions={api}/MutatingAdmissionPolicy"));
+    let versions = |flags: &[&str]| -> Vec<Value> {
+        let is_mutating = |object: &Value| object["kind"] == "MutatingAdmissionPolicy";
+        let policies = render(flags).into_iter().filter(is_mutating);
+        policies.map(|policy| policy["apiVersion"].clone()).collect()
+    };
+    assert_eq!(versions(&[&serves_beta]), [&*beta; 2]);
+    assert_eq!(versions(&[&serves_beta, &serves_stable]), [&*stable; 2]);
+    assert_eq!(versions(&[&serves_stable, "--set=controller.enabled=false"]), [""; 0]);
+    assert_eq!(versions(&[]), [""; 0]);
+    named(&render(&[]), "ValidatingAdmissionPolicyBinding", "polydra-class-resources");
+}

@@ -140,13 +140,16 @@ fn a_tenant_serves_on_one_vendor_trains_on_another_and_learns_why_a_pod_waits() 
     let mut tutorial = Tutorial::open("tutorial-tenant.md", &case);
     // Either node suits both workloads. The cordons put each on the node that the page shows.
     case.finally(|| drop(kubectl(&["uncordon", NVIDIA.name, AMD.name])));
+    kubectl(&["cordon", NVIDIA.name]);
+    case.await_class_resource("high-memory-training");
+    tutorial.run("train");
+    tutorial.watch("placed");
+    tutorial.run("claim");
+    kubectl(&["uncordon", NVIDIA.name]);
     kubectl(&["cordon", AMD.name]);
     tutorial.run("serve");
     assert_contains(&tutorial.run("ask"), r#""choices""#);
     kubectl(&["uncordon", AMD.name]);
-    kubectl(&["cordon", NVIDIA.name]);
-    tutorial.run("train");
-    kubectl(&["uncordon", NVIDIA.name]);
 
     tutorial.watch("devices");
     await_eq(|| AMD.held().len(), 0);
@@ -154,6 +157,17 @@ fn a_tenant_serves_on_one_vendor_trains_on_another_and_learns_why_a_pod_waits() 
     tutorial.run("too-large");
     assert_contains(&tutorial.run("explain"), "cannot allocate all claims");
     tutorial.clean_up();
+}
+
+#[test]
+fn the_readmes_example_gives_both_pods_two_devices_of_one_vendor() {
+    let case = Case::new();
+    case.await_class_resource("high-memory-training");
+    case.apply_example("one-line.yaml");
+    case.kubectl(&["wait", "job/one-line", "--for=condition=Complete", "--timeout=3m"]);
+    let log = case.kubectl(&["logs", "-l=job-name=one-line"]);
+    let count = |vendor| log.matches(&format!("POLYDRA_DEVICE_{vendor}_")).count();
+    assert!(matches!(["NVIDIA", "AMD"].map(count), [4, 0] | [0, 4]), "{log}");
 }
 
 fn agent_config() -> String {
@@ -182,6 +196,7 @@ fn an_admin_defines_a_class_sets_a_quota_configures_devices_and_sees_their_usage
     let config_to_restore = usual_config.clone();
     case.finally(move || {
         kubectl(&["delete", "--ignore-not-found", "acceleratorclass/large-gpu", &binding]);
+        kubectl(&["delete", "acceptanceruns", "-l=polydra.dev/class=large-gpu"]);
         if agent_config() != config_to_restore {
             helm_upgrade(&[]);
         }
@@ -195,6 +210,7 @@ fn an_admin_defines_a_class_sets_a_quota_configures_devices_and_sees_their_usage
     tutorial.watch("doctor");
     tutorial.watch("devices");
     tutorial.watch("class");
+    tutorial.run("promote");
     tutorial.run("quota");
 
     let agents = || [NVIDIA, AMD].map(|node| node.await_agent()["metadata"]["uid"].clone());
@@ -209,6 +225,7 @@ fn an_admin_defines_a_class_sets_a_quota_configures_devices_and_sees_their_usage
     tutorial.run("workload");
     tutorial.watch("usage");
     tutorial.watch("explain");
+    tutorial.run("rollback");
     tutorial.clean_up();
     assert_eq!(agent_config(), usual_config);
 }
