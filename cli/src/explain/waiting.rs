@@ -42,7 +42,7 @@ pub fn explain(subject: &Subject, cluster: &ClusterState, report: &mut Report) {
         report.add(Cause::Gated, message);
     }
     if placement::explain(subject, report) {
-        // The scheduler has not seen the pod. Any such message is the controller's, for autoscalers.
+        // The scheduler has not seen the pod, so any such message is the controller's.
         report.scheduler = None;
         return;
     }

@@ -1,7 +1,7 @@
 //! What `hack/scale` runs, in the network of its control plane.
 //!
 //! ```text
-//! samples (real agents and scheduler) ─► copies ─► controller, commands, placement, restart, scheduler
+//! samples (real agents and scheduler) ─► copies ─► each part
 //! ```
 
 #![allow(clippy::indexing_slicing, reason = "indexing JSON gives null")]

@@ -141,7 +141,9 @@ impl Editor<'_> {
             };
             let mut devices = claim.devices(self.version);
             if !env.is_empty() {
-                let parameters = json!({"apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": env});
+                let parameters = json!({
+                    "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": env,
+                });
                 let config = json!([{"opaque": {"driver": DRIVER, "parameters": parameters}}]);
                 devices.insert("config".into(), config);
             }
@@ -196,8 +198,8 @@ impl Editor<'_> {
 
     /// The operations that add those of these tolerations which the pod lacks.
     fn tolerate<'t>(&self, wanted: impl IntoIterator<Item = &'t Toleration>) -> Vec<Value> {
-        let own = self.demand.shape.constraints.tolerations.as_deref().unwrap_or_default();
-        let (mut all, mut operations) = (Vec::from(own), Vec::new());
+        let existing = self.demand.shape.constraints.tolerations.as_deref().unwrap_or_default();
+        let (mut all, mut operations) = (Vec::from(existing), Vec::new());
         for toleration in wanted {
             if all.is_empty() {
                 operations.push(operation("add", "/spec/tolerations", json!([])));

@@ -68,8 +68,8 @@ pub struct Placer {
     jobs: Jobs,
     work: Work,
     is_listed: bool,
-    /// The pods whose first read must be tried before any decision. Until then, a new job could take
-    /// the room that their jobs have been promised, perhaps by an earlier leader.
+    /// The pods whose first read must be tried before any decision. Until then, a new job could
+    /// take the room that their jobs have been promised, perhaps by an earlier leader.
     unread: HashSet<String>,
     /// Whether a pass has got as far as decisions since the last list.
     has_decided: bool,

@@ -43,11 +43,11 @@ impl From<Node> for NodeFacts {
 impl NodeFacts {
     /// Why the scheduler would keep a pod off this node, even with the `added` tolerations.
     pub fn refusal(&self, name: &str, pod: &PodSpec, added: &[Toleration]) -> Option<Closed<'_>> {
-        let own = pod.tolerations.as_deref().unwrap_or_default();
+        let existing = pod.tolerations.as_deref().unwrap_or_default();
         if (NodeLabels { name, labels: &self.labels }).matches_pod(pod) == Match::No {
             return Some(Closed::NotSelected);
         }
-        let taint = self.taints.iter().find(|taint| taint.repels(own) && taint.repels(added));
+        let taint = self.taints.iter().find(|taint| taint.repels(existing) && taint.repels(added));
         self.is_cordoned.then_some(Closed::Cordoned).or(taint.map(Closed::Tainted))
     }
 }

@@ -67,8 +67,9 @@ pub fn job_of(pod: &Metadata) -> (JobKey, Option<Owner>) {
         return if name.is_empty() { alone() } else { (key(NAMED, name, ""), None) };
     }
     let controller = pod.controller().and_then(|owner| {
-        let is_it = |version: &str, kind: &str| version == owner.api_version && kind == owner.kind;
-        Some((Owner::new(is_it, &owner.name)?, &owner.uid))
+        let is_wanted =
+            |version: &str, kind: &str| version == owner.api_version && kind == owner.kind;
+        Some((Owner::new(is_wanted, &owner.name)?, &owner.uid))
     });
     let mut labelled = OPERATOR_LABELS.into_iter();
     match (labelled.find_map(|(label, kind)| Some((kind, pod.labels.get(label)?))), controller) {
@@ -104,8 +105,8 @@ impl fmt::Display for JobKey {
 impl Owner {
     /// A tenant writes the name, and it becomes part of a URL, so one that no object can have gives
     /// `None`.
-    fn new(is_it: impl Fn(&str, &str) -> bool, name: &str) -> Option<Self> {
-        let (api_version, kind) = READABLE.into_iter().find(|(api, kind)| is_it(api, kind))?;
+    fn new(is_wanted: impl Fn(&str, &str) -> bool, name: &str) -> Option<Self> {
+        let (api_version, kind) = READABLE.into_iter().find(|(api, kind)| is_wanted(api, kind))?;
         let is_name = name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-".contains(letter));
         is_name.then(|| Self { api_version, kind, name: name.into() })

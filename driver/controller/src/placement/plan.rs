@@ -160,7 +160,7 @@ impl Planner<'_> {
         let fabric = placement.fabric.clone();
         Decision::Wait {
             message,
-            wanted: offer.map_or(Wanted::Nothing, |it| Wanted::Nodes(it, fabric)),
+            wanted: offer.map_or(Wanted::Nothing, |offer| Wanted::Nodes(offer, fabric)),
         }
     }
 
@@ -174,8 +174,9 @@ impl Planner<'_> {
         }
         let pods = size.unwrap_or(0).max(waiting);
         // Room is kept for pods that an owner will create, but not for those that a pod announces.
-        let is_stated =
-            job.gated().any(|member| member.demand().is_some_and(|it| it.job_size.is_some()));
+        let is_stated = job
+            .gated()
+            .any(|member| member.demand().is_some_and(|demand| demand.job_size.is_some()));
         if is_stated && waiting + (job.succeeded_on(key).count() as u64) < pods {
             let message = format!("{key} waits until all {} of its {JOB_SIZE} exist", count(pods));
             return Decision::Wait { message, wanted: Wanted::Nothing };

@@ -52,8 +52,8 @@ impl Requests {
     ) -> Result<Option<Reading>, ApiError> {
         let read = async {
             let found = self.pods(pod).get_opt(&pod.name).await?;
-            let is_it = |found: &Pod| found.metadata.uid.as_ref() == Some(&pod.uid);
-            let Some(found) = found.filter(is_it) else { return Ok(None) };
+            let is_same_pod = |found: &Pod| found.metadata.uid.as_ref() == Some(&pod.uid);
+            let Some(found) = found.filter(is_same_pod) else { return Ok(None) };
             let demand =
                 Demand::of(&found).map_err(|error| bounded::message(describe(error.as_ref())));
             let job_size = match (demand.as_ref().ok().and_then(|demand| demand.job_size), owner) {

@@ -60,8 +60,10 @@ struct Host<'a> {
 /// The offers for each shape. Each is worked out once, since it takes a pass over every device.
 pub struct Surveys<'a> {
     pub world: &'a World<'a>,
-    known: Vec<(Rc<Shape>, Rc<[Rc<Offer>]>)>,
+    known: Vec<(Rc<Shape>, Offers)>,
 }
+
+type Offers = Rc<[Rc<Offer>]>;
 
 impl<'a> Surveys<'a> {
     pub fn new(world: &'a World<'a>) -> Self {
@@ -69,7 +71,7 @@ impl<'a> Surveys<'a> {
     }
 
     /// The offers for a shape, with the preferred one first.
-    pub fn offers(&mut self, shape: &Rc<Shape>) -> Rc<[Rc<Offer>]> {
+    pub fn offers(&mut self, shape: &Rc<Shape>) -> Offers {
         if let Some((_, offers)) = self.known.iter().find(|(known, _)| known == shape) {
             return offers.clone();
         }

@@ -31,10 +31,10 @@ pub fn turns(jobs: &Jobs, nodes: usize) -> (Vec<Turn<'_>>, bool) {
     let (budget, all) = ((LOOKS_IN_A_PASS / nodes.max(500)).max(MAX_SHAPES), ready.len());
     let mut shapes = Vec::<Rc<Shape>>::new();
     ready.retain(|(_, job)| {
-        let own = groups(job.gated(), 0);
+        let groups = groups(job.gated(), 0);
         // A job with too many is refused without a look at any node.
-        let own = own.iter().map(|group| &group.shape).filter(|_| own.len() <= MAX_SHAPES);
-        let new = Vec::from_iter(own.filter(|shape| !shapes.contains(shape)).cloned());
+        let wanted = groups.iter().map(|group| &group.shape).filter(|_| groups.len() <= MAX_SHAPES);
+        let new = Vec::from_iter(wanted.filter(|shape| !shapes.contains(shape)).cloned());
         let has_turn = shapes.len() + new.len() <= budget;
         shapes.extend(new.into_iter().filter(|_| has_turn));
         has_turn
@@ -57,8 +57,8 @@ pub fn admissible<'a>(key: &JobKey, job: &Job, world: &World<'a>) -> Result<&'a 
     }
     if groups(job.gated(), 0).len() > MAX_SHAPES {
         return Err(format!(
-            "{key} has more than {MAX_SHAPES} kinds of pod, by their requests and the nodes that they \
-             may use"
+            "{key} has more than {MAX_SHAPES} kinds of pod, by their requests and the nodes that \
+             they may use"
         ));
     }
     let name = &key.class;

@@ -51,24 +51,24 @@ fn two_hundred_jobs_end_with_none_split_deadlocked_or_left_gated() {
         }
         let pods = items(&["-n", &case.namespace, "pods"]);
         jobs.retain(|name, job| {
-            let own = Vec::from_iter(pods.iter().filter(|pod| {
+            let live = Vec::from_iter(pods.iter().filter(|pod| {
                 let metadata = &pod["metadata"];
                 metadata["labels"]["app"] == **name
                     && metadata["deletionTimestamp"].is_null()
                     && pod["status"]["phase"] != "Failed"
             }));
             let nodes =
-                BTreeSet::from_iter(own.iter().flat_map(|pod| pod["spec"]["nodeName"].as_str()));
-            assert!(nodes.len() <= 1, "seed {seed}: {name} is split: {own:#?}");
-            assert!(!(job.needs_cuda && nodes.contains(AMD.name)), "seed {seed}: {own:#?}");
-            if own.iter().filter(|pod| is_ready(pod)).count() < job.pods {
+                BTreeSet::from_iter(live.iter().flat_map(|pod| pod["spec"]["nodeName"].as_str()));
+            assert!(nodes.len() <= 1, "seed {seed}: {name} is split: {live:#?}");
+            assert!(!(job.needs_cuda && nodes.contains(AMD.name)), "seed {seed}: {live:#?}");
+            if live.iter().filter(|pod| is_ready(pod)).count() < job.pods {
                 return true;
             }
             last_progress = Instant::now();
             let loses_a_pod = std::mem::take(&mut job.loses_a_pod);
             deletions += usize::from(loses_a_pod);
             let object = match loses_a_pod {
-                true => format!("pod/{}", name_of(own[0])),
+                true => format!("pod/{}", name_of(live[0])),
                 false => format!("job/{name}"),
             };
             case.kubectl(&["delete", "--wait=false", &object]);

@@ -89,8 +89,8 @@ pub fn await_held_back(case: &Case, name: &str, pods: usize, event: &str) -> Vec
     found.iter().for_each(|pod| case.await_event(&name_of(pod), event));
     for pod in pods_of(case, name) {
         assert_eq!(pod["spec"]["schedulingGates"], json!([{"name": "polydra.dev/placement"}]));
-        let own = format!("-l=polydra.dev/placement={}", text(&pod["metadata"]["uid"]));
-        for claim in items(&["-n", &case.namespace, "resourceclaims", &own]) {
+        let of_pod = format!("-l=polydra.dev/placement={}", text(&pod["metadata"]["uid"]));
+        for claim in items(&["-n", &case.namespace, "resourceclaims", &of_pod]) {
             assert_eq!(claim["status"]["allocation"], Value::Null);
         }
     }

@@ -51,7 +51,9 @@ async fn wait(seconds: u64) {
 /// A gated pod of the Job `job`, or of none if that is empty.
 fn pod(job: &str, name: &str, count: u32) -> Value {
     let request = json!({"acceleratorClass": "big", "count": count}).to_string();
-    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job, "controller": true});
+    let owner = json!({
+        "apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job, "controller": true,
+    });
     json!({
         "metadata": {
             "namespace": "team", "name": name, "uid": name,

@@ -53,9 +53,14 @@ fn only_the_pods_that_ask_for_the_class_are_counted() {
         |name: &str| json!({"spec": {"containers": [{"resources": {"limits": {name: 1}}}]}});
     let (asks, other) = (limited("class.polydra.dev/big.gpu"), limited("class.polydra.dev/small"));
     let annotated = json!({"metadata": pod("", "a", 1)["metadata"]});
-    let replicated = |replicas, template: &Value| json!({"replicas": replicas, "template": {"spec": {"parallelism": 3, "template": template}}});
+    let replicated = |replicas, template: &Value| {
+        let job = json!({"spec": {"parallelism": 3, "template": template}});
+        json!({"replicas": replicas, "template": job})
+    };
+    let led = json!({"size": 3, "leaderTemplate": other, "workerTemplate": asks});
     let role = |replicas, template: &Value| json!({"replicas": replicas, "template": template});
     let slices = json!({"replicas": 2, "numOfHosts": 4, "template": asks});
+    let workers = [slices, role(1, &annotated)];
     for (kind, spec, expected) in [
         ("Job", json!({}), Some(1)),
         ("Job", json!({"parallelism": 8, "completions": 6}), Some(4)),
@@ -70,14 +75,10 @@ fn only_the_pods_that_ask_for_the_class_are_counted() {
             json!({"leaderWorkerTemplate": {"size": 3, "workerTemplate": asks}}),
             Some(3),
         ),
-        (
-            "LeaderWorkerSet",
-            json!({"leaderWorkerTemplate": {"size": 3, "leaderTemplate": other, "workerTemplate": asks}}),
-            Some(2),
-        ),
+        ("LeaderWorkerSet", json!({"leaderWorkerTemplate": led}), Some(2)),
         (
             "RayCluster",
-            json!({"headGroupSpec": role(1, &other), "workerGroupSpecs": [slices, role(1, &annotated)]}),
+            json!({"headGroupSpec": role(1, &other), "workerGroupSpecs": workers}),
             Some(9),
         ),
         (
