@@ -17,9 +17,7 @@ pub fn both_vendors(case: &Case, name: &str) -> Class {
 pub fn ready_class(case: &Case, name: &str, spec: Value) -> Class {
     let class = Class::create(case, name, spec);
     class.await_ready("Generated");
-    let probe = bare_pod("probe", template(name, 1)).to_string();
-    let create = || case.try_kubectl(&["create", "--dry-run=server", "-f-"], &probe);
-    wait_for("admission to know the class", create, Result::is_ok).unwrap();
+    case.await_class_resource(name);
     class
 }
 
