@@ -5,5 +5,9 @@ metadata:
   name: training
 spec:
   capabilities: {minMemoryGiB: 80, highSpeedCollective: true, precision: [bf16]}
+  acceptance:
+    figures:
+      tokens_per_second: {minPercent: 90}
+      final_loss: {maxPercent: 105}
   implementations:
     - {name: h100, model: h100, stage: validated}

@@ -10,6 +10,8 @@ spec:
     metadata:
       annotations:
         image.polydra.dev/main: cuda=trainer-cuda:local,rocm=trainer-rocm:local
+        # These pods are separate experiments. Without this, all five would get one kind of hardware.
+        polydra.dev/job: ""
     spec:
       restartPolicy: Never
       tolerations:

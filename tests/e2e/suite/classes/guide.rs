@@ -8,13 +8,18 @@ use crate::harness::*;
 
 const BENCHMARK: &str = "examples/new-hardware/benchmark.yaml";
 
-/// Loads an image for each runtime, whose benchmark fails without that runtime's device nodes.
+/// Loads an image for each runtime, whose benchmark fails without that runtime's device nodes. The
+/// image `degraded` has a tenth of the H100's throughput and four times its loss.
 fn load_images() {
-    for (runtime, node, speed) in [("cuda", "/dev/nvidiactl", 1000), ("rocm", "/dev/kfd", 1250)] {
-        load_image(&format!("trainer-{runtime}"), &[&format!("BUILT_FOR={runtime}")], |root| {
-            let report = format!(
-                "printf 'speed={speed}\\nsetting.flags=%s\\n' \"$*\" >/dev/termination-log"
-            );
+    for (name, runtime, node, speed, loss) in [
+        ("cuda", "cuda", "/dev/nvidiactl", 1000, 2),
+        ("rocm", "rocm", "/dev/kfd", 1250, 2),
+        ("degraded", "rocm", "/dev/kfd", 100, 8),
+    ] {
+        load_image(&format!("trainer-{name}"), &[&format!("BUILT_FOR={runtime}")], |root| {
+            let figures = format!("tokens_per_second={speed}\\nfinal_loss={loss}");
+            let report =
+                format!("printf '{figures}\\nsetting.flags=%s\\n' \"$*\" >/dev/termination-log");
             for (name, script) in
                 [("benchmark", format!("[[ -c {node} ]] && {report}")), ("train", IDLE.into())]
             {
@@ -34,6 +39,12 @@ fn row(report: &str, name: &str) -> String {
         .join(" ")
 }
 
+/// The class's second implementation, as `polydra classes` gives it.
+fn mi300x() -> Value {
+    let answer = polydra(&["classes", "training", "-o=json"], "").unwrap();
+    answer.parse::<Value>().unwrap()["classes"][0]["implementations"][1].take()
+}
+
 fn records(case: &Case) -> Vec<Value> {
     let events =
         items(&["events", "-n", &case.namespace, "--field-selector=reason=AllocationRecord"]);
@@ -41,16 +52,16 @@ fn records(case: &Case) -> Vec<Value> {
     events.iter().map(|event| record(event).parse().unwrap()).collect()
 }
 
-/// Waits until the Job's five pods run on just these models and the rest have been turned down.
+/// Waits until the Job's five pods run on just these models and the rest wait for placement.
 /// Checks each one's image and record against what its container sees, and returns them.
 #[track_caller]
 fn await_placed(team: &Case, models: &[&str]) -> Vec<Value> {
     let pods = || items(&["pods", "-n", &team.namespace]);
-    let is_refused = |pod: &&Value| pod["status"]["conditions"][0]["reason"] == "Unschedulable";
+    let is_waiting = |pod: &&Value| pod["spec"]["schedulingGates"].is_array();
     let mut pods = wait_for("the pods to settle", pods, |pods| {
-        let (ready, refused) =
-            (pods.iter().filter(|pod| is_ready(pod)), pods.iter().filter(is_refused));
-        (ready.count(), refused.count()) == (models.len(), 5 - models.len())
+        let (ready, waiting) =
+            (pods.iter().filter(|pod| is_ready(pod)), pods.iter().filter(is_waiting));
+        (ready.count(), waiting.count()) == (models.len(), 5 - models.len())
     });
     pods.retain(is_ready);
     pods.sort_by_key(|pod| (text(&pod["spec"]["nodeName"]), text(&pod["metadata"]["name"])));
@@ -121,12 +132,14 @@ fn one_unchanged_job_follows_its_class_through_canary_promotion_and_rollback() {
     };
 
     step("class");
-    assert_eq!(row(&step("baseline"), "speed"), "1000");
+    assert_eq!(row(&step("baseline"), "tokens_per_second"), "1000");
     step("workload");
     let first = await_placed(&team, &["h100"; 2]);
 
     assert_contains(&step("canary"), "mi300x");
     assert_contains(&accept(&benchmark, &team, &[]), "is not among its namespaces");
+    let promote = || polydra(&["promote", "training", "mi300x"], "");
+    assert_contains(&promote().unwrap_err(), "no run is stored on amd mi300x");
     let larger = benchmark.replace("--batch=64", "--batch=128");
     assert_contains(
         &accept(&larger, &pilot, &[]),
@@ -138,10 +151,22 @@ fn one_unchanged_job_follows_its_class_through_canary_promotion_and_rollback() {
     assert_contains(&accept(&wrong, &pilot, &["--no-baseline"]), "main exited with 1");
     pilot.kubectl(&["delete", "jobs", "--all"]);
 
+    let degraded = benchmark.replace(",rocm=", ",mi300x=trainer-degraded:local,rocm=");
+    let degraded = accept(&degraded, &pilot, &[]);
+    for refusal in [degraded, promote().unwrap_err()] {
+        assert_contains(&refusal, "final_loss is 8, above 105% of the baseline's 2");
+        assert_contains(&refusal, "tokens_per_second is 100, below 90% of the baseline's 1000");
+    }
+    let runs = items(&["acceptanceruns", "-l=polydra.dev/class=training"]);
+    let slow = runs.iter().find(|run| run["spec"]["figures"]["final_loss"] == 8.0).unwrap();
+    assert_eq!(slow["spec"]["result"], "Failed");
+    assert_eq!(slow["spec"]["figuresRefused"], true);
+    assert_eq!(mi300x()["stage"], "canary");
+
     let report = step("accept");
     println!("{report}");
     assert_eq!(row(&report, "result"), "Passed Passed");
-    assert_eq!(row(&report, "speed"), "1000 1250 (+25.0%)");
+    assert_eq!(row(&report, "tokens_per_second"), "1000 1250 (+25.0%)");
     assert_eq!(row(&report, "model"), "h100 mi300x");
     assert_eq!(row(&report, "image"), "trainer-cuda:local trainer-rocm:local");
     assert_eq!(row(&report, "image digest").matches("sha256:").count(), 2);
@@ -159,12 +184,18 @@ fn one_unchanged_job_follows_its_class_through_canary_promotion_and_rollback() {
     assert_eq!(containers(&await_placed(&team, &["h100"; 2])), containers(&first));
 
     step("promote");
+    let (baseline, canary) = run.split_once(' ').unwrap();
+    let change = mi300x()["lastChange"].take();
+    assert_eq!([&change["runs"], &change["baselines"]], [&json!([canary]), &json!([baseline])]);
+    let me = kubectl(&["auth", "whoami", "-o=jsonpath={.status.userInfo.username}"]);
+    assert_eq!(change["by"], me);
     let both = ["h100", "h100", "mi300x", "mi300x"];
     let promoted = await_placed(&team, &both);
     assert_eq!(containers(&promoted[..2]), containers(&first));
     assert_contains(&step("records"), "mi300x");
 
     step("rollback");
+    assert_eq!(mi300x()["stage"], "retired");
     assert_eq!(containers(&await_placed(&team, &both)), containers(&promoted));
     team.kubectl(&["delete", "job/train", "--cascade=foreground"]);
     wait_for(
