@@ -1,5 +1,5 @@
 # One queue for the class high-memory-training, with two priorities and a Job that may run for at
-# most eight hours. It needs Kubernetes 1.34 and Kueue 0.18 or later, with the mappings from
+# most eight hours. It needs Kubernetes 1.34 and Kueue 0.18 or later, with the output of
 #   polydra quota high-memory-training --kueue
 # in Kueue's configuration. See docs/queues.md.
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -18,7 +18,8 @@ spec:
   # its claims.
   preemption: {withinClusterQueue: LowerPriority}
   resourceGroups:
-    # Kueue admits no pod that requests a resource which is not listed here.
+    # Kueue admits no pod that requests a resource which is not listed here. Leave out nvidia.com/gpu and
+    # the like: the configuration charges them to the class, and listing them could give them a second quota.
     - coveredResources: [cpu, memory, ephemeral-storage, polydra.dev/high-memory-training]
       flavors:
         - name: accelerators

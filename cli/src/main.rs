@@ -76,7 +76,7 @@ enum Command {
     Promote(classes::stage::PromoteArgs),
     /// Retire an implementation, so that no new claim gets it
     Rollback(classes::stage::RollbackArgs),
-    /// Print a ResourceQuota, or Kueue's mappings, over all of a class's DeviceClasses
+    /// Print a ResourceQuota for a class, or Kueue's configuration for several
     Quota(quota::Args),
     /// Print a shell's completion script
     Completion(completion::Args),

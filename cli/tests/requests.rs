@@ -147,9 +147,50 @@ fn a_quotas_limits_add_up_to_its_total() {
     let quota = |share| polydra(&["quota", "training", CLASS, "--devices=8", share], "");
     let hard = quota("--share=impl.h100=2,runtime.cuda=1").unwrap()[0]["spec"]["hard"].take();
     let of = |variant| &hard[format!("training{variant}.deviceclass.resource.k8s.io/devices")];
-    assert_eq!(["", ".impl.h100", ".runtime.cuda", ".runtime.rocm"].map(of), ["5", "2", "1", "0"]);
+    assert_eq!(["", ".impl.h100", ".runtime.cuda"].map(of), ["5", "2", "1"]);
+    assert_eq!(hard.as_object().unwrap().len(), 3);
     assert!(quota("--share=impl.h100=9").unwrap_err().contains("more than --devices"));
     assert!(quota("--share=impl.b200=1").unwrap_err().contains("impl.b200 is none of impl.h100, "));
+}
+
+#[test]
+fn one_quota_lists_other_classes_and_the_vendors_resources() {
+    let quota = |also| polydra(&["quota", "training", CLASS, "--devices=8", "--also", also], "");
+    let expected = json!({
+        "training.deviceclass.resource.k8s.io/devices": "8",
+        "inference.deviceclass.resource.k8s.io/devices": "4",
+        "requests.nvidia.com/gpu": "2",
+    });
+    assert_eq!(quota("inference=4,nvidia.com/gpu=2").unwrap()[0]["spec"]["hard"], expected);
+    for (also, cause) in [
+        ("training=1", "has two limits"),
+        ("inference", "expected CLASS=N"),
+        ("inference=-1", "expected CLASS=N"),
+        ("Big GPU=1", "expected CLASS=N"),
+        ("nvidia.com/=1", "expected CLASS=N"),
+        ("class.polydra.dev/inference=1", "the class's name alone"),
+        ("requests.nvidia.com/gpu=1", "the resource's name alone"),
+    ] {
+        assert!(quota(also).unwrap_err().contains(cause), "{also}");
+    }
+}
+
+#[test]
+fn kueue_charges_the_class_resource_or_else_memory() {
+    let config = polydra(&["quota", "training", CLASS, "--kueue"], "").unwrap();
+    let charged = ["class.polydra.dev/training", "class.polydra.dev/training.gpu"].map(|input| {
+        json!({"input": input, "strategy": "Replace", "outputs": {"polydra.dev/training": "1"}})
+    });
+    assert_eq!(config[0]["resources"]["transformations"], json!(charged));
+
+    let config = &polydra(&["quota", "training", CLASS, "--kueue", "--by-memory"], "").unwrap()[0];
+    let mapping = &config["resources"]["deviceClassMappings"][0];
+    assert_eq!(mapping["name"], "memory.polydra.dev/training");
+    assert_eq!(mapping["sources"][0]["capacity"]["name"], "memory");
+    assert_eq!(config["resources"]["transformations"], json!([]));
+    assert_eq!(config["featureGates"]["KueueDRAIntegrationConsumableCapacity"], true);
+    let mixed = polydra(&["quota", "training", CLASS, "--devices=1", "--by-memory"], "");
+    assert!(mixed.unwrap_err().contains("cannot be used with"));
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod generated;
 mod guide;
 mod images;
 mod invented;
+mod quota;
 pub mod records;
 mod stacks;
 mod token;

@@ -70,7 +70,8 @@ fn each_staged_cause_is_named() {
     ));
     let hard = json!({"npu.polydra.dev.deviceclass.resource.k8s.io/devices": "0"});
     case.apply(&json!({
-        "apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"},
+        "apiVersion": "v1", "kind": "ResourceQuota",
+        "metadata": {"name": "none", "labels": {"polydra.dev/unlisted-accelerators": "allowed"}},
         "spec": {"hard": hard},
     }));
     wait_until("the quota", || case.get("resourcequota/none")["status"]["used"].is_object());
