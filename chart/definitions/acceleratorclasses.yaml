@@ -108,7 +108,7 @@ versions:
                   description: The device has an interconnect other than pcie or none.
                   type: boolean
                 hostPerDevice:
-                  description: What `polydra claim` makes a pod request of its node for each device.
+                  description: What a pod that asks for the class requests of its node for each device.
                   properties:
                     cpu:
                       description: The request for cpu.

@@ -139,7 +139,7 @@ pub struct Capabilities {
     /// The device is one that several claims can use at the same time.
     #[serde(skip_serializing_if = "Not::not")]
     pub require_shared: bool,
-    /// What `polydra claim` makes a pod request of its node for each device.
+    /// What a pod that asks for the class requests of its node for each device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_per_device: Option<HostPerDevice>,
 }

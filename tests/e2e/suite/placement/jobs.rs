@@ -1,6 +1,7 @@
 //! Which hardware a job gets, on tainted H100 and MI300X nodes.
 
 use super::workload::*;
+use crate::classes::class::{Class, rollout};
 use crate::classes::records::await_records;
 use crate::harness::*;
 
@@ -8,25 +9,44 @@ use crate::harness::*;
 fn a_job_runs_wholly_on_the_first_hardware_with_room_and_an_image_or_waits_and_holds_nothing() {
     let case = Case::new();
     both_vendors(&case, "whole");
+    three_jobs_compete(&case, |job| job.to_string());
+}
+
+#[test]
+fn claim_into_gives_the_same_results_on_a_cluster_without_the_gates() {
+    let off = "MutatingAdmissionPolicy=false,DRAExtendedResource=false";
+    let _gates = (*MINOR < 36).then(|| with_gates(off));
+    let case = Case::new();
+    Class::create(&case, "whole", both_vendors_spec()).await_ready("Generated");
+    three_jobs_compete(&case, |job| {
+        let written = polydra(&["claim", "whole", "--into=-"], &job.to_string()).unwrap();
+        assert!(!written.contains("class.polydra.dev/"), "{written}");
+        written
+    });
+}
+
+/// `manifest` gives the text to apply for a Job that has the one line for the class `whole`.
+fn three_jobs_compete(case: &Case, manifest: impl Fn(&Value) -> String) {
     let rocm = load_image("placed-rocm", &["FOR=rocm"], |_| ());
     let (cuda, both) = (format!("cuda={SHELL}"), format!("cuda={SHELL},rocm={rocm}"));
     let start = |name, pods, count, images: &str| {
-        case.apply(&job(name, pods, with_images(template("whole", count), images)));
+        let job = job(name, pods, with_images(template("whole", count), images));
+        case.try_kubectl(&["create", "-f-"], &manifest(&job)).unwrap();
     };
 
     start("first", 2, 2, &both);
-    let first = await_running_on(&case, "first", &[NVIDIA, NVIDIA]);
+    let first = await_running_on(case, "first", &[NVIDIA, NVIDIA]);
     assert_eq!(case.sh(&first[0], "echo $TUNED_FOR $FOR"), "h100");
     assert_eq!(case.usable_gpus(&first[0]).split_whitespace().count(), 2);
     let reason =
         "Job first gets h100, the first hardware of the class whole that can take its 2 pods";
-    assert_eq!(await_records(&case, 2)[0]["placement"], reason);
+    assert_eq!(await_records(case, 2)[0]["placement"], reason);
     let explained = polydra(&["explain", "-n", &case.namespace, &first[0]], "").unwrap();
     assert_contains(&explained, reason);
 
     // The four H100s that are left would take one of these two pods.
     start("second", 2, 4, &both);
-    for pod in await_running_on(&case, "second", &[AMD, AMD]) {
+    for pod in await_running_on(case, "second", &[AMD, AMD]) {
         assert_eq!(case.sh(&pod, "echo $TUNED_FOR $FOR"), "mi300x rocm");
         case.await_event(&pod, "h100 has too few free devices");
     }
@@ -34,7 +54,7 @@ fn a_job_runs_wholly_on_the_first_hardware_with_room_and_an_image_or_waits_and_h
     case.kubectl(&["delete", "job/second", "--cascade=foreground"]);
     start("third", 2, 4, &cuda);
     let cause = "mi300x has no image, since annotation image.polydra.dev/main lists no image";
-    let third = await_held_back(&case, "third", 2, cause);
+    let third = await_held_back(case, "third", 2, cause);
     let explained = polydra(&["explain", "-n", &case.namespace, &third[0]], "");
     assert_contains(&explained.unwrap_or_else(|output| output), cause);
 
@@ -43,9 +63,9 @@ fn a_job_runs_wholly_on_the_first_hardware_with_room_and_an_image_or_waits_and_h
         await_eq(|| case.pod(pod)["status"]["conditions"][0]["reason"].clone(), "Unschedulable");
         await_contains(|| case.pod(pod)["spec"]["tolerations"].to_string(), "nvidia.com/gpu");
     }
-    await_held_back(&case, "third", 2, cause);
+    await_held_back(case, "third", 2, cause);
     case.kubectl(&["delete", "job/first", "--cascade=foreground"]);
-    await_running_on(&case, "third", &[NVIDIA, NVIDIA]);
+    await_running_on(case, "third", &[NVIDIA, NVIDIA]);
     await_eq(|| items(&["-n", &case.namespace, "resourceclaims"]).len(), 2);
 }
 
@@ -83,9 +103,9 @@ fn a_deployments_replicas_are_independent_and_only_get_hardware_that_they_have_a
 }
 
 #[test]
-fn claim_into_gives_a_job_that_is_placed_without_admission_and_a_pilot_reaches_a_canary() {
+fn a_pilot_namespace_and_no_other_reaches_a_canary_with_its_tolerations() {
     let case = Case::new();
-    let mut spec = crate::classes::class::rollout("canary", &case.namespace);
+    let mut spec = rollout("canary", &case.namespace);
     spec["implementations"][1]["tolerations"] = json!([{"key": "pilot", "operator": "Exists"}]);
     ready_class(&case, "piloted", spec);
     case.finally(|| drop(kubectl(&["taint", "node", AMD.name, "pilot-"])));

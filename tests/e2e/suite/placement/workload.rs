@@ -6,11 +6,15 @@ use crate::harness::*;
 pub const SHELL: &str = "polydra-shell:local";
 
 /// A class of the H100s and then the MI300Xs. Each brings a variable.
-pub fn both_vendors(case: &Case, name: &str) -> Class {
+pub fn both_vendors_spec() -> Value {
     let implementations = ["h100", "mi300x"].map(|model| {
         json!({"name": model, "model": model, "stage": "validated", "env": {"TUNED_FOR": model}})
     });
-    ready_class(case, name, json!({"implementations": implementations}))
+    json!({"implementations": implementations})
+}
+
+pub fn both_vendors(case: &Case, name: &str) -> Class {
+    ready_class(case, name, both_vendors_spec())
 }
 
 /// Creates a class, and waits until a pod can ask for it.
