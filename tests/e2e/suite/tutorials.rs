@@ -73,7 +73,9 @@ impl<'a> Tutorial<'a> {
         self.run("clean-up");
         assert_eq!(self.remaining.next(), None, "a step has not run");
         let kinds = "all,configmaps,resourceclaims,resourceclaimtemplates,quota,rolebindings";
-        let all_but_the_ca = "--field-selector=metadata.name!=kube-root-ca.crt";
+        // OpenShift's controller manager gives every namespace a second certificate.
+        let all_but_the_ca = "--field-selector=metadata.name!=kube-root-ca.crt,\
+                              metadata.name!=openshift-service-ca.crt";
         await_eq(|| self.case.kubectl(&["get", kinds, all_but_the_ca, "-o=name"]), "");
     }
 }
