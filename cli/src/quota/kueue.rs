@@ -40,18 +40,9 @@ impl Hardware {
         let Some(cluster) = cluster else {
             return Ok(Self::default());
         };
-        let fleet = cluster
-            .fleet()
-            .await
-            .context("cannot list the cluster's devices")?;
-        let classes = cluster
-            .device_classes()
-            .await
-            .context("cannot list the DeviceClasses")?;
-        Ok(Self {
-            fleet,
-            device_classes: classes,
-        })
+        let fleet = cluster.fleet().await.context("cannot list the cluster's devices")?;
+        let classes = cluster.device_classes().await.context("cannot list the DeviceClasses")?;
+        Ok(Self { fleet, device_classes: classes })
     }
 
     fn devices(&self) -> impl Iterator<Item = &Attributes> {
@@ -61,13 +52,8 @@ impl Hardware {
     /// The extended resources under which a pod can ask for the class's validated devices.
     fn resources_of(&self, class: &Spec) -> BTreeSet<&str> {
         let rules = class.rules();
-        let selected = self
-            .devices()
-            .filter(|device| rules.selects(Variant::Whole, device));
-        selected
-            .map(|device| device.text("resourceName"))
-            .filter(|name| !name.is_empty())
-            .collect()
+        let selected = self.devices().filter(|device| rules.selects(Variant::Whole, device));
+        selected.map(|device| device.text("resourceName")).filter(|name| !name.is_empty()).collect()
     }
 
     /// The DeviceClasses that serve an extended resource through DRA.
@@ -81,25 +67,17 @@ impl Hardware {
 /// Kueue charges a vendor's resource to one class, so the earliest of `classes` that has such
 /// devices gets it.
 pub fn configuration(classes: &[(&str, Spec)], hardware: &Hardware, unit: Unit) -> Result<Value> {
-    ensure!(
-        classes.len() <= MAX_MAPPINGS,
-        "Kueue takes at most {MAX_MAPPINGS} mappings"
-    );
+    ensure!(classes.len() <= MAX_MAPPINGS, "Kueue takes at most {MAX_MAPPINGS} mappings");
     let (mut mappings, mut transformations) = (Vec::new(), Vec::new());
     let mut charged_to = BTreeMap::new();
     for (name, class) in classes {
         if unit == Unit::Memory {
-            mappings.push(by_memory(
-                name,
-                device_classes(name, class, Vec::new(), hardware),
-            ));
+            mappings.push(by_memory(name, device_classes(name, class, Vec::new(), hardware)));
             continue;
         }
         let charged = format!("{DRIVER}/{name}");
         // Kueue reads a Job's template, which still has the limit that each pod gives up.
-        let mut inputs = ["", ".gpu"]
-            .map(|end| format!("{RESOURCE_PREFIX}{name}{end}"))
-            .to_vec();
+        let mut inputs = ["", ".gpu"].map(|end| format!("{RESOURCE_PREFIX}{name}{end}")).to_vec();
         let mut vendors_classes = Vec::new();
         let resources = hardware.resources_of(class);
         if resources.is_empty() {
@@ -156,11 +134,7 @@ fn device_classes(
     let variants = class.variants().into_iter();
     let ranked = variants.map(|variant| (need(variant, class, hardware), variant.name(name)));
     let mut ranked = Vec::from_iter(ranked);
-    ranked.extend(
-        vendors_classes
-            .into_iter()
-            .map(|name| (Need::VendorsResource, name)),
-    );
+    ranked.extend(vendors_classes.into_iter().map(|name| (Need::VendorsResource, name)));
     ranked.sort_by_key(|(need, _)| *need);
     let (mut kept, mut left_out) = (Vec::new(), Vec::new());
     for (_, device_class) in ranked {
@@ -199,12 +173,7 @@ fn need(variant: Variant, class: &Spec, hardware: &Hardware) -> Need {
     match variant {
         Variant::Whole => Need::Whole,
         Variant::Implementation(name) if stage(name) == Some(Stage::Canary) => Need::Canary,
-        _ if hardware
-            .devices()
-            .any(|device| rules.selects(variant, device)) =>
-        {
-            Need::HasDevices
-        }
+        _ if hardware.devices().any(|device| rules.selects(variant, device)) => Need::HasDevices,
         Variant::Implementation(name) if stage(name) == Some(Stage::Validated) => Need::Validated,
         Variant::Runtime(_) => Need::Runtime,
         Variant::Implementation(_) => Need::Retired,
@@ -221,21 +190,13 @@ mod tests {
         let class = || serde_json::from_value(json!({"implementations": validated})).unwrap();
         let mut device = Attributes::from(&polydra_model::Device::new("nvidia", "a"));
         for (name, text) in [("model", "h100"), ("resourceName", "nvidia.com/gpu")] {
-            device
-                .0
-                .insert(name.into(), polydra_model::Value::String(text.into()));
+            device.0.insert(name.into(), polydra_model::Value::String(text.into()));
         }
         let fleet = Fleet::from([("node".into(), [("a".into(), device)].into())]);
-        let hardware = Hardware {
-            fleet,
-            device_classes: Vec::new(),
-        };
+        let hardware = Hardware { fleet, device_classes: Vec::new() };
         let classes = [("second", class()), ("first", class())];
         let written = configuration(&classes, &hardware, Unit::Devices).unwrap();
-        let all = written["resources"]["transformations"]
-            .as_array()
-            .unwrap()
-            .iter();
+        let all = written["resources"]["transformations"].as_array().unwrap().iter();
         let vendors = all.filter(|transformation| transformation["input"] == "nvidia.com/gpu");
         let outputs = Vec::from_iter(vendors.map(|transformation| &transformation["outputs"]));
         assert_eq!(outputs, [&json!({"polydra.dev/second": "1"})]);

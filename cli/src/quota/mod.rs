@@ -23,12 +23,7 @@ pub struct Args {
     classes: Vec<String>,
 
     /// How many devices of the class the namespace may claim in all
-    #[arg(
-        long,
-        env = "POLYDRA_DEVICES",
-        value_name = "N",
-        required_unless_present = "kueue"
-    )]
+    #[arg(long, env = "POLYDRA_DEVICES", value_name = "N", required_unless_present = "kueue")]
     devices: Option<u32>,
 
     /// Set some of them aside for a variant, as impl.NAME=N or runtime.RUNTIME=N
@@ -64,8 +59,7 @@ pub struct Args {
 }
 
 fn name_and_count(text: &str) -> Option<(String, u32)> {
-    text.split_once('=')
-        .and_then(|(name, count)| Some((name.into(), count.parse().ok()?)))
+    text.split_once('=').and_then(|(name, count)| Some((name.into(), count.parse().ok()?)))
 }
 
 fn share(text: &str) -> Result<(String, u32), &'static str> {
@@ -107,23 +101,12 @@ pub async fn run(args: &Args) -> Result<()> {
     for name in &args.classes {
         if classes.iter().all(|(earlier, _)| earlier != name) {
             let class = args.catalog.class(cluster.as_ref(), name).await?;
-            classes.push((
-                name.as_str(),
-                class.context("without a cluster, give --class-file")?,
-            ));
+            classes.push((name.as_str(), class.context("without a cluster, give --class-file")?));
         }
     }
     let document = if args.kueue {
-        let unit = if args.by_memory {
-            kueue::Unit::Memory
-        } else {
-            kueue::Unit::Devices
-        };
-        kueue::configuration(
-            &classes,
-            &kueue::Hardware::read(cluster.as_ref()).await?,
-            unit,
-        )?
+        let unit = if args.by_memory { kueue::Unit::Memory } else { kueue::Unit::Devices };
+        kueue::configuration(&classes, &kueue::Hardware::read(cluster.as_ref()).await?, unit)?
     } else {
         let only = classes.first().filter(|_| classes.len() == 1);
         let (name, class) = only.context("give one class, and each other one as --also CLASS=N")?;
@@ -140,18 +123,11 @@ async fn resource_quota(
 ) -> Result<Value> {
     let mut hard = divide(name, class, args.devices.unwrap_or(0), &args.share)?;
     for (key, count) in &args.also {
-        ensure!(
-            hard.insert(key.clone(), *count).is_none(),
-            "--also: {key} has two limits"
-        );
+        ensure!(hard.insert(key.clone(), *count).is_none(), "--also: {key} has two limits");
     }
     if args.exclusive {
         let cluster = cluster.context("--exclusive needs the cluster")?;
-        for other in cluster
-            .device_classes()
-            .await
-            .context("cannot list the DeviceClasses")?
-        {
+        for other in cluster.device_classes().await.context("cannot list the DeviceClasses")? {
             // A limit of 0 would refuse the scheduler's claims for a resource that is allowed.
             let is_allowed = hard.contains_key(&resource_key(&other.spec.extended_resource_name));
             if other.spec.can_select_our_devices() && !is_allowed {
@@ -159,9 +135,7 @@ async fn resource_quota(
             }
         }
     }
-    let hard = hard
-        .into_iter()
-        .map(|(key, count)| (key, count.to_string()));
+    let hard = hard.into_iter().map(|(key, count)| (key, count.to_string()));
     let mut quota = json!({
         "apiVersion": "v1",
         "kind": "ResourceQuota",
@@ -182,31 +156,16 @@ fn divide(
     total: u32,
     shares: &[(String, u32)],
 ) -> Result<BTreeMap<String, u32>> {
-    let variants = class
-        .variants()
-        .into_iter()
-        .filter(|variant| *variant != Variant::Whole);
+    let variants = class.variants().into_iter().filter(|variant| *variant != Variant::Whole);
     let mut names = Vec::from_iter(variants.map(|variant| variant.name(name)));
     names.sort();
-    let known = Vec::from_iter(
-        names
-            .iter()
-            .filter_map(|name| Some(name.split_once('.')?.1)),
-    );
+    let known = Vec::from_iter(names.iter().filter_map(|name| Some(name.split_once('.')?.1)));
     let (mut hard, mut rest) = (BTreeMap::new(), total);
     for (variant, count) in shares {
         let is_known = known.contains(&variant.as_str());
-        ensure!(
-            is_known,
-            "--share: {variant} is none of {}",
-            known.join(", ")
-        );
-        rest = rest
-            .checked_sub(*count)
-            .context("the shares add up to more than --devices")?;
-        *hard
-            .entry(class_key(&format!("{name}.{variant}")))
-            .or_insert(0) += count;
+        ensure!(is_known, "--share: {variant} is none of {}", known.join(", "));
+        rest = rest.checked_sub(*count).context("the shares add up to more than --devices")?;
+        *hard.entry(class_key(&format!("{name}.{variant}"))).or_insert(0) += count;
     }
     hard.insert(class_key(name), rest);
     Ok(hard)
