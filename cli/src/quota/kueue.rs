@@ -188,8 +188,8 @@ mod tests {
     fn a_vendors_resource_with_no_device_class_is_transformed_for_one_class() {
         let validated = json!([{"name": "h100", "model": "h100", "stage": "validated"}]);
         let class = || serde_json::from_value(json!({"implementations": validated})).unwrap();
-        let mut device = Attributes::from(&polydra_model::Device::new("nvidia", "a"));
-        for (name, text) in [("model", "h100"), ("resourceName", "nvidia.com/gpu")] {
+        let mut device = Attributes::from(&polydra_model::Device::new("acme", "a"));
+        for (name, text) in [("model", "h100"), ("resourceName", "acme.com/gpu")] {
             device.0.insert(name.into(), polydra_model::Value::String(text.into()));
         }
         let fleet = Fleet::from([("node".into(), [("a".into(), device)].into())]);
@@ -197,7 +197,7 @@ mod tests {
         let classes = [("second", class()), ("first", class())];
         let written = configuration(&classes, &hardware, Unit::Devices).unwrap();
         let all = written["resources"]["transformations"].as_array().unwrap().iter();
-        let vendors = all.filter(|transformation| transformation["input"] == "nvidia.com/gpu");
+        let vendors = all.filter(|transformation| transformation["input"] == "acme.com/gpu");
         let outputs = Vec::from_iter(vendors.map(|transformation| &transformation["outputs"]));
         assert_eq!(outputs, [&json!({"polydra.dev/second": "1"})]);
     }

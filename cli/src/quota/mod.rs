@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(value_delimiter = ',', value_parser = share)]
     share: Vec<(String, u32)>,
 
-    /// Allow N more devices under another class, or under a resource such as nvidia.com/gpu
+    /// Allow N more devices under another class, or under a vendor's extended resource
     #[arg(long, env = "POLYDRA_ALSO", value_name = "NAME=N")]
     #[arg(value_delimiter = ',', value_parser = other_limit)]
     also: Vec<(String, u32)>,
@@ -68,7 +68,7 @@ fn share(text: &str) -> Result<(String, u32), &'static str> {
 
 /// Reads `NAME=N` as a key of a ResourceQuota and its limit.
 fn other_limit(text: &str) -> Result<(String, u32), &'static str> {
-    const EXPECTED: &str = "expected CLASS=N or RESOURCE=N, such as nvidia.com/gpu=2";
+    const EXPECTED: &str = "expected CLASS=N or RESOURCE=N, such as large-gpu=2";
     let (name, count) = name_and_count(text).ok_or(EXPECTED)?;
     let is_subdomain = |name: &str| name.split('.').all(|part| label(part).is_ok());
     let key = match name.split_once('/') {
