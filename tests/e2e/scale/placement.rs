@@ -19,25 +19,27 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
     // Each pod takes a node, and one node of every five is empty.
     let pods = (size / samples::ALL.len()).min(MOST_PODS) / PODS_OF_A_JOB * PODS_OF_A_JOB;
     let names = Vec::from_iter((0..pods).map(|number| format!("placed-{number}")));
-    for (number, name) in names.iter().enumerate() {
-        api.post(PODS, gated_pod(name, number / PODS_OF_A_JOB)).await?;
-    }
     // Lifting a gate is the only patch of a pod itself.
     let writes = async || {
         let labels =
             [r#"resource="pods""#, r#"subresource="""#, r#"verb="PATCH""#, r#"code="200""#];
         anyhow::Ok(api.metrics().await?.sum("apiserver_request_total", &labels))
     };
-    let before = writes().await?;
+    let last = writes().await? + pods as f64;
     let (controller, _) = controller::start(run, size, Timestamp::now()).await?;
-    until("the first pod to be placed", 500, async || Ok(writes().await? > before)).await?;
-    let (first, cpu, started) = (writes().await?, controller.cpu_seconds()?, Instant::now());
-    let last = before + pods as f64;
+    let (cpu, started) = (controller.cpu_seconds()?, Instant::now());
+    // A job's pods are created at once, as its controller would create them.
+    for (job, names) in names.as_chunks::<PODS_OF_A_JOB>().0.iter().enumerate() {
+        let [a, b, c, d] = names.each_ref().map(|name| api.post(PODS, gated_pod(name, job)));
+        tokio::try_join!(a, b, c, d)?;
+    }
+    let creating = started.elapsed().as_secs_f64();
     until("every pod to be placed", 500, async || Ok(writes().await? >= last)).await?;
-    let (timed, seconds) = (last - first, started.elapsed().as_secs_f64());
-    let cpu = (controller.cpu_seconds()? - cpu) / timed;
+    let seconds = started.elapsed().as_secs_f64();
+    let cpu = (controller.cpu_seconds()? - cpu) / pods as f64;
     println!("  placement of {pods} pods, in jobs of {PODS_OF_A_JOB}");
-    println!("    {:.0} pods a second, over the last {timed} of them", timed / seconds);
+    println!("    {seconds:.1} s until the last gate is lifted, {creating:.1} s of it creating");
+    println!("    {:.0} pods a second", pods as f64 / seconds);
     println!("    {:.2} ms of the controller's CPU for each", cpu * 1e3);
     println!("    peak memory: {:.0} MB", controller.peak_megabytes()?);
     drop(controller);
