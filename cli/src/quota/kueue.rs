@@ -9,6 +9,7 @@ use polydra_kubernetes::objects::DeviceClass;
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
+use super::memory;
 use crate::catalog::{Cluster, Fleet};
 use crate::json;
 use crate::terminal::warn;
@@ -64,18 +65,29 @@ impl Hardware {
     }
 }
 
-/// Kueue charges a vendor's resource to one class, so the earliest of `classes` that has such
-/// devices gets it.
-pub fn configuration(classes: &[(&str, Spec)], hardware: &Hardware, unit: Unit) -> Result<Value> {
+/// The configuration, and then any objects that the cluster needs with it. Kueue charges a vendor's
+/// resource to one class, so the earliest of `classes` that has such devices gets it.
+pub fn configuration(
+    classes: &[(&str, Spec)],
+    hardware: &Hardware,
+    unit: Unit,
+) -> Result<Vec<Value>> {
     ensure!(classes.len() <= MAX_MAPPINGS, "Kueue takes at most {MAX_MAPPINGS} mappings");
     let (mut mappings, mut transformations) = (Vec::new(), Vec::new());
-    let mut charged_to = BTreeMap::new();
+    let (mut charged_to, mut measured) = (BTreeMap::new(), Vec::new());
     for (name, class) in classes {
-        if unit == Unit::Memory {
-            mappings.push(by_memory(name, device_classes(name, class, Vec::new(), hardware)));
+        if unit == Unit::Memory && memory::can_measure(class) {
+            let names = device_classes(name, class, Vec::new(), hardware);
+            mappings.push(memory::mapping(name, &names));
+            measured.extend(names);
             continue;
         }
         let charged = format!("{DRIVER}/{name}");
+        if unit == Unit::Memory {
+            warn(&format!(
+                "Kueue cannot measure the shares of {name}, so {charged} counts devices"
+            ));
+        }
         // Kueue reads a Job's template, which still has the limit that each pod gives up.
         let mut inputs = ["", ".gpu"].map(|end| format!("{RESOURCE_PREFIX}{name}{end}")).to_vec();
         let mut vendors_classes = Vec::new();
@@ -107,21 +119,13 @@ pub fn configuration(classes: &[(&str, Spec)], hardware: &Hardware, unit: Unit) 
         "kind": "Configuration",
         "resources": {"deviceClassMappings": mappings, "transformations": transformations},
     });
-    if unit == Unit::Memory {
-        warn("Kueue charges the memory that a claim names, even if the claim gets a whole device");
-        let gates = json!({"KueueDRAIntegrationConsumableCapacity": true});
-        *json::field(&mut configuration, &["featureGates"])? = gates;
+    if measured.is_empty() {
+        return Ok(vec![configuration]);
     }
-    Ok(configuration)
-}
-
-fn by_memory(class: &str, device_classes: Vec<String>) -> Value {
-    let ours = json!({"cel": {"expression": format!("device.driver == '{DRIVER}'")}});
-    json!({
-        "name": format!("memory.{DRIVER}/{class}"),
-        "deviceClassNames": device_classes,
-        "sources": [{"capacity": {"name": "memory", "driver": DRIVER, "deviceSelector": ours}}],
-    })
+    warn("apply the policy that follows the configuration, or a tenant can choose what it pays");
+    let gates = json!({"KueueDRAIntegrationConsumableCapacity": true});
+    *json::field(&mut configuration, &["featureGates"])? = gates;
+    Ok([configuration].into_iter().chain(memory::policy(&measured)).collect())
 }
 
 /// As many of the class's DeviceClasses and the vendors' as a mapping has room for.
@@ -196,7 +200,7 @@ mod tests {
         let hardware = Hardware { fleet, device_classes: Vec::new() };
         let classes = [("second", class()), ("first", class())];
         let written = configuration(&classes, &hardware, Unit::Devices).unwrap();
-        let all = written["resources"]["transformations"].as_array().unwrap().iter();
+        let all = written[0]["resources"]["transformations"].as_array().unwrap().iter();
         let vendors = all.filter(|transformation| transformation["input"] == "acme.com/gpu");
         let outputs = Vec::from_iter(vendors.map(|transformation| &transformation["outputs"]));
         assert_eq!(outputs, [&json!({"polydra.dev/second": "1"})]);

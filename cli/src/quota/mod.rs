@@ -4,6 +4,7 @@
 //! refuse every other name for an accelerator, so the quota stays right when a class changes.
 
 mod kueue;
+mod memory;
 
 use std::collections::BTreeMap;
 
@@ -104,15 +105,15 @@ pub async fn run(args: &Args) -> Result<()> {
             classes.push((name.as_str(), class.context("without a cluster, give --class-file")?));
         }
     }
-    let document = if args.kueue {
+    let documents = if args.kueue {
         let unit = if args.by_memory { kueue::Unit::Memory } else { kueue::Unit::Devices };
         kueue::configuration(&classes, &kueue::Hardware::read(cluster.as_ref()).await?, unit)?
     } else {
         let only = classes.first().filter(|_| classes.len() == 1);
         let (name, class) = only.context("give one class, and each other one as --also CLASS=N")?;
-        resource_quota(args, name, class, cluster.as_ref()).await?
+        vec![resource_quota(args, name, class, cluster.as_ref()).await?]
     };
-    files::print(&files::yaml(&[document])?)
+    files::print(&files::yaml(&documents)?)
 }
 
 async fn resource_quota(
