@@ -12,12 +12,12 @@ use crate::files;
 use crate::flags::TableOrJson;
 use crate::terminal::warn;
 
-/// The stored runs that passed and that `name` can mean, newest first. It is the name of an
-/// implementation or of one run.
-pub fn baselines<'a>(class: &Spec, history: &'a [Run], name: &str) -> Result<Vec<&'a Run>> {
-    let named = history.iter().filter(|run| run.spec.implementation == name || run.name == name);
-    let passed: Vec<_> = named.filter(|run| run.spec.result == Outcome::Passed).collect();
-    if passed.is_empty() {
+/// Those of the `passed` runs that `name` can mean. It is the name of an implementation or of one
+/// run.
+pub fn baselines<'a>(class: &Spec, passed: &'a [Run], name: &str) -> Result<Vec<&'a Run>> {
+    let is_named = |run: &&Run| run.spec.implementation == name || run.name == name;
+    let named = Vec::from_iter(passed.iter().filter(is_named));
+    if named.is_empty() {
         ensure!(
             class.implementation(name).is_some(),
             "--baseline: {name} is neither an implementation of the class nor a run of it that \
@@ -25,7 +25,7 @@ pub fn baselines<'a>(class: &Spec, history: &'a [Run], name: &str) -> Result<Vec
         );
         warn(&format!("there is no baseline: no stored run on {name} has passed"));
     }
-    Ok(passed)
+    Ok(named)
 }
 
 /// The newest of the baselines that has the settings of `run`, or else the newest of all.

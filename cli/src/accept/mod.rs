@@ -30,8 +30,8 @@ use polydra_api::classes::{Implementation, Spec, Stage};
 
 pub use args::Args;
 use bounds::{Baseline, judge};
-use standing::first_validated;
 pub use standing::judged_now;
+use standing::{first_validated, possible_baselines};
 pub use stored::{Run, Store, newest_first};
 use trial::Trial;
 
@@ -50,8 +50,9 @@ pub async fn run(args: &Args) -> Result<()> {
     chosen.sort_by_key(|implementation| !is_baseline(&implementation.name));
     let runs_baseline =
         args.job.is_some() && chosen.iter().any(|implementation| is_baseline(&implementation.name));
+    let passed = possible_baselines(&class, &history);
     let stored_baselines = match baseline_name {
-        Some(name) if !runs_baseline => compare::baselines(&class, &history, name)?,
+        Some(name) if !runs_baseline => compare::baselines(&class, &passed, name)?,
         _ => Vec::new(),
     };
 

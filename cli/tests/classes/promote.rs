@@ -127,3 +127,31 @@ fn force_promotes_and_records_what_it_overrode() {
     world.succeeds(&format!("{PROMOTE} --force"));
     assert_contains(world.trace()[2]["overrode"].as_str().unwrap(), "cannot list");
 }
+
+#[test]
+fn a_baseline_that_only_earlier_bounds_refused_need_not_run_again() {
+    let world = World::new();
+    let refuse = |baseline: &str| {
+        world.server.edit(RUNS, "base", |run| {
+            run["spec"]["result"] = "Failed".into();
+            run["spec"]["figuresRefused"] = true.into();
+            run["spec"]["baseline"] = baseline.into();
+        });
+    };
+    world.add_run("good", 950, json!({}));
+    refuse("faster");
+    world.refuses(PROMOTE, "speed has no baseline");
+    refuse("");
+    world.succeeds("accept training");
+    world.succeeds(PROMOTE);
+    assert_eq!(world.trace()[0]["baselines"], json!(["base"]));
+}
+
+#[test]
+fn forcing_a_promotion_does_not_pass_a_run_that_had_no_baseline() {
+    let world = World::new();
+    world.add_run("slow", 100, json!({"result": "Incomplete", "figuresRefused": true}));
+    world.succeeds(&format!("{PROMOTE} --force"));
+    let listed: Value = world.succeeds("classes training -ojson").out.parse().unwrap();
+    assert_eq!(listed["classes"][0]["implementations"][1]["lastRun"]["result"], "Failed");
+}
