@@ -138,7 +138,7 @@ fn suspect_gate(
 }
 
 /// Recognizes a refusal by a quota or by our canary policy, whoever has passed it on.
-fn admission_cause(message: &str) -> Option<Cause> {
+pub fn admission_cause(message: &str) -> Option<Cause> {
     if message.contains("exceeded quota") || message.contains("failed quota") {
         return Some(Cause::Quota);
     }

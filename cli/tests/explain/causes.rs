@@ -168,3 +168,16 @@ fn a_tenant_gets_no_answer_that_hidden_objects_could_change() {
         .scheduler_says("request gpu: device class gpu does not exist")
         .expect("MissingClass", "gpu");
 }
+
+#[test]
+fn a_job_whose_claims_a_quota_refuses_is_not_said_to_lack_devices() {
+    let mut world = fleet();
+    world.job()["spec"]["schedulingGates"] = json!([{"name": "polydra.dev/placement"}]);
+    for (cause, why, fits) in [
+        ("Quota", "exceeded quota: gpus", Value::Null),
+        ("Quota", "failed quota: gpus: it limits accelerators, but not", Value::Null),
+        ("CannotPlace", "no node has 16 connected devices", false.into()),
+    ] {
+        assert_eq!(world.event("CannotPlace", why).expect(cause, why)["fits"], fits);
+    }
+}
