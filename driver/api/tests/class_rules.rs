@@ -3,7 +3,7 @@
 #![cfg(test)]
 
 use polydra_api::classes::{Attributes, Spec, Variant};
-use polydra_model::{Device, Memory};
+use polydra_model::{Device, Memory, RUNTIMES};
 use serde_json::{Value, json};
 
 fn spec(fields: Value) -> Spec {
@@ -32,6 +32,23 @@ fn a_device_belongs_to_the_first_implementation_whatever_its_stage() {
         let variants =
             class.variants().into_iter().filter(|variant| class.rules().selects(*variant, &device));
         assert_eq!(variants.map(|variant| variant.name("c")).collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_class_has_only_the_device_classes_that_a_claim_could_use() {
+    let names = |class: &Spec| Vec::from_iter(class.variants().iter().map(|each| each.name("c")));
+    let mut class = spec(json!({"implementations": [
+        {"name": "now", "runtime": "r1", "stage": "validated"},
+        {"name": "tried", "runtime": "r2", "stage": "retired", "namespaces": ["pilot"]},
+        {"name": "gone", "runtime": "r3", "stage": "retired"},
+    ]}));
+    let runtimes = ["c.runtime.r1", "c.runtime.r2", "c.runtime.r3"];
+    assert_eq!(names(&class), [&["c"][..], &runtimes, &["c.impl.now", "c.impl.tried"]].concat());
+
+    class.implementations[0].runtime = None;
+    for open in [class, spec(json!({"anyImplementation": true}))] {
+        assert!(RUNTIMES.iter().all(|name| open.variants().contains(&Variant::Runtime(name))));
     }
 }
 

@@ -21,6 +21,9 @@ const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/releases");
 const CORRECTED: &[(&str, &str)] =
     &[("gaudi3x8 gaudi-0000-3b-00-0 rdma=true", "gaudi3x8 gaudi-0000-3b-00-0 rdma=false")];
 
+/// Lines of a release for things that nobody could use, and that are gone. CHANGELOG.md lists each.
+const WITHDRAWN: &[&str] = &["deviceclasses every-field.impl.former"];
+
 /// Lines with this prefix describe the documents of a commit that was never released. They promise
 /// nothing, but a release's files are never edited.
 const NEVER_RELEASED: &str = "0.1.0-98be52e/";
@@ -83,6 +86,7 @@ pub fn lost(name: &str, now: &Lines) -> Vec<String> {
         let release = path.strip_prefix(RELEASES).unwrap().display();
         let correction = |line: &str| CORRECTED.iter().find(|(wrong, _)| *wrong == line);
         let promised = promised.lines().filter(|line| !line.starts_with(NEVER_RELEASED));
+        let promised = promised.filter(|line| !WITHDRAWN.contains(line));
         let expected = promised.map(|line| correction(line).map_or(line, |(_, right)| right));
         let gone = expected.filter(|line| !now.contains(*line));
         lost.extend(gone.map(|line| format!("{release}: {line}")));

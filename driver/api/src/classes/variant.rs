@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use polydra_model::RUNTIMES;
 
 use super::spec::Spec;
+use super::stage::Stage;
 
 /// The label that every generated DeviceClass has. Its value is the name of the AcceleratorClass.
 pub const CLASS_LABEL: &str = "polydra.dev/class";
@@ -43,17 +44,24 @@ impl<'a> Variant<'a> {
 }
 
 impl Spec {
-    /// Every DeviceClass of the class. The list depends on neither the stages nor the fleet, so a
-    /// quota that covers them all goes on doing so, until a release adds to [`RUNTIMES`].
+    /// Every DeviceClass of the class.
+    ///
+    /// One missing DeviceClass fails a whole `firstAvailable` list. So the names do not depend on
+    /// the fleet, and a change of stage keeps each name that some namespace may still use.
     pub fn variants(&self) -> Vec<Variant<'_>> {
-        let named = (self.implementations.iter())
-            .filter_map(|implementation| implementation.runtime.as_deref());
-        let runtimes: BTreeSet<_> = RUNTIMES.iter().copied().chain(named).collect();
-        let implementations = self
-            .implementations
-            .iter()
-            .map(|implementation| Variant::Implementation(&implementation.name));
-        let runtimes = runtimes.into_iter().map(Variant::Runtime);
+        let implementations = (self.implementations.iter())
+            .filter(|listed| listed.stage != Stage::Retired || !listed.namespaces.is_empty())
+            .map(|listed| Variant::Implementation(&listed.name));
+        let runtimes = self.possible_runtimes().into_iter().map(Variant::Runtime);
         [Variant::Whole].into_iter().chain(runtimes).chain(implementations).collect()
+    }
+
+    /// An implementation that names no runtime may have any, since a custom device can declare any
+    /// vendor and model.
+    fn possible_runtimes(&self) -> BTreeSet<&str> {
+        let named = || self.implementations.iter().map(|listed| listed.runtime.as_deref());
+        let is_open = self.any_implementation || named().any(|runtime| runtime.is_none());
+        let built_in = RUNTIMES.iter().copied().filter(|_| is_open);
+        built_in.chain(named().flatten()).collect()
     }
 }
