@@ -75,9 +75,6 @@ controller:
   enabled: true
   # One replica is the leader, and the others stand by.
   replicas: 1
-  # The controller creates each AcceleratorClass that comes with the chart once. After that, you can edit or
-  # delete it.
-  shippedClasses: true
   logLevel: info
   nodeSelector:
     kubernetes.io/os: linux

@@ -1,5 +1,5 @@
 # A Job of two pods that each ask for two devices of a class, in one line. Both pods get the same model, of whichever
-# vendor has room. The cluster needs MutatingAdmissionPolicy: see docs/install.md.
+# vendor has room. The cluster needs MutatingAdmissionPolicy, and the class from `polydra new-class`: see docs/install.md.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,11 +1,5 @@
 {{- if include "polydra.hasController" . }}
 {{- $create := list "CREATE" }}
-{{- $shipped := list }}
-{{- if dig "shippedClasses" true .Values.controller }}
-{{- range $path, $_ := .Files.Glob "deviceclasses/accelerator/*.yaml" }}
-{{- $shipped = append $shipped ($.Files.Get $path | fromYaml).metadata.name }}
-{{- end }}
-{{- end }}
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-classes" "group" "resource.k8s.io" "resource" "deviceclasses") }}
   variables:
     - name: onlyNamesResource
@@ -23,11 +17,6 @@
     # A config would set variables in tenants' containers, and a resource name would divert extended-resource requests.
     - expression: variables.onlyNamesResource || request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
       message: the controller may give a DeviceClass only selectors
----
-{{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-shipped" "group" "polydra.dev" "resource" "acceleratorclasses" "operations" $create) }}
-  validations:
-    - expression: {{ printf "object.metadata.name in %s" (toJson $shipped) | quote }}
-      message: the controller may create only the AcceleratorClasses that the chart ships
 ---
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-probe" "group" "resource.k8s.io" "resource" "resourceclaimtemplates" "operations" $create) }}
   validations:

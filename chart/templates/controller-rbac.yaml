@@ -11,7 +11,7 @@ kind: ClusterRole
 metadata: {{ toJson $global }}
 rules:
   # The policies in controller-policies.yaml restrict each write further.
-  - {apiGroups: [polydra.dev], resources: [acceleratorclasses], verbs: [list, watch, create]}
+  - {apiGroups: [polydra.dev], resources: [acceleratorclasses], verbs: [list, watch]}
   - {apiGroups: [polydra.dev], resources: [acceleratorclasses/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch, create, update, patch, delete]}
@@ -36,7 +36,6 @@ metadata: {{ toJson $local }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [polydra-controller], verbs: [get, update]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [polydra-classes], verbs: [list, watch, patch]}
   {{- if include "polydra.makesToken" . }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [polydra-telemetry], verbs: [list, watch, patch]}
   {{- end }}

@@ -46,19 +46,4 @@ spec:
           resources: {{ $values.resources | default dict | toJson }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {{- include "polydra.unprivileged" . | nindent 12 }}
----
-# The controller creates each of these AcceleratorClasses once, and records in this ConfigMap that it has done so.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: polydra-classes
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-{{- if dig "shippedClasses" true $values }}
-data:
-  {{- range $path, $_ := .Files.Glob "deviceclasses/accelerator/*.yaml" }}
-  {{- $class := $.Files.Get $path | fromYaml }}
-  {{ $class.metadata.name }}: {{ toJson $class | quote }}
-  {{- end }}
-{{- end }}
 {{- end }}

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kube::api::ListParams;
 use kube::{Api, Client};
 use polydra_api::classes::{AcceleratorClass, Attributes, KIND, Spec};
@@ -52,11 +52,16 @@ impl Flags {
             let Some(cluster) = cluster else { return Ok(None) };
             return cluster.class(name).await.map(Some);
         };
-        let is_wanted = |object: &Value| {
-            text(object, "/kind") == KIND && text(object, "/metadata/name") == name
-        };
-        let found = files::documents(path)?.into_iter().find(is_wanted);
-        let class = found.with_context(|| format!("it has no {KIND} {name}"));
+        let mut classes = files::documents(path)?;
+        classes.retain(|object| text(object, "/kind") == KIND);
+        let is_wanted = |class: &&Value| text(class, "/metadata/name") == name;
+        let class = classes.iter().find(is_wanted).cloned().with_context(|| {
+            let names = Vec::from_iter(classes.iter().map(|class| text(class, "/metadata/name")));
+            match &names[..] {
+                [] => format!("it has no {KIND} {name}, and no other document of that kind"),
+                _ => format!("it has no {KIND} {name}, only {names:?}"),
+            }
+        });
         let class = class.and_then(files::typed::<ClassDocument>);
         Ok(Some(class.with_context(|| path.display().to_string())?.spec))
     }
@@ -88,12 +93,19 @@ impl Cluster {
     }
 
     pub async fn class(&self, name: &str) -> Result<Spec> {
+        self.find_class(name).await?.with_context(|| {
+            format!(
+                "the cluster has no {KIND} {name}; polydra classes lists them, and an admin makes \
+                 one with polydra new-class"
+            )
+        })
+    }
+
+    pub async fn find_class(&self, name: &str) -> Result<Option<Spec>> {
         let classes = Api::<AcceleratorClass>::all(self.client.clone());
         match classes.get(name).await.map_err(ApiError::from) {
-            Ok(class) => Ok(class.spec),
-            Err(error) if error.is_not_found() => {
-                bail!("the cluster has no {KIND} {name}; see kubectl get acceleratorclasses")
-            }
+            Ok(class) => Ok(Some(class.spec)),
+            Err(error) if error.is_not_found() => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot read the {KIND} {name}")),
         }
     }

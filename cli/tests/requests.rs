@@ -242,3 +242,9 @@ fn a_class_with_shared_devices_is_never_charged_by_memory() {
     assert_eq!(printed, polydra(&args[..4], &class.to_string()).unwrap());
     assert_eq!(printed[0]["resources"]["deviceClassMappings"][0]["name"], "polydra.dev/small");
 }
+
+#[test]
+fn a_class_file_without_the_class_names_those_that_it_has() {
+    let refusal = polydra(&["claim", "serving", CLASS], "").unwrap_err();
+    assert!(refusal.contains(r#"has no AcceleratorClass serving, only ["training"]"#), "{refusal}");
+}

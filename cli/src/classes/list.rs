@@ -102,6 +102,9 @@ pub async fn run(args: &Args) -> Result<()> {
     }
     args.output.print(&answer, |wide| table(&answer.classes, are_runs_hidden, wide))?;
     terminal::note(&answer.missing);
+    if classes.is_empty() {
+        terminal::note(&["there is no class yet; polydra new-class makes one".into()]);
+    }
     Ok(())
 }
 

@@ -11,4 +11,5 @@ mod evidence;
 pub mod list;
 pub mod new;
 pub mod stage;
+mod starting_point;
 mod trace;

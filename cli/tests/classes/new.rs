@@ -47,6 +47,66 @@ fn another_class_gives_its_capabilities_and_not_its_trust() {
 }
 
 #[test]
+fn each_starting_point_takes_its_own_hardware_and_validates_none() {
+    let world = World::new();
+    for (node, model, kind, gib, link, partition) in [
+        ("a", "h100", "gpu", 80, "nvlink", ""),
+        ("b", "h100", "gpu", 10, "pcie", "1g.10gb"),
+        ("c", "l4", "gpu", 24, "pcie", ""),
+        ("d", "large", "gpu", 96, "pcie", ""),
+        ("e", "orin", "igpu", 32, "none", ""),
+        ("f", "npu4", "npu", 0, "none", ""),
+    ] {
+        let facts = json!({
+            "kind": {"string": kind}, "memoryGiB": {"int": gib}, "interconnect": {"string": link},
+            "partition": {"string": partition}, "precisions": {"string": "fp16,bf16"},
+        });
+        world.publish(node, "acme", model, facts);
+    }
+    let limited = |model, kind: &str, most: Option<u32>| {
+        let mut listed = canary("acme", model, &["team"]);
+        listed["kind"] = kind.into();
+        most.inspect(|gib| listed["maxMemoryGiB"] = json!(gib));
+        listed
+    };
+    let small = ["h100", "l4"].map(|model| limited(model, "gpu", Some(48)));
+    for (name, expected) in [
+        ("high-memory-training", json!([canary("acme", "h100", &["team"])])),
+        ("cost-optimized-inference", json!(small)),
+        ("edge-inference", json!([limited("npu4", "npu", None), limited("orin", "igpu", None)])),
+    ] {
+        let class = manifest(&world, &format!("new-class {name}"));
+        assert_eq!(class["spec"]["implementations"], expected, "{name}");
+        let like = manifest(&world, &format!("new-class ours --like {name}"));
+        assert_eq!(like["spec"], class["spec"]);
+    }
+
+    let edited = json!({"minMemoryGiB": 90});
+    let spec = json!({"capabilities": edited, "anyImplementation": true});
+    world.add_class("high-memory-training", spec, json!({}));
+    let like = manifest(&world, "new-class ours --like high-memory-training");
+    assert_eq!(like["spec"]["capabilities"], edited);
+}
+
+#[test]
+fn an_implementation_names_the_runtime_that_all_devices_of_its_model_have() {
+    let world = World::new();
+    for (node, model, runtime) in [
+        ("a", "m1", "cuda"),
+        ("b", "m1", "cuda"),
+        ("c", "m2", "one"),
+        ("d", "m2", "other"),
+        ("e", "m3", "No Label"),
+    ] {
+        world.publish(node, "acme", model, json!({"runtime": {"string": runtime}}));
+    }
+    let class = manifest(&world, "new-class ours");
+    let all = class["spec"]["implementations"].as_array().unwrap().iter();
+    let runtimes = Vec::from_iter(all.map(|listed| listed["runtime"].as_str()));
+    assert_eq!(runtimes, [Some("cuda"), None, None]);
+}
+
+#[test]
 fn models_of_one_name_get_different_implementations() {
     let world = World::new();
     for (node, vendor, model) in [("a", "x", "m.1"), ("b", "x", "m-1"), ("c", "y", "m-1")] {
@@ -63,6 +123,7 @@ fn a_class_that_could_not_be_applied_is_not_printed() {
     let world = World::new();
     world.fails("new-class Ours", 2, "Ours");
     world.refuses("new-class ours --like nothing", "has no AcceleratorClass nothing");
+    world.refuses("new-class edge-inference", "has the capabilities of edge-inference");
     world.edit(|spec| spec["capabilities"] = json!({"minMemoryGiB": 999}));
     world.refuses("new-class ours --like training", "has the capabilities of training");
     for index in 0..15 {

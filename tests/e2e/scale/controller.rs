@@ -16,6 +16,23 @@ use crate::{Run, copies, median};
 pub const CLASS: &str = "high-memory-training";
 const PROGRESS: &str = "/api/v1/namespaces/polydra/configmaps/polydra-records";
 
+/// Makes the class. It lists more models than the samples have, so that its selector is long.
+pub async fn define_class(run: &Run) -> Result<()> {
+    let models = "a100 h100 h200 b200 mi300x mi325x gaudi3 trainium2 7x".split(' ');
+    let validated = |model| json!({"name": model, "model": model, "stage": "validated"});
+    let class = json!({
+        "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
+        "metadata": {"name": CLASS},
+        "spec": {
+            "capabilities": {
+                "minMemoryGiB": 80, "highSpeedCollective": true, "precision": ["bf16"],
+            },
+            "implementations": Value::from_iter(models.map(validated)),
+        },
+    });
+    run.api.post(&format!("{OURS}/acceleratorclasses"), class).await
+}
+
 pub async fn measure(run: &Run, size: usize) -> Result<()> {
     let (controller, seconds) = start(run, size, Timestamp::now()).await?;
     let cpu = controller.cpu_seconds()?;
@@ -40,9 +57,8 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
 pub async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<(Process, f64)> {
     let api = &run.api;
     api.patch(PROGRESS, json!({"data": {"recordedUntil": recorded_until.to_string()}})).await?;
-    // The class does not exist before the first start.
     let stale = json!({"status": {"matching": 0}});
-    drop(api.patch(&format!("{OURS}/acceleratorclasses/{CLASS}/status"), stale).await);
+    api.patch(&format!("{OURS}/acceleratorclasses/{CLASS}/status"), stale).await?;
     let watches = async || {
         let labels = [r#"resource="pods""#, r#"verb="WATCH""#];
         anyhow::Ok(api.metrics().await?.sum("apiserver_longrunning_requests", &labels))
@@ -51,6 +67,7 @@ pub async fn start(run: &Run, size: usize, recorded_until: Timestamp) -> Result<
     sleep(Duration::from_secs(1)).await;
     let (before, started) = (watches().await?, Instant::now());
     let mut command = Process::command(run.programs.join("polydra-controller"));
+    command.env("KUBECONFIG", run.state.join("controller.conf"));
     let controller =
         Process::start(command.arg("--identity=scale"), &run.state.join("controller.log"))?;
     until_counted(run, size, 0).await?;

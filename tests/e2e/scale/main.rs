@@ -70,6 +70,7 @@ async fn main() -> Result<()> {
     let run = Run { api: Api::of_cluster().await?, state, programs, rounds };
     if run.api.count("/api/v1/nodes").await? == 0 {
         samples::make(&run).await?;
+        controller::define_class(&run).await?;
     }
     for size in nodes {
         copies::grow(&run, size).await?;

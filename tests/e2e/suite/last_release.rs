@@ -57,7 +57,8 @@ fn install_the_release() {
     await_image(true);
 }
 
-/// Creates a class, edits a shipped one, and makes an AcceptanceRun with the release's own command.
+/// Creates a class, edits one that the release made, and makes an AcceptanceRun with the release's
+/// own command.
 fn define_classes(case: &Case) {
     case.apply(&json!({
         "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",

@@ -20,7 +20,6 @@ mod grants;
 mod outcome;
 mod plan;
 mod policy;
-mod shipped;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -40,6 +39,5 @@ pub fn tasks(cluster: &Cluster, device_classes: WatchCache<StoredClass>) -> Vec<
         Task::new("the watch of the admission policy", follow_policy),
         Task::new("generating", generate::run(cluster.clone(), device_classes, policy, sender)),
         Task::new("reporting", status::run(cluster.clone(), outcomes)),
-        Task::new("installing the shipped classes", shipped::run(cluster.client())),
     ]
 }

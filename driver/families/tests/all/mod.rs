@@ -1,7 +1,6 @@
 //! What is checked across the families. `schema` covers every simulated profile by itself.
 
 mod captures;
-mod classes;
 mod labels;
 mod listings;
 pub mod schema;

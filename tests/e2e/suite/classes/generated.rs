@@ -25,13 +25,6 @@ fn an_80_gib_class_takes_the_h100_and_an_fp8_class_leaves_the_mi300x() {
     assert_eq!(case.allocated("h100"), [NVIDIA.first]);
     await_no_device(&case, "mi300x");
     assert_eq!(large.await_counts(&[[8, 7], [8, 8]])["free"], 15);
-
-    for (name, matching) in
-        [("high-memory-training", 16), ("cost-optimized-inference", 0), ("edge-inference", 0)]
-    {
-        let class = Class { name: name.into() };
-        await_eq(|| class.await_ready("Generated")["matching"].take(), matching);
-    }
 }
 
 #[test]

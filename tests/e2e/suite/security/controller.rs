@@ -78,26 +78,16 @@ fn the_controller_and_its_job_can_give_a_class_only_its_own_resource_and_cannot_
 fn the_controller_can_create_only_what_its_work_needs() {
     let case = Case::new();
     let create = |object: &Value| controller().create(object);
-    let class = |name: &str| {
-        json!({
-            "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",
-            "metadata": {"name": name},
-            "spec": {"anyImplementation": true, "capabilities": {"minMemoryGiB": 1}},
-        })
-    };
     let lease = |name: &str| {
         json!({
             "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
             "metadata": {"name": name, "namespace": "polydra"},
         })
     };
-    // Admission comes before the store finds that these exist.
-    for allowed in [class("edge-inference"), lease("polydra-controller")] {
-        if let Err(error) = create(&allowed) {
-            assert_contains(&error, "already exists");
-        }
+    // Admission comes before the store finds that this exists.
+    if let Err(error) = create(&lease("polydra-controller")) {
+        assert_contains(&error, "already exists");
     }
-    assert_refused(create(&class("other")), "only the AcceleratorClasses that the chart ships");
     assert_refused(create(&lease("other")), "only its own Lease");
 
     let event = |kind: &str, source: &str| {
