@@ -1042,6 +1042,11 @@ versions:
             observedGeneration:
               description: The generation of the spec that this status describes.
               type: integer
+            runtimes:
+              description: The runtimes of those devices, in alphabetical order.
+              items:
+                type: string
+              type: array
           type: object
       required:
       - spec

@@ -65,6 +65,30 @@ controller then places. driver/api/src/placement defines the names that they sha
       message: >-
         a pod with the claim template made-by-polydra-at-placement needs the scheduling gate polydra.dev/placement, or it
         would never get its devices
+---
+# Kubernetes warns, again and again, that it cannot find the template that a gated pod names. Nothing is wrong, since the
+# controller makes that claim, and the warnings would bury the pod's real events and set off alerts.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {{ toJson (dict "name" "polydra-false-warnings" "labels" $labels) }}
+spec:
+  policyName: polydra-false-warnings
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {{ toJson (dict "name" "polydra-false-warnings" "labels" $labels) }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Exact
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: "*"}
+  validations:
+    - expression: >-
+        object.?reason.orValue('') != 'FailedResourceClaimCreation' ||
+        !object.?message.orValue('').endsWith('"made-by-polydra-at-placement" not found')
+      message: this template is not meant to exist, because the Polydra controller makes the claim
 {{- if $api }}
 ---
 apiVersion: {{ $api }}

@@ -35,7 +35,7 @@ subjects:
         {{ include "polydra.changedKeys" (list "oldObject.metadata.?annotations.orValue({})" "object.metadata.?annotations.orValue({})") }}.all(key,
         key == "polydra.dev/placed") &&
         {{ include "polydra.changedKeys" (list "dyn(oldObject.spec)" "dyn(object.spec)") }}.all(key,
-        key in ["containers", "initContainers"] || variables.waits && key in ["tolerations", "schedulingGates"])
+        key in ["containers", "initContainers"] || variables.waits && key in ["tolerations", "schedulingGates", "affinity"])
       message: of a pod, the Polydra controller may change only images, and the placement of one that waits for it
     - expression: >-
         object.spec.?tolerations.orValue([]).all(toleration, toleration.?key.orValue("") != "" ||

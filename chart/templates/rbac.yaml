@@ -17,7 +17,8 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch]
-  # The agent reads pods to learn who holds a device through a device plugin, and whether a vendor's plugin runs.
+  # The agent reads pods to learn who holds a device through a device plugin, whether a vendor's plugin runs, and which
+  # pods are one job.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -40,6 +41,10 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
+  # The agent asks whether a claim's class has hardware from several vendors.
+  - apiGroups: [polydra.dev]
+    resources: [acceleratorclasses]
+    verbs: [get]
   - apiGroups: [polydra.dev]
     resources: [acceleratornodes]
     verbs: [get, list, watch, create, update]

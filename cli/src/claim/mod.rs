@@ -37,7 +37,10 @@ pub async fn run(args: &Args) -> Result<()> {
     if let Some(workloads) = &workloads {
         workloads.keep_runtime(&mut request)?;
         if workloads.is_queued && !is_template {
-            warn("Kueue counts devices by their template, so this is as with --template");
+            warn(
+                "Kueue counts devices by their template, so this is as with --template: a job's \
+                 pods may get different hardware, unless --model or --implementation names one",
+            );
             is_template = true;
         }
     }
@@ -62,7 +65,7 @@ pub async fn run(args: &Args) -> Result<()> {
         args.api_version.or(cluster.map(|cluster| cluster.version)).unwrap_or(ApiVersion::V1);
     let plan = match is_template {
         true => Plan::new(&request, class.as_ref(), fleet.as_ref(), version, release)?,
-        false => Plan::for_placement(&request, class.as_ref(), fleet.as_ref(), release)?,
+        false => Plan::for_placement(&request, class.as_ref(), fleet.as_ref())?,
     };
     match &plan.obstacle {
         Some(obstacle) if args.force => warn(&obstacle.to_string()),

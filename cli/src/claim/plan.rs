@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use polydra_api::classes::{Spec, Stage};
-use polydra_api::placement::{Request, Wiring};
+use polydra_api::placement::{QUICK_COUNT, Request, Wiring};
 use polydra_families::conversion::AnySet;
 use polydra_kubernetes::{ApiVersion, Fault, Release};
 use polydra_model::{RUNTIMES, WrittenQuantity};
@@ -13,11 +13,6 @@ use polydra_model::{RUNTIMES, WrittenQuantity};
 use super::fit::{Fit, Obstacle};
 use super::host;
 use crate::catalog::Fleet;
-
-/// To find that a node has too few free devices, an older scheduler tries them in every order. That
-/// takes a fraction of a second up to this count, and from twelve runs into its limit of ten
-/// seconds.
-const QUICK_COUNT: u32 = 8;
 
 /// Everything that is needed to write the template and the pod's part.
 pub struct Plan {
@@ -46,7 +41,8 @@ impl Plan {
         release: Option<Release>,
     ) -> Result<Self> {
         let count = request.count;
-        let may_stall = may_stall(count, release);
+        let may_stall = count > QUICK_COUNT
+            && release.is_none_or(|release| release.has(Fault::TriesEveryOrder));
         let is_whole_node = may_stall && !request.exact_count;
         let names_hardware_that_needs_group = request
             .limits
@@ -80,22 +76,18 @@ impl Plan {
     }
 
     /// Plans a request whose claims the controller will make. It knows the hardware by then, so it
-    /// can choose between a group and an island. It always asks by number.
+    /// can choose between a group and an island. It always asks by number, and keeps the pod off
+    /// the nodes on which that would stall the scheduler.
     pub fn for_placement(
         request: &Request,
         class: Option<&Spec>,
         fleet: Option<&Fleet>,
-        release: Option<Release>,
     ) -> Result<Self> {
         let wiring = match request.count {
             1 => Wiring::None,
             _ => request.wiring.unwrap_or(Wiring::Either),
         };
-        let mut plan = Self::unchecked(request, class, wiring)?;
-        if may_stall(request.count, release) {
-            plan.warnings.push(stall_warning(request.count) + "; --template avoids that");
-        }
-        plan.checked(class, fleet)
+        Self::unchecked(request, class, wiring)?.checked(class, fleet)
     }
 
     fn unchecked(request: &Request, class: Option<&Spec>, wiring: Wiring) -> Result<Self> {
@@ -169,10 +161,6 @@ impl Plan {
             self.warnings.extend(fit.left_out(self.wiring));
         }
     }
-}
-
-fn may_stall(count: u32, release: Option<Release>) -> bool {
-    count > QUICK_COUNT && release.is_none_or(|release| release.has(Fault::TriesEveryOrder))
 }
 
 fn stall_warning(count: u32) -> String {

@@ -35,7 +35,7 @@ impl Plan {
             request: &self.request,
             wiring: self.wiring,
             is_whole_node: self.is_whole_node,
-            any_set: AnySet::of(self.request.count).cel(),
+            any_set: Some(AnySet::of(self.request.count).cel()),
             narrowing: Vec::new(),
         };
         claim.devices(version).into()

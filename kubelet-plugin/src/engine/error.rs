@@ -6,7 +6,7 @@ use polydra_ledger::LedgerError;
 use tokio::time::error::Elapsed;
 
 use super::cdi::{BuildError, HookCannotRun};
-use super::claim::{AllocationError, FetchError, Refusal};
+use super::claim::{AllocationError, FetchError, PeerError, Refusal};
 use super::partitions::PartitionError;
 use super::runtime::{CdiUnusable, RuntimeError};
 use crate::state::operations::{Failure, FailureReason};
@@ -22,6 +22,8 @@ pub enum EngineError {
     Allocation(#[from] AllocationError),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Peers(#[from] PeerError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
     #[error(transparent)]
@@ -61,7 +63,7 @@ pub enum EngineError {
 impl Failure for EngineError {
     fn reason(&self) -> FailureReason {
         match self {
-            Self::Fetch(FetchError::Api(_)) => FailureReason::Api,
+            Self::Fetch(FetchError::Api(_)) | Self::Peers(PeerError::Api(_)) => FailureReason::Api,
             Self::Allocation(AllocationError::Config { .. }) => FailureReason::Config,
             Self::Ledger(LedgerError::Conflict(_)) => FailureReason::Held,
             Self::Ledger(_) => FailureReason::Ledger,
@@ -76,6 +78,7 @@ impl Failure for EngineError {
             Self::Fetch(_)
             | Self::Allocation(_)
             | Self::Refused(_)
+            | Self::Peers(PeerError::Split { .. })
             | Self::Partition(PartitionError::Busy { .. })
             | Self::Build(_)
             | Self::Hook(_)

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Once;
 
 use polydra_proto::dra::v1::Claim;
-use polydra_sim::Tree;
+use polydra_sim::{Tree, tpu};
 
 use super::*;
 
@@ -16,6 +16,9 @@ pub struct Case {
     changed: RefCell<Vec<Node>>,
     undo: RefCell<Vec<Box<dyn FnOnce()>>>,
 }
+
+/// The label that says which TPU hosts are one slice.
+pub const TPU_POOL: &str = "cloud.google.com/gke-nodepool";
 
 impl Case {
     /// The first case of a run removes the demo's pods and installs the chart with the suite's
@@ -86,6 +89,20 @@ impl Case {
         let tree = Tree::create(self.hardware(node).root()).unwrap();
         node.await_published(0);
         tree
+    }
+
+    /// Makes each node one half of a slice of eight TPU chips, but in a pool of its own.
+    pub fn two_tpu_hosts(&self) {
+        for node in [NVIDIA, AMD] {
+            let tree = self.empty(node);
+            self.finally(move || node.label(&format!("{TPU_POOL}-")));
+            node.label(&format!("{TPU_POOL}={}", node.name));
+            tpu::describe_slice(&tree, "v6e-8", "2x4", "2,2,1").unwrap();
+            tpu::install(&tree, tpu::V6E, 4).unwrap();
+            node.await_published(4);
+            let fabric = format!("tpu-{}", node.name);
+            node.await_labels(json!({"count.tpu": "4", "topology": "2x4", "fabric": fabric}));
+        }
     }
 
     /// Gives the agents a NodeConfig with these fields, for the length of the test.
@@ -273,6 +290,23 @@ impl Case {
         drop(self.try_kubectl(&["exec", pod, "--", "bash", "-c", "kill 1"], ""));
         wait_until("the container to restart", || restarts() != before);
         self.await_running(pod);
+    }
+
+    /// Keeps every signal from the pod's first container, by stopping its shim. Returns a command
+    /// of the node that resumes the shim, which also runs when the test ends.
+    pub fn stop_shim(&self, node: Node, pod: &str) -> String {
+        let id = text(&self.pod(pod)["status"]["containerStatuses"][0]["containerID"]);
+        let id = id.trim_start_matches("containerd://");
+        let process =
+            node.sh(&format!("ctr -n k8s.io tasks ls | awk '$1 == \"{id}\" {{print $2}}'"));
+        let shim: u32 =
+            node.sh(&format!("awk '/^PPid/ {{print $2}}' /proc/{process}/status")).parse().unwrap();
+        let resume =
+            format!("if grep -qs containerd-shim /proc/{shim}/cmdline; then kill -CONT {shim}; fi");
+        let at_the_latest = resume.clone();
+        self.finally(move || drop(node.sh(&at_the_latest)));
+        node.sh(&format!("kill -STOP {shim}"));
+        resume
     }
 
     /// The GPU nodes that the pod has and may open. With no driver behind a node, an open that gets

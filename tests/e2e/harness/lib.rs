@@ -30,7 +30,7 @@ mod observer;
 pub mod vendor;
 mod wait;
 
-pub use case::Case;
+pub use case::{Case, TPU_POOL};
 pub use cli::*;
 pub use cluster::*;
 pub use extended::*;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -34,7 +34,11 @@ pub async fn measure(run: &Run, size: usize) -> Result<()> {
         tokio::try_join!(a, b, c, d)?;
     }
     let creating = started.elapsed().as_secs_f64();
-    until("every pod to be placed", 500, async || Ok(writes().await? >= last)).await?;
+    // Reading the metrics is costly for the API server, so that begins only near the end.
+    let newest = format!("{PODS}/{}", names.last().context("the fleet is too small")?);
+    let is_placed = async || Ok(api.get(&newest).await?["spec"]["schedulingGates"].is_null());
+    until("the last pod to be placed", 100, is_placed).await?;
+    until("every pod to be placed", 100, async || Ok(writes().await? >= last)).await?;
     let seconds = started.elapsed().as_secs_f64();
     let cpu = (controller.cpu_seconds()? - cpu) / pods as f64;
     println!("  placement of {pods} pods, in jobs of {PODS_OF_A_JOB}");

@@ -1,6 +1,6 @@
 //! What the real scheduler makes of islands, groups and fabrics.
 
-use polydra_sim::{neuron, tpu};
+use polydra_sim::neuron;
 
 use crate::harness::*;
 
@@ -63,18 +63,8 @@ fn two_gpus_of_one_island_on_a_node_that_has_two() {
 
 #[test]
 fn a_two_pod_job_waits_for_a_second_host_of_its_fabric_and_gets_its_ranks() {
-    const POOL: &str = "cloud.google.com/gke-nodepool";
     let case = Case::new();
-    for node in [NVIDIA, AMD] {
-        let tree = case.empty(node);
-        case.finally(move || node.label(&format!("{POOL}-")));
-        node.label(&format!("{POOL}={}", node.name));
-        tpu::describe_slice(&tree, "v6e-8", "2x4", "2,2,1").unwrap();
-        tpu::install(&tree, tpu::V6E, 4).unwrap();
-        node.await_labels(
-            json!({"count.tpu": "4", "topology": "2x4", "fabric": format!("tpu-{}", node.name)}),
-        );
-    }
+    case.two_tpu_hosts();
     let example = std::fs::read_to_string(repo().join("examples/tpu-multi-host.yaml")).unwrap();
     // The suite's nodes are tainted as GPU nodes, and its containers cannot have more than it has.
     let example = example.replace("key: google.com/tpu, ", "").replace(", SYS_RESOURCE", "");
@@ -88,7 +78,7 @@ fn a_two_pod_job_waits_for_a_second_host_of_its_fabric_and_gets_its_ranks() {
         pods.iter().any(is_ready) && pods.iter().any(is_held_back)
     });
     let first = text(&placed.iter().find(|pod| is_ready(pod)).unwrap()["spec"]["nodeName"]);
-    [NVIDIA, AMD].iter().for_each(|node| node.label(&format!("{POOL}={first}")));
+    [NVIDIA, AMD].iter().for_each(|node| node.label(&format!("{TPU_POOL}={first}")));
 
     let placed = wait_for("both pods to run", pods, |pods| pods.iter().all(is_ready));
     assert_ne!(placed[0]["spec"]["nodeName"], placed[1]["spec"]["nodeName"]);

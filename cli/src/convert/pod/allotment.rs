@@ -6,15 +6,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use polydra_api::placement::QUICK_COUNT;
+
 use super::demand::Demand;
 use crate::manifest::ContainerIndex;
 use crate::yaml::Diagnostic;
 
 /// The most devices that Kubernetes allocates to one claim.
 const CLAIM_SIZE: u32 = 32;
-/// With a larger count, an older scheduler that finds too few free devices on a node tries them in
-/// every order, until it times out.
-const QUICK_COUNT: u32 = 8;
 
 /// The size of one claim, and the containers that use it.
 pub struct Allotment {

@@ -20,6 +20,8 @@ pub struct Status {
     /// The devices of the DeviceClass that has the class's own name.
     #[serde(flatten)]
     pub devices: Counts,
+    /// The runtimes of those devices, in alphabetical order.
+    pub runtimes: Vec<String>,
     /// The devices of each implementation, whatever its stage.
     pub implementations: Vec<ImplementationStatus>,
 }

@@ -18,8 +18,9 @@ pub struct Claim<'a> {
     pub wiring: Wiring,
     /// Whether to take all of a node's matching devices, and not a number of them.
     pub is_whole_node: bool,
-    /// CEL for the devices of which their runtime accepts any set of the request's count.
-    pub any_set: String,
+    /// CEL for the devices of which their runtime accepts any set of the request's count. `None`
+    /// if that is so for all that the claim can get.
+    pub any_set: Option<String>,
     /// Further CEL that every device must meet.
     pub narrowing: Vec<String>,
 }
@@ -60,7 +61,7 @@ impl Claim<'_> {
         let mut expressions: Vec<_> = request.checks().iter().map(Check::cel).collect();
         expressions.extend_from_slice(&self.narrowing);
         if wiring != Wiring::Group {
-            expressions.push(self.any_set.clone());
+            expressions.extend(self.any_set.clone());
         }
         if self.is_whole_node && wiring == Wiring::Island {
             // With `All`, a device that fails a constraint is an error for the pod, where it should

@@ -11,12 +11,14 @@
 //! ```
 
 mod claim;
+mod job;
 mod outcome;
 mod request;
 
 pub use claim::{Claim, REQUEST_NAME};
+pub use job::{JOB, JOB_OWNERS, JobId, setting};
 pub use outcome::{Hardware, PLACED, Placement};
-pub use request::{InvalidRequest, Limits, MAX_COUNT, Request, Wiring};
+pub use request::{InvalidRequest, Limits, MAX_COUNT, QUICK_COUNT, Request, Wiring};
 
 /// A class's name follows this in a container's limits. It may end in `.gpu`, for operators that
 /// count the resources whose names do.
@@ -31,8 +33,6 @@ pub const REQUEST_PREFIX: &str = "request.polydra.dev/";
 /// for the controller to make. A pod cannot be given more claims once it has been created.
 pub const MARKER_TEMPLATE: &str = "made-by-polydra-at-placement";
 
-/// The label or annotation that names a pod's job. An empty value makes the pod a job of its own.
-pub const JOB: &str = "polydra.dev/job";
 /// The label or annotation that says how many of the job's pods run at once.
 pub const JOB_SIZE: &str = "polydra.dev/job-size";
 /// The label or annotation whose value `any` lets a job's pods be in different fabrics.

@@ -8,6 +8,9 @@ use crate::classes::{Capabilities, Check, Variant};
 
 /// The most devices that Kubernetes gives one claim.
 pub const MAX_COUNT: u32 = 32;
+/// The largest count that every scheduler rules a node out for quickly. Before Kubernetes 1.36, it
+/// tries a node's free devices in every order before it concludes that they are too few.
+pub const QUICK_COUNT: u32 = 8;
 
 /// A request for devices of a class, as a file or a pod's annotation has it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

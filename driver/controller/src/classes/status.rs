@@ -121,6 +121,7 @@ pub fn status(
         observed_generation: class.metadata.generation.unwrap_or_default(),
         conditions: vec![ready, condition("Available", devices.matching > 0, reason, message)],
         devices,
+        runtimes: fleet.runtimes(&class.spec),
         implementations,
     }
 }

@@ -1,6 +1,6 @@
 //! The fleet's devices, counted by the attributes that a class can ask about.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use polydra_api::classes::{Attributes, Counts, ImplementationStatus, Spec, Variant};
@@ -37,6 +37,14 @@ impl Kinds {
         if let Some((shared, _)) = self.0.get_key_value(kind) {
             *kind = shared.clone();
         }
+    }
+
+    /// The runtimes of the devices of a class's validated implementations, in order.
+    pub fn runtimes(&self, spec: &Spec) -> Vec<String> {
+        let rules = spec.rules();
+        let kinds = self.0.keys().filter(|kind| rules.selects(Variant::Whole, kind));
+        let runtimes = BTreeSet::from_iter(kinds.map(|kind| kind.text("runtime")));
+        runtimes.into_iter().map(String::from).collect()
     }
 
     /// Counts the devices of a class as a whole, and of each implementation whatever its stage.

@@ -58,25 +58,32 @@ pub fn choose<'a>(annotation: &'a str, devices: &[Attributes]) -> Result<Choice<
     }
 }
 
-/// The images of an annotation, by key. The chart's admission policy reads it in the same way.
+/// The images of an annotation, by key.
 fn parse(annotation: &str) -> Result<BTreeMap<&str, &str>, NoImage> {
-    let is_made_of = |text: &str, punctuation: &str| {
-        let is_allowed =
-            |letter: char| letter.is_ascii_alphanumeric() || punctuation.contains(letter);
-        !text.is_empty() && text.chars().all(is_allowed)
-    };
     let mut images = BTreeMap::new();
-    for entry in annotation.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
-        let pair = entry.split_once('=').map(|(key, image)| (key.trim(), image.trim()));
-        let (key, image) = pair
-            .filter(|(key, image)| is_made_of(key, "._-+") && is_made_of(image, "._-+/:@[]"))
-            .filter(|(_, image)| *image != PLACEHOLDER)
-            .ok_or_else(|| NoImage::InvalidEntry(entry.into()))?;
+    for entry in entries(annotation) {
+        let Choice { image, key } = entry?;
         if images.insert(key, image).is_some_and(|other| other != image) {
             return Err(NoImage::RepeatedKey(key.into()));
         }
     }
     Ok(images)
+}
+
+/// Each entry of an annotation. The chart's admission policy reads them in the same way.
+pub fn entries(annotation: &str) -> impl Iterator<Item = Result<Choice<'_>, NoImage>> {
+    let is_made_of = |text: &str, punctuation: &str| {
+        let is_allowed =
+            |letter: char| letter.is_ascii_alphanumeric() || punctuation.contains(letter);
+        !text.is_empty() && text.chars().all(is_allowed)
+    };
+    annotation.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(move |entry| {
+        let pair = entry.split_once('=').map(|(key, image)| (key.trim(), image.trim()));
+        pair.filter(|(key, image)| is_made_of(key, "._-+") && is_made_of(image, "._-+/:@[]"))
+            .filter(|(_, image)| *image != PLACEHOLDER)
+            .map(|(key, image)| Choice { image, key })
+            .ok_or_else(|| NoImage::InvalidEntry(entry.into()))
+    })
 }
 
 #[cfg(test)]

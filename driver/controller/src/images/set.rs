@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use polydra_api::classes::Attributes;
-use polydra_kubernetes::{ApiError, Event, PodReference, Recorded};
+use polydra_kubernetes::{ApiError, Event, PodReference};
 use polydra_model::describe;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
@@ -17,9 +17,10 @@ use tokio::time::{sleep, timeout};
 
 use super::choice::{Choice, NoImage, choose};
 use crate::cluster::Cluster;
-use crate::pods::{Allocation, Container, LimitedCluster, PLACEHOLDER, TrackedPod, retry_delay};
+use crate::pods::{
+    Allocation, Container, DEADLINE, LimitedCluster, PLACEHOLDER, TrackedPod, retry_delay, tell,
+};
 
-const DEADLINE: Duration = Duration::from_secs(20);
 /// A claim or a slice may be a moment behind its pod, so this many failures get no event.
 const QUIET_ATTEMPTS: u32 = 3;
 /// A pod whose annotation has no image is tried again, which renews its event once that expires.
@@ -60,7 +61,10 @@ impl ImageSetter {
                 }
             };
             if let Some(event) = event {
-                Box::pin(report(event, self.limited.cluster.api.client(), &pod.reference)).await;
+                // The next attempt sends the event again if this fails.
+                drop(
+                    Box::pin(tell(self.limited.cluster.api.client(), &pod.reference, &event)).await,
+                );
             }
             drop(permit);
             sleep(delay).await;
@@ -109,16 +113,9 @@ async fn edit(
 ) -> Result<(), ApiError> {
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
     pods.patch(&pod.name, &PatchParams::default(), &patch).await?;
-    report(Event::normal("ImageChosen", message), &client, &pod).await;
+    // The pod has its images, which a missing event does not undo.
+    drop(tell(&client, &pod, &Event::normal("ImageChosen", message)).await);
     Ok(())
-}
-
-/// Records an event on the pod, and logs it unless the pod has that event already.
-async fn report(event: Event, client: &Client, pod: &PodReference) {
-    if !matches!(event.record_on_pod(client, pod).await, Ok(Recorded::Earlier)) {
-        let PodReference { namespace, name, .. } = pod;
-        tracing::info!(namespace, pod = name, reason = event.reason, "{}", event.message);
-    }
 }
 
 /// The attributes of the devices that decide a container's image. A container that uses no claim,

@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::{Affinity, Pod, PodSpec};
 use kube::ResourceExt;
 use polydra_api::classes::Attributes;
 use polydra_api::placement::{
-    IMPLEMENTATION, JOB_FABRIC, JOB_SIZE, MARKER_TEMPLATE, REQUEST_PREFIX, Request, WIRING,
+    self, IMPLEMENTATION, JOB_FABRIC, JOB_SIZE, MARKER_TEMPLATE, REQUEST_PREFIX, Request, WIRING,
 };
 use polydra_kubernetes::objects::{self, HostRequests};
 
-use crate::images::choice::{Choice, NoImage, choose};
+use crate::images::choice::{Choice, NoImage, choose, entries};
 use crate::pods::{Container, PLACEHOLDER};
 
 /// Everything that decides which nodes have room for a pod. The pods of a job mostly share one.
@@ -31,6 +31,8 @@ pub struct Shape {
 pub struct Demand {
     pub shape: Rc<Shape>,
     pub images: Vec<ListedImage>,
+    /// All of its affinity, of which the shape has only the part for nodes.
+    pub affinity: Option<Affinity>,
     /// The names of the variables that any of its containers sets.
     pub own_variables: BTreeSet<String>,
     /// How many pods it says that its job has.
@@ -111,6 +113,7 @@ impl Demand {
         Ok(Self {
             shape: Rc::new(Shape { class, requests, constraints, host }),
             images: listed_images(pod, spec),
+            affinity: spec.affinity.clone(),
             own_variables: variables.map(|variable| variable.name.clone()).collect(),
             job_size: job_size.transpose()?,
             takes_any_fabric: fabric == Some("any"),
@@ -134,9 +137,8 @@ impl ListedImage {
     }
 }
 
-/// A setting may be an annotation or a label, because some charts let users add only one of them.
 fn setting<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
-    pod.annotations().get(key).or(pod.labels().get(key)).map(|value| value.trim())
+    placement::setting(pod.annotations(), pod.labels(), key)
 }
 
 fn requests(pod: &Pod, spec: &PodSpec) -> Result<Vec<(String, Request)>> {
@@ -171,8 +173,9 @@ fn listed_images(pod: &Pod, spec: &PodSpec) -> Vec<ListedImage> {
         for (index, container) in containers.iter().enumerate() {
             let current = container.image.clone().unwrap_or_default();
             let choices = pod.annotations().get(&Container::annotation(&container.name)).cloned();
-            let mut entries = choices.iter().flat_map(|choices| choices.split([',', '=']));
-            if current == PLACEHOLDER || entries.any(|entry| entry.trim() == current) {
+            let is_listed = (choices.iter().flat_map(|choices| entries(choices)))
+                .any(|entry| entry.is_ok_and(|entry| entry.image == current));
+            if current == PLACEHOLDER || is_listed {
                 let path = format!("/spec/{list}/{index}/image");
                 images.push(ListedImage {
                     container: container.name.clone(),

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Toleration;
-use polydra_api::classes::{Check, Spec, Stage, Variant};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, Toleration};
+use polydra_api::classes::{Check, Implementation, Spec, Stage, Variant};
 use polydra_api::placement::{Claim, GATE, PLACED, Placement, Wiring};
 use polydra_families::conversion::AnySet;
 use polydra_kubernetes::names::{digest, to_label};
@@ -15,6 +15,7 @@ use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
 use super::demand::Demand;
+use super::nodes::HOSTNAME_LABEL;
 use super::plan::Wanted;
 use super::sets::wiring;
 use super::survey::Offer;
@@ -52,15 +53,20 @@ impl Editor<'_> {
         let implementation = self.class.implementation(&offer.hardware.implementation);
         let mut narrowing = selectors(offer, placement.fabric.clone());
         // The claim names the class's own DeviceClass, so that one quota covers all of the class.
-        // Only a selector then tells two implementations of one model apart.
-        if let Some(implementation) = implementation {
+        // Only a selector then tells two implementations of one model apart. The API server
+        // compiles the selectors of every claim, so a claim has none that it does not need.
+        let may_have_model = |listed: &&Implementation| {
+            listed.model.as_ref().is_none_or(|model| *model == offer.hardware.model)
+        };
+        let is_ambiguous = self.class.implementations.iter().filter(may_have_model).count() > 1;
+        if let Some(implementation) = implementation.filter(|_| is_ambiguous) {
             let variant = Variant::Implementation(&implementation.name);
             narrowing.extend(self.class.rules().selectors(variant).pop());
         }
         let mut env = implementation.map(|found| found.env.clone()).unwrap_or_default();
         env.extend(peer_variables);
         env.retain(|name, _| !self.demand.own_variables.contains(name));
-        let (mut edits, statuses) = self.with_claims(offer.wiring, &narrowing, &env);
+        let (mut edits, statuses) = self.with_claims(Some(offer), &narrowing, &env);
         edits.spec = self.while_gated();
         edits.spec.push(operation("test", "/status/resourceClaimStatuses", statuses));
         for image in &self.demand.images {
@@ -69,6 +75,7 @@ impl Editor<'_> {
             edits.spec.push(operation("replace", &image.path, json!(chosen)));
         }
         edits.spec.extend(self.tolerate(&offer.tolerations));
+        edits.spec.extend(self.avoid(&offer.slow_nodes));
         let annotation = format!("/metadata/annotations/{}", PLACED.replace('/', "~1"));
         edits.spec.push(operation("add", &annotation, json!(placement).to_string().into()));
         edits.spec.push(json!({"op": "remove", "path": "/spec/schedulingGates"}));
@@ -79,17 +86,19 @@ impl Editor<'_> {
     /// as unschedulable, and learn from their claims which nodes would help. The gate stays, so the
     /// scheduler allocates nothing.
     pub fn signal(&self, wanted: &Wanted, message: &str) -> PodEdits {
-        let (wiring, narrowing, tolerations) = match wanted {
+        let (offer, narrowing, tolerations) = match wanted {
             Wanted::Nothing => return self.without_signal(),
             Wanted::AnyOfClass => {
                 let listed = self.class.implementations.iter();
                 (None, Vec::new(), Vec::from_iter(listed.flat_map(|listed| &listed.tolerations)))
             }
-            Wanted::Nodes(offer, fabric) => {
-                (offer.wiring, selectors(offer, fabric.clone()), Vec::from_iter(&offer.tolerations))
-            }
+            Wanted::Nodes(offer, fabric) => (
+                Some(&**offer),
+                selectors(offer, fabric.clone()),
+                Vec::from_iter(&offer.tolerations),
+            ),
         };
-        let (mut edits, _) = self.with_claims(wiring, &narrowing, &BTreeMap::new());
+        let (mut edits, _) = self.with_claims(offer, &narrowing, &BTreeMap::new());
         let added = self.tolerate(tolerations);
         if !added.is_empty() {
             edits.spec = [self.while_gated(), added].concat();
@@ -121,7 +130,7 @@ impl Editor<'_> {
     /// The edits that give the pod its claims, and its `resourceClaimStatuses` after them.
     fn with_claims(
         &self,
-        usual: Option<Wiring>,
+        offer: Option<&Offer>,
         narrowing: &[String],
         env: &BTreeMap<String, String>,
     ) -> (PodEdits, Value) {
@@ -132,11 +141,16 @@ impl Editor<'_> {
             let canary = named.and_then(|name| self.class.implementation(name));
             let canary = canary.filter(|named| named.stage == Stage::Canary);
             request.limits.implementation = canary.map(|canary| canary.name.clone());
+            let usual = offer.and_then(|offer| offer.wiring);
+            let any_set = AnySet::of(request.count);
             let claim = Claim {
                 request: &request,
                 wiring: wiring(&request, usual.unwrap_or(Wiring::Island)),
                 is_whole_node: false,
-                any_set: AnySet::of(request.count).cel(),
+                any_set: match offer {
+                    Some(offer) => any_set.cel_for(&offer.hardware.runtime),
+                    None => Some(any_set.cel()),
+                },
                 narrowing: narrowing.into(),
             };
             let mut devices = claim.devices(self.version);
@@ -212,6 +226,29 @@ impl Editor<'_> {
         operations
     }
 
+    /// The operations that keep the pod off the nodes with these host names.
+    fn avoid(&self, hosts: &[String]) -> Vec<Value> {
+        if hosts.is_empty() {
+            return Vec::new();
+        }
+        let mut affinity = self.demand.affinity.clone().unwrap_or_default();
+        let of_nodes = affinity.node_affinity.get_or_insert_default();
+        let required = &mut of_nodes.required_during_scheduling_ignored_during_execution;
+        let terms = &mut required.get_or_insert_default().node_selector_terms;
+        if terms.is_empty() {
+            terms.push(NodeSelectorTerm::default());
+        }
+        for term in terms {
+            term.match_expressions.get_or_insert_default().push(NodeSelectorRequirement {
+                key: HOSTNAME_LABEL.into(),
+                operator: "NotIn".into(),
+                values: Some(hosts.into()),
+            });
+        }
+        // The API server refuses this if it would undo a requirement that was added meanwhile.
+        vec![operation("add", "/spec/affinity", json!(affinity))]
+    }
+
     fn while_gated(&self) -> Vec<Value> {
         vec![
             operation("test", "/metadata/uid", json!(self.pod.uid)),
@@ -222,7 +259,8 @@ impl Editor<'_> {
 
 fn selectors(offer: &Offer, fabric: Option<String>) -> Vec<String> {
     let fabric = fabric.map(|fabric| Check::Is("fabric", fabric));
-    offer.hardware.checks().into_iter().chain(fabric).map(|check| check.cel()).collect()
+    let checks = offer.hardware.checks().into_iter().chain(fabric);
+    vec![Vec::from_iter(checks.map(|check| check.cel())).join(" &&\n")]
 }
 
 fn operation(op: &str, path: &str, value: Value) -> Value {

@@ -165,7 +165,7 @@ fn fabrics(
     let mut demands = groups.iter().flat_map(|group| &group.pods);
     let devices = groups.iter().map(|group| group.size() * group.shape.devices()).sum::<u64>();
     // A job of one pod gets a fabric too, since it may grow. A slice cannot grow with it.
-    let is_alone = key.is_one_pod() || (pods == 1 && rule.is_some());
+    let is_alone = key.id.is_one_pod() || (pods == 1 && rule.is_some());
     if is_alone || demands.any(|(_, demand)| demand.takes_any_fabric) {
         // One host of a larger slice would wait for the others for ever.
         return match rule {
@@ -198,7 +198,7 @@ fn fabrics(
 /// told of it would find room for each pod in some fabric, and add no node.
 pub fn fabric_to_grow(key: &JobKey, groups: &[Group], offer: &Offer) -> Option<String> {
     let mut demands = groups.iter().flat_map(|group| &group.pods);
-    let is_apart = key.is_one_pod() || demands.any(|(_, demand)| demand.takes_any_fabric);
+    let is_apart = key.id.is_one_pod() || demands.any(|(_, demand)| demand.takes_any_fabric);
     let largest = offer.fabrics.iter().max_by_key(|(_, room)| room.total);
     largest.filter(|_| !is_apart).map(|(name, _)| name.clone())
 }

@@ -105,7 +105,7 @@ impl Job {
         let controller = self.gated().map(|member| &member.controller).find(|uid| !uid.is_empty());
         self.members.values().filter_map(move |member| match &member.state {
             State::Succeeded(placement)
-                if !key.is_named() || controller == Some(&member.controller) =>
+                if !key.id.is_named() || controller == Some(&member.controller) =>
             {
                 Some(&placement.hardware)
             }

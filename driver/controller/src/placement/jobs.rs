@@ -111,7 +111,7 @@ impl Jobs {
 
     /// One pod of each job that is due to be read again, and whether that job has never been read.
     pub fn due_for_reading(&self, now: Instant) -> Vec<(String, bool)> {
-        let jobs = self.unsettled.iter().filter(|key| !key.is_one_pod());
+        let jobs = self.unsettled.iter().filter(|key| !key.id.is_one_pod());
         let due = jobs.filter_map(|key| self.by_key.get(key)).filter_map(|job| {
             let is_due = job.read_at.is_none_or(|time| now >= time + READ_INTERVAL);
             let placed =

@@ -13,6 +13,9 @@ use polydra_kubernetes::objects::{HostRequests, Node, Pod, Taint};
 use polydra_kubernetes::selector::{Match, NodeLabels};
 use polydra_kubernetes::watch::{Watched, cache_by_name};
 
+/// The label by which a pod's affinity can list nodes.
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
 /// What the scheduler's filters ask of a node.
 #[derive(PartialEq)]
 pub struct NodeFacts {

@@ -1,48 +1,21 @@
-//! Which pods are one job, and how many of them its owner will run at once.
+//! A job's owner, and how many of the job's pods it will run at once.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
-use polydra_api::placement::{JOB, REQUEST_PREFIX, class_of_resource};
+use polydra_api::placement::{JOB_OWNERS, JobId, REQUEST_PREFIX, class_of_resource};
 use polydra_kubernetes::ApiError;
 use polydra_kubernetes::objects::Metadata;
 use serde_json::Value;
-
-/// The `apiVersion` and kind of each owner that the chart lets the controller read.
-const READABLE: [(&str, &str); 8] = [
-    ("batch/v1", "Job"),
-    ("apps/v1", "StatefulSet"),
-    ("jobset.x-k8s.io/v1alpha2", "JobSet"),
-    ("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet"),
-    ("ray.io/v1", "RayCluster"),
-    ("kubeflow.org/v2beta1", "MPIJob"),
-    ("kubeflow.org/v1", "MPIJob"),
-    ("kubeflow.org/v1", "PyTorchJob"),
-];
-
-/// The labels by which operators mark a job's pods, which they make through several Jobs or
-/// StatefulSets, each with the kind of the object that it names.
-const OPERATOR_LABELS: [(&str, &str); 4] = [
-    ("jobset.sigs.k8s.io/jobset-name", "JobSet"),
-    ("leaderworkerset.sigs.k8s.io/name", "LeaderWorkerSet"),
-    ("ray.io/cluster", "RayCluster"),
-    ("training.kubeflow.org/job-name", "training job"),
-];
-const GROUP_INDEX: &str = "leaderworkerset.sigs.k8s.io/group-index";
-const ALONE: &str = "pod";
-const NAMED: &str = "job";
 
 /// What the pods of one job have in common. Pods that ask for different classes are placed apart.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobKey {
     pub namespace: String,
     pub class: String,
-    kind: &'static str,
-    name: String,
-    /// Tells the job from others of the same kind and name.
-    instance: String,
+    pub id: JobId,
 }
 
 /// The object that says how many pods a job has.
@@ -55,50 +28,25 @@ pub struct Owner {
 
 /// A pod's job, and the job's owner if that can be read.
 pub fn job_of(pod: &Metadata) -> (JobKey, Option<Owner>) {
-    let key = |kind, name: &str, instance: &str| JobKey {
-        namespace: pod.namespace.clone(),
-        class: requested_classes(&pod.annotations).next().unwrap_or_default(),
-        kind,
-        name: name.into(),
-        instance: instance.into(),
-    };
-    let alone = || (key(ALONE, &pod.name, &pod.uid), None);
-    if let Some(name) = pod.annotations.get(JOB).or(pod.labels.get(JOB)) {
-        return if name.is_empty() { alone() } else { (key(NAMED, name, ""), None) };
-    }
-    let controller = pod.controller().and_then(|owner| {
-        let is_wanted =
-            |version: &str, kind: &str| version == owner.api_version && kind == owner.kind;
-        Some((Owner::new(is_wanted, &owner.name)?, &owner.uid))
+    let id = JobId::of(pod);
+    let of_kind = || Owner::new(|_, kind| kind == id.kind, &id.name);
+    let controller = pod.controller().filter(|owner| owner.name == id.name).and_then(|owner| {
+        Owner::new(|version, kind| version == owner.api_version && kind == owner.kind, &owner.name)
     });
-    let mut labelled = OPERATOR_LABELS.into_iter();
-    match (labelled.find_map(|(label, kind)| Some((kind, pod.labels.get(label)?))), controller) {
-        (Some((kind, name)), controller) => {
-            // One label serves all of Kubeflow's kinds, so there only the pod's owner has the kind.
-            let named = controller.map(|(owner, _)| owner).filter(|owner| owner.name == *name);
-            let group = pod.labels.get(GROUP_INDEX).map_or("", String::as_str);
-            (key(kind, name, group), Owner::new(|_, known| known == kind, name).or(named))
-        }
-        (None, Some((owner, uid))) => (key(owner.kind, &owner.name, uid), Some(owner)),
-        (None, None) => alone(),
-    }
-}
-
-impl JobKey {
-    /// Whether the job is one pod that belongs to no other.
-    pub fn is_one_pod(&self) -> bool {
-        self.kind == ALONE
-    }
-
-    /// Whether the job is only a name on its pods, which one run after another may have.
-    pub fn is_named(&self) -> bool {
-        self.kind == NAMED
-    }
+    // The pod's controller knows the owner's version. It also has the kind that the one label for
+    // all of Kubeflow's kinds lacks.
+    let owner = match controller {
+        _ if id.is_one_pod() || id.is_named() => None,
+        Some(controller) if controller.kind == id.kind => Some(controller),
+        controller => of_kind().or(controller),
+    };
+    let class = requested_classes(&pod.annotations).next().unwrap_or_default();
+    (JobKey { namespace: pod.namespace.clone(), class, id }, owner)
 }
 
 impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
+        self.id.fmt(f)
     }
 }
 
@@ -106,7 +54,8 @@ impl Owner {
     /// A tenant writes the name, and it becomes part of a URL, so one that no object can have gives
     /// `None`.
     fn new(is_wanted: impl Fn(&str, &str) -> bool, name: &str) -> Option<Self> {
-        let (api_version, kind) = READABLE.into_iter().find(|(api, kind)| is_wanted(api, kind))?;
+        let (api_version, kind) =
+            JOB_OWNERS.into_iter().find(|(api, kind)| is_wanted(api, kind))?;
         let is_name = name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
             && name.chars().all(|letter| letter.is_ascii_alphanumeric() || ".-".contains(letter));
         is_name.then(|| Self { api_version, kind, name: name.into() })

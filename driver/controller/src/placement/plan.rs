@@ -167,7 +167,7 @@ impl Planner<'_> {
     /// Gives a job that has no running pod the first hardware with room for all of it.
     fn choose(&mut self, key: &JobKey, job: &Job, class: &Spec) -> Decision {
         let waiting = job.gated().count() as u64;
-        let size = if key.is_one_pod() { Some(1) } else { job.size.map(u64::from) };
+        let size = if key.id.is_one_pod() { Some(1) } else { job.size.map(u64::from) };
         let newest = job.gated().map(|member| member.since).max().unwrap_or(self.now);
         if size.is_none_or(|size| waiting < size) && self.now < newest + SETTLE {
             return Decision::Later(newest + SETTLE);

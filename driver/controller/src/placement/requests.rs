@@ -1,23 +1,25 @@
 //! Placement's requests to the API server.
 
-use std::time::Duration;
-
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use polydra_api::placement::PLACED_REASON;
-use polydra_kubernetes::{ApiError, Event, PodReference, Recorded};
+use polydra_kubernetes::{ApiError, Event, PodReference};
 use polydra_model::{bounded, describe};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::demand::Demand;
 use super::edits::PodEdits;
 use super::owner::{JobKey, Owner};
-use crate::pods::LimitedCluster;
+use crate::cluster::Cluster;
+use crate::pods::{DEADLINE, LimitedCluster, tell};
 
-const DEADLINE: Duration = Duration::from_secs(20);
+/// In a burst, the first jobs lose their gates before the others get their claims. Otherwise no job
+/// would start until nearly all of them could.
+const MAX_JOBS_AT_ONCE: usize = 8;
 
 /// A pod as it is now, or the mistake in it, and the size of its job.
 pub struct Reading {
@@ -40,9 +42,17 @@ impl Failure {
     }
 }
 
-pub struct Requests(pub LimitedCluster);
+pub struct Requests {
+    pub limited: LimitedCluster,
+    jobs_under_way: Semaphore,
+}
 
 impl Requests {
+    pub fn new(cluster: &Cluster) -> Self {
+        let jobs_under_way = Semaphore::new(MAX_JOBS_AT_ONCE);
+        Self { limited: LimitedCluster::new(cluster), jobs_under_way }
+    }
+
     /// Reads what the watch skips of a pod. `None` if the pod is gone.
     pub async fn read(
         &self,
@@ -57,7 +67,7 @@ impl Requests {
             let demand =
                 Demand::of(&found).map_err(|error| bounded::message(describe(error.as_ref())));
             let job_size = match (demand.as_ref().ok().and_then(|demand| demand.job_size), owner) {
-                (None, Some(owner)) => owner.size(self.0.cluster.client(), job).await?,
+                (None, Some(owner)) => owner.size(self.limited.cluster.client(), job).await?,
                 (stated, _) => stated,
             };
             let gates = found.spec.and_then(|spec| spec.scheduling_gates).unwrap_or_default();
@@ -70,6 +80,7 @@ impl Requests {
     /// quota which is too small for the job stops all of it. `reason` is that of the placement,
     /// if the edits carry one out.
     pub async fn carry_out(&self, edits: &[PodEdits], reason: Option<&str>) -> Result<(), Failure> {
+        let _turn = self.jobs_under_way.acquire().await;
         let claimed = join_all(edits.iter().map(|edits| self.limited(self.claim(edits)))).await;
         if let Some(error) = claimed.into_iter().find_map(Result::err) {
             // Claims that cannot be withdrawn now are replaced at the next attempt.
@@ -97,22 +108,16 @@ impl Requests {
         errors.pop().map_or(Ok(()), |error| Err(Failure { error, pods }))
     }
 
-    /// Records an event on a pod, and logs it unless the pod has it already. Returns whether the
-    /// pod now has it.
+    /// Returns whether the pod now has the event.
     pub async fn tell(&self, pod: &PodReference, event: &Event) -> bool {
-        let recorded = self.limited(event.record_on_pod(self.0.cluster.api.client(), pod)).await;
-        if !matches!(recorded, Ok(Recorded::Earlier)) {
-            let PodReference { namespace, name, .. } = pod;
-            tracing::info!(namespace, pod = name, reason = event.reason, "{}", event.message);
-        }
-        recorded.is_ok()
+        self.limited(tell(self.limited.cluster.api.client(), pod, event)).await.is_ok()
     }
 
     async fn claim(&self, edits: &PodEdits) -> Result<(), ApiError> {
         if !edits.stale_claims.is_empty() {
             self.withdraw(edits, &edits.stale_claims).await?;
         }
-        let api = self.0.cluster.api.claims(&edits.pod.namespace);
+        let api = self.limited.cluster.api.claims(&edits.pod.namespace);
         for (_, claim) in &edits.claims {
             let claim = serde_json::from_value(claim.clone())?;
             if let Err(error) = api.create(&PostParams::default(), &claim).await {
@@ -133,7 +138,7 @@ impl Requests {
         claims: impl IntoIterator<Item = &String>,
     ) -> Result<(), ApiError> {
         self.patch_status(&edits.pod, &edits.without_claims).await?;
-        let api = self.0.cluster.api.claims(&edits.pod.namespace);
+        let api = self.limited.cluster.api.claims(&edits.pod.namespace);
         for name in claims {
             match api.delete(name, &DeleteParams::default()).await.map_err(ApiError::from) {
                 Err(error) if !error.is_not_found() => return Err(error),
@@ -151,14 +156,14 @@ impl Requests {
     }
 
     fn pods(&self, pod: &PodReference) -> Api<Pod> {
-        Api::namespaced(self.0.cluster.client(), &pod.namespace)
+        Api::namespaced(self.limited.cluster.client(), &pod.namespace)
     }
 
     async fn limited<T>(
         &self,
         work: impl Future<Output = Result<T, ApiError>>,
     ) -> Result<T, ApiError> {
-        let _permit = self.0.permit().await;
+        let _permit = self.limited.permit().await;
         timeout(DEADLINE, work).await?
     }
 }

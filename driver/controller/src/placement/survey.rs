@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Toleration;
 use polydra_api::classes::{AcceleratorClass, Attributes, Check, Spec, Variant};
-use polydra_api::placement::{Hardware, Wiring};
+use polydra_api::placement::{Hardware, QUICK_COUNT, Wiring};
 use polydra_kubernetes::objects::HostRequests;
 use polydra_model::Value;
 
 use super::demand::Shape;
-use super::nodes::{Closed, NodeFacts, Usage};
+use super::nodes::{Closed, HOSTNAME_LABEL, NodeFacts, Usage};
 use super::room::Room;
 use super::sets::SetCounter;
 use crate::fleet::{Fleet, Spare};
@@ -36,6 +36,9 @@ pub struct Offer {
     pub wiring: Option<Wiring>,
     /// Why the first of the nodes that take no such pod does not.
     pub closed: Option<String>,
+    /// The host names of the nodes that have many free devices, but too few for the pod. An older
+    /// scheduler would take seconds to rule out each of them, and place no other pod meanwhile.
+    pub slow_nodes: Vec<String>,
     anywhere: Rc<Room>,
     /// The nodes that are in no fabric count as one whose name is empty.
     pub fabrics: BTreeMap<String, Rc<Room>>,
@@ -159,6 +162,8 @@ fn offer(
     let counter = SetCounter::new(shape, wiring.unwrap_or(Wiring::Island));
     let new_room = || Room::new(&hardware, shape.devices());
     let (mut anywhere, mut fabrics, mut closed) = (new_room(), BTreeMap::new(), None);
+    let is_large = shape.requests.iter().any(|(_, request)| request.count > QUICK_COUNT);
+    let mut slow_nodes = Vec::new();
     for Host { position, name, facts, fabric, devices } in hosts {
         let pods_beside = |used| pods_that_fit(shape.host, facts.allocatable, used);
         let when_idle = pods_beside(HostRequests::default());
@@ -167,11 +172,16 @@ fn offer(
             closed.get_or_insert_with(|| refusal.to_string());
             continue;
         }
+        let free_sets = counter.pods(devices, |spare| spare.free);
+        let free_devices = devices.iter().filter(|spare| spare.free > 0);
+        if is_large && free_sets == 0 && free_devices.count() >= QUICK_COUNT as usize {
+            slow_nodes.extend(facts.labels.get(HOSTNAME_LABEL).cloned());
+        }
         let total = counter.pods(devices, |spare| spare.total).min(when_idle);
         if total == 0 {
             continue;
         }
-        let free = counter.pods(devices, |spare| spare.free).min(pods_beside(world.usage.on(name)));
+        let free = free_sets.min(pods_beside(world.usage.on(name)));
         let in_fabric = fabrics.entry(*fabric).or_insert_with(|| {
             let mut room = new_room();
             room.topology = facts.labels.get("polydra.dev/topology").cloned().unwrap_or_default();
@@ -187,6 +197,7 @@ fn offer(
         tolerations,
         wiring,
         closed,
+        slow_nodes,
         anywhere: Rc::new(anywhere),
         fabrics: fabrics.collect(),
     })

@@ -21,7 +21,7 @@ use super::plan::{Decision, Wanted};
 use super::requests::{Failure, Reading, Requests};
 use super::survey::Offer;
 use crate::cluster::Cluster;
-use crate::pods::{LimitedCluster, retry_delay};
+use crate::pods::retry_delay;
 
 /// A job that waits this long is shown to autoscalers. A shorter wait is not worth a new node.
 const SIGNAL_AFTER: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ pub struct Work {
 
 impl Work {
     pub fn new(cluster: &Cluster) -> Self {
-        let requests = Rc::new(Requests(LimitedCluster::new(cluster)));
+        let requests = Rc::new(Requests::new(cluster));
         Self { requests, short_of_quota: HashMap::new(), under_way: FuturesUnordered::new() }
     }
 
@@ -161,7 +161,7 @@ impl Work {
     }
 
     fn editor<'a>(&self, class: &'a Spec, member: &'a Member) -> Option<Editor<'a>> {
-        let version = self.requests.0.cluster.api.version();
+        let version = self.requests.limited.cluster.api.version();
         Some(Editor { version, class, pod: &member.pod, demand: member.demand()? })
     }
 

@@ -7,6 +7,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::cluster::Cluster;
 
 const MAX_PODS_AT_ONCE: usize = 8;
+/// How long one pod's requests may take, so that a lost answer does not keep its permit for ever.
+pub const DEADLINE: Duration = Duration::from_secs(20);
 
 /// The cluster, and a limit on how many pods may have requests to it under way.
 pub struct LimitedCluster {

@@ -2,11 +2,13 @@
 //! images and writing records both work from these.
 
 mod allocation;
+mod events;
 mod limited;
 mod pod;
 
 pub use allocation::{Allocation, Grant};
-pub use limited::{LimitedCluster, retry_delay};
+pub use events::tell;
+pub use limited::{DEADLINE, LimitedCluster, retry_delay};
 #[cfg(test)]
 pub use pod::UsedClaim;
 pub use pod::{ClaimOrigin, Container, PLACEHOLDER, Run, TrackedPod};

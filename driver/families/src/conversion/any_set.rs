@@ -32,6 +32,12 @@ impl AnySet {
         self.0.iter().map(line).collect::<String>() + "true"
     }
 
+    /// The shorter CEL that is enough for the devices of one runtime. `None` if they need none.
+    pub fn cel_for(&self, runtime: &str) -> Option<String> {
+        let case = self.0.iter().find(|case| case.runtime.holds(&|_| runtime));
+        case.map(|case| case.devices.cel())
+    }
+
     /// What [`Self::cel`] gives for a device. `text` returns the device's attributes by name.
     pub fn holds<'a>(&self, text: impl Fn(&str) -> &'a str) -> bool {
         let case = self.0.iter().find(|case| case.runtime.holds(&text));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use polydra_kubernetes::ApiError;
-use polydra_kubernetes::objects::Skipped;
+use polydra_kubernetes::objects::{ResourceClaim, Skipped};
+use polydra_kubernetes::{ApiError, ResourceApi};
 use polydra_ledger::{HolderKind, Record, is_uid};
 use serde_json::Value;
 use tokio::time::error::Elapsed;
@@ -35,6 +35,10 @@ pub struct AllocatedClaim<'a> {
     pub pods: Vec<String>,
     /// What its pod calls the claim, if the claim was made from a template.
     pub pod_claim_name: Option<String>,
+    /// The whole claim.
+    pub object: ResourceClaim<Skipped, Value>,
+    /// The API that it was read from.
+    pub api: ResourceApi,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +94,10 @@ pub async fn fetch<'a>(
         reference,
         pods: claim.pod_uids(),
         pod_claim_name: claim.pod_claim_name().map(str::to_owned),
-        allocation: claim.status.allocation.ok_or_else(|| no_devices(NoDevices::NotAllocated))?,
+        allocation: (claim.status.allocation.clone())
+            .ok_or_else(|| no_devices(NoDevices::NotAllocated))?,
+        object: claim,
+        api,
     })
 }
 

@@ -1,13 +1,15 @@
 //! Turns a ResourceClaim into the grants of a ledger record, and decides whether it may have them.
 //!
-//! Only [`fetch`] does any I/O.
+//! Only [`fetch`] and [`peers`] do any I/O.
 
 pub mod allocation;
 mod fetch;
+mod peers;
 mod refusal;
 mod resolve;
 
 pub use allocation::{Allocation, AllocationError};
 pub use fetch::{AllocatedClaim, ClaimRef, FetchError, fetch};
+pub use peers::{PeerError, check_peers};
 pub use refusal::{Refusal, find_refusal};
 pub use resolve::{inherit, resolve_grants};

@@ -5,8 +5,9 @@ use polydra_ledger::{Grant, LedgerError, Record};
 use super::budget::within_budget;
 use super::engine::Engine;
 use super::grant::Granted;
-use crate::engine::claim::{self, Allocation, ClaimRef};
+use crate::engine::claim::{self, AllocatedClaim, Allocation, ClaimRef};
 use crate::engine::error::{EngineError, Result};
+use crate::state::tasks::blocking;
 
 /// One device of a prepared claim.
 pub struct PreparedDevice {
@@ -29,12 +30,22 @@ impl Engine {
             if wanted.grants.is_empty() {
                 return Ok(Vec::new());
             }
+            self.check_peers(&claim, &wanted).await?;
             let Granted { record, cdi_ids } =
                 self.grant_or_retry(wanted, &claim.allocation).await?;
             let devices = record.grants.into_iter().zip(cdi_ids);
             Ok(devices.map(|(grant, cdi_ids)| PreparedDevice { grant, cdi_ids }).collect())
         })
         .await
+    }
+
+    /// A claim that holds its devices already passes, since its pod must be able to start again.
+    async fn check_peers(&self, claim: &AllocatedClaim<'_>, wanted: &Record) -> Result<()> {
+        let checked = claim::check_peers(&claim.api, &claim.object, self.builder.families());
+        let Err(error) = checked.await else { return Ok(()) };
+        let (ledger, uid) = (self.ledger.clone(), wanted.uid.clone());
+        let stored = blocking(move || ledger.stored(&uid)).await;
+        if stored.is_some_and(|held| held.covers(wanted)) { Ok(()) } else { Err(error.into()) }
     }
 
     /// Tries once more if the first attempt lost a race, or met a holder that was out of date.

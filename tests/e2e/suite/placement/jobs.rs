@@ -1,5 +1,6 @@
 //! Which hardware a job gets, on tainted H100 and MI300X nodes.
 
+use super::fabrics::Fabrics;
 use super::workload::*;
 use crate::classes::class::{Class, rollout};
 use crate::classes::records::await_records;
@@ -14,19 +15,17 @@ fn a_job_runs_wholly_on_the_first_hardware_with_room_and_an_image_or_waits_and_h
 
 #[test]
 fn claim_into_gives_the_same_results_on_a_cluster_without_the_gates() {
-    let off = "MutatingAdmissionPolicy=false,DRAExtendedResource=false";
-    let _gates = (*MINOR < 36).then(|| with_gates(off));
+    let _gates = without_the_gates();
     let case = Case::new();
     Class::create(&case, "whole", both_vendors_spec()).await_ready("Generated");
-    three_jobs_compete(&case, |job| {
-        let written = polydra(&["claim", "whole", "--into=-"], &job.to_string()).unwrap();
-        assert!(!written.contains("class.polydra.dev/"), "{written}");
-        written
-    });
+    three_jobs_compete(&case, |job| claim_into("whole", job));
 }
 
 /// `manifest` gives the text to apply for a Job that has the one line for the class `whole`.
 fn three_jobs_compete(case: &Case, manifest: impl Fn(&Value) -> String) {
+    let fabrics = Fabrics::of_four_each(case);
+    let fabrics_of =
+        |pods: &[String]| fabrics.count(pods.iter().flat_map(|pod| case.allocated(pod)));
     let rocm = load_image("placed-rocm", &["FOR=rocm"], |_| ());
     let (cuda, both) = (format!("cuda={SHELL}"), format!("cuda={SHELL},rocm={rocm}"));
     let start = |name, pods, count, images: &str| {
@@ -38,21 +37,24 @@ fn three_jobs_compete(case: &Case, manifest: impl Fn(&Value) -> String) {
     let first = await_running_on(case, "first", &[NVIDIA, NVIDIA]);
     assert_eq!(case.sh(&first[0], "echo $TUNED_FOR $FOR"), "h100");
     assert_eq!(case.usable_gpus(&first[0]).split_whitespace().count(), 2);
-    let reason =
-        "Job first gets h100, the first hardware of the class whole that can take its 2 pods";
-    assert_eq!(await_records(case, 2)[0]["placement"], reason);
+    assert_eq!(fabrics_of(&first), 1);
+    let reason = text(&await_records(case, 2)[0]["placement"]);
+    assert_contains(&reason, "Job first gets h100 in the fabric ");
+    assert_contains(&reason, ", the first hardware of the class whole that can take its 2 pods");
     let explained = polydra(&["explain", "-n", &case.namespace, &first[0]], "").unwrap();
-    assert_contains(&explained, reason);
+    assert_contains(&explained, &reason);
 
-    // The four H100s that are left would take one of these two pods.
-    start("second", 2, 4, &both);
+    // The two H100s that this job leaves would take one of the next job's two pods.
+    start("other", 1, 2, &both);
+    await_running_on(case, "other", &[NVIDIA]);
+    start("second", 2, 2, &both);
     for pod in await_running_on(case, "second", &[AMD, AMD]) {
         assert_eq!(case.sh(&pod, "echo $TUNED_FOR $FOR"), "mi300x rocm");
         case.await_event(&pod, "h100 has too few free devices");
     }
 
     case.kubectl(&["delete", "job/second", "--cascade=foreground"]);
-    start("third", 2, 4, &cuda);
+    start("third", 2, 2, &cuda);
     let cause = "mi300x has no image, since annotation image.polydra.dev/main lists no image";
     let third = await_held_back(case, "third", 2, cause);
     let explained = polydra(&["explain", "-n", &case.namespace, &third[0]], "");
@@ -65,8 +67,10 @@ fn three_jobs_compete(case: &Case, manifest: impl Fn(&Value) -> String) {
     }
     await_held_back(case, "third", 2, cause);
     case.kubectl(&["delete", "job/first", "--cascade=foreground"]);
-    await_running_on(case, "third", &[NVIDIA, NVIDIA]);
-    await_eq(|| items(&["-n", &case.namespace, "resourceclaims"]).len(), 2);
+    assert_eq!(fabrics_of(&await_running_on(case, "third", &[NVIDIA, NVIDIA])), 1);
+    await_eq(|| items(&["-n", &case.namespace, "resourceclaims"]).len(), 3);
+    let false_warnings = "--field-selector=reason=FailedResourceClaimCreation";
+    assert_eq!(items(&["-n", &case.namespace, "events", false_warnings]), [] as [Value; 0]);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! A job asks for a class in one line, and all of its pods get the same hardware.
 
+mod fabrics;
 mod jobs;
 mod limits;
+mod own_claims;
 mod seeded;
 mod spanning;
 mod workload;

@@ -32,6 +32,18 @@ pub fn template(class: &str, count: u32) -> Value {
     json!({"metadata": {}, "spec": {"containers": [main], "terminationGracePeriodSeconds": 2}})
 }
 
+/// Turns off what the one line needs, for as long as the result lives. From 1.36 it is always on.
+pub fn without_the_gates() -> Option<Case> {
+    (*MINOR < 36).then(|| with_gates("MutatingAdmissionPolicy=false,DRAExtendedResource=false"))
+}
+
+/// The manifest of a workload that has the one line, for a cluster that cannot expand it.
+pub fn claim_into(class: &str, workload: &Value) -> String {
+    let written = polydra(&["claim", class, "--into=-"], &workload.to_string()).unwrap();
+    assert!(!written.contains("class.polydra.dev/"), "{written}");
+    written
+}
+
 pub fn with_images(mut template: Value, images: &str) -> Value {
     template["metadata"]["annotations"]["image.polydra.dev/main"] = images.into();
     template["spec"]["containers"][0]["image"] = "BY-ACCELERATOR".into();

@@ -45,6 +45,29 @@ fn a_job_gets_the_fullest_fabric_that_has_room_and_is_spread_only_if_it_asks() {
 }
 
 #[test]
+fn a_claim_names_its_implementation_only_where_another_could_have_the_same_model() {
+    in_scene(async |scene| {
+        let selectors = |scene: &Scene, pod| {
+            let claim = scene.server.get("resourceclaims", &scene.claim_of(pod)).unwrap();
+            claim["spec"]["devices"]["requests"][0]["exactly"]["selectors"]
+                .as_array()
+                .unwrap()
+                .len()
+        };
+        scene.node("n1", "a1", "");
+        scene.add("", "plain", 1);
+        wait(1).await;
+        scene.server.edit("acceleratorclasses", "big", |class| {
+            class["spec"]["implementations"][1]["model"] = "a1".into();
+        });
+        wait(1).await;
+        scene.add("", "ambiguous", 1);
+        wait(1).await;
+        assert_eq!([selectors(scene, "plain"), selectors(scene, "ambiguous")], [1, 2]);
+    });
+}
+
+#[test]
 fn free_devices_on_a_node_with_no_cpu_left_or_a_taint_are_no_room() {
     in_scene(async |scene| {
         scene.node("full", "a1", "");
