@@ -1,12 +1,15 @@
 //! Keeps the device plugin of one resource registered with the kubelet.
 //!
-//! Two habits of the kubelet shape this:
+//! Three habits of the kubelet shape this:
 //!
 //! - When any plugin's connection for a resource ends, a kubelet up to 1.36 drops its newest
 //!   connection for that resource, even if that is another plugin's. So the endpoint starts over
 //!   whenever one of its streams ends, and does not close a socket before then.
 //! - A newer kubelet ignores the registration of a socket to which it is already connected. So each
 //!   re-registration binds a new socket.
+//! - A kubelet that starts deletes every socket, listens, and about a second later admits its pods
+//!   again. It may then end a running pod whose IDs it has not heard. Registering a socket that it
+//!   has deleted costs ten seconds, so the endpoint binds only once the kubelet has answered.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -23,7 +26,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::Server;
+use tonic::transport::{Channel, Server};
 
 use super::allocate::Allocator;
 use super::service::{OPTIONS, Offer, Service};
@@ -34,6 +37,8 @@ use crate::state::tasks::blocking;
 const KUBELET_SOCKET: &str = "kubelet.sock";
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+/// How often the endpoint looks for a kubelet that has just gone, and so is probably restarting.
+const KUBELET_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often the endpoint checks that the kubelet has not deleted its socket.
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest wait for each step of a registration.
@@ -48,6 +53,10 @@ const READMISSION_TIME: Duration = Duration::from_secs(10);
 /// The resources whose list the kubelet is reading from us, each with the
 /// [`Serving::registration_round`] in which it was registered.
 pub type Registrations = BTreeMap<String, u64>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("no kubelet listens there")]
+struct NoKubelet;
 
 /// The device plugin of one extended resource.
 pub struct Endpoint {
@@ -79,16 +88,19 @@ impl Endpoint {
         loop {
             let outcome = self.serve().await;
             self.set_registration(None);
+            let mut pause = RETRY_INTERVAL;
             match outcome {
                 Ok(()) => failing_since = None,
                 Err(error) => {
                     let since = failing_since.get_or_insert_with(Instant::now);
                     if since.elapsed() >= KUBELET_RESTART_TIME {
                         self.set_failure(Some(describe(error.as_ref())));
+                    } else if error.is::<NoKubelet>() {
+                        pause = KUBELET_POLL_INTERVAL;
                     }
                 }
             }
-            sleep(RETRY_INTERVAL).await;
+            sleep(pause).await;
         }
     }
 
@@ -101,7 +113,11 @@ impl Endpoint {
         let mut socket_files = Vec::new();
         let mut servers = JoinSet::new();
         let mut offer = self.offer.clone();
+        let cannot_register =
+            || format!("cannot register {} at {}", self.resource, self.kubelet_socket().display());
         while socket_files.len() < MAX_SOCKETS {
+            let kubelet = polydra_proto::connect(&self.kubelet_socket()).await;
+            let kubelet = kubelet.context(NoKubelet).with_context(cannot_register)?;
             let round = offer.borrow().registration_round;
             let name = format!("{SOCKET_PREFIX}{:08x}.sock", RandomState::new().hash_one(()) >> 32);
             let path = self.socket_dir.join(&name);
@@ -127,9 +143,7 @@ impl Endpoint {
                 std::future::pending(),
             ));
 
-            self.register(&name, &stream_began).await.with_context(|| {
-                format!("cannot register {} at {}", self.resource, self.kubelet_socket().display())
-            })?;
+            self.register(kubelet, &name, &stream_began).await.with_context(cannot_register)?;
             self.set_registration(Some(round));
             self.set_failure(None);
             tracing::info!(resource = self.resource, "registered the device plugin");
@@ -153,15 +167,19 @@ impl Endpoint {
 
     /// Returns only once the kubelet has asked for our list, because until then it still uses the
     /// list of the previous plugin.
-    async fn register(&self, socket_name: &str, stream_began: &Notify) -> Result<()> {
+    async fn register(
+        &self,
+        kubelet: Channel,
+        socket_name: &str,
+        stream_began: &Notify,
+    ) -> Result<()> {
         let request = RegisterRequest {
             version: "v1beta1".into(),
             endpoint: socket_name.into(),
             resource_name: self.resource.clone(),
             options: Some(OPTIONS),
         };
-        let channel = polydra_proto::connect(&self.kubelet_socket()).await?;
-        timeout(REGISTRATION_TIMEOUT, RegistrationClient::new(channel).register(request)).await??;
+        timeout(REGISTRATION_TIMEOUT, RegistrationClient::new(kubelet).register(request)).await??;
         let listed = timeout(REGISTRATION_TIMEOUT, stream_began.notified()).await;
         listed.context("it does not ask for the devices")
     }

@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use polydra_proto::device_plugin::device_plugin_client::DevicePluginClient;
 use polydra_proto::device_plugin::registration_server::{Registration, RegistrationServer};
 use polydra_proto::device_plugin::{
     AllocateRequest, ContainerAllocateRequest, Empty, RegisterRequest,
 };
+use rustix::fs::{AtFlags, CWD, Timestamps, utimensat};
 use serde_json::json;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -19,6 +21,8 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
 use super::cluster::{Cluster, RESOURCE};
+
+const SOCKET: &str = "kubelet.sock";
 
 #[derive(Clone)]
 pub struct Kubelet {
@@ -40,7 +44,7 @@ impl Kubelet {
     pub fn start(runtime: &Runtime, dir: PathBuf, cluster: &Cluster) -> Self {
         std::fs::create_dir_all(&dir).unwrap();
         let _inside = runtime.enter();
-        let listener = tokio::net::UnixListener::bind(dir.join("kubelet.sock")).unwrap();
+        let listener = tokio::net::UnixListener::bind(dir.join(SOCKET)).unwrap();
         let (cluster, is_stalled) = (cluster.clone(), watch::Sender::new(false));
         let kubelet = Self { dir, cluster, state: Arc::default(), is_stalled };
         let service = RegistrationServer::new(kubelet.clone());
@@ -70,6 +74,21 @@ impl Kubelet {
     pub fn drop_streams(&self) {
         let streams = std::mem::take(&mut self.state.lock().unwrap().streams);
         streams.values().for_each(AbortHandle::abort);
+    }
+
+    /// Takes no more connections, and closes those that it has, as a kubelet that was killed.
+    pub fn stop(&self) {
+        std::fs::rename(self.dir.join(SOCKET), self.dir.with_file_name(SOCKET)).unwrap();
+        self.drop_streams();
+    }
+
+    /// Takes connections again after [`Self::stop`], as a kubelet that started at this time.
+    pub fn resume(&self, started: SystemTime) {
+        let aside = self.dir.with_file_name(SOCKET);
+        let time = started.duration_since(UNIX_EPOCH).unwrap().try_into().unwrap();
+        let times = Timestamps { last_access: time, last_modification: time };
+        utimensat(CWD, &aside, &times, AtFlags::empty()).unwrap();
+        std::fs::rename(aside, self.dir.join(SOCKET)).unwrap();
     }
 
     pub async fn allocate(&self, id: String) -> Result<(), Status> {

@@ -3,6 +3,7 @@
 mod cluster;
 mod fence;
 mod kubelet;
+mod kubelet_restarts;
 mod startup;
 mod unknowns;
 
@@ -12,7 +13,7 @@ use polydra_sim::nvidia::Gpu;
 use polydra_test_support::ApiServer;
 use serde_json::{Value, json};
 
-use crate::node::{SimulatedNode, h100, wait_for};
+use crate::node::{NODE, SimulatedNode, h100, wait_for};
 use cluster::{Cluster, RESOURCE};
 use kubelet::Kubelet;
 
@@ -44,6 +45,24 @@ impl Rig {
         rig.await_family("Served");
         rig.await_our_list();
         rig
+    }
+
+    /// Adds a pod to which the kubelet has assigned the GPU.
+    fn admit_holder(&self) {
+        let container = json!({"name": "main", "resources": {"limits": {RESOURCE: "1"}}});
+        self.cluster.api.insert(
+            "pods",
+            json!({
+                "metadata": {"namespace": "default", "name": "holder", "uid": "0a"},
+                "spec": {"nodeName": NODE, "containers": [container]},
+                "status": {"startTime": "2026-01-01T00:00:00Z"},
+            }),
+        );
+        let entry =
+            json!({"PodUID": "0a", "ResourceName": RESOURCE, "DeviceIDs": {"0": [h100().uuid()]}});
+        let checkpoint = self.node.path("kubelet/device-plugins/kubelet_internal_checkpoint");
+        std::fs::write(checkpoint, json!({"Data": {"PodDeviceEntries": [entry]}}).to_string())
+            .unwrap();
     }
 
     /// A vendor's plugin registers, and listens until the result is dropped.

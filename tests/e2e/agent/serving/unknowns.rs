@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::node::{GPU, NODE};
+use crate::node::GPU;
 
 #[test]
 fn a_pod_watch_that_fails_after_its_first_list_counts_as_silent_until_it_is_back() {
@@ -20,19 +20,7 @@ fn a_pod_watch_that_fails_after_its_first_list_counts_as_silent_until_it_is_back
 #[test]
 fn a_device_that_a_pod_has_is_refused_even_when_its_holders_cannot_be_checked() {
     let mut rig = Rig::new(&[h100()]);
-    let container = json!({"name": "main", "resources": {"limits": {RESOURCE: "1"}}});
-    rig.cluster.api.insert(
-        "pods",
-        json!({
-            "metadata": {"namespace": "default", "name": "holder", "uid": "0a"},
-            "spec": {"nodeName": NODE, "containers": [container]},
-            "status": {"startTime": "2026-01-01T00:00:00Z"},
-        }),
-    );
-    let entry =
-        json!({"PodUID": "0a", "ResourceName": RESOURCE, "DeviceIDs": {"0": [h100().uuid()]}});
-    let checkpoint = rig.node.path("kubelet/device-plugins/kubelet_internal_checkpoint");
-    fs::write(checkpoint, json!({"Data": {"PodDeviceEntries": [entry]}}).to_string()).unwrap();
+    rig.admit_holder();
     rig.node.start(None);
     rig.await_our_list();
 
