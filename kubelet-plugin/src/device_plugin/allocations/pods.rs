@@ -57,6 +57,11 @@ impl PodFacts {
         })
     }
 
+    /// Returns how many of its containers ask a device plugin for this resource.
+    pub fn requests_for(&self, resource: &str) -> usize {
+        self.resources.iter().filter(|requested| *requested == resource).count()
+    }
+
     /// Returns whether the kubelet has yet to ask a device plugin for this pod's devices.
     pub fn is_arriving(&self) -> bool {
         !self.resources.is_empty() && !self.is_admitted

@@ -61,16 +61,19 @@ fn pod_allocation(
         allocation.devices.extend(devices.clone());
         allocation.assignments.push(ResolvedAssignment { assignment, devices });
     }
-    for container in sandbox.iter().flat_map(|sandbox| &sandbox.containers) {
+    let containers = sandbox.map_or(&[][..], |sandbox| &sandbox.containers);
+    let has_responses = readings.has_responses_for(uid);
+    for container in containers {
         let assignments = &allocation.assignments;
         let found =
-            known.iter().filter(|known| has_device(container, known, assignments, is_active));
+            known.iter().filter(|known| has_device(container, known, assignments, has_responses));
         allocation.devices.extend(found.map(|known| known.device.name.clone()));
     }
-    // The previous verdict stands where the sources cannot correct it. In particular, the kubelet
-    // may have forgotten a pod that was deleted by force.
+    // The previous verdict stands where the sources cannot correct it. In particular, a container
+    // keeps its devices when the kubelet forgets them. One that has exited is given new ones.
+    let is_forgotten = !is_active || (!has_responses && !containers.is_empty());
     let is_in_doubt =
-        |device: &&String| !is_active || readings.is_partial || find_device(device).is_none();
+        |device: &&String| is_forgotten || readings.is_partial || find_device(device).is_none();
     let remembered = record.into_iter().flat_map(Record::held).filter(is_in_doubt);
     allocation.devices.extend(remembered.cloned());
 
@@ -119,8 +122,7 @@ fn pod_assignments(
 fn has_every_response(pod: &PodFacts, assignments: &[Assignment]) -> bool {
     let assigned = || assignments.iter().map(|assignment| &assignment.admission.resource);
     assigned().all(|resource| {
-        let requests = pod.resources.iter().filter(|requested| *requested == resource).count();
-        assigned().filter(|assigned| *assigned == resource).count() >= requests
+        assigned().filter(|assigned| *assigned == resource).count() >= pod.requests_for(resource)
     })
 }
 
@@ -155,7 +157,7 @@ fn has_device(
     container: &Container,
     known: &KnownDevice,
     assignments: &[ResolvedAssignment],
-    is_pod_active: bool,
+    has_responses: bool,
 ) -> bool {
     let rules_out = |resolved: &ResolvedAssignment| {
         let admission = &resolved.assignment.admission;
@@ -164,7 +166,7 @@ fn has_device(
     };
     let variables_agree = !container.env.contains_key(API_VARIABLE)
         || container.env.contains_key(&device_variable(&known.device.name));
-    is_identified_by_nodes(container, is_pod_active)
+    is_identified_by_nodes(container, has_responses)
         && known.is_among(&container.nodes)
         && variables_agree
         && !assignments.iter().any(rules_out)

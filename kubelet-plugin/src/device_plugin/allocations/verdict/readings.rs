@@ -53,11 +53,24 @@ impl Readings {
             .filter(|assignment| assignment.our_devices.is_none() && !assignment.nodes.is_empty())
             .map(|assignment| &assignment.pod_uid);
         let running = self.sandboxes.iter().filter(|(uid, sandbox)| {
-            let is_active = self.pods.iter().any(|pod| pod.uid == **uid);
-            sandbox.containers.iter().any(|container| is_identified_by_nodes(container, is_active))
+            let is_known = self.has_responses_for(uid);
+            sandbox.containers.iter().any(|container| is_identified_by_nodes(container, is_known))
         });
         let uids = BTreeSet::from_iter(assigned.chain(running.map(|(uid, _)| uid)));
         uids.into_iter().cloned().collect()
+    }
+
+    /// Returns whether the pod is bound here, and the checkpoint has a response to each request.
+    ///
+    /// Being bound is not enough. The kubelet forgets a pod that it has failed or lost before our
+    /// watch shows that, and it forgets every pod if its checkpoint is deleted.
+    pub fn has_responses_for(&self, pod_uid: &str) -> bool {
+        let Some(pod) = self.pods.iter().find(|pod| pod.uid == pod_uid) else { return false };
+        let stored = || self.assignments.iter().filter(|assignment| assignment.pod_uid == pod_uid);
+        pod.resources.iter().all(|resource| {
+            let responses = stored().filter(|stored| stored.admission.resource == *resource);
+            responses.count() >= pod.requests_for(resource)
+        })
     }
 
     /// Returns the ledger's record of the pod with this UID.
@@ -109,10 +122,9 @@ impl KnownDevice<'_> {
 /// Returns whether only its device nodes can say which devices this container has.
 ///
 /// That is not so for a claim's container, whose devices are in the ledger. Nor is it so for a
-/// container of our plugin while the kubelet counts its pod as active, since our response is then
-/// in the checkpoint.
-pub fn is_identified_by_nodes(container: &Container, is_pod_active: bool) -> bool {
+/// container of our plugin while the checkpoint has the responses for its pod.
+pub fn is_identified_by_nodes(container: &Container, has_responses: bool) -> bool {
     let is_ours = container.env.keys().any(|key| key.starts_with(VARIABLE_PREFIX));
     !container.nodes.is_empty()
-        && (!is_ours || (!is_pod_active && container.env.contains_key(API_VARIABLE)))
+        && (!is_ours || (!has_responses && container.env.contains_key(API_VARIABLE)))
 }

@@ -119,6 +119,34 @@ fn a_pod_that_was_deleted_by_force_holds_until_it_stops() {
     );
 }
 
+/// The kubelet forgets a pod as soon as it fails or loses that pod, which our watch shows later. It
+/// forgets all pods if its checkpoint is deleted.
+#[test]
+fn a_bound_pod_that_the_kubelet_has_forgotten_holds_for_as_long_as_a_container_runs() {
+    let pods =
+        |requests| vec![PodFacts { resources: vec![CHIP.into(); requests], ..bound().remove(0) }];
+    let records = || vec![Record::of_pod("p", "", "", &["acme-0".to_owned()].into())];
+    let remembered = || Readings { pods: pods(1), records: records(), ..running("/dev/x", &[]) };
+    assert_eq!(held(remembered()), expect("0", "0"));
+    let ours = running("/dev/acme1", &[API_VARIABLE, "POLYDRA_DEVICE_ACME_1"]);
+    assert_eq!(held(Readings { pods: pods(1), ..ours }), expect("1", "1"));
+
+    // A container that starts again gets new devices, while its neighbour keeps the old ones.
+    let one_restarted = || Readings { assignments: assigned("1"), ..remembered() };
+    assert_eq!(held(Readings { pods: pods(2), ..one_restarted() }), expect("01", "0"));
+    assert_eq!(held(one_restarted()), expect("1", ""));
+    let sandboxes = [("p".into(), Sandbox::default())].into();
+    assert_eq!(held(Readings { sandboxes, ..remembered() }), expect("", ""));
+}
+
+#[test]
+fn a_pod_whose_container_waits_to_restart_holds_what_the_kubelet_will_replay() {
+    let pods = vec![PodFacts { resources: vec![CHIP.into()], ..bound().remove(0) }];
+    let sandboxes = [("p".into(), Sandbox::default())].into();
+    let waiting = Readings { pods, sandboxes, assignments: assigned("1"), ..Readings::default() };
+    assert_eq!(held(waiting), expect("1", ""));
+}
+
 #[test]
 fn a_claims_container_and_a_tenants_own_variables_hold_nothing() {
     assert_eq!(held(running("/dev/acme1", &["POLYDRA_DEVICE_ACME_1"])), expect("", ""));
