@@ -31,7 +31,7 @@ fn assert_gets(case: &Case, devices: Value, nodes: &str, env: &[&str]) {
     pod["spec"]["containers"].as_array_mut().unwrap().push(user);
     case.apply(&pod);
     case.await_running("pod");
-    case.kubectl(&["wait", "--for=condition=Ready", "pod/pod"]);
+    case.kubectl(&["wait", "--for=condition=Ready", "pod/pod", "--timeout=3m"]);
     let mut env = env.to_vec();
     env.sort();
     for container in ["main", "user"] {

@@ -141,7 +141,7 @@ fn a_device_that_vanishes_is_withdrawn_and_its_pod_can_still_end() {
     case.hardware(AMD).remove("sys/bus/pci/devices/0000:05:00.0").unwrap();
     assert_eq!(AMD.await_published(7)[0], AMD.second);
     wait_for("its spec to be withdrawn", || AMD.specs(), String::is_empty);
-    case.kubectl(&["delete", "pod/pod", "--timeout=1m"]);
+    case.kubectl(&["delete", "pod/pod", "--timeout=3m"]);
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::jiff::Timestamp;
 use polydra_sim::{neuron, nvidia, pci};
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{AddressFamily, SendFlags, SocketType};
@@ -39,7 +41,7 @@ fn await_pod_health(case: &Case, pod: &str, health: &str) {
 fn a_fault_takes_one_device_out_until_its_evidence_goes(with_taints: bool) {
     let _gates = (!with_taints).then(|| with_gates("DRADeviceTaints=false"));
     let case = Case::new();
-    let (tree, all) = (case.hardware(NVIDIA), NVIDIA.published());
+    let (tree, all) = (case.hardware(NVIDIA), NVIDIA.await_published(8));
     let out = || out_of_service(NVIDIA, &all);
     let faulty = vec![(NVIDIA.first.to_owned(), with_taints.then(|| "memory".to_owned()))];
     kubectl(&["delete", "events", "--all"]);
@@ -134,7 +136,7 @@ fn an_xid_of_an_instance_costs_it_alone_and_one_of_the_gpu_all_of_them() {
 #[test]
 fn only_a_gpus_own_grave_xid_or_its_fabric_takes_it_out() {
     let case = Case::new();
-    let (tree, all) = (case.hardware(NVIDIA), NVIDIA.published());
+    let (tree, all) = (case.hardware(NVIDIA), NVIDIA.await_published(8));
     let out = || Vec::from_iter(out_of_service(NVIDIA, &all).into_iter().map(|(name, _)| name));
     kubectl(&["delete", "events", "--all"]);
     nvidia::set_readings(&tree, "18:00.0 hears-all 1").unwrap();
@@ -154,9 +156,16 @@ fn only_a_gpus_own_grave_xid_or_its_fabric_takes_it_out() {
     wait_for("its return", out, Vec::is_empty);
 }
 
-/// Sends a uevent as the kernel would, but only into the agent's network namespace.
-fn send_uevent(node: Node, fields: &[&str]) {
-    let network = File::open(node.agent_process().join("ns/net")).unwrap();
+/// When the agent last finished writing its slices, or the epoch if it never has.
+fn last_published(node: Node) -> Timestamp {
+    let log = node.agent_log();
+    let line = log.lines().rfind(|line| line.contains(" INFO published "));
+    line.map_or(Timestamp::UNIX_EPOCH, |line| line.split(' ').next().unwrap().parse().unwrap())
+}
+
+/// Sends a uevent as the kernel would, but only into the network namespace of this process.
+fn send_uevent(process: &Path, fields: &[&str]) {
+    let network = File::open(process.join("ns/net")).unwrap();
     let message = fields.join("\0") + "\0";
     let send = move || {
         rustix::thread::move_into_link_name_space(network.as_fd(), None).unwrap();
@@ -183,11 +192,14 @@ fn a_vendors_event_reaches_the_slice_within_two_seconds_and_the_return_takes_its
     helm_upgrade(&["--set=env.POLYDRA_DISCOVERY_INTERVAL=3600,env.POLYDRA_RECOVERY_DELAY=4"]);
     AMD.await_published(17);
     let assert_prompt = |what: &str, node: Node, left, inject: &dyn Fn()| {
-        let started = Instant::now();
+        let started = Timestamp::now();
         inject();
         node.await_published(left);
-        println!("{what}: {:?}", started.elapsed());
-        assert!(started.elapsed() < Duration::from_secs(2), "{what} took {:?}", started.elapsed());
+        // The agent's log has the time of the write, which the test's own polling would overstate.
+        let written = wait_for("its log", || last_published(node), |time| *time > started);
+        let took = written.duration_since(started).unsigned_abs();
+        println!("{what}: {took:?}");
+        assert!(took < Duration::from_secs(2), "{what} took {took:?}");
     };
     assert_prompt("an XID", NVIDIA, 7, &|| nvidia::raise_xid(&gpus, 0x18, 79, None).unwrap());
     assert_prompt("a sysfs notification", AMD, 16, &|| {
@@ -195,9 +207,10 @@ fn a_vendors_event_reaches_the_slice_within_two_seconds_and_the_return_takes_its
         others.facts(&dir, &[("unhealthy_components", "hbm")]).unwrap();
         fs::write(others.path(dir).join("hw_error_event"), "1\n").unwrap();
     });
+    let agent = AMD.agent_process();
     let announce = || {
         send_uevent(
-            AMD,
+            &agent,
             &[
                 "change@/devices/pci0000:30/drm/card1",
                 "ACTION=change",

@@ -62,7 +62,7 @@ fn await_node_event(message: &str) {
 fn an_upgrade_evicts_our_pods_within_their_budgets_and_names_those_that_block_it() {
     let case = Case::new();
     with_loaded_driver(&case);
-    let (namespace, gpus) = (&case.namespace, NVIDIA.published());
+    let (namespace, gpus) = (&case.namespace, NVIDIA.await_published(8));
     run_controlled(&case, "serving", &gpus[0]);
     run_controlled(&case, "guarded", &gpus[1]);
     run_controlled(&case, "elsewhere", AMD.first);

@@ -16,18 +16,8 @@ fn delete_its_first_pod_by_force(case: &Case) -> String {
     case.await_running("old");
     assert_eq!(case.usable_gpus("old"), FIRST_GPU);
 
-    // The kubelet would kill it within two seconds. While its shim is stopped, no signal reaches
-    // it.
-    let id = text(&case.pod("old")["status"]["containerStatuses"][0]["containerID"]);
-    let id = id.trim_start_matches("containerd://");
-    let process = AMD.sh(&format!("ctr -n k8s.io tasks ls | awk '$1 == \"{id}\" {{print $2}}'"));
-    let shim: u32 =
-        AMD.sh(&format!("awk '/^PPid/ {{print $2}}' /proc/{process}/status")).parse().unwrap();
-    let resume =
-        format!("if grep -qs containerd-shim /proc/{shim}/cmdline; then kill -CONT {shim}; fi");
-    let at_the_latest = resume.clone();
-    case.finally(move || drop(AMD.sh(&at_the_latest)));
-    AMD.sh(&format!("kill -STOP {shim}"));
+    // The kubelet would kill it within two seconds.
+    let resume = case.stop_shim(AMD, "old");
 
     case.kubectl(&["delete", "pod/old", "--force"]);
     let allocation = || case.get("resourceclaim/named")["status"]["allocation"].clone();

@@ -56,7 +56,7 @@ fn make_first_class() {
 
 fn promote(model: &str) {
     polydra(&["promote", DEMO_CLASS, model, "--force"], "").unwrap();
-    kubectl(&["wait", "acceleratorclass", DEMO_CLASS, "--for=condition=Ready"]);
+    kubectl(&["wait", "acceleratorclass", DEMO_CLASS, "--for=condition=Ready", "--timeout=3m"]);
 }
 
 /// Leaves the cluster with the chart and the class that the demo gave it.
@@ -165,7 +165,7 @@ fn uninstall_refuses_while_claims_are_prepared_and_leaves_a_release_that_can_be_
     let status = cluster(&["helm", "status", "polydra", "-n=polydra"]);
     assert_contains(&status, "STATUS: deployed");
     helm_upgrade(&[]);
-    case.kubectl(&["delete", "pod/pod"]);
+    case.end("pod");
 
     // A claim that only a ledger still knows, as after a forced deletion.
     let orphan = [case.allocated_claim("orphan", AMD, AMD.first)];

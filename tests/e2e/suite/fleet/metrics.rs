@@ -83,6 +83,7 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     waiting["spec"]["resourceClaims"] =
         json!([{"name": "none", "resourceClaimTemplateName": "none"}]);
     case.apply(&waiting);
+    NVIDIA.await_allocatable(GPU, 8);
     case.run_old("old", GPU, 1);
     ["a", "b", "idle"].into_iter().for_each(|pod| case.await_running(pod));
     let old = wait_for("its GPU", || NVIDIA.held_by("old"), |held| held.len() == 1).remove(0);

@@ -15,6 +15,8 @@ fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothi
     case.run("claim", NVIDIA.first);
 
     NVIDIA.label("polydra.dev/mode=device-plugin");
+    // Until then, the scheduler would give the pod its GPUs through DRA.
+    NVIDIA.await_allocatable(GPU, 7);
     case.run_old("most", GPU, 7);
     await_eq(|| NVIDIA.served_by("DRA"), [NVIDIA.first]);
     case.apply(&old_pod("last", GPU, 1));
@@ -28,6 +30,8 @@ fn a_held_gpu_moves_when_its_pod_ends_and_an_unknown_label_or_none_changes_nothi
     NVIDIA.label("polydra.dev/mode=plugin");
     NVIDIA.await_problem("polydra.dev/mode");
     NVIDIA.kill_agent();
+    // An agent is ready before it has registered, and until then the kubelet would fail the pod.
+    await_contains(|| NVIDIA.agent_log(), "registered the device plugin");
     case.run_old("mislabelled", GPU, 1);
     NVIDIA.label("polydra.dev/mode-");
     let status =
