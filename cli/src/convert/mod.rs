@@ -4,12 +4,11 @@
 //! ```text
 //! object ─┬► pod ─► template, or a request for a class
 //!         ├► vendor_claim
-//!         └► leftovers
+//!         └► manifest::leftovers
 //! ```
 //!
 //! An object is converted whole or not at all, and one that cannot be does not stop the others.
 
-mod leftovers;
 mod object;
 mod pod;
 mod template;

@@ -1,16 +1,16 @@
 //! Converts the objects of a document. An object is converted whole or not at all.
 
-use polydra_families::conversion::{self, Resource};
+use polydra_families::conversion::{self, ANY_CLASS, Resource};
 use polydra_kubernetes::ApiVersion;
 
 use super::template::{Owner, Templates};
-use super::{leftovers, pod, vendor_claim};
-use crate::manifest::{Pod, edit_objects};
+use super::{pod, vendor_claim};
+use crate::manifest::{Pod, edit_objects, leftovers};
 use crate::yaml::{Diagnostic, Document, Notes, Source, Value, is_templated};
 
 pub struct Converter<'a> {
     templates: Templates,
-    /// The AcceleratorClass to ask for, in place of each vendor's DeviceClass.
+    /// The AcceleratorClass to ask for, in place of the devices that each request names.
     class: Option<&'a str>,
 }
 
@@ -64,9 +64,7 @@ impl<'a> Converter<'a> {
             let result = pod::convert(object, &pod, target, &mut notes.warnings);
             notes.errors.extend(result.err().into_iter().flatten());
         }
-        if notes.errors.is_empty() {
-            notes.errors.extend(leftovers::outside_pods(object));
-        }
+        notes.errors.extend(leftovers::outside_pods(object, kind));
         if self.class.is_none() && *object != before {
             check_names(object, &mut notes);
         }
@@ -99,11 +97,10 @@ fn warn_of_quota(value: &Value, warnings: &mut Vec<Diagnostic>) {
     for (key, child) in value.entries() {
         let name = if key == "name" { child.text().unwrap_or_default() } else { key };
         let name = name.trim_start_matches("requests.").trim_start_matches("limits.");
-        if let Resource::Offered(offer) = conversion::resource(name) {
+        if let Resource::Offered(_) = conversion::resource(name) {
             let text = format!(
                 "what is set here for {name} does not apply to claims; a ResourceQuota counts \
-                 them as {}.deviceclass.resource.k8s.io/devices",
-                offer.class
+                 them as {ANY_CLASS}.deviceclass.resource.k8s.io/devices"
             );
             warnings.push(Diagnostic::at(child.offset, text));
         }

@@ -1,5 +1,6 @@
 //! The ResourceClaimTemplates of one file, and their names.
 
+use polydra_families::conversion::ANY_CLASS;
 use polydra_kubernetes::ApiVersion;
 use polydra_kubernetes::names::{digest, to_label};
 
@@ -11,7 +12,6 @@ const KIND: &str = "ResourceClaimTemplate";
 pub struct Claim {
     /// The name of the request.
     pub request: String,
-    pub class: &'static str,
     pub count: u32,
     pub selectors: Vec<String>,
     /// How many MiB of the device's memory it asks for, if not all.
@@ -87,9 +87,10 @@ impl Templates {
         let spec = self.spec(claim);
         // A template cannot be changed, and other files may have owners of the same name. So the
         // name has a digest of the request.
-        let Claim { request, class, count, selectors, match_attribute, memory_mib } = claim;
+        let Claim { request, count, selectors, match_attribute, memory_mib } = claim;
         let constraint = match_attribute.as_deref().unwrap_or_default();
-        let fields = [&owner.kind, &owner.name, *class, &count.to_string(), constraint].join("\n");
+        let fields =
+            [&owner.kind, &owner.name, ANY_CLASS, &count.to_string(), constraint].join("\n");
         let memory = memory_mib.map(|mib| format!("\n{mib}Mi")).unwrap_or_default();
         let hash = digest(&format!("{fields}\n{}{memory}", selectors.join("\n")), 3);
         let base = format!("{}-{hash}", to_label(&format!("{}-{request}", owner.name), 54));
@@ -114,7 +115,7 @@ impl Templates {
         let selector =
             |cel: &String| Value::map([("cel", Value::map([("expression", (**cel).into())]))]);
         let fields = [
-            ("deviceClassName", claim.class.into()),
+            ("deviceClassName", ANY_CLASS.into()),
             ("count", claim.count.into()),
             ("selectors", Value::list(claim.selectors.iter().map(selector))),
         ];
@@ -143,8 +144,10 @@ fn unique(base: &str, is_taken: impl Fn(&str) -> bool) -> String {
     names.find(|name| !is_taken(name)).unwrap_or_default()
 }
 
-/// A name for a new claim of this pod spec.
-pub fn claim_name(spec: &Value, base: &str) -> String {
+/// A name for a new claim of this pod spec, which no other claim has and which is not reserved.
+pub fn claim_name(spec: &Value, base: &str, is_reserved: impl Fn(&str) -> bool) -> String {
     let existing = spec.items_of("resourceClaims");
-    unique(base, |name| existing.iter().any(|claim| claim.text_of("name") == Some(name)))
+    unique(base, |name| {
+        is_reserved(name) || existing.iter().any(|claim| claim.text_of("name") == Some(name))
+    })
 }

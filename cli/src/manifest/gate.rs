@@ -8,7 +8,8 @@ use super::pods::Pod;
 use crate::yaml::{Diagnostic, Value};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-const IMAGES_PREFIX: &str = "image.polydra.dev/";
+/// The image of a container whose annotation lists one for each kind of hardware.
+const CHOSEN_IMAGE: &str = "BY-ACCELERATOR";
 
 /// Adds the scheduling gate, and the request for the claim that the pod calls `claim`.
 pub fn gate(
@@ -18,6 +19,12 @@ pub fn gate(
     request: &Request,
 ) -> Result<(), Diagnostic> {
     let error = |text: String| Diagnostic::at(pod.spec(object).offset, text);
+    if has_other_request(object, pod, claim, request) {
+        return Err(error(format!(
+            "these pods already get another request in {REQUEST_PREFIX}{claim}; remove that, or \
+             use polydra convert --class if other pods need it"
+        )));
+    }
     let request = serde_json::to_string(request).map_err(|cause| error(cause.to_string()))?;
     let path = pod.annotations_path().ok_or_else(|| {
         error(format!(
@@ -41,17 +48,24 @@ pub fn gate(
     spec.push(&["schedulingGates"], gate)
 }
 
+/// Whether the annotation for this claim already asks for something else. KServe gives a leader and
+/// its workers the same annotations, so replacing it could change what other pods get.
+pub fn has_other_request(object: &Value, pod: &Pod, claim: &str, request: &Request) -> bool {
+    let written = pod.setting(object, &format!("{REQUEST_PREFIX}{claim}")).and_then(Value::text);
+    written.is_some_and(|written| Some(written) != serde_json::to_string(request).ok().as_deref())
+}
+
 /// Whether Kueue admits the pods. It reads their templates to count devices, so those must exist.
 pub fn is_queued(object: &Value, pod: &Pod) -> bool {
     let mut holders = (1..=pod.path.len()).filter_map(|levels| object.at(pod.outer(levels)));
     holders.any(|holder| holder.at(&["metadata", "labels", QUEUE_LABEL]).is_some())
 }
 
-/// Whether the pod lists an image for each kind of hardware for this container. If it does not,
-/// its one image is built for the vendor whose resource it asks for.
+/// Whether the container's image is chosen from a list, to suit its hardware. Any other image is
+/// built for the vendor whose resource the container asks for, even if the pod has such a list.
 pub fn lists_images(object: &Value, pod: &Pod, container: ContainerIndex) -> bool {
-    let name = container.name(pod.spec(object));
-    pod.annotations(object).iter().any(|(key, _)| key.strip_prefix(IMAGES_PREFIX) == Some(name))
+    container.get(pod.spec(object)).and_then(|written| written.text_of("image"))
+        == Some(CHOSEN_IMAGE)
 }
 
 /// Refuses a pod that chooses among its vendor's devices by an annotation, since a request for a
@@ -60,7 +74,7 @@ pub fn refuse_choices(object: &Value, pod: &Pod, offer: &Offer) -> Result<(), Di
     let chooses = |(key, value): &&(String, Value)| {
         value.text().is_some_and(|value| offer.annotation(key, value).is_some())
     };
-    pod.annotations(object).iter().find(chooses).map_or(Ok(()), |(key, value)| {
+    pod.annotations(object).into_iter().find(chooses).map_or(Ok(()), |(key, value)| {
         let text =
             format!("{key} does not apply to a class; remove it, and use polydra claim --model");
         Err(Diagnostic::at(value.offset, text))

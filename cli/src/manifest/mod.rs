@@ -3,6 +3,7 @@
 
 mod containers;
 mod gate;
+pub mod leftovers;
 pub mod nodes;
 mod objects;
 mod operators;
@@ -10,7 +11,7 @@ mod peers;
 mod pods;
 
 pub use containers::{ContainerIndex, SECTIONS, count, resources, use_claim};
-pub use gate::{gate, is_queued, lists_images, refuse_choices};
-pub use objects::{edit_objects, is_inert};
+pub use gate::{gate, has_other_request, is_queued, lists_images, refuse_choices};
+pub use objects::edit_objects;
 pub use operators::{Devices, keep_informed};
-pub use pods::Pod;
+pub use pods::{KSERVE, Pod};

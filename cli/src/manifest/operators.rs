@@ -5,11 +5,13 @@ use polydra_families::conversion::Offer;
 
 use super::containers::{ContainerIndex, count};
 use super::peers::lost_variables;
-use super::pods::Pod;
+use super::pods::{KSERVE, Pod};
 use crate::yaml::{Diagnostic, Value};
 
 /// Ray's name for GPUs, which have a start parameter of their own.
 const RAY_GPU: &str = "GPU";
+/// The annotation that KServe's webhook turns into a node selector.
+const KSERVE_NODE_TYPE: &str = "serving.kserve.io/gke-accelerator";
 
 /// The devices that a container is about to get through a claim.
 pub struct Devices<'a> {
@@ -40,12 +42,12 @@ pub fn keep_informed(
             causes.extend(ray(object.make(pod.outer(2))?, devices, warnings)?);
         } else if pod.group == "trainer.kubeflow.org" && container.name(pod.spec(object)) == "node"
         {
-            causes.extend(trainer(object, devices.count)?);
-        } else if pod.spec(object).get("workerSpec").is_some() {
-            causes.push("KServe works out a model's nodes and parallelism from the limits".into());
+            causes.extend(trainer(object, devices)?);
+        } else if pod.group == KSERVE {
+            causes.extend(kserve(object, pod, devices));
         }
     }
-    if !is_placed && pod.kind.starts_with("Cluster") && pod.namespace.is_none() {
+    if !is_placed && pod.is_cluster_scoped() {
         causes.push(format!(
             "a {} is cluster-scoped, so pods in other namespaces would find no claim template",
             pod.kind
@@ -82,7 +84,7 @@ fn ray(
     match group.at(&path).and_then(|written| Some((written, written.text()?))) {
         None => group.set(&path, &*value)?,
         Some((_, text)) if path.ends_with(&["resources"]) => {
-            return Ok((!text.contains(name)).then(|| {
+            return Ok((!text.split(['"', '\\']).any(|key| key == name)).then(|| {
                 format!("KubeRay counts this limit; add {name} to rayStartParams.resources first")
             }));
         }
@@ -95,28 +97,45 @@ fn ray(
     Ok(None)
 }
 
-/// Trainer takes the number of processes from the limits, unless the runtime states it. Returns why
-/// this one cannot.
-fn trainer(runtime: &mut Value, devices: u32) -> Result<Option<String>, Diagnostic> {
+/// Trainer counts the GPUs in the limits, for each framework in its own way. Returns why this
+/// runtime cannot state the number instead.
+fn trainer(runtime: &mut Value, devices: &Devices) -> Result<Option<String>, Diagnostic> {
+    // Trainer takes only a resource whose name has this word for GPUs.
+    let is_counted = devices.offer.is_none_or(|offer| offer.resource.contains("gpu"));
     let policy = runtime.at(&["spec", "mlPolicy"]).map_or(&[][..], Value::entries);
-    let Some((framework, settings)) = policy.iter().find(|(key, _)| key != "numNodes").cloned()
-    else {
-        return Ok(None);
+    let framework = policy.iter().find(|(key, _)| key != "numNodes").filter(|_| is_counted);
+    let Some((framework, settings)) = framework.cloned() else { return Ok(None) };
+    let refusal = |effect: &str| {
+        Ok(Some(format!(
+            "with no GPU in the limits, Trainer {effect}; write the limit \
+             class.polydra.dev/CLASS.gpu: {}, which it counts",
+            devices.count
+        )))
     };
     let written = settings.get("numProcPerNode");
     match (framework.as_str(), written.and_then(count)) {
         // For MPI, 1 is the default, and stands for a process for each device.
         ("mpi", None | Some(1)) => {}
-        (_, Some(_)) => return Ok(None),
+        ("mpi" | "torch", Some(_)) | ("jax", _) => return Ok(None),
         // Newer releases have no such field for PyTorch, so it is written only where it is.
-        _ if written.is_some() => {}
-        _ => {
-            return Ok(Some(format!(
-                "with no GPU in the limits, Trainer starts a process for each CPU and not for each \
-                 device; write the limit class.polydra.dev/CLASS.gpu: {devices}, which it counts"
-            )));
-        }
+        ("torch", None) if written.is_some() => {}
+        ("torch", None) => return refusal("starts a process for each CPU and not for each device"),
+        _ => return refusal(&format!("sets up {framework} as if the nodes had none")),
     }
-    runtime.set(&["spec", "mlPolicy", &framework, "numProcPerNode"], devices)?;
+    runtime.set(&["spec", "mlPolicy", &framework, "numProcPerNode"], devices.count)?;
     Ok(None)
+}
+
+/// Why KServe needs the limit, if it does.
+fn kserve(object: &Value, pod: &Pod, devices: &Devices) -> Option<String> {
+    let is_worker = pod.path.iter().any(|key| key == "workerSpec");
+    if is_worker || pod.spec(object).get("workerSpec").is_some() {
+        return Some("KServe works out a model's nodes and parallelism from the limits".into());
+    }
+    devices.offer.and(pod.setting(object, KSERVE_NODE_TYPE)).map(|_| {
+        format!(
+            "KServe selects nodes by {KSERVE_NODE_TYPE} only while the pod has this limit; replace \
+             the annotation with a nodeSelector"
+        )
+    })
 }

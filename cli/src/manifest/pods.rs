@@ -6,7 +6,7 @@ use crate::yaml::{Diagnostic, Value};
 /// The API groups of Kubernetes' own workloads.
 const BUILT_IN_GROUPS: &[&str] = &["", "apps", "batch", "extensions"];
 /// KServe embeds pod specs without their metadata, and has `annotations` in each component instead.
-const KSERVE: &str = "serving.kserve.io";
+pub const KSERVE: &str = "serving.kserve.io";
 /// The components of an InferenceService, each of which is a pod spec with further fields.
 const KSERVE_COMPONENTS: [&str; 3] = ["predictor", "transformer", "explainer"];
 
@@ -107,8 +107,24 @@ impl Pod {
         Some(holder.iter().cloned().chain(keys.iter().map(ToString::to_string)).collect())
     }
 
-    pub fn annotations<'a>(&self, object: &'a Value) -> &'a [(String, Value)] {
-        self.annotations_path().and_then(|path| object.at(&path)).map_or(&[], Value::entries)
+    /// The annotations that the pods get. An InferenceService passes its own on to them too.
+    pub fn annotations<'a>(&self, object: &'a Value) -> Vec<&'a (String, Value)> {
+        let own = self.annotations_path().and_then(|path| object.at(&path));
+        let inherits = self.group == KSERVE && self.kind == "InferenceService";
+        let inherited = object.at(&["metadata", "annotations"]).filter(|_| inherits);
+        own.into_iter().chain(inherited).flat_map(Value::entries).collect()
+    }
+
+    /// The pods' annotation with this key, or else their label.
+    pub fn setting<'a>(&self, object: &'a Value, key: &str) -> Option<&'a Value> {
+        let annotation = self.annotations(object).into_iter().find(|(name, _)| name == key);
+        let label = || object.at(self.outer(1))?.at(&["metadata", "labels", key]);
+        annotation.map(|(_, value)| value).or_else(label)
+    }
+
+    /// Whether the object seems to belong to no namespace, as a ClusterTrainingRuntime does.
+    pub fn is_cluster_scoped(&self) -> bool {
+        self.kind.starts_with("Cluster") && self.namespace.is_none()
     }
 
     /// Refuses a pod that bypasses the scheduler, and warns of what cannot be known from here.

@@ -20,7 +20,9 @@ fn a_pod_stays_on_the_runtime_of_its_image_unless_it_lists_others() {
     assert_eq!(pod["spec"]["containers"][0]["resources"], resources);
 
     let images = "name: p, annotations: {image.polydra.dev/c: 'cuda=a,rocm=b'}";
-    let pod = to_class(&input.replace("name: p", images)).workload();
+    let listing = input.replace("name: p", images);
+    assert_eq!(placed_request(&to_class(&listing).workload(), "accelerator"), expected);
+    let pod = to_class(&listing.replace("name: c\n", CHOSEN_IMAGE)).workload();
     assert_eq!(placed_request(&pod, "accelerator"), json!({"acceleratorClass": "big", "count": 4}));
 }
 
@@ -46,6 +48,7 @@ fn what_a_class_cannot_give_is_refused() {
     let queued = "name: p, labels: {kueue.x-k8s.io/queue-name: q}";
     for (input, reason) in [
         (asking("nvidia.com/gpu: 1, amd.com/gpu: 1", ""), "one kind of device"),
+        (one_gpu("  - {resources: {limits: {class.polydra.dev/big: 1}}}"), "cannot mix"),
         (asking("nvidia.com/gpu: 33", ""), "at most 32"),
         (asking("nvidia.com/gpu: 1, nvidia.com/gpumem: 3000", ""), "not to a class"),
         (one_gpu("").replace("name: p", queued), "Kueue"),

@@ -34,7 +34,6 @@ fn a_job_waits_for_placement_and_keeps_its_text() {
 ";
     let claimed = claim_into(&["--count=16"], JOB);
     assert_eq!(claimed.text, JOB.replace("    spec:\n", metadata) + end);
-    claimed.assert_says("stalls the scheduler");
     assert_no_claim(&[], &claimed.text, "already has a claim");
 }
 
@@ -79,11 +78,14 @@ fn a_vendors_limit_is_replaced_with_as_many_devices_that_run_the_same_image() {
     assert_eq!(placed_request(&pod, "accelerator"), expected);
 
     let images = "name: p, annotations: {image.polydra.dev/c: 'cuda=a,rocm=b'}";
-    let claimed = claim_into(&["--count=4"], &input.replace("name: p", images));
+    let claimed = claim_into(
+        &["--count=4"],
+        &input.replace("name: p", images).replace("name: c\n", CHOSEN_IMAGE),
+    );
     let expected = json!({"acceleratorClass": "training", "count": 4});
     assert_eq!(placed_request(&claimed.workload(), "accelerator"), expected);
     claimed
-        .assert_says("<stdin>:8: warning: nvidia.com/gpu: the claim that replaces this is for 4");
+        .assert_says("<stdin>:9: warning: nvidia.com/gpu: the claim that replaces this is for 4");
 
     let pod = claim_into(&["--template"], &input).workload();
     assert_eq!(pod["spec"]["tolerations"], json!([toleration(GPU)]));
@@ -145,4 +147,31 @@ fn json_stays_json() {
     let job: Value = serde_json::from_str(&claimed.text).unwrap();
     assert_eq!(job["metadata"]["namespace"], "team");
     assert_eq!(placed_request(&job["spec"]["template"], "accelerator")["count"], 1);
+}
+
+#[test]
+fn an_init_containers_limit_alone_gives_the_count_and_the_runtime() {
+    let init = "initContainers: [{name: warm, resources: {limits: {amd.com/gpu: 4}}}]";
+    let claimed = claim_into(&[], &asking("cpu: 1", init));
+    let expected =
+        json!({"acceleratorClass": "training", "count": 4, "limits": {"runtime": "rocm"}});
+    assert_eq!(placed_request(&claimed.workload(), "accelerator"), expected);
+}
+
+#[test]
+fn a_template_does_not_drop_a_setting_that_only_the_controller_reads() {
+    for (key, value) in [("implementation", "mi300x"), ("wiring", "none")] {
+        for holder in ["labels", "annotations"] {
+            let metadata = format!("name: p, {holder}: {{polydra.dev/{key}: {value}}}");
+            let input = one_gpu("").replace("name: p", &metadata);
+            assert_no_claim(&["--template"], &input, &format!("a template; give --{key}"));
+            claim_into(&["--template", &format!("--{key}={value}")], &input);
+            claim_into(&[], &input);
+        }
+    }
+}
+
+#[test]
+fn a_container_that_has_claims_is_told_that_it_gets_both() {
+    claim_into(&[], &convert(&one_gpu("")).text).assert_says("warning: these claims stay");
 }

@@ -38,6 +38,8 @@ fn a_name_without_a_count_gets_a_warning() {
     for (input, name) in [
         ("gpu:\n  name: nvidia.com/gpu\n  quantity: 1\n", GPU),
         ("- op: add\n  path: /spec/containers/0/resources/limits/nvidia.com~1gpu\n", GPU),
+        ("modelSpec:\n- requestGPU: 1\n", "requestGPU"),
+        ("gpu:\n  number: 2\n", "asks for GPUs"),
         ("dra:\n  deviceClassName: gpu.nvidia.com\n", "gpu.nvidia.com"),
     ] {
         let converted = convert(input);

@@ -12,6 +12,7 @@ mod forms;
 mod hami;
 mod into;
 mod into_roles;
+mod kserve;
 mod leftovers;
 mod names;
 mod operators;
@@ -28,6 +29,8 @@ use std::process::{Command, Output, Stdio};
 use serde_json::{Value, json};
 
 const GPU: &str = "nvidia.com/gpu";
+/// The start of the container in [`asking`], with an image that the controller chooses.
+const CHOSEN_IMAGE: &str = "name: c\n      image: BY-ACCELERATOR\n";
 const EXAMPLE: &str = include_str!("../../../examples/old-manifests.yaml");
 
 fn run(flags: &[&str], input: &[u8]) -> Output {

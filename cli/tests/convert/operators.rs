@@ -32,6 +32,12 @@ fn what_a_ray_group_states_itself_stays() {
     convert(&ray(stated, "nvidia.com/gpu: 2")).assert_says("<stdin>:9: warning: Ray is told of 4");
     let custom = ray("rayStartParams: {resources: '{}'}", "aws.amazon.com/neuroncore: 2");
     assert_refused(&custom, 8, "add neuron_cores to rayStartParams.resources");
+    let stating = |name| {
+        let parameters = format!(r#"rayStartParams: {{resources: '"{{\"{name}\": 4}}"'}}"#);
+        ray(&parameters, "google.com/tpu: 4")
+    };
+    assert_refused(&stating("TPU-head"), 8, "add TPU to");
+    assert_eq!(convert(&stating("TPU")).templates().len(), 1);
 }
 
 #[test]
@@ -118,4 +124,21 @@ fn kserves_pod_specs_are_converted_unless_it_counts_their_limits() {
         );
     }
     assert_refused(&service("InferenceService", "predictor", "workerSpec: {}, "), 4, "KServe");
+}
+
+#[test]
+fn each_of_trainers_frameworks_counts_in_its_own_way() {
+    for policy in ["flux: {numProcPerNode: 1}", "xgboost: {}"] {
+        assert_refused(&runtime("TrainingRuntime", policy), 8, "as if the nodes had none");
+    }
+    let policy_after = |input: &str| convert(input).workload()["spec"]["mlPolicy"].take();
+    assert_eq!(policy_after(&runtime("TrainingRuntime", "jax: {}"))["jax"], json!({}));
+    let uncounted = runtime("TrainingRuntime", "mpi: {}").replace(GPU, "habana.ai/gaudi");
+    assert_eq!(policy_after(&uncounted)["mpi"], json!({}));
+}
+
+#[test]
+fn a_namespace_flag_does_not_make_a_template_reach_a_cluster_scoped_runtime() {
+    let shared = runtime("ClusterTrainingRuntime", "mpi: {}");
+    assert_no_claim(&["--template", "-n=team"], &shared, "cluster-scoped");
 }

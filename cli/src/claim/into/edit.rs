@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use polydra_api::placement::MARKER_TEMPLATE;
+use polydra_api::placement::{IMPLEMENTATION, MARKER_TEMPLATE, Request, WIRING};
 
 use super::target::{self, Limit, Target};
 use crate::claim::args::Args;
 use crate::claim::plan::Plan;
 use crate::claim::pod::add_claim;
 use crate::claim::template::NAME;
-use crate::manifest::{Devices, Pod, gate, keep_informed, nodes, refuse_choices};
+use crate::manifest::{Devices, Pod, gate, keep_informed, leftovers, nodes, refuse_choices};
 use crate::yaml::{Diagnostic, Notes, Value};
 
 pub struct Editor<'a> {
@@ -34,6 +34,10 @@ impl<'a> Editor<'a> {
 
     /// Returns the templates that must go before the object.
     pub fn edit(&mut self, object: &mut Value, kind: &str, notes: &mut Notes) -> Vec<Value> {
+        // Unless the user has chosen the pods, the claim would go to the wrong ones.
+        let severity =
+            if self.args.role.is_empty() { &mut notes.errors } else { &mut notes.warnings };
+        severity.extend(leftovers::outside_pods(object, kind));
         self.try_edit(object, kind, &mut notes.warnings).unwrap_or_else(|error| {
             notes.errors.push(error);
             Vec::new()
@@ -46,10 +50,13 @@ impl<'a> Editor<'a> {
         kind: &str,
         warnings: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Value>, Diagnostic> {
-        if Pod::all(object, kind).is_empty() {
+        let pods = Pod::all(object, kind);
+        if pods.is_empty() {
             return Ok(Vec::new());
         }
-        if let Some(namespace) = &self.args.namespace {
+        if let Some(namespace) = &self.args.namespace
+            && !pods.iter().all(Pod::is_cluster_scoped)
+        {
             object.set(&["metadata", "namespace"], namespace.as_str())?;
         }
         let targets = target::find(object, kind, self.args, self.file_has_limits)?;
@@ -93,10 +100,20 @@ impl<'a> Editor<'a> {
             None => container.get(pod.spec(object)).and_then(|container| container.offset),
         };
         let (count, is_placed) = (request.count, self.template.is_none());
+        if !is_placed {
+            refuse_settings(object, pod, request)?;
+        }
         let devices = Devices { container: *container, count, offer, is_placed, offset };
         keep_informed(object, pod, &devices, warnings)?;
 
         let spec = object.make(&pod.path)?;
+        let claims = container.get(spec).and_then(|written| written.at(&["resources", "claims"]));
+        warnings.extend(claims.filter(|claims| !claims.items().is_empty()).map(|claims| {
+            Diagnostic::at(
+                claims.offset,
+                "these claims stay, so the container gets their devices too",
+            )
+        }));
         add_claim(spec, *container, self.plan, self.template.unwrap_or(MARKER_TEMPLATE))?;
         for old in limit.iter().chain(earlier) {
             let (claims, claim) = (["resources", "claims"], Value::map([("name", NAME.into())]));
@@ -117,4 +134,18 @@ impl<'a> Editor<'a> {
         warnings.extend(nodes::labels_that_narrow_a_class(spec));
         if is_placed { gate(object, pod, NAME, request) } else { Ok(()) }
     }
+}
+
+/// Refuses a pod whose own settings a template would ignore, since only the controller reads them.
+fn refuse_settings(object: &Value, pod: &Pod, request: &Request) -> Result<(), Diagnostic> {
+    for (key, flag, is_given) in [
+        (IMPLEMENTATION, "--implementation", request.limits.implementation.is_some()),
+        (WIRING, "--wiring", request.wiring.is_some()),
+    ] {
+        if let Some(value) = pod.setting(object, key).filter(|_| !is_given) {
+            let text = format!("{key} does not apply to a template; give {flag}");
+            return Err(Diagnostic::at(value.offset, text));
+        }
+    }
+    Ok(())
 }

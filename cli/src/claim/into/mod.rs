@@ -51,10 +51,12 @@ impl Workloads {
             // An error is reported with its line when the file is edited.
             for target in target::find(object, kind, args, has_limits).unwrap_or_default() {
                 queued |= is_queued(object, &target.pod);
-                let Some(limit) = &target.limit else { continue };
-                counts.insert(limit.count);
-                if !lists_images(object, &target.pod, target.container) {
-                    runtimes.extend(limit.offer().map(|offer| offer.runtime()));
+                let largest = target.earlier.iter().max_by_key(|limit| limit.count);
+                counts.extend(target.limit.as_ref().or(largest).map(|limit| limit.count));
+                for limit in target.limit.iter().chain(&target.earlier) {
+                    if !lists_images(object, &target.pod, limit.container) {
+                        runtimes.extend(limit.offer().map(|offer| offer.runtime()));
+                    }
                 }
             }
         });
@@ -84,8 +86,9 @@ impl Workloads {
             [runtime] => {
                 warn(&format!(
                     "the request is limited to the runtime {runtime}, like the limit that it \
-                     replaces. To use the class's other hardware, list an image for each in the \
-                     annotation image.polydra.dev/CONTAINER"
+                     replaces. To use the class's other hardware, give the image as \
+                     BY-ACCELERATOR, and list one for each in the annotation \
+                     image.polydra.dev/CONTAINER"
                 ));
                 limits.runtime = Some((**runtime).into());
             }

@@ -5,11 +5,13 @@ use polydra_families::conversion::{self, Offer, Resource};
 
 use crate::claim::args::Args;
 use crate::claim::pod::choose;
-use crate::manifest::{ContainerIndex, Pod, count, resources};
+use crate::manifest::{ContainerIndex, KSERVE, Pod, count, resources};
 use crate::yaml::{Diagnostic, Value};
 
 /// Roles whose pods start or direct the others, and need no device for that.
 const COORDINATORS: [&str; 4] = ["head", "launcher", "submitter", "scheduler"];
+/// The pods that KServe runs beside a model's, which need no pod spec in the manifest.
+const BESIDE_A_MODEL: [&str; 3] = ["transformer", "explainer", "scheduler"];
 
 /// A container's limit on a vendor's resource, or on a class.
 pub struct Limit {
@@ -82,13 +84,23 @@ pub fn find(
         pods.retain(|pod| !Limit::all(pod.spec(object)).is_empty());
     } else if pods.len() > 1 {
         let roles = Vec::from_iter(pods.iter().map(|pod| &*pod.role)).join(", ");
-        pods.retain(|pod| !COORDINATORS.contains(&&*pod.role));
+        pods.retain(|pod| !COORDINATORS.contains(&&*pod.role) && !is_beside_a_model(pod));
         if pods.len() != 1 {
             let text = format!("say which of its pods [{roles}] get the devices, with --role");
             return Err(Diagnostic::at(object.get("kind").unwrap_or(object).offset, text));
         }
+    } else if let Some(Pod { role, .. }) = pods.first().filter(|pod| is_beside_a_model(pod)) {
+        let text = format!(
+            "its only pod spec is that of its {role}, not of its model; if the {role} \
+             needs the devices, give --role {role}"
+        );
+        return Err(Diagnostic::at(object.get("kind").unwrap_or(object).offset, text));
     }
     pods.into_iter().map(|pod| target(object, pod, args.container.as_deref())).collect()
+}
+
+fn is_beside_a_model(pod: &Pod) -> bool {
+    pod.group == KSERVE && pod.path.iter().any(|key| BESIDE_A_MODEL.contains(&&**key))
 }
 
 fn target(object: &Value, pod: Pod, name: Option<&str>) -> Result<Target, Diagnostic> {

@@ -25,7 +25,7 @@ pub fn add_claims(
     } else {
         allotment::in_several_claims(demands)
     };
-    let chosen = choices(pod.annotations(object), offer)?;
+    let chosen = choices(&pod.annotations(object), offer)?;
     let spec = object.make(&pod.path)?;
     let selectors = [placement::take(spec, offer), chosen].concat();
     for allotment in allotments {
@@ -40,19 +40,19 @@ pub fn add_claims(
                         DRAConsumableCapacity and nodes that share by: memory";
             warnings.push(Diagnostic::at(allotment.offset, text));
         }
-        let name = claim_name(spec, &claim.request);
+        let name = claim_name(spec, &claim.request, |_| false);
         use_claim(spec, &name, &templates.provide(owner, &claim), &allotment.containers)?;
     }
     nodes::tolerate(spec, &offer.resource)
 }
 
 /// The selectors for the annotations with which the pod told a scheduler which devices it wants.
-fn choices(annotations: &[(String, Value)], offer: &Offer) -> Result<Vec<String>, Diagnostic> {
+fn choices(annotations: &[&(String, Value)], offer: &Offer) -> Result<Vec<String>, Diagnostic> {
     let choice = |(key, value): &(String, Value)| {
         let cel = offer.annotation(key, value.text().filter(|text| !text.trim().is_empty())?)?;
         Some(cel.map_err(|reason| Diagnostic::at(value.offset, format!("{key}: {reason}"))))
     };
-    annotations.iter().filter_map(choice).collect()
+    annotations.iter().copied().filter_map(choice).collect()
 }
 
 fn claim(
@@ -68,7 +68,6 @@ fn claim(
     let selectors = [offer.selector()].into_iter().chain(set.hosts.map(|hosts| hosts.cel()));
     Ok(Claim {
         request: to_label(offer.resource.rsplit('/').next().unwrap_or_default(), 50),
-        class: offer.class,
         count: allotment.count,
         selectors: selectors.chain(chosen.iter().cloned()).collect(),
         memory_mib: None,

@@ -1,4 +1,4 @@
-//! Names the requests for accelerators that an object still has once its pods are converted.
+//! Names the requests for accelerators that no claim can replace, because no container has them.
 
 use std::iter::successors;
 use std::sync::LazyLock;
@@ -7,7 +7,9 @@ use polydra_api::placement::class_of_resource;
 use polydra_families::conversion::{self, Resource};
 use regex::Regex;
 
-use crate::manifest::{SECTIONS, count, is_inert};
+use super::containers::{ContainerIndex, SECTIONS, count};
+use super::objects::is_inert;
+use super::pods::Pod;
 use crate::yaml::{Data, Diagnostic, Notes, Value, is_templated};
 
 /// Under these keys a resource's name is that of a label or a taint, or is in a record of the past.
@@ -28,6 +30,16 @@ static NAME: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let name = r"((?:[a-z0-9-]+\\?\.){1,8}[a-z]+(?:(?:/|~1)[A-Za-z0-9_.-]*[A-Za-z0-9])?)";
     Regex::new(&format!(r#"{name}([\\"'\]]* *[:=] *[\\"']*(?:[1-9$]|\{{\{{))?"#)).ok()
 });
+
+/// What charts call a number of GPUs, in lower case and without separators, such as `requestgpu`.
+static COUNT_KEY: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new("^(request|num|numberof)?gpus?(count|num|number|limit|request|per[a-z]+)?$").ok()
+});
+
+fn is_count_key(key: &str) -> bool {
+    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
+    COUNT_KEY.as_ref().is_some_and(|pattern| pattern.is_match(&key))
+}
 
 fn is_accelerator(name: &str) -> bool {
     class_of_resource(name).is_none()
@@ -53,9 +65,17 @@ fn walk<'a>(value: &'a Value, keys: [&'a str; 2], visit: &mut impl FnMut(&Value,
 
 /// An error for each accelerator in the limits or requests of something that is no pod's container.
 /// Converting only the object's pods could leave it with both a limit and a claim.
-pub fn outside_pods(object: &Value) -> Vec<Diagnostic> {
+pub fn outside_pods(object: &Value, kind: &str) -> Vec<Diagnostic> {
+    let mut rest = object.clone();
+    for pod in Pod::all(object, kind) {
+        for (container, _) in ContainerIndex::all(pod.spec(object)) {
+            if let Ok(container) = rest.make(&pod.path).and_then(|spec| container.get_mut(spec)) {
+                container.prune(&["resources"]);
+            }
+        }
+    }
     let mut errors = Vec::new();
-    walk(object, ["", ""], &mut |section, [outer, key]| {
+    walk(&rest, ["", ""], &mut |section, [outer, key]| {
         if !SECTIONS.contains(&key) || !outer.to_ascii_lowercase().contains("resources") {
             return;
         }
@@ -73,6 +93,7 @@ pub fn outside_pods(object: &Value) -> Vec<Diagnostic> {
 
 /// Reports the requests in other places, such as Helm values and strings. `text` is the document's.
 pub fn elsewhere(object: &Value, text: &str, notes: &mut Notes) {
+    let may_be_values = object.get("kind").is_none();
     walk(object, ["", ""], &mut |value, [outer, key]| {
         let outer = outer.to_ascii_lowercase();
         let is_among_limits =
@@ -82,6 +103,10 @@ pub fn elsewhere(object: &Value, text: &str, notes: &mut Notes) {
         if is_amount && (is_offered(key) || (is_among_limits && is_accelerator(key))) {
             let text = format!("{key} stays, because it is not in a container of a pod template");
             notes.errors.push(Diagnostic::at(value.offset, text));
+        } else if is_amount && may_be_values && (is_count_key(key) || is_count_key(&(outer + key)))
+        {
+            let text = format!("if {key} asks for GPUs, that stays; convert the rendered manifest");
+            notes.warnings.push(Diagnostic::at(value.offset, text));
         }
         // A value without an offset is one that the conversion wrote.
         if let (Data::Text(string), Some(start)) = (&value.data, value.offset) {
