@@ -19,6 +19,12 @@ resourcePatterns:
   - "google[.]com/tpu$"
   - "aws[.]amazon[.]com/neuron"
 
+# Regular expressions for the accelerators' resources that extended-resources.txt does not list.
+otherResources:
+  - "nvidia[.]com/mig-.+"
+  - "amd[.]com/.px_.+"
+  - "aws[.]amazon[.]com/neurondevice"
+
 # Variables that stop a vendor's container runtime from adding devices to the agent's container.
 guardEnv:
   NVIDIA_VISIBLE_DEVICES: "void"

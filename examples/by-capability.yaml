@@ -1,4 +1,4 @@
-# Two pods on different nodes if possible, each with one accelerator of any vendor that has 80 GiB and bf16.
+# Two pods on different nodes if possible, each with one whole accelerator of any vendor that has 80 GiB and bf16.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -14,6 +14,8 @@ spec:
               - cel:
                   expression: |
                     device.attributes["polydra.dev"].?memoryGiB.orValue(0) >= 80 &&
+                    device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+                    !device.attributes["polydra.dev"].?shared.orValue(false) &&
                     has(device.attributes["polydra.dev"].precisions) &&
                     "bf16" in device.attributes["polydra.dev"].precisions.split(",")
 ---

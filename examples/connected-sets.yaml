@@ -12,10 +12,6 @@ spec:
           exactly:
             deviceClassName: aws.polydra.dev
             count: 4
-            # Select whole chips, because a node may offer single cores beside them.
-            selectors:
-              - cel:
-                  expression: device.attributes["polydra.dev"].?partition.orValue("") == ""
       constraints:
         - matchAttribute: polydra.dev/group4
 ---

@@ -1,4 +1,4 @@
-# Any accelerator. A claim narrows it by capability.
+# Any accelerator, and any partition or share of one. A claim narrows it by capability.
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,4 +1,4 @@
-# One class for each value of the kind attribute.
+# One class for the whole, unshared devices of each kind. The processor is always shared, so its class allows that.
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -7,7 +7,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "gpu"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "gpu" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -16,7 +20,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "igpu"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "igpu" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -25,7 +33,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "tpu"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "tpu" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -34,7 +46,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "asic"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "asic" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -43,7 +59,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "npu"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "npu" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -52,7 +72,11 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?kind.orValue("") == "fpga"
+        expression: >-
+          device.driver == "polydra.dev" &&
+          device.attributes["polydra.dev"].?kind.orValue("") == "fpga" &&
+          device.attributes["polydra.dev"].?partition.orValue("") == "" &&
+          !device.attributes["polydra.dev"].?shared.orValue(false)
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -11,7 +11,7 @@ accelerators must therefore list the name, unless it has the label below.
 The accelerators' extended resources. A vendor's whole domain would be too wide, since NICs have names in it too. So
 these are the names that have a DeviceClass, with any suffix such as .shared, and the others that an agent can serve.
 */}}
-{{- $resources := list "polydra[.]dev/.+" "nvidia[.]com/mig-.+" "amd[.]com/.px_.+" "aws[.]amazon[.]com/neurondevice" }}
+{{- $resources := prepend (.Files.Get "families.yaml" | fromYaml).otherResources "polydra[.]dev/.+" }}
 {{- $shipped := regexFindAll "(?m)^[^#\\s]+" (.Files.Get "deviceclasses/extended-resources.txt") -1 }}
 {{- range concat $shipped (.Values.deviceClasses.moreResources | default list) }}
 {{- if not (regexMatch (printf "^(%s)([.-].+)?$" (join "|" $resources)) .) }}

@@ -15,7 +15,6 @@ spec:
                   expression: |
                     device.attributes["polydra.dev"].?runtime.orValue("") in ["cuda", "rocm"] &&
                     device.attributes["polydra.dev"].?memoryGiB.orValue(0) >= 24 &&
-                    !device.attributes["polydra.dev"].?shared.orValue(false) &&
                     has(device.attributes["polydra.dev"].precisions) &&
                     "bf16" in device.attributes["polydra.dev"].precisions.split(",")
 ---

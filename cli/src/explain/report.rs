@@ -31,6 +31,7 @@ pub enum Cause {
     SelectorError,
     Unallocatable,
     Canary,
+    NotWhole,
     Quota,
     MissingClaim,
     ClaimRefused,

@@ -5,26 +5,24 @@ use std::collections::BTreeSet;
 use crate::*;
 
 #[test]
-fn a_resource_becomes_its_vendors_class_and_a_selector_on_its_name() {
-    let classes = include_str!("../../../chart/deviceclasses/vendors.yaml");
-    for (resource, vendor, claim) in [
-        (GPU, "nvidia", "gpu"),
-        ("nvidia.com/mig-1g.10gb", "nvidia", "mig-1g-10gb"),
-        ("nvidia.com/mig-1g.10gb.me", "nvidia", "mig-1g-10gb-me"),
-        ("nvidia.com/gpu.shared", "nvidia", "gpu-shared"),
-        ("nvidia.com/mig-1g.10gb.shared", "nvidia", "mig-1g-10gb-shared"),
-        ("amd.com/gpu", "amd", "gpu"),
-        ("amd.com/cpx_nps4", "amd", "cpx-nps4"),
-        ("gpu.intel.com/i915", "intel", "i915"),
-        ("gpu.intel.com/xe", "intel", "xe"),
-        ("npu.intel.com/accel", "intel", "accel"),
-        ("habana.ai/gaudi", "intel", "gaudi"),
-        ("google.com/tpu", "google", "tpu"),
-        ("aws.amazon.com/neuron", "aws", "neuron"),
+fn a_resource_becomes_a_selector_on_its_name_in_the_class_that_has_every_form() {
+    let class = "accelerator.polydra.dev";
+    for (resource, claim) in [
+        (GPU, "gpu"),
+        ("nvidia.com/mig-1g.10gb", "mig-1g-10gb"),
+        ("nvidia.com/mig-1g.10gb.me", "mig-1g-10gb-me"),
+        ("nvidia.com/gpu.shared", "gpu-shared"),
+        ("nvidia.com/mig-1g.10gb.shared", "mig-1g-10gb-shared"),
+        ("amd.com/gpu", "gpu"),
+        ("amd.com/cpx_nps4", "cpx-nps4"),
+        ("gpu.intel.com/i915", "i915"),
+        ("gpu.intel.com/xe", "xe"),
+        ("npu.intel.com/accel", "accel"),
+        ("habana.ai/gaudi", "gaudi"),
+        ("google.com/tpu", "tpu"),
+        ("aws.amazon.com/neuron", "neuron"),
     ] {
         let converted = convert(&asking(&format!("{resource}: 4"), ""));
-        let class = format!("{vendor}.polydra.dev");
-        assert!(classes.contains(&format!("name: {class}\n")));
         let cel = format!(
             r#"device.attributes["polydra.dev"].?resourceName.orValue("") == "{resource}""#
         );
@@ -83,14 +81,15 @@ fn other_resources_stay() {
 #[test]
 fn two_vendors_in_one_container_get_a_claim_each() {
     let converted = convert(&asking("nvidia.com/gpu: 1, amd.com/gpu: 2", ""));
-    assert_eq!(converted.request("gpu")["deviceClassName"], "nvidia.polydra.dev");
-    assert_eq!(converted.request("gpu-2")["deviceClassName"], "amd.polydra.dev");
+    for (claim, resource) in [("gpu", GPU), ("gpu-2", "amd.com/gpu")] {
+        assert!(converted.request(claim)["selectors"].to_string().contains(resource));
+    }
     let tolerations = json!([toleration(GPU), toleration("amd.com/gpu")]);
     assert_eq!(converted.workload()["spec"]["tolerations"], tolerations);
 }
 
 #[test]
-fn what_simulated_hosts_offer_converts_to_a_class_that_has_it() {
+fn every_resource_that_simulated_hosts_offer_converts() {
     for profile in ["mixed", "a100-mig", "mi300x-cpx", "gaudi3x8", "tpu-v6e", "trn2x16"] {
         let dir = tempfile::tempdir().unwrap();
         polydra_sim::build(profile, dir.path()).unwrap();
@@ -99,15 +98,12 @@ fn what_simulated_hosts_offer_converts_to_a_class_that_has_it() {
         let found: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
         let devices =
             found["devices"].as_array().unwrap().iter().map(|device| &device["attributes"]);
-        let offers: BTreeSet<_> = devices
-            .filter_map(|attributes| {
-                Some((attributes["resourceName"].as_str()?, attributes["vendor"].as_str()?))
-            })
-            .collect();
+        let offers: BTreeSet<_> =
+            devices.filter_map(|attributes| attributes["resourceName"].as_str()).collect();
         assert!(!offers.is_empty(), "{profile}");
-        for (resource, vendor) in offers {
+        for resource in offers {
             let text = convert(&asking(&format!("{resource}: 1"), "")).text;
-            assert!(text.contains(&format!("deviceClassName: {vendor}.polydra.dev\n")), "{text}");
+            assert!(text.contains(&format!("== \"{resource}\"")), "{text}");
         }
     }
 }

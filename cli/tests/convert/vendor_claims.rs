@@ -33,9 +33,9 @@ fn first_selector(converted: &Converted) -> String {
 fn a_vendors_class_becomes_ours_for_the_same_unshared_devices() {
     for (theirs, ours, selector) in [
         ("gpu.nvidia.com", "nvidia", r#"kind == "gpu" && partition == """#),
-        ("mig.nvidia.com", "nvidia", r#"kind == "gpu" && parent != """#),
-        ("gpu.amd.com", "amd", r#"runtime == "rocm""#),
-        ("gpu.intel.com", "intel", r#"runtime == "oneapi""#),
+        ("mig.nvidia.com", "accelerator", r#"vendor == "nvidia" && kind == "gpu" && parent != """#),
+        ("gpu.amd.com", "accelerator", r#"runtime == "rocm""#),
+        ("gpu.intel.com", "accelerator", r#"runtime == "oneapi""#),
         ("gaudi.intel.com", "intel", r#"runtime == "synapse""#),
     ] {
         let converted = convert(&claim(&format!("deviceClassName: {theirs}, count: 2"), ""));
@@ -53,7 +53,7 @@ fn every_form_of_a_request_is_converted() {
     let named = "deviceClassName: gpu.amd.com";
     let requests = format!("[{{name: a, {named}}}, {{name: b, firstAvailable: [{{{named}}}]}}]");
     let input = format!("kind: ResourceClaim\nspec:\n  devices: {{requests: {requests}}}\n");
-    assert_eq!(convert(&input).text.matches("deviceClassName: amd.polydra.dev").count(), 2);
+    assert_eq!(convert(&input).text.matches("deviceClassName: accelerator.polydra.dev").count(), 2);
     let to_class = Converted::attempt(&["--class=big"], &input);
     assert_eq!(to_class.text.matches("deviceClassName: big").count(), 2);
 }

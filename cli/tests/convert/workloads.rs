@@ -92,6 +92,6 @@ fn a_quota_stays_with_a_warning() {
         let converted = convert(input);
         assert_eq!(converted.text, input);
         converted.assert_says("<stdin>:3: warning: ");
-        converted.assert_says("nvidia.polydra.dev.deviceclass.resource.k8s.io/devices");
+        converted.assert_says("accelerator.polydra.dev.deviceclass.resource.k8s.io/devices");
     }
 }

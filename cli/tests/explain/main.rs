@@ -8,6 +8,7 @@ mod causes;
 mod compatibility;
 mod old_manifests;
 mod output;
+mod parts;
 mod releases;
 mod selectors;
 mod shipped;

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use polydra_families::catalog::{Catalog, Selector};
+use polydra_families::catalog::{ATTRIBUTES, Catalog, Selector};
 use polydra_families::{Families, Flags, catalogs};
 use polydra_model::{DRIVER, Interconnect};
 
@@ -67,6 +67,7 @@ fn extended_resources() -> String {
 fn vendor_classes() -> String {
     let class = |vendor| {
         let is_vendors = Selector::equals("vendor", vendor).cel();
+        let is_whole = Selector::lacks("partition").cel();
         format!(
             r#"---
 apiVersion: resource.k8s.io/v1
@@ -76,13 +77,17 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "{DRIVER}" && {is_vendors}
+        expression: >-
+          device.driver == "{DRIVER}" &&
+          {is_vendors} &&
+          {is_whole} &&
+          !{ATTRIBUTES}.?shared.orValue(false)
 "#
         )
     };
     let classes: String =
         gather(|catalog| catalog.vendors.to_vec()).into_iter().map(class).collect();
-    format!("# One class for each vendor.\n# {}\n{classes}", notice())
+    format!("# One class for each vendor's whole, unshared devices.\n# {}\n{classes}", notice())
 }
 
 fn chart_data() -> String {
@@ -91,6 +96,7 @@ fn chart_data() -> String {
     };
     let labels = list(gather(|catalog| catalog.label_pattern));
     let resources = list(gather(|catalog| catalog.resource_pattern));
+    let other_resources = list(gather(|catalog| catalog.other_resources.to_vec()));
     let families = Families::new(&Flags::default());
     let guards = families.iter().flat_map(|family| family.info().guard_env);
     let guards: String = guards.map(|(name, value)| format!("  {name}: {value:?}\n")).collect();
@@ -105,6 +111,9 @@ labelPatterns:
 # Regular expressions for the start of the vendors' resources that an agent may write.
 resourcePatterns:
 {resources}
+# Regular expressions for the accelerators' resources that extended-resources.txt does not list.
+otherResources:
+{other_resources}
 # Variables that stop a vendor's container runtime from adding devices to the agent's container.
 guardEnv:
 {guards}"

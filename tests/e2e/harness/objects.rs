@@ -34,6 +34,18 @@ pub fn only(device: &str) -> Value {
     json!({"requests": [request("gpu", device_fields(device))]})
 }
 
+/// Like [`device_fields`], for a share or a partition of the device too.
+pub fn any_form_fields(device: &str) -> Value {
+    let mut fields = device_fields(device);
+    fields["deviceClassName"] = "accelerator.polydra.dev".into();
+    fields
+}
+
+/// Like [`only`], for a share or a partition of the device too.
+pub fn any_form_of(device: &str) -> Value {
+    json!({"requests": [request("gpu", any_form_fields(device))]})
+}
+
 /// A claim's `devices`, asking for `count` that meet a CEL condition on their attributes `a`.
 pub fn some(count: usize, condition: &str) -> Value {
     let expression = format!("cel.bind(a, device.attributes['polydra.dev'], {condition})");

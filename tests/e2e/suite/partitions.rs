@@ -4,12 +4,12 @@ use polydra_sim::amd;
 
 use crate::harness::*;
 
-fn selecting(class: &str, expression: &str, count: u32) -> Value {
+fn selecting(expression: &str, count: u32) -> Value {
     let expression = format!("cel.bind(a, device.attributes['polydra.dev'], {expression})");
     request(
         "gpu",
         json!({
-            "deviceClassName": class, "count": count,
+            "deviceClassName": "accelerator.polydra.dev", "count": count,
             "selectors": [{"cel": {"expression": expression}}],
         }),
     )
@@ -24,7 +24,7 @@ fn a_mig_pod_can_open_its_instances_capabilities_and_not_a_siblings() {
         case.claim(
             name,
             json!({"requests": [
-                selecting("nvidia.polydra.dev", &format!("a.partition == '{profile}'"), 1),
+                selecting(&format!("a.partition == '{profile}'"), 1),
             ]}),
         );
         case.apply(&pod(name, &[name]));
@@ -49,8 +49,7 @@ fn one_match_attribute_gives_amd_partitions_of_one_gpu() {
     polydra_sim::build("mi300x-cpx", case.hardware(AMD).root()).unwrap();
     AMD.await_published(64);
     for (name, count, expected) in [("most", 7, 128..135), ("pair", 2, 136..138)] {
-        let request =
-            selecting("amd.polydra.dev", "a.partition == 'cpx-nps4' && a.memoryGiB == 24", count);
+        let request = selecting("a.partition == 'cpx-nps4' && a.memoryGiB == 24", count);
         case.claim(
             name,
             json!({
@@ -73,7 +72,7 @@ fn a_gpu_split_under_its_holder_goes_to_nobody_else_until_that_pod_ends() {
     amd::install(&tree, &[amd::Gpu { partitions: 2, ..amd::Gpu::mi300x(0x05) }], 0).unwrap();
     assert_eq!(AMD.await_published(2), ["amd-0000-05-00-0--dpx-0", "amd-0000-05-00-0--dpx-1"]);
 
-    case.start("half", AMD.first);
+    case.start_with("half", any_form_of(AMD.first));
     case.await_event(
         "half",
         &format!("may overlap {} of an earlier partitioning, which claim whole", AMD.first),

@@ -51,8 +51,8 @@ fn shares_from_two_claims_run_if_the_variables_are_true_of_both() {
     };
     case.configure(&format!("sharing: [{}, {}]", shared("18"), shared("2a")));
     NVIDIA.await_published(6 + 8);
-    start(&case, "alike", [only(NVIDIA.first), only(NVIDIA.second)]);
-    start(&case, "unlike", [only(NVIDIA.first), only("nvidia-0000-3a-00-0")]);
+    start(&case, "alike", [any_form_of(NVIDIA.first), any_form_of(NVIDIA.second)]);
+    start(&case, "unlike", [any_form_of(NVIDIA.first), any_form_of("nvidia-0000-3a-00-0")]);
     case.await_running("alike");
     assert_eq!(case.sh("alike", "echo $XLA_PYTHON_CLIENT_MEM_FRACTION"), "0.25");
     case.await_event(

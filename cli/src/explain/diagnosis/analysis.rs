@@ -8,7 +8,7 @@ use super::blockers::blockers;
 use super::extended::ExtendedResource;
 use super::funnel::funnel;
 use super::nearest::{Change, nearest};
-use super::{stages, unserved};
+use super::{parts, stages, unserved};
 use crate::explain::allocator::{
     self, Allocator, Claim, Compiler, Exclusion, Fit, MissingClass, Outcome, Request,
 };
@@ -65,20 +65,21 @@ pub fn analyse<'a>(
         Outcome::Unsure(_) | Outcome::TooHard => None,
         _ => Some(false),
     };
-    let mut canaries = Vec::new();
+    let mut suggested = Vec::new();
     if let Some(finding) = fit.outcome.finding() {
         report.add(finding.cause, finding.message);
     } else if fit.outcome == Outcome::DoesNotFit {
         analysis.add_blockers(report);
         let Analysis { allocator, claims, .. } = &analysis;
-        canaries = stages::canaries(cluster, allocator, &mut compiler, claims, report);
+        suggested = stages::canaries(cluster, allocator, &mut compiler, claims, report);
+        suggested.extend(parts::left_out(allocator, claims, report));
         if failures.is_empty() {
             failures.push(analysis.joint_failure(report));
         }
         failures.into_iter().for_each(|failure| report.add(failure.cause, failure.message));
     }
     if report.fits == Some(false) {
-        analysis.add_nearest(canaries, report);
+        analysis.add_nearest(suggested, report);
         mention_pauses(cluster, report);
     }
     fit.nodes
@@ -184,7 +185,7 @@ impl<'a> Analysis<'a> {
     }
 
     /// Tries changes to the requests whose funnels fail, or to all requests if none does.
-    fn add_nearest(&self, canaries: Vec<Change>, report: &mut Report) {
+    fn add_nearest(&self, suggested: Vec<Change>, report: &mut Report) {
         let failed =
             Vec::from_iter(report.funnels.iter().filter(|funnel| funnel.failure().is_some()));
         let is_suspect = |claim: &Claim, request: &Request| {
@@ -192,7 +193,7 @@ impl<'a> Analysis<'a> {
                 |funnel: &&Funnel| funnel.claim == claim.name && funnel.request == request.name;
             failed.is_empty() || failed.iter().any(is_of_request)
         };
-        let found = nearest(&self.allocator, &self.claims, canaries, is_suspect);
+        let found = nearest(&self.allocator, &self.claims, suggested, is_suspect);
         report.nearest.extend(found);
     }
 }

@@ -9,6 +9,7 @@ mod blockers;
 mod extended;
 mod funnel;
 mod nearest;
+mod parts;
 pub mod stages;
 mod unserved;
 

@@ -17,7 +17,7 @@ const MAX_TRIED: usize = 12;
 pub struct Located<'a> {
     claims: &'a [Claim],
     place: Place,
-    claim: &'a Claim,
+    pub claim: &'a Claim,
     pub request: &'a Request,
 }
 

@@ -18,7 +18,8 @@ pub struct PeerRule {
 pub struct DraClass {
     /// The vendor's driver, which is also the domain of its attributes.
     pub driver: &'static str,
-    /// The DeviceClass of the devices' vendor.
+    /// The DeviceClass of the devices' vendor if they are all whole, and otherwise
+    /// [`ANY_CLASS`](super::ANY_CLASS).
     pub class: &'static str,
     /// Picks the same devices from that class.
     pub devices: Selector,

@@ -63,8 +63,6 @@ pub type SetRule = fn(u32) -> Result<Set, &'static str>;
 /// How a claim asks for the devices behind one extended resource.
 #[derive(Clone, Copy, Debug)]
 pub struct ResourceRule {
-    /// The DeviceClass of their vendor.
-    pub class: &'static str,
     /// Whether a container must get all of them from one claim, for example because a variable
     /// lists them.
     pub needs_whole_claim: bool,
@@ -74,9 +72,7 @@ pub struct ResourceRule {
 
 impl ResourceRule {
     /// For devices that work in any combination, from any number of claims.
-    pub fn loose(class: &'static str) -> Self {
-        Self { class, needs_whole_claim: false, set: |_| Ok(Set::default()) }
-    }
+    pub const LOOSE: Self = Self { needs_whole_claim: false, set: |_| Ok(Set::default()) };
 }
 
 /// What a claim must say to get a set of devices that the runtime accepts.

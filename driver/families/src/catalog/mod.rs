@@ -15,6 +15,10 @@ pub use job::JobRule;
 pub use probe::{Outcome, Report, RuntimeProbe, Step, Target};
 pub use selector::{ATTRIBUTES, Selector};
 
+/// The DeviceClass of every device. Unlike the classes of vendors and kinds, it has partitions and
+/// shared devices too.
+pub const ANY_CLASS: &str = "accelerator.polydra.dev";
+
 /// One family's names and rules. Start from [`Catalog::new`], and set the fields that apply.
 ///
 /// After a change, run `cargo run --example generate`, which writes the chart's
@@ -22,15 +26,19 @@ pub use selector::{ATTRIBUTES, Selector};
 pub struct Catalog {
     /// The family's [name](polydra_model::Family::name).
     pub family: &'static str,
-    /// The values of its devices' `vendor`. Each gets the DeviceClass `VENDOR.polydra.dev`.
+    /// The values of its devices' `vendor`. Each gets the DeviceClass `VENDOR.polydra.dev`, which
+    /// has its whole, unshared devices.
     pub vendors: &'static [&'static str],
-    /// The values of its devices' `runtime`. Each AcceleratorClass gets a DeviceClass for each.
+    /// The values of its devices' `runtime`. An AcceleratorClass may get a DeviceClass for each.
     pub runtimes: &'static [&'static str],
     /// The names that its devices use in [`Interconnect::Link`](polydra_model::Interconnect::Link).
     pub links: &'static [&'static str],
     /// The extended resources for which the chart ships a DeviceClass, so that a pod can still ask
     /// for them while the node serves DRA.
     pub class_resources: &'static [&'static str],
+    /// Regular expressions for the resources of its devices that `class_resources` does not list.
+    /// The chart's quota policy takes both for accelerators, and no other name of the vendor's.
+    pub other_resources: &'static [&'static str],
     /// A regular expression for the start of its vendor's resource names. The chart's admission
     /// policy lets the agent write these in a Node's status. Names under `polydra.dev/` need none.
     pub resource_pattern: Option<&'static str>,
@@ -58,6 +66,7 @@ impl Catalog {
             runtimes: &[],
             links: &[],
             class_resources: &[],
+            other_resources: &[],
             resource_pattern: None,
             label_pattern: None,
             conversion: Conversion::NONE,

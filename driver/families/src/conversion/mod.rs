@@ -8,4 +8,4 @@ mod resources;
 pub use any_set::AnySet;
 pub use resources::{Offer, Resource, dra_class, is_vendor_label, resource};
 
-pub use crate::catalog::{Condition, DraClass, PeerRule, Set};
+pub use crate::catalog::{ANY_CLASS, Condition, DraClass, PeerRule, Set};

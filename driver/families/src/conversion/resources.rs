@@ -23,8 +23,6 @@ pub enum Resource {
 pub struct Offer {
     /// The resource's full name.
     pub resource: String,
-    /// The DeviceClass of the devices' vendor.
-    pub class: &'static str,
     rule: ResourceRule,
     catalog: &'static Catalog,
 }
@@ -44,7 +42,9 @@ impl PartialEq for Offer {
 impl Eq for Offer {}
 
 impl Offer {
-    /// The CEL expression that picks the devices from their class.
+    /// The CEL expression that picks the devices from [`ANY_CLASS`](crate::catalog::ANY_CLASS).
+    /// Their vendor's class would not do, because a node's config can put partitions or shares
+    /// behind any resource's name.
     pub fn selector(&self) -> String {
         Selector::equals("resourceName", &self.resource).cel()
     }
@@ -113,12 +113,7 @@ pub fn resource(full_name: &str) -> Resource {
     let Some((domain, _)) = full_name.split_once('/') else { return Resource::Unrelated };
     let known = catalogs().iter().find_map(|catalog| {
         Some(match (catalog.conversion.resource)(full_name)? {
-            Ok(rule) => Resource::Offered(Offer {
-                resource: full_name.into(),
-                class: rule.class,
-                rule,
-                catalog,
-            }),
+            Ok(rule) => Resource::Offered(Offer { resource: full_name.into(), rule, catalog }),
             Err(reason) => Resource::Refused(reason),
         })
     });

@@ -69,9 +69,7 @@ pub const CATALOG: Catalog = Catalog {
     class_resources: &[INTEL_RESOURCE],
     resource_pattern: Some("[gn]pu[.]intel[.]com/"),
     conversion: Conversion {
-        resource: |name| {
-            (name == INTEL_RESOURCE).then(|| Ok(ResourceRule::loose("intel.polydra.dev")))
-        },
+        resource: |name| (name == INTEL_RESOURCE).then_some(Ok(ResourceRule::LOOSE)),
         label: |_, key, value| {
             let is_present = key == "intel.feature.node.kubernetes.io/npu" && value == "true";
             is_present.then_some(Condition::Implied)

@@ -51,7 +51,7 @@ fn request(usage: Use, partition: &str, count: usize) -> Value {
          '{partition}')"
     );
     json!({"name": model, "exactly": {
-        "deviceClassName": "nvidia.polydra.dev", "count": count,
+        "deviceClassName": "accelerator.polydra.dev", "count": count,
         "selectors": [{"cel": {"expression": expression}}],
     }})
 }

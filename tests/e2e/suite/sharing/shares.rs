@@ -39,7 +39,15 @@ fn asking(mut fields: Value, capacity: &Value) -> Value {
 }
 
 fn any_gpu(capacity: &Value) -> Value {
-    asking(json!({"deviceClassName": "nvidia.polydra.dev"}), capacity)
+    let is_nvidias = "device.attributes['polydra.dev'].?vendor.orValue('') == 'nvidia'";
+    let selectors = json!([{"cel": {"expression": is_nvidias}}]);
+    asking(json!({"deviceClassName": "accelerator.polydra.dev", "selectors": selectors}), capacity)
+}
+
+#[track_caller]
+fn run_on_gpu(case: &Case, pod: &str) {
+    case.start_with(pod, any_form_of(GPU));
+    case.await_running(pod);
 }
 
 fn told(case: &Case, pod: &str, prefix: &str) -> String {
@@ -88,7 +96,7 @@ fn empty(case: &Case) {
 
 /// The agent's answer to an allocation that no scheduler made. `result` has its other fields.
 fn forced(case: &Case, name: &str, device: &str, result: Value) -> String {
-    let claim = case.claim(name, only(GPU));
+    let claim = case.claim(name, any_form_of(GPU));
     let mut result: BTreeMap<String, Value> = serde_json::from_value(result).unwrap();
     let place =
         [("request", "gpu"), ("driver", "polydra.dev"), ("pool", NVIDIA.name), ("device", device)];
@@ -143,19 +151,19 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
     assert_eq!(described["data"]["attributes"]["shared"], true);
     [&case, &other].into_iter().for_each(empty);
 
-    case.run("whole", GPU);
+    run_on_gpu(&case, "whole");
     assert_eq!(told(&case, "whole", "POLYDRA_MEMORY_"), H100_BYTES.to_string());
-    case.start_with("three", asking(device_fields(GPU), &json!({"memory": "1Gi"})));
+    case.start_with("three", asking(any_form_fields(GPU), &json!({"memory": "1Gi"})));
     case.await_event("three", "cannot allocate all claims");
     case.end("three");
 
     share_h100s(&case, "by: shares, shares: 4, pack: true, trustClaims: true");
     await_withdrawn(7);
     assert_contains(&forced(&case, "early", GPU, consuming(json!({"shares": "1"}))), "has no room");
-    case.start_with("three", asking(device_fields(GPU), &json!({"shares": "3"})));
+    case.start_with("three", asking(any_form_fields(GPU), &json!({"shares": "3"})));
     case.end("whole");
     case.await_running("three");
-    case.run("one", GPU);
+    run_on_gpu(&case, "one");
     assert_eq!(["three", "one"].map(|pod| told(&case, pod, "POLYDRA_SHARE_")), ["0.75", "0.25"]);
 
     // The rule of an upgraded node: shares that are held as capacity count against the replicas.
@@ -163,7 +171,7 @@ fn with_the_gate_on_claims_share_by_memory_or_shares_and_a_change_never_overcomm
     NVIDIA.await_published(28);
     case.end("three");
     NVIDIA.await_published(31);
-    let mut replicas = device_fields(GPU);
+    let mut replicas = any_form_fields(GPU);
     replicas["count"] = 3.into();
     case.start_with("three", asking(replicas, &json!({"shares": "1"})));
     case.await_running("three");
@@ -187,7 +195,7 @@ fn with_the_gate_off_shares_are_replicas_and_a_change_never_overcommits() {
     share_h100s(&case, "by: memory");
     NVIDIA.await_problem("needs consumable capacity");
     await_devices(8, "/attributes/shared/bool", false.into());
-    case.run("whole", GPU);
+    run_on_gpu(&case, "whole");
     assert_eq!(told(&case, "whole", "POLYDRA_SHARE_"), "");
 
     share_h100s(&case, "by: shares, shares: 4");
@@ -225,7 +233,8 @@ fn a_tenant_cannot_set_what_changes_a_shared_device() {
         });
         json!([{"opaque": {"driver": "polydra.dev", "parameters": parameters}}])
     };
-    let with_setting = |value| json!({"requests": only(GPU)["requests"], "config": config(value)});
+    let with_setting =
+        |value| json!({"requests": any_form_of(GPU)["requests"], "config": config(value)});
     for (pod, value, refusal) in [
         ("tenant", "long", "the setting timeSlice changes all of device"),
         ("typo", "lnog", "expected one of default, short, medium, long"),
@@ -240,11 +249,11 @@ fn a_tenant_cannot_set_what_changes_a_shared_device() {
         &case.namespace,
         json!({"config": config("long")}),
     ));
-    let mut of_class = device_fields(GPU);
+    let mut of_class = any_form_fields(GPU);
     of_class["deviceClassName"] = case.namespace.clone().into();
     case.start_with("first", asking(of_class.clone(), &Value::Null));
     case.await_running("first");
-    case.start("plain", GPU);
+    case.start_with("plain", any_form_of(GPU));
     case.await_event("plain", "with other settings for it");
     case.end("plain");
     case.start_with("second", asking(of_class, &Value::Null));

@@ -3,7 +3,7 @@
 use super::driver::NAME;
 use super::probe::PROBE;
 use super::vendor::GPU;
-use crate::catalog::{Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
+use crate::catalog::{ANY_CLASS, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
 
 pub const XGMI: &str = "xgmi";
 
@@ -12,6 +12,7 @@ pub const CATALOG: Catalog = Catalog {
     runtimes: &["rocm"],
     links: &[XGMI],
     class_resources: &[GPU, "amd.com/spx_nps1", "amd.com/cpx_nps1", "amd.com/cpx_nps4"],
+    other_resources: &["amd[.]com/.px_.+"],
     resource_pattern: Some("amd[.]com/"),
     label_pattern: Some("(beta[.])?amd[.]com/gpu[.]"),
     conversion: Conversion {
@@ -30,7 +31,7 @@ pub const CATALOG: Catalog = Catalog {
 
 fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     let name = full_name.strip_prefix("amd.com/")?;
-    (name == "gpu" || is_partition_mode(name)).then(|| Ok(ResourceRule::loose("amd.polydra.dev")))
+    (name == "gpu" || is_partition_mode(name)).then_some(Ok(ResourceRule::LOOSE))
 }
 
 /// AMD's class has both whole GPUs and partitions.
@@ -40,8 +41,7 @@ fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
         ("type", "amdgpu-partition") => Some(Selector::Has("parent".into()).cel()),
         _ => None,
     };
-    let class =
-        DraClass::new("gpu.amd.com", "amd.polydra.dev", Selector::equals("runtime", "rocm"));
+    let class = DraClass::new("gpu.amd.com", ANY_CLASS, Selector::equals("runtime", "rocm"));
     (name == class.driver).then_some(Ok(DraClass { attribute, ..class }))
 }
 

@@ -25,7 +25,7 @@ pub const CATALOG: Catalog = Catalog {
 
 /// Any cards work together, but a container's variables describe the cards of one claim.
 fn resource(name: &str) -> Option<Result<ResourceRule, &'static str>> {
-    let rule = ResourceRule { needs_whole_claim: true, ..ResourceRule::loose("intel.polydra.dev") };
+    let rule = ResourceRule { needs_whole_claim: true, ..ResourceRule::LOOSE };
     (name == RESOURCE).then_some(Ok(rule))
 }
 

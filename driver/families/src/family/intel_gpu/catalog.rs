@@ -2,7 +2,7 @@
 
 use super::driver::NAME;
 use super::probe::PROBE;
-use crate::catalog::{Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
+use crate::catalog::{ANY_CLASS, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector};
 
 pub const XE_LINK: &str = "xelink";
 
@@ -35,7 +35,7 @@ const PRODUCTS: &[(&str, &str)] = &[
 
 fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     match full_name.strip_prefix("gpu.intel.com/")? {
-        "i915" | "xe" => Some(Ok(ResourceRule::loose("intel.polydra.dev"))),
+        "i915" | "xe" => Some(Ok(ResourceRule::LOOSE)),
         name if name.ends_with("monitoring") => {
             Some(Err("it watches every GPU and holds none; write a claim with adminAccess"))
         }
@@ -43,9 +43,10 @@ fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     }
 }
 
+/// Intel's class has both whole GPUs and virtual functions.
 fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
     let devices = Selector::equals("runtime", "oneapi");
-    let class = DraClass::new("gpu.intel.com", "intel.polydra.dev", devices);
+    let class = DraClass::new("gpu.intel.com", ANY_CLASS, devices);
     (name == class.driver).then_some(Ok(class))
 }
 

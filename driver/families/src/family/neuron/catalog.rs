@@ -12,6 +12,7 @@ pub const CATALOG: Catalog = Catalog {
     runtimes: &[NAME],
     links: &[NEURON_LINK],
     class_resources: &[CHIPS, CORES],
+    other_resources: &["aws[.]amazon[.]com/neurondevice"],
     resource_pattern: Some("aws[.]amazon[.]com/neuron"),
     label_pattern: Some("neuron[.]amazonaws[.]com/ultraserver-"),
     conversion: Conversion {
@@ -26,8 +27,7 @@ pub const CATALOG: Catalog = Catalog {
 };
 
 fn resource(name: &str) -> Option<Result<ResourceRule, &'static str>> {
-    let rule =
-        |set: SetRule| ResourceRule { class: "aws.polydra.dev", needs_whole_claim: true, set };
+    let rule = |set: SetRule| ResourceRule { needs_whole_claim: true, set };
     match name {
         CHIPS => Some(Ok(rule(chips))),
         CORES => Some(Ok(rule(cores))),

@@ -2,20 +2,20 @@
 
 use super::hami;
 use crate::catalog::{
-    ATTRIBUTES, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector, Set,
+    ANY_CLASS, ATTRIBUTES, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector, Set,
 };
 use crate::family::cuda::{self, vendor::GPU};
 
 /// The name of the family, of the vendor and of the kernel module.
 pub const NAME: &str = "nvidia";
 pub const NVLINK: &str = "nvlink";
-const CLASS: &str = "nvidia.polydra.dev";
 
 pub const CATALOG: Catalog = Catalog {
     vendors: &[NAME],
     runtimes: &["cuda"],
     links: &[NVLINK],
     class_resources: CLASS_RESOURCES,
+    other_resources: &["nvidia[.]com/mig-.+"],
     resource_pattern: Some("nvidia[.]com/"),
     label_pattern: Some("nvidia[.]com/(gpu[.]|cuda[.]|mig[.-]|mps[.]capable$)"),
     conversion: Conversion {
@@ -79,26 +79,30 @@ fn resource(full_name: &str) -> Option<Result<ResourceRule, &'static str>> {
     let name = full_name.strip_prefix("nvidia.com/")?;
     let is_known = |name: &str| name == "gpu" || is_mig_profile(name);
     if name.strip_suffix(".shared").is_some_and(is_known) {
-        return Some(Ok(ResourceRule { set: shares, ..ResourceRule::loose(CLASS) }));
+        return Some(Ok(ResourceRule { set: shares, ..ResourceRule::LOOSE }));
     }
-    is_known(name).then(|| Ok(ResourceRule::loose(CLASS))).or(hami::refusal(full_name).map(Err))
+    is_known(name).then_some(Ok(ResourceRule::LOOSE)).or(hami::refusal(full_name).map(Err))
 }
 
 fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
-    let class = |devices| {
-        let devices = Selector::All(vec![Selector::equals("kind", "gpu"), devices]);
-        DraClass::new("gpu.nvidia.com", CLASS, devices)
-    };
+    const DRIVER: &str = "gpu.nvidia.com";
+    let is_gpu = Selector::equals("kind", "gpu");
     Some(match name {
         "gpu.nvidia.com" => {
-            Ok(DraClass { attribute: gpu_attribute, ..class(Selector::lacks("partition")) })
+            let devices = Selector::All(vec![is_gpu, Selector::lacks("partition")]);
+            let class = DraClass::new(DRIVER, "nvidia.polydra.dev", devices);
+            Ok(DraClass { attribute: gpu_attribute, ..class })
         }
-        // A virtual GPU has a partition too, but no parent.
-        "mig.nvidia.com" => Ok(DraClass {
-            attribute: mig_attribute,
-            matching: &[("parentUUID", "parent")],
-            ..class(Selector::Has("parent".into()))
-        }),
+        "mig.nvidia.com" => {
+            // A virtual GPU has a partition too, but no parent.
+            let devices =
+                vec![Selector::equals("vendor", NAME), is_gpu, Selector::Has("parent".into())];
+            Ok(DraClass {
+                attribute: mig_attribute,
+                matching: &[("parentUUID", "parent")],
+                ..DraClass::new(DRIVER, ANY_CLASS, Selector::All(devices))
+            })
+        }
         "vfio.gpu.nvidia.com" => Err("it passes a GPU through to a virtual machine"),
         _ => return None,
     })

@@ -49,7 +49,7 @@ const ACCELERATORS: &[(&str, &str)] = &[
 ];
 
 fn resource(name: &str) -> Option<Result<ResourceRule, &'static str>> {
-    let rule = ResourceRule { class: "google.polydra.dev", needs_whole_claim: true, set };
+    let rule = ResourceRule { needs_whole_claim: true, set };
     (name == RESOURCE).then_some(Ok(rule))
 }
 
