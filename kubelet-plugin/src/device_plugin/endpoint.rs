@@ -37,7 +37,7 @@ use crate::state::tasks::blocking;
 const KUBELET_SOCKET: &str = "kubelet.sock";
 const SOCKET_PREFIX: &str = "polydra.dev-";
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-/// How often the endpoint looks for a kubelet that has just gone, and so is probably restarting.
+/// How often the endpoint looks for a kubelet while there is none.
 const KUBELET_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often the endpoint checks that the kubelet has not deleted its socket.
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -95,7 +95,8 @@ impl Endpoint {
                     let since = failing_since.get_or_insert_with(Instant::now);
                     if since.elapsed() >= KUBELET_RESTART_TIME {
                         self.set_failure(Some(describe(error.as_ref())));
-                    } else if error.is::<NoKubelet>() {
+                    }
+                    if error.is::<NoKubelet>() {
                         pause = KUBELET_POLL_INTERVAL;
                     }
                 }
