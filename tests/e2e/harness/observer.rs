@@ -71,9 +71,15 @@ fn sample(procfs: &Path, seen: &mut Seen) {
     }
 }
 
-/// The name of the process's pod, or `None` if it is privileged, as the node's own processes are.
+/// The name of the process's pod. It is `None` if the process is privileged, as the node's own
+/// processes are, or has yet to run the pod's program.
 fn unprivileged_pod(process: &Path) -> Option<String> {
     let status = fs::read_to_string(process.join("status")).ok()?;
+    // If the kubelet is killed while a container is being created, containerd can leave runc's
+    // first process waiting for good, with the container's `/dev`.
+    if status.starts_with("Name:\trunc:[") {
+        return None;
+    }
     let capabilities = status.lines().find_map(|line| line.strip_prefix("CapBnd:"))?;
     if u64::from_str_radix(capabilities.trim(), 16).ok()? & CAP_SYS_ADMIN != 0 {
         return None;
