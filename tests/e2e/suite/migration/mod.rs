@@ -3,5 +3,6 @@
 mod convert;
 mod helm;
 mod modes;
+mod readmission;
 mod round_trip;
 mod vendor_drivers;

@@ -9,7 +9,7 @@ struct Trip<'a> {
     observer: Observer,
     /// The container of the pod that must notice nothing, and its GPU.
     steady: (Value, String),
-    /// The vendor's pods that hold one GPU each throughout.
+    /// The vendor's pods that hold one GPU each.
     holders: Vec<&'static str>,
 }
 
@@ -33,6 +33,11 @@ impl<'a> Trip<'a> {
         (container, case.usable_gpus("steady"))
     }
 
+    fn end_holder(&mut self, pod: &str) {
+        self.case.end(pod);
+        self.holders.retain(|holder| *holder != pod);
+    }
+
     /// Waits until every GPU but the holders' is on this API, and pods get them there.
     #[track_caller]
     fn arrive(&self, api: &str) {
@@ -42,7 +47,7 @@ impl<'a> Trip<'a> {
         churn::await_turnover(&self.observer, if api == "DRA" { CLAIMS } else { OLD });
         if api != "Vendor" {
             for pod in &self.holders {
-                assert_eq!(NVIDIA.held_by(pod).len(), 1, "{pod}");
+                assert_eq!(NVIDIA.held_by(pod).len(), 1, "{pod}: {}", self.case.pod(pod)["status"]);
             }
         }
         self.observer.assert_no_double_grant();
@@ -123,8 +128,8 @@ fn the_same_trip_survives_restarts_of_the_agent_the_vendor_the_kubelet_and_conta
     let case = Case::new();
     let manifest = json!({"ICD": {"library_path": "libGLX_nvidia.so.0"}}).to_string();
     case.hardware(NVIDIA).write("usr/share/vulkan/icd.d/nvidia_icd.json", manifest).unwrap();
-    let trip =
-        Trip::start(&case, Plugin { by_operator: true, ..Plugin::default() }, &["restarted"]);
+    let plugin = Plugin { by_operator: true, ..Plugin::default() };
+    let mut trip = Trip::start(&case, plugin, &["early", "late"]);
     // The kubelet replays the answer of whichever plugin admitted the pod.
     let restart = |pod: &str| {
         let gpu = case.usable_gpus(pod);
@@ -134,24 +139,27 @@ fn the_same_trip_survives_restarts_of_the_agent_the_vendor_the_kubelet_and_conta
     restart_the_vendors_plugin(&case);
 
     step_and_kill_the_agent("operator-takeover");
-    restart("restarted");
+    restart("early");
     trip.arrive("DevicePlugin");
 
     step_and_kill_the_agent("to-dra");
-    restart("restarted");
+    restart("early");
     // The vendor's spec has gone, and the one that keeps its name gives what a claim gets.
-    case.sh("restarted", "ls /etc/vulkan/icd.d/nvidia_icd.json /etc/nvidia/*/10-container.conf");
+    case.sh("early", "ls /etc/vulkan/icd.d/nvidia_icd.json /etc/nvidia/*/10-container.conf");
+    // A new kubelet may take a container that has restarted for a stopped one. It then ends the pod
+    // unless a plugin has registered within a second, which a busy machine cannot promise.
+    trip.end_holder("early");
     NVIDIA.restart_kubelet();
     trip.arrive("DRA");
 
     step_and_kill_the_agent("to-device-plugin");
-    restart("restarted");
+    restart("late");
     trip.arrive("DevicePlugin");
     case.run_old("ours", GPU, 1);
     assert!(case.is_ours("ours"));
 
     step_and_kill_the_agent("operator-hand-back");
-    restart("restarted");
+    restart("late");
     restart("ours");
     trip.arrive("Vendor");
     // Any plugin that stops without warning has pods refused, until the node's status says so.
