@@ -69,8 +69,11 @@ fn define_classes(case: &Case) {
         kubectl(&["wait", "acceleratorclass", class, "--for=create", "--timeout=1m"]);
         kubectl(&["wait", "acceleratorclass", class, "--for=condition=Ready", "--timeout=1m"]);
     }
-    let retire =
-        r#"-p=[{"op": "replace", "path": "/spec/implementations/1/stage", "value": "retired"}]"#;
+    // With namespaces, a retired implementation keeps its DeviceClass for their fallback lists.
+    let retire = r#"-p=[
+        {"op": "replace", "path": "/spec/implementations/1/stage", "value": "retired"},
+        {"op": "add", "path": "/spec/implementations/1/namespaces", "value": ["pilot"]}
+    ]"#;
     kubectl(&["patch", "acceleratorclass", SHIPPED_CLASS, "--type=json", retire]);
 
     let benchmark = container("main", "echo speed=1000 >/dev/termination-log", Value::Null);
