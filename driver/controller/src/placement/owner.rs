@@ -5,7 +5,9 @@ use std::fmt;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
-use polydra_api::placement::{JOB_OWNERS, JobId, REQUEST_PREFIX, class_of_resource};
+use polydra_api::placement::{
+    JOB_OWNERS, JobId, MARKER_TEMPLATE, REQUEST_PREFIX, class_of_resource,
+};
 use polydra_kubernetes::ApiError;
 use polydra_kubernetes::objects::Metadata;
 use serde_json::Value;
@@ -119,15 +121,21 @@ pub(super) fn size(kind: &str, owner: &Value, class: &str) -> Option<u32> {
     (pods > 0).then(|| pods.try_into().unwrap_or(u32::MAX))
 }
 
-/// Whether a pod template asks for the class, by a limit or by an annotation.
+/// Whether a pod template asks for the class, by a limit or by a claim that is ours to make. An
+/// annotation alone is not enough, since some operators copy annotations to all of a job's pods.
 fn asks(template: &Value, class: &str) -> bool {
     let containers = ["/spec/initContainers", "/spec/containers"].into_iter();
     let containers = containers.filter_map(|path| template.pointer(path)?.as_array()).flatten();
     let limits = containers.filter_map(|one| one.pointer("/resources/limits")?.as_object());
     let annotations = template.pointer("/metadata/annotations").cloned().unwrap_or_default();
     let annotations = serde_json::from_value(annotations).unwrap_or_default();
+    let claims = template.pointer("/spec/resourceClaims").and_then(Value::as_array);
+    let is_ours = |claim: &Value| {
+        claim.get("resourceClaimTemplateName").is_some_and(|name| name == MARKER_TEMPLATE)
+    };
     limits.flatten().any(|(resource, _)| class_of_resource(resource) == Some(class))
-        || requested_classes(&annotations).any(|requested| requested == class)
+        || (claims.into_iter().flatten().any(is_ours)
+            && requested_classes(&annotations).any(|requested| requested == class))
 }
 
 fn requested_classes(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = String> {

@@ -52,7 +52,7 @@ fn only_the_pods_that_ask_for_the_class_are_counted() {
     let limited =
         |name: &str| json!({"spec": {"containers": [{"resources": {"limits": {name: 1}}}]}});
     let (asks, other) = (limited("class.polydra.dev/big.gpu"), limited("class.polydra.dev/small"));
-    let annotated = json!({"metadata": pod("", "a", 1)["metadata"]});
+    let annotated = pod("", "a", 1);
     let replicated = |replicas, template: &Value| {
         let job = json!({"spec": {"parallelism": 3, "template": template}});
         json!({"replicas": replicas, "template": job})
@@ -60,7 +60,8 @@ fn only_the_pods_that_ask_for_the_class_are_counted() {
     let led = json!({"size": 3, "leaderTemplate": other, "workerTemplate": asks});
     let role = |replicas, template: &Value| json!({"replicas": replicas, "template": template});
     let slices = json!({"replicas": 2, "numOfHosts": 4, "template": asks});
-    let workers = [slices, role(1, &annotated)];
+    let only_annotated = json!({"metadata": annotated["metadata"]});
+    let workers = [slices, role(1, &annotated), role(5, &only_annotated)];
     for (kind, spec, expected) in [
         ("Job", json!({}), Some(1)),
         ("Job", json!({"parallelism": 8, "completions": 6}), Some(4)),
