@@ -204,33 +204,6 @@ fn a_kueue_mapping_has_room_for_the_implementations_first() {
 }
 
 #[test]
-fn a_template_cannot_choose_what_kueue_charges_for_a_whole_device() {
-    use kube_cel::cel::{Context, Program};
-
-    let printed = polydra(&["quota", "training", CLASS, "--kueue", "--by-memory"], "").unwrap();
-    let [_, policy, binding] = &printed[..] else { panic!("{printed:?}") };
-    assert_eq!(binding["spec"]["policyName"], policy["metadata"]["name"]);
-    let expression = policy["spec"]["validations"][0]["expression"].as_str().unwrap();
-    let program = Program::compile(expression).unwrap();
-    let naming = |class: &str, capacity: &str| {
-        let capacity = json!({"requests": {capacity: "1"}});
-        json!({"exactly": {"deviceClassName": class, "capacity": capacity}})
-    };
-    let plain = json!({"exactly": {"deviceClassName": "training"}});
-    for (devices, is_allowed) in [
-        (json!({"requests": [plain, naming("training", "memory")]}), false),
-        (json!({"requests": [naming("training.impl.h100", "memory")]}), false),
-        (json!({"requests": [naming("other", "memory"), naming("training", "cores")]}), true),
-        (json!({"requests": [plain, {"firstAvailable": []}]}), true),
-        (json!({}), true),
-    ] {
-        let mut context = Context::default();
-        context.add_variable("object", json!({"spec": {"spec": {"devices": devices}}})).unwrap();
-        assert_eq!(program.execute(&context).unwrap(), is_allowed.into(), "{devices}");
-    }
-}
-
-#[test]
 fn a_class_with_shared_devices_is_never_charged_by_memory() {
     let class = json!({
         "apiVersion": "polydra.dev/v1beta1", "kind": "AcceleratorClass",

@@ -244,3 +244,30 @@ fn kueue_charges_the_vendors_resources_to_the_first_class_that_has_their_devices
     // A transformation as well would charge the pod twice.
     assert!(!config["resources"]["transformations"].to_string().contains(GPU), "{written}");
 }
+
+#[test]
+fn a_template_cannot_choose_what_kueue_charges_for_a_whole_device() {
+    let case = Case::new();
+    ready_class(&case, "measured");
+    let written = polydra(&["quota", "measured", "--kueue", "--by-memory"], "").unwrap();
+    // The first document is Kueue's configuration, which is no object of the cluster.
+    let (_, policy) = written.split_once("\n---\n").unwrap();
+    let policy = policy.to_owned();
+    try_kubectl(&["apply", "-f-"], &policy).unwrap();
+    case.finally(move || drop(try_kubectl(&["delete", "-f-"], &policy)));
+    let template = |requests: &[Value]| {
+        let spec = json!({"spec": {"devices": {"requests": requests}}});
+        resource("ResourceClaimTemplate", "tried", spec)
+    };
+    let naming = |name: &str, class: &str, capacity: &str| {
+        request(name, json!({"deviceClassName": class, "capacity": {"requests": {capacity: "1"}}}))
+    };
+    let plain = request("plain", json!({"deviceClassName": "measured"}));
+    for class in ["measured", "measured.impl.h100"] {
+        let understated = template(&[plain.clone(), naming("a", class, "memory")]);
+        await_refused(&case, &understated, "Kueue would charge only the memory");
+    }
+    let others = [plain, naming("a", "other", "memory"), naming("b", "measured", "cores")];
+    case.dry_run(&template(&others)).unwrap();
+    case.dry_run(&template(&[])).unwrap();
+}
