@@ -4,7 +4,6 @@ use polydra_api::placement::{GATE, REFUSED_REASON, WAITING_REASON};
 
 use super::input::Subject;
 use super::report::{Cause, Report};
-use super::waiting::admission_cause;
 
 /// Returns false if the pod does not have our gate. If it has, its claims say nothing yet, and the
 /// controller's latest event has the answer.
@@ -16,7 +15,7 @@ pub fn explain(subject: &Subject, report: &mut Report) -> bool {
         let message = event.message.clone()?;
         let cause = match event.reason.as_deref()? {
             WAITING_REASON => Cause::WaitingForRoom,
-            REFUSED_REASON => admission_cause(&message).unwrap_or(Cause::CannotPlace),
+            REFUSED_REASON => Cause::of_refusal(&message).unwrap_or(Cause::CannotPlace),
             _ => return None,
         };
         Some((cause, message))

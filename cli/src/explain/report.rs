@@ -55,6 +55,16 @@ pub enum Cause {
     Ended,
 }
 
+impl Cause {
+    /// Recognizes a refusal by a quota or by our canary policy, whoever has passed it on.
+    pub fn of_refusal(message: &str) -> Option<Self> {
+        if message.contains("exceeded quota") || message.contains("failed quota") {
+            return Some(Self::Quota);
+        }
+        message.contains("polydra-canaries").then_some(Self::Canary)
+    }
+}
+
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {

@@ -49,7 +49,7 @@ pub fn explain(subject: &Subject, cluster: &ClusterState, report: &mut Report) {
     for claim in &subject.claims {
         check_claim(subject, cluster, claim, report);
     }
-    if let Some(cause) = admission_cause(scheduler_message).filter(|cause| !report.has(*cause)) {
+    if let Some(cause) = Cause::of_refusal(scheduler_message).filter(|cause| !report.has(*cause)) {
         report.add(cause, scheduler_message);
     }
     if scheduler_message.contains("timed out trying to allocate devices") {
@@ -137,14 +137,6 @@ fn suspect_gate(
     Some(format!("if it goes on waiting, then {advice}"))
 }
 
-/// Recognizes a refusal by a quota or by our canary policy, whoever has passed it on.
-pub fn admission_cause(message: &str) -> Option<Cause> {
-    if message.contains("exceeded quota") || message.contains("failed quota") {
-        return Some(Cause::Quota);
-    }
-    message.contains("polydra-canaries").then_some(Cause::Canary)
-}
-
 /// Reports a claim that does not exist, cannot be made, or asks for a class that is closed to it.
 fn check_claim(subject: &Subject, cluster: &ClusterState, claim: &PodClaim, report: &mut Report) {
     let name = &claim.name;
@@ -159,7 +151,7 @@ fn check_claim(subject: &Subject, cluster: &ClusterState, claim: &PodClaim, repo
             report.add(Cause::MissingClaim, format!("claim {name} is being deleted"));
         }
         (ClaimState::Uncreated(_) | ClaimState::Forbidden, Some(failure)) => {
-            let cause = admission_cause(failure).unwrap_or(Cause::ClaimRefused);
+            let cause = Cause::of_refusal(failure).unwrap_or(Cause::ClaimRefused);
             report.add(cause, format!("no claim can be made from template {name}: {failure}"));
         }
         (ClaimState::Uncreated(_), None) => {

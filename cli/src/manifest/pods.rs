@@ -109,10 +109,10 @@ impl Pod {
 
     /// The annotations that the pods get. An InferenceService passes its own on to them too.
     pub fn annotations<'a>(&self, object: &'a Value) -> Vec<&'a (String, Value)> {
-        let own = self.annotations_path().and_then(|path| object.at(&path));
+        let of_pods = self.annotations_path().and_then(|path| object.at(&path));
         let inherits = self.group == KSERVE && self.kind == "InferenceService";
         let inherited = object.at(&["metadata", "annotations"]).filter(|_| inherits);
-        own.into_iter().chain(inherited).flat_map(Value::entries).collect()
+        of_pods.into_iter().chain(inherited).flat_map(Value::entries).collect()
     }
 
     /// The pods' annotation with this key, or else their label.

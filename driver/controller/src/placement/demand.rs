@@ -32,7 +32,7 @@ pub struct Demand {
     pub shape: Rc<Shape>,
     pub images: Vec<ListedImage>,
     /// All of its affinity, of which the shape has only the part for nodes.
-    pub affinity: Option<Affinity>,
+    pub affinity: Option<Box<Affinity>>,
     /// The names of the variables that any of its containers sets.
     pub own_variables: BTreeSet<String>,
     /// How many pods it says that its job has.
@@ -113,7 +113,7 @@ impl Demand {
         Ok(Self {
             shape: Rc::new(Shape { class, requests, constraints, host }),
             images: listed_images(pod, spec),
-            affinity: spec.affinity.clone(),
+            affinity: spec.affinity.clone().map(Box::new),
             own_variables: variables.map(|variable| variable.name.clone()).collect(),
             job_size: job_size.transpose()?,
             takes_any_fabric: fabric == Some("any"),

@@ -231,7 +231,7 @@ impl Editor<'_> {
         if hosts.is_empty() {
             return Vec::new();
         }
-        let mut affinity = self.demand.affinity.clone().unwrap_or_default();
+        let mut affinity = self.demand.affinity.as_deref().cloned().unwrap_or_default();
         let of_nodes = affinity.node_affinity.get_or_insert_default();
         let required = &mut of_nodes.required_during_scheduling_ignored_during_execution;
         let terms = &mut required.get_or_insert_default().node_selector_terms;

@@ -32,7 +32,7 @@ pub enum PeerError {
          together, give them the annotation {JOB}: \"\""
     )]
     Split {
-        job: JobId,
+        job: Box<JobId>,
         class: String,
         family: &'static str,
         peer: String,
@@ -101,7 +101,13 @@ pub async fn check_peers<Parameters>(
         let running = BTreeSet::from_iter(running.map(|peer| peer.metadata.name.as_str()));
         if let Some((peer, peer_family)) = differing_peer(&used, &of_peers, &running) {
             let ClassUse { class, family, .. } = used;
-            return Err(PeerError::Split { job, class, family, peer: peer.into(), peer_family });
+            return Err(PeerError::Split {
+                job: job.into(),
+                class,
+                family,
+                peer: peer.into(),
+                peer_family,
+            });
         }
     }
     Ok(())
