@@ -58,11 +58,14 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: "*"}
-  validations:
-    - expression: >-
-        [dyn(object).spec.containers, dyn(object).spec.?initContainers.orValue([])].all(some, some.all(container,
+  matchConditions:
+    - name: names-an-implementation
+      expression: >-
+        ![dyn(object).spec.containers, dyn(object).spec.?initContainers.orValue([])].all(some, some.all(container,
         [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].all(amounts, amounts.all(name,
         !name.startsWith('deviceclass.resource.kubernetes.io/') || !name.matches('/{{ $implementation }}')))))
+  validations:
+    - expression: "false"
       reason: Forbidden
       message: ask for CLASS.impl.NAME in a claim, not as the resource deviceclass.resource.kubernetes.io/CLASS.impl.NAME
 ---

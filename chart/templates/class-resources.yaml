@@ -84,10 +84,14 @@ spec:
     matchPolicy: Exact
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events], scope: "*"}
+  # Every event passes by, and one that fails a match condition costs the API server less than one that is validated.
+  matchConditions:
+    - name: misses-our-template
+      expression: >-
+        object.?reason.orValue('') == 'FailedResourceClaimCreation' &&
+        object.?message.orValue('').endsWith('"made-by-polydra-at-placement" not found')
   validations:
-    - expression: >-
-        object.?reason.orValue('') != 'FailedResourceClaimCreation' ||
-        !object.?message.orValue('').endsWith('"made-by-polydra-at-placement" not found')
+    - expression: "false"
       message: this template is not meant to exist, because the Polydra controller makes the claim
 {{- if $api }}
 ---

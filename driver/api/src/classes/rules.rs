@@ -107,6 +107,11 @@ impl<'a> Rules<'a> {
             .filter(|_| all_hold(&self.capabilities, device))
     }
 
+    /// Whether every DeviceClass of the class has this very condition.
+    pub fn requires(&self, check: &Check) -> bool {
+        self.capabilities.contains(check)
+    }
+
     /// Whether the DeviceClass `variant` selects the device.
     pub fn selects(&self, variant: Variant, device: &Attributes) -> bool {
         if matches!(variant, Variant::Runtime(runtime) if device.text("runtime") != runtime) {

@@ -51,7 +51,7 @@ impl Editor<'_> {
         peer_variables: BTreeMap<String, String>,
     ) -> PodEdits {
         let implementation = self.class.implementation(&offer.hardware.implementation);
-        let mut narrowing = selectors(offer, placement.fabric.clone());
+        let mut narrowing = self.selectors(offer, placement.fabric.clone());
         // The claim names the class's own DeviceClass, so that one quota covers all of the class.
         // Only a selector then tells two implementations of one model apart. The API server
         // compiles the selectors of every claim, so a claim has none that it does not need.
@@ -94,7 +94,7 @@ impl Editor<'_> {
             }
             Wanted::Nodes(offer, fabric) => (
                 Some(&**offer),
-                selectors(offer, fabric.clone()),
+                self.selectors(offer, fabric.clone()),
                 Vec::from_iter(&offer.tolerations),
             ),
         };
@@ -249,18 +249,20 @@ impl Editor<'_> {
         vec![operation("add", "/spec/affinity", json!(affinity))]
     }
 
+    /// Selects the offer's hardware. It leaves out what the class's DeviceClass requires anyway.
+    fn selectors(&self, offer: &Offer, fabric: Option<String>) -> Vec<String> {
+        let (rules, fabric) = (self.class.rules(), fabric.map(|name| Check::Is("fabric", name)));
+        let checks = offer.hardware.checks().into_iter().chain(fabric);
+        let needed = checks.filter(|check| !rules.requires(check));
+        vec![Vec::from_iter(needed.map(|check| check.cel())).join(" &&\n")]
+    }
+
     fn while_gated(&self) -> Vec<Value> {
         vec![
             operation("test", "/metadata/uid", json!(self.pod.uid)),
             operation("test", "/spec/schedulingGates", json!([{"name": GATE}])),
         ]
     }
-}
-
-fn selectors(offer: &Offer, fabric: Option<String>) -> Vec<String> {
-    let fabric = fabric.map(|fabric| Check::Is("fabric", fabric));
-    let checks = offer.hardware.checks().into_iter().chain(fabric);
-    vec![Vec::from_iter(checks.map(|check| check.cel())).join(" &&\n")]
 }
 
 fn operation(op: &str, path: &str, value: Value) -> Value {

@@ -55,7 +55,7 @@ use work::{Answer, Work};
 /// While any job is unsettled, a pass runs at least this often, since promises run out with time.
 const PASS_INTERVAL: Duration = Duration::from_secs(2);
 /// After a pass the next one waits this many times as long, which leaves the thread to other work.
-const REST_FACTOR: u32 = 4;
+const REST_FACTOR: u32 = 9;
 
 /// The jobs that wait for placement, and the work for them.
 pub struct Placer {
