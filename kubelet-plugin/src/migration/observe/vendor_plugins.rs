@@ -89,8 +89,10 @@ impl VendorPluginDetector {
         for daemon_set in listed.map_err(|_| ApiError::Unreachable("timed out".into()))?? {
             let namespace = daemon_set.namespace().unwrap_or_default();
             let name = format!("{namespace}/{}", daemon_set.name_any());
-            let has_pods =
-                daemon_set.status.is_some_and(|status| status.current_number_scheduled > 0);
+            // Once we have tainted its node, a pod that goes on running counts as misscheduled.
+            let has_pods = daemon_set.status.is_some_and(|status| {
+                status.current_number_scheduled > 0 || status.number_misscheduled > 0
+            });
             // A selector that we do not understand may well bring the plugin here.
             let spec = daemon_set.spec.template.spec;
             let Some(spec) = spec.filter(|spec| node.matches_pod(spec) != Match::No) else {

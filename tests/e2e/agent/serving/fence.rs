@@ -90,3 +90,24 @@ fn a_taint_that_fails_without_a_refusal_is_reported() {
     rig.cluster.api.remove_hook(failure);
     rig.await_taint(MIGRATING, true);
 }
+
+#[test]
+fn a_daemon_set_whose_only_pod_does_not_tolerate_our_taint_still_counts() {
+    let rig = Rig::serving();
+    let container = json!({"name": "plugin", "image": "nvidia/k8s-device-plugin:v0.17.0"});
+    let volume = json!({"name": "plugins", "hostPath": {"path": "/var/lib/kubelet"}});
+    let pod = json!({"containers": [container], "volumes": [volume]});
+    rig.cluster.api.insert(
+        "daemonsets",
+        json!({
+            "apiVersion": "apps/v1", "kind": "DaemonSet",
+            "metadata": {"namespace": "vendor", "name": "plugin"},
+            "spec": {"selector": {}, "template": {"spec": pod}},
+            "status": {"currentNumberScheduled": 0, "numberMisscheduled": 1},
+        }),
+    );
+    rig.prompt();
+    let named = || rig.cluster.status()["families"][0]["daemonSets"].take();
+    wait_for("the DaemonSet", named, |names| *names == json!(["vendor/plugin"]));
+    assert_eq!(rig.family(), "Fenced");
+}
