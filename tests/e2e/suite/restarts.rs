@@ -34,6 +34,9 @@ fn a_pod_outlives_an_agent_sigkill_a_kubelet_restart_and_a_rolling_update() {
     case.run("after-kubelet", NVIDIA.second);
     assert_keeps_its_device(&case, "/dev/nvidia2", "after-restart");
 
+    // A new kubelet reports the agent as unready for a moment at its first probe, within five
+    // seconds. A successor that starts just then is held up, as docs/install.md says.
+    std::thread::sleep(std::time::Duration::from_secs(7));
     let old_agent = NVIDIA.await_agent()["metadata"]["uid"].clone();
     kubectl(&["-n=polydra", "rollout", "restart", "daemonset/polydra-node"]);
     await_rollout();
