@@ -23,6 +23,7 @@ use crate::discovery::{config, dra_api, node, wakeups};
 use crate::dra::{Plugin, Sockets, kubelet_gate, publish};
 use crate::election::{self, predecessor};
 use crate::engine::cdi::Builder;
+use crate::engine::limits::Limiter;
 use crate::engine::runtime::Runtime;
 use crate::engine::{Engine, EngineParts, partitions};
 use crate::migration::{self, Applier, Observer, Reconciler};
@@ -312,12 +313,18 @@ impl<'a> Agent<'a> {
             partitions.clone().keep_reconciled(dra.clone(), self.inventory.clone(), leader.clone());
         tasks.spawn("partitions", reconcile);
 
+        let inventory = sources.inventory.clone();
+        let limiter = Limiter::new(host.clone(), families.clone(), inventory, &args.plugin_dir());
+        tasks.spawn("limit requests", limiter.clone().answer_hooks());
+        tasks.spawn("limit upkeep", limiter.clone().keep_up());
+
         let parts = EngineParts {
             dra: dra.clone(),
             sources: sources.clone(),
             ledger: ledger.clone(),
             builder,
             partitions,
+            limiter,
             runtime: self.runtime.clone(),
             checks: checks.clone(),
             claim_statuses,

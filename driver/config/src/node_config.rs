@@ -133,6 +133,11 @@ impl NodeConfig {
         stack::assign(&self.stacks, found, node);
     }
 
+    /// Whether any rule under `sharing` asks for a limit on memory.
+    pub fn limits_memory(&self) -> bool {
+        self.sharing.iter().any(|rule| rule.limits.memory)
+    }
+
     /// Whether the device is to be offered to nobody.
     pub fn excludes(&self, device: &Device) -> bool {
         self.exclude.iter().any(|rule| rule.matches(device))
@@ -173,7 +178,9 @@ impl NodeConfig {
         check("partitions", partitions, partition_rule::matches_whole_of);
         // A sharing rule is applied to a device before that is shared.
         let sharing = self.sharing.iter().map(|rule| &rule.devices).collect();
-        check("sharing", sharing, |rule, device| rule.matches_apart_from(&["shared"], device));
+        check("sharing", sharing, |rule, device| {
+            rule.matches_apart_from(&["shared", "enforced"], device)
+        });
         check("stacks", self.stacks.iter().map(|stack| &stack.devices).collect(), Matcher::matches);
         unmatched
     }

@@ -2,7 +2,8 @@
 
 use polydra_families::Families;
 use polydra_model::{
-    Device, Discovery, Family, Problem, SharingOptions, SharingPolicy, physical_name, replica_name,
+    Device, Discovery, Family, Limit, Problem, SharingOptions, SharingPolicy, Unsupported,
+    WantedLimits, physical_name, replica_name,
 };
 use serde::Deserialize;
 
@@ -14,6 +15,9 @@ const MAX_SHARES: u32 = 256;
 /// A device's name in a ResourceSlice is a DNS label.
 const MAX_NAME_LENGTH: usize = 63;
 
+const NO_MEMORY_LIMIT: &str = "shared with no limit on memory: that needs cgroup v2, and a driver \
+                               that has such limits for this device";
+
 /// A rule as the admin wrote it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -24,6 +28,9 @@ pub struct Written {
     pack: Option<bool>,
     #[serde(default)]
     trust_claims: bool,
+    limit_memory: Option<bool>,
+    #[serde(default)]
+    limit_compute: bool,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +45,9 @@ pub struct SharingRule {
     pub devices: Matcher,
     sharing: SharingPolicy,
     options: SharingOptions,
+    pub limits: WantedLimits,
+    /// Whether the admin asked for the limit on memory by name, and so expects to hear of a lack.
+    insists_on_memory: bool,
 }
 
 impl SharingRule {
@@ -59,11 +69,19 @@ impl SharingRule {
                 "only with `by: shares`; `by: memory` always packs",
             ));
         }
+        if sharing == SharingPolicy::ByMemory && written.limit_compute {
+            let message = "only with `by: shares`, which divides a device equally";
+            return Err(FieldError::at("limitCompute", message));
+        }
+        let memory = written.limit_memory.unwrap_or(true);
+        let limits = WantedLimits { memory, compute: written.limit_compute };
         let options = SharingOptions {
             pack: written.pack.unwrap_or(false),
             trust_claims: written.trust_claims,
         };
-        Ok(Self { devices: Matcher::of_rule(written.devices, families)?, sharing, options })
+        let devices = Matcher::of_rule(written.devices, families)?;
+        let insists_on_memory = written.limit_memory == Some(true);
+        Ok(Self { devices, sharing, options, limits, insists_on_memory })
     }
 }
 
@@ -83,6 +101,15 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
             Ok(()) => {
                 (device.sharing, device.shared) = (Some(sharing), true);
                 device.sharing_options = rule.map(|rule| rule.options).unwrap_or_default();
+                let of_family = || Some(family.sharing()?.default_limits(device));
+                let wanted = rule.map(|rule| rule.limits).or_else(of_family).unwrap_or_default();
+                if rule.is_some_and(|rule| rule.insists_on_memory) && !device.can_limit_memory {
+                    problems.push(Problem::of_device(device, NO_MEMORY_LIMIT));
+                }
+                if let Err(cause) = set_limits(family, device, wanted) {
+                    let message = format!("shared with no limit on compute: {cause}");
+                    problems.push(Problem::of_device(device, message));
+                }
             }
         }
     }
@@ -90,6 +117,28 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
         support.on_shared(found);
     }
 }
+
+/// Gives a shared device those of the wanted limits that it can have. Fails if a limit on compute is
+/// not among them.
+fn set_limits(
+    family: &dyn Family,
+    device: &mut Device,
+    wanted: WantedLimits,
+) -> Result<(), Unsupported> {
+    if wanted.memory && device.can_limit_memory {
+        device.limits.memory = Limit::Enforced;
+    }
+    if let Some(SharingPolicy::ByShares(count)) = device.sharing.filter(|_| wanted.compute) {
+        let support = family.sharing().unwrap_or(&Accounted);
+        device.limits.compute = support.compute_limit(device, count)?;
+    }
+    Ok(())
+}
+
+/// Stands for a family that takes no part in sharing.
+struct Accounted;
+
+impl polydra_model::Sharing for Accounted {}
 
 /// Why a device cannot be shared as it was asked to be.
 #[derive(Debug, thiserror::Error)]

@@ -53,6 +53,7 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("group4", AttributeType::String),
     ("group8", AttributeType::String),
     ("resourceName", AttributeType::String),
+    ("enforced", AttributeType::String),
     ("resource.kubernetes.io/pcieRoot", AttributeType::String),
     ("resource.kubernetes.io/pciBusID", AttributeType::String),
     ("resource.kubernetes.io/numaNode", AttributeType::Int),

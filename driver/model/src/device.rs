@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
 use crate::pci::{Address, Locality};
 use crate::{
-    Interconnect, Kind, Listing, Memory, Precision, SharingOptions, SharingPolicy, Value, Vitals,
-    lenient_version,
+    Interconnect, Kind, Limits, Listing, Memory, Precision, SharingOptions, SharingPolicy, Value,
+    Vitals, lenient_version,
 };
 
 /// Joins a whole device's name to a partition's suffix. Ledgers store names, so it can never
@@ -52,6 +52,11 @@ pub struct Device {
     pub sharing: Option<SharingPolicy>,
     /// How claims get its shares. The node's config sets this too.
     pub sharing_options: SharingOptions,
+    /// What holds each of its shares to its size, which gives the attribute `enforced`. The node's
+    /// config sets this too.
+    pub limits: Limits,
+    /// Whether its driver can limit how much of its memory a cgroup has. It is not an attribute.
+    pub can_limit_memory: bool,
     /// The pieces of hardware that it takes, as DNS labels. Two devices with a slot in common
     /// cannot be held at once. Only a device with partitions on demand, and those partitions, have
     /// slots.
@@ -110,6 +115,8 @@ impl Device {
             shared: false,
             sharing: None,
             sharing_options: SharingOptions::default(),
+            limits: Limits::default(),
+            can_limit_memory: false,
             slots: BTreeSet::new(),
             only_in_parts: false,
             ecc: false,
@@ -167,6 +174,7 @@ impl Device {
             partition: shape.to_owned(),
             listing: None,
             memory: Memory::default(),
+            can_limit_memory: false,
             slots: BTreeSet::new(),
             only_in_parts: false,
             ..self.clone()
@@ -192,7 +200,8 @@ impl Device {
     ///
     /// Those that selectors read are always present, because a selector that reads a missing one
     /// aborts scheduling. Those that group devices are absent when unknown, because equal fillers
-    /// would satisfy `matchAttribute`.
+    /// would satisfy `matchAttribute`. `enforced` is absent when nothing is, as it is from the
+    /// devices of an older agent.
     pub fn attributes(&self) -> BTreeMap<&'static str, Value> {
         let precisions: Vec<_> =
             self.precisions.iter().map(|precision| precision.as_str()).collect();
@@ -214,7 +223,9 @@ impl Device {
             ("stack", Value::text(&self.stack)),
         ];
         let bus_id = self.address.and_then(Address::standard_bus_id);
+        let enforced = Some(self.limits.enforced().join(",")).filter(|list| !list.is_empty());
         let groupings = [
+            ("enforced", enforced.as_deref().map(Value::text)),
             ("parent", self.parent.as_deref().map(Value::text)),
             ("island", self.island.as_deref().map(Value::text)),
             ("fabric", self.fabric.as_deref().map(Value::text)),
@@ -287,6 +298,7 @@ mod tests {
         assert_eq!(device.name, "test-0000-0c-00-0--1g-10gb-me-3-0");
         device.island = Some("a".into());
         device.fabric = Some("b".into());
+        device.limits.memory = crate::Limit::Enforced;
         device.listing = Some(Listing { resource: "a/b".into(), id: "c".into() });
         device.join_groups(0, 8, &[2, 4, 8]);
         device.locality.pcie_root = Some("pci0000:00".into());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::{Files, HookCall, Host, HostError, Libraries, Variables};
+use crate::{Files, HookCall, Host, HostError, Libraries, MemoryLimit, Variables};
 
 /// The changes to a container that give it a device.
 ///
@@ -26,6 +26,8 @@ pub struct Edits {
     pub interfaces: Vec<String>,
     /// What must hold of the whole container for `env` to be right. The agent fills this in.
     pub checks: Vec<Variables>,
+    /// The limit on the container's use of the device's memory. The agent fills this in too.
+    pub memory_limit: Option<MemoryLimit>,
 }
 
 impl Edits {
@@ -40,6 +42,8 @@ impl Edits {
     pub fn hook_calls(&self, host_root: &Path) -> Vec<HookCall> {
         let check = |variables| HookCall::new(HookCall::CHECK_VARIABLES, variables, host_root);
         let mut calls = Vec::from_iter(self.checks.iter().map(check));
+        let limit = |limit| HookCall::new(HookCall::LIMIT_MEMORY, limit, host_root);
+        calls.extend(self.memory_limit.iter().map(limit));
         if !self.interfaces.is_empty() {
             calls.push(HookCall::new(HookCall::LEND_INTERFACES, &self.interfaces, host_root));
         }

@@ -170,6 +170,9 @@ pub struct Context {
     pub partitioning: Option<PartitioningOf>,
     /// The record of the changes that the agent has made to hardware, if the caller has it.
     pub journal: Option<Journal>,
+    /// Whether the agent is to limit the memory of shares. A family may then change the host, and
+    /// change it back, to find out whether it can.
+    pub limits_memory: bool,
 }
 
 impl Context {

@@ -24,6 +24,8 @@ impl HookCall {
     pub const CREATE_FILES: &str = "create-files";
     /// The verb that moves a list of network interfaces into the pod.
     pub const LEND_INTERFACES: &str = "lend-interfaces";
+    /// The verb that has the agent set a [`MemoryLimit`](crate::MemoryLimit).
+    pub const LIMIT_MEMORY: &str = "limit-memory";
     /// The verb that mounts [`Libraries`] and adds them to the linker's cache.
     pub const LINK_LIBRARIES: &str = "link-libraries";
 

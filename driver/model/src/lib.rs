@@ -17,6 +17,7 @@
 
 mod attribute;
 pub mod bounded;
+mod cgroup;
 pub mod checksum;
 mod device;
 mod discovery;
@@ -34,6 +35,7 @@ mod hook;
 pub mod host;
 mod labels;
 pub mod ldcache;
+mod limits;
 mod listing;
 mod memo;
 mod memory;
@@ -53,6 +55,7 @@ pub mod versioned;
 pub use attribute::{
     ATTRIBUTES, AttributeType, EXTENDED_RESOURCE_ATTRIBUTE, Value, lenient_version,
 };
+pub use cgroup::Cgroup;
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
 pub use edits::{DeviceNode, Edits, Mount, NodeSource, VariableError, check_variable};
@@ -67,13 +70,16 @@ pub use hook::{
 };
 pub use host::Host;
 pub use labels::Labels;
+pub use limits::{
+    Limit, LimitRequest, Limits, MemoryLimit, MemoryLimits, MemoryShare, MemoryUse, WantedLimits,
+};
 pub use listing::Listing;
 pub use memo::Memo;
 pub use memory::Memory;
 pub use partitioning::{ArrangeError, DesiredState, Journal, PartitionPolicy, Partitioning};
 pub use quantity::{InvalidQuantity, Quantity, WrittenQuantity};
 pub use share::{Share, SharingOptions, SharingPolicy, Unit, replica_name, split_replica};
-pub use sharing::Sharing;
+pub use sharing::{HeldShares, Sharing};
 pub use telemetry::Reading;
 pub use tuning::{ClaimSetting, ClaimSettings, Tuning};
 pub use vendor::{

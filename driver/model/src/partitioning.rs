@@ -52,6 +52,9 @@ pub struct DesiredState {
     pub held: BTreeMap<String, String>,
     /// The device-wide settings of its holders. Any other setting is to be undone.
     pub settings: ClaimSettings,
+    /// If its holders have shares with an enforced limit on compute, how many equal shares the
+    /// device has. Like a setting, that limit is to be undone when this is `None`.
+    pub compute_shares: Option<u64>,
     /// Whether some holder's settings are unknown, in which case no setting may be undone.
     pub keeps_settings: bool,
     /// The device's entry in [`Discovery::layouts_due`](crate::Discovery::layouts_due), once

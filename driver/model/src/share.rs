@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits::Limits;
+
 const REPLICA_SEPARATOR: &str = "--r";
 
 /// How the node's config has a device shared.
@@ -36,6 +38,9 @@ pub struct Share {
     /// The replica's index, if the share was offered as a replica and not as capacity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u32>,
+    /// What holds the share to its size. It stays as it was granted, whatever the config says later.
+    #[serde(default, skip_serializing_if = "Limits::is_none")]
+    pub limits: Limits,
 }
 
 /// What a share is measured in.
@@ -59,9 +64,14 @@ impl Unit {
 }
 
 impl Share {
+    /// A share of a device's capacity, with no limits.
+    pub fn new(unit: Unit, amount: u64, total: u64) -> Self {
+        Self { unit, amount, total, replica: None, limits: Limits::default() }
+    }
+
     /// The share that one of `total` replicas stands for.
     pub fn of_replica(index: u32, total: u32) -> Self {
-        Self { unit: Unit::Shares, amount: 1, total: total.into(), replica: Some(index) }
+        Self { replica: Some(index), ..Self::new(Unit::Shares, 1, total.into()) }
     }
 
     /// The part of the device that this is, from 0 to 1.
@@ -110,8 +120,7 @@ mod tests {
     #[test]
     fn shares_of_any_total_add_up_exactly() {
         let exceed = |parts: &[(u64, u64)]| {
-            let share =
-                |&(amount, total): &_| Share { unit: Unit::Shares, amount, total, replica: None };
+            let share = |&(amount, total): &_| Share::new(Unit::Shares, amount, total);
             Share::exceed_a_device(&Vec::from_iter(parts.iter().map(share)))
         };
         assert!(!exceed(&[(1, 10); 10]));

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::device::Device;
 use crate::discovery::Discovery;
-use crate::error::Unsupported;
+use crate::edits::Edits;
+use crate::error::{HostError, Unsupported};
+use crate::host::Host;
+use crate::limits::{Limit, MemoryLimits, WantedLimits};
 use crate::share::{Share, SharingPolicy};
 
 /// The part of a family that limits sharing or takes part in it.
@@ -24,6 +27,11 @@ pub trait Sharing {
         None
     }
 
+    /// The limits that go with [`default_policy`](Self::default_policy).
+    fn default_limits(&self, _device: &Device) -> WantedLimits {
+        WantedLimits::default()
+    }
+
     /// Adjusts the listings, labels and health signals that depend on [`Device::sharing`].
     fn on_shared(&self, _found: &mut Discovery) {}
 
@@ -31,4 +39,36 @@ pub trait Sharing {
     fn share_env(&self, _device: &Device, _share: &Share) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
+
+    /// `None` if no device of the family [`can_limit_memory`](Device::can_limit_memory).
+    fn memory_limits(&self) -> Option<&dyn MemoryLimits> {
+        None
+    }
+
+    /// How firmly each of this many equal shares can be held to its part of the device's compute
+    /// units, or why that cannot be done.
+    ///
+    /// For [`Limit::Enforced`], the family sets the device up in
+    /// [`Partitioning::arrange`](crate::Partitioning::arrange).
+    fn compute_limit(&self, _device: &Device, _shares: u32) -> Result<Limit, Unsupported> {
+        Err(Unsupported::new(NO_COMPUTE_LIMIT))
+    }
+
+    /// What holds a container to its shares of compute. `held` has all of the family's devices of
+    /// one request, and at least one of their shares has a limit on compute. Such a share is
+    /// always a replica. Only the variables and the mounts of the result are used.
+    fn compute_edits(&self, _host: &Host, _held: &[HeldShares]) -> Result<Edits, HostError> {
+        Err(HostError::new(NO_COMPUTE_LIMIT))
+    }
+}
+
+const NO_COMPUTE_LIMIT: &str = "its driver has no limit on compute";
+
+/// What one request has of one device.
+#[derive(Clone, Debug)]
+pub struct HeldShares<'a> {
+    /// The device.
+    pub device: &'a Device,
+    /// The request's shares of it. There are none if the request has the whole device.
+    pub shares: Vec<&'a Share>,
 }

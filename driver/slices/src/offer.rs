@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::resource::v1 as api;
 use polydra_kubernetes::{Fault, Owner, Release};
 use polydra_model::{
-    Device, Problem, Reason, Share, SharingPolicy, is_of_family, is_within, order, physical_name,
-    split_replica,
+    Device, Limits, Problem, Reason, Share, SharingPolicy, is_of_family, is_within, order,
+    physical_name, split_replica,
 };
 
 use crate::cut::{counter_set_of, cut, has_short_slice, is_part, is_shared};
 use crate::features::{Counters, Features};
-use crate::sharing::{SharingMode, published_replicas};
+use crate::sharing::{SharingMode, limits_in_force, packs_as_capacity, published_replicas};
 use crate::{pool, render};
 
 const NO_CAPACITY: &str = "not shared: `by: memory` needs consumable capacity, which this cluster \
@@ -70,7 +70,7 @@ pub(crate) struct Publishable {
 /// needs no cluster, and is for showing what a node would publish.
 pub fn slices(owner: &Owner, devices: &[&Device]) -> Vec<api::ResourceSlice> {
     let render = |device: &&Device| match device.sharing {
-        Some(SharingPolicy::ByShares(count)) if !device.sharing_options.pack => {
+        Some(SharingPolicy::ByShares(count)) if !packs_as_capacity(device) => {
             (0..count).map(|index| render::replica(device, index, count)).collect()
         }
         Some(sharing) => vec![render::consumable(device, sharing)],
@@ -187,10 +187,11 @@ impl<'a> Renderer<'a> {
         if mode == SharingMode::Exclusive && device.sharing.is_some() {
             report(if features.consumable_capacity { CAPACITY_CRASHES } else { NO_CAPACITY });
         }
-        if !holders.iter().all(|holder| mode.admits(holder.as_ref())) {
+        let admits_all = holders.iter().all(|holder| mode.admits(holder.as_ref()));
+        let Some(limits) = limits_in_force(device, holders).filter(|_| admits_all) else {
             report(SHARING_CHANGED);
             return Vec::new();
-        }
+        };
         let is_whole = physical_name(&device.name) == device.name;
         let parts: Vec<_> = (offer.on_demand.iter())
             .filter(|part| is_whole && is_within(&part.name, &device.name))
@@ -208,16 +209,18 @@ impl<'a> Renderer<'a> {
                 return all.map(|entry| (&entry.name, render::with_counters(entry))).collect();
             }
         }
+        let limited = || Device { limits, ..device.clone() };
         let entries = match (mode, device.sharing) {
             _ if itself.is_none() || offer.split.contains(&device.name) => Vec::new(),
             (SharingMode::Replicas(_), Some(SharingPolicy::ByShares(count))) => {
-                let indices = published_replicas(count, holders).into_iter();
-                indices.map(|index| render::replica(device, index, count)).collect()
+                let (indices, device) = (published_replicas(count, holders).into_iter(), limited());
+                indices.map(|index| render::replica(&device, index, count)).collect()
             }
             (SharingMode::Exclusive, Some(_)) => {
-                vec![render::exclusive(&Device { shared: false, ..device.clone() })]
+                let limits = Limits::default();
+                vec![render::exclusive(&Device { shared: false, limits, ..device.clone() })]
             }
-            (_, Some(sharing)) => vec![render::consumable(device, sharing)],
+            (_, Some(sharing)) => vec![render::consumable(&limited(), sharing)],
             (_, None) => vec![render::exclusive(device)],
         };
         entries.into_iter().map(|entry| (&device.name, entry)).collect()

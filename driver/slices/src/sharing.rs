@@ -1,6 +1,6 @@
 //! How the scheduler is to share a device, and whether its present holders allow that.
 
-use polydra_model::{Device, Share, SharingPolicy, Unit};
+use polydra_model::{Device, Limit, Limits, Share, SharingPolicy, Unit};
 
 use crate::features::Features;
 
@@ -39,7 +39,7 @@ impl SharingMode {
             && (options.trust_claims || !features.crashes_on_short_slice());
         match device.sharing {
             Some(SharingPolicy::ByMemory) if has_capacity => Self::Memory,
-            Some(SharingPolicy::ByShares(count)) if has_capacity && options.pack => {
+            Some(SharingPolicy::ByShares(count)) if has_capacity && packs_as_capacity(device) => {
                 Self::Shares(count.into())
             }
             Some(SharingPolicy::ByShares(count)) => Self::Replicas(count.into()),
@@ -56,6 +56,29 @@ impl SharingMode {
     }
 }
 
+/// Whether the device's shares may be published as capacity. A limit on compute needs replicas,
+/// since each stands for particular compute units.
+pub(crate) fn packs_as_capacity(device: &Device) -> bool {
+    device.sharing_options.pack && device.limits.compute == Limit::None
+}
+
+/// The limits that hold for everyone on the device, or `None` if it cannot take a further holder.
+///
+/// A holder from before the device had a limit on memory can still take all of it, so the device
+/// does not claim that limit. A limit on compute cannot be mixed with its absence at all.
+pub(crate) fn limits_in_force(device: &Device, holders: &[Option<Share>]) -> Option<Limits> {
+    let mut limits = device.limits;
+    for share in holders.iter().flatten() {
+        if share.limits.compute != limits.compute {
+            return None;
+        }
+        if share.limits.memory != limits.memory {
+            limits.memory = Limit::None;
+        }
+    }
+    Some(limits)
+}
+
 /// Keeps, of the shares that a device's holders have, those that belong in [`Offer::held`]. Without
 /// the others, the device is published just the same on any cluster.
 ///
@@ -63,9 +86,11 @@ impl SharingMode {
 pub fn shares_that_matter(device: &Device, mut shares: Vec<Option<Share>>) -> Vec<Option<Share>> {
     match device.sharing {
         None => shares.retain(Option::is_some),
-        Some(SharingPolicy::ByShares(count)) if !device.sharing_options.pack => {
+        Some(SharingPolicy::ByShares(count)) if !packs_as_capacity(device) => {
             let published = SharingMode::Replicas(count.into());
-            if shares.iter().all(|share| SharingMode::of_holder(share.as_ref()) == published) {
+            if shares.iter().all(|share| SharingMode::of_holder(share.as_ref()) == published)
+                && limits_in_force(device, &shares) == Some(device.limits)
+            {
                 shares.clear();
             }
         }

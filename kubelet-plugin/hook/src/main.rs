@@ -11,11 +11,13 @@
 //! | `lend-interfaces` | [`interfaces`] | Gives the pod its devices' network interfaces |
 //! | `check-variables` | [`check_variables`] | Refuses variables that would mislead |
 //! | `check-claim` | [`check_claim`] | Refuses devices that are no longer the claim's |
+//! | `limit-memory` | [`limit_memory`] | Has the agent hold the container to its shares |
 //!
 //! The hook runs as the host's root on an untrusted image. It is therefore linked statically, reads
 //! no environment variable, runs no other program (not even `ldconfig`), and touches the image only
 //! through [`rootfs::Rootfs`].
 
+mod agent;
 mod check_claim;
 mod check_variables;
 mod container;
@@ -25,6 +27,7 @@ mod files;
 mod image_override;
 mod interfaces;
 mod libraries;
+mod limit_memory;
 mod mounts;
 mod netlink;
 mod rootfs;
@@ -41,8 +44,8 @@ use polydra_model::{HookCall, Host};
 use container::Container;
 
 const USAGE: &str = "usage: polydra-hook \
-                     link-libraries|create-files|lend-interfaces|check-variables|check-claim JSON \
-                     HOST_ROOT <OCI-STATE; the container runtime runs this";
+                     link-libraries|create-files|lend-interfaces|check-variables|check-claim|\
+                     limit-memory JSON HOST_ROOT <OCI-STATE; the container runtime runs this";
 
 fn main() -> ExitCode {
     run().map_or_else(
@@ -66,6 +69,7 @@ fn run() -> Result<()> {
         }
         Some(HookCall::CHECK_VARIABLES) => check_variables::check(&container, &argument(json)?),
         Some(HookCall::CHECK_CLAIM) => check_claim::check(&container, argument(json)?),
+        Some(HookCall::LIMIT_MEMORY) => limit_memory::limit(&container, &argument(json)?),
         _ => bail!(USAGE),
     }
 }

@@ -80,12 +80,8 @@ pub fn to_grant(name: &str) -> Option<Grant> {
         },
         [unit_name, amount, total, share_id] => {
             let mut units = [Unit::Memory, Unit::Shares].into_iter();
-            let share = Share {
-                unit: units.find(|unit| unit.as_str() == unit_name)?,
-                amount: amount.parse().ok()?,
-                total: total.parse().ok()?,
-                replica: None,
-            };
+            let unit = units.find(|unit| unit.as_str() == unit_name)?;
+            let share = Share::new(unit, amount.parse().ok()?, total.parse().ok()?);
             Grant { share: Some(share), share_id: Some(share_id.to_owned()), ..grant }
         }
         _ => return None,

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_model::{Share, physical_name};
+use polydra_model::{Limit, Share, physical_name};
 
 use crate::holder::HolderId;
-use crate::record::Record;
+use crate::record::{Grant, Record};
 
 /// Gives the slots of its hardware that a device takes, which is none unless it is a partition made
 /// on demand. Gives `None` for a device that does not exist in the present partitioning.
@@ -100,7 +100,9 @@ pub fn check(
 fn check_same_device(device: &str, wanted: &Record, other: &Record) -> Result<(), Conflict> {
     // The kubelet gives a device plugin's ID again to a pod's next container, and to the next pod.
     let is_repeat = !wanted.is_claim() && !other.is_claim();
-    let is_shared = wanted.shares(device).is_some() && other.shares(device).is_some();
+    let is_shared = wanted.shares(device).is_some()
+        && other.shares(device).is_some()
+        && !has_same_compute_units(device, wanted, other);
     if other.holds(device) && !is_repeat && !is_shared {
         return Err(Conflict::Held { device: device.into(), holder: describe(other, wanted) });
     }
@@ -139,12 +141,34 @@ fn check_settings(wanted: &Record, other: &Record) -> Result<(), Conflict> {
     for asked in wanted.holding() {
         let whole = physical_name(&asked.device);
         let mut beside = other.holding().filter(|held| physical_name(&held.device) == whole);
-        if beside.any(|held| held.device_wide != asked.device_wide) {
+        let differs =
+            |held: &Grant| held.device_wide != asked.device_wide || compute_differs(held, asked);
+        if beside.any(differs) {
             let (device, holder) = (asked.device.clone(), describe(other, wanted));
             return Err(Conflict::Settings { device, holder });
         }
     }
     Ok(())
+}
+
+/// A limit on compute divides a device among all its holders, so they must agree on the division.
+fn compute_differs(held: &Grant, asked: &Grant) -> bool {
+    let division = |grant: &Grant| {
+        let share = grant.share.as_ref().filter(|share| share.limits.compute != Limit::None)?;
+        Some((share.limits.compute, share.total))
+    };
+    held.device == asked.device && division(held) != division(asked)
+}
+
+/// With a limit on compute, a replica stands for particular compute units. The scheduler gives it
+/// out again as soon as its pod is deleted by force.
+fn has_same_compute_units(device: &str, wanted: &Record, other: &Record) -> bool {
+    let limited = |record: &Record| -> BTreeSet<u32> {
+        let shares = record.shares(device).into_iter().flatten();
+        let shares = shares.filter(|share| share.limits.compute != Limit::None);
+        shares.filter_map(|share| share.replica).collect()
+    };
+    !limited(wanted).is_disjoint(&limited(other))
 }
 
 /// Describes a holder to the tenant of `reader`, who must not learn another tenant's names.

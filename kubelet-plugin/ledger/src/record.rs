@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
-use polydra_model::{ClaimSettings, Share, replica_name};
+use polydra_model::{ClaimSettings, Limit, Share, replica_name};
 use serde::{Deserialize, Serialize};
 
 use crate::holder::{HolderId, HolderKind, digest};
@@ -108,6 +108,17 @@ impl Grant {
     /// The replica's index, or `None` if the grant is not of a replica.
     pub fn replica(&self) -> Option<u32> {
         self.share.as_ref()?.replica
+    }
+
+    /// How many equal shares the device has, if the grant is of one whose compute limit is enforced.
+    pub fn compute_shares(&self) -> Option<u64> {
+        let share = self.share.as_ref()?;
+        (share.limits.compute == Limit::Enforced).then_some(share.total)
+    }
+
+    /// Whether the grant needs a change to the physical device, which reaches all its holders.
+    pub fn changes_the_device(&self) -> bool {
+        !self.device_wide.is_empty() || self.compute_shares().is_some()
     }
 }
 

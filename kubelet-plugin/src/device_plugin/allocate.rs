@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use polydra_families::Families;
+use polydra_ledger::Record;
 use polydra_ledger::replicas::{self, Replicas, Shares};
-use polydra_model::{Device, ReplicaPolicy, Unsupported};
+use polydra_model::{Device, Limit, Limits, ReplicaPolicy, Unsupported};
 use polydra_proto::device_plugin::{
     ContainerAllocateResponse, ContainerPreferredAllocationRequest,
 };
@@ -93,12 +94,18 @@ impl Allocator {
         self.wait_until_unused(&requested).await?;
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
-        let record = replicas::response_record(&names, &shares);
-        let built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
+        let mut record = replicas::response_record(&names, &shares);
+        set_limits(&mut record, &devices, |limits| limits);
+        let mut built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
         // The kubelet never retries a failed `Allocate`. If the runtime is still restarting after
         // this wait, use its last known CDI setting rather than fail the pod.
         self.runtime.settle().await;
         let can_use_cdi = self.runtime.check().await.is_ok() && built.hook_check.is_ok();
+        if !can_use_cdi && devices.iter().any(|device| device.limits.memory != Limit::None) {
+            // Only the hook can have a limit on memory set, and only CDI runs the hook.
+            set_limits(&mut record, &devices, |limits| Limits { memory: Limit::None, ..limits });
+            built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
+        }
         let mut response = if can_use_cdi {
             response::with_cdi(built.cdi_ids)
         } else {
@@ -168,6 +175,16 @@ fn resolve_ids<'a>(
     match unknown.first() {
         Some(id) => Err(AllocateError::UnknownId { resource: resource.into(), id: (*id).clone() }),
         None => Ok(requested),
+    }
+}
+
+/// Gives each of the record's shares those of its device's limits that `usable` returns.
+fn set_limits(record: &mut Record, devices: &[&Device], usable: impl Fn(Limits) -> Limits) {
+    for grant in &mut record.grants {
+        let device = devices.iter().find(|device| device.name == grant.device);
+        if let Some((share, device)) = grant.share.as_mut().zip(device) {
+            share.limits = usable(device.limits);
+        }
     }
 }
 

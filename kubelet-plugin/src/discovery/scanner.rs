@@ -160,6 +160,7 @@ impl Scanner {
             node_ip: node.ip.clone(),
             held: self.sources.holders.borrow().keys().cloned().collect(),
             notify: Some(notify),
+            limits_memory: config.limits_memory(),
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
             journal: Some(self.journal.clone()),
         };

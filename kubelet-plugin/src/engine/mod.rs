@@ -11,6 +11,8 @@
 //! repair:     for each record: compare it with its claim ─► build the spec ─► rewrite or remove it
 //! ```
 //!
+//! A container with a share also gets its [`limits`] when the runtime creates it.
+//!
 //! A claim is reserved before its spec is built only if its hardware needs setting up. Every
 //! operation can be repeated: it checks the host again, and repairs what it finds.
 
@@ -18,6 +20,8 @@ pub mod cdi;
 pub mod checkpoint;
 mod claim;
 mod error;
+mod hook_socket;
+pub mod limits;
 mod operations;
 pub mod partitions;
 pub mod runtime;

@@ -19,6 +19,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "cgroup_memory.h"
+
 #define DRIVER "/proc/driver/nvidia"
 
 enum {
@@ -175,7 +177,8 @@ int cuDeviceGetPCIBusId(char *text, int size, int device) {
     return snprintf(text, size, "%s", devices[device].bus_id) < size ? SUCCESS : INVALID_VALUE;
 }
 
-/* Contexts and memory. Device addresses are not the process's own, so only a copy reaches them. */
+/* Contexts and memory. Device addresses are not the process's own, so only a copy reaches them.
+ * Only the first MiB that a process allocates can hold data. */
 
 static const uint64_t BASE = 0x7000000000000000;
 static void *current;
@@ -187,7 +190,8 @@ static int sticky_error;
 #define REQUIRE_CONTEXT() do { OBEY_FAULTS(); REQUIRE(current, INVALID_CONTEXT); REQUIRE(!sticky_error, sticky_error); } while (0)
 
 static void *at(uint64_t address, size_t size) {
-    return address >= BASE && size <= allocated && address - BASE <= allocated - size ? memory + (address - BASE) : NULL;
+    size_t backed = allocated < sizeof memory ? allocated : sizeof memory;
+    return address >= BASE && size <= backed && address - BASE <= backed - size ? memory + (address - BASE) : NULL;
 }
 
 int cuDevicePrimaryCtxRetain(void **context, int device) {
@@ -205,9 +209,46 @@ int cuCtxSynchronize(void) {
     return SUCCESS;
 }
 
+/* The directory of this process's cgroup v2, which a host with cgroup v1 may mount as `unified`. */
+static char *own_cgroup(char dir[PATH_MAX]) {
+    FILE *file = fopen("/proc/self/cgroup", "r");
+    char name[1024] = "";
+    for (char line[1024]; file && fgets(line, sizeof line, file);) sscanf(line, "0::%1023[^\n]", name);
+    if (file) fclose(file);
+    snprintf(dir, PATH_MAX, "/sys/fs/cgroup%s%s", access("/sys/fs/cgroup/cgroup.controllers", F_OK) ? "/unified" : "", name);
+    return dir;
+}
+
+static unsigned current_bus(void) {
+    unsigned bus = 0;
+    return sscanf(((typeof(&devices[0]))current)->bus_id, "%*x:%x", &bus), bus;
+}
+
+/* A limit counts as the GPU's total. Without one, every GPU has the same size. */
+int cuMemGetInfo_v2(size_t *available, size_t *total) {
+    REQUIRE_CONTEXT();
+    char cgroup[PATH_MAX];
+    size_t limit = read_limit(own_cgroup(cgroup), current_bus());
+    size_t used = limit == NO_LIMIT ? allocated : read_use(cgroup, current_bus(), &(off_t){0});
+    *total = limit == NO_LIMIT ? 81559ULL << 20 : limit;
+    return *available = used < *total ? *total - used : 0, SUCCESS;
+}
+
+/* The lock lasts as long as the process, since the file is never closed. */
+static int charge(size_t size) {
+    char cgroup[PATH_MAX];
+    if (read_limit(own_cgroup(cgroup), current_bus()) == NO_LIMIT) return SUCCESS;
+    struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_len = size};
+    read_use(cgroup, current_bus(), &lock.l_start);
+    return fcntl(open_account(cgroup), F_OFD_SETLK, &lock) ? UNKNOWN : SUCCESS;
+}
+
 int cuMemAlloc_v2(uint64_t *address, size_t size) {
     REQUIRE_CONTEXT();
-    REQUIRE(size <= sizeof memory - allocated, OUT_OF_MEMORY);
+    size_t available, total;
+    REQUIRE(size, INVALID_VALUE);
+    REQUIRE(!cuMemGetInfo_v2(&available, &total) && size <= available, OUT_OF_MEMORY);
+    REQUIRE(!charge(size), UNKNOWN);
     return *address = BASE + allocated, allocated += size, SUCCESS;
 }
 

@@ -1,7 +1,7 @@
 //! One device in a node's status: what it is, its health, its holders and its activity.
 
 use polydra_kubernetes::objects::Attributes;
-use polydra_model::{Reason, Share, Unit};
+use polydra_model::{Limits, Reason, Share, Unit};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::IntoStaticStr;
@@ -145,16 +145,30 @@ struct ReportedShare {
     total: u64,
     /// The number of the replica, if the device is offered as replicas and not as capacity.
     replica: Option<u32>,
+    /// What holds the share to its size. It is absent if nothing does.
+    #[schemars(with = "Option<ReportedLimits>")]
+    limits: Limits,
+}
+
+/// The schema of [`Limits`].
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(default)]
+struct ReportedLimits {
+    /// The limit on memory: enforced or none.
+    memory: String,
+    /// The limit on compute: enforced, advisory or none.
+    compute: String,
 }
 
 /// Reads an unknown unit as plain shares, which keeps the holder's fraction of the device.
 fn share_in_any_unit<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Share>, D::Error> {
     let reported = Option::<ReportedShare>::deserialize(reader)?;
-    Ok(reported.map(|ReportedShare { unit, amount, total, replica }| Share {
+    Ok(reported.map(|ReportedShare { unit, amount, total, replica, limits }| Share {
         unit: unit.known().unwrap_or(Unit::Shares),
         amount,
         total,
         replica,
+        limits,
     }))
 }
 

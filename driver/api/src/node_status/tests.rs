@@ -41,7 +41,7 @@ fn values_of_a_newer_agent_are_never_mistaken_for_known_ones() {
     assert_eq!(device.served_by.as_str(), "Passthrough");
     assert_eq!(json!(device.health), json!({"state": "Degraded", "reason": "cordoned"}));
     assert_eq!(device.attributes.text("model"), "a");
-    let quarter = Share { unit: Unit::Shares, amount: 1, total: 4, replica: None };
+    let quarter = Share::new(Unit::Shares, 1, 4);
     assert_eq!(device.holders[0].share, Some(quarter));
 }
 

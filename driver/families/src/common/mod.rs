@@ -2,7 +2,7 @@
 
 pub mod admission;
 pub mod bus;
-
+pub mod dmem;
 pub mod glob;
 pub mod history;
 pub mod ioctl;

@@ -18,8 +18,8 @@ const TEXTS: [&str; 10] = [
     "partition",
     "stack",
 ];
-const GROUPINGS: [&str; 7] =
-    ["parent", "island", "fabric", "group2", "group4", "group8", "resourceName"];
+const GROUPINGS: [&str; 8] =
+    ["enforced", "parent", "island", "fabric", "group2", "group4", "group8", "resourceName"];
 
 pub fn assert_schema(device: &Value) {
     let (name, attributes) =

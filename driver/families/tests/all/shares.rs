@@ -33,7 +33,7 @@ fn frameworks_are_told_a_fraction_that_is_never_more_than_the_share() {
     for (profile, family) in [("mi300x-x8", "amd"), ("jetson", "jetson")] {
         let served = Served::on(&simulate(profile).1, family);
         let env = |amount| {
-            let share = Share { unit: Unit::Shares, amount, total: 3, replica: None };
+            let share = Share::new(Unit::Shares, amount, 3);
             served.family.sharing().unwrap().share_env(&served.found.devices[0], &share)
         };
         let limits = "XLA_PYTHON_CLIENT_MEM_FRACTION=0.6666 XLA_PYTHON_CLIENT_PREALLOCATE=false \

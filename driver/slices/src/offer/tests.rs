@@ -72,7 +72,7 @@ fn sizes(offer: &Offer, features: Features) -> Vec<usize> {
 }
 
 fn as_capacity(amount: u64, total: u64) -> Option<Share> {
-    Some(Share { unit: Unit::Shares, amount, total, replica: None })
+    Some(Share::new(Unit::Shares, amount, total))
 }
 
 #[test]
@@ -157,7 +157,7 @@ fn counters_are_not_published_where_a_claim_for_all_devices_crashes_on_them() {
 #[test]
 fn a_device_is_withdrawn_while_a_holder_has_it_in_another_sharing_mode() {
     let mut offer = shared(1, SharingPolicy::ByShares(4), PACK);
-    let of_memory = Share { unit: Unit::Memory, amount: 1, total: 4, replica: None };
+    let of_memory = Share::new(Unit::Memory, 1, 4);
     for (holder, published) in [
         (as_capacity(1, 4), "a-0"),
         (as_capacity(1, 2), ""),

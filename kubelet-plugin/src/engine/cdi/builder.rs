@@ -13,7 +13,9 @@ use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, ph
 use super::env::{self, Env, ShareEnv, ShareSums, VariableChecks};
 use super::error::BuildError;
 use super::hook::{HookCannotRun, InstalledHook};
+use super::limits;
 use super::spec::{self, ContainerEdits, Spec};
+use crate::engine::limits::Limiter;
 use crate::state::inventory::Inventory;
 
 pub struct Builder {
@@ -23,6 +25,7 @@ pub struct Builder {
     runtime_root: PathBuf,
     hook: Arc<InstalledHook>,
     guard_sockets: PathBuf,
+    limit_sockets: PathBuf,
 }
 
 pub struct BuiltSpec {
@@ -62,6 +65,7 @@ impl Builder {
             runtime_root,
             hook: Arc::new(InstalledHook::install(plugin_dir)?),
             guard_sockets: plugin_dir.join("guards"),
+            limit_sockets: Limiter::sockets(plugin_dir),
         })
     }
 
@@ -147,11 +151,19 @@ impl Builder {
         record: &Record,
     ) -> Result<Vec<(String, Edits)>, BuildError> {
         let sums = ShareSums::of(record);
-        let mut of_grants = Vec::new();
+        let (mut of_grants, mut limited) = (Vec::new(), BTreeSet::new());
         for &GrantedDevice { grant, device, .. } in granted {
             let settings = env::of_settings(family, device, grant)?;
-            let edits = (family.device_edits(&self.host, device))
-                .map_err(|cause| BuildError::Device { device: grant.device.clone(), cause })?;
+            let failed = |cause| BuildError::Device { device: grant.device.clone(), cause };
+            let mut edits = family.device_edits(&self.host, device).map_err(failed)?;
+            // A container gets all grants of a request, so one of them can carry the limit.
+            if let Some(sum) = sums.of_grant(grant)
+                && limited.insert((&grant.request, &grant.device))
+            {
+                edits.memory_limit =
+                    limits::of_memory(&self.limit_sockets, record, grant, device, &sum)
+                        .map_err(failed)?;
+            }
             of_grants.push(GrantEdits { edits, settings, share: sums.env(family, device, grant) });
         }
         let mut seen = BTreeSet::new();
@@ -169,7 +181,7 @@ impl Builder {
         let requests = granted.iter().map(|granted| granted.grant.request.as_str());
         let mixed = mixed_requests(requests.zip(of_grants.iter().map(|of_grant| &of_grant.share)));
         let checks = VariableChecks { family: family.name(), record };
-        let mut all = Vec::new();
+        let (mut all, mut requests) = (Vec::new(), BTreeSet::new());
         for (&GrantedDevice { grant, device, name }, of_grant) in granted.iter().zip(of_grants) {
             let GrantEdits { mut edits, settings, share } = of_grant;
             if grant.admin_access {
@@ -188,6 +200,9 @@ impl Builder {
                 }
                 edits.env.extend(values);
             }
+            if requests.insert(&grant.request) {
+                self.add_compute_limit(&mut edits, family, granted, grant, &checks)?;
+            }
             edits.env.extend(grant.config.env.clone());
             edits.env.insert(env::device_variable(&device.name), device.id.clone());
             all.push((name.to_owned(), edits));
@@ -195,6 +210,28 @@ impl Builder {
         shared.checks.extend(checks.of(Scope::Set, &shared.env, &devices));
         all.push((cdi_name::of_family(&record.uid, family.name()), shared));
         Ok(all)
+    }
+
+    /// Adds what holds a container to the shares of compute that the grant's request has.
+    fn add_compute_limit(
+        &self,
+        edits: &mut Edits,
+        family: &dyn Family,
+        granted: &[GrantedDevice],
+        grant: &Grant,
+        checks: &VariableChecks,
+    ) -> Result<(), BuildError> {
+        let of_request = granted.iter().filter(|other| other.grant.request == grant.request);
+        let of_request = of_request.map(|granted| (granted.grant, granted.device));
+        let limit = limits::of_compute(&self.host, family, of_request.clone())
+            .map_err(|cause| BuildError::Device { device: grant.device.clone(), cause })?;
+        let Some(Edits { env, mounts, .. }) = limit else { return Ok(()) };
+        env::check_not_configured(&env, [grant])?;
+        let devices = Vec::from_iter(of_request.map(|(_, device)| device));
+        edits.checks.extend(checks.of(Scope::Set, &env, &devices));
+        edits.env.extend(env);
+        edits.mounts.extend(mounts);
+        Ok(())
     }
 
     fn to_container_edits(&self, edits: Edits) -> ContainerEdits {

@@ -65,13 +65,16 @@ impl<'a> ShareSums<'a> {
         Self(sums)
     }
 
+    /// All that the grant's request has of the grant's device, or `None` if that is no share.
+    pub fn of_grant(&self, grant: &'a Grant) -> Option<Share> {
+        let share = grant.share.as_ref().filter(|_| !grant.admin_access)?;
+        let amount = self.0.get(&RequestOnDevice::of(grant)).copied().unwrap_or(share.amount);
+        Some(Share { amount, ..share.clone() })
+    }
+
     /// The variables for one of the record's grants.
     pub fn env(&self, family: &dyn Family, device: &Device, grant: &'a Grant) -> ShareEnv {
-        let Some(share) = grant.share.as_ref().filter(|_| !grant.admin_access) else {
-            return ShareEnv::default();
-        };
-        let amount = self.0.get(&RequestOnDevice::of(grant)).copied().unwrap_or(share.amount);
-        let share = Share { amount, ..share.clone() };
+        let Some(share) = self.of_grant(grant) else { return ShareEnv::default() };
         // The fraction is rounded down, so that what the device's holders are told never adds up
         // to more than the device.
         let fraction = (share.fraction() * 1e6).floor() / 1e6;

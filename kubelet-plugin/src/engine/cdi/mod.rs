@@ -10,6 +10,7 @@ pub mod env;
 mod error;
 mod hook;
 mod installed;
+mod limits;
 mod metadata;
 mod selinux;
 mod spec;

@@ -180,7 +180,7 @@ fn share(result: &AllocatedDevice) -> Result<Option<Share>, AllocationError> {
     };
     let amount = (text.parse::<Quantity>().ok().and_then(|quantity| quantity.to_u64()))
         .ok_or_else(|| AllocationError::BadAmount { amount: text.clone(), unit })?;
-    Ok(Some(Share { unit, amount, total: amount.max(1), replica: None }))
+    Ok(Some(Share::new(unit, amount, amount.max(1))))
 }
 
 #[cfg(test)]

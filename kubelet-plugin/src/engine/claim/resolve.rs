@@ -4,16 +4,21 @@ use std::collections::BTreeSet;
 
 use polydra_families::Families;
 use polydra_ledger::{Grant, Record, cdi_name};
-use polydra_model::{Device, Share, SharingPolicy, Unit};
+use polydra_model::{Device, Limit, Share, SharingPolicy, Unit};
 
 use crate::state::inventory::Inventory;
 
-/// Fills in the total of each share, and picks out the settings that are device-wide.
+/// Fills in the total and the limits of each share, and picks out the settings that are device-wide.
 pub fn resolve_grants(grants: &mut [Grant], inventory: &Inventory, families: &Families) {
     for grant in grants.iter_mut().filter(|grant| !grant.admin_access) {
         if let Some(share) = &mut grant.share {
-            let current = inventory.find(&grant.device).and_then(|device| total(device, share));
-            share.total = current.unwrap_or(share.total);
+            let device = inventory.find(&grant.device);
+            share.total = device.and_then(|device| total(device, share)).unwrap_or(share.total);
+            share.limits = device.map(|device| device.limits).unwrap_or_default();
+            if share.replica.is_none() {
+                // The share was allocated as capacity, before the rule asked for this limit.
+                share.limits.compute = Limit::None;
+            }
         }
         let Some(family) = families.of_device(&grant.device) else { continue };
         let declared = family.tuning().map(|tuning| tuning.claim_settings()).unwrap_or_default();
@@ -26,13 +31,17 @@ pub fn resolve_grants(grants: &mut [Grant], inventory: &Inventory, families: &Fa
 
 /// Takes over from a claim's earlier record what its containers and the kubelet have been told.
 pub fn inherit(record: &mut Record, earlier: &Record) {
-    // A claim keeps the size of share that it was first told, whatever the config is now.
+    // A claim keeps the size and the limits that its shares first had, whatever the config is now.
     for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access) {
         let Some(share) = &mut grant.share else { continue };
         let on_device = earlier.holding().filter(|held| held.device == grant.device);
         let mut told = on_device.filter_map(|held| held.share.as_ref());
-        share.total =
-            told.find(|told| told.unit == share.unit).map_or(share.total, |told| told.total);
+        let Some(told) = told.find(|told| told.unit == share.unit) else { continue };
+        share.total = told.total;
+        // A rebuilt record does not know which limits its shares had.
+        if !earlier.requests_unknown {
+            share.limits = told.limits;
+        }
     }
     let names_by_request = |grants: &[Grant]| -> BTreeSet<_> {
         let named =
@@ -70,7 +79,7 @@ mod tests {
             (None, 1, None),
         ] {
             let device = Device { sharing, ..Device::new("gpu", "0") };
-            let share = Share { unit: Unit::Shares, amount, total: amount, replica: None };
+            let share = Share::new(Unit::Shares, amount, amount);
             assert_eq!(total(&device, &share), expected, "{amount} of {sharing:?}");
         }
     }

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use crate::args::Args;
 use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
 use crate::engine::error::Result;
+use crate::engine::limits::Limiter;
 use crate::engine::partitions::Reconciler;
 use crate::engine::runtime::Runtime;
 use crate::state::checks::Checks;
@@ -29,6 +30,7 @@ pub struct EngineParts {
     pub ledger: Arc<Ledger>,
     pub builder: Builder,
     pub partitions: Reconciler,
+    pub limiter: Limiter,
     pub runtime: Arc<Runtime>,
     pub checks: Arc<Checks>,
     pub claim_statuses: ClaimStatuses,
@@ -51,6 +53,7 @@ pub struct Engine {
     pub(super) builder: Arc<Builder>,
     pub(super) specs: SpecDir,
     pub(super) partitions: Reconciler,
+    pub(super) limiter: Limiter,
     pub(super) runtime: Arc<Runtime>,
     pub(super) checks: Arc<Checks>,
     pub(super) claim_statuses: ClaimStatuses,
@@ -70,6 +73,7 @@ impl Engine {
             builder: Arc::new(parts.builder),
             specs: SpecDir::new(args.cdi_dir.clone()),
             partitions: parts.partitions,
+            limiter: parts.limiter,
             runtime: parts.runtime,
             checks: parts.checks,
             claim_statuses: parts.claim_statuses,

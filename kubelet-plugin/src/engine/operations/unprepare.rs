@@ -19,7 +19,8 @@ impl Engine {
             let _device_locks = self.partitions.undo::<EngineError>(uid).await?;
             let uid = uid.to_owned();
             let is_claim = HolderKind::of(&uid) == HolderKind::Claim;
-            self.ledger.locked(move |locked| Ok(is_claim && locked.release(&uid)?)).await
+            let release = self.ledger.locked(move |locked| Ok(is_claim && locked.release(&uid)?));
+            release.await.inspect(|_| self.limiter.on_release())
         })
         .await
     }

@@ -17,7 +17,10 @@ pub fn desired_state<'a>(
             desired.keeps_settings |= record.is_rebuilt_claim();
         }
         let grants = record.holding().filter(|grant| is_within(&grant.device, device));
-        desired.settings.extend(grants.flat_map(|grant| grant.device_wide.clone()));
+        for grant in grants {
+            desired.settings.extend(grant.device_wide.clone());
+            desired.compute_shares = desired.compute_shares.or(grant.compute_shares());
+        }
     }
     DesiredState { layout: layout.filter(|_| desired.held.is_empty()), ..desired }
 }

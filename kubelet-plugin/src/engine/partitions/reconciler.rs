@@ -91,7 +91,7 @@ impl Reconciler {
         let inventory = self.sources().inventory.borrow().clone();
         let grants = record.holding().filter(|grant| {
             let whole = physical_name(&grant.device);
-            !grant.device_wide.is_empty()
+            grant.changes_the_device()
                 || inventory.is_on_demand(&grant.device)
                 || inventory.layouts_due().any(|(due, _)| due == whole)
                 || self.0.journal.has(whole)
@@ -104,12 +104,12 @@ impl Reconciler {
     /// It could if the holder's spec failed to build. It also could if one of its settings has no
     /// entry in the journal, because the background task would not restore that setting.
     pub async fn may_need_repair(&self, record: &Record, has_build_failed: bool) -> bool {
-        if !has_build_failed && record.holding().all(|grant| grant.device_wide.is_empty()) {
+        if !has_build_failed && record.holding().all(|grant| !grant.changes_the_device()) {
             return false;
         }
         let (reconciler, record) = (self.clone(), record.clone());
         blocking(move || {
-            let mut with_settings = record.holding().filter(|grant| !grant.device_wide.is_empty());
+            let mut with_settings = record.holding().filter(|grant| grant.changes_the_device());
             with_settings.any(|grant| !reconciler.0.journal.has(physical_name(&grant.device)))
                 || (has_build_failed && !reconciler.devices_to_set_up(&record).is_empty())
         })

@@ -4,20 +4,13 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-typedef struct {
-    Gpu *gpu;
-    Modes modes;
-    FILE *lock;
-    pid_t to_kill;
-} Change;
-
 static void die_with(pid_t process) {
     kill(process, SIGKILL);
     raise(SIGKILL);
 }
 
 /* Only the process that the file names is ever killed, and only if the call is its own or its child's. */
-static Change begin(Gpu *gpu) {
+Change begin_change(Gpu *gpu) {
     Change change = {.gpu = gpu, .lock = open_file("r", ".polydra-sim/nvml-lock")};
     if (change.lock) flock(fileno(change.lock), LOCK_EX);
     change.modes = read_modes(gpu);
@@ -33,7 +26,7 @@ static Change begin(Gpu *gpu) {
     return change;
 }
 
-static int end(Change *change, int code, const char *what, unsigned number) {
+int end_change(Change *change, int code, const char *what, unsigned number) {
     if (!code) code = write_modes(change->gpu, &change->modes);
     FILE *journal = code ? NULL : open_file("a", ".polydra-sim/nvml-journal");
     if (journal) fprintf(journal, "%02x %s %u\n", change->gpu->bus, what, number), fclose(journal);
@@ -63,12 +56,12 @@ static void set_capability(const Gpu *gpu, unsigned gpu_instance, int compute_in
 int nvmlDeviceSetMigMode(Gpu *gpu, unsigned mode, unsigned *status) {
     OBEY_FAULTS(gpu);
     if (mode > 1 || !has_mig(gpu)) return mode > 1 ? INVALID_ARGUMENT : NOT_SUPPORTED;
-    Change change = begin(gpu);
+    Change change = begin_change(gpu);
     Modes *modes = &change.modes;
     *status = modes->mig == mode ? SUCCESS : gpu->major_capability < 9 ? RESET_REQUIRED : read_load(gpu, WHOLE_GPU).processes ? IN_USE : SUCCESS;
     modes->pending_mig = mode;
     if (!*status) modes->mig = mode;
-    return end(&change, !mode && modes->count ? IN_USE : SUCCESS, "mig-mode", mode);
+    return end_change(&change, !mode && modes->count ? IN_USE : SUCCESS, "mig-mode", mode);
 }
 
 static int place(Change *change, unsigned id, Placement placement, unsigned *instance) {
@@ -93,11 +86,11 @@ static int place(Change *change, unsigned id, Placement placement, unsigned *ins
 
 int nvmlDeviceCreateGpuInstanceWithPlacement(Gpu *gpu, unsigned profile, const Placement *placement, Handle **handle) {
     OBEY_FAULTS(gpu);
-    Change change = begin(gpu);
+    Change change = begin_change(gpu);
     unsigned id = 0;
     int code = place(&change, profile, *placement, &id);
     if (!code) *handle = intern(&(Handle){gpu, id, 0}, sizeof(Handle));
-    return end(&change, code, "create-gi", id);
+    return end_change(&change, code, "create-gi", id);
 }
 
 static unsigned slices_in_use(const Instance *it) {
@@ -108,7 +101,7 @@ static unsigned slices_in_use(const Instance *it) {
 
 int nvmlGpuInstanceCreateComputeInstance(Handle *parent, unsigned compute_profile, Handle **handle) {
     OBEY_FAULTS(parent->gpu);
-    Change change = begin(parent->gpu);
+    Change change = begin_change(parent->gpu);
     Instance *it = find_instance(&change.modes, parent->gpu_instance);
     unsigned slices = compute_slices(compute_profile), id = 0;
     Profile profile;
@@ -121,24 +114,24 @@ int nvmlGpuInstanceCreateComputeInstance(Handle *parent, unsigned compute_profil
         set_capability(parent->gpu, it->id, id, 1);
         *handle = intern(&(Handle){parent->gpu, it->id, id}, sizeof(Handle));
     }
-    return end(&change, code, "create-ci", parent->gpu_instance);
+    return end_change(&change, code, "create-ci", parent->gpu_instance);
 }
 
 int nvmlComputeInstanceDestroy(Handle *handle) {
     OBEY_FAULTS(handle->gpu);
-    Change change = begin(handle->gpu);
+    Change change = begin_change(handle->gpu);
     Instance *it = find_instance(&change.modes, handle->gpu_instance);
     int code = !it || !it->compute[handle->compute_instance] ? INVALID_ARGUMENT : read_load(handle->gpu, it->id).processes ? IN_USE : SUCCESS;
     if (!code) {
         it->compute[handle->compute_instance] = 0;
         set_capability(handle->gpu, it->id, handle->compute_instance, 0);
     }
-    return end(&change, code, "destroy-ci", handle->gpu_instance);
+    return end_change(&change, code, "destroy-ci", handle->gpu_instance);
 }
 
 int nvmlGpuInstanceDestroy(Handle *handle) {
     OBEY_FAULTS(handle->gpu);
-    Change change = begin(handle->gpu);
+    Change change = begin_change(handle->gpu);
     Instance *it = find_instance(&change.modes, handle->gpu_instance);
     int code = !it ? INVALID_ARGUMENT : slices_in_use(it) || read_load(handle->gpu, it->id).processes ? IN_USE : SUCCESS;
     if (!code) {
@@ -147,7 +140,7 @@ int nvmlGpuInstanceDestroy(Handle *handle) {
         set_capability(handle->gpu, it->id, -1, 0);
         *it = change.modes.instances[--change.modes.count];
     }
-    return end(&change, code, "destroy-gi", handle->gpu_instance);
+    return end_change(&change, code, "destroy-gi", handle->gpu_instance);
 }
 
 /* For nvidia-smi, which reaches this through an interface that NVML does not publish. */
@@ -155,7 +148,7 @@ int simSetTimeSlice(const char *uuid, unsigned length) {
     Gpu *gpu = find_gpu(uuid);
     if (!gpu) return NOT_FOUND;
     OBEY_FAULTS(gpu);
-    Change change = begin(gpu);
+    Change change = begin_change(gpu);
     change.modes.time_slice = length;
-    return end(&change, length > 3 ? INVALID_ARGUMENT : change.modes.mig ? NOT_SUPPORTED : SUCCESS, "time-slice", length);
+    return end_change(&change, length > 3 ? INVALID_ARGUMENT : change.modes.mig ? NOT_SUPPORTED : SUCCESS, "time-slice", length);
 }

@@ -67,6 +67,14 @@ typedef struct {
     unsigned start, size;
 } Placement;
 
+/* A call that changes a GPU, from `begin_change` to `end_change`. */
+typedef struct {
+    Gpu *gpu;
+    Modes modes;
+    FILE *lock;
+    pid_t to_kill;
+} Change;
+
 #pragma GCC visibility push(hidden)
 const char *own_version(void);
 /* These two take a path of the simulated host, as a format. */
@@ -89,6 +97,8 @@ int write_modes(const Gpu *gpu, const Modes *modes);
 Instance *find_instance(Modes *modes, unsigned id);
 unsigned compute_slices(unsigned compute_profile);
 Load read_load(const Gpu *gpu, int gpu_instance);
+Change begin_change(Gpu *gpu);
+int end_change(Change *change, int code, const char *what, unsigned number);
 #pragma GCC visibility pop
 
 /* A hang lasts for as long as its line does. */

@@ -23,6 +23,7 @@ pub fn discover(
     host: &Host,
     naming: Naming,
     last_gpu_ids: &Shared<BTreeMap<String, u64>>,
+    shares: &super::sharing::Shares,
 ) -> Discovery {
     let topology = kfd::read(host);
     let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
@@ -32,7 +33,7 @@ pub fn discover(
         gpus.iter().map(|(address, gpu)| describe(host, *address, gpu, &mut found)).collect();
     make_ids_unique(&mut wholes);
     found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
-    let mut gpu_ids = BTreeMap::new();
+    let mut nodes = BTreeMap::new();
     for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
         match gpu.partition_mode() {
             Some(_) if gpu.nodes.is_empty() => {
@@ -42,7 +43,7 @@ pub fn discover(
                 for (mut part, node) in gpu.partitions(&whole, mode) {
                     part.fault = missing_node(host, node.render_node());
                     part.listing = vendor::of_partition(host, naming, (gpu, *address), node);
-                    gpu_ids.extend(node.gpu_id.map(|id| (part.name.clone(), id)));
+                    nodes.insert(part.name.clone(), node);
                     found.add(part);
                 }
             }
@@ -56,13 +57,14 @@ pub fn discover(
                     )
                 };
                 whole.listing = vendor::of_whole(naming, gpu, *address);
-                let gpu_id = gpu.nodes.first().and_then(|node| node.gpu_id);
-                gpu_ids.extend(gpu_id.map(|id| (whole.name.clone(), id)));
+                nodes.extend(gpu.nodes.first().map(|node| (whole.name.clone(), *node)));
                 found.add(whole);
             }
         }
     }
-    *last_gpu_ids.lock() = gpu_ids;
+    *last_gpu_ids.lock() =
+        nodes.iter().filter_map(|(name, node)| Some((name.clone(), node.gpu_id?))).collect();
+    shares.examine(host, &mut found, &nodes);
     found
 }
 

@@ -21,6 +21,8 @@ pub struct Topology {
 
 #[derive(Debug)]
 pub struct Node {
+    /// The number of its directory.
+    pub number: Option<u64>,
     /// The number by which the files under KFD's `proc` name this node.
     pub gpu_id: Option<u64>,
     /// For a partition, `function` has the partition's index mixed in.
@@ -75,6 +77,7 @@ fn read_node(dir: &Path) -> Result<Option<Node>, String> {
     let domain =
         number("domain").unwrap_or(0).try_into().map_err(|_| "its domain is out of range")?;
     Ok(Some(Node {
+        number: dir.file_name().and_then(|name| name.to_str()?.parse().ok()),
         gpu_id: count(&dir.join("gpu_id")),
         location: Address { domain, bus, device: slot >> 3, function: slot & 7 },
         device_id: nonzero("device_id").and_then(|id| id.try_into().ok()),

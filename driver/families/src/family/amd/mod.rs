@@ -11,6 +11,7 @@ mod labels;
 mod models;
 mod probe;
 mod ras;
+mod sharing;
 mod telemetry;
 mod vendor;
 
@@ -23,7 +24,6 @@ use polydra_model::{
     Reading, Sharing, VendorPlugin, VendorStack, pci,
 };
 
-use crate::common::sharing::FrameworkLimits;
 use crate::common::{Section, Shared, bus};
 pub use catalog::CATALOG;
 use driver::{KERNEL_DRIVER, NAME, VENDOR_ID, render_node};
@@ -33,11 +33,12 @@ pub struct Amd {
     settings: Section<Settings>,
     /// The ID of each device's KFD node, as the last discovery saw it.
     gpu_ids: Shared<BTreeMap<String, u64>>,
+    shares: sharing::Shares,
 }
 
 impl Amd {
     pub fn new(settings: Section<Settings>) -> Self {
-        Self { settings, gpu_ids: Shared::default() }
+        Self { settings, gpu_ids: Shared::default(), shares: sharing::Shares::default() }
     }
 }
 
@@ -48,7 +49,7 @@ impl Family for Amd {
 
     fn discover(&self, host: &Host, _: &Context) -> Discovery {
         let naming = self.settings.get().naming.unwrap_or_default();
-        discover::discover(self, host, naming, &self.gpu_ids)
+        discover::discover(self, host, naming, &self.gpu_ids, &self.shares)
     }
 
     /// It sets no `*_VISIBLE_DEVICES`. ROCm numbers the GPUs whose render nodes it can open, so an
@@ -90,9 +91,8 @@ impl Family for Amd {
         Some(self)
     }
 
-    /// ROCm has no limit on memory. It can mask compute units, but a share does not say which.
     fn sharing(&self) -> Option<&dyn Sharing> {
-        Some(&FrameworkLimits)
+        Some(&self.shares)
     }
 
     fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {

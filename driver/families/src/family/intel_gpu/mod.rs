@@ -17,10 +17,11 @@ use polydra_model::host::{entry_names, fact, link_name, numbered};
 use polydra_model::pci::{Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError,
-    Interconnect, Kind, Labels, Memory, Ownership, Reading, Unsupported, VendorPlugin, VendorStack,
+    Interconnect, Kind, Labels, Memory, MemoryLimits, Ownership, Reading, Sharing, Unsupported,
+    VendorPlugin, VendorStack,
 };
 
-use crate::common::{Shared, admission, bus, sensors};
+use crate::common::{Shared, admission, bus, dmem, sensors};
 pub use catalog::CATALOG;
 use driver::{DRIVERS, NAME, VENDOR_ID, card_dir};
 use telemetry::Telemetry;
@@ -76,6 +77,9 @@ impl Family for IntelGpu {
             }
         }
         *self.sizes.lock() = sizes;
+        for device in &mut found.devices {
+            device.can_limit_memory = device.kind == Kind::Gpu && dmem::has_regions(host, device);
+        }
         found.vendor_labels = vendor::labels(&functions);
         found
     }
@@ -104,6 +108,10 @@ impl Family for IntelGpu {
         Some(self)
     }
 
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
+
     fn vendor_plugin(&self) -> Option<&dyn VendorPlugin> {
         Some(self)
     }
@@ -113,6 +121,12 @@ impl Ownership for IntelGpu {
     fn owns_function(&self, function: &Function) -> bool {
         function.vendor_id == Some(VENDOR_ID)
             && function.class.is_some_and(|class| class >> 16 == 0x03)
+    }
+}
+
+impl Sharing for IntelGpu {
+    fn memory_limits(&self) -> Option<&dyn MemoryLimits> {
+        Some(&dmem::Dmem)
     }
 }
 

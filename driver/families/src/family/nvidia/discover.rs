@@ -61,6 +61,9 @@ impl Nvidia {
             self.describe(host, context, wholes, &journaled, left);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
+        if report.has_memory_limits {
+            self.memory_trials.examine(&self.nvml, host, &mut found, context.limits_memory);
+        }
         let strategy = self.settings.get().mig_strategy();
         let unlisted: Vec<_> =
             found.devices.extract_if(.., |device| device.only_in_parts).collect();

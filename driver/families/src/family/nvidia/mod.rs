@@ -16,6 +16,7 @@ mod install;
 mod journal;
 mod labels;
 mod libraries;
+mod memory_limits;
 mod mig;
 mod models;
 mod nvml;
@@ -33,10 +34,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use polydra_model::{
-    Admission, ArrangeError, ClaimSetting, ClaimSettings, Context, DesiredState, Device, Discovery,
-    Edits, Event, Family, FamilyInfo, Host, HostError, Journal, Labels, Ownership, Partitioning,
-    Problem, Reading, ReplicaPolicy, Replicated, Share, Sharing, SharingPolicy, Signal, Tuning,
-    Unsupported, VendorPlugin, VendorStack, pci,
+    Admission, ArrangeError, Cgroup, ClaimSetting, ClaimSettings, Context, DesiredState, Device,
+    Discovery, Edits, Event, Family, FamilyInfo, Host, HostError, Journal, Labels, MemoryLimits,
+    MemoryUse, Ownership, Partitioning, Problem, Reading, ReplicaPolicy, Replicated, Share,
+    Sharing, SharingPolicy, Signal, Tuning, Unsupported, VendorPlugin, VendorStack, pci,
 };
 
 use crate::common::{Section, Shared, sensors};
@@ -75,6 +76,7 @@ pub struct Nvidia {
     /// For each whole GPU, a signal from the last discovery that holds only if the GPU is shared.
     if_shared: Shared<BTreeMap<String, Signal>>,
     driver_files: edits::DriverFiles,
+    memory_trials: memory_limits::Trials,
 }
 
 impl Nvidia {
@@ -88,6 +90,7 @@ impl Nvidia {
             on_demand: Shared::default(),
             if_shared: Shared::default(),
             driver_files: Default::default(),
+            memory_trials: Default::default(),
         }
     }
 
@@ -251,6 +254,27 @@ impl Sharing for Nvidia {
 
     fn share_env(&self, device: &Device, share: &Share) -> BTreeMap<String, String> {
         time_slicing::share_env(&self.plugin_config(), device, share)
+    }
+
+    fn memory_limits(&self) -> Option<&dyn MemoryLimits> {
+        Some(self)
+    }
+}
+
+impl MemoryLimits for Nvidia {
+    fn set(
+        &self,
+        _: &Host,
+        device: &Device,
+        cgroup: &Cgroup,
+        bytes: Option<u64>,
+    ) -> Result<(), HostError> {
+        let is_set = memory_limits::set(&self.nvml, device, cgroup, bytes)?;
+        is_set.then_some(()).ok_or_else(|| HostError::new("its driver no longer has such limits"))
+    }
+
+    fn read(&self, _: &Host, device: &Device, cgroup: &Cgroup) -> Result<MemoryUse, HostError> {
+        memory_limits::read(&self.nvml, device, cgroup)
     }
 }
 

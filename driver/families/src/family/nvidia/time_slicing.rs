@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use polydra_model::{
-    Device, Discovery, Labels, Problem, Replicated, Share, Sharing, SharingPolicy,
+    Device, Discovery, Labels, Limit, Problem, Replicated, Share, Sharing, SharingPolicy,
 };
 
 use super::plugin_config::PluginConfig;
@@ -104,10 +104,11 @@ pub fn config_for(wanted: &[Replicated]) -> String {
     )
 }
 
-/// The frameworks' limits for a share, since CUDA has none of its own without MPS.
+/// The frameworks' limits for a share that the driver does not limit.
 ///
 /// A replica that NVIDIA's config asks for stands for no amount of memory, so the workloads that
-/// were written for it get no limit.
+/// were written for it get no limit. Under the driver's limit, CUDA reports the share as the GPU's
+/// whole memory, so a framework's fraction would apply a second time.
 pub fn share_env(
     config: &PluginConfig,
     device: &Device,
@@ -115,7 +116,10 @@ pub fn share_env(
 ) -> BTreeMap<String, String> {
     let is_drop_in =
         default_policy(config, device).is_some_and(|policy| Some(policy) == device.sharing);
-    if is_drop_in { BTreeMap::new() } else { FrameworkLimits.share_env(device, share) }
+    if is_drop_in || share.limits.memory == Limit::Enforced {
+        return BTreeMap::new();
+    }
+    FrameworkLimits.share_env(device, share)
 }
 
 #[cfg(test)]

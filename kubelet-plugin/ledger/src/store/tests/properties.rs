@@ -14,7 +14,7 @@ fn any_grant(rng: &mut Rng) -> Grant {
         0 => Grant { admin_access: true, ..whole },
         1 | 2 => whole,
         _ => Grant {
-            share: Some(Share { unit, amount, total: QUARTERS, replica: None }),
+            share: Some(Share::new(unit, amount, QUARTERS)),
             share_id: Some(format!("id-{}", rng.u32(..))),
             ..whole
         },

@@ -5,7 +5,7 @@ use polydra_model::{Share, Unit};
 use super::*;
 
 fn share(amount: u64, total: u64) -> Grant {
-    let share = Share { unit: Unit::Shares, amount, total, replica: None };
+    let share = Share::new(Unit::Shares, amount, total);
     Grant { share: Some(share), share_id: Some("5a1e-0".into()), ..grant("gpu") }
 }
 

@@ -1,5 +1,7 @@
 //! What the parent can ask of one GPU, apart from its report.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use super::{MigIds, MigInstance};
@@ -14,6 +16,15 @@ pub enum Call {
     /// Gives a [`MigState`].
     Inspect,
     Change(Change),
+    /// Gives whether the driver has such limits for the GPU. `cgroup` is a directory.
+    SetMemoryLimit {
+        cgroup: PathBuf,
+        bytes: Option<u64>,
+    },
+    /// Gives a `MemoryUse`.
+    ReadMemoryLimit {
+        cgroup: PathBuf,
+    },
 }
 
 /// One call to NVML that changes a GPU.

@@ -16,7 +16,7 @@ use polydra_model::describe;
 
 use super::protocol::{CHILD_ARGUMENT, Message, Parent, ReportResult, Request};
 use super::worker::{CallQueue, Job, Worker};
-use super::{Failure, Report};
+use super::{Failure, Report, raw_limits};
 
 /// Serves the parent, if this process was started as the NVML process. Its arguments are the
 /// library, and how many milliseconds to wait for a GPU.
@@ -42,6 +42,7 @@ fn serve(library: &OsStr, gpu_timeout: Duration) -> io::Result<()> {
                 .as_mut()
                 .map(|started| Report {
                     cuda_version: started.cuda_version,
+                    has_memory_limits: started.has_memory_limits,
                     ..report(&mut started.workers, gpu_timeout)
                 })
                 .map_err(|error| error.clone());
@@ -71,6 +72,7 @@ struct Started {
     workers: Vec<Worker>,
     queues: Vec<CallQueue>,
     cuda_version: Option<i32>,
+    has_memory_limits: bool,
 }
 
 /// Starts NVML and each GPU's threads. This is the only time at which NVML looks for GPUs.
@@ -82,7 +84,8 @@ fn start(library: &OsStr, parent: &Parent) -> Result<Started, String> {
     let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
     let (workers, queues) =
         (0..count).map(|index| Worker::start(nvml, index, parent.clone())).unzip();
-    Ok(Started { workers, queues, cuda_version: nvml.sys_cuda_driver_version().ok() })
+    let cuda_version = nvml.sys_cuda_driver_version().ok();
+    Ok(Started { workers, queues, cuda_version, has_memory_limits: raw_limits::load(library) })
 }
 
 fn report(workers: &mut [Worker], gpu_timeout: Duration) -> Report {

@@ -12,6 +12,7 @@ mod profile_name;
 mod protocol;
 mod query;
 mod raw;
+mod raw_limits;
 mod raw_mig;
 mod report;
 #[cfg(test)]

@@ -18,6 +18,9 @@ pub struct Report {
     pub hung: usize,
     /// The newest CUDA that the driver runs, as major * 1000 + minor * 10.
     pub cuda_version: Option<i32>,
+    /// Whether NVML has the calls that limit a cgroup's memory.
+    #[serde(default)]
+    pub has_memory_limits: bool,
 }
 
 impl Report {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::protocol::Parent;
 use super::query::query;
-use super::{Call, Failure, Gpu, Message, measure, partition, raw};
+use super::{Call, Failure, Gpu, Message, measure, partition, raw, raw_limits};
 
 const EVENT_WAIT: Duration = Duration::from_secs(30);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(10);
@@ -109,6 +109,10 @@ fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
         }
         Call::Inspect => partition::inspect(&gpu).map(|state| json!(state)),
         Call::Change(change) => partition::change(&gpu, change).map(|()| Value::Null),
+        Call::SetMemoryLimit { cgroup, bytes } => {
+            raw_limits::set(&gpu, cgroup, *bytes).map(Value::Bool)
+        }
+        Call::ReadMemoryLimit { cgroup } => raw_limits::read(&gpu, cgroup).map(|read| json!(read)),
     });
     let result = result.map_err(|error| match error {
         NvmlError::InUse => Failure::InUse,

@@ -1,0 +1,138 @@
+//! Answers the hook's requests for limits, and keeps the limits right while containers come and go.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use polydra_families::Families;
+use polydra_model::guard::Verdict;
+use polydra_model::{Host, LimitRequest};
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use super::account::{Account, Container};
+use super::device::{DeviceLimits, ShareInUse};
+use crate::engine::hook_socket;
+use crate::state::inventory::Inventory;
+use crate::state::tasks::blocking;
+
+/// How soon a container gets the part of a share that an ended container had.
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// With no limits of its own to keep, an agent looks only for those that its predecessor set.
+const IDLE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A cheap handle. Both agents of an upgrade may use one, since each device's account has a lock.
+#[derive(Clone)]
+pub struct Limiter(Arc<Shared>);
+
+struct Shared {
+    host: Host,
+    families: Families,
+    inventory: watch::Receiver<Inventory>,
+    sockets: PathBuf,
+    accounts: PathBuf,
+    is_upkeep_due: Notify,
+}
+
+impl Limiter {
+    pub fn new(
+        host: Host,
+        families: Families,
+        inventory: watch::Receiver<Inventory>,
+        plugin_dir: &Path,
+    ) -> Self {
+        let (sockets, accounts) = (Self::sockets(plugin_dir), plugin_dir.join("limited"));
+        let is_upkeep_due = Notify::new();
+        Self(Arc::new(Shared { host, families, inventory, sockets, accounts, is_upkeep_due }))
+    }
+
+    /// The directory in which the hook looks for an agent to ask.
+    pub fn sockets(plugin_dir: &Path) -> PathBuf {
+        plugin_dir.join("limits")
+    }
+
+    /// Listens for the hook's requests. It returns only if it can no longer listen.
+    pub async fn answer_hooks(self) -> Result<()> {
+        let decide = |request: LimitRequest| {
+            let shared = self.0.clone();
+            blocking(move || shared.decide(&request))
+        };
+        hook_socket::serve(self.0.sockets.clone(), decide).await
+    }
+
+    /// Has the limits of a holder that has just been released cleared without delay.
+    pub fn on_release(&self) {
+        self.0.is_upkeep_due.notify_one();
+    }
+
+    /// Keeps every device's limits right, for ever.
+    pub async fn keep_up(self) -> Result<()> {
+        loop {
+            let shared = self.0.clone();
+            let has_limits = blocking(move || shared.keep_up()).await;
+            let interval = if has_limits { UPKEEP_INTERVAL } else { IDLE_INTERVAL };
+            drop(timeout(interval, self.0.is_upkeep_due.notified()).await);
+        }
+    }
+}
+
+impl Shared {
+    fn decide(&self, request: &LimitRequest) -> Verdict {
+        let LimitRequest { cgroup, pod, shares } = request;
+        for device in BTreeSet::from_iter(shares.iter().map(|share| &share.device)) {
+            let shares = shares.iter().filter(|share| share.device == *device).cloned().collect();
+            let container = Container { cgroup: cgroup.clone(), pod: pod.clone(), shares };
+            let admitted = self.on_device(device, |limits| {
+                limits.admit(&mut Account::open(&self.accounts, device)?, container)
+            });
+            if let Err(error) = admitted {
+                tracing::warn!(device, pod, "cannot limit a container's memory: {error:#}");
+                return match error.downcast_ref::<ShareInUse>() {
+                    Some(refusal) => Verdict::Refused(refusal.to_string()),
+                    None => Verdict::Unknown(format!("device {device}: {error:#}")),
+                };
+            }
+        }
+        self.is_upkeep_due.notify_one();
+        Verdict::Admitted
+    }
+
+    /// Returns whether any device has an account.
+    fn keep_up(&self) -> bool {
+        let devices = Account::devices(&self.accounts);
+        for device in &devices {
+            let kept = self.on_device(device, |limits| {
+                limits.keep_up(&mut Account::open(&self.accounts, device)?)
+            });
+            if let Err(error) = kept.or_else(|error| self.close_if_unused(device, error)) {
+                tracing::debug!(device, "cannot keep up its limits on memory: {error:#}");
+            }
+        }
+        !devices.is_empty()
+    }
+
+    /// A device that has gone cannot be asked, so its account ends with its last cgroup.
+    fn close_if_unused(&self, device: &str, error: anyhow::Error) -> Result<()> {
+        let mut account = Account::open(&self.accounts, device)?;
+        let exists = |container: &Container| {
+            polydra_model::Cgroup::named(&self.host, &container.cgroup)
+                .is_some_and(|cgroup| cgroup.dir().try_exists().unwrap_or(true))
+        };
+        if account.containers.iter().any(exists) {
+            return Err(error);
+        }
+        account.containers.clear();
+        Ok(account.save()?)
+    }
+
+    fn on_device<T>(&self, name: &str, work: impl FnOnce(DeviceLimits) -> Result<T>) -> Result<T> {
+        let inventory = self.inventory.borrow().for_holders();
+        let (family, device) = inventory.usable(name)?;
+        let sharing = self.families.named(family).and_then(|family| family.sharing());
+        let driver = sharing.and_then(|sharing| sharing.memory_limits());
+        let driver = driver.context("its family has no limits on memory")?;
+        work(DeviceLimits { host: &self.host, driver, device })
+    }
+}

@@ -1,0 +1,17 @@
+//! Holds each container to its shares of devices' memory.
+//!
+//! A limit belongs to a container's cgroup, so it is set each time a container is created, when the
+//! hook asks. The containers that hold one share at the same time divide it equally. Otherwise a
+//! tenant could multiply its share by starting more containers.
+//!
+//! ```text
+//! hook ─► limiter: lock the device's account ─► add the container ─► lower the others' limits
+//!                  ─► set its own limit ─► read all of them back ─► verdict
+//! timer, release ─► limiter: drop the containers that have ended ─► set the limits of the rest
+//! ```
+
+mod account;
+mod device;
+mod limiter;
+
+pub use limiter::Limiter;
