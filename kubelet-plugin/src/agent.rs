@@ -10,6 +10,7 @@ use polydra_families::Families;
 use polydra_kubernetes::ResourceApi;
 use polydra_ledger::Ledger;
 use polydra_model::Host;
+use polydra_slices::Publisher;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -20,8 +21,9 @@ use crate::discovery::health::{HealthMonitor, Store};
 use crate::discovery::rounds::Rounds;
 use crate::discovery::scanner::Scanner;
 use crate::discovery::{config, dra_api, node, wakeups};
+use crate::dra::binding::{Binder, families_to_wait_for};
 use crate::dra::{Plugin, Sockets, kubelet_gate, publish};
-use crate::election::{self, predecessor};
+use crate::election::{self, predecessor, proof};
 use crate::engine::cdi::Builder;
 use crate::engine::limits::Limiter;
 use crate::engine::runtime::Runtime;
@@ -186,6 +188,10 @@ impl<'a> Local<'a> {
         );
         let (leader, compete) = election::compete(&self.args.plugin_dir(), is_eligible);
         tasks.spawn("leader election", compete);
+        if let Some(pod) = self.args.pod_name.clone() {
+            let mark = proof::mark_when_ready(client.clone(), pod, self.checks.clone());
+            tasks.spawn("pod condition", mark);
+        }
         leader
     }
 }
@@ -312,6 +318,8 @@ impl<'a> Agent<'a> {
         let reconcile =
             partitions.clone().keep_reconciled(dra.clone(), self.inventory.clone(), leader.clone());
         tasks.spawn("partitions", reconcile);
+        let withholding = partitions::Withholding::default();
+        tasks.spawn("withholding", withholding.clone().keep_reported(self.inventory.clone()));
 
         let inventory = sources.inventory.clone();
         let limiter = Limiter::new(host.clone(), families.clone(), inventory, &args.plugin_dir());
@@ -324,6 +332,7 @@ impl<'a> Agent<'a> {
             ledger: ledger.clone(),
             builder,
             partitions,
+            withholding,
             limiter,
             runtime: self.runtime.clone(),
             checks: checks.clone(),
@@ -380,8 +389,8 @@ impl<'a> Agent<'a> {
     /// Waits until the node needs DRA and the cluster has it. Then it publishes the devices, and
     /// registers with the kubelet.
     async fn start_dra(self, engine: Arc<Engine>, tasks: &mut Tasks) -> Result<Plugin> {
-        let (Local { checks, probes, .. }, sources) = (self.local, self.sources);
-        let Cluster { dra, leader, sockets, .. } = self.cluster;
+        let (Local { args, families, checks, probes, .. }, sources) = (self.local, self.sources);
+        let Cluster { client, dra, leader, sockets, .. } = self.cluster;
         // A node that has only a device plugin must be ready whatever its kubelet thinks of DRA.
         let dra_checks = [Check::Registration, Check::Slices];
         if !sources.needs_dra() || dra.borrow().is_err() {
@@ -392,7 +401,13 @@ impl<'a> Agent<'a> {
             failure = tasks.first_failure() => match failure? {},
         };
         dra_checks.into_iter().for_each(|check| checks.unset(check));
-        let publish = publish::run(api, sources.clone(), self.inventory, checks.clone());
+        let awaited = args.binding_conditions.then(|| families_to_wait_for(&families));
+        let publisher =
+            Publisher::new(api.clone()).with_binding_conditions(awaited.unwrap_or_default());
+        let node = sources.node.borrow().owner.name.clone();
+        let binder = Binder { client, api, node, engine: engine.clone() };
+        tasks.spawn("binding", binder.run(publisher.has_used_binding_conditions(), leader.clone()));
+        let publish = publish::run(publisher, sources.clone(), self.inventory, checks.clone());
         tasks.spawn("ResourceSlices", publish);
 
         // The kubelet calls the instance that registered last. So while another agent is the

@@ -80,6 +80,11 @@ pub struct Args {
     #[arg(default_value_t = true, action = clap::ArgAction::Set)]
     pub device_metadata: bool,
 
+    /// Whether the scheduler waits for a partition to be made, on clusters that can
+    #[arg(long, env = "POLYDRA_BINDING_CONDITIONS", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    pub binding_conditions: bool,
+
     #[command(flatten)]
     pub eviction_rules: EvictionRules,
 

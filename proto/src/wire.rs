@@ -16,7 +16,7 @@ const FIXED_64: u64 = 1;
 const LENGTH_DELIMITED: u64 = 2;
 const FIXED_32: u64 = 5;
 
-/// A message, as its fields in order. Only strings, bytes and messages can be read or replaced.
+/// A message, as its fields in order. Only strings, bytes and messages can be read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Fields(Vec<Field>);
 
@@ -67,6 +67,15 @@ impl Fields {
         self.0.extend(values.into_iter().map(|value| Field { key, value: value.into() }));
         self
     }
+
+    /// Replaces a field whose type is an integer.
+    pub fn with_integer(mut self, number: u64, integer: u64) -> Self {
+        let (key, mut value) = (number << 3 | VARINT, Vec::new());
+        prost::encoding::encode_varint(integer, &mut value);
+        self.0.retain(|field| field.key != key);
+        self.0.push(Field { key, value });
+        self
+    }
 }
 
 impl From<Fields> for Vec<u8> {
@@ -95,6 +104,11 @@ mod tests {
         assert_eq!((message.text(16), message.text(4)), (Some("hi"), Some("old")));
         let replaced = Vec::from(message.with(4, ["a", "b"]));
         assert_eq!(replaced, [others, b"\x22\x01a\x22\x01b"].concat());
+    }
+
+    #[test]
+    fn an_integer_is_written_as_a_varint() {
+        assert_eq!(Vec::from(Fields::default().with_integer(1, 150)), b"\x08\x96\x01");
     }
 
     #[test]

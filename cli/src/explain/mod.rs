@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! input ─┬─► started ────────────────────────────────────────────┬─► report ─► render
+//!        ├─► binding ────────────────────────────────────────────┤
 //!        └─► waiting ─► diagnosis ─► allocator ─► inventory ─────┘
 //! ```
 //!
@@ -11,6 +12,7 @@
 //! - [`diagnosis`] says why a search fails, who is in the way, and what would fit instead.
 
 mod allocator;
+mod binding;
 mod diagnosis;
 mod input;
 mod inventory;
@@ -59,7 +61,7 @@ pub async fn run(args: &Args) -> Result<()> {
     };
     if subject.is_placed() {
         started::explain(&subject, &mut report);
-    } else {
+    } else if !binding::explain(&subject, &mut report) {
         // Freeing a large cluster's objects one by one would only delay the exit.
         let cluster = ManuallyDrop::new(ClusterState::read(&reader, &subject).await?);
         waiting::explain(&subject, &cluster, &mut report);

@@ -38,6 +38,7 @@ pub enum Cause {
     Gated,
     WaitingForRoom,
     CannotPlace,
+    WaitingForDevice,
     NotScheduled,
     SchedulerTimeout,
     SchedulerFault,

@@ -130,8 +130,8 @@ fn rebuilt(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Rec
         let Some(claim) = pod_claim.allocated() else { continue };
         let ours = claim.results().iter().filter(|result| result.driver == DRIVER);
         for result in ours.filter(|result| uses(pod, container, pod_claim, result)) {
-            let reported = claim.status.of_device(result);
-            let facts = reported.and_then(|status| Facts::deserialize(&status.data).ok());
+            let reported = claim.status.of_device(result).and_then(|status| status.data.as_ref());
+            let facts = reported.and_then(|data| Facts::deserialize(data).ok());
             let facts = facts.unwrap_or_default();
             let class = claim.spec.request_of(result).map(|request| &request.device_class_name);
             record.devices.push(DeviceRecord {

@@ -194,7 +194,7 @@ fn descriptions(claims: Listed<ResourceClaim<Value>>) -> HashMap<(String, String
     let statuses = claims.items.into_iter().flat_map(|claim| claim.status.devices);
     let ours = statuses.filter(|status| status.driver == DRIVER);
     let entries = ours.filter_map(|status| {
-        let mut described: DeviceStatus = serde_json::from_value(status.data).ok()?;
+        let mut described: DeviceStatus = serde_json::from_value(status.data?).ok()?;
         described.attributes = described.attributes.typed();
         Some(((status.pool, status.device), described))
     });

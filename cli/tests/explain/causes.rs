@@ -156,6 +156,34 @@ fn a_pod_with_a_node_is_followed_until_it_runs() {
 }
 
 #[test]
+fn a_pod_is_said_to_wait_for_its_partition_until_the_agent_has_answered() {
+    let mut world = fleet();
+    let mut entry = json!({"driver": "polydra.dev", "pool": "big", "device": "gpu--half"});
+    let mut result = entry.clone();
+    result["bindingConditions"] = json!(["Made"]);
+    result["bindingFailureConditions"] = json!(["Failed"]);
+    world.edit("resourceclaims", "gpus")["status"] =
+        json!({"allocation": {"devices": {"results": [result]}}});
+    let report = world.expect("WaitingForDevice", "for big to make its partition gpu--half");
+    assert!(report["notes"].to_string().contains("NominatedNodeNameForExpectation"));
+    world.job()["status"]["nominatedNodeName"] = "big".into();
+    assert_eq!(world.expect("WaitingForDevice", "")["notes"], json!([]));
+
+    for (name, status, expected) in [
+        ("Made", "False", Some("its partition gpu--half: it is busy")),
+        ("Failed", "True", Some("will look for other devices: it is busy")),
+        ("Made", "True", None),
+    ] {
+        entry["conditions"] = json!([{"type": name, "status": status, "message": "it is busy"}]);
+        world.edit("resourceclaims", "gpus")["status"]["devices"] = json!([entry]);
+        match expected {
+            Some(text) => drop(world.expect("WaitingForDevice", text)),
+            None => assert_ne!(world.report()["cause"], "WaitingForDevice"),
+        }
+    }
+}
+
+#[test]
 fn a_tenant_gets_no_answer_that_hidden_objects_could_change() {
     let mut world = fleet();
     world.forbidden = vec!["resourceclaims", "nodes"];

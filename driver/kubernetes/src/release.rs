@@ -90,6 +90,12 @@ impl Release {
         self.minor >= 37
     }
 
+    /// Whether the scheduler, by default, sets a pod's `status.nominatedNodeName` before it waits
+    /// for the pod's devices. Its gate `NominatedNodeNameForExpectation` is on from 1.35.
+    pub fn nominates_before_binding(self) -> bool {
+        self.minor >= 35
+    }
+
     /// Whether a capacity's short name and its name with the driver's domain are one (#142202).
     pub fn qualifies_capacity_names(self) -> bool {
         self.minor >= 38

@@ -15,6 +15,12 @@ use crate::tuning::ClaimSettings;
 /// A family that has it promises that its discovery follows
 /// [`Context::partitioning_of`](crate::Context::partitioning_of).
 pub trait Partitioning {
+    /// Whether making a partition on demand changes the hardware, and so can fail. Such a partition
+    /// is made before its pod is bound, where the cluster allows that.
+    fn changes_hardware(&self) -> bool {
+        true
+    }
+
     /// Brings one physical device to the desired state, from whatever a crash or a reboot left,
     /// and returns whether it changed anything.
     ///

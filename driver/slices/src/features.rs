@@ -11,6 +11,8 @@ pub(crate) struct Features {
     pub consumable_capacity: bool,
     /// Where counter sets go, or `None` if the cluster drops them.
     pub counters: Option<Counters>,
+    /// Whether the scheduler waits for a device's binding conditions, and lets its node know.
+    pub binding_conditions: bool,
     /// The API server's release, which stands for the scheduler's.
     pub release: Option<Release>,
 }

@@ -33,6 +33,13 @@ impl Probe<'_> {
         self.keeps(render::consumable(&sample_device(), SharingPolicy::ByShares(2)), None).await
     }
 
+    /// Whether devices can have binding conditions.
+    pub async fn binding_conditions(&self) -> Result<bool, ApiError> {
+        let mut device = render::exclusive(&sample_device());
+        render::set_binding_conditions(&mut device, true);
+        self.keeps(device, None).await
+    }
+
     /// Where counter sets go, or `None` if the cluster drops them.
     pub async fn counters(&self) -> Result<Option<Counters>, ApiError> {
         let device =

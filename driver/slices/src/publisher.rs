@@ -8,16 +8,17 @@ use futures::StreamExt;
 use k8s_openapi::api::resource::v1 as api;
 use kube::ResourceExt;
 use polydra_kubernetes::objects::newest_generation;
-use polydra_kubernetes::{ApiError, Fault, ResourceApi};
+use polydra_kubernetes::{ApiError, Fault, Release, ResourceApi};
 use polydra_model::{Problem, is_of_family};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::cut::DEVICES_PER_GATED_SLICE;
+use crate::cut::{DEVICES_PER_GATED_SLICE, is_part};
 use crate::features::Features;
 use crate::offer::Offer;
 use crate::plan::{plan, without_taint_times};
 use crate::probe::Probe;
+use crate::render;
 
 /// A pass runs at least this often, to catch what the watch has missed.
 const RESYNC: Duration = Duration::from_secs(120);
@@ -42,6 +43,9 @@ pub struct Publisher {
     /// The highest generation of the pool that this process has seen or written.
     generation: i64,
     problems: watch::Sender<Vec<Problem>>,
+    /// The families whose parts on demand get binding conditions, if the cluster allows.
+    made_before_binding: Vec<&'static str>,
+    has_used_binding_conditions: watch::Sender<bool>,
 }
 
 /// Why a pass has left the pool unpublished. The publisher tries again after any of these.
@@ -73,7 +77,26 @@ pub enum PublishError {
 impl Publisher {
     /// A publisher that does nothing until it is [run](Self::run).
     pub fn new(api: ResourceApi) -> Self {
-        Self { api, generation: 0, problems: watch::Sender::default() }
+        Self {
+            api,
+            generation: 0,
+            problems: watch::Sender::default(),
+            made_before_binding: Vec::new(),
+            has_used_binding_conditions: watch::Sender::default(),
+        }
+    }
+
+    /// Has the scheduler wait for each part on demand of these families, where it would tell the
+    /// node that it does. The caller must then set [`PARTITION_READY`](crate::PARTITION_READY) or
+    /// [`PARTITION_FAILED`](crate::PARTITION_FAILED) on every claim that is allocated one.
+    pub fn with_binding_conditions(self, families: Vec<&'static str>) -> Self {
+        Self { made_before_binding: families, ..self }
+    }
+
+    /// Whether this publisher has seen or wanted binding conditions in the pool. It stays true,
+    /// because an allocation keeps the conditions that its device had.
+    pub fn has_used_binding_conditions(&self) -> watch::Receiver<bool> {
+        self.has_used_binding_conditions.subscribe()
     }
 
     /// The devices that are not published as they were offered, and why. Each pass updates it.
@@ -135,7 +158,17 @@ impl Publisher {
         let existing = self.api.list_slices(&offer.owner.name).await.map_err(PublishError::List)?;
         let published = published(&existing);
         let features = self.features(offer, &published).await.map_err(PublishError::Probe)?;
-        let wanted = offer.publishable(features, &published);
+        let mut wanted = offer.publishable(features, &published);
+        for device in wanted.slices.iter_mut().flatten() {
+            let waits = features.binding_conditions
+                && is_part(device)
+                && self.is_made_before_binding(&device.name);
+            render::set_binding_conditions(device, waits);
+        }
+        let mut all = wanted.slices.iter().flatten().chain(published.iter().copied());
+        if all.any(|device| device.binding_conditions.is_some()) {
+            self.has_used_binding_conditions.send_replace(true);
+        }
         self.problems.send_if_modified(|old| std::mem::replace(old, wanted.problems) != *old);
         let plan =
             plan(&offer.owner, &wanted.slices, features.counters, &existing, self.generation);
@@ -195,7 +228,19 @@ impl Publisher {
                 && probe.consumable_capacity().await?;
             features.counters = if splits { probe.counters().await? } else { None };
         }
+        let published_parts = published.iter().filter(|device| is_part(device));
+        let mut parts = (offer.on_demand.iter().map(|part| &part.name))
+            .chain(published_parts.map(|part| &part.name));
+        // An agent hears of a waiting pod only by its nomination. Without that, every pod with a
+        // part would wait until the scheduler's timeout.
+        let is_wanted = parts.any(|part| self.is_made_before_binding(part))
+            && features.release.is_some_and(Release::nominates_before_binding);
+        features.binding_conditions = is_wanted && probe.binding_conditions().await?;
         Ok(features)
+    }
+
+    fn is_made_before_binding(&self, part: &str) -> bool {
+        self.made_before_binding.iter().any(|family| is_of_family(part, family))
     }
 }
 

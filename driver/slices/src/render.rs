@@ -12,6 +12,11 @@ use polydra_model::{
 /// The key of the taint on an unhealthy device. Its value is the [`Reason`].
 pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
 
+/// The condition of a claim's device for which the scheduler waits before it binds the pod.
+pub const PARTITION_READY: &str = "polydra.dev/PartitionReady";
+/// The condition of a claim's device that makes the scheduler allocate the claim anew.
+pub const PARTITION_FAILED: &str = "polydra.dev/PartitionFailed";
+
 /// The scheduler rounds a smaller request for memory up to this many bytes.
 const LEAST_MEMORY: u64 = 1 << 20;
 
@@ -92,6 +97,13 @@ pub(crate) fn offer_as_extended_resource(device: &mut api::Device, is_offered: b
         name.string = Some(String::new());
     }
     attributes.insert(EXTENDED_RESOURCE_ATTRIBUTE.into(), name);
+}
+
+/// Makes the scheduler wait for the agent before it binds a pod with this device, or not wait.
+pub(crate) fn set_binding_conditions(device: &mut api::Device, waits: bool) {
+    device.binding_conditions = waits.then(|| vec![PARTITION_READY.into()]);
+    device.binding_failure_conditions = waits.then(|| vec![PARTITION_FAILED.into()]);
+    device.binds_to_node = waits.then_some(true);
 }
 
 /// Taints an unhealthy device. The taint evicts no pod, since only the owner of a job can say

@@ -68,7 +68,8 @@ async fn start(server: &ApiServer, offer: Offer, role: Role) -> Running {
     let (offers, latest_offer) = watch::channel(offer);
     let (reported, reports) = watch::channel(Vec::new());
     let report = move |outcome| reported.send_modify(|reports| reports.push(outcome));
-    tokio::spawn(async move { Publisher::new(api).run(latest_offer, role, report).await });
+    let mut publisher = Publisher::new(api).with_binding_conditions(vec!["a"]);
+    tokio::spawn(async move { publisher.run(latest_offer, role, report).await });
     sleep(Duration::from_secs(1)).await;
     Running { offers, reports }
 }
@@ -154,4 +155,36 @@ async fn neither_a_standby_nor_an_undecided_family_changes_the_pool() {
     restarted.offers.send(offer(&["b"])).unwrap();
     sleep(Duration::from_secs(1)).await;
     assert_eq!(slice(&server).unwrap()["spec"]["devices"].as_array().unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_parts_that_must_be_made_get_binding_conditions_and_only_where_the_agent_is_told() {
+    let mut offer = offer(&["a", "b"]);
+    for whole in &mut offer.devices {
+        whole.slots = ["slot".into()].into();
+        offer.on_demand.push(Device { name: format!("{}--half", whole.name), ..whole.clone() });
+    }
+    for (release, has_gate, expected) in [
+        ("v1.36.3", true, &[offer.on_demand[0].name.as_str()][..]),
+        ("v1.36.3", false, &[]),
+        ("v1.34.3", true, &[]),
+        ("unknown", true, &[]),
+    ] {
+        let server = server(&["v1"]);
+        server.set_git_version(release);
+        server.hook(move |request| {
+            let devices = request.body.pointer_mut("/spec/devices")?.as_array_mut()?;
+            for device in devices.iter_mut().filter(|_| !has_gate) {
+                device.as_object_mut()?.retain(|field, _| !field.starts_with("bind"));
+            }
+            None
+        });
+        let running = start(&server, offer.clone(), Role::Leader).await;
+        assert!(running.is_published(), "{release}");
+        let slices = server.list("resourceslices");
+        let devices = slices.iter().flat_map(|slice| slice["spec"]["devices"].as_array()).flatten();
+        let waiting = devices.filter(|device| device["bindingConditions"].is_array());
+        let names = Vec::from_iter(waiting.map(|device| device["name"].as_str().unwrap()));
+        assert_eq!(names, expected, "{release}, gate {has_gate}");
+    }
 }

@@ -58,6 +58,10 @@ pub struct Record {
     /// the kubelet's checkpoint.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_grants: Vec<Grant>,
+    /// The agent holds these partitions for a claim that the kubelet has not asked for yet, and may
+    /// never ask for. The record has no CDI spec, and no container has had its devices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_kubelet: bool,
 }
 
 /// One device, or one share of a device, that a holder is given.
@@ -138,6 +142,7 @@ impl Record {
             with_metadata: false,
             pods: None,
             first_grants: Vec::new(),
+            awaits_kubelet: false,
         }
     }
 
@@ -254,13 +259,16 @@ impl Record {
     }
 
     /// Whether this record already has every device that `wanted` asks for, with the same
-    /// device-wide settings. A record whose requests are unknown is taken to have any settings.
+    /// device-wide settings. A record whose requests are unknown is taken to have any settings. One
+    /// that [awaits the kubelet](Self::awaits_kubelet) has been given nothing yet.
     pub fn covers(&self, wanted: &Self) -> bool {
-        wanted.holding().all(|asked| {
-            let is_same =
-                |held: &Grant| held.device == asked.device && held.device_wide == asked.device_wide;
-            (self.requests_unknown && self.holds(&asked.device)) || self.holding().any(is_same)
-        })
+        !self.awaits_kubelet
+            && wanted.holding().all(|asked| {
+                let is_same = |held: &Grant| {
+                    held.device == asked.device && held.device_wide == asked.device_wide
+                };
+                (self.requests_unknown && self.holds(&asked.device)) || self.holding().any(is_same)
+            })
     }
 
     /// The grants, in the form in which a claim's status has them.

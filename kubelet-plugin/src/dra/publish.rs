@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use polydra_kubernetes::ResourceApi;
-use polydra_model::{Device, Share, physical_name};
+use polydra_model::{Device, Reason, Share, physical_name};
 use polydra_slices::{Offer, Publisher, Role};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -43,12 +42,15 @@ fn offer(sources: &Sources) -> Offer {
         .iter()
         .chain(&on_demand)
         .filter_map(|device| Some((device.name.clone(), inventory.health(&device.name).reason?)));
+    let withheld = (on_demand.iter())
+        .filter(|part| inventory.is_withheld(physical_name(&part.name)) && !is_held(part))
+        .map(|part| (part.name.clone(), Reason::Unusable));
     let node = sources.node.borrow().clone();
     Offer {
         owner: node.owner,
         offers_extended_resources: node.extended_resource_gate == KubeletGate::On
             && !serving.is_leaving_dra,
-        unhealthy: unhealthy.collect(),
+        unhealthy: withheld.chain(unhealthy).collect(),
         held: held_shares(sources, &devices),
         split: split.collect(),
         devices,
@@ -89,7 +91,7 @@ fn held_shares(sources: &Sources, offered: &[Device]) -> BTreeMap<String, Vec<Op
 /// Keeps the node's ResourceSlices current, and reports the devices that cannot be published among
 /// the inventory's problems.
 pub async fn run(
-    api: ResourceApi,
+    publisher: Publisher,
     mut sources: Sources,
     inventory: watch::Sender<Inventory>,
     checks: Arc<Checks>,
@@ -97,7 +99,6 @@ pub async fn run(
     // The first offer waits for the kubelet's gate, so that a restart of the agent does not
     // withdraw the extended resources for a moment.
     sources.node.wait_for(|node| node.extended_resource_gate != KubeletGate::NotAsked).await?;
-    let publisher = Publisher::new(api);
     let mut problems = publisher.problems();
     let (sender, offers) = watch::channel(offer(&sources));
     let (decision, has_decided) = watch::channel(false);

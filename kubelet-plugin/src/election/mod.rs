@@ -5,6 +5,7 @@
 //! [`predecessor::wait_to_replace`] allows it to.
 
 pub mod predecessor;
+pub mod proof;
 
 use std::fs::{File, TryLockError};
 use std::path::Path;

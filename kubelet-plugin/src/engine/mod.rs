@@ -5,6 +5,7 @@
 //! [`runtime`] what to give a container. [`Engine`] has the operations that keep the three in step:
 //!
 //! ```text
+//! reserve:    read the claim ─► reserve in the ledger ─► set up partitions ─► tell the scheduler
 //! prepare:    read the claim ─► reserve in the ledger ─► set up partitions ─► build the spec
 //!                            ─► commit the record ─► write the spec
 //! unprepare:  check that no container has it ─► undo partitions ─► remove the spec and the record
@@ -29,4 +30,4 @@ pub mod withdrawal;
 
 pub use claim::ClaimRef;
 pub use error::EngineError;
-pub use operations::{Engine, EngineParts, PreparedDevice};
+pub use operations::{Engine, EngineParts, IfHeld, PreparedDevice};

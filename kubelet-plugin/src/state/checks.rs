@@ -26,7 +26,7 @@ pub enum Check {
 }
 
 impl Check {
-    const ALL: [Self; 6] = [
+    pub const ALL: [Self; 6] = [
         Self::Registration,
         Self::Slices,
         Self::Runtime,

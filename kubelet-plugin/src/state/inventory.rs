@@ -28,6 +28,8 @@ pub enum ProblemSource {
     Slices,
     Hardware,
     Ledger,
+    /// Each of these names a whole device whose partitions on demand are withheld.
+    Withholding,
 }
 
 /// Why a device cannot be given to a workload.
@@ -180,6 +182,13 @@ impl Inventory {
     pub fn is_on_demand(&self, name: &str) -> bool {
         self.entry_of(name)
             .is_some_and(|entry| entry.last_seen.on_demand.iter().any(|part| part.name == name))
+    }
+
+    /// Whether new claims should keep off this device's partitions on demand.
+    pub fn is_withheld(&self, whole: &str) -> bool {
+        let entry = self.entry_of(whole);
+        let problems = entry.and_then(|entry| entry.problems.get(&ProblemSource::Withholding));
+        problems.into_iter().flatten().any(|problem| problem.device.as_deref() == Some(whole))
     }
 
     /// Returns the device or on-demand partition of this name.

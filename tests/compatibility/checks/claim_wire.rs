@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 const RESULT: [(u64, &str); 4] = [(2, "driver"), (3, "pool"), (4, "device"), (9, "shareID")];
 /// The numbers and names of the string fields of an entry of `status.devices`.
 const ENTRY: [(u64, &str); 4] = [(1, "driver"), (2, "pool"), (3, "device"), (7, "shareID")];
+/// The numbers and names of the string fields of a condition of such an entry.
+const CONDITION: [(u64, &str); 4] = [(1, "type"), (2, "status"), (5, "reason"), (6, "message")];
 
 pub fn serve_protobuf(api: &ApiServer) {
     let store = api.replica();
@@ -17,6 +19,9 @@ pub fn serve_protobuf(api: &ApiServer) {
             return None;
         }
         let name = format!("{}/{}", request.namespace, request.name);
+        if store.get("resourceclaims", &name).is_none() {
+            return Some(Reply::error(404));
+        }
         if request.is_write() {
             let devices = device_statuses(&request.bytes);
             store.merge("resourceclaims", &name, &json!({"status": {"devices": devices}}));
@@ -38,8 +43,12 @@ fn encode(claim: &Value) -> Vec<u8> {
         fields.into_iter().fold(Fields::default(), add)
     };
     let results = list("/status/allocation/devices/results").map(|result| named(result, RESULT));
-    let entries = list("/status/devices")
-        .map(|entry| named(entry, ENTRY).with(5, [field(1, entry["data"].to_string())]));
+    let entries = list("/status/devices").map(|entry| {
+        let conditions = entry["conditions"].as_array().into_iter().flatten();
+        named(entry, ENTRY)
+            .with(4, conditions.map(|condition| named(condition, CONDITION)))
+            .with(5, entry.get("data").map(|data| field(1, data.to_string())))
+    });
     let status = field(1, field(1, Fields::default().with(1, results))).with(4, entries);
     let object = field(1, field(5, claim["metadata"]["uid"].as_str().unwrap())).with(3, [status]);
     [MAGIC, &Vec::from(field(OBJECT, object))].concat()
@@ -50,11 +59,20 @@ fn device_statuses(body: &[u8]) -> Value {
     let envelope = Fields::parse(body.strip_prefix(MAGIC).unwrap()).unwrap();
     let status = envelope.message(OBJECT).unwrap().message(3).unwrap();
     let entry = |bytes| {
-        let entry = Fields::parse(bytes).unwrap();
-        let data: Value = serde_json::from_str(entry.message(5).unwrap().text(1).unwrap()).unwrap();
-        let names =
-            ENTRY.iter().filter_map(|(number, name)| Some((*name, json!(entry.text(*number)?))));
-        Value::from_iter(names.chain([("data", data)]))
+        let (mut entry, message) = (texts(bytes, ENTRY), Fields::parse(bytes).unwrap());
+        if let Some(data) = message.message(5).unwrap().text(1) {
+            entry["data"] = serde_json::from_str(data).unwrap();
+        }
+        if message.all(4).next().is_some() {
+            entry["conditions"] = message.all(4).map(|bytes| texts(bytes, CONDITION)).collect();
+        }
+        entry
     };
     status.all(4).map(entry).collect()
+}
+
+/// These string fields of a message, as a JSON object.
+fn texts(bytes: &[u8], fields: [(u64, &str); 4]) -> Value {
+    let message = Fields::parse(bytes).unwrap();
+    fields.into_iter().filter_map(|(number, name)| Some((name, message.text(number)?))).collect()
 }

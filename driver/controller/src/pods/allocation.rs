@@ -39,8 +39,8 @@ pub struct Grant {
     /// The amount of each capacity that the claim has. Empty if it has the whole device.
     pub share: BTreeMap<String, String>,
     pub share_id: String,
-    /// Whether the claim's status has an entry for the device, which the agent writes only once it
-    /// has prepared it.
+    /// Whether the claim's status has data for the device, which the agent writes only once it has
+    /// prepared it.
     pub is_prepared: bool,
 }
 
@@ -58,7 +58,7 @@ impl Allocation {
             pool: result.pool.clone(),
             device: result.device.clone(),
             admin_access: result.admin_access,
-            is_prepared: (claim.status.devices.iter())
+            is_prepared: (claim.status.devices.iter().filter(|status| status.data.is_some()))
                 .any(|status| status.driver == DRIVER && status.device == result.device),
         });
         Self {
@@ -74,7 +74,7 @@ impl Allocation {
         let allocation = Self::without_facts(&claim);
         let ours = claim.status.devices.into_iter().filter(|status| status.driver == DRIVER);
         let facts = ours
-            .filter_map(|status| Some((status.device, serde_json::from_value(status.data).ok()?)));
+            .filter_map(|status| Some((status.device, serde_json::from_value(status.data?).ok()?)));
         Self { facts: facts.collect(), ..allocation }
     }
 

@@ -110,7 +110,7 @@ slim! {
         allocation: Option<Allocation<Parameters>>,
         /// Who may use the claim now.
         reserved_for: Vec<Consumer>,
-        /// What drivers report of its devices. Our agent adds an entry once it has prepared one.
+        /// What drivers report of its devices.
         devices: Vec<DeviceStatus<Data>>,
     }
 
@@ -152,6 +152,10 @@ slim! {
         /// A copy of its request's tolerations, which the 1.34 scheduler leaves out.
         /// [`ResourceApi::get_claim`](crate::ResourceApi::get_claim) fills it in.
         tolerations: Vec<Toleration>,
+        /// The conditions that must all be true before the scheduler binds a pod with the claim.
+        binding_conditions: Vec<String>,
+        /// If any of these conditions is true, the scheduler gives the allocation up.
+        binding_failure_conditions: Vec<String>,
     }
 
     /// One config of an allocation.
@@ -193,8 +197,20 @@ slim! {
         pool: String,
         /// The device's name in the pool.
         device: String,
-        /// What the driver says of the device.
-        data: Data,
+        /// What the driver says of the device. Our agent says it once it has prepared the device.
+        data: Option<Data>,
+        /// How far the driver has come with the device.
+        conditions: Vec<DeviceCondition>,
+    }
+
+    /// An entry of a device status's `conditions`.
+    struct DeviceCondition {
+        /// What a device's binding conditions call it.
+        r#type: String,
+        /// `True`, `False` or `Unknown`.
+        status: String,
+        /// The driver's explanation.
+        message: String,
     }
 }
 

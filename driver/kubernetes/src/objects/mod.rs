@@ -7,6 +7,7 @@
 //! pod's volumes and environment, uses the full type from `k8s_openapi`.
 
 mod attributes;
+mod binding;
 mod claim;
 mod class;
 mod full_pod;
@@ -18,10 +19,11 @@ mod slice;
 mod taint;
 
 pub use attributes::{Attributes, BUS_ID, NUMA_NODE, PCIE_ROOT, Scalar};
+pub use binding::Binding;
 pub use claim::{
     AllocatedDevice, AllocatedDevices, Allocation, AllocationConfig, CapacityRequests, ClaimSpec,
-    ClaimStatus, Constraint, Consumer, DeviceClaim, DeviceStatus, OpaqueConfig, Request,
-    ResourceClaim, ResourceClaimTemplate, Skipped, TemplateSpec,
+    ClaimStatus, Constraint, Consumer, DeviceClaim, DeviceCondition, DeviceStatus, OpaqueConfig,
+    Request, ResourceClaim, ResourceClaimTemplate, Skipped, TemplateSpec,
 };
 pub use class::{CelExpression, DeviceClass, DeviceClassSpec, DeviceSelector};
 pub use metadata::{Condition, HasMetadata, Metadata, OwnerReference};

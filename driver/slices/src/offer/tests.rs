@@ -6,7 +6,13 @@ use super::*;
 const fn on(minor: u32, patch: u32) -> Features {
     let counters = Some(if minor < 35 { Counters::Beside } else { Counters::Apart });
     let release = Some(Release::new(minor, patch));
-    Features { taints: true, consumable_capacity: true, counters, release }
+    Features {
+        taints: true,
+        consumable_capacity: true,
+        counters,
+        binding_conditions: false,
+        release,
+    }
 }
 
 const ALL: Features = on(36, 3);
@@ -277,4 +283,29 @@ fn an_undecided_family_keeps_its_slices_as_they_are() {
             assert!(kept == before, "{features:?}");
         }
     }
+}
+
+#[test]
+fn a_device_claims_only_the_limits_that_bind_all_of_its_holders() {
+    use polydra_model::Limit::{self, Advisory, Enforced};
+    let mut offer = shared(1, SharingPolicy::ByShares(2), PACK);
+    let mut published = |of_device: Limits, of_holder: Limits| {
+        offer.devices[0].limits = of_device;
+        let holder = vec![Some(Share { limits: of_holder, ..Share::of_replica(0, 2) })];
+        offer.held = [("a-0".into(), crate::shares_that_matter(&offer.devices[0], holder))].into();
+        let slices = offer.publishable(Features::default(), &[]).slices;
+        let device = slices.into_iter().flatten().next()?;
+        Some(device.attributes.unwrap().remove("enforced").and_then(|value| value.string))
+    };
+    let (none, memory) = (Limits::default(), Limits { memory: Enforced, compute: Limit::None });
+    let both = Limits { memory: Enforced, compute: Enforced };
+    assert_eq!(published(memory, memory), Some(Some("memory".into())));
+    assert_eq!(published(both, both), Some(Some("memory,compute".into())));
+    assert_eq!([published(memory, none), published(none, memory)], [Some(None), Some(None)]);
+    assert_eq!([published(both, memory), published(memory, both)], [None, None]);
+
+    // A mask is no promise, and each replica stands for particular compute units.
+    let masked = Limits { compute: Advisory, ..none };
+    assert_eq!(published(masked, masked), Some(None));
+    assert_eq!(names(&offer, ALL), "a-0--r0 a-0--r1");
 }

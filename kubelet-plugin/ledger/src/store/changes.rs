@@ -38,7 +38,7 @@ impl Locked<'_> {
     /// Gives a holder its devices and writes its spec, unless that conflicts with another holder.
     /// Without a spec, the devices are only reserved. The record is durable when this returns.
     ///
-    /// The holder keeps whatever else it held before, as its former devices.
+    /// The holder keeps whatever else a container of it may have, as its former devices.
     pub fn commit(
         mut self,
         mut staged: Staged,
@@ -47,7 +47,8 @@ impl Locked<'_> {
     ) -> Result<()> {
         let (ledger, storage) = (self.ledger, &self.ledger.storage);
         conflict::check(&staged.record, self.records(), slots_of)?;
-        if let Some(earlier) = self.records().get(&staged.record.uid) {
+        let earlier = self.records().get(&staged.record.uid);
+        if let Some(earlier) = earlier.filter(|earlier| !earlier.awaits_kubelet) {
             let former = earlier.held().filter(|device| !staged.record.holds(device));
             let former = Vec::from_iter(former.cloned());
             if !former.is_empty() {

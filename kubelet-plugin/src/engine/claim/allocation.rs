@@ -70,6 +70,13 @@ pub fn on_node(allocation: &Allocation, node: &str) -> polydra_ledger::Allocatio
     our_results(allocation).filter(|result| result.pool == node).map(allocated).collect()
 }
 
+/// Our devices of this node for which the scheduler waits before it binds a pod.
+pub fn awaited(allocation: &Allocation, node: &str) -> BTreeSet<String> {
+    let awaited = our_results(allocation)
+        .filter(|result| result.pool == node && !result.binding_conditions.is_empty());
+    awaited.map(|result| result.device.clone()).collect()
+}
+
 pub fn share_ids(allocation: &Allocation) -> BTreeSet<&String> {
     our_results(allocation).filter_map(|result| result.share_id.as_ref()).collect()
 }

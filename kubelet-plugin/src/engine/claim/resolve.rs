@@ -31,6 +31,9 @@ pub fn resolve_grants(grants: &mut [Grant], inventory: &Inventory, families: &Fa
 
 /// Takes over from a claim's earlier record what its containers and the kubelet have been told.
 pub fn inherit(record: &mut Record, earlier: &Record) {
+    if earlier.awaits_kubelet {
+        return;
+    }
     // A claim keeps the size and the limits that its shares first had, whatever the config is now.
     for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access) {
         let Some(share) = &mut grant.share else { continue };

@@ -13,7 +13,7 @@ use crate::args::Args;
 use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
-use crate::engine::partitions::Reconciler;
+use crate::engine::partitions::{Reconciler, Withholding};
 use crate::engine::runtime::Runtime;
 use crate::state::checks::Checks;
 use crate::state::claim_statuses::ClaimStatuses;
@@ -30,6 +30,7 @@ pub struct EngineParts {
     pub ledger: Arc<Ledger>,
     pub builder: Builder,
     pub partitions: Reconciler,
+    pub withholding: Withholding,
     pub limiter: Limiter,
     pub runtime: Arc<Runtime>,
     pub checks: Arc<Checks>,
@@ -38,7 +39,8 @@ pub struct EngineParts {
 
 /// Grants, releases and repairs what the ledger's holders have.
 ///
-/// - DRA calls [`prepare`](Self::prepare) and [`unprepare`](Self::unprepare).
+/// - DRA calls [`prepare`](Self::prepare) and [`unprepare`](Self::unprepare), and before them
+///   [`reserve`](Self::reserve) if the scheduler waits for a partition.
 /// - A device plugin calls [`set_up_response`](Self::set_up_response) and then
 ///   [`grant_response`](Self::grant_response).
 /// - [`keep_repaired`](Self::keep_repaired), [`keep_checked`](Self::keep_checked) and
@@ -53,6 +55,7 @@ pub struct Engine {
     pub(super) builder: Arc<Builder>,
     pub(super) specs: SpecDir,
     pub(super) partitions: Reconciler,
+    pub(super) withholding: Withholding,
     pub(super) limiter: Limiter,
     pub(super) runtime: Arc<Runtime>,
     pub(super) checks: Arc<Checks>,
@@ -73,6 +76,7 @@ impl Engine {
             builder: Arc::new(parts.builder),
             specs: SpecDir::new(args.cdi_dir.clone()),
             partitions: parts.partitions,
+            withholding: parts.withholding,
             limiter: parts.limiter,
             runtime: parts.runtime,
             checks: parts.checks,

@@ -88,7 +88,7 @@ impl Engine {
         if needs_set_up {
             // The devices are reserved first, so that a crash leaves no change without an owner.
             self.commit(self.stage(record.clone()).await?, None, preconditions.clone()).await?;
-            self.partitions.set_up(&record).await?;
+            self.set_up(&record).await?;
         }
         let inventory = match replaces {
             Some(held) if held.covers(&record) => self.sources.inventory.borrow().for_holders(),
@@ -101,6 +101,19 @@ impl Engine {
         self.commit(staged, Some(spec), preconditions).await?;
         self.claim_statuses.prepared(record.clone());
         Ok(Granted { record, cdi_ids })
+    }
+
+    /// Stores a record that awaits the kubelet. It fails with [`EngineError::RecordChanged`] if the
+    /// kubelet has the claim already.
+    pub(super) async fn store_reservation(
+        &self,
+        record: &Record,
+        allocation: &Allocation,
+    ) -> Result<()> {
+        let families = self.builder.families();
+        let refusal = claim::find_refusal(record, allocation, &self.sources, families);
+        let staged = self.stage(record.clone()).await?;
+        self.commit(staged, None, Preconditions { refusal, replaces: None }).await
     }
 
     async fn stage(&self, record: Record) -> Result<Staged> {
@@ -127,6 +140,9 @@ impl Engine {
 impl Preconditions {
     /// `current` is the holder's record, as read under the ledger's lock.
     fn check(self, wanted: &Record, current: Option<&Record>) -> Result<()> {
+        if wanted.awaits_kubelet && current.is_some_and(|record| !record.awaits_kubelet) {
+            return Err(EngineError::RecordChanged);
+        }
         if let Some(replaced) = &self.replaces {
             let expected = [replaced.allocation(), wanted.allocation()];
             if !current.is_some_and(|record| expected.contains(&record.allocation())) {

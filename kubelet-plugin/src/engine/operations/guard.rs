@@ -29,7 +29,8 @@ impl Engine {
 
     async fn decide(&self, question: &Question) -> Result<Verdict> {
         let released = || Verdict::Refused("this node has released the claim".into());
-        let Some(before) = self.ledger.records().await?.remove(&question.claim) else {
+        let before = self.ledger.records().await?.remove(&question.claim);
+        let Some(before) = before.filter(|record| !record.awaits_kubelet) else {
             return Ok(released());
         };
         let comparison = self.update_from_claim(&before, question.pod.as_deref()).await;

@@ -8,7 +8,9 @@ mod prepare;
 mod readiness;
 mod reallocation;
 mod repair;
+mod reserve;
 mod unprepare;
 
 pub use engine::{Engine, EngineParts};
 pub use prepare::PreparedDevice;
+pub use reserve::IfHeld;

@@ -119,8 +119,12 @@ impl Engine {
                 && holder.held().any(|device| wanted.contains(physical_name(device)))
         });
         let update = async |holder: Record| {
-            let updated = self.update_from_claim(&holder, None).await;
-            let freed = self.free_former_devices(&holder.uid).await;
+            let (updated, freed) = if holder.awaits_kubelet {
+                (Ok(()), self.release_if_abandoned(&holder).await)
+            } else {
+                let updated = self.update_from_claim(&holder, None).await.map(drop);
+                (updated, self.free_former_devices(&holder.uid).await)
+            };
             for error in [updated.as_ref().err(), freed.as_ref().err()].into_iter().flatten() {
                 tracing::warn!(uid = holder.uid, "cannot bring a holder up to date: {error}");
             }

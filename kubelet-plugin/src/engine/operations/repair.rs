@@ -108,6 +108,12 @@ impl Engine {
             return None;
         }
         let (uid, mut failure) = (record.uid.clone(), None);
+        if record.awaits_kubelet {
+            if let Err(error) = self.release_if_abandoned(&record).await {
+                tracing::warn!(uid, "cannot tell whether its partitions are still wanted: {error}");
+            }
+            return None;
+        }
         // A claim is read again if it has been withdrawn, or if its pods are unknown, as they are
         // in a rebuilt record.
         if record.is_claim() && (record.pods.is_none() || record.grants.is_empty()) {

@@ -12,5 +12,7 @@ mod background;
 mod desired;
 mod layouts;
 mod reconciler;
+mod withholding;
 
 pub use reconciler::{PartitionError, Reconciler, journal};
+pub use withholding::Withholding;

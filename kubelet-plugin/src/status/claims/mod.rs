@@ -1,8 +1,10 @@
-//! Keeps the facts of each prepared device in its ResourceClaim's `status.devices`.
+//! Keeps the facts of each prepared device in its ResourceClaim's `status.devices`, and sets the
+//! [`binding`] conditions of partitions there.
 //!
 //! Prepare only queues the write. Each repair of the CDI specs queues it again, so a write that is
 //! dropped or fails is made later.
 
+mod binding;
 mod protobuf;
 
 use std::collections::BTreeMap;
@@ -17,7 +19,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::state::claim_statuses::{Request, Trigger};
+use crate::state::claim_statuses::{BindingAnswer, Request, Trigger};
 use crate::state::dra_api::DraApi;
 use crate::state::node::NodeFacts;
 use crate::state::sources::Sources;
@@ -47,8 +49,8 @@ impl LastWrite {
     fn after(outcome: Result<(), ApiError>, uid: &str, entries: Entries) -> Option<Self> {
         let forbidden_at = match outcome {
             Ok(()) => None,
-            // The chart grants this write only if the controller is enabled, which a later Helm
-            // upgrade may do.
+            // The chart grants this write only on a cluster that had DRA when it was installed or
+            // upgraded. A later upgrade may grant it.
             Err(error @ ApiError::Refused { code: code @ (403 | 404), .. }) => {
                 tracing::debug!(uid, %error, "left the claim's device status alone");
                 (code == 403).then(Instant::now)
@@ -76,7 +78,14 @@ pub async fn write_claim_statuses(
     let mut last_writes = BTreeMap::<String, LastWrite>::new();
     loop {
         let was_idle = queue.is_empty();
-        let Some(Request { record, trigger }) = queue.recv().await else { return Ok(()) };
+        let (record, trigger) = match queue.recv().await {
+            Some(Request::Facts { record, trigger }) => (record, trigger),
+            Some(Request::Binding(answer)) => {
+                write_answer(&answer, &dra, &sources).await;
+                continue;
+            }
+            None => return Ok(()),
+        };
         if trigger == Trigger::Prepared && was_idle {
             sleep(DEBOUNCE).await;
         }
@@ -92,11 +101,24 @@ pub async fn write_claim_statuses(
             *uid != record.uid && holders.values().flatten().any(|holder| holder.uid == *uid)
         });
         let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { continue };
-        let write = protobuf::write(&api, &record, &node.owner.name, &entries);
+        let devices = Vec::from_iter(entries.keys().cloned());
+        let edit = |id: &DeviceId, entry| protobuf::with_data(entry, entries.get(id)?);
+        let write = protobuf::write(&api, &record, &node.owner.name, &devices, &edit);
         let outcome = timeout(WRITE_TIMEOUT, write).await.unwrap_or_else(|late| Err(late.into()));
         if let Some(last) = LastWrite::after(outcome, &record.uid, entries) {
             last_writes.insert(record.uid, last);
         }
+    }
+}
+
+/// A write that fails is asked for again, for as long as the pod waits.
+async fn write_answer(answer: &BindingAnswer, dra: &DraApi, sources: &Sources) {
+    let Ok(api) = dra.borrow().clone().map(|dra| dra.api) else { return };
+    let node = sources.node.borrow().owner.name.clone();
+    let write = timeout(WRITE_TIMEOUT, binding::write(&api, &node, answer));
+    if let Err(error) = write.await.unwrap_or_else(|late| Err(late.into())) {
+        let uid = &answer.record.uid;
+        tracing::warn!(uid, %error, "cannot tell the scheduler about the claim's partitions");
     }
 }
 
@@ -108,8 +130,7 @@ fn entries(record: &Record, sources: &Sources, node: &NodeFacts) -> Entries {
         // A cluster that cannot share a device has allocated all of it, whatever the config says.
         let shared = grant.share.is_some() || (device.shared && device.sharing.is_none());
         let facts = facts(&Device { shared, ..device.clone() }, node);
-        let id = DeviceId { device: grant.allocated_name(), share_id: grant.share_id.clone() };
-        Some((id, json!(facts)))
+        Some((DeviceId::of_grant(grant), json!(facts)))
     });
     entries.collect::<Option<_>>().unwrap_or_default()
 }

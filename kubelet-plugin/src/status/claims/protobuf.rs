@@ -15,7 +15,7 @@ use polydra_model::DRIVER;
 use polydra_proto::wire::{Fields, MAGIC, MEDIA_TYPE, OBJECT};
 use serde_json::Value;
 
-use polydra_ledger::Record;
+use polydra_ledger::{Grant, Record};
 
 const MAX_ATTEMPTS: usize = 3;
 
@@ -43,15 +43,33 @@ pub struct DeviceId {
     pub share_id: Option<String>,
 }
 
+impl DeviceId {
+    pub fn of_grant(grant: &Grant) -> Self {
+        Self { device: grant.allocated_name(), share_id: grant.share_id.clone() }
+    }
+}
+
 /// The `data` of each device's entry.
 pub type Entries = BTreeMap<DeviceId, Value>;
 
-/// Reads the claim and writes the entries that it lacks. A conflict is retried a few times.
+/// Gives a device's changed entry, or `None` if the entry is as it should be.
+pub type Edit<'a> = &'a (dyn Fn(&DeviceId, Fields) -> Option<Fields> + Sync);
+
+/// Returns the entry with the wanted `data`, or `None` if it has that already. Its conditions stay,
+/// since the scheduler reads them again for the claim's next pod.
+pub fn with_data(entry: Fields, wanted: &Value) -> Option<Fields> {
+    let raw = || Fields::default().with(DATA_RAW, [wanted.to_string()]);
+    (data(&entry).as_ref() != Some(wanted)).then(|| entry.with(ENTRY_DATA, [raw()]))
+}
+
+/// Reads the claim, and writes it if `edit` changes the entry of any of these devices. A conflict
+/// is retried a few times.
 pub async fn write(
     api: &ResourceApi,
     record: &Record,
     pool: &str,
-    wanted: &Entries,
+    devices: &[DeviceId],
+    edit: Edit<'_>,
 ) -> Result<(), ApiError> {
     let claims = api.claims(&record.namespace);
     let path = format!("{}/{}", claims.resource_url(), record.name);
@@ -61,7 +79,9 @@ pub async fn write(
     loop {
         let envelope = send(&client, Method::GET, &path, Vec::new()).await?;
         let claim = envelope.message(OBJECT).ok_or_else(not_protobuf)?;
-        let Some(claim) = with_entries(claim, &record.uid, pool, wanted) else { return Ok(()) };
+        let Some(claim) = with_entries(claim, &record.uid, pool, devices, edit) else {
+            return Ok(());
+        };
         let body = [MAGIC, &Vec::from(envelope.with(OBJECT, [claim]))].concat();
         match send(&client, Method::PUT, &status_path, body).await {
             Err(error) if error.is_conflict() && attempt < MAX_ATTEMPTS => attempt += 1,
@@ -96,10 +116,16 @@ fn not_protobuf() -> ApiError {
     ApiError::Unreachable("its answer is not a protobuf message".into())
 }
 
-/// Returns the claim with the wanted entries for those devices that it is still allocated.
+/// Returns the claim with the edited entries of those devices that it is still allocated.
 ///
 /// Returns `None` if there is nothing to change, or if this is a later claim of the same name.
-fn with_entries(claim: Fields, uid: &str, pool: &str, wanted: &Entries) -> Option<Fields> {
+fn with_entries(
+    claim: Fields,
+    uid: &str,
+    pool: &str,
+    devices: &[DeviceId],
+    edit: Edit,
+) -> Option<Fields> {
     let is_same_claim = claim.message(CLAIM_METADATA)?.text(METADATA_UID) == Some(uid);
     let status = claim.message(CLAIM_STATUS).filter(|_| is_same_claim)?;
     let list = |message: &Fields, number| -> Option<Vec<Fields>> {
@@ -110,17 +136,15 @@ fn with_entries(claim: Fields, uid: &str, pool: &str, wanted: &Entries) -> Optio
         (list(&allocated, DEVICES_RESULTS)?, list(&status, STATUS_DEVICES)?);
 
     let mut is_changed = false;
-    for (DeviceId { device, share_id }, facts) in wanted {
-        let id = [Some(DRIVER), Some(pool), Some(device.as_str()), share_id.as_deref()];
+    for device in devices {
+        let id = [Some(DRIVER), Some(pool), Some(&*device.device), device.share_id.as_deref()];
         let is_ours = |entry: &Fields| ENTRY_ID.map(|number| entry.text(number)) == id;
-        let is_current = |entry: &Fields| is_ours(entry) && data(entry).as_ref() == Some(facts);
         let is_allocated = |result: &Fields| RESULT_ID.map(|number| result.text(number)) == id;
-        if !results.iter().any(is_allocated) || entries.iter().any(is_current) {
+        let entry = entries.iter().find(|entry| is_ours(entry)).cloned().unwrap_or_default();
+        let Some(entry) = edit(device, entry).filter(|_| results.iter().any(is_allocated)) else {
             continue;
-        }
+        };
         entries.retain(|entry| !is_ours(entry));
-        let entry = Fields::default()
-            .with(ENTRY_DATA, [Fields::default().with(DATA_RAW, [facts.to_string()])]);
         let named = ENTRY_ID.into_iter().zip(id);
         entries.push(named.fold(entry, |entry, (number, text)| entry.with(number, text)));
         is_changed = true;
@@ -155,10 +179,9 @@ mod tests {
 
     #[test]
     fn only_our_allocated_devices_are_written_only_on_change_and_no_other_byte_changes() {
-        let wanted_entry =
-            |name: &str| (DeviceId { device: name.into(), share_id: None }, json!(2));
-        let wanted = ["a", "taken-back"].map(wanted_entry).into();
-        let written = |claim| with_entries(claim, "uid", "node", &wanted);
+        let ids = ["a", "taken-back"].map(|name| DeviceId { device: name.into(), share_id: None });
+        let written =
+            |claim| with_entries(claim, "uid", "node", &ids, &|_, old| with_data(old, &json!(2)));
         let theirs = || entry("other", r#"{"z": 1, "a": 2}"#);
         assert_eq!(
             written(claim("uid", vec![entry(DRIVER, "1"), theirs()])),

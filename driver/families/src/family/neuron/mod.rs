@@ -252,7 +252,11 @@ impl Family for Neuron {
 }
 
 /// A chip's cores always exist, so there is nothing to arrange.
-impl Partitioning for Neuron {}
+impl Partitioning for Neuron {
+    fn changes_hardware(&self) -> bool {
+        false
+    }
+}
 
 impl Tuning for Neuron {
     fn claim_settings(&self) -> &'static [ClaimSetting] {
