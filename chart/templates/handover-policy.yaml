@@ -29,10 +29,18 @@ never been ready, or that became unready long before its successor was created.
         timestamp(dyn(params).metadata.creationTimestamp) > timestamp(dyn(oldObject).metadata.creationTimestamp) &&
         !has(dyn(params).metadata.deletionTimestamp)
     # Up to Kubernetes 1.34, a kubelet that has just started reports each running pod as ready until it has probed it.
-    # So a ready successor counts as proven in only two cases. Either the old agent is ready too, and minReadySeconds
-    # outlasts the false report. Or the kubelet reported the old agent's containers as unready well before. The first
-    # case excludes an old agent that became ready again at the same moment as its successor, because a deletion may
-    # still be on its way.
+    # So an agent sets a condition on its pod once it has passed its checks. It counts if the running container set it.
+    - name: successor-has-not-passed-its-checks
+      expression: >-
+        !(dyn(params).status.?conditions.orValue([]).exists(ready, ready.type == "Ready" && ready.status == "True") &&
+        dyn(params).status.?conditions.orValue([]).exists(passed, passed.type == "polydra.dev/ChecksPassed" &&
+        passed.status == "True" && dyn(params).status.?containerStatuses.orValue([]).exists(container,
+        container.name == "node" && container.?state.?running.?startedAt.hasValue() &&
+        timestamp(container.state.running.startedAt) <= timestamp(passed.lastTransitionTime))))
+    # The agent that a rollback restores may not set that condition. A ready successor then counts as proven in only two
+    # cases. Either the old agent is ready too, and minReadySeconds outlasts the false report. Or the kubelet reported
+    # the old agent's containers as unready well before. The first case excludes an old agent that became ready again at
+    # the same moment as its successor, because a deletion may still be on its way.
     - name: successor-is-unproven
       expression: >-
         !dyn(params).status.?conditions.orValue([]).exists(successor, successor.type == "Ready" && successor.status == "True" &&

@@ -71,6 +71,26 @@ fn an_agent_that_has_served_cannot_be_deleted_while_its_successor_is_unready() {
     set_ready(&case, "new", &now, "True", &later);
     set_ready(&case, "old", &long_ago, "True", &later);
     wait_until("a recovery in the same moment to keep it", || is_refused("old", &[]));
+    // Only the successor can end that, and only the word of its running container counts.
+    let mark = |container_started: &Value, at: &Value| {
+        let passed = json!({
+            "type": "polydra.dev/ChecksPassed", "status": "True", "lastTransitionTime": at,
+        });
+        let container = json!({
+            "name": "node", "image": "none", "imageID": "", "ready": true, "restartCount": 0,
+            "state": {"running": {"startedAt": container_started}},
+        });
+        let status = json!({"status": {"conditions": [passed], "containerStatuses": [container]}});
+        case.kubectl(&["patch", "pod/new", "--subresource=status", "-p", &status.to_string()]);
+    };
+    mark(&now, &now);
+    wait_until("the successor's mark to release it", || !is_refused("old", &[]));
+    set_ready(&case, "new", &now, "False", &later);
+    wait_until("a marked successor that is unready to keep it", || is_refused("old", &[]));
+    set_ready(&case, "new", &now, "True", &later);
+    wait_until("its recovery to release it", || !is_refused("old", &[]));
+    mark(&later, &now);
+    wait_until("the mark of an earlier container to keep it", || is_refused("old", &[]));
     set_ready(&case, "new", &now, "True", &now);
     wait_until("a recovery long afterwards to release it", || !is_refused("old", &[]));
     set_ready(&case, "old", &long_ago, "False", &now);

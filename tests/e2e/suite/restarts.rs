@@ -34,13 +34,13 @@ fn a_pod_outlives_an_agent_sigkill_a_kubelet_restart_and_a_rolling_update() {
     case.run("after-kubelet", NVIDIA.second);
     assert_keeps_its_device(&case, "/dev/nvidia2", "after-restart");
 
-    // A new kubelet reports the agent as unready for a moment at its first probe, within five
-    // seconds. A successor that starts just then is held up, as docs/install.md says.
-    std::thread::sleep(std::time::Duration::from_secs(7));
     let old_agent = NVIDIA.await_agent()["metadata"]["uid"].clone();
     kubectl(&["-n=polydra", "rollout", "restart", "daemonset/polydra-node"]);
     await_rollout();
     assert_ne!(NVIDIA.await_agent()["metadata"]["uid"], old_agent);
+    // This is what frees the rollout if the old agent's readiness flaps at the wrong moment.
+    let conditions = || NVIDIA.await_agent()["status"]["conditions"].to_string();
+    wait_for("the new agent's mark", conditions, |all| all.contains("polydra.dev/ChecksPassed"));
     case.run("after-update", "nvidia-0000-3a-00-0");
     assert_keeps_its_device(&case, "/dev/nvidia2", "after-rollout");
 

@@ -72,3 +72,24 @@ fn an_agent_cannot_lift_an_admins_taint_or_have_the_uninstall_remove_a_label() {
     add_taints(&case, &["polydra.dev/migrating=admin:PreferNoSchedule"]);
     patch(json!({"metadata": {"labels": {"polydra.dev/fabric": "a"}}})).unwrap();
 }
+
+#[test]
+fn an_agent_can_mark_only_its_own_pod() {
+    let _case = Case::new();
+    let agent = Account::agent(AMD);
+    let patch = |node: Node, patch: Value| {
+        let (pod, patch) = (text(&node.await_agent()["metadata"]["name"]), patch.to_string());
+        let flags = ["-n=polydra", "--subresource=status", "--dry-run=server"];
+        agent.kubectl(&[&["patch", "pod", &pod, "-p", &patch][..], &flags].concat(), "")
+    };
+    let unset = |name: &str| json!({"status": {"conditions": [{"type": name, "status": "False"}]}});
+    patch(AMD, unset("polydra.dev/ChecksPassed")).unwrap();
+    for refused in [
+        patch(NVIDIA, unset("polydra.dev/ChecksPassed")),
+        patch(AMD, unset("Ready")),
+        patch(AMD, json!({"status": {"message": "changed"}})),
+        patch(AMD, json!({"metadata": {"labels": {"a": "b"}}})),
+    ] {
+        assert_refused(refused, "only the condition polydra.dev/ChecksPassed of its own pod");
+    }
+}
