@@ -70,8 +70,10 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Creates the cgroup, runs `work`, and removes the cgroup again.
+    /// Creates the cgroup, runs `work`, and removes the cgroup again. Processes take turns at this.
     pub fn while_it_exists<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let turn = File::open(&self.root)?;
+        turn.lock()?;
         fs::create_dir_all(&self.dir)?;
         let outcome = work();
         fs::remove_dir(&self.dir).map(|()| outcome)

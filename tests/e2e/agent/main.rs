@@ -5,6 +5,7 @@
 
 mod crashes;
 mod host;
+mod limits;
 mod node;
 mod ownership;
 mod races;

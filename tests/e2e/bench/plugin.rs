@@ -26,15 +26,19 @@ pub fn take_over_node() -> Result<()> {
     kubectl(&["-n=polydra", "patch", "daemonset/polydra-node", "-p", &elsewhere.to_string()]);
     wait_for("the chart's agent to leave", || NVIDIA.agents(), Vec::is_empty);
     AMD.await_agent();
-    let host = polydra_sim::build(NVIDIA.profile, NVIDIA.tree().root())?;
-    if let Some(packages) = real_driver::packages() {
-        real_driver::install(&host, &packages, Packaging::Debian)?;
-    }
+    install_hardware()?;
     let bound = ["--bound-object-kind=Node", "--bound-object-name", NVIDIA.name];
     let token = kubectl(&[&["-n=polydra", "create", "token", "polydra-node"], &bound[..]].concat());
     let mut config: Value = serde_json::from_str(&kubectl(&["config", "view", "-o=json"]))?;
     *config.pointer_mut("/users/0/user").context("no user")? = json!({"token": token});
     Ok(fs::write(state_dir().join("bench.conf"), config.to_string())?)
+}
+
+/// Gives the node its usual GPUs, with the real driver's files if they are at hand.
+pub fn install_hardware() -> Result<()> {
+    let host = polydra_sim::build(NVIDIA.profile, NVIDIA.tree().root())?;
+    let install = |packages: PathBuf| real_driver::install(&host, &packages, Packaging::Debian);
+    real_driver::packages().map_or(Ok(()), install)
 }
 
 fn charts_tunables() -> String {

@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
 use polydra_e2e::*;
 
-use crate::plugin::Process;
+use crate::plugin::{self, Process};
 use crate::report::{Report, Samples};
 
 const SCRIPT: &str = "echo $EPOCHREALTIME; ldconfig -p | grep -c libcuda.so.1 || true";
@@ -31,17 +31,52 @@ pub async fn measure(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// Starts pods in turn with a share that is limited, and with one of a GPU that has no limits.
+pub async fn measure_limits(report: &mut Report) -> Result<()> {
+    let tree = polydra_sim::Tree::create(NVIDIA.tree().root())?;
+    install_limiting_driver(&tree);
+    NVIDIA.mount_cgroups();
+    let unlimited = format!("devices: {{name: {}}}, limitMemory: false", NVIDIA.second);
+    let rules = format!("[{{by: shares, shares: 4, {unlimited}}}, {{by: shares, shares: 4}}]");
+    let agent = Process::agent(&format!("sharing: {rules}"))?;
+    agent.await_registration()?;
+    let has_limits = || json!(NVIDIA.slices()).to_string().matches("\"enforced\"").count() == 4;
+    wait_until("four shares with limits", has_limits);
+    let api = Api::default_namespaced(Client::try_default().await?);
+    let [mut accounted, mut enforced] = <[Samples; 2]>::default();
+    for round in 0..41 {
+        let [first, second] = [NVIDIA.first, NVIDIA.second].map(Asks::ForShareOf);
+        accounted.push(start(&api, &format!("accounted-{round}"), second).await?);
+        enforced.push(start(&api, &format!("enforced-{round}"), first).await?);
+    }
+    let limits = polydra_sim::nvidia::journal(&tree);
+    let limits = limits.iter().filter(|change| change.ends_with("memory-limit 20389")).count();
+    ensure!(limits == 41, "the driver was given {limits} limits for 41 pods");
+    let more = enforced.median() - accounted.median();
+    let detail = format!("{enforced} against {accounted}");
+    report.add("Pod start, more with an enforced share", (more, 20.0), "ms", &detail);
+    drop(agent);
+    NVIDIA.unmount_cgroups();
+    plugin::install_hardware()
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Asks {
     Nothing,
     ByClaim,
     ByClass,
+    ForShareOf(&'static str),
 }
 
 async fn start(api: &Api<Pod>, name: &str, asks: Asks) -> Result<f64> {
-    let claims = Vec::from_iter((asks == Asks::ByClaim).then_some(name));
-    if asks == Asks::ByClaim {
-        let claim = resource("ResourceClaim", name, json!({"devices": only(NVIDIA.first)}));
+    let devices = match asks {
+        Asks::ByClaim => Some(only(NVIDIA.first)),
+        Asks::ForShareOf(device) => Some(any_form_of(device)),
+        Asks::Nothing | Asks::ByClass => None,
+    };
+    let claims = Vec::from_iter(devices.is_some().then_some(name));
+    if let Some(devices) = devices {
+        let claim = resource("ResourceClaim", name, json!({"devices": devices}));
         try_kubectl(&["create", "-f-"], &claim.to_string()).map_err(anyhow::Error::msg)?;
     }
     let mut pod = pod(name, &claims);

@@ -14,13 +14,13 @@
 #define NO_LIMIT ULLONG_MAX
 #define RANGE_OF_A_GPU ((off_t)1 << 48)
 
-static inline char *limit_attribute(char name[32], unsigned bus) {
-    return snprintf(name, 32, "user.gpu-limit.%02x", bus), name;
+static inline char *limit_attribute(char name[32], unsigned gpu_minor) {
+    return snprintf(name, 32, "user.gpu-limit.%u", gpu_minor), name;
 }
 
-static inline unsigned long long read_limit(const char *cgroup, unsigned bus) {
+static inline unsigned long long read_limit(const char *cgroup, unsigned gpu_minor) {
     char name[32], value[32] = "";
-    return getxattr(cgroup, limit_attribute(name, bus), value, sizeof value - 1) > 0 ? strtoull(value, NULL, 10) : NO_LIMIT;
+    return getxattr(cgroup, limit_attribute(name, gpu_minor), value, sizeof value - 1) > 0 ? strtoull(value, NULL, 10) : NO_LIMIT;
 }
 
 static inline int open_account(const char *cgroup) {
@@ -39,9 +39,9 @@ static inline off_t locked_bytes(int account, off_t start, off_t end, off_t *top
 }
 
 /* How much the cgroup has of the GPU. `top` gets the place of the next allocation. */
-static inline unsigned long long read_use(const char *cgroup, unsigned bus, off_t *top) {
+static inline unsigned long long read_use(const char *cgroup, unsigned gpu_minor, off_t *top) {
     int account = open_account(cgroup);
-    *top = bus * RANGE_OF_A_GPU;
+    *top = gpu_minor * RANGE_OF_A_GPU;
     if (account < 0) return 0;
     off_t used = locked_bytes(account, *top, *top + RANGE_OF_A_GPU, top);
     return close(account), used;

@@ -57,7 +57,7 @@ int cuGetErrorName(int code, const char **name) {
 
 /* Devices */
 
-static struct { char uuid[64], gpu_uuid[64], bus_id[64]; } devices[64];
+static struct { char uuid[64], gpu_uuid[64], bus_id[64]; unsigned minor; } devices[64];
 static int device_count;
 
 /* No driver is behind a simulated node, so an open that is allowed ends in ENXIO. */
@@ -98,6 +98,7 @@ static void add_device(const char *information, const char *uuid) {
     if (device_count == 64) return;
     field(information, "GPU UUID", devices[device_count].gpu_uuid);
     field(information, "Bus Location", devices[device_count].bus_id);
+    devices[device_count].minor = atoi(field(information, "Device Minor", (char[64]){0}));
     strcpy(devices[device_count++].uuid, uuid);
 }
 
@@ -136,6 +137,9 @@ int cuInit(unsigned flags) {
     glob(DRIVER "/gpus/*/information", 0, NULL, &gpus);
     for (char **path = gpus.gl_pathv; path && *path; path++) add_gpu(*path);
     globfree(&gpus);
+    /* A pod has the machine's own /proc, so there a GPU is known by its node alone. */
+    for (unsigned minor = 0; minor < 64 && access(DRIVER, F_OK); minor++)
+        if (has_gpu(minor)) devices[device_count++].minor = minor;
     return device_count ? SUCCESS : NO_DEVICE;
 }
 
@@ -219,17 +223,14 @@ static char *own_cgroup(char dir[PATH_MAX]) {
     return dir;
 }
 
-static unsigned current_bus(void) {
-    unsigned bus = 0;
-    return sscanf(((typeof(&devices[0]))current)->bus_id, "%*x:%x", &bus), bus;
-}
+static unsigned current_minor(void) { return ((typeof(&devices[0]))current)->minor; }
 
 /* A limit counts as the GPU's total. Without one, every GPU has the same size. */
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
     REQUIRE_CONTEXT();
     char cgroup[PATH_MAX];
-    size_t limit = read_limit(own_cgroup(cgroup), current_bus());
-    size_t used = limit == NO_LIMIT ? allocated : read_use(cgroup, current_bus(), &(off_t){0});
+    size_t limit = read_limit(own_cgroup(cgroup), current_minor());
+    size_t used = limit == NO_LIMIT ? allocated : read_use(cgroup, current_minor(), &(off_t){0});
     *total = limit == NO_LIMIT ? 81559ULL << 20 : limit;
     return *available = used < *total ? *total - used : 0, SUCCESS;
 }
@@ -237,9 +238,9 @@ int cuMemGetInfo_v2(size_t *available, size_t *total) {
 /* The lock lasts as long as the process, since the file is never closed. */
 static int charge(size_t size) {
     char cgroup[PATH_MAX];
-    if (read_limit(own_cgroup(cgroup), current_bus()) == NO_LIMIT) return SUCCESS;
+    if (read_limit(own_cgroup(cgroup), current_minor()) == NO_LIMIT) return SUCCESS;
     struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_len = size};
-    read_use(cgroup, current_bus(), &lock.l_start);
+    read_use(cgroup, current_minor(), &lock.l_start);
     return fcntl(open_account(cgroup), F_OFD_SETLK, &lock) ? UNKNOWN : SUCCESS;
 }
 

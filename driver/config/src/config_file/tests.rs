@@ -33,6 +33,10 @@ fn the_first_matching_document_counts_however_the_file_was_saved() {
 fn errors_name_the_field_and_what_was_expected() {
     for (body, expected) in [
         ("sharing:\u{a0}[]", "line 3 has a no-break space"),
+        (
+            "sharing: [{by: memory, limitCompute: true}]",
+            "sharing[0].limitCompute: only with `by: shares`",
+        ),
         ("exclued: []", "unknown field `exclued`"),
         (
             "exclude: [{modle: x}]",

@@ -5,9 +5,11 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 
 use polydra_model::host::{fact, field, read_fact};
 use polydra_model::{Cgroup, Device, Host, HostError, MemoryLimits, MemoryUse};
+use rustix::fs::OFlags;
 
 pub const CONTROLLER: &str = "dmem";
 const NO_LIMIT: &str = "max";
@@ -46,7 +48,10 @@ impl MemoryLimits for Dmem {
         let of_each = bytes.map(|bytes| (bytes / regions.len() as u64).to_string());
         let write = || -> io::Result<()> {
             cgroup.enable(CONTROLLER)?;
-            let mut max = File::options().append(true).open(cgroup.dir().join("dmem.max"))?;
+            // Without this flag, a limit below the cgroup's use waits until buffers are evicted.
+            let mut options = File::options();
+            options.append(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed());
+            let mut max = options.open(cgroup.dir().join("dmem.max"))?;
             let value = of_each.as_deref().unwrap_or(NO_LIMIT);
             regions.iter().try_for_each(|key| max.write_all(format!("{key} {value}\n").as_bytes()))
         };

@@ -1,5 +1,6 @@
 //! Sharing and partitioning, with the gates on and off.
 
+mod limits;
 mod mig;
 mod neuron;
 mod replicas;

@@ -1,4 +1,5 @@
-/* Limits on a cgroup's memory, which came with driver 615. */
+/* Limits on a cgroup's memory, which came with driver 615. The reading `cgroup-memory`
+ * stands for what every cgroup uses. */
 #include "nvml.h"
 #include "../cgroup_memory.h"
 
@@ -30,7 +31,7 @@ int nvmlDeviceSetMemoryLimits_v1(Gpu *gpu, const NewLimits *limits) {
     char name[32], value[32];
     int length = snprintf(value, sizeof value, "%llu", limits->hard);
     Change change = begin_change(gpu);
-    code = setxattr(limits->cgroup, limit_attribute(name, gpu->bus), value, length, 0) ? OPERATING_SYSTEM : SUCCESS;
+    code = setxattr(limits->cgroup, limit_attribute(name, gpu->minor), value, length, 0) ? OPERATING_SYSTEM : SUCCESS;
     return end_change(&change, code, "memory-limit", limits->hard == NO_LIMIT ? 0 : limits->hard >> 20);
 }
 
@@ -38,8 +39,9 @@ int nvmlDeviceGetMemoryLimits_v1(Gpu *gpu, Limits *limits) {
     OBEY_FAULTS(gpu);
     int code = refusal(gpu, limits->cgroup);
     if (code) return code;
-    limits->soft = 0, limits->hard = read_limit(limits->cgroup, gpu->bus);
-    limits->used = read_use(limits->cgroup, gpu->bus, &(off_t){0});
+    limits->soft = 0, limits->hard = read_limit(limits->cgroup, gpu->minor);
+    limits->used = read_use(limits->cgroup, gpu->minor, &(off_t){0});
+    reading(gpu, "cgroup-memory", &limits->used);
     /* Users of driver 615 report this answer for a cgroup that has no limit. */
     return limits->hard == NO_LIMIT ? NOT_SUPPORTED : SUCCESS;
 }

@@ -1,6 +1,6 @@
 //! Shares of one device, and partitions of one piece of hardware.
 
-use polydra_model::{Share, Unit};
+use polydra_model::{Limit, Limits, Share, Unit};
 
 use super::*;
 
@@ -118,4 +118,22 @@ fn a_share_of_an_earlier_allocation_holds_no_more_than_it_did() {
     let shares =
         Vec::from_iter(ledger.holders().borrow()["gpu"].iter().map(|holder| holder.share.clone()));
     assert_eq!(shares, [0, 2, 1].map(|index| replica(index).share));
+}
+
+#[test]
+fn compute_units_go_to_one_holder_and_all_holders_agree_on_their_division() {
+    let limits = Limits { compute: Limit::Advisory, ..Limits::default() };
+    let replica = |index, total, limits| Grant {
+        share: Some(Share { limits, ..Share::of_replica(index, total) }),
+        ..grant("gpu")
+    };
+    let node = Node::new();
+    node.grant("first", replica(0, 4, limits)).unwrap();
+    let same_units = node.grant("new", replica(0, 4, limits));
+    assert!(matches!(same_units, Err(LedgerError::Conflict(Conflict::Held { .. }))));
+    for other_division in [replica(1, 8, limits), replica(1, 4, Limits::default())] {
+        let refused = node.grant("new", other_division);
+        assert!(matches!(refused, Err(LedgerError::Conflict(Conflict::Settings { .. }))));
+    }
+    node.grant("new", replica(1, 4, limits)).unwrap();
 }

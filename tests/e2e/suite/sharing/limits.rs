@@ -1,0 +1,48 @@
+//! A limit on memory, from the claim to the container's own cgroup.
+
+use crate::harness::*;
+
+/// A quarter of an H100, in MiB.
+const QUARTER: u64 = 20389;
+
+fn allocate(case: &Case, container: &str, mib: u64) -> String {
+    case.kubectl(&["exec", "pod", "-c", container, "--", "alloc-cuda", &mib.to_string()])
+}
+
+#[test]
+fn each_container_is_held_to_its_part_of_its_shares() {
+    let case = Case::new();
+    case.limiting_hardware();
+    case.configure("sharing: [{by: shares, shares: 4, pack: true}]");
+    NVIDIA.await_published(8);
+    for claim in ["both", "extra"] {
+        case.claim(claim, some(1, "a.?enforced.orValue('') == 'memory'"));
+    }
+    let (mut pod, image) = (pod("pod", &["both", "extra"]), load_allocating_image());
+    let side = container("side", IDLE, json!([{"name": "both"}]));
+    pod["spec"]["containers"].as_array_mut().unwrap().push(side);
+    for container in pod["spec"]["containers"].as_array_mut().unwrap() {
+        container["image"] = image.as_str().into();
+    }
+    NVIDIA.show_cgroups_to(&mut pod);
+    case.apply(&pod);
+    case.kubectl(&["wait", "--for=condition=Ready", "--timeout=2m", "pod/pod"]);
+
+    // The main container has one share to itself, and half of the one that both have.
+    let check = || {
+        for (container, limit) in [("main", 30584), ("side", QUARTER / 2)] {
+            assert_eq!(allocate(&case, container, limit), format!("CUDA_SUCCESS of {limit}"));
+            let refused = format!("CUDA_ERROR_OUT_OF_MEMORY of {limit}");
+            assert_eq!(allocate(&case, container, limit + 1), refused);
+        }
+    };
+    check();
+    assert_eq!(case.sh("pod", "echo ${XLA_PYTHON_CLIENT_MEM_FRACTION-unset}"), "unset");
+    NVIDIA.kill_agent();
+    case.restart_container("pod");
+    check();
+
+    case.kubectl(&["delete", "pod", "pod"]);
+    let account = NVIDIA.plugin_path(&format!("limited/{}.json", NVIDIA.first));
+    wait_until("the account to go", || !account.exists());
+}
