@@ -4,6 +4,7 @@ mod cluster;
 mod fence;
 mod kubelet;
 mod kubelet_restarts;
+mod limits;
 mod startup;
 mod unknowns;
 
