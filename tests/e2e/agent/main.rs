@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod binding;
 mod crashes;
 mod host;
 mod limits;

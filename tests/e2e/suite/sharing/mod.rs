@@ -1,5 +1,6 @@
 //! Sharing and partitioning, with the gates on and off.
 
+mod binding;
 mod limits;
 mod mig;
 mod neuron;
