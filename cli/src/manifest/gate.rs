@@ -1,6 +1,6 @@
 //! Makes a pod wait for the controller to choose its job's hardware.
 
-use polydra_api::placement::{GATE, REQUEST_PREFIX, Request};
+use polydra_api::placement::{GATE, IMAGE_PLACEHOLDER, REQUEST_PREFIX, Request};
 use polydra_families::conversion::Offer;
 
 use super::containers::ContainerIndex;
@@ -8,8 +8,6 @@ use super::pods::Pod;
 use crate::yaml::{Diagnostic, Value};
 
 const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
-/// The image of a container whose annotation lists one for each kind of hardware.
-const CHOSEN_IMAGE: &str = "BY-ACCELERATOR";
 
 /// Adds the scheduling gate, and the request for the claim that the pod calls `claim`.
 pub fn gate(
@@ -52,7 +50,9 @@ pub fn gate(
 /// its workers the same annotations, so replacing it could change what other pods get.
 pub fn has_other_request(object: &Value, pod: &Pod, claim: &str, request: &Request) -> bool {
     let written = pod.setting(object, &format!("{REQUEST_PREFIX}{claim}")).and_then(Value::text);
-    written.is_some_and(|written| Some(written) != serde_json::to_string(request).ok().as_deref())
+    written.is_some_and(|written| {
+        serde_json::from_str::<Request>(written).ok().as_ref() != Some(request)
+    })
 }
 
 /// Whether Kueue admits the pods. It reads their templates to count devices, so those must exist.
@@ -65,7 +65,7 @@ pub fn is_queued(object: &Value, pod: &Pod) -> bool {
 /// built for the vendor whose resource the container asks for, even if the pod has such a list.
 pub fn lists_images(object: &Value, pod: &Pod, container: ContainerIndex) -> bool {
     container.get(pod.spec(object)).and_then(|written| written.text_of("image"))
-        == Some(CHOSEN_IMAGE)
+        == Some(IMAGE_PLACEHOLDER)
 }
 
 /// Refuses a pod that chooses among its vendor's devices by an annotation, since a request for a

@@ -32,6 +32,8 @@ pub const REQUEST_PREFIX: &str = "request.polydra.dev/";
 /// The template that a gated pod's claims name. It does not exist, so Kubernetes leaves the claims
 /// for the controller to make. A pod cannot be given more claims once it has been created.
 pub const MARKER_TEMPLATE: &str = "made-by-polydra-at-placement";
+/// The image of a container that wants the controller to choose one for its devices.
+pub const IMAGE_PLACEHOLDER: &str = "BY-ACCELERATOR";
 
 /// The label or annotation that says how many of the job's pods run at once.
 pub const JOB_SIZE: &str = "polydra.dev/job-size";

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use polydra_api::classes::Attributes;
-
-use crate::pods::PLACEHOLDER;
+use polydra_api::placement::IMAGE_PLACEHOLDER;
 
 /// The attributes whose values an annotation may use as keys, with the most specific first.
 const KEYS: [&str; 3] = ["model", "architecture", "runtime"];
@@ -80,7 +79,7 @@ pub fn entries(annotation: &str) -> impl Iterator<Item = Result<Choice<'_>, NoIm
     annotation.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(move |entry| {
         let pair = entry.split_once('=').map(|(key, image)| (key.trim(), image.trim()));
         pair.filter(|(key, image)| is_made_of(key, "._-+") && is_made_of(image, "._-+/:@[]"))
-            .filter(|(_, image)| *image != PLACEHOLDER)
+            .filter(|(_, image)| *image != IMAGE_PLACEHOLDER)
             .map(|(key, image)| Choice { image, key })
             .ok_or_else(|| NoImage::InvalidEntry(entry.into()))
     })

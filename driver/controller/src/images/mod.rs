@@ -102,13 +102,13 @@ impl Images {
 mod tests {
     use std::time::Duration;
 
+    use polydra_api::placement::IMAGE_PLACEHOLDER;
     use polydra_test_support::{ApiServer, Reply};
     use serde_json::json;
     use tokio::time::timeout;
 
     use super::*;
     use crate::fleet::tests::{claim, listed, slice};
-    use crate::pods::PLACEHOLDER;
     use crate::testing;
 
     async fn run_for(images: &mut Images, seconds: u64) {
@@ -134,7 +134,7 @@ mod tests {
                 "annotations": {"image.polydra.dev/main": "m1=chosen"},
             },
             "spec": {
-                "containers": [{"name": "main", "image": PLACEHOLDER, "resources": resources}],
+                "containers": [{"name": "main", "image": IMAGE_PLACEHOLDER, "resources": resources}],
                 "resourceClaims": [{"name": "gpu", "resourceClaimName": "claim"}],
             },
         });

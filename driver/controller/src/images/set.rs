@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use polydra_api::classes::Attributes;
+use polydra_api::placement::IMAGE_PLACEHOLDER;
 use polydra_kubernetes::{ApiError, Event, PodReference};
 use polydra_model::describe;
 use serde_json::json;
@@ -17,9 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::choice::{Choice, NoImage, choose};
 use crate::cluster::Cluster;
-use crate::pods::{
-    Allocation, Container, DEADLINE, LimitedCluster, PLACEHOLDER, TrackedPod, retry_delay, tell,
-};
+use crate::pods::{Allocation, Container, DEADLINE, LimitedCluster, TrackedPod, retry_delay, tell};
 
 /// A claim or a slice may be a moment behind its pod, so this many failures get no event.
 const QUIET_ATTEMPTS: u32 = 3;
@@ -82,7 +81,8 @@ impl ImageSetter {
             match annotation.and_then(|annotation| choose(annotation, &devices)) {
                 Ok(Choice { image, key }) => {
                     let path = format!("/spec/{list}/{index}/image");
-                    operations.push(json!({"op": "test", "path": path, "value": PLACEHOLDER}));
+                    operations
+                        .push(json!({"op": "test", "path": path, "value": IMAGE_PLACEHOLDER}));
                     operations.push(json!({"op": "replace", "path": path, "value": image}));
                     chosen.push(format!("container {name} gets {image}, the image for {key}"));
                 }

@@ -7,13 +7,14 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Affinity, Pod, PodSpec};
 use kube::ResourceExt;
 use polydra_api::classes::Attributes;
+use polydra_api::placement::IMAGE_PLACEHOLDER;
 use polydra_api::placement::{
     self, IMPLEMENTATION, JOB_FABRIC, JOB_SIZE, MARKER_TEMPLATE, REQUEST_PREFIX, Request, WIRING,
 };
 use polydra_kubernetes::objects::{self, HostRequests};
 
 use crate::images::choice::{Choice, NoImage, choose, entries};
-use crate::pods::{Container, PLACEHOLDER};
+use crate::pods::Container;
 
 /// Everything that decides which nodes have room for a pod. The pods of a job mostly share one.
 #[derive(Debug, PartialEq)]
@@ -130,7 +131,9 @@ impl ListedImage {
         let annotation = Container::annotation(&self.container);
         let choices = self.choices.as_deref().ok_or(NoImage::MissingAnnotation);
         match choices.and_then(|choices| choose(choices, std::slice::from_ref(device))) {
-            Ok(Choice { image, .. }) if [PLACEHOLDER, image].contains(&&*self.current) => Ok(image),
+            Ok(Choice { image, .. }) if [IMAGE_PLACEHOLDER, image].contains(&&*self.current) => {
+                Ok(image)
+            }
             Ok(_) => Err(format!("annotation {annotation} lists another image than it has")),
             Err(cause) => Err(format!("annotation {annotation} {cause}")),
         }
@@ -175,7 +178,7 @@ fn listed_images(pod: &Pod, spec: &PodSpec) -> Vec<ListedImage> {
             let choices = pod.annotations().get(&Container::annotation(&container.name)).cloned();
             let is_listed = (choices.iter().flat_map(|choices| entries(choices)))
                 .any(|entry| entry.is_ok_and(|entry| entry.image == current));
-            if current == PLACEHOLDER || is_listed {
+            if current == IMAGE_PLACEHOLDER || is_listed {
                 let path = format!("/spec/{list}/{index}/image");
                 images.push(ListedImage {
                     container: container.name.clone(),

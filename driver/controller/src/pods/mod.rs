@@ -11,4 +11,4 @@ pub use events::tell;
 pub use limited::{DEADLINE, LimitedCluster, retry_delay};
 #[cfg(test)]
 pub use pod::UsedClaim;
-pub use pod::{ClaimOrigin, Container, PLACEHOLDER, Run, TrackedPod};
+pub use pod::{ClaimOrigin, Container, Run, TrackedPod};

@@ -1,12 +1,9 @@
 //! What the leader keeps of a pod.
 
 use k8s_openapi::jiff::Timestamp;
-use polydra_api::placement::Placement;
+use polydra_api::placement::{IMAGE_PLACEHOLDER, Placement};
 use polydra_kubernetes::PodReference;
 use polydra_kubernetes::objects::{self, ContainerState, Pod, PodStatus};
-
-/// The image of a container that wants us to choose one for its devices.
-pub const PLACEHOLDER: &str = "BY-ACCELERATOR";
 
 /// A pod that uses a claim or waits for an image. A new leader may keep every such pod of the
 /// cluster at once, until each is recorded, so its lists have no spare room.
@@ -109,7 +106,7 @@ impl Container {
     }
 
     pub fn waits_for_image(&self) -> bool {
-        self.image == PLACEHOLDER
+        self.image == IMAGE_PLACEHOLDER
     }
 }
 
