@@ -51,10 +51,11 @@ impl Scan {
         }
         let labels = Labels::from_iter(args.node_labels.clone());
         let config = Arc::new(file.for_node(&labels));
-        let rules = config.clone();
+        let (rules, matchers) = (config.clone(), config.clone());
         let context = Context {
             labels,
             partitioning: Some(Arc::new(move |whole| rules.partitioning(whole))),
+            matches_partition_rule: Some(Arc::new(move |whole| matchers.has_partition_rule(whole))),
             journal: args.journal.clone(),
             ..Context::default()
         };

@@ -1,7 +1,7 @@
 //! The rules under `health`, with which an admin overrides how serious a health code is.
 
 use polydra_families::Families;
-use polydra_model::{Device, Severity};
+use polydra_model::{Device, NOT_CLEARED, Severity};
 use serde::Deserialize;
 
 use crate::field_error::FieldError;
@@ -38,7 +38,7 @@ impl HealthRule {
             .iter()
             .flat_map(|family| family.info().health_codes)
             .copied()
-            .chain([VANISHED])
+            .chain([NOT_CLEARED, VANISHED])
             .collect();
         if let Some(code) =
             ignore.iter().chain(&fatal).find(|code| !forms.iter().any(|form| has_form(code, form)))

@@ -102,6 +102,11 @@ impl NodeConfig {
         partition_rule::first_match(&self.partitions, whole)
     }
 
+    /// Whether any rule under `partitions` matches a whole device, even one that leaves it whole.
+    pub fn has_partition_rule(&self, whole: &Device) -> bool {
+        self.partitions.iter().any(|rule| rule.devices.matches(whole))
+    }
+
     /// Gives the devices that a family has found their stacks and their sharing, and adds a problem
     /// for each rule that a device cannot follow.
     pub fn apply(&self, family: &dyn Family, found: &mut Discovery, node: NodeSoftware) {
@@ -152,6 +157,11 @@ impl NodeConfig {
     /// to the device's family.
     pub fn severity(&self, device: &Device, code: &str) -> Option<Severity> {
         self.health.iter().find_map(|rule| rule.severity(device, code))
+    }
+
+    /// Whether a rule under `health` ignores this code on this device.
+    pub fn ignores(&self, device: &Device, code: &str) -> bool {
+        self.severity(device, code) == Some(Severity::Harmless)
     }
 
     /// The rules that choose none of a node's devices. `unread` names the devices of which nothing

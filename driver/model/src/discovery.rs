@@ -29,6 +29,9 @@ pub struct Discovery {
     /// The keys of the vendor labels that describe how Polydra lists the devices. They hold only
     /// while it serves the family.
     pub serving_labels: &'static [&'static str],
+    /// The node labels in which the vendor's software would say how far a change has come. While
+    /// Polydra serves the family, it writes them over any value, and it never removes them.
+    pub progress_labels: Labels,
     /// Files on which the kernel announces a change when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
     /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::clearing::Clearing;
 use crate::device::Device;
 use crate::discovery::Discovery;
 use crate::edits::Edits;
@@ -77,6 +78,11 @@ pub trait Family: Send + Sync {
     ///
     /// This cuts a running discovery short. The next discovery starts over.
     fn release_driver(&self) {}
+
+    /// `None` if the driver clears a device by itself, or offers no way to.
+    fn clearing(&self) -> Option<&dyn Clearing> {
+        None
+    }
 
     /// `None` if the family has no hardware that a declared device could also match.
     fn ownership(&self) -> Option<&dyn Ownership> {
@@ -155,6 +161,9 @@ pub type Notify = Arc<dyn Fn(Event) + Send + Sync>;
 /// Looks up how the node config splits a whole device. It returns `None` if no rule matches.
 pub type PartitioningOf = Arc<dyn Fn(&Device) -> Option<PartitionPolicy> + Send + Sync>;
 
+/// Answers one question about a device.
+pub type DeviceTest = Arc<dyn Fn(&Device) -> bool + Send + Sync>;
+
 /// What a discovery knows beyond the host's files. Outside a cluster, most of it is empty.
 #[derive(Clone, Default)]
 pub struct Context {
@@ -168,6 +177,8 @@ pub struct Context {
     pub notify: Option<Notify>,
     /// The node config's partition rules. `None` if there is no config to follow.
     pub partitioning: Option<PartitioningOf>,
+    /// Whether any of those rules matches a whole device, even one that leaves it whole.
+    pub matches_partition_rule: Option<DeviceTest>,
     /// The record of the changes that the agent has made to hardware, if the caller has it.
     pub journal: Option<Journal>,
     /// Whether the agent is to limit the memory of shares. A family may then change the host, and
@@ -176,6 +187,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// Whether the node config says how to split this whole device, or says to leave it whole.
+    pub fn has_partition_rule(&self, whole: &Device) -> bool {
+        self.matches_partition_rule.as_ref().is_some_and(|matches| matches(whole))
+    }
+
     /// How the node config splits this whole device, or `None` if it leaves the device whole.
     pub fn partitioning_of(&self, whole: &Device) -> Option<PartitionPolicy> {
         self.partitioning.as_ref().and_then(|policy_of| policy_of(whole))

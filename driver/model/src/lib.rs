@@ -9,8 +9,8 @@
 //!                               └─► Family::device_edits, shared_edits ─► Edits
 //! ```
 //!
-//! A family may also implement [`Ownership`], [`Partitioning`], [`Sharing`], [`Tuning`] and
-//! [`VendorPlugin`]. The crate also holds the small tools that every program needs:
+//! A family may also implement [`Clearing`], [`Ownership`], [`Partitioning`], [`Sharing`],
+//! [`Tuning`] and [`VendorPlugin`]. The crate also holds the small tools that every program needs:
 //! [`Quantity`], [`versioned`] and [`durable`] files, and [`bounded`] input.
 
 #![deny(missing_docs)]
@@ -19,6 +19,7 @@ mod attribute;
 pub mod bounded;
 mod cgroup;
 pub mod checksum;
+mod clearing;
 mod device;
 mod discovery;
 pub mod durable;
@@ -56,12 +57,15 @@ pub use attribute::{
     ATTRIBUTES, AttributeType, EXTENDED_RESOURCE_ATTRIBUTE, Value, lenient_version,
 };
 pub use cgroup::Cgroup;
+pub use clearing::{Clearing, NOT_CLEARED};
 pub use device::{Device, dns_label, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
 pub use edits::{DeviceNode, Edits, Mount, NodeSource, VariableError, check_variable};
 pub use enums::{Interconnect, Kind, Precision, Reason};
 pub use error::{HostError, Unsupported, describe};
-pub use family::{Context, Family, FamilyInfo, Notify, Ownership, PartitioningOf, is_of_family};
+pub use family::{
+    Context, DeviceTest, Family, FamilyInfo, Notify, Ownership, PartitioningOf, is_of_family,
+};
 pub use generated::RUNTIMES;
 pub use health::{Event, Severity, Signal, Vitals};
 pub use hook::{

@@ -154,7 +154,7 @@ impl Scanner {
     ) -> impl FnOnce() -> Discovery + use<> {
         let host = self.rounds.host();
         let config = self.sources.config.borrow().node.clone();
-        let node = self.sources.node.borrow();
+        let (rules, node) = (config.clone(), self.sources.node.borrow());
         let context = Context {
             labels: node.labels.clone(),
             node_ip: node.ip.clone(),
@@ -162,6 +162,7 @@ impl Scanner {
             notify: Some(notify),
             limits_memory: config.limits_memory(),
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
+            matches_partition_rule: Some(Arc::new(move |whole| rules.has_partition_rule(whole))),
             journal: Some(self.journal.clone()),
         };
         move || {

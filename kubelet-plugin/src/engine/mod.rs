@@ -20,6 +20,7 @@
 pub mod cdi;
 pub mod checkpoint;
 mod claim;
+mod clearing;
 mod error;
 mod hook_socket;
 pub mod limits;

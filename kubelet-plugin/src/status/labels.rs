@@ -26,7 +26,13 @@ pub async fn keep(client: Client, mut sources: Sources, leader: Leader) -> Resul
     sources.decided().await?;
     loop {
         let node = sources.node.borrow().clone();
-        if let Err(error) = set(&client, &node, &wanted(&sources, &node)).await {
+        let (wanted, progress) = (wanted(&sources, &node), new_progress(&sources, &node));
+        let written = async {
+            set(&client, &node, &wanted).await?;
+            let patch = (!progress.is_empty()).then(|| json!({"metadata": {"labels": progress}}));
+            apply(&client, &node, patch).await
+        };
+        if let Err(error) = written.await {
             tracing::warn!(%error, "cannot label the Node");
             sleep(RETRY_INTERVAL).await;
             continue;
@@ -41,7 +47,11 @@ pub async fn remove_all(client: &Client, node: &NodeFacts) -> kube::Result<()> {
 }
 
 async fn set(client: &Client, node: &NodeFacts, wanted: &Labels) -> kube::Result<()> {
-    if let Some(patch) = merge_patch(&node.labels, &node.vendor_labels, wanted) {
+    apply(client, node, merge_patch(&node.labels, &node.vendor_labels, wanted)).await
+}
+
+async fn apply(client: &Client, node: &NodeFacts, patch: Option<Value>) -> kube::Result<()> {
+    if let Some(patch) = patch {
         Api::<Node>::all(client.clone())
             .patch_metadata(&node.owner.name, &PatchParams::default(), &Patch::Merge(patch))
             .await?;
@@ -122,6 +132,16 @@ fn wanted_vendor_labels(sources: &Sources, node: &NodeFacts) -> Labels {
         }
     }
     labels
+}
+
+/// Returns the [progress labels](polydra_model::Discovery::progress_labels) that the Node lacks.
+fn new_progress(sources: &Sources, node: &NodeFacts) -> Labels {
+    let (inventory, serving) = (sources.inventory.borrow(), sources.serving.borrow());
+    (inventory.discoveries())
+        .filter(|(family, _)| serving.role(family) == Some(Role::Serving))
+        .flat_map(|(_, found)| found.progress_labels.clone())
+        .filter(|(key, value)| node.labels.get(key) != Some(value))
+        .collect()
 }
 
 #[cfg(test)]

@@ -13,6 +13,8 @@ const SCALE_OUT_PORTS: [u8; 3] = [8, 22, 23];
 /// Adds eight cards. With `old_layout`, the driver's files are under a virtual device.
 pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
     tree.facts("sys/module/habanalabs", &[("version", "1.21.0-ca59b5a")])?;
+    // The admin has turned this on. Habana's module, which Gaudi 3 needs, makes it a boolean.
+    tree.facts("sys/module/habanalabs/parameters", &[("memory_scrub", "Y")])?;
     for (number, (bus, module)) in (0..).zip(CARDS) {
         let dir = pci::Function::at(bus, (0x1da3, 0x1060), 0x120000, "habanalabs").add(tree)?;
         let driver_dir = if old_layout {

@@ -202,7 +202,9 @@ fn failed_and_hung_ioctls_come_back() {
 #[test]
 fn a_capture_of_format_version_1_still_replays() {
     let found = Replayed::of(include_str!("mixed-v1.json")).found();
-    found.assert_no_problems();
+    // Discovery did not read the driver's parameters then.
+    found.assert_problem("cannot tell from /proc/driver/nvidia/params");
+    assert_eq!(found.0["problems"].as_array().unwrap().len(), 1);
     assert_eq!(found.column("vendor"), ["amd", "nvidia", "intel"]);
     assert_eq!(found.unhealthy(), [0; 0]);
     found.assert_attributes(0, json!({"model": "rx7900xtx", "memoryGiB": 24}));

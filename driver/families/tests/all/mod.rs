@@ -1,6 +1,7 @@
 //! What is checked across the families. `schema` covers every simulated profile by itself.
 
 mod captures;
+mod clearing;
 mod labels;
 mod listings;
 pub mod schema;

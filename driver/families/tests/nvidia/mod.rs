@@ -5,6 +5,7 @@ mod health;
 mod hosts;
 mod instances;
 mod mig;
+mod mig_parted;
 mod smi;
 mod time_slicing;
 

@@ -5,12 +5,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use polydra_ledger::{Ledger, Record};
+use polydra_model::Host;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::args::Args;
 use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
+use crate::engine::clearing::Clearer;
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
 use crate::engine::partitions::{Reconciler, Withholding};
@@ -55,6 +57,7 @@ pub struct Engine {
     pub(super) builder: Arc<Builder>,
     pub(super) specs: SpecDir,
     pub(super) partitions: Reconciler,
+    pub(super) clearer: Clearer,
     pub(super) withholding: Withholding,
     pub(super) limiter: Limiter,
     pub(super) runtime: Arc<Runtime>,
@@ -69,7 +72,15 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(args: &Args, parts: EngineParts) -> Self {
+        let clearer = Clearer {
+            host: Host::new(&args.host_root),
+            families: parts.builder.families().clone(),
+            sources: parts.sources.clone(),
+            ledger: parts.ledger.clone(),
+            locks_dir: args.plugin_dir().join("hardware-locks"),
+        };
         Self {
+            clearer,
             dra: parts.dra,
             sources: parts.sources,
             ledger: parts.ledger,

@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use super::engine::{Engine, is_undecided};
 use crate::engine::cdi::{BuiltSpec, Spec};
 use crate::engine::claim::{self, AllocatedClaim, Allocation, ClaimRef, Refusal};
+use crate::engine::clearing::Skipped;
 use crate::engine::error::{EngineError, Result};
 use crate::state::tasks::blocking;
 
@@ -33,6 +34,7 @@ impl Engine {
     /// Sets up the hardware of an `Allocate` response, and builds its spec. Nothing is stored until
     /// [`grant_response`](Self::grant_response).
     pub async fn set_up_response(&self, record: &Record) -> Result<BuiltSpec> {
+        self.clearer.clear_for(record).await?;
         self.partitions.set_up(record).await?;
         let inventory = self.sources.inventory.borrow().clone();
         Ok(self.build(record, inventory).await?)
@@ -127,9 +129,16 @@ impl Engine {
         spec: Option<Spec>,
         preconditions: Preconditions,
     ) -> Result<()> {
+        // The devices of an `Allocate` response were cleared when it was set up.
+        let skipped = if staged.record().is_claim() && preconditions.refusal.is_none() {
+            self.clearer.clear_for(staged.record()).await?
+        } else {
+            Skipped::default()
+        };
         let inventory = self.sources.inventory.borrow().clone();
         let commit = self.ledger.locked(move |locked| {
             preconditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
+            skipped.check(locked.records().values())?;
             let slots_of = |name: &str| Some(inventory.find(name)?.slots.clone());
             Ok(locked.commit(staged, spec.as_ref().map(|spec| spec as _), &slots_of)?)
         });

@@ -5,6 +5,7 @@ mod fence;
 mod kubelet;
 mod kubelet_restarts;
 mod limits;
+mod mig_parted;
 mod startup;
 mod unknowns;
 

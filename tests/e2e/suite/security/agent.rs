@@ -61,6 +61,12 @@ fn an_agent_cannot_lift_an_admins_taint_or_have_the_uninstall_remove_a_label() {
         assert_refused(claim(keys), "may name only vendor labels");
     }
 
+    // An agent reports on a node's MIG config, and only an admin chooses it.
+    let label = |key: &str, value: Value| patch(json!({"metadata": {"labels": {key: value}}}));
+    label("nvidia.com/mig.config.state", "success".into()).unwrap();
+    label("nvidia.com/mig.config.state", Value::Null).unwrap();
+    assert_refused(label("nvidia.com/mig.config", "all-disabled".into()), "label");
+
     let reason = "may change only the taint";
     let held = json!({"key": TAINT, "value": "other", "effect": "NoSchedule"});
     assert_refused(patch(replacing_taints(TAINT, std::slice::from_ref(&held))), reason);

@@ -4,6 +4,7 @@ mod answers;
 mod board;
 mod gpu;
 mod mig;
+mod parameters;
 mod profiles;
 pub mod real_driver;
 pub mod smi;
@@ -22,6 +23,7 @@ pub use gpu::{Gpu, Instance};
 pub use mig::{
     GpuInstance, Modes, Moment, add_instances, journal, kill_at, modes, reboot, set_load,
 };
+pub use parameters::set_parameters;
 pub use user_space::{Layout, libcuda};
 
 /// The version of the driver in every profile, and of the real one that the tests fetch.
@@ -90,6 +92,7 @@ fn announce_module(tree: &Tree, version: &str) -> Result<()> {
         "NVRM version: NVIDIA UNIX {ARCH} Kernel Module  {version}  Tue Apr  8 12:41:17 UTC \
          2025\nGCC version:  gcc version 12.3.0\n"
     );
+    set_parameters(tree, &[])?;
     tree.write("proc/driver/nvidia/version", banner)
 }
 

@@ -2,6 +2,7 @@
 //! ever opened.
 
 mod catalog;
+mod clearing;
 mod discover;
 mod driver;
 mod gpu;
@@ -20,8 +21,8 @@ use std::path::Path;
 
 use polydra_model::host::entry_names;
 use polydra_model::{
-    Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError, Ownership,
-    Reading, Sharing, VendorPlugin, VendorStack, pci,
+    Clearing, Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError,
+    Ownership, Reading, Sharing, VendorPlugin, VendorStack, pci,
 };
 
 use crate::common::{Section, Shared, bus};
@@ -85,6 +86,10 @@ impl Family for Amd {
 
     fn info(&self) -> FamilyInfo {
         FamilyInfo { health_codes: health::CODES, ..FamilyInfo::default() }
+    }
+
+    fn clearing(&self) -> Option<&dyn Clearing> {
+        Some(&clearing::CleanerShader)
     }
 
     fn ownership(&self) -> Option<&dyn Ownership> {

@@ -3,6 +3,7 @@
 
 mod card;
 mod catalog;
+mod clearing;
 mod control;
 mod models;
 mod network;
@@ -43,7 +44,10 @@ impl Family for Gaudi {
         let mut cards: Vec<_> =
             functions.iter().map(|function| describe(host, function, &mut found)).collect();
         cards.sort_by_key(|(module, _)| *module);
-        cards.into_iter().for_each(|(_, device)| found.add(device));
+        for (_, mut device) in cards {
+            device.vitals.signals.extend(clearing::signal(host));
+            found.add(device);
+        }
         found.vendor_labels = vendor::labels(host, &functions, &found.devices);
         let number =
             |function: &Function| Some((function.address, Card::find(host, function).ok()?.number));

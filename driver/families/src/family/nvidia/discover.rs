@@ -9,10 +9,11 @@ use serde_json::json;
 
 use super::catalog::NAME;
 use super::describe::{self, Described};
+use super::mig_parted::Selection;
 use super::nvml::NoReport;
 use super::offer::Offer;
 use super::offer::inspect::{self, Unknown};
-use super::{Nvidia, health, labels, nvml, vendor, xid};
+use super::{Nvidia, clearing, health, labels, nvml, vendor, xid};
 
 impl Nvidia {
     pub(super) fn ask_nvml(
@@ -57,8 +58,12 @@ impl Nvidia {
             .iter()
             .filter_map(|(whole, gpu)| Some((whole.name.clone(), health::if_shared(gpu)?)))
             .collect();
+        let file = self.settings.get().mig_parted_config;
+        let mut selection = Selection::new(file.as_ref(), host, context, functions, &wholes);
         let Described { mut found, places } =
-            self.describe(host, context, wholes, &journaled, left);
+            self.describe(host, context, wholes, &journaled, &mut selection, left);
+        *self.left_to_manager.lock() = selection.finish(&mut found);
+        clearing::examine(host, &mut found);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
         if report.has_memory_limits {
@@ -103,10 +108,14 @@ impl Nvidia {
         context: &Context,
         wholes: Vec<(Device, &nvml::Gpu)>,
         journaled: &[String],
+        selection: &mut Selection,
         within: Duration,
     ) -> Described {
-        let is_needed =
-            |whole: &Device| journaled.contains(&whole.name) || inspect::is_needed(context, whole);
+        let is_needed = |whole: &Device| {
+            journaled.contains(&whole.name)
+                || selection.concerns(whole)
+                || inspect::is_needed(context, whole)
+        };
         // The GPUs are inspected in parallel, so that one that hangs leaves the others their time.
         let inspections: Vec<_> = thread::scope(|scope| {
             let start = |whole| {
@@ -129,10 +138,12 @@ impl Nvidia {
                 }
                 Some(Ok(inspection)) => {
                     let (name, rule) = (whole.name.clone(), context.partitioning_of(&whole));
+                    let rule = rule.or_else(|| selection.rule(&name, &inspection));
                     let offer = Offer { whole, gpu, inspection: &inspection, held: &context.held };
                     if offer.add(&mut all, rule, on_demand.remove(&name)) {
-                        on_demand.insert(name);
+                        on_demand.insert(name.clone());
                     }
+                    selection.settle(&name, &inspection, &mut all.found);
                 }
                 Some(Err(Unknown { cause, is_changed: false })) => {
                     all.add_problem(&whole, format!("not partitioned: {cause}"));

@@ -5,6 +5,7 @@
 
 mod arrange;
 mod catalog;
+mod clearing;
 mod describe;
 mod discover;
 mod edits;
@@ -18,6 +19,7 @@ mod labels;
 mod libraries;
 mod memory_limits;
 mod mig;
+mod mig_parted;
 mod models;
 mod nvml;
 mod offer;
@@ -75,6 +77,7 @@ pub struct Nvidia {
     on_demand: Shared<BTreeSet<String>>,
     /// For each whole GPU, a signal from the last discovery that holds only if the GPU is shared.
     if_shared: Shared<BTreeMap<String, Signal>>,
+    left_to_manager: Shared<mig_parted::LeftToManager>,
     driver_files: edits::DriverFiles,
     memory_trials: memory_limits::Trials,
 }
@@ -89,6 +92,7 @@ impl Nvidia {
             context: Shared::default(),
             on_demand: Shared::default(),
             if_shared: Shared::default(),
+            left_to_manager: Shared::default(),
             driver_files: Default::default(),
             memory_trials: Default::default(),
         }
@@ -229,6 +233,9 @@ impl Partitioning for Nvidia {
         desired: &DesiredState,
         journal: &Journal,
     ) -> Result<bool, ArrangeError> {
+        if self.left_to_manager.lock().would_fight(desired, journal) {
+            return Ok(false);
+        }
         let (nvml, install) = (&self.nvml, self.install(host));
         let mut arranger = Arranger { host, nvml, install, desired, journal, is_changed: false };
         let outcome = arranger.run();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use polydra_model::{Discovery, Problem};
 use serde::Deserialize;
 
+use super::mig_parted::MigPartedConfig;
 use super::plugin_config::{MigStrategy, PluginConfig};
 use crate::common::listing;
 use crate::family::cuda::vendor::GPU;
@@ -14,6 +15,7 @@ use crate::family::cuda::vendor::GPU;
 pub struct Settings {
     mig_strategy: Option<MigStrategy>,
     device_plugin_config: Option<PluginConfig>,
+    pub(super) mig_parted_config: Option<MigPartedConfig>,
 }
 
 impl Settings {

@@ -6,4 +6,4 @@ pub mod placement;
 #[cfg(test)]
 pub mod testing;
 
-pub use instance::{capability_nodes, describe};
+pub use instance::{capability_nodes, describe, profile_of};

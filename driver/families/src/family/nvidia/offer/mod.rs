@@ -161,7 +161,8 @@ impl Offer<'_> {
     }
 }
 
-fn refusal(state: &MigState) -> Option<String> {
+/// Why the GPU cannot be split, or `None` if it can.
+pub fn refusal(state: &MigState) -> Option<String> {
     Some(if !state.is_capable {
         "it does not support MIG".into()
     } else if state.is_virtual {

@@ -1,0 +1,50 @@
+//! Devices whose drivers do not clear memory between tenants.
+
+use polydra_sim::nvidia;
+
+use crate::*;
+
+const ONE_TENANT: &str = "health: [{ignore: [memory-not-cleared]}]";
+
+#[test]
+fn gaudi_cards_are_offered_only_if_their_driver_is_known_to_scrub() {
+    const PARAMETER: &str = "sys/module/habanalabs/parameters/memory_scrub";
+    let (_dir, tree) = simulate("gaudi3x8");
+    let assert_withheld = |cause: &str| {
+        let found = Found::on(&tree);
+        assert_eq!(found.unhealthy().len(), 8, "{cause}");
+        found.assert_problem(cause);
+        found.assert_problem("load the habanalabs module with memory_scrub=1");
+        Found::configured(&tree, ONE_TENANT).assert_no_problems();
+    };
+    for on in ["1\n", "Y\n"] {
+        tree.write(PARAMETER, on).unwrap();
+        Found::on(&tree).assert_no_problems();
+    }
+    for (value, cause) in [("0\n", "does not clear"), ("N\n", "does not clear"), ("?", "unknown")] {
+        tree.write(PARAMETER, value).unwrap();
+        assert_withheld(cause);
+    }
+    tree.remove(PARAMETER).unwrap();
+    assert_withheld("there is no /sys/module/habanalabs/parameters/memory_scrub");
+}
+
+#[test]
+fn nvidia_gpus_are_withheld_if_a_parameter_turns_clearing_off() {
+    let (_dir, tree) = simulate("h100x8");
+    for (name, value, count, remedy) in [
+        ("RegistryDwords", "\"RMDisableScrubOnFree=1\"", 8, "Free in NVreg_RegistryDwords,"),
+        ("RegistryDwordsPerDevice", "\"pci=2a:00.0;RMDisableScrubOnFree=1\"", 1, "PerDevice,"),
+        ("InitializeSystemMemoryAllocations", "0", 8, "SystemMemoryAllocations=1"),
+    ] {
+        nvidia::set_parameters(&tree, &[(name, value)]).unwrap();
+        let found = Found::on(&tree);
+        assert_eq!(found.unhealthy().len(), count, "{name}");
+        found.assert_problem(remedy);
+        Found::configured(&tree, ONE_TENANT).assert_no_problems();
+    }
+    tree.remove("proc/driver/nvidia/params").unwrap();
+    let found = Found::on(&tree);
+    found.assert_problem("cannot tell from /proc/driver/nvidia/params whether the driver clears");
+    assert_eq!(found.unhealthy(), [0; 0]);
+}

@@ -1,0 +1,168 @@
+//! Clears a device before a new holder gets it, where its family can.
+//!
+//! The holder's record is stored only afterwards. So a crash at any moment leaves either a cleared
+//! device, or no holder, and needs no entry in the journal.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use polydra_families::Families;
+use polydra_ledger::{Ledger, Record, lock_file};
+use polydra_model::{ArrangeError, Host, HostError, NOT_CLEARED, is_within, physical_name};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::error::{EngineError, Result};
+use super::partitions::PartitionError;
+use crate::state::sources::Sources;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Clearer {
+    pub host: Host,
+    pub families: Families,
+    pub sources: Sources,
+    pub ledger: Arc<Ledger>,
+    pub locks_dir: PathBuf,
+}
+
+/// One of a holder's devices that its family can clear.
+struct Wanted {
+    name: String,
+    is_shared: bool,
+}
+
+/// The devices that were left uncleared because a claim had them to itself.
+#[derive(Default)]
+pub struct Skipped(Vec<Wanted>);
+
+impl Clearer {
+    /// Clears those of the record's devices that are not in use.
+    pub async fn clear_for(&self, record: &Record) -> Result<Skipped> {
+        let wanted = self.wanted(record);
+        if wanted.is_empty() {
+            return Ok(Skipped::default());
+        }
+        let read = self.ledger.locked(|locked| {
+            let (mut due, mut skipped) = (BTreeSet::new(), Vec::new());
+            for device in wanted {
+                match device.to_clear(locked.records().values()) {
+                    Some(name) => drop(due.insert(name.to_owned())),
+                    None if device.is_shared => {}
+                    None => skipped.push(device),
+                }
+            }
+            Ok::<_, EngineError>((due, Skipped(skipped)))
+        });
+        let (due, skipped) = read.await?;
+        try_join_all(due.into_iter().map(|device| self.clear(device))).await?;
+        Ok(skipped)
+    }
+
+    fn wanted(&self, record: &Record) -> Vec<Wanted> {
+        let (inventory, config) = (self.sources.inventory.borrow(), self.sources.config.borrow());
+        let wanted = |name: &String| {
+            self.families.of_device(name)?.clearing().filter(|_| inventory.can_reach(name))?;
+            let device = inventory.find(name);
+            if device.is_some_and(|device| config.node.ignores(device, NOT_CLEARED)) {
+                return None;
+            }
+            let is_shared = device.is_some_and(|device| device.sharing.is_some());
+            Some(Wanted { name: name.clone(), is_shared })
+        };
+        record.holding().filter_map(|grant| wanted(&grant.device)).collect()
+    }
+
+    async fn clear(&self, device: String) -> Result<(), PartitionError> {
+        let (clearer, name) = (self.clone(), device.clone());
+        let cause = match timeout(DEADLINE, spawn_blocking(move || clearer.run(&name))).await {
+            Ok(Ok(Ok(()))) => return Ok(()),
+            Ok(Ok(Err(cause))) => cause.to_string(),
+            Ok(Err(panic)) => panic.to_string(),
+            Err(_) => "the host does not answer; a kernel driver may be hung".into(),
+        };
+        let cause = format!("cannot clear what its last holder left ({NOT_CLEARED}): {cause}");
+        Err(PartitionError::SetUp { device, cause: ArrangeError::Failed(cause) })
+    }
+
+    /// A thread that hangs keeps the lock, so later ones give up and none piles up behind it.
+    fn run(&self, device: &str) -> Result<(), HostError> {
+        let failed = |cause: &dyn ToString| HostError::new(cause.to_string());
+        std::fs::create_dir_all(&self.locks_dir).map_err(|cause| failed(&cause))?;
+        let path = self.locks_dir.join(format!("{}.clear", physical_name(device)));
+        let _lock = lock_file(&path, DEADLINE).map_err(|cause| failed(&cause))?;
+        let clearing = self.families.of_device(device).and_then(|family| family.clearing());
+        clearing.map_or(Ok(()), |clearing| clearing.clear(&self.host, device))
+    }
+}
+
+impl Wanted {
+    /// The name to clear, or `None` if the device is in use. It is the whole device's if nothing
+    /// holds any of that, since a partition on demand may not exist yet.
+    fn to_clear<'a>(&self, records: impl Iterator<Item = &'a Record>) -> Option<&str> {
+        let (name, whole) = (self.name.as_str(), physical_name(&self.name));
+        // The kubelet gives an exclusive device to a new pod once the last has ended, and it does
+        // not wait for that pod's record to go.
+        let is_in_use =
+            |record: &Record, held: &str| held != name || self.is_shared || record.is_claim();
+        let held = records.flat_map(|record| record.held().map(move |held| (record, held)));
+        let held = held.filter(|(record, held)| is_within(held, whole) && is_in_use(record, held));
+        let held = Vec::from_iter(held.map(|(_, held)| held));
+        if held.iter().any(|held| is_within(held, name) || is_within(name, held)) {
+            return None;
+        }
+        Some(if held.is_empty() { whole } else { name })
+    }
+}
+
+impl Skipped {
+    /// Fails if a skipped device has been released since, and so would be given out uncleared.
+    /// `records` are read under the lock with which the new holder is stored.
+    pub fn check<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) -> Result<()> {
+        if self.0.iter().any(|device| device.to_clear(records.clone()).is_some()) {
+            return Err(EngineError::RecordChanged);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_ledger::Grant;
+
+    use super::*;
+
+    fn claim(device: &str) -> Record {
+        Record::new("uid", "team", "a", vec![Grant { device: device.into(), ..Grant::default() }])
+    }
+
+    #[test]
+    fn nothing_is_cleared_under_a_holder() {
+        let pod = |device: &str| Record::of_pod("uid", "team", "a", &[device.into()].into());
+        for (name, is_shared, holder, expected) in [
+            ("gpu-1", false, claim("gpu-10"), Some("gpu-1")),
+            ("gpu-1--a", false, claim("gpu-10"), Some("gpu-1")),
+            ("gpu-1--a", false, claim("gpu-1--b"), Some("gpu-1--a")),
+            ("gpu-1--a", false, pod("gpu-1--b"), Some("gpu-1--a")),
+            ("gpu-1", false, pod("gpu-1"), Some("gpu-1")),
+            ("gpu-1", true, pod("gpu-1"), None),
+            ("gpu-1", false, claim("gpu-1"), None),
+            ("gpu-1", false, claim("gpu-1--a"), None),
+            ("gpu-1--a", false, claim("gpu-1"), None),
+        ] {
+            let wanted = Wanted { name: name.into(), is_shared };
+            assert_eq!(wanted.to_clear([&holder].into_iter()), expected, "{name} {holder:?}");
+        }
+    }
+
+    #[test]
+    fn a_device_that_was_released_after_it_was_skipped_is_not_given_out() {
+        let skipped = Skipped(vec![Wanted { name: "gpu-1".into(), is_shared: false }]);
+        skipped.check([claim("gpu-1")].iter()).unwrap();
+        assert!(matches!(skipped.check([].iter()), Err(EngineError::RecordChanged)));
+    }
+}
