@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod binding;
+mod clearing;
 mod crashes;
 mod host;
 mod limits;
