@@ -15,8 +15,13 @@
         owner.kind == "AcceleratorClass" && owner.name == class.metadata.name.split(".")[0]))
       message: the controller may change only the DeviceClasses that an AcceleratorClass owns, and the resource names of the chart's
     # A config would set variables in tenants' containers, and a resource name would divert extended-resource requests.
-    - expression: variables.onlyNamesResource || request.operation == "DELETE" || dyn(object.spec).all(field, field == "selectors")
-      message: the controller may give a DeviceClass only selectors
+    # A config that has only `enforced` can do nothing but make the agent refuse a claim.
+    - expression: >-
+        variables.onlyNamesResource || request.operation == "DELETE" ||
+        dyn(object.spec).all(field, field == "selectors" || field == "config" &&
+        dyn(object.spec).config.all(entry, entry.opaque.driver == "polydra.dev" &&
+        entry.opaque.parameters.all(name, name in ["apiVersion", "kind", "enforced"])))
+      message: the controller may give a DeviceClass only selectors, and a requirement that shares be enforced
 ---
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-probe" "group" "resource.k8s.io" "resource" "resourceclaimtemplates" "operations" $create) }}
   validations:

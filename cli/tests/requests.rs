@@ -143,6 +143,17 @@ fn a_share_or_a_partition_can_be_asked_for_where_the_class_has_them() {
 }
 
 #[test]
+fn enforcement_is_asked_of_the_scheduler_and_of_the_agent() {
+    let enforcing = devices(&["--enforced=memory"]);
+    let cel = &enforcing["requests"][0]["exactly"]["selectors"][0]["cel"]["expression"];
+    assert!(cel.as_str().unwrap().contains(r#""memory" in device.attributes"#), "{cel}");
+    assert_eq!(enforcing["config"][0]["opaque"]["parameters"]["enforced"], json!(["memory"]));
+    assert_eq!(devices(&[]).get("config"), None);
+    let error = polydra(&["claim", "training", CLASS, "--enforced=cores"], "").unwrap_err();
+    assert!(error.contains("possible values: memory"), "{error}");
+}
+
+#[test]
 fn a_quotas_limits_add_up_to_its_total() {
     let quota = |share| polydra(&["quota", "training", CLASS, "--devices=8", share], "");
     let hard = quota("--share=impl.h100=2,runtime.cuda=1").unwrap()[0]["spec"]["hard"].take();

@@ -25,7 +25,7 @@ use crate::dra::binding::{Binder, families_to_wait_for};
 use crate::dra::{Plugin, Sockets, kubelet_gate, publish};
 use crate::election::{self, predecessor, proof};
 use crate::engine::cdi::Builder;
-use crate::engine::limits::Limiter;
+use crate::engine::limits::{Limiter, Meter};
 use crate::engine::runtime::Runtime;
 use crate::engine::{Engine, EngineParts, partitions};
 use crate::migration::{self, Applier, Observer, Reconciler};
@@ -279,6 +279,7 @@ impl<'a> Agent<'a> {
             host.clone(),
             families.clone(),
             sources.clone(),
+            Meter::new(&args.plugin_dir()),
             args.useful_when(),
             leader.clone(),
         );

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
+use polydra_api::Enforceable;
 use polydra_api::placement::{Request, Wiring};
 use polydra_kubernetes::ApiVersion;
 use polydra_kubernetes::names::label;
@@ -108,6 +109,11 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_REQUIRE_SHARED", help_heading = CAPABILITIES)]
     require_shared: bool,
 
+    /// A share only if its driver enforces its limit on this; a device that is not shared will do too
+    #[arg(long, env = "POLYDRA_ENFORCED", value_delimiter = ',', help_heading = CAPABILITIES,
+        value_parser = PossibleValuesParser::new(Enforceable::NAMES))]
+    enforced: Option<Vec<String>>,
+
     /// A partition of a larger device; the class must allow that
     #[arg(long, env = "POLYDRA_REQUIRE_PARTITION", help_heading = CAPABILITIES)]
     require_partition: bool,
@@ -169,6 +175,7 @@ impl Args {
             (&["capabilities", "rdma"], on(self.rdma)),
             (&["capabilities", "ecc"], on(self.ecc)),
             (&["capabilities", "requireShared"], on(self.require_shared)),
+            (&["capabilities", "enforced"], json!(self.enforced)),
             (&["capabilities", "requirePartition"], on(self.require_partition)),
             (&["limits", "partition"], json!(self.partition)),
             (&["limits", "implementation"], json!(self.implementation)),

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use polydra_api::classes::{Attributes, Spec, Stage, Variant};
+use polydra_api::Enforceable;
+use polydra_api::classes::{Attributes, Check, Spec, Stage, Variant};
 use polydra_api::placement::{Request, Wiring};
 use polydra_families::conversion::AnySet;
+use polydra_model::Value;
 
 use crate::catalog::Fleet;
 
@@ -15,6 +17,10 @@ pub enum Obstacle {
     EmptyClass { class: String },
     #[error("no device of {class} has these capabilities and limits")]
     NothingMatches { class: String },
+    #[error("no such device of {class} has {asked} GiB; the largest has {most} GiB")]
+    TooLittleMemory { class: String, asked: u32, most: i64 },
+    #[error("every such device of {class} is shared, and does not enforce {resource}")]
+    NotEnforced { class: String, resource: Enforceable },
     #[error("{class} cannot meet this claim: {cause}")]
     NoSet { class: String, cause: NoSet },
 }
@@ -47,8 +53,8 @@ struct Placed<'a> {
 pub struct Fit<'a> {
     request: &'a Request,
     is_whole_node: bool,
-    /// Whether the DeviceClass has any device, before the request narrows it.
-    has_devices: bool,
+    /// The devices of the DeviceClass, before the request narrows it.
+    in_class: Vec<&'a Attributes>,
     /// The devices of the DeviceClass that meet the request's own conditions too.
     reached: Vec<Placed<'a>>,
     /// The same for each implementation that is validated or a canary, after its name. It is empty
@@ -87,7 +93,10 @@ impl<'a> Fit<'a> {
         Self {
             request,
             is_whole_node,
-            has_devices: all().any(|device| rules.selects(request.variant(), device.attributes)),
+            in_class: all()
+                .map(|device| device.attributes)
+                .filter(|device| rules.selects(request.variant(), device))
+                .collect(),
             reached: reached(request.variant()),
             implementations: implementations.collect(),
         }
@@ -100,10 +109,10 @@ impl<'a> Fit<'a> {
 
     pub fn obstacle(&self, wiring: Wiring) -> Option<Obstacle> {
         let class = self.request.variant().name(&self.request.accelerator_class);
-        if !self.has_devices {
+        if self.in_class.is_empty() {
             Some(Obstacle::EmptyClass { class })
         } else if self.reached.is_empty() {
-            Some(Obstacle::NothingMatches { class })
+            Some(self.why_nothing_matches(class))
         } else {
             (!self.allows(wiring))
                 .then(|| Obstacle::NoSet { class, cause: self.why_no_set(&self.reached) })
@@ -118,6 +127,31 @@ impl<'a> Fit<'a> {
             .map(|(name, devices)| {
                 format!("it will not run on {name}: {}", self.why_no_set(devices))
             })
+    }
+
+    /// Names the size or the enforcement, if some device fails only that condition.
+    fn why_nothing_matches(&self, class: String) -> Obstacle {
+        let checks = self.request.checks();
+        for waived in &checks {
+            let mut near = (self.in_class.iter())
+                .filter(|device| checks.iter().all(|check| check == waived || check.holds(device)));
+            match *waived {
+                Check::MinMemory(asked) => {
+                    let sizes = near.filter_map(|device| match device.get("memoryGiB") {
+                        Some(Value::Int(gib @ 1..)) => Some(*gib),
+                        _ => None,
+                    });
+                    if let Some(most) = sizes.max() {
+                        return Obstacle::TooLittleMemory { class, asked, most };
+                    }
+                }
+                Check::Enforced(resource) if near.next().is_some() => {
+                    return Obstacle::NotEnforced { class, resource };
+                }
+                _ => {}
+            }
+        }
+        Obstacle::NothingMatches { class }
     }
 
     fn why_no_set(&self, devices: &[Placed]) -> NoSet {

@@ -102,6 +102,31 @@ fn a_group_is_asked_for_where_nothing_else_can_work() {
 }
 
 #[test]
+fn a_request_that_no_device_meets_hears_of_the_largest_size_or_the_missing_limit() {
+    let class = json!({"anyImplementation": true, "capabilities": {"allowShared": true}});
+    let class: Spec = serde_json::from_value(class).unwrap();
+    let devices = [(24, "memory"), (80, "")].map(|(gib, enforced)| {
+        let attributes =
+            json!({"memoryGiB": gib, "rdma": gib == 80, "shared": true, "enforced": enforced});
+        let attributes: objects::Attributes = serde_json::from_value(attributes).unwrap();
+        (gib.to_string(), Attributes::from(&attributes))
+    });
+    let fleet: Fleet = [("n1".into(), devices.into())].into();
+    for (capabilities, expected) in [
+        (json!({"minMemoryGiB": 200}), "has 200 GiB; the largest has 80 GiB"),
+        (json!({"minMemoryGiB": 40, "enforced": ["memory"]}), "the largest has 24 GiB"),
+        (json!({"rdma": true, "enforced": ["memory"]}), "is shared, and does not enforce memory"),
+        (json!({"minMemoryGiB": 200, "ecc": true}), "has these capabilities"),
+    ] {
+        let request = json!({"acceleratorClass": "big", "capabilities": capabilities});
+        let request: Request = files::typed(request).unwrap();
+        let plan = Plan::new(&request, Some(&class), Some(&fleet), ApiVersion::V1, None).unwrap();
+        let obstacle = plan.obstacle.unwrap().to_string();
+        assert!(obstacle.contains(expected), "{obstacle}");
+    }
+}
+
+#[test]
 fn a_bad_request_names_its_field() {
     for (request, cause) in [
         (json!({"count": 0}), "count:"),
@@ -109,6 +134,7 @@ fn a_bad_request_names_its_field() {
         (json!({"cuont": 2}), "cuont"),
         (json!({"capabilities": {"precision": ["bf15"]}}), "capabilities.precision[0]"),
         (json!({"capabilities": {"allowShared": true}}), "only the class"),
+        (json!({"capabilities": {"enforced": ["cores"]}}), "expected `memory`"),
         (json!({"capabilities": {"hostPerDevice": {"memory": "8GB"}}}), "hostPerDevice.memory"),
         (json!({"limits": {"vendor": ""}}), "limits.vendor"),
         (json!({"limits": {"implementation": "gone"}}), "retired"),

@@ -98,12 +98,19 @@ fn table(devices: &[Device]) -> String {
     if devices.is_empty() {
         return "No accelerators found.\n".into();
     }
-    let headings = ["NAME", "HEALTHY"].into_iter().chain(COLUMNS.map(|(heading, _)| heading));
+    let mut columns = Vec::from(COLUMNS);
+    columns.extend(
+        devices.iter().any(|device| device.sharing.is_some()).then_some(("ENFORCED", "enforced")),
+    );
+    let headings =
+        ["NAME", "HEALTHY"].into_iter().chain(columns.iter().map(|(heading, _)| *heading));
     let rows = devices.iter().map(|device| {
         let attributes = device.attributes();
-        let value = |(_, name)| attributes.get(name).map(Value::to_string).unwrap_or_default();
+        let value =
+            |&(_, name): &(_, &str)| attributes.get(name).map(Value::to_string).unwrap_or_default();
         let healthy = if device.fault.is_none() { "yes" } else { "no" };
-        let texts = [device.name.clone(), healthy.into()].into_iter().chain(COLUMNS.map(value));
+        let texts =
+            [device.name.clone(), healthy.into()].into_iter().chain(columns.iter().map(value));
         texts.map(Cell::from).collect()
     });
     terminal::table(&headings.collect::<Vec<_>>(), rows)

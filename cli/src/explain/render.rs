@@ -1,6 +1,7 @@
 //! Prints a report for people.
 
 use polydra_api::classes::record::Record;
+use polydra_api::describe_limits;
 
 use super::report::{Allocation, Cause, Funnel, Report, describe_request};
 use crate::terminal::{Cell, Tone, safe, table};
@@ -82,6 +83,9 @@ fn record_section(record: &Record) -> String {
         ),
     ];
     let placed = (!record.placement.is_empty()).then(|| format!("placed   {}", record.placement));
+    let limits = record.devices.iter().filter_map(|device| {
+        Some(format!("share    {}: {}", device.device, describe_limits(device.limits?)))
+    });
     let missing = record.missing.iter().map(|what| format!("missing  {what}"));
     let devices = record.devices.iter().map(|device| {
         cells([
@@ -101,7 +105,8 @@ fn record_section(record: &Record) -> String {
     let title = format!("Allocation record of container {}:", safe(&record.container));
     section(
         &title,
-        lines(facts.into_iter().chain(placed).chain(missing)) + &rows(&headings, devices),
+        lines(facts.into_iter().chain(placed).chain(limits).chain(missing))
+            + &rows(&headings, devices),
     )
 }
 

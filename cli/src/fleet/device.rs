@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use polydra_api::node_status::{Activity, DeviceStatus, HealthState, HealthStatus};
 use polydra_kubernetes::objects::{Attributes, Device as SliceEntry};
+use polydra_model::Limits;
 use serde::{Serialize, Serializer};
 
 /// The number of bytes in a GiB.
@@ -87,6 +88,15 @@ pub struct Holder<'a> {
     pub admin_access: bool,
     /// Whether the agent has prepared its claim; `None` where no agent says.
     pub prepared: Option<bool>,
+    /// What holds its share to its size, as the agent says.
+    #[serde(skip_serializing_if = "Limits::is_none")]
+    pub limits: Limits,
+    /// How much memory its containers may use. Only `top` reads it, and only of a limited share.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
+    /// How much of that they use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_used_bytes: Option<u64>,
     #[serde(skip)]
     pub uid: &'a str,
 }
@@ -148,6 +158,15 @@ impl<'a> Device<'a> {
             attributes,
             ..self
         }
+    }
+
+    /// What is enforced on every share of it. A slice says less than the node's status does while a
+    /// holder from before the limit is left.
+    pub fn enforced(&self) -> &'a str {
+        self.slice_entries
+            .first()
+            .map_or(self.attributes, |entry| &entry.attributes)
+            .text("enforced")
     }
 
     pub fn is_unhealthy(&self) -> bool {

@@ -57,8 +57,15 @@ pub async fn run(Args { node, scope }: &Args) -> Result<()> {
 
 fn text(devices: &[Device], wide: bool) -> String {
     let more = if wide { &SOFTWARE_COLUMNS[..] } else { &[] };
-    let rows = devices.iter().map(|device| row(device, wide));
-    device_table(&[&COLUMNS, more, &["HOLDER"]].concat(), rows)
+    let has_enforced = devices.iter().any(|device| !device.enforced().is_empty());
+    let enforced = if has_enforced { &["ENFORCED"][..] } else { &[] };
+    let rows = devices.iter().map(|device| {
+        let mut row = row(device, wide);
+        row.extend(has_enforced.then(|| device.enforced().into()));
+        row.push(device.holders_cell(wide));
+        row
+    });
+    device_table(&[&COLUMNS, more, enforced, &["HOLDER"]].concat(), rows)
 }
 
 fn row(device: &Device, wide: bool) -> Vec<Cell> {
@@ -85,6 +92,5 @@ fn row(device: &Device, wide: bool) -> Vec<Cell> {
         ];
         row.extend(texts.map(Cell::from));
     }
-    row.push(device.holders_cell(wide));
     row
 }

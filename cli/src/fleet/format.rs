@@ -2,7 +2,7 @@
 
 use polydra_api::node_status::HealthState;
 
-use super::device::{Api, Device, Holder};
+use super::device::{Api, Device, GIB, Holder};
 use crate::terminal::{self, Cell, Tone};
 
 pub const UNKNOWN: &str = "unknown";
@@ -68,6 +68,9 @@ impl Holder<'_> {
             (wide && !self.pods.is_empty() && !self.claim.is_empty())
                 .then(|| format!("claim {}", self.claim)),
             is_partial.then(|| number(self.amount)),
+            self.memory_used_bytes.zip(self.memory_limit_bytes).map(|(used, limit)| {
+                format!("{:.1}/{:.1}Gi", used as f64 / GIB, limit as f64 / GIB)
+            }),
             (!self.parts.is_empty()).then(|| self.parts.join("+")),
             self.admin_access.then(|| "admin".into()),
             (self.prepared == Some(false)).then(|| "not prepared".into()),

@@ -40,6 +40,7 @@ fn memory_becomes_a_capacity() {
     assert_eq!(converted.request("gpu")["capacity"], json!({"requests": {"memory": "3000Mi"}}));
     assert!(!converted.text.contains("gpumem"), "{}", converted.text);
     converted.assert_says("not enforced");
+    converted.assert_says("a class with `enforced: [memory]`");
     assert_ne!(converted.templates()[0]["metadata"], share(4000).templates()[0]["metadata"]);
     for (limits, reason) in [
         ("nvidia.com/gpu: 2, nvidia.com/gpumem: 3000", "only beside nvidia.com/gpu: 1"),

@@ -70,3 +70,18 @@ fn what_cannot_be_evaluated_is_said_and_never_guessed() {
     let condition = selectors("a.model.includes('m80') && a.memoryGiB > 80");
     world.ask(json!({"selectors": condition})).expect("Selector", "memoryGiB is 80");
 }
+
+#[test]
+fn a_request_hears_of_the_sizes_that_there_are_and_of_shares_that_are_not_enforced() {
+    let mut world = fleet();
+    let too_large = json!({"selectors": selectors("a.?memoryGiB.orValue(0) >= 200")});
+    world.ask(too_large).expect("Selector", "memoryGiB is 80");
+
+    let mut shared = device(0, "m80", 80);
+    shared["attributes"]["shared"] = json!({"bool": true});
+    let check = polydra_api::classes::Check::Enforced(polydra_api::Enforceable::Memory);
+    world.slice("small", "small", Vec::new()).slice("big", "big", vec![shared.clone()]);
+    world.class("gpu", &check.cel()).ask(json!({})).expect("EmptyClass", "enforced is missing");
+    shared["attributes"]["enforced"] = json!({"string": "memory,compute"});
+    world.slice("big", "big", vec![shared]).expect("Fits", "");
+}

@@ -37,6 +37,33 @@ fn top() {
 }
 
 #[test]
+fn a_limited_share_shows_its_use_and_its_device_shows_what_is_enforced() {
+    let mut world = mixed();
+    let mut shares = Vec::new();
+    for report in world.all("acceleratornodes") {
+        let devices = report["status"]["devices"].as_array_mut().unwrap().iter_mut();
+        for device in devices.filter(|device| device["holders"][0]["share"].is_object()) {
+            device["attributes"]["enforced"] = "memory".into();
+            let holder = &mut device["holders"][0];
+            holder["share"]["limits"] = json!({"memory": "enforced"});
+            let [used, limit] = [3_u64 << 29, 12 << 30];
+            shares.push(
+                json!({"uid": holder["uid"], "memoryUsedBytes": used, "memoryLimitBytes": limit}),
+            );
+        }
+    }
+    for (agent, device) in [("agent-b", "amd-0"), ("agent-c", "nvidia-0")] {
+        let reading = json!({"name": device, "ageSeconds": 1, "shares": shares});
+        world.telemetry.insert(agent, json!({"devices": [reading]}));
+    }
+    let cluster = Cluster::new(world);
+    assert_snapshot("limits", &cluster.transcript(&["top -n team", "devices c"]));
+    let holder = &cluster.json("top c -n team")["devices"][0]["holders"][0];
+    assert_eq!(holder["memoryUsedBytes"], 3_u64 << 29);
+    assert_eq!(holder["limits"]["memory"], "enforced");
+}
+
+#[test]
 fn topology() {
     assert_snapshot(
         "topology",

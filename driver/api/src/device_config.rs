@@ -1,6 +1,6 @@
 //! The opaque parameters of a claim or a DeviceClass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use polydra_model::{ClaimSettings, Family, bounded};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api_version::ApiVersion;
+use crate::enforcement::Enforceable;
 
 /// The API server itself takes no more than 10 KiB of parameters.
 const MAX_KIB: usize = 64;
@@ -26,6 +27,9 @@ pub struct DeviceConfig {
     /// Hardware settings, by the name of a family. A device follows those of its own family.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, ClaimSettings>,
+    /// If the device is shared, every share of it must have an enforced limit on these.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub enforced: BTreeSet<Enforceable>,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +43,9 @@ struct Document {
     #[serde(rename = "metadataFile")]
     metadata_file: Option<bool>,
     settings: Option<BTreeMap<String, BTreeMap<String, Value>>>,
+    // Null is an error here, so that a template's unset variable cannot drop the requirement.
+    #[serde(default)]
+    enforced: BTreeSet<Enforceable>,
 }
 
 #[derive(Deserialize)]
@@ -97,7 +104,8 @@ impl DeviceConfig {
         };
         let settings = (document.settings.into_iter().flatten())
             .map(|(family, settings)| (family, settings.into_iter().map(as_text).collect()));
-        Ok(Self { env, metadata_file: document.metadata_file, settings: settings.collect() })
+        let Document { metadata_file, enforced, .. } = document;
+        Ok(Self { env, metadata_file, settings: settings.collect(), enforced })
     }
 
     /// Checks the settings against what each of `families` declares. Pass every family, because a
@@ -165,6 +173,9 @@ mod tests {
                 "kind: unknown variant `GpuConfig`, expected `DeviceConfig`",
             ),
             (json!({"sharing": {}}), "unknown field `sharing`"),
+            (json!({"enforced": ["mem"]}), "unknown variant `mem`, expected `memory`"),
+            (json!({"enforced": "memory"}), "enforced: invalid type: string"),
+            (json!({"enforced": null}), "enforced: invalid type: null"),
             (with_env(json!({"A": 1})), "env.A: invalid type: integer `1`, expected a string"),
             (with_env(json!({"A=B": ""})), "\"A=B\" is not a variable name"),
             (with_env(json!({"": ""})), "\"\" is not a variable name"),

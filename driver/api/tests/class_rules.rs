@@ -3,7 +3,7 @@
 #![cfg(test)]
 
 use polydra_api::classes::{Attributes, Spec, Variant};
-use polydra_model::{Device, Memory, RUNTIMES};
+use polydra_model::{Device, Limit, Limits, Memory, RUNTIMES};
 use serde_json::{Value, json};
 
 fn spec(fields: Value) -> Spec {
@@ -69,6 +69,30 @@ fn partitions_and_shared_devices_are_left_out_unless_allowed() {
             devices.each_ref().map(|device| class.rules().selects(Variant::Whole, device)),
             expected
         );
+    }
+}
+
+#[test]
+fn enforcement_is_asked_only_of_shared_devices() {
+    let shared = |memory, compute| {
+        device(|device| (device.shared, device.limits) = (true, Limits { memory, compute }))
+    };
+    let devices = [
+        device(|_| {}),
+        shared(Limit::None, Limit::None),
+        shared(Limit::Enforced, Limit::Advisory),
+        shared(Limit::None, Limit::Enforced),
+        shared(Limit::Enforced, Limit::Enforced),
+    ];
+    for (enforced, expected) in
+        [(json!([]), [true; 5]), (json!(["memory"]), [true, false, true, false, true])]
+    {
+        let capabilities = json!({"allowShared": true, "enforced": enforced});
+        let class = spec(json!({"anyImplementation": true, "capabilities": capabilities}));
+        let selects = |device: &Attributes| {
+            class.rules().selects(Variant::Whole, &device.clone().checked_by_classes())
+        };
+        assert_eq!(devices.each_ref().map(selects), expected, "{enforced}");
     }
 }
 

@@ -5,7 +5,16 @@ use polydra_kubernetes::watch::Watched;
 use polydra_model::DRIVER;
 
 /// A claim as the watch delivers it: without the devices' facts, which are most of its size.
-pub type WatchedClaim = Watched<ResourceClaim>;
+pub type WatchedClaim = Watched<ResourceClaim<WatchedData>>;
+
+/// What the watch reads of a device's `data` in a claim's status. A short job's claim can be gone
+/// before its record is written, and the node then no longer knows which limits it had.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default)]
+pub struct WatchedData {
+    /// Another driver's field of this name may have any type.
+    pub limits: serde_json::Value,
+}
 
 /// The devices of our driver that the claim has been allocated.
 pub fn our_results<Data>(claim: &ResourceClaim<Data>) -> impl Iterator<Item = &AllocatedDevice> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limits;
+use crate::quantity::Quantity;
 
 const REPLICA_SEPARATOR: &str = "--r";
 
@@ -61,6 +62,16 @@ impl Unit {
             Self::Shares => "shares",
         }
     }
+
+    /// An amount as a claim would ask for it, such as `memory 10Gi`. Memory is rounded down to
+    /// whole MiB.
+    pub fn describe(self, amount: u64) -> String {
+        let amount = match self {
+            Self::Memory => Quantity::from(amount >> 20 << 20).to_string(),
+            Self::Shares => amount.to_string(),
+        };
+        format!("{} {amount}", self.as_str())
+    }
 }
 
 impl Share {
@@ -83,6 +94,20 @@ impl Share {
     pub fn of_memory(&self, bytes: u64) -> u64 {
         let part = u128::from(bytes) * u128::from(self.amount) / u128::from(self.total.max(1));
         u64::try_from(part).unwrap_or(bytes).min(bytes)
+    }
+
+    /// The largest amount that a share of this unit and total could have beside the `others`.
+    pub fn room_beside(&self, others: &[&Self]) -> u64 {
+        let (mut fits, mut at_most) = (0, self.total);
+        while fits < at_most {
+            let share = Self { amount: fits + (at_most - fits).div_ceil(2), ..self.clone() };
+            if Self::exceed_a_device(others.iter().copied().chain([&share])) {
+                at_most = share.amount - 1;
+            } else {
+                fits = share.amount;
+            }
+        }
+        fits
     }
 
     /// Whether these add up to more than one device. The sum is exact, even if their units and
@@ -129,6 +154,15 @@ mod tests {
         assert!(exceed(&[(1, 3), (1, 6), ((40 << 30) + 1, 80 << 30)]));
         assert!(exceed(&[(1, 0)]));
         assert!(exceed(&[(u64::MAX, u64::MAX), (1, u64::MAX - 1), (1, u64::MAX - 2)]));
+    }
+
+    #[test]
+    fn the_room_beside_other_shares_is_exact() {
+        let (eighth, memory) = (Share::of_replica(0, 8), Share::new(Unit::Memory, 1, 80 << 30));
+        assert_eq!(Share::of_replica(0, 4).room_beside(&[&eighth; 2]), 3);
+        assert_eq!(Share::of_replica(0, 4).room_beside(&[&eighth; 9]), 0);
+        assert_eq!(Unit::Memory.describe(memory.room_beside(&[&eighth])), "memory 70Gi");
+        assert_eq!(Share::new(Unit::Memory, 1, u64::MAX).room_beside(&[]), u64::MAX);
     }
 
     #[test]

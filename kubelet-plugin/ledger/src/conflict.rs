@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use polydra_api::Enforceable;
 use polydra_model::{Limit, Share, physical_name};
 
 use crate::holder::HolderId;
@@ -52,10 +53,28 @@ pub enum Conflict {
         holder: String,
     },
     /// The shares would add up to more than the device.
-    #[error("device {device} has no room for this share; it will once another holder has ended")]
+    #[error(
+        "device {device} has no room for this share, and can give at most {room} until another \
+         holder has ended"
+    )]
     Full {
         /// The device that was asked for.
         device: String,
+        /// A description of the largest share that would fit.
+        room: String,
+    },
+    /// One of two holders requires a limit on all shares of the device, and the other has none.
+    #[error(
+        "{holder} has device {device} too, and one of the two requires {resource} to be enforced \
+         where the other has no such limit; it can be had once that pod has ended"
+    )]
+    Unlimited {
+        /// The device that was asked for.
+        device: String,
+        /// A description of the other holder.
+        holder: String,
+        /// What must be enforced.
+        resource: Enforceable,
     },
     /// Another holder has the same hardware with different device-wide settings.
     #[error(
@@ -85,16 +104,45 @@ pub fn check(
             check_same_device(device, wanted, other)?;
             if is_new {
                 check_overlap(device, wanted, other, slots_of)?;
+                check_enforcement(device, wanted, other)?;
             }
         }
         let has_these_shares =
             earlier.is_some_and(|earlier| earlier.shares(device) == wanted.shares(device));
-        let shares = others().chain([wanted]).filter_map(|record| record.shares(device)).flatten();
-        if !has_these_shares && Share::exceed_a_device(shares) {
-            return Err(Conflict::Full { device: device.clone() });
+        if !has_these_shares {
+            let held = Vec::from_iter(others().filter_map(|other| other.shares(device)).flatten());
+            check_room(device, &wanted.shares(device).unwrap_or_default(), &held)?;
         }
     }
     others().try_for_each(|other| check_settings(wanted, other))
+}
+
+fn check_room(device: &str, asked: &[&Share], held: &[&Share]) -> Result<(), Conflict> {
+    match asked.first() {
+        Some(first) if Share::exceed_a_device(held.iter().chain(asked).copied()) => {
+            let room = first.unit.describe(first.room_beside(held));
+            Err(Conflict::Full { device: device.into(), room })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A limit protects a holder's neighbours. So a holder that requires one needs it on their shares,
+/// whichever of them came first.
+fn check_enforcement(device: &str, wanted: &Record, other: &Record) -> Result<(), Conflict> {
+    for (requiring, neighbour) in [(wanted, other), (other, wanted)] {
+        let on_device = requiring.holding().filter(|grant| grant.device == device);
+        let shares = neighbour.shares(device).unwrap_or_default();
+        let is_lacking = |resource: &&Enforceable| {
+            shares.iter().any(|share| !resource.is_enforced_by(share.limits))
+        };
+        if let Some(&resource) = on_device.flat_map(|grant| &grant.config.enforced).find(is_lacking)
+        {
+            let holder = describe(other, wanted);
+            return Err(Conflict::Unlimited { device: device.into(), holder, resource });
+        }
+    }
+    Ok(())
 }
 
 fn check_same_device(device: &str, wanted: &Record, other: &Record) -> Result<(), Conflict> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
-use polydra_model::{ClaimSettings, Limit, Share, replica_name};
+use polydra_model::{ClaimSettings, Share, replica_name};
 use serde::{Deserialize, Serialize};
 
 use crate::holder::{HolderId, HolderKind, digest};
@@ -114,10 +114,10 @@ impl Grant {
         self.share.as_ref()?.replica
     }
 
-    /// How many equal shares the device has, if the grant is of one whose compute limit is enforced.
+    /// How many equal shares the device has, if the grant's limit on compute needs setting up.
     pub fn compute_shares(&self) -> Option<u64> {
         let share = self.share.as_ref()?;
-        (share.limits.compute == Limit::Enforced).then_some(share.total)
+        share.limits.compute.needs_set_up().then_some(share.total)
     }
 
     /// Whether the grant needs a change to the physical device, which reaches all its holders.
@@ -259,13 +259,16 @@ impl Record {
     }
 
     /// Whether this record already has every device that `wanted` asks for, with the same
-    /// device-wide settings. A record whose requests are unknown is taken to have any settings. One
+    /// device-wide settings and all that must be enforced. A record whose requests are unknown is
+    /// taken to have any config. One
     /// that [awaits the kubelet](Self::awaits_kubelet) has been given nothing yet.
     pub fn covers(&self, wanted: &Self) -> bool {
         !self.awaits_kubelet
             && wanted.holding().all(|asked| {
                 let is_same = |held: &Grant| {
-                    held.device == asked.device && held.device_wide == asked.device_wide
+                    held.device == asked.device
+                        && held.device_wide == asked.device_wide
+                        && held.config.enforced.is_superset(&asked.config.enforced)
                 };
                 (self.requests_unknown && self.holds(&asked.device)) || self.holding().any(is_same)
             })

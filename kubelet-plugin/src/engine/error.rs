@@ -114,7 +114,7 @@ mod tests {
             (conflict(Conflict::Held { device: name(), holder: name() }), Held),
             (conflict(Conflict::Overlaps { device: name(), former: name(), holder: name() }), Held),
             (conflict(Conflict::Covers { device: name(), held: name(), holder: name() }), Held),
-            (conflict(Conflict::Full { device: name() }), Held),
+            (conflict(Conflict::Full { device: name(), room: name() }), Held),
             (conflict(Conflict::Settings { device: name(), holder: name() }), Held),
             (busy.into(), Ledger),
             (FetchError::Api(ApiError::NotServed).into(), Api),

@@ -2,6 +2,7 @@
 
 use polydra_api::node_status::{DeviceStatus, Holder, Mode, ServedBy};
 use polydra_ledger::{HolderId, HolderKind};
+use polydra_model::Share;
 
 use super::telemetry::Telemetry;
 use crate::state::inventory::Installed;
@@ -56,10 +57,41 @@ pub fn is_held(device: &DeviceStatus) -> bool {
 /// Kubernetes UID, without the prefix that it has in the ledger.
 fn for_display(mut holders: Vec<Holder>) -> Vec<Holder> {
     if holders.iter().any(|holder| HolderKind::of(&holder.uid) == HolderKind::Pod) {
-        holders.retain(|holder| HolderKind::of(&holder.uid) != HolderKind::AllocateResponse);
+        let is_response =
+            |holder: &mut Holder| HolderKind::of(&holder.uid) == HolderKind::AllocateResponse;
+        let responses = holders.extract_if(.., is_response).filter_map(|response| response.share);
+        let granted = Vec::from_iter(responses);
+        // Only the response knows which limits a pod's replica was given out with.
+        for share in holders.iter_mut().filter_map(|holder| holder.share.as_mut()) {
+            let is_same =
+                |given: &&Share| (given.replica, given.total) == (share.replica, share.total);
+            share.limits = granted.iter().find(is_same).map_or(share.limits, |given| given.limits);
+        }
     }
     for holder in &mut holders {
         holder.uid = HolderId::parse(&holder.uid).pod_uid().unwrap_or(&holder.uid).to_owned();
     }
     holders
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_model::Limit;
+
+    use super::*;
+
+    #[test]
+    fn a_device_plugins_pod_is_shown_with_the_limits_of_its_response() {
+        let holder = |uid: &str, replica, memory| {
+            let mut share = Share::of_replica(replica, 4);
+            share.limits.memory = memory;
+            Holder { uid: uid.into(), share: Some(share), ..Holder::default() }
+        };
+        let shown = for_display(vec![
+            holder("plugin-1", 1, Limit::Enforced),
+            holder("pod-new", 1, Limit::None),
+            holder("pod-old", 2, Limit::None),
+        ]);
+        assert_eq!(shown, [holder("new", 1, Limit::Enforced), holder("old", 2, Limit::None)]);
+    }
 }

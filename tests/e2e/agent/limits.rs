@@ -1,5 +1,7 @@
 //! Limits on memory, asked for as the hook asks. Plain directories stand for the cgroups.
 
+mod promises;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;

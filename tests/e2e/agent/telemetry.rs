@@ -17,16 +17,20 @@ const LOAD: Load = Load {
     temperature_celsius: 71.0,
 };
 
-fn reading(node: &SimulatedNode, device: &str) -> Option<Value> {
+pub fn fetch(node: &SimulatedNode, path: &str) -> Option<String> {
     let (mut stream, mut answer) = (TcpStream::connect(node.http).ok()?, String::new());
-    stream.write_all(b"GET /telemetry HTTP/1.0\r\n\r\n").ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     stream.read_to_string(&mut answer).ok()?;
-    let all: Value = serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()?;
+    Some(answer.split_once("\r\n\r\n")?.1.into())
+}
+
+fn reading(node: &SimulatedNode, device: &str) -> Option<Value> {
+    let all: Value = serde_json::from_str(&fetch(node, "/telemetry")?).ok()?;
     all["devices"].as_array()?.iter().find(|reading| reading["name"] == device).cloned()
 }
 
 #[track_caller]
-fn await_reading(node: &SimulatedNode, device: &str, expected: Value) {
+pub fn await_reading(node: &SimulatedNode, device: &str, expected: Value) {
     let has =
         |seen: &Value| expected.as_object().unwrap().iter().all(|(key, value)| seen[key] == *value);
     wait_for(&expected.to_string(), || reading(node, device), |seen| seen.iter().any(has));

@@ -36,8 +36,9 @@ pub fn add_claims(
         let amounts: Option<Vec<_>> = users.map(|demand| demand.memory_mib).collect();
         claim.memory_mib = amounts.into_iter().flatten().max();
         if claim.memory_mib.is_some() {
-            let text = "this share of memory is accounted for but not enforced. It needs the gate \
-                        DRAConsumableCapacity and nodes that share by: memory";
+            let text = "this share of memory needs the gate DRAConsumableCapacity and nodes that \
+                        share by: memory. It is not enforced where the driver cannot; to require \
+                        that, name a class with `enforced: [memory]` as its deviceClassName";
             warnings.push(Diagnostic::at(allotment.offset, text));
         }
         let name = claim_name(spec, &claim.request, |_| false);

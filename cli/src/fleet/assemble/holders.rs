@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use polydra_api::node_status::Holder as ReportedHolder;
 use polydra_kubernetes::objects::{AllocatedDevice, Device as SliceEntry, QuantityTexts};
-use polydra_model::{DRIVER, physical_name, split_replica};
+use polydra_model::{DRIVER, Limits, physical_name, split_replica};
 
 use super::plugins;
 use super::published::{DeviceKey, capacity};
@@ -64,8 +64,8 @@ pub fn add<'a>(
                 amount: if result.admin_access { 0.0 } else { portion.fraction },
                 parts: portion.partition.into_iter().collect(),
                 admin_access: result.admin_access,
-                prepared: None,
                 uid: &claim.metadata.uid,
+                ..Holder::default()
             });
         }
     }
@@ -162,6 +162,7 @@ fn add_reported<'a>(devices: &mut [Device<'a>], objects: &'a Objects) {
             let uid = holder.uid;
             let entries = || reported.iter().filter(|entry| entry.uid == uid);
             holder.prepared = Some(entries().next().is_some());
+            holder.limits = entries().next().map(limits).unwrap_or_default();
             // The agent knows what a share was worth when it was granted. The slices may have
             // changed since.
             let shares = entries().filter_map(share_fraction).reduce(|sum, share| sum + share);
@@ -178,6 +179,10 @@ fn add_reported<'a>(devices: &mut [Device<'a>], objects: &'a Objects) {
 fn share_fraction(holder: &ReportedHolder) -> Option<f64> {
     let share = holder.share.as_ref()?;
     Some((share.amount as f64 / share.total.max(1) as f64).min(1.0))
+}
+
+fn limits(holder: &ReportedHolder) -> Limits {
+    holder.share.as_ref().map(|share| share.limits).unwrap_or_default()
 }
 
 fn from_report<'a>(device: &Device<'a>, reported: &'a ReportedHolder) -> Holder<'a> {
@@ -197,7 +202,9 @@ fn from_report<'a>(device: &Device<'a>, reported: &'a ReportedHolder) -> Holder<
         parts: portion.partition.into_iter().collect(),
         admin_access: reported.admin_access,
         prepared: is_claim.then_some(true),
+        limits: limits(reported),
         uid: &reported.uid,
+        ..Holder::default()
     }
 }
 

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use kube::Client;
+use polydra_api::node_status::ShareTelemetry;
 use serde::Serialize;
 
 use self::row::{Column, Row};
 use super::agents;
-use super::device::Device;
+use super::device::{Device, Holder};
 use super::scope::{Scope, node_name};
 use super::view::Fleet;
 use crate::flags::Format;
@@ -123,6 +124,10 @@ async fn show(
     }
 
     let telemetry = |device: &Device| by_device.get(&(device.node, device.name)).copied();
+    for device in &mut devices {
+        let shares = telemetry(device).map_or(&[][..], |telemetry| &telemetry.shares);
+        add_memory_use(&mut device.holders, shares);
+    }
     let mut rows = Vec::from_iter(devices.iter().map(|device| Row::new(device, telemetry(device))));
     if let Some(column) = args.sort_by {
         rows.sort_by(|left, right| right.value(column).total_cmp(&left.value(column)));
@@ -137,4 +142,13 @@ async fn show(
         std::mem::forget(fleet);
     }
     Ok(())
+}
+
+fn add_memory_use(holders: &mut [Holder], shares: &[ShareTelemetry]) {
+    for holder in holders {
+        if let Some(share) = shares.iter().find(|share| share.uid == holder.uid) {
+            holder.memory_limit_bytes = share.memory_limit_bytes;
+            holder.memory_used_bytes = share.memory_used_bytes;
+        }
+    }
 }

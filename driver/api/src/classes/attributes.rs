@@ -7,7 +7,7 @@ use polydra_model::{Device, EXTENDED_RESOURCE_ATTRIBUTE, Value};
 
 /// Every attribute that a [`Check`](crate::classes::Check) reads. None of them tells one device
 /// from another of the same kind.
-const CHECKED: [&str; 14] = [
+const CHECKED: [&str; 15] = [
     "vendor",
     "kind",
     "model",
@@ -18,6 +18,7 @@ const CHECKED: [&str; 14] = [
     "interconnect",
     "partition",
     "shared",
+    "enforced",
     "rdma",
     "ecc",
     "driverVersion",

@@ -4,6 +4,7 @@ use polydra_model::{DRIVER, Precision, Value};
 use semver::Version;
 
 use super::attributes::Attributes;
+use crate::enforcement::Enforceable;
 
 /// A condition on one attribute. An agent publishes every attribute, but an autoscaler invents
 /// devices under our driver's name that have none, and one selector that fails aborts the whole
@@ -24,11 +25,15 @@ pub enum Check {
     MaxMemory(u32),
     /// The device accelerates this number format.
     Precision(Precision),
+    /// The device is not shared, or its shares have an enforced limit on this.
+    Enforced(Enforceable),
     /// The driver has at least this version.
     MinDriver(Version),
     /// The driver has a lower version than this.
     DriverBelow(Version),
 }
+
+const EXCLUSIVE: Check = Check::Flag("shared", false);
 
 impl Check {
     pub(crate) fn attribute(&self) -> &'static str {
@@ -38,6 +43,7 @@ impl Check {
             }
             Self::MinMemory(_) | Self::MaxMemory(_) => "memoryGiB",
             Self::Precision(_) => "precisions",
+            Self::Enforced(_) => "enforced",
             Self::MinDriver(_) | Self::DriverBelow(_) => "driverVersion",
         }
     }
@@ -55,6 +61,10 @@ impl Check {
             Self::Precision(_) => {
                 return format!("({} && {})", has_cel(name), self.cel_if_present());
             }
+            Self::Enforced(_) => {
+                let (exclusive, listed) = (EXCLUSIVE.cel(), self.cel_if_present());
+                return format!("({exclusive} || {} && {listed})", has_cel(name));
+            }
         };
         self.compare(&format!("{}.?{name}.orValue({unknown})", attributes_cel()))
     }
@@ -68,6 +78,7 @@ impl Check {
         let order = |version: &Version| {
             format!("{value}.compareTo(semver({}))", quoted(&version.to_string()))
         };
+        let lists = |item: &str| format!(r#"{} in {value}.split(",")"#, quoted(item));
         match self {
             Self::Is(_, text) => format!("{value} == {}", quoted(text)),
             Self::IsSet(_) => format!(r#"{value} != """#),
@@ -78,9 +89,8 @@ impl Check {
             Self::Flag(_, wanted) => format!("{value} == {wanted}"),
             Self::MinMemory(gib) => format!("{value} >= {gib}"),
             Self::MaxMemory(gib) => format!("{value} <= {gib}"),
-            Self::Precision(precision) => {
-                format!(r#"{} in {value}.split(",")"#, quoted(precision.as_str()))
-            }
+            Self::Precision(precision) => lists(precision.as_str()),
+            Self::Enforced(resource) => lists(resource.as_str()),
             Self::MinDriver(version) => format!("{} >= 0", order(version)),
             Self::DriverBelow(version) => format!("{} < 0", order(version)),
         }
@@ -97,6 +107,7 @@ impl Check {
             Some(Value::Version(driver)) => driver.cmp_precedence(other),
             _ => Version::new(0, 0, 0).cmp_precedence(other),
         };
+        let lists = |item: &str| device.text(name).split(',').any(|listed| listed == item);
         match self {
             Self::Is(_, text) => device.text(name) == text,
             Self::IsSet(_) => !device.text(name).is_empty(),
@@ -104,9 +115,8 @@ impl Check {
             Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,
             Self::MinMemory(gib) => memory() >= i64::from(*gib),
             Self::MaxMemory(gib) => memory() <= i64::from(*gib),
-            Self::Precision(precision) => {
-                device.text(name).split(',').any(|listed| listed == precision.as_str())
-            }
+            Self::Precision(precision) => lists(precision.as_str()),
+            Self::Enforced(resource) => EXCLUSIVE.holds(device) || lists(resource.as_str()),
             Self::MinDriver(version) => order(version).is_ge(),
             Self::DriverBelow(version) => order(version).is_lt(),
         }

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use polydra_model::Limits;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -108,6 +109,9 @@ pub struct DeviceRecord {
     /// Tells this share from the claim's other shares of the same device.
     #[serde(rename = "shareID", skip_serializing_if = "String::is_empty")]
     pub share_id: String,
+    /// What held that share to its size. It is `None` for a whole device, and if it is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
     /// The driver's version, as the vendor writes it.
     pub driver_version: String,
     /// The firmware's version, as the vendor writes it.
@@ -133,6 +137,10 @@ pub struct Facts {
     pub software: Software,
     /// The attributes of the device's ResourceSlice entry, with plain values.
     pub attributes: BTreeMap<String, Value>,
+    /// The limits that the claim's share was granted with. It is `None` for a whole device, and from
+    /// an agent that is too old to set any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
 }
 
 impl Facts {
@@ -150,6 +158,7 @@ impl Facts {
                 container_runtime_version: node.container_runtime_version.clone(),
             },
             attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
+            limits: None,
         }
     }
 
@@ -173,6 +182,7 @@ impl From<&Facts> for DeviceRecord {
             interconnect: text("interconnect"),
             partition: text("partition"),
             shared: facts.attributes.get("shared") == Some(&Value::Bool(true)),
+            limits: facts.limits,
             driver_version: facts.driver_version.clone(),
             firmware_version: facts.firmware_version.clone(),
             runtime: text("runtime"),

@@ -28,7 +28,8 @@ impl Capabilities {
             self.require_shared.then_some(Check::Flag("shared", true)),
         ];
         let precisions = self.precision.iter().copied().map(Check::Precision);
-        checks.into_iter().flatten().chain(precisions).collect()
+        let enforced = self.enforced.iter().copied().map(Check::Enforced);
+        checks.into_iter().flatten().chain(precisions).chain(enforced).collect()
     }
 }
 

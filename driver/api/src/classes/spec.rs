@@ -3,7 +3,7 @@
 //! An unknown field is an error, because ignoring a limit would widen the class. The API server
 //! refuses bad values, by the schemas and rules of [`validation`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 
 use k8s_openapi::api::core::v1::Toleration;
@@ -17,6 +17,7 @@ use super::bounds::Acceptance;
 use super::stage::Stage;
 use super::status::Status;
 use super::validation;
+use crate::enforcement::Enforceable;
 use crate::schema;
 
 /// The capabilities of the class, and the hardware that is trusted to give them.
@@ -133,6 +134,11 @@ pub struct Capabilities {
     /// Other claims may use the device at the same time.
     #[serde(skip_serializing_if = "Not::not")]
     pub allow_shared: bool,
+    /// If the device is shared, its driver holds every share to its part of these. A device that is
+    /// not shared always qualifies.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(schema_with = "validation::enforceables")]
+    pub enforced: BTreeSet<Enforceable>,
     /// The device is a partition of a larger one.
     #[serde(skip_serializing_if = "Not::not")]
     pub require_partition: bool,

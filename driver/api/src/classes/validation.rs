@@ -8,6 +8,8 @@ use polydra_model::{Interconnect, Kind, Precision};
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
+use crate::enforcement::Enforceable;
+
 /// Several rules are repeated for each index up to this, because a rule's message can name an
 /// index in no other way.
 pub const MAX_IMPLEMENTATIONS: usize = 16;
@@ -128,6 +130,11 @@ pub fn interconnect(_: &mut SchemaGenerator) -> Schema {
 pub fn interconnects(_: &mut SchemaGenerator) -> Schema {
     let links = Interconnect::NAMES;
     json_schema!({"type": "array", "minItems": 1, "maxItems": links.len(), "items": one_of(links)})
+}
+
+pub fn enforceables(_: &mut SchemaGenerator) -> Schema {
+    let names = Enforceable::NAMES;
+    json_schema!({"type": "array", "maxItems": names.len(), "items": one_of(names)})
 }
 
 pub fn precisions(_: &mut SchemaGenerator) -> Schema {

@@ -21,7 +21,7 @@ pub use node::{
 };
 pub use open::Open;
 pub use report::NodeReport;
-pub use telemetry::{DeviceTelemetry, TOKEN_HEADER, TOKEN_SECRET, Telemetry};
+pub use telemetry::{DeviceTelemetry, ShareTelemetry, TOKEN_HEADER, TOKEN_SECRET, Telemetry};
 
 /// The kind of the resource.
 pub const KIND: &str = "AcceleratorNode";

@@ -30,4 +30,19 @@ pub struct DeviceTelemetry {
     /// The measurements.
     #[serde(flatten)]
     pub reading: Reading,
+    /// The holders that have a running container with a limit on the device's memory.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<ShareTelemetry>,
+}
+
+/// How much of a device's memory one holder's running containers may use, and how much they do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ShareTelemetry {
+    /// The UID of the claim or of the device plugin's pod, as in the AcceleratorNode's holders.
+    pub uid: String,
+    /// The sum of their limits, as the driver has them. `None` if any is not known.
+    pub memory_limit_bytes: Option<u64>,
+    /// The sum of what they use. `None` if that is not known of any one of them.
+    pub memory_used_bytes: Option<u64>,
 }

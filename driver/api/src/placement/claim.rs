@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::request::{Request, Wiring};
 use crate::classes::Check;
+use crate::enforcement::enforcing_config;
 
 /// The name of the one request in such a claim.
 pub const REQUEST_NAME: &str = "accelerator";
@@ -26,8 +27,8 @@ pub struct Claim<'a> {
 }
 
 impl Claim<'_> {
-    /// The claim's `devices`: one request, and the constraints that keep its devices alike and
-    /// connected.
+    /// The claim's `devices`: one request, the constraints that keep its devices alike and
+    /// connected, and the config that holds the agent to what must be enforced.
     pub fn devices(&self, version: ApiVersion) -> Map<String, Value> {
         let (count, group) = (self.request.count, format!("group{}", self.request.count));
         let same = |attribute: &str, within: Option<&str>| {
@@ -52,7 +53,11 @@ impl Claim<'_> {
             wiring => version.exact_request(REQUEST_NAME, self.fields(None, wiring)),
         };
         let constraints = (count > 1).then_some(constraints);
-        object([("requests", json!([request])), ("constraints", json!(constraints))])
+        object([
+            ("requests", json!([request])),
+            ("constraints", json!(constraints)),
+            ("config", json!(enforcing_config(&self.request.capabilities.enforced))),
+        ])
     }
 
     /// The fields of a request, or of the alternative with this `name`.

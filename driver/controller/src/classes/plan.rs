@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
 use polydra_api::classes::{AcceleratorClass, CLASS_LABEL, Stage, Variant};
-use serde_json::json;
+use polydra_api::enforcing_config;
+use serde_json::{Map, json};
 
 use super::enforcement::Enforcement;
 use crate::device_class::StoredClass;
@@ -94,5 +95,8 @@ fn generated(
         owner
     }));
     let selectors = expressions.into_iter().map(|text| json!({"cel": {"expression": text}}));
-    StoredClass { metadata, spec: json!({"selectors": selectors.collect::<Vec<_>>()}) }
+    let mut spec = Map::from_iter([("selectors".into(), selectors.collect())]);
+    let config = enforcing_config(&class.spec.capabilities.enforced);
+    spec.extend(config.map(|config| ("config".into(), config)));
+    StoredClass { metadata, spec: spec.into() }
 }

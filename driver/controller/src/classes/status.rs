@@ -75,6 +75,13 @@ fn patches(
     Some(classes?.iter().filter_map(patch).collect())
 }
 
+/// Whether a class that matches nothing would match some device without its `enforced`.
+fn only_lacks_enforcement(spec: &Spec, fleet: &Kinds) -> bool {
+    let mut relaxed = spec.clone();
+    let was_required = !std::mem::take(&mut relaxed.capabilities.enforced).is_empty();
+    was_required && fleet.count(&relaxed).0.matching > 0
+}
+
 /// The status that a class should have. A condition that has not changed keeps its time, so that a
 /// status which says the same as the stored one is equal to it.
 pub fn status(
@@ -114,6 +121,10 @@ pub fn status(
         || implementations.iter().any(|implementation| implementation.stage == Stage::Validated);
     let (reason, message) = match devices.matching {
         1.. => ("DevicesMatch", "validated devices match"),
+        0 if only_lacks_enforcement(&class.spec, fleet) => (
+            "NoDevices",
+            "the devices that would match are shared, and do not enforce what it asks",
+        ),
         0 if has_validated => ("NoDevices", "no published device matches"),
         0 => ("NoneValidated", "it matches nothing: no implementation is validated"),
     };

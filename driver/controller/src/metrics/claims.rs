@@ -8,7 +8,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::runtime::watcher::Event;
 use polydra_kubernetes::objects::ResourceClaim;
 
-use crate::claims::{WatchedClaim, class_of, our_results};
+use crate::claims::{WatchedClaim, WatchedData, class_of, our_results};
 
 /// A creation time has whole seconds. If the watch reports a claim within this long of that time,
 /// the moment of the report is the better estimate.
@@ -88,7 +88,7 @@ impl ClaimTimer {
 
     fn update(
         &mut self,
-        claim: &ResourceClaim,
+        claim: &ResourceClaim<WatchedData>,
         now: Timestamp,
         delivery: Delivery,
     ) -> Option<FirstAllocation> {

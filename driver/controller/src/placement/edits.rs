@@ -158,8 +158,10 @@ impl Editor<'_> {
                 let parameters = json!({
                     "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "env": env,
                 });
-                let config = json!([{"opaque": {"driver": DRIVER, "parameters": parameters}}]);
-                devices.insert("config".into(), config);
+                // The last config is the one whose variables count.
+                if let Value::Array(configs) = devices.entry("config").or_insert(json!([])) {
+                    configs.push(json!({"opaque": {"driver": DRIVER, "parameters": parameters}}));
+                }
             }
             let (name, object) = self.claim_object(name_in_pod, devices.into());
             ours.push((name_in_pod.clone(), name.clone()));

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use polydra_api::classes::record::Facts;
 use polydra_kubernetes::ApiError;
 use polydra_kubernetes::objects::{AllocatedDevice, ResourceClaim, Skipped};
-use polydra_model::{DRIVER, Unit, split_replica};
+use polydra_model::{DRIVER, Limits, Unit, split_replica};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::pod::{TrackedPod, UsedClaim};
-use crate::claims::{class_of, our_results};
+use crate::claims::{WatchedData, class_of, our_results};
 use crate::cluster::Cluster;
 
 /// One claim's allocation. Every field is empty if the claim is not allocated.
@@ -42,15 +43,25 @@ pub struct Grant {
     /// Whether the claim's status has data for the device, which the agent writes only once it has
     /// prepared it.
     pub is_prepared: bool,
+    /// The limits that this entry names. An agent that names none has set none.
+    pub limits: Limits,
 }
 
 impl Allocation {
     /// Reads everything but the facts, which the watch of claims skips.
-    pub fn without_facts<Data>(claim: &ResourceClaim<Data>) -> Self {
+    pub fn without_facts(claim: &ResourceClaim<WatchedData>) -> Self {
+        Self::read(claim, |data| Some(&data.limits))
+    }
+
+    fn read<Data>(claim: &ResourceClaim<Data>, limits_in: fn(&Data) -> Option<&Value>) -> Self {
         if !claim.is_allocated() {
             return Self::default();
         }
+        let limits_of = |result: &AllocatedDevice| {
+            Limits::deserialize(limits_in(claim.status.of_device(result)?.data.as_ref()?)?).ok()
+        };
         let grants = our_results(claim).map(|result| Grant {
+            limits: limits_of(result).unwrap_or_default(),
             device_class: class_of(claim, result).unwrap_or_default().to_owned(),
             share: share(result),
             share_id: result.share_id.clone().unwrap_or_default(),
@@ -71,7 +82,7 @@ impl Allocation {
     }
 
     fn with_facts(claim: ResourceClaim<Value>) -> Self {
-        let allocation = Self::without_facts(&claim);
+        let allocation = Self::read(&claim, |data| data.get("limits"));
         let ours = claim.status.devices.into_iter().filter(|status| status.driver == DRIVER);
         let facts = ours
             .filter_map(|status| Some((status.device, serde_json::from_value(status.data?).ok()?)));

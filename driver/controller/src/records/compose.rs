@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use polydra_api::classes::record::{DeviceRecord, Facts, Record};
 use polydra_api::classes::{Attributes, CLASS_LABEL, Variant};
-use polydra_api::node_status::NodeStatus;
+use polydra_api::node_status::{Holder, NodeStatus};
 use polydra_kubernetes::ApiError;
 use polydra_model::{Value, lenient_version, split_replica};
 use serde_json::Value as Json;
@@ -70,13 +70,21 @@ pub async fn with_devices(
             if !facts_in_claim.contains_key(device) && node.is_none() {
                 node = Some(cluster.node_status(&grant.pool).await?);
             }
-            let is_held = |node| is_held_by(node, &pod.reference.namespace, claim, device);
-            if !(grant.is_prepared || is_start_proof || node.as_ref().is_some_and(is_held)) {
+            let namespace = &pod.reference.namespace;
+            let holder = node.as_ref().and_then(|node| holder(node, namespace, claim, device));
+            if !(grant.is_prepared || is_start_proof || holder.is_some()) {
                 record.missing.push(format!(
                     "whether it has device {device} of claim {claim}: the agent has not reported \
                      preparing it"
                 ));
                 continue;
+            }
+            // The device's attributes say what a new share would get, and not what this one got.
+            let of_holder = || Some(holder?.share.as_ref()?.limits);
+            let is_share = !grant.share.is_empty() && !grant.admin_access;
+            let limits = grant.is_prepared.then_some(grant.limits).or_else(of_holder);
+            if is_share && limits.is_none() {
+                record.missing.push(format!("the limits on its share of device {device}"));
             }
             let facts = (facts_in_claim.get(device).cloned())
                 .or_else(|| facts_on_node(node.as_ref()?, device))
@@ -96,6 +104,7 @@ pub async fn with_devices(
             let entry = DeviceRecord {
                 claim: claim.clone(),
                 class,
+                limits: limits.filter(|_| is_share),
                 implementation: implementation.unwrap_or_default(),
                 ..device_record(grant, facts.as_ref())
             };
@@ -128,11 +137,16 @@ fn facts_on_node(node: &NodeStatus, allocated: &str) -> Option<Facts> {
     Some(Facts::of_reported(node, device))
 }
 
-/// Whether the node's ledger has the allocated device prepared for that claim.
-fn is_held_by(node: &NodeStatus, namespace: &str, claim: &str, allocated: &str) -> bool {
+/// The claim's entry among the holders of the allocated device, if the node has prepared it.
+fn holder<'a>(
+    node: &'a NodeStatus,
+    namespace: &str,
+    claim: &str,
+    allocated: &str,
+) -> Option<&'a Holder> {
     let (name, _replica) = split_replica(allocated);
-    node.devices.iter().any(|device| {
-        device.holders.iter().any(|holder| {
+    node.devices.iter().find_map(|device| {
+        device.holders.iter().find(|holder| {
             let held = if holder.part.is_empty() { &device.name } else { &holder.part };
             holder.namespace == namespace && holder.claim == claim && held == name
         })

@@ -29,13 +29,15 @@ fn claim(prepared: &[&str]) -> Value {
 /// the claim holds the device `held`.
 async fn record(origin: ClaimOrigin, claim: Value, is_released: bool, held: &str) -> Record {
     let device = |name: &str| {
-        let holders = (name == held).then(|| json!({"namespace": "team", "claim": "claim"}));
-        json!({"name": name, "attributes": {"model": "m"}, "holders": Vec::from_iter(holders)})
+        let share = json!({"limits": {"compute": "advisory"}});
+        let holder = json!({"namespace": "team", "claim": "claim", "share": share});
+        let holders = Vec::from_iter((name == held).then_some(holder));
+        json!({"name": name, "attributes": {"model": "m", "enforced": "compute"}, "holders": holders})
     };
     let server = ApiServer::new();
     let status = json!({"devices": [device("a"), device("b")]});
     server.insert("acceleratornodes", json!({"metadata": {"name": "node"}, "status": status}));
-    let watched: ResourceClaim = serde_json::from_value(claim.clone()).unwrap();
+    let watched: ResourceClaim<_> = serde_json::from_value(claim.clone()).unwrap();
     let seen = SeenClaims::default();
     seen.set("claim", &Allocation::without_facts(&watched).grants);
     if !is_released {
@@ -86,4 +88,30 @@ async fn the_claims_status_or_the_nodes_holders_prove_a_device() {
 #[tokio::test]
 async fn a_short_pods_own_claim_needs_no_proof_but_its_start() {
     assert_has_device(&record(ClaimOrigin::Template, claim(&[]), true, "").await);
+}
+
+#[tokio::test]
+async fn a_share_has_the_limits_that_it_was_granted_and_never_those_that_its_device_has_now() {
+    let share = |prepared: &[&str], limits: Option<Value>| {
+        let mut claim = claim(prepared);
+        let result = &mut claim["status"]["allocation"]["devices"]["results"][0];
+        result["consumedCapacity"] = json!({"memory": "1Gi"});
+        if let Some(limits) = limits {
+            claim["status"]["devices"][0]["data"]["limits"] = limits;
+        }
+        claim
+    };
+    let limits = |record: Record| json!(record.devices[0].limits);
+    let enforced = json!({"memory": "enforced", "compute": "none"});
+    for is_released in [false, true] {
+        let of = async |claim| limits(record(ClaimOrigin::Template, claim, is_released, "").await);
+        assert_eq!(of(share(&["a"], Some(enforced.clone()))).await, enforced);
+        assert_eq!(of(share(&["a"], None)).await, json!({"memory": "none", "compute": "none"}));
+        assert_eq!(of(claim(&["a"])).await, Value::Null);
+    }
+    let from_node = record(ClaimOrigin::Named, share(&[], None), false, "a").await;
+    assert_eq!(limits(from_node), json!({"memory": "none", "compute": "advisory"}));
+    let unknown = record(ClaimOrigin::Template, share(&[], None), true, "").await;
+    assert_eq!(unknown.missing, ["the limits on its share of device a"]);
+    assert_eq!(limits(unknown), Value::Null);
 }

@@ -149,5 +149,6 @@ fn describe(device: &DeviceRecord) -> String {
     let known = facts.iter().filter(|(_, value)| !value.is_empty());
     let known = known.map(|(name, value)| format!("{name} {value}"));
     let share = device.share.iter().map(|(unit, amount)| format!("{amount} of its {unit}"));
-    Vec::from_iter(known.chain(share)).join(", ")
+    let limits = device.limits.map(polydra_api::describe_limits);
+    Vec::from_iter(known.chain(share).chain(limits)).join(", ")
 }

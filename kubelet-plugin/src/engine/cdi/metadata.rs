@@ -69,7 +69,9 @@ impl Metadata {
         let Grant { request, subrequest, .. } = grants.first()?;
         let device = |grant: &&Grant| {
             let (_, device) = inventory.usable(&grant.device).ok()?;
-            let attributes = attributes(device, node);
+            // A share keeps the limits that it was granted with, whatever its device has now.
+            let limits = grant.share.as_ref().map(|share| share.limits).unwrap_or_default();
+            let attributes = attributes(&Device { limits, ..device.clone() }, node);
             let (pool, name) = (&node.owner.name, grant.allocated_name());
             Some(json!({"driver": DRIVER, "pool": pool, "name": name, "attributes": attributes}))
         };

@@ -160,14 +160,15 @@ fn parse_configs<'a>(
 
 /// The strongest config wins, except that settings which it does not name stay. Otherwise a
 /// tenant's unrelated config would drop the class's setting of a shared device, and so shut out the
-/// other claims of the class.
+/// other claims of the class. What any config requires to be enforced stays required.
 fn combine<'a>(weakest_first: impl Iterator<Item = &'a DeviceConfig>) -> DeviceConfig {
     weakest_first.fold(DeviceConfig::default(), |weaker, stronger| {
         let mut settings = weaker.settings;
         for (family, of_family) in stronger.settings.clone() {
             settings.entry(family).or_default().extend(of_family);
         }
-        DeviceConfig { settings, ..stronger.clone() }
+        let enforced = &weaker.enforced | &stronger.enforced;
+        DeviceConfig { settings, enforced, ..stronger.clone() }
     })
 }
 
@@ -257,6 +258,19 @@ mod tests {
             assert_eq!(grant.config.env["MARK"], "FromClaim");
             assert_eq!(grant.device_wide[setting.name], expected);
             assert_eq!(has_tenant_setting(&allocation, &grant), asked.is_some());
+        }
+    }
+
+    #[test]
+    fn what_one_config_requires_to_be_enforced_stays_required() {
+        for lists in [[json!(["memory"]), json!([])], [json!([]), json!(["memory"])]] {
+            let mut configs = ["FromClass", "FromClaim"].map(|source| config(source, &[], source));
+            for (config, list) in configs.iter_mut().zip(lists) {
+                config["opaque"]["parameters"]["enforced"] = list;
+            }
+            let allocation = allocation(&[result(DRIVER, "a")], &configs);
+            let grant = grants(&allocation, "node", &families()).unwrap().remove(0);
+            assert_eq!(grant.config.enforced, [polydra_api::Enforceable::Memory].into());
         }
     }
 

@@ -43,7 +43,7 @@ impl Limiter {
         inventory: watch::Receiver<Inventory>,
         plugin_dir: &Path,
     ) -> Self {
-        let (sockets, accounts) = (Self::sockets(plugin_dir), plugin_dir.join("limited"));
+        let (sockets, accounts) = (Self::sockets(plugin_dir), Self::accounts(plugin_dir));
         let is_upkeep_due = Notify::new();
         Self(Arc::new(Shared { host, families, inventory, sockets, accounts, is_upkeep_due }))
     }
@@ -51,6 +51,11 @@ impl Limiter {
     /// The directory in which the hook looks for an agent to ask.
     pub fn sockets(plugin_dir: &Path) -> PathBuf {
         plugin_dir.join("limits")
+    }
+
+    /// The directory that has each device's account.
+    pub(super) fn accounts(plugin_dir: &Path) -> PathBuf {
+        plugin_dir.join("limited")
     }
 
     /// Listens for the hook's requests. It returns only if it can no longer listen.

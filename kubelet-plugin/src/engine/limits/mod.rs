@@ -8,10 +8,13 @@
 //! hook ─► limiter: lock the device's account ─► add the container ─► lower the others' limits
 //!                  ─► set its own limit ─► read all of them back ─► verdict
 //! timer, release ─► limiter: drop the containers that have ended ─► set the limits of the rest
+//! telemetry ─► meter: ask the driver what each of the account's containers uses
 //! ```
 
 mod account;
 mod device;
 mod limiter;
+mod meter;
 
 pub use limiter::Limiter;
+pub use meter::Meter;

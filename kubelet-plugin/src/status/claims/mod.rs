@@ -129,7 +129,9 @@ fn entries(record: &Record, sources: &Sources, node: &NodeFacts) -> Entries {
         let device = inventory.find(&grant.device)?;
         // A cluster that cannot share a device has allocated all of it, whatever the config says.
         let shared = grant.share.is_some() || (device.shared && device.sharing.is_none());
-        let facts = facts(&Device { shared, ..device.clone() }, node);
+        let limits = grant.share.as_ref().map(|share| share.limits);
+        let device = Device { shared, limits: limits.unwrap_or_default(), ..device.clone() };
+        let facts = Facts { limits, ..facts(&device, node) };
         Some((DeviceId::of_grant(grant), json!(facts)))
     });
     entries.collect::<Option<_>>().unwrap_or_default()
@@ -147,6 +149,7 @@ fn facts(device: &Device, node: &NodeFacts) -> Facts {
             container_runtime_version: node.runtime_version.clone(),
         },
         attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
+        limits: None,
     }
 }
 

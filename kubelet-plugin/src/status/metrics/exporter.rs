@@ -14,7 +14,7 @@ use super::page::Page;
 use super::pods::{ClaimUsers, PodsByClaim};
 use super::rows::{self, Row};
 use super::usage::{self, DeviceSeconds};
-use super::{devices, signals};
+use super::{devices, shares, signals};
 use crate::state::checks::Checks;
 use crate::state::leader::Leader;
 use crate::state::operations;
@@ -93,6 +93,7 @@ impl Exporter {
         rows::split_among_pods(&mut rows, &pods);
         devices::add_facts(page, &rows, |device| cache.is_hung(device, now));
         devices::add_readings(page, &rows, |device| cache.reading(device, now));
+        shares::add(page, &rows, &pods, |device| cache.shares(device, now));
         signals::add(page, &rows);
         usage::add_states(page, &rows);
         let mut device_seconds = self.device_seconds();

@@ -3,14 +3,15 @@
 //! Every caller gets the metrics of the agent itself. Those of devices and tenants need the token,
 //! and only the leader exports them, so that nothing is counted twice during a rolling update.
 //!
-//! Each scrape turns the devices' statuses into [`rows`]. From those, [`devices`], [`usage`] and
-//! [`signals`] add their series to a new [`page`].
+//! Each scrape turns the devices' statuses into [`rows`]. From those, [`devices`], [`shares`],
+//! [`usage`] and [`signals`] add their series to a new [`page`].
 
 mod devices;
 mod exporter;
 mod page;
 mod pods;
 mod rows;
+mod shares;
 mod signals;
 mod slice_writes;
 #[cfg(test)]

@@ -1,13 +1,13 @@
 use std::time::{Duration, Instant};
 
-use polydra_api::node_status::{Activity, DeviceStatus, Holder};
+use polydra_api::node_status::{Activity, DeviceStatus, Holder, ShareTelemetry};
 use polydra_model::{Device, Reading, Share};
 
-use super::devices;
 use super::page::Page;
 use super::pods::ClaimName;
 use super::rows::{self, Row};
 use super::usage::{self, DeviceSeconds};
+use super::{devices, shares};
 
 fn gpu(name: &str, gib: u32) -> Device {
     let mut device = Device::new("t", name);
@@ -91,6 +91,29 @@ fn a_measurement_is_counted_once_and_names_only_the_tenant_that_all_holders_shar
         ["t-a,, 2", "t-b,y,p3 2", "t-c--p-0,x, 2", "t-c--p-1,x,old 2", "t-d,, 2"]
     );
     assert_eq!(show("polydra_device_utilization_ratio"), [""; 0]);
+}
+
+#[test]
+fn only_a_share_that_was_measured_has_a_series_and_it_names_its_holder() {
+    let holder = |uid: &str, holder| Holder { uid: uid.into(), ..holder };
+    let holders = [
+        holder("1", claim("x", "one")),
+        holder("2", claim("x", "pair")),
+        holder("3", Holder { pod: "old".into(), ..claim("y", "") }),
+        holder("4", claim("y", "unlimited")),
+    ];
+    let rows = rows::from_statuses("n", vec![status(&gpu("a", 80), &holders)], &[]);
+    let pods = [("one", vec!["p1".into()]), ("pair", vec!["p2".into(), "p3".into()])]
+        .map(|(name, pods)| (ClaimName { namespace: "x".into(), name: name.into() }, pods));
+    let read =
+        [("1", Some(5)), ("2", None), ("3", Some(0)), ("ended", Some(7))].map(|(uid, used)| {
+            ShareTelemetry { uid: uid.into(), memory_limit_bytes: Some(9), memory_used_bytes: used }
+        });
+    let mut page = Page::default();
+    shares::add(&mut page, &rows, &pods.into(), |_| &read);
+    let show = |name| page.show(name, &["namespace", "pod", "claim"]);
+    assert_eq!(show("polydra_share_memory_used_bytes"), ["x,p1,one 5", "y,old, 0"]);
+    assert_eq!(show("polydra_share_memory_limit_bytes"), ["x,,pair 9", "x,p1,one 9", "y,old, 9"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use polydra_api::node_status::DeviceTelemetry;
+use polydra_api::node_status::{DeviceTelemetry, ShareTelemetry};
 use polydra_model::{Reading, physical_name};
 use tokio::time::Instant;
 
@@ -14,6 +14,7 @@ pub const HUNG_AFTER: Duration = Duration::from_secs(4);
 pub struct Sample {
     pub taken_at: Instant,
     pub reading: Reading,
+    pub shares: Vec<ShareTelemetry>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,8 +39,16 @@ impl Cache {
 
     /// Returns the device's latest reading, or `None` if it has none or is hung.
     pub fn reading(&self, device: &str, now: Instant) -> Option<&Reading> {
-        let sample = self.samples.get(device)?;
-        (!self.is_hung(device, now)).then_some(&sample.reading)
+        self.current(device, now).map(|sample| &sample.reading)
+    }
+
+    /// Returns the latest use of the device's limited shares, or none if the device is hung.
+    pub fn shares(&self, device: &str, now: Instant) -> &[ShareTelemetry] {
+        self.current(device, now).map_or(&[], |sample| &sample.shares)
+    }
+
+    fn current(&self, device: &str, now: Instant) -> Option<&Sample> {
+        self.samples.get(device).filter(|_| !self.is_hung(device, now))
     }
 
     /// Returns the latest reading of every device that is not hung.
@@ -49,6 +58,7 @@ impl Cache {
             name: name.clone(),
             age_seconds: (now - sample.taken_at).as_millis() as f64 / 1000.0,
             reading: sample.reading.clone(),
+            shares: sample.shares.clone(),
         };
         current.map(entry).collect()
     }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 
 use super::cache::Cache;
 use super::sampler::{Activities, MIN_INTERVAL, Sampler, Targets};
+use crate::engine::limits::Meter;
 use crate::state::leader::Leader;
 use crate::state::send_if_different;
 use crate::state::sources::Sources;
@@ -35,12 +36,16 @@ impl Telemetry {
         host: Host,
         families: Families,
         mut sources: Sources,
+        meter: Meter,
         useful_when: UsefulWhen,
         leader: Leader,
     ) -> (Self, impl Future<Output = Result<()>>) {
         let read = move |device: &Device| {
-            let family = families.of_device(&device.name);
-            family.map(|family| family.telemetry(&host, device)).unwrap_or_default()
+            let Some(family) = families.of_device(&device.name) else { return Default::default() };
+            let reading = family.telemetry(&host, device);
+            // Asking its driver for the shares would wake a device that sleeps.
+            let shares = (!reading.asleep).then(|| meter.read(&host, family.as_ref(), device));
+            (reading, shares.unwrap_or_default())
         };
         let (sender, receiver) = watch::channel(Targets::new());
         let sampler = Sampler::new(receiver, Arc::new(read), useful_when);

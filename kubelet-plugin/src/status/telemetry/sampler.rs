@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_api::node_status::{Activity, UsefulWhen};
+use polydra_api::node_status::{Activity, ShareTelemetry, UsefulWhen};
 use polydra_model::{Device, Reading, physical_name};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
@@ -40,8 +40,8 @@ pub struct Target {
 pub type Targets = BTreeMap<String, Target>;
 /// The activity of each device that has been read, by its name.
 pub type Activities = BTreeMap<String, Activity>;
-/// Reads one device. It may block for ever, or panic.
-pub type ReadDevice = Arc<dyn Fn(&Device) -> Reading + Send + Sync>;
+/// Reads one device, and the use of its limited shares. It may block for ever, or panic.
+pub type ReadDevice = Arc<dyn Fn(&Device) -> (Reading, Vec<ShareTelemetry>) + Send + Sync>;
 
 struct FinishedRead {
     physical: String,
@@ -144,9 +144,9 @@ impl Sampler {
             self.reads.spawn_blocking(move || {
                 let sample = |device: Device| {
                     // A panic in one family's code must cost only that device's reading.
-                    let reading =
+                    let (reading, shares) =
                         catch_unwind(AssertUnwindSafe(|| read(&device))).unwrap_or_default();
-                    (device.name, Sample { taken_at: Instant::now(), reading })
+                    (device.name, Sample { taken_at: Instant::now(), reading, shares })
                 };
                 FinishedRead { physical, samples: target.devices.into_iter().map(sample).collect() }
             });

@@ -110,7 +110,7 @@ async fn a_hung_device_is_read_once_costs_no_other_and_loses_its_reading() {
         if device.name == "test-a" && count == 1 {
             released.lock().unwrap().recv().unwrap_err();
         }
-        load(count as u32, 0.0)
+        (load(count as u32, 0.0), Vec::new())
     };
     let sampler = Sampler::new(receiver, Arc::new(read), UsefulWhen::default());
     let telemetry = Telemetry::of(&sampler);

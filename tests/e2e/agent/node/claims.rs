@@ -59,6 +59,25 @@ impl Claims {
         });
     }
 
+    /// Sets how much memory the claim's first result has.
+    pub fn resize(&self, name: &str, memory: &str) {
+        self.edit(name, |claim| {
+            let result = &mut claim["status"]["allocation"]["devices"]["results"][0];
+            result["consumedCapacity"]["memory"] = memory.into();
+        });
+    }
+
+    /// Adds the config of a class that requires a limit on memory.
+    pub fn require_enforcement(&self, name: &str) {
+        let opaque = json!({"driver": "polydra.dev", "parameters": {
+            "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "enforced": ["memory"],
+        }});
+        self.edit(name, |claim| {
+            let configs = claim["status"]["allocation"]["devices"]["config"].as_array_mut();
+            configs.unwrap().push(json!({"source": "FromClass", "opaque": opaque}));
+        });
+    }
+
     pub fn fail_reads(&self, name: &str, fails: bool) {
         let mut unreadable = self.unreadable.lock().unwrap();
         if fails {

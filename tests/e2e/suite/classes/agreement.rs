@@ -30,7 +30,10 @@ fn random_spec(rng: &mut Rng, namespace: &str) -> Value {
         "minMemoryGiB": 80, "precision": [pick(rng, &["fp8", "bf16"])], "highSpeedCollective": true,
         "rdma": true, "ecc": true, "allowPartitions": true, "allowShared": true,
     });
-    let capabilities = some_of(rng, 4, capabilities);
+    let mut capabilities = some_of(rng, 4, capabilities);
+    if capabilities["allowShared"] == true {
+        capabilities["enforced"] = json!(["memory"]);
+    }
     let implementations = (0..3).map(|index| {
         let range = [json!({"min": "550.54"}), json!({"below": "550.163.01"})];
         let limits = json!({
@@ -50,7 +53,7 @@ fn random_spec(rng: &mut Rng, namespace: &str) -> Value {
 
 fn random_device(rng: &mut Rng, index: usize) -> Value {
     let mut text = |values: &[&str]| json!({"string": pick(rng, values)});
-    let attributes = json!({
+    let mut attributes = json!({
         "vendor": text(&["v1", "v2"]), "model": text(&MODELS), "stack": text(&["s1", ""]),
         "precisions": text(&["", "bf16,fp8", "bf16,fp8fnuz"]), "interconnect": text(&LINKS),
         "partition": text(&["", "", "", "core"]),
@@ -59,6 +62,9 @@ fn random_device(rng: &mut Rng, index: usize) -> Value {
         "ecc": {"bool": rng.bool()},
         "driverVersion": {"version": pick(rng, &["0.0.0", "6.12.12", "550.54.0", "550.163.1"])},
     });
+    if let Some(Some(enforced)) = [None, Some("memory,compute"), Some("compute")].get(index % 3) {
+        attributes["enforced"] = json!({"string": enforced});
+    }
     json!({"name": format!("d{index}"), "attributes": attributes})
 }
 

@@ -128,6 +128,8 @@ fn bad_bounds_prices_and_additions_to_pods_are_refused_with_the_field_named() {
         (bounded(json!({"minPercent": 110, "maxPercent": 90.5})), "it is below minPercent"),
         (bounded(json!({"min": 0.5, "max": 0})), "it is below min"),
         (of_class("prefer", json!("cheapest")), "spec.prefer"),
+        (of_class("capabilities", json!({"enforced": ["compute"]})), r#"values: "memory""#),
+        (of_class("capabilities", json!({"enforced": true})), "capabilities.enforced"),
         (of_class("capabilities", json!({"requireShared": "yes"})), "requireShared"),
         (of_class("capabilities", json!({"requirePartition": "1g.10gb"})), "requirePartition"),
         (of_one("pricePerHour", json!(-1)), "implementations[0].pricePerHour"),

@@ -35,6 +35,14 @@ fn the_controller_can_write_only_selectors_and_only_under_the_names_of_a_class()
     }
     let config = json!({"config": [{"opaque": env_config(&[], json!({"A": "b"}))["opaque"]}]});
     assert_refused(create("own", "own", config), "only selectors");
+    let enforcing = |driver: &str, mut parameters: Value| {
+        parameters["enforced"] = json!(["memory"]);
+        let opaque = json!({"driver": driver, "parameters": parameters});
+        create("own", "own", json!({"config": [{"opaque": opaque}]}))
+    };
+    enforcing("polydra.dev", json!({"kind": "DeviceConfig"})).unwrap();
+    assert_refused(enforcing("polydra.dev", json!({"env": {"A": "b"}})), "only selectors");
+    assert_refused(enforcing("gpu.example.com", json!({})), "only selectors");
 }
 
 #[test]

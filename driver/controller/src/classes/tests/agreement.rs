@@ -31,7 +31,11 @@ fn random_spec(rng: &mut Rng) -> Value {
         "highSpeedCollective": true, "interconnect": [pick(rng, &LINKS), "nvlink"],
         "rdma": true, "ecc": true, "allowPartitions": true, "allowShared": true,
     });
-    let capabilities = some_of(rng, 4, capabilities);
+    let mut capabilities = some_of(rng, 4, capabilities);
+    if rng.u8(..3) == 0 {
+        capabilities["allowShared"] = true.into();
+        capabilities["enforced"] = json!(["memory"]);
+    }
     let implementations =
         Vec::from_iter((0..rng.u8(..5)).map(|index| random_implementation(rng, index)));
     json!({
@@ -63,7 +67,7 @@ fn random_attributes(rng: &mut Rng) -> Value {
     json!({
         "vendor": text(&["v1", "v2"]), "kind": text(&["gpu", "tpu"]), "model": text(&MODELS),
         "architecture": text(&["a1", "a2"]), "runtime": text(&["xla", "custom", ""]),
-        "stack": text(&["s1", ""]),
+        "stack": text(&["s1", ""]), "enforced": text(&["", "memory", "compute", "memory,compute"]),
         "precisions": text(&["", "bf16,fp8", "bf16,fp8fnuz", "fp8,fp8fnuz,bf16"]),
         "interconnect": text(&LINKS), "partition": text(&["", "", "", "core"]),
         "memoryGiB": {"int": pick(rng, &[0, 24, 79, 80, 94, 192])},
@@ -176,7 +180,8 @@ fn a_device_that_lacks_attributes_fails_no_selector_and_is_selected_as_the_contr
             total += found.len();
         }
         // `polydra claim` writes checks one by one.
-        for check in spec.implementations.iter().flat_map(Implementation::checks) {
+        let of_implementations = spec.implementations.iter().flat_map(Implementation::checks);
+        for check in of_implementations.chain(spec.capabilities.checks()) {
             let holds = |index: &usize| check.holds(&read(&fleet[*index]));
             let expected = Vec::from_iter((0..fleet.len()).filter(holds));
             assert_eq!(selected(&context, &[check.cel()], &devices), expected, "{check:?}");

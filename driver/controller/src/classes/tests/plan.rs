@@ -136,3 +136,18 @@ fn only_validated_and_foreign_names_are_granted_to_everyone() {
         assert_eq!(grants(&rollout(stage), &existing), [new, "big.impl.old", "theirs.impl.a"]);
     }
 }
+
+#[test]
+fn every_device_class_tells_the_agent_what_its_class_requires_to_be_enforced() {
+    let mut class = rollout("canary");
+    let mut existing = generated(&class);
+    assert!(existing.values().all(|stored| stored.spec.get("config").is_none()));
+    class.spec.capabilities.enforced = [polydra_api::Enforceable::Memory].into();
+    apply(&class, &mut existing, &On);
+    for stored in existing.values() {
+        let parameters = &stored.spec["config"][0]["opaque"]["parameters"];
+        let config = polydra_api::DeviceConfig::parse(parameters, &[]).unwrap();
+        assert_eq!(config.enforced, class.spec.capabilities.enforced, "{}", stored.name());
+    }
+    assert_eq!(apply(&class, &mut existing, &On), [""; 0]);
+}

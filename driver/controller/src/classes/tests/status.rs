@@ -109,3 +109,19 @@ fn conditions_say_why_a_class_offers_nothing() {
         );
     }
 }
+
+#[test]
+fn a_class_says_when_only_enforcement_keeps_devices_out() {
+    let capabilities = json!({"allowShared": true, "enforced": ["memory"]});
+    let class = class("c", json!({"anyImplementation": true, "capabilities": capabilities}));
+    let message = |devices| {
+        let fleet = kinds(&[slice("a", 1, devices)], &[]);
+        status(&class, &Outcome::of(&class), &fleet, Timestamp::now()).conditions.remove(1).message
+    };
+    let mut shared = device("shared", "m1", json!([]));
+    shared["basic"]["attributes"]["shared"]["bool"] = true.into();
+    assert_eq!(message(Vec::new()), "no published device matches");
+    assert!(message(vec![shared.clone()]).contains("do not enforce"));
+    shared["basic"]["attributes"]["enforced"] = json!({"string": "memory"});
+    assert_eq!(message(vec![shared]), "validated devices match");
+}
