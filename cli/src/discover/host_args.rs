@@ -33,6 +33,11 @@ pub struct HostArgs {
     /// The agent's journal of its changes to the hardware, if the command knows where that is.
     #[arg(skip)]
     pub journal: Option<Journal>,
+
+    /// Whether the command goes on to limit devices' memory. Discovery then tries whether it can,
+    /// and a family that can is left with its driver, which the command must release.
+    #[arg(skip)]
+    pub sets_limits: bool,
 }
 
 impl HostArgs {

@@ -18,7 +18,8 @@ use crate::terminal::tell;
 /// What a scan found, and what it ran on.
 pub struct Scan {
     pub host: Host,
-    /// They are configured, and each has [released](Family::release_driver) the hardware.
+    /// They are configured, and each has [released](Family::release_driver) the hardware, except as
+    /// [`HostArgs::sets_limits`] says.
     pub families: Families,
     pub found: Found,
 }
@@ -57,6 +58,7 @@ impl Scan {
             partitioning: Some(Arc::new(move |whole| rules.partitioning(whole))),
             matches_partition_rule: Some(Arc::new(move |whole| matchers.has_partition_rule(whole))),
             journal: args.journal.clone(),
+            limits_memory: args.sets_limits,
             ..Context::default()
         };
         let software = NodeSoftware {
@@ -155,7 +157,9 @@ fn discover(
                 result => break result.unwrap_or_else(|_| Discovery::hung()),
             }
         };
-        family.release_driver();
+        if !(context.limits_memory && found.devices.iter().any(|device| device.can_limit_memory)) {
+            family.release_driver();
+        }
         (family, found)
     });
     results.collect()

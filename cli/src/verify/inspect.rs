@@ -27,6 +27,9 @@ pub struct Inspection {
     pub is_another_kernel: bool,
     /// The test of the vendor's runtime, or the reason why there is none.
     pub probe: Result<Probe, String>,
+    /// The sizes to allocate on the device, one after another. If there are any, the container makes
+    /// no check of the driver or the runtime.
+    pub allocations: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +48,8 @@ fn report(check: Check, outcome: Outcome) -> bool {
 }
 
 pub fn run(json: &[u8]) -> Result<()> {
-    let Inspection { nodes, neighbours, is_another_kernel, probe } = serde_json::from_slice(json)?;
+    let Inspection { nodes, neighbours, is_another_kernel, probe, allocations } =
+        serde_json::from_slice(json)?;
     report(Check::Container, Outcome::Passed("it starts, with only what the edits list".into()));
     // The checks stop if the container is not isolated, because a runtime could then start on a
     // device that is in use.
@@ -53,6 +57,9 @@ pub fn run(json: &[u8]) -> Result<()> {
         || !report(Check::Isolation, check_isolation(&neighbours))
     {
         return Ok(());
+    }
+    if !allocations.is_empty() {
+        return allocate(&probe.map_err(anyhow::Error::msg)?, &allocations);
     }
     let refusal = first_refusal(&nodes);
     let driver = match &refusal {
@@ -78,6 +85,15 @@ pub fn run(json: &[u8]) -> Result<()> {
     match probe {
         Ok(probe) => probe.run(&mut on_step),
         Err(reason) => on_step(Step::Runtime, Outcome::NotTried(reason)),
+    }
+    Ok(())
+}
+
+/// Writes the result of each allocation, and then waits while the parent reads the driver's account.
+fn allocate(probe: &Probe, sizes: &[usize]) -> Result<()> {
+    for bytes in sizes {
+        writeln!(io::stdout(), "\n{}", serde_json::to_string(&probe.allocate(*bytes))?)?;
+        io::stdin().read_line(&mut String::new())?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! discovery ─► holders: is it free? ─► plan: our edits ─► container ─► inspect ─► report
+//!                                                  └─► limit: a second container ─┘
 //! ```
 //!
 //! A device that is in use, or may be, is left alone.
@@ -12,6 +13,7 @@ mod device_node;
 mod holders;
 mod inspect;
 mod interrupt;
+mod limit;
 mod plan;
 mod report;
 mod stop;
@@ -79,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
     // The path must be absolute, because the hook does not share this process's working directory.
     let host_root = std::path::absolute(&args.host.host_root)?;
     let journal = Some(holders.journal());
-    let scan = Scan::run(&HostArgs { host_root, journal, ..args.host.clone() })?;
+    let scan = Scan::run(&HostArgs { host_root, journal, sets_limits: true, ..args.host.clone() })?;
     let is_wanted = |name: &str| {
         args.devices.is_empty() || args.devices.iter().any(|wanted| is_within(name, wanted))
     };
@@ -115,6 +117,7 @@ pub fn run(args: &Args) -> Result<()> {
         tell(&format!("  {}", findings.tally()));
         names.iter().for_each(|name| report.add(name, findings.clone()));
     }
+    scan.families.iter().for_each(|family| family.release_driver());
     let printed = args.output.print(&report, |_| report.table());
     ensure!(!interrupt::has_come(), "interrupted");
     // The verdict comes first, since a reader that has gone away counts as success.

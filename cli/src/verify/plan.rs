@@ -100,6 +100,7 @@ pub fn make(
         nodes: given,
         is_another_kernel: boots.is_some_and(|(of_host, running)| of_host != running),
         probe,
+        allocations: Vec::new(),
     };
     Ok(Plan { binds, env, library_path, hook_calls, inspection })
 }

@@ -20,6 +20,7 @@ pub enum Check {
     Driver,
     Runtime,
     Kernel,
+    Limit,
 }
 
 impl Check {
@@ -39,6 +40,10 @@ impl Findings {
 
     pub fn set(&mut self, check: Check, outcome: Outcome) {
         self.0.insert(check, outcome);
+    }
+
+    pub fn get(&self, check: Check) -> Option<&Outcome> {
+        self.0.get(&check)
     }
 
     /// Gives this outcome to the first of `checks` that has none, and marks the rest as not tried.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use polydra_families::probe::Outcome;
 use polydra_model::Unsupported;
 
 /// Why the checks that are left have no outcome of their own.
@@ -13,6 +14,15 @@ pub enum Stop {
 impl<E: Into<anyhow::Error>> From<E> for Stop {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
+    }
+}
+
+impl From<Stop> for Outcome {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Failed(error) => Self::Failed(format!("{error:#}")),
+            Stop::NotTried(objection) => Self::NotTried(objection.to_string()),
+        }
     }
 }
 
@@ -44,6 +54,9 @@ pub enum Objection {
         .0.display()
     )]
     NoHook(PathBuf),
+    /// This process may not write the host's cgroups, as in a pod that has them read-only.
+    #[error("{0:#}")]
+    NoCgroup(anyhow::Error),
     #[error("verify was interrupted")]
     Interrupted,
 }

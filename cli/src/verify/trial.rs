@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use polydra_families::probe::{self, Outcome};
-use polydra_model::{Device, Family, is_of_family};
+use polydra_model::{Device, Family, MemoryLimits, is_of_family};
 
-use super::container::Runtime;
+use super::container::{Limits, Plan, Runtime};
 use super::device_node::Node;
 use super::holders::Holders;
 use super::interrupt;
+use super::limit::LimitCheck;
 use super::plan::{self, Nodes};
 use super::report::{Check, Findings};
 use super::stop::{Objection, Stop};
@@ -69,15 +70,43 @@ impl<'a> Trial<'a> {
         checks.extend(probe::runs_a_kernel(family.name()).then_some(Kernel));
         let mut findings = Findings::default();
         let rest = match self.attempt(family, set, &mut findings) {
-            Err(Stop::Failed(error)) => Outcome::Failed(format!("{error:#}")),
-            Err(Stop::NotTried(objection)) => Outcome::NotTried(objection.to_string()),
+            Err(stop) => stop.into(),
             Ok(()) => match findings.failure() {
                 Some(check) => Outcome::NotTried(format!("the {} check failed", check.name())),
                 None => Outcome::Failed("the container's process ended without a word".into()),
             },
         };
         findings.end_with(&checks, rest);
+        let driver = family.sharing().and_then(|sharing| sharing.memory_limits());
+        if let (Some(driver), [device]) = (driver, set) {
+            findings.set(Check::Limit, self.check_limit(family, driver, device, &findings));
+        }
         findings
+    }
+
+    /// The limit is tried only through a runtime that has been shown to see this device alone.
+    fn check_limit(
+        &self,
+        family: &dyn Family,
+        driver: &dyn MemoryLimits,
+        device: &Device,
+        earlier: &Findings,
+    ) -> Outcome {
+        if let Some(left_alone @ Outcome::NotTried(_)) = earlier.get(Check::Container) {
+            return left_alone.clone();
+        }
+        let check = match LimitCheck::new(&self.scan.host, driver, device) {
+            Ok(check) => check,
+            Err(reason) => return Outcome::NotTried(reason.into()),
+        };
+        match earlier.get(Check::Runtime) {
+            Some(Outcome::Passed(_)) => {}
+            Some(not_tried @ Outcome::NotTried(_)) => return not_tried.clone(),
+            _ => return Outcome::NotTried("the runtime check failed".into()),
+        }
+        let check_free = || self.check_free(family, &[device]);
+        let run = |plan| check.run(self.runtime, plan, &Limits::new(self.timeout, &check_free));
+        self.plan_if_free(family, &[device]).and_then(run).unwrap_or_else(Outcome::from)
     }
 
     fn attempt(
@@ -90,17 +119,22 @@ impl<'a> Trial<'a> {
             findings.set(Check::Discovery, Outcome::Failed(format!("it is unhealthy: {fault}")));
             return Ok(());
         }
-        let members = of_family(family, self.devices);
-        let check = || {
-            if interrupt::has_come() {
-                return Err(Objection::Interrupted);
-            }
-            self.holders.check_records(family, set, &members)
-        };
+        let (plan, check_free) = (self.plan_if_free(family, set)?, || self.check_free(family, set));
+        self.runtime.run(&plan, &Limits::new(self.timeout, &check_free), findings)
+    }
+
+    fn check_free(&self, family: &dyn Family, set: &[&Device]) -> Result<(), Objection> {
+        if interrupt::has_come() {
+            return Err(Objection::Interrupted);
+        }
+        self.holders.check_records(family, set, &of_family(family, self.devices))
+    }
+
+    fn plan_if_free(&self, family: &dyn Family, set: &[&Device]) -> Result<Plan, Stop> {
         if let Some(unsupported) = family.refuse_set(set) {
             return Err(Stop::NotTried(Objection::Unsupported(unsupported)));
         }
-        check().map_err(Stop::NotTried)?;
+        self.check_free(family, set).map_err(Stop::NotTried)?;
 
         let (host, families) = (self.scan.host.clone(), self.scan.families.clone());
         let (owned, nodes) = (Vec::from_iter(set.iter().copied().cloned()), self.nodes.clone());
@@ -114,7 +148,7 @@ impl<'a> Trial<'a> {
         let (holders, watched) = (self.holders.clone(), self.watched_nodes(set));
         let unused = within(self.timeout, move || holders.check_processes(&watched));
         unused.map_err(Objection::HostHangs).flatten().map_err(Stop::NotTried)?;
-        self.runtime.run(plan, self.timeout, &check, findings)
+        Ok(plan)
     }
 
     /// The nodes that show the set to be in use if a process has one open. Partitions of a device

@@ -109,7 +109,7 @@ fn the_table_gives_each_result_and_the_sum() {
          value",
         "amd-0000-23-00-0 runtime not tried its runtime comes with the workload's image, and the \
          host has no libhsa-runtime64.so.1 to try instead",
-        "11 passed, 0 failed, 5 not tried",
+        "11 passed, 0 failed, 8 not tried",
     ] {
         assert!(table.iter().any(|shown| shown == line), "{line} is not in {table:#?}");
     }

@@ -6,6 +6,7 @@ mod broken;
 mod families;
 mod holders;
 mod lifetime;
+mod limits;
 mod runtimes;
 
 use std::path::{Path, PathBuf};

@@ -46,3 +46,26 @@ fn level_zero_must_see_the_gpu_at_its_address() {
     install(&host, "usr/lib64/libze_loader.so.1", 0, 1);
     host.verify(&[gpu]).assert(gpu, "runtime", "failed", "sees 0000:00:02.1");
 }
+
+/// A limit on these GPUs needs a kernel with `dmem`, so this runs only the container's own part.
+#[test]
+fn rocm_and_level_zero_tell_a_lack_of_memory_from_other_errors() {
+    let host = host!("mixed");
+    for (family, library) in [("amd", "libhsa-runtime64.so.1"), ("intel-gpu", "libze_loader.so.1")]
+    {
+        install(&host, &format!("runtimes/{library}"), 0, 0);
+        let target = serde_json::json!({"id": "", "is_part": false});
+        let inspection = serde_json::json!({
+            "nodes": [], "neighbours": [], "is_another_kernel": true, "allocations": [1, 1 << 30],
+            "probe": {"Ok": {"family": family, "target": target, "host_dirs": []}},
+        });
+        let mut command = Command::new(env!("CARGO_BIN_EXE_polydra"));
+        command.args(["--verify-inspect", &inspection.to_string()]).env("ONE_GPU", "");
+        let output = command.env("LD_LIBRARY_PATH", host.tree.path("runtimes")).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        let results = Vec::from_iter(text.lines().filter(|line| line.starts_with('{')));
+        let [first, second] = results[..] else { panic!("{family}: {text}") };
+        assert_eq!(first, r#"{"Ok":null}"#, "{family}");
+        assert!(second.starts_with(r#"{"Err":{"OutOfMemory":"#), "{family}: {second}");
+    }
+}

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use polydra_model::{Device, Host, Unsupported};
 use serde::{Deserialize, Serialize};
 
-pub use crate::catalog::{Outcome, Step};
+pub use crate::catalog::{AllocationError, Outcome, Step};
 use crate::catalog::{Report, RuntimeProbe, Target};
 use crate::family::catalogs;
 
@@ -44,6 +44,11 @@ impl Probe {
             Some(probe) => (probe.run)(&self.target, report),
             None => report(Step::Runtime, Outcome::NotTried(NO_PROBE.into())),
         }
+    }
+
+    /// Allocates memory on the device, and keeps it until the process ends.
+    pub fn allocate(&self, bytes: usize) -> Result<(), AllocationError> {
+        (probe_of(&self.family).ok_or_else(|| NO_PROBE.to_owned())?.allocate)(bytes)
     }
 }
 

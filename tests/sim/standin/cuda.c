@@ -3,7 +3,8 @@
  * PTX, of which it knows a few integer instructions.
  *
  * It learns of the GPUs from /proc/driver/nvidia. There, `standin-cuda-faults` may have lines of
- * `FUNCTION ACTION`, where ACTION is `hang`, `crash`, `corrupt` (for cuLaunchKernel) or an error code.
+ * `FUNCTION ACTION`, where ACTION is `hang`, `crash`, `corrupt` or an error code. With `corrupt`,
+ * cuLaunchKernel computes a wrong value, and cuMemAlloc_v2 ignores the limit.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -248,7 +249,7 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) {
     REQUIRE_CONTEXT();
     size_t available, total;
     REQUIRE(size, INVALID_VALUE);
-    REQUIRE(!cuMemGetInfo_v2(&available, &total) && size <= available, OUT_OF_MEMORY);
+    REQUIRE(fault(__func__) == CORRUPT || (!cuMemGetInfo_v2(&available, &total) && size <= available), OUT_OF_MEMORY);
     REQUIRE(!charge(size), UNKNOWN);
     return *address = BASE + allocated, allocated += size, SUCCESS;
 }

@@ -19,8 +19,7 @@ enum Version {
     Two,
 }
 
-/// The cgroup of this process. The container's cgroup goes below it, and so stays within its
-/// limits.
+/// The cgroup below which a container's cgroup goes.
 pub struct Hierarchy {
     version: Version,
     dir: PathBuf,
@@ -30,6 +29,12 @@ pub struct Hierarchy {
 pub struct Cgroup(PathBuf);
 
 impl Hierarchy {
+    /// A cgroup of the unified hierarchy.
+    pub fn unified(dir: &Path) -> Self {
+        Self { version: Version::Two, dir: dir.into() }
+    }
+
+    /// The cgroup of this process, so that a container stays within this process's limits.
     pub fn find() -> Result<Self> {
         let read = |path| fs::read(path).with_context(|| format!("cannot read {path}"));
         let (mounts, cgroups) = (read("/proc/self/mountinfo")?, read("/proc/self/cgroup")?);
@@ -92,6 +97,10 @@ impl Hierarchy {
 }
 
 impl Cgroup {
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
     pub fn add(&self, process: u32) -> Result<()> {
         self.write("cgroup.procs", &process.to_string())
     }

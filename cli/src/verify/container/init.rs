@@ -42,7 +42,8 @@ pub fn init(bundle: &Path) -> Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     await_parent()?;
     let plan: Plan = serde_json::from_slice(&fs::read(bundle.join(PLAN))?)?;
-    let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWIPC;
+    let namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
     // SAFETY: this process has one thread, and does not unshare its descriptors.
     unsafe { thread::unshare_unsafe(namespaces) }.context("cannot make namespaces")?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)

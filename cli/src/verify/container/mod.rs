@@ -1,6 +1,6 @@
 //! A small OCI runtime, for one kind of container.
 //!
-//! The container has its own mount, PID, network and IPC namespaces, a device cgroup, and a
+//! The container has its own mount, PID, network, IPC and cgroup namespaces, a device cgroup, and a
 //! runtime's usual capabilities. Its image is this program and the C library. Its mounts and
 //! processes end with its first process, so only a cgroup and a small bundle need removing.
 
@@ -14,24 +14,43 @@ mod rootfs;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::thread::CapabilitySet;
 use serde_json::json;
+use tempfile::TempDir;
 
 use super::report::Findings;
 use super::stop::{Objection, Stop};
-use cgroup::Hierarchy;
+use cgroup::Cgroup;
+pub use cgroup::Hierarchy;
 pub use init::{INIT_ARGUMENT, init};
 pub use plan::{Bind, Plan};
-use process::{Limits, Process};
+pub use process::{Limits, Process};
 
 const HOOK: &str = "polydra-hook";
 
 pub struct Runtime {
     hierarchy: Hierarchy,
     program: PathBuf,
+}
+
+/// The cgroup and the directory of one container, which have the same name. Both are removed when
+/// this is dropped.
+pub struct Sandbox {
+    pub cgroup: Cgroup,
+    directory: TempDir,
+}
+
+impl Sandbox {
+    pub fn new(hierarchy: &Hierarchy, plan: &Plan) -> Result<Self> {
+        let directory = tempfile::Builder::new().prefix("polydra-verify-").tempdir();
+        let directory = directory.context("cannot make a temporary directory; set TMPDIR")?;
+        let numbers = rootfs::nodes(plan).map(|node| node.number).collect();
+        let cgroup =
+            hierarchy.create(directory.path().file_name().unwrap_or_default(), &numbers)?;
+        Ok(Self { cgroup, directory })
+    }
 }
 
 impl Runtime {
@@ -48,32 +67,35 @@ impl Runtime {
     }
 
     /// Runs a container, and adds the outcomes of its checks to `findings`. The container is killed
-    /// as soon as `check_free` fails, or after `timeout`.
-    pub fn run(
-        &self,
-        plan: Plan,
-        timeout: Duration,
-        check_free: &dyn Fn() -> Result<(), Objection>,
-        findings: &mut Findings,
-    ) -> Result<(), Stop> {
+    /// as soon as one of the `limits` is reached.
+    pub fn run(&self, plan: &Plan, limits: &Limits, findings: &mut Findings) -> Result<(), Stop> {
+        let sandbox = Sandbox::new(&self.hierarchy, plan)?;
+        let mut container = self.start(&sandbox, plan, limits)?;
+        while let Some(line) = container.next_line(limits)? {
+            // A line that is not an outcome was printed by a vendor's library.
+            if let Ok((check, outcome)) = serde_json::from_str(&line) {
+                findings.set(check, outcome);
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates a container, runs its hooks, and lets it start on its checks. Drop the process before
+    /// the sandbox.
+    pub fn start(&self, sandbox: &Sandbox, plan: &Plan, limits: &Limits) -> Result<Process, Stop> {
         let hook = self.program.with_file_name(HOOK);
         if !plan.hook_calls.is_empty() && !hook.exists() {
             return Err(Stop::NotTried(Objection::NoHook(hook)));
         }
-        let limits = Limits { deadline: Instant::now() + timeout, timeout, check_free };
-        let directory = tempfile::Builder::new().prefix("polydra-verify-").tempdir();
-        let directory = directory.context("cannot make a temporary directory; set TMPDIR")?;
-        let bundle = directory.path().canonicalize()?;
-        let numbers = rootfs::nodes(&plan).map(|node| node.number).collect();
-        let cgroup = self.hierarchy.create(bundle.file_name().unwrap_or_default(), &numbers)?;
-        write_bundle(&bundle, &plan, &hook)?;
+        let bundle = sandbox.directory.path().canonicalize()?;
+        write_bundle(&bundle, plan, &hook)?;
 
         let mut command = Command::new(&self.program);
         command.arg(INIT_ARGUMENT).arg(&bundle);
         let mut container = Process::in_new_pid_namespace(&mut command)?;
-        cgroup.add(container.id())?;
+        sandbox.cgroup.add(container.id())?;
         container.release()?;
-        container.next_line(&limits)?.context("the container's process ended early")?;
+        container.next_line(limits)?.context("the container's process ended early")?;
 
         let state = json!({
             "ociVersion": "1.0.2", "id": "verify", "status": "creating",
@@ -83,18 +105,12 @@ impl Runtime {
         for args in &plan.hook_calls {
             let state = Stdio::from(fs::File::open(bundle.join("state.json"))?);
             let mut call = Process::start(Command::new(&hook).args(args), state)?;
-            while call.next_line(&limits)?.is_some() {}
+            while call.next_line(limits)?.is_some() {}
         }
 
         limits.check()?;
         container.release()?;
-        while let Some(line) = container.next_line(&limits)? {
-            // A line that is not an outcome was printed by a vendor's library.
-            if let Ok((check, outcome)) = serde_json::from_str(&line) {
-                findings.set(check, outcome);
-            }
-        }
-        Ok(())
+        Ok(container)
     }
 }
 

@@ -24,13 +24,18 @@ const KILL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What ends a wait for a process early.
 pub struct Limits<'a> {
-    pub deadline: Instant,
+    deadline: Instant,
     /// The time from the start to the deadline, for the error's message.
-    pub timeout: Duration,
-    pub check_free: &'a dyn Fn() -> Result<(), Objection>,
+    timeout: Duration,
+    check_free: &'a dyn Fn() -> Result<(), Objection>,
 }
 
-impl Limits<'_> {
+impl<'a> Limits<'a> {
+    /// Waits end `timeout` from now, or as soon as `check_free` fails.
+    pub fn new(timeout: Duration, check_free: &'a dyn Fn() -> Result<(), Objection>) -> Self {
+        Self { deadline: Instant::now() + timeout, timeout, check_free }
+    }
+
     pub fn check(&self) -> Result<(), Stop> {
         match (self.check_free)() {
             Err(objection) => Err(Stop::NotTried(objection)),

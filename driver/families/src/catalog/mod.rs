@@ -12,7 +12,7 @@ mod selector;
 pub use consumers::{DraClass, PeerRule};
 pub use conversion::{AnySetRule, Condition, Conversion, ResourceRule, Set, SetRule};
 pub use job::JobRule;
-pub use probe::{Outcome, Report, RuntimeProbe, Step, Target};
+pub use probe::{AllocationError, Outcome, Report, RuntimeProbe, Step, Target};
 pub use selector::{ATTRIBUTES, Selector};
 
 /// The DeviceClass of every device. Unlike the classes of vendors and kinds, it has partitions and

@@ -18,6 +18,24 @@ pub struct RuntimeProbe {
     pub run: fn(&Target, Report<'_>),
     /// Whether `run` goes on to [`Step::Kernel`].
     pub runs_a_kernel: bool,
+    /// Allocates this many bytes of the memory of the only device that the runtime sees, until the
+    /// process ends. It runs in the container, and may be called again.
+    pub allocate: fn(usize) -> Result<(), AllocationError>,
+}
+
+/// Why a runtime gave no memory. Each text names the call and its error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AllocationError {
+    /// The runtime says that no memory is left.
+    OutOfMemory(String),
+    /// The call failed for any other reason.
+    Other(String),
+}
+
+impl From<String> for AllocationError {
+    fn from(cause: String) -> Self {
+        Self::Other(cause)
+    }
 }
 
 /// One step of a probe.

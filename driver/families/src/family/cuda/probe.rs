@@ -7,13 +7,15 @@ use std::ptr::{null, null_mut};
 
 use polydra_model::pci::Address;
 
-use crate::catalog::{Outcome, Report, RuntimeProbe, Step, Target};
+use crate::catalog::{AllocationError, Outcome, Report, RuntimeProbe, Step, Target};
 use crate::common::library::{self, Library};
 
 /// A container gets CUDA's driver with its device, so the probe needs nothing more of the host.
 pub const PROBE: RuntimeProbe =
-    RuntimeProbe { host_dirs: |_| Ok(Vec::new()), run, runs_a_kernel: true };
+    RuntimeProbe { host_dirs: |_| Ok(Vec::new()), run, runs_a_kernel: true, allocate };
 
+const LIBRARY: &str = "libcuda.so.1";
+const ERROR_OUT_OF_MEMORY: c_int = 2;
 const PTX: &str = concat!(include_str!("kernel.ptx"), "\0");
 const BLOCKS: u32 = 16;
 const THREADS: u32 = 256;
@@ -33,7 +35,7 @@ macro_rules! call {
 }
 
 fn run(target: &Target, report: Report<'_>) {
-    let started = Library::open("libcuda.so.1").map(Cuda).and_then(|cuda| {
+    let started = Library::open(LIBRARY).map(Cuda).and_then(|cuda| {
         let device = cuda.only_device()?;
         Ok((cuda.identify(device, target)?, cuda, device))
     });
@@ -47,6 +49,18 @@ fn run(target: &Target, report: Report<'_>) {
         }
         Err(cause) => report(Step::Runtime, Outcome::Failed(cause)),
     }
+}
+
+fn allocate(bytes: usize) -> Result<(), AllocationError> {
+    type Allocate = unsafe extern "C" fn(*mut DevicePointer, usize) -> c_int;
+    let (cuda, mut memory) = (Cuda(Library::open(LIBRARY)?), 0);
+    cuda.enter(cuda.only_device()?)?;
+    // SAFETY: the type is the header's, and the pointer is to a live integer.
+    let code = unsafe { cuda.0.function::<Allocate>("cuMemAlloc_v2")?(&raw mut memory, bytes) };
+    cuda.check("cuMemAlloc_v2", code).map_err(match code {
+        ERROR_OUT_OF_MEMORY => AllocationError::OutOfMemory,
+        _ => AllocationError::Other,
+    })
 }
 
 impl Cuda {
@@ -127,18 +141,27 @@ impl Cuda {
         Ok(address.to_string())
     }
 
+    /// Makes the device's primary context that of this thread.
+    fn enter(&self, device: c_int) -> Result<(), String> {
+        let mut context = null_mut();
+        // SAFETY: the types are the header's, and the context goes back to the driver that gave it.
+        unsafe {
+            call!(self, "cuDevicePrimaryCtxRetain",
+                &raw mut context => *mut Handle, device => c_int)?;
+            call!(self, "cuCtxSetCurrent", context => Handle)
+        }
+    }
+
     /// Runs the kernel and checks its result. It frees nothing, because the process ends next.
     fn compute(&self, device: c_int) -> Result<String, String> {
         let input: Vec<u32> = (0..BLOCKS * THREADS).map(|index| !index.rotate_left(13)).collect();
         let (mut output, bytes) = (vec![0_u32; input.len()], size_of_val(input.as_slice()));
-        let (mut context, mut module, mut kernel) = (null_mut(), null_mut(), null_mut());
+        let (mut module, mut kernel) = (null_mut(), null_mut());
         let (mut memory, mut factor): (DevicePointer, _) = (0, FACTOR);
+        self.enter(device)?;
         // SAFETY: the types are the header's. Both copies are of the size of the allocation and of
         // the vectors, the kernel has one thread for each element, and the parameters are its own.
         unsafe {
-            call!(self, "cuDevicePrimaryCtxRetain",
-                &raw mut context => *mut Handle, device => c_int)?;
-            call!(self, "cuCtxSetCurrent", context => Handle)?;
             call!(self, "cuModuleLoadData",
                 &raw mut module => *mut Handle, PTX.as_ptr() => *const u8)?;
             call!(self, "cuModuleGetFunction",
