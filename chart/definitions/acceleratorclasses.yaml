@@ -104,6 +104,17 @@ versions:
                 ecc:
                   description: The device's memory is error-corrected.
                   type: boolean
+                enforced:
+                  description: >-
+                    If the device is shared, its driver holds every share to its part of these. A
+                    device that is not shared always qualifies.
+                  items:
+                    enum:
+                    - memory
+                    maxLength: 16
+                    type: string
+                  maxItems: 1
+                  type: array
                 highSpeedCollective:
                   description: The device has an interconnect other than pcie or none.
                   type: boolean

@@ -144,6 +144,16 @@ versions:
                             amount:
                               description: How much the holder has.
                               type: integer
+                            limits:
+                              description: What holds the share to its size. It is absent if nothing does.
+                              properties:
+                                compute:
+                                  description: "The limit on compute: perProcess, advisory or none."
+                                  type: string
+                                memory:
+                                  description: "The limit on memory: enforced or none."
+                                  type: string
+                              type: object
                             replica:
                               description: >-
                                 The number of the replica, if the device is offered as replicas and not as

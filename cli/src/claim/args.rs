@@ -109,7 +109,7 @@ pub struct Args {
     #[arg(long, env = "POLYDRA_REQUIRE_SHARED", help_heading = CAPABILITIES)]
     require_shared: bool,
 
-    /// A share only if its driver enforces its limit on this; a device that is not shared will do too
+    /// A share only if this is enforced on it; a device that is not shared will do too
     #[arg(long, env = "POLYDRA_ENFORCED", value_delimiter = ',', help_heading = CAPABILITIES,
         value_parser = PossibleValuesParser::new(Enforceable::NAMES))]
     enforced: Option<Vec<String>>,

@@ -27,8 +27,8 @@ pub struct Inspection {
     pub is_another_kernel: bool,
     /// The test of the vendor's runtime, or the reason why there is none.
     pub probe: Result<Probe, String>,
-    /// The sizes to allocate on the device, one after another. If there are any, the container makes
-    /// no check of the driver or the runtime.
+    /// The sizes to allocate on the device, one after another. If there are any, the container
+    /// makes no check of the driver or the runtime.
     pub allocations: Vec<usize>,
 }
 
@@ -89,7 +89,7 @@ pub fn run(json: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Writes the result of each allocation, and then waits while the parent reads the driver's account.
+/// Writes the result of each allocation, and waits while the parent reads the driver's account.
 fn allocate(probe: &Probe, sizes: &[usize]) -> Result<()> {
     for bytes in sizes {
         writeln!(io::stdout(), "\n{}", serde_json::to_string(&probe.allocate(*bytes))?)?;

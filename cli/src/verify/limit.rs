@@ -103,7 +103,7 @@ fn within(limit: u64) -> u64 {
 }
 
 /// Under the kernel's `dmem` controller, a driver may grant the second allocation and keep some of
-/// the container's memory on the host. Its account then decides, provided that it counted the first.
+/// the container's memory on the host. Its account then decides, if it counted the first.
 fn judge(limit: u64, first: Allocated, second: Allocated) -> Outcome {
     let (limit_mib, within_mib) = (limit / MIB, within(limit) / MIB);
     let under = format!("under a limit of {limit_mib} MiB");

@@ -60,6 +60,20 @@ intel-gpu-0000-00-02-0  yes      igpu  raptorlake  rpl-s    0    none  0.0.0    
 }
 
 #[test]
+fn the_table_says_what_is_enforced_on_shared_devices() {
+    let (_dir, tree) = simulate("mixed");
+    let rule = "apiVersion: polydra.dev/v1beta1\nkind: NodeConfig\nsharing: [{by: memory}]\n";
+    tree.write("config.yaml", rule).unwrap();
+    tree.write("sys/fs/cgroup/cgroup.controllers", "dmem\n").unwrap();
+    tree.write("sys/fs/cgroup/dmem.capacity", "drm/0000:23:00.0/vram 25753026560\n").unwrap();
+    let table = stdout(tree.root(), &[&format!("--config={}", tree.path("config.yaml").display())]);
+    let last_of = |start| {
+        table.lines().find(|line| line.starts_with(start)).unwrap().rsplit(' ').next().unwrap()
+    };
+    assert_eq!(["NAME", "amd", "intel"].map(last_of), ["ENFORCED", "memory", "-"], "{table}");
+}
+
+#[test]
 fn a_host_with_no_accelerator_is_no_error() {
     let (_dir, tree) = empty_host();
     assert_eq!(Found::on(&tree).0, json!({"devices": [], "problems": []}));

@@ -80,8 +80,8 @@ impl Runtime {
         Ok(())
     }
 
-    /// Creates a container, runs its hooks, and lets it start on its checks. Drop the process before
-    /// the sandbox.
+    /// Creates a container, runs its hooks, and lets it start on its checks. Drop the process
+    /// before the sandbox.
     pub fn start(&self, sandbox: &Sandbox, plan: &Plan, limits: &Limits) -> Result<Process, Stop> {
         let hook = self.program.with_file_name(HOOK);
         if !plan.hook_calls.is_empty() && !hook.exists() {

@@ -137,8 +137,8 @@ pub struct Facts {
     pub software: Software,
     /// The attributes of the device's ResourceSlice entry, with plain values.
     pub attributes: BTreeMap<String, Value>,
-    /// The limits that the claim's share was granted with. It is `None` for a whole device, and from
-    /// an agent that is too old to set any.
+    /// The limits that the claim's share was granted with. It is `None` for a whole device, and
+    /// from an agent that is too old to set any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
 }

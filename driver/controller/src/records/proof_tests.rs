@@ -32,7 +32,8 @@ async fn record(origin: ClaimOrigin, claim: Value, is_released: bool, held: &str
         let share = json!({"limits": {"compute": "advisory"}});
         let holder = json!({"namespace": "team", "claim": "claim", "share": share});
         let holders = Vec::from_iter((name == held).then_some(holder));
-        json!({"name": name, "attributes": {"model": "m", "enforced": "compute"}, "holders": holders})
+        let attributes = json!({"model": "m", "enforced": "memory"});
+        json!({"name": name, "attributes": attributes, "holders": holders})
     };
     let server = ApiServer::new();
     let status = json!({"devices": [device("a"), device("b")]});

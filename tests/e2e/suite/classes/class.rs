@@ -67,7 +67,7 @@ impl Class {
     }
 
     #[track_caller]
-    fn await_status(&self, accept: impl Fn(&Value) -> bool) -> Value {
+    pub fn await_status(&self, accept: impl Fn(&Value) -> bool) -> Value {
         let look = || get(&["acceleratorclass", &self.name]);
         let class = wait_for("the class's status", look, |class| {
             class["status"]["observedGeneration"] == class["metadata"]["generation"]

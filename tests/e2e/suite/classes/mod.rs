@@ -5,6 +5,7 @@ mod agreement;
 mod canary;
 pub mod class;
 mod commands;
+mod enforced;
 mod extended;
 mod generated;
 mod guide;
