@@ -18,6 +18,7 @@ mod jetson;
 mod neuron;
 mod npu;
 mod nvidia;
+mod splits;
 mod tpu;
 
 use std::path::Path;

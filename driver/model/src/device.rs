@@ -61,6 +61,9 @@ pub struct Device {
     /// cannot be held at once. Only a device with partitions on demand, and those partitions, have
     /// slots.
     pub slots: BTreeSet<String>,
+    /// The slots that it takes together with its like. They keep it apart only from a device that
+    /// has one of them among its `slots`.
+    pub shared_slots: BTreeSet<String>,
     /// Whether this is a whole device that is listed only for its health, because claims can get
     /// nothing but its partitions.
     pub only_in_parts: bool,
@@ -118,6 +121,7 @@ impl Device {
             limits: Limits::default(),
             can_limit_memory: false,
             slots: BTreeSet::new(),
+            shared_slots: BTreeSet::new(),
             only_in_parts: false,
             ecc: false,
             driver_version: String::new(),
@@ -176,6 +180,7 @@ impl Device {
             memory: Memory::default(),
             can_limit_memory: false,
             slots: BTreeSet::new(),
+            shared_slots: BTreeSet::new(),
             only_in_parts: false,
             ..self.clone()
         };

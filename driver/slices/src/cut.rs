@@ -7,6 +7,7 @@ use polydra_kubernetes::Fault;
 use polydra_model::physical_name;
 
 use crate::features::{Counters, Features};
+use crate::render::{WHOLE_SLOT, counter};
 
 /// The most devices that the API allows in a slice.
 const DEVICES_PER_SLICE: usize = 128;
@@ -115,14 +116,14 @@ fn by_counter_set<'a>(
     groups
 }
 
-/// The counter sets that these devices consume. Each counter is one slot of the hardware, so its
-/// value in the set is the amount that any one device takes of it.
+/// The counter sets that these devices consume. Each counter is one slot of the hardware.
 pub(crate) fn counter_sets<'a>(
     devices: impl IntoIterator<Item = &'a api::Device>,
 ) -> Vec<api::CounterSet> {
     let mut sets = BTreeMap::<_, BTreeMap<_, _>>::new();
     for taken in devices.into_iter().flat_map(consumptions) {
-        sets.entry(&taken.counter_set).or_default().extend(taken.counters.clone());
+        let slots = taken.counters.keys().map(|slot| (slot.clone(), counter(WHOLE_SLOT)));
+        sets.entry(&taken.counter_set).or_default().extend(slots);
     }
     sets.into_iter()
         .map(|(name, counters)| api::CounterSet { name: name.clone(), counters })

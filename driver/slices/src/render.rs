@@ -20,6 +20,12 @@ pub const PARTITION_FAILED: &str = "polydra.dev/PartitionFailed";
 /// The scheduler rounds a smaller request for memory up to this many bytes.
 const LEAST_MEMORY: u64 = 1 << 20;
 
+/// The size of every counter, all of which a device takes if it needs the slot for itself.
+pub(crate) const WHOLE_SLOT: &str = "1";
+/// What a device takes of a slot that it shares. That leaves room for all its like, and none for a
+/// device that needs the whole slot.
+const SHARED_SLOT: &str = "1m";
+
 /// A device for one claim at a time.
 pub(crate) fn exclusive(device: &Device) -> api::Device {
     let attributes =
@@ -35,16 +41,21 @@ pub(crate) fn exclusive(device: &Device) -> api::Device {
 /// A device that consumes a counter for each of its slots, so that the scheduler allocates no two
 /// devices that overlap.
 pub(crate) fn with_counters(device: &Device) -> api::Device {
-    let counter = |slot: &String| (slot.clone(), api::Counter { value: canonical(1) });
+    let whole = device.slots.iter().map(|slot| (slot.clone(), counter(WHOLE_SLOT)));
+    let shared = device.shared_slots.iter().map(|slot| (slot.clone(), counter(SHARED_SLOT)));
     let taken = api::DeviceCounterConsumption {
         counter_set: physical_name(&device.name).into(),
-        counters: device.slots.iter().map(counter).collect(),
+        counters: shared.chain(whole).collect(),
         ..Default::default()
     };
     api::Device {
-        consumes_counters: (!device.slots.is_empty()).then(|| vec![taken]),
+        consumes_counters: (!taken.counters.is_empty()).then(|| vec![taken]),
         ..exclusive(device)
     }
+}
+
+pub(crate) fn counter(amount: &str) -> api::Counter {
+    api::Counter { value: Quantity(amount.into()) }
 }
 
 /// A device whose capacity several claims can share. A claim takes all of any capacity that it does

@@ -7,10 +7,11 @@ use polydra_model::{Limit, Share, physical_name};
 
 use crate::holder::HolderId;
 use crate::record::{Grant, Record};
+use crate::slots::Slots;
 
 /// Gives the slots of its hardware that a device takes, which is none unless it is a partition made
 /// on demand. Gives `None` for a device that does not exist in the present partitioning.
-pub type SlotsOf<'a> = &'a dyn Fn(&str) -> Option<BTreeSet<String>>;
+pub type SlotsOf<'a> = &'a dyn Fn(&str) -> Option<Slots>;
 
 /// How another holder stands in the way of a device.
 ///
@@ -174,7 +175,7 @@ fn check_overlap(
         let wanted_slots = slots_of(&device).unwrap_or_default();
         let is_on_demand = !wanted_slots.is_empty() || !held_slots.is_empty();
         let is_either_whole = device == whole || held == whole;
-        if !wanted_slots.is_disjoint(&held_slots) || (is_on_demand && is_either_whole) {
+        if wanted_slots.overlaps(&held_slots) || (is_on_demand && is_either_whole) {
             return Err(Conflict::Covers { device, held, holder });
         }
     }

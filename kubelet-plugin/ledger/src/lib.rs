@@ -32,6 +32,7 @@ mod error;
 mod holder;
 mod record;
 pub mod replicas;
+mod slots;
 mod sources;
 mod store;
 
@@ -39,5 +40,6 @@ pub use conflict::{Conflict, SlotsOf};
 pub use error::LedgerError;
 pub use holder::{HolderId, HolderKind, digest, is_uid};
 pub use record::{AllocatedDevice, Allocation, Grant, Record};
+pub use slots::Slots;
 pub use sources::{PreparedClaims, SpecStore, WritableSpec};
 pub use store::{Holders, Ledger, Locked, Staged, lock_file, read_records};

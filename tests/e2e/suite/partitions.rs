@@ -1,4 +1,4 @@
-//! GPUs that an admin has partitioned.
+//! GPUs that an admin has partitioned, and AMD partitions on demand.
 
 use polydra_sim::amd;
 
@@ -80,4 +80,31 @@ fn a_gpu_split_under_its_holder_goes_to_nobody_else_until_that_pod_ends() {
     case.kubectl(&["delete", "pod/whole"]);
     case.await_running("half");
     assert_eq!(case.usable_gpus("half"), "/dev/dri/renderD128");
+}
+
+#[test]
+fn amd_parts_on_demand_go_together_only_within_one_mode() {
+    let case = Case::new();
+    let tree = case.empty(AMD);
+    amd::install_driver(&tree, amd::NEW_DRIVER, &[amd::Gpu::mi300x(0x05)], 0).unwrap();
+    case.configure("partitions: [{devices: {vendor: amd}, onDemand: true}]");
+    AMD.await_published(1 + 2 + 4 + 8);
+    let part = |count, mode: &str| some(count, &format!("a.partition == '{mode}-nps1'"));
+    let seen_by = |pod| {
+        case.await_running(pod);
+        (amd::mode(&tree, 0x05).unwrap(), case.usable_gpus(pod))
+    };
+
+    case.start_with("one", part(1, "cpx"));
+    assert_eq!(seen_by("one"), ("cpx".into(), "/dev/dri/renderD128".into()));
+    case.start_with("two", part(2, "cpx"));
+    case.start_with("half", part(1, "dpx"));
+    assert_eq!(seen_by("two").1, "/dev/dri/renderD129 /dev/dri/renderD130");
+    // The GPU's second half is idle, and still cannot have another mode.
+    case.await_event("half", "cannot allocate all claims");
+
+    ["one", "two"].iter().for_each(|name| case.end(name));
+    assert_eq!(seen_by("half"), ("dpx".into(), "/dev/dri/renderD128".into()));
+    case.end("half");
+    assert_eq!(amd::mode(&tree, 0x05).unwrap(), "spx");
 }

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{Load, Tree, pci};
 
 const KFD: &str = "sys/class/kfd/kfd";
+/// A version of AMD's driver that can switch one GPU's mode while other GPUs are in use.
+pub const NEW_DRIVER: &str = "6.16.13";
 const CPU_NODES: u32 = 2;
 /// The memory that the driver uses on an idle GPU.
 const OWN_BYTES: u64 = 297_766_912;
@@ -53,6 +55,16 @@ impl Gpu {
         }
     }
 
+    /// A whole MI325X.
+    pub fn mi325x(bus: u8) -> Self {
+        Self {
+            device_id: 0x74a5,
+            product: "AMD Instinct MI325X",
+            vram_bytes: 274_861_129_728,
+            ..Self::mi300x(bus)
+        }
+    }
+
     /// A Radeon RX 7900 XTX.
     pub fn rx7900xtx(bus: u8) -> Self {
         Self {
@@ -71,7 +83,23 @@ impl Gpu {
 /// Probes the GPUs in this order. DRM numbers start after the `drm_before` devices of other
 /// drivers.
 pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
-    tree.facts("sys/module/amdgpu", &[("version", "6.12.12")])?;
+    install_driver(tree, "6.12.12", gpus, drm_before)
+}
+
+/// Ends every process, and gives the GPUs the modes that they were installed with.
+pub fn reboot(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
+    tree.remove(format!("{KFD}/proc"))?;
+    install_driver(tree, &tree.text("sys/module/amdgpu/version")?, gpus, drm_before)
+}
+
+/// The compute mode of the GPU on this bus, in lower case.
+pub fn mode(tree: &Tree, bus: u8) -> Result<String> {
+    Ok(tree.text(&format!("{}/current_compute_partition", pci::dir(bus)))?.to_lowercase())
+}
+
+/// Like [`install`], with this version of AMD's driver.
+pub fn install_driver(tree: &Tree, version: &str, gpus: &[Gpu], drm_before: u32) -> Result<()> {
+    tree.facts("sys/module/amdgpu", &[("version", version)])?;
     tree.facts(KFD, &[("dev", "237:0")])?;
     fs::create_dir_all(tree.path(format!("{KFD}/proc")))?;
     tree.device_node("dev/kfd", (237, 0), Some(pci::RENDER_GROUP))?;
@@ -90,6 +118,11 @@ pub fn install(tree: &Tree, gpus: &[Gpu], drm_before: u32) -> Result<()> {
             node += 1;
         }
         add_function(tree, gpu, drm)?;
+        // From 6.13, the driver lists only the modes that suit the memory mode.
+        let numbers = Vec::from_iter(version.split('.').flat_map(str::parse::<u32>));
+        if gpu.partitions == 8 && numbers >= vec![6, 13] {
+            tree.facts(&pci::dir(gpu.bus), &[("available_compute_partition", "QPX, CPX")])?;
+        }
         drm += 1;
         // An MI300 reserves nodes for seven more partitions in every mode.
         for _ in (0..7).filter(|_| gpu.instinct) {

@@ -1,7 +1,11 @@
 //! GPUs on the `i915` and `xe` drivers.
 
+use std::fs;
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
+use crate::tree::STATE;
 use crate::{Load, Tree, pci};
 
 /// One GPU to install.
@@ -111,16 +115,71 @@ impl Gpu {
 
     /// Splits it into two virtual functions of 8 GiB, which take the DRM places from `drm` on.
     pub fn add_vfs(&self, tree: &Tree, drm: u32) -> Result<()> {
-        let parent = self.function.dir();
-        for index in 0..2 {
+        self.add_functions(tree, drm, 2, 8192)?;
+        tree.facts(&self.function.dir(), &[("sriov_totalvfs", "7"), ("sriov_numvfs", "2")])
+    }
+
+    /// Lets a write to `sriov_numvfs` enable up to `most` virtual functions, which divide the
+    /// memory and take the DRM places from `drm` on. As in Linux 6.19, their turns have no limit.
+    pub fn allow_vfs(&self, tree: &Tree, drm: u32, most: u8) -> Result<()> {
+        let dir = self.function.dir();
+        for count in 1..=most {
+            let overlay = tree.path(format!("{STATE}/sriov/{}/{count}", self.function.address()));
+            fs::create_dir_all(overlay.join(STATE))?;
+            let mib = self.tiles.iter().sum::<u64>() / u64::from(count);
+            self.add_functions(&Tree::open(&overlay), drm, count, mib)?;
+            let limits = [("exec_quantum_ms", "0"), ("preempt_timeout_us", "0")];
+            tree.facts(&format!("{dir}/sriov_admin/vf{count}/profile"), &limits)?;
+        }
+        let most = most.to_string();
+        let facts = [("sriov_numvfs", "0"), ("sriov_drivers_autoprobe", "1")];
+        tree.facts(&dir, &[("sriov_totalvfs", &most)]).and_then(|()| tree.facts(&dir, &facts))
+    }
+
+    /// How many virtual functions are enabled.
+    pub fn vf_count(&self, tree: &Tree) -> Result<u8> {
+        Ok(tree.text(&format!("{}/sriov_numvfs", self.function.dir()))?.parse()?)
+    }
+
+    /// Gives the host a new boot ID, and ends the functions that [`allow_vfs`](Self::allow_vfs) let
+    /// someone enable.
+    pub fn reboot(&self, tree: &Tree) -> Result<()> {
+        tree.write("proc/sys/kernel/random/boot_id", fs::read("/proc/sys/kernel/random/uuid")?)?;
+        let (dir, address) = (self.function.dir(), self.function.address());
+        for vf in tree.names(&format!("{dir}/sriov_admin")) {
+            let count = vf.trim_start_matches("vf");
+            remove_overlay(&tree.path(format!("{STATE}/sriov/{address}/{count}")), tree.root())?;
+            let limits = [("exec_quantum_ms", "0"), ("preempt_timeout_us", "0")];
+            tree.facts(&format!("{dir}/sriov_admin/{vf}/profile"), &limits)?;
+        }
+        tree.facts(&dir, &[("sriov_numvfs", "0")])
+    }
+
+    fn add_functions(&self, tree: &Tree, drm: u32, count: u8, mib: u64) -> Result<()> {
+        let (parent, tiles) = (self.function.dir(), &*vec![mib].leak());
+        for index in 0..count {
             let function = pci::Function { function: index + 1, ..self.function };
-            let dir = Self { function, tiles: &[8192], xe_link: false }
-                .add(tree, drm + u32::from(index))?;
+            let dir = Self { function, tiles, xe_link: false }.add(tree, drm + u32::from(index))?;
             tree.sysfs_link(&format!("{dir}/physfn"), &parent)?;
             tree.sysfs_link(&format!("{parent}/virtfn{index}"), &dir)?;
         }
-        tree.facts(&parent, &[("sriov_totalvfs", "7"), ("sriov_numvfs", "2")])
+        Ok(())
     }
+}
+
+/// Removes the overlay's files from `host`, and the directories that this empties.
+fn remove_overlay(overlay: &Path, host: &Path) -> Result<()> {
+    for entry in fs::read_dir(overlay)? {
+        let entry = entry?;
+        let target = host.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            remove_overlay(&entry.path(), &target)?;
+            drop(fs::remove_dir(target));
+        } else {
+            drop(fs::remove_file(target));
+        }
+    }
+    Ok(())
 }
 
 /// A virtual function shows its memory alone; its work shows on its card.

@@ -19,6 +19,7 @@ pub mod nvidia;
 pub mod pci;
 mod profiles;
 pub mod replay;
+pub mod sysfs;
 pub mod tpu;
 mod tree;
 

@@ -8,7 +8,7 @@
  *   opened          if it exists, each node that is opened is added to it
  *
  * A link in its sysfs to `counter VALUE RATE TIME` reads as a counter that had VALUE at the Unix
- * time TIME, and grows by RATE a second.
+ * time TIME, and grows by RATE a second. sysfs_stores.h answers the writes that split a GPU.
  */
 #include "own_path.h"
 #include <dirent.h>
@@ -35,6 +35,8 @@ __attribute__((constructor)) static void find_host(void) {
 static int open_directly(const char *path, int flags, mode_t mode) {
     return syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
+
+#include "sysfs_stores.h"
 
 static int open_counter(const char *path) {
     char target[256] = "";
@@ -71,6 +73,7 @@ DIR *opendir(const char *path) {
 static int open_file(const char *path, int flags, mode_t mode) {
     if (must_fail(path)) return -1;
     int file = open_directly(path, flags, mode);
+    note_store(path, flags, file);
     return file < 0 && errno == ENOENT && strstr(path, "/sys/") ? open_counter(path) : file;
 }
 

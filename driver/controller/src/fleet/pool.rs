@@ -60,7 +60,7 @@ impl Pool {
     }
 
     /// One entry for each device. A device is free if it has room, has no taint, and needs no
-    /// counter that a held device consumes.
+    /// counter that held devices have used up.
     pub fn spares(&self) -> Vec<Spare<'_>> {
         let mut held = HashMap::<_, u64>::new();
         for Hold { device, share, .. } in &self.holds {
@@ -73,7 +73,7 @@ impl Pool {
             let (capacity, held) = (device.shared_capacity.unwrap_or(0), held.get(&device.name));
             let is_free = held.is_none_or(|sum| *sum < capacity)
                 && !device.is_tainted
-                && !device.counters.iter().any(|counter| consumed.contains(counter));
+                && !device.counters.iter().any(|counter| counter.is_blocked_by(&consumed));
             let claims_in = |amount: u64| device.default_share.map_or(0, |share| amount / share);
             let total = claims_in(capacity).max(1);
             let free = held.map_or(total, |sum| claims_in(capacity.saturating_sub(*sum)));

@@ -1,5 +1,6 @@
 //! What the controller keeps of a ResourceSlice.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -53,17 +54,31 @@ impl Device {
     }
 }
 
-/// One counter of a pool. Ours all have the value 1, so only one device can consume it at a time.
+/// A device's use of one counter of a pool. Ours all have the value 1. A device takes either all of
+/// that, or so little that any number of its like fit beside it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Counter {
     set: String,
     name: String,
+    takes_all: bool,
+}
+
+impl Counter {
+    /// Whether these uses leave too little of the counter for this one.
+    pub fn is_blocked_by(&self, uses: &HashSet<&Self>) -> bool {
+        let other_way = || Self { takes_all: !self.takes_all, ..self.clone() };
+        (self.takes_all && uses.contains(self)) || (!uses.is_empty() && uses.contains(&other_way()))
+    }
 }
 
 impl From<objects::Device> for Device {
     fn from(device: objects::Device) -> Self {
         let counters = device.consumes_counters.iter().flat_map(|set| {
-            set.counters.keys().map(|name| Counter { set: set.name.clone(), name: name.clone() })
+            set.counters.iter().map(|(name, amount)| Counter {
+                set: set.name.clone(),
+                name: name.clone(),
+                takes_all: amount.value >= Quantity::from(1_u64),
+            })
         });
         let capacity = shared_amount(|unit| Some(device.capacity.get(unit)?.value));
         let default_share =

@@ -69,7 +69,7 @@ impl ClaimRule {
                 |name: &str| device.set(name).map_or(device.attributes.text(name), |_| "set");
             let is_usable = set.is_some()
                 && self.legal.as_ref().is_none_or(|legal| legal.holds(text))
-                && !device.counters.iter().any(|counter| consumed.contains(counter));
+                && !device.counters.iter().any(|counter| counter.is_blocked_by(&consumed));
             if is_usable {
                 consumed.extend(&device.counters);
                 // The devices of one claim must differ, so only a claim for one is sure to be able

@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod bus;
+pub mod changes;
 pub mod dmem;
 pub mod glob;
 pub mod history;

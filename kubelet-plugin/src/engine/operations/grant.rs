@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use polydra_ledger::{Record, Staged};
+use polydra_ledger::{Record, Slots, Staged};
 use tokio::time::timeout;
 
 use super::engine::{Engine, is_undecided};
@@ -139,7 +139,7 @@ impl Engine {
         let commit = self.ledger.locked(move |locked| {
             preconditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
             skipped.check(locked.records().values())?;
-            let slots_of = |name: &str| Some(inventory.find(name)?.slots.clone());
+            let slots_of = |name: &str| inventory.find(name).map(Slots::of);
             Ok(locked.commit(staged, spec.as_ref().map(|spec| spec as _), &slots_of)?)
         });
         commit.await

@@ -59,9 +59,11 @@ fn a_shared_device_is_free_while_it_has_room_and_a_part_while_its_slots_are() {
     let devices = vec![
         shared("half-full"),
         shared("full"),
-        part("whole", json!({"0": {}, "1": {}})),
-        part("held", json!({"0": {}})),
-        part("beside", json!({"1": {}})),
+        part("whole", json!({"0": {"value": "1"}, "1": {"value": "1"}})),
+        part("held", json!({"0": {"value": "1"}, "2": {"value": "1m"}})),
+        part("beside", json!({"1": {"value": "1"}, "2": {"value": "1m"}})),
+        part("larger", json!({"2": {"value": "1"}})),
+        part("smaller", json!({"0": {"value": "1m"}})),
     ];
     let slices = [slice("a", 1, devices)];
     let results = ["half-full", "full", "full", "held"].map(|name| {
@@ -70,7 +72,7 @@ fn a_shared_device_is_free_while_it_has_room_and_a_part_while_its_slots_are() {
     });
     let claims = [claim(json!(results))];
     let (counts, _) = kinds(&slices, &claims).count(&rollout("canary").spec);
-    assert_eq!(counts, Counts { matching: 5, free: 2 });
+    assert_eq!(counts, Counts { matching: 7, free: 2 });
 }
 
 #[test]

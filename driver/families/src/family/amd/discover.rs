@@ -5,67 +5,84 @@ use std::collections::BTreeMap;
 use polydra_model::host::read_fact;
 use polydra_model::pci::{self, Locality};
 use polydra_model::{
-    Device, Discovery, Family, Host, Interconnect, Kind, Memory, Ownership, Problem,
+    Context, Device, Discovery, Family, Host, Interconnect, Kind, Memory, Ownership, Problem,
 };
 
 use super::catalog::XGMI;
 use super::driver::{KERNEL_DRIVER, NAME, NO_RENDER_NODE, render_node};
 use super::gpu::{self, Gpu};
+use super::split::{Form, Splitter};
 use super::vendor::{self, Naming};
 use super::{health, kfd, labels, models, ras};
-use crate::common::{Shared, bus, model_name};
+use crate::common::{bus, model_name};
 
 const BRANDS: &[&str] = &["amd", "instinct", "radeon", "pro", "graphics"];
 
-/// Also replaces `last_gpu_ids` with the ID of each device's KFD node.
+/// What one discovery finds.
+pub struct Findings {
+    pub found: Discovery,
+    /// The KFD node of each device or partition that exists now.
+    pub nodes: BTreeMap<String, kfd::Node>,
+}
+
 pub fn discover(
     family: &(impl Family + Ownership),
     host: &Host,
-    naming: Naming,
-    last_gpu_ids: &Shared<BTreeMap<String, u64>>,
-    shares: &super::sharing::Shares,
-) -> Discovery {
+    context: &Context,
+    (naming, splitter): (Naming, &Splitter),
+) -> Findings {
     let topology = kfd::read(host);
     let mut found = Discovery { problems: topology.problems.clone(), ..Discovery::default() };
     let functions = bus::bound(family, host, &[KERNEL_DRIVER], &mut found);
-    let gpus = gpu::join(host, &functions, &topology);
+    let mut gpus = gpu::join(host, &functions, &topology);
     let mut wholes: Vec<_> =
         gpus.iter().map(|(address, gpu)| describe(host, *address, gpu, &mut found)).collect();
     make_ids_unique(&mut wholes);
-    found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
     let mut nodes = BTreeMap::new();
-    for (mut whole, (address, gpu)) in wholes.into_iter().zip(&gpus) {
-        match gpu.partition_mode() {
-            Some(_) if gpu.nodes.is_empty() => {
+    for (whole, (address, gpu)) in wholes.into_iter().zip(&mut gpus) {
+        let form = splitter.form_of(host, context, (&whole, gpu), &mut found);
+        gpu.rests_whole = matches!(form, Form::OnDemand { .. });
+        let (gpu, mode) = (&*gpu, gpu.partition_mode());
+        let standing = mode.map(|mode| gpu.partitions(&whole, mode)).unwrap_or_default();
+        nodes.extend(standing.iter().map(|(part, node)| (part.name.clone(), (*node).clone())));
+        let of_whole = gpu.nodes.first().filter(|_| mode.is_none());
+        nodes.extend(of_whole.map(|node| (whole.name.clone(), (*node).clone())));
+        let fault = || {
+            if topology.complete && gpu.nodes.is_empty() {
+                return Some("it has no KFD node, so ROCm cannot use it".into());
+            }
+            missing_node(host, gpu.function.as_ref().and_then(|gpu| render_node(gpu).ok()))
+        };
+        let listing = vendor::of_whole(naming, gpu, *address);
+        match form {
+            Form::Unknown(cause) => found.withhold(&whole, cause),
+            Form::OnDemand { slots, parts, only_in_parts } => {
+                found.add(Device { fault: fault(), listing, slots, only_in_parts, ..whole });
+                found.on_demand.extend(parts);
+            }
+            Form::Lost(parts) => {
+                for (index, part) in parts.into_iter().enumerate() {
+                    let listing = vendor::of_lost_partition(host, naming, gpu, (index, &part));
+                    found.add(Device { fault: fault(), listing, ..part });
+                }
+            }
+            Form::AsItStands if mode.is_none() => {
+                found.add(Device { fault: fault(), listing, ..whole })
+            }
+            Form::AsItStands if standing.is_empty() => {
                 found.withhold(&whole, "KFD shows none of its partitions")
             }
-            Some(mode) => {
-                for (mut part, node) in gpu.partitions(&whole, mode) {
+            Form::AsItStands => {
+                for (mut part, node) in standing {
                     part.fault = missing_node(host, node.render_node());
                     part.listing = vendor::of_partition(host, naming, (gpu, *address), node);
-                    nodes.insert(part.name.clone(), node);
                     found.add(part);
                 }
             }
-            None => {
-                whole.fault = if topology.complete && gpu.nodes.is_empty() {
-                    Some("it has no KFD node, so ROCm cannot use it".into())
-                } else {
-                    missing_node(
-                        host,
-                        gpu.function.as_ref().and_then(|function| render_node(function).ok()),
-                    )
-                };
-                whole.listing = vendor::of_whole(naming, gpu, *address);
-                nodes.extend(gpu.nodes.first().map(|node| (whole.name.clone(), *node)));
-                found.add(whole);
-            }
         }
     }
-    *last_gpu_ids.lock() =
-        nodes.iter().filter_map(|(name, node)| Some((name.clone(), node.gpu_id?))).collect();
-    shares.examine(host, &mut found, &nodes);
-    found
+    found.vendor_labels = labels::of(host, &Vec::from_iter(gpus.values()));
+    Findings { found, nodes }
 }
 
 fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery) -> Device {
@@ -103,7 +120,7 @@ fn describe(host: &Host, address: pci::Address, gpu: &Gpu, found: &mut Discovery
         device.id = format!("{id:016x}");
     }
 
-    let bank = node.and_then(|node| node.memory_bytes);
+    let bank = gpu.total(|node| node.memory_bytes);
     if models::is_integrated(&device.architecture) || node.is_some_and(|node| node.has_cpu_cores) {
         device.kind = Kind::Igpu;
         device.interconnect = Interconnect::None;

@@ -8,6 +8,8 @@ use polydra_model::{Host, Problem};
 
 use crate::common::sensors::count;
 
+/// It has a directory for each process that has `/dev/kfd` open.
+pub const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
 const NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 const CAPABILITY_MEMORY_ECC: u64 = 1 << 20;
 
@@ -19,7 +21,7 @@ pub struct Topology {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     /// The number of its directory.
     pub number: Option<u64>,

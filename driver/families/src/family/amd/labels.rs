@@ -15,7 +15,7 @@ pub fn of(host: &Host, gpus: &[&Gpu]) -> Labels {
         return labels;
     }
     let functions = || gpus.iter().filter_map(|gpu| gpu.function.as_ref());
-    let nodes = || gpus.iter().flat_map(|gpu| &gpu.nodes);
+    let nodes = || gpus.iter().flat_map(|gpu| gpu.nodes_at_rest());
     let product = |name: String| name.replace(' ', "_").replace(['(', ')'], "");
     let gib = |bytes: u64| format!("{}G", ((bytes >> 20) + 512) >> 10);
     let mut count =

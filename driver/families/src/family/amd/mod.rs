@@ -13,20 +13,22 @@ mod models;
 mod probe;
 mod ras;
 mod sharing;
+mod split;
 mod telemetry;
 mod vendor;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use polydra_model::host::entry_names;
 use polydra_model::{
     Clearing, Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError,
-    Ownership, Reading, Sharing, VendorPlugin, VendorStack, pci,
+    Ownership, Partitioning, Reading, Sharing, VendorPlugin, VendorStack, pci, physical_name,
 };
 
 use crate::common::{Section, Shared, bus};
 pub use catalog::CATALOG;
+use discover::Findings;
 use driver::{KERNEL_DRIVER, NAME, VENDOR_ID, render_node};
 pub use vendor::Settings;
 
@@ -34,12 +36,21 @@ pub struct Amd {
     settings: Section<Settings>,
     /// The ID of each device's KFD node, as the last discovery saw it.
     gpu_ids: Shared<BTreeMap<String, u64>>,
+    /// The GPUs that the last discovery found split for the sake of a claim.
+    split_on_demand: Shared<BTreeSet<String>>,
     shares: sharing::Shares,
+    splitter: split::Splitter,
 }
 
 impl Amd {
     pub fn new(settings: Section<Settings>) -> Self {
-        Self { settings, gpu_ids: Shared::default(), shares: sharing::Shares::default() }
+        Self {
+            settings,
+            gpu_ids: Shared::default(),
+            split_on_demand: Shared::default(),
+            shares: sharing::Shares::default(),
+            splitter: split::Splitter::default(),
+        }
     }
 }
 
@@ -48,18 +59,28 @@ impl Family for Amd {
         NAME
     }
 
-    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+    fn discover(&self, host: &Host, context: &Context) -> Discovery {
         let naming = self.settings.get().naming.unwrap_or_default();
-        discover::discover(self, host, naming, &self.gpu_ids, &self.shares)
+        let discover = |host: &_| discover::discover(self, host, context, (naming, &self.splitter));
+        let Findings { mut found, nodes } = self.splitter.changes.observe(host, context, discover);
+        *self.gpu_ids.lock() =
+            nodes.iter().filter_map(|(name, node)| Some((name.clone(), node.gpu_id?))).collect();
+        let made = found.on_demand.iter().filter(|part| nodes.contains_key(&part.name));
+        *self.split_on_demand.lock() = made.map(|part| physical_name(&part.name).into()).collect();
+        let nodes = nodes.iter().map(|(name, node)| (name.clone(), node)).collect();
+        self.shares.examine(host, &mut found, &nodes);
+        found
     }
 
     /// It sets no `*_VISIBLE_DEVICES`. ROCm numbers the GPUs whose render nodes it can open, so an
     /// index from the host would be wrong in the container.
     fn device_edits(&self, host: &Host, device: &Device) -> Result<Edits, HostError> {
         let function = bus::function_of(host, device, &[KERNEL_DRIVER])?;
+        // Only admin access gets the whole of a GPU that is split for another claim.
+        let is_watched = self.split_on_demand.lock().contains(&device.name);
         let render = if device.parent.is_some() {
             partition_render_node(host, function.address, device)?
-        } else if let Some(mode) = gpu::stated_mode(&function) {
+        } else if let Some(mode) = gpu::stated_mode(&function).filter(|_| !is_watched) {
             return Err(HostError::new(format!("it has been split into {mode} partitions")));
         } else {
             render_node(&function)?
@@ -94,6 +115,10 @@ impl Family for Amd {
 
     fn ownership(&self) -> Option<&dyn Ownership> {
         Some(self)
+    }
+
+    fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(&self.splitter)
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {

@@ -5,10 +5,10 @@ use polydra_model::host::{entry_names, fact};
 use polydra_model::pci::Function;
 use polydra_model::{Device, Host, Kind, Reading};
 
+use super::kfd::PROCESSES;
 use super::ras::{self, Counter};
 use crate::common::sensors::{self, Hwmon, count, read_raw};
 
-const PROCESSES: &str = "/sys/class/kfd/kfd/proc";
 /// More memory than the driver and its firmware use on an idle GPU with no display.
 const MOST_OWN_BYTES: u64 = 512 << 20;
 

@@ -2,7 +2,7 @@
 
 use polydra_model::host::link_name;
 use polydra_model::pci::Address;
-use polydra_model::{Host, Listing, VendorStack};
+use polydra_model::{Device, Host, Listing, VendorStack};
 use serde::Deserialize;
 
 use super::driver::render_node;
@@ -67,8 +67,32 @@ pub fn of_partition(
     if function_node.map_or(node.location == address, |function_node| function_node == render) {
         return of_whole(naming, gpu, address);
     }
-    let platform = link_name(&host.path(format!("/sys/class/drm/{render}/device")))?;
-    listing::of(&resource(naming, gpu), platform)
+    listing::of(&resource(naming, gpu), platform_of(host, &render)?)
+}
+
+/// The listing that a partition will have once its mode is restored. The driver reserves the nodes
+/// of all partitions, right after the GPU's own.
+pub fn of_lost_partition(
+    host: &Host,
+    naming: Naming,
+    gpu: &Gpu,
+    (index, part): (usize, &Device),
+) -> Option<Listing> {
+    let function = gpu.function.as_ref()?;
+    let resource = match naming {
+        Naming::Single => GPU.into(),
+        Naming::Mixed => format!("amd.com/{}", part.partition.replace('-', "_")),
+    };
+    if index == 0 {
+        return listing::of(&resource, function.address);
+    }
+    let first: usize = render_node(function).ok()?.strip_prefix("renderD")?.parse().ok()?;
+    let platform = platform_of(host, &format!("renderD{}", first.checked_add(index)?));
+    listing::of(&resource, platform.filter(|name| name.starts_with("amdgpu_xcp"))?)
+}
+
+fn platform_of(host: &Host, render: &str) -> Option<String> {
+    link_name(&host.path(format!("/sys/class/drm/{render}/device")))
 }
 
 fn resource(naming: Naming, gpu: &Gpu) -> String {

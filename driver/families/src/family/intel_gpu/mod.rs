@@ -7,23 +7,25 @@ mod integrated;
 mod memory;
 mod models;
 mod probe;
+mod split;
 mod telemetry;
 mod vendor;
 
 use std::collections::BTreeMap;
 use std::io;
 
-use polydra_model::host::{entry_names, fact, link_name, numbered};
+use polydra_model::host::{entry_names, fact, numbered};
 use polydra_model::pci::{Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError,
-    Interconnect, Kind, Labels, Memory, MemoryLimits, Ownership, Reading, Sharing, Unsupported,
-    VendorPlugin, VendorStack,
+    Interconnect, Kind, Labels, Memory, MemoryLimits, Ownership, Partitioning, Reading, Sharing,
+    Unsupported, VendorPlugin, VendorStack,
 };
 
 use crate::common::{Shared, admission, bus, dmem, sensors};
 pub use catalog::CATALOG;
 use driver::{DRIVERS, NAME, VENDOR_ID, card_dir};
+use split::{Splitter, virtual_functions};
 use telemetry::Telemetry;
 
 const INTEGRATED: Address = Address { domain: 0, bus: 0, device: 2, function: 0 };
@@ -35,6 +37,7 @@ type Sizes = BTreeMap<(Address, Option<u16>), u64>;
 pub struct IntelGpu {
     /// What the ioctl last gave, so that a sleeping GPU is woken only once.
     sizes: Shared<Sizes>,
+    splitter: Splitter,
     telemetry: Telemetry,
 }
 
@@ -43,45 +46,8 @@ impl Family for IntelGpu {
         NAME
     }
 
-    fn discover(&self, host: &Host, _: &Context) -> Discovery {
-        let mut found = Discovery::default();
-        let functions = bus::bound(self, host, DRIVERS, &mut found);
-        let mut sizes = Sizes::new();
-        // A virtual function is recognized by its link to its parent or by the parent's link to it.
-        // If one unreadable link could hide that, it would be offered under two names.
-        let linked = Vec::from_iter(
-            functions.iter().flat_map(virtual_functions).flat_map(|(_, address)| address),
-        );
-        let is_physical = |function: &&Function| {
-            !function.dir.join("physfn").exists() && !linked.contains(&function.address)
-        };
-        for function in functions.iter().filter(is_physical) {
-            let whole = self.describe(host, function, &mut sizes, &mut found);
-            let count = fact(&function.dir.join("sriov_numvfs"));
-            let parts = virtual_functions(function);
-            if parts.is_empty() && count.is_none_or(|count| count == "0") {
-                found.add(whole);
-                continue;
-            }
-            for (index, address) in parts {
-                if let Some(vf) = functions.iter().find(|vf| Some(vf.address) == address) {
-                    let part = self.describe_vf(
-                        host,
-                        (&whole, function),
-                        (index, vf),
-                        &mut sizes,
-                        &mut found,
-                    );
-                    found.add(part);
-                }
-            }
-        }
-        *self.sizes.lock() = sizes;
-        for device in &mut found.devices {
-            device.can_limit_memory = device.kind == Kind::Gpu && dmem::has_regions(host, device);
-        }
-        found.vendor_labels = vendor::labels(&functions);
-        found
+    fn discover(&self, host: &Host, context: &Context) -> Discovery {
+        self.splitter.changes.observe(host, context, |host| self.find(host, context))
     }
 
     /// It sets no `ZE_AFFINITY_MASK`, because the nodes alone decide what the container sees.
@@ -106,6 +72,10 @@ impl Family for IntelGpu {
 
     fn ownership(&self) -> Option<&dyn Ownership> {
         Some(self)
+    }
+
+    fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(&self.splitter)
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {
@@ -146,6 +116,63 @@ impl VendorPlugin for IntelGpu {
 }
 
 impl IntelGpu {
+    fn find(&self, host: &Host, context: &Context) -> Discovery {
+        let mut found = Discovery::default();
+        let functions = bus::bound(self, host, DRIVERS, &mut found);
+        let mut sizes = Sizes::new();
+        // A virtual function is recognized by its link to its parent or by the parent's link to it.
+        // If one unreadable link could hide that, it would be offered under two names.
+        let linked = Vec::from_iter(
+            functions.iter().flat_map(virtual_functions).flat_map(|(_, address)| address),
+        );
+        let is_physical = |function: &&Function| {
+            !function.dir.join("physfn").exists() && !linked.contains(&function.address)
+        };
+        for function in functions.iter().filter(is_physical) {
+            let whole = self.describe(host, function, &mut sizes, &mut found);
+            match self.splitter.follow(host, context, (&whole, function), &mut found) {
+                Ok(lost) if lost.is_empty() => {}
+                Ok(lost) => {
+                    lost.into_iter().for_each(|part| found.add(part));
+                    continue;
+                }
+                Err(cause) => {
+                    found.withhold(&whole, cause);
+                    continue;
+                }
+            }
+            let count = fact(&function.dir.join("sriov_numvfs"));
+            let parts = virtual_functions(function);
+            if parts.is_empty() && count.is_none_or(|count| count == "0") {
+                found.add(whole);
+                continue;
+            }
+            let before = found.devices.len();
+            for (index, address) in parts {
+                if let Some(vf) = functions.iter().find(|vf| Some(vf.address) == address) {
+                    let part = self.describe_vf(
+                        host,
+                        (&whole, function),
+                        (index, vf),
+                        &mut sizes,
+                        &mut found,
+                    );
+                    found.add(part);
+                }
+            }
+            // A family with no device is not served, and its layout would wait for ever.
+            if found.devices.len() == before && found.layouts_due.contains_key(&whole.name) {
+                found.add(Device { only_in_parts: true, ..whole });
+            }
+        }
+        *self.sizes.lock() = sizes;
+        for device in &mut found.devices {
+            device.can_limit_memory = device.kind == Kind::Gpu && dmem::has_regions(host, device);
+        }
+        found.vendor_labels = vendor::labels(&functions);
+        found
+    }
+
     fn describe(
         &self,
         host: &Host,
@@ -210,7 +237,7 @@ impl IntelGpu {
                 |tile: &String| fact(&dir.join(tile).join("lmem_quota"))?.parse::<u64>().ok();
             entry_names(&dir).iter().filter_map(of_tile).reduce(u64::saturating_add)
         };
-        let mut part = whole.part("vf", &index.to_string());
+        let mut part = whole.part(split::PROFILE, &index.to_string());
         part.id = vf.address.to_string();
         part.address = Some(vf.address);
         part.memory = Memory::on_board(bytes.or_else(quota), None);
@@ -248,12 +275,6 @@ fn model_of(device_id: u16) -> Option<&'static models::Model> {
         .iter()
         .chain(integrated::MODELS)
         .find(|model| model.device_ids.contains(&device_id))
-}
-
-/// The index of each virtual function, and its address if its link can be read.
-fn virtual_functions(function: &Function) -> Vec<(u32, Option<Address>)> {
-    let address = |index| link_name(&function.dir.join(format!("virtfn{index}")))?.parse().ok();
-    numbered(&function.dir, "virtfn").into_iter().map(|index| (index, address(index))).collect()
 }
 
 fn nodes(function: &Function) -> Result<Vec<String>, HostError> {
