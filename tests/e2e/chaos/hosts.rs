@@ -1,17 +1,25 @@
 //! The two nodes: their GPUs, who serves them in each round, and the way into them.
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use polydra_e2e::{state_dir, try_cluster};
 use polydra_sim::nvidia::Gpu;
-use polydra_sim::{Tree, amd};
+use polydra_sim::{Tree, amd, intel};
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
 /// How many shares a shared GPU has, as values.yaml says.
 pub const SHARES: usize = 3;
+/// How many virtual functions the Intel GPU has, as values.yaml says.
+pub const FUNCTIONS: u8 = 2;
+const SPLIT_AMD_BUS: u8 = 0xc7;
+const INTEL_BUS: u8 = 0xe3;
+/// The DRM nodes that an AMD GPU reserves, one for each partition that it can have.
+const NODES_PER_AMD_GPU: u32 = 8;
+const FIRST_RENDER_MINOR: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Server {
@@ -28,11 +36,19 @@ pub enum Use {
     Split,
 }
 
+/// How a node's AMD GPU with parts on demand and its Intel GPU are split at one moment.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Splits {
+    pub amd_mode: String,
+    pub functions: u8,
+}
+
 pub struct Host {
     pub name: &'static str,
     /// The use of each NVIDIA GPU, by minor number.
     pub gpus: &'static [Use],
-    /// The buses of its AMD GPUs, which are all whole.
+    /// The buses of its AMD GPUs that stay whole. A node that has any also has an AMD GPU with
+    /// parts on demand, and an Intel GPU with a layout.
     pub amd_buses: &'static [u8],
     /// Who serves the node after each round, over and over.
     itinerary: [Server; 8],
@@ -76,7 +92,63 @@ impl Host {
     }
 
     pub fn amd_hardware(&self) -> Vec<amd::Gpu> {
-        self.amd_buses.iter().copied().map(amd::Gpu::mi300x).collect()
+        let split = self.has_other_vendors().then(|| amd::Gpu::mi325x(SPLIT_AMD_BUS));
+        self.amd_buses.iter().copied().map(amd::Gpu::mi300x).chain(split).collect()
+    }
+
+    pub fn has_other_vendors(&self) -> bool {
+        !self.amd_buses.is_empty()
+    }
+
+    /// Adds the AMD and Intel GPUs, if the node has them.
+    pub fn install_other_vendors(&self, tree: &Tree) -> Result<()> {
+        if !self.has_other_vendors() {
+            return Ok(());
+        }
+        amd::install_driver(tree, amd::NEW_DRIVER, &self.amd_hardware(), 0)?;
+        let (gpu, drm) = (intel::Gpu::b60(INTEL_BUS), self.part_minors().end - FIRST_RENDER_MINOR);
+        gpu.add(tree, drm)?;
+        gpu.allow_vfs(tree, drm + 1, FUNCTIONS)
+    }
+
+    /// Leaves the AMD and Intel GPUs whole, as a reboot does.
+    pub fn reboot_other_vendors(&self) -> Result<()> {
+        if !self.has_other_vendors() {
+            return Ok(());
+        }
+        amd::reboot(&self.tree(), &self.amd_hardware(), 0)?;
+        intel::Gpu::b60(INTEL_BUS).reboot(&self.tree())
+    }
+
+    pub fn splits(&self) -> Result<Option<Splits>> {
+        let read = || {
+            let functions = intel::Gpu::b60(INTEL_BUS).vf_count(&self.tree())?;
+            Ok(Splits { amd_mode: amd::mode(&self.tree(), SPLIT_AMD_BUS)?, functions })
+        };
+        self.has_other_vendors().then(read).transpose()
+    }
+
+    /// The minor numbers of the render nodes of the AMD GPU with parts on demand. The first is also
+    /// the whole GPU's.
+    pub fn part_minors(&self) -> Range<u32> {
+        let first = FIRST_RENDER_MINOR + self.amd_buses.len() as u32 * NODES_PER_AMD_GPU;
+        first..first + NODES_PER_AMD_GPU
+    }
+
+    /// The minor numbers of the virtual functions' render nodes, which follow their GPU's.
+    pub fn function_minors(&self) -> Range<u32> {
+        let first = self.part_minors().end + 1;
+        first..first + u32::from(FUNCTIONS)
+    }
+
+    /// The entries of AMD GPUs in the agent's partition journal.
+    pub fn amd_journal(&self) -> Result<Vec<PathBuf>> {
+        let dir = format!("{AGENT_DIR}/hardware");
+        if self.path(&dir)?.exists() {
+            self.files(&dir, |name| name.starts_with("amd-") && name.ends_with(".json"))
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     pub fn count(&self, usage: Use) -> usize {

@@ -45,12 +45,13 @@ impl Observer {
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
+        let splits = host.splits()?;
         // The holders that are still there were all there at once, and while the GPUs were read.
         let alive = host.path("/proc")?;
         holders.retain(|holder| {
             pod_of(&alive.join(&holder.process)).is_some_and(|(pod, _)| pod == holder.pod)
         });
-        for (broken, detail) in rules::violations(host, &holders, &modes) {
+        for (broken, detail) in rules::violations(host, &holders, &modes, splits.as_ref()) {
             report.find(broken, format!("{}: {detail}", host.name));
         }
         lock(&self.seen).extend(holders.into_iter().map(|holder| (holder.pod, time)));
@@ -63,8 +64,8 @@ pub fn holders(host: &Host) -> Result<Vec<Holder>> {
         let (pod, ask) = pod_of(process)?;
         let gpus = minors(&process.join("root/dev"), "nvidia");
         let capabilities = minors(&process.join("root/dev/nvidia-caps"), "nvidia-cap");
-        let amd_gpus = minors(&process.join("root/dev/dri"), "renderD");
-        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities, amd_gpus })
+        let render_nodes = minors(&process.join("root/dev/dri"), "renderD");
+        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities, render_nodes })
     };
     Ok(host.processes()?.iter().filter_map(|process| holder(process)).collect())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use polydra_sim::nvidia::{self, Modes};
 
 use crate::api::CLASSES;
-use crate::hosts::{Host, SHARES, Server, Use, name_of};
+use crate::hosts::{FUNCTIONS, Host, SHARES, Server, Splits, Use, name_of};
 use crate::report::{Broken, say};
 use crate::workload::{Ask, CLASS, Workload};
 use crate::{Run, observer, within};
@@ -17,7 +17,7 @@ pub fn check(workload: &Workload, host: &Host) {
     if !check_empty(run, host) {
         return;
     }
-    if !host.amd_buses.is_empty() {
+    if host.has_other_vendors() {
         let on_dra = matches!(round.servers(host), [_, Server::Dra]);
         let expected = if on_dra { host.amd_buses.len() } else { 0 };
         if let Err(error) = within(run.patience, || class_has_free(run, expected)) {
@@ -31,8 +31,8 @@ pub fn check(workload: &Workload, host: &Host) {
     };
     let calm_since = &OnceLock::from(Instant::now());
     Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
-    if !ask.is_claim() && !host.amd_buses.is_empty() {
-        let ask = Ask::OldAmd(host.amd_buses.len());
+    if !ask.is_claim() && host.has_other_vendors() {
+        let ask = Ask::OldAmd(host.amd_hardware().len());
         Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
     }
     say!("{} is at rest", host.name);
@@ -58,7 +58,7 @@ fn class_has_free(run: &Run, expected: usize) -> Result<()> {
 }
 
 fn is_empty(host: &Host) -> Result<()> {
-    let files = [host.records()?, host.cdi_files()?].concat();
+    let files = [host.records()?, host.cdi_files()?, host.amd_journal()?].concat();
     let mut left: Vec<_> = files.iter().map(|path| name_of(path)).collect();
     left.extend(observer::holders(host)?.into_iter().map(|holder| holder.pod));
     for gpu in host.hardware() {
@@ -67,6 +67,8 @@ fn is_empty(host: &Host) -> Result<()> {
             left.push(format!("GPU {} in {modes:?}", gpu.minor));
         }
     }
+    let at_rest = Splits { amd_mode: "spx".into(), functions: FUNCTIONS };
+    left.extend(host.splits()?.filter(|splits| *splits != at_rest).map(|odd| format!("{odd:?}")));
     ensure!(left.is_empty(), "with no pod, there is still {}", left.join(", "));
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use polydra_sim::nvidia::Modes;
 
-use crate::hosts::{Host, SHARES, Use};
+use crate::hosts::{FUNCTIONS, Host, SHARES, Splits, Use};
 use crate::report::Broken;
 use crate::workload::Ask;
 
@@ -18,18 +18,26 @@ pub struct Holder {
     pub gpus: BTreeSet<u32>,
     /// The minor numbers of its MIG capability nodes.
     pub capabilities: BTreeSet<u32>,
-    /// The minor numbers of its AMD GPUs' render nodes.
-    pub amd_gpus: BTreeSet<u32>,
+    /// The minor numbers of its render nodes, which are AMD's and Intel's.
+    pub render_nodes: BTreeSet<u32>,
 }
 
 /// Each rule that these holders break, with the details. `modes` are by the GPUs' minor numbers.
-pub fn violations(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Broken, String)> {
+pub fn violations(
+    host: &Host,
+    holders: &[Holder],
+    modes: &[Modes],
+    splits: Option<&Splits>,
+) -> Vec<(Broken, String)> {
     let mut found = Vec::new();
-    for holder in holders.iter().filter(|holder| !has_what_it_asked(host, holder, modes)) {
-        let Holder { pod, ask, gpus, capabilities, amd_gpus, .. } = holder;
+    let is_right = |holder: &Holder| {
+        has_what_it_asked(host, holder, modes) && has_its_render_nodes(host, holder, splits)
+    };
+    for holder in holders.iter().filter(|holder| !is_right(holder)) {
+        let Holder { pod, ask, gpus, capabilities, render_nodes, .. } = holder;
         let detail = format!(
-            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, AMD \
-             GPUs {amd_gpus:?}"
+            "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, \
+             render nodes {render_nodes:?} in {splits:?}"
         );
         found.push((Broken::WrongDevices, detail));
     }
@@ -48,10 +56,10 @@ pub fn violations(host: &Host, holders: &[Holder], modes: &[Modes]) -> Vec<(Brok
             found.push((broken, format!("GPU {minor} is in {}", names(&users))));
         }
     }
-    for minor in BTreeSet::from_iter(holders.iter().flat_map(|holder| &holder.amd_gpus)) {
-        let users = pods_with(holders, |holder| holder.amd_gpus.contains(minor));
+    for minor in BTreeSet::from_iter(holders.iter().flat_map(|holder| &holder.render_nodes)) {
+        let users = pods_with(holders, |holder| holder.render_nodes.contains(minor));
         if users.len() > 1 {
-            found.push((Broken::HeldTwice, format!("AMD GPU {minor} is in {}", names(&users))));
+            found.push((Broken::HeldTwice, format!("renderD{minor} is in {}", names(&users))));
         }
     }
     found
@@ -101,17 +109,10 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
     let Some(gpus) = holder.gpus.iter().map(gpu).collect::<Option<Vec<_>>>() else { return false };
     let usages: Vec<_> = gpus.iter().map(|(usage, _)| *usage).collect();
     let are_whole = holder.capabilities.is_empty() && gpus.iter().all(|(_, modes)| !modes.mig);
-    let amd_gpus = match holder.ask {
-        Ask::Class => 1,
-        Ask::OldAmd(count) => count,
-        Ask::Everything => host.amd_buses.len(),
-        _ => 0,
-    };
-    if holder.amd_gpus.len() != amd_gpus {
-        return false;
-    }
     match &holder.ask {
-        Ask::Class | Ask::OldAmd(_) => are_whole && usages.is_empty(),
+        Ask::Class | Ask::OldAmd(_) | Ask::AmdPart(_) | Ask::AmdUnsplit | Ask::Function => {
+            are_whole && usages.is_empty()
+        }
         Ask::Whole => are_whole && usages == [Use::Whole],
         Ask::Unsplit => are_whole && usages == [Use::Split],
         Ask::Shares(_) => are_whole && usages == [Use::Shared],
@@ -133,4 +134,37 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
             })
         }
     }
+}
+
+/// Whether the holder has the AMD and Intel devices that it asked for, and they exist in that form.
+/// Parts of two modes cannot both pass, since the GPU is in only one.
+fn has_its_render_nodes(host: &Host, holder: &Holder, splits: Option<&Splits>) -> bool {
+    let Some(Splits { amd_mode, functions: enabled }) = splits else {
+        return holder.render_nodes.is_empty();
+    };
+    let of_parts = host.part_minors();
+    let wholes = holder.render_nodes.range(..of_parts.start).count();
+    let parts = Vec::from_iter(holder.render_nodes.range(of_parts.clone()));
+    let functions = holder.render_nodes.range(host.function_minors()).count();
+    let (wanted, mode) = match &holder.ask {
+        Ask::Class => ([1, 0, 0], "spx"),
+        Ask::OldAmd(count) => {
+            ([count.saturating_sub(parts.len()), parts.len().min(*count), 0], "spx")
+        }
+        Ask::AmdPart(mode) => ([0, 1, 0], mode.as_str()),
+        Ask::AmdUnsplit => ([0, 1, 0], "spx"),
+        Ask::Function => ([0, 0, 1], "spx"),
+        Ask::Everything => ([host.amd_buses.len(), 1, FUNCTIONS.into()], "spx"),
+        _ => ([0; 3], "spx"),
+    };
+    let count = match mode {
+        "spx" => 1,
+        "dpx" => 2,
+        "qpx" => 4,
+        _ => 8,
+    };
+    [wholes, parts.len(), functions] == wanted
+        && holder.render_nodes.len() == wanted.iter().sum::<usize>()
+        && parts.iter().all(|minor| amd_mode == mode && **minor < of_parts.start + count)
+        && (functions == 0 || *enabled == FUNCTIONS)
 }

@@ -21,9 +21,7 @@ pub fn install(run: &Run, first_round: u32) -> Result<()> {
     for host in &HOSTS {
         let tree = Tree::create(host.tree().root())?;
         nvidia::install(&tree, &host.hardware(), Layout::Host, VERSION)?;
-        if !host.amd_buses.is_empty() {
-            polydra_sim::amd::install(&tree, &host.amd_hardware(), 0)?;
-        }
+        host.install_other_vendors(&tree)?;
     }
     // node2 starts with the vendor's plugin, so that there is something to hand it back to.
     cluster(&["kubectl", "label", "node", "node2", &format!("{SWITCH}=true")])?;

@@ -4,6 +4,10 @@ env:
   POLYDRA_DISCOVERY_TIMEOUT: 8
   POLYDRA_RECOVERY_DELAY: 0
   POLYDRA_TPU_METADATA_ADDRESS: none
+  LD_PRELOAD: /host/var/lib/polydra-sim/.polydra-sim/ioctl.so
 nodeConfig:
   - sharing: [{devices: {model: l4}, by: shares, shares: 3}]
-    partitions: [{devices: {model: h100}, onDemand: true}]
+    partitions:
+      - {devices: {model: h100}, onDemand: true}
+      - {devices: {model: mi325x}, onDemand: true}
+      - {devices: {model: b60}, layout: [vf, vf]}

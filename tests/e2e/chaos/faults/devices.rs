@@ -38,7 +38,7 @@ pub fn hang(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
 
 /// Makes a GPU fall off the bus until the fault is undone.
 pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
-    if rng.u8(..3) == 0 && !host.amd_buses.is_empty() {
+    if rng.u8(..3) == 0 && host.has_other_vendors() {
         return lose_amd(host, rng);
     }
     let gpu = pick(rng, host.hardware(), "GPU")?;
@@ -69,5 +69,6 @@ fn lose_amd(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
 
 pub fn reboot(host: &Host) -> Result<()> {
     let _one_writer = lock(&LINES);
+    host.reboot_other_vendors()?;
     nvidia::reboot(&host.tree())
 }

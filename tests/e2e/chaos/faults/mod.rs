@@ -136,8 +136,12 @@ fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
         Kind::ForceDeletePod => {
             // Shares and parts have rules of their own, and are too few to be hit often by chance.
             let favourite = rng.u8(..3);
-            let is_favourite =
-                |ask: &Ask| matches!((favourite, ask), (0, Ask::Shares(_)) | (1, Ask::Part(_)));
+            let is_favourite = |ask: &Ask| {
+                matches!(
+                    (favourite, ask),
+                    (0, Ask::Shares(_)) | (1, Ask::Part(_) | Ask::AmdPart(_))
+                )
+            };
             let mut holders = observer::holders(host)?;
             if holders.iter().any(|holder| is_favourite(&holder.ask)) {
                 holders.retain(|holder| is_favourite(&holder.ask));

@@ -4,12 +4,12 @@ use polydra_e2e::GPU;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::hosts::{Host, SHARES, Use};
+use crate::hosts::{FUNCTIONS, Host, SHARES, Use};
 
 /// Tells the observer a process's pod, and what that asked for.
 pub const VARIABLE: &str = "CHAOS";
 
-/// The AcceleratorClass of the AMD GPUs, whose DeviceClass the controller generates.
+/// The AcceleratorClass of the whole AMD GPUs, whose DeviceClass the controller generates.
 pub const CLASS: &str = "chaos";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +24,12 @@ pub enum Ask {
     Everything,
     /// One AMD GPU, through the class.
     Class,
+    /// A partition of this compute mode, made on demand.
+    AmdPart(String),
+    /// All of the AMD GPU that parts are made of.
+    AmdUnsplit,
+    /// One virtual function of the Intel GPU.
+    Function,
     /// This many of NVIDIA's extended resource, and no claim.
     Old(usize),
     /// This many of AMD's extended resource, and no claim.
@@ -46,6 +52,10 @@ fn request(usage: Use, partition: &str, count: usize) -> Value {
         Use::Shared => "l4",
         Use::Split => "h100",
     };
+    of_model(model, partition, count)
+}
+
+fn of_model(model: &str, partition: &str, count: usize) -> Value {
     let expression = format!(
         "cel.bind(a, device.attributes['polydra.dev'], a.model == '{model}' && a.partition == \
          '{partition}')"
@@ -60,6 +70,12 @@ fn of_class(count: usize) -> Value {
     json!({"name": "class", "exactly": {"deviceClassName": CLASS, "count": count}})
 }
 
+fn of_other_vendors(host: &Host) -> Vec<Value> {
+    let functions = of_model("b60", "vf", FUNCTIONS.into());
+    let all = vec![of_class(host.amd_buses.len()), of_model("mi325x", "", 1), functions];
+    if host.has_other_vendors() { all } else { Vec::new() }
+}
+
 fn template_name(host: &Host, ask: &Ask) -> String {
     format!("{}-{}", host.name, ask.name())
 }
@@ -68,6 +84,9 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
     let requests = match ask {
         Ask::Old(_) | Ask::OldAmd(_) => return None,
         Ask::Class => vec![of_class(1)],
+        Ask::AmdPart(mode) => vec![of_model("mi325x", &format!("{mode}-nps1"), 1)],
+        Ask::AmdUnsplit => vec![of_model("mi325x", "", 1)],
+        Ask::Function => vec![of_model("b60", "vf", 1)],
         Ask::Whole => vec![request(Use::Whole, "", 1)],
         Ask::Shares(count) => vec![request(Use::Shared, "", *count)],
         Ask::Part(profile) => vec![request(Use::Split, profile, 1)],
@@ -76,7 +95,7 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
             .into_iter()
             .filter(|(usage, _)| host.count(*usage) > 0)
             .map(|(usage, each)| request(usage, "", each * host.count(usage)))
-            .chain((!host.amd_buses.is_empty()).then(|| of_class(host.amd_buses.len())))
+            .chain(of_other_vendors(host))
             .collect(),
     };
     let spec = json!({"spec": {"devices": {"requests": requests}}});

@@ -65,8 +65,10 @@ impl Workload<'_> {
             );
             asks.push(Ask::Unsplit);
         }
-        if !host.amd_buses.is_empty() {
+        if host.has_other_vendors() {
             asks.extend([Ask::Class, Ask::Class, Ask::Class, Ask::OldAmd(1), Ask::OldAmd(2)]);
+            asks.extend(["cpx", "cpx", "dpx"].map(|mode| Ask::AmdPart(mode.into())));
+            asks.extend([Ask::AmdUnsplit, Ask::Function, Ask::Function]);
         }
         asks.retain(|ask| self.round.servers(host).iter().any(|server| serves(*server, ask)));
         asks
