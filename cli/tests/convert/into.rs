@@ -68,6 +68,17 @@ fn a_whole_nodes_template_keeps_the_pods_own_affinity() {
 }
 
 #[test]
+fn the_same_request_in_another_spelling_is_no_other_request() {
+    let written = r#"{"count": 4, "exactCount": false, "acceleratorClass": "training"}"#;
+    let annotated =
+        format!("name: p, annotations: {{request.polydra.dev/accelerator: '{written}'}}");
+    let input = asking("cpu: 1", "").replace("name: p", &annotated);
+    let pod = claim_into(&["--count=4"], &input).workload();
+    assert_eq!(placed_request(&pod, "accelerator")["count"], 4);
+    assert_no_claim(&["--count=2"], &input, "already get another request");
+}
+
+#[test]
 fn a_vendors_limit_is_replaced_with_as_many_devices_that_run_the_same_image() {
     let input = asking("cpu: 1, nvidia.com/gpu: 2", "      requests: {nvidia.com/gpu: 2}");
     let pod = claim_into(&[], &input).workload();

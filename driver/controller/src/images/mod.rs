@@ -134,7 +134,9 @@ mod tests {
                 "annotations": {"image.polydra.dev/main": "m1=chosen"},
             },
             "spec": {
-                "containers": [{"name": "main", "image": IMAGE_PLACEHOLDER, "resources": resources}],
+                "containers": [
+                    {"name": "main", "image": IMAGE_PLACEHOLDER, "resources": resources},
+                ],
                 "resourceClaims": [{"name": "gpu", "resourceClaimName": "claim"}],
             },
         });

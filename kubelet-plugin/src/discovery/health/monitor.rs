@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use polydra_families::Settings;
-use polydra_model::{Discovery, Signal, describe};
+use polydra_model::{Discovery, NOT_CLEARED, Signal, describe};
 use tokio::task::spawn_blocking;
 
 use super::store::{Store, StoreError};
@@ -78,7 +78,8 @@ impl HealthMonitor {
     }
 
     /// Handles the result of a discovery. This clears the devices' vitals, because their counters
-    /// would make every discovery differ from the last.
+    /// would make every discovery differ from the last. Only [`NOT_CLEARED`] stays, since a claim's
+    /// toleration must not cover it.
     pub fn on_discovery(&mut self, found: &mut Discovery, config: &Config) {
         // New settings may hide devices on purpose, and those have not vanished.
         if self.settings != config.node.settings {
@@ -87,7 +88,11 @@ impl HealthMonitor {
         }
         signals::count_vitals(found);
         self.tracker.on_discovery(found, &config.node, Instant::now());
-        found.devices.iter_mut().for_each(|device| device.vitals = Default::default());
+        for device in &mut found.devices {
+            let mut signals = std::mem::take(&mut device.vitals).signals;
+            signals.retain(|signal| signal.code == NOT_CLEARED);
+            device.vitals.signals = signals;
+        }
     }
 
     /// Saves the faults if they have changed, sends the pending events, and returns the health.

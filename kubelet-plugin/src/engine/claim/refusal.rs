@@ -6,7 +6,7 @@
 use polydra_api::Enforceable;
 use polydra_families::Families;
 use polydra_ledger::{Grant, Record};
-use polydra_model::{Device, Share, Unsupported, is_of_family, physical_name};
+use polydra_model::{Device, NOT_CLEARED, Share, Unsupported, is_of_family, physical_name};
 
 use super::allocation::{self, Allocation};
 use crate::engine::cdi::env::{self, EnvError};
@@ -57,7 +57,7 @@ pub fn find_refusal(
     let known = inventory.devices().chain(inventory.on_demand());
     let held = Vec::from_iter(known.filter(|device| record.holds(&device.name)));
     check_served(record, sources, &inventory)
-        .and_then(|()| check_condition(&held, allocation, &inventory))
+        .and_then(|()| check_condition(&held, allocation, sources, &inventory))
         .and_then(|()| held.iter().try_for_each(|device| check_size(record, device)))
         .and_then(|()| held.iter().try_for_each(|device| check_enforced(record, device)))
         .and_then(|()| check_settings_suit(record, &inventory, families))
@@ -85,14 +85,20 @@ fn check_served(record: &Record, sources: &Sources, inventory: &Inventory) -> Re
 fn check_condition(
     held: &[&Device],
     allocation: &Allocation,
+    sources: &Sources,
     inventory: &Inventory,
 ) -> Result<(), Refusal> {
-    for Device { name, only_in_parts, .. } in held {
+    for device in held {
+        let Device { name, only_in_parts, vitals, .. } = device;
         if *only_in_parts {
             return Err(Refusal::Split { device: name.clone() });
         }
         let health = inventory.health(name);
-        if health.reason.is_some_and(|reason| !allocation::tolerates(allocation, name, reason)) {
+        // Any tenant can write a toleration, and this fault protects the other tenants.
+        let exposes_others = vitals.signals.iter().any(|signal| signal.code == NOT_CLEARED)
+            && !sources.config.borrow().node.ignores(device, NOT_CLEARED);
+        let is_barred = |reason| exposes_others || !allocation::tolerates(allocation, name, reason);
+        if health.reason.is_some_and(is_barred) {
             return Err(Refusal::Unhealthy { device: name.clone(), message: health.message });
         }
     }

@@ -65,7 +65,7 @@ fn an_agent_cannot_lift_an_admins_taint_or_have_the_uninstall_remove_a_label() {
     let label = |key: &str, value: Value| patch(json!({"metadata": {"labels": {key: value}}}));
     label("nvidia.com/mig.config.state", "success".into()).unwrap();
     label("nvidia.com/mig.config.state", Value::Null).unwrap();
-    assert_refused(label("nvidia.com/mig.config", "all-disabled".into()), "label");
+    assert_refused(label("nvidia.com/mig.config", "all-disabled".into()), "and vendor labels");
 
     let reason = "may change only the taint";
     let held = json!({"key": TAINT, "value": "other", "effect": "NoSchedule"});
@@ -84,9 +84,10 @@ fn an_agent_can_mark_only_its_own_pod() {
     let _case = Case::new();
     let agent = Account::agent(AMD);
     let patch = |node: Node, patch: Value| {
-        let (pod, patch) = (text(&node.await_agent()["metadata"]["name"]), patch.to_string());
-        let flags = ["-n=polydra", "--subresource=status", "--dry-run=server"];
-        agent.kubectl(&[&["patch", "pod", &pod, "-p", &patch][..], &flags].concat(), "")
+        // Given only a name, kubectl would first read the status, which the agent may not.
+        let (pod, patch) = (node.await_agent().to_string(), patch.to_string());
+        let args = ["patch", "-f-", "--subresource=status", "--dry-run=server", "-p", &patch];
+        agent.kubectl(&args, &pod)
     };
     let unset = |name: &str| json!({"status": {"conditions": [{"type": name, "status": "False"}]}});
     patch(AMD, unset("polydra.dev/ChecksPassed")).unwrap();

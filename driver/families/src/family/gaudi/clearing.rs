@@ -1,7 +1,7 @@
 //! Whether `habanalabs` clears a card's memory when a process releases the card.
 //!
-//! It does so only if it was loaded with `memory_scrub`, which is off by default. Its resets ask the
-//! same parameter. The file of that name in debugfs is no substitute, since it leaves the SRAM.
+//! It does so only if it was loaded with `memory_scrub`, which is off by default. Its resets ask
+//! the same parameter. The file of that name in debugfs is no substitute, since it leaves the SRAM.
 
 use polydra_model::host::read_fact;
 use polydra_model::{Host, Signal};
