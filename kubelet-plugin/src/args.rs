@@ -150,6 +150,8 @@ pub enum Command {
     Release { claim_uid: String },
     /// Fail if a flag, the config or the hook is invalid; the chart runs this before an upgrade
     CheckConfig,
+    /// Run the vendors' daemons that must outlive the agent; the chart runs this
+    Supervise,
     /// Fail while any device that we gave out is held; the chart runs this
     BeforeUninstall(Agents),
     /// Delete the driver's slices and node labels once its agents have gone; the chart runs this

@@ -38,6 +38,7 @@
 //! | [`upgrade`] | Evicts pods when a vendor's operator replaces a kernel driver |
 //! | [`status`] | Reports all this to the cluster and over HTTP |
 //! | [`startup`], [`uninstall`] | Do the work before the tasks start, and the one-off commands |
+//! | [`supervisor`] | Runs, in a pod of its own, the daemons that must outlive the agent |
 //! | [`agent`] | Starts and supervises the tasks |
 //!
 //! All tasks share one thread, so blocking work goes through [`state::tasks::blocking`]. If any
@@ -54,6 +55,7 @@ mod migration;
 mod startup;
 mod state;
 mod status;
+mod supervisor;
 mod uninstall;
 mod upgrade;
 
@@ -93,6 +95,7 @@ fn run(args: Args) -> Result<()> {
             None => agent::run(args).await,
             Some(Command::Release { claim_uid }) => startup::release(&args, claim_uid),
             Some(Command::CheckConfig) => startup::check_config(&args),
+            Some(Command::Supervise) => supervisor::run(&args).await,
             Some(Command::BeforeUninstall(agents)) => uninstall::refuse_if_in_use(agents).await,
             Some(Command::AfterUninstall(agents)) => uninstall::clean_up(agents).await,
         }

@@ -49,6 +49,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         writeln!(table, "({soname:?}, include_bytes!({:?})),", out.join(soname))?;
     }
     compile("ioctl.so", "ioctl.c", &["-shared"])?;
+    compile("nvidia-cuda-mps", "mps.c", &[])?;
     compile("nvidia-smi", "smi.c", &[])?;
     Ok(std::fs::write(out.join("libraries.rs"), table + "]")?)
 }

@@ -131,6 +131,9 @@ fn set_limits(
     if let Some(SharingPolicy::ByShares(count)) = device.sharing.filter(|_| wanted.compute) {
         let support = family.sharing().unwrap_or(&Accounted);
         device.limits.compute = support.compute_limit(device, count)?;
+        if wanted.memory && !device.can_limit_memory {
+            device.limits.memory = support.memory_limit_with_compute();
+        }
     }
     Ok(())
 }

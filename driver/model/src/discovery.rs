@@ -32,6 +32,10 @@ pub struct Discovery {
     /// The node labels in which the vendor's software would say how far a change has come. While
     /// Polydra serves the family, it writes them over any value, and it never removes them.
     pub progress_labels: Labels,
+    /// Whether a holder of one of the devices would need a [service](crate::service).
+    pub may_need_services: bool,
+    /// Whether a service has been asked for, and has not yet been cleaned up after.
+    pub has_services: bool,
     /// Files on which the kernel announces a change when there is reason to discover again.
     pub event_files: Vec<PathBuf>,
     /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.

@@ -24,6 +24,8 @@ pub struct Edits {
     pub files: Files,
     /// The host's network interfaces that belong to the device. They are lent to its pod.
     pub interfaces: Vec<String>,
+    /// The names of the [services](crate::service) without which the container must not start.
+    pub services: Vec<String>,
     /// What must hold of the whole container for `env` to be right. The agent fills this in.
     pub checks: Vec<Variables>,
     /// The limit on the container's use of the device's memory. The agent fills this in too.
@@ -42,6 +44,8 @@ impl Edits {
     pub fn hook_calls(&self, host_root: &Path) -> Vec<HookCall> {
         let check = |variables| HookCall::new(HookCall::CHECK_VARIABLES, variables, host_root);
         let mut calls = Vec::from_iter(self.checks.iter().map(check));
+        let needs = |name| HookCall::new(HookCall::CHECK_SERVICE, name, host_root);
+        calls.extend(self.services.iter().map(needs));
         let limit = |limit| HookCall::new(HookCall::LIMIT_MEMORY, limit, host_root);
         calls.extend(self.memory_limit.iter().map(limit));
         if !self.interfaces.is_empty() {

@@ -18,6 +18,8 @@ pub struct HookCall {
 impl HookCall {
     /// The verb that asks the agent about a [`Guard`](crate::guard::Guard).
     pub const CHECK_CLAIM: &str = "check-claim";
+    /// The verb that waits for the [service](crate::service) with a given name.
+    pub const CHECK_SERVICE: &str = "check-service";
     /// The verb that checks a container against [`Variables`].
     pub const CHECK_VARIABLES: &str = "check-variables";
     /// The verb that creates [`Files`].

@@ -44,6 +44,7 @@ pub mod order;
 mod partitioning;
 pub mod pci;
 mod quantity;
+pub mod service;
 mod share;
 mod sharing;
 mod telemetry;

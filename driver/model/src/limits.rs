@@ -17,12 +17,22 @@ use crate::{Cgroup, Device, Host, HostError};
 pub enum Limit {
     /// The driver refuses more, and nothing that a container can do lifts that.
     Enforced,
+    /// A daemon of the host holds each process to the limit. So a container with several processes
+    /// gets it several times, and one that runs as root can tell the daemon to lift it.
+    PerProcess,
     /// The vendor's runtime keeps to the limit, unless the process changes a variable.
     Advisory,
     /// The share is only accounted for. A value of a later release reads as this too.
     #[default]
     #[serde(other)]
     None,
+}
+
+impl Limit {
+    /// Whether a limit of this kind on compute changes the device for all of its holders.
+    pub fn needs_set_up(self) -> bool {
+        matches!(self, Self::Enforced | Self::PerProcess)
+    }
 }
 
 /// The limits on one share, or on every share of a device. Ledgers store it.

@@ -5,7 +5,7 @@
 //! takes it, so that the step can be finished or undone after a crash.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::host::{Host, entry_names};
 use crate::tuning::ClaimSettings;
@@ -58,8 +58,8 @@ pub struct DesiredState {
     pub held: BTreeMap<String, String>,
     /// The device-wide settings of its holders. Any other setting is to be undone.
     pub settings: ClaimSettings,
-    /// If its holders have shares with an enforced limit on compute, how many equal shares the
-    /// device has. Like a setting, that limit is to be undone when this is `None`.
+    /// If its holders have shares whose limit on compute needs setting up, how many equal shares
+    /// it has. Like a setting, that limit is to be undone when this is `None`.
     pub compute_shares: Option<u64>,
     /// Whether some holder's settings are unknown, in which case no setting may be undone.
     pub keeps_settings: bool,
@@ -92,6 +92,11 @@ impl Journal {
     /// The journal in this directory, which need not exist yet.
     pub fn new(dir: PathBuf) -> Self {
         Self { dir }
+    }
+
+    /// The directory, which also has the files that ask for [services](crate::service).
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     /// The names of the devices that have an entry.

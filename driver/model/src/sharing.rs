@@ -48,15 +48,21 @@ pub trait Sharing {
     /// How firmly each of this many equal shares can be held to its part of the device's compute
     /// units, or why that cannot be done.
     ///
-    /// For [`Limit::Enforced`], the family sets the device up in
+    /// If the limit [needs that](Limit::needs_set_up), the family sets the device up in
     /// [`Partitioning::arrange`](crate::Partitioning::arrange).
     fn compute_limit(&self, _device: &Device, _shares: u32) -> Result<Limit, Unsupported> {
         Err(Unsupported::new(NO_COMPUTE_LIMIT))
     }
 
+    /// The limit on memory that comes with a limit on compute, where the driver has none. It is
+    /// [`compute_edits`](Self::compute_edits) that gives it to a container.
+    fn memory_limit_with_compute(&self) -> Limit {
+        Limit::None
+    }
+
     /// What holds a container to its shares of compute. `held` has all of the family's devices of
     /// one request, and at least one of their shares has a limit on compute. Such a share is
-    /// always a replica. Only the variables and the mounts of the result are used.
+    /// always a replica. Only the variables, mounts and services of the result are used.
     fn compute_edits(&self, _host: &Host, _held: &[HeldShares]) -> Result<Edits, HostError> {
         Err(HostError::new(NO_COMPUTE_LIMIT))
     }

@@ -11,6 +11,7 @@
 //! | `lend-interfaces` | [`interfaces`] | Gives the pod its devices' network interfaces |
 //! | `check-variables` | [`check_variables`] | Refuses variables that would mislead |
 //! | `check-claim` | [`check_claim`] | Refuses devices that are no longer the claim's |
+//! | `check-service` | [`check_service`] | Refuses a container whose daemon is not running |
 //! | `limit-memory` | [`limit_memory`] | Has the agent hold the container to its shares |
 //!
 //! The hook runs as the host's root on an untrusted image. It is therefore linked statically, reads
@@ -19,6 +20,7 @@
 
 mod agent;
 mod check_claim;
+mod check_service;
 mod check_variables;
 mod container;
 mod elf_note;
@@ -45,7 +47,8 @@ use container::Container;
 
 const USAGE: &str = "usage: polydra-hook \
                      link-libraries|create-files|lend-interfaces|check-variables|check-claim|\
-                     limit-memory JSON HOST_ROOT <OCI-STATE; the container runtime runs this";
+                     check-service|limit-memory JSON HOST_ROOT <OCI-STATE; the container runtime \
+                     runs this";
 
 fn main() -> ExitCode {
     run().map_or_else(
@@ -69,6 +72,7 @@ fn run() -> Result<()> {
         }
         Some(HookCall::CHECK_VARIABLES) => check_variables::check(&container, &argument(json)?),
         Some(HookCall::CHECK_CLAIM) => check_claim::check(&container, argument(json)?),
+        Some(HookCall::CHECK_SERVICE) => check_service::check(&host, &argument::<String>(json)?),
         Some(HookCall::LIMIT_MEMORY) => limit_memory::limit(&container, &argument(json)?),
         _ => bail!(USAGE),
     }

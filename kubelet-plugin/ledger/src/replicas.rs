@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use polydra_model::{Device, Share, SharingPolicy};
+use polydra_model::{Device, Limits, Share, SharingPolicy};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Grant, Record};
@@ -20,6 +20,9 @@ pub struct Replicas {
     pub total: u32,
     /// Which of them are held, counted from zero.
     pub indices: BTreeSet<u32>,
+    /// What holds them to their size. A lost record gets this back from the checkpoint.
+    #[serde(default, skip_serializing_if = "Limits::is_none")]
+    pub limits: Limits,
 }
 
 /// A holder's replicas, by device name. A device that is held whole is absent.
@@ -65,7 +68,7 @@ pub fn count_among<'a>(ids: impl IntoIterator<Item = &'a String>, device: &Devic
 /// Its UID, and so its CDI names, differ with the replicas and their total.
 pub fn response_record(devices: &[String], shares: &Shares) -> Record {
     let with_replicas = |device: &String| match shares.get(device) {
-        Some(Replicas { total, indices }) => {
+        Some(Replicas { total, indices, .. }) => {
             let indices: Vec<_> = indices.iter().map(u32::to_string).collect();
             format!("{device}{SEPARATOR}{}/{total}", indices.join("+"))
         }
@@ -86,10 +89,10 @@ pub fn with_shares(mut pod: Record, shares: &Shares) -> Record {
 }
 
 fn grants(shares: &Shares) -> impl Iterator<Item = Grant> {
-    shares.iter().flat_map(|(device, Replicas { total, indices })| {
+    shares.iter().flat_map(|(device, Replicas { total, indices, limits })| {
         indices.iter().map(|index| Grant {
             device: device.clone(),
-            share: Some(Share::of_replica(*index, *total)),
+            share: Some(Share { limits: *limits, ..Share::of_replica(*index, *total) }),
             ..Grant::default()
         })
     })
@@ -103,6 +106,7 @@ impl Replicas {
         Some(Self {
             total: shares.first()?.total.try_into().ok()?,
             indices: shares.iter().map(|share| share.replica).collect::<Option<_>>()?,
+            limits: shares.first()?.limits,
         })
     }
 }
@@ -114,7 +118,9 @@ mod tests {
     use super::*;
 
     fn of_a(indices: &[u32], total: u32) -> Shares {
-        [("a".into(), Replicas { total, indices: indices.iter().copied().collect() })].into()
+        let limits = Limits { compute: polydra_model::Limit::PerProcess, ..Limits::default() };
+        [("a".into(), Replicas { total, indices: indices.iter().copied().collect(), limits })]
+            .into()
     }
 
     #[test]

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use polydra_families::Families;
-use polydra_ledger::Record;
 use polydra_ledger::replicas::{self, Replicas, Shares};
-use polydra_model::{Device, Limit, Limits, ReplicaPolicy, Unsupported};
+use polydra_model::{Device, Limit, ReplicaPolicy, Unsupported};
 use polydra_proto::device_plugin::{
     ContainerAllocateResponse, ContainerPreferredAllocationRequest,
 };
@@ -94,16 +93,17 @@ impl Allocator {
         self.wait_until_unused(&requested).await?;
 
         let names: Vec<_> = devices.iter().map(|device| device.name.clone()).collect();
-        let mut record = replicas::response_record(&names, &shares);
-        set_limits(&mut record, &devices, |limits| limits);
+        let mut granted = shares.clone();
+        let mut record = replicas::response_record(&names, &granted);
         let mut built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
         // The kubelet never retries a failed `Allocate`. If the runtime is still restarting after
         // this wait, use its last known CDI setting rather than fail the pod.
         self.runtime.settle().await;
         let can_use_cdi = self.runtime.check().await.is_ok() && built.hook_check.is_ok();
-        if !can_use_cdi && devices.iter().any(|device| device.limits.memory != Limit::None) {
+        if !can_use_cdi && devices.iter().any(|device| device.limits.memory == Limit::Enforced) {
             // Only the hook can have a limit on memory set, and only CDI runs the hook.
-            set_limits(&mut record, &devices, |limits| Limits { memory: Limit::None, ..limits });
+            granted.values_mut().for_each(|replicas| replicas.limits.memory = Limit::None);
+            record = replicas::response_record(&names, &granted);
             built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
         }
         let mut response = if can_use_cdi {
@@ -111,7 +111,7 @@ impl Allocator {
         } else {
             response::without_cdi(&built.spec.all_edits(), &self.runtime_root)
         };
-        response::mark_as_ours(&mut response, &names, &shares)?;
+        response::mark_as_ours(&mut response, &names, &granted)?;
 
         // The offer may have changed during the waits. This second check, and not any timer, is
         // what keeps a slow call from taking a device that has since been withdrawn.
@@ -120,7 +120,17 @@ impl Allocator {
         }
         self.check_offered(&devices)?;
         call.protect_record(&record.uid);
-        self.engine.grant_response(record, built.spec).await.map_err(AllocateError::Record)?;
+        let stored = self.engine.grant_response(record.clone(), built.spec);
+        stored.await.map_err(AllocateError::Record)?;
+        // A limit on compute is set up from the ledger, so only now. If that fails, the hook holds
+        // the container back until a later attempt succeeds. Without the hook, the pod has to fail.
+        if record.holding().any(|grant| grant.compute_shares().is_some()) {
+            match self.engine.set_up_response(&record).await {
+                Err(error) if !can_use_cdi => return Err(AllocateError::SetUp(error)),
+                Err(error) => tracing::warn!(resource, "a container has to wait: {error}"),
+                Ok(_) => {}
+            }
+        }
         Ok(response)
     }
 
@@ -178,21 +188,12 @@ fn resolve_ids<'a>(
     }
 }
 
-/// Gives each of the record's shares those of its device's limits that `usable` returns.
-fn set_limits(record: &mut Record, devices: &[&Device], usable: impl Fn(Limits) -> Limits) {
-    for grant in &mut record.grants {
-        let device = devices.iter().find(|device| device.name == grant.device);
-        if let Some((share, device)) = grant.share.as_mut().zip(device) {
-            share.limits = usable(device.limits);
-        }
-    }
-}
-
 fn shares_of(requested: &[Requested]) -> Shares {
     let mut shares = Shares::new();
     for Requested { device, replica } in requested {
         if let Some((index, total)) = replica.zip(replicas::count(device)) {
-            let no_replicas = || Replicas { total, indices: BTreeSet::new() };
+            let no_replicas =
+                || Replicas { total, indices: BTreeSet::new(), limits: device.limits };
             shares.entry(device.name.clone()).or_insert_with(no_replicas).indices.insert(index);
         }
     }

@@ -115,12 +115,14 @@ pub fn check_offered(
     }
 }
 
-/// Returns whether a holder got the device when it had another number of replicas. This asks the
-/// ledger, so that it is known as soon as the config changes and not only at the next snapshot.
+/// Returns whether a holder got the device when it had another number of replicas, or another
+/// limit on compute. This asks the ledger, so that it is known as soon as the config changes and
+/// not only at the next snapshot.
 fn is_shared_differently(device: &Device, availability: &Availability) -> bool {
-    let total = replicas::count(device).map(u64::from);
+    let division = replicas::count(device).map(|count| (count.into(), device.limits.compute));
     let mut holders = availability.holders.get(&device.name).into_iter().flatten();
     holders.any(|holder| {
-        !holder.admin_access && holder.share.as_ref().map(|share| share.total) != total
+        let held = holder.share.as_ref().map(|share| (share.total, share.limits.compute));
+        !holder.admin_access && held != division
     })
 }

@@ -1,8 +1,9 @@
 //! The labels that the agent puts on its Node.
 //!
-//! There are two kinds. Polydra's labels give each family's device count, and the node's fabric and
-//! topology. Vendor labels repeat what a vendor's feature discovery would write, so that workloads
-//! that select on them keep working. The chart's admission policy lists the same keys.
+//! There are two kinds. Polydra's labels give each family's device count, the node's fabric and
+//! topology, and whether it needs the supervisor's pod. Vendor labels repeat what a vendor's
+//! feature discovery would write, so that workloads that select on them keep working. The chart's
+//! admission policy lists the same keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use polydra_model::{DRIVER, Labels};
+use polydra_model::{DRIVER, Labels, service};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -80,9 +81,11 @@ fn merge_patch(current: &Labels, written_vendor_keys: &[String], wanted: &Labels
 
 /// Whether the agent writes this key in Polydra's name. Other keys of that domain are the admin's.
 fn is_polydra_label(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(domain, name)| {
-        domain == DRIVER && (name.starts_with("count.") || name == "fabric" || name == "topology")
-    })
+    key == service::LABEL
+        || key.split_once('/').is_some_and(|(domain, name)| {
+            domain == DRIVER
+                && (name.starts_with("count.") || name == "fabric" || name == "topology")
+        })
 }
 
 /// Returns all labels that the agent should have on the Node.
@@ -100,6 +103,12 @@ fn wanted(sources: &Sources, node: &NodeFacts) -> Labels {
             fabrics.extend(devices.iter().filter_map(|device| device.fabric.clone()));
             topologies.extend(found.topology.clone());
         }
+    }
+    // Removing this label ends the daemons, so a family that is out of reach does not remove it.
+    if inventory.discoveries().any(|(_, found)| found.may_need_services || found.has_services)
+        || (inventory.is_in_doubt() && node.labels.contains_key(service::LABEL))
+    {
+        labels.insert(service::LABEL.into(), "true".into());
     }
     // A node with devices in two fabrics, or two topologies, cannot promise a pod either of them.
     for (name, values) in [("fabric", fabrics), ("topology", topologies)] {

@@ -8,6 +8,7 @@ mod clearing;
 mod crashes;
 mod host;
 mod limits;
+mod mps;
 mod node;
 mod ownership;
 mod races;

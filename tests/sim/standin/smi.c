@@ -1,5 +1,5 @@
 /* Stands in for nvidia-smi: loads NVML by its soname, and lists the GPU nodes that it can see. It
- * also knows `compute-policy -i UUID --set-timeslice N`. */
+ * also knows `compute-policy -i UUID --set-timeslice N` and `-i UUID -c MODE`. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
@@ -15,6 +15,17 @@ static int set_time_slice(void *nvml, int count, char **words) {
     return code;
 }
 
+static int set_compute_mode(void *nvml, const char *uuid, const char *name) {
+    static const char *names[] = {"DEFAULT", "EXCLUSIVE_THREAD", "PROHIBITED", "EXCLUSIVE_PROCESS"};
+    unsigned mode = 0;
+    while (mode < 4 && strcmp(name, names[mode])) mode++;
+    int (*start)(void) = dlsym(nvml, "nvmlInit_v2"), (*set)(const char *, unsigned) = dlsym(nvml, "simSetComputeMode");
+    int code = start();
+    if (!code) code = set(uuid, mode);
+    if (code) printf("Unable to set the compute mode for GPU %s: error %d\n", uuid, code);
+    return code;
+}
+
 int main(int count, char **words) {
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
     int (*get_version)(char *, unsigned) = nvml ? dlsym(nvml, "nvmlSystemGetDriverVersion") : NULL;
@@ -25,6 +36,7 @@ int main(int count, char **words) {
         return 12;
     }
     if (count > 1 && !strcmp(words[1], "compute-policy")) return set_time_slice(nvml, count, words);
+    if (count == 5 && !strcmp(words[1], "-i") && !strcmp(words[3], "-c")) return set_compute_mode(nvml, words[2], words[4]);
     printf("Simulated NVIDIA driver %s\n", version);
     glob("/dev/nvidia[0-9]*", 0, NULL, &nodes);
     for (size_t i = 0; i < nodes.gl_pathc; i++) printf("GPU %zu: %s\n", i, nodes.gl_pathv[i]);

@@ -156,7 +156,7 @@ struct ReportedShare {
 struct ReportedLimits {
     /// The limit on memory: enforced or none.
     memory: String,
-    /// The limit on compute: enforced, advisory or none.
+    /// The limit on compute: perProcess, advisory or none.
     compute: String,
 }
 

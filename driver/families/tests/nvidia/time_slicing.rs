@@ -37,14 +37,24 @@ fn gpus_and_instances_are_shared_and_renamed_by_a_map_or_by_its_text() {
 }
 
 #[test]
-fn mps_is_refused_with_the_reason() {
+fn mps_on_a_mig_resource_is_refused_with_the_choices() {
     let (_dir, tree) = empty_host();
     let file = FILE.replace("timeSlicing", "mps");
     let flag = config(&tree, &format!("settings:\n  nvidia:\n    devicePluginConfig:{file}"));
     let output = run(tree.root(), &[&flag]);
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(
-        !output.status.success() && error.contains("devicePluginConfig: sharing.mps"),
+        !output.status.success() && error.contains("sharing.mps.resources[1].name: MPS divides"),
         "{error}"
     );
+    assert!(error.contains("expected nvidia.com/gpu, or use sharing.timeSlicing"), "{error}");
+}
+
+#[test]
+fn a_rule_cannot_have_mps_on_an_instance_or_without_its_programs() {
+    let (_dir, tree) = simulate("a100-mig");
+    let rule = "sharing: [{by: shares, shares: 2, limitCompute: true}]";
+    Found::configured(&tree, rule).assert_problem("MPS needs nvidia-cuda-mps-control");
+    polydra_sim::nvidia::mps::install(&tree).unwrap();
+    Found::configured(&tree, rule).assert_problem("leave limitCompute out for instances");
 }

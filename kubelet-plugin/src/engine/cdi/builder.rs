@@ -225,12 +225,13 @@ impl Builder {
         let of_request = of_request.map(|granted| (granted.grant, granted.device));
         let limit = limits::of_compute(&self.host, family, of_request.clone())
             .map_err(|cause| BuildError::Device { device: grant.device.clone(), cause })?;
-        let Some(Edits { env, mounts, .. }) = limit else { return Ok(()) };
+        let Some(Edits { env, mounts, services, .. }) = limit else { return Ok(()) };
         env::check_not_configured(&env, [grant])?;
         let devices = Vec::from_iter(of_request.map(|(_, device)| device));
         edits.checks.extend(checks.of(Scope::Set, &env, &devices));
         edits.env.extend(env);
         edits.mounts.extend(mounts);
+        edits.services.extend(services);
         Ok(())
     }
 

@@ -20,4 +20,5 @@ pub use dir::{SpecDir, write_spec_file};
 pub use error::BuildError;
 pub use hook::{HookCannotRun, working_hook};
 pub use metadata::Metadata;
+pub use selinux::share_with_containers;
 pub use spec::{ContainerEdits, Device, Spec};

@@ -27,6 +27,9 @@ struct Attempt {
     names: BTreeSet<String>,
     /// The new layout that was asked for, if any.
     layout: Option<Vec<String>>,
+    /// Whether the holders needed a limit on compute set up. Nothing else undoes that after the
+    /// last pod of a device plugin.
+    was_divided: bool,
     failure: Option<ArrangeError>,
 }
 
@@ -78,12 +81,20 @@ impl Reconciler {
         let held: Vec<_> = holders.borrow().keys().cloned().collect();
         let split = held
             .iter()
-            .filter(|name| inventory.is_on_demand(name))
+            .filter(|name| inventory.is_on_demand(name) || self.is_divided(name))
             .map(|name| physical_name(name).to_owned());
         let is_managed = |device: &String| {
             inventory.can_reach(device) && serving.role_of(device) != Some(Role::Off)
         };
         journaled.into_iter().chain(split).filter(is_managed).collect()
+    }
+
+    /// Whether a holder of the device has a limit on compute that needs setting up.
+    fn is_divided(&self, device: &str) -> bool {
+        let holders = self.sources().holders.borrow();
+        let of_device = holders.get(device).into_iter().flatten();
+        let mut shares = of_device.filter_map(|holder| holder.share.as_ref());
+        shares.any(|share| share.limits.compute.needs_set_up())
     }
 
     /// Reconciles the device, unless the `last` attempt is recent and the device has not changed
@@ -97,15 +108,19 @@ impl Reconciler {
         let inventory = self.sources().inventory.borrow().clone();
         let all_names = inventory.devices().map(|found| &found.name);
         let names = BTreeSet::from_iter(all_names.filter(|name| is_within(name, &device)).cloned());
+        let was_divided = self.is_divided(&device);
         let is_current = |last: &Attempt| {
-            last.names == names && last.layout == layout && last.time.elapsed() < INTERVAL
+            last.was_divided == was_divided
+                && last.names == names
+                && last.layout == layout
+                && last.time.elapsed() < INTERVAL
         };
         if let Some(last) = last.filter(is_current) {
             return (device, last);
         }
         let (time, change) = (Instant::now(), layout.clone().map_or(Change::None, Change::Layout));
         let failure = self.reconcile(&device, change).await.err();
-        (device, Attempt { time, names, layout, failure })
+        (device, Attempt { time, names, layout, was_divided, failure })
     }
 }
 

@@ -133,6 +133,8 @@ fn family_view(
             .map(|snapshot| refusals::find(family, &devices, &facts.node.labels, snapshot))
             .unwrap_or_default(),
         devices: present.chain(gone.iter().map(|(name, _)| device_view(name, None))).collect(),
+        has_services: (facts.inventory.discoveries())
+            .any(|(family, found)| family == name && found.has_services),
         has_claims: held.iter().any(|device| availability.is_held_by_claim(device)),
         resources: resources.cloned().collect(),
         assigned,

@@ -57,6 +57,8 @@ pub struct FamilyView {
     pub devices: Vec<DeviceView>,
     /// Whether the ledger has a claim on any of the family's devices, present or not.
     pub has_claims: bool,
+    /// Whether a daemon of ours runs for the family's holders, or has yet to be cleaned up after.
+    pub has_services: bool,
     /// Every resource of the family or its vendor that we, the kubelet or the Node's status know.
     pub resources: BTreeSet<String>,
     /// The resources of which the kubelet has assigned an ID.

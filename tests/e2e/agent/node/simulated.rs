@@ -90,6 +90,12 @@ impl SimulatedNode {
         nvidia::kill_at(&self.tree, self.agent.as_ref().unwrap().id(), moment, nth).unwrap();
     }
 
+    /// As [`kill_at`](Self::kill_at), and the changes that another process has made count too.
+    pub fn kill_at_change_by(&self, helper: u32, moment: Moment, nth: usize) {
+        let agent = self.agent.as_ref().unwrap().id();
+        nvidia::kill_at_change_by(&self.tree, agent, helper, moment, nth).unwrap();
+    }
+
     pub fn stop(&mut self) {
         if let Some(mut agent) = self.agent.take() {
             drop((agent.kill(), agent.wait()));

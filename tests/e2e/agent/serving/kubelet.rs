@@ -10,7 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use polydra_proto::device_plugin::device_plugin_client::DevicePluginClient;
 use polydra_proto::device_plugin::registration_server::{Registration, RegistrationServer};
 use polydra_proto::device_plugin::{
-    AllocateRequest, ContainerAllocateRequest, Empty, RegisterRequest,
+    AllocateRequest, ContainerAllocateRequest, ContainerAllocateResponse, Empty, RegisterRequest,
 };
 use rustix::fs::{AtFlags, CWD, Timestamps, utimensat};
 use serde_json::json;
@@ -91,13 +91,13 @@ impl Kubelet {
         std::fs::rename(aside, self.dir.join(SOCKET)).unwrap();
     }
 
-    pub async fn allocate(&self, id: String) -> Result<(), Status> {
+    pub async fn allocate(&self, id: String) -> Result<ContainerAllocateResponse, Status> {
         let channel = polydra_proto::connect(&self.dir.join(self.view().0)).await.unwrap();
         let container_requests = vec![ContainerAllocateRequest { device_ids: vec![id] }];
         DevicePluginClient::new(channel)
             .allocate(AllocateRequest { container_requests })
             .await
-            .map(drop)
+            .map(|answer| answer.into_inner().container_responses.remove(0))
     }
 }
 

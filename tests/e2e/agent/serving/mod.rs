@@ -6,6 +6,7 @@ mod kubelet;
 mod kubelet_restarts;
 mod limits;
 mod mig_parted;
+mod mps;
 mod startup;
 mod unknowns;
 

@@ -3,6 +3,7 @@
 mod binding;
 mod limits;
 mod mig;
+mod mps;
 mod neuron;
 mod replicas;
 mod scheduler;

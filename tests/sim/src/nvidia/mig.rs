@@ -36,7 +36,7 @@ pub struct GpuInstance {
     pub compute_instances: usize,
 }
 
-fn dir(bus: u8) -> String {
+pub(super) fn dir(bus: u8) -> String {
     format!("{STATE}/nvml/{bus:02x}")
 }
 
@@ -147,6 +147,7 @@ pub fn reboot(tree: &Tree) -> Result<()> {
         let mode = u8::from(before.pending_mig && capability == "8.0");
         tree.write(format!("{}/modes", dir(bus)), format!("{mode} {mode} 0\n"))?;
         tree.remove(format!("{}/load", dir(bus)))?;
+        tree.remove(format!("{}/compute-mode", dir(bus)))?;
         for id in before.instances.keys() {
             tree.remove(format!("{}/load-{id}", dir(bus)))?;
             tree.remove(format!("{CAPABILITIES}/gpu{minor}/mig/gi{id}"))?;
@@ -193,8 +194,19 @@ pub enum Moment {
 
 /// Has the stand-in kill this process at the `nth` change, from 1, that it or its children ask for.
 pub fn kill_at(tree: &Tree, process: u32, moment: Moment, nth: usize) -> Result<()> {
+    kill_at_change_by(tree, process, process, moment, nth)
+}
+
+/// As [`kill_at`], and the changes that the children of `helper` ask for count too.
+pub fn kill_at_change_by(
+    tree: &Tree,
+    process: u32,
+    helper: u32,
+    moment: Moment,
+    nth: usize,
+) -> Result<()> {
     let moment = format!("{moment:?}").to_lowercase();
-    tree.write(format!("{STATE}/nvml-kill"), format!("{process} {nth} {moment}\n"))
+    tree.write(format!("{STATE}/nvml-kill"), format!("{process} {nth} {moment} {helper}\n"))
 }
 
 /// The changes that were made through NVML, in lines such as `18 create-gi 2` and `18 mig-mode 0`.

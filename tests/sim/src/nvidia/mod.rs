@@ -4,6 +4,7 @@ mod answers;
 mod board;
 mod gpu;
 mod mig;
+pub mod mps;
 mod parameters;
 mod profiles;
 pub mod real_driver;
@@ -21,7 +22,8 @@ use crate::{Tree, pci};
 pub use answers::replay;
 pub use gpu::{Gpu, Instance};
 pub use mig::{
-    GpuInstance, Modes, Moment, add_instances, journal, kill_at, modes, reboot, set_load,
+    GpuInstance, Modes, Moment, add_instances, journal, kill_at, kill_at_change_by, modes, reboot,
+    set_load,
 };
 pub use parameters::set_parameters;
 pub use user_space::{Layout, libcuda};

@@ -9,18 +9,18 @@ static void die_with(pid_t process) {
     raise(SIGKILL);
 }
 
-/* Only the process that the file names is ever killed, and only if the call is its own or its child's. */
+/* Only the process that the file names is ever killed, and only if the call is its own, its child's or its helper's child's. */
 Change begin_change(Gpu *gpu) {
     Change change = {.gpu = gpu, .lock = open_file("r", ".polydra-sim/nvml-lock")};
     if (change.lock) flock(fileno(change.lock), LOCK_EX);
     change.modes = read_modes(gpu);
     FILE *file = open_file("r", ".polydra-sim/nvml-kill");
-    int process, calls;
+    int process, calls, helper;
     char when[8];
-    int is_armed = file && 3 == fscanf(file, "%d %d %7s", &process, &calls, when) && calls > 0;
+    int is_armed = file && 4 == fscanf(file, "%d %d %7s %d", &process, &calls, when, &helper) && calls > 0;
     if (file) fclose(file);
-    if (!is_armed || (process != getpid() && process != getppid())) return change;
-    if ((file = open_file("w", ".polydra-sim/nvml-kill"))) fprintf(file, "%d %d %s\n", process, --calls, when), fclose(file);
+    if (!is_armed || (process != getpid() && process != getppid() && helper != getppid())) return change;
+    if ((file = open_file("w", ".polydra-sim/nvml-kill"))) fprintf(file, "%d %d %s %d\n", process, --calls, when, helper), fclose(file);
     if (!calls && !strcmp(when, "before")) die_with(process);
     change.to_kill = calls ? 0 : process;
     return change;
@@ -151,4 +151,31 @@ int simSetTimeSlice(const char *uuid, unsigned length) {
     Change change = begin_change(gpu);
     change.modes.time_slice = length;
     return end_change(&change, length > 3 ? INVALID_ARGUMENT : change.modes.mig ? NOT_SUPPORTED : SUCCESS, "time-slice", length);
+}
+
+int nvmlDeviceSetComputeMode(Gpu *gpu, unsigned mode) {
+    OBEY_FAULTS(gpu);
+    if (mode == 1 || mode > 3) return mode == 1 ? NOT_SUPPORTED : INVALID_ARGUMENT;
+    Change change = begin_change(gpu);
+    char new[PATH_MAX], path[PATH_MAX];
+    FILE *file = fopen(host_path(new, ".polydra-sim/nvml/%s/compute-mode.new", gpu->dir), "w");
+    int has_failed = !file || fprintf(file, "%u\n", mode) < 0 || fclose(file) || rename(new, host_path(path, ".polydra-sim/nvml/%s/compute-mode", gpu->dir));
+    return end_change(&change, has_failed ? NO_PERMISSION : SUCCESS, "compute-mode", mode);
+}
+
+int nvmlDeviceGetComputeMode(Gpu *gpu, unsigned *mode);
+
+/* For the MPS server, which would make a CUDA context. */
+int simAdmitsProcess(const char *uuid) {
+    Gpu *gpu = find_gpu(uuid);
+    if (!gpu) return NOT_FOUND;
+    OBEY_FAULTS(gpu);
+    unsigned mode;
+    return nvmlDeviceGetComputeMode(gpu, &mode) || mode == 2 ? NO_PERMISSION : SUCCESS;
+}
+
+/* For nvidia-smi. */
+int simSetComputeMode(const char *uuid, unsigned mode) {
+    Gpu *gpu = find_gpu(uuid);
+    return gpu ? nvmlDeviceSetComputeMode(gpu, mode) : NOT_FOUND;
 }

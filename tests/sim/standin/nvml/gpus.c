@@ -135,6 +135,8 @@ int nvmlDeviceGetComputeMode(Gpu *gpu, unsigned *mode) {
     OBEY_FAULTS(gpu);
     unsigned long long number = 0;
     reading(gpu, "compute-mode", &number);
+    FILE *file = open_file("r", ".polydra-sim/nvml/%s/compute-mode", gpu->dir);
+    if (file && (fscanf(file, "%llu", &number) != 1 || fclose(file))) abort();
     return *mode = number, SUCCESS;
 }
 

@@ -7,11 +7,12 @@
  *   nvml-facts     lines of `BUS_ID NAME VALUE`, for what else is known of a real machine's GPU
  *   nvml-readings  more such lines, which win over those
  *   nvml-xids      lines of `BUS_ID XID GPU_INSTANCE`. Each that is added is one event.
- *   nvml-kill      `PID N before|after`: kills that process at the Nth change that it asks for
+ *   nvml-kill      `PID N before|after HELPER`: kills PID at the Nth change that it or HELPER asks for
  *   nvml-journal   a line for each change that was made
  *   nvml-lock      held by whoever changes a GPU
  *   nvml/BUS/      in two hex digits, or the whole bus ID unless the rest of it is zeros: `profiles`,
- *                  `modes`, `load` and `load-GPU_INSTANCE`, as the structures below, a line each
+ *                  `modes`, `load` and `load-GPU_INSTANCE`, as the structures below, a line each;
+ *                  `compute-mode`, as a number
  */
 #define _GNU_SOURCE
 #include <limits.h>

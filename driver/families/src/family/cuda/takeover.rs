@@ -38,41 +38,47 @@ pub fn is_monitor(names: &[&str]) -> bool {
     !names.is_empty() && names.iter().all(|name| *name == ALL)
 }
 
+/// The refusal for GPUs on which Polydra runs no MPS daemon.
 pub fn refuse(labels: &Labels, admission: &Admission) -> Option<String> {
-    if let Some(evidence) = mps(labels, admission) {
+    if let Some(evidence) = mps_label(labels).or_else(|| mps_client(admission)) {
         return Some(format!(
-            "GPUs are shared through MPS ({evidence}), and Polydra runs no MPS daemon; turn MPS \
-             off in the plugin's config and let the pods that use it end first"
+            "GPUs are shared through MPS ({evidence}), and Polydra runs no MPS daemon for these; \
+             turn MPS off in the plugin's config and let the pods that use it end first"
         ));
     }
-    gke_time_sharing(labels, admission).map(|evidence| {
-        format!(
-            "GPUs are time-shared by GKE's plugin ({evidence}), whose IDs Polydra does not list; \
-             turn time-sharing off and let the pods that share a GPU end first"
-        )
-    })
+    refuse_gke(labels, admission)
 }
 
-fn mps(labels: &Labels, admission: &Admission) -> Option<String> {
+/// Describes a label that says that NVIDIA's plugin uses MPS.
+pub fn mps_label(labels: &Labels) -> Option<String> {
+    let is_strategy =
+        |key: &str| key.starts_with("nvidia.com/") && key.ends_with(".sharing-strategy");
+    let is_capable = |key: &str, value: &str| key == "nvidia.com/mps.capable" && value == "true";
+    label(labels, |key, value| is_capable(key, value) || (is_strategy(key) && value == "mps"))
+}
+
+/// Describes what shows a container to be a client of the vendor's MPS daemon.
+pub fn mps_client(admission: &Admission) -> Option<String> {
     const VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
     let is_pipes =
         |path: &&String| path.ends_with("/nvidia-mps") || path.starts_with("/mps/nvidia.com/");
-    let is_capable = |key: &str, value: &str| key == "nvidia.com/mps.capable" && value == "true";
-    label(labels, |key, value| is_capable(key, value) || (is_strategy(key) && value == "mps"))
-        .or_else(|| admission.env.get(VARIABLE).map(|_| format!("a container has {VARIABLE}")))
+    (admission.env.get(VARIABLE).map(|_| format!("a container has {VARIABLE}")))
         .or_else(|| Some(format!("a container mounts {}", admission.mounts.iter().find(is_pipes)?)))
 }
 
-fn gke_time_sharing(labels: &Labels, admission: &Admission) -> Option<String> {
+pub fn refuse_gke(labels: &Labels, admission: &Admission) -> Option<String> {
     let Admission { resource, ids, .. } = admission;
     let id = ids.iter().find(|id| id.contains("/vgpu") && STACK.has_resource(resource));
-    label(labels, |key, value| is_strategy(key) && value == "time-sharing")
-        .or_else(|| Some(format!("{resource} has the ID {}", id?)))
-}
-
-fn is_strategy(key: &str) -> bool {
-    (key.starts_with("nvidia.com/") && key.ends_with(".sharing-strategy"))
-        || key == "cloud.google.com/gke-gpu-sharing-strategy"
+    let is_shared = |key: &str, value: &str| {
+        key == "cloud.google.com/gke-gpu-sharing-strategy"
+            && ["time-sharing", "mps"].contains(&value)
+    };
+    let evidence =
+        label(labels, is_shared).or_else(|| Some(format!("{resource} has the ID {}", id?)))?;
+    Some(format!(
+        "GPUs are shared by GKE's plugin ({evidence}), whose IDs Polydra does not list; turn \
+         time-sharing off, or MPS, and let the pods that share a GPU end first"
+    ))
 }
 
 /// Describes the first label that matches. The text suggests removing it, because a labeller that

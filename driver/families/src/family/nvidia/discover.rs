@@ -13,7 +13,7 @@ use super::mig_parted::Selection;
 use super::nvml::NoReport;
 use super::offer::Offer;
 use super::offer::inspect::{self, Unknown};
-use super::{Nvidia, clearing, health, labels, nvml, vendor, xid};
+use super::{Nvidia, clearing, health, labels, mps, nvml, vendor, xid};
 
 impl Nvidia {
     pub(super) fn ask_nvml(
@@ -33,6 +33,7 @@ impl Nvidia {
         // report, and be gone with its journal entry by the time we check whose it is.
         let journaled =
             context.journal.as_ref().map(|journal| journal.devices()).unwrap_or_default();
+        let mut under_mps = mps::gpus_in(context.journal.as_ref());
         let started = Instant::now();
         let answer = self.nvml.report(&target, started, move |message| {
             let events = events(message, &places.lock());
@@ -53,7 +54,14 @@ impl Nvidia {
             }
         };
         let left = self.nvml.timeout.saturating_sub(started.elapsed()).max(Duration::from_secs(1));
+        // A compute mode that we set for MPS, before or during the report, is no fault of the GPU.
+        under_mps.extend(mps::gpus_in(context.journal.as_ref()));
+        for gpu in &mut report.gpus {
+            let name = gpu.address().map(|address| Device::on_pci(NAME, address).name);
+            gpu.compute_mode.take_if(|_| name.is_some_and(|name| under_mps.contains(&name)));
+        }
         let wholes = describe::wholes(host, &install, &report);
+        *self.mps_obstacles.lock() = mps::obstacles(host, &install, &wholes);
         *self.if_shared.lock() = wholes
             .iter()
             .filter_map(|(whole, gpu)| Some((whole.name.clone(), health::if_shared(gpu)?)))
@@ -66,8 +74,12 @@ impl Nvidia {
         clearing::examine(host, &mut found);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
+        found.has_services = !under_mps.is_empty();
         if report.has_memory_limits {
-            self.memory_trials.examine(&self.nvml, host, &mut found, context.limits_memory);
+            // NVIDIA's config for MPS asks for the limit too. Only the agent listens for events.
+            let is_agent = context.notify.is_some();
+            let may_try = context.limits_memory || (is_agent && self.plugin_config().uses_mps);
+            self.memory_trials.examine(&self.nvml, host, &mut found, may_try);
         }
         let strategy = self.settings.get().mig_strategy();
         let unlisted: Vec<_> =

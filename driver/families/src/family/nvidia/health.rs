@@ -93,8 +93,8 @@ fn recovery(action: u64) -> (Reason, &'static str) {
     }
 }
 
-/// A signal that holds only if this GPU is shared. MPS leaves a GPU in exclusive mode when its
-/// daemon crashes.
+/// A signal that holds only if this GPU is time-sliced. An MPS daemon that is not ours leaves a GPU
+/// in exclusive mode when it crashes.
 pub fn if_shared(gpu: &Gpu) -> Option<Signal> {
     let detail = "it is shared, but its compute mode admits only one process; `nvidia-smi -c \
                   DEFAULT` changes that";

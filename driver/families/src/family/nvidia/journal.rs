@@ -24,13 +24,17 @@ const MODULE_DIRS: &[&str] =
 pub struct Entry {
     /// The GPU's UUID.
     gpu: String,
-    /// The fixed layout. It is the only part of an entry that outlasts the epoch.
+    /// The fixed layout. It outlasts the epoch.
     pub layout: Vec<Fixed>,
     epoch: String,
     /// Whether we turned MIG mode on.
     pub set_mode: bool,
     pub made: Vec<Made>,
     pub time_slice: Option<TimeSlice>,
+    /// Whether the compute mode and an MPS daemon are ours to undo. This outlasts the epoch too,
+    /// since the file that asks for the daemon does.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_mps: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +108,7 @@ impl Entry {
 
     pub fn save(&self, journal: &Journal, device: &str) -> Result<(), String> {
         let file = versioned::File::new(journal.path(device), VERSION);
-        let saved = if self.has_mig() || self.time_slice.is_some() {
+        let saved = if self.has_mig() || self.time_slice.is_some() || self.has_mps {
             file.write(&serde_json::json!(Stored { version: VERSION, entry: self }))
         } else {
             file.remove()
@@ -148,7 +152,8 @@ impl Entry {
     pub fn settle(&mut self, state: &MigState, epoch: &str) {
         if self.gpu != state.uuid || !self.is_of(epoch) {
             let layout = if self.gpu == state.uuid { self.layout.clone() } else { Vec::new() };
-            *self = Self { gpu: state.uuid.clone(), layout, ..Self::default() };
+            *self =
+                Self { gpu: state.uuid.clone(), layout, has_mps: self.has_mps, ..Self::default() };
         }
         self.epoch = epoch.into();
         self.set_mode &= state.is_enabled || state.is_pending;

@@ -21,6 +21,7 @@ mod memory_limits;
 mod mig;
 mod mig_parted;
 mod models;
+mod mps;
 mod nvml;
 mod offer;
 mod plugin_config;
@@ -37,9 +38,10 @@ use std::time::Duration;
 
 use polydra_model::{
     Admission, ArrangeError, Cgroup, ClaimSetting, ClaimSettings, Context, DesiredState, Device,
-    Discovery, Edits, Event, Family, FamilyInfo, Host, HostError, Journal, Labels, MemoryLimits,
-    MemoryUse, Ownership, Partitioning, Problem, Reading, ReplicaPolicy, Replicated, Share,
-    Sharing, SharingPolicy, Signal, Tuning, Unsupported, VendorPlugin, VendorStack, pci,
+    Discovery, Edits, Event, Family, FamilyInfo, HeldShares, Host, HostError, Journal, Labels,
+    Limit, MemoryLimits, MemoryUse, Ownership, Partitioning, Problem, Reading, ReplicaPolicy,
+    Replicated, Share, Sharing, SharingPolicy, Signal, Tuning, Unsupported, VendorPlugin,
+    VendorStack, WantedLimits, pci,
 };
 
 use crate::common::{Section, Shared, sensors};
@@ -78,6 +80,10 @@ pub struct Nvidia {
     /// For each whole GPU, a signal from the last discovery that holds only if the GPU is shared.
     if_shared: Shared<BTreeMap<String, Signal>>,
     left_to_manager: Shared<mig_parted::LeftToManager>,
+    /// Why MPS cannot divide a whole GPU, for each such GPU of the last discovery.
+    mps_obstacles: Shared<BTreeMap<String, String>>,
+    /// Whether the config has any GPU of the last discovery divided by MPS.
+    uses_mps: Shared<bool>,
     driver_files: edits::DriverFiles,
     memory_trials: memory_limits::Trials,
 }
@@ -93,6 +99,8 @@ impl Nvidia {
             on_demand: Shared::default(),
             if_shared: Shared::default(),
             left_to_manager: Shared::default(),
+            mps_obstacles: Shared::default(),
+            uses_mps: Shared::default(),
             driver_files: Default::default(),
             memory_trials: Default::default(),
         }
@@ -252,15 +260,36 @@ impl Sharing for Nvidia {
         time_slicing::default_policy(&self.plugin_config(), device)
     }
 
+    fn default_limits(&self, _: &Device) -> WantedLimits {
+        let uses_mps = self.plugin_config().uses_mps;
+        WantedLimits { memory: uses_mps, compute: uses_mps }
+    }
+
     fn on_shared(&self, found: &mut Discovery) {
         time_slicing::on_shared(&self.plugin_config(), found);
-        for device in found.devices.iter_mut().filter(|device| device.sharing.is_some()) {
+        found.may_need_services = found.devices.iter().any(mps::divides);
+        *self.uses_mps.lock() = found.may_need_services;
+        let is_time_sliced =
+            |device: &&mut Device| device.sharing.is_some() && !mps::divides(device);
+        for device in found.devices.iter_mut().filter(is_time_sliced) {
             device.vitals.signals.extend(self.if_shared.lock().get(&device.name).cloned());
         }
     }
 
     fn share_env(&self, device: &Device, share: &Share) -> BTreeMap<String, String> {
         time_slicing::share_env(&self.plugin_config(), device, share)
+    }
+
+    fn compute_limit(&self, device: &Device, shares: u32) -> Result<Limit, Unsupported> {
+        mps::limit(device, shares, self.mps_obstacles.lock().get(&device.name))
+    }
+
+    fn memory_limit_with_compute(&self) -> Limit {
+        Limit::Advisory
+    }
+
+    fn compute_edits(&self, _: &Host, held: &[HeldShares]) -> Result<Edits, HostError> {
+        mps::client_edits(held)
     }
 
     fn memory_limits(&self) -> Option<&dyn MemoryLimits> {
@@ -314,7 +343,7 @@ impl VendorPlugin for Nvidia {
     }
 
     fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<Unsupported> {
-        cuda::takeover::refuse(labels, admission).map(Unsupported::new)
+        takeover::refuse(labels, admission, *self.uses_mps.lock()).map(Unsupported::new)
     }
 
     /// The GPU Operator sets, or appends, `paused-for-driver-upgrade` and the like.
@@ -331,6 +360,7 @@ impl VendorPlugin for Nvidia {
     }
 
     fn config_for_replicas(&self, wanted: &[Replicated]) -> Option<String> {
-        Some(time_slicing::config_for(wanted))
+        let uses_mps = cuda::takeover::mps_label(&self.context.lock().labels).is_some();
+        Some(time_slicing::config_for(wanted, uses_mps))
     }
 }

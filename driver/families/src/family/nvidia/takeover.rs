@@ -1,9 +1,31 @@
-//! Which GPUs NVIDIA's or GKE's plugin has given a container.
+//! Which GPUs NVIDIA's or GKE's plugin has given a container, and what stops a takeover.
 
-use polydra_model::{Admission, Device};
+use polydra_model::{Admission, Device, Labels};
 
 use super::describe::Place;
-use crate::family::cuda::takeover::{is_monitor, names};
+use crate::family::cuda::takeover::{is_monitor, mps_client, mps_label, names, refuse_gke};
+
+/// `uses_mps` says whether our own config has GPUs divided by MPS.
+///
+/// The clients of NVIDIA's daemon cannot be carried over: the daemon leaves the node with the
+/// plugin, and a GPU admits only one MPS server.
+pub fn refuse(labels: &Labels, admission: &Admission, uses_mps: bool) -> Option<String> {
+    let of_client = |evidence| {
+        format!(
+            "a pod is a client of the vendor's MPS daemon ({evidence}), which would stop with the \
+             plugin; cordon the node and let the pods that use MPS end first"
+        )
+    };
+    let of_config = |evidence| {
+        format!(
+            "GPUs are shared through MPS ({evidence}), and we would not limit them; copy the \
+             plugin's config, with sharing.mps, to settings.nvidia.devicePluginConfig"
+        )
+    };
+    (refuse_gke(labels, admission))
+        .or_else(|| mps_client(admission).map(of_client))
+        .or_else(|| mps_label(labels).filter(|_| !uses_mps).map(of_config))
+}
 
 /// Whether a container was given this device by name. Names outweigh device nodes, because all the
 /// MIG instances of a GPU have the GPU's node.
@@ -37,11 +59,9 @@ fn aliases(device: &Device, place: Option<Place>) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use polydra_model::Labels;
-
     use super::super::nvml::MigIds;
     use super::*;
-    use crate::family::cuda::takeover::{MOUNTED_LIST, refuse};
+    use crate::family::cuda::takeover::MOUNTED_LIST;
 
     fn with_ids(resource: &str, ids: &[&str]) -> Admission {
         let ids = ids.iter().map(ToString::to_string).collect();
@@ -112,19 +132,22 @@ mod tests {
     }
 
     #[test]
-    fn mps_and_gkes_time_sharing_are_refused_on_any_sign() {
+    fn clients_of_the_vendors_mps_and_gkes_sharing_are_refused_on_any_sign() {
         for (admission, expected) in [
-            (with_variable("CUDA_MPS_PIPE_DIRECTORY", "/pipe"), "turn MPS off"),
+            (with_variable("CUDA_MPS_PIPE_DIRECTORY", "/pipe"), "use MPS end first"),
             (with_mount("/mps/nvidia.com/gpu/pipe"), "mounts /mps/nvidia.com/gpu/pipe"),
-            (with_mount("/tmp/nvidia-mps"), "turn MPS off"),
+            (with_mount("/tmp/nvidia-mps"), "use MPS end first"),
             (with_ids("nvidia.com/gpu", &["nvidia0/vgpu1"]), "turn time-sharing off"),
         ] {
-            assert!(refuse(&Labels::new(), &admission).unwrap().contains(expected), "{expected}");
+            assert!(
+                refuse(&Labels::new(), &admission, true).unwrap().contains(expected),
+                "{expected}"
+            );
         }
         for admission in
             [with_ids("nvidia.com/gpu", &["GPU-a::0"]), with_ids("a.com/b", &["c/vgpu0"])]
         {
-            assert_eq!(refuse(&Labels::new(), &admission), None);
+            assert_eq!(refuse(&Labels::new(), &admission, false), None);
         }
         for (key, value, is_refused) in [
             ("nvidia.com/mps.capable", "true", true),
@@ -134,7 +157,9 @@ mod tests {
             ("nvidia.com/mig-1g.5gb.sharing-strategy", "time-slicing", false),
             ("cloud.google.com/gke-gpu-sharing-strategy", "time-sharing", true),
         ] {
-            let refusal = refuse(&[(key.into(), value.into())].into(), &Admission::default());
+            let (labels, nothing) = ([(key.into(), value.into())].into(), Admission::default());
+            assert_eq!(refuse(&labels, &nothing, true).is_some(), key.contains("gke"), "{key}");
+            let refusal = refuse(&labels, &nothing, false);
             assert_eq!(refusal.is_some_and(|text| text.contains(key)), is_refused, "{key}={value}");
         }
     }

@@ -6,6 +6,7 @@ use polydra_model::{
     Device, Discovery, Labels, Limit, Problem, Replicated, Share, Sharing, SharingPolicy,
 };
 
+use super::mps;
 use super::plugin_config::PluginConfig;
 use crate::common::labels::{common, put};
 use crate::common::listing;
@@ -14,7 +15,8 @@ use crate::family::cuda::vendor::GPU;
 
 const RENAMED: &str = ".shared";
 const SHARED_PRODUCT: &str = "-SHARED";
-const STRATEGY: &str = "time-slicing";
+const TIME_SLICING: &str = "time-slicing";
+const MPS: &str = "mps";
 
 /// The device's resource before any renaming.
 fn resource(device: &Device) -> Option<&str> {
@@ -22,12 +24,24 @@ fn resource(device: &Device) -> Option<&str> {
 }
 
 pub fn default_policy(config: &PluginConfig, device: &Device) -> Option<SharingPolicy> {
-    config.replicas.get(resource(device)?).copied().map(SharingPolicy::ByShares)
+    let replicas = config.replicas.get(resource(device)?).filter(|_| !is_refused(config, device));
+    replicas.copied().map(SharingPolicy::ByShares)
+}
+
+/// Whether the config asks for MPS on a MIG instance, which it can under the `single` strategy.
+fn is_refused(config: &PluginConfig, device: &Device) -> bool {
+    let is_named = resource(device).is_some_and(|resource| config.replicas.contains_key(resource));
+    config.uses_mps && device.parent.is_some() && is_named
 }
 
 pub fn on_shared(config: &PluginConfig, found: &mut Discovery) {
     let problem = |text| Problem::of_family(format!("settings.nvidia.devicePluginConfig: {text}"));
     found.problems.extend(config.ignored.iter().map(problem));
+
+    if found.devices.iter().any(|device| is_refused(config, device)) {
+        let refusal = format!("sharing.mps leaves MIG instances unshared: {}", mps::NOT_ON_MIG);
+        found.problems.push(problem(&format!("{refusal}; use sharing.timeSlicing for them")));
+    }
 
     let mut replicas = BTreeMap::<_, Vec<_>>::new();
     let is_renamed = |resource: &str| config.renames && config.replicas.contains_key(resource);
@@ -40,24 +54,29 @@ pub fn on_shared(config: &PluginConfig, found: &mut Discovery) {
         if count > 1 && is_renamed(&resource) {
             device.listing = listing::of(&format!("{resource}{RENAMED}"), &device.id);
         }
-        replicas.entry(resource).or_default().push(count);
+        let strategy = if mps::divides(device) { MPS } else { TIME_SLICING };
+        replicas.entry(resource).or_default().push((count, strategy));
     }
-    for (resource, counts) in replicas.iter().filter(|(_, all)| all.iter().any(|count| *count > 1))
+    for (resource, all) in
+        replicas.iter().filter(|(_, all)| all.iter().any(|(count, _)| *count > 1))
     {
-        relabel(&mut found.vendor_labels, resource, counts, is_renamed(resource));
+        relabel(&mut found.vendor_labels, resource, all, is_renamed(resource));
     }
 }
 
 /// Updates the labels of one shared resource. A fact on which its devices differ is left out.
-fn relabel(labels: &mut Labels, resource: &str, counts: &[u32], is_renamed: bool) {
+fn relabel(labels: &mut Labels, resource: &str, devices: &[(u32, &str)], is_renamed: bool) {
+    let (counts, strategies): (Vec<_>, Vec<_>) = devices.iter().copied().unzip();
     let are_all_shared = counts.iter().all(|count| *count > 1);
     let mut set = |name: &str, value: &dyn Fn(Option<String>) -> Option<String>| {
         let key = format!("{resource}.{name}");
         let value = value(labels.remove(&key));
         put(labels, key, value);
     };
-    set("replicas", &|_| common(counts).map(u32::to_string));
-    set("sharing-strategy", &|_| are_all_shared.then(|| STRATEGY.into()));
+    set("replicas", &|_| common(&counts).map(u32::to_string));
+    set("sharing-strategy", &|_| {
+        common(&strategies).filter(|_| are_all_shared).map(ToString::to_string)
+    });
     if are_all_shared && !is_renamed {
         set("product", &|old| {
             Some(format!("{}{SHARED_PRODUCT}", old?.trim_end_matches(SHARED_PRODUCT)))
@@ -65,10 +84,11 @@ fn relabel(labels: &mut Labels, resource: &str, counts: &[u32], is_renamed: bool
     }
 }
 
-/// What GPU feature discovery says is time-sliced.
+/// What GPU feature discovery says is shared.
 pub fn labelled(labels: &Labels) -> Vec<Replicated> {
     let replicated = |(key, strategy): (&String, &String)| {
-        let name = key.strip_suffix(".sharing-strategy").filter(|_| strategy == STRATEGY)?;
+        let is_shared = [TIME_SLICING, MPS].contains(&strategy.as_str());
+        let name = key.strip_suffix(".sharing-strategy").filter(|_| is_shared)?;
         let fact = |fact| labels.get(&format!("{name}.{fact}"));
         let product = fact("product").filter(|_| name.starts_with("nvidia.com/"))?;
         let suffix = if product.ends_with(SHARED_PRODUCT) { "" } else { RENAMED };
@@ -82,7 +102,7 @@ pub fn labelled(labels: &Labels) -> Vec<Replicated> {
 }
 
 /// One line of YAML for the node config.
-pub fn config_for(wanted: &[Replicated]) -> String {
+pub fn config_for(wanted: &[Replicated], uses_mps: bool) -> String {
     let entry = |replicated: &Replicated| {
         format!(
             "{{name: {}, replicas: {}}}",
@@ -98,8 +118,9 @@ pub fn config_for(wanted: &[Replicated]) -> String {
         Some(_) => "migStrategy: mixed, ",
         None => "",
     };
+    let section = if uses_mps { MPS } else { "timeSlicing" };
     format!(
-        "settings: {{nvidia: {{{strategy}devicePluginConfig: {{sharing: {{timeSlicing: \
+        "settings: {{nvidia: {{{strategy}devicePluginConfig: {{sharing: {{{section}: \
          {{{rename}resources: [{entries}]}}}}}}}}}}"
     )
 }
@@ -193,7 +214,7 @@ mod tests {
     fn the_labels_lead_back_to_the_config_that_gave_them() {
         for (resource, renames) in [(GPU, false), (GPU, true), (MIG, false), (MIG, true)] {
             let config = config(resource, renames);
-            let text = config_for(&labelled(&shared(&config, None).vendor_labels));
+            let text = config_for(&labelled(&shared(&config, None).vendor_labels), false);
             let mut read: BTreeMap<String, BTreeMap<String, vendor::Settings>> =
                 serde_saphyr::from_str(&text).unwrap();
             let settings = read.remove("settings").unwrap().remove("nvidia").unwrap();

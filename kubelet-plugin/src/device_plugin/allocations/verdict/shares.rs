@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use polydra_ledger::Record;
 use polydra_ledger::replicas::{self, Replicas};
-use polydra_model::{Device, replica_name};
+use polydra_model::{Device, Limits, replica_name};
 
 use super::readings::{KnownDevice, Readings};
 use crate::device_plugin::allocations::kubelet::Assignment;
@@ -33,7 +33,7 @@ pub fn replicas_of(
         let total = (listed.and_then(|ids| replicas::count_among(ids, device)))
             .or(remembered.as_ref().map(|replicas| replicas.total))
             .or(replicas::count(device))?;
-        (*indices.last()? < total).then_some(Replicas { total, indices })
+        (*indices.last()? < total).then_some(Replicas { total, indices, limits: Limits::default() })
     };
     let given = allocation.assignments_of(name).map(|assignment| match assignment.our_devices {
         Some(_) => assignment.shares.get(name).cloned(),

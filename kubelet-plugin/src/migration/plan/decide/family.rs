@@ -158,6 +158,7 @@ fn can_let_go(stored: &Stored, family: &FamilyView, view: &View) -> bool {
     let is_off_dra = |device: &String| stored.device_apis.get(device) != Some(&Mode::Dra);
     let mut listed = family.resources.intersection(&stored.listed);
     !family.has_claims
+        && !family.has_services
         && family.devices.iter().all(|device| is_off_dra(&device.name))
         && (family.evidence.presence().is_some()
             || !listed.any(|resource| view.is_allocatable(resource)))
@@ -172,6 +173,10 @@ fn status(family: &FamilyView, record: FamilyRecord, situation: Situation) -> Fa
             format!("not offered: {sign}; to take over, label the node {label}=true"),
         ),
         Situation::TakingOver(obstacle) => (FamilyState::TakingOver, obstacle.to_string()),
+        Situation::HandingBack if family.has_services && !family.has_claims => (
+            FamilyState::HandingBack,
+            "waiting for the end of the pods whose compute a daemon of ours limits".into(),
+        ),
         Situation::HandingBack => {
             (FamilyState::HandingBack, "waiting until no claim of ours is allocated here".into())
         }

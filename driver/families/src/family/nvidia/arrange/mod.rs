@@ -1,6 +1,7 @@
 //! Brings one GPU to its desired state, in a loop: inspect it, write the next change to the
 //! journal, make the change, and inspect it again.
 
+mod mps;
 mod steps;
 pub mod time_slice;
 
@@ -26,8 +27,10 @@ pub struct Arranger<'a> {
 
 impl Arranger<'_> {
     pub fn run(&mut self) -> Result<(), ArrangeError> {
-        let DesiredState { device, held, settings, layout, .. } = self.desired;
+        let DesiredState { device, held, settings, layout, compute_shares, keeps_settings, .. } =
+            self.desired;
         let is_asked = layout.is_some()
+            || compute_shares.is_some()
             || settings.contains_key(time_slice::SETTING.name)
             || held.keys().any(|name| placement::is_ours(name));
         if !is_asked && !self.journal.has(device) {
@@ -38,9 +41,13 @@ impl Arranger<'_> {
         if held.is_empty() && pci::has_bus(self.host) && pci::function(self.host, address).is_none()
         {
             // The GPU has left the bus, and all that we did to it went with it.
+            self.stop_mps_daemon()?;
             return self.save(&Entry::default());
         }
         let state = self.inspect(address, &mut entry)?;
+        if entry.has_mps && compute_shares.is_none() && !keeps_settings {
+            self.end_mps(address, &mut entry)?;
+        }
         if let Some(wanted) = layout {
             let before = entry.layout.clone();
             entry.lay_out(layout::plan(&state, &entry.foreign(&state), wanted).map_err(Failed)?);
@@ -49,10 +56,13 @@ impl Arranger<'_> {
         // A GPU in MIG mode has no time slice.
         if settings.contains_key(time_slice::SETTING.name) {
             self.split(address, state.clone(), &mut entry)?;
-            return self.set_time_slice(&state.uuid, &mut entry);
+            self.set_time_slice(&state.uuid, &mut entry)?;
+        } else {
+            let undone = self.set_time_slice(&state.uuid, &mut entry);
+            self.split(address, state.clone(), &mut entry).and(undone)?;
         }
-        let undone = self.set_time_slice(&state.uuid, &mut entry);
-        self.split(address, state, &mut entry).and(undone)
+        compute_shares
+            .map_or(Ok(()), |shares| self.start_mps(address, &state.uuid, shares, &mut entry))
     }
 
     fn inspect(&self, address: Address, entry: &mut Entry) -> Result<MigState, ArrangeError> {

@@ -16,6 +16,11 @@ pub enum Call {
     /// Gives a [`MigState`].
     Inspect,
     Change(Change),
+    /// Gives whether it changed the mode. With `only_from`, any other mode is left as it is.
+    SetComputeMode {
+        mode: ComputeMode,
+        only_from: Option<ComputeMode>,
+    },
     /// Gives whether the driver has such limits for the GPU. `cgroup` is a directory.
     SetMemoryLimit {
         cgroup: PathBuf,
@@ -25,6 +30,14 @@ pub enum Call {
     ReadMemoryLimit {
         cgroup: PathBuf,
     },
+}
+
+/// How many processes a GPU admits, by the numbers of `nvml.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ComputeMode {
+    Default = 0,
+    Prohibited = 2,
+    Exclusive = 3,
 }
 
 /// One call to NVML that changes a GPU.

@@ -19,7 +19,7 @@ mod report;
 mod tests;
 mod worker;
 
-pub use calls::{Call, Change, Failure, GpuInstance, MigState, Placement, Profile};
+pub use calls::{Call, Change, ComputeMode, Failure, GpuInstance, MigState, Placement, Profile};
 pub use child::run_as_child;
 pub use client::{Client, NoReport, Target};
 

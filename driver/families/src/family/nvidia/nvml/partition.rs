@@ -1,12 +1,12 @@
-//! Reads and changes one GPU's MIG instances.
+//! Reads and changes one GPU's MIG instances and compute mode.
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::GpuVirtualizationMode;
+use nvml_wrapper::enum_wrappers::device::{self, GpuVirtualizationMode};
 use nvml_wrapper::error::{NvmlError, nvml_try};
 
 use super::query::query_mig;
 use super::raw_mig::{self, Instance, InstanceInfo};
-use super::{Change, GpuInstance, MigState, Placement, Profile};
+use super::{Change, ComputeMode, GpuInstance, MigState, Placement, Profile};
 
 /// Above the number of profiles that any NVML knows.
 const MAX_PROFILES: u32 = 32;
@@ -77,6 +77,19 @@ pub fn change(gpu: &Device, change: &Change) -> Result<(), NvmlError> {
         }
         Change::DestroyGpuInstance(id) => Instance::by_id(gpu, *id)?.destroy(),
     }
+}
+
+/// Returns whether it changed the mode.
+pub fn set_compute_mode(
+    mut gpu: Device,
+    mode: ComputeMode,
+    only_from: Option<ComputeMode>,
+) -> Result<bool, NvmlError> {
+    let current = gpu.compute_mode()?.as_c();
+    if current == mode as u32 || only_from.is_some_and(|from| current != from as u32) {
+        return Ok(false);
+    }
+    gpu.set_compute_mode(device::ComputeMode::try_from(mode as u32)?).map(|()| true)
 }
 
 fn profiles(gpu: &Device) -> Result<Vec<Profile>, NvmlError> {

@@ -109,6 +109,9 @@ fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
         }
         Call::Inspect => partition::inspect(&gpu).map(|state| json!(state)),
         Call::Change(change) => partition::change(&gpu, change).map(|()| Value::Null),
+        Call::SetComputeMode { mode, only_from } => {
+            partition::set_compute_mode(gpu, *mode, *only_from).map(Value::Bool)
+        }
         Call::SetMemoryLimit { cgroup, bytes } => {
             raw_limits::set(&gpu, cgroup, *bytes).map(Value::Bool)
         }

@@ -39,11 +39,14 @@ const SECTIONS: &[(&str, &[&str])] = &[
     ("sharing", &["timeSlicing", "mps"]),
     (TIME_SLICING, &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
     ("sharing.timeSlicing.resources[]", &["name", "replicas", "rename", "devices"]),
+    (MPS, &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
+    ("sharing.mps.resources[]", &["name", "replicas", "rename", "devices"]),
     ("resources", &["gpus", "mig"]),
     ("imex", &["channelIDs", "required"]),
 ];
-/// The plugin matches the fields within this section exactly, and all others whatever their case.
+/// The plugin matches the fields within these sections exactly, and all others whatever their case.
 const TIME_SLICING: &str = "sharing.timeSlicing";
+const MPS: &str = "sharing.mps";
 
 /// The document with only the fields that the plugin reads, each in its usual case, and a message
 /// for every other field.
@@ -58,10 +61,10 @@ fn known_part(value: Value, section: &str, path: &str, strays: &mut Vec<String>)
     match (value, fields) {
         (Value::Object(map), Some(fields)) => {
             let mut known = Map::new();
+            let is_exact = section.starts_with(TIME_SLICING) || section.starts_with(MPS);
             for (key, value) in map {
                 let is_key = |field: &&&str| {
-                    **field == key
-                        || (!section.starts_with(TIME_SLICING) && field.eq_ignore_ascii_case(&key))
+                    **field == key || (!is_exact && field.eq_ignore_ascii_case(&key))
                 };
                 let path = join(path, &key);
                 match fields.iter().find(is_key) {

@@ -8,6 +8,7 @@ use polydra_model::ReplicaPolicy;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
+use super::mps;
 use crate::common::names::is_label_value;
 
 const DOMAIN: &str = "nvidia.com/";
@@ -21,6 +22,8 @@ pub struct PluginConfig {
     pub mig_strategy: Option<MigStrategy>,
     /// The number of replicas of each resource, by its name before any renaming.
     pub replicas: BTreeMap<String, u32>,
+    /// Whether the replicas are of `sharing.mps`, and not of `sharing.timeSlicing`.
+    pub uses_mps: bool,
     pub renames: bool,
     pub policy: ReplicaPolicy,
     /// Each field that has no effect and that its writer would miss, with the reason.
@@ -67,13 +70,13 @@ enum Policy {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SharingSection {
-    time_slicing: Option<TimeSlicing>,
-    mps: Option<de::IgnoredAny>,
+    time_slicing: Option<Replication>,
+    mps: Option<Replication>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TimeSlicing {
+struct Replication {
     rename_by_default: Option<bool>,
     fail_requests_greater_than_one: Option<bool>,
     resources: Vec<Resource>,
@@ -125,26 +128,39 @@ impl PluginConfig {
             return Err(format!("version: expected v1, found {version:?}"));
         }
         let (flags, sharing) = (file.flags.unwrap_or_default(), file.sharing.unwrap_or_default());
-        if sharing.mps.is_some() {
-            return Err("sharing.mps: Polydra runs no MPS daemon; use sharing.timeSlicing".into());
+        let uses_mps = sharing.mps.is_some();
+        let mut ignored = ignored(document);
+        if uses_mps && sharing.time_slicing.is_some() {
+            ignored.push(
+                "sharing.timeSlicing is ignored beside sharing.mps, as by NVIDIA's plugin".into(),
+            );
         }
-        if sharing.time_slicing.as_ref().is_some_and(|slicing| slicing.resources.is_empty()) {
-            return Err("sharing.timeSlicing.resources: expected at least one".into());
+        let section = if uses_mps { "sharing.mps" } else { "sharing.timeSlicing" };
+        let slicing = sharing.mps.or(sharing.time_slicing);
+        if slicing.as_ref().is_some_and(|slicing| slicing.resources.is_empty()) {
+            return Err(format!("{section}.resources: expected at least one"));
         }
-        let slicing = sharing.time_slicing.unwrap_or_default();
+        let slicing = slicing.unwrap_or_default();
+        if uses_mps && slicing.fail_requests_greater_than_one == Some(false) {
+            ignored.push(format!(
+                "{section}.failRequestsGreaterThanOne is ignored: a container with two replicas \
+                 would be limited to one"
+            ));
+        }
         let policy = flags.plugin.and_then(|plugin| plugin.shared_devices_allocation_policy);
         let mut config = Self {
             mig_strategy: flags.mig_strategy,
             replicas: BTreeMap::new(),
+            uses_mps,
             renames: slicing.rename_by_default == Some(true),
             policy: ReplicaPolicy {
                 packs: policy == Some(Policy::Packed),
-                one_per_container: slicing.fail_requests_greater_than_one == Some(true),
+                one_per_container: uses_mps || slicing.fail_requests_greater_than_one == Some(true),
             },
-            ignored: ignored(document),
+            ignored,
         };
         for (index, resource) in slicing.resources.into_iter().enumerate() {
-            config.add(&format!("sharing.timeSlicing.resources[{index}]"), resource)?;
+            config.add(&format!("{section}.resources[{index}]"), resource)?;
         }
         Ok(config)
     }
@@ -157,10 +173,15 @@ impl PluginConfig {
                 "{path}.name: expected a resource such as {DOMAIN}gpu, found {name:?}"
             ));
         }
-        if !(2..=MOST_REPLICAS).contains(&replicas) {
+        if self.uses_mps && short.starts_with("mig-") {
             return Err(format!(
-                "{path}.replicas: expected 2 to {MOST_REPLICAS}, found {replicas}"
+                "{path}.name: {}; expected {DOMAIN}gpu, or use sharing.timeSlicing for {name}",
+                mps::NOT_ON_MIG
             ));
+        }
+        let limit = if self.uses_mps { mps::MOST_SHARES } else { MOST_REPLICAS };
+        if !(2..=limit).contains(&replicas) {
+            return Err(format!("{path}.replicas: expected 2 to {limit}, found {replicas}"));
         }
         // Two entries for one resource list the IDs of both.
         let most = self.replicas.entry(format!("{DOMAIN}{short}")).or_default();
@@ -233,6 +254,7 @@ sharing:
         let expected = PluginConfig {
             mig_strategy: Some(MigStrategy::Single),
             replicas: [("nvidia.com/gpu".into(), 4), ("nvidia.com/mig-1g.5gb".into(), 2)].into(),
+            uses_mps: false,
             renames: true,
             policy: ReplicaPolicy { packs: true, one_per_container: true },
             ignored: Vec::new(),
@@ -305,7 +327,9 @@ sharing:
             ("a100-40gb", "not its name"),
             ("flags: {migStrategy: all}", "flags.migStrategy: unknown variant `all`"),
             ("flags: {plugin: {sharedDevicesAllocationPolicy: tight}}", "`packed`"),
-            ("sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}", "runs no MPS daemon"),
+            ("sharing: {mps: {resources: [{name: gpu, replicas: 49}]}}", "expected 2 to 48"),
+            ("sharing: {mps: {resources: [{name: mig-1g.5gb, replicas: 2}]}}", "only whole GPUs"),
+            ("sharing: {mps: {resources: []}}", "sharing.mps.resources: expected at least one"),
             ("sharing: {timeSlicing: {}, resources: []}", "sharing.resources is misplaced"),
             (&slicing(""), "resources: expected at least one"),
             (&slicing("{name: gpu}"), "resources[0]: missing field `replicas`"),

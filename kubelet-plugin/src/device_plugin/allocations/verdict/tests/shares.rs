@@ -6,7 +6,7 @@ use polydra_model::SharingPolicy;
 use super::*;
 
 fn second_of(total: u32) -> Shares {
-    [("acme-0".into(), Replicas { total, indices: [1].into() })].into()
+    [("acme-0".into(), Replicas { total, indices: [1].into(), limits: Default::default() })].into()
 }
 
 /// Returns what pod `p` holds, if the config gives the only chip `count` replicas.

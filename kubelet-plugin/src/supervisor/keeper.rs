@@ -1,0 +1,179 @@
+//! Keeps one service running for as long as its file exists.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use polydra_model::host::entry_names;
+use polydra_model::service::{RunDir, Service, Status};
+use polydra_model::{durable, versioned};
+
+use super::process::{self, Daemon};
+use crate::engine::cdi::share_with_containers;
+
+/// How soon a daemon's death is noticed.
+const TICK: Duration = Duration::from_millis(25);
+const START_DEADLINE: Duration = Duration::from_secs(30);
+/// The longest pause between two tries of a step, or two starts of a daemon that does not work.
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// A restart cuts the daemon's clients off, so one slow answer on a busy node must not cause it.
+const MAX_FAILED_PROBES: u32 = 3;
+
+pub struct Keeper {
+    pub name: String,
+    pub file: versioned::File,
+    pub dir: RunDir,
+    /// Whether the supervisor has been told to end.
+    pub is_ending: Arc<AtomicBool>,
+}
+
+impl Keeper {
+    /// Returns once the service has been stopped. Its thread must do nothing else afterwards,
+    /// because it has a mount namespace of its own.
+    pub fn run(self) {
+        if let Err(error) = self.keep() {
+            tracing::error!(service = self.name, "{error:#}");
+            sleep(RETRY_INTERVAL);
+        }
+    }
+
+    fn keep(&self) -> Result<()> {
+        fs::create_dir_all(self.dir.path()).context("cannot make its directory")?;
+        let lock = File::create(self.dir.lock()).context("cannot make its lock")?;
+        lock.lock().context("cannot take its lock")?;
+        for (dir, mode) in [(self.dir.sockets(), 0o755), (self.dir.shared_memory(), 0o1777)] {
+            fs::create_dir_all(&dir)
+                .and_then(|()| fs::set_permissions(&dir, Permissions::from_mode(mode)))
+                .and_then(|()| share_with_containers(&dir))
+                .with_context(|| format!("cannot make {}", dir.display()))?;
+        }
+        process::use_as_shared_memory(&self.dir.shared_memory())
+            .context("cannot give it a /dev/shm of its own")?;
+        while !self.is_ending.load(Ordering::Relaxed) {
+            let Some(service) = self.file.read().context("cannot read its file")? else {
+                return self.remove_dir().context("cannot remove its directory");
+            };
+            self.run_once(&service);
+        }
+        Ok(())
+    }
+
+    /// The lock goes last, because it shows the next supervisor what a killed one has left.
+    fn remove_dir(&self) -> io::Result<()> {
+        for dir in [self.dir.shared_memory(), self.dir.sockets(), self.dir.links()] {
+            if dir.exists() {
+                fs::remove_dir_all(dir)?;
+            }
+        }
+        // Besides the status, there may be its temporary file.
+        let files = entry_names(self.dir.path()).into_iter().map(|name| self.dir.path().join(name));
+        files.filter(|file| *file != self.dir.lock()).try_for_each(fs::remove_file)?;
+        fs::remove_dir_all(self.dir.path())
+    }
+
+    /// Runs the daemon until it fails or is no longer wanted, and leaves none of its processes.
+    fn run_once(&self, service: &Service) {
+        let (started, mut daemon) = (Instant::now(), None);
+        let outcome = self.make_links(service).and_then(|()| {
+            let daemon = daemon.insert(Daemon::start(service)?);
+            if self.start(service, daemon)? { self.watch(service, daemon) } else { Ok(()) }
+        });
+        let cause =
+            outcome.as_ref().map_or_else(|error| format!("{error:#}"), |()| "stopped".into());
+        tracing::info!(service = self.name, "ending the daemon: {cause}");
+        self.report(&Status::Down(cause));
+        for step in &service.stop {
+            if let Err(error) = process::run(service, step, "") {
+                tracing::warn!(service = self.name, "{error:#}");
+            }
+        }
+        drop(daemon);
+        while outcome.is_err() && started.elapsed() < RETRY_INTERVAL && self.is_wanted(service) {
+            sleep(TICK);
+        }
+    }
+
+    fn make_links(&self, service: &Service) -> Result<()> {
+        let dir = self.dir.links();
+        if dir.exists() {
+            fs::remove_dir_all(&dir).context("cannot remove its old links")?;
+        }
+        let mut links = service.links.iter();
+        fs::create_dir(&dir)
+            .and_then(|()| links.try_for_each(|(name, target)| symlink(target, dir.join(name))))
+            .context("cannot make its links")
+    }
+
+    /// Takes the steps that follow the daemon's start. Returns whether it is still wanted.
+    fn start(&self, service: &Service, daemon: &mut Daemon) -> Result<bool> {
+        let (deadline, mut answer) = (Instant::now() + START_DEADLINE, String::new());
+        for step in &service.start {
+            let mut pause = TICK;
+            answer = loop {
+                let error = match process::run(service, step, &answer) {
+                    Ok(answer) => break answer,
+                    Err(error) if Instant::now() > deadline => return Err(error),
+                    Err(error) => error,
+                };
+                self.report(&Status::Down(format!("{error:#}")));
+                if !self.wait(service, daemon, pause)? {
+                    return Ok(false);
+                }
+                pause = (pause * 2).min(RETRY_INTERVAL);
+            };
+        }
+        Ok(true)
+    }
+
+    /// Returns once the daemon is no longer wanted, or fails once the daemon does.
+    fn watch(&self, service: &Service, daemon: &mut Daemon) -> Result<()> {
+        tracing::info!(service = self.name, "ready: {}", service.purpose);
+        self.report(&Status::Ready(service.purpose.clone()));
+        let mut failures = 0;
+        while self.wait(service, daemon, PROBE_INTERVAL)? {
+            match process::run(service, &service.probe, "") {
+                Ok(_) => failures = 0,
+                Err(error) if failures + 1 >= MAX_FAILED_PROBES => return Err(error),
+                Err(_) => failures += 1,
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets this much time pass, unless the daemon dies. Returns whether it is still wanted.
+    fn wait(&self, service: &Service, daemon: &mut Daemon, time: Duration) -> Result<bool> {
+        let end = Instant::now() + time;
+        while self.is_wanted(service) {
+            if let Some(status) = daemon.exit_status()? {
+                bail!("the daemon ended with {status}");
+            }
+            if Instant::now() >= end {
+                return Ok(true);
+            }
+            sleep(TICK);
+        }
+        Ok(false)
+    }
+
+    /// A file that cannot be read is no reason to cut the daemon's clients off.
+    fn is_wanted(&self, service: &Service) -> bool {
+        let is_same = |asked: Service| asked.purpose == service.purpose;
+        !self.is_ending.load(Ordering::Relaxed)
+            && self.file.read().map_or(true, |asked| asked.is_some_and(is_same))
+    }
+
+    /// Tenants can fill the file system, and then the old status must not stand.
+    fn report(&self, status: &Status) {
+        let content = serde_json::json!(status).to_string();
+        if let Err(error) = durable::write(&self.dir.status(), content.as_bytes()) {
+            tracing::error!(service = self.name, "cannot write its status: {error}");
+            drop(fs::remove_file(self.dir.status()));
+        }
+    }
+}
