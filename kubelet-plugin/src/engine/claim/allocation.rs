@@ -77,6 +77,14 @@ pub fn awaited(allocation: &Allocation, node: &str) -> BTreeSet<String> {
     awaited.map(|result| result.device.clone()).collect()
 }
 
+/// How many bytes of memory the claim has asked for with the grant's share, if it is of capacity.
+pub fn memory_asked(allocation: &Allocation, grant: &Grant) -> Option<u64> {
+    let share_id = grant.share_id.as_ref()?;
+    let result =
+        our_results(allocation).find(|result| result.share_id.as_ref() == Some(share_id))?;
+    result.consumed_capacity.get(Unit::Memory.as_str())?.parse::<Quantity>().ok()?.to_u64()
+}
+
 pub fn share_ids(allocation: &Allocation) -> BTreeSet<&String> {
     our_results(allocation).filter_map(|result| result.share_id.as_ref()).collect()
 }

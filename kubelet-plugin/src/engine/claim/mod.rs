@@ -7,6 +7,7 @@ mod fetch;
 mod peers;
 mod refusal;
 mod resolve;
+mod shares;
 
 pub use allocation::{Allocation, AllocationError};
 pub use fetch::{AllocatedClaim, ClaimRef, FetchError, fetch};

@@ -3,12 +3,12 @@
 //! No refusal applies to a claim that holds the devices already, since its pod must be able to
 //! start again. That exception is made under the ledger's lock.
 
-use polydra_api::Enforceable;
 use polydra_families::Families;
-use polydra_ledger::{Grant, Record};
-use polydra_model::{Device, NOT_CLEARED, Share, Unsupported, is_of_family, physical_name};
+use polydra_ledger::Record;
+use polydra_model::{Device, NOT_CLEARED, Unsupported, is_of_family, physical_name};
 
 use super::allocation::{self, Allocation};
+use super::shares::{self, ShareRefusal};
 use crate::engine::cdi::env::{self, EnvError};
 use crate::state::inventory::Inventory;
 use crate::state::serving::Role;
@@ -33,12 +33,8 @@ pub enum Refusal {
          take the whole device, or have an admin set it in the DeviceClass"
     )]
     TenantSettingOnSharedDevice { device: String, setting: String },
-    #[error("it asks for more than all of device {device}, which can give at most {size}")]
-    TooLarge { device: String, size: String },
-    #[error(
-        "it requires {resource} to be enforced, and device {device} is shared without that: {cause}"
-    )]
-    NotEnforced { device: String, resource: Enforceable, cause: &'static str },
+    #[error(transparent)]
+    Share(#[from] ShareRefusal),
     /// The family cannot give this set of devices to one container.
     #[error(transparent)]
     Set(#[from] Unsupported),
@@ -58,8 +54,7 @@ pub fn find_refusal(
     let held = Vec::from_iter(known.filter(|device| record.holds(&device.name)));
     check_served(record, sources, &inventory)
         .and_then(|()| check_condition(&held, allocation, sources, &inventory))
-        .and_then(|()| held.iter().try_for_each(|device| check_size(record, device)))
-        .and_then(|()| held.iter().try_for_each(|device| check_enforced(record, device)))
+        .and_then(|()| Ok(shares::check(record, allocation, &held)?))
         .and_then(|()| check_settings_suit(record, &inventory, families))
         .and_then(|()| check_device_wide_settings(record, allocation))
         .and_then(|()| check_sets(&held, families))
@@ -103,48 +98,6 @@ fn check_condition(
         }
     }
     Ok(())
-}
-
-/// The ledger would refuse this too, but as if the end of another holder could help.
-fn check_size(record: &Record, device: &Device) -> Result<(), Refusal> {
-    let shares = record.shares(&device.name).unwrap_or_default();
-    match shares.first() {
-        Some(first) if Share::exceed_a_device(shares.iter().copied()) => {
-            let size = first.unit.describe(first.total);
-            Err(Refusal::TooLarge { device: device.name.clone(), size })
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The device may have lost a limit since the scheduler chose it. The ledger checks the shares of
-/// the other holders.
-fn check_enforced(record: &Record, device: &Device) -> Result<(), Refusal> {
-    for grant in record.holding().filter(|grant| grant.device == device.name) {
-        for &resource in &grant.config.enforced {
-            if let Some(cause) = why_not_enforced(grant, device, resource) {
-                return Err(Refusal::NotEnforced { device: device.name.clone(), resource, cause });
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Returns `None` if the grant has the limit, or has no neighbour.
-fn why_not_enforced(grant: &Grant, device: &Device, resource: Enforceable) -> Option<&'static str> {
-    let Some(share) = &grant.share else {
-        let is_always_shared = device.shared && device.sharing.is_none();
-        return is_always_shared.then_some("other devices use the same hardware");
-    };
-    if share.amount >= share.total || resource.is_enforced_by(share.limits) {
-        None
-    } else if resource.is_enforced_by(device.limits) {
-        Some("the claim got its share before the device had that limit; make the claim again")
-    } else if device.can_limit_memory {
-        Some("the node's config turns that limit off")
-    } else {
-        Some("the node has no cgroup v2, or its driver has no such limit for this device")
-    }
 }
 
 /// Building the spec would find this too, but only after the devices are reserved. A setting that

@@ -65,15 +65,27 @@ fn a_share_that_does_not_fit_hears_of_the_size_that_would() {
     let share = |node: &SimulatedNode, memory| {
         let uid = node.claim(GPU, json!({}));
         node.claims.share(&uid, &uid);
-        node.claims.resize(&uid, memory);
+        node.claims.resize(&uid, json!({"memory": memory}));
         uid
     };
     let [too_large, first, second] = ["80Gi", "60Gi", "20Gi"].map(|memory| share(&node, memory));
     assert_refused(&mut node, &too_large, "which can give at most memory 81559Mi");
     assert_eq!(node.prepare(&first), Outcome::Done);
     assert_refused(&mut node, &second, "can give at most memory 20119Mi until another");
-    node.claims.resize(&second, "20119Mi");
+    node.claims.resize(&second, json!({"memory": "20119Mi"}));
     assert_eq!(node.prepare(&second), Outcome::Done);
+}
+
+#[test]
+fn packed_shares_are_never_held_to_less_memory_than_their_claim_asked_for() {
+    let mut node = limiting_node("sharing: [{by: shares, shares: 4, pack: true}]");
+    node.start(None);
+    let uid = node.claim(GPU, json!({}));
+    node.claims.share(&uid, &uid);
+    node.claims.resize(&uid, json!({"shares": "1", "memory": "30Gi"}));
+    assert_refused(&mut node, &uid, "which is memory 20389Mi");
+    node.claims.resize(&uid, json!({"shares": "2", "memory": "30Gi"}));
+    assert_eq!(node.prepare(&uid), Outcome::Done);
 }
 
 #[test]

@@ -59,11 +59,11 @@ impl Claims {
         });
     }
 
-    /// Sets how much memory the claim's first result has.
-    pub fn resize(&self, name: &str, memory: &str) {
+    /// Sets the capacities that the claim's first result consumes.
+    pub fn resize(&self, name: &str, consumed: Value) {
         self.edit(name, |claim| {
             let result = &mut claim["status"]["allocation"]["devices"]["results"][0];
-            result["consumedCapacity"]["memory"] = memory.into();
+            result["consumedCapacity"] = consumed;
         });
     }
 
