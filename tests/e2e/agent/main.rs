@@ -14,4 +14,5 @@ mod ownership;
 mod races;
 mod reallocation;
 mod serving;
+mod splits;
 mod telemetry;

@@ -22,6 +22,8 @@ const PLUGIN: &str = "kubelet/plugins/polydra.dev";
 pub struct SimulatedNode {
     pub tree: Tree,
     pub http: SocketAddr,
+    /// Whether the agent gets the library that answers ioctls and writes to sysfs.
+    pub preloads: bool,
     agent: Option<Child>,
     pub claims: Claims,
     listener: Listener,
@@ -56,7 +58,8 @@ impl SimulatedNode {
         // On a loopback address of its own, nothing takes the port while the agent is down.
         let address = [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(2..255)];
         let http = TcpListener::bind(SocketAddr::from((address, 0))).unwrap().local_addr().unwrap();
-        let node = Self { tree, http, agent: None, claims, listener, runtime, dir };
+        let node =
+            Self { tree, http, preloads: false, agent: None, claims, listener, runtime, dir };
         node.configure(config);
         node
     }
@@ -81,6 +84,7 @@ impl SimulatedNode {
         command.args(["-c", r#"read -r _; exec "$0" "$@""#]).arg(program).env_clear();
         command.args(agent_arguments(NODE, self.dir.path(), self.http));
         command.env("KUBECONFIG", self.listener.kubeconfig());
+        command.envs(self.preloads.then(|| ("LD_PRELOAD", self.tree.preload())));
         self.agent = Some(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap());
         kill.into_iter().for_each(|(moment, nth)| self.kill_at(moment, nth));
         drop(self.agent.as_mut().unwrap().stdin.take());
