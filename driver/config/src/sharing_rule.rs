@@ -118,8 +118,8 @@ pub fn assign(rules: &[SharingRule], family: &dyn Family, found: &mut Discovery)
     }
 }
 
-/// Gives a shared device those of the wanted limits that it can have. Fails if a limit on compute is
-/// not among them.
+/// Gives a shared device those of the wanted limits that it can have. Fails if a limit on compute
+/// is not among them.
 fn set_limits(
     family: &dyn Family,
     device: &mut Device,

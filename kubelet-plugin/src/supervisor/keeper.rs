@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use polydra_model::host::entry_names;
-use polydra_model::service::{RunDir, Service, Status};
+use polydra_model::service::{RunDir, Service, Status, Step};
 use polydra_model::{durable, versioned};
 
 use super::process::{self, Daemon};
@@ -18,12 +18,12 @@ use crate::engine::cdi::share_with_containers;
 
 /// How soon a daemon's death is noticed.
 const TICK: Duration = Duration::from_millis(25);
-const START_DEADLINE: Duration = Duration::from_secs(30);
+/// How long a step is tried. A restart cuts the daemon's clients off, so a few lost answers must
+/// not cause it: a daemon may drop one caller for the next.
+const STEP_DEADLINE: Duration = Duration::from_secs(30);
 /// The longest pause between two tries of a step, or two starts of a daemon that does not work.
-const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
-/// A restart cuts the daemon's clients off, so one slow answer on a busy node must not cause it.
-const MAX_FAILED_PROBES: u32 = 3;
 
 pub struct Keeper {
     pub name: String,
@@ -80,10 +80,8 @@ impl Keeper {
     /// Runs the daemon until it fails or is no longer wanted, and leaves none of its processes.
     fn run_once(&self, service: &Service) {
         let (started, mut daemon) = (Instant::now(), None);
-        let outcome = self.make_links(service).and_then(|()| {
-            let daemon = daemon.insert(Daemon::start(service)?);
-            if self.start(service, daemon)? { self.watch(service, daemon) } else { Ok(()) }
-        });
+        let outcome = (self.make_links(service))
+            .and_then(|()| self.serve(service, daemon.insert(Daemon::start(service)?)));
         let cause =
             outcome.as_ref().map_or_else(|error| format!("{error:#}"), |()| "stopped".into());
         tracing::info!(service = self.name, "ending the daemon: {cause}");
@@ -110,40 +108,45 @@ impl Keeper {
             .context("cannot make its links")
     }
 
-    /// Takes the steps that follow the daemon's start. Returns whether it is still wanted.
-    fn start(&self, service: &Service, daemon: &mut Daemon) -> Result<bool> {
-        let (deadline, mut answer) = (Instant::now() + START_DEADLINE, String::new());
-        for step in &service.start {
-            let mut pause = TICK;
-            answer = loop {
-                let error = match process::run(service, step, &answer) {
-                    Ok(answer) => break answer,
-                    Err(error) if Instant::now() > deadline => return Err(error),
-                    Err(error) => error,
-                };
-                self.report(&Status::Down(format!("{error:#}")));
-                if !self.wait(service, daemon, pause)? {
-                    return Ok(false);
-                }
-                pause = (pause * 2).min(RETRY_INTERVAL);
-            };
-        }
-        Ok(true)
-    }
-
     /// Returns once the daemon is no longer wanted, or fails once the daemon does.
-    fn watch(&self, service: &Service, daemon: &mut Daemon) -> Result<()> {
+    fn serve(&self, service: &Service, daemon: &mut Daemon) -> Result<()> {
+        let mut answer = String::new();
+        for step in &service.start {
+            let Some(next) = self.pass(service, daemon, step, &answer)? else { return Ok(()) };
+            answer = next;
+        }
         tracing::info!(service = self.name, "ready: {}", service.purpose);
-        self.report(&Status::Ready(service.purpose.clone()));
-        let mut failures = 0;
-        while self.wait(service, daemon, PROBE_INTERVAL)? {
-            match process::run(service, &service.probe, "") {
-                Ok(_) => failures = 0,
-                Err(error) if failures + 1 >= MAX_FAILED_PROBES => return Err(error),
-                Err(_) => failures += 1,
+        loop {
+            self.report(&Status::Ready(service.purpose.clone()));
+            if !self.wait(service, daemon, PROBE_INTERVAL)?
+                || self.pass(service, daemon, &service.probe, "")?.is_none()
+            {
+                return Ok(());
             }
         }
-        Ok(())
+    }
+
+    /// Repeats a step until it passes, and returns its answer. Returns `None` if the daemon is no
+    /// longer wanted.
+    fn pass(
+        &self,
+        service: &Service,
+        daemon: &mut Daemon,
+        step: &Step,
+        last_answer: &str,
+    ) -> Result<Option<String>> {
+        let (deadline, mut pause) = (Instant::now() + STEP_DEADLINE, TICK);
+        loop {
+            match process::run(service, step, last_answer) {
+                Ok(answer) => return Ok(Some(answer)),
+                Err(error) if Instant::now() > deadline => return Err(error),
+                Err(error) => self.report(&Status::Down(format!("{error:#}"))),
+            }
+            if !self.wait(service, daemon, pause)? {
+                return Ok(None);
+            }
+            pause = (pause * 2).min(RETRY_INTERVAL);
+        }
     }
 
     /// Lets this much time pass, unless the daemon dies. Returns whether it is still wanted.

@@ -76,8 +76,8 @@ pub async fn run(args: &Args) -> Result<()> {
 fn take_over(root: &Path) -> Result<File> {
     ensure!(
         !root.starts_with("/dev/shm"),
-        "each daemon gets a /dev/shm of its own, which would hide it; mount the host's / elsewhere, \
-         and name that in --host-root"
+        "each daemon gets a /dev/shm of its own, which would hide it; mount the host's / \
+         elsewhere, and name that in --host-root"
     );
     fs::create_dir_all(root)?;
     let dir = File::open(root)?;

@@ -1,6 +1,7 @@
 /* Stands in for nvidia-cuda-mps-control of driver 550 and, under that name, for its server. A test
  * compares its answers with the real program's. What a server does once it has a GPU follows
- * NVIDIA's manual, and it outlives a daemon that is killed. It serves no CUDA client. */
+ * NVIDIA's manual, and it outlives a daemon that is killed. It serves no CUDA client. It
+ * takes callers in turn, where the real daemon drops one when the next connects. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use polydra_sim::nvidia::real_driver;
+use rustix::process::{WaitOptions, waitpid};
 use serde_json::Value;
 
 use super::*;
@@ -26,6 +27,23 @@ fn control(service: &Value, args: &[&str], user: u32, input: &str) -> String {
     format!("{args:?} as {user}: {input} -> {said:?}, {}", output.status)
 }
 
+/// Stops the supervisor, and waits for the step that it has begun. The real daemon drops one caller
+/// when the next connects, so the supervisor's steps would take answers away from the test.
+fn freeze(supervisor: &Supervisor) {
+    let id = Pid::from_child(&supervisor.process);
+    kill_process(id, Signal::STOP).unwrap();
+    waitpid(Some(id), WaitOptions::UNTRACED).unwrap();
+    let is_step = |dir: &PathBuf| {
+        let read = |name| fs::read_to_string(dir.join(name)).unwrap_or_default();
+        let words = read("cmdline");
+        read("status").contains(&format!("PPid:\t{}\n", supervisor.process.id()))
+            && !words.is_empty()
+            && !words.contains("\0-f\0")
+    };
+    let all = || fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+    wait_until("the last step to end", || !all().any(|dir| is_step(&dir)));
+}
+
 /// What the daemon on this node does with each of our commands, and with those that shaped them.
 fn transcript(node: &mut SimulatedNode) -> Vec<String> {
     fs::set_permissions(node.path(""), fs::Permissions::from_mode(0o755)).unwrap();
@@ -40,6 +58,7 @@ fn transcript(node: &mut SimulatedNode) -> Vec<String> {
     wait_for("the server's failure", status, |status| status.contains("get_server_"));
     prepare.abort();
     node.stop();
+    freeze(&supervisor);
     let service: Value = serde_json::from_slice(&fs::read(service_file(node)).unwrap()).unwrap();
     assert_eq!(service["daemon"]["args"], json!(["-f"]));
 
@@ -70,15 +89,15 @@ fn transcript(node: &mut SimulatedNode) -> Vec<String> {
     lines.extend(kinds);
 
     // A daemon that is killed leaves its files, and the next one starts among them.
-    let first = mps::processes(&node.tree)[0].clone();
-    first.iter().for_each(|dir| kill(dir));
-    let is_new = |daemons: &Vec<PathBuf>| daemons.len() == 1 && !first.contains(&daemons[0]);
-    wait_for("a new daemon", || mps::processes(&node.tree)[0].clone(), is_new);
-    wait_until("its answer", || as_root("get_default_active_thread_percentage").contains("33.3"));
+    mps::processes(&node.tree)[0].iter().for_each(|dir| kill(dir));
+    wait_until("the daemon to die", || mps::processes(&node.tree)[0].is_empty());
+    kill_process(Pid::from_child(&supervisor.process), Signal::CONT).unwrap();
+    let is_new = || mps::processes(&node.tree)[0].len() == 1 && status().contains("get_server_");
+    wait_until("a new daemon", is_new);
+    freeze(&supervisor);
+    lines.push(as_root("get_default_active_thread_percentage"));
 
-    // With the supervisor frozen, only our last command can end the daemon.
-    // The real program's exit status then varies with the state of its server, and is not used.
-    kill_process(Pid::from_child(&supervisor.process), Signal::STOP).unwrap();
+    // The real program's exit status varies with the state of its server, and is not used.
     as_root(service["stop"][1]["input"].as_str().unwrap());
     wait_until("the daemon to end", || mps::processes(&node.tree)[0].is_empty());
     lines.push(as_root("get_server_list"));

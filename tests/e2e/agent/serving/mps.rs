@@ -38,8 +38,8 @@ impl Rig {
         fs::write(self.node.path(CHECKPOINT), checkpoint.to_string()).unwrap();
     }
 
-    /// Leaves the agent stopped. This kubelet has no PodResources, so the agent would keep the pod's
-    /// records for a minute, and they are removed here.
+    /// Leaves the agent stopped. This kubelet has no PodResources, so the agent would keep the
+    /// pod's records for a minute, and they are removed here.
     fn end_holder(&mut self) {
         self.node.stop();
         fs::remove_dir_all(self.node.plugin_path("ledger")).unwrap();
