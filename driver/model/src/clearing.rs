@@ -12,7 +12,8 @@ pub const NOT_CLEARED: &str = "memory-not-cleared";
 /// The part of a family that clears a device before a new holder gets it.
 pub trait Clearing {
     /// Clears the named partition, or a whole device with all of its partitions, and returns when
-    /// that is done. It does nothing to a device whose driver offers no way.
+    /// that is done. It does nothing if the driver offers no way, or if the partition has yet to be
+    /// made, since its whole device was then cleared for the first holder.
     ///
     /// The holder is stored only afterwards, so after a crash this is simply called again. It must
     /// therefore leave nothing to undo. It never runs twice at once for one physical device.

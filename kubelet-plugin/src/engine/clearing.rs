@@ -19,7 +19,8 @@ use super::error::{EngineError, Result};
 use super::partitions::PartitionError;
 use crate::state::sources::Sources;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+/// This includes the wait for a change of partitions that another holder has begun.
+const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Clearer {
@@ -36,9 +37,10 @@ struct Wanted {
     is_shared: bool,
 }
 
-/// The devices that were left uncleared because a claim had them to itself.
+/// The exclusive devices whose whole was not cleared because of a holder, each with whether its own
+/// partition was.
 #[derive(Default)]
-pub struct Skipped(Vec<Wanted>);
+pub struct Skipped(Vec<(Wanted, bool)>);
 
 impl Clearer {
     /// Clears those of the record's devices that are not in use.
@@ -50,11 +52,11 @@ impl Clearer {
         let read = self.ledger.locked(|locked| {
             let (mut due, mut skipped) = (BTreeSet::new(), Vec::new());
             for device in wanted {
-                match device.to_clear(locked.records().values()) {
-                    Some(name) => drop(due.insert(name.to_owned())),
-                    None if device.is_shared => {}
-                    None => skipped.push(device),
+                let name = device.to_clear(locked.records().values()).map(str::to_owned);
+                if !device.is_shared && name.as_deref() != Some(physical_name(&device.name)) {
+                    skipped.push((device, name.is_some()));
                 }
+                due.extend(name);
             }
             Ok::<_, EngineError>((due, Skipped(skipped)))
         });
@@ -89,11 +91,12 @@ impl Clearer {
         Err(PartitionError::SetUp { device, cause: ArrangeError::Failed(cause) })
     }
 
-    /// A thread that hangs keeps the lock, so later ones give up and none piles up behind it.
+    /// Takes the same lock as a change of partitions. A thread that hangs keeps it, so later ones
+    /// give up and none piles up behind it.
     fn run(&self, device: &str) -> Result<(), HostError> {
         let failed = |cause: &dyn ToString| HostError::new(cause.to_string());
         std::fs::create_dir_all(&self.locks_dir).map_err(|cause| failed(&cause))?;
-        let path = self.locks_dir.join(format!("{}.clear", physical_name(device)));
+        let path = self.locks_dir.join(physical_name(device));
         let _lock = lock_file(&path, DEADLINE).map_err(|cause| failed(&cause))?;
         let clearing = self.families.of_device(device).and_then(|family| family.clearing());
         clearing.map_or(Ok(()), |clearing| clearing.clear(&self.host, device))
@@ -120,10 +123,14 @@ impl Wanted {
 }
 
 impl Skipped {
-    /// Fails if a skipped device has been released since, and so would be given out uncleared.
+    /// Fails if such a holder has gone since, so that its leavings could be given out.
     /// `records` are read under the lock with which the new holder is stored.
     pub fn check<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) -> Result<()> {
-        if self.0.iter().any(|device| device.to_clear(records.clone()).is_some()) {
+        let lacks_clearing = |(device, is_part_cleared): &(Wanted, bool)| {
+            let due = device.to_clear(records.clone());
+            due.is_some_and(|name| !is_part_cleared || name != device.name)
+        };
+        if self.0.iter().any(lacks_clearing) {
             return Err(EngineError::RecordChanged);
         }
         Ok(())
@@ -161,8 +168,15 @@ mod tests {
 
     #[test]
     fn a_device_that_was_released_after_it_was_skipped_is_not_given_out() {
-        let skipped = Skipped(vec![Wanted { name: "gpu-1".into(), is_shared: false }]);
-        skipped.check([claim("gpu-1")].iter()).unwrap();
-        assert!(matches!(skipped.check([].iter()), Err(EngineError::RecordChanged)));
+        for (name, is_part_cleared, holder) in [
+            ("gpu-1", false, "gpu-1"),
+            ("gpu-1--a", false, "gpu-1"),
+            ("gpu-1--a", true, "gpu-1--b"),
+        ] {
+            let wanted = Wanted { name: name.into(), is_shared: false };
+            let skipped = Skipped(vec![(wanted, is_part_cleared)]);
+            skipped.check([claim(holder)].iter()).unwrap();
+            assert!(matches!(skipped.check([].iter()), Err(EngineError::RecordChanged)));
+        }
     }
 }

@@ -77,7 +77,7 @@ fn a_gpu_is_not_given_out_until_it_is_cleared_even_across_a_crash() {
     node.hold(GPU);
     let claim = node.claim(AMD, json!({}));
     let call = node.begin_prepare(&claim);
-    let lock = node.plugin_path(&format!("hardware-locks/{AMD}.clear"));
+    let lock = node.plugin_path(&format!("hardware-locks/{AMD}"));
     wait_until("the clearing to begin", || lock.exists());
     call.abort();
     node.stop();

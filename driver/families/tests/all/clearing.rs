@@ -1,6 +1,6 @@
 //! Devices whose drivers do not clear memory between tenants.
 
-use polydra_sim::nvidia;
+use polydra_sim::{amd, nvidia, pci};
 
 use crate::*;
 
@@ -47,4 +47,19 @@ fn nvidia_gpus_are_withheld_if_a_parameter_turns_clearing_off() {
     let found = Found::on(&tree);
     found.assert_problem("cannot tell from /proc/driver/nvidia/params whether the driver clears");
     assert_eq!(found.unhealthy(), [0; 0]);
+}
+
+#[test]
+fn an_amd_partition_that_has_yet_to_be_made_needs_no_clearing() {
+    let (_dir, tree) = empty_host();
+    amd::install(&tree, &[amd::Gpu::mi300x(5)], 0).unwrap();
+    let served = served::Served::on(&tree, "amd");
+    let clear = |name| served.family.clearing().unwrap().clear(&served.host, name).unwrap();
+    let shader = tree.path(pci::dir(5)).join("run_cleaner_shader");
+    clear("amd-0000-05-00-0");
+    assert!(!shader.exists());
+    std::fs::write(&shader, "").unwrap();
+    clear("amd-0000-05-00-0--cpx-1");
+    clear("amd-0000-05-00-0");
+    assert_eq!(std::fs::read_to_string(&shader).unwrap(), "0\n");
 }

@@ -39,8 +39,8 @@ impl Clearing for CleanerShader {
                 .map(|(_, node)| node.location.function)
                 .collect(),
         };
-        if indexes.is_empty() {
-            return Err(HostError::new("its GPU does not have this partition now"));
+        if indexes.is_empty() && device == whole_name {
+            return Err(HostError::new("KFD lists none of its partitions"));
         }
         // Each write returns once the shader has run on that partition.
         let run = |index| file.write_all(format!("{index}\n").as_bytes());
