@@ -12,7 +12,10 @@ in_node() { # NODE COMMAND...
 }
 
 configure_node() { # NUMBER
-  local dir=$STATE/node$1
+  local dir=$STATE/node$1 cgroups_and_disks="cgroupsPerQOS: false"
+  # Only a virtual machine is sure to have every controller that the kubelet needs for the pods' cgroups. Its
+  # kubelet's directory is on virtiofs, which the kubelet cannot measure.
+  [[ node$1 != "$VM_NODE" ]] || cgroups_and_disks=$'cgroupsPerQOS: true\nlocalStorageCapacityIsolation: false'
   mkdir -p "$dir"/{lib,log,cni}
   cat >"$dir/cni/10-local.conflist" <<JSON
 {"cniVersion": "1.0.0", "name": "local", "plugins": [
@@ -34,7 +37,7 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: "$STATE/kubelet-client.crt"}, anonymous: {enabled: false}, webhook: {enabled: true}}
 authorization: {mode: Webhook}
-cgroupsPerQOS: false
+$cgroups_and_disks
 enforceNodeAllocatable: []
 failSwapOn: false
 oomScoreAdj: 0
@@ -76,6 +79,16 @@ choose_kubelet() { # NODE [--version VERSION] [--gates GATES]
   printf '%s\n' "${command[@]}" >"$STATE/$node/kubelet.command"
 }
 
+# Prints the commands of `ip` that put a node on the cluster's network.
+node_addresses() { # NUMBER
+  cat <<IP
+link set lo up
+addr add 10.99.0.$1/24 dev eth0
+link set eth0 up
+route add default via 10.99.0.254
+IP
+}
+
 boot_node() { # NUMBER
   local node=node$1 network=$CLUSTER-node$1
   ip netns add "$network"
@@ -84,12 +97,7 @@ link add v$1 type veth peer name eth0 address 02:00:00:00:00:$(printf %02x "$1")
 link set v$1 master br0 up
 route replace 10.100.$1.0/24 via 10.99.0.$1
 IP
-  ip -n "$network" -batch - <<IP
-link set lo up
-addr add 10.99.0.$1/24 dev eth0
-link set eth0 up
-route add default via 10.99.0.254
-IP
+  node_addresses "$1" | ip -n "$network" -batch -
   daemon "$node" "$network" unshare --mount --pid --uts --fork --kill-child --mount-proc "$REPO/hack/cluster" _enter "$node"
 }
 
@@ -168,6 +176,11 @@ node_init() { # NODE
   done
   cat /proc/sys/kernel/random/uuid >/run/boot_id
   mount --bind /run/boot_id /proc/sys/kernel/random/boot_id
+  run_services "$1"
+}
+
+run_services() { # NODE
+  local dir=$STATE/$1
   mount --make-rshared /
   echo 1 >/proc/sys/net/ipv4/ip_forward
   supervise "$1" containerd --config "$dir/containerd.toml" &
@@ -176,15 +189,4 @@ node_init() { # NODE
   supervise "$1" kubelet --node-ip "10.99.0.${1#node}" --config "$dir/kubelet.yaml" --kubeconfig "$STATE/$1.conf" --root-dir "$KUBELET_DIR" \
     --cert-dir "$KUBELET_DIR/pki" -v 2 &
   wait
-}
-
-signal_service() { # stop|start|restart NODE SERVICE
-  [[ $# == 3 && $3 =~ ^(kubelet|containerd)$ ]] || die "usage: hack/cluster $1 NODE kubelet|containerd"
-  [[ $1 != stop ]] || in_node "$2" touch "/run/$3.stopped"
-  if [[ $1 == start ]]; then
-    in_node "$2" rm -f "/run/$3.stopped"
-  else
-    # shellcheck disable=SC2016 # the node's shell expands this
-    in_node "$2" sh -c 'kill -9 "$(cat "/run/$0.pid")"' "$3"
-  fi
 }

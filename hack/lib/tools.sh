@@ -37,17 +37,21 @@ from_conda() { # DIR PACKAGE...
   "$client" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >/dev/null
 }
 
-# Unpacks packages of any Debian release into DIR, and installs nothing.
-unpack_debian() { # DIR RELEASE PACKAGE...
+# Unpacks packages of any Debian release into DIR, and installs nothing. NAME/RELEASE-backports names a backport.
+unpack_debian() { # DIR RELEASE [--with-dependencies] PACKAGE...
   local apt=$1/apt keyring=/usr/share/keyrings/debian-archive-keyring.gpg mirror deb
   [[ -f $keyring ]] && command -v apt-get >/dev/null || return
   # shellcheck disable=SC2016 # apt expands this
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/?$' | sed -n 1p) || return
   mkdir -p "$apt"/{lists/partial,cache/archives/partial}
   echo "deb [signed-by=$keyring] $mirror $2 main contrib non-free non-free-firmware" >"$apt/sources.list"
+  [[ $* != *"/$2-backports"* ]] || echo "deb [signed-by=$keyring] $mirror $2-backports main" >>"$apt/sources.list"
   local options=(-qq "-oDir::Etc::SourceList=$apt/sources.list" -oDir::Etc::SourceParts=- -oDir::State::status=/dev/null
     "-oDir::State::Lists=$apt/lists" "-oDir::Cache=$apt/cache" "-oAPT::Sandbox::User=$(id -un)")
-  apt-get "${options[@]}" update && (cd "$apt" && apt-get "${options[@]}" download "${@:3}") || return
+  local request=(download "${@:3}")
+  [[ $3 != --with-dependencies ]] ||
+    request=(install --download-only --no-install-recommends "-oDir::Cache::Archives=$apt" "${@:4}")
+  apt-get "${options[@]}" update && (cd "$apt" && apt-get "${options[@]}" "${request[@]}") || return
   for deb in "$apt"/*.deb; do dpkg -x "$deb" "$1" || return; done
   rm -r "$apt"
 }

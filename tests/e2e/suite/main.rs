@@ -44,3 +44,4 @@ mod topology;
 mod tutorials;
 mod uninstall;
 mod verify;
+mod vm;
