@@ -55,7 +55,7 @@ fn a_switch_waits_only_for_the_processes_of_its_own_gpu_and_names_them() {
     let claim = node.claim(&format!("{AMD}--cpx-3"), json!({}));
     let Outcome::Refused(cause) = node.prepare(&claim) else { panic!() };
     assert!(cause.contains("cpx waits for process 70 (gpuagent) to close /dev/kfd"), "{cause}");
-    assert!(!has_entry(&node, AMD));
+    assert_eq!(mode(&node), "spx");
 
     node.tree.remove("sys/class/kfd/kfd/proc/70").unwrap();
     assert_eq!(node.prepare(&claim), Outcome::Done);

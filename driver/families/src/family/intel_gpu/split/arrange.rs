@@ -83,16 +83,16 @@ impl Arranger<'_> {
             return self.record();
         }
         self.check_unused()?;
-        let outcome = self.set_count(new, Some(new))?;
-        self.record()?;
-        let Err(error) = outcome else { return Ok(()) };
-        let cause = format!("the driver refuses {new} virtual functions: {error}");
-        self.splitter.changes.refuse(self.device, new.to_string(), cause.clone());
-        if self.count()? != old {
-            let outcome = self.set_count(old, Some(old))?;
-            self.record()?;
-            outcome.map_err(|error| Failed(format!("{cause}; and the {old} before: {error}")))?;
+        let Err(error) = self.set_count(new, Some(new))? else { return self.record() };
+        let mut cause = format!("the driver refuses {new} virtual functions: {error}");
+        if self.count()? != old
+            && let Err(error) = self.set_count(old, Some(old))?
+        {
+            cause += &format!("; it also refuses the {old} that it had: {error}");
         }
+        self.record()?;
+        // This comes last, because it puts the GPU on offer again.
+        self.splitter.changes.refuse(self.device, new.to_string(), cause.clone());
         Err(Failed(cause))
     }
 
