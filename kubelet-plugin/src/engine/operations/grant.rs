@@ -74,12 +74,13 @@ impl Engine {
         replaces: Option<&Record>,
     ) -> Result<Granted> {
         let (ledger, partitions) = (self.ledger.clone(), self.partitions.clone());
-        let (record, needs_set_up) = blocking(move || {
-            if let Some(earlier) = ledger.stored(&record.uid) {
-                claim::inherit(&mut record, &earlier);
+        let (record, needs_set_up, was_reserved) = blocking(move || {
+            let earlier = ledger.stored(&record.uid);
+            if let Some(earlier) = &earlier {
+                claim::inherit(&mut record, earlier);
             }
             let needs_set_up = !partitions.devices_to_set_up(&record).is_empty();
-            (record, needs_set_up)
+            (record, needs_set_up, earlier.is_some_and(|earlier| earlier.awaits_kubelet))
         })
         .await;
         let families = self.builder.families();
@@ -90,7 +91,12 @@ impl Engine {
         if needs_set_up {
             // The devices are reserved first, so that a crash leaves no change without an owner.
             self.commit(self.stage(record.clone()).await?, None, preconditions.clone()).await?;
-            self.set_up(&record).await?;
+            // Finding a partition that was made earlier says nothing about making the next one.
+            if was_reserved {
+                self.partitions.set_up(&record).await?;
+            } else {
+                self.set_up_or_withhold(&record).await?;
+            }
         }
         let inventory = match replaces {
             Some(held) if held.covers(&record) => self.sources.inventory.borrow().for_holders(),

@@ -21,8 +21,6 @@ use crate::engine::partitions::PartitionError;
 use crate::state::claim_statuses::{BindingAnswer, Readiness};
 use crate::state::inventory::Unusable;
 
-const ALREADY_PREPARED: &str = "the kubelet has prepared this claim before";
-
 /// What to do if another holder is in the way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfHeld {
@@ -39,12 +37,18 @@ impl Engine {
         let readiness = match self.make_partitions(&claim, &awaited).await {
             Ok(readiness) => readiness,
             Err(error) => {
-                let is_of_ledger = matches!(error, EngineError::Ledger(_));
+                // The slices do not show these causes, so the claim would be allocated here again.
+                let unfit = match &error {
+                    EngineError::Ledger(_) => Vec::from_iter(awaited.clone()),
+                    EngineError::Partition(PartitionError::SetUp { device, .. }) => {
+                        vec![device.clone()]
+                    }
+                    _ => Vec::new(),
+                };
                 let readiness = judge(error, if_held)?;
-                // The slices do not show what the ledger refuses, so the claim would come back.
-                if let (true, Readiness::Failed(cause)) = (is_of_ledger, &readiness) {
-                    for device in &awaited {
-                        self.withholding.failed(physical_name(device), cause);
+                if let Readiness::Failed(cause) = &readiness {
+                    for device in unfit {
+                        self.withholding.failed(physical_name(&device), cause);
                     }
                 }
                 readiness
@@ -68,6 +72,10 @@ impl Engine {
         claim: &AllocatedClaim<'_>,
         awaited: &BTreeSet<String>,
     ) -> Result<Readiness> {
+        let records = self.ledger.records().await?;
+        if records.get(claim.reference.uid).is_some_and(|record| !record.awaits_kubelet) {
+            return Ok(Readiness::Deferred("the kubelet has prepared this claim before".into()));
+        }
         let mut record = Record { awaits_kubelet: true, ..self.record_of(claim).await? };
         record.grants.retain(|grant| awaited.contains(&grant.device) && !grant.admin_access);
         if record.grants.is_empty() {
@@ -87,12 +95,12 @@ impl Engine {
             stored = self.store_reservation(&record, &claim.allocation).await;
         }
         stored?;
-        self.set_up(&record).await?;
+        self.set_up_or_withhold(&record).await?;
         Ok(Readiness::Made)
     }
 
     /// Sets up a claim's hardware, and withholds the partitions of a device on which that fails.
-    pub(super) async fn set_up(&self, record: &Record) -> Result<(), PartitionError> {
+    pub(super) async fn set_up_or_withhold(&self, record: &Record) -> Result<(), PartitionError> {
         let outcome = self.partitions.set_up(record).await;
         let inventory = self.sources.inventory.borrow().clone();
         let parts = record.held().filter(|device| inventory.is_on_demand(device));
@@ -160,7 +168,6 @@ fn judge(error: EngineError, if_held: IfHeld) -> Result<Readiness> {
     use Refusal::{Excluded, HandedBack, Split, Unhealthy};
     let cause = error.to_string();
     Ok(match error {
-        EngineError::RecordChanged => Readiness::Deferred(ALREADY_PREPARED.into()),
         EngineError::Ledger(LedgerError::Conflict(_)) if if_held == IfHeld::Wait => {
             Readiness::Waiting(cause)
         }
@@ -172,4 +179,22 @@ fn judge(error: EngineError, if_held: IfHeld) -> Result<Readiness> {
         EngineError::Allocation(_) | EngineError::Refused(_) => Readiness::Deferred(cause),
         error => return Err(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_ledger::Conflict;
+
+    use super::*;
+
+    #[test]
+    fn a_holder_fails_the_binding_only_after_the_wait_and_an_unclear_error_gives_no_answer() {
+        let name = || "name".to_owned();
+        let held = || EngineError::Ledger(Conflict::Held { device: name(), holder: name() }.into());
+        assert!(matches!(judge(held(), IfHeld::Wait), Ok(Readiness::Waiting(_))));
+        assert!(matches!(judge(held(), IfHeld::Fail), Ok(Readiness::Failed(_))));
+        let excluded = Refusal::Excluded { device: "gpu".into() };
+        assert!(matches!(judge(excluded.into(), IfHeld::Wait), Ok(Readiness::Failed(_))));
+        assert!(judge(EngineError::RecordChanged, IfHeld::Fail).is_err());
+    }
 }

@@ -64,12 +64,19 @@ fn a_partition_is_made_before_its_pod_is_bound_and_the_kubelet_gets_that_one() {
 
 #[test]
 fn a_partition_that_cannot_be_made_fails_the_binding_and_is_withheld_until_one_is_made() {
-    let (node, scheduler) = start(WITH_CONDITIONS);
+    let ((mut node, scheduler), earlier) = (start(WITH_CONDITIONS), part("1g.10gb", 0));
+    scheduler.nominate("earlier", &earlier);
+    scheduler.await_answer("earlier", MADE);
     fail_creation(&node, true);
     scheduler.nominate("claim", &part("3g.40gb", 4));
     let cause = scheduler.await_answer("claim", "polydra.dev/PartitionFailed=True CannotMake");
     assert!(cause.contains(&format!("cannot set up device {GPU}")), "{cause}");
-    await_undone(&node, "claim");
+    wait_until("its reservation to go", || !node.record("claim").exists());
+    await_withheld(&scheduler, &[GPU, &earlier]);
+    // A partition that was made before the failure does not show that its cause has gone.
+    assert_eq!(node.prepare("earlier"), Outcome::Done);
+    assert_eq!(node.unprepare("earlier"), Outcome::Done);
+    await_undone(&node, "earlier");
     await_withheld(&scheduler, &[GPU]);
 
     fail_creation(&node, false);
