@@ -48,21 +48,23 @@ impl Cgroup {
         Ok(events.is_some_and(|events| field(&events, "populated", ' ') != Some("0")))
     }
 
-    /// Gives the cgroup the files of a controller, if the kernel has it.
+    /// Whether the hierarchy has this controller.
+    pub fn can_have(&self, controller: &str) -> bool {
+        lists(&self.root.join("cgroup.controllers"), controller)
+    }
+
+    /// Gives the cgroup the files of a controller, if the hierarchy has it.
     ///
     /// Every ancestor must pass the controller on. Neither systemd nor the kubelet does so for a
     /// controller that it does not know.
     pub fn enable(&self, controller: &str) -> io::Result<()> {
-        let lists = |file: PathBuf| {
-            fact(&file).is_some_and(|names| names.split(' ').any(|name| name == controller))
-        };
-        if !lists(self.root.join("cgroup.controllers")) {
+        if !self.can_have(controller) {
             return Ok(());
         }
         let ancestors = self.dir.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.root));
         for dir in Vec::from_iter(ancestors).into_iter().rev() {
             let control = dir.join("cgroup.subtree_control");
-            if !lists(control.clone()) {
+            if !lists(&control, controller) {
                 let mut control = File::options().write(true).open(control)?;
                 control.write_all(format!("+{controller}").as_bytes())?;
             }
@@ -78,6 +80,10 @@ impl Cgroup {
         let outcome = work();
         fs::remove_dir(&self.dir).map(|()| outcome)
     }
+}
+
+fn lists(file: &Path, controller: &str) -> bool {
+    fact(file).is_some_and(|names| names.split(' ').any(|name| name == controller))
 }
 
 #[cfg(test)]

@@ -40,6 +40,7 @@ mod limits;
 mod listing;
 mod memo;
 mod memory;
+mod memory_limits;
 pub mod order;
 mod partitioning;
 pub mod pci;
@@ -75,12 +76,11 @@ pub use hook::{
 };
 pub use host::Host;
 pub use labels::Labels;
-pub use limits::{
-    Limit, LimitRequest, Limits, MemoryLimit, MemoryLimits, MemoryShare, MemoryUse, WantedLimits,
-};
+pub use limits::{Limit, Limits, WantedLimits};
 pub use listing::Listing;
 pub use memo::Memo;
 pub use memory::Memory;
+pub use memory_limits::{LimitRequest, MemoryLimit, MemoryLimits, MemoryShare, MemoryUse};
 pub use partitioning::{ArrangeError, DesiredState, Journal, PartitionPolicy, Partitioning};
 pub use quantity::{InvalidQuantity, Quantity, WrittenQuantity};
 pub use share::{Share, SharingOptions, SharingPolicy, Unit, replica_name, split_replica};

@@ -39,7 +39,7 @@ pub struct Share {
     /// The replica's index, if the share was offered as a replica and not as capacity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u32>,
-    /// What holds the share to its size. It stays as it was granted, whatever the config says later.
+    /// What holds the share to its size. It stays as it was granted, whatever the config becomes.
     #[serde(default, skip_serializing_if = "Limits::is_none")]
     pub limits: Limits,
 }

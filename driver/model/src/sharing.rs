@@ -7,7 +7,8 @@ use crate::discovery::Discovery;
 use crate::edits::Edits;
 use crate::error::{HostError, Unsupported};
 use crate::host::Host;
-use crate::limits::{Limit, MemoryLimits, WantedLimits};
+use crate::limits::{Limit, WantedLimits};
+use crate::memory_limits::MemoryLimits;
 use crate::share::{Share, SharingPolicy};
 
 /// The part of a family that limits sharing or takes part in it.

@@ -13,6 +13,8 @@ use serde_json::{Value, json};
 
 use crate::node::*;
 
+/// The stand-in has this file while the first GPU is in persistence mode.
+const PERSISTENT: &str = ".polydra-sim/nvml-persistent-0";
 const QUARTERS: &str = "sharing: [{by: shares, shares: 4}]";
 /// A quarter of an H100, in MiB.
 const QUARTER: u64 = 20389;
@@ -155,15 +157,17 @@ fn a_share_keeps_the_limit_that_it_was_granted_with_and_gains_none() {
     node.configure(QUARTERS);
     node.start(None);
     assert_eq!(node.prepare(&free), Outcome::Done);
-    assert_eq!(hook_argument(&node, &free), None);
+    start_container(&mut node, &free, "free");
+    assert_eq!(limit(&node, "free"), None);
     let has_fraction = |uid| node.spec(uid).unwrap().to_string().contains("MEM_FRACTION=0.25");
     assert_eq!([has_fraction(&limited), has_fraction(&free)], [false, true]);
 }
 
 #[test]
 fn no_limit_is_promised_where_the_driver_or_the_cgroups_have_none() {
-    let changes: [fn(&polydra_sim::Tree); 2] = [
+    let changes: [fn(&polydra_sim::Tree); 3] = [
         |tree| nvidia::set_faults(tree, "nvmlDeviceSetMemoryLimits 3").unwrap(),
+        |tree| tree.write("proc/cgroups", "pids\t0\t9\t1\nmisc\t0\t9\t1\n").unwrap(),
         |tree| tree.remove("sys/fs/cgroup/cgroup.controllers").unwrap(),
     ];
     for change in changes {
@@ -176,20 +180,63 @@ fn no_limit_is_promised_where_the_driver_or_the_cgroups_have_none() {
     }
 }
 
-/// A round makes 10 changes. The trial sets and clears a limit on each of two GPUs. The first
-/// container gets a limit, and the second lowers that and gets its own. When one has ended, its
+/// The driver charges a process to the nearest cgroup that has this controller.
+#[test]
+fn the_misc_controller_is_turned_on_down_to_the_container() {
+    let mut node = limiting_node(QUARTERS);
+    node.tree.write("sys/fs/cgroup/cgroup.controllers", "cpu memory misc\n").unwrap();
+    let controls =
+        ["", "kubepods/"].map(|dir| format!("sys/fs/cgroup/{dir}cgroup.subtree_control"));
+    controls.iter().for_each(|control| node.tree.write(control, "").unwrap());
+    node.start(None);
+    let uid = hold_replica(&mut node, 0);
+    start_container(&mut node, &uid, "first");
+    let written = controls.map(|control| fs::read_to_string(node.tree.path(control)).unwrap());
+    assert_eq!(written, ["+misc"; 2]);
+}
+
+/// The driver knows a cgroup by an address that the kernel reuses. Here a name stands for that.
+#[test]
+fn a_whole_gpu_inherits_no_limit_from_an_earlier_share_of_it() {
+    let mut node = limiting_node(QUARTERS);
+    node.start(None);
+    let share = hold_replica(&mut node, 0);
+    start_container(&mut node, &share, "reused");
+    assert_eq!(node.unprepare(&share), Outcome::Done);
+    node.stop();
+    // The agent forgets a container whose cgroup has gone, and the driver does not.
+    fs::remove_file(account(&node)).unwrap();
+    node.configure("");
+    node.start(None);
+    let [whole, never_shared] = [GPU, SECOND_GPU].map(|device| node.hold(device));
+    assert_eq!(
+        (limit(&node, "reused"), hook_argument(&node, &never_shared)),
+        (Some(QUARTER), None)
+    );
+    start_container(&mut node, &whole, "reused");
+    assert_eq!((limit(&node, "reused"), account(&node).exists()), (None, false));
+
+    nvidia::reboot(&node.tree).unwrap();
+    node.start(None);
+    assert_eq!(node.prepare(&whole), Outcome::Done);
+    assert_eq!(hook_argument(&node, &whole), None);
+}
+
+/// A round makes 11 changes. The trial sets and clears a limit on each of two GPUs. The first
+/// container's GPU is put in persistence mode and the container gets a limit, and the second lowers that and gets its own. When one has ended, its
 /// limit is cleared and the other's raised. The last is cleared on release.
 ///
 /// `SEED` chooses which container ends first.
 #[test]
 fn no_limit_is_missing_leaked_or_too_large_after_a_crash_at_any_step() {
-    const CHANGES: usize = 10;
+    const CHANGES: usize = 11;
     let seed = std::env::var("SEED").map_or(16, |seed| seed.parse().unwrap());
     let (mut node, mut random) = (limiting_node(QUARTERS), fastrand::Rng::with_seed(seed));
     for (nth, moment) in
         (1..=CHANGES + 1).flat_map(|nth| [(nth, Moment::Before), (nth, Moment::After)])
     {
         println!("SEED={seed}: {moment:?} change {nth}");
+        drop(fs::remove_file(node.tree.path(PERSISTENT)));
         let mut kills = 0;
         let mut recover = |node: &mut SimulatedNode| {
             kills += 1;
@@ -208,6 +255,7 @@ fn no_limit_is_missing_leaked_or_too_large_after_a_crash_at_any_step() {
                 recover(&mut node);
             }
         }
+        assert!(node.tree.path(PERSISTENT).exists());
         random.shuffle(&mut containers);
         let limits = |node: &SimulatedNode| containers.each_ref().map(|name| limit(node, name));
         assert_eq!(limits(&node), [Some(QUARTER / 2); 2]);

@@ -21,7 +21,7 @@ pub fn install_limiting_driver(tree: &Tree) {
     nvidia::install(tree, &gpus, Layout::Host, LIMITING_DRIVER).unwrap();
 }
 
-/// The limit in MiB that the stand-in driver has for the first GPU, on the cgroup in this directory.
+/// The limit in MiB that the stand-in driver has for the first GPU, on this cgroup.
 pub fn limit_on_cgroup(cgroup: &Path) -> Option<u64> {
     let mut value = [0; 32];
     let length = rustix::fs::getxattr(cgroup, "user.gpu-limit.0", &mut value[..]).ok()?;

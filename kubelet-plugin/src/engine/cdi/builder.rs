@@ -15,7 +15,7 @@ use super::error::BuildError;
 use super::hook::{HookCannotRun, InstalledHook};
 use super::limits;
 use super::spec::{self, ContainerEdits, Spec};
-use crate::engine::limits::Limiter;
+use crate::engine::limits::Paths;
 use crate::state::inventory::Inventory;
 
 pub struct Builder {
@@ -25,7 +25,7 @@ pub struct Builder {
     runtime_root: PathBuf,
     hook: Arc<InstalledHook>,
     guard_sockets: PathBuf,
-    limit_sockets: PathBuf,
+    limit_paths: Paths,
 }
 
 pub struct BuiltSpec {
@@ -65,7 +65,7 @@ impl Builder {
             runtime_root,
             hook: Arc::new(InstalledHook::install(plugin_dir)?),
             guard_sockets: plugin_dir.join("guards"),
-            limit_sockets: Limiter::sockets(plugin_dir),
+            limit_paths: Paths::new(plugin_dir),
         })
     }
 
@@ -157,11 +157,10 @@ impl Builder {
             let failed = |cause| BuildError::Device { device: grant.device.clone(), cause };
             let mut edits = family.device_edits(&self.host, device).map_err(failed)?;
             // A container gets all grants of a request, so one of them can carry the limit.
-            if let Some(sum) = sums.of_grant(grant)
-                && limited.insert((&grant.request, &grant.device))
-            {
+            if limited.insert((&grant.request, &grant.device)) {
+                let (paths, sum) = (&self.limit_paths, sums.of_grant(grant));
                 edits.memory_limit =
-                    limits::of_memory(&self.limit_sockets, record, grant, device, &sum)
+                    limits::of_memory(&self.host, paths, record, (grant, device), sum)
                         .map_err(failed)?;
             }
             of_grants.push(GrantEdits { edits, settings, share: sums.env(family, device, grant) });

@@ -1,33 +1,33 @@
 //! The edits that hold a container to the shares of one request.
 
-use std::path::Path;
-
 use polydra_ledger::{Grant, Record};
 use polydra_model::{
     Device, Edits, Family, HeldShares, Host, HostError, Limit, MemoryLimit, MemoryShare, Share,
 };
 
-/// The limit on the memory of the grant's device. `sum` is what the grant's request has of it.
+use crate::engine::limits::Paths;
+
+/// What the hook is to ask for the grant's device. `sum` is the share that the grant's request has.
 ///
 /// A share that is the whole device has no neighbour to protect.
 pub fn of_memory(
-    sockets: &Path,
+    host: &Host,
+    paths: &Paths,
     record: &Record,
-    grant: &Grant,
-    device: &Device,
-    sum: &Share,
+    (grant, device): (&Grant, &Device),
+    sum: Option<Share>,
 ) -> Result<Option<MemoryLimit>, HostError> {
-    if sum.limits.memory != Limit::Enforced || sum.amount >= sum.total {
-        return Ok(None);
-    }
     let unknown = || HostError::new("the size of its memory is no longer known");
-    let share = MemoryShare {
-        holder: record.uid.clone(),
-        request: grant.request.clone(),
-        device: device.name.clone(),
-        bytes: sum.of_memory(device.memory.bytes.ok_or_else(unknown)?),
+    let is_limited = |sum: &Share| sum.limits.memory == Limit::Enforced && sum.amount < sum.total;
+    let bytes = match sum.filter(is_limited) {
+        Some(sum) => sum.of_memory(device.memory.bytes.ok_or_else(unknown)?),
+        None if grant.admin_access || !device.can_limit_memory => return Ok(None),
+        None if paths.may_linger(host, &device.name) => MemoryShare::UNLIMITED,
+        None => return Ok(None),
     };
-    Ok(Some(MemoryLimit { sockets: sockets.into(), share }))
+    let (holder, request) = (record.uid.clone(), grant.request.clone());
+    let share = MemoryShare { holder, request, device: device.name.clone(), bytes };
+    Ok(Some(MemoryLimit { sockets: paths.sockets.clone(), share }))
 }
 
 /// The family's edits for one request's grants, or `None` if no limit on compute is among them.

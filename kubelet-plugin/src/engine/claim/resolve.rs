@@ -8,7 +8,7 @@ use polydra_model::{Device, Limit, Share, SharingPolicy, Unit};
 
 use crate::state::inventory::Inventory;
 
-/// Fills in the total and the limits of each share, and picks out the settings that are device-wide.
+/// Fills in each share's total and limits, and picks out the settings that are device-wide.
 pub fn resolve_grants(grants: &mut [Grant], inventory: &Inventory, families: &Families) {
     for grant in grants.iter_mut().filter(|grant| !grant.admin_access) {
         if let Some(share) = &mut grant.share {

@@ -51,6 +51,11 @@ impl DeviceLimits<'_> {
         limited
     }
 
+    /// Removes any limit that a container has inherited from a cgroup that has gone.
+    pub fn lift(&self, container: &Container) -> Result<()> {
+        Ok(self.driver.set(self.host, self.device, &self.cgroup(container)?, None)?)
+    }
+
     /// Forgets the containers that have ended, and makes the limit of each of the others what it
     /// should be. That also restores a limit which the driver has lost.
     pub fn keep_up(&self, account: &mut Account) -> Result<()> {
@@ -73,7 +78,7 @@ impl DeviceLimits<'_> {
         account.containers.retain(|container| {
             let Ok(cgroup) = self.cgroup(container) else { return false };
             let has_ended = cgroup.is_populated().is_ok_and(|is_populated| !is_populated);
-            // A cgroup that has been removed took its limit with it.
+            // A driver cannot be told of a cgroup that has been removed.
             if has_ended && cgroup.dir().exists() {
                 let cleared = self.driver.set(self.host, self.device, &cgroup, None);
                 if let Err(cause) = cleared {

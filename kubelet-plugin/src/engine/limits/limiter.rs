@@ -1,19 +1,20 @@
 //! Answers the hook's requests for limits, and keeps the limits right while containers come and go.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use polydra_families::Families;
 use polydra_model::guard::Verdict;
-use polydra_model::{Host, LimitRequest};
+use polydra_model::{Cgroup, Host, LimitRequest, MemoryShare};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::account::{Account, Container};
 use super::device::{DeviceLimits, ShareInUse};
+use super::paths::Paths;
 use crate::engine::hook_socket;
 use crate::state::inventory::Inventory;
 use crate::state::tasks::blocking;
@@ -31,8 +32,7 @@ struct Shared {
     host: Host,
     families: Families,
     inventory: watch::Receiver<Inventory>,
-    sockets: PathBuf,
-    accounts: PathBuf,
+    paths: Paths,
     is_upkeep_due: Notify,
 }
 
@@ -43,19 +43,8 @@ impl Limiter {
         inventory: watch::Receiver<Inventory>,
         plugin_dir: &Path,
     ) -> Self {
-        let (sockets, accounts) = (Self::sockets(plugin_dir), Self::accounts(plugin_dir));
-        let is_upkeep_due = Notify::new();
-        Self(Arc::new(Shared { host, families, inventory, sockets, accounts, is_upkeep_due }))
-    }
-
-    /// The directory in which the hook looks for an agent to ask.
-    pub fn sockets(plugin_dir: &Path) -> PathBuf {
-        plugin_dir.join("limits")
-    }
-
-    /// The directory that has each device's account.
-    pub(super) fn accounts(plugin_dir: &Path) -> PathBuf {
-        plugin_dir.join("limited")
+        let (paths, is_upkeep_due) = (Paths::new(plugin_dir), Notify::new());
+        Self(Arc::new(Shared { host, families, inventory, paths, is_upkeep_due }))
     }
 
     /// Listens for the hook's requests. It returns only if it can no longer listen.
@@ -64,7 +53,7 @@ impl Limiter {
             let shared = self.0.clone();
             blocking(move || shared.decide(&request))
         };
-        hook_socket::serve(self.0.sockets.clone(), decide).await
+        hook_socket::serve(self.0.paths.sockets.clone(), decide).await
     }
 
     /// Has the limits of a holder that has just been released cleared without delay.
@@ -89,10 +78,7 @@ impl Shared {
         for device in BTreeSet::from_iter(shares.iter().map(|share| &share.device)) {
             let shares = shares.iter().filter(|share| share.device == *device).cloned().collect();
             let container = Container { cgroup: cgroup.clone(), pod: pod.clone(), shares };
-            let admitted = self.on_device(device, |limits| {
-                limits.admit(&mut Account::open(&self.accounts, device)?, container)
-            });
-            if let Err(error) = admitted {
+            if let Err(error) = self.on_device(device, |limits| self.admit(&limits, container)) {
                 tracing::warn!(device, pod, "cannot limit a container's memory: {error:#}");
                 return match error.downcast_ref::<ShareInUse>() {
                     Some(refusal) => Verdict::Refused(refusal.to_string()),
@@ -104,13 +90,29 @@ impl Shared {
         Verdict::Admitted
     }
 
+    fn admit(&self, limits: &DeviceLimits, container: Container) -> Result<()> {
+        if container.shares.iter().any(|share| share.bytes == MemoryShare::UNLIMITED) {
+            return limits.lift(&container);
+        }
+        let device = &limits.device.name;
+        let mut account = self.open(device)?;
+        if limits.driver.outlasts_cgroups() {
+            self.paths.mark_lingering(&self.host, device)?;
+        }
+        limits.admit(&mut account, container)
+    }
+
+    /// An agent that cannot see the cgroups would take every container for ended.
+    fn open(&self, device: &str) -> Result<Account> {
+        Cgroup::root(&self.host).context("the agent sees no cgroup v2")?;
+        Account::open(&self.paths.accounts, device)
+    }
+
     /// Returns whether any device has an account.
     fn keep_up(&self) -> bool {
-        let devices = Account::devices(&self.accounts);
+        let devices = Account::devices(&self.paths.accounts);
         for device in &devices {
-            let kept = self.on_device(device, |limits| {
-                limits.keep_up(&mut Account::open(&self.accounts, device)?)
-            });
+            let kept = self.on_device(device, |limits| limits.keep_up(&mut self.open(device)?));
             if let Err(error) = kept.or_else(|error| self.close_if_unused(device, error)) {
                 tracing::debug!(device, "cannot keep up its limits on memory: {error:#}");
             }
@@ -120,9 +122,9 @@ impl Shared {
 
     /// A device that has gone cannot be asked, so its account ends with its last cgroup.
     fn close_if_unused(&self, device: &str, error: anyhow::Error) -> Result<()> {
-        let mut account = Account::open(&self.accounts, device)?;
+        let mut account = self.open(device)?;
         let exists = |container: &Container| {
-            polydra_model::Cgroup::named(&self.host, &container.cgroup)
+            Cgroup::named(&self.host, &container.cgroup)
                 .is_some_and(|cgroup| cgroup.dir().try_exists().unwrap_or(true))
         };
         if account.containers.iter().any(exists) {

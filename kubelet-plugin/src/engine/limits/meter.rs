@@ -8,7 +8,7 @@ use polydra_ledger::HolderKind;
 use polydra_model::{Cgroup, Device, Family, Host, MemoryShare, MemoryUse};
 
 use super::account::{Account, Container};
-use super::limiter::Limiter;
+use super::paths::Paths;
 
 /// A reader of the accounts. It changes nothing, and never makes a container wait.
 pub struct Meter {
@@ -17,7 +17,7 @@ pub struct Meter {
 
 impl Meter {
     pub fn new(plugin_dir: &Path) -> Self {
-        Self { accounts: Limiter::accounts(plugin_dir) }
+        Self { accounts: Paths::new(plugin_dir).accounts }
     }
 
     /// Returns an entry for each holder that has a running container with a limit. It blocks.

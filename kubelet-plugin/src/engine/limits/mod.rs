@@ -15,6 +15,8 @@ mod account;
 mod device;
 mod limiter;
 mod meter;
+mod paths;
 
 pub use limiter::Limiter;
 pub use meter::Meter;
+pub use paths::Paths;

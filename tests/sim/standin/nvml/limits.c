@@ -1,5 +1,5 @@
 /* Limits on a cgroup's memory, which came with driver 615. The reading `cgroup-memory`
- * stands for what every cgroup uses. */
+ * stands for what every cgroup with a limit uses. */
 #include "nvml.h"
 #include "../cgroup_memory.h"
 
@@ -23,11 +23,18 @@ static int refusal(const Gpu *gpu, const char *cgroup) {
     return access(cgroup, F_OK) ? OPERATING_SYSTEM : SUCCESS;
 }
 
+static unsigned long long used_by(const Gpu *gpu, const char *cgroup) {
+    unsigned long long used = read_use(cgroup, gpu->minor, &(off_t){0});
+    if (read_limit(cgroup, gpu->minor) != NO_LIMIT) reading(gpu, "cgroup-memory", &used);
+    return used;
+}
+
 int nvmlDeviceSetMemoryLimits_v1(Gpu *gpu, const NewLimits *limits) {
     OBEY_FAULTS(gpu);
     int code = refusal(gpu, limits->cgroup);
     if (code) return code;
     if (limits->soft > limits->hard || (limits->hard != NO_LIMIT && limits->hard > gpu->memory_mib << 20)) return INVALID_ARGUMENT;
+    if (limits->hard < used_by(gpu, limits->cgroup)) return INVALID_ARGUMENT;
     char name[32], value[32];
     int length = snprintf(value, sizeof value, "%llu", limits->hard);
     Change change = begin_change(gpu);
@@ -40,8 +47,24 @@ int nvmlDeviceGetMemoryLimits_v1(Gpu *gpu, Limits *limits) {
     int code = refusal(gpu, limits->cgroup);
     if (code) return code;
     limits->soft = 0, limits->hard = read_limit(limits->cgroup, gpu->minor);
-    limits->used = read_use(limits->cgroup, gpu->minor, &(off_t){0});
-    reading(gpu, "cgroup-memory", &limits->used);
-    /* Users of driver 615 report this answer for a cgroup that has no limit. */
+    limits->used = used_by(gpu, limits->cgroup);
+    /* The kernel module gives this answer for a cgroup that has no limit. */
     return limits->hard == NO_LIMIT ? NOT_SUPPORTED : SUCCESS;
+}
+
+/* The driver keeps a GPU's limits only while the GPU is open or in this mode. */
+int nvmlDeviceGetPersistenceMode(Gpu *gpu, unsigned *mode) {
+    char path[PATH_MAX];
+    OBEY_FAULTS(gpu);
+    return *mode = !access(host_path(path, ".polydra-sim/nvml-persistent-%u", gpu->minor), F_OK), SUCCESS;
+}
+
+int nvmlDeviceSetPersistenceMode(Gpu *gpu, unsigned mode) {
+    char path[PATH_MAX];
+    OBEY_FAULTS(gpu);
+    Change change = begin_change(gpu);
+    host_path(path, ".polydra-sim/nvml-persistent-%u", gpu->minor);
+    if (mode) close(creat(path, 0644));
+    else unlink(path);
+    return end_change(&change, SUCCESS, "persistence", mode);
 }

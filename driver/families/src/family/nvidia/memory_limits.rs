@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use polydra_model::host::fact;
 use polydra_model::pci::Address;
 use polydra_model::{Cgroup, Device, Discovery, Host, HostError, Kind, MemoryUse, Problem};
 
@@ -11,6 +12,9 @@ use crate::common::{Shared, dmem};
 
 /// A container waits for these calls, and its hook gives up after 12 seconds.
 const TIMEOUT: Duration = Duration::from_secs(3);
+/// The driver keeps its accounts in `dmem` if the kernel has that. Otherwise it keeps its own, and
+/// charges a process to the nearest cgroup that has `misc`.
+const CONTROLLERS: [&str; 2] = [dmem::CONTROLLER, "misc"];
 const TRIAL_CGROUP: &str = "/polydra-trial";
 const TRIAL_BYTES: u64 = 64 << 20;
 
@@ -25,7 +29,7 @@ impl Trials {
     /// that as for a cgroup with no limit. So if `may_try` is set, each GPU is given a limit once,
     /// on an empty cgroup.
     pub fn examine(&self, nvml: &Client, host: &Host, found: &mut Discovery, may_try: bool) {
-        if Cgroup::root(host).is_none() {
+        if !can_find_cgroups(host) {
             return;
         }
         let is_whole_board = |device: &&mut Device| {
@@ -52,24 +56,55 @@ impl Trials {
     }
 }
 
+/// Whether the driver can tell containers' cgroups apart.
+///
+/// If the kernel has `misc` and the hierarchy lacks it, as it may on a node that is itself a
+/// container, the driver accepts a limit and never applies it. With neither controller in the
+/// kernel it refuses limits, which the trial finds.
+fn can_find_cgroups(host: &Host) -> bool {
+    let Some(root) = Cgroup::root(host) else { return false };
+    let in_kernel = fact(&host.path("/proc/cgroups")).unwrap_or_default();
+    CONTROLLERS.iter().any(|controller| root.can_have(controller))
+        || !in_kernel.lines().any(|line| line.starts_with("misc\t"))
+}
+
 fn try_a_limit(nvml: &Client, host: &Host, device: &Device) -> Result<bool, HostError> {
     let Some(cgroup) = Cgroup::named(host, TRIAL_CGROUP) else { return Ok(false) };
     let trial = cgroup.while_it_exists(|| {
-        Ok(set(nvml, device, &cgroup, Some(TRIAL_BYTES))? && set(nvml, device, &cgroup, None)?)
+        Ok(try_set(nvml, device, &cgroup, Some(TRIAL_BYTES))?
+            && try_set(nvml, device, &cgroup, None)?)
     });
     trial.map_err(|cause| HostError::new(format!("cannot use cgroup {TRIAL_CGROUP}: {cause}")))?
 }
 
-/// Sets or removes a limit. Returns `false` if the driver has no limits for this GPU.
 pub fn set(
     nvml: &Client,
     device: &Device,
     cgroup: &Cgroup,
     bytes: Option<u64>,
+) -> Result<(), HostError> {
+    if bytes.is_some() {
+        // Otherwise the driver drops the GPU's limits whenever no process has the GPU open, as may
+        // happen while the agent restarts.
+        call::<()>(nvml, device, Call::Persist)
+            .map_err(|cause| HostError::new(format!("cannot turn on persistence mode: {cause}")))?;
+    }
+    let is_set = try_set(nvml, device, cgroup, bytes)?;
+    is_set.then_some(()).ok_or_else(|| HostError::new("its driver no longer has such limits"))
+}
+
+/// Sets or removes a limit. Returns `false` if the driver has no limits for this GPU.
+fn try_set(
+    nvml: &Client,
+    device: &Device,
+    cgroup: &Cgroup,
+    bytes: Option<u64>,
 ) -> Result<bool, HostError> {
-    // Where the kernel has this controller, the driver keeps its accounts there.
-    (cgroup.enable(dmem::CONTROLLER))
-        .map_err(|cause| HostError::new(format!("cannot turn on the dmem controller: {cause}")))?;
+    for controller in CONTROLLERS {
+        cgroup.enable(controller).map_err(|cause| {
+            HostError::new(format!("cannot turn on the {controller} controller: {cause}"))
+        })?;
+    }
     call(nvml, device, Call::SetMemoryLimit { cgroup: cgroup.dir().into(), bytes })
 }
 

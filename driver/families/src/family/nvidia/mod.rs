@@ -305,12 +305,16 @@ impl MemoryLimits for Nvidia {
         cgroup: &Cgroup,
         bytes: Option<u64>,
     ) -> Result<(), HostError> {
-        let is_set = memory_limits::set(&self.nvml, device, cgroup, bytes)?;
-        is_set.then_some(()).ok_or_else(|| HostError::new("its driver no longer has such limits"))
+        memory_limits::set(&self.nvml, device, cgroup, bytes)
     }
 
     fn read(&self, _: &Host, device: &Device, cgroup: &Cgroup) -> Result<MemoryUse, HostError> {
         memory_limits::read(&self.nvml, device, cgroup)
+    }
+
+    /// The driver's own accounts know a cgroup by its address in the kernel, and never forget one.
+    fn outlasts_cgroups(&self) -> bool {
+        true
     }
 }
 

@@ -26,6 +26,8 @@ pub enum Call {
         cgroup: PathBuf,
         bytes: Option<u64>,
     },
+    /// Turns persistence mode on, if it is off.
+    Persist,
     /// Gives a `MemoryUse`.
     ReadMemoryLimit {
         cgroup: PathBuf,

@@ -70,3 +70,7 @@ pub fn read(gpu: &Device, cgroup: &Path) -> Result<MemoryUse, NvmlError> {
         Err(error) => Err(error),
     }
 }
+
+pub fn persist(mut gpu: Device) -> Result<(), NvmlError> {
+    if gpu.is_in_persistent_mode()? { Ok(()) } else { gpu.set_persistent(true) }
+}

@@ -115,6 +115,7 @@ fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
         Call::SetMemoryLimit { cgroup, bytes } => {
             raw_limits::set(&gpu, cgroup, *bytes).map(Value::Bool)
         }
+        Call::Persist => raw_limits::persist(gpu).map(|()| Value::Null),
         Call::ReadMemoryLimit { cgroup } => raw_limits::read(&gpu, cgroup).map(|read| json!(read)),
     });
     let result = result.map_err(|error| match error {
