@@ -75,6 +75,9 @@ impl Service {
     pub const VERSION: u64 = 1;
 
     /// The file that asks for the service with this name, for as long as it exists.
+    ///
+    /// A service with the name of a whole device is for the limit on its compute. While the family
+    /// is out of reach, the agent removes that file once the last such share has gone.
     pub fn file(journal: &Journal, name: &str) -> versioned::File {
         versioned::File::new(journal.path(name).with_extension(EXTENSION), Self::VERSION)
     }

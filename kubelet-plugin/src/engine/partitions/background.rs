@@ -47,6 +47,7 @@ impl Reconciler {
         let mut attempts = BTreeMap::new();
         loop {
             let mut problems = beyond_device_plugin(&sources);
+            self.end_services_out_of_reach().await;
             let managed = self.managed_devices().await.into_iter();
             let mut due: BTreeMap<_, _> = managed.map(|device| (device, None)).collect();
             for (device, layout) in layouts.advance(&sources, &dra).await {
@@ -75,7 +76,7 @@ impl Reconciler {
     /// The physical devices that we have changed, or should have changed for a holder. Those that
     /// have been handed back are left to their vendor's tools.
     async fn managed_devices(&self) -> BTreeSet<String> {
-        let journaled = self.journaled_devices().await;
+        let journaled = self.journaled_with_known_holders().await;
         let Sources { inventory, serving, holders, .. } = self.sources();
         let (inventory, serving) = (inventory.borrow().clone(), serving.borrow().clone());
         let held: Vec<_> = holders.borrow().keys().cloned().collect();
@@ -87,6 +88,29 @@ impl Reconciler {
             inventory.can_reach(device) && serving.role_of(device) != Some(Role::Off)
         };
         journaled.into_iter().chain(split).filter(is_managed).collect()
+    }
+
+    /// The devices with an entry in the journal, less those whose daemon may have unknown clients.
+    /// Lost records of a device plugin's pods come back just before the agent's first decision.
+    async fn journaled_with_known_holders(&self) -> Vec<String> {
+        let is_early = self.sources().serving.borrow().is_provisional;
+        let mut devices = self.journaled_devices().await;
+        if is_early {
+            let services = self.services().await;
+            devices.retain(|device| !services.contains(device));
+        }
+        devices
+    }
+
+    /// A pod of the device plugin is never released, so only this ends its daemon during a pause.
+    async fn end_services_out_of_reach(&self) {
+        let mut devices = self.journaled_with_known_holders().await;
+        devices.retain(|device| !self.sources().inventory.borrow().can_reach(device));
+        for device in devices {
+            if let Err(cause) = self.end_unneeded_service(&device, Change::None).await {
+                tracing::warn!(device, %cause, "cannot end its daemon");
+            }
+        }
     }
 
     /// Whether a holder of the device has a limit on compute that needs setting up.

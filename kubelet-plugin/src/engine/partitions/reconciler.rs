@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use polydra_families::Families;
 use polydra_ledger::{Ledger, LedgerError, Record, lock_file};
+use polydra_model::service::Service;
 use polydra_model::{ArrangeError, DesiredState, Family, Host, Journal, physical_name};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -80,6 +81,12 @@ impl Reconciler {
     pub(super) async fn journaled_devices(&self) -> Vec<String> {
         let journal = self.0.journal.clone();
         blocking(move || journal.devices()).await
+    }
+
+    /// The names of the services that the families have asked for.
+    pub(super) async fn services(&self) -> Vec<String> {
+        let journal = self.0.journal.clone();
+        blocking(move || Service::names(&journal)).await
     }
 
     /// The physical devices that must be reconciled before this holder may use them. This blocks on
@@ -173,6 +180,15 @@ impl Reconciler {
         Ok(journaled.chain(self.devices_to_set_up(&record)).collect())
     }
 
+    pub(super) async fn end_unneeded_service(
+        &self,
+        device: &str,
+        change: Change,
+    ) -> Result<(), ArrangeError> {
+        let (shared, device) = (self.0.clone(), device.to_owned());
+        blocking(move || shared.end_unneeded_service(&device, change)).await
+    }
+
     /// Brings a physical device to its desired state, and returns the device's lock.
     pub(super) async fn reconcile(
         &self,
@@ -182,6 +198,7 @@ impl Reconciler {
         let is_reachable = self.sources().inventory.borrow().can_reach(device);
         let Some(family) = self.0.families.of_device(device).filter(|_| is_reachable).cloned()
         else {
+            self.end_unneeded_service(device, change).await?;
             return Err(failed("its family is paused, turned off or out of reach"));
         };
         let (shared, device) = (self.0.clone(), device.to_owned());
@@ -199,8 +216,7 @@ impl Shared {
         device: &str,
         change: Change,
     ) -> Result<File, ArrangeError> {
-        std::fs::create_dir_all(&self.locks_dir).map_err(failed)?;
-        let lock = lock_file(&self.locks_dir.join(device), DEVICE_DEADLINE).map_err(failed)?;
+        let lock = self.lock(device)?;
         let desired = self.read_desired_state(device, change).map_err(failed)?;
         if let Some(partitioning) = family.partitioning()
             && partitioning.arrange(&self.host, &desired, &self.journal)?
@@ -209,6 +225,24 @@ impl Shared {
             tracing::info!(device, ?held, ?settings, ?layout, "changed the hardware");
         }
         Ok(lock)
+    }
+
+    /// Ends the daemon of a device that is out of reach, once no holder needs it. A family is
+    /// paused so that its kernel driver can be replaced, and the daemon would keep it loaded.
+    fn end_unneeded_service(&self, device: &str, change: Change) -> Result<(), ArrangeError> {
+        let file = Service::file(&self.journal, device);
+        if !file.path().exists() {
+            return Ok(());
+        }
+        let _lock = self.lock(device)?;
+        let desired = self.read_desired_state(device, change).map_err(failed)?;
+        let is_needed = desired.compute_shares.is_some() || desired.keeps_settings;
+        if is_needed { Ok(()) } else { file.remove().map_err(failed) }
+    }
+
+    fn lock(&self, device: &str) -> Result<File, ArrangeError> {
+        std::fs::create_dir_all(&self.locks_dir).map_err(failed)?;
+        lock_file(&self.locks_dir.join(device), DEVICE_DEADLINE).map_err(failed)
     }
 
     fn read_desired_state(

@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 
 use polydra_sim::nvidia::mps::{self, ComputeMode};
 use polydra_sim::nvidia::{self, Gpu};
-use polydra_test_support::program;
+use polydra_test_support::{ApiServer, program};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
@@ -169,5 +169,32 @@ fn a_request_for_two_shares_is_refused_since_it_would_get_one() {
     let Outcome::Refused(cause) = node.prepare("two") else { panic!() };
     assert!(cause.contains("one share of one GPU"), "{cause}");
     assert_eq!(node.unprepare("two"), Outcome::Done);
+    await_nothing_left(&node);
+}
+
+#[test]
+fn a_daemon_does_not_keep_the_driver_of_a_paused_family_loaded() {
+    let api = ApiServer::new();
+    let mut node = SimulatedNode::in_cluster(&api, &[h100()], RULE);
+    if !Supervisor::equip(&node) {
+        return;
+    }
+    let pause = |value| {
+        api.merge(
+            "nodes",
+            NODE,
+            &json!({"metadata": {"labels": {"polydra.dev/pause.nvidia": value}}}),
+        );
+    };
+    let _supervisor = Supervisor::start(&node);
+    node.start(None);
+    let claims = [0, 1].map(|index| node.hold(&replica(index)));
+    pause("true");
+    node.start(None);
+    assert_eq!(node.unprepare(&claims[0]), Outcome::Done);
+    assert!(service_file(&node).exists());
+    assert_eq!(node.unprepare(&claims[1]), Outcome::Done);
+    wait_for("no daemon", || state(&node), |state| *state == (ComputeMode::Prohibited, [0, 0]));
+    pause("false");
     await_nothing_left(&node);
 }
