@@ -96,6 +96,24 @@ fn a_job_whose_pod_changes_gets_a_new_name() {
 
 #[test]
 #[ignore = "needs helm; hack/test runs it"]
+fn asking_for_the_shipped_classes_fails_a_first_install_but_no_upgrade() {
+    let value = "--set=controller.shippedClasses=true";
+    let cluster = "--api-versions=v1/Pod,resource.k8s.io/v1/DeviceClass";
+    let output = template(&chart(), &[value, cluster]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("polydra new-class NAME"), "{error}");
+    for flags in [
+        &[value, cluster, "--is-upgrade"][..],
+        &[value, cluster, "--api-versions=polydra.dev/v1beta1/AcceleratorClass"],
+        &[value],
+        &[cluster],
+    ] {
+        named(&render(flags), "Deployment", "polydra-controller");
+    }
+}
+
+#[test]
+#[ignore = "needs helm; hack/test runs it"]
 fn a_bad_value_is_named() {
     for (flag, named) in [
         ("--set=kubletDir=/x", "kubletDir"),

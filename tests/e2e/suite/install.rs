@@ -138,15 +138,3 @@ fn a_wrong_kubelet_directory_is_named() {
     });
     assert_contains(&log, "chart value kubeletDir");
 }
-
-#[test]
-fn asking_for_the_shipped_classes_fails_an_install_that_would_lack_them_but_no_upgrade() {
-    let _case = Case::new();
-    let (chart, value) = (repo().join("chart"), "--set=controller.shippedClasses=true");
-    let install = ["helm", "install", "another", chart.to_str().unwrap(), "--dry-run=server"];
-    let error = try_cluster(&[&install[..], &["-n=polydra", value]].concat(), "").unwrap_err();
-    assert_contains(&error, "the chart no longer creates classes, and this cluster lacks");
-    assert_contains(&error, "polydra new-class");
-    let notes = try_helm_upgrade(&["--dry-run=server", value]).unwrap();
-    assert_contains(&notes, "controller.shippedClasses creates no class any more");
-}
