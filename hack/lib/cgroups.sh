@@ -60,3 +60,16 @@ mount_node_sys() {
     mount -t cgroup -o "${controllers/name=/none,name=}" cgroup "/sys/fs/cgroup/${controllers#name=}"
   done
 }
+
+# A simulated host that has a directory for cgroups gets the node's real cgroup v2 hierarchy there at each boot. On a
+# node with cgroup v1, runc also puts each container in that hierarchy once it is mounted as `unified`.
+mount_simulated_cgroups() {
+  local simulated=/var/lib/polydra-sim/sys/fs/cgroup source=/sys/fs/cgroup
+  [[ -d $simulated ]] || return 0
+  if ! is_cgroup_v2; then
+    source+=/unified
+    mkdir -p "$source"
+    mount -t cgroup2 cgroup2 "$source"
+  fi
+  mount --bind "$source" "$simulated"
+}

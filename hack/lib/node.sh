@@ -162,6 +162,7 @@ node_init() { # NODE
   [[ -z ${SMALL_DISKS:-} ]] || mount_small_disks "$dir/disk"
   mount_node_dev
   mount_node_sys
+  mount_simulated_cgroups
   # A pod with a user namespace may mount proc and sysfs only if its node has a mount of each with nothing mounted over
   # it.
   mkdir -p /run/uncovered/{proc,sys}

@@ -81,7 +81,7 @@ fn start_container(node: &mut SimulatedNode, uid: &str, container: &str) {
 
 /// The container's limit in MiB, as the driver has it.
 fn limit(node: &SimulatedNode, container: &str) -> Option<u64> {
-    limit_on_cgroup(&cgroup(node, container))
+    limit_on_cgroup(&cgroup(node, container), 0)
 }
 
 fn account(node: &SimulatedNode) -> PathBuf {
@@ -180,6 +180,16 @@ fn no_limit_is_promised_where_the_driver_or_the_cgroups_have_none() {
     }
 }
 
+#[test]
+fn a_trial_that_the_driver_does_not_answer_takes_no_limit_away() {
+    let mut node = limiting_node(QUARTERS);
+    nvidia::set_faults(&node.tree, "nvmlDeviceSetMemoryLimits hang 18:00.0").unwrap();
+    node.start(None);
+    let uid = hold_replica(&mut node, 0);
+    nvidia::set_faults(&node.tree, "").unwrap();
+    assert!(hook_argument(&node, &uid).is_some());
+}
+
 /// The driver charges a process to the nearest cgroup that has this controller.
 #[test]
 fn the_misc_controller_is_turned_on_down_to_the_container() {
@@ -223,8 +233,8 @@ fn a_whole_gpu_inherits_no_limit_from_an_earlier_share_of_it() {
 }
 
 /// A round makes 11 changes. The trial sets and clears a limit on each of two GPUs. The first
-/// container's GPU is put in persistence mode and the container gets a limit, and the second lowers that and gets its own. When one has ended, its
-/// limit is cleared and the other's raised. The last is cleared on release.
+/// container brings persistence mode and gets a limit, and the second lowers that and gets its own.
+/// When one has ended, its limit is cleared and the other's raised. The last is cleared on release.
 ///
 /// `SEED` chooses which container ends first.
 #[test]

@@ -11,6 +11,8 @@ use polydra_sim::{Tree, amd, intel};
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
+/// Where a node with shared GPUs shows its agent the real cgroup v2 hierarchy.
+pub const CGROUPS: &str = "/var/lib/polydra-sim/sys/fs/cgroup";
 /// How many shares a shared GPU has, as values.yaml says.
 pub const SHARES: usize = 3;
 /// How many virtual functions the Intel GPU has, as values.yaml says.
@@ -28,12 +30,14 @@ pub enum Server {
     Vendor,
 }
 
-/// How a GPU is used. values.yaml has a rule for `Shared` and one for `Split`.
+/// How a GPU is used. values.yaml has a rule for each but `Whole`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Whole,
     Shared,
     Split,
+    /// Shared under MPS, and only through DRA, since a container can have no other GPU beside it.
+    Mps,
 }
 
 /// How a node's AMD GPU with parts on demand and its Intel GPU are split at one moment.
@@ -60,7 +64,7 @@ pub static HOSTS: [Host; 2] = {
     [
         Host {
             name: "node1",
-            gpus: &[Use::Whole, Use::Shared, Use::Split],
+            gpus: &[Use::Whole, Use::Shared, Use::Split, Use::Mps],
             amd_buses: &[0x85, 0xa7],
             itinerary: [Dra, Dra, Dra, Plugin, Plugin, Dra, Dra, Dra],
         },
@@ -86,9 +90,17 @@ impl Host {
                 Use::Whole => Gpu::a100(bus, minor, None),
                 Use::Shared => Gpu::l4(bus, minor),
                 Use::Split => Gpu::h100(bus, minor),
+                Use::Mps => {
+                    Gpu { device_id: 0x26b9, product: "NVIDIA L40S", ..Gpu::l4(bus, minor) }
+                }
             }
         };
         self.gpus.iter().zip(0..).map(gpu).collect()
+    }
+
+    /// The first NVIDIA GPU with this use.
+    pub fn gpu(&self, usage: Use) -> Option<Gpu> {
+        self.hardware().into_iter().nth(self.gpus.iter().position(|gpu| *gpu == usage)?)
     }
 
     pub fn amd_hardware(&self) -> Vec<amd::Gpu> {
@@ -141,11 +153,20 @@ impl Host {
         first..first + u32::from(FUNCTIONS)
     }
 
+    /// The agent's lists of the containers that have a limit on memory.
+    pub fn limit_accounts(&self) -> Result<Vec<PathBuf>> {
+        self.json_files("limited", "")
+    }
+
     /// The entries of AMD GPUs in the agent's partition journal.
     pub fn amd_journal(&self) -> Result<Vec<PathBuf>> {
-        let dir = format!("{AGENT_DIR}/hardware");
+        self.json_files("hardware", "amd-")
+    }
+
+    fn json_files(&self, dir: &str, prefix: &str) -> Result<Vec<PathBuf>> {
+        let dir = format!("{AGENT_DIR}/{dir}");
         if self.path(&dir)?.exists() {
-            self.files(&dir, |name| name.starts_with("amd-") && name.ends_with(".json"))
+            self.files(&dir, |name| name.starts_with(prefix) && name.ends_with(".json"))
         } else {
             Ok(Vec::new())
         }

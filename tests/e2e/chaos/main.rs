@@ -11,6 +11,7 @@
 mod api;
 mod faults;
 mod hosts;
+mod limits;
 mod observer;
 mod plan;
 mod report;

@@ -12,6 +12,7 @@ use anyhow::Result;
 use polydra_sim::nvidia;
 
 use crate::hosts::{HOSTS, Host, name_of};
+use crate::limits::Limits;
 use crate::report::{Report, lock};
 use crate::rules::{self, Holder};
 use crate::workload::{Ask, VARIABLE};
@@ -45,13 +46,14 @@ impl Observer {
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
-        let splits = host.splits()?;
+        let (splits, limits) = (host.splits()?, Limits::read(host, &holders)?);
         // The holders that are still there were all there at once, and while the GPUs were read.
         let alive = host.path("/proc")?;
         holders.retain(|holder| {
             pod_of(&alive.join(&holder.process)).is_some_and(|(pod, _)| pod == holder.pod)
         });
-        for (broken, detail) in rules::violations(host, &holders, &modes, splits.as_ref()) {
+        let violations = rules::violations(host, &holders, &modes, splits.as_ref());
+        for (broken, detail) in violations.into_iter().chain(limits.violations(host, &holders)) {
             report.find(broken, format!("{}: {detail}", host.name));
         }
         lock(&self.seen).extend(holders.into_iter().map(|holder| (holder.pod, time)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::hosts::{HOSTS, Host, Server};
+use crate::hosts::{HOSTS, Host, Server, Use};
 
 const SPAN_MILLISECONDS: u64 = 120_000;
 
@@ -13,6 +13,7 @@ const SPAN_MILLISECONDS: u64 = 120_000;
 pub enum Kind {
     KillAgent,
     KillController,
+    KillMps,
     KillKubelet,
     KillContainerd,
     KillContainer,
@@ -34,9 +35,10 @@ pub enum Kind {
 }
 
 /// How many faults of each kind a round has.
-const MIX: [(Kind, usize); 16] = [
+const MIX: [(Kind, usize); 17] = [
     (Kind::KillAgent, 7),
     (Kind::KillController, 2),
+    (Kind::KillMps, 3),
     (Kind::KillKubelet, 3),
     (Kind::KillContainerd, 3),
     (Kind::KillContainer, 4),
@@ -108,6 +110,7 @@ impl Round {
 
     fn suits(&self, kind: Kind, host: &Host) -> bool {
         match kind {
+            Kind::KillMps => host.count(Use::Mps) > 0 && self.servers(host).contains(&Server::Dra),
             Kind::DeleteSlices => self.servers(host).contains(&Server::Dra),
             // A vendor's plugin gives out again the GPU of a pod that is still stopping.
             Kind::ForceDeletePod => !self.servers(host).contains(&Server::Vendor),

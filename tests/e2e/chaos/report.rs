@@ -28,6 +28,7 @@ pub enum Broken {
     Overshared,
     PartHeldTwice,
     WrongDevices,
+    WrongLimit,
     Leaked,
     Stuck,
     Unserved,
@@ -35,11 +36,12 @@ pub enum Broken {
 }
 
 impl Broken {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::HeldTwice,
         Self::Overshared,
         Self::PartHeldTwice,
         Self::WrongDevices,
+        Self::WrongLimit,
         Self::Leaked,
         Self::Stuck,
         Self::Unserved,

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use polydra_sim::nvidia::mps::{self, ComputeMode};
 use polydra_sim::nvidia::{self, Modes};
 
 use crate::api::CLASSES;
@@ -27,7 +28,9 @@ pub fn check(workload: &Workload, host: &Host) {
     // The files say that nothing is held. A pod that gets all of the node shows it.
     let ask = match round.servers(host) {
         [_, Server::Dra] => Ask::Everything,
-        _ => Ask::Old(host.gpus.len() + host.count(Use::Shared) * (SHARES - 1)),
+        _ => Ask::Old(
+            host.gpus.len() - host.count(Use::Mps) + host.count(Use::Shared) * (SHARES - 1),
+        ),
     };
     let calm_since = &OnceLock::from(Instant::now());
     Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
@@ -58,7 +61,8 @@ fn class_has_free(run: &Run, expected: usize) -> Result<()> {
 }
 
 fn is_empty(host: &Host) -> Result<()> {
-    let files = [host.records()?, host.cdi_files()?, host.amd_journal()?].concat();
+    let files = [host.records()?, host.cdi_files()?, host.amd_journal()?, host.limit_accounts()?];
+    let files = files.concat();
     let mut left: Vec<_> = files.iter().map(|path| name_of(path)).collect();
     left.extend(observer::holders(host)?.into_iter().map(|holder| holder.pod));
     for gpu in host.hardware() {
@@ -66,7 +70,12 @@ fn is_empty(host: &Host) -> Result<()> {
         if modes != Modes::default() {
             left.push(format!("GPU {} in {modes:?}", gpu.minor));
         }
+        let mode = mps::compute_mode(&host.tree(), gpu.bus);
+        if mode != ComputeMode::Default {
+            left.push(format!("GPU {} in compute mode {mode:?}", gpu.minor));
+        }
     }
+    left.extend(mps::processes(&host.tree()).concat().iter().map(|_| "a process of MPS".into()));
     let at_rest = Splits { amd_mode: "spx".into(), functions: FUNCTIONS };
     left.extend(host.splits()?.filter(|splits| *splits != at_rest).map(|odd| format!("{odd:?}")));
     ensure!(left.is_empty(), "with no pod, there is still {}", left.join(", "));

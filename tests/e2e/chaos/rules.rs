@@ -46,7 +46,7 @@ pub fn violations(
         if users.len() > 1 && !may_share(*usage, &users) {
             let broken = match usage {
                 Use::Whole => Broken::HeldTwice,
-                Use::Shared => Broken::Overshared,
+                Use::Shared | Use::Mps => Broken::Overshared,
                 // Two pods that each have all of it break no rule of partitions.
                 Use::Split if users.iter().all(|user| user.capabilities.is_empty()) => {
                     Broken::HeldTwice
@@ -84,6 +84,7 @@ fn may_share(usage: Use, holders: &[&Holder]) -> bool {
             let apis = BTreeSet::from_iter(holders.iter().map(|holder| holder.ask.is_claim()));
             apis.len() == 1 && holders.iter().map(|holder| shares(holder)).sum::<usize>() <= SHARES
         }
+        Use::Mps => holders.len() <= SHARES,
         Use::Split => {
             let mut taken = BTreeSet::new();
             holders.iter().all(|holder| {
@@ -96,7 +97,7 @@ fn may_share(usage: Use, holders: &[&Holder]) -> bool {
 
 /// How many shares the pod has of the node's one shared GPU. Each of its other GPUs counts as one
 /// of the devices that it asked for.
-fn shares(holder: &Holder) -> usize {
+pub fn shares(holder: &Holder) -> usize {
     match holder.ask {
         Ask::Shares(count) => count,
         Ask::Old(count) => (count + 1).saturating_sub(holder.gpus.len()),
@@ -116,7 +117,10 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
         Ask::Whole => are_whole && usages == [Use::Whole],
         Ask::Unsplit => are_whole && usages == [Use::Split],
         Ask::Shares(_) => are_whole && usages == [Use::Shared],
-        Ask::Everything => are_whole && usages == host.gpus,
+        Ask::MpsShare => are_whole && usages == [Use::Mps],
+        Ask::Everything => {
+            are_whole && usages.iter().eq(host.gpus.iter().filter(|usage| **usage != Use::Mps))
+        }
         Ask::Old(count) if usages.contains(&Use::Shared) => {
             are_whole && usages.len() <= *count && shares(holder) <= SHARES
         }

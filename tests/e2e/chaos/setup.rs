@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use polydra_e2e::vendor::{NAME, SWITCH};
-use polydra_e2e::{json, repo, state_dir, workload};
+use polydra_e2e::{LIMITING_DRIVER, NVIDIA, json, repo, state_dir, workload};
 use polydra_sim::Tree;
-use polydra_sim::nvidia::{self, Layout, VERSION};
+use polydra_sim::nvidia::{self, Layout, mps};
 
 use crate::api::CLASSES;
 use crate::hosts::{HOSTS, Host, Server, cluster, name_of};
@@ -20,9 +20,11 @@ const SIMULATED: &str = "/var/lib/polydra-sim";
 pub fn install(run: &Run, first_round: u32) -> Result<()> {
     for host in &HOSTS {
         let tree = Tree::create(host.tree().root())?;
-        nvidia::install(&tree, &host.hardware(), Layout::Host, VERSION)?;
+        nvidia::install(&tree, &host.hardware(), Layout::Host, LIMITING_DRIVER)?;
+        mps::install(&tree)?;
         host.install_other_vendors(&tree)?;
     }
+    NVIDIA.mount_cgroups();
     // node2 starts with the vendor's plugin, so that there is something to hand it back to.
     cluster(&["kubectl", "label", "node", "node2", &format!("{SWITCH}=true")])?;
     run.api.create("/apis/apps/v1/namespaces/kube-system/daemonsets", &vendor_plugin())?;
@@ -62,7 +64,7 @@ pub fn install_chart(tag: &str, more_flags: &[&str]) -> Result<String> {
 }
 
 pub fn await_agents() -> Result<String> {
-    cluster(&["kubectl", "-n=polydra", "rollout", "status", "daemonset", "--timeout=5m"])
+    cluster(&["kubectl", "-n=polydra", "rollout", "status", "ds/polydra-node", "--timeout=5m"])
 }
 
 pub fn migrate(host: &Host, to: Server) -> Result<String> {

@@ -6,8 +6,13 @@ env:
   POLYDRA_TPU_METADATA_ADDRESS: none
   LD_PRELOAD: /host/var/lib/polydra-sim/.polydra-sim/ioctl.so
 nodeConfig:
-  - sharing: [{devices: {model: l4}, by: shares, shares: 3}]
-    partitions:
+  - nodeSelector: {polydra.dev/mode: device-plugin}
+    exclude: [{model: l40s}]
+    sharing: &sharing
+      - {devices: {model: l4}, by: shares, shares: 3}
+      - {devices: {model: l40s}, by: shares, shares: 3, limitCompute: true}
+    partitions: &partitions
       - {devices: {model: h100}, onDemand: true}
       - {devices: {model: mi325x}, onDemand: true}
       - {devices: {model: b60}, layout: [vf, vf]}
+  - {sharing: *sharing, partitions: *partitions}

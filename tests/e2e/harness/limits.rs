@@ -21,10 +21,11 @@ pub fn install_limiting_driver(tree: &Tree) {
     nvidia::install(tree, &gpus, Layout::Host, LIMITING_DRIVER).unwrap();
 }
 
-/// The limit in MiB that the stand-in driver has for the first GPU, on this cgroup.
-pub fn limit_on_cgroup(cgroup: &Path) -> Option<u64> {
+/// The limit in MiB that the stand-in driver has on this cgroup, for the GPU with this minor.
+pub fn limit_on_cgroup(cgroup: &Path, minor: u32) -> Option<u64> {
     let mut value = [0; 32];
-    let length = rustix::fs::getxattr(cgroup, "user.gpu-limit.0", &mut value[..]).ok()?;
+    let name = format!("user.gpu-limit.{minor}");
+    let length = rustix::fs::getxattr(cgroup, name, &mut value[..]).ok()?;
     let bytes: u64 = str::from_utf8(&value[..length]).unwrap().parse().unwrap();
     (bytes != u64::MAX).then_some(bytes >> 20)
 }
@@ -32,13 +33,9 @@ pub fn limit_on_cgroup(cgroup: &Path) -> Option<u64> {
 impl Node {
     /// Shows the node's real cgroup v2 hierarchy in its simulated host.
     pub fn mount_cgroups(self) {
-        self.sh(&format!(
-            "set -e; source=/sys/fs/cgroup
-            if [ ! -e $source/cgroup.controllers ]; then
-              source={BESIDE_V1}; mkdir -p $source; mount -t cgroup2 cgroup2 $source
-            fi
-            mkdir -p {SIMULATED}; mount --bind $source {SIMULATED}"
-        ));
+        let library = repo().join("hack/lib/cgroups.sh");
+        let mount = format!("source \"$0\"; mkdir -p {SIMULATED}; mount_simulated_cgroups");
+        cluster(&["on", self.name, "bash", "-ec", &mount, library.to_str().unwrap()]);
     }
 
     /// Undoes [`mount_cgroups`](Self::mount_cgroups).

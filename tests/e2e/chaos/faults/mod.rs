@@ -101,6 +101,13 @@ fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
                 pick(rng, HOSTS.iter().filter_map(on_its_node).collect(), "controller")?;
             kill(host, &process).map(|_| Hit::of(format!("on {}", host.name)))
         }
+        Kind::KillMps => {
+            let mut all = supervisors(host)?;
+            for program in ["nvidia-cuda-mps-control", "nvidia-cuda-mps-server"] {
+                all.extend(running(host, program, "--version")?);
+            }
+            kill(host, &pick(rng, all, "process of MPS")?)
+        }
         Kind::KillKubelet => kill_service(host, "kubelet"),
         Kind::KillContainerd => kill_service(host, "containerd"),
         Kind::KillContainer => {
@@ -201,7 +208,18 @@ fn running(host: &Host, program: &str, without: &str) -> Result<Vec<String>> {
 
 /// The node's agent processes, of which there are two during an upgrade.
 fn agents(host: &Host) -> Result<Vec<String>> {
-    running(host, "polydra-node", "--nvml-child")
+    let (mut agents, supervisors) =
+        (running(host, "polydra-node", "--nvml-child")?, supervisors(host)?);
+    agents.retain(|agent| !supervisors.contains(agent));
+    Ok(agents)
+}
+
+/// The process that runs the node's MPS daemons, if there is one.
+fn supervisors(host: &Host) -> Result<Vec<String>> {
+    let mut all = running(host, "polydra-node", "--nvml-child")?;
+    let others = running(host, "polydra-node", "supervise")?;
+    all.retain(|process| !others.contains(process));
+    Ok(all)
 }
 
 fn kill_service(host: &Host, name: &str) -> Result<Hit> {

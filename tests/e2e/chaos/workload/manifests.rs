@@ -16,11 +16,13 @@ pub const CLASS: &str = "chaos";
 pub enum Ask {
     Whole,
     Shares(usize),
+    /// One share of the GPU under MPS.
+    MpsShare,
     /// A MIG instance of this profile.
     Part(String),
     /// All of the GPU that parts are made of.
     Unsplit,
-    /// Every GPU and share of the node.
+    /// Every GPU and share of the node, except those under MPS.
     Everything,
     /// One AMD GPU, through the class.
     Class,
@@ -51,6 +53,7 @@ fn request(usage: Use, partition: &str, count: usize) -> Value {
         Use::Whole => "a100",
         Use::Shared => "l4",
         Use::Split => "h100",
+        Use::Mps => "l40s",
     };
     of_model(model, partition, count)
 }
@@ -89,6 +92,7 @@ pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
         Ask::Function => vec![of_model("b60", "vf", 1)],
         Ask::Whole => vec![request(Use::Whole, "", 1)],
         Ask::Shares(count) => vec![request(Use::Shared, "", *count)],
+        Ask::MpsShare => vec![request(Use::Mps, "", 1)],
         Ask::Part(profile) => vec![request(Use::Split, profile, 1)],
         Ask::Unsplit => vec![request(Use::Split, "", 1)],
         Ask::Everything => [(Use::Whole, 1), (Use::Shared, SHARES), (Use::Split, 1)]

@@ -58,6 +58,9 @@ impl Workload<'_> {
         if host.count(Use::Shared) > 0 {
             asks.extend([Ask::Shares(1), Ask::Shares(1), Ask::Shares(2), Ask::Old(2)]);
         }
+        if host.count(Use::Mps) > 0 {
+            asks.extend([Ask::MpsShare, Ask::MpsShare]);
+        }
         if host.count(Use::Split) > 0 {
             asks.extend(
                 ["1g.10gb", "3g.40gb", "4g.40gb", "4g.40gb"]

@@ -1,13 +1,13 @@
 //! Limits on how much of a GPU's memory a cgroup may have, which driver 615 and later enforce.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use polydra_model::host::fact;
 use polydra_model::pci::Address;
 use polydra_model::{Cgroup, Device, Discovery, Host, HostError, Kind, MemoryUse, Problem};
 
-use super::nvml::{Call, Client};
+use super::nvml::{Call, Client, Failure};
 use crate::common::{Shared, dmem};
 
 /// A container waits for these calls, and its hook gives up after 12 seconds.
@@ -18,16 +18,16 @@ const CONTROLLERS: [&str; 2] = [dmem::CONTROLLER, "misc"];
 const TRIAL_CGROUP: &str = "/polydra-trial";
 const TRIAL_BYTES: u64 = 64 << 20;
 
-/// Whether each GPU took a limit, by its address and the driver's version.
+/// The GPUs that have taken a limit, each by its address and the driver's version.
 #[derive(Default)]
-pub struct Trials(Shared<BTreeMap<(Option<Address>, String), bool>>);
+pub struct Trials(Shared<BTreeSet<(Option<Address>, String)>>);
 
 impl Trials {
     /// Says which GPUs can have their memory limited, given an NVML that has the calls.
     ///
     /// The feature can be off in the kernel module, and NVML answers a query in the same way for
-    /// that as for a cgroup with no limit. So if `may_try` is set, each GPU is given a limit once,
-    /// on an empty cgroup.
+    /// that as for a cgroup with no limit. So if `may_try` is set, each GPU is given a limit on an
+    /// empty cgroup, until it has taken one.
     pub fn examine(&self, nvml: &Client, host: &Host, found: &mut Discovery, may_try: bool) {
         if !can_find_cgroups(host) {
             return;
@@ -37,21 +37,25 @@ impl Trials {
         };
         for device in found.devices.iter_mut().filter(is_whole_board) {
             let key = (device.address, device.driver_version.clone());
-            let known = self.0.lock().get(&key).copied();
-            if known.is_some() || !may_try || device.fault.is_some() {
-                device.can_limit_memory = known.unwrap_or(!may_try);
+            if !may_try || device.fault.is_some() || self.0.lock().contains(&key) {
+                device.can_limit_memory = true;
                 continue;
             }
-            match try_a_limit(nvml, host, device) {
-                Ok(can) => {
-                    self.0.lock().insert(key, can);
-                    device.can_limit_memory = can;
+            device.can_limit_memory = match try_a_limit(nvml, host, device) {
+                Ok(true) => {
+                    self.0.lock().insert(key);
+                    true
                 }
-                Err(cause) => found.problems.push(Problem::of_device(
-                    device,
-                    format!("its shares get no limit on memory, since a trial failed: {cause}"),
-                )),
-            }
+                Ok(false) => false,
+                // Claims may have been allocated for the limit before this agent started. Each of
+                // their containers finds out for itself, and does not start without its limit.
+                Err(Failure::Unanswered(_)) => true,
+                Err(cause) => {
+                    let message = "its shares get no limit on memory, since a trial failed";
+                    found.problems.push(Problem::of_device(device, format!("{message}: {cause}")));
+                    false
+                }
+            };
         }
     }
 }
@@ -68,13 +72,13 @@ fn can_find_cgroups(host: &Host) -> bool {
         || !in_kernel.lines().any(|line| line.starts_with("misc\t"))
 }
 
-fn try_a_limit(nvml: &Client, host: &Host, device: &Device) -> Result<bool, HostError> {
+fn try_a_limit(nvml: &Client, host: &Host, device: &Device) -> Result<bool, Failure> {
     let Some(cgroup) = Cgroup::named(host, TRIAL_CGROUP) else { return Ok(false) };
     let trial = cgroup.while_it_exists(|| {
         Ok(try_set(nvml, device, &cgroup, Some(TRIAL_BYTES))?
             && try_set(nvml, device, &cgroup, None)?)
     });
-    trial.map_err(|cause| HostError::new(format!("cannot use cgroup {TRIAL_CGROUP}: {cause}")))?
+    trial.map_err(|cause| Failure::Refused(format!("cannot use cgroup {TRIAL_CGROUP}: {cause}")))?
 }
 
 pub fn set(
@@ -89,7 +93,7 @@ pub fn set(
         call::<()>(nvml, device, Call::Persist)
             .map_err(|cause| HostError::new(format!("cannot turn on persistence mode: {cause}")))?;
     }
-    let is_set = try_set(nvml, device, cgroup, bytes)?;
+    let is_set = try_set(nvml, device, cgroup, bytes).map_err(of_host)?;
     is_set.then_some(()).ok_or_else(|| HostError::new("its driver no longer has such limits"))
 }
 
@@ -99,24 +103,28 @@ fn try_set(
     device: &Device,
     cgroup: &Cgroup,
     bytes: Option<u64>,
-) -> Result<bool, HostError> {
+) -> Result<bool, Failure> {
     for controller in CONTROLLERS {
         cgroup.enable(controller).map_err(|cause| {
-            HostError::new(format!("cannot turn on the {controller} controller: {cause}"))
+            Failure::Refused(format!("cannot turn on the {controller} controller: {cause}"))
         })?;
     }
     call(nvml, device, Call::SetMemoryLimit { cgroup: cgroup.dir().into(), bytes })
 }
 
 pub fn read(nvml: &Client, device: &Device, cgroup: &Cgroup) -> Result<MemoryUse, HostError> {
-    call(nvml, device, Call::ReadMemoryLimit { cgroup: cgroup.dir().into() })
+    call(nvml, device, Call::ReadMemoryLimit { cgroup: cgroup.dir().into() }).map_err(of_host)
 }
 
 fn call<T: serde::de::DeserializeOwned>(
     nvml: &Client,
     device: &Device,
     call: Call,
-) -> Result<T, HostError> {
-    let address = device.address.ok_or_else(|| HostError::new("it has no PCI address"))?;
-    nvml.call(address, call, TIMEOUT).map_err(|cause| HostError::new(cause.to_string()))
+) -> Result<T, Failure> {
+    let address = device.address.ok_or_else(|| Failure::Refused("it has no PCI address".into()))?;
+    nvml.call(address, call, TIMEOUT)
+}
+
+fn of_host(failure: Failure) -> HostError {
+    HostError::new(failure.to_string())
 }
