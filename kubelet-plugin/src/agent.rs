@@ -322,8 +322,8 @@ impl<'a> Agent<'a> {
         let withholding = partitions::Withholding::default();
         tasks.spawn("withholding", withholding.clone().keep_reported(self.inventory.clone()));
 
-        let inventory = sources.inventory.clone();
-        let limiter = Limiter::new(host.clone(), families.clone(), inventory, &args.plugin_dir());
+        let (inventory, dir) = (sources.inventory.clone(), args.plugin_dir());
+        let limiter = Limiter::new(host.clone(), families.clone(), inventory, leader.clone(), &dir);
         tasks.spawn("limit requests", limiter.clone().answer_hooks());
         tasks.spawn("limit upkeep", limiter.clone().keep_up());
 

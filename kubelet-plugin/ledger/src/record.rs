@@ -198,6 +198,11 @@ impl Record {
         self.holding().map(|grant| &grant.device).chain(&self.held_without_grant)
     }
 
+    /// Whether any of the holder's shares has a limit.
+    pub fn has_limits(&self) -> bool {
+        self.holding().filter_map(|grant| grant.share.as_ref()).any(|share| !share.limits.is_none())
+    }
+
     /// Whether the device is among those [held](Self::held).
     pub fn holds(&self, device: &str) -> bool {
         self.held().any(|held| held == device)

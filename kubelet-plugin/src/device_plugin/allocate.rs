@@ -102,7 +102,15 @@ impl Allocator {
         let can_use_cdi = self.runtime.check().await.is_ok() && built.hook_check.is_ok();
         if !can_use_cdi && devices.iter().any(|device| device.limits.memory == Limit::Enforced) {
             // Only the hook can have a limit on memory set, and only CDI runs the hook.
-            granted.values_mut().for_each(|replicas| replicas.limits.memory = Limit::None);
+            for (device, Replicas { limits, .. }) in &mut granted {
+                let sharing = self.families.of_device(device).and_then(|family| family.sharing());
+                let sharing = sharing.filter(|_| limits.compute != Limit::None);
+                if limits.memory == Limit::Enforced {
+                    limits.memory = sharing
+                        .map(|sharing| sharing.memory_limit_with_compute())
+                        .unwrap_or_default();
+                }
+            }
             record = replicas::response_record(&names, &granted);
             built = self.engine.set_up_response(&record).await.map_err(AllocateError::SetUp)?;
         }

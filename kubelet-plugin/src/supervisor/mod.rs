@@ -8,6 +8,7 @@ mod keeper;
 mod process;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -57,10 +58,10 @@ pub async fn run(args: &Args) -> Result<()> {
     loop {
         keepers.retain(|_, thread| !thread.is_finished());
         for name in Service::names(&journal).into_iter().chain(dirs()) {
-            if !keepers.contains_key(&name) {
+            if let Entry::Vacant(place) = keepers.entry(name.clone()) {
                 let (file, dir) = (Service::file(&journal, &name), RunDir::of(&host, &name));
-                let keeper = Keeper { name: name.clone(), file, dir, is_ending: is_ending.clone() };
-                keepers.insert(name, thread::Builder::new().spawn(move || keeper.run())?);
+                let keeper = Keeper { name, file, dir, is_ending: is_ending.clone() };
+                place.insert(thread::Builder::new().spawn(move || keeper.run())?);
             }
         }
         if timeout(POLL_INTERVAL, terminate.recv()).await.is_ok() {

@@ -21,10 +21,14 @@ const QUARTER: u64 = 20389;
 
 fn limiting_node(config: &str) -> SimulatedNode {
     let node = SimulatedNode::new(&[], config);
+    install_limits(&node);
+    node
+}
+
+fn install_limits(node: &SimulatedNode) {
     let tree = polydra_sim::Tree::create(node.tree.root()).unwrap();
     install_limiting_driver(&tree);
     tree.write("sys/fs/cgroup/cgroup.controllers", "cpu memory\n").unwrap();
-    node
 }
 
 fn hold_replica(node: &mut SimulatedNode, index: u32) -> String {

@@ -14,3 +14,4 @@ pub use fetch::{AllocatedClaim, ClaimRef, FetchError, fetch};
 pub use peers::{PeerError, check_peers};
 pub use refusal::{Refusal, find_refusal};
 pub use resolve::{inherit, resolve_grants};
+pub use shares::ShareRefusal;

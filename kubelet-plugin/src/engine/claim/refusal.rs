@@ -54,6 +54,7 @@ pub fn find_refusal(
     let held = Vec::from_iter(known.filter(|device| record.holds(&device.name)));
     check_served(record, sources, &inventory)
         .and_then(|()| check_condition(&held, allocation, sources, &inventory))
+        .and_then(|()| Ok(shares::check_resolved(record, &inventory)?))
         .and_then(|()| Ok(shares::check(record, allocation, &held)?))
         .and_then(|()| check_settings_suit(record, &inventory, families))
         .and_then(|()| check_device_wide_settings(record, allocation))

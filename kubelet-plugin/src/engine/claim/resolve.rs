@@ -58,6 +58,12 @@ pub fn inherit(record: &mut Record, earlier: &Record) {
     record.first_grants = if has_moved { known.to_vec() } else { Vec::new() };
 }
 
+/// Whether the share has the total and the limits that [`resolve_grants`] would give it now.
+pub fn is_resolved(share: &Share, device: &Device) -> bool {
+    total(device, share).is_none_or(|total| total == share.total)
+        && share.limits.memory == device.limits.memory
+}
+
 /// How much the device has in the share's unit. `None` if the share was allocated under a config
 /// that has gone, in which case it counts as the whole device.
 fn total(device: &Device, share: &Share) -> Option<u64> {

@@ -5,9 +5,20 @@ use polydra_ledger::{Grant, Record};
 use polydra_model::{Device, Share, Unit};
 
 use super::allocation::{self, Allocation};
+use super::resolve;
+use crate::state::inventory::{Inventory, Unusable};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ShareRefusal {
+    #[error("device {device} cannot be used: {cause}")]
+    Unusable { device: String, cause: Unusable },
+    #[error("the sharing of device {device} has just changed")]
+    Changed { device: String },
+    #[error(
+        "an older agent still leads this node, and would take the share's limits away; the claim is \
+         prepared once that agent has left"
+    )]
+    OlderLeader,
     #[error("it asks for more than all of device {device}, which can give at most {size}")]
     TooLarge { device: String, size: String },
     #[error(
@@ -19,6 +30,23 @@ pub enum ShareRefusal {
         "it requires {resource} to be enforced, and device {device} is shared without that: {cause}"
     )]
     NotEnforced { device: String, resource: Enforceable, cause: &'static str },
+}
+
+/// A share's size and limits come from its device, and are kept once they are stored. So a share
+/// whose device is unknown must not reach the ledger, where it would count as all of the device.
+pub fn check_resolved(record: &Record, inventory: &Inventory) -> Result<(), ShareRefusal> {
+    for Grant { device: name, share, .. } in record.holding() {
+        let Some(share) = share else { continue };
+        match inventory.find(name) {
+            Some(device) if resolve::is_resolved(share, device) => {}
+            Some(_) => return Err(ShareRefusal::Changed { device: name.clone() }),
+            None => {
+                let cause = inventory.usable(name).err().unwrap_or(Unusable::Gone);
+                return Err(ShareRefusal::Unusable { device: name.clone(), cause });
+            }
+        }
+    }
+    Ok(())
 }
 
 pub fn check(

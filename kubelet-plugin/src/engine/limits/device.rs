@@ -10,7 +10,7 @@ use super::account::{Account, Container};
 #[error(
     "the containers that hold a share of device {device} divide its memory equally, and a running \
      one uses {used_mib} MiB where its part would be {part_mib} MiB; give this container a claim \
-     of its own, or start both together"
+     of its own"
 )]
 pub struct ShareInUse {
     device: String,

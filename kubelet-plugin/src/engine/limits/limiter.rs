@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use polydra_families::Families;
 use polydra_model::guard::Verdict;
+use polydra_model::host::entry_names;
 use polydra_model::{Cgroup, Host, LimitRequest, MemoryShare};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -17,6 +18,8 @@ use super::device::{DeviceLimits, ShareInUse};
 use super::paths::Paths;
 use crate::engine::hook_socket;
 use crate::state::inventory::Inventory;
+use crate::state::leader::Leader;
+use crate::state::sockets::is_listening;
 use crate::state::tasks::blocking;
 
 /// How soon a container gets the part of a share that an ended container had.
@@ -32,6 +35,7 @@ struct Shared {
     host: Host,
     families: Families,
     inventory: watch::Receiver<Inventory>,
+    leader: Leader,
     paths: Paths,
     is_upkeep_due: Notify,
 }
@@ -41,10 +45,11 @@ impl Limiter {
         host: Host,
         families: Families,
         inventory: watch::Receiver<Inventory>,
+        leader: Leader,
         plugin_dir: &Path,
     ) -> Self {
         let (paths, is_upkeep_due) = (Paths::new(plugin_dir), Notify::new());
-        Self(Arc::new(Shared { host, families, inventory, paths, is_upkeep_due }))
+        Self(Arc::new(Shared { host, families, inventory, leader, paths, is_upkeep_due }))
     }
 
     /// Listens for the hook's requests. It returns only if it can no longer listen.
@@ -54,6 +59,22 @@ impl Limiter {
             blocking(move || shared.decide(&request))
         };
         hook_socket::serve(self.0.paths.sockets.clone(), decide).await
+    }
+
+    /// Whether the node's leader keeps limits in the specs that it repairs.
+    ///
+    /// During an upgrade the old agent leads. If it has no socket beside ours, it is from before
+    /// there were limits, and would write a limited share's spec anew without them.
+    pub async fn is_heeded(&self) -> bool {
+        if self.0.leader.is_elected() {
+            return true;
+        }
+        let dir = self.0.paths.sockets.clone();
+        blocking(move || {
+            let sockets = entry_names(&dir).into_iter().map(|name| dir.join(name));
+            sockets.filter(|socket| is_listening(socket) == Some(true)).count() > 1
+        })
+        .await
     }
 
     /// Has the limits of a holder that has just been released cleared without delay.

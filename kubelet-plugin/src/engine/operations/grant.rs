@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::engine::{Engine, is_undecided};
 use crate::engine::cdi::{BuiltSpec, Spec};
-use crate::engine::claim::{self, AllocatedClaim, Allocation, ClaimRef, Refusal};
+use crate::engine::claim::{self, AllocatedClaim, Allocation, ClaimRef, Refusal, ShareRefusal};
 use crate::engine::clearing::Skipped;
 use crate::engine::error::{EngineError, Result};
 use crate::state::tasks::blocking;
@@ -84,10 +84,11 @@ impl Engine {
         })
         .await;
         let families = self.builder.families();
-        let preconditions = Preconditions {
-            refusal: claim::find_refusal(&record, allocation, &self.sources, families),
-            replaces: replaces.cloned(),
-        };
+        let mut refusal = claim::find_refusal(&record, allocation, &self.sources, families);
+        if record.has_limits() && !self.limiter.is_heeded().await {
+            refusal.get_or_insert(ShareRefusal::OlderLeader.into());
+        }
+        let preconditions = Preconditions { refusal, replaces: replaces.cloned() };
         if needs_set_up {
             // The devices are reserved first, so that a crash leaves no change without an owner.
             self.commit(self.stage(record.clone()).await?, None, preconditions.clone()).await?;

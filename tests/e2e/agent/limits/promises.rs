@@ -1,5 +1,9 @@
 //! A claim that requires a limit, a share that cannot fit, and what is reported of a share's use.
 
+use std::os::unix::net::UnixListener;
+
+use polydra_test_support::ApiServer;
+
 use super::*;
 use crate::telemetry::{await_reading, fetch};
 
@@ -111,4 +115,49 @@ fn the_use_of_a_limited_share_is_reported_and_that_of_another_is_not() {
     }
     set_running(&node, "first", false);
     await_reading(&node, GPU, json!({"shares": null}));
+}
+
+/// An agent with an API server that takes its writes, so that it passes its checks.
+fn node_in_cluster(api: &ApiServer) -> SimulatedNode {
+    let node = SimulatedNode::in_cluster(api, &[], QUARTERS);
+    install_limits(&node);
+    node
+}
+
+#[test]
+fn no_limit_is_granted_while_an_agent_leads_that_would_take_it_out_of_the_spec() {
+    let mut node = node_in_cluster(&ApiServer::new());
+    fs::create_dir_all(node.plugin_path("limits")).unwrap();
+    let older_leader = File::create(node.plugin_path("lead.lock")).unwrap();
+    older_leader.lock().unwrap();
+    node.start(None);
+    let uid = node.claim(&format!("{GPU}--r0"), json!({}));
+    assert_refused(&mut node, &uid, "an older agent still leads");
+
+    let _its_socket = UnixListener::bind(node.plugin_path("limits/leader")).unwrap();
+    assert_eq!(node.prepare(&uid), Outcome::Done);
+}
+
+#[test]
+fn a_share_that_is_prepared_while_its_family_is_paused_keeps_its_size_and_its_limit() {
+    let api = ApiServer::new();
+    let mut node = node_in_cluster(&api);
+    let pause = |value: &str| {
+        let labels = json!({"polydra.dev/pause.nvidia": value});
+        api.edit("nodes", NODE, |node| node["metadata"]["labels"] = labels);
+    };
+    pause("true");
+    node.start(None);
+    // A device with an entry in the journal is reserved in the ledger before anything else.
+    fs::create_dir_all(node.plugin_path("hardware")).unwrap();
+    fs::write(node.journal(), "{}").unwrap();
+    let uid = node.claim(&format!("{GPU}--r0"), json!({}));
+    assert_refused(&mut node, &uid, "paused");
+    assert!(!node.record(&uid).exists());
+
+    fs::remove_file(node.journal()).unwrap();
+    pause("false");
+    wait_until("the prepare", || node.prepare(&uid) == Outcome::Done);
+    start_container(&mut node, &uid, "first");
+    assert_eq!(limit(&node, "first"), Some(QUARTER));
 }

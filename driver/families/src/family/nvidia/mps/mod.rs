@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_model::service::RunDir;
 use polydra_model::{
-    Device, Edits, HeldShares, Host, HostError, Journal, Limit, Mount, Unsupported,
+    Device, Edits, HeldShares, Host, HostError, Journal, Limit, Mount, Unsupported, replica_name,
 };
 
 use super::install::Install;
@@ -91,6 +91,10 @@ pub fn client_edits(held: &[HeldShares]) -> Result<Edits, HostError> {
         services: vec![device.name.clone()],
         ..Edits::default()
     };
+    // Two requests for shares of one GPU then differ in a variable, so the hook refuses a container
+    // that has both.
+    let replica = replica_name(&device.name, share.replica.unwrap_or_default());
+    edits.env.insert("POLYDRA_MPS_SHARE".into(), replica);
     if share.limits.memory == Limit::Advisory {
         let unknown = || HostError::new("the size of its memory is no longer known");
         let mebibytes = share.of_memory(device.memory.bytes.ok_or_else(unknown)?) >> 20;
@@ -135,7 +139,9 @@ mod tests {
             let env = client_edits(&[HeldShares { device, shares: vec![&share] }]).unwrap().env;
             assert_eq!(env.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT").map(String::as_str), expected);
         }
-        let share = Share::of_replica(0, 3);
+        let (share, other) = (Share::of_replica(0, 3), Share::of_replica(1, 3));
+        let env = |share| client_edits(&[of(vec![share])]).unwrap().env;
+        assert_ne!(env(&share), env(&other), "the hook could not tell two requests from one");
         assert!(client_edits(&[of(vec![&share, &share])]).is_err());
         assert!(client_edits(&[of(vec![&share]), of(Vec::new())]).is_err());
     }
