@@ -1,4 +1,4 @@
-{{- /* What the controller needs in order to place jobs, beyond the edits of pods in images.yaml. */}}
+{{- /* What the controller needs in order to place jobs and nominate pods, beyond the edits of pods in images.yaml. */}}
 {{- if include "polydra.hasController" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -6,7 +6,7 @@ metadata:
   name: polydra-controller-placement
   labels: {{- include "polydra.labels" . | nindent 4 }}
 rules:
-  # The admission policies in this file restrict the writes to gated pods and their claims.
+  # The admission policies in this file restrict the writes to gated pods, their claims, and nominations.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
@@ -28,15 +28,29 @@ subjects:
   - {kind: ServiceAccount, name: polydra-controller, namespace: {{ .Release.Namespace | quote }}}
 ---
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-pod-status" "group" "" "resource" "pods/status" "operations" (list "UPDATE")) }}
+  variables:
+    - name: changed
+      expression: >-
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.status)" "dyn(object.status)") }}
+    - name: places
+      expression: >-
+        {{ include "polydra.waitsForPlacement" . }} &&
+        variables.changed.all(key, key in ["resourceClaimStatuses", "conditions"]) &&
+        object.status.?conditions.orValue([]).map(condition, condition.type + "=" + condition.status) ==
+        oldObject.status.?conditions.orValue([]).map(condition, condition.type + "=" + condition.status)
+    - name: nominates
+      expression: >-
+        oldObject.spec.?nodeName.orValue("") == "" && !has(oldObject.spec.schedulingGates) &&
+        (has(oldObject.spec.resourceClaims) || "extendedResourceClaimStatus" in dyn(oldObject.status)) &&
+        variables.changed.all(key, key == "nominatedNodeName") && object.status.?nominatedNodeName.orValue("") != ""
   validations:
     # A write to the status can also change a pod's labels and owners.
     - expression: >-
-        {{ include "polydra.waitsForPlacement" . }} &&
         {{ include "polydra.changedKeys" (list "dyn(oldObject.metadata)" "dyn(object.metadata)") }}.all(key, key == "managedFields") &&
-        {{ include "polydra.changedKeys" (list "dyn(oldObject.status)" "dyn(object.status)") }}.all(key, key in ["resourceClaimStatuses", "conditions"]) &&
-        object.status.?conditions.orValue([]).map(condition, condition.type + "=" + condition.status) ==
-        oldObject.status.?conditions.orValue([]).map(condition, condition.type + "=" + condition.status)
-      message: of a status, the controller may change only a gated pod's claims and the reasons of its conditions
+        (variables.places || variables.nominates)
+      message: >-
+        of a status, the controller may change only a gated pod's claims and the reasons of its conditions,
+        or set the nominated node of an unbound pod that has claims
 ---
 {{ include "polydra.controllerPolicy" (dict "root" . "name" "polydra-controller-claims" "group" "resource.k8s.io" "resource" "resourceclaims" "operations" (list "CREATE" "DELETE")) }}
   variables:

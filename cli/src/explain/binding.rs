@@ -39,9 +39,10 @@ pub fn explain(subject: &Subject, report: &mut Report) -> bool {
         }
     }
     if is_agent_unaware {
-        let note = "its scheduler has not set status.nominatedNodeName, so the agent does not know \
-                    of it; turn on the scheduler's gate NominatedNodeNameForExpectation, or set \
-                    the chart value env.POLYDRA_BINDING_CONDITIONS to false";
+        let note = "its status.nominatedNodeName does not name that node, so the agent does not \
+                    know of it; if the scheduler does not set that field, polydra-controller does \
+                    within seconds, so check that it runs and read its log; without it, set the \
+                    chart value env.POLYDRA_BINDING_CONDITIONS to false";
         report.notes.push(note.into());
     }
     report.has(Cause::WaitingForDevice)

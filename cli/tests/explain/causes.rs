@@ -165,7 +165,7 @@ fn a_pod_is_said_to_wait_for_its_partition_until_the_agent_has_answered() {
     world.edit("resourceclaims", "gpus")["status"] =
         json!({"allocation": {"devices": {"results": [result]}}});
     let report = world.expect("WaitingForDevice", "for big to make its partition gpu--half");
-    assert!(report["notes"].to_string().contains("NominatedNodeNameForExpectation"));
+    assert!(report["notes"].to_string().contains("polydra-controller does within seconds"));
     world.job()["status"]["nominatedNodeName"] = "big".into();
     assert_eq!(world.expect("WaitingForDevice", "")["notes"], json!([]));
 

@@ -18,6 +18,7 @@ use crate::extended::{WaitingPods, names};
 use crate::fleet::Fleet;
 use crate::images::Images;
 use crate::metrics::Metrics;
+use crate::nominations::Nominations;
 use crate::placement::Placer;
 use crate::pods::{Allocation, TrackedPod};
 use crate::records::Records;
@@ -67,6 +68,7 @@ fn tasks(cluster: &Cluster, metrics: &Metrics) -> Vec<Task> {
 async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics: Metrics) {
     let (mut images, mut records) = (Images::new(&cluster), Records::new(&cluster).await);
     let mut placer = Placer::new(&cluster);
+    let mut nominations = Nominations::new(&cluster);
     let mut pods = pin!(events(watch::pods(cluster.client()), Config::default()));
     let claims = cluster.api.all::<WatchedClaim>("ResourceClaim");
     let mut claims = pin!(events(claims, Config::default()));
@@ -86,6 +88,7 @@ async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics:
             },
             Some(event) = claims.next() => match event {
                 Ok(event) => {
+                    nominations.apply_claim(&event);
                     apply_claim(event, &cluster, &metrics, &mut records);
                     placer.reconsider();
                 }
@@ -94,6 +97,7 @@ async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics:
             () = placer.make_progress() => {}
             () = images.make_progress() => {}
             Some(()) = records.finish_one() => {}
+            Some(()) = nominations.finish_one() => {}
             _ = pruning.tick() => records.prune(),
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! Several instances may run, and one of them leads. The scheduler and the kubelets need only what
 //! the controller has already written, so while it is down only the pods that it must place or give
-//! an image wait.
+//! an image wait, and those that need a partition and whose scheduler does not nominate them.
 //!
 //! Every instance watches AcceleratorClasses and our ResourceSlices ([`cluster`]). The [`leader`]
 //! also watches DeviceClasses, ResourceClaims and Pods, and it alone writes, but for the token:
@@ -14,6 +14,7 @@
 //! gated Pods, their owners, Nodes, fleet ─► placement ─► each pod's claims, its gate, events
 //! Pods, ResourceClaims, fleet ─► images ─► each pod's images, events
 //! Pods, ResourceClaims ─► records ─► events, lines on standard output
+//! ResourceClaims ─► nominations ─► the nominated node of a pod that waits for a partition
 //! the telemetry Secret ─► token ─► the token in that Secret
 //! ```
 //!
@@ -29,6 +30,7 @@ mod fleet;
 mod images;
 mod leader;
 mod metrics;
+mod nominations;
 mod once;
 mod placement;
 mod pods;

@@ -232,7 +232,7 @@ impl Publisher {
         let mut parts = (offer.on_demand.iter().map(|part| &part.name))
             .chain(published_parts.map(|part| &part.name));
         // An agent hears of a waiting pod only by its nomination. Without that, every pod with a
-        // part would wait until the scheduler's timeout.
+        // part would depend on the controller to nominate it.
         let is_wanted = parts.any(|part| self.is_made_before_binding(part))
             && features.release.is_some_and(Release::nominates_before_binding);
         features.binding_conditions = is_wanted && probe.binding_conditions().await?;

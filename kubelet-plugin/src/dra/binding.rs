@@ -3,7 +3,8 @@
 //! An agent may not watch all claims, and a claim cannot be selected by its node. However, the
 //! scheduler names the node in a pod's `status.nominatedNodeName` just before it stores the
 //! allocation and begins to wait. So the agent watches the pods that are nominated to its node, and
-//! reads their claims until they are bound.
+//! reads their claims until they are bound. If a scheduler does not set the field, the controller
+//! does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -63,6 +63,17 @@ fn a_partition_is_made_before_its_pod_is_bound_and_the_kubelet_gets_that_one() {
 }
 
 #[test]
+fn the_prepare_makes_the_partition_of_a_pod_that_was_bound_without_waiting() {
+    let ((mut node, scheduler), half) = (start(WITH_CONDITIONS), part("3g.40gb", 4));
+    node.register();
+    scheduler.allocate("claim", &half);
+    assert_eq!(node.prepare("claim"), Outcome::Done);
+    assert_eq!(node.instances(), [half].into());
+    assert_eq!(node.unprepare("claim"), Outcome::Done);
+    await_undone(&node, "claim");
+}
+
+#[test]
 fn a_partition_that_cannot_be_made_fails_the_binding_and_is_withheld_until_one_is_made() {
     let ((mut node, scheduler), earlier) = (start(WITH_CONDITIONS), part("1g.10gb", 0));
     scheduler.nominate("earlier", &earlier);

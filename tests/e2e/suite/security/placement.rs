@@ -1,4 +1,4 @@
-//! What the controller's account may do in order to place a pod.
+//! What the controller's account may do in order to place or nominate a pod.
 
 use super::account::*;
 use crate::harness::*;
@@ -13,6 +13,20 @@ fn the_controller_can_place_only_a_gated_pod_and_touch_only_the_claims_of_placem
         let mut pod = pod(name, &[]);
         pod["spec"]["schedulingGates"] = json!([{"name": gate}]);
         pod["spec"]["tolerations"] = json!([]);
+        case.apply(&pod);
+    }
+    let claims = json!([{"name": "a", "resourceClaimName": "absent"}]);
+    for (name, field, value, claims) in [
+        ("waiting", "schedulerName", json!("absent"), &claims),
+        ("claimless", "schedulerName", json!("absent"), &json!([])),
+        ("bound", "nodeName", json!("absent"), &claims),
+        ("held", "schedulingGates", json!([{"name": "example.com/queue"}]), &claims),
+    ] {
+        let mut pod = pod(name, &[]);
+        pod["spec"][field] = value;
+        pod["spec"]["resourceClaims"] = claims.clone();
+        // No kubelet would confirm the end of the bound pod.
+        pod["spec"]["terminationGracePeriodSeconds"] = 0.into();
         case.apply(&pod);
     }
     let patch = |pod: &str, subresource: &str, path: &str, value: Value| {
@@ -42,7 +56,20 @@ fn the_controller_can_place_only_a_gated_pod_and_touch_only_the_claims_of_placem
     case.kubectl(&["create", "rolebinding", "reader", "--role=reader", account]);
     let reason = |pod| patch(pod, "status", "/status/conditions/0/reason", "Unschedulable".into());
     wait_for("the role", || reason("ours"), Result::is_ok).unwrap();
+    let nominate = |pod, node: &str| patch(pod, "status", "/status/nominatedNodeName", node.into());
+    nominate("waiting", "node1").unwrap();
+    // From 1.35 the API server refuses this before it asks the policy.
+    let cause = if *MINOR < 35 { "an unbound pod" } else { "already bound" };
+    assert_refused(nominate("bound", "node1"), cause);
+    let nominated = r#"-p={"status": {"nominatedNodeName": "node2"}}"#;
+    case.kubectl(&["patch", "pod", "waiting", "--subresource=status", nominated]);
+    nominate("waiting", "node1").unwrap();
     for refused in [
+        nominate("claimless", "node1"),
+        nominate("held", "node1"),
+        nominate("waiting", ""),
+        patch("waiting", "status", "/status/phase", "Failed".into()),
+        patch("waiting", "status", "/metadata/labels", json!({"a": "b"})),
         reason("queued"),
         patch("ours", "status", "/status/phase", "Failed".into()),
         patch("ours", "status", "/status/conditions/0/status", "True".into()),

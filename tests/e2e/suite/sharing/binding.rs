@@ -9,6 +9,18 @@ const SOUND: &str = "nvidia-0000-2a-00-0";
 
 #[test]
 fn a_pod_moves_off_a_gpu_that_cannot_make_its_partition_or_at_least_the_next_pod_does() {
+    a_pod_moves_off_a_gpu_that_cannot_make_its_partition();
+}
+
+/// The pod needs two nominations: one for the partition that fails, and one for the next.
+#[test]
+#[ignore = "shows nothing new before Kubernetes 1.35; run it with K8S_BIN"]
+fn the_controller_nominates_a_pod_whose_scheduler_does_not() {
+    let _gates = with_gates("NominatedNodeNameForExpectation=false");
+    a_pod_moves_off_a_gpu_that_cannot_make_its_partition();
+}
+
+fn a_pod_moves_off_a_gpu_that_cannot_make_its_partition() {
     let case = Case::new();
     let tree = case.empty(NVIDIA);
     let gpus = [Gpu::h100(0x18, 0), Gpu::h100(0x2a, 1)];
