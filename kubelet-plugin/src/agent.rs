@@ -289,7 +289,8 @@ impl<'a> Agent<'a> {
         tasks.spawn("metrics", account);
         probes.export(exporter);
 
-        let keep_labels = status::labels::keep(client.clone(), sources.clone(), leader.clone());
+        let keep_labels =
+            status::labels::keep(client.clone(), sources.clone(), host.clone(), leader.clone());
         tasks.spawn("Node labels", keep_labels);
         let keep_status = status::keep_accelerator_node(
             client.clone(),

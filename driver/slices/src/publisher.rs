@@ -235,7 +235,9 @@ impl Publisher {
         // part would depend on the controller to nominate it.
         let is_wanted = parts.any(|part| self.is_made_before_binding(part))
             && features.release.is_some_and(Release::nominates_before_binding);
-        features.binding_conditions = is_wanted && probe.binding_conditions().await?;
+        // Volcano passes over a device with binding conditions, or crashes when it waits for one.
+        features.binding_conditions =
+            is_wanted && probe.binding_conditions().await? && !self.api.has_volcano().await?;
         Ok(features)
     }
 

@@ -164,11 +164,12 @@ async fn only_parts_that_must_be_made_get_binding_conditions_and_only_where_the_
         whole.slots = ["slot".into()].into();
         offer.on_demand.push(Device { name: format!("{}--half", whole.name), ..whole.clone() });
     }
-    for (release, has_gate, expected) in [
-        ("v1.36.3", true, &[offer.on_demand[0].name.as_str()][..]),
-        ("v1.36.3", false, &[]),
-        ("v1.34.3", true, &[]),
-        ("unknown", true, &[]),
+    for (release, has_gate, has_volcano, expected) in [
+        ("v1.36.3", true, false, &[offer.on_demand[0].name.as_str()][..]),
+        ("v1.36.3", false, false, &[]),
+        ("v1.36.3", true, true, &[]),
+        ("v1.34.3", true, false, &[]),
+        ("unknown", true, false, &[]),
     ] {
         let server = server(&["v1"]);
         server.set_git_version(release);
@@ -178,6 +179,14 @@ async fn only_parts_that_must_be_made_get_binding_conditions_and_only_where_the_
                 device.as_object_mut()?.retain(|field, _| !field.starts_with("bind"));
             }
             None
+        });
+        server.hook(move |request| {
+            let groups = json!({
+                "name": "podgroups", "singularName": "", "kind": "", "verbs": [],
+                "namespaced": true,
+            });
+            let listed = json!({"groupVersion": "", "resources": [groups]});
+            (has_volcano && request.group == "scheduling.volcano.sh").then(|| Reply::ok(listed))
         });
         let running = start(&server, offer.clone(), Role::Leader).await;
         assert!(running.is_published(), "{release}");

@@ -11,23 +11,31 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use polydra_model::{DRIVER, Labels, service};
+use polydra_model::{DRIVER, Host, Labels, service};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::retry::RETRY_INTERVAL;
+use super::supervisor_pod::{self, SupervisorPod};
 use crate::state::leader::Leader;
 use crate::state::node::{NodeFacts, VENDOR_LABELS_ANNOTATION};
 use crate::state::serving::Role;
 use crate::state::sources::Sources;
+use crate::state::tasks::blocking;
 
 /// Keeps the Node's labels current, once this agent is the leader.
-pub async fn keep(client: Client, mut sources: Sources, leader: Leader) -> Result<()> {
+pub async fn keep(client: Client, mut sources: Sources, host: Host, leader: Leader) -> Result<()> {
     leader.elected().await;
     sources.decided().await?;
+    let mut supervisor = SupervisorPod::default();
     loop {
         let node = sources.node.borrow().clone();
-        let (wanted, progress) = (wanted(&sources, &node), new_progress(&sources, &node));
+        let (mut wanted, progress) = (wanted(&sources, &node), new_progress(&sources, &node));
+        let wants_supervisor = wanted.contains_key(service::LABEL);
+        let is_missed = wants_supervisor && lacks_supervisor(host.clone()).await;
+        if supervisor.is_due_for_replacement(is_missed, Instant::now()) {
+            wanted.remove(service::LABEL);
+        }
         let written = async {
             set(&client, &node, &wanted).await?;
             let patch = (!progress.is_empty()).then(|| json!({"metadata": {"labels": progress}}));
@@ -38,8 +46,16 @@ pub async fn keep(client: Client, mut sources: Sources, leader: Leader) -> Resul
             sleep(RETRY_INTERVAL).await;
             continue;
         }
-        sources.changed().await?;
+        tokio::select! {
+            changed = sources.changed() => changed?,
+            () = sleep(supervisor_pod::INTERVAL), if wants_supervisor => {}
+        }
     }
+}
+
+/// A supervisor whose lock cannot be tested is taken to be running.
+async fn lacks_supervisor(host: Host) -> bool {
+    blocking(move || service::unless_supervised(&host, || ()) == Ok(Some(()))).await
 }
 
 /// Removes every label that an agent has put on this Node.

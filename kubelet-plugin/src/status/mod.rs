@@ -21,6 +21,7 @@ pub mod http;
 pub mod labels;
 pub mod metrics;
 mod retry;
+mod supervisor_pod;
 pub mod telemetry;
 
 pub use accelerator_node::keep_accelerator_node;

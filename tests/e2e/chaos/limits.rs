@@ -29,8 +29,10 @@ impl Limits {
             };
             let listed = host.path(&format!("/proc/{}/cgroup", holder.process))?;
             let Ok(listed) = fs::read_to_string(listed) else { continue };
-            let name = listed.lines().find_map(|line| line.strip_prefix("0::/"));
-            let limit = limit_on_cgroup(&cgroups.join(name.context("no cgroup v2")?), gpu.minor);
+            // Seen from outside the node, the name starts with the node's own root cgroup.
+            let name = listed.lines().find_map(|line| line.strip_prefix("0::/")?.split_once('/'));
+            let (_, name) = name.context("no cgroup v2")?;
+            let limit = limit_on_cgroup(&cgroups.join(name), gpu.minor);
             memory.insert(holder.process.clone(), limit);
         }
         let mode = host.gpu(Use::Mps).map(|gpu| mps::compute_mode(&host.tree(), gpu.bus));

@@ -51,6 +51,11 @@ impl ResourceApi {
         Ok(None)
     }
 
+    /// Whether the cluster has the resources of the Volcano scheduler.
+    pub async fn has_volcano(&self) -> Result<bool, ApiError> {
+        serves(&self.client, "scheduling.volcano.sh/v1beta1", "podgroups").await
+    }
+
     /// The client that it sends its requests with.
     pub fn client(&self) -> &Client {
         &self.client

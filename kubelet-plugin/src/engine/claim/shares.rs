@@ -15,8 +15,8 @@ pub enum ShareRefusal {
     #[error("the sharing of device {device} has just changed")]
     Changed { device: String },
     #[error(
-        "an older agent still leads this node, and would take the share's limits away; the claim is \
-         prepared once that agent has left"
+        "an older agent still leads this node, and would take the share's limits away; the claim \
+         is prepared once that agent has left"
     )]
     OlderLeader,
     #[error("it asks for more than all of device {device}, which can give at most {size}")]

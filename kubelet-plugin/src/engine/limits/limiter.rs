@@ -27,6 +27,9 @@ const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// With no limits of its own to keep, an agent looks only for those that its predecessor set.
 const IDLE_INTERVAL: Duration = Duration::from_secs(60);
 
+/// How long to wait for this agent to succeed a leader that has just left.
+const ELECTION: Duration = Duration::from_secs(5);
+
 /// A cheap handle. Both agents of an upgrade may use one, since each device's account has a lock.
 #[derive(Clone)]
 pub struct Limiter(Arc<Shared>);
@@ -66,15 +69,12 @@ impl Limiter {
     /// During an upgrade the old agent leads. If it has no socket beside ours, it is from before
     /// there were limits, and would write a limited share's spec anew without them.
     pub async fn is_heeded(&self) -> bool {
-        if self.0.leader.is_elected() {
-            return true;
-        }
-        let dir = self.0.paths.sockets.clone();
-        blocking(move || {
+        let (leader, dir) = (&self.0.leader, self.0.paths.sockets.clone());
+        let has_peer = blocking(move || {
             let sockets = entry_names(&dir).into_iter().map(|name| dir.join(name));
             sockets.filter(|socket| is_listening(socket) == Some(true)).count() > 1
-        })
-        .await
+        });
+        leader.is_elected() || has_peer.await || timeout(ELECTION, leader.elected()).await.is_ok()
     }
 
     /// Has the limits of a holder that has just been released cleared without delay.
