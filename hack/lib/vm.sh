@@ -7,6 +7,10 @@
 
 is_vm() { [[ $1 == "${VM_NODE:-}" ]]; }
 
+is_running() { kill -0 "$(cat "$STATE/$1.pid")" 2>/dev/null; } # NODE
+
+has_written_or_stopped() { [[ -s $2 ]] || ! is_running "$1"; } # NODE FILE
+
 # Debian 13's programs need its own glibc.
 MACHINE_LOADER=("$MACHINE_DIR/usr/lib64/ld-linux-x86-64.so.2" --library-path "$MACHINE_DIR/usr/lib/x86_64-linux-gnu")
 
@@ -72,17 +76,34 @@ IP
   # With the features for fast strings the guest copies memory with an instruction that QEMU emulates byte by byte.
   local cpu=max,la57=off,erms=off,fsrm=off,fsrs=off,fzrm=off
   # On a busy host the kernel's check of its timer can fail, and it then panics. The mitigations only slow an emulator.
+  local options="console=ttyS0 loglevel=5 panic=-1 cgroup_no_v1=all no_timer_check mitigations=off"
+  # QEMU does not see virtiofsd fill a page, and would run its translation of the code that the page held before. It
+  # drops that translation when the guest zeroes the page.
+  options+=" init_on_alloc=1"
   exec "${MACHINE_LOADER[@]}" "$MACHINE_DIR/usr/bin/qemu-system-x86_64" -accel tcg -cpu "$cpu" -smp 1 \
     -machine q35,memory-backend=memory -object memory-backend-memfd,id=memory,size=3G,share=on \
     -L "$MACHINE_DIR/usr/share/qemu" -L "$MACHINE_DIR/usr/share/seabios" \
     -nodefaults -no-user-config -no-reboot -display none -serial stdio \
     -kernel "$tree/usr/lib/modules/$(kernel_version "$tree")/vmlinuz" -initrd "$dir/initramfs.cpio" \
-    -append "console=ttyS0 loglevel=5 panic=-1 no_timer_check cgroup_no_v1=all mitigations=off" \
+    -append "$options" \
     -chardev "socket,id=root,path=$dir/root.sock" -device vhost-user-fs-pci,chardev=root,tag=root \
     -chardev "socket,id=state,path=$dir/state.sock" -device vhost-user-fs-pci,chardev=state,tag=state \
     -drive "if=virtio,format=raw,cache=unsafe,file=$dir/containerd.disk" \
     -netdev tap,id=net,ifname=tap0,script=no,downscript=no -device virtio-net-pci,netdev=net,mac=02:00:00:00:01:00,romfile= \
     -device virtio-serial-pci -chardev "pipe,id=calls,path=$dir/calls" -device virtserialport,chardev=calls
+}
+
+# On failure this prints the console, because the logs are removed with the cluster.
+await_boot() { # NODE
+  await "$1 to boot" has_written_or_stopped "$1" "$STATE/$1/kubelet.log"
+  is_running "$1" || die "$1 stopped while it booted:"$'\n'"$(tail -n 60 "$STATE/$1.log")"
+}
+
+add_module_tool() { # NAME OPTION...
+  local command=("${MACHINE_LOADER[@]}" "$MACHINE_DIR/usr/sbin/$1" "${@:2}")
+  rm -f "/sbin/$1"
+  printf '#!/bin/sh\nexec %s "$@"\n' "${command[*]@Q}" >"/sbin/$1"
+  chmod +x "/sbin/$1"
 }
 
 # Runs as process 1 of the guest.
@@ -100,10 +121,9 @@ guest_init() { # NODE
   mount -t devpts devpts /dev/pts
   mount -t tmpfs tmpfs /dev/shm
   ln -s /proc/self/fd /dev/fd
-  # The kernel runs this program too, whenever it needs a module.
-  rm -f /sbin/modprobe
-  printf '#!/bin/sh\nexec %s "$@"\n' "${MACHINE_LOADER[*]@Q} ${MACHINE_DIR@Q}/usr/sbin/modprobe -d ${tree@Q}" >/sbin/modprobe
-  chmod +x /sbin/modprobe
+  # The kernel runs modprobe too, whenever it needs a module.
+  add_module_tool modprobe -d "$tree"
+  add_module_tool rmmod
   /sbin/modprobe --all virtio_blk virtio_console virtio_net ext4
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
@@ -133,12 +153,12 @@ answer_call() { # DIR
 # The command gets no input, and its output comes when it has ended.
 in_vm() { # NODE COMMAND...
   local call status
-  node_init_pid "$1" >/dev/null || die "$1 is not running"
+  is_running "$1" || die "$1 is not running"
   call=$(mktemp -d "$STATE/$1/calls/XXXXXXXX")
   printf '%s\0' "${@:2}" >"$call/command"
   # Opening the pipe for reading too keeps this from blocking if QEMU has gone.
   echo "${call##*/}" 1<>"$STATE/$1/calls.in"
-  PATIENCE=900 await "$2 on $1" has_call_ended "$1" "$call"
+  PATIENCE=900 await "$2 on $1" has_written_or_stopped "$1" "$call/status"
   [[ -s $call/status ]] || die "$1 stopped while it ran $2"
   cat "$call/stdout"
   cat "$call/stderr" >&2
@@ -146,5 +166,3 @@ in_vm() { # NODE COMMAND...
   rm -r "$call"
   return "$status"
 }
-
-has_call_ended() { [[ -s $2/status ]] || ! node_init_pid "$1"; }

@@ -1,5 +1,6 @@
 //! The kernel's own `dmem` controller. The module in `dmem_region.c` takes the place of amdgpu.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
@@ -32,7 +33,7 @@ fn install_gpus(case: &Case) -> u64 {
     case.finally(move || {
         kubectl(&["-n", &namespace, "delete", "pods", "--all"]);
         VM.unmount_cgroups();
-        VM.sh("modprobe --remove dmem_region");
+        VM.sh("rmmod dmem_region");
     });
     size
 }
@@ -108,7 +109,7 @@ fn the_kernel_holds_each_container_to_its_share() {
     case.restart_container("tenant");
     check();
 
-    // Use shows in the kernel's count and in the agent's, and takes nothing from the neighbour.
+    // Use shows in the kernel's count and in `polydra top`, and takes nothing from the neighbour.
     let used = quarter / 4 * 3;
     let hold = format!("exec 3>{RENDER_NODE}; echo {used} >&3; sleep infinity &>/dev/null &");
     case.sh("tenant", &format!("{hold} echo $! >/tmp/holder"));
@@ -116,13 +117,15 @@ fn the_kernel_holds_each_container_to_its_share() {
     assert_eq!(["tenant", "neighbour"].map(current), [used, 0].map(|used| format!("{KEY} {used}")));
     assert_held(&case, "tenant", quarter - used);
     assert_held(&case, "neighbour", quarter);
-    let is_reported = |line: &str| {
-        line.starts_with("polydra_share_memory_used_bytes{")
-            && line.contains("claim=\"tenant\"")
-            && line.rsplit(' ').next().unwrap().parse() == Ok(used as f64)
+    let holders = || {
+        let top: Value = serde_json::from_str(&polydra(&["top", "-o=json"], "").ok()?).unwrap();
+        let holders = top["devices"].as_array()?.iter().filter_map(|row| row["holders"].as_array());
+        let memory = |holder: &Value| {
+            ["memoryUsedBytes", "memoryLimitBytes"].map(|field| holder[field].as_u64())
+        };
+        Some(BTreeSet::from_iter(holders.flatten().map(memory)))
     };
-    let metrics = || VM.ask_agent("metrics").unwrap_or_else(|error| error);
-    wait_for("the share's use", metrics, |metrics| metrics.lines().any(is_reported));
+    await_eq(holders, Some([0, used].map(|used| [Some(used), Some(quarter)]).into()));
 
     // The kernel would accept a limit below a cgroup's use, so the agent must not ask for one.
     let mut second = pod_on_vm("tenant", &image);
