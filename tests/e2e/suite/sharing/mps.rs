@@ -24,7 +24,8 @@ fn a_pods_daemon_outlives_the_agent_and_comes_back_when_it_is_killed() {
     NVIDIA.await_published(32);
     let is_up = |pods: &Vec<Value>| pods.len() == 1 && is_ready(&pods[0]);
     let supervisor = wait_for("one supervisor", supervisors, is_up).remove(0);
-    case.run("client", &format!("{}--r0", NVIDIA.first));
+    case.start_with("client", any_form_of(NVIDIA.first));
+    case.await_running("client");
     let bus = u8::from_str_radix(NVIDIA.first.split('-').nth(2).unwrap(), 16).unwrap();
     assert_eq!(case.sh("client", ASK), "25.0");
     assert_eq!(mps::compute_mode(&tree, bus), ComputeMode::Exclusive);
