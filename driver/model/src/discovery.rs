@@ -19,6 +19,9 @@ pub struct Discovery {
     /// For each whole device that lacks the layout which the config asks for, that layout's
     /// profiles. An empty list asks to undo the layout that Polydra made.
     pub layouts_due: BTreeMap<String, Vec<String>>,
+    /// The names of the partitions whose holders are in no layout's way. Either the layout that is
+    /// due has that very partition, or a reboot has taken the partition for good.
+    pub passed_over: BTreeSet<String>,
     /// What an admin should know about the hardware.
     pub problems: Vec<Problem>,
     /// How the devices are wired, as the value of the node label `polydra.dev/topology`.

@@ -173,6 +173,9 @@ pub struct Context {
     pub node_ip: Option<String>,
     /// The names of the devices that claims hold.
     pub held: BTreeSet<String>,
+    /// Whether the vendor's software may be giving out the family's devices, because Polydra has
+    /// handed the family back or has not yet decided to serve it.
+    pub is_left_to_vendor: bool,
     /// Where to send events between discoveries. `None` if nobody waits for them.
     pub notify: Option<Notify>,
     /// The node config's partition rules. `None` if there is no config to follow.

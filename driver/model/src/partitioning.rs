@@ -64,7 +64,9 @@ pub struct DesiredState {
     /// Whether some holder's settings are unknown, in which case no setting may be undone.
     pub keeps_settings: bool,
     /// The device's entry in [`Discovery::layouts_due`](crate::Discovery::layouts_due), once
-    /// nothing holds the device or can come to. `None` keeps the layout that was last asked for.
+    /// nothing holds the device or can come to, but for the partitions that are
+    /// [passed over](crate::Discovery::passed_over). `None` keeps the layout that was last asked
+    /// for, unless that is lost and the device is held as it stands.
     pub layout: Option<Vec<String>>,
 }
 

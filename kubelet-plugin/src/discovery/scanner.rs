@@ -1,7 +1,7 @@
 //! Keeps the inventory current, with one task for each family.
 //!
 //! A family is discovered in every round, and soon after anything that may have changed its
-//! devices: a kernel event, a fatal signal, or a change of the Node or the config.
+//! devices: a kernel event, a fatal signal, or a change of the Node, the config or its role.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +60,7 @@ impl Scanner {
         // ones do not pile up.
         let mut running = JoinSet::new();
         let (mut due_at, mut hung_at) = (Instant::now(), None);
+        let mut was_left_to_vendor = self.is_left_to_vendor(name);
         loop {
             let suspended = self.suspended_state(family.as_ref());
             if let Some(state) = suspended.clone() {
@@ -88,6 +89,14 @@ impl Scanner {
                 changed = self.sources.node.changed() => changed.map(|()| Wakeup::Hint)?,
                 changed = self.sources.config.changed() => changed.map(|()| Wakeup::Hint)?,
                 changed = self.sources.upgrading.changed() => changed.map(|()| Wakeup::Hint)?,
+                changed = self.sources.serving.changed() => {
+                    changed?;
+                    let is_left = self.is_left_to_vendor(name);
+                    if std::mem::replace(&mut was_left_to_vendor, is_left) == is_left {
+                        continue;
+                    }
+                    Wakeup::Hint
+                }
                 // The holders matter only to whether the family is suspended.
                 changed = self.sources.holders.changed() => {
                     changed?;
@@ -130,6 +139,10 @@ impl Scanner {
         }
     }
 
+    fn is_left_to_vendor(&self, family: &str) -> bool {
+        !self.sources.serving.borrow().stored.is_ours(family)
+    }
+
     /// Returns the family's state if it is off or paused, and `None` if it should be discovered.
     ///
     /// A family that the config turns off is still discovered while any of its devices is held.
@@ -152,13 +165,14 @@ impl Scanner {
         family: Arc<dyn Family>,
         notify: Notify,
     ) -> impl FnOnce() -> Discovery + use<> {
-        let host = self.rounds.host();
+        let (host, is_left_to_vendor) = (self.rounds.host(), self.is_left_to_vendor(family.name()));
         let config = self.sources.config.borrow().node.clone();
         let (rules, node) = (config.clone(), self.sources.node.borrow());
         let context = Context {
             labels: node.labels.clone(),
             node_ip: node.ip.clone(),
             held: self.sources.holders.borrow().keys().cloned().collect(),
+            is_left_to_vendor,
             notify: Some(notify),
             limits_memory: config.limits_memory(),
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),

@@ -1,5 +1,6 @@
 //! Whether a device can be given out, by the config, the inventory and the ledger.
 
+use polydra_api::node_status::Holder;
 use polydra_ledger::{HolderKind, Holders};
 use polydra_model::{Device, is_within, physical_name};
 
@@ -54,5 +55,17 @@ pub fn is_held_by(holders: &Holders, device: &str, counts: impl Fn(HolderKind) -
 /// may be given it.
 pub fn awaits_layout(inventory: &Inventory, holders: &Holders, device: &str) -> bool {
     let whole = physical_name(device);
-    inventory.layouts_due().any(|(name, _)| name == whole) && !is_held_by(holders, whole, |_| true)
+    inventory.layouts_due().any(|(name, _)| name == whole)
+        && holders_before_layout(inventory, holders, whole).next().is_none()
+}
+
+/// Returns the holders that must end before this whole device gets a new layout.
+pub fn holders_before_layout<'a>(
+    inventory: &'a Inventory,
+    holders: &'a Holders,
+    whole: &'a str,
+) -> impl Iterator<Item = &'a Holder> {
+    let counts = move |name: &str| is_within(name, whole) && !inventory.is_passed_over(name);
+    let within = holders.iter().filter(move |(name, _)| counts(name));
+    within.flat_map(|(_, holders)| holders).filter(|holder| !holder.admin_access)
 }

@@ -202,6 +202,12 @@ impl Inventory {
         self.discoveries().flat_map(|(_, found)| &found.layouts_due)
     }
 
+    /// Whether this partition's holders are [in no layout's way](Discovery::passed_over).
+    pub fn is_passed_over(&self, name: &str) -> bool {
+        let found = self.entry_of(name).and_then(Entry::found);
+        found.is_some_and(|found| found.passed_over.contains(name))
+    }
+
     /// Whether the device's family may be asked to change it: the family's driver answers, and the
     /// family is neither paused nor off.
     pub fn can_reach(&self, device: &str) -> bool {

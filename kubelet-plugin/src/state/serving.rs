@@ -80,6 +80,12 @@ impl Serving {
         self.role(family.map_or("", String::as_str))
     }
 
+    /// Returns whether it has been decided that the device's family is [ours](Stored::is_ours).
+    pub fn is_ours(&self, device: &str) -> bool {
+        let mut families = self.stored.families.keys();
+        families.any(|family| is_of_family(device, family) && self.stored.is_ours(family))
+    }
+
     /// Returns whether the device belongs in the node's ResourceSlices.
     pub fn is_published(&self, device: &str) -> bool {
         self.role_of(device) == Some(Role::Serving)

@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use polydra_model::host::read_fact;
 use polydra_model::pci::{self, Function};
 use polydra_model::{ArrangeError, Context, Device, Event, Host, Journal, Notify, versioned};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::lost_layouts::Failures;
 use super::shared::Shared;
 
 /// Keeps one family's changes apart from each other and from its discoveries, and remembers the
@@ -21,6 +23,7 @@ pub struct Changes {
     family: &'static str,
     notify: Shared<Option<Notify>>,
     refusals: Shared<BTreeMap<String, Refusal>>,
+    pub failures: Failures,
 }
 
 struct Refusal {
@@ -30,7 +33,12 @@ struct Refusal {
 
 impl Changes {
     pub fn new(family: &'static str) -> Self {
-        Self { family, notify: Shared::default(), refusals: Shared::default() }
+        Self {
+            family,
+            notify: Shared::default(),
+            refusals: Shared::default(),
+            failures: Failures::default(),
+        }
     }
 
     fn lock_path(&self, journal: &Journal) -> PathBuf {
@@ -74,6 +82,18 @@ impl Changes {
         notify.iter().for_each(|notify| notify(Event::LookAgain));
     }
 
+    /// Remembers how an attempt to arrange a device has ended, and passes the outcome on.
+    pub fn conclude<T>(
+        &self,
+        device: &str,
+        outcome: Result<T, ArrangeError>,
+    ) -> Result<T, ArrangeError> {
+        if self.failures.record(device, &outcome) {
+            self.announce();
+        }
+        outcome
+    }
+
     /// Remembers why the driver refused a layout. Each new attempt would withdraw the device.
     pub fn refuse(&self, device: &str, layout: String, cause: String) {
         self.refusals.lock().insert(device.into(), Refusal { layout, cause });
@@ -87,6 +107,11 @@ impl Changes {
         refusals.retain(|name, refusal| name != device || Some(refusal.layout.as_str()) == wanted);
         refusals.get(device).map(|refusal| refusal.cause.clone())
     }
+}
+
+pub fn boot_id(host: &Host) -> Result<String, String> {
+    let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
+    Ok(boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?.unwrap_or_default())
 }
 
 /// Writes a value to a file of sysfs. The error is the driver's own.

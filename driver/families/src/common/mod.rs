@@ -10,6 +10,7 @@ pub mod ioctl;
 pub mod labels;
 pub mod library;
 pub mod listing;
+pub mod lost_layouts;
 pub mod model_name;
 pub mod names;
 pub mod sensors;

@@ -146,7 +146,10 @@ impl Engine {
         let commit = self.ledger.locked(move |locked| {
             preconditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
             skipped.check(locked.records().values())?;
-            let slots_of = |name: &str| inventory.find(name).map(Slots::of);
+            let slots_of = |name: &str| {
+                let if_gone = || inventory.is_passed_over(name).then(Slots::default);
+                inventory.find(name).map(Slots::of).or_else(if_gone)
+            };
             Ok(locked.commit(staged, spec.as_ref().map(|spec| spec as _), &slots_of)?)
         });
         commit.await

@@ -14,7 +14,6 @@ use super::reconciler::{Change, Reconciler};
 use crate::state::dra_api::DraApi;
 use crate::state::inventory::{Inventory, ProblemSource};
 use crate::state::leader::Leader;
-use crate::state::serving::Role;
 use crate::state::sources::Sources;
 
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -74,7 +73,7 @@ impl Reconciler {
     }
 
     /// The physical devices that we have changed, or should have changed for a holder. Those that
-    /// have been handed back are left to their vendor's tools.
+    /// have been handed back, or not yet taken, are left to their vendor's tools.
     async fn managed_devices(&self) -> BTreeSet<String> {
         let journaled = self.journaled_with_known_holders().await;
         let Sources { inventory, serving, holders, .. } = self.sources();
@@ -84,9 +83,7 @@ impl Reconciler {
             .iter()
             .filter(|name| inventory.is_on_demand(name) || self.is_divided(name))
             .map(|name| physical_name(name).to_owned());
-        let is_managed = |device: &String| {
-            inventory.can_reach(device) && serving.role_of(device) != Some(Role::Off)
-        };
+        let is_managed = |device: &String| inventory.can_reach(device) && serving.is_ours(device);
         journaled.into_iter().chain(split).filter(is_managed).collect()
     }
 

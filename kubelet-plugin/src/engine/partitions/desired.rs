@@ -3,13 +3,8 @@
 use polydra_ledger::Record;
 use polydra_model::{DesiredState, is_within};
 
-/// The state in which the device serves these holders. The new `layout` is asked for only if none
-/// of them has any part of the device.
-pub fn desired_state<'a>(
-    device: &str,
-    records: impl Iterator<Item = &'a Record>,
-    layout: Option<Vec<String>>,
-) -> DesiredState {
+/// The state in which the device serves these holders. It has no new layout.
+pub fn desired_state<'a>(device: &str, records: impl Iterator<Item = &'a Record>) -> DesiredState {
     let mut desired = DesiredState { device: device.into(), ..DesiredState::default() };
     for record in records {
         for held in record.held().filter(|held| is_within(held, device)) {
@@ -22,7 +17,17 @@ pub fn desired_state<'a>(
             desired.compute_shares = desired.compute_shares.or(grant.compute_shares());
         }
     }
-    DesiredState { layout: layout.filter(|_| desired.held.is_empty()), ..desired }
+    desired
+}
+
+/// Adds the new layout, unless some part of the device is held that the layout cannot pass over.
+pub fn with_layout(
+    desired: DesiredState,
+    layout: Vec<String>,
+    passes_over: impl Fn(&str) -> bool,
+) -> DesiredState {
+    let is_free = desired.held.keys().all(|name| passes_over(name));
+    DesiredState { layout: is_free.then_some(layout), ..desired }
 }
 
 #[cfg(test)]
@@ -44,11 +49,16 @@ mod tests {
             record("b", "gpu-10", false),
             record("c", "gpu-1", true),
         ];
-        let desired = desired_state("gpu-1", records.iter(), Some(Vec::new()));
+        let desired = desired_state("gpu-1", records.iter());
         assert_eq!(desired.held, [("gpu-1--half".into(), "a".into())].into());
-        assert_eq!((desired.settings["pace"].as_str(), desired.layout), ("gpu-1--half", None));
-        let unheld = desired_state("gpu-1", records[1..].iter(), Some(Vec::new()));
-        assert_eq!(unheld.layout, Some(Vec::new()));
+        assert_eq!(desired.settings["pace"], "gpu-1--half");
+        let unheld = desired_state("gpu-1", records[1..].iter());
+        for (state, passed_over, expected) in
+            [(&desired, "", false), (&desired, "gpu-1--half", true), (&unheld, "", true)]
+        {
+            let state = with_layout(state.clone(), Vec::new(), |name| name == passed_over);
+            assert_eq!(state.layout.is_some(), expected);
+        }
     }
 
     #[test]
@@ -57,7 +67,7 @@ mod tests {
             [("a", "gpu-1", true), ("a", "gpu-2", false), ("pod-a", "gpu-1", false)]
         {
             let holder = Record { requests_unknown: true, ..record(uid, device, false) };
-            let desired = desired_state("gpu-1", [&holder].into_iter(), None);
+            let desired = desired_state("gpu-1", [&holder].into_iter());
             assert_eq!(desired.keeps_settings, expected, "{uid} on {device}");
         }
     }

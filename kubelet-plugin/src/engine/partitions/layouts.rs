@@ -8,11 +8,12 @@ use std::fmt;
 
 use polydra_api::node_status::Holder;
 use polydra_ledger::{HolderKind, Holders};
-use polydra_model::is_within;
 use tokio::time::Instant;
 
 use crate::engine::withdrawal::{self, ClaimListing, SCHEDULER_WAIT, Verdict};
+use crate::state::availability::holders_before_layout;
 use crate::state::dra_api::{self, DraApi};
+use crate::state::inventory::Inventory;
 use crate::state::serving::Role;
 use crate::state::sources::Sources;
 
@@ -68,7 +69,7 @@ impl LayoutChanges {
         let withdrawn_before = std::mem::take(&mut self.withdrawn);
         let mut due = DueLayouts::new();
         for (device, layout) in inventory.layouts_due() {
-            if let Some(obstacle) = local_obstacle(device, sources) {
+            if let Some(obstacle) = local_obstacle(device, &inventory, sources) {
                 due.insert(device.clone(), Err(obstacle));
                 continue;
             }
@@ -90,7 +91,10 @@ impl LayoutChanges {
         if self.withdrawn.iter().any(needs_list) && self.claims.take_turn(Instant::now()) {
             let (began, node) = (Instant::now(), sources.node.borrow().owner.name.clone());
             match withdrawal::list_allocated(dra.as_ref().ok(), &node).await {
-                Ok(allocated) => self.claims.record(began, allocated),
+                Ok(mut allocated) => {
+                    allocated.retain(|device| !inventory.is_passed_over(&device.name));
+                    self.claims.record(began, allocated);
+                }
                 Err(error) => tracing::warn!("cannot list the claims: {error}"),
             }
         }
@@ -107,18 +111,16 @@ impl LayoutChanges {
 }
 
 /// An obstacle that the node knows of without asking the API server.
-fn local_obstacle(device: &str, sources: &Sources) -> Option<Obstacle> {
+fn local_obstacle(device: &str, inventory: &Inventory, sources: &Sources) -> Option<Obstacle> {
     let serving = sources.serving.borrow().clone();
     if serving.is_provisional || serving.role_of(device) != Some(Role::Serving) {
         return Some(Obstacle::NotServed);
     }
-    held_by(device, &sources.holders.borrow())
+    held_by(device, inventory, &sources.holders.borrow())
 }
 
-fn held_by(device: &str, holders: &Holders) -> Option<Obstacle> {
-    let within = holders.iter().filter(|(name, _)| is_within(name, device));
-    let holders = within.flat_map(|(_, holders)| holders).filter(|holder| !holder.admin_access);
-    let holders = Vec::from_iter(holders);
+fn held_by(device: &str, inventory: &Inventory, holders: &Holders) -> Option<Obstacle> {
+    let holders = Vec::from_iter(holders_before_layout(inventory, holders, device));
     let names: BTreeSet<_> = holders.iter().copied().filter_map(describe).collect();
     if names.is_empty() {
         (!holders.is_empty()).then_some(Obstacle::UnknownPod)
@@ -137,6 +139,7 @@ fn describe(holder: &Holder) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use polydra_families::Families;
     use polydra_ledger::{Grant, Record};
 
     use super::*;
@@ -147,6 +150,7 @@ mod tests {
             let grant = Grant { device: device.into(), admin_access, ..Grant::default() };
             Record::new("uid", "team", "train", vec![grant])
         };
+        let inventory = Inventory::new(&Families::new(&Default::default()));
         let response = || Record::of_allocate_response(&["gpu-1".into()]);
         let pod = Record::of_pod("uid", "team", "web", &["gpu-1".into()].into());
         for (records, expected) in [
@@ -159,7 +163,8 @@ mod tests {
             for (device, holder) in records.iter().flat_map(Record::holders) {
                 holders.entry(device.clone()).or_default().push(holder);
             }
-            let obstacle = held_by("gpu-1", &holders).map(|obstacle| obstacle.to_string());
+            let obstacle =
+                held_by("gpu-1", &inventory, &holders).map(|obstacle| obstacle.to_string());
             assert_eq!(obstacle.as_deref(), expected);
         }
     }

@@ -14,7 +14,7 @@ use polydra_model::{ArrangeError, DesiredState, Family, Host, Journal, physical_
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::desired::desired_state;
+use super::desired::{desired_state, with_layout};
 use crate::state::sources::Sources;
 use crate::state::tasks::blocking;
 
@@ -44,7 +44,7 @@ pub enum Change {
     None,
     /// The holder with this UID is being released, so it no longer counts.
     Release(String),
-    /// The device gets this fixed layout, provided that nothing holds it.
+    /// The device gets this fixed layout, provided that no holder is in its way.
     Layout(Vec<String>),
 }
 
@@ -253,11 +253,17 @@ impl Shared {
         let locked = self.ledger.lock()?;
         let records = locked.records().values();
         Ok(match change {
-            Change::None => desired_state(device, records, None),
+            Change::None => desired_state(device, records),
             Change::Release(uid) => {
-                desired_state(device, records.filter(|record| record.uid != uid), None)
+                desired_state(device, records.filter(|record| record.uid != uid))
             }
-            Change::Layout(layout) => desired_state(device, records, Some(layout)),
+            Change::Layout(layout) => {
+                // What one layout passes over may be in the way of another.
+                let inventory = self.sources.inventory.borrow().clone();
+                let is_due = inventory.layouts_due().any(|due| due.0 == device && *due.1 == layout);
+                let passes_over = |name: &str| is_due && inventory.is_passed_over(name);
+                with_layout(desired_state(device, records), layout, passes_over)
+            }
         })
     }
 }

@@ -7,6 +7,7 @@ mod kubelet_restarts;
 mod limits;
 mod mig_parted;
 mod mps;
+mod second_takeover;
 mod startup;
 mod unknowns;
 
@@ -52,7 +53,11 @@ impl Rig {
 
     /// Adds a pod to which the kubelet has assigned the GPU.
     fn admit_holder(&self) {
-        let container = json!({"name": "main", "resources": {"limits": {RESOURCE: "1"}}});
+        self.admit_holder_of(RESOURCE, &h100().uuid());
+    }
+
+    fn admit_holder_of(&self, resource: &str, id: &str) {
+        let container = json!({"name": "main", "resources": {"limits": {resource: "1"}}});
         self.cluster.api.insert(
             "pods",
             json!({
@@ -61,8 +66,7 @@ impl Rig {
                 "status": {"startTime": "2026-01-01T00:00:00Z"},
             }),
         );
-        let entry =
-            json!({"PodUID": "0a", "ResourceName": RESOURCE, "DeviceIDs": {"0": [h100().uuid()]}});
+        let entry = json!({"PodUID": "0a", "ResourceName": resource, "DeviceIDs": {"0": [id]}});
         let checkpoint = self.node.path("kubelet/device-plugins/kubelet_internal_checkpoint");
         std::fs::write(checkpoint, json!({"Data": {"PodDeviceEntries": [entry]}}).to_string())
             .unwrap();

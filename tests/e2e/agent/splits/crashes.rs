@@ -20,14 +20,6 @@ fn seeded() -> fastrand::Rng {
     fastrand::Rng::with_seed(seed)
 }
 
-fn reboot_amd(tree: &Tree) {
-    amd::reboot(tree, &[mi300x()], 0).unwrap();
-}
-
-fn reboot_intel(tree: &Tree) {
-    b60().reboot(tree).unwrap();
-}
-
 struct Run<'a> {
     node: &'a mut SimulatedNode,
     random: &'a mut fastrand::Rng,

@@ -4,44 +4,6 @@ use polydra_sim::{pci, sysfs};
 
 use super::*;
 
-const ENOMEM: u8 = 12;
-
-#[track_caller]
-fn await_problem(api: &ApiServer, part: &str) {
-    let problems =
-        || api.get("acceleratornodes", NODE).unwrap_or_default()["status"]["problems"].to_string();
-    wait_for(part, problems, |problems| problems.contains(part));
-}
-
-#[track_caller]
-fn await_published(api: &ApiServer, expected: &[String]) {
-    let names = || {
-        let slices = api.list("resourceslices");
-        let devices = slices.iter().filter_map(|slice| slice["spec"]["devices"].as_array());
-        Vec::from_iter(devices.flatten().map(|device| device["name"].as_str().unwrap().to_owned()))
-    };
-    wait_for("the devices", names, |names| names == expected);
-}
-
-fn parts(device: &str, profile: &str, count: usize) -> Vec<String> {
-    (0..count).map(|index| format!("{device}--{profile}-{index}")).collect()
-}
-
-fn restart(node: &mut SimulatedNode, config: &str) {
-    node.stop();
-    node.configure(config);
-    node.start(None);
-    node.register();
-}
-
-/// Gives KFD a process whose device cgroup allows the GPU with this KFD node.
-fn open_kfd(tree: &Tree, process: u32, node: u32) {
-    let id = tree.path(format!("sys/class/kfd/kfd/topology/nodes/{node}/gpu_id"));
-    let file = format!("vram_{}", std::fs::read_to_string(id).unwrap().trim());
-    tree.facts(&format!("sys/class/kfd/kfd/proc/{process}"), &[(&file, "0")]).unwrap();
-    tree.facts(&format!("proc/{process}"), &[("comm", "gpuagent")]).unwrap();
-}
-
 #[test]
 fn a_switch_waits_only_for_the_processes_of_its_own_gpu_and_names_them() {
     let two = |tree: &Tree| {

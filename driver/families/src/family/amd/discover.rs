@@ -63,7 +63,8 @@ pub fn discover(
             Form::Lost(parts) => {
                 for (index, part) in parts.into_iter().enumerate() {
                     let listing = vendor::of_lost_partition(host, naming, gpu, (index, &part));
-                    found.add(Device { fault: fault(), listing, ..part });
+                    let fault = fault().or_else(|| splitter.changes.failures.fault(&whole.name));
+                    found.add(Device { fault, listing, ..part });
                 }
             }
             Form::AsItStands if mode.is_none() => {

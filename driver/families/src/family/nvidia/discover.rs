@@ -11,8 +11,8 @@ use super::catalog::NAME;
 use super::describe::{self, Described};
 use super::mig_parted::Selection;
 use super::nvml::NoReport;
-use super::offer::Offer;
 use super::offer::inspect::{self, Unknown};
+use super::offer::{Offer, sightings};
 use super::{Nvidia, clearing, health, labels, mps, nvml, vendor, xid};
 
 impl Nvidia {
@@ -71,6 +71,7 @@ impl Nvidia {
         let Described { mut found, places } =
             self.describe(host, context, wholes, &journaled, &mut selection, left);
         *self.left_to_manager.lock() = selection.finish(&mut found);
+        sightings::follow(host, context, &mut found);
         clearing::examine(host, &mut found);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
@@ -148,14 +149,19 @@ impl Nvidia {
                     on_demand.remove(&whole.name);
                     all.add_as_it_stands(whole, gpu);
                 }
-                Some(Ok(inspection)) => {
+                Some(Ok(mut inspection)) => {
                     let (name, rule) = (whole.name.clone(), context.partitioning_of(&whole));
+                    let is_given_up = inspection.give_up_lost_layout(context, &name);
                     let rule = rule.or_else(|| selection.rule(&name, &inspection));
-                    let offer = Offer { whole, gpu, inspection: &inspection, held: &context.held };
+                    let (held, fault_if_lost) = (&context.held, self.failures.fault(&name));
+                    let offer = Offer { whole, gpu, inspection: &inspection, held, fault_if_lost };
                     if offer.add(&mut all, rule, on_demand.remove(&name)) {
                         on_demand.insert(name.clone());
                     }
                     selection.settle(&name, &inspection, &mut all.found);
+                    if is_given_up {
+                        all.found.layouts_due.entry(name).or_default();
+                    }
                 }
                 Some(Err(Unknown { cause, is_changed: false })) => {
                     all.add_problem(&whole, format!("not partitioned: {cause}"));

@@ -8,10 +8,10 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use polydra_model::host::read_fact;
 use polydra_model::{Host, Journal, versioned};
 use serde::{Deserialize, Serialize};
 
+use crate::common::changes::boot_id;
 use crate::family::nvidia::nvml::{GpuInstance, MigState, Placement};
 
 const VERSION: u64 = 1;
@@ -80,10 +80,8 @@ struct Stored<T> {
 /// The present epoch. It changes with each boot, and with each load of the kernel module, whose
 /// directory then has a new inode.
 pub fn epoch(host: &Host) -> Result<String, String> {
-    let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
-    let boot = boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?;
     let module = MODULE_DIRS.iter().find_map(|dir| host.path(dir).metadata().ok());
-    Ok(format!("{}/{}", boot.unwrap_or_default(), module.map_or(0, |dir| dir.ino())))
+    Ok(format!("{}/{}", boot_id(host)?, module.map_or(0, |dir| dir.ino())))
 }
 
 impl Made {

@@ -44,6 +44,7 @@ use polydra_model::{
     VendorStack, WantedLimits, pci,
 };
 
+use crate::common::lost_layouts::Failures;
 use crate::common::{Section, Shared, sensors};
 use crate::family::cuda::{self, is_gpu, is_jetson};
 
@@ -77,6 +78,7 @@ pub struct Nvidia {
     context: Shared<Context>,
     /// The GPUs that the last discovery offered as partitions on demand.
     on_demand: Shared<BTreeSet<String>>,
+    failures: Failures,
     /// For each whole GPU, a signal from the last discovery that holds only if the GPU is shared.
     if_shared: Shared<BTreeMap<String, Signal>>,
     left_to_manager: Shared<mig_parted::LeftToManager>,
@@ -97,6 +99,7 @@ impl Nvidia {
             places: Shared::default(),
             context: Shared::default(),
             on_demand: Shared::default(),
+            failures: Failures::default(),
             if_shared: Shared::default(),
             left_to_manager: Shared::default(),
             mps_obstacles: Shared::default(),
@@ -247,8 +250,9 @@ impl Partitioning for Nvidia {
         let (nvml, install) = (&self.nvml, self.install(host));
         let mut arranger = Arranger { host, nvml, install, desired, journal, is_changed: false };
         let outcome = arranger.run();
+        let has_news = self.failures.record(&desired.device, &outcome) || arranger.is_changed;
         let notify = self.context.lock().notify.clone();
-        if let Some(notify) = notify.filter(|_| arranger.is_changed) {
+        if let Some(notify) = notify.filter(|_| has_news) {
             notify(Event::LookAgain);
         }
         outcome.map(|()| arranger.is_changed)

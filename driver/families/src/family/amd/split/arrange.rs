@@ -12,6 +12,7 @@ use super::Splitter;
 use super::entry::Entry;
 use super::modes::{Choices, MODE_FILE, Mode, switches_gpus_singly};
 use crate::common::changes::{function_named, read_entry, save_entry, store};
+use crate::common::lost_layouts::is_held_as_it_stands;
 use crate::family::amd::driver::{KERNEL_DRIVER, NAME};
 use crate::family::amd::{gpu, kfd};
 
@@ -36,6 +37,17 @@ impl Partitioning for Splitter {
         desired: &DesiredState,
         journal: &Journal,
     ) -> Result<bool, ArrangeError> {
+        self.changes.conclude(&desired.device, self.attempt(host, desired, journal))
+    }
+}
+
+impl Splitter {
+    fn attempt(
+        &self,
+        host: &Host,
+        desired: &DesiredState,
+        journal: &Journal,
+    ) -> Result<bool, ArrangeError> {
         let DesiredState { device, held, layout, .. } = desired;
         let mut stored: Option<Entry> = read_entry(journal, device).map_err(Failed)?;
         let is_whole = held.keys().all(|name| Mode::of_device(name) == Mode::Spx);
@@ -54,7 +66,10 @@ impl Partitioning for Splitter {
         }
         let current = current_mode(&function)?;
         let found = stored;
-        let entry = stored.map_or(Entry::new(current), |entry| entry.settled(current));
+        let is_taken = is_held_as_it_stands(held.keys(), |name| Mode::of_device(name) == current);
+        let entry = stored.map(|entry| entry.settled(current));
+        let entry = entry.filter(|entry| !(is_taken && entry.has_lost_layout(current)));
+        let entry = entry.unwrap_or(Entry::new(current));
         let (target, purpose) = target(desired, entry, current, &choices)?;
         let mut save = |entry: Option<Entry>| {
             let is_new = std::mem::replace(&mut stored, entry) != entry;

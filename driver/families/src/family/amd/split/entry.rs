@@ -26,6 +26,11 @@ impl Entry {
         Self { layout, next: None, ..self }
     }
 
+    /// Whether the GPU, which is in this mode, lacks the layout that has been made.
+    pub fn has_lost_layout(self, current: Mode) -> bool {
+        self.layout.is_some_and(|layout| layout != current)
+    }
+
     /// The mode that the GPU has while nothing holds it.
     pub fn at_rest(self) -> Mode {
         self.layout.unwrap_or(self.before)

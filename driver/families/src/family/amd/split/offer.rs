@@ -8,6 +8,7 @@ use super::entry::Entry;
 use super::modes::{Choices, Mode, switches_gpus_singly};
 use super::{Splitter, parts};
 use crate::common::changes::read_entry;
+use crate::common::lost_layouts::must_give_up;
 use crate::family::amd::gpu::Gpu;
 
 const NO_MODES: &str = "its driver offers no compute modes for it; only an MI300 or later has \
@@ -21,8 +22,7 @@ const MOST_DIES: u64 = 8;
 pub enum Form {
     /// The whole GPU, or the partitions that it has now.
     AsItStands,
-    /// The partitions of a layout that a reboot has taken. They stay on offer because they are made
-    /// again at once, and the kubelet fails a pod whose device is not listed when it starts.
+    /// The partitions of a [lost layout](crate::common::lost_layouts).
     Lost(Vec<Device>),
     /// The whole GPU with these slots, and these partitions, whichever mode it is in now.
     OnDemand { slots: BTreeSet<String>, parts: Vec<Device>, only_in_parts: bool },
@@ -35,6 +35,7 @@ struct Subject<'a> {
     whole: &'a Device,
     choices: Choices,
     current: Mode,
+    dies: Option<u64>,
     entry: Option<Entry>,
 }
 
@@ -72,13 +73,20 @@ impl Splitter {
         };
         let current = gpu.partition_mode().and_then(Mode::named).unwrap_or(Mode::Spx);
         let entry = entry.map(|entry| entry.settled(current));
-        let subject = Subject { whole, choices, current, entry };
+        let is_given_up = entry.is_some_and(|entry| entry.has_lost_layout(current))
+            && must_give_up(context, &whole.name, |name| Mode::of_device(name) == current);
+        if is_given_up {
+            found.layouts_due.insert(whole.name.clone(), Vec::new());
+        }
+        let entry = entry.filter(|_| !is_given_up);
+        let dies = gpu.dies().filter(|dies| (1..=MOST_DIES).contains(dies));
+        let subject = Subject { whole, choices, current, dies, entry };
         let on_demand = self.follow(host, &subject, rule, found).unwrap_or_else(|refusal| {
             found.problems.push(Problem::of_device(whole, refusal));
             was_on_demand && subject.entry().follows_holders()
         });
         self.on_demand.lock().extend(on_demand.then(|| whole.name.clone()));
-        match gpu.dies().filter(|dies| (1..=MOST_DIES).contains(dies)) {
+        match dies {
             Some(dies) => subject.form(dies, on_demand, &context.held),
             None => Form::AsItStands,
         }
@@ -118,6 +126,9 @@ impl Splitter {
         let stays_whole = subject.entry.is_none() && [wanted, *current] == [Mode::Spx; 2];
         if entry.layout != Some(wanted) && !stays_whole {
             found.layouts_due.insert(whole.name.clone(), layout);
+            // Whoever holds a partition of the wanted mode keeps it.
+            let parts = subject.dies.map(|dies| parts::of_mode(whole, choices, wanted, dies));
+            found.passed_over.extend(parts.into_iter().flatten().map(|part| part.name));
         }
         Ok(false)
     }

@@ -8,9 +8,10 @@ use polydra_model::pci::{self, Function};
 use polydra_model::{DesiredState, Host, Journal, Partitioning};
 
 use super::Splitter;
-use super::entry::{Entry, Made, boot_id};
+use super::entry::{Entry, Made};
 use super::sriov::{self, COUNT_FILE, virtual_functions};
-use crate::common::changes::{function_named, read_entry, save_entry, store};
+use crate::common::changes::{boot_id, function_named, read_entry, save_entry, store};
+use crate::common::lost_layouts::is_held_as_it_stands;
 use crate::family::intel_gpu::driver::{DRIVERS, NAME};
 use crate::family::intel_gpu::{memory, vendor};
 
@@ -30,6 +31,17 @@ struct Arranger<'a> {
 
 impl Partitioning for Splitter {
     fn arrange(
+        &self,
+        host: &Host,
+        desired: &DesiredState,
+        journal: &Journal,
+    ) -> Result<bool, ArrangeError> {
+        self.changes.conclude(&desired.device, self.attempt(host, desired, journal))
+    }
+}
+
+impl Splitter {
+    fn attempt(
         &self,
         host: &Host,
         desired: &DesiredState,
@@ -64,11 +76,13 @@ impl Arranger<'_> {
         if self.entry.next.is_some() {
             self.record()?;
         }
+        let is_taken = is_held_as_it_stands(desired.held.keys(), |name| name == self.device);
         match &desired.layout {
             Some(layout) => {
                 self.change(laid_out, sriov::count_for(&self.function, layout).map_err(Failed)?)?
             }
             None if count == laid_out => {}
+            None if count == 0 && is_taken => self.save(Entry::default())?,
             None if desired.held.contains_key(self.device) => {
                 return Err(Failed("its layout leaves only virtual functions to hold".into()));
             }

@@ -1,8 +1,6 @@
 //! A GPU's journal entry, which exists from before we enable its virtual functions until we have
 //! disabled them. The field names are a stored format.
 
-use polydra_model::Host;
-use polydra_model::host::read_fact;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,9 +35,4 @@ impl Entry {
             _ => (count == self.functions.len() || Some(count) == self.next).then_some(count),
         }
     }
-}
-
-pub fn boot_id(host: &Host) -> Result<String, String> {
-    let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
-    Ok(boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?.unwrap_or_default())
 }

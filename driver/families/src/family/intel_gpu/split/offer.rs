@@ -6,9 +6,10 @@ use polydra_model::{
 };
 
 use super::Splitter;
-use super::entry::{Entry, Made, boot_id};
+use super::entry::{Entry, Made};
 use super::sriov::{self, COUNT_FILE, PROFILE};
-use crate::common::changes::read_entry;
+use crate::common::changes::{boot_id, read_entry};
+use crate::common::lost_layouts::must_give_up;
 
 const ON_DEMAND: &str = "no parts on demand: its virtual functions come and go together; use a \
                          fixed layout such as `layout: [vf, vf]`";
@@ -16,9 +17,8 @@ const ON_DEMAND: &str = "no parts on demand: its virtual functions come and go t
 impl Splitter {
     /// Adds the GPU's problems and any layout that is due to `found`.
     ///
-    /// Returns the functions of a layout that a reboot has taken. They stay on offer because they
-    /// are made again at once, and the kubelet fails a pod whose device is not listed when it
-    /// starts. The error says why it is not known whether there are any.
+    /// Returns the functions of a [lost layout](crate::common::lost_layouts). The error says why it
+    /// is not known whether there are any.
     pub fn follow(
         &self,
         host: &Host,
@@ -33,7 +33,12 @@ impl Splitter {
             self.changes.refusal(&whole.name, None);
             return Ok(Vec::new());
         }
-        let (entry, count) = (entry.unwrap_or_default(), sriov::count(function)?);
+        let (mut entry, count) = (entry.unwrap_or_default(), sriov::count(function)?);
+        let is_lost = count == 0 && !entry.functions.is_empty();
+        if is_lost && must_give_up(context, &whole.name, |name| name == whole.name) {
+            found.layouts_due.insert(whole.name.clone(), Vec::new());
+            entry = Entry::default();
+        }
         let laid_out = entry.laid_out(count, &boot_id(host)?);
         let due = match rule {
             Some(PartitionPolicy::OnDemand) => Err(ON_DEMAND.into()),
@@ -47,8 +52,18 @@ impl Splitter {
             Ok(due) => found.layouts_due.extend(due.map(|layout| (whole.name.clone(), layout))),
             Err(refusal) => found.problems.push(Problem::of_device(whole, refusal)),
         }
+        // While the GPU has no function, a holder of one can only be waiting for it.
+        if laid_out == Some(0) {
+            let wanted = found.layouts_due.get(&whole.name).map_or(0, Vec::len);
+            let name = |index: usize| whole.part(PROFILE, &index.to_string()).name;
+            found.passed_over.extend((0..wanted).map(name));
+        }
         let lost = entry.functions.iter().filter(|_| count == 0 && entry.next.is_none());
-        Ok(lost.enumerate().map(|(index, made)| describe(whole, index, made)).collect())
+        let parts = lost.enumerate().map(|(index, made)| describe(whole, index, made));
+        let fault = self.changes.failures.fault(&whole.name);
+        Ok(parts
+            .map(|part| Device { fault: part.fault.clone().or(fault.clone()), ..part })
+            .collect())
     }
 
     /// The layout, unless the GPU has it already.

@@ -13,6 +13,7 @@ use super::install::Install;
 use super::journal::{Entry, TimeSlice, epoch};
 use super::mig::{layout, placement};
 use super::nvml::{Call, Change, Client, Failure, MigIds, MigState};
+use crate::common::lost_layouts::is_held_as_it_stands;
 use ArrangeError::{Busy, Failed};
 
 pub struct Arranger<'a> {
@@ -47,6 +48,9 @@ impl Arranger<'_> {
         let state = self.inspect(address, &mut entry)?;
         if entry.has_mps && compute_shares.is_none() && !keeps_settings {
             self.end_mps(address, &mut entry)?;
+        }
+        if !state.is_enabled && is_held_as_it_stands(held.keys(), |name| name == device) {
+            self.is_changed |= !std::mem::take(&mut entry.layout).is_empty();
         }
         if let Some(wanted) = layout {
             let before = entry.layout.clone();

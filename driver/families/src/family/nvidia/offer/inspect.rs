@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use polydra_model::{Context, Device, Host, is_within};
 
+use crate::common::lost_layouts::must_give_up;
 use crate::family::nvidia::journal::{Entry, epoch};
 use crate::family::nvidia::mig::placement::is_ours;
 use crate::family::nvidia::nvml::{Call, Client, MigState, Placement};
@@ -15,6 +16,16 @@ pub struct Inspection {
     /// The instances that we made.
     pub ours: BTreeSet<Placement>,
     pub is_mode_ours: bool,
+}
+
+impl Inspection {
+    /// Leaves out a lost layout that must be given up, and returns whether there was one.
+    pub fn give_up_lost_layout(&mut self, context: &Context, whole: &str) -> bool {
+        let stands = |name: &str| name == whole && !self.state.is_enabled;
+        self.ours.is_empty()
+            && must_give_up(context, whole, stands)
+            && !std::mem::take(&mut self.entry.layout).is_empty()
+    }
 }
 
 pub struct Unknown {

@@ -1,6 +1,7 @@
 //! What to offer of a GPU that the config splits, or that we have changed.
 
 pub mod inspect;
+pub mod sightings;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,8 @@ pub struct Offer<'a> {
     pub inspection: &'a Inspection,
     /// The names of the devices that claims hold.
     pub held: &'a BTreeSet<String>,
+    /// The fault of the layout's instances that do not exist, if making them has failed.
+    pub fault_if_lost: Option<String>,
 }
 
 impl Offer<'_> {
@@ -148,15 +151,17 @@ impl Offer<'_> {
         }
     }
 
-    /// Adds the layout's instances. One that a reboot removed stays on offer, because it is made
-    /// again at once, and the kubelet fails a pod whose device is not listed when it starts.
+    /// Adds the layout's instances. That includes [lost ones](crate::common::lost_layouts).
     fn add_layout(&self, described: &mut Described, taken: &Slots) {
         let Inspection { state, entry, .. } = self.inspection;
         for part in entry.layout.iter().filter(|part| state.has_room(&part.spot, taken)) {
             let Some(id) = part.uuid.clone() else { continue };
             let instance = state.instances.iter().find(|instance| instance.spot == part.spot);
-            let device = Device { id, ..state.describe(&self.whole, &part.spot) };
-            described.add(device, self.gpu, instance.and_then(|instance| instance.compute.first()));
+            let compute = instance.and_then(|instance| instance.compute.first());
+            let mut device = Device { id, ..state.describe(&self.whole, &part.spot) };
+            device.fault =
+                device.fault.or(self.fault_if_lost.clone().filter(|_| compute.is_none()));
+            described.add(device, self.gpu, compute);
         }
     }
 }

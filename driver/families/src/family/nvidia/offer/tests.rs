@@ -30,7 +30,7 @@ fn offer(
     on_demand: bool,
 ) -> Discovery {
     let (mut all, held) = (Described::default(), held.iter().map(ToString::to_string).collect());
-    Offer { whole: whole(), gpu: &Gpu::default(), inspection, held: &held }
+    Offer { whole: whole(), gpu: &Gpu::default(), inspection, held: &held, fault_if_lost: None }
         .add(&mut all, rule, on_demand);
     all.found
 }
