@@ -7,6 +7,7 @@ mod files;
 mod image_override;
 mod limits;
 mod properties;
+mod shares;
 mod variables;
 
 use std::fs;

@@ -95,7 +95,7 @@ fn each_account_has_the_permissions_on_the_page_and_no_other() {
 }
 
 #[test]
-fn only_the_agent_is_privileged_and_it_shares_no_namespace_with_the_host() {
+fn the_controller_is_restricted_and_the_agent_shares_no_namespace_with_the_host() {
     let case = Case::new();
     kubectl(&[
         "label",

@@ -1,5 +1,7 @@
 //! Which hardware a job gets.
 
+use polydra_test_support::Wait;
+
 use super::*;
 
 #[test]
@@ -198,16 +200,23 @@ fn priority_comes_before_age_and_more_shapes_than_one_pass_takes_all_get_their_t
             pod["spec"]["nodeSelector"] = json!({"differs": name});
             scene.server.insert("pods", pod);
         }
+        // The placer rests for as long as a pass took on the real clock, so no fixed wait will do.
+        let await_events = async |server: &ApiServer, count: usize| {
+            let events = async || server.list("events").len();
+            let told = Wait::DEFAULT.poll_async(events, |now| *now >= count);
+            told.await.unwrap();
+        };
         scene.add("", "old", 8);
-        wait(1).await;
+        await_events(&scene.server, names.len() + 1).await;
         let mut urgent = pod("", "urgent", 8);
         urgent["spec"]["priority"] = 10.into();
         scene.server.insert("pods", urgent);
-        wait(1).await;
+        await_events(&scene.server, names.len() + 2).await;
         scene.node("n1", "a1", "");
-        wait(1).await;
+        await_events(&scene.server, 2 * names.len() + 2).await;
+        let places = async || scene.places(["old", "urgent"]);
+        drop(Wait::DEFAULT.poll_async(places, |now| *now != ["gated"; 2]).await);
         assert_eq!(scene.places(["old", "urgent"]), ["gated", "a1"]);
         scene.assert_told("odd99", "has no node with 9 devices");
-        assert!(scene.server.list("events").len() >= 2 * names.len());
     });
 }
