@@ -37,6 +37,17 @@ impl Cgroup {
         proc_cgroup.lines().find_map(|line| line.strip_prefix("0::"))
     }
 
+    /// Whether a container could change the files of its own cgroup, by mounting it anew in a user
+    /// namespace. The mount option `nsdelegate`, which systemd sets, prevents that.
+    pub fn is_open_to_containers(host: &Host) -> bool {
+        let mounts = fact(&host.path("/proc/1/mounts")).unwrap_or_default();
+        mounts.lines().any(|mount| {
+            let mut fields = mount.split(' ').skip(2);
+            let (kind, options) = (fields.next(), fields.next().unwrap_or_default());
+            kind == Some("cgroup2") && !options.split(',').any(|option| option == "nsdelegate")
+        })
+    }
+
     /// Where this process sees the cgroup's files.
     pub fn dir(&self) -> &Path {
         &self.dir

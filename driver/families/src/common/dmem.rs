@@ -23,9 +23,10 @@ fn regions(host: &Host, device: &Device) -> Vec<String> {
     keys.filter(|key| key.starts_with(&prefix)).map(str::to_owned).collect()
 }
 
-/// Whether the controller can limit the memory at the device's PCI address.
-pub fn has_regions(host: &Host, device: &Device) -> bool {
-    !regions(host, device).is_empty()
+/// Whether the controller can limit the memory at the device's PCI address, in a way that a
+/// container cannot undo.
+pub fn can_limit(host: &Host, device: &Device) -> bool {
+    !regions(host, device).is_empty() && !Cgroup::is_open_to_containers(host)
 }
 
 fn required_regions(host: &Host, device: &Device) -> Result<Vec<String>, HostError> {

@@ -69,6 +69,11 @@ fn memory_is_limited_by_default_on_just_the_gpus_that_dmem_lists_whole() {
         assert_eq!(enforced(&Found::on(&tree)), [""; 0]);
         let off = "sharing: [{by: shares, shares: 4, limitMemory: false}]";
         assert_eq!(enforced(&Found::configured(&tree, off)), [""; 0]);
+        for (options, expected) in [("rw,nsdelegate", expected), ("rw,relatime", &[])] {
+            let mount = format!("cgroup2 /sys/fs/cgroup cgroup2 {options} 0 0\n");
+            tree.write("proc/1/mounts", mount).unwrap();
+            assert_eq!(enforced(&Found::configured(&tree, QUARTERS)), expected, "{options}");
+        }
     }
 }
 

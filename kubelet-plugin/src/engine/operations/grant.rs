@@ -28,6 +28,9 @@ struct Preconditions {
     /// The record that the new one is to replace, when the agent acts without the kubelet's asking.
     /// A claim that has been released or prepared anew since then must be left as it is.
     replaces: Option<Record>,
+    /// The holder's hardware has been set up under a reservation, which must still be there. If
+    /// that was lost meanwhile, the hardware may have been put back.
+    is_reserved: bool,
 }
 
 impl Engine {
@@ -88,7 +91,8 @@ impl Engine {
         if record.has_limits() && !self.limiter.is_heeded().await {
             refusal.get_or_insert(ShareRefusal::OlderLeader.into());
         }
-        let preconditions = Preconditions { refusal, replaces: replaces.cloned() };
+        let preconditions =
+            Preconditions { refusal, replaces: replaces.cloned(), is_reserved: false };
         if needs_set_up {
             // The devices are reserved first, so that a crash leaves no change without an owner.
             self.commit(self.stage(record.clone()).await?, None, preconditions.clone()).await?;
@@ -107,6 +111,7 @@ impl Engine {
             tokio::join!(biased; self.stage(record.clone()), self.build(&record, inventory));
         let (BuiltSpec { spec, cdi_ids, hook_check }, staged) = (built?, staged?);
         hook_check?;
+        let preconditions = Preconditions { is_reserved: needs_set_up, ..preconditions };
         self.commit(staged, Some(spec), preconditions).await?;
         self.claim_statuses.prepared(record.clone());
         Ok(Granted { record, cdi_ids })
@@ -122,7 +127,7 @@ impl Engine {
         let families = self.builder.families();
         let refusal = claim::find_refusal(record, allocation, &self.sources, families);
         let staged = self.stage(record.clone()).await?;
-        self.commit(staged, None, Preconditions { refusal, replaces: None }).await
+        self.commit(staged, None, Preconditions { refusal, ..Preconditions::default() }).await
     }
 
     async fn stage(&self, record: Record) -> Result<Staged> {
@@ -159,6 +164,9 @@ impl Engine {
 impl Preconditions {
     /// `current` is the holder's record, as read under the ledger's lock.
     fn check(self, wanted: &Record, current: Option<&Record>) -> Result<()> {
+        if self.is_reserved && !current.is_some_and(|record| record.covers(wanted)) {
+            return Err(EngineError::RecordChanged);
+        }
         if wanted.awaits_kubelet && current.is_some_and(|record| !record.awaits_kubelet) {
             return Err(EngineError::RecordChanged);
         }
@@ -208,9 +216,20 @@ mod tests {
     }
 
     #[test]
+    fn a_spec_is_not_stored_for_hardware_whose_reservation_was_lost() {
+        let (wanted, earlier) = (replica_of("gpu-1", 4), replica_of("gpu-2", 4));
+        let reserved = || Preconditions { is_reserved: true, ..Default::default() };
+        reserved().check(&wanted, Some(&wanted)).unwrap();
+        let moved = Record { first_grants: earlier.grants.clone(), ..wanted.clone() };
+        for (wanted, current) in [(&wanted, None), (&moved, Some(&earlier))] {
+            assert!(matches!(reserved().check(wanted, current), Err(EngineError::RecordChanged)));
+        }
+    }
+
+    #[test]
     fn the_agents_own_grant_does_not_undo_a_release_or_a_later_prepare() {
         let (held, later) = (replica_of("gpu-1", 4), replica_of("gpu-2", 4));
-        let replacing = || Preconditions { replaces: Some(held.clone()), refusal: None };
+        let replacing = || Preconditions { replaces: Some(held.clone()), ..Default::default() };
         replacing().check(&held, Some(&held)).unwrap();
         for current in [None, Some(&later)] {
             assert!(matches!(replacing().check(&held, current), Err(EngineError::RecordChanged)));
@@ -221,7 +240,7 @@ mod tests {
     fn a_refusal_spares_only_a_claim_that_has_the_device_already() {
         let (held, other) = (replica_of("gpu-1", 4), replica_of("gpu-2", 4));
         let refusal = Some(Refusal::Excluded { device: "gpu-1".into() });
-        let refusing = || Preconditions { refusal: refusal.clone(), replaces: None };
+        let refusing = || Preconditions { refusal: refusal.clone(), ..Default::default() };
         refusing().check(&held, Some(&held)).unwrap();
         assert!(matches!(refusing().check(&held, None), Err(EngineError::Refused(_))));
         let moved = Record { first_grants: other.grants.clone(), ..held };

@@ -18,12 +18,15 @@ fn set_role(rig: &Rig, family: &str, role: &str) {
     fs::write(path, stored.to_string()).unwrap();
 }
 
-/// `is_split` says whether the GPU has any partition, and the vendor's pod gets `id` of `resource`.
+/// Says whether the GPU has any partition.
+type IsSplit = fn(&SimulatedNode) -> bool;
+
+/// The vendor's pod gets `id` of `resource`.
 fn take_over_again(
     mut rig: Rig,
     (family, device, profiles): (&str, &str, &str),
     (resource, id): (&str, &str),
-    (reboot, is_split): (fn(&Tree), fn(&SimulatedNode) -> bool),
+    (reboot, is_split): (fn(&Tree), IsSplit),
 ) {
     rig.cluster.label(&format!("polydra.dev/takeover.{family}"), "true".into());
     rig.node.configure(&splits::layout(profiles));

@@ -60,7 +60,7 @@ impl Shares {
             // The driver has one region for a whole GPU, so it cannot tell its partitions apart.
             device.can_limit_memory = device.parent.is_none()
                 && device.kind == polydra_model::Kind::Gpu
-                && dmem::has_regions(host, device);
+                && dmem::can_limit(host, device);
         }
         let units = |(name, node): (&String, &&Node)| Some((name.clone(), ComputeUnits::of(node)?));
         if !nodes.is_empty() {

@@ -167,7 +167,7 @@ impl IntelGpu {
         }
         *self.sizes.lock() = sizes;
         for device in &mut found.devices {
-            device.can_limit_memory = device.kind == Kind::Gpu && dmem::has_regions(host, device);
+            device.can_limit_memory = device.kind == Kind::Gpu && dmem::can_limit(host, device);
         }
         found.vendor_labels = vendor::labels(&functions);
         found

@@ -60,16 +60,18 @@ impl Trials {
     }
 }
 
-/// Whether the driver can tell containers' cgroups apart.
+/// Whether the driver can tell containers' cgroups apart, and keep their limits from them.
 ///
 /// If the kernel has `misc` and the hierarchy lacks it, as it may on a node that is itself a
 /// container, the driver accepts a limit and never applies it. With neither controller in the
 /// kernel it refuses limits, which the trial finds.
 fn can_find_cgroups(host: &Host) -> bool {
     let Some(root) = Cgroup::root(host) else { return false };
+    if root.can_have(dmem::CONTROLLER) {
+        return !Cgroup::is_open_to_containers(host);
+    }
     let in_kernel = fact(&host.path("/proc/cgroups")).unwrap_or_default();
-    CONTROLLERS.iter().any(|controller| root.can_have(controller))
-        || !in_kernel.lines().any(|line| line.starts_with("misc\t"))
+    root.can_have("misc") || !in_kernel.lines().any(|line| line.starts_with("misc\t"))
 }
 
 fn try_a_limit(nvml: &Client, host: &Host, device: &Device) -> Result<bool, Failure> {
