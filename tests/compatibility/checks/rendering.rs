@@ -151,7 +151,7 @@ fn every_pod_has_the_image_and_only_the_agent_is_tied_to_the_selected_nodes() {
 fn tolerations_priorities_affinity_and_the_update_strategy_can_be_set() {
     let settings = |flags: &[&str]| {
         let all = render(flags);
-        let (agent, controller) = (pods(&all)[0], pods(&all)[1]);
+        let (agent, controller) = (pods(&all)[0], pods(&all)[2]);
         json!([
             named(&all, "DaemonSet", "polydra-node")["spec"]["updateStrategy"],
             agent["tolerations"],
@@ -192,8 +192,11 @@ fn on_openshift_the_agent_may_use_the_privileged_scc_and_no_pod_names_a_user() {
         assert_eq!(has_scc, is_openshift, "{flags:?}");
         let contexts: Vec<_> =
             pods(&all).into_iter().map(|pod| &pod["containers"][0]["securityContext"]).collect();
-        assert_eq!(contexts[0]["seLinuxOptions"]["type"] == "spc_t", is_openshift, "{flags:?}");
-        for context in &contexts[1..] {
+        let (privileged, restricted) = contexts.split_at(2);
+        for context in privileged {
+            assert_eq!(context["seLinuxOptions"]["type"] == "spc_t", is_openshift, "{flags:?}");
+        }
+        for context in restricted {
             assert_eq!(context["runAsNonRoot"], true);
             assert_eq!(context["runAsUser"].is_null(), is_openshift, "{flags:?}");
         }
@@ -209,7 +212,7 @@ fn a_job_shuns_dead_nodes_and_other_architectures_and_tolerates_what_the_control
         r#"--set-json=nodeSelector={"kubernetes.io/arch": "amd64", "pool": "gpu"}"#,
         &format!("--set-json=controller.tolerations=[{pool}]"),
     ]);
-    let jobs = &pods(&all)[2..];
+    let jobs = &pods(&all)[3..];
     assert_eq!(jobs.len(), 4);
     for pod in jobs {
         let tolerations = pod["tolerations"].as_array().unwrap();
