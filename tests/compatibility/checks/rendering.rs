@@ -30,7 +30,7 @@ fn named<'a>(all: &'a [Value], kind: &str, name: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {kind} {name}"))
 }
 
-/// The pods of the agent, the controller and the hooks, in that order.
+/// The pods of the agent, the supervisor, the controller and the hooks, in that order.
 fn pods(all: &[Value]) -> Vec<&Value> {
     let of_kind = |kind| all.iter().filter(move |object| object["kind"] == kind);
     let workloads = ["DaemonSet", "Deployment", "Job"].into_iter().flat_map(of_kind);
