@@ -108,8 +108,17 @@ fn the_use_of_a_limited_share_is_reported_and_that_of_another_is_not() {
     let metrics = fetch(&node, "/metrics").unwrap();
     let series = Vec::from_iter(metrics.lines().filter(|line| line.starts_with("polydra_share_")));
     assert_eq!(series.len(), 2, "{series:?}");
-    for (line, bytes) in series.into_iter().zip([used, limit]) {
+    let manual = include_str!("../../../../docs/metrics.md");
+    let rows = Vec::from_iter(manual.lines().filter(|line| line.starts_with("| `polydra_share_")));
+    assert_eq!(rows.len(), series.len(), "{rows:?}");
+    for ((line, bytes), row) in series.into_iter().zip([used, limit]).zip(rows) {
         let (labels, value) = line.rsplit_once(' ').unwrap();
+        let (metric, pairs) = labels.split_once('{').unwrap();
+        assert!(row.starts_with(&format!("| `{metric}`")), "{metric}: {row}");
+        for (name, _) in pairs.split(',').filter_map(|pair| pair.split_once('=')) {
+            let is_common = ["node", "vendor", "model"].contains(&name);
+            assert!(is_common || row.contains(&format!("`{name}`")), "{name}: {row}");
+        }
         assert!(labels.contains(&format!("claim=\"{uid}\"")), "{line}");
         assert_eq!(value.parse::<f64>().unwrap(), bytes as f64);
     }

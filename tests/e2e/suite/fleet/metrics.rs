@@ -213,7 +213,9 @@ fn check_the_pages() {
         }
     }
     let docs = std::fs::read_to_string(repo().join("docs/metrics.md")).unwrap();
-    let listed = docs.lines().filter(|line| line.starts_with("| `polydra_")).map(|line| {
+    // Only a share with a limit has series, so the agent's tests of limits check those rows.
+    let is_row = |line: &&str| line.starts_with("| `polydra_") && !line.contains("`polydra_share_");
+    let listed = docs.lines().filter(is_row).map(|line| {
         let mut names =
             line.split('|').skip(1).take(2).flat_map(|cell| cell.split('`').skip(1).step_by(2));
         (names.next().unwrap().to_owned(), names.map(str::to_owned).collect())
