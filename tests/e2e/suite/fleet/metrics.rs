@@ -213,12 +213,13 @@ fn check_the_pages() {
         }
     }
     let docs = std::fs::read_to_string(repo().join("docs/metrics.md")).unwrap();
-    // Only a share with a limit has series, so the agent's tests of limits check those rows.
-    let is_row = |line: &&str| line.starts_with("| `polydra_") && !line.contains("`polydra_share_");
-    let listed = docs.lines().filter(is_row).map(|line| {
+    let listed = docs.lines().filter(|line| line.starts_with("| `polydra_")).map(|line| {
         let mut names =
             line.split('|').skip(1).take(2).flat_map(|cell| cell.split('`').skip(1).step_by(2));
-        (names.next().unwrap().to_owned(), names.map(str::to_owned).collect())
+        let metric = names.next().unwrap();
+        // Only a share with a limit has series, so the agent's tests of limits check those labels.
+        let labels = names.filter(|_| !metric.starts_with("polydra_share_"));
+        (metric.to_owned(), labels.map(str::to_owned).collect())
     });
     assert_eq!(served, listed.collect());
 }
