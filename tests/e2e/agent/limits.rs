@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use polydra_e2e::{install_limiting_driver, limit_on_cgroup};
-use polydra_sim::nvidia::{self, Moment};
+use polydra_sim::nvidia;
 use serde_json::{Value, json};
 
 use crate::node::*;
@@ -244,12 +244,8 @@ fn a_whole_gpu_inherits_no_limit_from_an_earlier_share_of_it() {
 #[test]
 fn no_limit_is_missing_leaked_or_too_large_after_a_crash_at_any_step() {
     const CHANGES: usize = 11;
-    let seed = std::env::var("SEED").map_or(16, |seed| seed.parse().unwrap());
-    let (mut node, mut random) = (limiting_node(QUARTERS), fastrand::Rng::with_seed(seed));
-    for (nth, moment) in
-        (1..=CHANGES + 1).flat_map(|nth| [(nth, Moment::Before), (nth, Moment::After)])
-    {
-        println!("SEED={seed}: {moment:?} change {nth}");
+    let (mut node, mut random) = (limiting_node(QUARTERS), seeded());
+    for (moment, nth, expected_kills) in kill_points(CHANGES) {
         drop(fs::remove_file(node.tree.path(PERSISTENT)));
         let mut kills = 0;
         let mut recover = |node: &mut SimulatedNode| {
@@ -294,7 +290,6 @@ fn no_limit_is_missing_leaked_or_too_large_after_a_crash_at_any_step() {
             recover(&mut node);
         }
         assert!(!node.tree.path("sys/fs/cgroup/polydra-trial").exists());
-        // The last round shows that there is no further step.
-        assert_eq!(kills, usize::from(nth <= CHANGES));
+        assert_eq!(kills, expected_kills);
     }
 }

@@ -1,9 +1,7 @@
 //! Kills the agent before and after every change that it or the supervisor makes to a GPU. `SEED`
 //! chooses the shares, and what the kubelet does next.
 
-use std::collections::BTreeSet;
-
-use polydra_sim::nvidia::Moment;
+use std::cell::RefCell;
 
 use super::*;
 
@@ -18,86 +16,42 @@ enum Crash {
     Reboot,
 }
 
-struct Run {
-    /// This comes first, so that it ends before the node's files go.
-    supervisor: Option<Supervisor>,
-    node: SimulatedNode,
-    random: fastrand::Rng,
-    crash: Crash,
-    held: BTreeSet<String>,
-    kills: usize,
+/// Checks that the GPU has one daemon and one server while it is held, and otherwise nothing.
+fn check(node: &SimulatedNode, held: &Held) {
+    if held.is_empty() {
+        await_nothing_left(node);
+    } else {
+        assert_eq!(state(node), RUNNING);
+    }
 }
 
-impl Run {
-    fn prepare(&mut self, uid: &str) {
-        self.held.insert(uid.into());
-        let outcome = self.node.prepare(uid);
-        if outcome != Outcome::Killed {
-            assert_eq!(outcome, Outcome::Done);
-            return self.check();
-        }
-        self.recover();
-        // The claim's pod may have been deleted meanwhile.
-        if self.random.bool() { self.prepare(uid) } else { self.unprepare(uid) }
+fn recover(node: &mut SimulatedNode, supervisor: &mut Option<Supervisor>, crash: Crash) {
+    if !matches!(crash, Crash::Agent) {
+        *supervisor = None;
     }
-
-    fn unprepare(&mut self, uid: &str) {
-        let outcome = self.node.unprepare(uid);
-        if outcome == Outcome::Killed {
-            self.recover();
-            return self.unprepare(uid);
-        }
-        assert_eq!(outcome, Outcome::Done);
-        self.held.remove(uid);
-        self.check();
+    if matches!(crash, Crash::Reboot) {
+        nvidia::reboot(&node.tree).unwrap();
+        node.tree.remove(format!("dev/shm/polydra/{GPU}")).unwrap();
     }
-
-    fn recover(&mut self) {
-        self.kills += 1;
-        if !matches!(self.crash, Crash::Agent) {
-            self.supervisor = None;
-        }
-        if matches!(self.crash, Crash::Reboot) {
-            nvidia::reboot(&self.node.tree).unwrap();
-            self.node.tree.remove(format!("dev/shm/polydra/{GPU}")).unwrap();
-        }
-        self.node.start(None);
-        self.supervisor.get_or_insert_with(|| Supervisor::start(&self.node));
-    }
-
-    /// Checks that the GPU has one daemon and one server while it is held, and otherwise nothing.
-    fn check(&self) {
-        if self.held.is_empty() {
-            await_nothing_left(&self.node);
-        } else {
-            assert_eq!(state(&self.node), RUNNING);
-        }
-    }
+    node.start(None);
+    supervisor.get_or_insert_with(|| Supervisor::start(node));
 }
 
 #[test]
 fn no_daemon_or_compute_mode_is_leaked_or_doubled_by_a_crash_at_any_step() {
-    let seed = std::env::var("SEED").map_or(6, |seed| seed.parse().unwrap());
     let Some(mut node) = equipped(&[h100()]) else { return };
-    let (supervisor, random) = (Some(Supervisor::start(&node)), fastrand::Rng::with_seed(seed));
+    let (supervisor, mut random) = (RefCell::new(Some(Supervisor::start(&node))), seeded());
     node.start(None);
-    let (crash, held) = (Crash::Agent, BTreeSet::new());
-    let mut run = Run { supervisor, node, random, crash, held, kills: 0 };
-    for (nth, moment) in
-        (1..=CHANGES + 1).flat_map(|nth| [(nth, Moment::Before), (nth, Moment::After)])
-    {
+    for (moment, nth, kills) in kill_points(CHANGES) {
         for crash in [Crash::Agent, Crash::AgentAndSupervisor, Crash::Reboot] {
-            let indices = run.random.choose_multiple(0..3, 2);
-            println!("SEED={seed}: {crash:?} {moment:?} change {nth}, with shares {indices:?}");
-            let claim = |index: &usize| run.node.claim(&replica(*index), json!({}));
-            let mut claims = Vec::from_iter(indices.iter().map(claim));
-            run.node.kill_at_change_by(run.supervisor.as_ref().unwrap().process.id(), moment, nth);
-            (run.crash, run.kills) = (crash, 0);
-            claims.iter().for_each(|uid| run.prepare(uid));
-            run.random.shuffle(&mut claims);
-            claims.iter().for_each(|uid| run.unprepare(uid));
-            // The last rounds show that there is no further step.
-            assert_eq!(run.kills, usize::from(nth <= CHANGES));
+            let shares = Vec::from_iter(random.choose_multiple(0..3, 2).into_iter().map(replica));
+            println!("{crash:?}, with {shares:?}");
+            node.kill_at_change_by(supervisor.borrow().as_ref().unwrap().process.id(), moment, nth);
+            let recover =
+                |node: &mut SimulatedNode| recover(node, &mut supervisor.borrow_mut(), crash);
+            let mut run = CrashRun::new(&mut node, &mut random, &recover, &check);
+            run.hold_together(&shares, &json!({}));
+            assert_eq!(run.kills, kills);
         }
     }
 }

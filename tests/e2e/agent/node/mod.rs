@@ -2,11 +2,13 @@
 //! temporary directory and a fake API server beside it.
 
 mod claims;
+mod crash_run;
 mod gpus;
 mod kubelet;
 mod simulated;
 
 pub use claims::NODE;
+pub use crash_run::*;
 pub use gpus::*;
 pub use kubelet::Outcome;
 pub use polydra_test_support::{wait_for, wait_until};

@@ -100,6 +100,11 @@ impl SimulatedNode {
         nvidia::kill_at_change_by(&self.tree, agent, helper, moment, nth).unwrap();
     }
 
+    /// The agent's directory in `/proc`.
+    pub fn process(&self) -> PathBuf {
+        format!("/proc/{}", self.agent.as_ref().unwrap().id()).into()
+    }
+
     pub fn stop(&mut self) {
         if let Some(mut agent) = self.agent.take() {
             drop((agent.kill(), agent.wait()));

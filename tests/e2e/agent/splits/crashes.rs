@@ -1,101 +1,49 @@
 //! Kills the agent before and after every write to sysfs. `SEED` chooses the parts and the layouts,
 //! and what the kubelet does next.
 
-use std::collections::BTreeMap;
 use std::fs;
 
-use polydra_sim::nvidia::Moment;
 use polydra_sim::sysfs;
 
 use super::*;
 
-const MOMENTS: [Moment; 2] = [Moment::Before, Moment::After];
 const MODES: [(&str, u32); 3] = [("dpx", 2), ("qpx", 4), ("cpx", 8)];
 /// How many switches a round makes: to each of two modes, and back.
 const SWITCHES: usize = 4;
 
-fn seeded() -> fastrand::Rng {
-    let seed = std::env::var("SEED").map_or(6, |seed| seed.parse().unwrap());
-    println!("SEED={seed}");
-    fastrand::Rng::with_seed(seed)
-}
-
-struct Run<'a> {
-    node: &'a mut SimulatedNode,
-    random: &'a mut fastrand::Rng,
-    reboots: bool,
-    /// The mode and the index of each claim's part.
-    held: BTreeMap<String, (&'static str, u32)>,
-    kills: usize,
-}
-
-impl Run<'_> {
-    fn prepare(&mut self, uid: &str, part: (&'static str, u32)) {
-        self.held.insert(uid.into(), part);
-        let outcome = self.node.prepare(uid);
-        if outcome != Outcome::Killed {
-            assert_eq!(outcome, Outcome::Done);
-            return self.check();
-        }
-        self.recover();
-        // The claim's pod may have been deleted meanwhile.
-        if self.random.bool() { self.prepare(uid, part) } else { self.unprepare(uid) }
+/// Checks that the GPU is in its holders' mode or else whole, and that each has its own part.
+fn check(node: &SimulatedNode, held: &Held) {
+    let mut wanted = "spx";
+    for (uid, device) in held {
+        let index;
+        let part = device.strip_prefix(&format!("{AMD}--")).unwrap_or("spx-0");
+        (wanted, index) = part.split_once('-').unwrap();
+        assert_eq!(render_nodes(node, uid), [128 + index.parse::<u32>().unwrap()]);
     }
-
-    fn unprepare(&mut self, uid: &str) {
-        let outcome = self.node.unprepare(uid);
-        if outcome == Outcome::Killed {
-            self.recover();
-            return self.unprepare(uid);
-        }
-        assert_eq!(outcome, Outcome::Done);
-        self.held.remove(uid);
-        self.check();
-    }
-
-    fn recover(&mut self) {
-        self.kills += 1;
-        if self.reboots {
-            reboot_amd(&self.node.tree);
-        }
-        self.node.start(None);
-    }
-
-    /// Checks that the GPU is in its holders' mode or else whole, and that each has its own part.
-    fn check(&self) {
-        let wanted = self.held.values().next().map_or("spx", |(mode, _)| mode);
-        assert_eq!(mode(self.node), wanted);
-        assert_eq!(has_entry(self.node, AMD), wanted != "spx");
-        for (uid, (_, index)) in &self.held {
-            assert_eq!(render_nodes(self.node, uid), [128 + index]);
-        }
-    }
+    assert_eq!(mode(node), wanted);
+    assert_eq!(has_entry(node, AMD), wanted != "spx");
 }
 
 fn kill_at_every_switch(reboots: bool) {
     let mut node = with_hardware(SimulatedNode::new(&[], ON_DEMAND), install_amd);
     let mut random = seeded();
-    node.start(None);
-    for (nth, moment) in (1..=SWITCHES + 1).flat_map(|nth| MOMENTS.map(|moment| (nth, moment))) {
-        println!("{moment:?} switch {nth}");
-        node.kill_at(moment, nth);
-        let mut run =
-            Run { node: &mut node, random: &mut random, reboots, held: BTreeMap::new(), kills: 0 };
-        for (mode, count) in run.random.choose_multiple(MODES, 2) {
-            let mut claims = Vec::new();
-            for index in run.random.choose_multiple(0..count, 2) {
-                let uid = run.node.claim(&format!("{AMD}--{mode}-{index}"), json!({}));
-                run.prepare(&uid, (mode, index));
-                claims.push(uid);
-            }
-            run.random.shuffle(&mut claims);
-            claims.iter().for_each(|uid| run.unprepare(uid));
+    let recover = |node: &mut SimulatedNode| {
+        if reboots {
+            reboot_amd(&node.tree);
         }
-        let whole = run.node.claim(AMD, json!({}));
-        run.prepare(&whole, ("spx", 0));
-        run.unprepare(&whole);
-        // The last round shows that there is no further step.
-        assert_eq!(run.kills, usize::from(nth <= SWITCHES));
+        node.start(None);
+    };
+    node.start(None);
+    for (moment, nth, kills) in kill_points(SWITCHES) {
+        node.kill_at(moment, nth);
+        let mut run = CrashRun::new(&mut node, &mut random, &recover, &check);
+        for (mode, count) in run.random.choose_multiple(MODES, 2) {
+            let indices = run.random.choose_multiple(0..count, 2).into_iter();
+            let parts = Vec::from_iter(indices.map(|index| format!("{AMD}--{mode}-{index}")));
+            run.hold_together(&parts, &json!({}));
+        }
+        run.hold_together(&[AMD.into()], &json!({}));
+        assert_eq!(run.kills, kills);
     }
 }
 
