@@ -324,7 +324,9 @@ impl<'a> Agent<'a> {
         tasks.spawn("withholding", withholding.clone().keep_reported(self.inventory.clone()));
 
         let (inventory, dir) = (sources.inventory.clone(), args.plugin_dir());
-        let limiter = Limiter::new(host.clone(), families.clone(), inventory, leader.clone(), &dir);
+        let (host, runtime) = (host.clone(), self.runtime.clone());
+        let limiter =
+            Limiter::new(host, families.clone(), inventory, leader.clone(), runtime, &dir);
         tasks.spawn("limit requests", limiter.clone().answer_hooks());
         tasks.spawn("limit upkeep", limiter.clone().keep_up());
 

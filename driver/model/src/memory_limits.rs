@@ -78,6 +78,8 @@ pub struct MemoryLimit {
 pub struct LimitRequest {
     /// The container's cgroup, as `/proc/PID/cgroup` names it.
     pub cgroup: String,
+    /// The runtime's ID for the container, or `None` if it does not say.
+    pub id: Option<String>,
     /// The UID of the container's pod, or `None` if the runtime does not say.
     pub pod: Option<String>,
     /// All of the container's shares whose memory is limited, from every claim.

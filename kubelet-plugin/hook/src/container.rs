@@ -21,6 +21,8 @@ const POD_UID_ANNOTATIONS: [&str; 2] = ["io.kubernetes.cri.sandbox-uid", "io.kub
 pub struct Container {
     /// The ID of the container's first process, as the host sees it.
     pub pid: u32,
+    /// The runtime's ID for the container.
+    pub id: Option<String>,
     bundle: PathBuf,
     config: Config,
 }
@@ -28,6 +30,7 @@ pub struct Container {
 /// What the runtime writes to a hook's standard input.
 #[derive(Deserialize)]
 struct State {
+    id: Option<String>,
     bundle: PathBuf,
     pid: u32,
 }
@@ -86,13 +89,13 @@ struct Linux {
 impl Container {
     /// Reads the OCI state from standard input, and then the config of the bundle that it names.
     pub fn from_standard_input() -> Result<Self> {
-        let State { bundle, pid } = serde_json::from_reader(io::stdin().lock())
+        let State { id, bundle, pid } = serde_json::from_reader(io::stdin().lock())
             .context("cannot read the container's state")?;
         let config =
             fs::read(bundle.join("config.json")).context("cannot read the bundle's config.json")?;
         let config =
             serde_json::from_slice(&config).context("cannot parse the bundle's config.json")?;
-        Ok(Self { pid, bundle, config })
+        Ok(Self { pid, id, bundle, config })
     }
 
     /// Returns the UID of the container's pod, or `None` if it is unknown.

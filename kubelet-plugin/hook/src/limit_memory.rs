@@ -32,6 +32,6 @@ pub fn limit(container: &Container, called_for: &MemoryLimit) -> Result<()> {
     let cgroup = Cgroup::name_in(&cgroups)
         .with_context(|| format!("{UNDECIDED}: it is in no cgroup of version 2"))?;
     let pod = container.pod_uid().map(str::to_owned);
-    let request = LimitRequest { cgroup: cgroup.into(), pod, shares };
+    let request = LimitRequest { cgroup: cgroup.into(), id: container.id.clone(), pod, shares };
     agent::require_admission(&called_for.sockets, &request, UNDECIDED)
 }

@@ -15,13 +15,15 @@ const VERSION: u64 = 1;
 const SUFFIX: &str = ".json";
 const LOCK_DEADLINE: Duration = Duration::from_secs(5);
 /// Limits are whole MiB, so that a driver's own rounding cannot make one look wrong.
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
 /// A container that has been given a limit on the device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     /// The name of its cgroup.
     pub cgroup: String,
+    /// The runtime's ID for it, if the runtime said.
+    pub id: Option<String>,
     /// The UID of its pod, if the runtime said.
     pub pod: Option<String>,
     /// Its shares of the device.
@@ -111,7 +113,8 @@ mod tests {
             device: "gpu".into(),
             bytes: mib * MIB,
         };
-        Container { cgroup: "/c".into(), pod: None, shares: shares.iter().map(share).collect() }
+        let shares = shares.iter().map(share).collect();
+        Container { cgroup: "/c".into(), id: None, pod: None, shares }
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use polydra_model::{Cgroup, Device, Host, MemoryLimits, MemoryUse};
 
-use super::account::{Account, Container};
+use super::account::{Account, Container, MIB};
 
 /// Another container uses more of a share than it could keep if a further one started.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,8 @@ pub struct DeviceLimits<'a> {
     pub host: &'a Host,
     pub driver: &'a dyn MemoryLimits,
     pub device: &'a Device,
+    /// Whether the runtime is known to have given up a container. This may have to ask it.
+    pub is_given_up: &'a dyn Fn(&Container) -> bool,
 }
 
 impl DeviceLimits<'_> {
@@ -31,8 +33,16 @@ impl DeviceLimits<'_> {
         // The hook asks again if an agent died while answering.
         account.containers.retain(|container| container.cgroup != new.cgroup);
         self.drop_ended(account);
+        let shares_with_new = |other: &Container| new.shares.iter().any(|share| other.has(share));
+        if account.containers.iter().any(shares_with_new) {
+            // The hook of an attempt that was given up may get through after that of the next.
+            if (self.is_given_up)(&new) {
+                return self.set(&new, MIB);
+            }
+            self.drop_given_up(account);
+        }
         let mut affected = account.containers.clone();
-        affected.retain(|other| new.shares.iter().any(|share| other.has(share)));
+        affected.retain(shares_with_new);
         account.containers.push(new.clone());
         // This is checked before any limit changes, so that a container which is refused cannot
         // make an allocation fail in one that runs.
@@ -59,7 +69,7 @@ impl DeviceLimits<'_> {
     /// Forgets the containers that have ended, and makes the limit of each of the others what it
     /// should be. That also restores a limit which the driver has lost.
     pub fn keep_up(&self, account: &mut Account) -> Result<()> {
-        if self.drop_ended(account) || account.containers.is_empty() {
+        if self.drop_ended(account) | self.drop_given_up(account) || account.containers.is_empty() {
             account.save()?;
         }
         let (all, mut outcome) = (&account.containers, Ok(()));
@@ -90,9 +100,23 @@ impl DeviceLimits<'_> {
         account.containers.len() < before
     }
 
-    /// Sets a container's limit and reads it back, since a driver may ignore one without an error.
+    /// Returns whether any container that has a process will never run. Such a container leaves the
+    /// account only once it is held to next to nothing, so that a mistake could not free it.
+    fn drop_given_up(&self, account: &mut Account) -> bool {
+        let before = account.containers.len();
+        account.containers.retain(|container| {
+            let is_idle = self.read(container).is_ok_and(|read| read.used == Some(0));
+            !(is_idle && (self.is_given_up)(container) && self.set(container, MIB).is_ok())
+        });
+        account.containers.len() < before
+    }
+
     fn limit(&self, container: &Container, all: &[Container]) -> Result<()> {
-        let bytes = container.limit(all);
+        self.set(container, container.limit(all))
+    }
+
+    /// Sets a container's limit and reads it back, since a driver may ignore one without an error.
+    fn set(&self, container: &Container, bytes: u64) -> Result<()> {
         self.driver.set(self.host, self.device, &self.cgroup(container)?, Some(bytes))?;
         let read = self.read(container)?;
         self.check_fits(read, bytes)?;

@@ -1,5 +1,6 @@
 //! Answers the hook's requests for limits, and keeps the limits right while containers come and go.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use polydra_families::Families;
 use polydra_model::guard::Verdict;
 use polydra_model::host::entry_names;
 use polydra_model::{Cgroup, Host, LimitRequest, MemoryShare};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
@@ -17,6 +19,7 @@ use super::account::{Account, Container};
 use super::device::{DeviceLimits, ShareInUse};
 use super::paths::Paths;
 use crate::engine::hook_socket;
+use crate::engine::runtime::Runtime;
 use crate::state::inventory::Inventory;
 use crate::state::leader::Leader;
 use crate::state::sockets::is_listening;
@@ -39,6 +42,7 @@ struct Shared {
     families: Families,
     inventory: watch::Receiver<Inventory>,
     leader: Leader,
+    runtime: Arc<Runtime>,
     paths: Paths,
     is_upkeep_due: Notify,
 }
@@ -49,10 +53,11 @@ impl Limiter {
         families: Families,
         inventory: watch::Receiver<Inventory>,
         leader: Leader,
+        runtime: Arc<Runtime>,
         plugin_dir: &Path,
     ) -> Self {
         let (paths, is_upkeep_due) = (Paths::new(plugin_dir), Notify::new());
-        Self(Arc::new(Shared { host, families, inventory, leader, paths, is_upkeep_due }))
+        Self(Arc::new(Shared { host, families, inventory, leader, runtime, paths, is_upkeep_due }))
     }
 
     /// Listens for the hook's requests. It returns only if it can no longer listen.
@@ -95,10 +100,11 @@ impl Limiter {
 
 impl Shared {
     fn decide(&self, request: &LimitRequest) -> Verdict {
-        let LimitRequest { cgroup, pod, shares } = request;
+        let LimitRequest { cgroup, id, pod, shares } = request;
         for device in BTreeSet::from_iter(shares.iter().map(|share| &share.device)) {
             let shares = shares.iter().filter(|share| share.device == *device).cloned().collect();
-            let container = Container { cgroup: cgroup.clone(), pod: pod.clone(), shares };
+            let container =
+                Container { cgroup: cgroup.clone(), id: id.clone(), pod: pod.clone(), shares };
             if let Err(error) = self.on_device(device, |limits| self.admit(&limits, container)) {
                 tracing::warn!(device, pod, "cannot limit a container's memory: {error:#}");
                 return match error.downcast_ref::<ShareInUse>() {
@@ -161,6 +167,11 @@ impl Shared {
         let sharing = self.families.named(family).and_then(|family| family.sharing());
         let driver = sharing.and_then(|sharing| sharing.memory_limits());
         let driver = driver.context("its family has no limits on memory")?;
-        work(DeviceLimits { host: &self.host, driver, device })
+        let attempts = LazyCell::new(|| Handle::current().block_on(self.runtime.attempts()));
+        let is_given_up = &|container: &Container| {
+            let Container { id: Some(id), pod: Some(pod), .. } = container else { return false };
+            attempts.as_ref().is_ok_and(|attempts| attempts.is_given_up(id, pod))
+        };
+        work(DeviceLimits { host: &self.host, driver, device, is_given_up })
     }
 }

@@ -85,7 +85,7 @@ mod tests {
             bytes,
         };
         let (pod, shares) = (Some(format!("pod of {cgroup}")), shares.iter().map(share).collect());
-        Container { cgroup: cgroup.into(), pod, shares }
+        Container { cgroup: cgroup.into(), id: None, pod, shares }
     }
 
     #[test]

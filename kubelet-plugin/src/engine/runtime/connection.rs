@@ -12,7 +12,8 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
-use super::containers::{ClaimsInUse, Containers, Sandbox};
+use super::attempts::Attempts;
+use super::containers::{self, ClaimsInUse, Containers, Sandbox};
 use super::error::RuntimeError;
 use super::settings::{CdiUnusable, OLDEST_CONTAINERD, Settings};
 use crate::args::Args;
@@ -170,6 +171,12 @@ impl Runtime {
     pub async fn pods(&self) -> Result<BTreeMap<String, Sandbox>, RuntimeError> {
         let list = async { Containers::default().list(self.connect().await?).await };
         timeout(LIST_DEADLINE, list).await.map_err(RuntimeError::Timeout)?
+    }
+
+    /// A starting container may be waiting for this answer, so the deadline is short.
+    pub async fn attempts(&self) -> Result<Attempts, RuntimeError> {
+        let list = async { containers::attempts(self.connect().await?).await };
+        timeout(SOCKET_DEADLINE, list).await.map_err(RuntimeError::Timeout)?
     }
 
     /// Whether a running container has the claim with this UID.

@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 use tonic::Code;
 use tonic::transport::Channel;
 
+use super::attempts::Attempts;
 use super::error::RuntimeError;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -82,6 +83,12 @@ impl ClaimsInUse {
         client.describe_new(&running, &mut claims, to_claim_uids).await?;
         Ok(claims.values().flatten().any(|uid| uid == claim_uid))
     }
+}
+
+pub(super) async fn attempts(channel: Channel) -> Result<Attempts, RuntimeError> {
+    let mut client = Client::new(channel);
+    let containers = client.containers(|_| true).await?;
+    Ok(Attempts { containers, sandboxes: client.sandboxes().await? })
 }
 
 struct Client(RuntimeServiceClient<Channel>);

@@ -1,6 +1,7 @@
 //! Asks the container runtime, over CRI, whether it will act on our CDI specs and what it has given
 //! its containers.
 
+mod attempts;
 mod connection;
 pub mod containers;
 mod error;

@@ -1,5 +1,9 @@
 //! A limit on memory, from the claim to the container's own cgroup.
 
+use std::fs::{self, File};
+use std::thread::sleep;
+use std::time::Duration;
+
 use crate::harness::*;
 
 /// A quarter of an H100, in MiB.
@@ -41,6 +45,37 @@ fn each_container_is_held_to_its_part_of_its_shares() {
     NVIDIA.kill_agent();
     case.restart_container("pod");
     check();
+
+    case.kubectl(&["delete", "pod", "pod"]);
+    let account = NVIDIA.plugin_path(&format!("limited/{}.json", NVIDIA.first));
+    wait_until("the account to go", || !account.exists());
+}
+
+/// containerd then gives up on the container, and can leave its first process waiting for ever.
+#[test]
+fn a_container_has_its_whole_share_after_its_kubelet_died_while_starting_it() {
+    let case = Case::new();
+    case.limiting_hardware();
+    case.configure("sharing: [{by: shares, shares: 4, pack: true}]");
+    NVIDIA.await_published(8);
+    case.claim("share", any_form_of(NVIDIA.first));
+    let mut pod = pod("pod", &["share"]);
+    pod["spec"]["containers"][0]["image"] = load_allocating_image().into();
+    NVIDIA.show_cgroups_to(&mut pod);
+
+    // The hook waits for the agent, and the agent for this lock.
+    fs::create_dir_all(NVIDIA.plugin_path("limited")).unwrap();
+    let lock = File::create(NVIDIA.plugin_path(&format!("limited/{}.lock", NVIDIA.first))).unwrap();
+    lock.lock().unwrap();
+    case.apply(&pod);
+    let hook = "until pgrep -f '[l]imit-memory' >/dev/null; do sleep 0.05; done";
+    NVIDIA.sh(&format!("timeout 120 sh -c \"{hook}\" && kill -KILL $(cat /run/kubelet.pid)"));
+    // containerd must notice the kubelet's death before the hook returns.
+    sleep(Duration::from_millis(500));
+    drop(lock);
+    case.await_running("pod");
+    case.finally(|| drop(NVIDIA.sh("pkill -KILL -f '^runc init' || true")));
+    assert_eq!(allocate(&case, "main", QUARTER), format!("CUDA_SUCCESS of {QUARTER}"));
 
     case.kubectl(&["delete", "pod", "pod"]);
     let account = NVIDIA.plugin_path(&format!("limited/{}.json", NVIDIA.first));
