@@ -2,8 +2,12 @@
 //!
 //! The holder's record is stored only afterwards. So a crash at any moment leaves either a cleared
 //! device, or no holder, and needs no entry in the journal.
+//!
+//! Clearing can destroy a running pod's work. So from the look at the ledger until its record is
+//! stored, a new holder has the device's turn, and the next one then sees that record.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +22,7 @@ use tokio::time::timeout;
 use super::error::{EngineError, Result};
 use super::partitions::PartitionError;
 use crate::state::sources::Sources;
+use crate::state::tasks::blocking;
 
 /// This includes the wait for a change of partitions that another holder has begun.
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -32,23 +37,51 @@ pub struct Clearer {
 }
 
 /// One of a holder's devices that its family can clear.
+#[derive(Clone)]
 struct Wanted {
     name: String,
     is_shared: bool,
 }
 
-/// The exclusive devices whose whole was not cleared because of a holder, each with whether its own
-/// partition was.
+/// What has been done for a new holder. Keep it until the holder's record is stored.
 #[derive(Default)]
-pub struct Skipped(Vec<(Wanted, bool)>);
+pub struct Cleared {
+    /// The exclusive devices whose whole was not cleared because of a holder, each with whether its
+    /// own partition was.
+    skipped: Vec<(Wanted, bool)>,
+    /// The locks that give it the turn, by the names of the whole devices.
+    turns: BTreeMap<String, Arc<File>>,
+}
 
 impl Clearer {
     /// Clears those of the record's devices that are not in use.
-    pub async fn clear_for(&self, record: &Record) -> Result<Skipped> {
+    pub async fn clear_for(&self, record: &Record) -> Result<Cleared> {
         let wanted = self.wanted(record);
         if wanted.is_empty() {
-            return Ok(Skipped::default());
+            return Ok(Cleared::default());
         }
+        let mut cleared = Cleared::default();
+        let mut due = self.find_due(&wanted, &mut cleared).await?;
+        // Every holder takes its turns in the order of the names, so no two wait for each other.
+        for whole in BTreeSet::from_iter(due.iter().map(|name| physical_name(name).to_owned())) {
+            let (clearer, name) = (self.clone(), format!("{whole}.turn"));
+            let turn = blocking(move || clearer.lock(&name)).await;
+            let turn = turn.map_err(|cause| not_cleared(&whole, &cause.to_string()))?;
+            cleared.turns.insert(whole, Arc::new(turn));
+        }
+        if !due.is_empty() {
+            due = self.find_due(&wanted, &mut cleared).await?;
+        }
+        let turn_of = |name: &String| cleared.turns.get(physical_name(name)).cloned();
+        let turns: Option<Vec<_>> = due.iter().map(turn_of).collect();
+        let due = due.into_iter().zip(turns.ok_or(EngineError::RecordChanged)?);
+        try_join_all(due.map(|(device, turn)| self.clear(device, turn))).await?;
+        Ok(cleared)
+    }
+
+    /// Returns the names to clear, and notes the devices that are skipped.
+    async fn find_due(&self, wanted: &[Wanted], cleared: &mut Cleared) -> Result<BTreeSet<String>> {
+        let wanted = wanted.to_vec();
         let read = self.ledger.locked(|locked| {
             let (mut due, mut skipped) = (BTreeSet::new(), Vec::new());
             for device in wanted {
@@ -58,11 +91,11 @@ impl Clearer {
                 }
                 due.extend(name);
             }
-            Ok::<_, EngineError>((due, Skipped(skipped)))
+            Ok::<_, EngineError>((due, skipped))
         });
-        let (due, skipped) = read.await?;
-        try_join_all(due.into_iter().map(|device| self.clear(device))).await?;
-        Ok(skipped)
+        let due;
+        (due, cleared.skipped) = read.await?;
+        Ok(due)
     }
 
     fn wanted(&self, record: &Record) -> Vec<Wanted> {
@@ -79,28 +112,36 @@ impl Clearer {
         record.holding().filter_map(|grant| wanted(&grant.device)).collect()
     }
 
-    async fn clear(&self, device: String) -> Result<(), PartitionError> {
+    /// A thread that outlasts the deadline keeps the turn, so nobody gets the device meanwhile.
+    async fn clear(&self, device: String, turn: Arc<File>) -> Result<(), PartitionError> {
         let (clearer, name) = (self.clone(), device.clone());
-        let cause = match timeout(DEADLINE, spawn_blocking(move || clearer.run(&name))).await {
+        let work = spawn_blocking(move || (clearer.run(&name), turn).0);
+        let cause = match timeout(DEADLINE, work).await {
             Ok(Ok(Ok(()))) => return Ok(()),
             Ok(Ok(Err(cause))) => cause.to_string(),
             Ok(Err(panic)) => panic.to_string(),
             Err(_) => "the host does not answer; a kernel driver may be hung".into(),
         };
-        let cause = format!("cannot clear what its last holder left ({NOT_CLEARED}): {cause}");
-        Err(PartitionError::SetUp { device, cause: ArrangeError::Failed(cause) })
+        Err(not_cleared(&device, &cause))
     }
 
-    /// Takes the same lock as a change of partitions. A thread that hangs keeps it, so later ones
-    /// give up and none piles up behind it.
+    /// Takes the same lock as a change of partitions.
     fn run(&self, device: &str) -> Result<(), HostError> {
-        let failed = |cause: &dyn ToString| HostError::new(cause.to_string());
-        std::fs::create_dir_all(&self.locks_dir).map_err(|cause| failed(&cause))?;
-        let path = self.locks_dir.join(physical_name(device));
-        let _lock = lock_file(&path, DEADLINE).map_err(|cause| failed(&cause))?;
+        let _lock = self.lock(physical_name(device))?;
         let clearing = self.families.of_device(device).and_then(|family| family.clearing());
         clearing.map_or(Ok(()), |clearing| clearing.clear(&self.host, device))
     }
+
+    fn lock(&self, name: &str) -> Result<File, HostError> {
+        let failed = |cause: &dyn ToString| HostError::new(cause.to_string());
+        fs::create_dir_all(&self.locks_dir).map_err(|cause| failed(&cause))?;
+        lock_file(&self.locks_dir.join(name), DEADLINE).map_err(|cause| failed(&cause))
+    }
+}
+
+fn not_cleared(device: &str, cause: &str) -> PartitionError {
+    let cause = format!("cannot clear what its last holder left ({NOT_CLEARED}): {cause}");
+    PartitionError::SetUp { device: device.into(), cause: ArrangeError::Failed(cause) }
 }
 
 impl Wanted {
@@ -122,15 +163,15 @@ impl Wanted {
     }
 }
 
-impl Skipped {
-    /// Fails if such a holder has gone since, so that its leavings could be given out.
+impl Cleared {
+    /// Fails if a skipped device's holder has gone since, so that its leavings could be given out.
     /// `records` are read under the lock with which the new holder is stored.
     pub fn check<'a>(&self, records: impl Iterator<Item = &'a Record> + Clone) -> Result<()> {
         let lacks_clearing = |(device, is_part_cleared): &(Wanted, bool)| {
             let due = device.to_clear(records.clone());
             due.is_some_and(|name| !is_part_cleared || name != device.name)
         };
-        if self.0.iter().any(lacks_clearing) {
+        if self.skipped.iter().any(lacks_clearing) {
             return Err(EngineError::RecordChanged);
         }
         Ok(())
@@ -174,9 +215,10 @@ mod tests {
             ("gpu-1--a", true, "gpu-1--b"),
         ] {
             let wanted = Wanted { name: name.into(), is_shared: false };
-            let skipped = Skipped(vec![(wanted, is_part_cleared)]);
-            skipped.check([claim(holder)].iter()).unwrap();
-            assert!(matches!(skipped.check([].iter()), Err(EngineError::RecordChanged)));
+            let cleared =
+                Cleared { skipped: vec![(wanted, is_part_cleared)], ..Cleared::default() };
+            cleared.check([claim(holder)].iter()).unwrap();
+            assert!(matches!(cleared.check([].iter()), Err(EngineError::RecordChanged)));
         }
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 use super::engine::{Engine, is_undecided};
 use crate::engine::cdi::{BuiltSpec, Spec};
 use crate::engine::claim::{self, AllocatedClaim, Allocation, ClaimRef, Refusal, ShareRefusal};
-use crate::engine::clearing::Skipped;
+use crate::engine::clearing::Cleared;
 use crate::engine::error::{EngineError, Result};
 use crate::state::tasks::blocking;
 
@@ -142,15 +142,15 @@ impl Engine {
         preconditions: Preconditions,
     ) -> Result<()> {
         // The devices of an `Allocate` response were cleared when it was set up.
-        let skipped = if staged.record().is_claim() && preconditions.refusal.is_none() {
+        let cleared = if staged.record().is_claim() && preconditions.refusal.is_none() {
             self.clearer.clear_for(staged.record()).await?
         } else {
-            Skipped::default()
+            Cleared::default()
         };
         let inventory = self.sources.inventory.borrow().clone();
         let commit = self.ledger.locked(move |locked| {
             preconditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
-            skipped.check(locked.records().values())?;
+            cleared.check(locked.records().values())?;
             let slots_of = |name: &str| {
                 let if_gone = || inventory.is_passed_over(name).then(Slots::default);
                 inventory.find(name).map(Slots::of).or_else(if_gone)

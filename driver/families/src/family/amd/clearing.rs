@@ -21,7 +21,7 @@ impl Clearing for CleanerShader {
         let (functions, whole_name) = (pci::functions(host), physical_name(device));
         let whole_of = |function: &pci::Function| Device::on_pci(NAME, function.address);
         let function = functions.iter().find(|function| whole_of(function).name == whole_name);
-        let Some(function) = function else { return Ok(()) };
+        let function = function.ok_or_else(|| HostError::new("it is no longer on the bus"))?;
         let path = function.dir.join(FILE);
         let failed = |cause| HostError::new(format!("cannot write its {FILE}: {cause}"));
         let mut file = match File::options().append(true).open(path) {
