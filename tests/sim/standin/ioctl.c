@@ -8,7 +8,8 @@
  *   opened          if it exists, each node that is opened is added to it
  *
  * A link in its sysfs to `counter VALUE RATE TIME` reads as a counter that had VALUE at the Unix
- * time TIME, and grows by RATE a second. sysfs_stores.h answers the writes that split a GPU.
+ * time TIME, and grows by RATE a second. sysfs_stores.h answers the writes that split a GPU,
+ * and neuron_scrub.h the ioctls that clear a chip.
  */
 #include "own_path.h"
 #include <dirent.h>
@@ -37,6 +38,7 @@ static int open_directly(const char *path, int flags, mode_t mode) {
 }
 
 #include "sysfs_stores.h"
+#include "neuron_scrub.h"
 
 static int open_counter(const char *path) {
     char target[256] = "";
@@ -133,7 +135,8 @@ static uint32_t regions(char *sizes, size_t header, char *reply, uint64_t bytes)
     return header + 88 * count;
 }
 
-static int answer(const char *driver, char *values, struct load load, uint32_t request, void *argument) {
+static int answer(const char *path, const char *driver, char *values, uint32_t request, void *argument) {
+    struct load load = load_of(path);
     if (!strcmp(driver, "errno")) return fail(atoi(values));
     while (!strcmp(driver, "hang")) pause();
     if (!strcmp(driver, "xe") && request == 0xc0286440) {
@@ -164,6 +167,9 @@ static int answer(const char *driver, char *values, struct load load, uint32_t r
         if (bdf->index) return fail(EINVAL);
         bdf->domain = bdf->slot = bdf->function = 0;
         sscanf(values, "%u %u %hhu %hhu", &bdf->bus, &bdf->domain, &bdf->slot, &bdf->function);
+    } else if (!strcmp(driver, "neuron")) {
+        int code = answer_scrub(strrchr(path, '/') + 1, load.bytes, request, argument);
+        if (code) return fail(code);
     } else if (!strcmp(driver, "nvidia") && request == 0xc020462b) {
         struct { uint32_t root, parent, made, class; void *parameters; uint32_t size, status; } *allocation = argument;
         allocation->made = 0xc1d00001, allocation->status = allocation->class == 0x41 ? 0 : 0x22;
@@ -189,5 +195,5 @@ int ioctl(int file, unsigned long request, ...) {
         return syscall(SYS_ioctl, file, request, argument);
     if (pread(file, text, sizeof text - 1, 0) < 0 || !(values = strchr(text, ' '))) return fail(ENOTTY);
     *values++ = 0;
-    return answer(text, values, load_of(path), request, argument);
+    return answer(path, text, values, request, argument);
 }

@@ -3,6 +3,7 @@
  *   current_compute_partition  amdgpu replaces the GPU's KFD nodes, unless it is busy or the memory mode forbids it
  *   sriov_numvfs               the files under `.polydra-sim/sriov/ADDRESS/COUNT` join the host, or leave it
  *   sriov_admin/...            the value is kept, until the virtual functions are disabled
+ *   run_cleaner_shader         the value is added to the file
  *
  * In `.polydra-sim`, `sysfs-journal` gets a line for each write that succeeds, `sysfs-refusal` may hold
  * `FILE VALUE ERRNO` for one that must fail, and `nvml-kill` counts these writes as it counts NVML's changes.
@@ -178,29 +179,56 @@ static int set_vf_count(const char *dir, const char *value) {
     return 0;
 }
 
-/* Returns the error number. Each write runs whole, under a lock that all processes share. */
-static int store(char *path, const char *value) {
-    char text[TEXT], other[PATH_MAX], when[8] = "", refused_file[64], refused_value[16];
-    int lock = open_directly(state, O_RDONLY | O_CLOEXEC, 0), process = 0, calls = 0, code = 0;
+/* Each change runs whole, under a lock that all processes share. */
+struct change { int lock, is_last; };
+
+static struct change begin_change(void) {
+    char text[TEXT], when[8] = "";
+    int lock = open_directly(state, O_RDONLY | O_CLOEXEC, 0), process = 0, calls = 0;
     flock(lock, LOCK_EX);
     sscanf(get(text, "%s/nvml-kill", state), "%d %d %7s", &process, &calls, when);
     int is_armed = process == getpid() && calls > 0;
     if (is_armed) sprintf(text, "%d %d %s", process, --calls, when), put(text, "%s/nvml-kill", state);
     if (is_armed && !calls && !strcmp(when, "before")) kill(process, SIGKILL);
+    return (struct change){lock, is_armed && !calls};
+}
 
-    char *name = strrchr(path, '/');
-    *name++ = 0;
-    sscanf(get(text, "%s/sysfs-refusal", state), "%63s %15s %d", refused_file, refused_value, &code);
-    if (!code || strcmp(refused_file, name) || strcmp(refused_value, value)) {
-        if (!strcmp(name, "current_compute_partition")) code = switch_mode(path, value);
-        else if (!strcmp(name, "sriov_numvfs")) code = set_vf_count(path, value);
-        else put(value, "%s/%s", path, name), code = 0;
-    }
-    int journal = code ? -1 : open_directly(path_of(other, "%s/sysfs-journal", state), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
-    if (journal >= 0) dprintf(journal, "%s %s\n", name, value), close(journal);
-    if (is_armed && !calls) kill(process, SIGKILL);
-    close(lock);
+/* The error number that `sysfs-refusal` has for this change, or 0. */
+static int refusal_of(const char *name, const char *value) {
+    char text[TEXT], refused_name[64], refused_value[16];
+    int code = 0;
+    sscanf(get(text, "%s/sysfs-refusal", state), "%63s %15s %d", refused_name, refused_value, &code);
+    return code && !strcmp(refused_name, name) && !strcmp(refused_value, value) ? code : 0;
+}
+
+static int append(const char *path, const char *first, const char *second) {
+    int file = open_directly(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    if (file < 0) return errno;
+    dprintf(file, "%s%s%s\n", first, *second ? " " : "", second);
+    return close(file);
+}
+
+static int end_change(struct change change, int code, const char *name, const char *value) {
+    char path[PATH_MAX];
+    if (!code) append(path_of(path, "%s/sysfs-journal", state), name, value);
+    if (change.is_last) kill(getpid(), SIGKILL);
+    close(change.lock);
     return code;
+}
+
+/* Returns the error number. */
+static int store(const char *path, const char *value) {
+    char dir[PATH_MAX], *name = strrchr(strcpy(dir, path), '/');
+    *name++ = 0;
+    struct change change = begin_change();
+    int code = refusal_of(name, value);
+    if (!code) {
+        if (!strcmp(name, "current_compute_partition")) code = switch_mode(dir, value);
+        else if (!strcmp(name, "sriov_numvfs")) code = set_vf_count(dir, value);
+        else if (!strcmp(name, "run_cleaner_shader")) code = append(path, value, "");
+        else put(value, "%s", path);
+    }
+    return end_change(change, code, name, value);
 }
 
 /* The file that this thread has last opened in order to write to it, if it is one of those above. */
@@ -209,7 +237,7 @@ static __thread struct { int file; ino_t inode; char *path; } pending;
 static void note_store(const char *path, int flags, int file) {
     struct stat opened;
     if (file < 0 || (flags & O_ACCMODE) != O_WRONLY || (flags & O_CREAT) || fstat(file, &opened)) return;
-    if (!strstr(path, "/current_compute_partition") && !strstr(path, "/sriov_numvfs") && !strstr(path, "/sriov_admin/")) return;
+    if (!strstr(path, "/current_compute_partition") && !strstr(path, "/sriov_") && !strstr(path, "/run_cleaner_shader")) return;
     free(pending.path);
     pending.file = file, pending.inode = opened.st_ino, pending.path = realpath(path, NULL);
 }
@@ -218,11 +246,9 @@ ssize_t write(int file, const void *data, size_t size) {
     struct stat opened;
     if (!pending.path || file != pending.file || fstat(file, &opened) || opened.st_ino != pending.inode || strncmp(pending.path, root, strlen(root)))
         return syscall(SYS_write, file, data, size);
-    char *path = pending.path, value[16] = "";
-    pending.path = NULL;
+    char value[16] = "";
     memcpy(value, data, size < sizeof value ? size : sizeof value - 1);
     value[strcspn(value, "\n")] = 0;
-    int code = store(path, value);
-    free(path);
+    int code = store(pending.path, value);
     return code ? (errno = code, -1) : (ssize_t)size;
 }

@@ -1,4 +1,4 @@
-//! Queries to kernel drivers. A node is open only for the length of one.
+//! Requests to kernel drivers. A node is open only for as long as they take.
 
 #![allow(unsafe_code)]
 

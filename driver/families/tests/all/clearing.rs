@@ -1,6 +1,6 @@
 //! Devices whose drivers do not clear memory between tenants.
 
-use polydra_sim::{amd, nvidia, pci};
+use polydra_sim::{amd, neuron, nvidia, pci};
 
 use crate::*;
 
@@ -50,6 +50,20 @@ fn nvidia_gpus_are_withheld_if_a_parameter_turns_clearing_off() {
 }
 
 #[test]
+fn neuron_chips_that_cannot_be_cleared_are_withheld() {
+    for (product, cause) in [("Inferentia", "cannot clear"), ("Trainium9", "unknown how to clear")]
+    {
+        let (_dir, tree) = empty_host();
+        let instance = neuron::Instance { kind: "unlisted", product, chips: 1, ..neuron::INF2 };
+        instance.install(&tree).unwrap();
+        let found = Found::on(&tree);
+        assert_eq!(found.unhealthy().len(), 1, "{product}");
+        found.assert_problem(cause);
+        assert_eq!(Found::configured(&tree, ONE_TENANT).unhealthy(), [0; 0]);
+    }
+}
+
+#[test]
 fn an_amd_partition_that_has_yet_to_be_made_needs_no_clearing() {
     let (_dir, tree) = empty_host();
     amd::install(&tree, &[amd::Gpu::mi300x(5)], 0).unwrap();
@@ -62,4 +76,6 @@ fn an_amd_partition_that_has_yet_to_be_made_needs_no_clearing() {
     clear("amd-0000-05-00-0--cpx-1");
     clear("amd-0000-05-00-0");
     assert_eq!(std::fs::read_to_string(&shader).unwrap(), "0\n");
+    // A GPU that is off the bus may be back before its pod starts.
+    assert!(served.family.clearing().unwrap().clear(&served.host, "amd-0000-06-00-0").is_err());
 }

@@ -4,6 +4,7 @@
 mod address;
 mod catalog;
 mod chip;
+mod clearing;
 mod cores;
 mod efa;
 mod models;
@@ -20,9 +21,10 @@ use std::path::Path;
 use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
-    Admission, ClaimSetting, ClaimSettings, Context, Device, Discovery, Edits, Family, FamilyInfo,
-    Host, HostError, Interconnect, Kind, Memory, Ownership, Partitioning, Problem, Reading, Reason,
-    Severity, Sharing, Signal, Tuning, Unsupported, VendorPlugin, VendorStack, physical_name,
+    Admission, ClaimSetting, ClaimSettings, Clearing, Context, Device, Discovery, Edits, Family,
+    FamilyInfo, Host, HostError, Interconnect, Kind, Memory, Ownership, Partitioning, Problem,
+    Reading, Reason, Severity, Sharing, Signal, Tuning, Unsupported, VendorPlugin, VendorStack,
+    physical_name,
 };
 
 use crate::common::sharing::Exclusive;
@@ -103,10 +105,13 @@ impl Neuron {
 
     /// The device's chip, under the number that it has now.
     fn chip_of(&self, host: &Host, device: &Device) -> Result<Chip, HostError> {
-        let name = physical_name(&device.name);
+        self.chip_named(host, physical_name(&device.name))
+    }
+
+    fn chip_named(&self, host: &Host, name: &str) -> Result<Chip, HostError> {
         let is_same_chip =
             |chip: &Chip| self.identify(host, chip).is_ok_and(|now| now.name == name);
-        let last = self.layout.lock().number(device).map(|number| Chip::at(host, number));
+        let last = self.layout.lock().chips.get(name).map(|(number, _)| Chip::at(host, *number));
         let chip =
             last.filter(is_same_chip).or_else(|| Chip::all(host).into_iter().find(is_same_chip));
         chip.ok_or_else(|| HostError::new("the neuron driver no longer lists it"))
@@ -242,6 +247,10 @@ impl Family for Neuron {
         ))
     }
 
+    fn clearing(&self) -> Option<&dyn Clearing> {
+        Some(self)
+    }
+
     fn tuning(&self) -> Option<&dyn Tuning> {
         Some(self)
     }
@@ -255,6 +264,16 @@ impl Family for Neuron {
 impl Partitioning for Neuron {
     fn changes_hardware(&self) -> bool {
         false
+    }
+}
+
+impl Clearing for Neuron {
+    fn clear(&self, host: &Host, device: &str) -> Result<(), HostError> {
+        // A core is named only while another of its chip is held, and a scrub would hit both.
+        if device != physical_name(device) {
+            return Ok(());
+        }
+        clearing::clear(host, &self.chip_named(host, device)?)
     }
 }
 
@@ -312,6 +331,7 @@ fn describe(
     device.locality = function.map(|function| Locality::of(host, &function)).unwrap_or_default();
     device.fault = host.missing_in_dev(&[chip.node()]);
     chip.examine(&mut device.vitals);
+    device.vitals.signals.extend(clearing::signal(&device.product));
     let model = models::find(&device.product);
     if let Some(model) = model {
         device.architecture = model.target.into();
