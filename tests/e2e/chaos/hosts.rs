@@ -1,5 +1,6 @@
 //! The two nodes: their GPUs, who serves them in each round, and the way into them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use polydra_e2e::{state_dir, try_cluster};
 use polydra_sim::nvidia::Gpu;
-use polydra_sim::{Tree, amd, intel};
+use polydra_sim::{Tree, amd, intel, pci};
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
@@ -118,6 +119,7 @@ impl Host {
             return Ok(());
         }
         amd::install_driver(tree, amd::NEW_DRIVER, &self.amd_hardware(), 0)?;
+        self.amd_hardware().iter().try_for_each(|gpu| tree.write(shader_file(gpu.bus), ""))?;
         let (gpu, drm) = (intel::Gpu::b60(INTEL_BUS), self.part_minors().end - FIRST_RENDER_MINOR);
         gpu.add(tree, drm)?;
         gpu.allow_vfs(tree, drm + 1, FUNCTIONS)
@@ -130,6 +132,15 @@ impl Host {
         }
         amd::reboot(&self.tree(), &self.amd_hardware(), 0)?;
         intel::Gpu::b60(INTEL_BUS).reboot(&self.tree())
+    }
+
+    /// How often each AMD GPU that stays whole has been cleared, by its render node's minor number.
+    pub fn shader_runs(&self) -> Result<BTreeMap<u32, usize>> {
+        let nodes = (FIRST_RENDER_MINOR..).step_by(NODES_PER_AMD_GPU as usize);
+        let runs = |(node, bus): (u32, &u8)| {
+            Ok((node, fs::read_to_string(self.tree().path(shader_file(*bus)))?.lines().count()))
+        };
+        nodes.zip(self.amd_buses).map(runs).collect()
     }
 
     pub fn splits(&self) -> Result<Option<Splits>> {
@@ -218,6 +229,11 @@ impl Host {
         self.path("/")?;
         cluster(&[&["on", self.name], command].concat())
     }
+}
+
+/// The simulator adds a line to this file for each run of the GPU's cleaner shader.
+fn shader_file(bus: u8) -> String {
+    format!("{}/run_cleaner_shader", pci::dir(bus))
 }
 
 pub fn cluster(args: &[&str]) -> Result<String> {

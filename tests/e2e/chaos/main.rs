@@ -9,6 +9,7 @@
 //! After each round's faults every pod must run, and then nothing may be left held.
 
 mod api;
+mod clearing;
 mod faults;
 mod hosts;
 mod limits;

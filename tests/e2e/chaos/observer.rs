@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use polydra_sim::nvidia;
 
+use crate::clearing::LastHolders;
 use crate::hosts::{HOSTS, Host, name_of};
 use crate::limits::Limits;
 use crate::report::{Report, lock};
@@ -23,6 +24,7 @@ const PERIOD: Duration = Duration::from_millis(200);
 pub struct Observer {
     /// When each pod last had devices.
     seen: Mutex<BTreeMap<String, Instant>>,
+    last_holders: Mutex<LastHolders>,
 }
 
 impl Observer {
@@ -43,6 +45,7 @@ impl Observer {
     }
 
     fn sample(&self, host: &Host, report: &Report) -> Result<()> {
+        let shader_runs = host.shader_runs()?;
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
@@ -52,8 +55,11 @@ impl Observer {
         holders.retain(|holder| {
             pod_of(&alive.join(&holder.process)).is_some_and(|(pod, _)| pod == holder.pod)
         });
-        let violations = rules::violations(host, &holders, &modes, splits.as_ref());
-        for (broken, detail) in violations.into_iter().chain(limits.violations(host, &holders)) {
+        let mut violations = rules::violations(host, &holders, &modes, splits.as_ref());
+        violations.extend(limits.violations(host, &holders));
+        let runs_now = host.shader_runs()?;
+        violations.extend(lock(&self.last_holders).violations(&holders, &shader_runs, &runs_now));
+        for (broken, detail) in violations {
             report.find(broken, format!("{}: {detail}", host.name));
         }
         lock(&self.seen).extend(holders.into_iter().map(|holder| (holder.pod, time)));

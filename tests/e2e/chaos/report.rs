@@ -29,6 +29,7 @@ pub enum Broken {
     PartHeldTwice,
     WrongDevices,
     WrongLimit,
+    NotCleared,
     Leaked,
     Stuck,
     Unserved,
@@ -36,12 +37,13 @@ pub enum Broken {
 }
 
 impl Broken {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::HeldTwice,
         Self::Overshared,
         Self::PartHeldTwice,
         Self::WrongDevices,
         Self::WrongLimit,
+        Self::NotCleared,
         Self::Leaked,
         Self::Stuck,
         Self::Unserved,
