@@ -20,6 +20,9 @@ const EXPIRY_SECONDS: u8 = 15;
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 /// The pause between two attempts to take or renew the Lease.
 const INTERVAL: Duration = Duration::from_secs(2);
+/// How long a leader waits before it makes a deleted Lease again. Helm deletes the Lease a moment
+/// before the controller loses its permissions, and one that came back would outlast the release.
+const DELETION_GRACE: Duration = Duration::from_secs(3);
 
 /// One instance's part in the election.
 pub struct Election {
@@ -27,6 +30,8 @@ pub struct Election {
     identity: String,
     /// The Lease as we last saw it, and when we first saw it in that state.
     seen: Option<(Lease, Instant)>,
+    /// When we first found that Lease gone.
+    missed: Option<Instant>,
     /// When we began our last successful write.
     renewed: Instant,
 }
@@ -34,7 +39,7 @@ pub struct Election {
 impl Election {
     pub fn new(client: Client, identity: String) -> Self {
         let leases = Api::default_namespaced(client);
-        Self { leases, identity, seen: None, renewed: Instant::now() }
+        Self { leases, identity, seen: None, missed: None, renewed: Instant::now() }
     }
 
     /// Returns once we lead.
@@ -74,18 +79,36 @@ impl Election {
         }
     }
 
-    /// Whether we lead now, or `None` if a request failed and so left that open.
+    /// Whether we lead now, or `None` if a failed request or a deleted Lease leaves that open.
     async fn try_lead(&mut self) -> Option<bool> {
         let outcome = self.take_or_renew().await;
-        outcome.inspect_err(|error| tracing::warn!(%error, "cannot take or renew the lease")).ok()
+        outcome
+            .inspect_err(|error| tracing::warn!(%error, "cannot take or renew the lease"))
+            .ok()?
     }
 
-    async fn take_or_renew(&mut self) -> kube::Result<bool> {
+    /// The Lease to create in place of a missing one, or `None` if it is too early for that. It
+    /// keeps the labels and annotations by which Helm knows the Lease as its own.
+    fn replacement(&mut self) -> Option<Lease> {
+        let mut metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
+        if let Some((last, _)) = &self.seen {
+            let holder = last.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
+            let expiry = Duration::from_secs(EXPIRY_SECONDS.into());
+            let wait = if holder == Some(&self.identity) { DELETION_GRACE } else { expiry };
+            if self.missed.get_or_insert_with(Instant::now).elapsed() < wait {
+                return None;
+            }
+            metadata.labels.clone_from(&last.metadata.labels);
+            metadata.annotations.clone_from(&last.metadata.annotations);
+        }
+        Some(Lease { metadata, spec: None })
+    }
+
+    async fn take_or_renew(&mut self) -> kube::Result<Option<bool>> {
         let started = Instant::now();
-        let mut lease = self.leases.get_opt(NAME).await?.unwrap_or_else(|| Lease {
-            metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() },
-            spec: None,
-        });
+        let found = self.leases.get_opt(NAME).await?;
+        let Some(mut lease) = found.or_else(|| self.replacement()) else { return Ok(None) };
+        self.missed = None;
         self.seen.take_if(|(seen, _)| *seen != lease);
         let (_, since) = self.seen.get_or_insert_with(|| (lease.clone(), Instant::now()));
         let has_expired = since.elapsed().as_secs() >= EXPIRY_SECONDS.into();
@@ -93,7 +116,7 @@ impl Election {
         let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(Timestamp::now()));
         match spec.holder_identity.replace(self.identity.clone()) {
             Some(holder) if holder == self.identity => {}
-            Some(holder) if !holder.is_empty() && !has_expired => return Ok(false),
+            Some(holder) if !holder.is_empty() && !has_expired => return Ok(Some(false)),
             _ => spec.acquire_time = Some(now.clone()),
         }
         spec.renew_time = Some(now);
@@ -103,7 +126,7 @@ impl Election {
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
         self.renewed = started;
-        Ok(true)
+        Ok(Some(true))
     }
 }
 

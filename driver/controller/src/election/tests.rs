@@ -40,3 +40,27 @@ async fn a_leader_that_is_cut_off_stops_before_the_next_starts() {
     };
     assert_eq!(tokio::join!(stopped, started), (10, 16));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_lease_stays_away_for_a_moment_and_comes_back_as_helms() {
+    let server = ApiServer::new();
+    let labels = serde_json::json!({"app.kubernetes.io/managed-by": "Helm"});
+    let metadata = serde_json::json!({"name": NAME, "namespace": NAMESPACE, "labels": labels});
+    server.insert("leases", serde_json::json!({"metadata": metadata}));
+    let (mut first, mut second) = (instance("a", &server), instance("b", &server));
+    first.win().await;
+    let leases = first.leases.clone();
+    let delete = async {
+        sleep(Duration::from_secs(5)).await;
+        leases.delete(NAME, &Default::default()).await.unwrap();
+        sleep(DELETION_GRACE).await;
+        assert!(server.list("leases").is_empty());
+        sleep(Duration::from_secs(60)).await;
+    };
+    tokio::select! {
+        () = first.hold() => panic!("the leader gave up"),
+        () = second.win() => panic!("two lead"),
+        () = delete => {}
+    }
+    assert_eq!(server.list("leases")[0]["metadata"]["labels"], labels);
+}
