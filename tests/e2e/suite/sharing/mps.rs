@@ -75,6 +75,11 @@ fn a_node_under_mps_is_taken_over_and_its_last_pod_leaves_nothing() {
     assert_eq!(case.sh("client", ASK), "50.0");
     case.end("client");
     wait_for("no daemon", || mps::processes(&tree), |all| all.iter().all(Vec::is_empty));
-    let journal = || NVIDIA.plugin_path("hardware").read_dir().unwrap().count();
-    wait_for("an empty journal", journal, |files| *files == 0);
+    // Other tests leave notes of MIG instances in this directory, which last until a reboot.
+    let journal = || {
+        let files = NVIDIA.plugin_path("hardware").read_dir().unwrap().flatten();
+        let names = files.map(|file| file.file_name().into_string().unwrap());
+        Vec::from_iter(names.filter(|name| name.ends_with(".json") || name.ends_with(".service")))
+    };
+    wait_for("an empty journal", journal, Vec::is_empty);
 }
