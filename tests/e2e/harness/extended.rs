@@ -78,10 +78,18 @@ impl Node {
         taints.as_array().into_iter().flatten().any(|taint| taint["key"] == MIGRATING)
     }
 
-    /// Waits until the node's only family is in this state, and returns that family's status.
+    /// The status of the node's usual family. Those that earlier tests gave it are listed too.
+    pub fn family_status(self) -> Value {
+        let status = self.status();
+        let mut families = status["families"].as_array().into_iter().flatten();
+        let usual = families.find(|family| self.first.starts_with(&text(&family["name"])));
+        usual.cloned().unwrap_or_default()
+    }
+
+    /// Waits until the node's usual family is in this state, and returns that family's status.
     #[track_caller]
     pub fn await_family(self, state: &str) -> Value {
-        let family = || self.status()["families"][0].clone();
+        let family = || self.family_status();
         wait_for(state, family, |family| family["state"] == state)
     }
 

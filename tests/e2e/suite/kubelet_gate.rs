@@ -16,7 +16,7 @@ fn a_pod_waits_while_the_kubelet_lacks_the_gate_and_runs_with_its_device_once_it
     await_offered(8);
 
     case.with_kubelet_gates(AMD, "DRAExtendedResource=false");
-    let cause = || AMD.status()["families"][0]["unservedResources"][RESOURCE].to_string();
+    let cause = || AMD.family_status()["unservedResources"][RESOURCE].to_string();
     wait_for("the cause", cause, |cause| cause.contains("kubelet runs without the DRAExtended"));
     await_offered(0);
     case.apply(&old_pod("old", RESOURCE, 1));

@@ -150,13 +150,15 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     });
     assert_eq!(AMD.status()["usefulWhen"], json!({"utilization": 0.25, "forSeconds": 5}));
 
+    // One panel needs the idle device, whose readings end below.
+    check_the_dashboard(&prometheus);
+
     // This read never returns, so any scrape that ends has not waited for it.
     let sensor = "sys/bus/pci/devices/0000:27:00.0/gpu_busy_percent";
     // The sensor is mended before the agents are replaced, or the new one would hang on it too.
     case.finally(move || AMD.tree().write(sensor, "0\n").unwrap());
     amd.hang(sensor).unwrap();
     set_load(&amd, AMD.first, &Load { power_watts: 600.0, ..BUSY }).unwrap();
-    check_the_dashboard(&prometheus);
     check_the_pages();
     prometheus.expect("sum by (device) (polydra_device_telemetry_hung) > 0", &[(AMD.second, 1.0)]);
     let power = format!("sum by (model) (polydra_device_power_watts{in_namespace})");

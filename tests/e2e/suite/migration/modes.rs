@@ -49,7 +49,7 @@ fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
     case.run_old("through-dra", GPU, 1);
     NVIDIA.label("polydra.dev/mode=device-plugin");
     NVIDIA.await_problem("through-dra");
-    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
+    let unserved = || NVIDIA.family_status()["unservedResources"].to_string();
     wait_for("the cause", unserved, |causes| causes.contains("waiting to move"));
     wait_until("the offer to end", || NVIDIA.offered_as(GPU) == 0);
     case.apply(&old_pod("next", GPU, 1));
@@ -73,7 +73,7 @@ fn an_old_manifest_on_dra_holds_up_the_move_back_and_no_other_joins_it() {
 #[test]
 fn a_newer_class_of_another_driver_shows_among_the_unserved_resources() {
     let case = Case::new();
-    let unserved = || NVIDIA.status()["families"][0]["unservedResources"].to_string();
+    let unserved = || NVIDIA.family_status()["unservedResources"].to_string();
     wait_for("no cause", unserved, |causes| causes == "{}");
     let selectors = json!([{"cel": {"expression": "device.driver == 'gpu.example.com'"}}]);
     let spec = json!({"extendedResourceName": GPU, "selectors": selectors});

@@ -115,7 +115,7 @@ fn restart_the_vendors_plugin(case: &Case) {
     wait_for("the vendor's pod to end", || vendor::pods(case), Vec::is_empty);
     NVIDIA.kill_agent();
     NVIDIA.await_allocatable(GPU, 0);
-    let family = || NVIDIA.status()["families"][0].clone();
+    let family = || NVIDIA.family_status();
     let family = wait_for("no DaemonSet", family, |family| family["daemonSets"] == json!([]));
     assert_eq!(family["state"], "LeftToVendor");
     assert_eq!(NVIDIA.published(), [""; 0]);

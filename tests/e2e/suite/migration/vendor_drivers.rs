@@ -71,7 +71,7 @@ fn the_observer_catches_replicas_of_one_gpu_and_their_takeover_needs_the_same_co
     let caught = wait_for("a double grant", || observer.double_grants(), |all| !all.is_empty());
     assert_eq!(caught, [format!("{gpu}: most and one")]);
 
-    let refusals = || NVIDIA.status()["families"][0]["refusals"].to_string();
+    let refusals = || NVIDIA.family_status()["refusals"].to_string();
     wait_for("the refusal", refusals, |refusals| refusals.contains("replica"));
     let (labels, plugin) = (NVIDIA.polydra_labels(), vendor::pods(&case));
     let asked = polydra(&["migrate", "--to", "device-plugin", NVIDIA.name, "--yes", "--force"], "");
@@ -126,7 +126,7 @@ fn a_vendors_dra_driver_is_waited_out_until_its_last_claim_ends() {
     NVIDIA.label(TAKEOVER);
     case.start("ours", NVIDIA.first);
     case.await_event("ours", "cannot allocate all claims");
-    let family = || NVIDIA.status()["families"][0].clone();
+    let family = || NVIDIA.family_status();
     let family = wait_for("the reason", family, |family| {
         family["state"] == "TakingOver" && family["message"].to_string().contains("claim")
     });

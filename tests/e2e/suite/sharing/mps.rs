@@ -63,7 +63,7 @@ fn a_node_under_mps_is_taken_over_and_its_last_pod_leaves_nothing() {
     Plugin { by_operator: true, replicas: Some(2), ..Plugin::default() }.install(&case);
     case.finally(|| NVIDIA.label("nvidia.com/mps.capable-"));
     NVIDIA.label("nvidia.com/mps.capable=true");
-    let refusals = || NVIDIA.status()["families"][0]["refusals"].clone();
+    let refusals = || NVIDIA.family_status()["refusals"].clone();
     let has_advice = |all: &Value| all.to_string().contains("{mps: ");
     let all = wait_for("the advice", refusals, has_advice);
     let advice = text(all.as_array().unwrap().iter().find(|one| has_advice(one)).unwrap());

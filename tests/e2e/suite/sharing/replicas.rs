@@ -54,7 +54,7 @@ fn a_time_sliced_node_is_taken_over_reconfigured_and_handed_back_under_a_running
     let gpu = case.run_old("theirs", GPU, 1);
     let container = container_of(&case, "theirs");
 
-    let refusals = || NVIDIA.status()["families"][0]["refusals"].clone();
+    let refusals = || NVIDIA.family_status()["refusals"].clone();
     let refusal = text(&wait_for("the refusal", refusals, |all| all[0].is_string())[0]);
     case.configure(&refusal[refusal.find("settings:").unwrap()..]);
     wait_for("no refusal", refusals, |all| all[0].is_null());
