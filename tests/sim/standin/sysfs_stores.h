@@ -250,5 +250,7 @@ ssize_t write(int file, const void *data, size_t size) {
     memcpy(value, data, size < sizeof value ? size : sizeof value - 1);
     value[strcspn(value, "\n")] = 0;
     int code = store(pending.path, value);
+    /* Any other file has been replaced by now, and the next file to be made may get its inode. */
+    if (!strstr(pending.path, "/run_cleaner_shader")) free(pending.path), pending.path = NULL;
     return code ? (errno = code, -1) : (ssize_t)size;
 }
