@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use polydra_sim::neuron::{INF2, Instance, TRN2, serial};
+use polydra_sim::neuron::{INF2, Instance, TRN2, dir, serial};
 use polydra_sim::sysfs;
 
 use super::*;
@@ -58,6 +58,10 @@ fn a_chip_that_is_in_use_or_fails_a_step_gets_no_holder() {
         let refusal = node.refusal_of(&chip());
         assert!(refusal.contains(cause), "{refusal}");
     }
+    // Discovery has yet to see that the chip has stopped naming its model.
+    node.tree.facts(&dir(0), &[("info/architecture/device_name", "")]).unwrap();
+    let refusal = node.refusal_of(&chip());
+    assert!(refusal.contains("model"), "{refusal}");
 }
 
 /// A second scrub could begin after the first claim's pod has started.

@@ -53,10 +53,9 @@ pub fn signal(product: &str) -> Option<Signal> {
 
 /// Clears a chip of which no core is held.
 pub fn clear(host: &Host, chip: &Chip) -> Result<(), HostError> {
-    // Any other chip has the signal above, and so gets no holder.
-    let Some(model) = models::find(&chip.product()).filter(|model| model.scrubbed_hbms > 0) else {
-        return Ok(());
-    };
+    let model = models::find(&chip.product()).filter(|model| model.scrubbed_hbms > 0);
+    let model =
+        model.ok_or_else(|| HostError::new("it does not name a model that can be cleared"))?;
     let failed = |step: &str, cause| HostError::new(format!("cannot {step}: {cause}"));
     let node = Node::open_to_read(host, &chip.node()).map_err(|cause| failed("open it", cause))?;
     // The driver would overwrite the memory of a process that the ledger does not know of.
