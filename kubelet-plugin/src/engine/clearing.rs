@@ -3,8 +3,8 @@
 //! The holder's record is stored only afterwards. So a crash at any moment leaves either a cleared
 //! device, or no holder, and needs no entry in the journal.
 //!
-//! Clearing can destroy a running pod's work. So from the look at the ledger until its record is
-//! stored, a new holder has the device's turn, and the next one then sees that record.
+//! Clearing can destroy a running pod's work. So a new holder keeps the device's grant lock from
+//! its look at the ledger until its record is stored, and the next one then sees that record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -46,12 +46,15 @@ struct Wanted {
 /// What has been done for a new holder. Keep it until the holder's record is stored.
 #[derive(Default)]
 pub struct Cleared {
-    /// The exclusive devices whose whole was not cleared because of a holder, each with whether its
-    /// own partition was.
-    skipped: Vec<(Wanted, bool)>,
-    /// The locks that give it the turn, by the names of the whole devices.
-    turns: BTreeMap<String, Arc<File>>,
+    skipped: Skipped,
+    _grant_locks: GrantLocks,
 }
+
+/// The exclusive devices whose whole is not cleared because of a holder, each with whether its own
+/// partition is.
+type Skipped = Vec<(Wanted, bool)>;
+/// The locks are by the names of the whole devices.
+type GrantLocks = BTreeMap<String, Arc<File>>;
 
 impl Clearer {
     /// Clears those of the record's devices that are not in use.
@@ -60,27 +63,36 @@ impl Clearer {
         if wanted.is_empty() {
             return Ok(Cleared::default());
         }
-        let mut cleared = Cleared::default();
-        let mut due = self.find_due(&wanted, &mut cleared).await?;
-        // Every holder takes its turns in the order of the names, so no two wait for each other.
-        for whole in BTreeSet::from_iter(due.iter().map(|name| physical_name(name).to_owned())) {
-            let (clearer, name) = (self.clone(), format!("{whole}.turn"));
-            let turn = blocking(move || clearer.lock(&name)).await;
-            let turn = turn.map_err(|cause| not_cleared(&whole, &cause.to_string()))?;
-            cleared.turns.insert(whole, Arc::new(turn));
+        let (due, skipped) = self.find_due(&wanted).await?;
+        if due.is_empty() {
+            return Ok(Cleared { skipped, ..Cleared::default() });
         }
-        if !due.is_empty() {
-            due = self.find_due(&wanted, &mut cleared).await?;
+        let locks = self.take_grant_locks(&due).await?;
+        // Another holder may have been stored or released while this one waited for the locks.
+        let (due, skipped) = self.find_due(&wanted).await?;
+        let mut work = Vec::new();
+        for device in due {
+            let lock = locks.get(physical_name(&device)).ok_or(EngineError::RecordChanged)?;
+            work.push(self.clear(device, lock.clone()));
         }
-        let turn_of = |name: &String| cleared.turns.get(physical_name(name)).cloned();
-        let turns: Option<Vec<_>> = due.iter().map(turn_of).collect();
-        let due = due.into_iter().zip(turns.ok_or(EngineError::RecordChanged)?);
-        try_join_all(due.map(|(device, turn)| self.clear(device, turn))).await?;
-        Ok(cleared)
+        try_join_all(work).await?;
+        Ok(Cleared { skipped, _grant_locks: locks })
     }
 
-    /// Returns the names to clear, and notes the devices that are skipped.
-    async fn find_due(&self, wanted: &[Wanted], cleared: &mut Cleared) -> Result<BTreeSet<String>> {
+    /// Every holder takes its locks in the order of the names, so no two wait for each other.
+    async fn take_grant_locks(&self, devices: &BTreeSet<String>) -> Result<GrantLocks> {
+        let mut locks = GrantLocks::new();
+        for whole in BTreeSet::from_iter(devices.iter().map(|name| physical_name(name))) {
+            let (clearer, name) = (self.clone(), format!("{whole}.grant"));
+            let lock = blocking(move || clearer.lock(&name)).await;
+            let lock = lock.map_err(|cause| not_cleared(whole, &cause.to_string()))?;
+            locks.insert(whole.into(), Arc::new(lock));
+        }
+        Ok(locks)
+    }
+
+    /// Returns the names to clear, and the devices to skip, as the ledger now stands.
+    async fn find_due(&self, wanted: &[Wanted]) -> Result<(BTreeSet<String>, Skipped)> {
         let wanted = wanted.to_vec();
         let read = self.ledger.locked(|locked| {
             let (mut due, mut skipped) = (BTreeSet::new(), Vec::new());
@@ -91,11 +103,9 @@ impl Clearer {
                 }
                 due.extend(name);
             }
-            Ok::<_, EngineError>((due, skipped))
+            Ok((due, skipped))
         });
-        let due;
-        (due, cleared.skipped) = read.await?;
-        Ok(due)
+        read.await
     }
 
     fn wanted(&self, record: &Record) -> Vec<Wanted> {
@@ -112,10 +122,10 @@ impl Clearer {
         record.holding().filter_map(|grant| wanted(&grant.device)).collect()
     }
 
-    /// A thread that outlasts the deadline keeps the turn, so nobody gets the device meanwhile.
-    async fn clear(&self, device: String, turn: Arc<File>) -> Result<(), PartitionError> {
+    /// A thread that outlasts the deadline keeps the lock, so nobody gets the device meanwhile.
+    async fn clear(&self, device: String, grant_lock: Arc<File>) -> Result<(), PartitionError> {
         let (clearer, name) = (self.clone(), device.clone());
-        let work = spawn_blocking(move || (clearer.run(&name), turn).0);
+        let work = spawn_blocking(move || (clearer.run(&name), grant_lock).0);
         let cause = match timeout(DEADLINE, work).await {
             Ok(Ok(Ok(()))) => return Ok(()),
             Ok(Ok(Err(cause))) => cause.to_string(),

@@ -167,6 +167,8 @@ impl Shared {
         let sharing = self.families.named(family).and_then(|family| family.sharing());
         let driver = sharing.and_then(|sharing| sharing.memory_limits());
         let driver = driver.context("its family has no limits on memory")?;
+        // The runtime is asked once the device's account is locked. An earlier list could be older
+        // than a container of the account, which would then pass for given up.
         let attempts = LazyCell::new(|| Handle::current().block_on(self.runtime.attempts()));
         let is_given_up = &|container: &Container| {
             let Container { id: Some(id), pod: Some(pod), .. } = container else { return false };
