@@ -1,6 +1,6 @@
 //! Overwrites a chip's memory, which the driver hands out as the last process left it.
 //!
-//! AWS's runtime does the same as it starts, but a tenant need not use that runtime.
+//! Whatever AWS's runtime may clear as it starts, a tenant need not use that runtime.
 
 #![allow(unsafe_code)]
 
@@ -79,7 +79,7 @@ fn user(node: &Node) -> io::Result<Option<i32>> {
 }
 
 /// Stops whatever a killed process left running, and has the driver set up the DMA engines that a
-/// scrub uses. Naming each core, instead of the chip, keeps the links to its neighbours up.
+/// scrub uses. Naming each core asks for a reset of the cores alone, and not of the whole chip.
 fn reset_cores(node: &Node, model: &Model) -> io::Result<()> {
     let mut cores_and_request = [(1u32 << model.cores) - 1, 0];
     // SAFETY: this request's argument is two 32-bit numbers.
