@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use polydra_e2e::{state_dir, try_cluster};
 use polydra_sim::nvidia::Gpu;
-use polydra_sim::{Tree, amd, intel, pci};
+use polydra_sim::{Tree, amd, intel, neuron, pci, sysfs};
+
+use crate::clearing::Clearable;
 
 pub const AGENT_DIR: &str = "/var/lib/kubelet/plugins/polydra.dev";
 pub const CDI_DIR: &str = "/run/cdi";
@@ -23,6 +25,8 @@ const INTEL_BUS: u8 = 0xe3;
 /// The DRM nodes that an AMD GPU reserves, one for each partition that it can have.
 const NODES_PER_AMD_GPU: u32 = 8;
 const FIRST_RENDER_MINOR: u32 = 128;
+/// The simulator notes this when the second of the Neuron chip's two HBMs has been overwritten.
+const LAST_STEP_OF_SCRUB: &str = "neuron0-scrub-wait 1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Server {
@@ -53,7 +57,7 @@ pub struct Host {
     /// The use of each NVIDIA GPU, by minor number.
     pub gpus: &'static [Use],
     /// The buses of its AMD GPUs that stay whole. A node that has any also has an AMD GPU with
-    /// parts on demand, and an Intel GPU with a layout.
+    /// parts on demand, an Intel GPU with a layout, and a Neuron chip with cores on demand.
     pub amd_buses: &'static [u8],
     /// Who serves the node after each round, over and over.
     itinerary: [Server; 8],
@@ -113,13 +117,14 @@ impl Host {
         !self.amd_buses.is_empty()
     }
 
-    /// Adds the AMD and Intel GPUs, if the node has them.
+    /// Adds the AMD and Intel GPUs and the Neuron chip, if the node has them.
     pub fn install_other_vendors(&self, tree: &Tree) -> Result<()> {
         if !self.has_other_vendors() {
             return Ok(());
         }
         amd::install_driver(tree, amd::NEW_DRIVER, &self.amd_hardware(), 0)?;
         self.amd_hardware().iter().try_for_each(|gpu| tree.write(shader_file(gpu.bus), ""))?;
+        neuron::Instance { kind: "unlisted", chips: 1, ..neuron::INF2 }.install(tree)?;
         let (gpu, drm) = (intel::Gpu::b60(INTEL_BUS), self.part_minors().end - FIRST_RENDER_MINOR);
         gpu.add(tree, drm)?;
         gpu.allow_vfs(tree, drm + 1, FUNCTIONS)
@@ -134,13 +139,20 @@ impl Host {
         intel::Gpu::b60(INTEL_BUS).reboot(&self.tree())
     }
 
-    /// How often each AMD GPU that stays whole has been cleared, by its render node's minor number.
-    pub fn shader_runs(&self) -> Result<BTreeMap<u32, usize>> {
+    /// How often the Neuron chip and each AMD GPU that stays whole have been cleared.
+    pub fn clearings(&self) -> Result<BTreeMap<Clearable, usize>> {
         let nodes = (FIRST_RENDER_MINOR..).step_by(NODES_PER_AMD_GPU as usize);
-        let runs = |(node, bus): (u32, &u8)| {
-            Ok((node, fs::read_to_string(self.tree().path(shader_file(*bus)))?.lines().count()))
-        };
-        nodes.zip(self.amd_buses).map(runs).collect()
+        let mut counts = BTreeMap::new();
+        for (node, bus) in nodes.zip(self.amd_buses) {
+            let runs = fs::read_to_string(self.tree().path(shader_file(*bus)))?.lines().count();
+            counts.insert(Clearable::RenderNode(node), runs);
+        }
+        if self.has_other_vendors() {
+            let journal = sysfs::journal(&self.tree());
+            let scrubs = journal.iter().filter(|line| *line == LAST_STEP_OF_SCRUB).count();
+            counts.insert(Clearable::Chip, scrubs);
+        }
+        Ok(counts)
     }
 
     pub fn splits(&self) -> Result<Option<Splits>> {

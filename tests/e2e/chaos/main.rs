@@ -55,7 +55,7 @@ struct Args {
     /// Print the faults, and inject none
     #[arg(long)]
     plan: bool,
-    /// Instead of the rounds, expect a device, a share and a part held twice, and a leak
+    /// Instead of the rounds, expect devices held twice, wrong clearing and a leak
     #[arg(long, conflicts_with = "first_round")]
     broken: bool,
 }

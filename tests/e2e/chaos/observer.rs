@@ -45,7 +45,7 @@ impl Observer {
     }
 
     fn sample(&self, host: &Host, report: &Report) -> Result<()> {
-        let shader_runs = host.shader_runs()?;
+        let clearings = host.clearings()?;
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
@@ -57,8 +57,8 @@ impl Observer {
         });
         let mut violations = rules::violations(host, &holders, &modes, splits.as_ref());
         violations.extend(limits.violations(host, &holders));
-        let runs_now = host.shader_runs()?;
-        violations.extend(lock(&self.last_holders).violations(&holders, &shader_runs, &runs_now));
+        let afterwards = host.clearings()?;
+        violations.extend(lock(&self.last_holders).violations(&holders, &clearings, &afterwards));
         for (broken, detail) in violations {
             report.find(broken, format!("{}: {detail}", host.name));
         }
@@ -73,7 +73,9 @@ pub fn holders(host: &Host) -> Result<Vec<Holder>> {
         let gpus = minors(&process.join("root/dev"), "nvidia");
         let capabilities = minors(&process.join("root/dev/nvidia-caps"), "nvidia-cap");
         let render_nodes = minors(&process.join("root/dev/dri"), "renderD");
-        Some(Holder { process: name_of(process), pod, ask, gpus, capabilities, render_nodes })
+        let has_chip = !minors(&process.join("root/dev"), "neuron").is_empty();
+        let (core, process) = (variable(process, "NEURON_RT_VISIBLE_CORES"), name_of(process));
+        Some(Holder { process, pod, ask, gpus, capabilities, render_nodes, has_chip, core })
     };
     Ok(host.processes()?.iter().filter_map(|process| holder(process)).collect())
 }
@@ -81,12 +83,15 @@ pub fn holders(host: &Host) -> Result<Vec<Holder>> {
 /// A process has the workload's variable from when its container is complete until it begins to
 /// exit.
 fn pod_of(process: &Path) -> Option<(String, Ask)> {
-    let variables = fs::read_to_string(process.join("environ")).ok()?;
-    let value =
-        variables.split('\0').find_map(|entry| entry.strip_prefix(VARIABLE)?.strip_prefix('='));
-    let found = serde_json::from_str(value?).ok()?;
+    let found = serde_json::from_str(&variable(process, VARIABLE)?).ok()?;
     // The runtime may pass a container's variables to its hooks.
     fs::read_to_string(process.join("comm")).ok()?.eq("sleep\n").then_some(found)
+}
+
+fn variable(process: &Path, name: &str) -> Option<String> {
+    let variables = fs::read_to_string(process.join("environ")).ok()?;
+    let value = variables.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+    value.map(String::from)
 }
 
 /// The minor numbers of the character devices whose names are this prefix and a number. The name

@@ -30,6 +30,7 @@ pub enum Broken {
     WrongDevices,
     WrongLimit,
     NotCleared,
+    ClearedInUse,
     Leaked,
     Stuck,
     Unserved,
@@ -37,21 +38,28 @@ pub enum Broken {
 }
 
 impl Broken {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 11] = [
         Self::HeldTwice,
         Self::Overshared,
         Self::PartHeldTwice,
         Self::WrongDevices,
         Self::WrongLimit,
         Self::NotCleared,
+        Self::ClearedInUse,
         Self::Leaked,
         Self::Stuck,
         Self::Unserved,
         Self::WrongClass,
     ];
     /// What the agent of `--broken` must be caught at.
-    pub const ON_PURPOSE: [Self; 4] =
-        [Self::HeldTwice, Self::Overshared, Self::PartHeldTwice, Self::Leaked];
+    pub const ON_PURPOSE: [Self; 6] = [
+        Self::HeldTwice,
+        Self::Overshared,
+        Self::PartHeldTwice,
+        Self::NotCleared,
+        Self::ClearedInUse,
+        Self::Leaked,
+    ];
 }
 
 #[derive(Default)]

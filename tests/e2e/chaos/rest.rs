@@ -35,8 +35,9 @@ pub fn check(workload: &Workload, host: &Host) {
     let calm_since = &OnceLock::from(Instant::now());
     Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
     if !ask.is_claim() && host.has_other_vendors() {
-        let ask = Ask::OldAmd(host.amd_hardware().len());
-        Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
+        for ask in [Ask::OldAmd(host.amd_hardware().len()), Ask::OldChip] {
+            Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
+        }
     }
     say!("{} is at rest", host.name);
 }

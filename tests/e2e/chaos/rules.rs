@@ -20,6 +20,10 @@ pub struct Holder {
     pub capabilities: BTreeSet<u32>,
     /// The minor numbers of its render nodes, which are AMD's and Intel's.
     pub render_nodes: BTreeSet<u32>,
+    /// Whether it has the node of the Neuron chip.
+    pub has_chip: bool,
+    /// The core of that chip that it is told to use.
+    pub core: Option<String>,
 }
 
 /// Each rule that these holders break, with the details. `modes` are by the GPUs' minor numbers.
@@ -31,13 +35,15 @@ pub fn violations(
 ) -> Vec<(Broken, String)> {
     let mut found = Vec::new();
     let is_right = |holder: &Holder| {
-        has_what_it_asked(host, holder, modes) && has_its_render_nodes(host, holder, splits)
+        has_what_it_asked(host, holder, modes)
+            && has_its_render_nodes(host, holder, splits)
+            && has_its_chip(host, holder)
     };
     for holder in holders.iter().filter(|holder| !is_right(holder)) {
-        let Holder { pod, ask, gpus, capabilities, render_nodes, .. } = holder;
+        let Holder { pod, ask, gpus, capabilities, render_nodes, has_chip, core, .. } = holder;
         let detail = format!(
             "{pod} asked for {ask:?}, and has GPUs {gpus:?}, capabilities {capabilities:?}, \
-             render nodes {render_nodes:?} in {splits:?}"
+             render nodes {render_nodes:?} in {splits:?}, chip {has_chip}, core {core:?}"
         );
         found.push((Broken::WrongDevices, detail));
     }
@@ -61,6 +67,11 @@ pub fn violations(
         if users.len() > 1 {
             found.push((Broken::HeldTwice, format!("renderD{minor} is in {}", names(&users))));
         }
+    }
+    let users = pods_with(holders, |holder| holder.has_chip);
+    let cores = BTreeSet::from_iter(users.iter().filter_map(|user| user.core.as_ref()));
+    if users.len() > cores.len().max(1) {
+        found.push((Broken::HeldTwice, format!("a Neuron core is in {}", names(&users))));
     }
     found
 }
@@ -111,9 +122,14 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
     let usages: Vec<_> = gpus.iter().map(|(usage, _)| *usage).collect();
     let are_whole = holder.capabilities.is_empty() && gpus.iter().all(|(_, modes)| !modes.mig);
     match &holder.ask {
-        Ask::Class | Ask::OldAmd(_) | Ask::AmdPart(_) | Ask::AmdUnsplit | Ask::Function => {
-            are_whole && usages.is_empty()
-        }
+        Ask::Class(_)
+        | Ask::OldAmd(_)
+        | Ask::AmdPart(_)
+        | Ask::AmdUnsplit
+        | Ask::Function
+        | Ask::Chip
+        | Ask::Core
+        | Ask::OldChip => are_whole && usages.is_empty(),
         Ask::Whole => are_whole && usages == [Use::Whole],
         Ask::Unsplit => are_whole && usages == [Use::Split],
         Ask::Shares(_) => are_whole && usages == [Use::Shared],
@@ -140,6 +156,16 @@ fn has_what_it_asked(host: &Host, holder: &Holder, modes: &[Modes]) -> bool {
     }
 }
 
+fn has_its_chip(host: &Host, holder: &Holder) -> bool {
+    let core = holder.core.as_deref();
+    match holder.ask {
+        Ask::Core => holder.has_chip && matches!(core, Some("0" | "1")),
+        Ask::Chip | Ask::OldChip => holder.has_chip && core.is_none(),
+        Ask::Everything => holder.has_chip == host.has_other_vendors() && core.is_none(),
+        _ => !holder.has_chip,
+    }
+}
+
 /// Whether the holder has the AMD and Intel devices that it asked for, and they exist in that form.
 /// Parts of two modes cannot both pass, since the GPU is in only one.
 fn has_its_render_nodes(host: &Host, holder: &Holder, splits: Option<&Splits>) -> bool {
@@ -151,7 +177,7 @@ fn has_its_render_nodes(host: &Host, holder: &Holder, splits: Option<&Splits>) -
     let parts = Vec::from_iter(holder.render_nodes.range(of_parts.clone()));
     let functions = holder.render_nodes.range(host.function_minors()).count();
     let (wanted, mode) = match &holder.ask {
-        Ask::Class => ([1, 0, 0], "spx"),
+        Ask::Class(count) => ([*count, 0, 0], "spx"),
         Ask::OldAmd(count) => {
             ([count.saturating_sub(parts.len()), parts.len().min(*count), 0], "spx")
         }

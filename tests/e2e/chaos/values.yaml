@@ -14,5 +14,6 @@ nodeConfig:
     partitions: &partitions
       - {devices: {model: h100}, onDemand: true}
       - {devices: {model: mi325x}, onDemand: true}
+      - {devices: {model: inferentia2}, onDemand: true}
       - {devices: {model: b60}, layout: [vf, vf]}
   - {sharing: *sharing, partitions: *partitions}

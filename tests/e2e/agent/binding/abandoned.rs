@@ -91,9 +91,7 @@ fn a_prepare_that_comes_while_a_reservation_is_being_undone_gets_its_partition()
 /// `SEED` chooses the partition, whether the node reboots, and whether the pod still waits.
 #[test]
 fn a_crash_at_any_step_of_making_or_undoing_leaks_and_doubles_nothing() {
-    let seed = std::env::var("SEED").map_or(6, |seed| seed.parse().unwrap());
-    let ((mut node, scheduler), mut random) =
-        (start(WITH_CONDITIONS), fastrand::Rng::with_seed(seed));
+    let ((mut node, scheduler), mut random) = (start(WITH_CONDITIONS), seeded());
     let recover = |node: &mut SimulatedNode, reboots: bool| {
         wait_until("the agent to die", || node.is_killed());
         if reboots {
@@ -105,7 +103,7 @@ fn a_crash_at_any_step_of_making_or_undoing_leaks_and_doubles_nothing() {
         let (profile, at) =
             random.choice([("4g.40gb", 0), ("2g.20gb", 2), ("1g.10gb", 6)]).unwrap();
         let (uid, device) = (format!("claim-{}", random.u32(..)), part(profile, at));
-        println!("SEED={seed}: {moment:?} change {nth} of {device}");
+        println!("{moment:?} change {nth} of {device}");
         node.kill_at(moment, nth);
         scheduler.nominate(&uid, &device);
         recover(&mut node, random.bool());

@@ -146,7 +146,7 @@ fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
             let is_favourite = |ask: &Ask| {
                 matches!(
                     (favourite, ask),
-                    (0, Ask::Shares(_)) | (1, Ask::Part(_) | Ask::AmdPart(_))
+                    (0, Ask::Shares(_)) | (1, Ask::Part(_) | Ask::AmdPart(_) | Ask::Core)
                 )
             };
             let mut holders = observer::holders(host)?;

@@ -24,23 +24,29 @@ pub enum Ask {
     Unsplit,
     /// Every GPU and share of the node, except those under MPS.
     Everything,
-    /// One AMD GPU, through the class.
-    Class,
+    /// This many AMD GPUs, through the class.
+    Class(usize),
     /// A partition of this compute mode, made on demand.
     AmdPart(String),
     /// All of the AMD GPU that parts are made of.
     AmdUnsplit,
     /// One virtual function of the Intel GPU.
     Function,
+    /// All of the Neuron chip.
+    Chip,
+    /// One of that chip's two cores.
+    Core,
     /// This many of NVIDIA's extended resource, and no claim.
     Old(usize),
     /// This many of AMD's extended resource, and no claim.
     OldAmd(usize),
+    /// One of Neuron's extended resource, and no claim.
+    OldChip,
 }
 
 impl Ask {
     pub fn is_claim(&self) -> bool {
-        !matches!(self, Self::Old(_) | Self::OldAmd(_))
+        !matches!(self, Self::Old(_) | Self::OldAmd(_) | Self::OldChip)
     }
 
     pub fn name(&self) -> String {
@@ -75,7 +81,8 @@ fn of_class(count: usize) -> Value {
 
 fn of_other_vendors(host: &Host) -> Vec<Value> {
     let functions = of_model("b60", "vf", FUNCTIONS.into());
-    let all = vec![of_class(host.amd_buses.len()), of_model("mi325x", "", 1), functions];
+    let (unsplit, chip) = (of_model("mi325x", "", 1), of_model("inferentia2", "", 1));
+    let all = vec![of_class(host.amd_buses.len()), unsplit, functions, chip];
     if host.has_other_vendors() { all } else { Vec::new() }
 }
 
@@ -85,8 +92,10 @@ fn template_name(host: &Host, ask: &Ask) -> String {
 
 pub fn template(host: &Host, ask: &Ask) -> Option<Value> {
     let requests = match ask {
-        Ask::Old(_) | Ask::OldAmd(_) => return None,
-        Ask::Class => vec![of_class(1)],
+        Ask::Old(_) | Ask::OldAmd(_) | Ask::OldChip => return None,
+        Ask::Class(count) => vec![of_class(*count)],
+        Ask::Chip => vec![of_model("inferentia2", "", 1)],
+        Ask::Core => vec![of_model("inferentia2", "core", 1)],
         Ask::AmdPart(mode) => vec![of_model("mi325x", &format!("{mode}-nps1"), 1)],
         Ask::AmdUnsplit => vec![of_model("mi325x", "", 1)],
         Ask::Function => vec![of_model("b60", "vf", 1)],
@@ -112,6 +121,7 @@ pub fn pod(host: &Host, name: &str, ask: &Ask) -> Value {
     let (resources, claims) = match ask {
         Ask::Old(count) => (json!({"limits": {GPU: count}}), json!([])),
         Ask::OldAmd(count) => (json!({"limits": {"amd.com/gpu": count}}), json!([])),
+        Ask::OldChip => (json!({"limits": {"aws.amazon.com/neuron": 1}}), json!([])),
         _ => (
             json!({"claims": [{"name": "gpus"}]}),
             json!([{"name": "gpus", "resourceClaimTemplateName": template_name(host, ask)}]),

@@ -69,7 +69,8 @@ impl Workload<'_> {
             asks.push(Ask::Unsplit);
         }
         if host.has_other_vendors() {
-            asks.extend([Ask::Class, Ask::Class, Ask::Class, Ask::OldAmd(1), Ask::OldAmd(2)]);
+            asks.extend([1, 1, 1].map(Ask::Class).into_iter().chain([1, 2].map(Ask::OldAmd)));
+            asks.extend([Ask::Chip, Ask::Core, Ask::Core, Ask::OldChip, Ask::OldChip]);
             asks.extend(["cpx", "cpx", "dpx"].map(|mode| Ask::AmdPart(mode.into())));
             asks.extend([Ask::AmdUnsplit, Ask::Function, Ask::Function]);
         }
@@ -116,6 +117,9 @@ impl Workload<'_> {
                 let age = first_seen.get_or_insert(now).elapsed();
                 if age >= lifetime || calm_since.is_some() {
                     report.count(&format!("pods ran: {}", ask.name()));
+                    if let Some(reason) = self.binding_reason(name) {
+                        report.count(&format!("pods bound after their partition was {reason}"));
+                    }
                     break;
                 }
             } else if tick % 4 == 0 {
@@ -143,6 +147,15 @@ impl Workload<'_> {
             }
         }
         Ok(Outcome::Ran)
+    }
+
+    /// The agent's answer to the scheduler, if the pod's claim had a binding condition.
+    fn binding_reason(&self, name: &str) -> Option<String> {
+        let pod = self.run.api.get(&format!("{PODS}/{name}")).ok()?;
+        let claim = pod.pointer("/status/resourceClaimStatuses/0/resourceClaimName")?.as_str()?;
+        let claims = format!("{RESOURCES}/namespaces/default/resourceclaims");
+        let claim = self.run.api.get(&format!("{claims}/{claim}")).ok()?;
+        claim.pointer("/status/devices/0/conditions/0/reason")?.as_str().map(String::from)
     }
 
     fn delete(&self, name: &str) -> Result<()> {

@@ -9,11 +9,12 @@ use crate::api::{PODS, RESOURCES};
 use crate::hosts::{HOSTS, Host, SHARES, Use};
 use crate::{Run, within};
 
-/// For a whole GPU, shares and a part in turn: a pod that has all there is gets deleted by force,
-/// and the scheduler gives the same to another while the first one's container is still stopping.
+/// For each kind of device in turn: a pod that has all there is gets deleted by force, and the
+/// scheduler gives the same to another while the first one's container is still stopping.
 pub fn provoke(run: &Run) -> Result<&'static Host> {
     let host = HOSTS.iter().find(|host| host.count(Use::Split) > 0).context("no node has parts")?;
-    for ask in [Ask::Whole, Ask::Shares(SHARES), Ask::Part("7g.80gb".into())] {
+    let (part, of_amd) = (Ask::Part("7g.80gb".into()), Ask::Class(host.amd_buses.len()));
+    for ask in [Ask::Whole, Ask::Shares(SHARES), part, of_amd, Ask::Chip] {
         let template = manifests::template(host, &ask).context("it is not a claim")?;
         run.api
             .create(&format!("{RESOURCES}/namespaces/default/resourceclaimtemplates"), &template)?;
