@@ -1,8 +1,6 @@
 //! A limit on memory, from the claim to the container's own cgroup.
 
 use std::fs::{self, File};
-use std::thread::sleep;
-use std::time::Duration;
 
 use crate::harness::*;
 
@@ -67,14 +65,17 @@ fn a_container_has_its_whole_share_after_its_kubelet_died_while_starting_it() {
     fs::create_dir_all(NVIDIA.plugin_path("limited")).unwrap();
     let lock = File::create(NVIDIA.plugin_path(&format!("limited/{}.lock", NVIDIA.first))).unwrap();
     lock.lock().unwrap();
+    let log = state_dir().join(NVIDIA.name).join("containerd.log");
+    let given_up = || fs::read_to_string(&log).unwrap().matches("context canceled").count();
+    let before = given_up();
     case.apply(&pod);
     let hook = "until pgrep -f '[l]imit-memory' >/dev/null; do sleep 0.05; done";
     NVIDIA.sh(&format!("timeout 120 sh -c \"{hook}\" && kill -KILL $(cat /run/kubelet.pid)"));
-    // containerd must notice the kubelet's death before the hook returns.
-    sleep(Duration::from_millis(500));
+    wait_until("containerd to give up on the container", || given_up() > before);
     drop(lock);
     case.await_running("pod");
     case.finally(|| drop(NVIDIA.sh("pkill -KILL -f '^runc init' || true")));
+    assert_ne!(NVIDIA.sh("pgrep -cf '^runc init' || true"), "0", "the first attempt has gone");
     assert_eq!(allocate(&case, "main", QUARTER), format!("CUDA_SUCCESS of {QUARTER}"));
 
     case.kubectl(&["delete", "pod", "pod"]);
