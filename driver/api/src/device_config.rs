@@ -30,6 +30,9 @@ pub struct DeviceConfig {
     /// If the device is shared, every share of it must have an enforced limit on these.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub enforced: BTreeSet<Enforceable>,
+    /// The containers must get the RDMA NICs that are nearest to their devices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rdma: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,9 +46,11 @@ struct Document {
     #[serde(rename = "metadataFile")]
     metadata_file: Option<bool>,
     settings: Option<BTreeMap<String, BTreeMap<String, Value>>>,
-    // Null is an error here, so that a template's unset variable cannot drop the requirement.
+    // Null is an error in these two, so that a template's unset variable cannot drop a requirement.
     #[serde(default)]
     enforced: BTreeSet<Enforceable>,
+    #[serde(default)]
+    rdma: bool,
 }
 
 #[derive(Deserialize)]
@@ -104,8 +109,8 @@ impl DeviceConfig {
         };
         let settings = (document.settings.into_iter().flatten())
             .map(|(family, settings)| (family, settings.into_iter().map(as_text).collect()));
-        let Document { metadata_file, enforced, .. } = document;
-        Ok(Self { env, metadata_file, settings: settings.collect(), enforced })
+        let Document { metadata_file, enforced, rdma, .. } = document;
+        Ok(Self { env, metadata_file, settings: settings.collect(), enforced, rdma })
     }
 
     /// Checks the settings against what each of `families` declares. Pass every family, because a
@@ -176,6 +181,7 @@ mod tests {
             (json!({"enforced": ["mem"]}), "unknown variant `mem`, expected `memory`"),
             (json!({"enforced": "memory"}), "enforced: invalid type: string"),
             (json!({"enforced": null}), "enforced: invalid type: null"),
+            (json!({"rdma": null}), "rdma: invalid type: null"),
             (with_env(json!({"A": 1})), "env.A: invalid type: integer `1`, expected a string"),
             (with_env(json!({"A=B": ""})), "\"A=B\" is not a variable name"),
             (with_env(json!({"": ""})), "\"\" is not a variable name"),

@@ -21,10 +21,12 @@ mod health_rule;
 mod matcher;
 mod node_config;
 mod partition_rule;
+mod serve_rdma;
 mod sharing_rule;
 mod stack;
 
 pub use config_file::{ConfigError, ConfigFile};
 pub use health_rule::VANISHED;
 pub use node_config::NodeConfig;
+pub use serve_rdma::ServeRdma;
 pub use stack::NodeSoftware;

@@ -14,6 +14,7 @@ use crate::field_error::FieldError;
 use crate::health_rule::{self, HealthRule};
 use crate::matcher::{self, Matcher};
 use crate::partition_rule::{self, PartitionRule};
+use crate::serve_rdma::ServeRdma;
 use crate::sharing_rule::{self, SharingRule};
 use crate::stack::{self, NodeSoftware, Stack};
 
@@ -32,6 +33,8 @@ pub struct NodeConfig {
     families: BTreeMap<String, bool>,
     health: Vec<HealthRule>,
     partitions: Vec<PartitionRule>,
+    /// Which containers get the RDMA NICs near their devices.
+    pub serve_rdma: ServeRdma,
     /// The families' own sections, for [`Families::configure`].
     pub settings: Settings,
     sharing: Vec<SharingRule>,
@@ -51,6 +54,7 @@ pub(crate) struct Document {
     families: Option<BTreeMap<String, bool>>,
     health: Option<Vec<health_rule::Written>>,
     partitions: Option<Vec<partition_rule::Written>>,
+    serve_rdma: Option<String>,
     settings: Option<Settings>,
     sharing: Option<Vec<sharing_rule::Written>>,
     stacks: Option<Vec<stack::Written>>,
@@ -91,6 +95,7 @@ impl NodeConfig {
             partitions: check_list("partitions", document.partitions, |rule| {
                 PartitionRule::new(rule, known)
             })?,
+            serve_rdma: ServeRdma::new(document.serve_rdma.as_deref())?,
             settings,
             sharing: check_list("sharing", document.sharing, |rule| SharingRule::new(rule, known))?,
             stacks: check_list("stacks", document.stacks, |stack| Stack::new(stack, known))?,

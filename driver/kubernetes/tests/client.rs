@@ -89,12 +89,21 @@ async fn the_watch_of_a_nodes_slices_follows_changes() {
         Vec::from_iter(cache.borrow().clone().unwrap().into_values())
     };
     assert_eq!(published().await, []);
+    let at = |address| json!({"dra.net/pciAddress": {"string": address}, "mtu": {"int": 9000}});
+    let devices = json!([
+        {"name": "a", "attributes": at("0000:01:00.0")},
+        {"name": "b", "basic": {"attributes": at("0000:02:00.0")}},
+    ]);
     for node in ["node", "elsewhere"] {
-        let spec = json!({"driver": "d", "nodeName": node, "devices": [{"name": "a"}]});
+        let spec = json!({"driver": "d", "nodeName": node, "devices": devices});
         let slice = json!({"metadata": {"name": node, "uid": node}, "spec": spec});
         server.insert("resourceslices", slice);
     }
-    let expected = PublishedDevices { driver: "d".into(), devices: vec!["a".into()] };
+    let expected = PublishedDevices {
+        driver: "d".into(),
+        devices: vec!["a".into(), "b".into()],
+        addresses: ["0000:01:00.0", "0000:02:00.0"].map(|text| text.parse().unwrap()).into(),
+    };
     assert_eq!(published().await, [expected]);
     server.remove("resourceslices", "node");
     assert_eq!(published().await, []);

@@ -187,6 +187,9 @@ pub struct Context {
     /// Whether the agent is to limit the memory of shares. A family may then change the host, and
     /// change it back, to find out whether it can.
     pub limits_memory: bool,
+    /// Whether the node gives every container its RDMA NICs, or its config says to give none.
+    /// Otherwise a takeover could take away the NICs that the vendor's software has been giving.
+    pub has_settled_rdma: bool,
 }
 
 impl Context {

@@ -45,6 +45,7 @@ pub mod order;
 mod partitioning;
 pub mod pci;
 mod quantity;
+pub mod rdma;
 pub mod service;
 mod share;
 mod sharing;

@@ -1,6 +1,6 @@
 //! Finds a host's PCI functions, and where each sits in the machine.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use crate::function::{Address, Function, hex};
 use crate::host::{Host, entry_names, fact};
@@ -47,40 +47,73 @@ pub struct Locality {
     pub numa_node: Option<u16>,
     /// Whether an RDMA NIC is under the same PCIe root.
     pub near_rdma_nic: bool,
+    /// The RDMA NIC that the platform pairs with the device, wherever that sits on the bus.
+    pub paired_nic: Option<Address>,
 }
 
 impl Locality {
     /// Reads where this function sits.
     pub fn of(host: &Host, function: &Function) -> Self {
-        let root = pcie_root(host, &Path::new(DEVICES).join(function.address.to_string()));
+        let root = dir_of(host, function.address).and_then(|dir| pcie_root(&dir));
         let shares_root = |root: &String| match &host.bus {
             Some(bus) => bus.rdma_roots.get_or_init(|| rdma_roots(host).collect()).contains(root),
             None => rdma_roots(host).any(|other| other == *root),
         };
         Self {
             near_rdma_nic: root.as_ref().is_some_and(shares_root),
-            numa_node: fact(&function.dir.join("numa_node")).and_then(|node| node.parse().ok()),
+            paired_nic: None,
+            numa_node: numa_node(&function.dir),
             pcie_root: root,
         }
     }
 }
 
-fn rdma_roots(host: &Host) -> impl Iterator<Item = String> {
-    let nics = Path::new("/sys/class/infiniband");
-    // Some accelerators show their own ports in this class, and those serve no other device.
-    let is_accelerator = |device: &Path| {
-        let function = host.resolve(device).ok().and_then(|dir| Function::read(host.path(dir)));
-        function.is_some_and(|function| function.is_accelerator())
-    };
-    let devices =
-        entry_names(&host.path(nics)).into_iter().map(|nic| nics.join(nic).join("device"));
-    devices
-        .filter(move |device| !is_accelerator(device))
-        .filter_map(|device| pcie_root(host, &device))
+/// An RDMA device, and the PCI function that carries its traffic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RdmaNic {
+    /// Its name in sysfs, such as `mlx5_0`.
+    pub name: String,
+    /// The function's address.
+    pub address: Address,
+    /// The function's sysfs directory, as the host names it.
+    pub dir: PathBuf,
 }
 
-fn pcie_root(host: &Host, device: &Path) -> Option<String> {
-    let path = host.resolve(device).ok()?;
-    let first = path.strip_prefix("/sys/devices").ok()?.iter().next()?.to_str()?;
+/// The host's RDMA devices. Some accelerators show their own ports as such devices, and those are
+/// left out, because they serve no other accelerator.
+pub fn rdma_nics(host: &Host) -> Vec<RdmaNic> {
+    let class = Path::new("/sys/class/infiniband");
+    let nic = |name: String| {
+        // A device in software, such as soft RoCE, names the network interface that it runs on.
+        let carrier = match fact(&host.path(class.join(&name).join("parent"))) {
+            Some(interface) => Path::new("/sys/class/net").join(interface),
+            None => class.join(&name),
+        };
+        let device = host.resolve(carrier.join("device")).ok()?;
+        let with_address =
+            |dir: &Path| Some((dir.to_owned(), dir.file_name()?.to_str()?.parse().ok()?));
+        let (dir, address) = device.ancestors().find_map(with_address)?;
+        let function = Function::read(host.path(&dir))?;
+        (!function.is_accelerator()).then_some(RdmaNic { name, address, dir })
+    };
+    entry_names(&host.path(class)).into_iter().filter_map(nic).collect()
+}
+
+/// The sysfs directory of the function at this address, as the host names it. Its path leads
+/// through each bridge above the function.
+pub(crate) fn dir_of(host: &Host, address: Address) -> Option<PathBuf> {
+    host.resolve(Path::new(DEVICES).join(address.to_string())).ok()
+}
+
+fn rdma_roots(host: &Host) -> impl Iterator<Item = String> {
+    rdma_nics(host).into_iter().filter_map(|nic| pcie_root(&nic.dir))
+}
+
+fn pcie_root(dir: &Path) -> Option<String> {
+    let first = dir.strip_prefix("/sys/devices").ok()?.iter().next()?.to_str()?;
     first.starts_with("pci").then(|| first.to_owned())
+}
+
+pub(crate) fn numa_node(dir: &Path) -> Option<u16> {
+    fact(&dir.join("numa_node"))?.parse().ok()
 }

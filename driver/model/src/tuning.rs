@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::device::Device;
-use crate::error::Unsupported;
+use crate::edits::Edits;
+use crate::error::{HostError, Unsupported};
+use crate::host::Host;
 
 /// The part of a family that takes settings from claims.
 pub trait Tuning {
@@ -20,6 +22,12 @@ pub trait Tuning {
         device: &Device,
         settings: &ClaimSettings,
     ) -> Result<BTreeMap<String, String>, Unsupported>;
+
+    /// The device nodes and [mounts](crate::Files::mounts) that these settings add to a container.
+    /// The caller treats the settings as for [`Self::settings_env`].
+    fn settings_edits(&self, _host: &Host, _settings: &ClaimSettings) -> Result<Edits, HostError> {
+        Ok(Edits::default())
+    }
 }
 
 /// One setting that a claim or a class may give.
@@ -32,6 +40,8 @@ pub struct ClaimSetting {
     /// Whether it changes the hardware, and so reaches every holder of the physical device. The
     /// family applies such a setting in [`Partitioning::arrange`](crate::Partitioning::arrange).
     pub is_device_wide: bool,
+    /// Whether only a DeviceClass may give it, because it exposes more of the host to a tenant.
+    pub is_for_admins: bool,
 }
 
 /// The values of one family's [`ClaimSetting`]s, by name.

@@ -28,8 +28,8 @@ pub trait VendorPlugin {
     /// Says why Polydra cannot carry on what the vendor's plugin has set up, and what to do about
     /// it. Returns `None` if nothing is in the way.
     ///
-    /// `labels` are the Node's. `admission` is either one container's, or a resource with all the
-    /// IDs that the plugin has registered.
+    /// `labels` are the Node's. `admission` is one container's, or a resource with all the IDs that
+    /// the plugin has registered, or the variables that are `true` in the plugin's own pod.
     fn refuse_takeover(&self, _labels: &Labels, _admission: &Admission) -> Option<Unsupported> {
         None
     }

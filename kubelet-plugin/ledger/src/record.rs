@@ -88,6 +88,9 @@ pub struct Grant {
     /// Those settings of the config that change the physical device, and so reach all its holders.
     #[serde(default, skip_serializing_if = "ClaimSettings::is_empty")]
     pub device_wide: ClaimSettings,
+    /// The PCI addresses of the RDMA NICs that come with the device. Others may have them too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nics: Vec<String>,
 }
 
 /// One result of a claim's allocation.
@@ -264,9 +267,9 @@ impl Record {
     }
 
     /// Whether this record already has every device that `wanted` asks for, with the same
-    /// device-wide settings and all that must be enforced. A record whose requests are unknown is
-    /// taken to have any config. One
-    /// that [awaits the kubelet](Self::awaits_kubelet) has been given nothing yet.
+    /// device-wide settings and all that its config requires. A record whose requests are unknown
+    /// is taken to have any config. One that [awaits the kubelet](Self::awaits_kubelet) has been
+    /// given nothing yet.
     pub fn covers(&self, wanted: &Self) -> bool {
         !self.awaits_kubelet
             && wanted.holding().all(|asked| {
@@ -274,6 +277,7 @@ impl Record {
                     held.device == asked.device
                         && held.device_wide == asked.device_wide
                         && held.config.enforced.is_superset(&asked.config.enforced)
+                        && (held.config.rdma || !asked.config.rdma)
                 };
                 (self.requests_unknown && self.holds(&asked.device)) || self.holding().any(is_same)
             })

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use polydra_config::ServeRdma;
 use polydra_model::{
     Context, DRIVER, Discovery, Event, Family, Journal, Labels, Notify, Problem, is_of_family,
 };
@@ -175,6 +176,11 @@ impl Scanner {
             is_left_to_vendor,
             notify: Some(notify),
             limits_memory: config.limits_memory(),
+            has_settled_rdma: match config.serve_rdma {
+                ServeRdma::Unset | ServeRdma::OnRequest => false,
+                ServeRdma::Never => true,
+                ServeRdma::Always => node.rdma_resource().is_none(),
+            },
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
             matches_partition_rule: Some(Arc::new(move |whole| rules.has_partition_rule(whole))),
             journal: Some(self.journal.clone()),

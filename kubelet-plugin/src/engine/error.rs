@@ -7,6 +7,7 @@ use tokio::time::error::Elapsed;
 
 use super::cdi::{BuildError, HookCannotRun};
 use super::claim::{AllocationError, FetchError, PeerError, Refusal};
+use super::nics::NicError;
 use super::partitions::PartitionError;
 use super::runtime::{CdiUnusable, RuntimeError};
 use crate::state::operations::{Failure, FailureReason};
@@ -24,6 +25,8 @@ pub enum EngineError {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Peers(#[from] PeerError),
+    #[error(transparent)]
+    Nics(#[from] NicError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
     #[error(transparent)]
@@ -63,8 +66,12 @@ pub enum EngineError {
 impl Failure for EngineError {
     fn reason(&self) -> FailureReason {
         match self {
-            Self::Fetch(FetchError::Api(_)) | Self::Peers(PeerError::Api(_)) => FailureReason::Api,
-            Self::Allocation(AllocationError::Config { .. }) => FailureReason::Config,
+            Self::Fetch(FetchError::Api(_))
+            | Self::Peers(PeerError::Api(_))
+            | Self::Nics(NicError::Class(_) | NicError::SlicesUnknown) => FailureReason::Api,
+            Self::Allocation(AllocationError::Config { .. } | AllocationError::ForAdmins(_)) => {
+                FailureReason::Config
+            }
             Self::Ledger(LedgerError::Conflict(_)) => FailureReason::Held,
             Self::Ledger(_) => FailureReason::Ledger,
             Self::Partition(PartitionError::SetUp { .. })
@@ -78,6 +85,7 @@ impl Failure for EngineError {
             Self::Fetch(_)
             | Self::Allocation(_)
             | Self::Refused(_)
+            | Self::Nics(_)
             | Self::Peers(PeerError::Split { .. })
             | Self::Partition(PartitionError::Busy { .. })
             | Self::Build(_)

@@ -24,6 +24,7 @@ mod clearing;
 mod error;
 mod hook_socket;
 pub mod limits;
+mod nics;
 mod operations;
 pub mod partitions;
 pub mod runtime;

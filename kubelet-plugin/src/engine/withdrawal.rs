@@ -148,7 +148,11 @@ mod tests {
     #[test]
     fn a_device_counts_as_published_while_the_slices_are_unknown() {
         let slice = |driver: &str| {
-            [PublishedDevices { driver: driver.into(), devices: vec!["gpu-1--half".into()] }]
+            [PublishedDevices {
+                driver: driver.into(),
+                devices: vec!["gpu-1--half".into()],
+                ..Default::default()
+            }]
         };
         assert!(is_published(None, "gpu-1") && is_published(Some(&slice(DRIVER)), "gpu-1"));
         assert!(!is_published(Some(&slice("other")), "gpu-1"));

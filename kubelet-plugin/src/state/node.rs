@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use polydra_api::autoscaler::Autoscaler;
 use polydra_api::node_status::MIGRATING_TAINT;
 use polydra_config::NodeSoftware;
+use polydra_families::conversion::is_rdma_resource;
 use polydra_kubernetes::Owner;
 use polydra_model::{Labels, Quantity};
 
@@ -52,6 +53,11 @@ pub struct NodeFacts {
 }
 
 impl NodeFacts {
+    /// Returns an extended resource under which a device plugin seems to offer RDMA NICs.
+    pub fn rdma_resource(&self) -> Option<&String> {
+        self.with_capacity.iter().find(|resource| is_rdma_resource(resource))
+    }
+
     /// Returns the versions that the node config's rules can match on.
     pub fn software(&self) -> NodeSoftware<'_> {
         NodeSoftware {

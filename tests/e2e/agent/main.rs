@@ -6,9 +6,11 @@
 mod binding;
 mod clearing;
 mod crashes;
+mod gpudirect;
 mod host;
 mod limits;
 mod mps;
+mod nics;
 mod node;
 mod ownership;
 mod races;

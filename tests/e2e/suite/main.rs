@@ -27,6 +27,7 @@ mod kubelet_gate;
 mod last_release;
 mod ledger;
 mod migration;
+mod nics;
 mod operator;
 mod other_driver;
 mod partitions;

@@ -77,7 +77,7 @@ impl Instance {
             TRN2_EFAS.into_iter().enumerate().filter(|_| self.kind.starts_with("trn2"))
         {
             let dir = pci::Function::at(bus, (0x1d0f, 0xefa3), 0x020000, "efa").add(tree)?;
-            pci::add_class_device(tree, &dir, "infiniband", &format!("efa_{index}"))?;
+            pci::add_rdma_device(tree, &dir, &format!("efa_{index}"), index)?;
         }
         Ok(())
     }

@@ -5,6 +5,8 @@ use anyhow::Result;
 use crate::Tree;
 
 const DRM_MAJOR: u32 = 226;
+const VERBS_MAJOR: u32 = 231;
+const FIRST_VERBS_MINOR: u32 = 192;
 /// The ID of the group `video`.
 pub const VIDEO_GROUP: u32 = 44;
 /// The ID of the group `render`.
@@ -100,7 +102,17 @@ pub fn add_drm(tree: &Tree, dir: &str, card: u32, render: u32) -> Result<()> {
 /// Adds an InfiniBand NIC on this bus, as `mlx5_INDEX`.
 pub fn add_rdma_nic(tree: &Tree, bus: u8, index: usize) -> Result<()> {
     let dir = Function::at(bus, (0x15b3, 0x1021), 0x020700, "mlx5_core").add(tree)?;
-    add_class_device(tree, &dir, "infiniband", &format!("mlx5_{index}"))
+    add_rdma_device(tree, &dir, &format!("mlx5_{index}"), index)
+}
+
+/// Gives the NIC in `dir` an RDMA device of this name, with the node `uverbsINDEX`.
+pub fn add_rdma_device(tree: &Tree, dir: &str, name: &str, index: usize) -> Result<()> {
+    let (verbs, minor) = (format!("uverbs{index}"), FIRST_VERBS_MINOR + u32::try_from(index)?);
+    add_class_device(tree, dir, "infiniband", name)?;
+    add_class_device(tree, dir, "infiniband_verbs", &verbs)?;
+    tree.facts(&format!("{dir}/infiniband_verbs/{verbs}"), &[("ibdev", name)])?;
+    tree.device_node(format!("dev/infiniband/{verbs}"), (VERBS_MAJOR, minor), None)?;
+    tree.device_node("dev/infiniband/rdma_cm", (10, 58), None)
 }
 
 /// Gives the device in `dir` a child in a sysfs class, such as `accel0` in `accel`.

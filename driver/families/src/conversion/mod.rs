@@ -6,6 +6,6 @@ mod any_set;
 mod resources;
 
 pub use any_set::AnySet;
-pub use resources::{Offer, Resource, dra_class, is_vendor_label, resource};
+pub use resources::{Offer, Resource, dra_class, is_rdma_resource, is_vendor_label, resource};
 
 pub use crate::catalog::{ANY_CLASS, Condition, DraClass, PeerRule, Set};

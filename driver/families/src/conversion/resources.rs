@@ -142,10 +142,19 @@ const ACCELERATOR_WORDS: &[&str] = &[
     "qaic",
     "cuda",
 ];
-/// Words that mark a network device. Admins name those resources themselves, often in the domain of
-/// the GPUs' vendor.
-const NETWORK_WORDS: &[&str] =
-    &["rdma", "sriov", "roce", "mlnx", "mlx", "hostdev", "nic", "efa", "eni", "ib", "net", "cx"];
+/// Words that mark a NIC which may do RDMA. Admins name those resources themselves, often in the
+/// domain of the GPUs' vendor.
+const RDMA_WORDS: &[&str] =
+    &["rdma", "sriov", "roce", "mlnx", "mlx", "hostdev", "efa", "ib", "infiniband", "cx"];
+/// Further words that mark a network device.
+const NETWORK_WORDS: &[&str] = &["nic", "eni", "ib", "net"];
+
+/// Whether an extended resource's name suggests that its device plugin gives out RDMA NICs.
+pub fn is_rdma_resource(full_name: &str) -> bool {
+    let is_rdma =
+        |word: &str| word != "ibm" && RDMA_WORDS.iter().any(|known| word.starts_with(known));
+    full_name.to_ascii_lowercase().split(|c: char| !c.is_ascii_alphabetic()).any(is_rdma)
+}
 
 fn guess(full_name: &str, domain: &str) -> Resource {
     let words = || full_name.split(|c: char| !c.is_ascii_alphabetic());
@@ -154,7 +163,7 @@ fn guess(full_name: &str, domain: &str) -> Resource {
     };
     let is_network = |word: &str| NETWORK_WORDS.iter().any(|known| word.starts_with(known));
     let is_vendors = catalogs().iter().any(|catalog| catalog.conversion.domains.contains(&domain));
-    if words().any(is_network) {
+    if is_rdma_resource(full_name) || words().any(is_network) {
         Resource::Unrelated
     } else if is_vendors || words().any(is_accelerator) {
         Resource::Refused("Polydra does not know this accelerator resource")

@@ -1,29 +1,45 @@
 //! Reads and watches claims, slices and classes as the slim types.
 
 use kube::api::ListParams;
+use polydra_model::pci::Address;
 use serde::de::DeserializeOwned;
 
 use super::api::ResourceApi;
 use crate::error::ApiError;
 use crate::extended::ExtendedClass;
 use crate::list;
-use crate::objects::{DeviceClass, ResourceClaim, ResourceSlice};
+use crate::objects::{Attributes, DeviceClass, ResourceClaim, ResourceSlice, Scalar};
 use crate::watch::{WatchCache, Watched, cache_by_uid};
 
 /// What one ResourceSlice, of any driver, offers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PublishedDevices {
     /// The name of the DRA driver.
     pub driver: String,
     /// The names of the slice's devices.
     pub devices: Vec<String>,
+    /// The PCI addresses in their attributes. Drivers differ in what they call such an attribute.
+    pub addresses: Vec<Address>,
 }
 
-/// A device of which only the name is read. Every version has the name in the same place.
+/// A device of which only the name and the attributes are read.
 #[derive(Clone, Default, serde::Deserialize)]
 #[serde(default)]
-struct DeviceName {
+struct PublishedDevice {
     name: String,
+    attributes: Attributes,
+    /// Where v1beta1 has the attributes.
+    basic: Option<Box<Self>>,
+}
+
+impl PublishedDevice {
+    fn addresses(&self) -> impl Iterator<Item = Address> {
+        let attributes = self.basic.as_deref().unwrap_or(self).attributes.as_written();
+        attributes.filter_map(|(_, value)| match value {
+            Scalar::Text(text) => text.parse().ok(),
+            _ => None,
+        })
+    }
 }
 
 impl ResourceApi {
@@ -59,10 +75,11 @@ impl ResourceApi {
         &self,
         node: &str,
     ) -> (WatchCache<PublishedDevices>, impl Future<Output = ()> + use<>) {
-        let project = |slice: Watched<ResourceSlice<DeviceName>>| {
+        let project = |slice: Watched<ResourceSlice<PublishedDevice>>| {
             let spec = slice.into_inner().spec;
+            let addresses = spec.devices.iter().flat_map(PublishedDevice::addresses).collect();
             let devices = spec.devices.into_iter().map(|device| device.name).collect();
-            Some(PublishedDevices { driver: spec.driver, devices })
+            Some(PublishedDevices { driver: spec.driver, devices, addresses })
         };
         cache_by_uid(self.all("ResourceSlice"), &format!("spec.nodeName={node}"), project)
     }

@@ -29,6 +29,9 @@ pub struct PodFacts {
     pub is_admitted: bool,
     /// The families whose vendor's device plugin or DRA driver runs in this pod.
     pub vendor_families: Vec<&'static str>,
+    /// The variables that are set to `true` in such a pod. A vendor's operator turns its plugin's
+    /// features on in this way.
+    pub vendor_switches: BTreeMap<String, String>,
     /// Whether it is being deleted, or will be once its DaemonSet no longer selects the node.
     pub will_leave: bool,
 }
@@ -43,6 +46,10 @@ impl PodFacts {
         let uid = annotations.remove(MIRROR_ANNOTATION).or(metadata.uid)?;
         annotations.retain(|_, value| !resources.is_empty() && value.len() <= MAX_ANNOTATION_BYTES);
         let mut owners = metadata.owner_references.iter().flatten();
+        let vendor_families = vendor_families(&spec, families);
+        let of_vendor = spec.containers.iter().filter(|_| !vendor_families.is_empty());
+        let variables = of_vendor.flat_map(|container| container.env.iter().flatten());
+        let switches = variables.filter(|variable| variable.value.as_deref() == Some("true"));
         Some(Self {
             uid,
             namespace: metadata.namespace?,
@@ -51,7 +58,8 @@ impl PodFacts {
             resources,
             has_resource_through_dra,
             is_admitted: status.start_time.is_some(),
-            vendor_families: vendor_families(&spec, families),
+            vendor_switches: switches.map(|switch| (switch.name.clone(), "true".into())).collect(),
+            vendor_families,
             will_leave: metadata.deletion_timestamp.is_some()
                 || owners.any(|owner| owner.kind == "DaemonSet"),
         })

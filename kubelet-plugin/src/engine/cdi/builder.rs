@@ -12,6 +12,7 @@ use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, ph
 
 use super::env::{self, Env, ShareEnv, ShareSums, VariableChecks};
 use super::error::BuildError;
+use super::extras;
 use super::hook::{HookCannotRun, InstalledHook};
 use super::limits;
 use super::spec::{self, ContainerEdits, Spec};
@@ -156,6 +157,7 @@ impl Builder {
             let settings = env::of_settings(family, device, grant)?;
             let failed = |cause| BuildError::Device { device: grant.device.clone(), cause };
             let mut edits = family.device_edits(&self.host, device).map_err(failed)?;
+            extras::add(&mut edits, &self.host, family, grant).map_err(failed)?;
             // A container gets all grants of a request, so one of them can carry the limit.
             if limited.insert((&grant.request, &grant.device)) {
                 let (paths, sum) = (&self.limit_paths, sums.of_grant(grant));

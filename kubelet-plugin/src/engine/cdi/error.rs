@@ -4,6 +4,7 @@ use polydra_model::HostError;
 use tokio::task::JoinError;
 
 use super::env::EnvError;
+use crate::engine::nics::NicError;
 use crate::state::inventory::Unusable;
 
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +22,8 @@ pub enum BuildError {
     NoFamily(&'static str),
     #[error(transparent)]
     Env(#[from] EnvError),
+    #[error(transparent)]
+    Nics(#[from] NicError),
     #[error("the host does not answer for {}; a kernel driver may be hung", devices.join(", "))]
     Hung { devices: Vec<String> },
     #[error(transparent)]

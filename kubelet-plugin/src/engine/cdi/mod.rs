@@ -8,6 +8,7 @@ mod builder;
 mod dir;
 pub mod env;
 mod error;
+mod extras;
 mod hook;
 mod installed;
 mod limits;

@@ -25,6 +25,11 @@ pub enum AllocationError {
     BadAmount { amount: String, unit: Unit },
     #[error("the {origin}'s opaque config is invalid: {cause}")]
     Config { origin: &'static str, cause: DeviceConfigError },
+    #[error(
+        "the claim's opaque config is invalid: only an admin can set {0}, in a DeviceClass \
+         or the node config"
+    )]
+    ForAdmins(String),
 }
 
 /// One of our opaque configs.
@@ -161,14 +166,26 @@ fn parse_configs<'a>(
         let invalid = |cause| AllocationError::Config { origin, cause };
         let config = DeviceConfig::parse(parameters, &reserved_env).map_err(invalid)?;
         config.check_settings(families.iter()).map_err(invalid)?;
+        if let Some(setting) = admins_setting(&config, families).filter(|_| is_from_claim(source)) {
+            return Err(AllocationError::ForAdmins(setting));
+        }
         Ok(ParsedConfig { requests: &source.requests, config })
     });
     parsed.collect()
 }
 
+/// The path of one of the config's settings that no tenant may give.
+fn admins_setting(config: &DeviceConfig, families: &Families) -> Option<String> {
+    config.settings.iter().find_map(|(family, settings)| {
+        let mut declared = families.named(family)?.tuning()?.claim_settings().iter();
+        let found = declared.find(|known| known.is_for_admins && settings.contains_key(known.name));
+        Some(format!("settings.{family}.{}", found?.name))
+    })
+}
+
 /// The strongest config wins, except that settings which it does not name stay. Otherwise a
 /// tenant's unrelated config would drop the class's setting of a shared device, and so shut out the
-/// other claims of the class. What any config requires to be enforced stays required.
+/// other claims of the class. What any config requires stays required.
 fn combine<'a>(weakest_first: impl Iterator<Item = &'a DeviceConfig>) -> DeviceConfig {
     weakest_first.fold(DeviceConfig::default(), |weaker, stronger| {
         let mut settings = weaker.settings;
@@ -176,7 +193,7 @@ fn combine<'a>(weakest_first: impl Iterator<Item = &'a DeviceConfig>) -> DeviceC
             settings.entry(family).or_default().extend(of_family);
         }
         let enforced = &weaker.enforced | &stronger.enforced;
-        DeviceConfig { settings, enforced, ..stronger.clone() }
+        DeviceConfig { settings, enforced, rdma: weaker.rdma || stronger.rdma, ..stronger.clone() }
     })
 }
 

@@ -1,8 +1,9 @@
 //! Turns a ResourceClaim into the grants of a ledger record, and decides whether it may have them.
 //!
-//! Only [`fetch`] and [`peers`] do any I/O.
+//! Only [`fetch`], [`class`] and [`peers`] do any I/O.
 
 pub mod allocation;
+mod class;
 mod fetch;
 mod peers;
 mod refusal;
@@ -10,6 +11,7 @@ mod resolve;
 mod shares;
 
 pub use allocation::{Allocation, AllocationError};
+pub use class::requests_for_rdma;
 pub use fetch::{AllocatedClaim, ClaimRef, FetchError, fetch};
 pub use peers::{PeerError, check_peers};
 pub use refusal::{Refusal, find_refusal};

@@ -10,15 +10,16 @@
 
 use std::collections::BTreeSet;
 
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, ListParams};
-use polydra_api::classes::{AcceleratorClass, Variant};
+use kube::api::ListParams;
+use polydra_api::classes::Variant;
 use polydra_api::placement::{GATE, JOB, JobId, RESOURCE_PREFIX};
 use polydra_families::Families;
 use polydra_kubernetes::objects::{Pod, ResourceClaim, Skipped, UNFINISHED_PODS};
 use polydra_kubernetes::{ApiError, ResourceApi, list};
 use polydra_model::DRIVER;
 use serde_json::Value;
+
+use super::class;
 
 /// Why a claim may not have its devices beside the claims of its pod's peers.
 #[derive(Debug, thiserror::Error)]
@@ -114,13 +115,12 @@ pub async fn check_peers<Parameters>(
 }
 
 /// Spares most claims the comparison. A class whose runtimes are not known may have any, and a name
-/// that is no class has none. The spec is left unread, since it may be newer than this agent.
-async fn may_span_vendors(api: &ResourceApi, class: &str) -> bool {
-    let resource = ApiResource::erase::<AcceleratorClass>(&());
-    match Api::<DynamicObject>::all_with(api.client().clone(), &resource).get_opt(class).await {
+/// that is no class has none.
+async fn may_span_vendors(api: &ResourceApi, name: &str) -> bool {
+    match class::read(api, name).await {
         Ok(None) => false,
         Ok(Some(class)) => {
-            let runtimes = class.data.pointer("/status/runtimes").and_then(Value::as_array);
+            let runtimes = class.pointer("/status/runtimes").and_then(Value::as_array);
             runtimes.is_none_or(|runtimes| runtimes.len() != 1)
         }
         Err(_) => true,

@@ -46,6 +46,17 @@ pub fn inherit(record: &mut Record, earlier: &Record) {
             share.limits = told.limits;
         }
     }
+    // It also keeps its NICs, so that a container restarts with what it had.
+    for grant in record.grants.iter_mut().filter(|_| !earlier.requests_unknown) {
+        let is_same = |held: &&Grant| {
+            held.device == grant.device
+                && held.request == grant.request
+                && held.config.rdma == grant.config.rdma
+        };
+        if let Some(held) = earlier.holding().find(is_same) {
+            grant.nics.clone_from(&held.nics);
+        }
+    }
     let names_by_request = |grants: &[Grant]| -> BTreeSet<_> {
         let named =
             |grant: &Grant| (grant.request.clone(), cdi_name::of_grant(&earlier.uid, grant));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use polydra_config::ServeRdma;
 use polydra_ledger::{Ledger, Record};
 use polydra_model::Host;
 use tokio::sync::Mutex;
@@ -15,11 +16,12 @@ use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadat
 use crate::engine::clearing::Clearer;
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
+use crate::engine::nics::{self, NicError, OtherDrivers};
 use crate::engine::partitions::{Reconciler, Withholding};
 use crate::engine::runtime::Runtime;
 use crate::state::checks::Checks;
 use crate::state::claim_statuses::ClaimStatuses;
-use crate::state::dra_api::DraApi;
+use crate::state::dra_api::{self, DraApi};
 use crate::state::inventory::Inventory;
 use crate::state::sources::Sources;
 
@@ -51,6 +53,7 @@ pub struct EngineParts {
 /// Any number of operations may run at once, in this process and in another. The ledger's lock and
 /// each device's lock put them in order.
 pub struct Engine {
+    pub(super) host: Host,
     pub(super) dra: DraApi,
     pub(super) sources: Sources,
     pub(super) ledger: Arc<Ledger>,
@@ -80,6 +83,7 @@ impl Engine {
             locks_dir: args.plugin_dir().join("hardware-locks"),
         };
         Self {
+            host: clearer.host.clone(),
             clearer,
             dra: parts.dra,
             sources: parts.sources,
@@ -118,13 +122,23 @@ impl Engine {
         if self.hung_builds.lock().await.get(&devices).is_some_and(is_running) {
             return Err(BuildError::Hung { devices });
         }
-        let (builder, record) = (self.builder.clone(), record.clone());
+        // A device plugin's pod cannot ask for NICs, and its record can be rebuilt from facts that
+        // do not name them. So they are chosen for each spec, and never stored.
+        let serve = self.sources.config.borrow().node.serve_rdma;
+        let others = match serve == ServeRdma::Always && !record.is_claim() {
+            true => Some(self.other_drivers().await?),
+            false => None,
+        };
+        let (host, builder, mut record) = (self.host.clone(), self.builder.clone(), record.clone());
         let node = self.sources.node.borrow().clone();
         let with_metadata = self.device_metadata && record.with_metadata;
         let running = Arc::new(());
         let thread = Arc::downgrade(&running);
         let build = spawn_blocking(move || {
             let _running = running;
+            if let Some(others) = others {
+                nics::assign(&host, &inventory, &others, &mut record, |_| true)?;
+            }
             let mut built = builder.build(&record, &inventory)?;
             if with_metadata {
                 built.spec.metadata = Metadata::of_claim(&record, &inventory, &node);
@@ -136,6 +150,12 @@ impl Engine {
             return Err(BuildError::Hung { devices });
         };
         built?
+    }
+
+    pub(super) async fn other_drivers(&self) -> Result<OtherDrivers, NicError> {
+        let dra = self.dra.borrow().clone();
+        let pools = dra_api::pools(&dra).await.ok_or(NicError::SlicesUnknown)?;
+        Ok(OtherDrivers::of(&self.sources.node.borrow(), &pools))
     }
 
     pub(super) fn node_name(&self) -> String {

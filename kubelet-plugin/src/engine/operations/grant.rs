@@ -65,7 +65,7 @@ impl Engine {
         let discovered = inventory.wait_for(|inventory| !is_undecided(inventory, &record));
         drop(timeout(FIRST_DISCOVERY_DEADLINE, discovered).await);
         claim::resolve_grants(&mut record.grants, &inventory.borrow(), families);
-        Ok(record)
+        Ok(self.with_nics(claim, record).await?)
     }
 
     /// Gives a claim the devices in `record`. `replaces` is `None` when the kubelet asks, and

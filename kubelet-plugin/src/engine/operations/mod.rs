@@ -4,6 +4,7 @@ mod budget;
 mod engine;
 mod grant;
 mod guard;
+mod nics;
 mod prepare;
 mod readiness;
 mod reallocation;

@@ -130,7 +130,15 @@ fn family_view(
             .any(|status| status.name == name && status.state == FamilyState::Fenced),
         claiming_drivers: None,
         refusals: (snapshot.filter(|_| !stored.is_ours(name)))
-            .map(|snapshot| refusals::find(family, &devices, &facts.node.labels, snapshot))
+            .map(|snapshot| {
+                refusals::find(
+                    family,
+                    &devices,
+                    &facts.node.labels,
+                    facts.latest_vendor_pods(),
+                    snapshot,
+                )
+            })
             .unwrap_or_default(),
         devices: present.chain(gone.iter().map(|(name, _)| device_view(name, None))).collect(),
         has_services: (facts.inventory.discoveries())

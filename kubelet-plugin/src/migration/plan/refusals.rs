@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use polydra_ledger::replicas;
 use polydra_model::{Admission, Device, Family, Labels, Replicated, Unsupported, VendorPlugin};
 
-use crate::device_plugin::allocations::Snapshot;
+use crate::device_plugin::allocations::{PodFacts, Snapshot};
 
 /// Why Polydra will not take a family over.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -57,6 +57,7 @@ pub fn find(
     family: &dyn Family,
     devices: &[&Device],
     labels: &Labels,
+    vendor_pods: &[PodFacts],
     snapshot: &Snapshot,
 ) -> Vec<TakeoverRefusal> {
     let Some(plugin) = family.vendor_plugin() else { return Vec::new() };
@@ -72,9 +73,14 @@ pub fn find(
         .map(|resolved| &resolved.assignment.admission)
         .filter(|admission| plugin.stack().has_resource(&admission.resource))
         .collect();
+    // On a drained node, only the plugin's own variables show what its next pods would get.
+    let own_pods = vendor_pods.iter().filter(|pod| pod.vendor_families.contains(&family.name()));
+    let of_plugin =
+        |pod: &PodFacts| Admission { env: pod.vendor_switches.clone(), ..Admission::default() };
+    let of_plugin = Vec::from_iter(own_pods.map(of_plugin));
     // The empty admission lets the family refuse on the labels alone.
     let empty = Admission::default();
-    let mut refusals: Vec<_> = ([&empty].into_iter().chain(&registered))
+    let mut refusals: Vec<_> = ([&empty].into_iter().chain(&registered).chain(&of_plugin))
         .chain(admitted.iter().copied())
         .filter_map(|admission| plugin.refuse_takeover(labels, admission))
         .map(TakeoverRefusal::Unsupported)

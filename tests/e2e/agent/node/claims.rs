@@ -69,9 +69,14 @@ impl Claims {
 
     /// Adds the config of a class that requires a limit on memory.
     pub fn require_enforcement(&self, name: &str) {
-        let opaque = json!({"driver": "polydra.dev", "parameters": {
-            "apiVersion": "polydra.dev/v1beta1", "kind": "DeviceConfig", "enforced": ["memory"],
-        }});
+        self.configure_in_class(name, json!({"enforced": ["memory"]}));
+    }
+
+    /// Adds the config of a class, which has these fields.
+    pub fn configure_in_class(&self, name: &str, mut fields: Value) {
+        fields["apiVersion"] = "polydra.dev/v1beta1".into();
+        fields["kind"] = "DeviceConfig".into();
+        let opaque = json!({"driver": "polydra.dev", "parameters": fields});
         self.edit(name, |claim| {
             let configs = claim["status"]["allocation"]["devices"]["config"].as_array_mut();
             configs.unwrap().push(json!({"source": "FromClass", "opaque": opaque}));
@@ -91,7 +96,7 @@ impl Claims {
         self.fail_reads("", fails);
     }
 
-    fn edit(&self, name: &str, change: impl FnOnce(&mut Value)) {
+    pub fn edit(&self, name: &str, change: impl FnOnce(&mut Value)) {
         self.api.edit(CLAIMS, &format!("default/{name}"), change);
     }
 }

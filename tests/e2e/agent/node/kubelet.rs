@@ -55,6 +55,18 @@ impl SimulatedNode {
         }
     }
 
+    /// Prepares a claim whose class has a config with these fields. Returns its UID, or why it is
+    /// refused.
+    pub fn hold_through_class(&mut self, device: &str, fields: Value) -> Result<String, String> {
+        let uid = self.claim(device, json!({}));
+        self.claims.configure_in_class(&uid, fields);
+        match self.prepare(&uid) {
+            Outcome::Done => Ok(uid),
+            Outcome::Refused(cause) => Err(cause),
+            Outcome::Killed => panic!("the agent was killed"),
+        }
+    }
+
     /// Starts a call to an agent that already answers. [`finish`](Self::finish) waits for it.
     pub fn begin_prepare(&self, uid: &str) -> JoinHandle<String> {
         let (mut client, claims) = (self.client(), vec![claim_of(uid)]);

@@ -129,6 +129,22 @@ impl SimulatedNode {
         Some(serde_json::from_slice(&bytes).unwrap())
     }
 
+    /// The paths of the device nodes in a holder's spec that start with this, sorted.
+    pub fn nodes_of(&self, uid: &str, start: &str) -> Vec<String> {
+        let spec = self.spec(uid).unwrap();
+        let devices = spec["devices"].as_array().unwrap().iter();
+        let nodes = devices.filter_map(|device| device["containerEdits"]["deviceNodes"].as_array());
+        let paths = nodes.flatten().map(|node| node["path"].as_str().unwrap().to_owned());
+        Vec::from_iter(BTreeSet::from_iter(paths.filter(|path| path.starts_with(start))))
+    }
+
+    /// Starts a new agent, with a NodeConfig of these fields.
+    pub fn restart_with(&mut self, fields: &str) {
+        self.stop();
+        self.configure(fields);
+        self.start(None);
+    }
+
     pub fn modes(&self) -> Modes {
         nvidia::modes(&self.tree, BUS).unwrap()
     }

@@ -7,6 +7,7 @@ mod kubelet_restarts;
 mod limits;
 mod mig_parted;
 mod mps;
+mod nics;
 mod second_takeover;
 mod startup;
 mod unknowns;
@@ -91,6 +92,12 @@ impl Rig {
     fn await_problem(&self, part: &str) {
         let problems = || self.cluster.status()["problems"].to_string();
         wait_for(part, problems, |problems| problems.contains(part));
+    }
+
+    #[track_caller]
+    fn await_refusal(&self, part: &str) {
+        let refusals = || self.cluster.status()["families"][0]["refusals"].to_string();
+        wait_for(part, refusals, |refusals| refusals.contains(part));
     }
 
     #[track_caller]

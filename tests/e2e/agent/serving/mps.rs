@@ -20,11 +20,9 @@ impl Rig {
     /// Starts a new agent, with two replicas under this section of NVIDIA's config.
     fn restart_with(&mut self, section: &str) {
         let sharing = format!("{{{section}: {{resources: [{{name: gpu, replicas: 2}}]}}}}");
-        self.node.stop();
-        self.node.configure(&format!(
+        self.node.restart_with(&format!(
             "settings: {{nvidia: {{devicePluginConfig: {{sharing: {sharing}}}}}}}"
         ));
-        self.node.start(None);
     }
 
     /// Adds a pod that has the first replica, with this response of a plugin.
@@ -63,12 +61,6 @@ impl Rig {
     fn allocate_replica(&self, replica: u32) -> Result<ContainerAllocateResponse, String> {
         let outcome = self.node.runtime.block_on(self.kubelet.allocate(id(replica)));
         outcome.map_err(|status| status.message().to_owned())
-    }
-
-    #[track_caller]
-    fn await_refusal(&self, part: &str) {
-        let refusals = || self.cluster.status()["families"][0]["refusals"].to_string();
-        wait_for(part, refusals, |refusals| refusals.contains(part));
     }
 }
 

@@ -6,4 +6,4 @@ mod limits;
 mod own_claims;
 mod seeded;
 mod spanning;
-mod workload;
+pub mod workload;

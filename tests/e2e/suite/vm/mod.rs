@@ -1,10 +1,11 @@
-//! Limits on a node that is a virtual machine, with a kernel of its own that has only cgroup v2.
+//! A node that is a virtual machine, with a kernel of its own that has only cgroup v2.
 //!
-//! `hack/test --vm` makes the first node such a machine. It boots the kernel with the `dmem`
-//! controller for the tests in [`dmem`], and Debian's packaged kernel for all others.
+//! `hack/test --vm` makes the first node such a machine. It boots anew for each module, with
+//! a kernel that has the `dmem` controller for [`dmem`], and Debian's packaged one for the others.
 
 mod dmem;
 mod nvidia;
+mod rdma;
 
 use std::sync::Once;
 
@@ -13,29 +14,34 @@ use crate::harness::*;
 const VM: Node = NVIDIA;
 const QUARTERS: &str = "sharing: [{by: shares, shares: 4}]";
 
-/// The first case of a run installs the chart, with time limits that suit an emulated CPU.
+/// The first case of a run installs the chart.
 fn case_on_vm() -> Case {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
-        let mounted = VM.sh("awk '$3 ~ /^cgroup/ && $2 ~ /^.sys/ {print $3}' /proc/1/mounts");
-        assert_eq!(mounted, "cgroup2", "run this test with hack/test --vm");
-        VM.stop_agent();
-        try_helm_upgrade(&[
-            "--create-namespace",
-            "--set=env.POLYDRA_DISCOVERY_INTERVAL=10,env.POLYDRA_DISCOVERY_TIMEOUT=60",
-            "--set=resources.requests.cpu=400m",
-        ])
-        .unwrap();
-        // Here a healthy agent can miss the deadlines of its probes, which no value sets.
-        let agent = json!({
-            "name": "node", "livenessProbe": null, "readinessProbe": {"timeoutSeconds": 30},
-        });
-        let patch = json!({"spec": {"template": {"spec": {"containers": [agent]}}}}).to_string();
-        kubectl(&["-n=polydra", "patch", "daemonset/polydra-node", "-p", &patch]);
-        VM.start_agent();
+        install(&[]);
         await_rollout();
     });
     Case::on_own_install()
+}
+
+/// Installs the chart with these flags of Helm, and with time limits that suit an emulated CPU.
+fn install(flags: &[&str]) {
+    let mounted = VM.sh("awk '$3 ~ /^cgroup/ && $2 ~ /^.sys/ {print $3}' /proc/1/mounts");
+    assert_eq!(mounted, "cgroup2", "run this test with hack/test --vm");
+    VM.stop_agent();
+    let usual = [
+        "--create-namespace",
+        "--set=env.POLYDRA_DISCOVERY_INTERVAL=10,env.POLYDRA_DISCOVERY_TIMEOUT=60",
+        "--set=resources.requests.cpu=400m",
+    ];
+    try_helm_upgrade(&[&usual, flags].concat()).unwrap();
+    // Here a healthy agent can miss the deadlines of its probes, which no value sets.
+    let agent = json!({
+        "name": "node", "livenessProbe": null, "readinessProbe": {"timeoutSeconds": 30},
+    });
+    let patch = json!({"spec": {"template": {"spec": {"containers": [agent]}}}}).to_string();
+    kubectl(&["-n=polydra", "patch", "daemonset/polydra-node", "-p", &patch]);
+    VM.start_agent();
 }
 
 /// A claim's `devices`, asking for an enforced share of the virtual machine's device.

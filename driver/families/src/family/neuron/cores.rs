@@ -17,8 +17,12 @@ const PAIRING: &str = "/opt/aws/neuron/logical_nc_config";
 const SIZE_VARIABLE: &str = "NEURON_LOGICAL_NC_CONFIG";
 
 /// How many physical cores make a logical one. It is a matter of the process, not of the chip.
-pub const SIZE: ClaimSetting =
-    ClaimSetting { name: "logicalCoreSize", values: &["1", "2"], is_device_wide: false };
+pub const SIZE: ClaimSetting = ClaimSetting {
+    name: "logicalCoreSize",
+    values: &["1", "2"],
+    is_device_wide: false,
+    is_for_admins: false,
+};
 
 /// The size of a logical core that a host asks for, if it asks for one, or why that is not known.
 #[derive(Clone)]

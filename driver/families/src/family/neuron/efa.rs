@@ -66,6 +66,7 @@ pub fn pair(host: &Host, instance_type: &str, (number, size): (usize, usize), de
         return;
     };
     device.locality.near_rdma_nic = pci::function(host, nic_address).is_some();
+    device.locality.paired_nic = Some(nic_address);
     for (attribute, group) in ATTRIBUTES.into_iter().zip(GROUP_SIZES) {
         let members: BTreeSet<_> =
             table.iter().skip(number - number % group).take(group).map(address).collect();

@@ -13,7 +13,7 @@ use super::mig_parted::Selection;
 use super::nvml::NoReport;
 use super::offer::inspect::{self, Unknown};
 use super::offer::{Offer, sightings};
-use super::{Nvidia, clearing, health, labels, mps, nvml, vendor, xid};
+use super::{Nvidia, clearing, gpudirect, health, labels, mps, nvml, vendor, xid};
 
 impl Nvidia {
     pub(super) fn ask_nvml(
@@ -75,6 +75,14 @@ impl Nvidia {
         clearing::examine(host, &mut found);
         found.problems.splice(..0, report.errors.iter().map(Problem::of_family));
         *self.places.lock() = places;
+        let of_node = self.settings.get().gpudirect();
+        let missing = gpudirect::problems(host, &install, &of_node);
+        found.problems.extend(missing.into_iter().map(Problem::of_family));
+        if context.is_left_to_vendor {
+            let unsettled =
+                gpudirect::unsettled(host, &install, &of_node, context.has_settled_rdma);
+            *self.unsettled.lock() = unsettled;
+        }
         found.has_services = !under_mps.is_empty();
         if report.has_memory_limits {
             // NVIDIA's config for MPS asks for the limit too. Only the agent listens for events.

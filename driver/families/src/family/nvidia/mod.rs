@@ -11,6 +11,7 @@ mod discover;
 mod edits;
 mod fabric;
 mod fabric_manager;
+mod gpudirect;
 mod hami;
 mod health;
 mod install;
@@ -86,6 +87,8 @@ pub struct Nvidia {
     mps_obstacles: Shared<BTreeMap<String, String>>,
     /// Whether the config has any GPU of the last discovery divided by MPS.
     uses_mps: Shared<bool>,
+    /// What a takeover could take away, as of the last discovery.
+    unsettled: Shared<Vec<gpudirect::Unsettled>>,
     driver_files: edits::DriverFiles,
     memory_trials: memory_limits::Trials,
 }
@@ -104,6 +107,7 @@ impl Nvidia {
             left_to_manager: Shared::default(),
             mps_obstacles: Shared::default(),
             uses_mps: Shared::default(),
+            unsettled: Shared::default(),
             driver_files: Default::default(),
             memory_trials: Default::default(),
         }
@@ -324,7 +328,7 @@ impl MemoryLimits for Nvidia {
 
 impl Tuning for Nvidia {
     fn claim_settings(&self) -> &'static [ClaimSetting] {
-        &[time_slice::SETTING]
+        &[time_slice::SETTING, gpudirect::GDRCOPY, gpudirect::STORAGE]
     }
 
     fn settings_env(
@@ -339,6 +343,10 @@ impl Tuning for Nvidia {
         }
         Ok(BTreeMap::new())
     }
+
+    fn settings_edits(&self, host: &Host, settings: &ClaimSettings) -> Result<Edits, HostError> {
+        gpudirect::edits(host, || self.install(host), &self.settings.get().gpudirect(), settings)
+    }
 }
 
 impl VendorPlugin for Nvidia {
@@ -351,7 +359,10 @@ impl VendorPlugin for Nvidia {
     }
 
     fn refuse_takeover(&self, labels: &Labels, admission: &Admission) -> Option<Unsupported> {
-        takeover::refuse(labels, admission, *self.uses_mps.lock()).map(Unsupported::new)
+        let of_nodes = || gpudirect::refuse_takeover(&self.unsettled.lock(), admission);
+        takeover::refuse(labels, admission, *self.uses_mps.lock())
+            .or_else(of_nodes)
+            .map(Unsupported::new)
     }
 
     /// The GPU Operator sets, or appends, `paused-for-driver-upgrade` and the like.

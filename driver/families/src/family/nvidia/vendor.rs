@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use polydra_model::{Discovery, Problem};
 use serde::Deserialize;
 
+use super::gpudirect::{GDRCOPY, NodeChoices, STORAGE};
 use super::mig_parted::MigPartedConfig;
 use super::plugin_config::{MigStrategy, PluginConfig};
 use crate::common::listing;
@@ -16,6 +17,8 @@ pub struct Settings {
     mig_strategy: Option<MigStrategy>,
     device_plugin_config: Option<PluginConfig>,
     pub(super) mig_parted_config: Option<MigPartedConfig>,
+    gdrcopy: Option<bool>,
+    gds: Option<bool>,
 }
 
 impl Settings {
@@ -28,6 +31,18 @@ impl Settings {
     pub fn chosen_mig_strategy(&self) -> Option<MigStrategy> {
         let of_plugin = self.device_plugin_config.as_ref().and_then(|config| config.mig_strategy);
         self.mig_strategy.or(of_plugin)
+    }
+
+    /// Our own settings win over the plugin's config. A `false` there says nothing, because the GPU
+    /// Operator overrides it with the plugin's variables.
+    pub(super) fn gpudirect(&self) -> NodeChoices {
+        let of_plugin = self.device_plugin_config.as_ref();
+        let has = |flag: fn(&PluginConfig) -> bool| of_plugin.is_some_and(flag).then_some(true);
+        let choices = [
+            (GDRCOPY.name, self.gdrcopy.or(has(|config| config.gives_gdrcopy))),
+            (STORAGE.name, self.gds.or(has(|config| config.gives_gds))),
+        ];
+        choices.into_iter().filter_map(|(name, choice)| Some((name, choice?))).collect()
     }
 
     pub fn plugin_config(self) -> PluginConfig {

@@ -173,7 +173,7 @@ impl Node {
         self.steps.clear();
         let is_published = self.serving.is_published(&self.device) && !self.serving.is_provisional;
         let devices = Vec::from_iter(is_published.then(|| self.device.clone()));
-        let pools = vec![PublishedDevices { driver: DRIVER.into(), devices }];
+        let pools = vec![PublishedDevices { driver: DRIVER.into(), devices, ..Default::default() }];
         self.facts.pools = self.read(Broken::Slices, pools);
         let mut answer = Answer::Start { has_changed: false };
         loop {

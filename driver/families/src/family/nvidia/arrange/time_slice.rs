@@ -17,6 +17,7 @@ pub const SETTING: ClaimSetting = ClaimSetting {
     name: "timeSlice",
     values: &[DEFAULT, "short", "medium", "long"],
     is_device_wide: true,
+    is_for_admins: false,
 };
 
 pub fn set(

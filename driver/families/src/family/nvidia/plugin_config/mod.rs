@@ -13,9 +13,11 @@ use crate::common::names::is_label_value;
 
 const DOMAIN: &str = "nvidia.com/";
 const MOST_REPLICAS: u32 = 256;
-/// The fields that ask for something in containers which Polydra does not put there.
-const EXTRAS: &[&str] =
-    &["/flags/gdsEnabled", "/flags/gdrcopyEnabled", "/flags/mofedEnabled", "/imex/channelIDs"];
+/// The fields that ask for device nodes which this file cannot give, each with the reason.
+const EXTRAS: [(&str, &str); 2] = [
+    ("/flags/mofedEnabled", "serveRdma in the node config says who gets RDMA NICs"),
+    ("/imex/channelIDs", "Polydra gives containers no such nodes"),
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PluginConfig {
@@ -26,6 +28,8 @@ pub struct PluginConfig {
     pub uses_mps: bool,
     pub renames: bool,
     pub policy: ReplicaPolicy,
+    pub gives_gdrcopy: bool,
+    pub gives_gds: bool,
     /// Each field that has no effect and that its writer would miss, with the reason.
     pub ignored: Vec<String>,
 }
@@ -52,6 +56,8 @@ struct File {
 struct Flags {
     mig_strategy: Option<MigStrategy>,
     plugin: Option<PluginFlags>,
+    gdrcopy_enabled: Option<bool>,
+    gds_enabled: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -157,6 +163,8 @@ impl PluginConfig {
                 packs: policy == Some(Policy::Packed),
                 one_per_container: uses_mps || slicing.fail_requests_greater_than_one == Some(true),
             },
+            gives_gdrcopy: flags.gdrcopy_enabled == Some(true),
+            gives_gds: flags.gds_enabled == Some(true),
             ignored,
         };
         for (index, resource) in slicing.resources.into_iter().enumerate() {
@@ -204,18 +212,20 @@ impl PluginConfig {
 }
 
 fn ignored(document: &Value) -> Vec<String> {
-    let is_set = |pointer: &&&str| {
+    let is_set = |pointer: &str| {
         document.pointer(pointer).is_some_and(|value| {
             *value == true || value.as_array().is_some_and(|list| !list.is_empty())
         })
     };
     let field = |pointer: &str| pointer.trim_start_matches('/').replace('/', ".");
     let mut all = Vec::new();
-    for pointer in ["/resources/gpus", "/resources/mig"].iter().filter(is_set) {
+    for pointer in
+        ["/resources/gpus", "/resources/mig"].into_iter().filter(|pointer| is_set(pointer))
+    {
         all.push(format!("{} is ignored, as by NVIDIA's plugin", field(pointer)));
     }
-    for pointer in EXTRAS.iter().filter(is_set) {
-        all.push(format!("{} is ignored: Polydra gives containers no such nodes", field(pointer)));
+    for (pointer, reason) in EXTRAS.into_iter().filter(|(pointer, _)| is_set(pointer)) {
+        all.push(format!("{} is ignored: {reason}", field(pointer)));
     }
     all
 }
@@ -229,6 +239,7 @@ flags:
   migStrategy: single
   failOnInitError: true
   gdsEnabled: false
+  gdrcopyEnabled: true
   plugin: {deviceListStrategy: [envvar], sharedDevicesAllocationPolicy: packed}
   gfd: {sleepInterval: 60s}
 sharing:
@@ -257,6 +268,8 @@ sharing:
             uses_mps: false,
             renames: true,
             policy: ReplicaPolicy { packs: true, one_per_container: true },
+            gives_gdrcopy: true,
+            gives_gds: false,
             ignored: Vec::new(),
         };
         let json = serde_saphyr::from_str::<Value>(WHOLE).unwrap().to_string();
