@@ -86,6 +86,8 @@ fn no_node_of_a_family_makes_a_custom_device_whatever_its_parent() {
     let (_dir, old_gaudi) = empty_host();
     polydra_sim::gaudi::install(&old_gaudi, true).unwrap();
     let hosts = ["mi300x-cpx", "mixed", "gaudi3x8", "tpu-v4", "tpu-7x", "jetson"].map(simulate);
+    // These nodes are of separate NICs, which belong to no family and so can be declared.
+    hosts[0].1.remove("dev/infiniband").unwrap();
     let patterns = ["dri/renderD*", "accel/*", "infiniband/*", "accel[0-9]", "vfio/[0-9]"];
     let declarations = patterns.map(|pattern| format!("match: {{node: '/dev/{pattern}'}}"));
     let fields = declare(&declarations.each_ref().map(String::as_str));

@@ -70,17 +70,23 @@ pub fn assign(
     asks: impl Fn(&Grant) -> bool,
 ) -> Result<(), NicError> {
     let nics = Nics::read(host);
+    // An admin can declare a NIC as a device of its own, and then only its holder may have it.
+    let server_of = |nic: &RdmaNic| {
+        let declared = inventory.devices().find(|device| device.address == Some(nic.address));
+        let declared = declared.map(|device| format!("a claim for the device {}", device.name));
+        declared.or_else(|| others.server_of(nic))
+    };
     for grant in record.grants.iter_mut().filter(|grant| !grant.admin_access && asks(grant)) {
         // A device that is missing fails the claim later, with a better message.
         let Some(device) = inventory.find(&grant.device) else { continue };
         let nearest = nics.nearest(device);
-        let ours = nearest.iter().filter(|nic| others.server_of(nic).is_none());
+        let ours = nearest.iter().filter(|nic| server_of(nic).is_none());
         grant.nics = ours.map(|nic| nic.address.to_string()).collect();
         grant.nics.sort();
         grant.nics.dedup();
         if grant.config.rdma && grant.nics.is_empty() {
             let device = grant.device.clone();
-            return Err(match nearest.iter().find_map(|nic| others.server_of(nic)) {
+            return Err(match nearest.iter().find_map(|nic| server_of(nic)) {
                 Some(server) => NicError::LeftToOther { device, server },
                 None => NicError::NoneNear(device),
             });

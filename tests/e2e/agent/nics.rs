@@ -144,6 +144,19 @@ fn a_nic_that_another_driver_serves_is_left_to_it() {
 }
 
 #[test]
+fn a_nic_that_is_declared_as_a_device_comes_with_no_other() {
+    let declaration = "{match: {pciId: '15b3:1021'}, nodes: [/dev/infiniband/*], \
+                       attributes: {vendor: mellanox, kind: asic, model: cx7}}";
+    let mut node = with_nics(
+        &ApiServer::new(),
+        &format!("{ON_REQUEST}\nsettings: {{custom: [{declaration}]}}"),
+    );
+    node.start(None);
+    let refusal = require(&mut node, GPU).unwrap_err();
+    assert!(refusal.contains("a claim for the device custom-0000-19-00-0"), "{refusal}");
+}
+
+#[test]
 fn a_neuron_chip_comes_with_its_paired_nic() {
     let mut node = SimulatedNode::new(&[], ON_REQUEST);
     neuron::TRN2.install(&node.tree).unwrap();

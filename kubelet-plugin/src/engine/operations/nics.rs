@@ -1,14 +1,18 @@
 //! Decides which of a holder's devices come with [RDMA NICs](crate::engine::nics).
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use polydra_config::ServeRdma;
 use polydra_ledger::{Grant, Record};
+use tokio::time::timeout;
 
 use super::engine::Engine;
 use crate::engine::claim::{self, AllocatedClaim};
 use crate::engine::nics::{self, NicError};
 use crate::state::tasks::blocking;
+
+const DISCOVERY_DEADLINE: Duration = Duration::from_secs(10);
 
 impl Engine {
     /// Adds the NICs to a claim's new record. A claim that holds its devices already cannot fail
@@ -48,6 +52,11 @@ impl Engine {
         if !record.holding().any(&asks) {
             return Ok(());
         }
+        // A declared NIC is known only once its own family has been discovered.
+        let mut inventory = self.sources.inventory.clone();
+        drop(
+            timeout(DISCOVERY_DEADLINE, inventory.wait_for(|all| all.undecided().is_empty())).await,
+        );
         let (others, inventory) =
             (self.other_drivers().await?, self.sources.inventory.borrow().for_holders());
         let (host, mut chosen) = (self.host.clone(), record.clone());
