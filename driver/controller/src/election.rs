@@ -30,7 +30,7 @@ pub struct Election {
     identity: String,
     /// The Lease as we last saw it, and when we first saw it in that state.
     seen: Option<(Lease, Instant)>,
-    /// When we first found that Lease gone.
+    /// When we first found the Lease missing.
     missed: Option<Instant>,
     /// When we began our last successful write.
     renewed: Instant,
@@ -89,15 +89,19 @@ impl Election {
 
     /// The Lease to create in place of a missing one, or `None` if it is too early for that. It
     /// keeps the labels and annotations by which Helm knows the Lease as its own.
+    ///
+    /// An instance that has never seen the Lease waits too. Helm makes the Lease after the
+    /// Deployment, and fails if the controller has been quicker.
     fn replacement(&mut self) -> Option<Lease> {
         let mut metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-        if let Some((last, _)) = &self.seen {
-            let holder = last.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
-            let expiry = Duration::from_secs(EXPIRY_SECONDS.into());
-            let wait = if holder == Some(&self.identity) { DELETION_GRACE } else { expiry };
-            if self.missed.get_or_insert_with(Instant::now).elapsed() < wait {
-                return None;
-            }
+        let last = self.seen.as_ref().map(|(last, _)| last);
+        let holder = last.and_then(|last| last.spec.as_ref()?.holder_identity.as_ref());
+        let expiry = Duration::from_secs(EXPIRY_SECONDS.into());
+        let wait = if holder == Some(&self.identity) { DELETION_GRACE } else { expiry };
+        if self.missed.get_or_insert_with(Instant::now).elapsed() < wait {
+            return None;
+        }
+        if let Some(last) = last {
             metadata.labels.clone_from(&last.metadata.labels);
             metadata.annotations.clone_from(&last.metadata.annotations);
         }

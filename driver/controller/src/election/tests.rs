@@ -42,6 +42,21 @@ async fn a_leader_that_is_cut_off_stops_before_the_next_starts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_controller_that_starts_before_helm_has_made_the_lease_leaves_that_to_helm() {
+    let server = ApiServer::new();
+    let mut early = instance("a", &server);
+    let install = async {
+        sleep(Duration::from_secs(12)).await;
+        assert!(server.list("leases").is_empty());
+        let metadata = serde_json::json!({"name": NAME, "namespace": NAMESPACE});
+        server.insert("leases", serde_json::json!({"metadata": metadata}));
+    };
+    let start = Instant::now();
+    tokio::join!(early.win(), install);
+    assert!(start.elapsed() <= Duration::from_secs(12) + INTERVAL);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_deleted_lease_stays_away_for_a_moment_and_comes_back_as_helms() {
     let server = ApiServer::new();
     let labels = serde_json::json!({"app.kubernetes.io/managed-by": "Helm"});
