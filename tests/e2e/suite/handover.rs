@@ -37,6 +37,12 @@ fn an_agent_that_has_served_cannot_be_deleted_while_its_successor_is_unready() {
     case.finally(move || drop(try_kubectl(&["delete", "-f-"], &policy)));
     case.finally(move || drop(kubectl(&[&namespace, "delete", "pods", "--all", "--force"])));
 
+    // Kubernetes deletes a pod after about a minute if its node has no Node object.
+    for node in ["absent", "elsewhere"] {
+        case.apply_globally(
+            &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node}}),
+        );
+    }
     create_agent(&case, "old", "absent", true);
     create_agent(&case, "neighbour", "elsewhere", true);
     // Creation times are whole seconds.
