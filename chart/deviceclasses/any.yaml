@@ -1,4 +1,5 @@
 # Any accelerator, and any partition or share of one. A claim narrows it by capability.
+# A device that is bound to VFIO has only the class passthrough.polydra.dev.
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -7,4 +8,4 @@ metadata:
 spec:
   selectors:
     - cel:
-        expression: device.driver == "polydra.dev"
+        expression: device.driver == "polydra.dev" && device.attributes["polydra.dev"].?partition.orValue("") != "vfio"

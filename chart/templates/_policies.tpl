@@ -73,7 +73,7 @@ reference would hold up the deletion of the owner.
 
 {{- /* Whether the label `key` is one that an agent writes, in CEL. */}}
 {{- define "polydra.isAgentLabel" -}}
-(key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/services", "polydra.dev/topology"] || (key.matches({{ include "polydra.vendorLabels" . | quote }}) && (key.endsWith(".config.state") || !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config"))))
+(key.startsWith("polydra.dev/count.") || key in ["polydra.dev/fabric", "polydra.dev/peer-fabric", "polydra.dev/peer-index", "polydra.dev/services", "polydra.dev/topology"] || (key.matches({{ include "polydra.vendorLabels" . | quote }}) && (key.endsWith(".config.state") || !key.matches("/gpu[.](deploy[.]|present$|workload[.])|[.]config"))))
 {{- end }}
 
 {{- /* Whether `taint` is the agent's, in CEL. A taint with the same key and a value belongs to someone else. */}}

@@ -19,7 +19,7 @@
   validations:
     - expression: >-
         object.metadata.name == variables.node && {{ include "polydra.onlyAgentMetadata" . }}
-      messageExpression: '"this agent may change only the count, fabric, services, topology and vendor labels of node " + variables.node'
+      messageExpression: '"this agent may change only the count, fabric, peer, services, topology and vendor labels of node " + variables.node'
     # The uninstall Job removes the labels that this annotation names.
     - expression: >-
         size(variables.annotations) == 0 ||

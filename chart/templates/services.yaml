@@ -50,7 +50,7 @@ spec:
           # There is no limit, since the daemons' memory grows with their clients.
           resources: {requests: {cpu: 10m, memory: 64Mi}}
           securityContext:
-            # The daemons open device nodes, and each gets a /dev/shm of its own.
+            # The daemons open device nodes, and each gets a /dev/shm of its own. One may enter the host's network.
             privileged: true
             {{- if include "polydra.isOpenShift" . }}
             seLinuxOptions: {type: spc_t}

@@ -80,12 +80,18 @@ IP
   # QEMU does not see virtiofsd fill a page, and would run its translation of the code that the page held before. It
   # drops that translation when the guest zeroes the page.
   options+=" init_on_alloc=1"
+  local devices=()
+  if [[ -n $VM_IOMMU ]]; then
+    # QEMU wants the IOMMU before any other device. VFIO refuses an IOMMU that does not remap interrupts.
+    devices=(-device "intel-iommu,intremap=on" -device "bochs-display,addr=10.0,romfile=")
+    options+=" intel_iommu=on"
+  fi
   exec "${MACHINE_LOADER[@]}" "$MACHINE_DIR/usr/bin/qemu-system-x86_64" -accel tcg -cpu "$cpu" -smp 1 \
     -machine q35,memory-backend=memory -object memory-backend-memfd,id=memory,size=3G,share=on \
     -L "$MACHINE_DIR/usr/share/qemu" -L "$MACHINE_DIR/usr/share/seabios" \
     -nodefaults -no-user-config -no-reboot -display none -serial stdio \
     -kernel "$tree/usr/lib/modules/$(kernel_version "$tree")/vmlinuz" -initrd "$dir/initramfs.cpio" \
-    -append "$options" \
+    -append "$options" "${devices[@]}" \
     -chardev "socket,id=root,path=$dir/root.sock" -device vhost-user-fs-pci,chardev=root,tag=root \
     -chardev "socket,id=state,path=$dir/state.sock" -device vhost-user-fs-pci,chardev=state,tag=state \
     -drive "if=virtio,format=raw,cache=unsafe,file=$dir/containerd.disk" \
@@ -124,7 +130,7 @@ guest_init() { # NODE
   # The kernel runs modprobe too, whenever it needs a module.
   add_module_tool modprobe -d "$tree"
   add_module_tool rmmod
-  /sbin/modprobe --all virtio_blk virtio_console virtio_net ext4
+  /sbin/modprobe --all virtio_blk virtio_console virtio_net ext4 ${VM_IOMMU:+bochs}
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
   # overlayfs cannot keep a container's changes on virtiofs.

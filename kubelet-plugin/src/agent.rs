@@ -74,6 +74,8 @@ struct Agent<'a> {
     sources: Sources,
     inventory: watch::Sender<Inventory>,
     upgrading: watch::Sender<BTreeSet<&'static str>>,
+    /// A change makes every family discover again.
+    rescan: watch::Sender<()>,
     runtime: Arc<Runtime>,
 }
 
@@ -219,7 +221,15 @@ impl<'a> Agent<'a> {
             upgrading: upgrading.subscribe(),
         };
         let runtime = Arc::new(Runtime::new(local.args, cluster.node.clone()));
-        Self { local, cluster, sources, inventory, upgrading, runtime }
+        Self {
+            local,
+            cluster,
+            sources,
+            inventory,
+            upgrading,
+            rescan: watch::Sender::new(()),
+            runtime,
+        }
     }
 
     /// This comes before the tasks that offer devices, because what is held decides what is
@@ -253,13 +263,12 @@ impl<'a> Agent<'a> {
     fn start_discovery(&self, tasks: &mut Tasks) {
         let Local { args, host, families, .. } = &self.local;
         let Cluster { leader, events, .. } = &self.cluster;
-        let (uevents, listen) = wakeups::uevents();
-        tasks.spawn("uevents", listen);
+        tasks.spawn("uevents", wakeups::uevents(self.rescan.clone()));
         let scanner = Scanner {
             inventory: self.inventory.clone(),
             journal: partitions::journal(&args.plugin_dir()),
             sources: self.sources.clone(),
-            uevents,
+            uevents: self.rescan.clone(),
             rounds: Arc::new(Rounds::new(host, Duration::from_secs(args.discovery_interval))),
             deadline: args.families.discovery_deadline(),
         };
@@ -289,8 +298,13 @@ impl<'a> Agent<'a> {
         tasks.spawn("metrics", account);
         probes.export(exporter);
 
-        let keep_labels =
-            status::labels::keep(client.clone(), sources.clone(), host.clone(), leader.clone());
+        let keep_labels = status::labels::keep(
+            client.clone(),
+            sources.clone(),
+            host.clone(),
+            partitions::journal(&args.plugin_dir()),
+            leader.clone(),
+        );
         tasks.spawn("Node labels", keep_labels);
         let keep_status = status::keep_accelerator_node(
             client.clone(),
@@ -315,6 +329,7 @@ impl<'a> Agent<'a> {
             families.clone(),
             sources.clone(),
             ledger.clone(),
+            self.rescan.clone(),
             &args.plugin_dir(),
         );
         let reconcile =
@@ -346,6 +361,7 @@ impl<'a> Agent<'a> {
         tasks.spawn("runtime check", engine.clone().keep_checked());
         let repair = engine.clone().keep_repaired(self.inventory.clone(), leader.clone());
         tasks.spawn("CDI repair", repair);
+        tasks.spawn("channel daemon", engine.clone().keep_channel_daemon(leader.clone()));
         engine
     }
 

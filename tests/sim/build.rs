@@ -50,6 +50,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     compile("ioctl.so", "ioctl.c", &["-shared"])?;
     compile("nvidia-cuda-mps", "mps.c", &[])?;
+    // The agent runs this one with the simulated host as its root, where there is no libc.
+    compile("nvidia-imex", "imex.c", &["-static"])?;
     compile("nvidia-smi", "smi.c", &[])?;
     Ok(std::fs::write(out.join("libraries.rs"), table + "]")?)
 }

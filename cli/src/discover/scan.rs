@@ -8,6 +8,7 @@ use anyhow::Result;
 use polydra_config::{ConfigFile, NodeConfig, NodeSoftware};
 use polydra_families::{Families, Flags};
 use polydra_model::host::{fact, field};
+use polydra_model::vfio::{Loans, Stage};
 use polydra_model::{
     Context, Device, Discovery, Family, Host, Labels, Problem, Severity, Signal, physical_name,
 };
@@ -72,6 +73,10 @@ impl Scan {
         let discoveries = discover(&host, &context, &config, &families, &args.families);
         let mut found = Found::default();
         for (family, mut discovery) in discoveries {
+            let loans = args.journal.as_ref().map(Loans::beside);
+            let mut lent = loans.map(|all| all.of_family(&host, family.name())).unwrap_or_default();
+            lent.retain(|loan| loan.stage == Stage::Lent);
+            config.offer_passthrough(&host, family.as_ref(), &lent, &context.held, &mut discovery);
             config.apply(family.as_ref(), &mut discovery, software);
             found.add(family.name(), discovery, &config);
         }

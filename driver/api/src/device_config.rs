@@ -33,6 +33,9 @@ pub struct DeviceConfig {
     /// The containers must get the RDMA NICs that are nearest to their devices.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rdma: bool,
+    /// The devices are bound to VFIO, for a virtual machine. Only a DeviceClass can set this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passthrough: bool,
 }
 
 #[derive(Deserialize)]
@@ -46,11 +49,13 @@ struct Document {
     #[serde(rename = "metadataFile")]
     metadata_file: Option<bool>,
     settings: Option<BTreeMap<String, BTreeMap<String, Value>>>,
-    // Null is an error in these two, so that a template's unset variable cannot drop a requirement.
+    // Null is an error in these, so that a template's unset variable cannot drop a requirement.
     #[serde(default)]
     enforced: BTreeSet<Enforceable>,
     #[serde(default)]
     rdma: bool,
+    #[serde(default)]
+    passthrough: bool,
 }
 
 #[derive(Deserialize)]
@@ -109,8 +114,8 @@ impl DeviceConfig {
         };
         let settings = (document.settings.into_iter().flatten())
             .map(|(family, settings)| (family, settings.into_iter().map(as_text).collect()));
-        let Document { metadata_file, enforced, rdma, .. } = document;
-        Ok(Self { env, metadata_file, settings: settings.collect(), enforced, rdma })
+        let Document { metadata_file, enforced, rdma, passthrough, .. } = document;
+        Ok(Self { env, metadata_file, settings: settings.collect(), enforced, rdma, passthrough })
     }
 
     /// Checks the settings against what each of `families` declares. Pass every family, because a

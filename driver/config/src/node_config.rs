@@ -1,12 +1,14 @@
 //! One `NodeConfig` document, and what it does to the devices of a node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::ApiVersion;
 use polydra_api::node_status::UnmatchedRule;
 use polydra_families::{Families, Settings};
+use polydra_model::vfio::Loan;
 use polydra_model::{
-    Device, Discovery, Family, Labels, PartitionPolicy, Problem, Severity, bounded, physical_name,
+    Device, Discovery, Family, Host, Labels, PartitionPolicy, Problem, Severity, bounded,
+    physical_name,
 };
 use serde::Deserialize;
 
@@ -14,6 +16,7 @@ use crate::field_error::FieldError;
 use crate::health_rule::{self, HealthRule};
 use crate::matcher::{self, Matcher};
 use crate::partition_rule::{self, PartitionRule};
+use crate::passthrough_rule;
 use crate::serve_rdma::ServeRdma;
 use crate::sharing_rule::{self, SharingRule};
 use crate::stack::{self, NodeSoftware, Stack};
@@ -33,6 +36,7 @@ pub struct NodeConfig {
     families: BTreeMap<String, bool>,
     health: Vec<HealthRule>,
     partitions: Vec<PartitionRule>,
+    passthrough: Vec<Matcher>,
     /// Which containers get the RDMA NICs near their devices.
     pub serve_rdma: ServeRdma,
     /// The families' own sections, for [`Families::configure`].
@@ -54,6 +58,7 @@ pub(crate) struct Document {
     families: Option<BTreeMap<String, bool>>,
     health: Option<Vec<health_rule::Written>>,
     partitions: Option<Vec<partition_rule::Written>>,
+    passthrough: Option<Vec<passthrough_rule::Written>>,
     serve_rdma: Option<String>,
     settings: Option<Settings>,
     sharing: Option<Vec<sharing_rule::Written>>,
@@ -95,6 +100,9 @@ impl NodeConfig {
             partitions: check_list("partitions", document.partitions, |rule| {
                 PartitionRule::new(rule, known)
             })?,
+            passthrough: check_list("passthrough", document.passthrough, |rule| {
+                passthrough_rule::new(rule, known)
+            })?,
             serve_rdma: ServeRdma::new(document.serve_rdma.as_deref())?,
             settings,
             sharing: check_list("sharing", document.sharing, |rule| SharingRule::new(rule, known))?,
@@ -112,9 +120,26 @@ impl NodeConfig {
         self.partitions.iter().any(|rule| rule.devices.matches(whole))
     }
 
+    /// Marks which of a family's devices may be passed through, and adds those that are on VFIO, of
+    /// which the `lent` ones are ours. This blocks, and must precede [`Self::apply`].
+    pub fn offer_passthrough(
+        &self,
+        host: &Host,
+        family: &dyn Family,
+        lent: &[Loan],
+        held: &BTreeSet<String>,
+        found: &mut Discovery,
+    ) {
+        passthrough_rule::offer(&self.passthrough, host, family, lent, held, found);
+    }
+
     /// Gives the devices that a family has found their stacks and their sharing, and adds a problem
     /// for each rule that a device cannot follow.
     pub fn apply(&self, family: &dyn Family, found: &mut Discovery, node: NodeSoftware) {
+        // No other rule applies to a device that its own driver does not have.
+        let order = Vec::from_iter(found.devices.iter().map(|device| device.passthrough.is_away()));
+        let away =
+            Vec::from_iter(found.devices.extract_if(.., |device| device.passthrough.is_away()));
         self.assign_stacks(found, node);
         for part in &mut found.on_demand {
             let whole = found.devices.iter().find(|whole| whole.name == physical_name(&part.name));
@@ -136,6 +161,11 @@ impl NodeConfig {
                 .map(|device| Problem::of_device(device, &message)),
         );
         sharing_rule::assign(&self.sharing, family, found);
+        passthrough_rule::withdraw_shared(found);
+        let places = order.iter().enumerate().filter(|(_, is_away)| **is_away);
+        for ((place, _), device) in places.zip(away) {
+            found.devices.insert(place.min(found.devices.len()), device);
+        }
     }
 
     /// Sets each device's `stack`. This must precede the other rules, since they may ask for it.
@@ -191,6 +221,7 @@ impl NodeConfig {
         check("health", self.health.iter().map(|rule| &rule.devices).collect(), Matcher::matches);
         let partitions = self.partitions.iter().map(|rule| &rule.devices).collect();
         check("partitions", partitions, partition_rule::matches_whole_of);
+        check("passthrough", self.passthrough.iter().collect(), passthrough_rule::chooses);
         // A sharing rule is applied to a device before that is shared.
         let sharing = self.sharing.iter().map(|rule| &rule.devices).collect();
         check("sharing", sharing, |rule, device| {

@@ -30,7 +30,7 @@ impl PartitionRule {
     pub fn new(written: Written, families: &Families) -> Result<Self, FieldError> {
         let devices = Matcher::of_rule(written.devices, families)?;
         let set_after_splitting =
-            ["stack", "shared", "enforced", "resourceName", "extendedResourceName"];
+            ["stack", "shared", "enforced", "passthrough", "resourceName", "extendedResourceName"];
         if let Some(name) = set_after_splitting.iter().find(|name| devices.asks_for(name)) {
             let message = "not known until a device has been split";
             return Err(FieldError::at(format!("devices.{name}"), message));

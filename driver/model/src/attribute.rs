@@ -54,6 +54,7 @@ pub const ATTRIBUTES: &[(&str, AttributeType)] = &[
     ("group8", AttributeType::String),
     ("resourceName", AttributeType::String),
     ("enforced", AttributeType::String),
+    ("passthrough", AttributeType::Bool),
     ("resource.kubernetes.io/pcieRoot", AttributeType::String),
     ("resource.kubernetes.io/pciBusID", AttributeType::String),
     ("resource.kubernetes.io/numaNode", AttributeType::Int),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
 use crate::pci::{Address, Locality};
+use crate::vfio::Passthrough;
 use crate::{
     Interconnect, Kind, Limits, Listing, Memory, Precision, SharingOptions, SharingPolicy, Value,
     Vitals, lenient_version,
@@ -67,6 +68,8 @@ pub struct Device {
     /// Whether this is a whole device that is listed only for its health, because claims can get
     /// nothing but its partitions.
     pub only_in_parts: bool,
+    /// Whether a virtual machine can have it. The node's config sets this, and a family never does.
+    pub passthrough: Passthrough,
     /// Whether its memory corrects errors.
     pub ecc: bool,
     /// The kernel driver's version, as the vendor writes it.
@@ -123,6 +126,7 @@ impl Device {
             slots: BTreeSet::new(),
             shared_slots: BTreeSet::new(),
             only_in_parts: false,
+            passthrough: Passthrough::No,
             ecc: false,
             driver_version: String::new(),
             firmware: String::new(),
@@ -205,8 +209,8 @@ impl Device {
     ///
     /// Those that selectors read are always present, because a selector that reads a missing one
     /// aborts scheduling. Those that group devices are absent when unknown, because equal fillers
-    /// would satisfy `matchAttribute`. `enforced` is absent when nothing is, as it is from the
-    /// devices of an older agent.
+    /// would satisfy `matchAttribute`. `enforced` and `passthrough` are absent unless they hold, as
+    /// they are from the devices of an older agent.
     pub fn attributes(&self) -> BTreeMap<&'static str, Value> {
         let precisions: Vec<_> =
             self.precisions.iter().map(|precision| precision.as_str()).collect();
@@ -231,6 +235,7 @@ impl Device {
         let enforced = Some(self.limits.enforced().join(",")).filter(|list| !list.is_empty());
         let groupings = [
             ("enforced", enforced.as_deref().map(Value::text)),
+            ("passthrough", self.passthrough.is_offered().then_some(Value::Bool(true))),
             ("parent", self.parent.as_deref().map(Value::text)),
             ("island", self.island.as_deref().map(Value::text)),
             ("fabric", self.fabric.as_deref().map(Value::text)),
@@ -303,6 +308,7 @@ mod tests {
         assert_eq!(device.name, "test-0000-0c-00-0--1g-10gb-me-3-0");
         device.island = Some("a".into());
         device.fabric = Some("b".into());
+        device.passthrough = Passthrough::OnRequest;
         device.limits.memory = crate::Limit::Enforced;
         device.listing = Some(Listing { resource: "a/b".into(), id: "c".into() });
         device.join_groups(0, 8, &[2, 4, 8]);

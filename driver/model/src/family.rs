@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::channels::Channels;
 use crate::clearing::Clearing;
 use crate::device::Device;
 use crate::discovery::Discovery;
@@ -19,6 +20,7 @@ use crate::sharing::Sharing;
 use crate::telemetry::Reading;
 use crate::tuning::Tuning;
 use crate::vendor::{VendorPlugin, VendorStack};
+use crate::vfio::Detaching;
 
 /// The devices of one vendor's kernel driver.
 ///
@@ -79,8 +81,18 @@ pub trait Family: Send + Sync {
     /// This cuts a running discovery short. The next discovery starts over.
     fn release_driver(&self) {}
 
+    /// `None` if the devices share no memory with those of other nodes.
+    fn channels(&self) -> Option<&dyn Channels> {
+        None
+    }
+
     /// `None` if the driver clears a device by itself, or offers no way to.
     fn clearing(&self) -> Option<&dyn Clearing> {
+        None
+    }
+
+    /// `None` if no daemon of the vendor's keeps an idle device open.
+    fn detaching(&self) -> Option<&dyn Detaching> {
         None
     }
 
@@ -148,6 +160,12 @@ pub trait Ownership {
         false
     }
 
+    /// What the PCI IDs alone say of one of the family's functions, which an admin has bound to
+    /// VFIO. With `None`, such a function is not offered.
+    fn identify(&self, _function: &pci::Function) -> Option<Device> {
+        None
+    }
+
     /// Whether `/dev/NAME` is the family's although sysfs does not lead from it to one of the
     /// family's PCI functions. `parent` is the node's device in sysfs, if it has one.
     fn owns_node(&self, _host: &Host, _name: &str, _parent: Option<&Path>) -> bool {
@@ -173,6 +191,9 @@ pub struct Context {
     pub node_ip: Option<String>,
     /// The names of the devices that claims hold.
     pub held: BTreeSet<String>,
+    /// The addresses of the devices that are [lent](crate::vfio) to virtual machines, or are about
+    /// to be. The family must close them and leave them closed. What it says of them is ignored.
+    pub lent: BTreeSet<pci::Address>,
     /// Whether the vendor's software may be giving out the family's devices, because Polydra has
     /// handed the family back or has not yet decided to serve it.
     pub is_left_to_vendor: bool,

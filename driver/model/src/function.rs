@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::HostError;
 use crate::fact::{entry_names, fact, field, link_name};
 
 /// The address of a PCI function, as in `0000:1b:00.0`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Address {
     /// The PCI segment. Some hosts have numbers above `ffff`.
     pub domain: u32,
@@ -50,6 +53,20 @@ impl FromStr for Address {
             })
         };
         parse().ok_or_else(|| HostError::new(format!("{text:?} is not a PCI address")))
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = HostError;
+
+    fn try_from(text: String) -> Result<Self, HostError> {
+        text.parse()
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::{fs, io};
 
+use crate::error::HostError;
 pub use crate::fact::{entry_names, fact, field, link_name, numbered, read_fact};
 use crate::function::Bus;
 use crate::trail::Trail;
@@ -152,6 +153,13 @@ impl Host {
     /// kernel's own tree do.
     pub fn module_version(&self, module: &str) -> String {
         fact(&self.path(format!("/sys/module/{module}/version"))).unwrap_or_default()
+    }
+
+    /// What tells this boot of the host from every other. It is empty if the host does not say.
+    pub fn boot_id(&self) -> Result<String, HostError> {
+        let boot = read_fact(&self.path("/proc/sys/kernel/random/boot_id"));
+        let failed = |cause| HostError::new(format!("cannot read the boot ID: {cause}"));
+        Ok(boot.map_err(failed)?.unwrap_or_default())
     }
 
     /// The size of the host's RAM, or `None` if it cannot be read.

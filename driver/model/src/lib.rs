@@ -18,6 +18,7 @@
 mod attribute;
 pub mod bounded;
 mod cgroup;
+pub mod channels;
 pub mod checksum;
 mod clearing;
 mod device;
@@ -44,6 +45,7 @@ mod memory_limits;
 pub mod order;
 mod partitioning;
 pub mod pci;
+pub mod processes;
 mod quantity;
 pub mod rdma;
 pub mod service;
@@ -55,6 +57,7 @@ mod trail;
 mod tuning;
 mod vendor;
 pub mod versioned;
+pub mod vfio;
 
 pub use attribute::{
     ATTRIBUTES, AttributeType, EXTENDED_RESOURCE_ATTRIBUTE, Value, lenient_version,

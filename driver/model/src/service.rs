@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -50,6 +51,46 @@ pub struct Service {
     /// What is tried once, whenever the daemon has died or is to end. What is left of its processes
     /// is killed afterwards.
     pub stop: Vec<Step>,
+    /// The content of each file to write in the [`RunDir`] before the daemon starts, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    /// The daemons of other nodes, if this one works with any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Peers>,
+}
+
+/// The daemons that work together in one fabric. Each has an index, on which all of them agree.
+///
+/// Such a daemon runs in the host's network, and knows its peers by [fixed names](Self::name). When
+/// an address changes, it gets a new `/etc/hosts` and SIGUSR1, and keeps running. Before it is
+/// killed it gets SIGTERM, so that it can take leave of its peers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peers {
+    /// The fabric's name.
+    pub fabric: String,
+    /// This node's index.
+    pub index: usize,
+    /// The address of the node with each index, if any node has that index.
+    pub addresses: Vec<Option<IpAddr>>,
+}
+
+impl Peers {
+    /// The host name of the daemon with this index.
+    pub fn name(index: usize) -> String {
+        format!("polydra-peer-{index}")
+    }
+
+    /// The content of the daemon's `/etc/hosts`. Its length does not depend on the addresses, so
+    /// one write can replace it. A name that no node has gets an address at which no daemon
+    /// listens, which keeps the name from being looked up in DNS.
+    pub fn hosts(&self) -> String {
+        const VACANT: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
+        let line = |(index, address): (usize, &Option<IpAddr>)| {
+            format!("{:<39} {}\n", address.unwrap_or(VACANT), Self::name(index))
+        };
+        let lines = self.addresses.iter().enumerate().map(line);
+        ["127.0.0.1 localhost\n".to_owned()].into_iter().chain(lines).collect()
+    }
 }
 
 /// One run of a program. It passes if the program succeeds with an expected answer.
@@ -134,6 +175,11 @@ impl RunDir {
     /// The directory with the service's [links](Service::links).
     pub fn links(&self) -> PathBuf {
         self.0.join("links")
+    }
+
+    /// The file that a daemon with [peers](Service::peers) sees as `/etc/hosts`.
+    pub fn hosts(&self) -> PathBuf {
+        self.0.join("hosts")
     }
 
     /// The file that the supervisor locks before it reads the [`Service`], and until it has stopped

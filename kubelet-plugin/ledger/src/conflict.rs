@@ -88,6 +88,17 @@ pub enum Conflict {
         /// A description of the other holder.
         holder: String,
     },
+    /// A holder of another job has the same channel.
+    #[error(
+        "channel {number} is still held by {holder}, of another job; it is free once that pod has \
+         ended"
+    )]
+    Channel {
+        /// The channel's number.
+        number: u32,
+        /// A description of the other holder.
+        holder: String,
+    },
 }
 
 /// Checks `wanted` against all `records`, which may include the same holder's earlier one.
@@ -115,7 +126,23 @@ pub fn check(
             check_room(device, &wanted.shares(device).unwrap_or_default(), &held)?;
         }
     }
+    others().try_for_each(|other| check_channels(wanted, other))?;
     others().try_for_each(|other| check_settings(wanted, other))
+}
+
+/// The controller gives a channel out again once its claims have gone, but a pod that was deleted
+/// by force may still run.
+fn check_channels(wanted: &Record, other: &Record) -> Result<(), Conflict> {
+    for asked in wanted.channels().map(|(_, granted)| &granted.channel) {
+        let mut held = other.channels().map(|(_, granted)| &granted.channel);
+        if held.any(|held| held.number == asked.number && held.job != asked.job) {
+            return Err(Conflict::Channel {
+                number: asked.number,
+                holder: describe(other, wanted),
+            });
+        }
+    }
+    Ok(())
 }
 
 fn check_room(device: &str, asked: &[&Share], held: &[&Share]) -> Result<(), Conflict> {

@@ -39,7 +39,7 @@ mod store;
 pub use conflict::{Conflict, SlotsOf};
 pub use error::LedgerError;
 pub use holder::{HolderId, HolderKind, digest, is_uid};
-pub use record::{AllocatedDevice, Allocation, Grant, Record};
+pub use record::{AllocatedDevice, Allocation, Grant, GrantedChannel, Record};
 pub use slots::Slots;
 pub use sources::{PreparedClaims, SpecStore, WritableSpec};
 pub use store::{Holders, Ledger, Locked, Staged, lock_file, read_records};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_api::DeviceConfig;
 use polydra_api::node_status::Holder;
+use polydra_model::channels::{Channel, Daemon};
 use polydra_model::{ClaimSettings, Share, replica_name};
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +92,19 @@ pub struct Grant {
     /// The PCI addresses of the RDMA NICs that come with the device. Others may have them too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nics: Vec<String>,
+    /// The job's channel in the device's fabric. Only holders of the same job may have it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<GrantedChannel>,
+}
+
+/// A channel, and who runs the daemon that it needs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GrantedChannel {
+    /// The channel, as the claim has it.
+    #[serde(flatten)]
+    pub channel: Channel,
+    /// Who ran the node's daemon, or was to run it, when the claim was first prepared.
+    pub daemon: Daemon,
 }
 
 /// One result of a claim's allocation.
@@ -201,6 +215,13 @@ impl Record {
         self.holding().map(|grant| &grant.device).chain(&self.held_without_grant)
     }
 
+    /// Each channel that a container of the holder may have, after the device that it came with.
+    pub fn channels(&self) -> impl Iterator<Item = (&String, &GrantedChannel)> {
+        let former = self.first_grants.iter().filter(|grant| self.holds(&grant.device));
+        let grants = self.grants.iter().chain(former);
+        grants.filter_map(|grant| Some((&grant.device, grant.channel.as_ref()?)))
+    }
+
     /// Whether any of the holder's shares has a limit.
     pub fn has_limits(&self) -> bool {
         self.holding().filter_map(|grant| grant.share.as_ref()).any(|share| !share.limits.is_none())
@@ -277,6 +298,7 @@ impl Record {
                     held.device == asked.device
                         && held.device_wide == asked.device_wide
                         && held.config.enforced.is_superset(&asked.config.enforced)
+                        && held.config.passthrough == asked.config.passthrough
                         && (held.config.rdma || !asked.config.rdma)
                 };
                 (self.requests_unknown && self.holds(&asked.device)) || self.holding().any(is_same)

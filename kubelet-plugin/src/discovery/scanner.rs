@@ -3,11 +3,13 @@
 //! A family is discovered in every round, and soon after anything that may have changed its
 //! devices: a kernel event, a fatal signal, or a change of the Node, the config or its role.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use polydra_config::ServeRdma;
+use polydra_model::vfio::{Loans, Stage};
 use polydra_model::{
     Context, DRIVER, Discovery, Event, Family, Journal, Labels, Notify, Problem, is_of_family,
 };
@@ -30,7 +32,7 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 pub struct Scanner {
     pub inventory: watch::Sender<Inventory>,
     pub sources: Sources,
-    /// Changes at each kernel uevent that may concern an accelerator.
+    /// Changes at each kernel uevent that may concern an accelerator, and when a loan changes.
     pub uevents: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
     /// How long a discovery may take before its family counts as hung.
@@ -184,13 +186,23 @@ impl Scanner {
             partitioning: Some(Arc::new(move |whole| config.partitioning(whole))),
             matches_partition_rule: Some(Arc::new(move |whole| rules.has_partition_rule(whole))),
             journal: Some(self.journal.clone()),
+            lent: BTreeSet::new(),
         };
+        let (loans, config) =
+            (Loans::beside(&self.journal), self.sources.config.borrow().node.clone());
         move || {
+            let mut lent = loans.of_family(&host, family.name());
+            // The shared reading of the bus may be from before a device came back.
+            let host = if lent.is_empty() { host } else { host.reading_the_bus_once() };
+            lent.retain(|loan| loan.stage == Stage::Lent);
+            let context =
+                Context { lent: lent.iter().map(|loan| loan.address).collect(), ..context };
             let set_up_failure = family.set_up_host(&host).err();
             let timer = Timer::start(Operation::Discover);
             let mut found = family.discover(&host, &context);
             timer.stop(found.is_out_of_reach().then_some(FailureReason::Host));
             found.problems.extend(set_up_failure.map(Problem::of_family));
+            config.offer_passthrough(&host, family.as_ref(), &lent, &context.held, &mut found);
             found
         }
     }

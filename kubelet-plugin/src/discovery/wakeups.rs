@@ -23,23 +23,20 @@ const SUBSYSTEMS: [&[u8]; 4] =
 const KERNEL_GROUP: u32 = 1;
 const MAX_MESSAGE_BYTES: usize = 8192;
 
-/// Returns a channel that changes at each uevent that may concern an accelerator, and the task that
-/// feeds it. If uevents cannot be received, the channel stays open and never changes.
-pub fn uevents() -> (watch::Sender<()>, impl Future<Output = Result<()>>) {
-    let channel = watch::Sender::new(());
-    let sender = channel.clone();
+/// Returns the task that changes a channel at each uevent that may concern an accelerator. If
+/// uevents cannot be received, the task goes on and does nothing.
+pub fn uevents(sender: watch::Sender<()>) -> impl Future<Output = Result<()>> {
     // The socket is opened now, so that no event after the first discovery is missed.
     let socket = open_uevent_socket()
         .inspect_err(|error| tracing::warn!(%error, "cannot listen for uevents"));
-    let task = async move {
+    async move {
         if let Ok(socket) = socket {
             while socket.next(concerns_accelerator).await.is_ok() {
                 sender.send_replace(());
             }
         }
         pending().await
-    };
-    (channel, task)
+    }
 }
 
 fn open_uevent_socket() -> io::Result<Messages> {

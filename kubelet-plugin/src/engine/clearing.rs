@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use polydra_families::Families;
 use polydra_ledger::{Ledger, Record, lock_file};
-use polydra_model::{ArrangeError, Host, HostError, NOT_CLEARED, is_within, physical_name};
+use polydra_model::{ArrangeError, Device, Host, HostError, NOT_CLEARED, is_within, physical_name};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
@@ -113,7 +113,11 @@ impl Clearer {
         let wanted = |name: &String| {
             self.families.of_device(name)?.clearing().filter(|_| inventory.can_reach(name))?;
             let device = inventory.find(name);
-            if device.is_some_and(|device| config.node.ignores(device, NOT_CLEARED)) {
+            // VFIO resets a device whenever a virtual machine opens or closes it.
+            let is_exempt = |device: &Device| {
+                device.passthrough.is_away() || config.node.ignores(device, NOT_CLEARED)
+            };
+            if device.is_some_and(is_exempt) {
                 return None;
             }
             let is_shared = device.is_some_and(|device| device.sharing.is_some());

@@ -6,6 +6,7 @@ use polydra_ledger::LedgerError;
 use tokio::time::error::Elapsed;
 
 use super::cdi::{BuildError, HookCannotRun};
+use super::channels::ChannelError;
 use super::claim::{AllocationError, FetchError, PeerError, Refusal};
 use super::nics::NicError;
 use super::partitions::PartitionError;
@@ -27,6 +28,8 @@ pub enum EngineError {
     Peers(#[from] PeerError),
     #[error(transparent)]
     Nics(#[from] NicError),
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
     #[error(transparent)]
     Ledger(#[from] LedgerError),
     #[error(transparent)]
@@ -68,6 +71,7 @@ impl Failure for EngineError {
         match self {
             Self::Fetch(FetchError::Api(_))
             | Self::Peers(PeerError::Api(_))
+            | Self::Channel(ChannelError::Api(_) | ChannelError::SlicesUnknown)
             | Self::Nics(NicError::Class(_) | NicError::SlicesUnknown) => FailureReason::Api,
             Self::Allocation(AllocationError::Config { .. } | AllocationError::ForAdmins(_)) => {
                 FailureReason::Config
@@ -75,6 +79,9 @@ impl Failure for EngineError {
             Self::Ledger(LedgerError::Conflict(_)) => FailureReason::Held,
             Self::Ledger(_) => FailureReason::Ledger,
             Self::Partition(PartitionError::SetUp { .. })
+            | Self::Channel(
+                ChannelError::Host(_) | ChannelError::HostDaemon(_) | ChannelError::NotReady(_),
+            )
             | Self::Build(BuildError::Device { .. } | BuildError::Driver { .. }) => {
                 FailureReason::Host
             }
@@ -86,6 +93,7 @@ impl Failure for EngineError {
             | Self::Allocation(_)
             | Self::Refused(_)
             | Self::Nics(_)
+            | Self::Channel(_)
             | Self::Peers(PeerError::Split { .. })
             | Self::Partition(PartitionError::Busy { .. })
             | Self::Build(_)

@@ -14,10 +14,12 @@
 //!
 //! A container with a share also gets its [`limits`] when the runtime creates it.
 //!
-//! A claim is reserved before its spec is built only if its hardware needs setting up. Every
-//! operation can be repeated: it checks the host again, and repairs what it finds.
+//! A claim is reserved before its spec is built only if its hardware needs setting up, or its
+//! channel needs our daemon. Every operation can be repeated: it checks the host again, and repairs
+//! what it finds.
 
 pub mod cdi;
+mod channels;
 pub mod checkpoint;
 mod claim;
 mod clearing;
@@ -27,7 +29,9 @@ pub mod limits;
 mod nics;
 mod operations;
 pub mod partitions;
+pub mod passthrough;
 pub mod runtime;
+pub mod step;
 pub mod withdrawal;
 
 pub use claim::ClaimRef;

@@ -21,6 +21,11 @@ use super::kubelet_gate::KubeletGate;
 /// a vendor's own software wrote.
 pub const VENDOR_LABELS_ANNOTATION: &str = "polydra.dev/vendor-labels";
 
+/// The label with the node's fabric, while our daemon for channels runs on the node.
+pub const PEER_FABRIC_LABEL: &str = "polydra.dev/peer-fabric";
+/// The label with that daemon's index among its peers.
+pub const PEER_INDEX_LABEL: &str = "polydra.dev/peer-index";
+
 /// The parts of the Node that the agent uses. A heartbeat changes none of them, and so wakes no
 /// task.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,26 +11,38 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use polydra_model::{DRIVER, Host, Labels, service};
+use polydra_model::service::{self, Service};
+use polydra_model::{DRIVER, Host, Journal, Labels, channels};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::retry::RETRY_INTERVAL;
 use super::supervisor_pod::{self, SupervisorPod};
 use crate::state::leader::Leader;
-use crate::state::node::{NodeFacts, VENDOR_LABELS_ANNOTATION};
+use crate::state::node::{
+    NodeFacts, PEER_FABRIC_LABEL, PEER_INDEX_LABEL, VENDOR_LABELS_ANNOTATION,
+};
 use crate::state::serving::Role;
 use crate::state::sources::Sources;
 use crate::state::tasks::blocking;
 
 /// Keeps the Node's labels current, once this agent is the leader.
-pub async fn keep(client: Client, mut sources: Sources, host: Host, leader: Leader) -> Result<()> {
+pub async fn keep(
+    client: Client,
+    mut sources: Sources,
+    host: Host,
+    journal: Journal,
+    leader: Leader,
+) -> Result<()> {
     leader.elected().await;
     sources.decided().await?;
     let mut supervisor = SupervisorPod::default();
     loop {
         let node = sources.node.borrow().clone();
         let (mut wanted, progress) = (wanted(&sources, &node), new_progress(&sources, &node));
+        if has_channel_daemon(&node, &journal).await {
+            wanted.insert(service::LABEL.into(), "true".into());
+        }
         let wants_supervisor = wanted.contains_key(service::LABEL);
         let is_missed = wants_supervisor && lacks_supervisor(host.clone()).await;
         if supervisor.is_due_for_replacement(is_missed, Instant::now()) {
@@ -53,6 +65,15 @@ pub async fn keep(client: Client, mut sources: Sources, host: Host, leader: Lead
     }
 }
 
+/// The Node gets its label as a peer before the daemon is asked for, and loses it after the daemon
+/// has ended. The daemon's file counts too, so that the loss of the label does not end the daemon.
+async fn has_channel_daemon(node: &NodeFacts, journal: &Journal) -> bool {
+    let file = Service::file(journal, channels::SERVICE);
+    node.labels.contains_key(PEER_FABRIC_LABEL)
+        || (node.labels.contains_key(service::LABEL)
+            && blocking(move || file.path().exists()).await)
+}
+
 /// A supervisor whose lock cannot be tested is taken to be running.
 async fn lacks_supervisor(host: Host) -> bool {
     blocking(move || service::unless_supervised(&host, || ()) == Ok(Some(()))).await
@@ -60,6 +81,9 @@ async fn lacks_supervisor(host: Host) -> bool {
 
 /// Removes every label that an agent has put on this Node.
 pub async fn remove_all(client: &Client, node: &NodeFacts) -> kube::Result<()> {
+    let as_peer =
+        json!({"metadata": {"labels": {PEER_FABRIC_LABEL: null, PEER_INDEX_LABEL: null}}});
+    apply(client, node, node.labels.contains_key(PEER_FABRIC_LABEL).then_some(as_peer)).await?;
     set(client, node, &Labels::new()).await
 }
 

@@ -5,6 +5,7 @@
 //! this process is killed, the container runtime kills the daemons, and the next one starts them.
 
 mod keeper;
+mod network;
 mod process;
 
 use std::collections::BTreeMap;
@@ -60,7 +61,8 @@ pub async fn run(args: &Args) -> Result<()> {
         for name in Service::names(&journal).into_iter().chain(dirs()) {
             if let Entry::Vacant(place) = keepers.entry(name.clone()) {
                 let (file, dir) = (Service::file(&journal, &name), RunDir::of(&host, &name));
-                let keeper = Keeper { name, file, dir, is_ending: is_ending.clone() };
+                let (host, is_ending) = (host.clone(), is_ending.clone());
+                let keeper = Keeper { name, host, file, dir, is_ending };
                 place.insert(thread::Builder::new().spawn(move || keeper.run())?);
             }
         }

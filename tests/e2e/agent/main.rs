@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod binding;
+mod channels;
 mod clearing;
 mod crashes;
 mod gpudirect;
@@ -13,6 +14,7 @@ mod mps;
 mod nics;
 mod node;
 mod ownership;
+mod passthrough;
 mod races;
 mod reallocation;
 mod serving;

@@ -31,6 +31,7 @@ mod nics;
 mod operator;
 mod other_driver;
 mod partitions;
+mod passthrough;
 mod placement;
 mod plugin;
 mod reallocation;

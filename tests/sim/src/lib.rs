@@ -13,6 +13,7 @@ pub mod amd;
 pub mod edge;
 pub mod gaudi;
 pub mod intel;
+pub mod iommu;
 mod load;
 pub mod neuron;
 pub mod nvidia;

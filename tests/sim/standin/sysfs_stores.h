@@ -3,10 +3,12 @@
  *   current_compute_partition  amdgpu replaces the GPU's KFD nodes, unless it is busy or the memory mode forbids it
  *   sriov_numvfs               the files under `.polydra-sim/sriov/ADDRESS/COUNT` join the host, or leave it
  *   sriov_admin/...            the value is kept, until the virtual functions are disabled
+ *   bind, unbind, driver_override  a PCI function changes its driver, as pci_drivers.h describes
  *   run_cleaner_shader         the value is added to the file
  *
  * In `.polydra-sim`, `sysfs-journal` gets a line for each write that succeeds, `sysfs-refusal` may hold
- * `FILE VALUE ERRNO` for one that must fail, and `nvml-kill` counts these writes as it counts NVML's changes.
+ * `FILE VALUE ERRNO` for one that must fail, and `nvml-kill` counts these writes as it counts NVML's changes,
+ * including those of its process's children.
  */
 #include <ftw.h>
 #include <signal.h>
@@ -179,18 +181,20 @@ static int set_vf_count(const char *dir, const char *value) {
     return 0;
 }
 
+#include "pci_drivers.h"
+
 /* Each change runs whole, under a lock that all processes share. */
-struct change { int lock, is_last; };
+struct change { int lock, to_kill; };
 
 static struct change begin_change(void) {
     char text[TEXT], when[8] = "";
     int lock = open_directly(state, O_RDONLY | O_CLOEXEC, 0), process = 0, calls = 0;
     flock(lock, LOCK_EX);
     sscanf(get(text, "%s/nvml-kill", state), "%d %d %7s", &process, &calls, when);
-    int is_armed = process == getpid() && calls > 0;
+    int is_armed = (process == getpid() || process == getppid()) && calls > 0;
     if (is_armed) sprintf(text, "%d %d %s", process, --calls, when), put(text, "%s/nvml-kill", state);
-    if (is_armed && !calls && !strcmp(when, "before")) kill(process, SIGKILL);
-    return (struct change){lock, is_armed && !calls};
+    if (is_armed && !calls && !strcmp(when, "before")) kill(process, SIGKILL), raise(SIGKILL);
+    return (struct change){lock, is_armed && !calls ? process : 0};
 }
 
 /* The error number that `sysfs-refusal` has for this change, or 0. */
@@ -211,7 +215,7 @@ static int append(const char *path, const char *first, const char *second) {
 static int end_change(struct change change, int code, const char *name, const char *value) {
     char path[PATH_MAX];
     if (!code) append(path_of(path, "%s/sysfs-journal", state), name, value);
-    if (change.is_last) kill(getpid(), SIGKILL);
+    if (change.to_kill) kill(change.to_kill, SIGKILL);
     close(change.lock);
     return code;
 }
@@ -220,12 +224,16 @@ static int end_change(struct change change, int code, const char *name, const ch
 static int store(const char *path, const char *value) {
     char dir[PATH_MAX], *name = strrchr(strcpy(dir, path), '/');
     *name++ = 0;
+    if (!strcmp(name, "unbind")) await_closed(value);
     struct change change = begin_change();
     int code = refusal_of(name, value);
     if (!code) {
         if (!strcmp(name, "current_compute_partition")) code = switch_mode(dir, value);
         else if (!strcmp(name, "sriov_numvfs")) code = set_vf_count(dir, value);
         else if (!strcmp(name, "run_cleaner_shader")) code = append(path, value, "");
+        else if (!strcmp(name, "bind")) code = bind_function(strrchr(dir, '/') + 1, value);
+        else if (!strcmp(name, "unbind")) code = unbind_function(strrchr(dir, '/') + 1, value);
+        else if (!strcmp(name, "driver_override")) put(*value ? value : "(null)", "%s", path);
         else put(value, "%s", path);
     }
     return end_change(change, code, name, value);
@@ -237,7 +245,9 @@ static __thread struct { int file; ino_t inode; char *path; } pending;
 static void note_store(const char *path, int flags, int file) {
     struct stat opened;
     if (file < 0 || (flags & O_ACCMODE) != O_WRONLY || (flags & O_CREAT) || fstat(file, &opened)) return;
-    if (!strstr(path, "/current_compute_partition") && !strstr(path, "/sriov_") && !strstr(path, "/run_cleaner_shader")) return;
+    if (!strstr(path, "/current_compute_partition") && !strstr(path, "/sriov_") && !strstr(path, "/run_cleaner_shader") &&
+        !strstr(path, "/sys/bus/pci/drivers/") && !strstr(path, "/driver_override"))
+        return;
     free(pending.path);
     pending.file = file, pending.inode = opened.st_ino, pending.path = realpath(path, NULL);
 }
@@ -246,7 +256,7 @@ ssize_t write(int file, const void *data, size_t size) {
     struct stat opened;
     if (!pending.path || file != pending.file || fstat(file, &opened) || opened.st_ino != pending.inode || strncmp(pending.path, root, strlen(root)))
         return syscall(SYS_write, file, data, size);
-    char value[16] = "";
+    char value[32] = "";
     memcpy(value, data, size < sizeof value ? size : sizeof value - 1);
     value[strcspn(value, "\n")] = 0;
     int code = store(pending.path, value);

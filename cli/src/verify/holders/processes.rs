@@ -1,21 +1,16 @@
 //! Finds the processes that have a device's nodes open.
 
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use polydra_families::probe;
 use polydra_model::Host;
 use polydra_model::host::{fact, field, link_name, numbered};
-use rustix::io::Errno;
+use polydra_model::processes::{self, AGENT, User};
 
 use crate::verify::device_node::Node;
 use crate::verify::stop::Objection;
 
 /// The kernel gives its first PID namespace this fixed number.
 const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
-const AGENT: &str = "polydra-node";
 
 /// Whether the host's `/proc` is that of the first PID namespace. Any other lists only some of the
 /// processes.
@@ -31,28 +26,20 @@ pub fn runs(host: &Host, program: &str) -> bool {
 /// Finds a process that has one of the nodes open, other than one that only monitors the device. If
 /// there is none, but some process could not be looked at, that is the error.
 pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<Objection>> {
-    let mut otherwise = Ok(None);
-    for id in numbered(&host.path("/proc"), "") {
-        let process = host.path(format!("/proc/{id}"));
-        match open_node(&process, nodes) {
-            Ok(Some(node)) => {
-                let program = link_name(&process.join("exe")).unwrap_or_default();
-                let program = program.trim_end_matches(" (deleted)");
+    let (numbers, mut otherwise) = (Vec::from_iter(nodes.iter().map(|node| node.number)), Ok(None));
+    for user in processes::users(host, &numbers) {
+        match user {
+            Ok(User { process, program, number })
                 if program != AGENT
-                    && !probe::only_watches(program)
-                    && !is_our_child(host, &process)
-                {
-                    return Ok(Some(Objection::Open {
-                        process: id.to_string(),
-                        program: program.into(),
-                        node: node.path.clone(),
-                    }));
-                }
+                    && !probe::only_watches(&program)
+                    && !is_our_child(host, process) =>
+            {
+                let node = nodes.iter().find(|node| node.number == number);
+                let (process, node) = (process.to_string(), node.map(|node| node.path.clone()));
+                return Ok(node.map(|node| Objection::Open { process, program, node }));
             }
-            Err(error) if !has_gone(&error) => {
-                otherwise = Err(error).with_context(|| format!("cannot read process {id}'s files"));
-            }
-            Ok(None) | Err(_) => {}
+            Ok(_) => {}
+            Err(error) => otherwise = Err(error.into()),
         }
     }
     otherwise
@@ -60,33 +47,7 @@ pub fn with_open(host: &Host, nodes: &[Node]) -> Result<Option<Objection>> {
 
 /// Discovery loads a vendor's library in a child process, which can take a moment to close the
 /// devices and end.
-fn is_our_child(host: &Host, process: &Path) -> bool {
-    let status = fact(&process.join("status")).unwrap_or_default();
+fn is_our_child(host: &Host, process: u32) -> bool {
+    let status = fact(&host.path(format!("/proc/{process}/status"))).unwrap_or_default();
     link_name(&host.path("/proc/self")).is_some_and(|id| field(&status, "PPid", ':') == Some(&id))
-}
-
-fn has_gone(error: &io::Error) -> bool {
-    error.kind() == ErrorKind::NotFound || Errno::from_io_error(error) == Some(Errno::SRCH)
-}
-
-fn open_node<'a>(process: &Path, nodes: &'a [Node]) -> io::Result<Option<&'a Node>> {
-    let number_of = |descriptor: &Path| -> io::Result<_> {
-        // Only a path under `dev` is looked at more closely, because a file on a lost server would
-        // block.
-        if !descriptor.read_link()?.iter().any(|part| part == "dev") {
-            return Ok(None);
-        }
-        let file = descriptor.metadata()?;
-        Ok(file.file_type().is_char_device().then(|| file.rdev()))
-    };
-    for entry in process.join("fd").read_dir()? {
-        let number = match number_of(&entry?.path()) {
-            Err(error) if has_gone(&error) => None,
-            number => number?,
-        };
-        if let Some(node) = nodes.iter().find(|node| Some(node.number) == number) {
-            return Ok(Some(node));
-        }
-    }
-    Ok(None)
 }

@@ -13,6 +13,8 @@ use crate::enforcement::Enforceable;
 pub enum Check {
     /// The named attribute is this string.
     Is(&'static str, String),
+    /// The named attribute is not this string.
+    IsNot(&'static str, &'static str),
     /// The named attribute is a string that is not empty.
     IsSet(&'static str),
     /// The named attribute is one of these strings.
@@ -38,9 +40,11 @@ const EXCLUSIVE: Check = Check::Flag("shared", false);
 impl Check {
     pub(crate) fn attribute(&self) -> &'static str {
         match self {
-            Self::Is(name, _) | Self::IsSet(name) | Self::OneOf(name, _) | Self::Flag(name, _) => {
-                name
-            }
+            Self::Is(name, _)
+            | Self::IsNot(name, _)
+            | Self::IsSet(name)
+            | Self::OneOf(name, _)
+            | Self::Flag(name, _) => name,
             Self::MinMemory(_) | Self::MaxMemory(_) => "memoryGiB",
             Self::Precision(_) => "precisions",
             Self::Enforced(_) => "enforced",
@@ -52,7 +56,7 @@ impl Check {
     pub fn cel(&self) -> String {
         let name = self.attribute();
         let unknown = match self {
-            Self::Is(..) | Self::IsSet(_) | Self::OneOf(..) => r#""""#,
+            Self::Is(..) | Self::IsNot(..) | Self::IsSet(_) | Self::OneOf(..) => r#""""#,
             Self::Flag(..) => "false",
             Self::MinMemory(_) | Self::MaxMemory(_) => "0",
             Self::MinDriver(_) | Self::DriverBelow(_) => r#"semver("0.0.0")"#,
@@ -81,6 +85,7 @@ impl Check {
         let lists = |item: &str| format!(r#"{} in {value}.split(",")"#, quoted(item));
         match self {
             Self::Is(_, text) => format!("{value} == {}", quoted(text)),
+            Self::IsNot(_, text) => format!("{value} != {}", quoted(text)),
             Self::IsSet(_) => format!(r#"{value} != """#),
             Self::OneOf(_, allowed) => {
                 let allowed: Vec<_> = allowed.iter().map(|text| quoted(text)).collect();
@@ -110,6 +115,7 @@ impl Check {
         let lists = |item: &str| device.text(name).split(',').any(|listed| listed == item);
         match self {
             Self::Is(_, text) => device.text(name) == text,
+            Self::IsNot(_, text) => device.text(name) != *text,
             Self::IsSet(_) => !device.text(name).is_empty(),
             Self::OneOf(_, allowed) => allowed.contains(&device.text(name)),
             Self::Flag(_, wanted) => (device.get(name) == Some(&Value::Bool(true))) == *wanted,

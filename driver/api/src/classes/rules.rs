@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use polydra_model::{DRIVER, Interconnect, lenient_version};
+use polydra_model::{DRIVER, Interconnect, lenient_version, vfio};
 use semver::Version;
 
 use super::attributes::Attributes;
@@ -78,7 +78,10 @@ impl Spec {
         let mut capabilities = asked.checks();
         let is_whole = !asked.allow_partitions && !asked.require_partition;
         let is_exclusive = !asked.allow_shared && !asked.require_shared;
-        capabilities.extend(is_whole.then(|| Check::Is("partition", "".into())));
+        capabilities.push(match is_whole {
+            true => Check::Is("partition", "".into()),
+            false => Check::IsNot("partition", vfio::PARTITION),
+        });
         capabilities.extend(is_exclusive.then_some(Check::Flag("shared", false)));
         let implementations: Vec<_> = self
             .implementations

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use polydra_kubernetes::names::digest;
 use polydra_kubernetes::objects::Metadata;
 
 /// The label or annotation that names a pod's job. An empty value makes the pod a job of its own.
@@ -78,6 +79,13 @@ impl JobId {
     /// Whether the job is only a name on its pods, which one run after another may have.
     pub fn is_named(&self) -> bool {
         self.kind == NAMED
+    }
+
+    /// Tells the job from every other in the cluster, and can be a label's value. It is so long
+    /// that no tenant can find a job with the digest of another tenant's.
+    pub fn digest(&self, namespace: &str) -> String {
+        let Self { kind, name, instance } = self;
+        digest(&serde_json::json!([namespace, kind, name, instance]).to_string(), 16)
     }
 
     /// A label selector that all of the job's pods match, and perhaps other pods too. `pod` is one

@@ -10,11 +10,13 @@
 //! the pod's ResourceClaims, images and tolerations, and a Placement in place of the gate
 //! ```
 
+mod channel;
 mod claim;
 mod job;
 mod outcome;
 mod request;
 
+pub use channel::{CHANNEL, CHANNEL_FABRIC, channel_in, channel_labels};
 pub use claim::{Claim, REQUEST_NAME};
 pub use job::{JOB, JOB_OWNERS, JobId, setting};
 pub use outcome::{Hardware, PLACED, Placement};

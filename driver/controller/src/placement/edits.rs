@@ -14,6 +14,7 @@ use polydra_kubernetes::{ApiVersion, PodReference};
 use polydra_model::DRIVER;
 use serde_json::{Value, json};
 
+use super::channels::Need;
 use super::demand::Demand;
 use super::nodes::HOSTNAME_LABEL;
 use super::plan::Wanted;
@@ -40,6 +41,8 @@ pub struct Editor<'a> {
     pub class: &'a Spec,
     pub pod: &'a PodReference,
     pub demand: &'a Demand,
+    /// The channel that the claims are to carry. Its number is chosen only as they are created.
+    pub channel: Option<&'a Need>,
 }
 
 impl Editor<'_> {
@@ -194,7 +197,8 @@ impl Editor<'_> {
     /// the pod ends. Its name has a digest of its content, so creating it twice is harmless.
     fn claim_object(&self, name_in_pod: &str, devices: Value) -> (String, Value) {
         let PodReference { name: pod, uid, .. } = self.pod;
-        let hash = digest(&format!("{uid} {name_in_pod} {devices}"), 6);
+        let channel = self.channel.map(|need| format!(" {}", need.job)).unwrap_or_default();
+        let hash = digest(&format!("{uid} {name_in_pod} {devices}{channel}"), 6);
         let name = format!("{}-{hash}", to_label(&format!("{pod}-{name_in_pod}"), 50));
         let owner =
             json!({"apiVersion": "v1", "kind": "Pod", "name": pod, "uid": uid, "controller": true});

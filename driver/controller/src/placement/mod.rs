@@ -6,7 +6,7 @@
 //!
 //! ```text
 //! Pods ─► owner ─► jobs ─► demand ─┐
-//!                                  ├─► turns ─► plan ─► edits ─► requests
+//!                                  ├─► turns ─► plan ─► edits ─► requests, channels
 //! fleet, nodes ─► sets ─► survey ──┘             └ fit, room
 //! ```
 //!
@@ -14,6 +14,7 @@
 //! they bring.
 
 mod answers;
+mod channels;
 mod demand;
 mod edits;
 mod fit;

@@ -1,16 +1,21 @@
 //! Placement's requests to the API server.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use polydra_api::placement::PLACED_REASON;
-use polydra_kubernetes::{ApiError, Event, PodReference};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use polydra_api::placement::{CHANNEL_FABRIC, PLACED_REASON, channel_labels};
+use polydra_kubernetes::{ApiError, Event, PodReference, list};
+use polydra_model::channels::Channel;
 use polydra_model::{bounded, describe};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::channels::{self, ChannelError, Need, Use};
 use super::demand::Demand;
 use super::edits::PodEdits;
 use super::owner::{JobKey, Owner};
@@ -28,9 +33,23 @@ pub struct Reading {
     pub is_gated: bool,
 }
 
+/// What edits that place a job have beyond those that only signal to autoscalers.
+pub struct Placing {
+    pub reason: String,
+    pub channel: Option<Need>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+}
+
 /// Writes that did not all succeed.
 pub struct Failure {
-    pub error: ApiError,
+    pub error: WriteError,
     /// The UIDs of the pods that may still have their gates.
     pub pods: Vec<String>,
 }
@@ -38,19 +57,21 @@ pub struct Failure {
 impl Failure {
     /// Whether a quota or an admission policy has refused a write.
     pub fn is_forbidden(&self) -> bool {
-        self.error.code() == Some(403)
+        matches!(&self.error, WriteError::Api(error) if error.code() == Some(403))
     }
 }
 
 pub struct Requests {
     pub limited: LimitedCluster,
     jobs_under_way: Semaphore,
+    /// The channels whose claims are being made. Two jobs that chose the same would both fail.
+    chosen: RefCell<Vec<Channel>>,
 }
 
 impl Requests {
     pub fn new(cluster: &Cluster) -> Self {
         let jobs_under_way = Semaphore::new(MAX_JOBS_AT_ONCE);
-        Self { limited: LimitedCluster::new(cluster), jobs_under_way }
+        Self { limited: LimitedCluster::new(cluster), jobs_under_way, chosen: RefCell::default() }
     }
 
     /// Reads what the watch skips of a pod. `None` if the pod is gone.
@@ -77,12 +98,18 @@ impl Requests {
     }
 
     /// Gives every pod its claims, or none of them. Only then does it lift any gate, so that a
-    /// quota which is too small for the job stops all of it. `reason` is that of the placement,
-    /// if the edits carry one out.
-    pub async fn carry_out(&self, edits: &[PodEdits], reason: Option<&str>) -> Result<(), Failure> {
+    /// quota which is too small for the job stops all of it.
+    pub async fn carry_out(
+        &self,
+        edits: &[PodEdits],
+        placing: Option<&Placing>,
+    ) -> Result<(), Failure> {
         let _turn = self.jobs_under_way.acquire().await;
-        let claimed = join_all(edits.iter().map(|edits| self.limited(self.claim(edits)))).await;
-        if let Some(error) = claimed.into_iter().find_map(Result::err) {
+        let claimed = match placing.and_then(|placing| placing.channel.as_ref()) {
+            Some(need) => self.claim_with_channel(edits, need).await,
+            None => self.claim_all(edits, &BTreeMap::new()).await,
+        };
+        if let Err(error) = claimed {
             // Claims that cannot be withdrawn now are replaced at the next attempt.
             join_all(edits.iter().map(|edits| {
                 self.limited(self.withdraw(edits, edits.claims.iter().map(|(name, _)| name)))
@@ -98,14 +125,14 @@ impl Requests {
                 Ok(pods.patch_metadata(&pod.name, &params, &json_patch(spec)?).await?)
             };
             self.limited(patch).await.map_err(|error| (pod.uid.clone(), error))?;
-            if let Some(reason) = reason {
-                self.tell(pod, &Event::normal(PLACED_REASON, reason.into())).await;
+            if let Some(Placing { reason, .. }) = placing {
+                self.tell(pod, &Event::normal(PLACED_REASON, reason.clone())).await;
             }
             Ok(())
         }));
         let (pods, mut errors): (Vec<_>, Vec<_>) =
             released.await.into_iter().filter_map(Result::err).unzip();
-        errors.pop().map_or(Ok(()), |error| Err(Failure { error, pods }))
+        errors.pop().map_or(Ok(()), |error| Err(Failure { error: error.into(), pods }))
     }
 
     /// Returns whether the pod now has the event.
@@ -113,13 +140,48 @@ impl Requests {
         self.limited(tell(self.limited.cluster.api.client(), pod, event)).await.is_ok()
     }
 
-    async fn claim(&self, edits: &PodEdits) -> Result<(), ApiError> {
+    async fn claim_with_channel(&self, edits: &[PodEdits], need: &Need) -> Result<(), WriteError> {
+        let uses = self.channel_uses(&need.fabric).await?;
+        let channel = need.choose(&uses, &self.chosen.borrow())?;
+        self.chosen.borrow_mut().push(channel.clone());
+        let claimed = self.claim_all(edits, &channel_labels(&channel)).await;
+        let uses = self.channel_uses(&need.fabric).await;
+        self.chosen.borrow_mut().retain(|chosen| *chosen != channel);
+        claimed?;
+        let made = edits.iter().flat_map(|edits| &edits.claims).map(|(name, _)| name);
+        Ok(channels::confirm(&channel, made, &uses?)?)
+    }
+
+    /// The list has every write that ended before this call, whoever made it.
+    async fn channel_uses(&self, fabric: &str) -> Result<Vec<Use>, ApiError> {
+        let api = &self.limited.cluster.api;
+        let path = list::path(api.version().with_group(), None, "resourceclaims");
+        let in_fabric = ListParams::default().labels(&format!("{CHANNEL_FABRIC}={fabric}"));
+        let claims = self.limited(list::filtered(api.client(), &path, in_fabric, |_| true)).await?;
+        Ok(claims.iter().filter_map(Use::of).collect())
+    }
+
+    async fn claim_all(
+        &self,
+        edits: &[PodEdits],
+        labels: &BTreeMap<String, String>,
+    ) -> Result<(), WriteError> {
+        let claimed = join_all(edits.iter().map(|edits| self.limited(self.claim(edits, labels))));
+        Ok(claimed.await.into_iter().collect::<Result<(), _>>()?)
+    }
+
+    async fn claim(
+        &self,
+        edits: &PodEdits,
+        labels: &BTreeMap<String, String>,
+    ) -> Result<(), ApiError> {
         if !edits.stale_claims.is_empty() {
             self.withdraw(edits, &edits.stale_claims).await?;
         }
         let api = self.limited.cluster.api.claims(&edits.pod.namespace);
         for (_, claim) in &edits.claims {
-            let claim = serde_json::from_value(claim.clone())?;
+            let mut claim: DynamicObject = serde_json::from_value(claim.clone())?;
+            claim.labels_mut().extend(labels.clone());
             if let Err(error) = api.create(&PostParams::default(), &claim).await {
                 // The status does not tell whether the claim exists. A quota refuses one that does,
                 // and reports a conflict of its own for one that does not.

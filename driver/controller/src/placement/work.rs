@@ -12,13 +12,14 @@ use polydra_api::placement::{Placement, REFUSED_REASON, WAITING_REASON};
 use polydra_kubernetes::{ApiError, Event};
 use tokio::time::{Instant, sleep};
 
+use super::channels::Need;
 use super::edits::{Editor, PodEdits};
 use super::fit::{hosts, job_rule};
 use super::job::{Job, Member, State};
 use super::jobs::Jobs;
 use super::owner::JobKey;
 use super::plan::{Decision, Wanted};
-use super::requests::{Failure, Reading, Requests};
+use super::requests::{Failure, Placing, Reading, Requests};
 use super::survey::Offer;
 use crate::cluster::Cluster;
 use crate::pods::retry_delay;
@@ -82,8 +83,10 @@ impl Work {
     ) {
         let (event, wanted) = match (decision, class) {
             (Decision::Place { placement, pods }, Some(class)) => {
-                let edits = self.place(job, class, &Rc::new(placement.clone()), pods);
-                return self.write(key, job, edits, Some(placement.reason));
+                let (channel, placement) = (Need::of(&key, &placement), Rc::new(placement));
+                let edits = self.place(job, class, &placement, channel.as_ref(), pods);
+                let placing = Placing { reason: placement.reason.clone(), channel };
+                return self.write(key, job, edits, Some(placing));
             }
             (Decision::Wait { message, wanted }, _) => {
                 (Event::warning(WAITING_REASON, message), wanted)
@@ -139,6 +142,7 @@ impl Work {
         job: &mut Job,
         class: &Spec,
         placement: &Rc<Placement>,
+        channel: Option<&Need>,
         pods: Vec<(String, Rc<Offer>)>,
     ) -> Vec<PodEdits> {
         let spans_hosts = placement.fabric.as_ref().is_some_and(|fabric| !fabric.is_empty());
@@ -151,6 +155,7 @@ impl Work {
             let model = &placement.hardware.model;
             let peers = rule.zip(rank).map(|(rule, rank)| (rule.variables)(model, rank, &hosts));
             let Some(editor) = self.editor(class, member) else { continue };
+            let editor = Editor { channel, ..editor };
             let edits = editor.place(&offer, placement, peers.unwrap_or_default());
             let claims = edits.claims.iter().map(|(name, _)| name.clone());
             member.state = State::Placed(placement.clone(), claims.collect());
@@ -162,16 +167,22 @@ impl Work {
 
     fn editor<'a>(&self, class: &'a Spec, member: &'a Member) -> Option<Editor<'a>> {
         let version = self.requests.limited.cluster.api.version();
-        Some(Editor { version, class, pod: &member.pod, demand: member.demand()? })
+        Some(Editor { version, class, pod: &member.pod, demand: member.demand()?, channel: None })
     }
 
-    /// `reason` is that of the placement, or `None` if the edits are only a signal to autoscalers.
-    fn write(&self, key: Rc<JobKey>, job: &mut Job, edits: Vec<PodEdits>, reason: Option<String>) {
+    /// `placing` is `None` if the edits are only a signal to autoscalers.
+    fn write(
+        &self,
+        key: Rc<JobKey>,
+        job: &mut Job,
+        edits: Vec<PodEdits>,
+        placing: Option<Placing>,
+    ) {
         job.is_busy = true;
         let requests = self.requests.clone();
         self.start(async move {
-            let outcome = requests.carry_out(&edits, reason.as_deref()).await;
-            Answer::Wrote { job: key, is_signal: reason.is_none(), outcome }
+            let outcome = requests.carry_out(&edits, placing.as_ref()).await;
+            Answer::Wrote { job: key, is_signal: placing.is_none(), outcome }
         });
     }
 

@@ -11,7 +11,7 @@ mod selector;
 
 pub use consumers::{DraClass, PeerRule};
 pub use conversion::{AnySetRule, Condition, Conversion, ResourceRule, Set, SetRule};
-pub use job::JobRule;
+pub use job::{ChannelRule, JobRule};
 pub use probe::{AllocationError, Outcome, Report, RuntimeProbe, Step, Target};
 pub use selector::{ATTRIBUTES, Selector};
 
@@ -50,6 +50,9 @@ pub struct Catalog {
     pub conversion: Conversion,
     /// What its runtime needs of a job on several hosts. With `None`, any hosts will do.
     pub job: Option<JobRule>,
+    /// Which channels the controller gives its jobs. A family that has this also implements
+    /// [`Channels`](polydra_model::channels::Channels).
+    pub channels: Option<ChannelRule>,
     /// How `polydra verify` tries the vendor's runtime. With `None` it skips that check.
     pub probe: Option<&'static RuntimeProbe>,
     /// The file names of the vendor's daemons that keep idle devices open and run nobody's work on
@@ -71,6 +74,7 @@ impl Catalog {
             label_pattern: None,
             conversion: Conversion::NONE,
             job: None,
+            channels: None,
             probe: None,
             monitors: &[],
         }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use polydra_model::host::{link_name, numbered};
+use polydra_model::host::numbered;
 use polydra_model::pci::{self, Function};
-use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Ownership};
+use polydra_model::{Device, Discovery, Edits, Family, Host, HostError, Memory, Ownership};
 
 /// The family's PCI functions that are bound to one of `drivers`. Each of its other functions is
 /// added to `found` as a problem.
@@ -45,10 +45,21 @@ pub fn accel_number(function: &Function) -> Option<u32> {
     numbered(&function.dir.join("accel"), "accel").first().copied()
 }
 
-/// The name in `/dev` of the node of the function's IOMMU group.
-pub fn vfio_node(function: &Function) -> Option<String> {
-    let group: u32 = link_name(&function.dir.join("iommu_group"))?.parse().ok()?;
-    Some(format!("vfio/{group}"))
+/// A function of which only the PCI IDs are known. `listed` is its model and its memory in GiB, if
+/// the family's table has them.
+pub fn identified(
+    family: &str,
+    vendor: &str,
+    function: &Function,
+    listed: Option<(&str, Option<u32>)>,
+) -> Device {
+    let (model, gib) = listed.unwrap_or_default();
+    Device {
+        vendor: vendor.into(),
+        model: model.into(),
+        memory: Memory::on_board(None, gib),
+        ..Device::on_pci(family, function.address)
+    }
 }
 
 /// Adds a `by-path` link for each DRM node. User-space drivers read them, and need real links.

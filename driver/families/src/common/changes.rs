@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use polydra_model::host::read_fact;
 use polydra_model::pci::{self, Function};
 use polydra_model::{ArrangeError, Context, Device, Event, Host, Journal, Notify, versioned};
 use serde::de::DeserializeOwned;
@@ -110,8 +109,7 @@ impl Changes {
 }
 
 pub fn boot_id(host: &Host) -> Result<String, String> {
-    let boot = read_fact(&host.path("/proc/sys/kernel/random/boot_id"));
-    Ok(boot.map_err(|cause| format!("cannot read the boot ID: {cause}"))?.unwrap_or_default())
+    host.boot_id().map_err(|error| error.to_string())
 }
 
 /// Writes a value to a file of sysfs. The error is the driver's own.

@@ -8,7 +8,10 @@ use polydra_families::Families;
 use polydra_ledger::{Grant, Record, cdi_name};
 use polydra_model::guard::Guard;
 use polydra_model::host::join_under;
-use polydra_model::{Device, Edits, Family, HookCall, Host, NodeSource, Scope, physical_name};
+use polydra_model::vfio::{Group, Passthrough};
+use polydra_model::{
+    Device, Edits, Family, HookCall, Host, HostError, NodeSource, Scope, physical_name,
+};
 
 use super::env::{self, Env, ShareEnv, ShareSums, VariableChecks};
 use super::error::BuildError;
@@ -43,6 +46,34 @@ struct GrantedDevice<'a> {
     device: &'a Device,
     /// The CDI name by which the kubelet knows the grant.
     name: &'a str,
+}
+
+impl GrantedDevice<'_> {
+    /// A rebuilt record does not know its config, so the device's form must tell.
+    fn is_passed(&self, record: &Record) -> bool {
+        let Grant { config, admin_access, .. } = self.grant;
+        !admin_access
+            && (config.passthrough || record.requests_unknown && self.device.passthrough.is_away())
+    }
+
+    /// What a container gets of a device that is on VFIO. Admin access gets no node, since the
+    /// group's node would give it the device and not merely a look at it.
+    fn vfio_edits(&self, host: &Host, record: &Record) -> Result<Edits, BuildError> {
+        let Self { grant, device, .. } = self;
+        let edits = match device.address {
+            _ if grant.admin_access => Ok(Edits::default()),
+            Some(address) if self.is_passed(record) => Group::edits(host, address),
+            _ if device.passthrough == Passthrough::Lent => {
+                Err(HostError::new("it has not yet been taken back from a virtual machine"))
+            }
+            _ => Err(HostError::new("only a class for passthrough can have a device on VFIO")),
+        };
+        let mut edits =
+            edits.map_err(|cause| BuildError::Device { device: grant.device.clone(), cause })?;
+        edits.env.extend(grant.config.env.clone());
+        edits.env.insert(env::device_variable(&device.name), device.id.clone());
+        Ok(edits)
+    }
 }
 
 /// What one grant brings to a container, before the family's shared edits are taken into account.
@@ -107,7 +138,17 @@ impl Builder {
             cdi_ids.push(vec![cdi_name::qualified(name), cdi_name::qualified(&shared)]);
         }
         let mut edits_by_name = BTreeMap::new();
-        for (family, granted) in by_family {
+        let is_passed = by_family.values().flatten().any(|granted| granted.is_passed(record));
+        for (family, mut granted) in by_family {
+            let is_away =
+                |granted: &mut GrantedDevice| is_passed || granted.device.passthrough.is_away();
+            for away in granted.extract_if(.., is_away) {
+                edits_by_name.insert(away.name.to_owned(), away.vfio_edits(&self.host, record)?);
+            }
+            if granted.is_empty() {
+                edits_by_name.insert(cdi_name::of_family(&record.uid, family), Edits::default());
+                continue;
+            }
             let family = self.families.named(family).ok_or(BuildError::NoFamily(family))?;
             edits_by_name.extend(self.family_edits(family.as_ref(), &granted, record)?);
         }
@@ -120,11 +161,16 @@ impl Builder {
                 edits_by_name.extend(edits.map(|edits| (true_name, edits)));
             }
         }
-        let spec = self.to_spec(record, edits_by_name);
+        let spec = self.to_spec(record, edits_by_name, is_passed);
         Ok(BuiltSpec { hook_check: spec.check_hook(), spec, cdi_ids })
     }
 
-    fn to_spec(&self, record: &Record, edits_by_name: BTreeMap<String, Edits>) -> Spec {
+    fn to_spec(
+        &self,
+        record: &Record,
+        edits_by_name: BTreeMap<String, Edits>,
+        is_passed: bool,
+    ) -> Spec {
         let device = |(name, mut edits): (String, Edits)| {
             if edits == Edits::default() {
                 // A runtime rejects the whole spec if one of its devices has no edits.
@@ -134,6 +180,10 @@ impl Builder {
         };
         let common_env = self.guard_env().map(|(name, value)| format!("{name}={value}")).collect();
         let mut spec = Spec::new(edits_by_name.into_iter().map(device).collect(), common_env);
+        // A runtime that starts a virtual machine, such as Kata, has no container for a hook.
+        if is_passed {
+            return spec;
+        }
         spec.hook = Some(self.hook.clone());
         if let Some(pods) = record.pods.clone().filter(|_| self.hook.check().is_ok()) {
             let (claim, allocation) = (record.uid.clone(), record.allocation_digest());

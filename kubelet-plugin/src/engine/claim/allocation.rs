@@ -30,6 +30,11 @@ pub enum AllocationError {
          or the node config"
     )]
     ForAdmins(String),
+    #[error(
+        "the claim's opaque config is invalid: only a DeviceClass can set passthrough; ask for \
+         the class passthrough.polydra.dev"
+    )]
+    PassthroughInClaim,
 }
 
 /// One of our opaque configs.
@@ -166,6 +171,9 @@ fn parse_configs<'a>(
         let invalid = |cause| AllocationError::Config { origin, cause };
         let config = DeviceConfig::parse(parameters, &reserved_env).map_err(invalid)?;
         config.check_settings(families.iter()).map_err(invalid)?;
+        if config.passthrough && is_from_claim(source) {
+            return Err(AllocationError::PassthroughInClaim);
+        }
         if let Some(setting) = admins_setting(&config, families).filter(|_| is_from_claim(source)) {
             return Err(AllocationError::ForAdmins(setting));
         }
@@ -193,7 +201,9 @@ fn combine<'a>(weakest_first: impl Iterator<Item = &'a DeviceConfig>) -> DeviceC
             settings.entry(family).or_default().extend(of_family);
         }
         let enforced = &weaker.enforced | &stronger.enforced;
-        DeviceConfig { settings, enforced, rdma: weaker.rdma || stronger.rdma, ..stronger.clone() }
+        let rdma = weaker.rdma || stronger.rdma;
+        let passthrough = weaker.passthrough || stronger.passthrough;
+        DeviceConfig { settings, enforced, rdma, passthrough, ..stronger.clone() }
     })
 }
 

@@ -5,6 +5,7 @@
 pub mod allocation;
 mod class;
 mod fetch;
+mod passthrough;
 mod peers;
 mod refusal;
 mod resolve;

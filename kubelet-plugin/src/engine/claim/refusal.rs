@@ -8,6 +8,7 @@ use polydra_ledger::Record;
 use polydra_model::{Device, NOT_CLEARED, Unsupported, is_of_family, physical_name};
 
 use super::allocation::{self, Allocation};
+use super::passthrough::{self, PassthroughRefusal};
 use super::shares::{self, ShareRefusal};
 use crate::engine::cdi::env::{self, EnvError};
 use crate::state::inventory::Inventory;
@@ -35,6 +36,8 @@ pub enum Refusal {
     TenantSettingOnSharedDevice { device: String, setting: String },
     #[error(transparent)]
     Share(#[from] ShareRefusal),
+    #[error(transparent)]
+    Passthrough(#[from] PassthroughRefusal),
     /// The family cannot give this set of devices to one container.
     #[error(transparent)]
     Set(#[from] Unsupported),
@@ -52,13 +55,16 @@ pub fn find_refusal(
     // broken ones most of all.
     let known = inventory.devices().chain(inventory.on_demand());
     let held = Vec::from_iter(known.filter(|device| record.holds(&device.name)));
+    let is_passed = record.grants.iter().any(|grant| grant.config.passthrough);
     check_served(record, sources, &inventory)
         .and_then(|()| check_condition(&held, allocation, sources, &inventory))
+        .and_then(|()| Ok(passthrough::check(record, &held)?))
         .and_then(|()| Ok(shares::check_resolved(record, &inventory)?))
         .and_then(|()| Ok(shares::check(record, allocation, &held)?))
         .and_then(|()| check_settings_suit(record, &inventory, families))
         .and_then(|()| check_device_wide_settings(record, allocation))
-        .and_then(|()| check_sets(&held, families))
+        // The rules for sets are those of the host's runtime, which a virtual machine does not use.
+        .and_then(|()| if is_passed { Ok(()) } else { check_sets(&held, families) })
         .err()
 }
 

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use crate::args::Args;
 use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
+use crate::engine::channels::OwnDaemon;
 use crate::engine::clearing::Clearer;
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
@@ -61,6 +62,7 @@ pub struct Engine {
     pub(super) specs: SpecDir,
     pub(super) partitions: Reconciler,
     pub(super) clearer: Clearer,
+    pub(super) channel_daemon: OwnDaemon,
     pub(super) withholding: Withholding,
     pub(super) limiter: Limiter,
     pub(super) runtime: Arc<Runtime>,
@@ -82,8 +84,17 @@ impl Engine {
             ledger: parts.ledger.clone(),
             locks_dir: args.plugin_dir().join("hardware-locks"),
         };
+        let channel_daemon = OwnDaemon::new(
+            clearer.host.clone(),
+            clearer.families.clone(),
+            parts.dra.clone(),
+            parts.sources.clone(),
+            parts.ledger.clone(),
+            &args.plugin_dir(),
+        );
         Self {
             host: clearer.host.clone(),
+            channel_daemon,
             clearer,
             dra: parts.dra,
             sources: parts.sources,

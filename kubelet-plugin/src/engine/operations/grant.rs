@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use polydra_ledger::{Record, Slots, Staged};
+use polydra_model::channels::Daemon;
 use tokio::time::timeout;
 
 use super::engine::{Engine, is_undecided};
@@ -65,7 +66,8 @@ impl Engine {
         let discovered = inventory.wait_for(|inventory| !is_undecided(inventory, &record));
         drop(timeout(FIRST_DISCOVERY_DEADLINE, discovered).await);
         claim::resolve_grants(&mut record.grants, &inventory.borrow(), families);
-        Ok(self.with_nics(claim, record).await?)
+        let record = self.with_nics(claim, record).await?;
+        Ok(self.with_channel(claim, record).await?)
     }
 
     /// Gives a claim the devices in `record`. `replaces` is `None` when the kubelet asks, and
@@ -93,9 +95,18 @@ impl Engine {
         }
         let preconditions =
             Preconditions { refusal, replaces: replaces.cloned(), is_reserved: false };
-        if needs_set_up {
+        self.check_host_daemon(&record).await?;
+        let mut channels = record.grants.iter().filter_map(|grant| grant.channel.as_ref());
+        let supervised = channels.find(|granted| granted.daemon == Daemon::Supervisor);
+        let is_reserved = needs_set_up || supervised.is_some();
+        if is_reserved {
             // The devices are reserved first, so that a crash leaves no change without an owner.
             self.commit(self.stage(record.clone()).await?, None, preconditions.clone()).await?;
+        }
+        if let Some(granted) = supervised {
+            self.channel_daemon.await_ready(&granted.channel.fabric).await?;
+        }
+        if needs_set_up {
             // Finding a partition that was made earlier says nothing about making the next one.
             if was_reserved {
                 self.partitions.set_up(&record).await?;
@@ -111,7 +122,7 @@ impl Engine {
             tokio::join!(biased; self.stage(record.clone()), self.build(&record, inventory));
         let (BuiltSpec { spec, cdi_ids, hook_check }, staged) = (built?, staged?);
         hook_check?;
-        let preconditions = Preconditions { is_reserved: needs_set_up, ..preconditions };
+        let preconditions = Preconditions { is_reserved, ..preconditions };
         self.commit(staged, Some(spec), preconditions).await?;
         self.claim_statuses.prepared(record.clone());
         Ok(Granted { record, cdi_ids })

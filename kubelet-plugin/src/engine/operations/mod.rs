@@ -1,6 +1,7 @@
 //! [`Engine`] and its operations, one to a file.
 
 mod budget;
+mod channels;
 mod engine;
 mod grant;
 mod guard;

@@ -11,7 +11,9 @@ impl Engine {
     /// server. It fails while a container or another process still uses the devices.
     pub async fn unprepare(&self, uid: &str) -> Result<bool> {
         within_budget(async {
-            if self.runtime.runs_container_of(uid).await.map_err(EngineError::UseUnknown)? {
+            let mut marks = self.partitions.group_nodes(uid).await;
+            marks.push(uid.to_owned());
+            if self.runtime.runs_container_of(&marks).await.map_err(EngineError::UseUnknown)? {
                 return Err(EngineError::InUse);
             }
             // The devices stay locked until the record has gone. Otherwise the background

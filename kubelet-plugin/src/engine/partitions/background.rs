@@ -9,8 +9,9 @@ use polydra_model::{ArrangeError, Problem, SharingPolicy, is_within, physical_na
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
+use super::hardware::Change;
 use super::layouts::LayoutChanges;
-use super::reconciler::{Change, Reconciler};
+use super::reconciler::Reconciler;
 use crate::state::dra_api::DraApi;
 use crate::state::inventory::{Inventory, ProblemSource};
 use crate::state::leader::Leader;
@@ -84,7 +85,9 @@ impl Reconciler {
             .filter(|name| inventory.is_on_demand(name) || self.is_divided(name))
             .map(|name| physical_name(name).to_owned());
         let is_managed = |device: &String| inventory.can_reach(device) && serving.is_ours(device);
-        journaled.into_iter().chain(split).filter(is_managed).collect()
+        let lent = self.lent_devices().await.into_iter();
+        let lent = lent.filter(|device| !inventory.is_undecided_on(device));
+        journaled.into_iter().chain(split).filter(is_managed).chain(lent).collect()
     }
 
     /// The devices with an entry in the journal, less those whose daemon may have unknown clients.
@@ -151,6 +154,7 @@ fn beyond_device_plugin(sources: &Sources) -> Vec<Problem> {
                              count; use `by: shares`";
     const ON_DEMAND: &str = "no parts on demand: they need DRA, since a device plugin cannot list \
                              devices that overlap";
+    const PASSTHROUGH: &str = "not offered for passthrough: that needs DRA";
     if sources.serving.borrow().mode() == Mode::Dra {
         return Vec::new();
     }
@@ -159,7 +163,13 @@ fn beyond_device_plugin(sources: &Sources) -> Vec<Problem> {
         .filter(|device| device.sharing == Some(SharingPolicy::ByMemory))
         .map(|device| problem(&device.name, BY_MEMORY.into()));
     let split: BTreeSet<_> = inventory.on_demand().map(|part| physical_name(&part.name)).collect();
-    by_memory.chain(split.into_iter().map(|device| problem(device, ON_DEMAND.into()))).collect()
+    let passthrough = (inventory.devices())
+        .filter(|device| device.passthrough.is_offered())
+        .map(|device| problem(&device.name, PASSTHROUGH.into()));
+    by_memory
+        .chain(passthrough)
+        .chain(split.into_iter().map(|device| problem(device, ON_DEMAND.into())))
+        .collect()
 }
 
 fn problem(device: &str, message: String) -> Problem {

@@ -20,6 +20,25 @@ pub fn desired_state<'a>(device: &str, records: impl Iterator<Item = &'a Record>
     desired
 }
 
+/// Which kernel driver a device's holders need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WantedDriver {
+    Own,
+    /// A container may have the device in either form, so it must stay as it is.
+    Unknown,
+    Vfio,
+}
+
+pub fn wanted_driver<'a>(device: &str, records: impl Iterator<Item = &'a Record>) -> WantedDriver {
+    let of_holder = |record: &Record| match record.holding().find(|grant| grant.device == device) {
+        Some(grant) if grant.config.passthrough => WantedDriver::Vfio,
+        Some(_) if !record.is_rebuilt_claim() => WantedDriver::Own,
+        _ if record.is_claim() && record.holds(device) => WantedDriver::Unknown,
+        _ => WantedDriver::Own,
+    };
+    records.map(of_holder).max().unwrap_or(WantedDriver::Own)
+}
+
 /// Adds the new layout, unless some part of the device is held that the layout cannot pass over.
 pub fn with_layout(
     desired: DesiredState,
@@ -58,6 +77,24 @@ mod tests {
         {
             let state = with_layout(state.clone(), Vec::new(), |name| name == passed_over);
             assert_eq!(state.layout.is_some(), expected);
+        }
+    }
+
+    #[test]
+    fn a_device_stays_on_its_driver_while_a_holder_may_have_it_in_either_form() {
+        let plain = record("a", "gpu-1", false);
+        let mut passed = plain.clone();
+        passed.grants[0].config.passthrough = true;
+        let rebuilt = Record { requests_unknown: true, ..plain.clone() };
+        let moved = record("a", "gpu-2", false).with_former_devices(["gpu-1".into()], &passed);
+        for (holder, expected) in [
+            (passed, WantedDriver::Vfio),
+            (rebuilt, WantedDriver::Unknown),
+            (moved, WantedDriver::Unknown),
+            (plain, WantedDriver::Own),
+            (record("a", "gpu-1", true), WantedDriver::Own),
+        ] {
+            assert_eq!(wanted_driver("gpu-1", [&holder].into_iter()), expected, "{holder:?}");
         }
     }
 

@@ -1,4 +1,5 @@
-//! Keeps the partitions and the device-wide settings of the hardware as the ledger says.
+//! Keeps the partitions, the device-wide settings and the kernel driver of each device as the ledger
+//! says.
 //!
 //! ```text
 //! prepare, unprepare, background ─► the device's lock ─► ledger ─► DesiredState
@@ -10,6 +11,7 @@
 
 mod background;
 mod desired;
+mod hardware;
 mod layouts;
 mod reconciler;
 mod withholding;

@@ -1,25 +1,26 @@
-//! Brings one physical device at a time to its desired state.
+//! Decides which physical devices a holder needs set up or undone, and bounds the wait for each.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use polydra_families::Families;
-use polydra_ledger::{Ledger, LedgerError, Record, lock_file};
+use polydra_ledger::{Ledger, LedgerError, Record};
 use polydra_model::service::Service;
-use polydra_model::{ArrangeError, DesiredState, Family, Host, Journal, physical_name};
+use polydra_model::{ArrangeError, Host, Journal, physical_name};
+use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::desired::{desired_state, with_layout};
+use super::desired::{WantedDriver, wanted_driver};
+use super::hardware::{Change, DEVICE_DEADLINE, Hardware, failed};
+use crate::engine::passthrough::Lender;
 use crate::state::sources::Sources;
 use crate::state::tasks::blocking;
 
-/// The deadline for one device. Making a partition can take seconds.
-const DEVICE_DEADLINE: Duration = Duration::from_secs(20);
 /// The deadline for all devices of a claim. It leaves a release time to remove the record, before
 /// the kubelet gives up after 45 seconds.
 const UNDO_DEADLINE: Duration = Duration::from_secs(30);
@@ -39,27 +40,9 @@ pub fn journal(plugin_dir: &Path) -> Journal {
     Journal::new(plugin_dir.join("hardware"))
 }
 
-/// What one reconciliation changes, beyond serving the holders in the ledger.
-pub enum Change {
-    None,
-    /// The holder with this UID is being released, so it no longer counts.
-    Release(String),
-    /// The device gets this fixed layout, provided that no holder is in its way.
-    Layout(Vec<String>),
-}
-
 /// A cheap handle. Each device has a file lock, which all clones and all processes share.
 #[derive(Clone)]
-pub struct Reconciler(Arc<Shared>);
-
-struct Shared {
-    host: Host,
-    families: Families,
-    sources: Sources,
-    ledger: Arc<Ledger>,
-    journal: Journal,
-    locks_dir: PathBuf,
-}
+pub struct Reconciler(Arc<Hardware>);
 
 impl Reconciler {
     pub fn new(
@@ -67,10 +50,12 @@ impl Reconciler {
         families: Families,
         sources: Sources,
         ledger: Arc<Ledger>,
+        rescan: watch::Sender<()>,
         plugin_dir: &Path,
     ) -> Self {
         let (journal, locks_dir) = (journal(plugin_dir), plugin_dir.join("hardware-locks"));
-        Self(Arc::new(Shared { host, families, sources, ledger, journal, locks_dir }))
+        let lender = Lender::new(host.clone(), &journal, sources.inventory.clone(), rescan);
+        Self(Arc::new(Hardware { host, families, sources, ledger, journal, lender, locks_dir }))
     }
 
     pub(super) fn sources(&self) -> &Sources {
@@ -81,6 +66,29 @@ impl Reconciler {
     pub(super) async fn journaled_devices(&self) -> Vec<String> {
         let journal = self.0.journal.clone();
         blocking(move || journal.devices()).await
+    }
+
+    /// The devices that are lent to virtual machines, or have been and are not fully back.
+    pub(super) async fn lent_devices(&self) -> Vec<String> {
+        let loans = self.0.lender.loans().clone();
+        blocking(move || loans.devices()).await
+    }
+
+    /// The device nodes by which a container has the claim's devices that are passed through.
+    pub async fn group_nodes(&self, uid: &str) -> Vec<String> {
+        let (hardware, uid) = (self.0.clone(), uid.to_owned());
+        blocking(move || {
+            let Some(record) = hardware.ledger.stored(&uid) else { return Vec::new() };
+            let may_be_passed = |device: &&String| {
+                wanted_driver(device, [&record].into_iter()) != WantedDriver::Own
+            };
+            record
+                .held()
+                .filter(may_be_passed)
+                .filter_map(|device| hardware.lender.group_node(device))
+                .collect()
+        })
+        .await
     }
 
     /// The names of the services that the families have asked for.
@@ -99,6 +107,7 @@ impl Reconciler {
         let grants = record.holding().filter(|grant| {
             let whole = physical_name(&grant.device);
             grant.changes_the_device()
+                || grant.config.passthrough
                 || inventory.is_on_demand(&grant.device)
                 || inventory.layouts_due().any(|(due, _)| due == whole)
                 || self.0.journal.has(whole)
@@ -112,6 +121,9 @@ impl Reconciler {
     /// entry in the journal, because the background task would not restore that setting.
     pub async fn may_need_repair(&self, record: &Record, has_build_failed: bool) -> bool {
         if !has_build_failed && record.holding().all(|grant| !grant.changes_the_device()) {
+            return false;
+        }
+        if record.held().any(|device| self.0.lender.recent_failure(device).is_some()) {
             return false;
         }
         let (reconciler, record) = (self.clone(), record.clone());
@@ -128,7 +140,7 @@ impl Reconciler {
     pub async fn set_up(&self, record: &Record) -> Result<(), PartitionError> {
         let (reconciler, record) = (self.clone(), record.clone());
         let devices = blocking(move || reconciler.devices_to_set_up(&record)).await;
-        let set_up = async |device: String| match self.reconcile(&device, Change::None).await {
+        let set_up = async |device: String| match self.reconcile(&device, Change::Grant).await {
             Ok(_lock) => Ok(()),
             Err(cause) => Err(PartitionError::SetUp { device, cause }),
         };
@@ -176,7 +188,9 @@ impl Reconciler {
         let record = self.0.ledger.lock()?.records().get(uid).cloned();
         let Some(record) = record else { return Ok(BTreeSet::new()) };
         let held = record.held().map(|held| physical_name(held));
-        let journaled = held.filter(|device| self.0.journal.has(device)).map(str::to_owned);
+        let has_entry =
+            |device: &&str| self.0.journal.has(device) || self.0.lender.loans().has(device);
+        let journaled = held.filter(has_entry).map(str::to_owned);
         Ok(journaled.chain(self.devices_to_set_up(&record)).collect())
     }
 
@@ -185,8 +199,8 @@ impl Reconciler {
         device: &str,
         change: Change,
     ) -> Result<(), ArrangeError> {
-        let (shared, device) = (self.0.clone(), device.to_owned());
-        blocking(move || shared.end_unneeded_service(&device, change)).await
+        let (hardware, device) = (self.0.clone(), device.to_owned());
+        blocking(move || hardware.end_unneeded_service(&device, change)).await
     }
 
     /// Brings a physical device to its desired state, and returns the device's lock.
@@ -196,78 +210,16 @@ impl Reconciler {
         change: Change,
     ) -> Result<File, ArrangeError> {
         let is_reachable = self.sources().inventory.borrow().can_reach(device);
-        let Some(family) = self.0.families.of_device(device).filter(|_| is_reachable).cloned()
-        else {
+        // Giving a device back needs nothing of its family.
+        let can_act = is_reachable || self.lent_devices().await.iter().any(|lent| lent == device);
+        let Some(family) = self.0.families.of_device(device).filter(|_| can_act).cloned() else {
             self.end_unneeded_service(device, change).await?;
             return Err(failed("its family is paused, turned off or out of reach"));
         };
-        let (shared, device) = (self.0.clone(), device.to_owned());
+        let (hardware, device) = (self.0.clone(), device.to_owned());
         // A thread that hangs keeps the lock, so later ones give up and none piles up behind it.
-        let work = spawn_blocking(move || shared.reconcile(family.as_ref(), &device, change));
+        let work = spawn_blocking(move || hardware.reconcile(family.as_ref(), &device, change));
         let hung = |_| failed("the host does not answer; a kernel driver may be hung");
         timeout(DEVICE_DEADLINE, work).await.map_err(hung)?.map_err(failed)?
     }
-}
-
-impl Shared {
-    fn reconcile(
-        &self,
-        family: &dyn Family,
-        device: &str,
-        change: Change,
-    ) -> Result<File, ArrangeError> {
-        let lock = self.lock(device)?;
-        let desired = self.read_desired_state(device, change).map_err(failed)?;
-        if let Some(partitioning) = family.partitioning()
-            && partitioning.arrange(&self.host, &desired, &self.journal)?
-        {
-            let DesiredState { held, settings, layout, .. } = desired;
-            tracing::info!(device, ?held, ?settings, ?layout, "changed the hardware");
-        }
-        Ok(lock)
-    }
-
-    /// Ends the daemon of a device that is out of reach, once no holder needs it. A family is
-    /// paused so that its kernel driver can be replaced, and the daemon would keep it loaded.
-    fn end_unneeded_service(&self, device: &str, change: Change) -> Result<(), ArrangeError> {
-        let file = Service::file(&self.journal, device);
-        if !file.path().exists() {
-            return Ok(());
-        }
-        let _lock = self.lock(device)?;
-        let desired = self.read_desired_state(device, change).map_err(failed)?;
-        let is_needed = desired.compute_shares.is_some() || desired.keeps_settings;
-        if is_needed { Ok(()) } else { file.remove().map_err(failed) }
-    }
-
-    fn lock(&self, device: &str) -> Result<File, ArrangeError> {
-        std::fs::create_dir_all(&self.locks_dir).map_err(failed)?;
-        lock_file(&self.locks_dir.join(device), DEVICE_DEADLINE).map_err(failed)
-    }
-
-    fn read_desired_state(
-        &self,
-        device: &str,
-        change: Change,
-    ) -> Result<DesiredState, LedgerError> {
-        let locked = self.ledger.lock()?;
-        let records = locked.records().values();
-        Ok(match change {
-            Change::None => desired_state(device, records),
-            Change::Release(uid) => {
-                desired_state(device, records.filter(|record| record.uid != uid))
-            }
-            Change::Layout(layout) => {
-                // What one layout passes over may be in the way of another.
-                let inventory = self.sources.inventory.borrow().clone();
-                let is_due = inventory.layouts_due().any(|due| due.0 == device && *due.1 == layout);
-                let passes_over = |name: &str| is_due && inventory.is_passed_over(name);
-                with_layout(desired_state(device, records), layout, passes_over)
-            }
-        })
-    }
-}
-
-fn failed(cause: impl ToString) -> ArrangeError {
-    ArrangeError::Failed(cause.to_string())
 }

@@ -179,18 +179,19 @@ impl Runtime {
         timeout(SOCKET_DEADLINE, list).await.map_err(RuntimeError::Timeout)?
     }
 
-    /// Whether a running container has the claim with this UID.
+    /// Whether a running container has a claim. Its `marks` are its UID, and the paths of the nodes
+    /// of its VFIO groups.
     ///
     /// Once a minute the kubelet unprepares the claims of pods that the API server no longer has.
     /// After a forced deletion, that can be before it has stopped their containers.
     ///
     /// A runtime that has never answered is out of our reach for good. The kubelet is trusted then,
     /// and the answer is false.
-    pub async fn runs_container_of(&self, claim_uid: &str) -> Result<bool, RuntimeError> {
+    pub async fn runs_container_of(&self, marks: &[String]) -> Result<bool, RuntimeError> {
         if self.cache.lock().await.last_check.is_none() {
             return Ok(false);
         }
-        let ask = async { self.claims_in_use.contains(self.connect().await?, claim_uid).await };
+        let ask = async { self.claims_in_use.contains(self.connect().await?, marks).await };
         timeout(LIST_DEADLINE, ask).await.map_err(RuntimeError::Timeout)?
     }
 

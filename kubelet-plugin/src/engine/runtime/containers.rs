@@ -67,21 +67,22 @@ impl Containers {
     }
 }
 
-/// The UIDs of the claims of each running container, by the container's ID.
+/// What shows the claims of each running container, by the container's ID. Such a mark is a claim's
+/// UID, or the path of the VFIO group of a device that is passed through, which brings no hook.
 #[derive(Default)]
 pub(super) struct ClaimsInUse(Mutex<BTreeMap<String, Vec<String>>>);
 
 impl ClaimsInUse {
-    /// Whether a container that is running now has the claim.
-    pub async fn contains(&self, channel: Channel, claim_uid: &str) -> Result<bool, RuntimeError> {
+    /// Whether a container that is running now has any of these marks.
+    pub async fn contains(&self, channel: Channel, marks: &[String]) -> Result<bool, RuntimeError> {
         let mut client = Client::new(channel);
         // A container that was created but never started must not count, since the kubelet removes
         // it only after its claims are released.
         let running = client.containers(|state| state == ContainerState::ContainerRunning).await?;
         let mut claims = self.0.lock().await;
         // If the runtime does not describe a container, the kubelet is trusted for that one.
-        client.describe_new(&running, &mut claims, to_claim_uids).await?;
-        Ok(claims.values().flatten().any(|uid| uid == claim_uid))
+        client.describe_new(&running, &mut claims, to_marks).await?;
+        Ok(claims.values().flatten().any(|mark| marks.contains(mark)))
     }
 }
 
@@ -162,7 +163,7 @@ fn to_container(info: &Value) -> Container {
 
 /// Reads the arguments of our own hook, since a tenant can put any text in a container's variables.
 /// Returns `None` if the runtime left the spec out, so that the container is asked about again.
-fn to_claim_uids(info: &Value) -> Option<Vec<String>> {
+fn to_marks(info: &Value) -> Option<Vec<String>> {
     let spec = info.get("runtimeSpec").filter(|spec| spec.is_object())?;
     let stages = spec.get("hooks").and_then(Value::as_object).into_iter().flatten();
     let hooks = stages.filter_map(|(_, hooks)| hooks.as_array()).flatten();
@@ -171,7 +172,8 @@ fn to_claim_uids(info: &Value) -> Option<Vec<String>> {
         args.find(|arg| *arg == HookCall::CHECK_CLAIM)?;
         Some(serde_json::from_str::<Guard>(args.next()?).ok()?.claim)
     };
-    Some(hooks.filter_map(claim_uid).collect())
+    let groups = to_container(info).nodes.into_iter().filter(|node| node.starts_with("/dev/vfio/"));
+    Some(hooks.filter_map(claim_uid).chain(groups).collect())
 }
 
 #[cfg(test)]
@@ -182,9 +184,9 @@ mod tests {
 
     #[test]
     fn a_container_without_a_spec_is_not_taken_for_one_without_claims() {
-        assert_eq!(to_claim_uids(&json!({"runtimeSpec": {}})), Some(Vec::new()));
-        assert_eq!(to_claim_uids(&json!({"runtimeSpec": null})), None);
-        assert_eq!(to_claim_uids(&json!({})), None);
+        assert_eq!(to_marks(&json!({"runtimeSpec": {}})), Some(Vec::new()));
+        assert_eq!(to_marks(&json!({"runtimeSpec": null})), None);
+        assert_eq!(to_marks(&json!({})), None);
     }
 
     #[test]

@@ -117,7 +117,11 @@ async fn a_claim_is_in_use_while_its_container_runs_and_each_container_is_descri
     ] {
         *crio.containers.lock().unwrap() =
             vec![container("other", ContainerRunning), container("claim", state)];
-        assert_eq!(runtime.runs_container_of("claim").await.unwrap(), expected, "{state:?}");
+        assert_eq!(
+            runtime.runs_container_of(&["claim".into()]).await.unwrap(),
+            expected,
+            "{state:?}"
+        );
     }
     assert_eq!(*crio.asked_about.lock().unwrap(), ["other", "claim"]);
 }

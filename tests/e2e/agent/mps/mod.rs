@@ -52,7 +52,7 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         drop((self.process.kill(), self.process.wait()));
         // These are all that the supervisor started: it alone gives a program this directory.
-        let mark = format!("CUDA_MPS_PIPE_DIRECTORY={}/", self.root.display());
+        let mark = format!("LD_LIBRARY_PATH={}/dev/shm/polydra/", self.root.display());
         let is_started = |dir: &PathBuf| {
             fs::read_to_string(dir.join("environ")).is_ok_and(|env| env.contains(&mark))
         };

@@ -1,5 +1,6 @@
 //! A job asks for a class in one line, and all of its pods get the same hardware.
 
+mod channels;
 mod fabrics;
 mod jobs;
 mod limits;

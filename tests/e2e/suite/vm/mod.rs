@@ -2,9 +2,11 @@
 //!
 //! `hack/test --vm` makes the first node such a machine. It boots anew for each module, with
 //! a kernel that has the `dmem` controller for [`dmem`], and Debian's packaged one for the others.
+//! For [`passthrough`] it also has an IOMMU and a graphics card.
 
 mod dmem;
 mod nvidia;
+mod passthrough;
 mod rdma;
 
 use std::sync::Once;

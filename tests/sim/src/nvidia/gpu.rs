@@ -45,6 +45,17 @@ impl Gpu {
         }
     }
 
+    /// One of the four GPUs of a GB200 compute tray.
+    pub fn gb200(bus: u8, minor: u32) -> Self {
+        Self {
+            device_id: 0x2941,
+            product: "NVIDIA GB200",
+            memory_mib: 189471,
+            capability: "10.0",
+            ..Self::h100(bus, minor)
+        }
+    }
+
     /// An A100 SXM with 80 GB, in MIG mode if `mig` is given.
     pub fn a100(bus: u8, minor: u32, mig: Option<Vec<Instance>>) -> Self {
         Self {

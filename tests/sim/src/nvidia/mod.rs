@@ -3,6 +3,7 @@
 mod answers;
 mod board;
 mod gpu;
+pub mod imex;
 mod mig;
 pub mod mps;
 mod parameters;
@@ -56,7 +57,7 @@ pub fn install(tree: &Tree, gpus: &[Gpu], layout: Layout, version: &str) -> Resu
 
 /// The nodes and majors that all GPUs share. `dev` is the directory of the nodes.
 fn load_module(tree: &Tree, dev: &str, version: &str) -> Result<()> {
-    let (caps, uvm) = (UNUSED_MAJOR + 1, UNUSED_MAJOR + 2);
+    let (caps, uvm, channels) = (UNUSED_MAJOR + 1, UNUSED_MAJOR + 2, UNUSED_MAJOR + 3);
     for (name, number) in [
         ("nvidiactl", (195, 255)),
         ("nvidia-modeset", (195, 254)),
@@ -65,7 +66,9 @@ fn load_module(tree: &Tree, dev: &str, version: &str) -> Result<()> {
     ] {
         tree.device_node(format!("{dev}/{name}"), number, None)?;
     }
-    let majors = format!("{caps} nvidia-caps\n195 nvidia\n{uvm} nvidia-uvm");
+    let majors = format!(
+        "{caps} nvidia-caps\n{channels} nvidia-caps-imex-channels\n195 nvidia\n{uvm} nvidia-uvm"
+    );
     tree.write("proc/devices", format!("Character devices:\n{majors}\n"))?;
     // The driver tells of processes by PID namespace, and the host's is that of whoever builds it.
     tree.symlink("proc/1/ns/pid", std::fs::read_link("/proc/self/ns/pid")?)?;

@@ -5,12 +5,13 @@ use anyhow::Result;
 use crate::Tree;
 
 /// Some of the module's parameters, with their defaults. It prints a string in quotes.
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 9] = [
     ("ModifyDeviceFiles", "1"),
     ("DeviceFileUID", "0"),
     ("DeviceFileGID", "0"),
     ("DeviceFileMode", "438"),
     ("InitializeSystemMemoryAllocations", "1"),
+    ("ImexChannelCount", "2048"),
     ("RegistryDwords", "\"\""),
     ("RegistryDwordsPerDevice", "\"\""),
     ("RmMsg", "\"\""),

@@ -1,5 +1,7 @@
 /* Start-up, and what each GPU is. */
 #include "nvml.h"
+#include <ctype.h>
+#include <sys/file.h>
 
 typedef struct {
     char legacy_bus_id[16];
@@ -22,8 +24,21 @@ Gpu *gpu_at(const char *bus_id) {
     return NULL;
 }
 
+enum { NO_ATTACH = 2 };
+
+/* Returns whether the driver has the GPU, and with `opens` keeps it open for as long as this process lives. Only
+ * a GPU that has a file in `users` can leave its driver. */
+static int attach(Gpu *gpu, int opens) {
+    char address[32], path[PATH_MAX];
+    for (int place = 0; (address[place] = tolower(gpu->bus_id[place + 4])); place++) {}
+    if (access(host_path(path, ".polydra-sim/users/%s", address), F_OK)) return 1;
+    if (opens && !gpu->users && (gpu->users = fopen(path, "re"))) flock(fileno(gpu->users), LOCK_SH);
+    if (!access(host_path(path, "sys/bus/pci/drivers/nvidia/%s", address), F_OK)) return 1;
+    if (gpu->users) fclose(gpu->users), gpu->users = NULL;
+    return 0;
+}
+
 int nvmlInitWithFlags(unsigned flags) {
-    (void)flags;
     OBEY_FAULTS(NULL);
     char line[512] = "";
     FILE *file = open_file("r", "proc/driver/nvidia/version");
@@ -34,8 +49,9 @@ int nvmlInitWithFlags(unsigned flags) {
     if (!(file = open_file("r", ".polydra-sim/nvml-gpus"))) return DRIVER_NOT_LOADED;
     for (gpu_count = 0; gpu_count < sizeof gpus / sizeof *gpus && fgets(line, sizeof line, file);) {
         Gpu *g = &gpus[gpu_count];
-        gpu_count += 11 == sscanf(line, "%31s %95s %u %x %llu %d.%d %u %x %u %95[^\n]", g->bus_id, g->uuid, &g->minor, &g->device_id,
+        int fields = sscanf(line, "%31s %95s %u %x %llu %d.%d %u %x %u %95[^\n]", g->bus_id, g->uuid, &g->minor, &g->device_id,
                                   &g->memory_mib, &g->major_capability, &g->minor_capability, &g->links, &g->bridged_to, &g->ecc, g->name);
+        gpu_count += fields == 11 && attach(g, !(flags & NO_ATTACH));
         unsigned domain = 0, device = 0, function = 0;
         sscanf(g->bus_id, "%x:%x:%x.%x", &domain, &g->bus, &device, &function);
         if (domain || device || function) strcpy(g->dir, g->bus_id);
@@ -67,7 +83,13 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **gpu) {
     if (index >= gpu_count) return INVALID_ARGUMENT;
     OBEY_FAULTS(&gpus[index]);
     *gpu = &gpus[index];
-    return SUCCESS;
+    return attach(*gpu, 1) ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Gpu **gpu) {
+    if (!(*gpu = gpu_at(bus_id))) return NOT_FOUND;
+    OBEY_FAULTS(*gpu);
+    return attach(*gpu, 1) ? SUCCESS : NOT_FOUND;
 }
 
 int nvmlDeviceGetPciInfo_v3(Gpu *gpu, PciInfo *pci) {

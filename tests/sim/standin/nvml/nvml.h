@@ -34,6 +34,7 @@ typedef struct {
     unsigned bus, minor, device_id, links, bridged_to, ecc;
     int gpu_instance, compute_instance, major_capability, minor_capability;
     unsigned long long memory_mib;
+    FILE *users;
 } Gpu;
 
 /* `index` is the constant that asks for it, and `starts` has a bit for each placement. */

@@ -1,6 +1,7 @@
 //! The placer against the fake API server. No scheduler runs unless a test allocates a pod's claim
 //! itself, so each test chooses which pods are still on their way.
 
+mod channels;
 mod choices;
 mod owners;
 mod races;

@@ -21,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use polydra_model::host::entry_names;
+use polydra_model::host::fact;
 use polydra_model::{
     Clearing, Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError,
     Ownership, Partitioning, Reading, Sharing, VendorPlugin, VendorStack, pci, physical_name,
@@ -134,6 +135,12 @@ impl Ownership for Amd {
     fn owns_function(&self, function: &pci::Function) -> bool {
         function.is_bound_to(&[KERNEL_DRIVER])
             || (function.vendor_id == Some(VENDOR_ID) && function.is_accelerator())
+    }
+
+    fn identify(&self, function: &pci::Function) -> Option<Device> {
+        let revision = fact(&function.dir.join("revision")).and_then(|text| pci::hex(&text));
+        let model = function.device_id.and_then(|id| models::find(id, revision));
+        Some(bus::identified(NAME, NAME, function, model.map(|model| (model.name, model.gib))))
     }
 
     /// The nodes of all partitions but the first belong to platform devices, not to the function.

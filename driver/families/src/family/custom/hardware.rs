@@ -5,11 +5,11 @@ use std::path::Path;
 
 use polydra_model::host::{entry_names, fact, field};
 use polydra_model::pci::{self, Function};
-use polydra_model::{Device, Host, HostError};
+use polydra_model::{Device, Host, HostError, vfio};
 
 use super::declaration::{Fields, NodePattern, PciId};
 use super::node;
-use crate::common::{bus, glob};
+use crate::common::glob;
 
 /// How far below a PCI function its nodes' directories lie.
 const MAX_DEPTH: usize = 4;
@@ -74,7 +74,7 @@ fn by_node(host: &Host, pattern: &NodePattern) -> Vec<Hardware> {
 
 fn nodes_of(function: &Function) -> Vec<String> {
     let mut nodes = nodes_below(&function.dir, MAX_DEPTH);
-    nodes.extend(bus::vfio_node(function).filter(|_| function.is_bound_to(&["vfio-pci"])));
+    nodes.extend(vfio::node_name(function).filter(|_| function.is_bound_to(&["vfio-pci"])));
     nodes
 }
 

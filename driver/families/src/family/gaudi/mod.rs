@@ -115,6 +115,11 @@ impl Ownership for Gaudi {
         function.vendor_id == Some(VENDOR_ID)
     }
 
+    fn identify(&self, function: &Function) -> Option<Device> {
+        let listed = model_of(function).map(|model| (model.name, Some(model.gib)));
+        Some(Device { kind: Kind::Asic, ..bus::identified(NAME, "intel", function, listed) })
+    }
+
     /// In the old layout its nodes are virtual, and a file names their card.
     fn owns_node(&self, host: &Host, _: &str, parent: Option<&Path>) -> bool {
         let address = parent.and_then(|dir| fact(&dir.join("pci_addr"))?.parse().ok());

@@ -92,6 +92,16 @@ impl Ownership for IntelGpu {
         function.vendor_id == Some(VENDOR_ID)
             && function.class.is_some_and(|class| class >> 16 == 0x03)
     }
+
+    fn identify(&self, function: &Function) -> Option<Device> {
+        // A virtual function has its GPU's ID, and only a part of its memory.
+        let is_whole = !function.dir.join("physfn").exists();
+        let model = function.device_id.and_then(model_of);
+        let listed = model.map(|model| (model.name, model.gib.filter(|_| is_whole)));
+        let is_integrated = model.is_some_and(|model| model.chip.integrated);
+        let kind = if is_integrated { Kind::Igpu } else { Kind::Gpu };
+        Some(Device { kind, ..bus::identified(NAME, "intel", function, listed) })
+    }
 }
 
 impl Sharing for IntelGpu {

@@ -296,6 +296,10 @@ impl Ownership for Neuron {
         models::is_chip(function)
     }
 
+    fn identify(&self, function: &Function) -> Option<Device> {
+        Some(Device { kind: Kind::Asic, ..bus::identified(NAME, "aws", function, None) })
+    }
+
     fn owns_node(&self, _: &Host, name: &str, _: Option<&Path>) -> bool {
         name.starts_with(NAME)
     }

@@ -2,13 +2,16 @@
 
 use super::hami;
 use crate::catalog::{
-    ANY_CLASS, ATTRIBUTES, Catalog, Condition, Conversion, DraClass, ResourceRule, Selector, Set,
+    ANY_CLASS, ATTRIBUTES, Catalog, ChannelRule, Condition, Conversion, DraClass, ResourceRule,
+    Selector, Set,
 };
 use crate::family::cuda::{self, vendor::GPU};
 
 /// The name of the family, of the vendor and of the kernel module.
 pub const NAME: &str = "nvidia";
 pub const NVLINK: &str = "nvlink";
+/// NVIDIA's DRA driver that hands out channels between GPUs.
+pub const COMPUTE_DOMAINS: &str = "compute-domain.nvidia.com";
 
 pub const CATALOG: Catalog = Catalog {
     vendors: &[NAME],
@@ -23,14 +26,15 @@ pub const CATALOG: Catalog = Catalog {
         domains: &["nvidia.com"],
         label_prefixes: &["nvidia.com/"],
         label,
-        // This driver hands out channels between GPUs.
-        other_dra_drivers: &["compute-domain.nvidia.com"],
+        other_dra_drivers: &[COMPUTE_DOMAINS],
         dra_class,
         annotation: hami::annotation,
         memory_resources: &[(GPU, hami::MEMORY)],
         ray_resource: |name| (!name.ends_with(".shared")).then_some("GPU"),
         ..Conversion::NONE
     },
+    // The kernel driver has 2048 channels by default. Other software gives everyone channel 0.
+    channels: Some(ChannelRule { runtime: "cuda", numbers: 1..2048 }),
     probe: Some(&cuda::PROBE),
     monitors: &[
         "dcgm-exporter",
@@ -103,7 +107,10 @@ fn dra_class(name: &str) -> Option<Result<DraClass, &'static str>> {
                 ..DraClass::new(DRIVER, ANY_CLASS, Selector::All(devices))
             })
         }
-        "vfio.gpu.nvidia.com" => Err("it passes a GPU through to a virtual machine"),
+        "vfio.gpu.nvidia.com" => Err(
+            "it passes a GPU through to a virtual machine; use the class passthrough.polydra.dev, \
+             once an admin has allowed that",
+        ),
         _ => return None,
     })
 }

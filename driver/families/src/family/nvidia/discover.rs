@@ -24,10 +24,10 @@ impl Nvidia {
     ) -> Result<Discovery, HostError> {
         let install = self.install(host).inspect_err(|_| self.release_driver())?;
         let bound = functions.iter().filter(|function| function.driver.as_deref() == Some(NAME));
-        let target = nvml::Target {
-            library: host.path(&install.nvml),
-            gpus: bound.map(|function| function.address).collect(),
-        };
+        let mut gpus = Vec::from_iter(bound.map(|function| function.address));
+        gpus.retain(|gpu| !context.lent.contains(gpu));
+        let (library, lent) = (host.path(&install.nvml), context.lent.clone());
+        let target = nvml::Target { library, gpus, lent };
         let (places, notify) = (self.places.clone(), context.notify.clone());
         // The journal is listed before NVML is asked. Otherwise our last instance could be in the
         // report, and be gone with its journal entry by the time we check whose it is.

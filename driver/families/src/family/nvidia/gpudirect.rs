@@ -147,8 +147,9 @@ pub fn refuse_takeover(unsettled: &[Unsettled], admission: &Admission) -> Option
         let variable = env.get("NVIDIA_IMEX_CHANNELS").filter(|channels| !channels.is_empty());
         variable
             .or(cdi_devices.iter().find(|device| device.contains("nvidia.com/imex-channel=")))?;
-        let message = "a pod has an IMEX channel from NVIDIA's plugin, and Polydra gives none; \
-                       move its job to NVIDIA's ComputeDomains first";
+        let message = "a pod has an IMEX channel from NVIDIA's plugin, and Polydra gives one only \
+                       to a job that asks for a class; move the job to a class, or to NVIDIA's \
+                       ComputeDomains";
         Some(message.to_owned())
     };
     unsettled.iter().find_map(of_feature).or_else(of_channels)

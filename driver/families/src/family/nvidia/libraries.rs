@@ -1,7 +1,7 @@
 //! The driver's libraries. They are recognized by their version suffix, because the list of names
 //! changes with every driver branch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use polydra_model::host::entry_names;
@@ -20,6 +20,18 @@ const PLUGINS: &[(&str, &str)] = &[
     ("libnvidia-allocator.so", "gbm/nvidia-drm_gbm.so"),
     ("libvdpau_nvidia.so", "vdpau/libvdpau_nvidia.so.1"),
 ];
+
+/// Each name of each library, with its file as this process sees it. A daemon that the supervisor
+/// runs needs these links, because the host's library directory also has the host's glibc, which
+/// does not suit our loader.
+pub fn links(host: &Host, install: &Install) -> Result<BTreeMap<String, PathBuf>, HostError> {
+    let mut links = BTreeMap::new();
+    for (file, library) in find(host, install, &install.library_dirs(host))?.files {
+        let names = library.names.into_iter().chain([file]);
+        links.extend(names.map(|name| (name, host.path(&library.host))));
+    }
+    Ok(links)
+}
 
 /// `dirs` are the driver's [library directories](Install::library_dirs).
 pub fn find(host: &Host, install: &Install, dirs: &[PathBuf]) -> Result<Libraries, HostError> {

@@ -14,6 +14,7 @@ mod fabric_manager;
 mod gpudirect;
 mod hami;
 mod health;
+mod imex;
 mod install;
 mod journal;
 mod labels;
@@ -25,6 +26,7 @@ mod models;
 mod mps;
 mod nvml;
 mod offer;
+mod persistence;
 mod plugin_config;
 mod procfs;
 mod takeover;
@@ -37,6 +39,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use polydra_model::channels::Channels;
+use polydra_model::vfio::Detaching;
 use polydra_model::{
     Admission, ArrangeError, Cgroup, ClaimSetting, ClaimSettings, Context, DesiredState, Device,
     Discovery, Edits, Event, Family, FamilyInfo, HeldShares, Host, HostError, Journal, Labels,
@@ -46,7 +50,7 @@ use polydra_model::{
 };
 
 use crate::common::lost_layouts::Failures;
-use crate::common::{Section, Shared, sensors};
+use crate::common::{Section, Shared, bus, sensors};
 use crate::family::cuda::{self, is_gpu, is_jetson};
 
 use arrange::{Arranger, time_slice};
@@ -210,6 +214,14 @@ impl Family for Nvidia {
         self.nvml.stop();
     }
 
+    fn channels(&self) -> Option<&dyn Channels> {
+        Some(self)
+    }
+
+    fn detaching(&self) -> Option<&dyn Detaching> {
+        Some(self)
+    }
+
     fn ownership(&self) -> Option<&dyn Ownership> {
         Some(self)
     }
@@ -234,6 +246,11 @@ impl Family for Nvidia {
 impl Ownership for Nvidia {
     fn owns_function(&self, function: &pci::Function) -> bool {
         is_gpu(function)
+    }
+
+    fn identify(&self, function: &pci::Function) -> Option<Device> {
+        let listed = function.device_id.and_then(models::find).map(|(name, gib)| (name, Some(gib)));
+        Some(bus::identified(NAME, NAME, function, listed))
     }
 
     fn owns_node(&self, _: &Host, name: &str, _: Option<&Path>) -> bool {

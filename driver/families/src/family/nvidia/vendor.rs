@@ -19,6 +19,7 @@ pub struct Settings {
     pub(super) mig_parted_config: Option<MigPartedConfig>,
     gdrcopy: Option<bool>,
     gds: Option<bool>,
+    imex: Option<bool>,
 }
 
 impl Settings {
@@ -43,6 +44,10 @@ impl Settings {
             (STORAGE.name, self.gds.or(has(|config| config.gives_gds))),
         ];
         choices.into_iter().filter_map(|(name, choice)| Some((name, choice?))).collect()
+    }
+
+    pub(super) fn gives_channels(&self) -> bool {
+        self.imex.unwrap_or(true)
     }
 
     pub fn plugin_config(self) -> PluginConfig {

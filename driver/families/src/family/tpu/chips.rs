@@ -7,8 +7,6 @@ use polydra_model::host::{fact, link_name, numbered};
 use polydra_model::pci::{self, Address, Function};
 use polydra_model::{Device, Discovery, Host};
 
-use crate::common::bus;
-
 pub const NAME: &str = "tpu";
 /// Google's PCI ID, which its disks and NICs have too.
 const VENDOR_ID: u16 = 0x1ae0;
@@ -133,7 +131,8 @@ impl Chip {
                 let number = self.accel_number(host, function, all);
                 return number.map(|number| format!("accel{number}")).ok_or("it has no accel node");
             }
-            let node = bus::vfio_node(function).filter(|_| function.is_bound_to(&["vfio-pci"]));
+            let node = polydra_model::vfio::node_name(function)
+                .filter(|_| function.is_bound_to(&["vfio-pci"]));
             node.ok_or("it is not bound to the vfio-pci driver")
         };
         Ok(self.functions.iter().map(node).collect::<Result<_, _>>()?)

@@ -92,7 +92,7 @@ fn make_on_host(host: &Host) -> Result<(), HostError> {
         if host.resolve(format!("/dev/{name}")).is_err()
             || (name != MODESET && is_stale(host, &found, major))
         {
-            make(host, name, (major, minor))
+            make(host, "/dev", name, (major, minor), 0o666)
                 .map_err(|cause| HostError::new(format!("cannot make /dev/{name}: {cause}")))?;
         }
     }
@@ -113,16 +113,41 @@ fn is_stale(host: &Host, found: &Result<DeviceNode, HostError>, major: u32) -> b
     host.path(path).metadata().is_ok_and(|node| rustix::fs::major(node.rdev()) != major)
 }
 
-/// Makes one node, with the owner and mode that the admin gave the driver for its nodes.
-fn make(host: &Host, name: &str, (major, minor): (u32, u32)) -> io::Result<()> {
+/// Makes the host's node for a capability that only its owner may use, unless the host has it.
+pub fn provide_capability(host: &Host, capability: &str) -> Result<(), HostError> {
+    const DIR: &str = "/dev/nvidia-caps";
+    let file = format!("/proc/driver/nvidia/capabilities/{capability}");
+    let minor =
+        fact(&host.path(&file)).and_then(|text| field(&text, "DeviceFileMinor", ':')?.parse().ok());
+    let (major, minor) = (procfs::major(&procfs::drivers(host), "nvidia-caps").zip(minor))
+        .ok_or_else(|| HostError::new(format!("{file} does not name a device")))?;
+    let name = format!("nvidia-cap{minor}");
+    let found = DeviceNode::on_host(host, &format!("nvidia-caps/{name}"));
+    if found.is_ok() && !is_stale(host, &found, major) {
+        return Ok(());
+    }
+    fs::create_dir_all(host.path(DIR))
+        .and_then(|()| make(host, DIR, &name, (major, minor), 0o400))
+        .map_err(|cause| HostError::new(format!("cannot make {DIR}/{name}: {cause}")))
+}
+
+/// Makes one node, with the owner and mode that the admin gave the driver for its nodes. Of that
+/// mode it keeps only the bits in `mask`.
+fn make(
+    host: &Host,
+    dir: &str,
+    name: &str,
+    (major, minor): (u32, u32),
+    mask: u32,
+) -> io::Result<()> {
     let parameters = fact(&host.path(procfs::PARAMETERS)).unwrap_or_default();
     let parameter = |key| field(&parameters, key, ':')?.parse::<u32>().ok();
-    let dev = host.path(host.resolve("/dev")?);
+    let dev = host.path(host.resolve(dir)?);
     let new = dev.join(format!(".{name}.{}", std::process::id()));
     drop(fs::remove_file(&new));
     mknodat(CWD, &new, FileType::CharacterDevice, Mode::empty(), makedev(major, minor))?;
     chown(&new, parameter("DeviceFileUID"), parameter("DeviceFileGID"))?;
-    let mode = parameter("DeviceFileMode").unwrap_or(0o666) & 0o666;
+    let mode = parameter("DeviceFileMode").unwrap_or(0o666) & mask;
     fs::set_permissions(&new, Permissions::from_mode(mode))?;
     fs::rename(new, dev.join(name))
 }

@@ -1,6 +1,5 @@
 //! Describes one GPU's MPS control daemon to the supervisor.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use polydra_model::service::{RunDir, Service, Step};
@@ -62,13 +61,8 @@ pub fn service(
         ask(&format!("set_default_active_thread_percentage {percentage}"), &[&percentage]);
     let flags: &[&str] = if serves_many_users(&control)? { &["-f", "-M"] } else { &["-f"] };
 
-    // The host's library directory also has its glibc, which does not suit our loader.
-    let found = libraries::find(host, install, &install.library_dirs(host));
-    let mut links = BTreeMap::from([(SERVER.to_owned(), server)]);
-    for (file, library) in found.map_err(|cause| cause.to_string())?.files {
-        let names = library.names.into_iter().chain([file]);
-        links.extend(names.map(|name| (name, host.path(&library.host))));
-    }
+    let mut links = libraries::links(host, install).map_err(|cause| cause.to_string())?;
+    links.insert(SERVER.to_owned(), server);
     let dir = RunDir::of(host, device);
     let env = [
         (PIPE_VARIABLE, dir.sockets().display().to_string()),
@@ -98,6 +92,7 @@ pub fn service(
         ],
         probe: set_percentage,
         stop: vec![set_mode("PROHIBITED"), ask("quit -t 1", &[])],
+        ..Service::default()
     })
 }
 

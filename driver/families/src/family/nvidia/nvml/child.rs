@@ -14,24 +14,26 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::bitmasks::InitFlags;
 use polydra_model::describe;
 
-use super::protocol::{CHILD_ARGUMENT, Message, Parent, ReportResult, Request};
-use super::worker::{CallQueue, Job, Worker};
+use super::protocol::{CHILD_ARGUMENT, LENT, Message, Parent, ReportResult, Request};
+use super::worker::{CallQueue, Job, Which, Worker};
 use super::{Failure, Report, raw_limits};
 
 /// Serves the parent, if this process was started as the NVML process. Its arguments are the
-/// library, and how many milliseconds to wait for a GPU.
+/// library, how many milliseconds to wait for a GPU, and the GPUs' bus IDs if it is not to
+/// open them all.
 pub fn run_as_child() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
     args.next().filter(|first| first == CHILD_ARGUMENT)?;
     let (library, gpu_timeout) = (args.next()?, args.next()?.to_str()?.parse().ok()?);
-    let served = serve(&library, Duration::from_millis(gpu_timeout));
+    let listed = Vec::from_iter(args.map(|word| word.to_string_lossy().into_owned()));
+    let served = serve(&library, &listed, Duration::from_millis(gpu_timeout));
     Some(if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn serve(library: &OsStr, gpu_timeout: Duration) -> io::Result<()> {
+fn serve(library: &OsStr, listed: &[String], gpu_timeout: Duration) -> io::Result<()> {
     let requests = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let parent = Parent(Arc::new(Mutex::new(requests.try_clone()?)));
-    let mut started = start(library, &parent);
+    let mut started = start(library, listed, &parent);
     let queues =
         started.as_mut().map(|started| std::mem::take(&mut started.queues)).unwrap_or_default();
     // A report may wait for a hung GPU, which the calls to others must not.
@@ -76,14 +78,24 @@ struct Started {
 }
 
 /// Starts NVML and each GPU's threads. This is the only time at which NVML looks for GPUs.
-fn start(library: &OsStr, parent: &Parent) -> Result<Started, String> {
-    let nvml = Nvml::builder().lib_path(library).flags(InitFlags::NO_GPUS).init();
+fn start(library: &OsStr, listed: &[String], parent: &Parent) -> Result<Started, String> {
+    let mut flags = InitFlags::NO_GPUS;
+    // Without this flag NVML opens every GPU as it starts. With it, each is opened when asked for.
+    flags.set(InitFlags::NO_ATTACH, !listed.is_empty());
+    let nvml = Nvml::builder().lib_path(library).flags(flags).init();
     let nvml: &Nvml = Box::leak(Box::new(
         nvml.map_err(|error| format!("NVML did not start: {}", describe(&error)))?,
     ));
-    let count = nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
+    let gpus = if listed.is_empty() {
+        let count =
+            nvml.device_count().map_err(|error| format!("NVML cannot count GPUs: {error}"))?;
+        Vec::from_iter((0..count).map(|index| Which { index, bus_id: None }))
+    } else {
+        let kept = (0..).zip(listed).filter(|(_, word)| *word != LENT);
+        kept.map(|(index, bus_id)| Which { index, bus_id: Some(bus_id.clone()) }).collect()
+    };
     let (workers, queues) =
-        (0..count).map(|index| Worker::start(nvml, index, parent.clone())).unzip();
+        gpus.into_iter().map(|gpu| Worker::start(nvml, gpu, parent.clone())).unzip();
     let cuda_version = nvml.sys_cuda_driver_version().ok();
     Ok(Started { workers, queues, cuda_version, has_memory_limits: raw_limits::load(library) })
 }
@@ -92,7 +104,8 @@ fn report(workers: &mut [Worker], gpu_timeout: Duration) -> Report {
     let deadline = Instant::now() + gpu_timeout;
     let waits: Vec<_> = workers.iter_mut().map(Worker::ask).collect();
     let mut report = Report::default();
-    for (index, (worker, is_worth_waiting)) in (0..).zip(workers.iter_mut().zip(waits)) {
+    for (worker, is_worth_waiting) in workers.iter_mut().zip(waits) {
+        let index = worker.index;
         let left = if is_worth_waiting {
             deadline.saturating_duration_since(Instant::now())
         } else {

@@ -11,6 +11,8 @@ use super::calls::{Call, Failure};
 use super::report::Report;
 
 pub const CHILD_ARGUMENT: &str = "--nvml-child";
+/// Stands among the child's arguments for a GPU that it must not open.
+pub const LENT: &str = "-";
 
 pub type ReportResult = Result<Report, String>;
 pub type Reply = Result<serde_json::Value, Failure>;

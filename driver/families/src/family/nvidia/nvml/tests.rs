@@ -55,7 +55,8 @@ impl Fixture {
     /// How many GPUs are reported at this second, on a host with these.
     fn at(&self, second: u64, buses: &[u8]) -> usize {
         let gpus = buses.iter().map(|bus| bus_id(bus).parse().unwrap()).collect();
-        let (target, (tie, life)) = (Target { library: "nvml".into(), gpus }, mpsc::channel());
+        let (target, (tie, life)) =
+            (Target { library: "nvml".into(), gpus, lent: [].into() }, mpsc::channel());
         *self.next_life.lock() = Some(life);
         let on_event = move |_| Sender::send(&tie, ()).unwrap();
         let now = self.start + Duration::from_secs(second);
@@ -134,7 +135,8 @@ fn a_slow_start_is_waited_for_over_many_discoveries_but_not_for_ever() {
         command.args(["-c", &script, &answer]).arg(&gate);
         command
     });
-    let (target, start) = (Target { library: "nvml".into(), gpus: Vec::new() }, Instant::now());
+    let (target, start) =
+        (Target { library: "nvml".into(), gpus: Vec::new(), lent: [].into() }, Instant::now());
     let after = |timeouts| client.report(&target, start + timeout * timeouts, drop);
     assert!(matches!(
         [after(0), after(8)],

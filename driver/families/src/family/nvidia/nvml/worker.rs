@@ -27,6 +27,22 @@ pub struct Job {
     pub deadline: Instant,
 }
 
+/// One GPU. NVML is asked for it by its bus ID if it has one here, and otherwise by its index.
+#[derive(Clone)]
+pub struct Which {
+    pub index: u32,
+    pub bus_id: Option<String>,
+}
+
+impl Which {
+    fn open<'a>(&self, nvml: &'a Nvml) -> Result<Device<'a>, NvmlError> {
+        match &self.bus_id {
+            Some(bus_id) => nvml.device_by_pci_bus_id(bus_id.as_str()),
+            None => nvml.device_by_index(self.index),
+        }
+    }
+}
+
 enum Task {
     Report,
     Job(Job),
@@ -56,22 +72,24 @@ impl CallQueue {
 
 /// Takes a GPU's reports.
 pub struct Worker {
+    pub index: u32,
     tasks: Sender<Task>,
     pub answers: Receiver<Result<Gpu, NvmlError>>,
     pub is_busy: bool,
 }
 
 impl Worker {
-    pub fn start(nvml: &'static Nvml, index: u32, parent: Parent) -> (Self, CallQueue) {
+    pub fn start(nvml: &'static Nvml, which: Which, parent: Parent) -> (Self, CallQueue) {
         let ((tasks, asked), (answer, answers)) = (mpsc::channel(), mpsc::channel());
         let (readings, wanted) = mpsc::sync_channel(MOST_WAITING_READINGS);
         let queue = CallQueue { address: Arc::default(), tasks: tasks.clone(), readings };
         let (address, reader) = (queue.address.clone(), parent.clone());
-        thread::spawn(move || wanted.iter().for_each(|job| run(nvml, index, &job, &reader)));
+        let (index, to_read) = (which.index, which.clone());
+        thread::spawn(move || wanted.iter().for_each(|job| run(nvml, &to_read, &job, &reader)));
         thread::spawn(move || {
             let mut is_watched = false;
             let mut report = || {
-                let device = nvml.device_by_index(index)?;
+                let device = which.open(nvml)?;
                 let mut gpu = Gpu { index, ..query(&device)? };
                 if let Some(gpu_address) = gpu.address() {
                     address.get_or_init(|| gpu_address);
@@ -85,11 +103,11 @@ impl Worker {
             for task in asked {
                 match task {
                     Task::Report => drop(answer.send(report())),
-                    Task::Job(job) => run(nvml, index, &job, &parent),
+                    Task::Job(job) => run(nvml, &which, &job, &parent),
                 }
             }
         });
-        (Self { tasks, answers, is_busy: false }, queue)
+        (Self { index, tasks, answers, is_busy: false }, queue)
     }
 
     /// Asks for a report, and returns whether the worker took the request. A late answer to an
@@ -99,11 +117,11 @@ impl Worker {
     }
 }
 
-fn run(nvml: &Nvml, index: u32, job: &Job, parent: &Parent) {
+fn run(nvml: &Nvml, which: &Which, job: &Job, parent: &Parent) {
     if Instant::now() > job.deadline {
         return;
     }
-    let result = nvml.device_by_index(index).and_then(|gpu| match &job.call {
+    let result = which.open(nvml).and_then(|gpu| match &job.call {
         Call::Measure { instance, sees_all_processes } => {
             measure::measure(&gpu, *instance, *sees_all_processes).map(|reading| json!(reading))
         }
