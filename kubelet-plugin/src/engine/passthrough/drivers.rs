@@ -26,7 +26,9 @@ pub fn bind_to_vfio(steps: &Steps, bindings: &[Binding]) -> Result<(), StepError
         }
         let driver = load_vfio_driver(steps, &function)?;
         // With the override in place, no other driver can take the function once it is unbound.
-        set_override(steps, &function, &driver)?;
+        if Binding::of(&function).driver_override.as_ref() != Some(&driver) {
+            set_override(steps, &function, &driver)?;
+        }
         unbind(steps, &function)?;
         bind(steps, &function, &driver)?;
     }

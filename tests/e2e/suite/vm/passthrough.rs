@@ -80,9 +80,12 @@ fn a_function_goes_to_vfio_and_back_through_kills_and_a_reboot() {
     assert_has_device(&case, "machine");
 
     let container = || text(&case.pod("machine")["status"]["containerStatuses"][0]["containerID"]);
-    let before = container();
+    let boot = || get(&["node", VM.name])["status"]["nodeInfo"]["bootID"].clone();
+    let (before, last_boot) = (container(), boot());
     VM.sh("sync");
     cluster(&["reboot", VM.name]);
+    wait_until("the machine to boot", || boot() != last_boot);
+    VM.await_agent();
     wait_until("a new container", || container() != before);
     case.await_running("machine");
     assert_has_device(&case, "machine");
