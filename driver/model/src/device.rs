@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bounded::{FACT_BYTES, MESSAGE_BYTES, shorten};
+use crate::passthrough::Passthrough;
 use crate::pci::{Address, Locality};
-use crate::vfio::Passthrough;
 use crate::{
     Interconnect, Kind, Limits, Listing, Memory, Precision, SharingOptions, SharingPolicy, Value,
     Vitals, lenient_version,
@@ -281,6 +281,11 @@ pub fn physical_name(device: &str) -> &str {
 pub fn is_within(name: &str, device: &str) -> bool {
     name.strip_prefix(device)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with(PART_SEPARATOR))
+}
+
+/// Whether a device's name says that it belongs to this family.
+pub fn is_of_family(device: &str, family: &str) -> bool {
+    device.strip_prefix(family).is_some_and(|rest| rest.starts_with('-'))
 }
 
 #[cfg(test)]

@@ -224,8 +224,3 @@ impl Context {
         self.partitioning.as_ref().and_then(|policy_of| policy_of(whole))
     }
 }
-
-/// Whether a device's name says that it belongs to this family.
-pub fn is_of_family(device: &str, family: &str) -> bool {
-    device.strip_prefix(family).is_some_and(|rest| rest.starts_with('-'))
-}

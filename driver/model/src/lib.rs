@@ -44,6 +44,7 @@ mod memory;
 mod memory_limits;
 pub mod order;
 mod partitioning;
+mod passthrough;
 pub mod pci;
 pub mod processes;
 mod quantity;
@@ -64,14 +65,12 @@ pub use attribute::{
 };
 pub use cgroup::Cgroup;
 pub use clearing::{Clearing, NOT_CLEARED};
-pub use device::{Device, dns_label, is_within, physical_name};
+pub use device::{Device, dns_label, is_of_family, is_within, physical_name};
 pub use discovery::{Discovery, Problem};
 pub use edits::{DeviceNode, Edits, Mount, NodeSource, VariableError, check_variable};
 pub use enums::{Interconnect, Kind, Precision, Reason};
 pub use error::{HostError, Unsupported, describe};
-pub use family::{
-    Context, DeviceTest, Family, FamilyInfo, Notify, Ownership, PartitioningOf, is_of_family,
-};
+pub use family::{Context, DeviceTest, Family, FamilyInfo, Notify, Ownership, PartitioningOf};
 pub use generated::RUNTIMES;
 pub use health::{Event, Severity, Signal, Vitals};
 pub use hook::{

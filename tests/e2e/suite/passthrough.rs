@@ -41,8 +41,8 @@ fn the_example_gets_only_its_group_and_the_address_that_kubevirt_reads() {
     let nodes = "shopt -s nullglob; echo /dev/vfio/* /dev/nvidia* /usr/bin/nvidia*";
     assert_eq!(case.sh("launcher", nodes), "/dev/vfio/7 /dev/vfio/vfio");
     assert_contains(&case.sh("launcher", "(: <>/dev/vfio/7) 2>&1 || true"), "No such device");
-    let files = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/gpu/gpu/*-metadata.json";
-    let metadata = case.sh("launcher", &format!("cat {files}"));
+    let dir = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/gpu/gpu";
+    let metadata = case.sh("launcher", &format!("cat {dir}/*-metadata.json"));
     for line in metadata.lines() {
         let device = &serde_json::from_str::<Value>(line).unwrap()["requests"][0]["devices"][0];
         assert_eq!(device["attributes"]["resource.kubernetes.io/pciBusID"]["string"], ADDRESS);

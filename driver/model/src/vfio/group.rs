@@ -48,8 +48,8 @@ impl Group {
         }
         let mut names = entry_names(&dir.join("devices"));
         // A list that lacks the device itself could not be read.
-        let own = names.iter().position(|name| *name == function.address.to_string());
-        names.remove(own.ok_or(Obstacle::NoIommu)?);
+        let itself = names.iter().position(|name| *name == function.address.to_string());
+        names.remove(itself.ok_or(Obstacle::NoIommu)?);
         let mut functions = vec![function.clone()];
         for name in names {
             match name.parse().ok().and_then(|address| pci::function(host, address)) {

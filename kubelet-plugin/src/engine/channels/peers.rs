@@ -1,8 +1,8 @@
 //! Which nodes of a fabric run our daemon, and the index of each.
 //!
 //! Each such node says so in two labels of its own Node, so the agents agree without a controller,
-//! and each reads only the Nodes of its fabric. A node writes its index and then lists its peers. Of
-//! two that write the same index, at least one therefore sees the other, and chooses again.
+//! and each reads only the Nodes of its fabric. A node writes its index and then lists its peers.
+//! Of two that write the same index, at least one therefore sees the other, and chooses again.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;

@@ -1,5 +1,5 @@
-//! Keeps the partitions, the device-wide settings and the kernel driver of each device as the ledger
-//! says.
+//! Keeps the partitions, the device-wide settings and the kernel driver of each device as the
+//! ledger says.
 //!
 //! ```text
 //! prepare, unprepare, background ─► the device's lock ─► ledger ─► DesiredState

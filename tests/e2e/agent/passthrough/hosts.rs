@@ -9,7 +9,8 @@ use crate::splits::{AMD, INTEL, with_hardware};
 const SMI: &str = r#"#include <string.h>
 #include <unistd.h>
 int main(int count, char **words) {
-    if (count != 5 || strcmp(words[2], "0000:18:00.0") || strcmp(words[3], "-pm") || strcmp(words[4], "0")) return 2;
+    if (count != 5 || strcmp(words[2], "0000:18:00.0")) return 2;
+    if (strcmp(words[3], "-pm") || strcmp(words[4], "0")) return 2;
     return !!unlink("/proc/77/fd/3");
 }"#;
 
@@ -17,7 +18,8 @@ int main(int count, char **words) {
 const MODPROBE: &str = r#"#include <stdio.h>
 #include <string.h>
 int main(int count, char **words) {
-    if (count != 2 || strcmp(words[1], "nvgrace_gpu_vfio_pci")) return fputs("no such module", stderr), 1;
+    if (count != 2 || strcmp(words[1], "nvgrace_gpu_vfio_pci"))
+        return fputs("no such module", stderr), 1;
     return !!rename("/unloaded", "/sys/bus/pci/drivers/nvgrace_gpu_vfio_pci");
 }"#;
 

@@ -154,11 +154,11 @@ fn only_a_class_asks_for_it_and_only_of_a_device_that_the_node_offers() {
     node.start(None);
     assert!(pass(&mut node, SECOND_GPU).unwrap_err().contains("not offered for passthrough"));
 
-    let own = passing_claim(&node, GPU);
-    node.claims.edit(&own, |claim| {
+    let by_tenant = passing_claim(&node, GPU);
+    node.claims.edit(&by_tenant, |claim| {
         claim["status"]["allocation"]["devices"]["config"][1]["source"] = "FromClaim".into();
     });
-    let Outcome::Refused(cause) = node.prepare(&own) else { panic!() };
+    let Outcome::Refused(cause) = node.prepare(&by_tenant) else { panic!() };
     assert!(cause.contains("only a DeviceClass can set passthrough"), "{cause}");
 
     let tuned = json!({"passthrough": true, "settings": {"nvidia": {"timeSlice": "long"}}});

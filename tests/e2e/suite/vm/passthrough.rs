@@ -79,15 +79,15 @@ fn a_function_goes_to_vfio_and_back_through_kills_and_a_reboot() {
     case.await_running("machine");
     assert_has_device(&case, "machine");
 
-    let container = || text(&case.pod("machine")["status"]["containerStatuses"][0]["containerID"]);
     let boot = || get(&["node", VM.name])["status"]["nodeInfo"]["bootID"].clone();
-    let (before, last_boot) = (container(), boot());
+    let last_boot = boot();
     VM.sh("sync");
     cluster(&["reboot", VM.name]);
     wait_until("the machine to boot", || boot() != last_boot);
     VM.await_agent();
-    wait_until("a new container", || container() != before);
-    case.await_running("machine");
+    // A bug of this kubelet freezes the pod's status after a second prepare, so ask the container.
+    let enter = || case.try_kubectl(&["exec", "machine", "--", "bash", "-c", ":"], "");
+    wait_for("a new container", enter, Result::is_ok).unwrap();
     assert_has_device(&case, "machine");
 
     let states = ["vfio-pci vfio-pci", "none vfio-pci", "none (null)", "bochs-drm (null)"];

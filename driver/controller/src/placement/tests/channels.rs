@@ -7,11 +7,13 @@ use super::*;
 
 impl Scene {
     /// Adds a node whose runtime has channels.
-    fn cuda_node(&self, name: &str, fabric: &str) {
+    fn node_with_channels(&self, name: &str, fabric: &str) {
+        let mut catalogs = polydra_families::catalogs().iter();
+        let rule = catalogs.find_map(|catalog| catalog.channels.as_ref()).unwrap();
         self.node(name, "a1", fabric);
         self.server.edit("resourceslices", name, |slice| {
             for device in slice["spec"]["devices"].as_array_mut().unwrap() {
-                device["attributes"]["runtime"] = json!({"string": "cuda"});
+                device["attributes"]["runtime"] = json!({"string": rule.runtime});
             }
         });
     }
@@ -23,7 +25,7 @@ impl Scene {
 
     /// Places the Job `train` with the one pod `t0`, and returns its channel.
     async fn place_first_pod(&self) -> u32 {
-        self.cuda_node("n1", "x");
+        self.node_with_channels("n1", "x");
         self.job("train", 1);
         self.add("train", "t0", 1);
         wait(5).await;
@@ -41,7 +43,7 @@ fn rival(number: u32, fabric: &str) -> Value {
 #[test]
 fn a_job_keeps_its_channel_through_a_restart_and_only_a_job_in_a_fabric_has_one() {
     in_scene(async |scene| {
-        scene.cuda_node("n1", "x");
+        scene.node_with_channels("n1", "x");
         for (job, name) in [("one", "one0"), ("one", "one1"), ("two", "two0"), ("", "alone")] {
             scene.job(job, 2);
             scene.add(job, name, 1);
@@ -111,12 +113,12 @@ fn a_claim_that_an_earlier_leader_left_does_not_hold_up_a_job_that_runs() {
 #[test]
 fn the_claims_that_a_waiting_job_showed_autoscalers_are_replaced_by_ones_with_its_channel() {
     in_scene(async |scene| {
-        scene.cuda_node("n1", "x");
+        scene.node_with_channels("n1", "x");
         scene.job("train", 2);
         ["t0", "t1"].into_iter().for_each(|name| scene.add("train", name, 8));
         wait(20).await;
         assert_eq!(scene.channel_of("t0"), None);
-        scene.cuda_node("n2", "x");
+        scene.node_with_channels("n2", "x");
         wait(5).await;
         assert_eq!(scene.places(["t0", "t1"]), ["a1/x", "a1/x"]);
         assert_eq!(scene.channel_of("t0"), Some(scene.channel_of("t1").unwrap()));
@@ -127,7 +129,7 @@ fn the_claims_that_a_waiting_job_showed_autoscalers_are_replaced_by_ones_with_it
 #[test]
 fn a_job_waits_with_the_cause_in_its_events_until_a_channel_is_free() {
     in_scene(async |scene| {
-        scene.cuda_node("n1", "x");
+        scene.node_with_channels("n1", "x");
         (1..2048).for_each(|number| scene.server.insert("resourceclaims", rival(number, "x")));
         scene.job("train", 1);
         scene.add("train", "t0", 1);
