@@ -30,7 +30,7 @@ fn kill_at_each_step(start: impl FnOnce(), states: [&str; 4]) {
     VM.sh(&format!("touch {GATE}"));
     start();
     for (step, state) in states.into_iter().enumerate() {
-        let is_reached = || VM.sh(&format!("ls {GATE}*")).contains("reached");
+        let is_reached = || VM.sh(&format!("test -e {GATE}.reached; echo $?")) == "0";
         wait_until(&format!("step {step}"), is_reached);
         assert_eq!(binding(), state);
         let next = if step == 3 { format!("rm {GATE}") } else { format!("touch {GATE}.pass") };
