@@ -225,6 +225,7 @@ fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
 #[test]
 fn no_installed_class_or_printed_claim_fails_on_a_device_without_attributes() {
     let case = Case::new();
+    crate::passthrough::allow(&case);
     let pool = json!({"name": "invented", "generation": 1, "resourceSliceCount": 1});
     let slice = json!({
         "driver": "polydra.dev", "allNodes": true, "pool": pool, "devices": [{"name": "gpu-0"}],
