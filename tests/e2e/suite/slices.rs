@@ -177,6 +177,7 @@ fn an_agent_can_write_only_its_own_nodes_slices() {
 #[test]
 fn every_shipped_class_evaluates_on_a_device_of_which_nothing_is_known() {
     let case = Case::new();
+    crate::passthrough::allow(&case);
     let tree = Tree::create(case.hardware(AMD).root()).unwrap();
     let unknown = amd::Gpu {
         device_id: 0x7fff,
