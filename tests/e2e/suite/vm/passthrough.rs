@@ -26,15 +26,18 @@ fn binding() -> String {
 }
 
 /// Kills the agent before its first write, and after each. `states` is what each kill must leave.
+///
+/// Until a release has ended, the ledger has the claim. So a new agent may first bind the function
+/// to VFIO again, and the release then starts over.
 fn kill_at_each_step(start: impl FnOnce(), states: [&str; 4]) {
-    VM.sh(&format!("touch {GATE}"));
+    VM.sh(&format!("echo '{}' >{GATE}", states[0]));
     start();
     for (step, state) in states.into_iter().enumerate() {
         let is_reached = || VM.sh(&format!("test -e {GATE}.reached; echo $?")) == "0";
         wait_until(&format!("step {step}"), is_reached);
         assert_eq!(binding(), state);
-        let next = if step == 3 { format!("rm {GATE}") } else { format!("touch {GATE}.pass") };
-        VM.sh(&format!("rm {GATE}.reached && {next}"));
+        let next = states.get(step + 1).unwrap_or(&"");
+        VM.sh(&format!("rm {GATE}.reached && echo '{next}' >{GATE}"));
         VM.kill_container(&VM.agents()[0]["status"]["containerStatuses"][0]);
         // A new pod is spared the kubelet's back-off.
         kubectl(&["-n=polydra", "delete", "pod", &text(&VM.agents()[0]["metadata"]["name"])]);
@@ -52,7 +55,8 @@ fn assert_has_device(case: &Case, pod: &str) {
 #[ignore = "needs the virtual machine of hack/test --vm"]
 fn a_function_goes_to_vfio_and_back_through_kills_and_a_reboot() {
     let library = state_dir().join("step-gate.so");
-    compile("step_gate.c", &["-shared", "-fPIC", &format!("-DGATE=\"{GATE}\"")], &library);
+    let (gate, address) = (format!("-DGATE={GATE:?}"), format!("-DADDRESS={ADDRESS:?}"));
+    compile("step_gate.c", &["-shared", "-fPIC", &gate, &address], &library);
     let image = load_image("hypervisor", &[], |root| {
         compile("open_group.c", &[], &root.join("usr/bin/open-group"));
     });
