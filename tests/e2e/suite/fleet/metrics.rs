@@ -71,7 +71,9 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     let before =
         wait_for("the controller", || prometheus.query(allocations), has_some).unwrap()[""];
 
-    case.start("a", AMD.first);
+    // Two pods that start at once can make the kubelet prepare their claim twice, and a bug of this
+    // kubelet then freezes their statuses.
+    case.run("a", AMD.first);
     case.apply(&pod("b", &["a"]));
     case.start("idle", AMD.second);
     case.apply(&resource(
@@ -85,7 +87,7 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     case.apply(&waiting);
     NVIDIA.await_allocatable(GPU, 8);
     case.run_old("old", GPU, 1);
-    ["a", "b", "idle"].into_iter().for_each(|pod| case.await_running(pod));
+    ["b", "idle"].into_iter().for_each(|pod| case.await_running(pod));
     let old = wait_for("its GPU", || NVIDIA.held_by("old"), |held| held.len() == 1).remove(0);
     set_load(&gpus, &old, &Load { power_watts: 300.0, ..BUSY }).unwrap();
     set_load(&amd, AMD.first, &BUSY).unwrap();
