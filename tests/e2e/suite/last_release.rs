@@ -174,10 +174,14 @@ fn an_upgrade_and_a_rollback_restart_nothing_and_lose_nothing() {
         .iter()
         .for_each(|pod| restart_with_same_devices(&case, pod));
     pods.extend(start_pods(&case, "upgraded"));
-    let before = observe(&case, &pods);
+    let mut before = observe(&case, &pods);
 
     cluster(&["helm", "rollback", "polydra", "-n=polydra"]);
     await_image(true);
+    // The release cannot pass a device through, so that class must go with this chart.
+    let passthrough = r#"DeviceClass "passthrough.polydra.dev""#;
+    before.remove(passthrough).unwrap();
+    assert!(!observe(&case, &pods).contains_key(passthrough));
     assert_nothing_changed(&case, &pods, &before);
     ["upgraded-part", "upgraded-plugin"]
         .iter()
