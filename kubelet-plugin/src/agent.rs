@@ -268,7 +268,7 @@ impl<'a> Agent<'a> {
             inventory: self.inventory.clone(),
             journal: partitions::journal(&args.plugin_dir()),
             sources: self.sources.clone(),
-            uevents: self.rescan.clone(),
+            rescan: self.rescan.clone(),
             rounds: Arc::new(Rounds::new(host, Duration::from_secs(args.discovery_interval))),
             deadline: args.families.discovery_deadline(),
         };

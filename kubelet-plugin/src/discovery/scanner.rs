@@ -32,8 +32,9 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 pub struct Scanner {
     pub inventory: watch::Sender<Inventory>,
     pub sources: Sources,
-    /// Changes at each kernel uevent that may concern an accelerator, and when a loan changes.
-    pub uevents: watch::Sender<()>,
+    /// A change makes every family discover again. It comes with each kernel uevent that may
+    /// concern an accelerator, and when a device goes to a virtual machine or comes back.
+    pub rescan: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
     /// How long a discovery may take before its family counts as hung.
     pub deadline: Duration,
@@ -57,7 +58,7 @@ impl Scanner {
         let name = family.name();
         let (sender, mut family_events) = mpsc::unbounded_channel();
         let notify: Notify = Arc::new(move |event| drop(sender.send(event)));
-        let mut uevents = self.uevents.subscribe();
+        let mut rescan = self.rescan.subscribe();
         let mut event_files = EventFiles::default();
         // A discovery cannot be cancelled. The next starts only when it has ended, so that hung
         // ones do not pile up.
@@ -88,7 +89,7 @@ impl Scanner {
                 Some(event) = family_events.recv() => self.on_family_event(event, &mut health),
                 () = health.elected() => health.take_over().await.map(|()| Wakeup::Health)?,
                 () = event_files.changed() => Wakeup::Hint,
-                changed = uevents.changed() => changed.map(|()| Wakeup::Hint)?,
+                changed = rescan.changed() => changed.map(|()| Wakeup::Hint)?,
                 changed = self.sources.node.changed() => changed.map(|()| Wakeup::Hint)?,
                 changed = self.sources.config.changed() => changed.map(|()| Wakeup::Hint)?,
                 changed = self.sources.upgrading.changed() => changed.map(|()| Wakeup::Hint)?,

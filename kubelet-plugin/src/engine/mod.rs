@@ -30,6 +30,7 @@ mod nics;
 mod operations;
 pub mod partitions;
 pub mod passthrough;
+mod program;
 pub mod runtime;
 pub mod step;
 pub mod withdrawal;

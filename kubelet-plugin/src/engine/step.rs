@@ -1,18 +1,17 @@
 //! Runs one [`Step`] of a daemon. The wait is bounded, since the program may be stuck in a driver.
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Seek, Write};
 use std::process::{Command, ExitStatus};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use polydra_model::service::Step;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::program::{self, Outcome};
+
 const DEADLINE: Duration = Duration::from_secs(5);
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
-const MAX_ANSWER_BYTES: u64 = 512;
 
 /// The step's program and arguments, with no variables.
 pub fn command(step: &Step) -> Command {
@@ -41,25 +40,17 @@ pub fn run(command: Command, step: &Step, last_answer: &str, log: &str) -> Resul
     Ok(answer.unwrap_or_default().to_owned())
 }
 
-/// The input and the output are files, which unlike pipes can block neither side.
+/// The input is a file, which unlike a pipe can block neither side.
 fn run_to_end(mut command: Command, input: &str) -> Result<(ExitStatus, String)> {
-    let in_memory = || memfd_create("step", MemfdFlags::CLOEXEC).map(File::from);
-    let (mut stdin, mut output) = (in_memory()?, in_memory()?);
+    let mut stdin = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
     writeln!(stdin, "{input}")?;
     stdin.rewind()?;
-    let mut child =
-        command.stdin(stdin).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
-    let deadline = Instant::now() + DEADLINE;
-    while Instant::now() < deadline {
-        if let Some(status) = child.try_wait()? {
-            let mut said = Vec::new();
-            output.rewind()?;
-            output.take(MAX_ANSWER_BYTES).read_to_end(&mut said)?;
-            return Ok((status, String::from_utf8_lossy(&said).into_owned()));
+    match program::run_within(command.stdin(stdin), DEADLINE)? {
+        Outcome::Ended { status, output } => Ok((status, output)),
+        Outcome::StillRunning(mut child) => {
+            drop(child.kill());
+            drop(std::thread::Builder::new().spawn(move || child.wait()));
+            bail!("it did not end within {} s", DEADLINE.as_secs())
         }
-        sleep(POLL_INTERVAL);
     }
-    drop(child.kill());
-    drop(std::thread::Builder::new().spawn(move || child.wait()));
-    bail!("it did not end within {} s", DEADLINE.as_secs())
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use polydra_model::Host;
-use polydra_model::host::fact;
 use polydra_model::versioned::{self, FormatError, ReadError};
 use serde::{Deserialize, Serialize};
 
@@ -86,6 +85,6 @@ impl Store {
     }
 
     fn boot_id(&self) -> String {
-        fact(&self.host.path("/proc/sys/kernel/random/boot_id")).unwrap_or_default()
+        self.host.boot_id().unwrap_or_default()
     }
 }

@@ -22,7 +22,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::error::ChannelError;
 use super::peers::{self, Peer};
-use crate::engine::partitions::journal;
+use crate::engine::partitions::{journal, locks_dir};
 use crate::state::dra_api::DraApi;
 use crate::state::node::PEER_FABRIC_LABEL;
 use crate::state::sources::Sources;
@@ -64,7 +64,7 @@ impl OwnDaemon {
         plugin_dir: &Path,
     ) -> Self {
         let file = Service::file(&journal(plugin_dir), SERVICE);
-        let lock = plugin_dir.join("hardware-locks").join(SERVICE);
+        let lock = locks_dir(plugin_dir).join(SERVICE);
         Self { host, families, dra, sources, ledger, file, lock }
     }
 

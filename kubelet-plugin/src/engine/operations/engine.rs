@@ -18,7 +18,7 @@ use crate::engine::clearing::Clearer;
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
 use crate::engine::nics::{self, NicError, OtherDrivers};
-use crate::engine::partitions::{Reconciler, Withholding};
+use crate::engine::partitions::{Reconciler, Withholding, locks_dir};
 use crate::engine::runtime::Runtime;
 use crate::state::checks::Checks;
 use crate::state::claim_statuses::ClaimStatuses;
@@ -82,7 +82,7 @@ impl Engine {
             families: parts.builder.families().clone(),
             sources: parts.sources.clone(),
             ledger: parts.ledger.clone(),
-            locks_dir: args.plugin_dir().join("hardware-locks"),
+            locks_dir: locks_dir(&args.plugin_dir()),
         };
         let channel_daemon = OwnDaemon::new(
             clearer.host.clone(),

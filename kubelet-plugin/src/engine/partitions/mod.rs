@@ -16,5 +16,5 @@ mod layouts;
 mod reconciler;
 mod withholding;
 
-pub use reconciler::{PartitionError, Reconciler, journal};
+pub use reconciler::{PartitionError, Reconciler, journal, locks_dir};
 pub use withholding::Withholding;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,11 @@ pub fn journal(plugin_dir: &Path) -> Journal {
     Journal::new(plugin_dir.join("hardware"))
 }
 
+/// The directory of the lock files that put changes to this node's hardware in order.
+pub fn locks_dir(plugin_dir: &Path) -> PathBuf {
+    plugin_dir.join("hardware-locks")
+}
+
 /// A cheap handle. Each device has a file lock, which all clones and all processes share.
 #[derive(Clone)]
 pub struct Reconciler(Arc<Hardware>);
@@ -53,7 +58,7 @@ impl Reconciler {
         rescan: watch::Sender<()>,
         plugin_dir: &Path,
     ) -> Self {
-        let (journal, locks_dir) = (journal(plugin_dir), plugin_dir.join("hardware-locks"));
+        let (journal, locks_dir) = (journal(plugin_dir), locks_dir(plugin_dir));
         let lender = Lender::new(host.clone(), &journal, sources.inventory.clone(), rescan);
         Self(Arc::new(Hardware { host, families, sources, ledger, journal, lender, locks_dir }))
     }

@@ -6,23 +6,22 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use polydra_model::Host;
 use polydra_model::vfio::HostCommand;
-use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::engine::program::{self, Outcome};
 
 const WRITE: &str = "--write-child";
 const RUN: &str = "--run-child";
 const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const DEADLINE: Duration = Duration::from_secs(15);
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
-const MAX_MESSAGE_BYTES: u64 = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StepError {
@@ -87,27 +86,16 @@ impl Steps<'_> {
 
     /// Returns `None` if the step has not ended in time.
     fn wait_for<'a>(&self, args: impl Iterator<Item = &'a OsStr>) -> io::Result<Option<()>> {
-        let mut output = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
-        let mut child = (Command::new("/proc/self/exe").args(args))
-            .stdin(self.lock.try_clone()?)
-            .stdout(output.try_clone()?)
-            .stderr(output.try_clone()?)
-            .spawn()?;
-        let deadline = Instant::now() + DEADLINE;
-        while Instant::now() < deadline {
-            match child.try_wait()? {
-                None => thread::sleep(POLL_INTERVAL),
-                Some(status) if status.success() => return Ok(Some(())),
-                Some(status) => {
-                    let mut said = Vec::new();
-                    output.rewind()?;
-                    output.take(MAX_MESSAGE_BYTES).read_to_end(&mut said)?;
-                    let said = String::from_utf8_lossy(&said);
-                    return Err(io::Error::other(format!("{} ({status})", said.trim())));
-                }
+        let mut command = Command::new("/proc/self/exe");
+        match program::run_within(command.args(args).stdin(self.lock.try_clone()?), DEADLINE)? {
+            Outcome::Ended { status, .. } if status.success() => Ok(Some(())),
+            Outcome::Ended { status, output } => {
+                Err(io::Error::other(format!("{} ({status})", output.trim())))
+            }
+            Outcome::StillRunning(mut child) => {
+                thread::Builder::new().spawn(move || child.wait())?;
+                Ok(None)
             }
         }
-        thread::Builder::new().spawn(move || child.wait())?;
-        Ok(None)
     }
 }
