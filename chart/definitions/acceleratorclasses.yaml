@@ -193,6 +193,11 @@ versions:
               - fieldPath: .interconnect
                 message: highSpeedCollective needs a link other than pcie or none
                 rule: "!self.?highSpeedCollective.orValue(false) || !has(self.interconnect) || self.interconnect.exists(link, !(link in ['pcie', 'none']))"
+            evictOnFault:
+              description: >-
+                A pod is evicted when a device that it has through this class fails, so that
+                its job can restart elsewhere.
+              type: boolean
             implementations:
               description: >-
                 The hardware that the class takes. A device belongs to the first implementation

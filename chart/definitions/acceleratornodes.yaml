@@ -85,6 +85,19 @@ versions:
                       are none if the device could not be read.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  cordon:
+                    description: Who has cordoned the device or its whole device, and why.
+                    properties:
+                      at:
+                        description: When the device was cordoned, in RFC 3339. It is empty if that is not known.
+                        type: string
+                      by:
+                        description: The admin's user name. It is empty if that is not known.
+                        type: string
+                      reason:
+                        description: What the admin gave as the reason.
+                        type: string
+                    type: object
                   driverVersion:
                     description: The driver's version, as the vendor writes it.
                     type: string
@@ -124,6 +137,9 @@ versions:
                           type: boolean
                         claim:
                           description: The claim's name. It is empty for a pod that a device plugin admitted.
+                          type: string
+                        deviceClass:
+                          description: The DeviceClass through which a claim has the device, where the agent knows it.
                           type: string
                         namespace:
                           description: >-
@@ -177,6 +193,29 @@ versions:
                   product:
                     description: The product's name, as the vendor writes it.
                     type: string
+                  repair:
+                    description: What the whole device needs in order to work again, and how its last reset went.
+                    properties:
+                      lastRequest:
+                        description: The answer to the last request for a reset.
+                        properties:
+                          id:
+                            description: The request's ID.
+                            type: string
+                          message:
+                            description: Why it has failed or was refused.
+                            type: string
+                          state:
+                            description: Underway, Succeeded, Failed or Refused.
+                            type: string
+                        type: object
+                      message:
+                        description: The vendor's evidence, and what a reset waits for or how it has failed.
+                        type: string
+                      needs:
+                        description: reset, reboot or replacement. It is absent if the agent knows of no need.
+                        type: string
+                    type: object
                   servedBy:
                     description: "Who offers the device: DRA, DevicePlugin, Vendor or None."
                     type: string
@@ -300,7 +339,7 @@ versions:
                   description: How many devices the node config excludes.
                   type: integer
                 free:
-                  description: How many devices are offered, healthy and not held.
+                  description: How many devices are offered, healthy, not cordoned and not held.
                   type: integer
                 held:
                   description: How many devices a claim or a pod holds. Admin access does not count.

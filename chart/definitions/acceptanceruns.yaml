@@ -63,6 +63,9 @@ versions:
             message:
               description: Why the run did not pass.
               type: string
+            pricePerHour:
+              description: The implementation's pricePerHour at the time of the run, if it had one.
+              type: number
             records:
               description: The allocation record of each pod.
               items:

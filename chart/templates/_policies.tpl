@@ -138,3 +138,8 @@ spec:
 {{- define "polydra.startupTaint" -}}
 {{ .Values.startupTaint | default "startup-taint.cluster-autoscaler.kubernetes.io/polydra" }}
 {{- end }}
+
+{{- /* The types of the Node conditions that an agent writes, in CEL. */}}
+{{- define "polydra.agentConditions" -}}
+["AcceleratorNeedsReboot", "AcceleratorNeedsReplacement"]
+{{- end }}

@@ -35,15 +35,19 @@
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-resources" "group" "" "resource" "nodes/status") }}
     {{- include "polydra.nodeChanges" . | nindent 4 }}
+    {{- range $name, $object := dict "before" "oldObject" "after" "object" }}
+    - name: {{ $name }}
+      expression: {{ $object }}.status.?conditions.orValue([]).filter(condition, !(condition.type in {{ include "polydra.agentConditions" $ }}))
+    {{- end }}
   validations:
     - expression: >-
         object.metadata.name == variables.node && variables.metadata.all(key, key == "managedFields") &&
         {{ include "polydra.changedKeys" (list "dyn(oldObject.status)" "dyn(object.status)") }}.all(field,
-        field in ["capacity", "allocatable"] &&
+        field == "conditions" ? variables.before == variables.after : field in ["capacity", "allocatable"] &&
         {{ include "polydra.changedKeys" (list "dyn(oldObject.status)[field]" "dyn(object.status)[field]") }}.all(key,
         !(key in dyn(object.status)[field]) && dyn(oldObject.status).allocatable[key] == "0" &&
         key.matches({{ include "polydra.vendorResources" . | quote }})))
-      messageExpression: '"this agent may only remove an unused accelerator resource from the status of node " + variables.node'
+      messageExpression: '"this agent may only remove an unused accelerator resource from, and set its two conditions in, the status of node " + variables.node'
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-status" "group" "polydra.dev" "resource" "acceleratornodes") }}
   validations:
@@ -53,6 +57,20 @@
 ---
 {{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-events" "group" "" "resource" "events") }}
   validations:
-    - expression: object.involvedObject.?kind.orValue("") == "Node" && object.involvedObject.name == variables.node
-      messageExpression: '"this agent may record events only of node " + variables.node'
+    # The controller skips a record whose event exists, so an agent must not be able to take that event's name.
+    - expression: >-
+        object.involvedObject.?kind.orValue("") == "Node" ?
+        object.involvedObject.name == variables.node && request.namespace == "default" :
+        variables.node != "" && object.involvedObject.?kind.orValue("") == "Pod" && object.metadata.name.startsWith("agent.") &&
+        object.metadata.?labels[?"polydra.dev/recorded-by"].orValue("") == "agent" &&
+        object.?reason.orValue("") in ["AllocationRecord", "DeviceUnhealthy", "DeviceRecovered", "EvictedForDeviceFault", "EvictionBlocked"]
+      messageExpression: '"this agent may record events only of node " + variables.node + ", and of its pods'' devices"'
     {{- include "polydra.blocksNoDeletion" . | nindent 4 }}
+---
+{{- /* An event does not say where its pod runs, so this policy searches the namespace's pods for it. */}}
+{{ include "polydra.agentPolicy" (dict "root" . "name" "polydra-node-pod-events" "group" "" "resource" "events" "eachOf" "Pod" "objectLabels" (dict "polydra.dev/recorded-by" "agent")) }}
+  validations:
+    - expression: >-
+        (params.metadata.name != object.involvedObject.?name.orValue("") && params.metadata.uid != object.involvedObject.?uid.orValue("")) ||
+        params.spec.?nodeName.orValue("") == variables.node
+      messageExpression: '"this agent may record events only of the pods of node " + variables.node'

@@ -36,12 +36,15 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   {{- if include "polydra.evicts" . }}
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
   {{- end }}
-  # The agent asks whether a claim's class has hardware from several vendors.
+  # The agent asks whether a claim's class has hardware from several vendors, and whether it wants its pods evicted.
   - apiGroups: [polydra.dev]
     resources: [acceleratorclasses]
     verbs: [get]
@@ -58,25 +61,5 @@ metadata:
   name: polydra-node
   labels: {{- include "polydra.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: polydra-node}
-subjects:
-  - {kind: ServiceAccount, name: polydra-node, namespace: {{ .Release.Namespace | quote }}}
----
-# The events of a Node go in the default namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: polydra-node
-  namespace: default
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-rules:
-  - {apiGroups: [""], resources: [events], verbs: [create]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: polydra-node
-  namespace: default
-  labels: {{- include "polydra.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: polydra-node}
 subjects:
   - {kind: ServiceAccount, name: polydra-node, namespace: {{ .Release.Namespace | quote }}}

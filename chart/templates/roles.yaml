@@ -31,6 +31,24 @@ rules:
     resources: [deviceclasses, resourceslices]
     verbs: [get, list, watch]
 ---
+# Bind this role with a ClusterRoleBinding. It covers what `polydra devices`, `usage`, `topology` and `explain` read, in
+# every namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: polydra-fleet-viewer
+  labels: {{- include "polydra.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [polydra.dev]
+    resources: [acceleratorclasses, acceleratornodes, acceptanceruns]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events, nodes, pods, resourcequotas]
+    verbs: [get, list, watch]
+---
 # Bind this role with a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -24,3 +24,13 @@ runs.
         {{ include "polydra.onlyAgentTaint" . }} &&
         object.spec.?taints.orValue([]).all(taint, taint in oldObject.spec.?taints.orValue([]))
       message: of a node, the uninstall job may only remove the agent's labels and taint
+---
+{{ include "polydra.accountPolicy" (merge (dict "name" "polydra-after-uninstall-conditions" "group" "" "resource" "nodes/status") $job) }}
+  variables:
+    {{- include "polydra.nodeChanges" . | nindent 4 }}
+  validations:
+    - expression: >-
+        variables.metadata.all(key, key == "managedFields") &&
+        {{ include "polydra.changedKeys" (list "dyn(oldObject.status)" "dyn(object.status)") }}.all(field, field == "conditions") &&
+        object.status.?conditions.orValue([]) == oldObject.status.?conditions.orValue([]).filter(condition, !(condition.type in {{ include "polydra.agentConditions" . }}))
+      message: of a node's status, the uninstall job may only remove the agent's conditions

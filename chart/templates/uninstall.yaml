@@ -22,6 +22,7 @@ rules:
   # The policies in uninstall-policies.yaml restrict what this account deletes and patches.
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [deletecollection]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kube::Client;
 use polydra_kubernetes::ApiVersion;
@@ -74,6 +74,13 @@ pub fn api_version() -> impl TypedValueParser<Value = ApiVersion> {
         let mut versions = ApiVersion::NEWEST_FIRST.into_iter();
         versions.find(|version| version.name() == name).ok_or("unknown version")
     })
+}
+
+/// Checks a `--reason`, which is stored in an annotation.
+pub fn reason(text: &str) -> Result<String> {
+    const MAX_CHARACTERS: usize = 200;
+    ensure!(text.chars().count() <= MAX_CHARACTERS, "expected at most {MAX_CHARACTERS} characters");
+    Ok(text.into())
 }
 
 /// Parses a duration as kubectl does, such as `90s` or `1h30m`.

@@ -20,6 +20,7 @@ mod flags;
 mod fleet;
 mod invocation;
 mod json;
+mod maintenance;
 mod manifest;
 mod migrate;
 mod quota;
@@ -54,6 +55,14 @@ enum Command {
     Doctor(fleet::doctor::Args),
     /// Say why a pod or claim waits for devices, or what a running pod got
     Explain(explain::Args),
+    /// Keep new pods off one device
+    Cordon(maintenance::cordon::Args),
+    /// Let new pods have a cordoned device again
+    Uncordon(maintenance::Flags),
+    /// Cordon one device, and evict the pods that hold it
+    Drain(maintenance::drain::Args),
+    /// Reset one free device, and wait until it is back in service
+    Reset(maintenance::reset::Args),
     /// Show what this host would publish; needs no cluster
     Discover(discover::Args),
     /// Prove that each free device of this host works in a container; needs no cluster
@@ -101,6 +110,10 @@ fn run() -> anyhow::Result<()> {
         Command::Topology(args) => block_on(fleet::topology::run(&args)),
         Command::Doctor(args) => block_on(fleet::doctor::run(&args)),
         Command::Explain(args) => block_on(explain::run(&args)),
+        Command::Cordon(args) => block_on(maintenance::cordon::run(&args)),
+        Command::Uncordon(args) => block_on(maintenance::cordon::undo(&args)),
+        Command::Drain(args) => block_on(maintenance::drain::run(&args)),
+        Command::Reset(args) => block_on(maintenance::reset::run(&args)),
         Command::Discover(args) => discover::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Capture(args) => capture::run(&args),

@@ -1,11 +1,12 @@
 //! Starts the agent's tasks in stages, and stops them all when one ends or a signal arrives.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
+use polydra_api::node_status::Repair;
 use polydra_families::Families;
 use polydra_kubernetes::ResourceApi;
 use polydra_ledger::Ledger;
@@ -25,9 +26,10 @@ use crate::dra::binding::{Binder, families_to_wait_for};
 use crate::dra::{Plugin, Sockets, kubelet_gate, publish};
 use crate::election::{self, predecessor, proof};
 use crate::engine::cdi::Builder;
+use crate::engine::failed_holders::FailedHolders;
 use crate::engine::limits::{Limiter, Meter};
 use crate::engine::runtime::Runtime;
-use crate::engine::{Engine, EngineParts, partitions};
+use crate::engine::{Engine, EngineParts, partitions, reset};
 use crate::migration::{self, Applier, Observer, Reconciler};
 use crate::startup::{first_state, open_ledger, retry_transient};
 use crate::state::checks::{Check, Checks};
@@ -42,7 +44,7 @@ use crate::state::sources::Sources;
 use crate::state::tasks::{Tasks, blocking};
 use crate::status;
 use crate::status::http::{self, Probes, Token};
-use crate::status::metrics::{self, Exporter};
+use crate::status::metrics::{self, Accounts, Exporter};
 use crate::status::telemetry::Telemetry;
 use crate::upgrade::UpgradeEvictor;
 
@@ -74,6 +76,7 @@ struct Agent<'a> {
     sources: Sources,
     inventory: watch::Sender<Inventory>,
     upgrading: watch::Sender<BTreeSet<&'static str>>,
+    repairs: watch::Sender<BTreeMap<String, Repair>>,
     /// A change makes every family discover again.
     rescan: watch::Sender<()>,
     runtime: Arc<Runtime>,
@@ -118,6 +121,7 @@ async fn start(args: &Args, config: config::Source, tasks: &mut Tasks) -> Result
     agent.start_discovery(tasks);
     agent.start_status(tasks);
     let engine = agent.start_engine(builder, tasks);
+    agent.start_mending(tasks);
     agent.start_device_plugins_and_migration(engine.clone(), tasks);
     agent.start_dra(engine, tasks).await
 }
@@ -211,6 +215,7 @@ impl<'a> Agent<'a> {
         tasks.spawn("config reload", reload);
         let inventory = watch::Sender::new(Inventory::new(&local.families));
         let upgrading = watch::Sender::new(BTreeSet::new());
+        let repairs = watch::Sender::new(BTreeMap::new());
         let sources = Sources {
             node: cluster.node.clone(),
             config,
@@ -219,6 +224,7 @@ impl<'a> Agent<'a> {
             has_claims: local.ledger.has_claims(),
             serving: cluster.serving.subscribe(),
             upgrading: upgrading.subscribe(),
+            repairs: repairs.subscribe(),
         };
         let runtime = Arc::new(Runtime::new(local.args, cluster.node.clone()));
         Self {
@@ -227,6 +233,7 @@ impl<'a> Agent<'a> {
             sources,
             inventory,
             upgrading,
+            repairs,
             rescan: watch::Sender::new(()),
             runtime,
         }
@@ -283,7 +290,7 @@ impl<'a> Agent<'a> {
 
     fn start_status(&self, tasks: &mut Tasks) {
         let Local { args, host, families, checks, probes, .. } = &self.local;
-        let (Cluster { client, leader, .. }, sources) = (&self.cluster, &self.sources);
+        let (Cluster { client, dra, leader, .. }, sources) = (&self.cluster, &self.sources);
         let (telemetry, sample) = Telemetry::start(
             host.clone(),
             families.clone(),
@@ -293,8 +300,14 @@ impl<'a> Agent<'a> {
             leader.clone(),
         );
         tasks.spawn("telemetry", sample);
-        let (exporter, account) =
-            Exporter::start(client.clone(), sources.clone(), telemetry.clone(), leader.clone());
+        let accounts = Accounts::new(&args.plugin_dir(), host.clone(), dra.clone());
+        let (exporter, account) = Exporter::start(
+            client.clone(),
+            sources.clone(),
+            telemetry.clone(),
+            leader.clone(),
+            accounts,
+        );
         tasks.spawn("metrics", account);
         probes.export(exporter);
 
@@ -365,6 +378,29 @@ impl<'a> Agent<'a> {
         engine
     }
 
+    fn start_mending(&self, tasks: &mut Tasks) {
+        let Local { args, families, ledger, .. } = &self.local;
+        let (Cluster { client, dra, leader, events, .. }, sources) = (&self.cluster, &self.sources);
+        let failed_holders = FailedHolders {
+            client: client.clone(),
+            dra: dra.clone(),
+            sources: sources.clone(),
+            leader: leader.clone(),
+        };
+        tasks.spawn("pods of failed devices", failed_holders.run());
+        let (node, repairs) = (sources.node.clone(), sources.repairs.clone());
+        tasks.spawn("Node conditions", status::keep_conditions(client.clone(), node, repairs));
+        let procedure = reset::Procedure::new(
+            args,
+            families.clone(),
+            sources.clone(),
+            ledger.clone(),
+            events.clone(),
+            self.rescan.clone(),
+        );
+        tasks.spawn("resets", reset::keep_mended(procedure, self.repairs.clone(), leader.clone()));
+    }
+
     fn start_device_plugins_and_migration(&self, engine: Arc<Engine>, tasks: &mut Tasks) {
         let Local { args, families, checks, ledger, .. } = &self.local;
         let Cluster { client, dra, leader, events, serving, .. } = &self.cluster;
@@ -401,6 +437,13 @@ impl<'a> Agent<'a> {
             tracker,
         });
         let dir = args.device_plugin_dir.clone();
+        let records = device_plugin::record_pods(
+            client.clone(),
+            dir.clone(),
+            sources.clone(),
+            leader.clone(),
+        );
+        tasks.spawn("allocation records", records);
         let run =
             device_plugin::run(dir, sources.clone(), allocator, checks.clone(), registrations);
         tasks.spawn("device plugins", run);

@@ -98,6 +98,16 @@ pub struct Args {
     #[arg(default_value_t = 30, value_parser = value_parser!(u64).range(0..=3600))]
     pub recovery_delay: u64,
 
+    /// Whether a free device is reset when its vendor prescribes that for its fault
+    #[arg(long, env = "POLYDRA_AUTOMATIC_RESET", value_name = "BOOL")]
+    #[arg(default_value_t = true, action = clap::ArgAction::Set)]
+    pub automatic_reset: bool,
+
+    /// Seconds after which a reset counts as hung
+    #[arg(long, env = "POLYDRA_RESET_TIMEOUT", value_name = "SECONDS")]
+    #[arg(default_value_t = 180, value_parser = value_parser!(u64).range(1..=3600))]
+    pub reset_timeout: u64,
+
     #[command(flatten)]
     pub families: polydra_families::Flags,
 

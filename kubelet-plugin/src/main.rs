@@ -67,8 +67,7 @@ use clap::Parser;
 use args::{Args, Command};
 
 fn main() -> ExitCode {
-    if let Some(code) = polydra_families::run_as_child().or_else(engine::passthrough::run_as_child)
-    {
+    if let Some(code) = polydra_families::run_as_child().or_else(engine::run_as_child) {
         return code;
     }
     let args = Args::parse();

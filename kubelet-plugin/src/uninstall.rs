@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use crate::args::Agents;
 use crate::migration::{TaintChange, change_migration_taint};
 use crate::state::node::NodeFacts;
-use crate::status::labels;
+use crate::status::{labels, remove_conditions};
 
 /// The longest wait for one agent to say what it holds.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -70,7 +70,7 @@ pub async fn refuse_if_in_use(agents: &Agents) -> Result<()> {
 }
 
 /// Removes what the agents and the controller leave behind: the ResourceSlices, the generated
-/// DeviceClasses, and the Nodes' labels and taints.
+/// DeviceClasses, and the Nodes' labels, taints and conditions.
 ///
 /// A kubelet would delete its node's slices too, but half a minute later, and not while it is down.
 pub async fn clean_up(agents: &Agents) -> Result<()> {
@@ -106,13 +106,14 @@ pub async fn clean_up(agents: &Agents) -> Result<()> {
         .try_for_each_concurrent(CONCURRENCY, async |node| {
             let node = NodeFacts::from(node);
             labels::remove_all(client, &node).await?;
+            remove_conditions(client, &node).await?;
             if node.migrating_taint.is_some() {
                 change_migration_taint(client, &node.owner.name, TaintChange::Remove).await?;
             }
             Ok::<_, kube::Error>(())
         })
         .await
-        .context("cannot remove the node labels and taints")
+        .context("cannot remove the nodes' labels, taints and conditions")
 }
 
 async fn list_agents(client: &Client, agents: &Agents) -> Result<Vec<Pod>> {

@@ -58,6 +58,11 @@ pub fn table(baseline: Option<&Run>, runs: &[Run]) -> String {
         }
     };
     RUN_ROWS.iter().for_each(|(name, cell)| row(name, &|run| vec![cell(run)]));
+    let cost = |run: &Run| run.spec.cost().map(|cost| (cost * 1e4).round() / 1e4);
+    row("cost", &|run| {
+        let base = baseline.filter(|_| !is_baseline(run)).and_then(cost);
+        Vec::from_iter(cost(run).map(|cost| figure(cost, base)))
+    });
     for name in all.iter().flat_map(|run| run.spec.figures.keys()).collect::<BTreeSet<_>>() {
         let base = |run| baseline.filter(|_| !is_baseline(run))?.spec.figures.get(name).copied();
         row(name, &|run| {
@@ -91,4 +96,24 @@ fn figure(value: f64, baseline: Option<f64>) -> String {
 /// firmware.
 fn distinct(values: Vec<String>) -> Vec<String> {
     Vec::from_iter(values.into_iter().filter(|value| !value.is_empty()).collect::<BTreeSet<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use polydra_api::acceptance::RunSpec;
+
+    use super::*;
+
+    #[test]
+    fn a_runs_cost_is_that_of_all_its_pods_devices_and_stands_beside_the_baselines() {
+        let run = |price_per_hour, seconds| {
+            let pod = Record { devices: vec![DeviceRecord::default(); 4], ..Record::default() };
+            let spec =
+                RunSpec { price_per_hour, seconds, records: vec![pod; 2], ..RunSpec::default() };
+            Run { name: "run".into(), spec }
+        };
+        let text = table(Some(&run(Some(3.0), 1800)), &[run(Some(1.0), 2700), run(None, 60)]);
+        let costs = text.lines().find(|line| line.starts_with("cost")).unwrap();
+        assert_eq!(Vec::from_iter(costs.split_whitespace()), ["cost", "12", "6", "(-50.0%)", "-"]);
+    }
 }

@@ -57,7 +57,7 @@ impl Trial {
         let fleet = cluster.fleet().await.context("cannot list the cluster's devices")?;
         let digests = config_map_digests(cluster, namespace, &job).await?;
         let mut trials = Vec::new();
-        for Implementation { name, stage, namespaces, .. } in chosen {
+        for Implementation { name, stage, namespaces, price_per_hour, .. } in chosen {
             ensure!(
                 *stage != Stage::Canary || namespaces.iter().any(|allowed| allowed == namespace),
                 "{name} is a canary, and {namespace} is not among its namespaces [{}]; choose one \
@@ -79,7 +79,7 @@ impl Trial {
             }
             let mut trial = Self::new(args, job.clone(), namespace, name, &plan)
                 .with_context(|| path.display().to_string())?;
-            trial.run.stage = *stage;
+            (trial.run.stage, trial.run.price_per_hour) = (*stage, *price_per_hour);
             trial.run.settings.extend(digests.clone());
             trials.push(trial);
         }

@@ -15,11 +15,10 @@ use crate::accept::Store;
 use crate::catalog::Cluster;
 use crate::json::{field, items, text};
 use crate::terminal::{safe, warn};
-use crate::{cluster, files};
+use crate::{cluster, files, flags};
 
 /// The controller writes a class's status up to once a second, and that conflicts like any edit.
 const ATTEMPTS: usize = 10;
-const MAX_REASON_CHARACTERS: usize = 200;
 
 #[derive(clap::Args)]
 struct Target {
@@ -32,7 +31,7 @@ struct Target {
     implementation: String,
 
     /// Why, to be kept on the class with the change
-    #[arg(long, env = "POLYDRA_REASON", value_name = "TEXT", value_parser = reason)]
+    #[arg(long, env = "POLYDRA_REASON", value_name = "TEXT", value_parser = flags::reason)]
     reason: Option<String>,
 
     #[command(flatten)]
@@ -58,12 +57,6 @@ pub struct RollbackArgs {
 
     #[command(flatten)]
     target: Target,
-}
-
-fn reason(text: &str) -> Result<String> {
-    let is_short = text.chars().count() <= MAX_REASON_CHARACTERS;
-    ensure!(is_short, "expected at most {MAX_REASON_CHARACTERS} characters");
-    Ok(text.into())
 }
 
 pub async fn promote(PromoteArgs { force, target }: &PromoteArgs) -> Result<()> {
@@ -114,7 +107,7 @@ impl Target {
         let resource = ApiResource::erase::<AcceleratorClass>(&());
         let classes = Api::<DynamicObject>::all_with(client.clone(), &resource);
         let subject = format!("{} of {}", self.implementation, self.class);
-        let by = trace::user(client).await.unwrap_or_default();
+        let by = cluster::user(client).await.unwrap_or_default();
         let (mut judged_spec, mut evidence) = (None, Evidence::default());
         for _ in 0..ATTEMPTS {
             let class = self.read(&classes).await?;

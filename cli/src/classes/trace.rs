@@ -3,9 +3,6 @@
 //! It has one line of JSON for each change, oldest first. It is written in the same request as the
 //! stage, so neither can be stored without the other.
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
-use kube::{Api, Client};
 use polydra_api::classes::Stage;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -61,11 +58,4 @@ pub fn with(class: &Value, implementation: &str, change: &Change) -> String {
 /// The causes as one text that is short enough to store.
 pub fn summary(causes: &[String]) -> String {
     causes.join("; ").chars().take(MAX_CAUSE_CHARACTERS).collect()
-}
-
-/// The name of the user, if the API server tells it.
-pub async fn user(client: &Client) -> Option<String> {
-    let reviews = Api::<SelfSubjectReview>::all(client.clone());
-    let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
-    review.ok()?.status?.user_info?.username
 }

@@ -1,12 +1,12 @@
 //! `polydra explain`: why a pod or a claim waits, or what it got.
 //!
 //! ```text
-//! input ─┬─► started ────────────────────────────────────────────┬─► report ─► render
+//! input ─┬─► faults, started ────────────────────────────────────┬─► report ─► render
 //!        ├─► binding ────────────────────────────────────────────┤
 //!        └─► waiting ─► diagnosis ─► allocator ─► inventory ─────┘
 //! ```
 //!
-//! - [`input`] reads the pod or claim and the cluster. Nothing else calls the API server.
+//! - [`input`] reads the pod or claim and the cluster. [`faults`] also reads the pod's node.
 //! - [`inventory`] holds every driver's devices by node, and what claims have taken of them.
 //! - [`allocator`] repeats the scheduler's search for devices, with its known faults.
 //! - [`diagnosis`] says why a search fails, who is in the way, and what would fit instead.
@@ -14,6 +14,7 @@
 mod allocator;
 mod binding;
 mod diagnosis;
+mod faults;
 mod input;
 mod inventory;
 mod placement;
@@ -60,6 +61,7 @@ pub async fn run(args: &Args) -> Result<()> {
         ..Report::default()
     };
     if subject.is_placed() {
+        faults::explain(&reader, &subject, &mut report).await?;
         started::explain(&subject, &mut report);
     } else if !binding::explain(&subject, &mut report) {
         // Freeing a large cluster's objects one by one would only delay the exit.

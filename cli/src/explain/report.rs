@@ -44,6 +44,7 @@ pub enum Cause {
     SchedulerFault,
     OtherFilter,
     PrepareFailed,
+    DeviceFault,
     CannotEvaluate,
     #[default]
     Unknown,

@@ -48,8 +48,8 @@ pub fn explain(subject: &Subject, report: &mut Report) {
     report.records = container_statuses(pod).filter_map(record).collect();
     if !subject.wants_devices() {
         report.notes.push("it asks for no device".into());
-    } else if subject.claims.is_empty() {
-        let note = "a pod with no claim has no record; polydra devices shows what it holds";
+    } else if subject.claims.is_empty() && report.records.is_empty() {
+        let note = "it has no claim and no record event; polydra devices shows what it holds";
         report.notes.push(note.into());
     }
 }
@@ -108,23 +108,10 @@ fn rebuilt(subject: &Subject, pod: &Pod, status: &ContainerStatus) -> Option<Rec
     let spec = subject.spec()?;
     let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
     let container = containers.find(|container| container.name == status.name)?;
-    let state = status.state.as_ref()?;
-    let running = state.running.as_ref().and_then(|running| running.started_at.as_ref());
-    let started = running.or_else(|| state.terminated.as_ref()?.started_at.as_ref())?;
-    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
     let mut record = Record {
-        namespace: pod.namespace().unwrap_or_default(),
-        pod: pod.name_any(),
-        pod_uid: pod.uid().unwrap_or_default(),
-        owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)).unwrap_or_default(),
-        container: status.name.clone(),
-        started_at: started.0.to_string(),
-        image: container.image.clone().unwrap_or_default(),
-        image_digest: status.image_id.rsplit('@').next().unwrap_or_default().into(),
-        node: spec.node_name.clone().unwrap_or_default(),
         placement: Placement::of(pod.annotations()).unwrap_or_default().reason,
         missing: vec!["the class and implementation, since the pod has no record event".into()],
-        ..Record::default()
+        ..Record::of_started(pod, status)?
     };
     for pod_claim in &subject.claims {
         let Some(claim) = pod_claim.allocated() else { continue };

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use polydra_api::node_status::{Activity, DeviceStatus, HealthState, HealthStatus};
+use polydra_api::node_status::{Activity, Cordon, DeviceStatus, HealthState, HealthStatus, Repair};
 use polydra_kubernetes::objects::{Attributes, Device as SliceEntry};
 use polydra_model::Limits;
 use serde::{Serialize, Serializer};
@@ -29,6 +29,11 @@ pub struct Device<'a> {
     #[serde(rename = "memoryGiB")]
     pub memory_gib: Option<u64>,
     pub health: HealthStatus,
+    /// What it needs in order to work again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<&'a Repair>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<&'a Cordon>,
     pub api: Api,
     /// The DRA driver that offers it.
     pub driver: &'a str,
@@ -113,6 +118,8 @@ impl<'a> Device<'a> {
             model: "",
             memory_gib: None,
             health: health(HealthState::Unknown),
+            repair: None,
+            cordon: None,
             api: Api::None,
             driver: "",
             resource: "",
@@ -134,6 +141,8 @@ impl<'a> Device<'a> {
             family: &status.family,
             theirs: Some(false),
             excluded: status.excluded,
+            repair: status.repair.as_ref(),
+            cordon: status.cordon.as_ref(),
             activity: status.activity,
             software: Software {
                 product: &status.product,
@@ -171,6 +180,11 @@ impl<'a> Device<'a> {
 
     pub fn is_unhealthy(&self) -> bool {
         self.health.state == HealthState::Unhealthy
+    }
+
+    /// Whether a fault or a cordon keeps new pods off it.
+    pub fn is_withheld(&self) -> bool {
+        self.is_unhealthy() || self.cordon.is_some()
     }
 
     /// Forgets the activity and the good health that were last reported, which say nothing of the

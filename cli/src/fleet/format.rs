@@ -1,6 +1,6 @@
 //! How the tables spell a device's facts.
 
-use polydra_api::node_status::HealthState;
+use polydra_api::node_status::{HealthState, Repair};
 
 use super::device::{Api, Device, GIB, Holder};
 use crate::terminal::{self, Cell, Tone};
@@ -110,6 +110,12 @@ impl Device<'_> {
             (Some(HealthState::Unhealthy), _) if self.count > 1.0 && self.allocatable > 0.0 => {
                 Tone::Bad.cell(format!("{} Unhealthy", number(self.count - self.allocatable)))
             }
+            (Some(HealthState::Unhealthy), _)
+                if let Some(Repair { needs, .. }) = self.repair
+                    && !needs.is_empty() =>
+            {
+                Tone::Bad.cell(format!("Unhealthy (needs {needs})"))
+            }
             (Some(HealthState::Unhealthy), "") => Tone::Bad.cell("Unhealthy"),
             (Some(HealthState::Unhealthy), reason) => {
                 Tone::Bad.cell(format!("Unhealthy ({reason})"))
@@ -133,6 +139,7 @@ impl Device<'_> {
     fn holders_text(&self, wide: bool) -> String {
         let holders = first_few(self.holders.iter().map(|holder| holder.text(self, wide)), wide);
         let rest = match self.free() {
+            _ if let Some(cordon) = self.cordon => cordon.describe(),
             _ if self.holders_hidden && holders.is_empty() => UNKNOWN.into(),
             _ if self.holders_hidden => format!("others {UNKNOWN}"),
             0.0 => return holders,

@@ -21,3 +21,5 @@ pub mod top;
 pub mod topology;
 pub mod usage;
 mod view;
+
+pub use scope::node_name;

@@ -64,6 +64,9 @@ pub struct RunSpec {
     pub started_at: String,
     /// How long the slowest pod's container ran.
     pub seconds: i64,
+    /// The implementation's pricePerHour at the time of the run, if it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_per_hour: Option<f64>,
     /// What the Job was told to do. Two runs are compared only if their settings agree.
     pub settings: BTreeMap<String, String>,
     /// The measurements that the Job reported, by name.
@@ -71,6 +74,17 @@ pub struct RunSpec {
     /// The allocation record of each pod.
     #[schemars(schema_with = "records")]
     pub records: Vec<Record>,
+}
+
+impl RunSpec {
+    /// What the run's devices cost for as long as its slowest pod ran. It is `None` without a
+    /// price, and for a run on shares, whose records do not say how much of a device they are.
+    pub fn cost(&self) -> Option<f64> {
+        let devices = Vec::from_iter(self.records.iter().flat_map(|record| &record.devices));
+        let are_whole = !devices.is_empty() && devices.iter().all(|device| !device.shared);
+        let hours = devices.len() as f64 * self.seconds as f64 / 3600.0;
+        Some(self.price_per_hour.filter(|_| are_whole)? * hours)
+    }
 }
 
 /// How a run ended.

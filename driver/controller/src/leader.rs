@@ -78,6 +78,7 @@ async fn follow_pods_and_claims(cluster: Cluster, waiting: WaitingPods, metrics:
             Some(event) = pods.next() => match event {
                 Ok(event) => {
                     waiting.apply(&event);
+                    metrics.apply_pod(&event);
                     placer.apply_pod(&event);
                     apply_pod(event, &mut images, &mut records);
                 }

@@ -99,6 +99,34 @@ impl Event {
         client: &Client,
         pod: &PodReference,
     ) -> Result<Recorded, ApiError> {
+        let source = EventSource { component: Some("polydra-controller".into()), host: None };
+        self.record_once(client, pod, source, self.name_on(pod), None).await
+    }
+
+    /// As [`record_on_pod`](Self::record_on_pod), for the agent of the pod's node.
+    pub async fn record_on_pod_as_agent(
+        &self,
+        client: &Client,
+        pod: &PodReference,
+        node: &str,
+    ) -> Result<Recorded, ApiError> {
+        let source = EventSource { component: Some(DRIVER.into()), host: Some(node.into()) };
+        // The admission policy that confines an agent to its node's pods selects by this label.
+        let labels = [("polydra.dev/recorded-by".into(), "agent".into())];
+        // The policy also requires this prefix, so that an agent cannot take a name of the
+        // controller's, and so suppress that event.
+        let name = format!("agent.{}", self.name_on(pod));
+        self.record_once(client, pod, source, name, Some(labels.into())).await
+    }
+
+    async fn record_once(
+        &self,
+        client: &Client,
+        pod: &PodReference,
+        source: EventSource,
+        name: String,
+        labels: Option<BTreeMap<String, String>>,
+    ) -> Result<Recorded, ApiError> {
         let regarding = ObjectReference {
             kind: Some("Pod".into()),
             namespace: Some(pod.namespace.clone()),
@@ -106,9 +134,8 @@ impl Event {
             uid: Some(pod.uid.clone()),
             ..ObjectReference::default()
         };
-        let source = EventSource { component: Some("polydra-controller".into()), host: None };
         let mut object = self.to_object(regarding, source);
-        object.metadata.name = Some(self.name_on(pod));
+        (object.metadata.name, object.metadata.labels) = (Some(name), labels);
         match create(client, &pod.namespace, &object).await {
             Err(error) if error.is_conflict() => Ok(Recorded::Earlier),
             created => created.map(|()| Recorded::Now),

@@ -1,8 +1,10 @@
 //! References to the objects that own our slices or receive our events.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use std::fmt;
 
-use crate::objects::Metadata;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 
 /// The Node that an agent runs on. It owns the agent's objects, and gives its name to the pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +30,7 @@ impl Owner {
 }
 
 /// Identifies one pod, and not a later pod of the same name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodReference {
     /// The pod's namespace.
     pub namespace: String,
@@ -38,8 +40,15 @@ pub struct PodReference {
     pub uid: String,
 }
 
-impl From<&Metadata> for PodReference {
-    fn from(Metadata { namespace, name, uid, .. }: &Metadata) -> Self {
-        Self { namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+impl fmt::Display for PodReference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl From<&Pod> for PodReference {
+    fn from(pod: &Pod) -> Self {
+        let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
+        Self { namespace, name: pod.name_any(), uid }
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::{Device, Labels, bounded};
+use crate::{Device, Labels, ResetProgress, bounded, physical_name};
 
 /// The result of one call to [`Family::discover`](crate::Family::discover).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct Discovery {
     pub event_files: Vec<PathBuf>,
     /// Each [`Device::declaration`] that is in force, whether or not it matches anything now.
     pub declarations: BTreeSet<String>,
+    /// The whole devices that are left out because they are being reset. A family never sets this.
+    pub resets: BTreeMap<String, ResetProgress>,
     /// Whether the discovery failed as a whole. Only [`Discovery::failed`] sets this: a family that
     /// finds no device, and says why, has still been reached.
     pub out_of_reach: bool,
@@ -73,6 +75,16 @@ impl Discovery {
             !self.declarations.contains(declaration)
                 || self.problems.iter().any(|problem| problem.device.as_deref() == Some(device))
         })
+    }
+
+    /// Leaves out all that the family has said of these whole devices, which are being reset.
+    pub fn leave_out(&mut self, resets: BTreeMap<String, ResetProgress>) {
+        let stays = |name: &str| !resets.contains_key(physical_name(name));
+        self.devices.retain(|device| stays(&device.name));
+        self.on_demand.retain(|part| stays(&part.name));
+        self.layouts_due.retain(|whole, _| stays(whole));
+        self.problems.retain(|problem| problem.device.as_deref().is_none_or(stays));
+        self.resets = resets;
     }
 
     /// Records hardware that is there and cannot be offered.

@@ -16,6 +16,7 @@ use crate::host::Host;
 use crate::labels::Labels;
 use crate::partitioning::{Journal, PartitionPolicy, Partitioning};
 use crate::pci;
+use crate::resetting::Resetting;
 use crate::sharing::Sharing;
 use crate::telemetry::Reading;
 use crate::tuning::Tuning;
@@ -106,6 +107,11 @@ pub trait Family: Send + Sync {
         None
     }
 
+    /// `None` if the family cannot reset a device.
+    fn resetting(&self) -> Option<&dyn Resetting> {
+        None
+    }
+
     /// `None` if the node config may share any of the devices, and a share needs no variables.
     fn sharing(&self) -> Option<&dyn Sharing> {
         None
@@ -191,8 +197,9 @@ pub struct Context {
     pub node_ip: Option<String>,
     /// The names of the devices that claims hold.
     pub held: BTreeSet<String>,
-    /// The addresses of the devices that are [lent](crate::vfio) to virtual machines, or are about
-    /// to be. The family must close them and leave them closed. What it says of them is ignored.
+    /// The addresses of the devices that are [lent](crate::vfio) to virtual machines or to a
+    /// reset, or are about to be. The family must close them and leave them closed. What it says of
+    /// them is ignored.
     pub lent: BTreeSet<pci::Address>,
     /// Whether the vendor's software may be giving out the family's devices, because Polydra has
     /// handed the family back or has not yet decided to serve it.

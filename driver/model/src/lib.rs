@@ -9,9 +9,9 @@
 //!                               └─► Family::device_edits, shared_edits ─► Edits
 //! ```
 //!
-//! A family may also implement [`Clearing`], [`Ownership`], [`Partitioning`], [`Sharing`],
-//! [`Tuning`] and [`VendorPlugin`]. The crate also holds the small tools that every program needs:
-//! [`Quantity`], [`versioned`] and [`durable`] files, and [`bounded`] input.
+//! A family may also implement [`Clearing`], [`Ownership`], [`Partitioning`], [`Resetting`],
+//! [`Sharing`], [`Tuning`] and [`VendorPlugin`]. The crate also holds the small tools that every
+//! program needs: [`Quantity`], [`versioned`] and [`durable`] files, and [`bounded`] input.
 
 #![deny(missing_docs)]
 
@@ -49,6 +49,7 @@ pub mod pci;
 pub mod processes;
 mod quantity;
 pub mod rdma;
+mod resetting;
 pub mod service;
 mod share;
 mod sharing;
@@ -86,6 +87,7 @@ pub use memory::Memory;
 pub use memory_limits::{LimitRequest, MemoryLimit, MemoryLimits, MemoryShare, MemoryUse};
 pub use partitioning::{ArrangeError, DesiredState, Journal, PartitionPolicy, Partitioning};
 pub use quantity::{InvalidQuantity, Quantity, WrittenQuantity};
+pub use resetting::{Remedy, ResetProgress, ResetSteps, ResetTarget, Resetting};
 pub use share::{Share, SharingOptions, SharingPolicy, Unit, replica_name, split_replica};
 pub use sharing::{HeldShares, Sharing};
 pub use telemetry::Reading;

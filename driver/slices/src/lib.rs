@@ -26,5 +26,5 @@ mod sharing;
 
 pub use offer::{Offer, slices};
 pub use publisher::{PublishError, Publisher, Role};
-pub use render::{PARTITION_FAILED, PARTITION_READY, UNHEALTHY_TAINT};
+pub use render::{CORDONED_TAINT, PARTITION_FAILED, PARTITION_READY, UNHEALTHY_TAINT};
 pub use sharing::shares_that_matter;

@@ -50,6 +50,8 @@ pub struct Offer {
     pub held: BTreeMap<String, Vec<Option<Share>>>,
     /// The devices and parts that no new claim may have, with the reason.
     pub unhealthy: BTreeMap<String, Reason>,
+    /// The devices and parts that an admin keeps new claims off.
+    pub cordoned: BTreeSet<String>,
     /// Every family, in the order in which a claim that fits several should get them.
     pub families: Vec<&'static str>,
     /// The families whose first discovery has not ended. What is published for them stays, so that
@@ -135,7 +137,7 @@ struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     /// Everything to publish, with the devices of `last` at the end of their family. An unhealthy
-    /// device is tainted, or is left out if the cluster drops taints.
+    /// or cordoned device is tainted, or is left out if the cluster drops taints.
     fn in_order(
         &mut self,
         published: &[&api::Device],
@@ -161,12 +163,10 @@ impl<'a> Renderer<'a> {
                         // One replica of each device comes before a second of any.
                         let spreads = !device.sharing_options.pack;
                         let round = split_replica(&entry.name).1.filter(|_| spreads);
-                        match offer.unhealthy.get(name) {
-                            None => entries.push((round, entry)),
-                            Some(reason) if has_taints => {
-                                entries.push((round, render::tainted(entry, *reason)));
-                            }
-                            Some(_) => {}
+                        let fault = offer.unhealthy.get(name).copied();
+                        let entry = render::tainted(entry, fault, offer.cordoned.contains(name));
+                        if has_taints || entry.taints.is_none() {
+                            entries.push((round, entry));
                         }
                     }
                 }

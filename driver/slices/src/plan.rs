@@ -157,7 +157,8 @@ mod tests {
     #[test]
     fn a_taints_time_is_no_change() {
         let mut devices = devices(2);
-        devices[0] = crate::render::tainted(devices[0].clone(), polydra_model::Reason::Memory);
+        devices[0] =
+            crate::render::tainted(devices[0].clone(), Some(polydra_model::Reason::Memory), false);
         let mut slices = plan(&owner(), &devices, &[], 0).write;
         let taint = &mut slices[0].spec.devices.as_mut().unwrap()[0].taints.as_mut().unwrap()[0];
         taint.time_added = serde_json::from_str("\"2026-01-01T00:00:00Z\"").unwrap();
@@ -178,7 +179,7 @@ mod tests {
         let mut devices = devices(257);
         for index in [0, 256] {
             let reason = polydra_model::Reason::Memory;
-            devices[index] = crate::render::tainted(devices[index].clone(), reason);
+            devices[index] = crate::render::tainted(devices[index].clone(), Some(reason), false);
         }
         assert_eq!(
             writes(&plan(&owner(), &devices, &stored(257, 4), 0)),

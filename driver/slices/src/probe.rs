@@ -23,7 +23,8 @@ impl Probe<'_> {
     /// Whether devices can have taints. A failed request counts as no, so that an unhealthy device
     /// is withdrawn at once.
     pub async fn taints(&self) -> bool {
-        let device = render::tainted(render::exclusive(&sample_device()), Reason::Lost);
+        let device =
+            render::tainted(render::exclusive(&sample_device()), Some(Reason::Lost), false);
         self.keeps(device, None).await.unwrap_or(false)
     }
 

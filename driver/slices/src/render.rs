@@ -11,6 +11,8 @@ use polydra_model::{
 
 /// The key of the taint on an unhealthy device. Its value is the [`Reason`].
 pub const UNHEALTHY_TAINT: &str = "polydra.dev/unhealthy";
+/// The key of the taint on a cordoned device.
+pub const CORDONED_TAINT: &str = "polydra.dev/cordoned";
 
 /// The condition of a claim's device for which the scheduler waits before it binds the pod.
 pub const PARTITION_READY: &str = "polydra.dev/PartitionReady";
@@ -117,16 +119,23 @@ pub(crate) fn set_binding_conditions(device: &mut api::Device, waits: bool) {
     device.binds_to_node = waits.then_some(true);
 }
 
-/// Taints an unhealthy device. The taint evicts no pod, since only the owner of a job can say
-/// whether it outlives a fault.
-pub(crate) fn tainted(device: api::Device, reason: Reason) -> api::Device {
-    let taint = api::DeviceTaint {
-        key: UNHEALTHY_TAINT.into(),
-        value: Some(reason.as_str().into()),
+/// Taints a device if it is unhealthy or cordoned. The taints evict no pod, since only the owner of
+/// a job can say whether it outlives a fault.
+pub(crate) fn tainted(
+    device: api::Device,
+    fault: Option<Reason>,
+    is_cordoned: bool,
+) -> api::Device {
+    let taint = |key: &str, value: Option<&str>| api::DeviceTaint {
+        key: key.into(),
+        value: value.map(Into::into),
         effect: "NoSchedule".into(),
         time_added: None,
     };
-    api::Device { taints: Some(vec![taint]), ..device }
+    let unhealthy = fault.map(|reason| taint(UNHEALTHY_TAINT, Some(reason.as_str())));
+    let cordoned = is_cordoned.then(|| taint(CORDONED_TAINT, None));
+    let taints = Vec::from_iter(unhealthy.into_iter().chain(cordoned));
+    api::Device { taints: (!taints.is_empty()).then_some(taints), ..device }
 }
 
 fn capacity(

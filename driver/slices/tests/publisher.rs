@@ -44,6 +44,7 @@ fn offer(families: &[&str]) -> Offer {
         offers_extended_resources: false,
         held: [].into(),
         unhealthy: [].into(),
+        cordoned: [].into(),
         families: vec!["a", "b", "c"],
         undecided: vec![],
         unseen: vec![],

@@ -42,4 +42,4 @@ pub use holder::{HolderId, HolderKind, digest, is_uid};
 pub use record::{AllocatedDevice, Allocation, Grant, GrantedChannel, Record};
 pub use slots::Slots;
 pub use sources::{PreparedClaims, SpecStore, WritableSpec};
-pub use store::{Holders, Ledger, Locked, Staged, lock_file, read_records};
+pub use store::{Holders, Ledger, Locked, Staged, lock_file, read_records, records_dir};

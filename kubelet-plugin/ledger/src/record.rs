@@ -63,6 +63,9 @@ pub struct Record {
     /// never ask for. The record has no CDI spec, and no container has had its devices.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_kubelet: bool,
+    /// The DeviceClass through which a claim has each of its devices, by the device's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_classes: BTreeMap<String, String>,
 }
 
 /// One device, or one share of a device, that a holder is given.
@@ -160,6 +163,7 @@ impl Record {
             pods: None,
             first_grants: Vec::new(),
             awaits_kubelet: false,
+            device_classes: BTreeMap::new(),
         }
     }
 
@@ -237,7 +241,9 @@ impl Record {
     pub fn holders(&self) -> impl Iterator<Item = (&String, Holder)> {
         let granted = self.grants.iter().map(|grant| {
             let share = grant.share.clone().filter(|_| !grant.admin_access);
-            let entry = Holder { admin_access: grant.admin_access, share, ..self.status_entry() };
+            let device_class = self.device_classes.get(&grant.device).cloned().unwrap_or_default();
+            let admin_access = grant.admin_access;
+            let entry = Holder { admin_access, share, device_class, ..self.status_entry() };
             (&grant.device, entry)
         });
         let without_grant = self.held_without_grant.iter().flat_map(move |device| {

@@ -30,6 +30,8 @@ pub enum NotOffered {
     AwaitsLayout,
     #[error("the node's config excludes it")]
     Excluded,
+    #[error("it is {0}")]
+    Cordoned(String),
     #[error("it is unhealthy: {0}")]
     Unhealthy(String),
     /// The response could not be recorded. See [`Serving::disk_problem`].
@@ -108,6 +110,8 @@ pub fn check_offered(
         Err(NotOffered::AwaitsLayout)
     } else if availability.config.excludes(device) {
         Err(NotOffered::Excluded)
+    } else if let Some(cordon) = availability.cordons.of(name) {
+        Err(NotOffered::Cordoned(cordon.describe()))
     } else if health.state != HealthState::Healthy {
         Err(NotOffered::Unhealthy(health.message))
     } else {

@@ -19,6 +19,7 @@ mod endpoint;
 mod error;
 pub mod list;
 mod preference;
+mod records;
 mod response;
 mod service;
 
@@ -32,6 +33,7 @@ use tokio::task::JoinSet;
 
 pub use allocate::Allocator;
 pub use endpoint::Registrations;
+pub use records::record_pods;
 
 use crate::state::checks::{Check, Checks};
 use crate::state::send_if_different;

@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::health::HealthMonitor;
+use super::health::resets::Resets;
 use super::rounds::Rounds;
 use super::wakeups::EventFiles;
 use crate::state::inventory::{DiscoveryState, Inventory};
@@ -33,7 +34,8 @@ pub struct Scanner {
     pub inventory: watch::Sender<Inventory>,
     pub sources: Sources,
     /// A change makes every family discover again. It comes with each kernel uevent that may
-    /// concern an accelerator, and when a device goes to a virtual machine or comes back.
+    /// concern an accelerator, and when a device goes to a virtual machine or a reset, or comes
+    /// back.
     pub rescan: watch::Sender<()>,
     pub rounds: Arc<Rounds>,
     /// How long a discovery may take before its family counts as hung.
@@ -191,19 +193,22 @@ impl Scanner {
         };
         let (loans, config) =
             (Loans::beside(&self.journal), self.sources.config.borrow().node.clone());
+        let resets = Resets::beside(&self.journal, host.clone());
         move || {
+            let resets = resets.of_family(family.name());
             let mut lent = loans.of_family(&host, family.name());
             // The shared reading of the bus may be from before a device came back.
             let host = if lent.is_empty() { host } else { host.reading_the_bus_once() };
             lent.retain(|loan| loan.stage == Stage::Lent);
-            let context =
-                Context { lent: lent.iter().map(|loan| loan.address).collect(), ..context };
+            let closed = lent.iter().map(|loan| loan.address).chain(resets.addresses());
+            let context = Context { lent: closed.collect(), ..context };
             let set_up_failure = family.set_up_host(&host).err();
             let timer = Timer::start(Operation::Discover);
             let mut found = family.discover(&host, &context);
             timer.stop(found.is_out_of_reach().then_some(FailureReason::Host));
             found.problems.extend(set_up_failure.map(Problem::of_family));
             config.offer_passthrough(&host, family.as_ref(), &lent, &context.held, &mut found);
+            resets.apply(&mut found);
             found
         }
     }

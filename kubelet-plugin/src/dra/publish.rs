@@ -46,7 +46,9 @@ fn offer(sources: &Sources) -> Offer {
         .filter(|part| inventory.is_withheld(physical_name(&part.name)) && !is_held(part))
         .map(|part| (part.name.clone(), Reason::Unusable));
     let node = sources.node.borrow().clone();
+    let names = devices.iter().chain(&on_demand).map(|device| &device.name);
     Offer {
+        cordoned: names.filter(|name| node.cordons.of(name).is_some()).cloned().collect(),
         owner: node.owner,
         offers_extended_resources: node.extended_resource_gate == KubeletGate::On
             && !serving.is_leaving_dra,

@@ -12,7 +12,8 @@
 //! repair:     for each record: compare it with its claim ─► build the spec ─► rewrite or remove it
 //! ```
 //!
-//! A container with a share also gets its [`limits`] when the runtime creates it.
+//! A container with a share also gets its [`limits`] when the runtime creates it. When a device
+//! fails, [`failed_holders`] tells its pods, and [`reset`] mends it once it is free.
 //!
 //! A claim is reserved before its spec is built only if its hardware needs setting up, or its
 //! channel needs our daemon. Every operation can be repeated: it checks the host again, and repairs
@@ -23,7 +24,11 @@ mod channels;
 pub mod checkpoint;
 mod claim;
 mod clearing;
+mod closing;
+mod device_steps;
 mod error;
+pub mod eviction;
+pub mod failed_holders;
 mod hook_socket;
 pub mod limits;
 mod nics;
@@ -31,10 +36,12 @@ mod operations;
 pub mod partitions;
 pub mod passthrough;
 mod program;
+pub mod reset;
 pub mod runtime;
 pub mod step;
 pub mod withdrawal;
 
-pub use claim::ClaimRef;
+pub use claim::{ClaimRef, read_class};
+pub use device_steps::run_as_child;
 pub use error::EngineError;
 pub use operations::{Engine, EngineParts, IfHeld, PreparedDevice};

@@ -6,6 +6,7 @@ use polydra_model::{Device, is_within, physical_name};
 
 use super::config::Config;
 use super::inventory::Inventory;
+use super::node::Cordons;
 
 /// A copy of the values that say whether a device can be given out, for code that must be pure.
 #[derive(Clone, Debug)]
@@ -13,6 +14,7 @@ pub struct Availability {
     pub config: Config,
     pub inventory: Inventory,
     pub holders: Holders,
+    pub cordons: Cordons,
 }
 
 impl Availability {

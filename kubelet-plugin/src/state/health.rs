@@ -12,6 +12,9 @@ pub struct FamilyHealth {
     pub unhealthy: BTreeMap<String, DeviceHealth>,
     /// The whole devices that have vanished, as they were last seen.
     pub vanished: BTreeMap<String, Device>,
+    /// For each whole device, the faults of which there is still evidence, as the description by
+    /// the code. A fault that only waits out its recovery delay is not among them.
+    pub persisting: BTreeMap<String, BTreeMap<String, String>>,
     /// Why the file of faults could not be read or written, if it could not.
     pub problem: Option<String>,
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use polydra_api::node_status::{DeviceHealth, HealthState};
 use polydra_families::Families;
-use polydra_model::{Device, Discovery, Problem, Reason, is_of_family, physical_name};
+use polydra_model::{
+    Device, Discovery, Problem, Reason, ResetProgress, is_of_family, physical_name,
+};
 
 use super::health::FamilyHealth;
 
@@ -214,6 +216,26 @@ impl Inventory {
         self.entry_of(device).and_then(Entry::conclusive).is_some()
     }
 
+    /// Whether the device's family is being discovered, even if its driver does not answer.
+    pub fn is_discovered(&self, device: &str) -> bool {
+        self.entry_of(device).and_then(Entry::found).is_some()
+    }
+
+    /// How far the latest discovery took this whole device's reset to have come.
+    pub fn reset_progress(&self, whole: &str) -> Option<ResetProgress> {
+        self.entry_of(whole)?.found()?.resets.get(whole).copied()
+    }
+
+    /// Returns each whole device that has [persisting](FamilyHealth::persisting) faults, with them.
+    pub fn persisting_faults(&self) -> impl Iterator<Item = (&String, &BTreeMap<String, String>)> {
+        self.turned_on().flat_map(|entry| &entry.health.persisting)
+    }
+
+    /// Whether any device has a fault.
+    pub fn has_unhealthy(&self) -> bool {
+        self.turned_on().any(|entry| !entry.health.unhealthy.is_empty())
+    }
+
     /// Returns the names of all families.
     pub fn families(&self) -> Vec<&'static str> {
         self.families_where(&|_| true)
@@ -288,13 +310,19 @@ impl Inventory {
         }
     }
 
+    /// Returns the health of a device that has a fault of its own or of its whole device. A device
+    /// that is not found has none if an admin has removed it or ignores its loss.
+    pub fn fault_of(&self, name: &str) -> Option<&DeviceHealth> {
+        let unhealthy = &self.entry_of(name)?.health.unhealthy;
+        unhealthy.get(name).or_else(|| unhealthy.get(physical_name(name)))
+    }
+
     /// Returns the health of any device, whether or not discovery finds it. The state is unknown
     /// while the device's family cannot be asked.
     pub fn health(&self, name: &str) -> DeviceHealth {
         let entry = self.entry_of(name);
-        let recorded = |name| entry?.health.unhealthy.get(name).cloned();
-        if let Some(health) = recorded(name).or_else(|| recorded(physical_name(name))) {
-            return health;
+        if let Some(health) = self.fault_of(name) {
+            return health.clone();
         }
         let Err(cause) = self.usable(name) else {
             return DeviceHealth { state: HealthState::Healthy, ..DeviceHealth::default() };

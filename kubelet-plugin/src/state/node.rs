@@ -9,11 +9,15 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::ResourceExt;
 use polydra_api::autoscaler::Autoscaler;
-use polydra_api::node_status::MIGRATING_TAINT;
+use polydra_api::classes::record::{Facts, Software};
+use polydra_api::node_status::{
+    Cordon, MIGRATING_TAINT, REBOOT_CONDITION, REPLACEMENT_CONDITION, ResetRequest,
+};
 use polydra_config::NodeSoftware;
 use polydra_families::conversion::is_rdma_resource;
 use polydra_kubernetes::Owner;
-use polydra_model::{Labels, Quantity};
+use polydra_model::{Device, Labels, Quantity, physical_name};
+use serde_json::json;
 
 use super::kubelet_gate::KubeletGate;
 
@@ -39,6 +43,12 @@ pub struct NodeFacts {
     pub migrating_taint: Option<String>,
     /// The keys of all the node's taints.
     pub taint_keys: BTreeSet<String>,
+    /// The admins' cordons, by device.
+    pub cordons: Cordons,
+    /// The admins' requests for resets, by whole device. Some may have been answered.
+    pub reset_requests: BTreeMap<String, ResetRequest>,
+    /// The message of each condition that the agent has given the Node, by the condition's type.
+    pub conditions: BTreeMap<String, String>,
     /// The autoscaler that expects this node to have an extended resource, if any does.
     pub autoscaler: Option<Autoscaler>,
     /// The allocatable count of each extended resource.
@@ -57,10 +67,48 @@ pub struct NodeFacts {
     pub runtime_version: String,
 }
 
+/// A node's cordons, by the name of a device or a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cordons(BTreeMap<String, Cordon>);
+
+impl Cordons {
+    /// Returns the cordon of the device, or else that of its whole device.
+    pub fn of(&self, device: &str) -> Option<&Cordon> {
+        self.0.get(device).or_else(|| self.0.get(physical_name(device)))
+    }
+
+    /// Returns a cordon of this whole device or of any of its partitions.
+    pub fn within(&self, whole: &str) -> Option<&Cordon> {
+        self.0.iter().find(|(name, _)| physical_name(name) == whole).map(|(_, cordon)| cordon)
+    }
+}
+
+/// Whether a condition of this type is one that the agent writes.
+pub fn is_our_condition(name: &str) -> bool {
+    [REBOOT_CONDITION, REPLACEMENT_CONDITION].contains(&name)
+}
+
 impl NodeFacts {
     /// Returns an extended resource under which a device plugin seems to offer RDMA NICs.
     pub fn rdma_resource(&self) -> Option<&String> {
         self.with_capacity.iter().find(|resource| is_rdma_resource(resource))
+    }
+
+    /// Returns what an allocation record says of one of the node's devices.
+    pub fn facts_of(&self, device: &Device) -> Facts {
+        let attributes = device.attributes().into_iter();
+        Facts {
+            product: device.product.clone(),
+            driver_version: device.driver_version.clone(),
+            firmware_version: device.firmware.clone(),
+            software: Software {
+                os_image: self.os_image.clone(),
+                kernel_version: self.kernel_version.clone(),
+                container_runtime_version: self.runtime_version.clone(),
+            },
+            attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
+            limits: None,
+        }
     }
 
     /// Returns the versions that the node config's rules can match on.
@@ -76,7 +124,12 @@ impl NodeFacts {
 impl From<Node> for NodeFacts {
     fn from(node: Node) -> Self {
         let autoscaler = Autoscaler::expecting_resource(node.labels(), node.annotations());
+        let cordons = Cordons(Cordon::all_in(node.annotations()));
+        let reset_requests = ResetRequest::all_in(node.annotations());
         let status = node.status.unwrap_or_default();
+        let conditions = (status.conditions.into_iter().flatten())
+            .filter(|condition| is_our_condition(&condition.type_))
+            .map(|condition| (condition.type_, condition.message.unwrap_or_default()));
         let info = status.node_info.unwrap_or_default();
         let internal =
             status.addresses.into_iter().flatten().find(|address| address.type_ == "InternalIP");
@@ -91,6 +144,9 @@ impl From<Node> for NodeFacts {
             with_capacity: with_capacity.map(|(name, _)| name).collect(),
             vendor_labels,
             autoscaler,
+            cordons,
+            reset_requests,
+            conditions: conditions.collect(),
             taint_keys: taints.iter().map(|taint| taint.key.clone()).collect(),
             migrating_taint: taints
                 .into_iter()
@@ -127,8 +183,6 @@ fn vendor_label_keys(node: &ObjectMeta) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

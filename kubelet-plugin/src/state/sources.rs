@@ -1,10 +1,10 @@
 //! The channels of the values that most tasks read, and the questions that combine several.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_api::node_status::Holder;
+use polydra_api::node_status::{Holder, Repair};
 use polydra_ledger::{HolderKind, Holders};
 use polydra_model::physical_name;
 use tokio::sync::watch;
@@ -30,6 +30,8 @@ pub struct Sources {
     pub serving: watch::Receiver<Serving>,
     /// The families whose vendor's operator is replacing their kernel driver.
     pub upgrading: watch::Receiver<BTreeSet<&'static str>>,
+    /// What each whole device needs in order to work again, and how its reset has gone.
+    pub repairs: watch::Receiver<BTreeMap<String, Repair>>,
 }
 
 impl Sources {
@@ -88,7 +90,8 @@ impl Sources {
     /// Returns a copy of the present config, inventory and holders.
     pub fn availability(&self) -> Availability {
         let (config, inventory) = (self.config.borrow().clone(), self.inventory.borrow().clone());
-        Availability { config, inventory, holders: self.holders.borrow().clone() }
+        let cordons = self.node.borrow().cordons.clone();
+        Availability { config, inventory, holders: self.holders.borrow().clone(), cordons }
     }
 
     /// Returns the holders by listed device. The holder of an on-demand partition appears under the

@@ -2,7 +2,7 @@
 
 use polydra_api::node_status::{DeviceStatus, Holder, Mode, ServedBy};
 use polydra_ledger::{HolderId, HolderKind};
-use polydra_model::Share;
+use polydra_model::{Share, physical_name};
 
 use super::telemetry::Telemetry;
 use crate::state::inventory::Installed;
@@ -27,6 +27,8 @@ pub fn statuses(sources: &Sources, serving: &Serving, telemetry: &Telemetry) -> 
         let without_facts = DeviceStatus {
             family: family.into(),
             health: inventory.health(&name).into(),
+            repair: sources.repairs.borrow().get(physical_name(&name)).cloned(),
+            cordon: sources.node.borrow().cordons.of(&name).cloned(),
             served_by: served_by.into(),
             holders: for_display(holders.get(&name).cloned().unwrap_or_default()),
             activity: telemetry.activities.borrow().get(&name).copied().unwrap_or_default(),

@@ -5,6 +5,7 @@
 //!                              ├─► devices ─┬─► accelerator_node ─► the AcceleratorNode
 //!                              │      ▲     └─► metrics ─► http
 //!                              └─► telemetry
+//! repairs ───────────────► conditions ─► the Node's status
 //! state::events ─────────► events ─► Events on the Node
 //! state::claim_statuses ─► claims ─► each ResourceClaim's status.devices
 //! ```
@@ -15,6 +16,7 @@
 
 mod accelerator_node;
 mod claims;
+mod conditions;
 mod devices;
 mod events;
 pub mod http;
@@ -26,4 +28,5 @@ pub mod telemetry;
 
 pub use accelerator_node::keep_accelerator_node;
 pub use claims::write_claim_statuses;
+pub use conditions::{keep_conditions, remove_conditions};
 pub use events::write_events;

@@ -4,7 +4,7 @@
 //! keep the kernel module loaded, so the agent evicts those pods by the same rules.
 //!
 //! The family says when an upgrade is under way. From then on it is in `Sources::upgrading`, which
-//! pauses it. `plan` chooses the pods without any I/O, and `pods` lists and evicts them.
+//! pauses it. `plan` chooses the pods without any I/O, and `pods` lists them.
 
 mod plan;
 mod pods;
@@ -16,6 +16,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use polydra_families::Families;
+use polydra_kubernetes::Evictor;
 use polydra_ledger::HolderKind;
 use polydra_model::{Host, UpgradeSigns, VendorStack, is_of_family};
 use tokio::sync::watch;
@@ -23,6 +24,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::args::EvictionRules;
+use crate::engine::eviction;
 use crate::state::events::{Event, Events};
 use crate::state::leader::Leader;
 use crate::state::send_if_different;
@@ -122,19 +124,20 @@ impl UpgradeEvictor {
         if pods.is_empty() {
             return Ok(Vec::new());
         }
-        let (client, mut refused) = (pods::client_for_evictions().await?, Vec::new());
+        let (client, mut refused) = (eviction::client().await?, Vec::new());
         for pod in pods {
             let name = plan::qualified_name(pod);
-            let cause = match pods::evict(&client, pod).await {
-                Ok(()) => {
-                    let message =
-                        format!("evicted {name}, since the {family} driver is being replaced");
-                    self.events.send(Event::normal("EvictedForDriverUpgrade", message));
-                    continue;
-                }
-                Err(kube::Error::Api(status)) => status.message,
-                Err(error) => error.to_string(),
-            };
+            let cause =
+                match polydra_kubernetes::evict(&client, &(*pod).into(), Evictor::Agent).await {
+                    Ok(()) => {
+                        let message =
+                            format!("evicted {name}, since the {family} driver is being replaced");
+                        self.events.send(Event::normal("EvictedForDriverUpgrade", message));
+                        continue;
+                    }
+                    Err(kube::Error::Api(status)) => status.message,
+                    Err(error) => error.to_string(),
+                };
             refused.push(Blocker { pod: name, reason: BlockReason::EvictionFailed(cause) });
         }
         Ok(refused)

@@ -1,13 +1,12 @@
-//! Lists and evicts the node's pods.
+//! Lists the node's pods, and finds the driver installers among them.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Container, Pod};
-use kube::api::{ListParams, PostParams};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::api::ListParams;
+use kube::{Api, Client};
 use polydra_kubernetes::objects::UNFINISHED_PODS;
-use serde_json::{Value, json};
 
 /// Lists the node's pods that have not ended. Upgrades are too rare to be worth a watch.
 pub async fn list_on_node(client: &Client, node: &str) -> Result<Vec<Pod>> {
@@ -37,34 +36,4 @@ pub fn pending_installers(pod: &Pod) -> impl Iterator<Item = (String, BTreeMap<S
         let env = env.filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?)));
         (container.name.clone(), env.collect())
     })
-}
-
-/// Returns a client that does not retry. A disruption budget refuses an eviction with status 429,
-/// which the usual client would retry for minutes.
-pub async fn client_for_evictions() -> Result<Client> {
-    let mut config = Config::infer().await?;
-    config.default_retry = false;
-    Ok(config.try_into()?)
-}
-
-/// Asks the API server to evict the pod. It is no error if the pod has gone already.
-pub async fn evict(client: &Client, pod: &Pod) -> kube::Result<()> {
-    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {
-            "name": name,
-            "namespace": namespace,
-            // The admission policy that confines an agent to its node selects by this label.
-            "labels": {"polydra.dev/evicted-by": "agent"},
-        },
-        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
-    });
-    let (pods, params) =
-        (Api::<Pod>::namespaced(client.clone(), &namespace), PostParams::default());
-    match pods.create_subresource::<_, Value>("eviction", &name, &params, &eviction).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => outcome.map(drop),
-    }
 }

@@ -17,6 +17,7 @@ mod ownership;
 mod passthrough;
 mod races;
 mod reallocation;
+mod resets;
 mod serving;
 mod splits;
 mod telemetry;

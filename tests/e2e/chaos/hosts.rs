@@ -186,6 +186,14 @@ impl Host {
         self.json_files("hardware", "amd-")
     }
 
+    /// The agent's records of the resets that it has begun and not finished.
+    pub fn unfinished_resets(&self) -> Result<Vec<PathBuf>> {
+        let mut records = self.json_files("hardware/resets", "")?;
+        records
+            .retain(|path| fs::read_to_string(path).is_ok_and(|text| !text.contains("\"idle\"")));
+        Ok(records)
+    }
+
     fn json_files(&self, dir: &str, prefix: &str) -> Result<Vec<PathBuf>> {
         let dir = format!("{AGENT_DIR}/{dir}");
         if self.path(&dir)?.exists() {

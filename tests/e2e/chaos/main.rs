@@ -16,6 +16,7 @@ mod limits;
 mod observer;
 mod plan;
 mod report;
+mod resets;
 mod rest;
 mod rules;
 mod setup;

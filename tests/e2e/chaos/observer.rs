@@ -15,6 +15,7 @@ use crate::clearing::LastHolders;
 use crate::hosts::{HOSTS, Host, name_of};
 use crate::limits::Limits;
 use crate::report::{Report, lock};
+use crate::resets::{self, FirstCounts};
 use crate::rules::{self, Holder};
 use crate::workload::{Ask, VARIABLE};
 
@@ -25,6 +26,7 @@ pub struct Observer {
     /// When each pod last had devices.
     seen: Mutex<BTreeMap<String, Instant>>,
     last_holders: Mutex<LastHolders>,
+    first_counts: Mutex<FirstCounts>,
 }
 
 impl Observer {
@@ -45,7 +47,7 @@ impl Observer {
     }
 
     fn sample(&self, host: &Host, report: &Report) -> Result<()> {
-        let clearings = host.clearings()?;
+        let (clearings, resets) = (host.clearings()?, resets::counts(host));
         let (time, mut holders) = (Instant::now(), holders(host)?);
         let modes = host.hardware().into_iter().map(|gpu| nvidia::modes(&host.tree(), gpu.bus));
         let modes = modes.collect::<Result<Vec<_>>>()?;
@@ -59,6 +61,8 @@ impl Observer {
         violations.extend(limits.violations(host, &holders));
         let afterwards = host.clearings()?;
         violations.extend(lock(&self.last_holders).violations(&holders, &clearings, &afterwards));
+        let resets_now = resets::counts(host);
+        violations.extend(lock(&self.first_counts).violations(&holders, &resets, &resets_now));
         for (broken, detail) in violations {
             report.find(broken, format!("{}: {detail}", host.name));
         }

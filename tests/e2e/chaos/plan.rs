@@ -29,13 +29,16 @@ pub enum Kind {
     ForceDeletePod,
     HangDevice,
     LoseDevice,
+    FailDevice,
+    ResetDevice,
+    CordonDevice,
     Upgrade,
     FailedUpgrade,
     Migration,
 }
 
 /// How many faults of each kind a round has.
-const MIX: [(Kind, usize); 17] = [
+const MIX: [(Kind, usize); 20] = [
     (Kind::KillAgent, 7),
     (Kind::KillController, 2),
     (Kind::KillMps, 3),
@@ -53,6 +56,9 @@ const MIX: [(Kind, usize); 17] = [
     (Kind::ForceDeletePod, 8),
     (Kind::HangDevice, 2),
     (Kind::LoseDevice, 3),
+    (Kind::FailDevice, 2),
+    (Kind::ResetDevice, 3),
+    (Kind::CordonDevice, 3),
 ];
 
 pub struct Fault {
@@ -114,6 +120,10 @@ impl Round {
             Kind::DeleteSlices => self.servers(host).contains(&Server::Dra),
             // A vendor's plugin gives out again the GPU of a pod that is still stopping.
             Kind::ForceDeletePod => !self.servers(host).contains(&Server::Vendor),
+            // Polydra neither resets nor cordons a device that its vendor serves.
+            Kind::FailDevice | Kind::ResetDevice | Kind::CordonDevice => {
+                !self.servers(host).contains(&Server::Vendor)
+            }
             _ => true,
         }
     }

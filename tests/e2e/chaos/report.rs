@@ -31,6 +31,7 @@ pub enum Broken {
     WrongLimit,
     NotCleared,
     ClearedInUse,
+    ResetInUse,
     Leaked,
     Stuck,
     Unserved,
@@ -38,7 +39,7 @@ pub enum Broken {
 }
 
 impl Broken {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 12] = [
         Self::HeldTwice,
         Self::Overshared,
         Self::PartHeldTwice,
@@ -46,6 +47,7 @@ impl Broken {
         Self::WrongLimit,
         Self::NotCleared,
         Self::ClearedInUse,
+        Self::ResetInUse,
         Self::Leaked,
         Self::Stuck,
         Self::Unserved,

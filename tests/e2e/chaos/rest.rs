@@ -11,7 +11,7 @@ use crate::api::CLASSES;
 use crate::hosts::{FUNCTIONS, Host, SHARES, Server, Splits, Use, name_of};
 use crate::report::{Broken, say};
 use crate::workload::{Ask, CLASS, Workload};
-use crate::{Run, observer, within};
+use crate::{Run, observer, resets, within};
 
 pub fn check(workload: &Workload, host: &Host) {
     let Workload { run, round, .. } = workload;
@@ -39,7 +39,8 @@ pub fn check(workload: &Workload, host: &Host) {
             Workload { run, round, calm_since }.keep(host, "last", &ask, || Duration::ZERO);
         }
     }
-    say!("{} is at rest", host.name);
+    let resets: usize = resets::counts(host).values().sum();
+    say!("{} is at rest, after {resets} resets of its GPUs so far", host.name);
 }
 
 /// Reports a leak, and returns whether there was none.
@@ -63,7 +64,7 @@ fn class_has_free(run: &Run, expected: usize) -> Result<()> {
 
 fn is_empty(host: &Host) -> Result<()> {
     let files = [host.records()?, host.cdi_files()?, host.amd_journal()?, host.limit_accounts()?];
-    let files = files.concat();
+    let files = [files.concat(), host.unfinished_resets()?].concat();
     let mut left: Vec<_> = files.iter().map(|path| name_of(path)).collect();
     left.extend(observer::holders(host)?.into_iter().map(|holder| holder.pod));
     for gpu in host.hardware() {

@@ -73,9 +73,12 @@ pub fn migrate(host: &Host, to: Server) -> Result<String> {
         Server::Plugin => "device-plugin",
         Server::Vendor => "vendor",
     };
+    polydra(&["migrate", "--to", to, host.name, "--yes", "--force", "--timeout=3m"])
+}
+
+pub fn polydra(args: &[&str]) -> Result<String> {
     let program = state_dir().join("bin/polydra");
-    let flags = ["--to", to, host.name, "--yes", "--force", "--timeout=3m"];
-    cluster(&[&["run", &program.to_string_lossy(), "migrate"], &flags[..]].concat())
+    cluster(&[&["run", &program.to_string_lossy()], args].concat())
 }
 
 fn vendor_plugin() -> serde_json::Value {

@@ -26,6 +26,7 @@ mod interruptions;
 mod kubelet_gate;
 mod last_release;
 mod ledger;
+mod maintenance;
 mod migration;
 mod nics;
 mod operator;

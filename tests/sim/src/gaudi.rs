@@ -28,6 +28,7 @@ pub fn install(tree: &Tree, old_layout: bool) -> Result<()> {
                 ("module_id", &module.to_string()),
                 ("device_type", "GAUDI3"),
                 ("status", "Operational"),
+                ("hard_reset", ""),
                 ("hard_reset_cnt", "0"),
                 ("pci_addr", &pci::address(bus)),
             ],

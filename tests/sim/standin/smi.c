@@ -1,5 +1,5 @@
 /* Stands in for nvidia-smi: loads NVML by its soname, and lists the GPU nodes that it can see. It
- * also knows `compute-policy -i UUID --set-timeslice N` and `-i UUID -c MODE`. */
+ * also knows `compute-policy -i UUID --set-timeslice N`, `-i UUID -c MODE` and `--gpu-reset -i BUS_ID,...`. */
 #include <dlfcn.h>
 #include <glob.h>
 #include <stdio.h>
@@ -26,6 +26,16 @@ static int set_compute_mode(void *nvml, const char *uuid, const char *name) {
     return code;
 }
 
+/* It opens no GPU itself. */
+static int reset(void *nvml, char *bus_ids) {
+    int (*start)(unsigned) = dlsym(nvml, "nvmlInitWithFlags"), (*reset_one)(const char *) = dlsym(nvml, "simReset");
+    int code = start(2);
+    for (char *rest, *bus_id = strtok_r(bus_ids, ",", &rest); bus_id && !code; bus_id = strtok_r(NULL, ",", &rest))
+        code = reset_one(bus_id);
+    if (code) printf("The following GPUs could not be reset: error %d\n", code);
+    return code ? 255 : 0;
+}
+
 int main(int count, char **words) {
     void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
     int (*get_version)(char *, unsigned) = nvml ? dlsym(nvml, "nvmlSystemGetDriverVersion") : NULL;
@@ -37,6 +47,7 @@ int main(int count, char **words) {
     }
     if (count > 1 && !strcmp(words[1], "compute-policy")) return set_time_slice(nvml, count, words);
     if (count == 5 && !strcmp(words[1], "-i") && !strcmp(words[3], "-c")) return set_compute_mode(nvml, words[2], words[4]);
+    if (count == 4 && !strcmp(words[1], "--gpu-reset") && !strcmp(words[2], "-i")) return reset(nvml, words[3]);
     printf("Simulated NVIDIA driver %s\n", version);
     glob("/dev/nvidia[0-9]*", 0, NULL, &nodes);
     for (size_t i = 0; i < nodes.gl_pathc; i++) printf("GPU %zu: %s\n", i, nodes.gl_pathv[i]);

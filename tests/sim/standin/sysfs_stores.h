@@ -4,6 +4,8 @@
  *   sriov_numvfs               the files under `.polydra-sim/sriov/ADDRESS/COUNT` join the host, or leave it
  *   sriov_admin/...            the value is kept, until the virtual functions are disabled
  *   bind, unbind, driver_override  a PCI function changes its driver, as pci_drivers.h describes
+ *   hard_reset                 habanalabs counts a reset, and the card is operational
+ *   reset                      the Neuron chip is ready
  *   run_cleaner_shader         the value is added to the file
  *
  * In `.polydra-sim`, `sysfs-journal` gets a line for each write that succeeds, `sysfs-refusal` may hold
@@ -181,6 +183,13 @@ static int set_vf_count(const char *dir, const char *value) {
     return 0;
 }
 
+static void reset_card(const char *dir) {
+    char text[TEXT];
+    sprintf(text, "%d", atoi(get(text, "%s/hard_reset_cnt", dir)) + 1);
+    put(text, "%s/hard_reset_cnt", dir);
+    put("Operational", "%s/status", dir);
+}
+
 #include "pci_drivers.h"
 
 /* Each change runs whole, under a lock that all processes share. */
@@ -231,6 +240,7 @@ static int store(const char *path, const char *value) {
         if (!strcmp(name, "current_compute_partition")) code = switch_mode(dir, value);
         else if (!strcmp(name, "sriov_numvfs")) code = set_vf_count(dir, value);
         else if (!strcmp(name, "run_cleaner_shader")) code = append(path, value, "");
+        else if (!strcmp(name, "hard_reset")) reset_card(dir);
         else if (!strcmp(name, "bind")) code = bind_function(strrchr(dir, '/') + 1, value);
         else if (!strcmp(name, "unbind")) code = unbind_function(strrchr(dir, '/') + 1, value);
         else if (!strcmp(name, "driver_override")) put(*value ? value : "(null)", "%s", path);
@@ -246,7 +256,7 @@ static void note_store(const char *path, int flags, int file) {
     struct stat opened;
     if (file < 0 || (flags & O_ACCMODE) != O_WRONLY || (flags & O_CREAT) || fstat(file, &opened)) return;
     if (!strstr(path, "/current_compute_partition") && !strstr(path, "/sriov_") && !strstr(path, "/run_cleaner_shader") &&
-        !strstr(path, "/sys/bus/pci/drivers/") && !strstr(path, "/driver_override"))
+        !strstr(path, "/sys/bus/pci/drivers/") && !strstr(path, "/driver_override") && !strstr(path, "/hard_reset") && !strstr(path, "/reset"))
         return;
     free(pending.path);
     pending.file = file, pending.inode = opened.st_ino, pending.path = realpath(path, NULL);

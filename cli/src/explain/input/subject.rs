@@ -148,6 +148,10 @@ impl Subject {
         !self.claims.is_empty() || !self.extended_resources.is_empty()
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.pod.as_ref().is_some_and(has_ended)
+    }
+
     /// Whether the scheduler has nothing more to do for it.
     pub fn is_placed(&self) -> bool {
         match &self.pod {

@@ -49,7 +49,7 @@ pub fn devices<'a>(
     holders::add(&mut all, index, objects, kinds);
     // While a node changes API, neither API offers a held device, which still serves its holder.
     for device in &mut all {
-        if !device.is_unhealthy() && !device.excluded && !device.is_stale {
+        if !device.is_withheld() && !device.excluded && !device.is_stale {
             device.allocatable = device.allocatable.max(device.held(None));
         }
     }

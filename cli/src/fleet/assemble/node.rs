@@ -144,7 +144,7 @@ impl<'a> NodeObjects<'a> {
             }),
             Api::None => false,
         };
-        device.allocatable = (is_offered && !device.is_unhealthy()).into();
+        device.allocatable = (is_offered && !device.is_withheld()).into();
         device
     }
 }

@@ -109,7 +109,7 @@ impl<'a> Published<'a> {
         device.theirs = Some(self.driver != DRIVER);
         device.slice_entries.extend(&self.entries);
         let is_open = device.slice_entries.iter().any(|entry| entry.blocking_taint().is_none());
-        device.allocatable = (is_open && !device.is_unhealthy()).into();
+        device.allocatable = (is_open && !device.is_withheld()).into();
     }
 
     /// Whether another driver's device is the one to which our agent gives these attributes.

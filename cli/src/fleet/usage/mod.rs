@@ -2,6 +2,7 @@
 
 mod classes;
 mod demand;
+mod prices;
 mod render;
 mod summary;
 mod tally;
@@ -10,6 +11,7 @@ use std::mem::ManuallyDrop;
 
 use anyhow::Result;
 
+use self::prices::Prices;
 use self::summary::{By, Usage};
 use super::read::Query;
 use super::scope::Scope;
@@ -34,7 +36,13 @@ pub async fn run(Args { by, scope }: &Args) -> Result<()> {
     fleet.ensure_visible()?;
     let devices = fleet.devices();
     let shows_every_class = scope.output.output != Format::Table;
-    let usage = Usage::new(&fleet, &devices, *by, scope.namespace(), shows_every_class);
+    let mut usage = Usage::new(&fleet, &devices, *by, scope.namespace(), shows_every_class);
+    if !usage.idle.is_empty() {
+        let prices = Prices::read(&client).await?;
+        for idle in &mut usage.idle {
+            idle.cost_per_hour = prices.per_hour(&fleet, idle.of, idle.holder.uid);
+        }
+    }
     scope.output.print(&usage, |wide| render::text(&usage, wide))?;
     terminal::note(&usage.missing);
     Ok(())

@@ -42,15 +42,23 @@ pub fn text(usage: &Usage, wide: bool) -> String {
             pods.into(),
         ]
     });
+    let costs = usage.idle.iter().filter_map(|idle| idle.cost_per_hour);
+    let total = costs.reduce(|sum, cost| sum + cost);
     let idle = usage.idle.iter().map(|idle| {
         let state =
             if idle.active == Some(false) { "nothing on it" } else { "below the threshold" };
         let who = Tone::Warning.cell(idle.holder.who(wide));
-        vec![who, idle.node.into(), idle.device.into(), idle.model.as_str().into(), state.into()]
+        let cost = idle.cost_per_hour.map_or_else(|| "-".into(), |cost| format!("{cost:.2}"));
+        let cells = [idle.node, idle.device, &idle.model, state].map(Cell::from);
+        [who].into_iter().chain(cells).chain(total.map(|_| cost.into())).collect()
     });
     let waiting = section(&["WAITING FOR", "DEVICES", "PODS"], waiting, wide);
-    let idle = section(&["IDLE HOLDER", "NODE", "DEVICE", "MODEL", "STATE"], idle, wide);
-    format!("{states}\n{key}{waiting}{idle}")
+    let mut headings = vec!["IDLE HOLDER", "NODE", "DEVICE", "MODEL", "STATE"];
+    headings.extend(total.map(|_| "COST/HOUR"));
+    let idle = section(&headings, idle, wide);
+    let total =
+        total.map(|cost| format!("The idle holders with a price cost {cost:.2} an hour.\n"));
+    format!("{states}\n{key}{waiting}{idle}{}", total.unwrap_or_default())
 }
 
 fn section(

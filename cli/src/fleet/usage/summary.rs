@@ -53,6 +53,11 @@ pub struct Idle<'a> {
     pub device: &'a str,
     pub model: String,
     pub active: Option<bool>,
+    /// What it pays for the device, if its class has a price.
+    #[serde(rename = "costPerHour", skip_serializing_if = "Option::is_none")]
+    pub cost_per_hour: Option<f64>,
+    #[serde(skip)]
+    pub of: &'a Device<'a>,
     #[serde(flatten)]
     pub holder: &'a Holder<'a>,
 }
@@ -171,7 +176,15 @@ fn idle<'a>(devices: &'a [Device], namespace: Option<&str>) -> Vec<Idle<'a>> {
         }
         for holder in users(device, namespace).filter(|holder| holder.prepared != Some(false)) {
             let model = device.model_text();
-            idle.push(Idle { node: device.node, device: device.name, model, active, holder });
+            idle.push(Idle {
+                node: device.node,
+                device: device.name,
+                model,
+                active,
+                cost_per_hour: None,
+                of: device,
+                holder,
+            });
         }
     }
     idle

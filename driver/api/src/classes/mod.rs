@@ -15,6 +15,7 @@ mod attributes;
 mod bounds;
 mod check;
 pub mod record;
+mod record_event;
 mod rules;
 mod spec;
 mod stage;

@@ -2,10 +2,14 @@
 //!
 //! An agent writes [`Facts`] to the claim's device status. The controller makes a [`Record`] of
 //! them, and puts its JSON in a log line and in the [`ANNOTATION`] of the pod's [`REASON`] event.
-//! Readers ignore fields that they do not know.
+//! For a pod that a device plugin serves, the agent makes the record itself. Readers ignore fields
+//! that they do not know.
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
 use polydra_model::Limits;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -50,6 +54,36 @@ pub struct Record {
     /// What could not be found out. It is empty for a complete record.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing: Vec<String>,
+}
+
+impl Record {
+    /// The part of the record that a pod alone gives, or `None` if the container has not started.
+    pub fn of_started(pod: &Pod, status: &ContainerStatus) -> Option<Self> {
+        let spec = pod.spec.as_ref()?;
+        let mut containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+        let container = containers.find(|container| container.name == status.name)?;
+        let started_in = |state: &Option<ContainerState>| {
+            let ContainerState { running, terminated, .. } = state.as_ref()?;
+            let running = running.as_ref().and_then(|running| running.started_at.as_ref());
+            Some(running.or_else(|| terminated.as_ref()?.started_at.as_ref())?.0)
+        };
+        let started = started_in(&status.state).or_else(|| started_in(&status.last_state));
+        // The kubelet says that a container which failed to start did so in 1970.
+        let started = started.filter(|time| *time > Timestamp::UNIX_EPOCH)?;
+        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+        Some(Self {
+            namespace: pod.namespace().unwrap_or_default(),
+            pod: pod.name_any(),
+            pod_uid: pod.uid().unwrap_or_default(),
+            owner: owner.map(|owner| format!("{}/{}", owner.kind, owner.name)).unwrap_or_default(),
+            container: status.name.clone(),
+            started_at: started.to_string(),
+            image: container.image.clone().unwrap_or_default(),
+            image_digest: status.image_id.rsplit('@').next().unwrap_or_default().into(),
+            node: spec.node_name.clone().unwrap_or_default(),
+            ..Self::default()
+        })
+    }
 }
 
 /// A node's own software, named as in its `status.nodeInfo`.

@@ -72,6 +72,18 @@ pub struct Rules<'a> {
 }
 
 impl Spec {
+    /// The implementation as which a claim for the DeviceClass `variant` has the device.
+    pub fn implementation_for(
+        &self,
+        variant: Variant,
+        device: &Attributes,
+    ) -> Option<&Implementation> {
+        match variant {
+            Variant::Implementation(name) => self.implementation(name),
+            Variant::Whole | Variant::Runtime(_) => self.rules().implementation_of(device),
+        }
+    }
+
     /// Compiles the spec.
     pub fn rules(&self) -> Rules<'_> {
         let asked = &self.capabilities;

@@ -69,6 +69,10 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "validation::preference")]
     pub prefer: Option<Preference>,
+    /// A pod is evicted when a device that it has through this class fails, so that its job can
+    /// restart elsewhere.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub evict_on_fault: bool,
     /// What a run of `polydra accept` must reach to pass. Without it, each figure must be within 10
     /// percent of the baseline's.
     #[serde(skip_serializing_if = "Option::is_none")]

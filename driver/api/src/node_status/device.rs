@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use strum::IntoStaticStr;
 
 use super::open::Open;
+use super::repair::{Cordon, Repair};
 use crate::schema;
 
 /// One device of the node.
@@ -30,6 +31,12 @@ pub struct DeviceStatus {
     pub attributes: Attributes,
     /// Whether the device is in service.
     pub health: HealthStatus,
+    /// What the whole device needs in order to work again, and how its last reset went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
+    /// Who has cordoned the device or its whole device, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<Cordon>,
     /// Whether the node config excludes the device.
     pub excluded: bool,
     /// Who offers the device: DRA, DevicePlugin, Vendor or None.
@@ -41,6 +48,15 @@ pub struct DeviceStatus {
     /// Whether the device is put to use. What is not known is absent.
     #[serde(skip_serializing_if = "Activity::is_unknown")]
     pub activity: Activity,
+}
+
+impl DeviceStatus {
+    /// Whether a new pod could have the device if nothing held it.
+    pub fn is_allocatable(&self) -> bool {
+        self.served_by != ServedBy::None
+            && self.health.state == HealthState::Healthy
+            && self.cordon.is_none()
+    }
 }
 
 /// Who offers a device to pods.
@@ -116,6 +132,9 @@ pub struct Holder {
     /// The claim's name. It is empty for a pod that a device plugin admitted.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub claim: String,
+    /// The DeviceClass through which a claim has the device, where the agent knows it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub device_class: String,
     /// The pod's name, where the agent knows it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub pod: String,

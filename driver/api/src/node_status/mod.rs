@@ -9,6 +9,7 @@ mod device;
 mod family;
 mod node;
 mod open;
+mod repair;
 mod report;
 mod telemetry;
 
@@ -20,6 +21,10 @@ pub use node::{
     AcceleratorNode, Mode, Nic, NoSpec, NodeProblem, NodeStatus, Summary, UnmatchedRule,
 };
 pub use open::Open;
+pub use repair::{
+    CORDON_ANNOTATION, Cordon, REBOOT_CONDITION, RECOVERED_EVENT, REPLACEMENT_CONDITION,
+    RESET_ANNOTATION, Repair, ResetAnswer, ResetRequest, ResetState, UNHEALTHY_EVENT,
+};
 pub use report::NodeReport;
 pub use telemetry::{DeviceTelemetry, ShareTelemetry, TOKEN_HEADER, TOKEN_SECRET, Telemetry};
 

@@ -130,7 +130,7 @@ pub struct Summary {
     pub models: String,
     /// The number of devices.
     pub installed: usize,
-    /// How many devices are offered, healthy and not held.
+    /// How many devices are offered, healthy, not cordoned and not held.
     pub free: usize,
     /// How many devices a claim or a pod holds. Admin access does not count.
     pub held: usize,

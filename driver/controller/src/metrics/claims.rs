@@ -12,7 +12,7 @@ use crate::claims::{WatchedClaim, WatchedData, class_of, our_results};
 
 /// A creation time has whole seconds. If the watch reports a claim within this long of that time,
 /// the moment of the report is the better estimate.
-const JUST_CREATED: SignedDuration = SignedDuration::from_secs(2);
+pub const JUST_CREATED: SignedDuration = SignedDuration::from_secs(2);
 
 /// A claim that has never been allocated.
 pub struct PendingClaim {
@@ -23,9 +23,9 @@ pub struct PendingClaim {
     pub has_pod: bool,
 }
 
-/// A claim's first allocation, which gave it devices of ours.
+/// How long a claim or a pod has waited for devices of ours.
 #[derive(Debug, PartialEq)]
-pub struct FirstAllocation {
+pub struct Wait {
     /// The DeviceClass of its first device.
     pub class: String,
     /// How long it was pending.
@@ -64,11 +64,7 @@ impl ClaimTimer {
     }
 
     /// Applies an event of the watch of claims, and returns the allocation that it completes.
-    pub fn apply(
-        &mut self,
-        event: &Event<WatchedClaim>,
-        now: Timestamp,
-    ) -> Option<FirstAllocation> {
+    pub fn apply(&mut self, event: &Event<WatchedClaim>, now: Timestamp) -> Option<Wait> {
         match event {
             Event::Init => {
                 self.unlisted.pending.extend(self.known.pending.drain());
@@ -91,7 +87,7 @@ impl ClaimTimer {
         claim: &ResourceClaim<WatchedData>,
         now: Timestamp,
         delivery: Delivery,
-    ) -> Option<FirstAllocation> {
+    ) -> Option<Wait> {
         let key = self.hasher.hash_one(&claim.metadata.uid);
         let before = self.known.pending.remove(&key).or_else(|| self.unlisted.pending.remove(&key));
         let is_past = self.known.past.contains(&key) || self.unlisted.past.remove(&key);
@@ -99,7 +95,7 @@ impl ClaimTimer {
             self.known.past.insert(key);
             let seconds = now.duration_since(before?.since).as_secs_f64().max(0.0);
             let class = class_of(claim, our_results(claim).next()?)?.to_owned();
-            return Some(FirstAllocation { class, seconds });
+            return Some(Wait { class, seconds });
         }
         let has_pod = claim.metadata.owner_references.iter().any(|owner| owner.kind == "Pod");
         // A listed claim that is not a pod's may have been allocated many times before.
@@ -131,8 +127,8 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn small_after(seconds: f64) -> FirstAllocation {
-        FirstAllocation { class: "b".into(), seconds }
+    fn small_after(seconds: f64) -> Wait {
+        Wait { class: "b".into(), seconds }
     }
 
     /// A claim that was created at second 100. A pod owns it if its UID is `pod`.

@@ -4,6 +4,7 @@
 //! labels name only classes that exist, and never a tenant or anything that a tenant wrote.
 
 mod claims;
+mod queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU64;
@@ -14,7 +15,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::{Config, Event};
 use polydra_api::classes::AcceleratorClass;
 use polydra_kubernetes::WatchCache;
-use polydra_kubernetes::objects::DeviceClass;
+use polydra_kubernetes::objects::{DeviceClass, Pod};
 use polydra_kubernetes::watch::{Watched, cache_by_name};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::family::Family;
@@ -25,10 +26,11 @@ use prometheus_client::registry::Registry;
 use crate::claims::WatchedClaim;
 use crate::cluster::Cluster;
 use crate::tasks::Task;
-use claims::{ClaimTimer, FirstAllocation};
+use claims::{ClaimTimer, Wait};
 pub use prometheus_text::CONTENT_TYPE;
+use queue::QueueTimer;
 
-/// The upper bounds of the allocation times, in seconds.
+/// The upper bounds of the waits, in seconds.
 const BUCKETS: [f64; 10] = [0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 43200.0];
 
 type Labels = Vec<(&'static str, String)>;
@@ -45,7 +47,9 @@ struct Term {
     device_classes: WatchCache<()>,
     claims: ClaimTimer,
     allocation_times: Family<Labels, Histogram>,
-    /// The DeviceClasses that have a series in `allocation_times`.
+    pods: QueueTimer,
+    queue_times: Family<Labels, Histogram>,
+    /// The DeviceClasses that have a series in the two histograms.
     timed: BTreeSet<String>,
 }
 
@@ -81,6 +85,8 @@ impl Metrics {
             device_classes,
             claims: ClaimTimer::default(),
             allocation_times: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
+            pods: QueueTimer::default(),
+            queue_times: Family::new_with_constructor(|| Histogram::new(BUCKETS)),
             timed: BTreeSet::new(),
         });
         let guard = TermGuard(self.clone());
@@ -89,12 +95,21 @@ impl Metrics {
 
     /// Applies an event of the watch of claims.
     pub fn apply_claim(&self, event: &Event<WatchedClaim>) {
-        if let Some(term) = self.term().as_mut()
-            && let Some(FirstAllocation { class, seconds }) =
-                term.claims.apply(event, Timestamp::now())
-        {
-            term.allocation_times.get_or_create(&class_label(&class)).observe(seconds);
+        let (mut term, now) = (self.term(), Timestamp::now());
+        let Some(term) = term.as_mut() else { return };
+        let of_claim = term.claims.apply(event, now).map(|wait| (&term.allocation_times, wait));
+        let of_pods =
+            term.pods.apply_claim(event, now).into_iter().map(|wait| (&term.queue_times, wait));
+        for (times, Wait { class, seconds }) in of_claim.into_iter().chain(of_pods) {
+            times.get_or_create(&class_label(&class)).observe(seconds);
             term.timed.insert(class);
+        }
+    }
+
+    /// Applies an event of the watch of pods.
+    pub fn apply_pod(&self, event: &Event<Watched<Pod>>) {
+        if let Some(term) = self.term().as_mut() {
+            term.pods.apply_pod(event, Timestamp::now());
         }
     }
 
@@ -136,11 +151,13 @@ impl Term {
         gauges(registry, "polydra_claim_pending_longest_seconds", help, ages);
 
         // Every class has a series from the start, or its first allocation would show no increase.
-        ours.keys().for_each(|name| drop(self.allocation_times.get_or_create(&class_label(name))));
         let before = std::mem::replace(&mut self.timed, ours.keys().cloned().collect());
-        for gone in before.difference(&self.timed) {
-            self.allocation_times.remove(&class_label(gone));
+        for times in [&self.allocation_times, &self.queue_times] {
+            ours.keys().for_each(|name| drop(times.get_or_create(&class_label(name))));
+            before.difference(&self.timed).for_each(|gone| _ = times.remove(&class_label(gone)));
         }
+        let help = "The time from a pod's creation until a claim has devices for it";
+        registry.register("polydra_pod_queue_seconds", help, self.queue_times.clone());
         let help = "The time from a claim's creation to its first allocation";
         registry.register("polydra_claim_allocation_seconds", help, self.allocation_times.clone());
     }

@@ -1,13 +1,10 @@
 //! Puts one record in an event and on standard output.
 
-use std::collections::BTreeMap;
-use std::io::Write;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use polydra_api::classes::record::{ANNOTATION, DeviceRecord, REASON, Record};
-use polydra_kubernetes::{ApiError, Event, Recorded};
-use serde_json::json;
+use polydra_api::classes::record::Record;
+use polydra_kubernetes::{ApiError, Recorded};
 use tokio::time::{sleep, timeout};
 
 use super::compose;
@@ -28,8 +25,10 @@ pub async fn record(
     position: usize,
     seen: &SeenClaims,
 ) {
-    if let Some(record) = send(limited, pod, position, seen).await {
-        log(&record);
+    if let Some(record) = send(limited, pod, position, seen).await
+        && let Err(error) = record.print()
+    {
+        tracing::warn!(%error, "cannot write a record");
     }
 }
 
@@ -82,7 +81,7 @@ async fn try_once(
         return Break(None);
     }
     let pod = &pod.reference;
-    match with_deadline(event(&record).record_on_pod(cluster.api.client(), pod)).await {
+    match with_deadline(record.event().record_on_pod(cluster.api.client(), pod)).await {
         Ok(Recorded::Now) => Break(Some(record)),
         // An attempt of our own whose answer was lost may have stored the event.
         Ok(Recorded::Earlier) => Break(may_have_sent.then_some(record)),
@@ -99,56 +98,4 @@ async fn try_once(
 
 async fn with_deadline<T>(call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
     timeout(DEADLINE, call).await?
-}
-
-/// Writes the record as one line of JSON. Nothing else goes to standard output.
-fn log(record: &Record) {
-    let mut line = json!(record);
-    line.as_object_mut().map(|fields| fields.insert("kind".into(), REASON.into()));
-    if let Err(error) = writeln!(std::io::stdout(), "{line}") {
-        tracing::warn!(%error, "cannot write a record");
-    }
-}
-
-fn event(record: &Record) -> Event {
-    let event = match record.missing.is_empty() {
-        true => Event::normal(REASON, summary(record)),
-        false => Event::warning(REASON, summary(record)),
-    };
-    Event {
-        key: Some(format!("{}/{}", record.container, record.image_digest)),
-        annotations: [(ANNOTATION.into(), json!(record).to_string())].into(),
-        ..event
-    }
-}
-
-/// The event's message, for `kubectl describe`. Devices that are alike are counted.
-fn summary(record: &Record) -> String {
-    let mut alike = BTreeMap::<_, usize>::new();
-    for device in &record.devices {
-        *alike.entry(describe(device)).or_default() += 1;
-    }
-    let Record { container, image, image_digest, node, .. } = record;
-    let start = format!("container {container} started {image} ({image_digest}) on {node}");
-    let devices = alike.iter().map(|(kind, count)| format!("{count} × {kind}"));
-    let missing = record.missing.iter().map(|what| format!("unknown: {what}"));
-    Vec::from_iter([start].into_iter().chain(devices).chain(missing)).join("; ")
-}
-
-fn describe(device: &DeviceRecord) -> String {
-    let facts = [
-        ("model", &device.model),
-        ("partition", &device.partition),
-        ("class", &device.class),
-        ("implementation", &device.implementation),
-        ("runtime", &device.runtime),
-        ("driver", &device.driver_version),
-        ("firmware", &device.firmware_version),
-        ("stack", &device.stack),
-    ];
-    let known = facts.iter().filter(|(_, value)| !value.is_empty());
-    let known = known.map(|(name, value)| format!("{name} {value}"));
-    let share = device.share.iter().map(|(unit, amount)| format!("{amount} of its {unit}"));
-    let limits = device.limits.map(polydra_api::describe_limits);
-    Vec::from_iter(known.chain(share).chain(limits)).join(", ")
 }

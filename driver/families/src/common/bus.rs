@@ -26,7 +26,16 @@ pub fn bound(
 
 /// Reads the device's function again, and fails if it has left the bus or its driver.
 pub fn function_of(host: &Host, device: &Device, drivers: &[&str]) -> Result<Function, HostError> {
-    let function = device.address.and_then(|address| {
+    function_at(host, device.address, drivers)
+}
+
+/// As [`function_of`], for a device of which only the address is at hand.
+pub fn function_at(
+    host: &Host,
+    address: Option<pci::Address>,
+    drivers: &[&str],
+) -> Result<Function, HostError> {
+    let function = address.and_then(|address| {
         if pci::has_bus(host) {
             return pci::function(host, address);
         }

@@ -12,6 +12,7 @@ use serde::de::IgnoredAny;
 use super::class::DeviceSelector;
 use super::metadata::{HasMetadata, Metadata};
 use super::quantities::QuantityTexts;
+use crate::reference::PodReference;
 use crate::slim;
 
 /// Stands for free-form JSON that the reader does not need. It skips JSON of any depth.
@@ -247,6 +248,16 @@ impl<Data, Parameters> ResourceClaim<Data, Parameters> {
         let mut uids = Vec::from_iter(pods.map(|pod| pod.uid.clone()));
         uids.sort();
         uids
+    }
+
+    /// The pods that it is reserved for.
+    pub fn pods(&self) -> impl Iterator<Item = PodReference> {
+        let pods = self.status.reserved_for.iter().filter(|consumer| consumer.is_pod());
+        pods.map(|pod| PodReference {
+            namespace: self.metadata.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+        })
     }
 
     /// What its pod calls it, or `None` unless it was made from a template.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use crate::reference::PodReference;
 use crate::slim;
 
 slim! {
@@ -71,4 +72,10 @@ pub(super) fn readiness(conditions: &[Condition]) -> Option<bool> {
 pub trait HasMetadata {
     /// The object's `metadata`.
     fn metadata(&self) -> &Metadata;
+}
+
+impl From<&Metadata> for PodReference {
+    fn from(Metadata { namespace, name, uid, .. }: &Metadata) -> Self {
+        Self { namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    }
 }

@@ -34,6 +34,7 @@ fn offer(count: usize, sharing: Option<SharingPolicy>) -> Offer {
         offers_extended_resources: false,
         held: [].into(),
         unhealthy: [].into(),
+        cordoned: [].into(),
         families: vec!["a"],
         undecided: Vec::new(),
         unseen: Vec::new(),

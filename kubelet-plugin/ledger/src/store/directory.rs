@@ -58,7 +58,7 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(plugin_dir: PathBuf) -> Self {
-        Self { path: plugin_dir.join("ledger"), plugin_dir }
+        Self { path: records_dir(&plugin_dir), plugin_dir }
     }
 
     pub fn lock_path(&self) -> PathBuf {
@@ -222,4 +222,9 @@ pub fn parse_record(bytes: &[u8], uid: &str) -> Result<Record, ReadError> {
 
 fn persist(staged: TempPath, path: &Path) -> Result<()> {
     staged.persist(path).map_err(|error| failed("write", path)(error.error))
+}
+
+/// The directory of the records. Its modification time is that of the ledger's last change.
+pub fn records_dir(plugin_dir: &Path) -> PathBuf {
+    plugin_dir.join("ledger")
 }

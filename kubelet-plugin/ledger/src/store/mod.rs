@@ -12,7 +12,7 @@ mod sweep;
 mod tests;
 
 pub use changes::Staged;
-pub use directory::read_records;
+pub use directory::{read_records, records_dir};
 pub use holders::Holders;
 pub use ledger::{Ledger, Locked};
 pub use lock::lock_file;

@@ -25,6 +25,8 @@ const CDI_ANNOTATION_PREFIX: &str = "cdi.k8s.io/";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assignment {
     pub pod_uid: String,
+    /// The container's name. It is empty unless the assignment is from the checkpoint.
+    pub container: String,
     pub admission: Admission,
     /// The paths of the response's device nodes in the container.
     pub nodes: Vec<String>,
@@ -63,6 +65,8 @@ struct Data {
 struct Entry {
     #[serde(rename = "PodUID")]
     pod_uid: String,
+    #[serde(default)]
+    container_name: String,
     resource_name: String,
     /// The IDs, by NUMA node.
     #[serde(rename = "DeviceIDs")]
@@ -103,6 +107,7 @@ fn assignment(entry: Entry) -> Result<Assignment> {
     let shares = response.annotations.get(REPLICAS_ANNOTATION);
     Ok(Assignment {
         pod_uid: entry.pod_uid,
+        container: entry.container_name,
         admission: Admission {
             resource: entry.resource_name,
             ids: entry.device_ids.into_values().flatten().collect(),

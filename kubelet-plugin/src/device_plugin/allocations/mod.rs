@@ -22,6 +22,7 @@ mod snapshot;
 mod tracker;
 mod verdict;
 
-pub use pods::{PodFacts, vendor_families};
+pub use kubelet::{Assignment, Checkpoint};
+pub use pods::{PodFacts, kubelet_uid, vendor_families};
 pub use snapshot::Snapshot;
 pub use tracker::AllocationTracker;

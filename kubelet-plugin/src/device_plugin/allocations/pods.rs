@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use polydra_families::Families;
 use polydra_model::VendorStack;
 
@@ -42,8 +43,9 @@ impl PodFacts {
         let (metadata, spec, status) = (pod.metadata, pod.spec?, pod.status.unwrap_or_default());
         let has_resource_through_dra = status.extended_resource_claim_status.is_some();
         let resources = if has_resource_through_dra { vec![] } else { extended_resources(&spec) };
+        let uid = kubelet_uid(&metadata)?.to_owned();
         let mut annotations = metadata.annotations.unwrap_or_default();
-        let uid = annotations.remove(MIRROR_ANNOTATION).or(metadata.uid)?;
+        annotations.remove(MIRROR_ANNOTATION);
         annotations.retain(|_, value| !resources.is_empty() && value.len() <= MAX_ANNOTATION_BYTES);
         let mut owners = metadata.owner_references.iter().flatten();
         let vendor_families = vendor_families(&spec, families);
@@ -74,6 +76,12 @@ impl PodFacts {
     pub fn is_arriving(&self) -> bool {
         !self.resources.is_empty() && !self.is_admitted
     }
+}
+
+/// Returns the UID by which the kubelet and the runtime know a pod.
+pub fn kubelet_uid(pod: &ObjectMeta) -> Option<&str> {
+    let mirrored = pod.annotations.as_ref().and_then(|all| all.get(MIRROR_ANNOTATION));
+    mirrored.or(pod.uid.as_ref()).map(String::as_str)
 }
 
 fn extended_resources(spec: &PodSpec) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use polydra_model::{Device, Reason, pci};
+use polydra_model::{Device, Reason, ResetProgress, Vitals, pci};
 use serde::{Deserialize, Serialize};
 
 /// The records by device name. A whole device's record also applies to each of its partitions.
@@ -42,7 +42,7 @@ impl Record {
 
 /// Returns the serial number of the whole device. While that cannot be read, the device's ID is its
 /// PCI address, and this returns `None` so that the change is not taken for new hardware.
-fn serial(device: &Device) -> Option<&str> {
+pub fn serial(device: &Device) -> Option<&str> {
     let id = device.parent.as_ref().unwrap_or(&device.id);
     id.parse::<pci::Address>().is_err().then_some(id)
 }
@@ -61,6 +61,10 @@ pub struct Fault {
     /// Since when the device has shown no evidence of the fault.
     #[serde(skip)]
     pub absent_since: Option<Instant>,
+    /// Whether no discovery has ended since the fault's event. The next one may find that the
+    /// driver vouches for the device.
+    #[serde(skip)]
+    pub is_fresh: bool,
 }
 
 impl Fault {
@@ -71,7 +75,21 @@ impl Fault {
             awaits_reset: false,
             since_reset: None,
             absent_since: None,
+            is_fresh: false,
         }
+    }
+
+    /// Follows a reset that the agent makes. Closing a device can restart its counter too, so only
+    /// the reset's outcome says whether there was one.
+    pub fn follow_reset(&mut self, progress: ResetProgress) {
+        self.since_reset = None;
+        self.awaits_reset &= progress != ResetProgress::Succeeded;
+    }
+
+    /// Whether a device with these vitals still gives evidence of the fault.
+    pub fn persists(&self, code: &str, vitals: &Vitals) -> bool {
+        vitals.signals.iter().any(|signal| signal.code == code)
+            || (self.awaits_reset && !vitals.vouched_for && !self.is_fresh)
     }
 
     /// Compares the device's current counter with the fault's. A lower one shows a reset.

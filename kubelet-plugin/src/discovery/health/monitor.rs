@@ -109,6 +109,7 @@ impl HealthMonitor {
         Ok(FamilyHealth {
             unhealthy: self.tracker.unhealthy(),
             vanished: self.tracker.vanished().clone(),
+            persisting: self.tracker.persisting(),
             problem: self.problem.clone(),
         })
     }

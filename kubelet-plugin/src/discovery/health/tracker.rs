@@ -7,15 +7,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use polydra_api::node_status::{DeviceHealth, HealthState};
+use polydra_api::node_status::{DeviceHealth, HealthState, RECOVERED_EVENT, UNHEALTHY_EVENT};
 use polydra_config::{NodeConfig, VANISHED};
-use polydra_model::{Device, Discovery, Reason, Severity, Signal, physical_name};
+use polydra_model::{Device, Discovery, Reason, ResetProgress, Severity, Signal, physical_name};
 
 use super::faults::{Fault, Record, Records};
 use crate::state::events::Event;
 
 /// The code for a [`Device::fault`]. The node config cannot change its severity.
 const UNUSABLE: &str = "unusable";
+/// The code that keeps a device out from the start of a reset until it has proved healthy.
+const RESET: &str = "reset";
 /// How long a signal of [`Severity::Passing`] must last to be a fault. No routine reset takes that
 /// long.
 const PASSING_LIMIT: Duration = Duration::from_secs(180);
@@ -111,12 +113,33 @@ impl Tracker {
             .collect()
     }
 
+    /// Returns the faults of which there is still evidence, by whole device and code.
+    pub fn persisting(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+        let mut all = BTreeMap::<String, BTreeMap<_, _>>::new();
+        for (name, record) in &self.records {
+            let device = self.find_seen(name);
+            for (code, fault) in record.faults.iter().filter(|(code, _)| *code != RESET) {
+                let persists = match device {
+                    Some(device) => fault.persists(code, &device.vitals),
+                    // What it showed before its reset says nothing of what it will show.
+                    None if record.faults.contains_key(RESET) => fault.awaits_reset,
+                    None => !fault.is_fresh,
+                };
+                if persists {
+                    let of_whole = all.entry(physical_name(name).into()).or_default();
+                    of_whole.insert(code.clone(), fault.detail.clone());
+                }
+            }
+        }
+        all
+    }
+
     /// Combines the faults of a device and of its whole device. Returns `None` if there are none.
     fn ill_health(&self, device: &str) -> Option<DeviceHealth> {
         let covering = self.records.iter().filter(|(name, _)| covers(name, device));
         let mut faults: Vec<_> = covering.flat_map(|(_, record)| &record.faults).collect();
-        // The first fault gives the reason, and any other says more than `unusable` does.
-        faults.sort_by_key(|(code, _)| *code == UNUSABLE);
+        // The first fault gives the reason, and any other says more than these two do.
+        faults.sort_by_key(|(code, _)| [UNUSABLE, RESET].contains(&code.as_str()));
         let (_, first) = faults.first()?;
         let causes = faults.iter().map(|(code, fault)| format!("{} ({code})", fault.detail));
         Some(DeviceHealth {
@@ -140,17 +163,22 @@ impl Tracker {
             self.report_harmless(name, &signal, now);
             return false;
         }
-        self.raise(name, &device, &signal, now).awaits_reset = true;
+        let fault = self.raise(name, &device, &signal, now);
+        (fault.awaits_reset, fault.is_fresh) = (true, true);
         true
     }
 
     /// Ends and raises faults according to a discovery.
     pub fn on_discovery(&mut self, found: &Discovery, config: &NodeConfig, now: Instant) {
         self.harmless_at.retain(|_, last| now.duration_since(*last) < HARMLESS_REPEAT_AFTER);
-        // A driver that is out of reach says nothing of its devices, so each recovery starts over.
+        self.follow_resets(found, now);
+        for fault in self.records.values_mut().flat_map(|record| record.faults.values_mut()) {
+            fault.is_fresh = false;
+            // A driver that is out of reach says nothing of its devices, so recoveries start over.
+            fault.absent_since.take_if(|_| found.is_out_of_reach());
+        }
         if found.is_out_of_reach() {
-            let faults = self.records.values_mut().flat_map(|record| record.faults.values_mut());
-            return faults.for_each(|fault| fault.absent_since = None);
+            return;
         }
         let present = found.devices.iter().map(|device| (device.name.clone(), device.clone()));
         let seen_before = std::mem::replace(&mut self.seen, present.collect());
@@ -160,6 +188,25 @@ impl Tracker {
         self.raise_signalled(found, config, now);
         for device in seen_before.values() {
             self.raise_if_vanished(device, found, config, now);
+        }
+    }
+
+    /// Takes each device that is being reset out of service, and tells its faults of the outcome.
+    fn follow_resets(&mut self, found: &Discovery, now: Instant) {
+        for (whole, progress) in &found.resets {
+            let detail = match progress {
+                ResetProgress::Underway => "it is being reset",
+                ResetProgress::Succeeded => "it was reset, and has yet to prove healthy",
+                ResetProgress::Failed => "its reset has failed",
+            };
+            let device = self.find_seen(whole).cloned();
+            let signal = Signal::fatal(Reason::NeedsReset, RESET, detail);
+            self.raise(whole, device.as_ref().unwrap_or(&Device::new("", "")), &signal, now);
+            let last_seen = device.map(|device| Device { vitals: Default::default(), ..device });
+            self.vanished.extend(last_seen.map(|device| (whole.clone(), device)));
+            let within = self.records.iter_mut().filter(|(name, _)| physical_name(name) == whole);
+            let faults = within.flat_map(|(_, record)| record.faults.values_mut());
+            faults.for_each(|fault| fault.follow_reset(*progress));
         }
     }
 
@@ -217,7 +264,7 @@ impl Tracker {
             });
             if record.faults.is_empty() {
                 let message = format!("{name} is healthy again");
-                self.pending_events.push(Event::normal("DeviceRecovered", message));
+                self.pending_events.push(Event::normal(RECOVERED_EVENT, message));
                 self.vanished.remove(&name);
                 self.last_recoveries.insert(name, Recovery { at: now, relapses: record.relapses });
             } else {
@@ -264,6 +311,7 @@ impl Tracker {
     ) {
         let whole = physical_name(&device.name);
         if self.find_seen(whole).is_some()
+            || found.resets.contains_key(whole)
             || found.has_dropped(whole, device.declaration.as_deref())
             || config.severity(device, VANISHED) == Some(Severity::Harmless)
         {
@@ -285,8 +333,9 @@ impl Tracker {
         let record =
             self.records.entry(name.to_owned()).or_insert_with(|| Record::new(device, relapses));
         let fault = record.faults.entry(signal.code.clone()).or_insert_with(|| {
-            let message = format!("{name}: {signal}");
-            self.pending_events.push(Event::warning("DeviceUnhealthy", message));
+            // A reset has events of its own.
+            let event = Event::warning(UNHEALTHY_EVENT, format!("{name}: {signal}"));
+            self.pending_events.extend((signal.code != RESET).then_some(event));
             Fault::new(signal.reason)
         });
         fault.detail.clone_from(&signal.detail);

@@ -12,7 +12,7 @@ mod resolve;
 mod shares;
 
 pub use allocation::{Allocation, AllocationError};
-pub use class::requests_for_rdma;
+pub use class::{device_classes, evicting_class, read_class, requests_for_rdma};
 pub use fetch::{AllocatedClaim, ClaimRef, FetchError, fetch};
 pub use peers::{PeerError, check_peers};
 pub use refusal::{Refusal, find_refusal};

@@ -117,7 +117,7 @@ pub async fn check_peers<Parameters>(
 /// Spares most claims the comparison. A class whose runtimes are not known may have any, and a name
 /// that is no class has none.
 async fn may_span_vendors(api: &ResourceApi, name: &str) -> bool {
-    match class::read(api, name).await {
+    match class::read_class(api, name).await {
         Ok(None) => false,
         Ok(Some(class)) => {
             let runtimes = class.pointer("/status/runtimes").and_then(Value::as_array);

@@ -25,6 +25,8 @@ pub enum Refusal {
     Split { device: String },
     #[error("device {device} is unhealthy: {message}")]
     Unhealthy { device: String, message: String },
+    #[error("device {device} is being reset")]
+    InReset { device: String },
     #[error(transparent)]
     Settings(#[from] EnvError),
     #[error("its requests have device {device} with different values of {setting}")]

@@ -12,13 +12,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::args::Args;
+use crate::discovery::health::resets::Resets;
 use crate::engine::cdi::{BuildError, Builder, BuiltSpec, ContainerEdits, Metadata, SpecDir};
 use crate::engine::channels::OwnDaemon;
 use crate::engine::clearing::Clearer;
 use crate::engine::error::Result;
 use crate::engine::limits::Limiter;
 use crate::engine::nics::{self, NicError, OtherDrivers};
-use crate::engine::partitions::{Reconciler, Withholding, locks_dir};
+use crate::engine::partitions::{Reconciler, Withholding, journal, locks_dir};
 use crate::engine::runtime::Runtime;
 use crate::state::checks::Checks;
 use crate::state::claim_statuses::ClaimStatuses;
@@ -62,6 +63,7 @@ pub struct Engine {
     pub(super) specs: SpecDir,
     pub(super) partitions: Reconciler,
     pub(super) clearer: Clearer,
+    pub(super) resets: Resets,
     pub(super) channel_daemon: OwnDaemon,
     pub(super) withholding: Withholding,
     pub(super) limiter: Limiter,
@@ -94,6 +96,7 @@ impl Engine {
         );
         Self {
             host: clearer.host.clone(),
+            resets: Resets::beside(&journal(&args.plugin_dir()), clearer.host.clone()),
             channel_daemon,
             clearer,
             dra: parts.dra,

@@ -59,6 +59,7 @@ impl Engine {
             pod_claim_name: claim.pod_claim_name.clone(),
             with_metadata: self.device_metadata,
             pods: Some(claim.pods.clone()),
+            device_classes: claim::device_classes(&claim.object, &self.node_name()),
             ..Record::new(uid, namespace, name, grants)
         };
         // After a reboot, the kubelet may call before the first discovery has ended.
@@ -159,7 +160,12 @@ impl Engine {
             Cleared::default()
         };
         let inventory = self.sources.inventory.borrow().clone();
+        let resets = self.resets.clone();
         let commit = self.ledger.locked(move |locked| {
+            // A reset begins under this same lock, and only if it finds no holder.
+            if let Some(device) = resets.first_in_reset(staged.record().held()) {
+                return Err(Refusal::InReset { device: device.clone() }.into());
+            }
             preconditions.check(staged.record(), locked.records().get(&staged.record().uid))?;
             cleared.check(locked.records().values())?;
             let slots_of = |name: &str| {

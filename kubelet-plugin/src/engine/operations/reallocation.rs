@@ -67,7 +67,7 @@ impl Engine {
         Ok(Comparison::Outdated)
     }
 
-    /// Updates the share IDs and the pods of a record that has the right devices.
+    /// Updates the share IDs, the pods and the classes of a record that has the right devices.
     async fn update_details(
         &self,
         record: &Record,
@@ -80,8 +80,10 @@ impl Engine {
             self.grant(self.record_of(&claim).await?, &claim.allocation, Some(record)).await?;
             return Ok(());
         }
+        let device_classes = claim::device_classes(&claim.object, &self.node_name());
         let pods = BTreeSet::from_iter(claim.pods.into_iter().chain(starting_pod.map(Into::into)));
-        let with_pods = Record { pods: Some(Vec::from_iter(pods)), ..record.clone() };
+        let with_pods =
+            Record { pods: Some(Vec::from_iter(pods)), device_classes, ..record.clone() };
         // The list only saves the hook a question, so a full disk need not stop a pod.
         if let Err(error) = self.amend(record, with_pods).await {
             tracing::warn!(uid = record.uid, "cannot store the claim's pods: {error}");

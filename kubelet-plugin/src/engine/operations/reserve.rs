@@ -165,7 +165,7 @@ fn is_conflict<T>(outcome: &Result<T>) -> bool {
 /// A fault of the claim itself would follow the pod to every device. Such a pod is bound, and the
 /// kubelet's event then has the cause.
 fn judge(error: EngineError, if_held: IfHeld) -> Result<Readiness> {
-    use Refusal::{Excluded, HandedBack, Split, Unhealthy};
+    use Refusal::{Excluded, HandedBack, InReset, Split, Unhealthy};
     let cause = error.to_string();
     Ok(match error {
         EngineError::Ledger(LedgerError::Conflict(_)) if if_held == IfHeld::Wait => {
@@ -174,7 +174,7 @@ fn judge(error: EngineError, if_held: IfHeld) -> Result<Readiness> {
         EngineError::Ledger(_)
         | EngineError::Partition(_)
         | EngineError::Refused(
-            Excluded { .. } | HandedBack { .. } | Split { .. } | Unhealthy { .. },
+            Excluded { .. } | HandedBack { .. } | InReset { .. } | Split { .. } | Unhealthy { .. },
         ) => Readiness::Failed(cause),
         EngineError::Allocation(_) | EngineError::Refused(_) => Readiness::Deferred(cause),
         error => return Err(error),

@@ -74,7 +74,8 @@ impl Reconciler {
     }
 
     /// The physical devices that we have changed, or should have changed for a holder. Those that
-    /// have been handed back, or not yet taken, are left to their vendor's tools.
+    /// have been handed back, or not yet taken, are left to their vendor's tools. One that is being
+    /// reset is left until it is back.
     async fn managed_devices(&self) -> BTreeSet<String> {
         let journaled = self.journaled_with_known_holders().await;
         let Sources { inventory, serving, holders, .. } = self.sources();
@@ -84,7 +85,11 @@ impl Reconciler {
             .iter()
             .filter(|name| inventory.is_on_demand(name) || self.is_divided(name))
             .map(|name| physical_name(name).to_owned());
-        let is_managed = |device: &String| inventory.can_reach(device) && serving.is_ours(device);
+        let is_managed = |device: &String| {
+            inventory.can_reach(device)
+                && inventory.reset_progress(device).is_none()
+                && serving.is_ours(device)
+        };
         let lent = self.lent_devices().await.into_iter();
         let lent = lent.filter(|device| !inventory.is_undecided_on(device));
         journaled.into_iter().chain(split).filter(is_managed).chain(lent).collect()

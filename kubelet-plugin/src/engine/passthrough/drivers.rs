@@ -9,7 +9,7 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Function};
 use polydra_model::vfio::{Binding, HostCommand, is_on_vfio};
 
-use super::child::{StepError, Steps};
+use crate::engine::device_steps::{StepError, Steps};
 
 const GENERIC_MODULE: &str = "vfio_pci";
 

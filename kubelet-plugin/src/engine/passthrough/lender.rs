@@ -4,28 +4,24 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Mutex, PoisonError};
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use polydra_model::processes::{self, AGENT, User};
 use polydra_model::vfio::{self, Binding, Group, Loan, Loans, Obstacle, Passthrough, Stage};
-use polydra_model::{ArrangeError, Family, Host, HostError, Journal, NodeSource, pci};
+use polydra_model::{ArrangeError, Family, Host, HostError, Journal, pci};
 use tokio::sync::watch;
 
-use super::child::{StepError, Steps};
 use super::drivers;
+use crate::engine::closing::{self, NotClosed, PATIENCE, wait_until};
+use crate::engine::device_steps::{StepError, Steps};
 use crate::state::inventory::{Inventory, Unusable};
 
-/// The longest wait for a discovery, and for the processes that were told to close a device.
-const PATIENCE: Duration = Duration::from_secs(15);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long after a failure only the kubelet's asking leads to another attempt.
 const BACKOFF: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 enum LoanError {
-    #[error("process {} ({}) has it open", .0.process, .0.program)]
-    Open(User),
+    #[error(transparent)]
+    NotClosed(#[from] NotClosed),
     #[error("it is not on the PCI bus")]
     NotOnBus,
     #[error("its family has not let go of it in {} s", PATIENCE.as_secs())]
@@ -134,22 +130,8 @@ impl Lender {
         }
         let mut loan = Loan::new(&self.host, &device, function.address)?;
         loan.bindings = group.functions.iter().map(Binding::of).collect();
-        for node in family.device_edits(&self.host, &device)?.nodes {
-            loan.node_numbers.extend(match node.source {
-                NodeSource::Host { path, .. } => {
-                    self.host.path(path).metadata().ok().map(|file| file.rdev())
-                }
-                NodeSource::Number { major, minor } => Some(rustix::fs::makedev(major, minor)),
-            });
-        }
-        let daemon = family.detaching().map(|detaching| detaching.daemon());
-        for user in processes::users(&self.host, &loan.node_numbers) {
-            match user? {
-                user if Some(user.program.as_str()) == daemon => loan.had_daemon = true,
-                user if user.program == AGENT => {}
-                user => return Err(LoanError::Open(user)),
-            }
-        }
+        loan.node_numbers = closing::node_numbers(&self.host, family, &device)?;
+        loan.had_daemon = closing::check_closable(&self.host, family, &loan.node_numbers)?;
         Ok(Some(loan))
     }
 
@@ -160,7 +142,7 @@ impl Lender {
         loan: &Loan,
         lock: &File,
     ) -> Result<(), LoanError> {
-        let steps = Steps { host: &self.host, lock };
+        let steps = Steps { host: &self.host, lock, limit: PATIENCE };
         let function = pci::function(&self.host, loan.address).ok_or(LoanError::NotOnBus)?;
         // The device's own function is the last to move.
         if vfio::is_on_vfio(&function) {
@@ -173,12 +155,7 @@ impl Lender {
             if let Some(detaching) = family.detaching().filter(|_| loan.had_daemon) {
                 steps.run(&detaching.detach_command(&self.host, loan.address)?)?;
             }
-            let mut closed = Ok(());
-            wait_until(|| {
-                closed = self.check_closed(&loan.node_numbers);
-                closed.is_ok()
-            });
-            closed?;
+            closing::await_closed(&self.host, &loan.node_numbers)?;
         }
         drivers::bind_to_vfio(&steps, &loan.bindings)?;
         tracing::info!(device, "bound it to VFIO");
@@ -193,7 +170,7 @@ impl Lender {
         lock: &File,
     ) -> Result<(), ArrangeError> {
         self.undo(family, device, lock).map_err(|cause| match cause {
-            LoanError::Open(_) => ArrangeError::Busy(cause.to_string()),
+            LoanError::NotClosed(NotClosed::Open(_)) => ArrangeError::Busy(cause.to_string()),
             _ => ArrangeError::Failed(format!("cannot take it back from VFIO: {cause}")),
         })
     }
@@ -206,8 +183,8 @@ impl Lender {
             // VFIO would make the unbind wait for the virtual machine's end.
             let node =
                 self.group_node(device).and_then(|node| self.host.path(node).metadata().ok());
-            node.map_or(Ok(()), |node| self.check_closed(&[node.rdev()]))?;
-            drivers::restore(&Steps { host: &self.host, lock }, &loan.bindings)?;
+            node.map_or(Ok(()), |node| closing::check_closed(&self.host, &[node.rdev()]))?;
+            drivers::restore(&Steps { host: &self.host, lock, limit: PATIENCE }, &loan.bindings)?;
             loan.stage = Stage::Returned;
             self.loans.write(&loan)?;
             tracing::info!(device, "gave it back to its own driver");
@@ -227,13 +204,6 @@ impl Lender {
         Ok(self.loans.remove(device)?)
     }
 
-    fn check_closed(&self, numbers: &[u64]) -> Result<(), LoanError> {
-        match processes::users(&self.host, numbers).into_iter().next() {
-            Some(user) => Err(LoanError::Open(user?)),
-            None => Ok(()),
-        }
-    }
-
     /// Waits until discovery has seen the loan's stage, and returns whether it has.
     fn await_form(&self, device: &str, is_lent: bool) -> bool {
         let has_form = || {
@@ -241,17 +211,6 @@ impl Lender {
             (form == Some(Passthrough::Lent)) == is_lent
         };
         self.rescan.send_replace(());
-        wait_until(has_form)
+        wait_until(PATIENCE, has_form)
     }
-}
-
-fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        sleep(POLL_INTERVAL);
-    }
-    true
 }

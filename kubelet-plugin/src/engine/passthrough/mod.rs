@@ -9,9 +9,7 @@
 //! The reconciler of [partitions](super::partitions) calls both under the device's lock, according
 //! to the ledger. Each goes on from whatever state a crash left.
 
-mod child;
 mod drivers;
 mod lender;
 
-pub use child::run_as_child;
 pub use lender::Lender;

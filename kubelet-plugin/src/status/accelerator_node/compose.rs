@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use polydra_api::node_status::{
-    DeviceStatus, FamilyState, HealthState, Nic, NodeProblem, NodeStatus, ServedBy, Summary,
-    UnmatchedRule,
+    DeviceStatus, FamilyState, HealthState, Nic, NodeProblem, NodeStatus, Summary, UnmatchedRule,
 };
 use polydra_config::NodeConfig;
 use polydra_model::Problem;
@@ -91,11 +90,7 @@ fn summary(devices: &[DeviceStatus], problems: usize) -> Summary {
     Summary {
         models: Vec::from_iter(models).join(", "),
         installed: devices.len(),
-        free: count(&|device| {
-            device.served_by != ServedBy::None
-                && device.health.state == HealthState::Healthy
-                && !is_held(device)
-        }),
+        free: count(&|device| device.is_allocatable() && !is_held(device)),
         held: count(&is_held),
         unhealthy: count(&|device| device.health.state == HealthState::Unhealthy),
         excluded: count(&|device| device.excluded),

@@ -51,7 +51,7 @@ pub async fn keep_accelerator_node(
     let warm_up =
         Duration::from_secs(telemetry.useful_when.for_seconds).saturating_add(WARM_UP_MARGIN);
     let warm_at = Instant::now().checked_add(warm_up).unwrap_or_else(Instant::now);
-    let mut outcomes = checks.subscribe();
+    let (mut outcomes, mut repairs) = (checks.subscribe(), sources.repairs.clone());
     let mut nics = NicCache::new(host);
     loop {
         sleep(DEBOUNCE).await;
@@ -72,6 +72,7 @@ pub async fn keep_accelerator_node(
         }
         tokio::select! {
             changed = sources.changed() => changed?,
+            changed = repairs.changed() => changed?,
             changed = outcomes.changed() => changed?,
             changed = telemetry.activities.changed() => changed?,
             Some(()) = object_changes.next() => {}

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use polydra_api::classes::record::{Facts, Software};
+use polydra_api::classes::record::Facts;
 use polydra_kubernetes::ApiError;
 use polydra_ledger::Record;
 use polydra_model::Device;
@@ -131,26 +131,10 @@ fn entries(record: &Record, sources: &Sources, node: &NodeFacts) -> Entries {
         let shared = grant.share.is_some() || (device.shared && device.sharing.is_none());
         let limits = grant.share.as_ref().map(|share| share.limits);
         let device = Device { shared, limits: limits.unwrap_or_default(), ..device.clone() };
-        let facts = Facts { limits, ..facts(&device, node) };
+        let facts = Facts { limits, ..node.facts_of(&device) };
         Some((DeviceId::of_grant(grant), json!(facts)))
     });
     entries.collect::<Option<_>>().unwrap_or_default()
-}
-
-fn facts(device: &Device, node: &NodeFacts) -> Facts {
-    let attributes = device.attributes().into_iter();
-    Facts {
-        product: device.product.clone(),
-        driver_version: device.driver_version.clone(),
-        firmware_version: device.firmware.clone(),
-        software: Software {
-            os_image: node.os_image.clone(),
-            kernel_version: node.kernel_version.clone(),
-            container_runtime_version: node.runtime_version.clone(),
-        },
-        attributes: attributes.map(|(name, value)| (name.into(), json!(value))).collect(),
-        limits: None,
-    }
 }
 
 #[cfg(test)]

@@ -1,8 +1,7 @@
 //! Assembles a scrape.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::sync::Arc;
 
 use anyhow::Result;
 use kube::Client;
@@ -10,11 +9,11 @@ use polydra_api::node_status;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
+use super::accounts::Accounts;
 use super::page::Page;
 use super::pods::{ClaimUsers, PodsByClaim};
 use super::rows::{self, Row};
-use super::usage::{self, DeviceSeconds};
-use super::{devices, shares, signals};
+use super::{devices, shares, signals, usage};
 use crate::state::checks::Checks;
 use crate::state::leader::Leader;
 use crate::state::operations;
@@ -29,7 +28,7 @@ pub struct Exporter {
     telemetry: Telemetry,
     leader: Leader,
     claim_users: ClaimUsers,
-    device_seconds: Mutex<DeviceSeconds>,
+    accounts: Accounts,
 }
 
 impl Exporter {
@@ -39,30 +38,18 @@ impl Exporter {
         sources: Sources,
         telemetry: Telemetry,
         leader: Leader,
+        accounts: Accounts,
     ) -> (Arc<Self>, impl Future<Output = Result<()>>) {
         let node = sources.node.borrow().owner.name.clone();
         let (claim_users, watch_pods) = ClaimUsers::follow(client, node.clone());
-        let device_seconds = Mutex::default();
-        let exporter =
-            Arc::new(Self { node, sources, telemetry, leader, claim_users, device_seconds });
-        let count = exporter.clone().count_device_seconds();
+        let exporter = Arc::new(Self { node, sources, telemetry, leader, claim_users, accounts });
+        let count = exporter.clone().keep_accounts();
         (exporter, async { tokio::try_join!(watch_pods, count).map(drop) })
     }
 
-    /// Updates the count at each change, so that a pod which runs between two scrapes is counted.
-    async fn count_device_seconds(self: Arc<Self>) -> Result<()> {
+    async fn keep_accounts(self: Arc<Self>) -> Result<()> {
         self.leader.elected().await;
-        let mut sources = self.sources.clone();
-        // Before its first discovery, a held device would be counted under an empty model.
-        sources.inventory.wait_for(|inventory| inventory.undecided().is_empty()).await?;
-        loop {
-            self.device_seconds().update(&self.rows(), Instant::now());
-            sources.changed().await?;
-        }
-    }
-
-    fn device_seconds(&self) -> MutexGuard<'_, DeviceSeconds> {
-        self.device_seconds.lock().unwrap_or_else(PoisonError::into_inner)
+        self.accounts.keep(self.sources.clone(), self.telemetry.clone(), || self.rows()).await
     }
 
     fn rows(&self) -> Vec<Row> {
@@ -96,9 +83,7 @@ impl Exporter {
         shares::add(page, &rows, &pods, |device| cache.shares(device, now));
         signals::add(page, &rows);
         usage::add_states(page, &rows);
-        let mut device_seconds = self.device_seconds();
-        device_seconds.update(&rows, Instant::now());
-        device_seconds.add(page);
+        self.accounts.add_to(page, &self.node);
         let (rule, node) = (self.telemetry.useful_when, vec![("node", self.node.clone())]);
         let help = "The mean utilization above which a device is useful";
         page.gauge("polydra_useful_utilization_ratio", help, [(node.clone(), rule.utilization)]);

@@ -4,8 +4,10 @@
 //! and only the leader exports them, so that nothing is counted twice during a rolling update.
 //!
 //! Each scrape turns the devices' statuses into [`rows`]. From those, [`devices`], [`shares`],
-//! [`usage`] and [`signals`] add their series to a new [`page`].
+//! [`usage`] and [`signals`] add their series to a new [`page`], and [`accounts`] adds its
+//! counters.
 
+mod accounts;
 mod devices;
 mod exporter;
 mod page;
@@ -18,6 +20,7 @@ mod slice_writes;
 mod tests;
 mod usage;
 
+pub use accounts::Accounts;
 pub use exporter::{Exporter, render};
 pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 pub use slice_writes::timing_slice_writes;

@@ -24,6 +24,9 @@ pub struct Holding {
     pub namespace: String,
     pub pod: String,
     pub claim: String,
+    pub device_class: String,
+    /// The fraction of the device or the partition that is held, which is what a price is for.
+    pub share: f64,
     /// The name of the partition that is held.
     pub part: String,
     /// The fraction of the physical device. The fractions of one device add up to 1 at most.
@@ -62,13 +65,16 @@ pub fn from_statuses(node: &str, statuses: Vec<DeviceStatus>, known: &[&Device])
         let is_part = physical_name(&status.name) != status.name;
         let holding = |holder: &Holder| {
             let on_demand = find(&holder.part).zip(find(&status.name));
+            let share = holder.share.as_ref().map_or(1.0, |share| share.fraction());
             Holding {
+                device_class: holder.device_class.clone(),
+                share,
                 namespace: holder.namespace.clone(),
                 pod: holder.pod.clone(),
                 claim: holder.claim.clone(),
                 part: if is_part { status.name.clone() } else { holder.part.clone() },
                 fraction: on_demand.map_or(1.0, |(part, whole)| fraction_on_demand(part, whole))
-                    * holder.share.as_ref().map_or(1.0, |share| share.fraction()),
+                    * share,
             }
         };
         let holders = status.holders.iter().filter(|holder| !holder.admin_access);

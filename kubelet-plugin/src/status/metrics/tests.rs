@@ -1,13 +1,10 @@
-use std::time::{Duration, Instant};
-
 use polydra_api::node_status::{Activity, DeviceStatus, Holder, ShareTelemetry};
 use polydra_model::{Device, Reading, Share};
 
 use super::page::Page;
 use super::pods::ClaimName;
 use super::rows::{self, Row};
-use super::usage::{self, DeviceSeconds};
-use super::{devices, shares};
+use super::{devices, shares, usage};
 
 fn gpu(name: &str, gib: u32) -> Device {
     let mut device = Device::new("t", name);
@@ -126,19 +123,4 @@ fn a_state_that_no_device_can_tell_is_unknown_and_not_zero() {
         ["active 0", "allocatable 0", "installed 5", "requested 4"]
     );
     assert_eq!(page.show("polydra_devices_unknown", &["state"]), ["active 4", "useful 5"]);
-}
-
-#[test]
-fn device_seconds_start_at_zero_are_weighted_and_go_some_time_after_the_last_pod() {
-    let (mut seconds, start) = (DeviceSeconds::default(), Instant::now());
-    let mut at = |second, rows: &[Row]| {
-        let mut page = Page::default();
-        seconds.update(rows, start + Duration::from_secs(second));
-        seconds.add(&mut page);
-        page.show("polydra_namespace_device_seconds", &["namespace"])
-    };
-    assert_eq!(at(0, &node()), ["x 0", "y 0"]);
-    assert_eq!(at(4000, &[]), ["x 4000", "y 1500"]);
-    assert_eq!(at(4800, &[]), ["x 4000", "y 1500"]);
-    assert_eq!(at(5000, &[]), [""; 0]);
 }

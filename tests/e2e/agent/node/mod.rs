@@ -5,6 +5,7 @@ mod claims;
 mod crash_run;
 mod gpus;
 mod kubelet;
+mod programs;
 mod simulated;
 
 pub use claims::NODE;
@@ -12,4 +13,5 @@ pub use crash_run::*;
 pub use gpus::*;
 pub use kubelet::Outcome;
 pub use polydra_test_support::{wait_for, wait_until};
+pub use programs::*;
 pub use simulated::SimulatedNode;

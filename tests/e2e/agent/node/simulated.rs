@@ -24,6 +24,8 @@ pub struct SimulatedNode {
     pub http: SocketAddr,
     /// Whether the agent gets the library that answers ioctls and writes to sysfs.
     pub preloads: bool,
+    /// Further flags for the agent.
+    pub flags: Vec<&'static str>,
     agent: Option<Child>,
     pub claims: Claims,
     listener: Listener,
@@ -58,8 +60,17 @@ impl SimulatedNode {
         // On a loopback address of its own, nothing takes the port while the agent is down.
         let address = [127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(2..255)];
         let http = TcpListener::bind(SocketAddr::from((address, 0))).unwrap().local_addr().unwrap();
-        let node =
-            Self { tree, http, preloads: false, agent: None, claims, listener, runtime, dir };
+        let node = Self {
+            tree,
+            http,
+            preloads: false,
+            flags: Vec::new(),
+            agent: None,
+            claims,
+            listener,
+            runtime,
+            dir,
+        };
         node.configure(config);
         node
     }
@@ -82,7 +93,7 @@ impl SimulatedNode {
         // The shell waits, so that the trap is set before the agent can change anything.
         let mut command = Command::new("/bin/sh");
         command.args(["-c", r#"read -r _; exec "$0" "$@""#]).arg(program).env_clear();
-        command.args(agent_arguments(NODE, self.dir.path(), self.http));
+        command.args(agent_arguments(NODE, self.dir.path(), self.http)).args(&self.flags);
         command.env("KUBECONFIG", self.listener.kubeconfig());
         command.envs(self.preloads.then(|| ("LD_PRELOAD", self.tree.preload())));
         self.agent = Some(command.stdin(Stdio::piped()).stderr(log).spawn().unwrap());

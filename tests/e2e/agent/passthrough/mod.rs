@@ -5,7 +5,6 @@ mod hosts;
 mod obstacles;
 
 use std::fs;
-use std::process::Command;
 
 use polydra_sim::nvidia::Gpu;
 use polydra_sim::pci::{self, Function};
@@ -82,20 +81,6 @@ fn await_attribute(api: &ApiServer, device: &str, name: &str, value: &Value) -> 
 
 fn status(api: &ApiServer) -> Value {
     api.get("acceleratornodes", NODE).unwrap_or_default()["status"].clone()
-}
-
-/// Gives the host a process with this program that has a node open.
-fn open_in_process(tree: &Tree, process: u32, program: &str, node: &str) {
-    tree.symlink(format!("proc/{process}/exe"), format!("/usr/bin/{program}")).unwrap();
-    tree.symlink(format!("proc/{process}/fd/3"), tree.path(node)).unwrap();
-}
-
-/// Gives the host a program that runs with the host's directory as `/`.
-fn install_program(tree: &Tree, path: &str, source: &str) {
-    tree.write(format!("{path}.c"), source).unwrap();
-    let mut compile = Command::new("cc");
-    compile.args(["-static", "-o", path, &format!("{path}.c")]).current_dir(tree.root());
-    assert!(compile.status().unwrap().success());
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Faults of the simulated GPUs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fastrand::Rng;
 use polydra_sim::{nvidia, pci};
 
@@ -12,6 +12,9 @@ use crate::hosts::Host;
 use crate::report::lock;
 
 const GPU_IS_LOST: u8 = 15;
+const XID_FOR_A_RESET: u32 = 119;
+/// A GPU that fails more often in a day rightly stays out, and its pods would wait for ever.
+const MOST_FAILURES: usize = 3;
 
 /// The lines of each node's file of NVML faults. A tree takes one writer at a time.
 static LINES: Mutex<BTreeSet<(&str, String)>> = Mutex::new(BTreeSet::new());
@@ -51,6 +54,18 @@ pub fn lose(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
     let function = pci::Function::at(gpu.bus, (0x10de, gpu.device_id), 0x030200, "nvidia");
     let undo = move || set(host, &line, false, || function.add(&host.tree()).map(drop));
     Ok(Hit::of(address).until(undo))
+}
+
+/// Gives a GPU an XID that only a reset ends. Nothing undoes it but the agent.
+pub fn fail(host: &'static Host, rng: &mut Rng) -> Result<Hit> {
+    static FAILURES: Mutex<BTreeMap<(&str, u8), usize>> = Mutex::new(BTreeMap::new());
+    let (bus, mut failures) = (pick(rng, host.hardware(), "GPU")?.bus, lock(&FAILURES));
+    let count = failures.entry((host.name, bus)).or_default();
+    ensure!(*count < MOST_FAILURES, "the GPU has failed often enough");
+    *count += 1;
+    let _one_writer = lock(&LINES);
+    nvidia::raise_xid(&host.tree(), bus, XID_FOR_A_RESET, None)?;
+    Ok(Hit::of(pci::address(bus)))
 }
 
 fn lose_amd(host: &'static Host, rng: &mut Rng) -> Result<Hit> {

@@ -2,6 +2,7 @@
 
 mod devices;
 mod disks;
+mod maintenance;
 mod upgrades;
 
 use std::collections::BTreeSet;
@@ -160,6 +161,9 @@ fn land(run: &'static Run, round: &Round, fault: &Fault) -> Result<Hit> {
         }
         Kind::HangDevice => devices::hang(host, rng),
         Kind::LoseDevice => devices::lose(host, rng),
+        Kind::FailDevice => devices::fail(host, rng),
+        Kind::ResetDevice => maintenance::reset(host, rng),
+        Kind::CordonDevice => maintenance::cordon(run, host, rng),
         Kind::Upgrade => upgrades::succeed(),
         Kind::FailedUpgrade => upgrades::fail(run),
         Kind::Migration => {

@@ -1,11 +1,13 @@
 //! The metrics, as a real Prometheus sees them under a known load.
 
+mod cost;
 mod prometheus;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use polydra_sim::{Load, nvidia, set_load};
 
+use crate::classes::records::define_class;
 use crate::harness::*;
 use prometheus::{Prometheus, ask, promtool};
 
@@ -75,7 +77,12 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     // kubelet then freezes their statuses.
     case.run("a", AMD.first);
     case.apply(&pod("b", &["a"]));
-    case.start("idle", AMD.second);
+    let priced =
+        json!({"name": "cdna", "model": "mi300x", "stage": "validated", "pricePerHour": 1.5});
+    define_class(&case, "priced", json!([priced]));
+    let mut fields = device_fields(AMD.second);
+    fields["deviceClassName"] = "priced".into();
+    case.start_with("idle", json!({"requests": [request("gpu", fields)]}));
     case.apply(&resource(
         "ResourceClaimTemplate",
         "none",
@@ -143,7 +150,8 @@ fn prometheus_sees_the_known_load_through_both_apis() {
     let operations = ["allocate", "discover", "prepare", "write_slice"].map(|name| (name, 1.0));
     let timed = r#"group by (operation) (polydra_operation_duration_seconds_count > 0)"#;
     prometheus.expect(timed, &operations);
-    prometheus.expect(allocations, &[("", before + 3.0)]);
+    prometheus.expect(allocations, &[("", before + 2.0)]);
+    prometheus.expect(r#"sum(polydra_pod_queue_seconds_count{class="priced"})"#, &[("", 1.0)]);
     prometheus
         .expect("sum by (class) (polydra_claims_pending) > 0", &[("accelerator.polydra.dev", 1.0)]);
     let activity = || AMD.device_status(AMD.second)["activity"].clone();
@@ -151,6 +159,10 @@ fn prometheus_sees_the_known_load_through_both_apis() {
         *activity == json!({"active": true, "useful": false})
     });
     assert_eq!(AMD.status()["usefulWhen"], json!({"utilization": 0.25, "forSeconds": 5}));
+
+    assert_contains(&polydra(&["usage"], "").unwrap(), "with a price cost 1.50 an hour");
+    let cost = "round(2 * 3600 * sum by (state) (rate(polydra_namespace_cost_total[10s]))) / 2";
+    prometheus.expect(cost, &[("allocated", 1.5), ("active", 1.5), ("useful", 0.0)]);
 
     // One panel needs the idle device, whose readings end below.
     check_the_dashboard(&prometheus);

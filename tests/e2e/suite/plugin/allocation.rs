@@ -5,6 +5,38 @@ use polydra_sim::nvidia;
 use crate::harness::*;
 
 #[test]
+fn a_pod_has_one_record_of_its_gpus_even_if_the_agent_restarts() {
+    let case = Case::new();
+    NVIDIA.await_allocatable(GPU, 8);
+    let records = |count| {
+        let fields = "--field-selector=reason=AllocationRecord";
+        let events = || items(&["events", "-n", &case.namespace, fields]);
+        let record = |event: &Value| text(&event["metadata"]["annotations"]["polydra.dev/record"]);
+        Vec::from_iter(wait_for("the records", events, |all| all.len() == count).iter().map(record))
+    };
+    case.run_old("pod", GPU, 2);
+    let record: Value = serde_json::from_str(&records(1)[0]).unwrap();
+    let devices = record["devices"].as_array().unwrap();
+    let held = wait_for("its GPUs", || NVIDIA.held_by("pod"), |held| held.len() == 2);
+    let mut names = Vec::from_iter(devices.iter().map(|device| text(&device["device"])));
+    names.sort();
+    assert_eq!((names, &devices[0]["model"]), (held, &json!("h100")));
+    assert_eq!(record["podUid"], case.pod("pod")["metadata"]["uid"]);
+
+    NVIDIA.kill_agent();
+    NVIDIA.await_allocatable(GPU, 8);
+    case.run_old("later", GPU, 1);
+    records(2);
+    let printed = || {
+        let log = NVIDIA.agent_log();
+        let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let ours = lines.filter(|line| line["namespace"] == *case.namespace);
+        Vec::from_iter(ours.map(|line| text(&line["pod"])))
+    };
+    await_eq(printed, ["later"]);
+}
+
+#[test]
 fn the_kubelet_is_led_to_linked_gpus_and_a_part_of_a_tpu_host_is_refused_with_the_reason() {
     let case = Case::new();
     case.simulate(NVIDIA, "h100-nvl", 4);

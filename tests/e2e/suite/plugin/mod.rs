@@ -4,6 +4,7 @@
 mod allocation;
 mod disks;
 mod holders;
+mod maintenance;
 mod nodes;
 mod token;
 mod vendors;

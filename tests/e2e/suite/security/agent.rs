@@ -100,3 +100,42 @@ fn an_agent_can_mark_only_its_own_pod() {
         assert_refused(refused, "only the condition polydra.dev/ChecksPassed of its own pod");
     }
 }
+
+#[test]
+fn an_agent_can_tell_only_its_own_pods_of_a_fault_and_set_only_its_own_conditions() {
+    let _case = Case::new();
+    let agent = Account::agent(AMD);
+    let event = |node: Node, reason: &str| {
+        let pod = &node.await_agent()["metadata"];
+        let labels = json!({"polydra.dev/recorded-by": "agent"});
+        json!({
+            "apiVersion": "v1", "kind": "Event", "reason": reason,
+            "metadata": {"name": "agent.e", "namespace": "polydra", "labels": labels},
+            "involvedObject": {
+                "kind": "Pod", "namespace": "polydra", "name": pod["name"], "uid": pod["uid"],
+            },
+        })
+    };
+    let allowed = event(AMD, "DeviceUnhealthy");
+    agent.create(&allowed).unwrap();
+    assert_refused(agent.create(&event(NVIDIA, "DeviceUnhealthy")), "only of the pods of node");
+    for refused in [
+        event(AMD, "Started"),
+        with_metadata(&allowed, "labels", Value::Null),
+        with_metadata(&allowed, "name", "polydra.dev-0123".into()),
+    ] {
+        assert_refused(agent.create(&refused), "and of its pods' devices");
+    }
+
+    let set = |node: Node, name: &str| {
+        let patch = json!({"status": {"conditions": [{"type": name, "status": "Unknown"}]}});
+        let (node, patch) = (get(&["node", node.name]).to_string(), patch.to_string());
+        agent.kubectl(
+            &["patch", "-f-", "--subresource=status", "--dry-run=server", "-p", &patch],
+            &node,
+        )
+    };
+    set(AMD, "AcceleratorNeedsReboot").unwrap();
+    assert_refused(set(AMD, "Ready"), "set its two conditions");
+    assert_refused(set(NVIDIA, "AcceleratorNeedsReboot"), "set its two conditions");
+}

@@ -42,4 +42,21 @@ fn the_uninstall_job_can_remove_only_what_is_ours() {
     ] {
         assert_refused(refused, "may only remove the agent's labels and taint");
     }
+
+    let status = |flag: &str, condition: Value| {
+        let patch = json!({"status": {"conditions": [condition]}}).to_string();
+        job.kubectl(&["patch", "node/node2", "--subresource=status", flag, "-p", &patch], "")
+    };
+    let without = |name: &str| json!({"type": name, "$patch": "delete"});
+    // The node's agent would remove a condition that it has no cause for.
+    AMD.stop_agent();
+    let ours = json!({"type": "AcceleratorNeedsReboot", "status": "True"});
+    let patch = json!({"status": {"conditions": [ours]}}).to_string();
+    kubectl(&["patch", "node/node2", "--subresource=status", "-p", &patch]);
+    for refused in [without("Ready"), json!({"type": "AcceleratorNeedsReboot", "status": "False"})]
+    {
+        assert_refused(status("--dry-run=server", refused), "only remove the agent's cond");
+    }
+    status("--dry-run=none", without("AcceleratorNeedsReboot")).unwrap();
+    AMD.start_agent();
 }

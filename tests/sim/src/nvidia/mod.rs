@@ -110,10 +110,15 @@ pub fn set_faults(tree: &Tree, faults: &str) -> Result<()> {
 /// Sets what the stand-in NVML reads for each GPU, in lines of `BUS_ID NAME NUMBER`. The names are
 /// `ecc`, `ecc-corrected`, `remap-failed`, `remap-pending`, `retirement-pending`,
 /// `recovery-action`, `energy`, `clique`, `fabric-state`, `fabric-status`, `fabric-health`,
-/// `fabric-summary`, `virtualization`, `compute-mode`, `numa-node` and `hears-all`. The numbers are
-/// those of `nvml.h`.
+/// `fabric-summary`, `virtualization`, `compute-mode`, `numa-node`, `hears-all` and `incurable`.
+/// The numbers are those of `nvml.h`.
 pub fn set_readings(tree: &Tree, readings: &str) -> Result<()> {
     tree.write(format!("{STATE}/nvml-readings"), readings)
+}
+
+/// Makes a reset of this GPU fail while any NVML that starts from now on has the GPU open.
+pub fn track_users(tree: &Tree, bus: u8) -> Result<()> {
+    tree.write(format!("{STATE}/users/{}", pci::address(bus)), "")
 }
 
 /// What the kernel module says of its switches: 1 if it has none, 2 without a fabric manager, 3

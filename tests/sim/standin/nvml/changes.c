@@ -179,3 +179,39 @@ int simSetComputeMode(const char *uuid, unsigned mode) {
     Gpu *gpu = find_gpu(uuid);
     return gpu ? nvmlDeviceSetComputeMode(gpu, mode) : NOT_FOUND;
 }
+
+/* Takes from the GPU's readings those that a reset ends. */
+static void clear_readings(const Gpu *gpu) {
+    char line[256], bus_id[32], name[48], new[PATH_MAX], path[PATH_MAX];
+    FILE *old = open_file("r", ".polydra-sim/nvml-readings");
+    if (!old) return;
+    FILE *kept = fopen(host_path(new, ".polydra-sim/nvml-readings.new"), "w");
+    while (fgets(line, sizeof line, old)) {
+        int is_ended = sscanf(line, "%31s %47s", bus_id, name) == 2 && strcasestr(gpu->bus_id, bus_id) &&
+                       (!strcmp(name, "ecc") || !strcmp(name, "recovery-action") || strstr(name, "-pending"));
+        if (!is_ended) fputs(line, kept);
+    }
+    fclose(old), fclose(kept), rename(new, host_path(path, ".polydra-sim/nvml-readings"));
+}
+
+/* For nvidia-smi. It refuses a GPU that has a process, or that an NVML has open. The reading `incurable` keeps the others. */
+int simReset(const char *bus_id) {
+    Gpu *gpu = gpu_at(bus_id);
+    if (!gpu) return NOT_FOUND;
+    OBEY_FAULTS(gpu);
+    Change change = begin_change(gpu);
+    FILE *users = open_file("r", ".polydra-sim/users/%s", bus_id);
+    int is_open = read_load(gpu, WHOLE_GPU).processes || (users && flock(fileno(users), LOCK_EX | LOCK_NB));
+    if (users) fclose(users);
+    if (is_open) return end_change(&change, IN_USE, "reset", 0);
+    unsigned long long is_incurable = 0;
+    if (!reading(gpu, "incurable", &is_incurable)) clear_readings(gpu);
+    Modes *modes = &change.modes;
+    for (Instance *it = modes->instances; it < modes->instances + modes->count; it++) {
+        for (int id = 0; id < MAX_INSTANCES; id++) set_capability(gpu, it->id, id, 0);
+        set_capability(gpu, it->id, -1, 0);
+    }
+    /* From Hopper on, MIG mode does not outlast a reset. */
+    modes->count = 0, modes->mig = modes->pending_mig = modes->pending_mig && gpu->major_capability < 9;
+    return end_change(&change, SUCCESS, "reset", 0);
+}

@@ -4,6 +4,7 @@ mod agents;
 mod autoscalers;
 mod cdi;
 mod config;
+mod devices;
 mod gates;
 mod problems;
 mod resources;
@@ -23,6 +24,7 @@ pub fn run_all(facts: &Facts) -> Vec<Finding> {
         gates::check,
         cdi::check,
         agents::check,
+        devices::check,
         config::check,
         vendor_plugins::check,
         resources::check,

@@ -12,6 +12,7 @@ mod labels;
 mod models;
 mod probe;
 mod ras;
+mod reset;
 mod sharing;
 mod split;
 mod telemetry;
@@ -24,7 +25,8 @@ use polydra_model::host::entry_names;
 use polydra_model::host::fact;
 use polydra_model::{
     Clearing, Context, Device, DeviceNode, Discovery, Edits, Family, FamilyInfo, Host, HostError,
-    Ownership, Partitioning, Reading, Sharing, VendorPlugin, VendorStack, pci, physical_name,
+    Ownership, Partitioning, Reading, Resetting, Sharing, VendorPlugin, VendorStack, pci,
+    physical_name,
 };
 
 use crate::common::{Section, Shared, bus};
@@ -120,6 +122,10 @@ impl Family for Amd {
 
     fn partitioning(&self) -> Option<&dyn Partitioning> {
         Some(&self.splitter)
+    }
+
+    fn resetting(&self) -> Option<&dyn Resetting> {
+        Some(&reset::Recovery)
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {

@@ -7,6 +7,7 @@ mod clearing;
 mod control;
 mod models;
 mod network;
+mod reset;
 mod telemetry;
 mod vendor;
 
@@ -17,7 +18,7 @@ use polydra_model::host::fact;
 use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, Context, Device, Discovery, Edits, Family, FamilyInfo, Host, HostError,
-    Interconnect, Kind, Memory, Ownership, Reading, Sharing, VendorPlugin, VendorStack,
+    Interconnect, Kind, Memory, Ownership, Reading, Resetting, Sharing, VendorPlugin, VendorStack,
 };
 
 use crate::common::sharing::Exclusive;
@@ -38,9 +39,11 @@ impl Family for Gaudi {
         NAME
     }
 
-    fn discover(&self, host: &Host, _: &Context) -> Discovery {
+    fn discover(&self, host: &Host, context: &Context) -> Discovery {
         let mut found = Discovery::default();
-        let functions = bus::bound(self, host, DRIVERS, &mut found);
+        let mut functions = bus::bound(self, host, DRIVERS, &mut found);
+        // A hard reset kills every process that has one of the card's nodes open.
+        functions.retain(|function| !context.lent.contains(&function.address));
         let mut cards: Vec<_> =
             functions.iter().map(|function| describe(host, function, &mut found)).collect();
         cards.sort_by_key(|(module, _)| *module);
@@ -99,6 +102,10 @@ impl Family for Gaudi {
 
     fn ownership(&self) -> Option<&dyn Ownership> {
         Some(self)
+    }
+
+    fn resetting(&self) -> Option<&dyn Resetting> {
+        Some(&reset::HardReset)
     }
 
     fn sharing(&self) -> Option<&dyn Sharing> {

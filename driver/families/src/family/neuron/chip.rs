@@ -69,13 +69,17 @@ impl Chip {
         self.file("stats/hardware", "health_status/hw_error_event")
     }
 
+    pub fn reset_file(&self) -> Option<PathBuf> {
+        self.file("ctrl", "reset")
+    }
+
     /// The first health file that gives no number, among those that every supported driver has. The
     /// other sources of health came with later drivers.
     pub fn missing_health_file(&self, has_ecc: bool) -> Option<&'static str> {
         let counters = ECC_COUNTERS.into_iter().take(if has_ecc { 2 } else { 0 });
         let counters =
             counters.map(|name| (name, Some(self.dir.join("stats/hardware").join(name))));
-        let mut files = counters.chain([("reset", self.file("ctrl", "reset"))]);
+        let mut files = counters.chain([("reset", self.reset_file())]);
         files.find(|(_, path)| path.as_deref().and_then(count).is_none()).map(|(name, _)| name)
     }
 
@@ -110,7 +114,7 @@ impl Chip {
                 format!("its driver reports {component}"),
             ));
         }
-        match self.file("ctrl", "reset").and_then(|file| vitals.read(&file)).as_deref() {
+        match self.reset_file().and_then(|file| vitals.read(&file)).as_deref() {
             Some("0") => vitals.signals.push(
                 Signal::fatal(Reason::NeedsReset, "reset-0", "it is being reset")
                     .of_severity(Severity::Passing),

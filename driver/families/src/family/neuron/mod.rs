@@ -9,6 +9,7 @@ mod cores;
 mod efa;
 mod models;
 mod offer;
+mod reset;
 mod settings;
 mod size;
 mod telemetry;
@@ -23,8 +24,8 @@ use polydra_model::pci::{self, Address, Function, Locality};
 use polydra_model::{
     Admission, ClaimSetting, ClaimSettings, Clearing, Context, Device, Discovery, Edits, Family,
     FamilyInfo, Host, HostError, Interconnect, Kind, Memory, Ownership, Partitioning, Problem,
-    Reading, Reason, Severity, Sharing, Signal, Tuning, Unsupported, VendorPlugin, VendorStack,
-    physical_name,
+    Reading, Reason, Resetting, Severity, Sharing, Signal, Tuning, Unsupported, VendorPlugin,
+    VendorStack, physical_name,
 };
 
 use crate::common::sharing::Exclusive;
@@ -237,6 +238,10 @@ impl Family for Neuron {
     }
 
     fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(self)
+    }
+
+    fn resetting(&self) -> Option<&dyn Resetting> {
         Some(self)
     }
 

@@ -29,6 +29,8 @@ mod offer;
 mod persistence;
 mod plugin_config;
 mod procfs;
+mod reset;
+mod smi;
 mod takeover;
 mod time_slicing;
 mod vendor;
@@ -45,8 +47,8 @@ use polydra_model::{
     Admission, ArrangeError, Cgroup, ClaimSetting, ClaimSettings, Context, DesiredState, Device,
     Discovery, Edits, Event, Family, FamilyInfo, HeldShares, Host, HostError, Journal, Labels,
     Limit, MemoryLimits, MemoryUse, Ownership, Partitioning, Problem, Reading, ReplicaPolicy,
-    Replicated, Share, Sharing, SharingPolicy, Signal, Tuning, Unsupported, VendorPlugin,
-    VendorStack, WantedLimits, pci,
+    Replicated, Resetting, Share, Sharing, SharingPolicy, Signal, Tuning, Unsupported,
+    VendorPlugin, VendorStack, WantedLimits, pci,
 };
 
 use crate::common::lost_layouts::Failures;
@@ -227,6 +229,10 @@ impl Family for Nvidia {
     }
 
     fn partitioning(&self) -> Option<&dyn Partitioning> {
+        Some(self)
+    }
+
+    fn resetting(&self) -> Option<&dyn Resetting> {
         Some(self)
     }
 

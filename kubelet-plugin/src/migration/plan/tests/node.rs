@@ -87,7 +87,12 @@ impl Node {
             disk_problem: None,
             pools: Source::Known(Vec::new()),
             classes: Source::Known(Vec::new()),
-            availability: Availability { config: Config::default(), inventory, holders: [].into() },
+            availability: Availability {
+                config: Config::default(),
+                inventory,
+                holders: [].into(),
+                cordons: Default::default(),
+            },
             vendor_pods: None,
             registrations: [].into(),
             failing_check: None,

@@ -2,14 +2,14 @@
 //! it.
 
 use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use polydra_model::{ClaimSetting, Host};
 
-use crate::family::nvidia::edits;
 use crate::family::nvidia::install::Install;
+use crate::family::nvidia::smi;
 
 pub const DEFAULT: &str = "default";
 /// The values are in the order of `nvidia-smi`'s numbers.
@@ -29,12 +29,8 @@ pub fn set(
 ) -> Result<(), String> {
     let number = SETTING.values.iter().position(|value| *value == length);
     let number = number.ok_or_else(|| format!("expected one of {}", SETTING.values.join(", ")))?;
-    let program = edits::program(host, install, "nvidia-smi");
-    let program = program.ok_or("the driver has no nvidia-smi, which alone can set it")?;
-    let mut child = Command::new(host.path(program))
+    let mut child = (smi::command(host, install).map_err(|cause| cause.to_string())?)
         .args(["compute-policy", "-i", uuid, "--set-timeslice", &number.to_string()])
-        // Our own linker path lacks the driver.
-        .env("LD_PRELOAD", host.path(&install.nvml))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
