@@ -133,7 +133,7 @@ impl Cluster {
 /// Each of our pools has the name of its node.
 fn fleet_of(slices: &[ResourceSlice]) -> Fleet {
     let mut fleet = Fleet::new();
-    for ResourceSlice { spec, .. } in current_slices(slices) {
+    for ResourceSlice { spec, .. } in current_slices(slices).filter(|slice| !slice.is_template()) {
         let devices = (spec.devices.iter())
             .map(|device| (device.name.clone(), Attributes::from(&device.attributes)));
         fleet.entry(spec.pool.name.clone()).or_default().extend(devices);

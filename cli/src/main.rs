@@ -23,6 +23,7 @@ mod json;
 mod maintenance;
 mod manifest;
 mod migrate;
+mod node_group;
 mod quota;
 mod signals;
 mod terminal;
@@ -87,6 +88,8 @@ enum Command {
     Rollback(classes::stage::RollbackArgs),
     /// Print a ResourceQuota for a class, or Kueue's configuration for several
     Quota(quota::Args),
+    /// Print what an autoscaler needs to grow a group of nodes from zero
+    NodeGroup(node_group::Args),
     /// Print a shell's completion script
     Completion(completion::Args),
 }
@@ -126,6 +129,7 @@ fn run() -> anyhow::Result<()> {
         Command::Promote(args) => block_on(classes::stage::promote(&args)),
         Command::Rollback(args) => block_on(classes::stage::rollback(&args)),
         Command::Quota(args) => block_on(quota::run(&args)),
+        Command::NodeGroup(args) => block_on(node_group::run(&args)),
         Command::Completion(args) => completion::run(&args, Command::command()),
     }
 }

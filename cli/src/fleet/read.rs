@@ -85,7 +85,10 @@ impl Objects {
             dra_version,
             nodes,
             reports: reports.map(reports_by_node),
-            slices,
+            slices: slices.map(|mut slices: Vec<ResourceSlice>| {
+                slices.retain(|slice| !slice.is_template());
+                slices
+            }),
             classes,
             claims,
             waiting_pods,
@@ -179,6 +182,7 @@ pub fn has_devices_to_publish(report: &NodeStatus) -> bool {
     let is_offered = |device: &DeviceStatus| {
         device.served_by == ServedBy::Dra
             && !device.excluded
+            && device.cordon.is_none()
             && device.health.state != HealthState::Unhealthy
     };
     report.mode != Mode::DevicePlugin && report.devices.iter().any(is_offered)

@@ -1,4 +1,4 @@
-//! The least that a plugin can do: one claim read on an open connection, and one fsynced write.
+//! The least that a plugin can do: one claim read on an open connection, and one durable write.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -12,38 +12,31 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::{Request, Response, Status};
 
 pub const SOCKET: &str = "floor.sock";
-/// The plugin on this socket also syncs the directory, without which the file may not outlast a
-/// power cut.
-pub const DURABLE_SOCKET: &str = "durable.sock";
 
 struct Floor {
     client: Client,
     dir: PathBuf,
-    syncs_dir: bool,
 }
 
 pub async fn serve(dir: &Path) -> anyhow::Result<()> {
     let client = Client::try_default().await?;
-    let listen = async |name, syncs_dir| {
-        let socket = UnixListenerStream::new(tokio::net::UnixListener::bind(dir.join(name))?);
-        let floor = Floor { client: client.clone(), dir: dir.into(), syncs_dir };
-        let server = tonic::transport::Server::builder();
-        anyhow::Ok(server.serve_with_incoming(DraPluginServer::new(floor), socket).await?)
-    };
-    tokio::try_join!(listen(SOCKET, false), listen(DURABLE_SOCKET, true)).map(drop)
+    let socket = UnixListenerStream::new(tokio::net::UnixListener::bind(dir.join(SOCKET))?);
+    let floor = DraPluginServer::new(Floor { client, dir: dir.into() });
+    Ok(tonic::transport::Server::builder().serve_with_incoming(floor, socket).await?)
 }
 
 impl Floor {
     async fn prepare(&self, claim: &Claim) -> anyhow::Result<()> {
         let api = Api::<ResourceClaim>::namespaced(self.client.clone(), &claim.namespace);
         let content = serde_json::to_vec(&api.get(&claim.name).await?.status)?;
-        let (dir, syncs_dir, uid) = (self.dir.clone(), self.syncs_dir, claim.uid.clone());
+        let (dir, uid) = (self.dir.clone(), claim.uid.clone());
         let write = move || -> io::Result<()> {
             let mut file = tempfile::NamedTempFile::new_in(&dir)?;
             file.write_all(&content)?;
             file.as_file().sync_all()?;
             file.persist(dir.join(uid))?;
-            if syncs_dir { File::open(dir)?.sync_all() } else { Ok(()) }
+            // Without this, the file may not outlast a power cut.
+            File::open(dir)?.sync_all()
         };
         Ok(tokio::task::spawn_blocking(write).await??)
     }

@@ -33,8 +33,8 @@ pub async fn at_rest(report: &mut Report) -> Result<()> {
     sleep(REST).await;
     let in_agent = percent(&agent_ids)? - agent_before;
     let in_loaders = percent(&loader_ids)? - loaders_before;
-    let detail = format!("of a core, and {in_loaders:.2} % in the process that loads NVML");
-    report.add("CPU at rest", (in_agent, 0.2), "%", &detail);
+    let detail = format!("of a core, with {in_loaders:.2} % in the process that loads NVML");
+    report.add("CPU at rest", (in_agent + in_loaders, 0.1), "%", &detail);
     let written = (writes() - writes_before) as f64;
     report.add("API writes at rest", (written, 0.0), "", "in two minutes");
     memory("Memory at rest", &agent, report)

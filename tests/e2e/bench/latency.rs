@@ -46,15 +46,14 @@ async fn sample<const N: usize>(
 
 pub async fn against_the_floor(claims: &Claims, report: &mut Report) -> Result<()> {
     let process = Process::agent("")?;
-    let (agent, (_floor, floor, durable)) = (process.connect().await?, Process::floor().await?);
+    let (agent, (_floor, floor)) = (process.connect().await?, Process::floor().await?);
     let devices = NVIDIA.await_published(8);
     for (measure, count, rounds, most) in
-        [("Prepare, over the floor", 1, 150, 1.25), ("Eight at once, over the floor", 8, 60, 1.5)]
+        [("Prepare, over the floor", 1, 150, 1.1), ("Eight at once, over the floor", 8, 60, 1.5)]
     {
         let devices = devices.get(..count).context("too few devices")?;
-        let [agent, floor, durable] =
-            sample(claims, [&agent, &floor, &durable], devices, rounds).await?;
-        let detail = format!("agent {agent}, floor {floor}, with its directory synced {durable}");
+        let [agent, floor] = sample(claims, [&agent, &floor], devices, rounds).await?;
+        let detail = format!("agent {agent}, floor {floor}");
         report.add(measure, (agent.median() / floor.median(), most), "x", &detail);
     }
     Ok(())
@@ -63,7 +62,7 @@ pub async fn against_the_floor(claims: &Claims, report: &mut Report) -> Result<(
 /// Compares a prepare beside 500 held claims, which are shares of the eight GPUs, with one alone.
 pub async fn with_a_full_ledger(claims: &Claims, report: &mut Report) -> Result<()> {
     let process = Process::agent("sharing: [{by: shares, shares: 64}]")?;
-    let (agent, (_floor, floor, _)) = (process.connect().await?, Process::floor().await?);
+    let (agent, (_floor, floor)) = (process.connect().await?, Process::floor().await?);
     NVIDIA.await_published(8 * 64);
     let devices = claims.devices().await?;
     let (others, free) = devices.split_at(HELD);

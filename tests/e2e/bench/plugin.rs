@@ -80,15 +80,14 @@ impl Process {
         Self::spawn("polydra-node", args.as_flattened())
     }
 
-    pub async fn floor() -> Result<(Self, Plugin, Plugin)> {
+    pub async fn floor() -> Result<(Self, Plugin)> {
         let dir = NVIDIA.path(FLOOR_DIR);
         drop(fs::remove_dir_all(&dir));
         fs::create_dir(&dir)?;
         let process = Self::spawn("bench", &["--floor", FLOOR_DIR])?;
-        let [plain, durable] =
-            [crate::floor::SOCKET, crate::floor::DURABLE_SOCKET].map(|name| dir.join(name));
-        wait_until("the floor's sockets", || plain.exists() && durable.exists());
-        Ok((process, Plugin::at(&plain).await?, Plugin::at(&durable).await?))
+        let socket = dir.join(crate::floor::SOCKET);
+        wait_until("the floor's socket", || socket.exists());
+        Ok((process, Plugin::at(&socket).await?))
     }
 
     /// Returns when the agent began, and when the kubelet accepted it.

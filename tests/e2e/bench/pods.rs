@@ -25,7 +25,7 @@ pub async fn measure(report: &mut Report) -> Result<()> {
         placed.push(start(&api, &format!("placed-{round}"), Asks::ByClass).await?);
     }
     let (more, detail) = (with.median() - without.median(), format!("{with} against {without}"));
-    report.add("Pod start, more with a claim", (more, 100.0), "ms", &detail);
+    report.add("Pod start, more with a claim", (more, 25.0), "ms", &detail);
     let (more, detail) = (placed.median() - with.median(), format!("{placed} against {with}"));
     report.add("Pod start, more with placement", (more, 200.0), "ms", &detail);
     Ok(())

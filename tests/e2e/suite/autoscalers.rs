@@ -1,5 +1,6 @@
 //! A node as an autoscaler launches it. No autoscaler runs here.
 
+use crate::classes::class::{Class, await_no_device, rollout};
 use crate::harness::*;
 
 const STARTUP: &str = "startup-taint.cluster-autoscaler.kubernetes.io/polydra";
@@ -42,6 +43,11 @@ fn a_new_node_of_an_autoscaled_group_is_untainted_only_with_its_resource_and_an_
     assert_eq!(NVIDIA.amount("allocatable", GPU), Some(8));
     case.run_old("pod", GPU, 1);
     await_eq(|| NVIDIA.status()["mode"].take(), "device-plugin");
+    let tags = || {
+        polydra(&["node-group", "h100", "--like=node1", "--for=auto-scaling-group"], "")
+            .unwrap_or_default()
+    };
+    await_contains(tags, "k8s.io/cluster-autoscaler/node-template/resources/nvidia.com/gpu=8");
 }
 
 #[test]
@@ -70,4 +76,47 @@ fn an_agent_removes_the_start_up_taint_once_it_publishes_and_may_not_add_or_chan
     AMD.label("polydra.dev/pause.amd-");
     await_no_startup_taint(AMD);
     assert_eq!(AMD.published().len(), 8);
+}
+
+#[test]
+fn a_templates_slices_fit_only_a_node_with_its_label_and_count_as_no_device() {
+    let case = Case::new();
+    NVIDIA.await_published(8);
+    let class = Class::create(&case, "grown", rollout("retired", &case.namespace));
+    let counts = class.await_counts(&[[8, 8], [8, 8]]);
+    let views = || ["devices", "usage", "classes"].map(|command| polydra(&[command], "").unwrap());
+    let before = views();
+    let print = |more: &[&str]| {
+        polydra(&[&["node-group", "h100-x8", "--like", NVIDIA.name], more].concat(), "")
+    };
+    case.finally(|| drop(kubectl(&["delete", "resourceslices", "-l=polydra.dev/template"])));
+    try_kubectl(&["apply", "-f-"], &print(&[]).unwrap()).unwrap();
+    let labels = "labels: polydra.dev/mode=dra,polydra.dev/template=h100-x8";
+    assert_contains(&print(&["--for=cluster-api"]).unwrap(), labels);
+    let tag = "k8s.io_cluster-autoscaler_node-template_label_polydra.dev_template=h100-x8";
+    assert_contains(&print(&["--for=scale-set"]).unwrap(), tag);
+
+    case.start_with("all", of_class("grown", 8));
+    case.await_running("all");
+    case.start_with("more", of_class("grown", 1));
+    await_no_device(&case, "more");
+    class.await_counts(&[[8, 0], [8, 8]]);
+    let report = polydra(&["doctor"], "").unwrap_or_else(|report| report);
+    assert!(!report.contains("template"), "{report}");
+
+    // The scheduler's own code is what an autoscaler runs on its template. Were a real node given
+    // the label by mistake, its agent would refuse devices that it does not have.
+    case.finally(|| AMD.label("polydra.dev/template-"));
+    AMD.label("polydra.dev/template=h100-x8");
+    case.await_event("more", "Failed to prepare");
+    let result = &case.get("resourceclaim/more")["status"]["allocation"]["devices"]["results"][0];
+    assert_eq!(result["pool"], "template/h100-x8");
+    AMD.label("polydra.dev/template-");
+    ["more", "all"].into_iter().for_each(|pod| case.end(pod));
+    assert_eq!(class.await_counts(&[[8, 8], [8, 8]])["implementations"], counts["implementations"]);
+    await_eq(views, before);
+
+    case.finally(|| drop(polydra(&["uncordon", NVIDIA.name, NVIDIA.first], "")));
+    polydra(&["cordon", NVIDIA.name, NVIDIA.first], "").unwrap();
+    assert_contains(&print(&[]).unwrap_err(), "is out of service");
 }

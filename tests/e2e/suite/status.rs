@@ -15,6 +15,7 @@ fn the_status_says_what_is_installed_and_who_holds_it_and_is_written_only_on_cha
     };
     let holder = json!({
         "namespace": claim.namespace, "claim": "pod", "uid": claim.uid, "adminAccess": false,
+        "deviceClass": device_fields(NVIDIA.first)["deviceClassName"],
     });
     let expected = json!({
         "name": NVIDIA.first, "family": "nvidia", "product": "NVIDIA H100 80GB HBM3",

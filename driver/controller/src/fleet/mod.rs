@@ -105,6 +105,7 @@ impl Fleet {
     pub fn apply_slice(&mut self, event: &Event<WatchedSlice>) -> bool {
         let mut has_changed = matches!(event, Event::InitDone);
         for Change { key, object } in self.slices.changes(event) {
+            let object = object.filter(|slice| !slice.is_template());
             let pool_name = object.map(|slice| &slice.spec.pool.name);
             let mut slice = object.map(|slice| Slice {
                 name: key.clone(),

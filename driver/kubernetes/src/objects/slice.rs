@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use k8s_openapi::api::core::v1::NodeSelector;
-use polydra_model::Quantity;
+use polydra_model::{DRIVER, Quantity};
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -122,6 +122,14 @@ pub struct Device {
 impl<D> HasMetadata for ResourceSlice<D> {
     fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+}
+
+impl<D> ResourceSlice<D> {
+    /// Whether it only shows an autoscaler the devices of a node that does not exist yet. An
+    /// agent's slices name their node, and never select it.
+    pub fn is_template(&self) -> bool {
+        self.spec.driver == DRIVER && self.spec.node_selector.is_some()
     }
 }
 

@@ -45,7 +45,8 @@ fn the_uninstall_job_can_remove_only_what_is_ours() {
 
     let status = |flag: &str, condition: Value| {
         let patch = json!({"status": {"conditions": [condition]}}).to_string();
-        job.kubectl(&["patch", "node/node2", "--subresource=status", flag, "-p", &patch], "")
+        let node = get(&["node", AMD.name]).to_string();
+        job.kubectl(&["patch", "-f-", "--subresource=status", flag, "-p", &patch], &node)
     };
     let without = |name: &str| json!({"type": name, "$patch": "delete"});
     // The node's agent would remove a condition that it has no cause for.

@@ -32,7 +32,8 @@ use book::{Amounts, Book, Carried, Key, Rates};
 use prices::Prices;
 
 const VERSION: u64 = 1;
-/// The wait before a save, which keeps it from competing with the prepares of a starting pod.
+/// The wait before a change of holders is saved, which keeps the save from competing with the
+/// prepares of a starting pod.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 /// How often the book is saved while devices are held and nothing scrapes it.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10 * 60);
@@ -53,8 +54,9 @@ struct Saved {
 
 pub struct Accounts {
     book: Mutex<Book>,
-    /// Wakes the task that saves the book.
+    /// These wake the task that saves the book.
     changed: Notify,
+    scraped: Notify,
     file: versioned::File,
     ledger_dir: PathBuf,
     host: Host,
@@ -66,6 +68,7 @@ impl Accounts {
         Self {
             book: Mutex::new(Book::new(Instant::now())),
             changed: Notify::new(),
+            scraped: Notify::new(),
             file: versioned::File::new(plugin_dir.join("usage.json"), VERSION),
             ledger_dir: records_dir(plugin_dir),
             host,
@@ -80,7 +83,7 @@ impl Accounts {
     /// Adds the counters to a scrape.
     pub fn add_to(&self, page: &mut Page, node: &str) {
         if self.book().scrape(page, node, Instant::now()) {
-            self.changed.notify_one();
+            self.scraped.notify_one();
         }
     }
 
@@ -147,11 +150,16 @@ impl Accounts {
     async fn keep_saved(&self) -> Result<()> {
         let mut has_open_accounts = false;
         loop {
+            let settled = async {
+                self.changed.notified().await;
+                sleep(SAVE_DELAY).await;
+            };
             tokio::select! {
-                () = self.changed.notified() => {}
+                () = settled => {}
+                // Until a scrape is saved, the next agent would count again what it has shown.
+                () = self.scraped.notified() => {}
                 () = sleep(SAVE_INTERVAL), if has_open_accounts => {}
             }
-            sleep(SAVE_DELAY).await;
             let (accounts, at) = (self.book().carry(Instant::now()), SystemTime::now());
             has_open_accounts = !accounts.is_empty();
             let (file, host) = (self.file.clone(), self.host.clone());

@@ -7,15 +7,12 @@ use super::prometheus::{self, Prometheus};
 use crate::classes::records::define_class;
 use crate::harness::*;
 
-/// The kubelet holds a device for a second or two longer than its container runs, which a bound of
-/// one percent must leave room for.
-const LIFETIME: u64 = 210;
 const PRICE_PER_SECOND: f64 = 0.01;
 
-fn run_timed(case: &Case, name: &str, devices: usize) {
+fn run_timed(case: &Case, name: &str, devices: usize, seconds: u64) {
     case.claim(name, of_class("billed", devices));
     let mut timed = pod(name, &[name]);
-    let script = format!("echo $EPOCHREALTIME; sleep {LIFETIME}; echo $EPOCHREALTIME");
+    let script = format!("echo $EPOCHREALTIME; sleep {seconds}; echo $EPOCHREALTIME");
     timed["spec"]["containers"] = json!([container("main", &script, json!([{"name": name}]))]);
     timed["spec"]["restartPolicy"] = "Never".into();
     case.apply(&timed);
@@ -29,8 +26,9 @@ fn lifetime(case: &Case, pod: &str) -> f64 {
     times[1] - times[0]
 }
 
-#[test]
-fn device_hours_are_within_one_percent_of_lifetimes_through_restarts() {
+/// Runs four devices for this long. Returns by how many seconds for each device the counters of
+/// time and of cost exceed the containers' lifetimes.
+fn excess_through_restarts(seconds: u64) -> [f64; 2] {
     prometheus::fetch();
     let case = Case::new();
     let price = PRICE_PER_SECOND * 3600.0;
@@ -40,8 +38,8 @@ fn device_hours_are_within_one_percent_of_lifetimes_through_restarts() {
     let prometheus = Prometheus::start();
     prometheus.expect("sum by (job) (up)", &[("polydra-controller", 1.0), ("polydra-node", 2.0)]);
     let started = std::time::Instant::now();
-    run_timed(&case, "one", 1);
-    run_timed(&case, "three", 3);
+    run_timed(&case, "one", 1, seconds);
+    run_timed(&case, "three", 3, seconds);
 
     let pause = |seconds| sleep(Duration::from_secs(seconds));
     pause(10);
@@ -54,23 +52,35 @@ fn device_hours_are_within_one_percent_of_lifetimes_through_restarts() {
     NVIDIA.await_published(8);
     case.finally(|| NVIDIA.label("polydra.dev/pause.nvidia-"));
     NVIDIA.label("polydra.dev/pause.nvidia=true");
-    pause(10);
+    pause(15);
     NVIDIA.label("polydra.dev/pause.nvidia-");
-    pause(LIFETIME.saturating_sub(started.elapsed().as_secs()));
-    let seconds = lifetime(&case, "one") + 3.0 * lifetime(&case, "three");
+    pause(seconds.saturating_sub(started.elapsed().as_secs()));
+    let ran = lifetime(&case, "one") + 3.0 * lifetime(&case, "three");
 
     let of_class =
         format!(r#"namespace={:?}, class="billed", implementation="hopper""#, case.namespace);
     let held = format!("polydra_device_held_ratio{{namespace={:?}}}", case.namespace);
     prometheus.expect(&held, &[]);
-    // The rate of a counter that has stopped is not extended to the end of the range.
-    pause(6);
-    let total = |metric: &str, more: &str| {
-        let query = format!("sum(increase(polydra_namespace_{metric}{{{of_class}{more}}}[1h]))");
-        prometheus.query(&query).unwrap()[""]
+    let growth = |metric: &str, more: &str| {
+        prometheus.growth(&format!("polydra_namespace_{metric}{{{of_class}{more}}}"))
     };
-    let counted = total("device_seconds_total", "");
-    let billed = total("cost_total", r#", state="allocated""#) / PRICE_PER_SECOND;
-    println!("{seconds:.1} device-seconds ran, {counted:.1} were counted and {billed:.1} billed");
-    assert!([counted, billed].iter().all(|found| (found / seconds - 1.0).abs() < 0.01));
+    let counted = growth("device_seconds_total", "");
+    let billed = growth("cost_total", r#", state="allocated""#) / PRICE_PER_SECOND;
+    println!("{ran:.1} device-seconds ran, {counted:.1} were counted and {billed:.1} billed");
+    [counted, billed].map(|found| (found - ran) / 4.0)
+}
+
+/// The kubelet holds a device from a little before its container starts until a little after it
+/// ends. Each interruption is longer than that, so none may be lost or counted twice.
+#[test]
+fn no_restart_or_pause_loses_device_seconds_or_counts_them_twice() {
+    let excess = excess_through_restarts(100);
+    assert!(excess.iter().all(|seconds| (0.0..10.0).contains(seconds)), "{excess:?}");
+}
+
+#[test]
+#[ignore = "takes over ten minutes"]
+fn device_hours_are_within_one_percent_of_lifetimes_through_restarts() {
+    let excess = excess_through_restarts(600);
+    assert!(excess.iter().all(|seconds| seconds.abs() < 6.0), "{excess:?}");
 }

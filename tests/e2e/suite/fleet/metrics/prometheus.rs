@@ -121,6 +121,20 @@ impl Prometheus {
         Ok(serde_json::from_str::<Vec<Value>>(&answer).unwrap().iter().map(sample).collect())
     }
 
+    /// How much the selected counters have grown in the last hour, from their samples alone.
+    /// PromQL's `increase` would also guess at the time before and after each series.
+    pub fn growth(&self, selector: &str) -> f64 {
+        let (url, query) = (format!("http://{ADDRESS}"), format!("{selector}[1h]"));
+        let answer = promtool(&["query", "instant", "--format=json", &url, &query], "").unwrap();
+        let of_series = |series: &Value| {
+            let samples = series["values"].as_array().unwrap().iter();
+            let values = Vec::from_iter(samples.map(|one| text(&one[1]).parse::<f64>().unwrap()));
+            let step = |pair: &[f64]| if pair[1] < pair[0] { pair[1] } else { pair[1] - pair[0] };
+            values.windows(2).map(step).sum::<f64>()
+        };
+        serde_json::from_str::<Vec<Value>>(&answer).unwrap().iter().map(of_series).sum()
+    }
+
     /// Waits until the query gives exactly this.
     #[track_caller]
     pub fn expect(&self, query: &str, expected: &[(&str, f64)]) {
