@@ -100,7 +100,7 @@ impl Fixture {
 
     fn unplug(&self, bus: u8) {
         for dir in ["devices", "drivers/nvidia"] {
-            self.node.tree.remove(&format!("sys/bus/pci/{dir}/{}", pci::address(bus))).unwrap();
+            self.node.tree.remove(format!("sys/bus/pci/{dir}/{}", pci::address(bus))).unwrap();
         }
     }
 
