@@ -161,8 +161,9 @@ fn a_cordon_keeps_the_nodes_partitions_and_has_rules_where_the_cluster_does() {
     let changes = nvidia::journal(&tree);
     on_first("cordon", &[]).unwrap();
     assert_eq!(NVIDIA.published().len(), 14);
-    let rules = || items(&["devicetaintrules"]).len();
-    assert_eq!(rules(), 2);
+    let has_rules = kubectl(&["api-resources", "-o=name"]).contains("devicetaintrules");
+    let rules = || if has_rules { items(&["devicetaintrules"]).len() } else { 0 };
+    assert_eq!(rules(), if has_rules { 2 } else { 0 });
     let part = published.iter().find(|name| name.starts_with(NVIDIA.first)).unwrap();
     let refusal = polydra(&["uncordon", NVIDIA.name, part], "").unwrap_err();
     assert_contains(&refusal, "is cordoned as part of");
