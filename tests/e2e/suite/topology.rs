@@ -42,7 +42,7 @@ fn four_connected_trainium_chips_on_a_fragmented_node_and_never_four_loose_ones(
 fn small_claims_use_up_a_broken_group_before_a_whole_one() {
     let case = Case::new();
     let tree = case.simulate(AMD, "trn2x16", 16);
-    tree.facts(&neuron::dir(13), &[("ctrl/reset", "2")]).unwrap();
+    tree.facts(&neuron::dir(13), &[("stats/hardware/sram_ecc_uncorrected", "1")]).unwrap();
     AMD.await_tainted(1);
     for (pod, chip) in [("first", 12), ("second", 14)] {
         case.start_with(pod, some(1, "a.model == 'trainium2'"));

@@ -28,13 +28,14 @@ int nvmlDeviceGetGpuInstanceProfileInfo(Gpu *gpu, unsigned index, ProfileInfo *i
     return *info = (ProfileInfo){it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib}, SUCCESS;
 }
 
-/* NVIDIA's header says that this needs MIG mode, and the kernel's side does not ask for it. */
+/* NVIDIA's header says that this needs MIG mode, but driver 580 answers without it on an H200. It
+ * also clears the version word. */
 int nvmlDeviceGetGpuInstanceProfileInfoV(Gpu *gpu, unsigned index, ProfileInfoV *info) {
     OBEY_FAULTS(gpu);
     Profile it;
     if (info->version != (sizeof *info | 2 << 24)) return INVALID_ARGUMENT;
     if (!find_profile(gpu, 1, index, &it)) return index < GPU_PROFILE_COUNT ? NOT_SUPPORTED : INVALID_ARGUMENT;
-    *info = (ProfileInfoV){info->version, it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib};
+    *info = (ProfileInfoV){0, it.id, 0, it.compute_slices, it.count, 16 * it.compute_slices, .memory_mib = it.memory_mib};
     snprintf(info->name, sizeof info->name, "MIG %s", it.name);
     return SUCCESS;
 }
@@ -55,13 +56,13 @@ int nvmlDeviceGetGpuInstances(Gpu *gpu, unsigned profile, Handle **handles, unsi
     *count = 0;
     for (Instance *it = modes.instances; it < modes.instances + modes.count; it++)
         if (it->profile == profile) handles[(*count)++] = intern(&(Handle){gpu, it->id, 0}, sizeof(Handle));
-    return modes.mig ? SUCCESS : NOT_SUPPORTED;
+    return has_mig(gpu) ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetGpuInstanceById(Gpu *gpu, unsigned id, Handle **handle) {
     OBEY_FAULTS(gpu);
     Modes modes = read_modes(gpu);
-    if (!find_instance(&modes, id)) return modes.mig ? NOT_FOUND : NOT_SUPPORTED;
+    if (!find_instance(&modes, id)) return has_mig(gpu) ? NOT_FOUND : NOT_SUPPORTED;
     return *handle = intern(&(Handle){gpu, id, 0}, sizeof(Handle)), SUCCESS;
 }
 
@@ -104,14 +105,14 @@ int nvmlGpuInstanceGetComputeInstanceById(Handle *handle, unsigned id, Handle **
 
 int nvmlDeviceGetMaxMigDeviceCount(Gpu *gpu, unsigned *count) {
     OBEY_FAULTS(gpu);
-    return *count = has_mig(gpu) ? MAX_INSTANCES : 0, SUCCESS;
+    return *count = has_mig(gpu) && read_modes(gpu).mig ? MAX_INSTANCES : 0, SUCCESS;
 }
 
 /* As on real GPUs, the UUID follows from the place, so one that is made again has the same. */
 int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **handle) {
     OBEY_FAULTS(gpu);
-    if (index >= MAX_INSTANCES) return INVALID_ARGUMENT;
     Modes modes = read_modes(gpu);
+    if (modes.mig && index >= MAX_INSTANCES) return INVALID_ARGUMENT;
     Profile profile;
     for (Instance *it = modes.instances; it < modes.instances + modes.count; it++) {
         for (unsigned id = 0; id < MAX_INSTANCES; id++) {
@@ -133,10 +134,10 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *gpu, unsigned index, Gpu **handle) 
 
 int nvmlDeviceGetGpuInstanceId(Gpu *device, unsigned *id) {
     OBEY_FAULTS(device);
-    return *id = device->gpu_instance, device->gpu_instance == WHOLE_GPU ? NOT_SUPPORTED : SUCCESS;
+    return *id = device->gpu_instance, device->gpu_instance == WHOLE_GPU ? INVALID_ARGUMENT : SUCCESS;
 }
 
 int nvmlDeviceGetComputeInstanceId(Gpu *device, unsigned *id) {
     OBEY_FAULTS(device);
-    return *id = device->compute_instance, device->gpu_instance == WHOLE_GPU ? NOT_SUPPORTED : SUCCESS;
+    return *id = device->compute_instance, device->gpu_instance == WHOLE_GPU ? INVALID_ARGUMENT : SUCCESS;
 }
